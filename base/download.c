@@ -1,0 +1,123 @@
+#include "base/download.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/digest.h"
+#include "base/file.h"
+#include "base/http.h"
+#include "base/progress.h"
+
+enum {
+    MAX_TRIES = 5
+};
+
+struct partial {
+    char path[PATH_MAX];
+    int fd;
+    uint64_t size;
+    const struct assay_download *download;
+    struct assay_progress progress;
+};
+
+static int receive(void *context, uint64_t offset, const void *bytes, size_t size,
+                   struct assay_error *err)
+{
+    struct partial *partial = context;
+    int64_t expected = partial->download->size;
+    if (expected >= 0 && offset + size > (uint64_t)expected)
+        return assay_fail_machine(err,
+                                  "%s: the server sends more than the expected %" PRId64 " bytes",
+                                  partial->download->url, expected);
+    if (offset != partial->size && ftruncate(partial->fd, (off_t)offset) != 0)
+        return assay_fail_errno(err, "cannot write %s", partial->path);
+    for (size_t done = 0; done < size;) {
+        ssize_t put = write(partial->fd, (const char *)bytes + done, size - done);
+        if (put < 0)
+            return assay_fail_errno(err, "cannot write %s", partial->path);
+        done += (size_t)put;
+    }
+    partial->size = offset + size;
+    assay_progress_add(&partial->progress, (double)size);
+    return 0;
+}
+
+static int fetch_rest(struct partial *partial, const char *name, struct assay_error *err)
+{
+    const struct assay_download *download = partial->download;
+    if ((int64_t)partial->size == download->size)
+        return 0;
+    int status = -1;
+    assay_progress_start(&partial->progress, (double)download->size - (double)partial->size,
+                         "downloading %s", name);
+    for (unsigned attempt = 1; attempt <= MAX_TRIES; attempt++) {
+        struct assay_request request = {download->url, download->token, partial->size, receive,
+                                        partial};
+        struct assay_reply reply;
+        status = assay_http(&reply, &request, err);
+        bool busy = reply.status == 429 || reply.status == 503;
+        if (status == 0 || !(reply.interrupted || busy))
+            break;
+        if (busy && attempt < MAX_TRIES)
+            sleep(attempt);
+    }
+    assay_progress_end(&partial->progress);
+    return status;
+}
+
+static int verify(const struct partial *partial, struct assay_error *err)
+{
+    const struct assay_download *download = partial->download;
+    if (download->size >= 0 && (int64_t)partial->size != download->size)
+        return assay_fail_machine(err, "%s: got %" PRIu64 " bytes, but expected %" PRId64,
+                                  download->url, partial->size, download->size);
+    if (download->digest && assay_verify_digest(partial->path, download->digest, err) != 0)
+        return assay_fail_in(err, download->url);
+    return 0;
+}
+
+static int start_over(struct partial *partial, struct assay_error *err)
+{
+    partial->size = 0;
+    return ftruncate(partial->fd, 0) == 0 ? 0 : assay_fail_errno(err, "%s", partial->path);
+}
+
+static int complete(struct partial *partial, const char *path, struct assay_error *err)
+{
+    const struct assay_download *download = partial->download;
+    partial->size = (uint64_t)lseek(partial->fd, 0, SEEK_END);
+    /* Earlier bytes are only trusted when a digest will vouch for them. */
+    if ((!download->digest || (int64_t)partial->size > download->size) &&
+        start_over(partial, err) != 0)
+        return -1;
+    for (bool resumed = partial->size > 0;; resumed = false) {
+        if (fetch_rest(partial, assay_base_name(path), err) != 0)
+            return -1;
+        if (verify(partial, err) == 0)
+            break;
+        if (start_over(partial, err) != 0 || !resumed)
+            return -1;
+    }
+    if (fdatasync(partial->fd) != 0 || rename(partial->path, path) != 0)
+        return assay_fail_errno(err, "cannot write %s", path);
+    return 0;
+}
+
+int assay_download(const char *path, const struct assay_download *download, struct assay_error *err)
+{
+    struct partial partial = {.download = download};
+    if (assay_make_parent(path, err) != 0 || assay_path(partial.path, err, "%s.partial", path) != 0)
+        return -1;
+    partial.fd = open(partial.path, O_CREAT | O_WRONLY | O_APPEND | O_CLOEXEC, 0666);
+    if (partial.fd < 0)
+        return assay_fail_errno(err, "cannot write %s", partial.path);
+    flock(partial.fd, LOCK_EX);
+    int status = assay_exists(path) ? 0 : complete(&partial, path, err);
+    if (lseek(partial.fd, 0, SEEK_END) == 0)
+        unlink(partial.path);
+    close(partial.fd);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Downloads that resume, and that get their name only once they are verified. */
+#ifndef ASSAY_BASE_DOWNLOAD_H
+#define ASSAY_BASE_DOWNLOAD_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct assay_download {
+    const char *url;
+    const char *token;  /* or NULL */
+    int64_t size;       /* or -1 if unknown */
+    const char *digest; /* see digest.h; NULL if unknown */
+};
+
+/* Fetches into `path`.partial, continuing from what an earlier try left there, and renames it to
+ * `path`. Processes that want the same file take turns. */
+int assay_download(const char *path, const struct assay_download *download,
+                   struct assay_error *err);
+
+#endif

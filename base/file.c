@@ -1,0 +1,161 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+int assay_path(char out[PATH_MAX], struct assay_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int size = vsnprintf(out, PATH_MAX, format, args);
+    va_end(args);
+    return size >= 0 && size < PATH_MAX ? 0 : assay_fail(err, "%.80s...: path too long", out);
+}
+
+const char *assay_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool assay_is_inner_path(const char *name)
+{
+    return *name && *name != '/' && strcmp(name, "..") != 0 && !assay_starts_with(name, "../") &&
+           !strstr(name, "/../") && !assay_ends_with(name, "/..");
+}
+
+bool assay_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool assay_is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool assay_same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+int assay_make_parent(const char *path, struct assay_error *err)
+{
+    char partial[PATH_MAX];
+    if (assay_path(partial, err, "%s", path) != 0)
+        return -1;
+    for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(partial, 0777) != 0 && !assay_is_folder(partial))
+            return assay_fail_errno(err, "cannot create the folder %s", partial);
+        *slash = '/';
+    }
+    return 0;
+}
+
+int assay_make_folder(const char *path, struct assay_error *err)
+{
+    char inside[PATH_MAX];
+    return assay_path(inside, err, "%s/", path) != 0 ? -1 : assay_make_parent(inside, err);
+}
+
+const char *assay_setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+int assay_cache_path(char out[PATH_MAX], const char *name, struct assay_error *err)
+{
+    const char *root = assay_setting("ASSAY_CACHE");
+    if (root)
+        return assay_path(out, err, "%s/%s", root, name);
+    root = assay_setting("XDG_CACHE_HOME");
+    if (root)
+        return assay_path(out, err, "%s/assay/%s", root, name);
+    root = assay_setting("HOME");
+    if (root)
+        return assay_path(out, err, "%s/.cache/assay/%s", root, name);
+    return assay_fail(err, "nowhere to keep downloads: set ASSAY_CACHE to a folder");
+}
+
+int assay_read_file(struct assay_buffer *out, const char *path, struct assay_error *err)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return assay_fail_errno(err, "%s", path);
+    char block[65536];
+    size_t size;
+    do {
+        size = fread(block, 1, sizeof block, file);
+        assay_buffer_append(out, block, size);
+    } while (size == sizeof block && !out->failed);
+    int status = ferror(file) ? assay_fail_errno(err, "%s", path) : assay_buffer_check(out, err);
+    fclose(file);
+    return status;
+}
+
+int assay_read_edited_file(struct assay_buffer *out, const char *path, struct assay_error *err)
+{
+    struct assay_buffer raw = {0};
+    int status = assay_read_file(&raw, path, err);
+    if (status == 0) {
+        size_t mark = assay_starts_with(raw.data, "\xef\xbb\xbf") ? 3 : 0;
+        struct assay_string text = {raw.data + mark, raw.size - mark};
+        assay_append_replacing(out, text, "\r\n", "\n");
+        status = assay_buffer_check(out, err);
+    }
+    assay_buffer_free(&raw);
+    return status;
+}
+
+int assay_input_open(struct assay_input *input, const char *path, struct assay_error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return assay_fail_errno(err, "%s", path);
+    struct stat info;
+    char *copy = NULL;
+    if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode))
+        assay_fail(err, "%s: not a regular file", path);
+    else
+        copy = assay_copy_string(path, err);
+    if (!copy) {
+        close(fd);
+        return -1;
+    }
+    *input = (struct assay_input){copy, fd, (uint64_t)info.st_size};
+    return 0;
+}
+
+int assay_input_read(const struct assay_input *input, void *out, uint64_t offset, size_t size,
+                     struct assay_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(input->fd, (char *)out + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return assay_fail(err, "%s: the file is truncated", input->path);
+        if (got < 0 && errno != EINTR)
+            return assay_fail_errno(err, "cannot read %s", input->path);
+        if (got > 0)
+            done += (size_t)got;
+    }
+    return 0;
+}
+
+void assay_input_close(struct assay_input *input)
+{
+    if (input->path)
+        close(input->fd);
+    free(input->path);
+    input->path = NULL;
+}

@@ -1,0 +1,117 @@
+#include "base/json.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/output.h"
+
+/* Python writes NaN and Infinity, which JSON lacks. Each becomes null, or for want of room 0. */
+static void blank_python_constants(char *text, size_t size)
+{
+    static const char *const constants[][2] = {
+        {"-Infinity", "null     "}, {"Infinity", "null    "}, {"NaN", "0  "}};
+    bool quoted = false;
+    for (size_t at = 0; at < size; at++) {
+        if (quoted && text[at] == '\\')
+            at++;
+        else if (text[at] == '"')
+            quoted = !quoted;
+        else if (!quoted && (text[at] == '-' || text[at] == 'I' || text[at] == 'N'))
+            for (size_t i = 0; i < ASSAY_COUNT(constants); i++)
+                if (assay_starts_with(text + at, constants[i][0]))
+                    memcpy(text + at, constants[i][1], strlen(constants[i][1]));
+    }
+}
+
+static json_t *parse(struct assay_buffer *text, json_error_t *problem)
+{
+    blank_python_constants(text->data, text->size);
+    json_t *value = json_loadb(text->data, text->size, JSON_ALLOW_NUL, problem);
+    /* Tokenizer settings often hold a "length" of 10^30. */
+    if (!value && json_error_code(problem) == json_error_numeric_overflow)
+        value =
+            json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, problem);
+    return value;
+}
+
+int assay_json_load(json_t **out, const char *folder, const char *name, bool required,
+                    struct assay_error *err)
+{
+    char path[PATH_MAX];
+    *out = NULL;
+    if (assay_path(path, err, "%s/%s", folder, name) != 0)
+        return -1;
+    if (!required && !assay_exists(path))
+        return 0;
+    struct assay_buffer text = {0};
+    int status = assay_read_edited_file(&text, path, err);
+    if (status == 0) {
+        json_error_t problem;
+        json_t *value = parse(&text, &problem);
+        if (!value)
+            status =
+                assay_fail(err, "%s: not JSON (line %d: %s)", path, problem.line, problem.text);
+        else if (!json_is_object(value))
+            status = assay_fail(err, "%s: expected a JSON object", path);
+        else
+            *out = json_incref(value);
+        json_decref(value);
+    }
+    assay_buffer_free(&text);
+    return status;
+}
+
+json_t *assay_json_member(const json_t *object, const char *name)
+{
+    json_t *value = json_object_get(object, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+const char *assay_json_text(const json_t *object, const char *name, const char *otherwise)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : otherwise;
+}
+
+struct assay_string assay_json_bytes(const json_t *value)
+{
+    const char *text = json_string_value(value);
+    return (struct assay_string){text ? text : "", json_string_length(value)};
+}
+
+json_t *assay_json_number(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+double assay_json_real(const json_t *object, const char *name)
+{
+    const json_t *value = json_object_get(object, name);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+json_t *assay_json_string(struct assay_string text)
+{
+    struct assay_buffer repaired = {0};
+    assay_repair_utf8(&repaired, text.data, text.size);
+    json_t *value = repaired.failed ? NULL : json_stringn(repaired.data, repaired.size);
+    assay_buffer_free(&repaired);
+    return value;
+}
+
+static int collect(const char *bytes, size_t size, void *buffer)
+{
+    assay_buffer_append(buffer, bytes, size);
+    return 0;
+}
+
+int assay_json_write(const char *path, const json_t *value, bool replace, struct assay_error *err)
+{
+    struct assay_buffer text = {0};
+    if (!value || json_dump_callback(value, collect, &text, JSON_INDENT(1)) != 0)
+        text.failed = true;
+    assay_buffer_puts(&text, "\n");
+    int status = assay_write_file(path, &text, replace, err);
+    assay_buffer_free(&text);
+    return status;
+}

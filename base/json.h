@@ -1,0 +1,35 @@
+/* Conveniences over Jansson. Like its own getters, they accept NULL for an object. */
+#ifndef ASSAY_BASE_JSON_H
+#define ASSAY_BASE_JSON_H
+
+#include <jansson.h>
+
+#include "base/text.h"
+
+/* Reads the object in `folder`/`name`. If there is no such file and it is not `required`, succeeds
+ * with NULL in `*out`. */
+int assay_json_load(json_t **out, const char *folder, const char *name, bool required,
+                    struct assay_error *err);
+
+/* A member that is present and not null, else NULL. */
+json_t *assay_json_member(const json_t *object, const char *name);
+
+/* A member that is a string, else `otherwise`. */
+const char *assay_json_text(const json_t *object, const char *name, const char *otherwise);
+
+/* A string's bytes; empty for any other value. */
+struct assay_string assay_json_bytes(const json_t *value);
+
+/* A new number, or null if `value` is not finite. */
+json_t *assay_json_number(double value);
+
+/* A member written by assay_json_number: NaN for null. */
+double assay_json_real(const json_t *object, const char *name);
+
+/* A new string, with U+FFFD for bytes that are not UTF-8. */
+json_t *assay_json_string(struct assay_string text);
+
+/* Writes `value` through assay_write_file. NULL counts as having run out of memory. */
+int assay_json_write(const char *path, const json_t *value, bool replace, struct assay_error *err);
+
+#endif

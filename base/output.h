@@ -1,0 +1,37 @@
+/* Files that appear whole or not at all. The bytes go to a file without a name, which vanishes
+ * however the process ends, and get their name at the commit. A file system that lacks such files
+ * gets a temporary name beside the final one instead. */
+#ifndef ASSAY_BASE_OUTPUT_H
+#define ASSAY_BASE_OUTPUT_H
+
+#include "base/file.h"
+
+struct assay_output;
+
+/* Refuses a path that cannot be written, or that exists when `replace` is false. Call it before
+ * long work; assay_output_open repeats it. */
+int assay_output_check(const char *path, bool replace, struct assay_error *err);
+
+struct assay_output *assay_output_open(const char *path, bool replace, struct assay_error *err);
+
+/* Sets the size, with zeros, and fails now if the disk has no room for that much. */
+int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err);
+
+/* Safe from several threads at once. */
+int assay_output_write(struct assay_output *output, uint64_t offset, const void *bytes, size_t size,
+                       struct assay_error *err);
+
+/* Flushes the file and gives it its name. */
+int assay_output_commit(struct assay_output *output, struct assay_error *err);
+
+/* Releases `output`, which may be NULL. Without a commit, nothing is left behind. */
+void assay_output_close(struct assay_output *output);
+
+/* Writes a small file in one step. `path` may also be a pipe or a device, or "-" for stdout. */
+int assay_write_file(const char *path, const struct assay_buffer *content, bool replace,
+                     struct assay_error *err);
+
+/* Removes the temporary names of open outputs. Safe in a signal handler. */
+void assay_outputs_abandon(void);
+
+#endif

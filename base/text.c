@@ -1,0 +1,105 @@
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
+
+struct assay_string assay_string_of(const char *text)
+{
+    return (struct assay_string){text, strlen(text)};
+}
+
+bool assay_string_is(struct assay_string string, const char *text)
+{
+    return string.size == strlen(text) && memcmp(string.data, text, string.size) == 0;
+}
+
+bool assay_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool assay_ends_with(const char *text, const char *suffix)
+{
+    size_t size = strlen(text), tail = strlen(suffix);
+    return size >= tail && strcmp(text + size - tail, suffix) == 0;
+}
+
+bool assay_listed(const char *text, const char *const *list)
+{
+    for (; *list; list++)
+        if (strcmp(text, *list) == 0)
+            return true;
+    return false;
+}
+
+/* The length of the character at `text`, or 0 if the bytes there are not one. */
+static size_t next_character(utf8proc_int32_t *code, const char *text, size_t size)
+{
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)size, code);
+    return length > 0 ? (size_t)length : 0;
+}
+
+char *assay_printable(char *out, size_t capacity, const char *text, size_t size)
+{
+    size_t used = 0;
+    for (size_t at = 0; at < size && used + 5 <= capacity;) {
+        utf8proc_int32_t code;
+        size_t length = next_character(&code, text + at, size - at);
+        if (length && utf8proc_category(code) != UTF8PROC_CATEGORY_CC) {
+            memcpy(out + used, text + at, length);
+            used += length;
+            at += length;
+            continue;
+        }
+        unsigned char byte = (unsigned char)text[at++];
+        if (byte == '\n' || byte == '\t')
+            used += (size_t)snprintf(out + used, 5, "\\%c", byte == '\n' ? 'n' : 't');
+        else
+            used += (size_t)snprintf(out + used, 5, "\\x%02x", byte);
+    }
+    out[used] = '\0';
+    return out;
+}
+
+size_t assay_repair_utf8(struct assay_buffer *out, const char *text, size_t size)
+{
+    size_t strays = 0, clean_from = 0;
+    for (size_t at = 0; at < size;) {
+        utf8proc_int32_t code;
+        size_t length = next_character(&code, text + at, size - at);
+        if (length) {
+            at += length;
+            continue;
+        }
+        assay_buffer_append(out, text + clean_from, at - clean_from);
+        assay_buffer_puts(out, "\xef\xbf\xbd");
+        clean_from = ++at;
+        strays++;
+    }
+    assay_buffer_append(out, text + clean_from, size - clean_from);
+    return strays;
+}
+
+void assay_append_replacing(struct assay_buffer *out, struct assay_string text, const char *from,
+                            const char *to)
+{
+    const char *at = text.data, *end = text.data + text.size, *found;
+    while ((found = memmem(at, (size_t)(end - at), from, strlen(from)))) {
+        assay_buffer_append(out, at, (size_t)(found - at));
+        assay_buffer_puts(out, to);
+        at = found + strlen(from);
+    }
+    assay_buffer_append(out, at, (size_t)(end - at));
+}
+
+char *assay_format_bytes(char out[32], double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < ASSAY_COUNT(units); unit++)
+        bytes /= 1024;
+    snprintf(out, 32, "%.*f %s", unit == 0 ? 0 : unit < 3 ? 1 : 2, bytes, units[unit]);
+    return out;
+}

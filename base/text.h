@@ -1,0 +1,45 @@
+/* Strings, and text that comes from outside: repairing it and showing it safely. */
+#ifndef ASSAY_BASE_TEXT_H
+#define ASSAY_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/memory.h"
+
+/* Borrowed bytes, not terminated. */
+struct assay_string {
+    const char *data;
+    size_t size;
+};
+
+struct assay_string assay_string_of(const char *text);
+bool assay_string_is(struct assay_string string, const char *text);
+bool assay_starts_with(const char *text, const char *prefix);
+bool assay_ends_with(const char *text, const char *suffix);
+
+/* Whether `text` is in the NULL-terminated `list`. */
+bool assay_listed(const char *text, const char *const *list);
+
+/* Copies as much of `text` as fits, as one line of UTF-8 that cannot drive a terminal: control
+ * characters and stray bytes become \n, \t or \xNN. Returns `out`. */
+char *assay_printable(char *out, size_t capacity, const char *text, size_t size);
+
+/* Appends `text` to `out` with U+FFFD for each byte that is not UTF-8. Returns their number. */
+size_t assay_repair_utf8(struct assay_buffer *out, const char *text, size_t size);
+
+/* Appends `text` with every `from` replaced by `to`. */
+void assay_append_replacing(struct assay_buffer *out, struct assay_string text, const char *from,
+                            const char *to);
+
+/* The length of the character that starts with `lead`, in valid UTF-8. */
+static inline size_t assay_utf8_length(char lead)
+{
+    unsigned char byte = (unsigned char)lead;
+    return byte < 0xc0 ? 1 : byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
+}
+
+/* "144.8 MiB" and the like. Returns `out`. */
+char *assay_format_bytes(char out[32], double bytes);
+
+#endif

@@ -1,0 +1,16 @@
+/* A GGUF file, whole or split into parts, as a source. */
+#ifndef ASSAY_GGUF_READER_H
+#define ASSAY_GGUF_READER_H
+
+#include "base/file.h"
+#include "gguf/source.h"
+
+/* Opens `path` and, if it is the first part of a split model, the others. Every size in the headers
+ * is checked against the files, so a source that opens can be read. It has no `split.*` keys. */
+struct assay_source *assay_gguf_open(const char *path, struct assay_error *err);
+
+/* PREFIX-00002-of-00003.gguf, for `index` 1 and `count` 3. */
+int assay_part_path(char out[PATH_MAX], struct assay_string prefix, size_t index, size_t count,
+                    struct assay_error *err);
+
+#endif

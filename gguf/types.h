@@ -1,0 +1,73 @@
+/* The table of tensor types. Nothing else switches on a type: it walks this table. */
+#ifndef ASSAY_GGUF_TYPES_H
+#define ASSAY_GGUF_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The numbers are those in GGUF files. */
+enum assay_type_id {
+    ASSAY_F32 = 0,
+    ASSAY_F16 = 1,
+    ASSAY_Q4_0 = 2,
+    ASSAY_Q4_1 = 3,
+    ASSAY_Q5_0 = 6,
+    ASSAY_Q5_1 = 7,
+    ASSAY_Q8_0 = 8,
+    ASSAY_Q2_K = 10,
+    ASSAY_Q3_K = 11,
+    ASSAY_Q4_K = 12,
+    ASSAY_Q5_K = 13,
+    ASSAY_Q6_K = 14,
+    ASSAY_IQ2_XXS = 16,
+    ASSAY_IQ2_XS = 17,
+    ASSAY_IQ3_XXS = 18,
+    ASSAY_IQ1_S = 19,
+    ASSAY_IQ4_NL = 20,
+    ASSAY_IQ3_S = 21,
+    ASSAY_IQ2_S = 22,
+    ASSAY_IQ4_XS = 23,
+    ASSAY_I8 = 24,
+    ASSAY_I16 = 25,
+    ASSAY_I32 = 26,
+    ASSAY_I64 = 27,
+    ASSAY_F64 = 28,
+    ASSAY_IQ1_M = 29,
+    ASSAY_BF16 = 30,
+    ASSAY_TQ1_0 = 34,
+    ASSAY_TQ2_0 = 35,
+    ASSAY_MXFP4 = 39,
+    ASSAY_NVFP4 = 40,
+    ASSAY_Q1_0 = 41,
+    ASSAY_Q2_0 = 42,
+    ASSAY_TYPE_LIMIT
+};
+
+struct assay_type {
+    enum assay_type_id id;
+    const char *name; /* NULL where the table has a gap */
+    size_t block_weights, block_bytes;
+    /* Both take `count` values, a whole number of blocks. `decode` is exact, and NULL for types
+     * that hold no weights. `round` is the plain rounding of floats and caches, else NULL. */
+    void (*decode)(float *restrict out, const void *restrict blocks, size_t count);
+    void (*round)(void *restrict blocks, const float *restrict values, size_t count);
+};
+
+extern const struct assay_type assay_types[ASSAY_TYPE_LIMIT];
+
+/* NULL if there is no such type. Names take any letter case. */
+const struct assay_type *assay_type_by_id(uint32_t id);
+const struct assay_type *assay_type_by_name(const char *name);
+
+static inline size_t assay_row_bytes(const struct assay_type *type, size_t cols)
+{
+    return cols / type->block_weights * type->block_bytes;
+}
+
+static inline bool assay_is_quantized(const struct assay_type *type)
+{
+    return type->block_weights > 1;
+}
+
+#endif
