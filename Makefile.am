@@ -1,0 +1,57 @@
+# Each folder lists its own files in a fragment. libcore.la holds everything but the command line,
+# so that tests reach it all.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -I$(top_srcdir) -D_GNU_SOURCE $(DEPS_CFLAGS)
+# Contraction would make results depend on the instruction set. The two flags after it change no
+# result; they let loops with comparisons and square roots become vector code.
+AM_CFLAGS = -std=c11 -ffp-contract=off -fno-trapping-math -fno-math-errno $(OPENMP_CFLAGS) \
+	-Wall -Wextra $(WERROR)
+AVX2_CFLAGS = -mavx2 -mfma -mf16c
+AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512
+
+noinst_LTLIBRARIES = libcore.la
+libcore_la_SOURCES =
+libcore_la_CPPFLAGS = $(AM_CPPFLAGS) \
+	-DASSAY_MODULE_FROM_BIN=\"$(shell realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')\"
+libcore_la_LIBADD = $(DEPS_LIBS)
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = README.md LICENSE docs scripts
+
+# Only these files get an instruction set's flags.
+if X86
+noinst_LTLIBRARIES += libavx2.la libavx512.la
+libavx2_la_SOURCES =
+libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
+libavx512_la_SOURCES =
+libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS)
+libcore_la_LIBADD += libavx2.la libavx512.la
+endif
+
+# The module has its own copy of the little it needs from base/, and cudart linked in.
+if CUDA
+pkglib_LTLIBRARIES = assay-cuda.la
+assay_cuda_la_SOURCES = base/error.c base/memory.c base/text.c
+assay_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+assay_cuda_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+assay_cuda_la_LDFLAGS = -module -avoid-version -Wl,-z,defs -Wl,--exclude-libs,ALL -Wl,--as-needed \
+	-Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS)
+assay_cuda_la_LIBADD = -lcublasLt -lcudart_static -lstdc++ -lrt -lpthread $(DEPS_LIBS)
+
+AM_V_NVCC = $(if $(filter 1,$(V)),,@echo "  NVCC    " $@;)
+.cu.lo:
+	$(AM_V_NVCC)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) \
+		--forward-unknown-to-host-compiler -std=c++17 -O3 -lineinfo --fmad=false $(NVCC_ARCH) \
+		-Xcompiler=-Wall,-Wextra,-fvisibility=hidden $(NVCC_WERROR) $(NVCCFLAGS) -I$(top_srcdir) \
+		-MMD -MP -MT $@ -MF $(@:.lo=.d) -c $< -o $@
+CLEANFILES += $(assay_cuda_la_OBJECTS:.lo=.d)
+-include $(assay_cuda_la_OBJECTS:.lo=.d)
+endif
+
+include base/local.mk
+include gguf/local.mk
+include kernels/local.mk
+include engine/local.mk
+include datasets/local.mk
+include eval/local.mk

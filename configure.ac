@@ -1,0 +1,29 @@
+AC_INIT([assay], [0.1.0])
+AC_CONFIG_SRCDIR([gguf/source.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+: ${CFLAGS="-g -O3"}
+AC_PROG_CC
+AC_SYS_LARGEFILE
+LT_INIT([disable-static])
+
+AC_OPENMP
+AS_CASE([$ac_cv_prog_c_openmp], [unsupported|""], [AC_MSG_ERROR([assay needs a compiler with OpenMP])])
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([sqrt], [m])
+PKG_CHECK_MODULES([DEPS], [jansson >= 2.11 libpcre2-8 libutf8proc libcurl >= 7.62 libzip libcrypto libxxhash >= 0.8])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([CMOCKA], [test $have_cmocka = yes])
+
+ASSAY_WARNINGS
+ASSAY_X86
+ASSAY_CUDA
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([CUDA: $assay_cuda_summary])

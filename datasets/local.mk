@@ -1,0 +1,10 @@
+libcore_la_SOURCES += \
+	datasets/chunks.c datasets/chunks.h datasets/texts.c datasets/texts.h datasets/wikitext.c \
+	datasets/wikitext.h
+
+# The sample text is compiled in, so that it is there wherever the program is.
+BUILT_SOURCES += datasets/sample.inc
+CLEANFILES += datasets/sample.inc
+EXTRA_DIST += datasets/sample.txt datasets/README.md
+datasets/sample.inc: datasets/sample.txt
+	$(AM_V_GEN)$(MKDIR_P) datasets && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' > $@.tmp && mv $@.tmp $@

@@ -1,0 +1,66 @@
+#include "datasets/texts.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "datasets/wikitext.h"
+
+/* sample.txt, which a language model wrote for this project. The build turns it into numbers. */
+static const unsigned char sample[] = {
+#include "datasets/sample.inc"
+};
+
+static int read_sample(struct assay_buffer *out, struct assay_error *err)
+{
+    assay_buffer_append(out, sample, sizeof sample);
+    return assay_buffer_check(out, err);
+}
+
+static const struct named_text {
+    const char *name;
+    int (*read)(struct assay_buffer *out, struct assay_error *err);
+} named_texts[] = {
+    {"wikitext2", assay_wikitext_read},
+    {"sample", read_sample},
+};
+
+static const struct named_text *find_named(const char *spec)
+{
+    for (size_t i = 0; i < ASSAY_COUNT(named_texts); i++)
+        if (strcmp(spec, named_texts[i].name) == 0)
+            return &named_texts[i];
+    return NULL;
+}
+
+bool assay_text_is_named(const char *spec)
+{
+    return find_named(spec) != NULL;
+}
+
+static int read_raw(struct assay_buffer *raw, const char *spec, struct assay_error *err)
+{
+    const struct named_text *named = find_named(spec);
+    if (named)
+        return named->read(raw, err);
+    if (!assay_exists(spec))
+        return assay_fail(
+            err, "%s: no such text file, and not one of the names wikitext2 and sample", spec);
+    return assay_read_file(raw, spec, err);
+}
+
+int assay_text_load(struct assay_buffer *out, const char *spec, struct assay_error *err)
+{
+    struct assay_buffer raw = {0};
+    int status = read_raw(&raw, spec, err);
+    if (status == 0) {
+        size_t size = raw.size - (raw.size && raw.data[raw.size - 1] == '\n');
+        size_t strays = assay_repair_utf8(out, raw.data, size);
+        if (strays)
+            assay_note("%s: %zu byte(s) that are not UTF-8 were replaced by U+FFFD", spec, strays);
+        status = assay_buffer_check(out, err);
+    }
+    assay_buffer_free(&raw);
+    return status;
+}

@@ -1,0 +1,98 @@
+#include "engine/model.h"
+
+struct binding {
+    const struct assay_source *source;
+    const struct assay_shape *shape;
+    bool *used; /* for each of the source's tensors */
+};
+
+static int bind_tensor(const struct assay_tensor **out, const struct binding *binding,
+                       const char *name, enum assay_presence presence, size_t cols, size_t rows,
+                       struct assay_error *err)
+{
+    const struct assay_tensor *tensor = assay_source_find(binding->source, name);
+    if (!tensor && presence == ASSAY_ALWAYS)
+        return assay_fail(err, "the tensor %s is missing", name);
+    if (!tensor || presence == ASSAY_NEVER)
+        return 0;
+    if (tensor->cols != cols || tensor->rows != rows)
+        return assay_fail(err,
+                          "%s has %zu rows of %zu, but the model's settings call for %zu of %zu",
+                          name, tensor->rows, tensor->cols, rows, cols);
+    if (!tensor->type->decode)
+        return assay_fail(err, "%s holds %s, not weights", name, tensor->type->name);
+    binding->used[tensor - binding->source->tensors] = true;
+    *out = tensor;
+    return 0;
+}
+
+static int bind_stage(struct assay_stage *stage, const struct binding *binding,
+                      enum assay_part part, size_t layer, struct assay_error *err)
+{
+    const struct assay_shape *shape = binding->shape;
+    stage->layer = part == ASSAY_IN_LAYER ? (long)layer : -1;
+    for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+        const struct assay_role_info *info = &assay_roles[role];
+        bool fused = stage->weights[ASSAY_ATTN_QKV] && role >= ASSAY_ATTN_Q && role <= ASSAY_ATTN_V;
+        if (info->part != part || fused)
+            continue;
+        char name[ASSAY_NAME_BYTES];
+        size_t cols = assay_shape_dim(shape, info->cols), rows = assay_shape_dim(shape, info->rows);
+        assay_role_tensor_name(name, role, layer, false);
+        if (bind_tensor(&stage->weights[role], binding, name, shape->family->has[role].weight, cols,
+                        rows, err) != 0)
+            return -1;
+        assay_role_tensor_name(name, role, layer, true);
+        if (stage->weights[role] &&
+            bind_tensor(&stage->biases[role], binding, name, shape->family->has[role].bias,
+                        info->rows == ASSAY_ONE ? cols : rows, 1, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int bind_model(struct assay_model *model, const struct binding *binding,
+                      struct assay_error *err)
+{
+    const struct assay_shape *shape = &model->shape;
+    if (bind_stage(&model->embedding, binding, ASSAY_IN_EMBEDDING, 0, err) != 0 ||
+        bind_stage(&model->head, binding, ASSAY_IN_HEAD, 0, err) != 0 ||
+        bind_tensor(&model->rope_freqs, binding, "rope_freqs.weight",
+                    shape->family->rope == ASSAY_NO_ROPE ? ASSAY_NEVER : ASSAY_MAYBE,
+                    shape->rope.dims / 2, 1, err) != 0)
+        return -1;
+    if (!model->head.weights[ASSAY_OUTPUT])
+        model->head.weights[ASSAY_OUTPUT] = model->embedding.weights[ASSAY_TOKEN_EMBD];
+    for (size_t layer = 0; layer < shape->layers; layer++)
+        if (bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
+            return -1;
+    /* To pass over a tensor would be to run another model than the file's. */
+    for (size_t i = 0; i < binding->source->tensor_count; i++)
+        if (!binding->used[i])
+            return assay_fail(err, "the tensor %s is not supported in the family %s",
+                              binding->source->tensors[i].name, shape->family->name);
+    return 0;
+}
+
+struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err)
+{
+    struct assay_shape shape;
+    if (assay_shape_read(&shape, &source->keys, err) != 0) {
+        assay_fail_in(err, source->name);
+        return NULL;
+    }
+    struct assay_model *model =
+        assay_alloc(1, sizeof *model + shape.layers * sizeof *model->layers, err);
+    struct binding binding = {source, &shape, assay_alloc(source->tensor_count, sizeof(bool), err)};
+    int status = -1;
+    if (model && binding.used) {
+        model->source = source;
+        model->shape = shape;
+        status = bind_model(model, &binding, err) != 0 ? assay_fail_in(err, source->name) : 0;
+    }
+    free(binding.used);
+    if (status == 0)
+        return model;
+    free(model);
+    return NULL;
+}

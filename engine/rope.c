@@ -1,0 +1,45 @@
+#include "engine/rope.h"
+
+#include <math.h>
+
+#include "base/elementary.h"
+
+double assay_rope_frequency(const struct assay_rope *rope, size_t j)
+{
+    return assay_exp(-2.0 * (double)j / (double)rope->dims * assay_log(rope->base));
+}
+
+/* The pair, as a real number, that makes `turns` full turns over the original context. */
+static double pair_turning(const struct assay_rope *rope, double turns)
+{
+    return (double)rope->dims * assay_log((double)rope->original_context / (turns * 2 * ASSAY_PI)) /
+           (2 * assay_log(rope->base));
+}
+
+/* How much of the scaling pair `j` gets. YaRN (Peng and others, 2023) spares the fast pairs. */
+static double scaled_share(const struct assay_rope *rope, size_t j)
+{
+    if (rope->scaling != ASSAY_YARN)
+        return 1;
+    double low = fmax(floor(pair_turning(rope, 32)), 0);
+    double high = fmin(ceil(pair_turning(rope, 1)), (double)rope->dims - 1);
+    return fmin(fmax(((double)j - low) / fmax(high - low, 0.001), 0), 1);
+}
+
+void assay_rope_table(float *table, size_t positions, const struct assay_rope *rope,
+                      const float *divisors)
+{
+    double gain =
+        rope->scaling == ASSAY_YARN && rope->factor > 1 ? 1 + 0.1 * assay_log(rope->factor) : 1;
+    for (size_t j = 0; j < rope->dims / 2; j++) {
+        double share = scaled_share(rope, j);
+        double frequency = assay_rope_frequency(rope, j) / (divisors ? divisors[j] : 1) *
+                           (1 - share + share / rope->factor);
+        for (size_t position = 0; position < positions; position++) {
+            double sine, cosine;
+            assay_sincos(&sine, &cosine, (double)position * frequency);
+            table[position * rope->dims + 2 * j] = (float)(gain * cosine);
+            table[position * rope->dims + 2 * j + 1] = (float)(gain * sine);
+        }
+    }
+}

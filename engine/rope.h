@@ -1,0 +1,16 @@
+/* The angles of rotary position embeddings. They are computed once, on the host and in double
+ * precision, so every back end turns by the same numbers. */
+#ifndef ASSAY_ENGINE_ROPE_H
+#define ASSAY_ENGINE_ROPE_H
+
+#include "engine/shape.h"
+
+/* The radians per position of pair `j`, before any scaling. */
+double assay_rope_frequency(const struct assay_rope *rope, size_t j);
+
+/* Fills table[position][pair] with a cosine and a sine. `divisors`, which may be NULL, divide the
+ * pairs' frequencies (Llama 3's scaling). */
+void assay_rope_table(float *table, size_t positions, const struct assay_rope *rope,
+                      const float *divisors);
+
+#endif

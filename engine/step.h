@@ -1,0 +1,68 @@
+/* What a family's functions are written with. A step is one stage's weights applied to one batch of
+ * tokens. Its functions queue operations and return views of scratch memory, which last until the
+ * next step begins. If memory runs out, the step remembers it and queues nothing more. */
+#ifndef ASSAY_ENGINE_STEP_H
+#define ASSAY_ENGINE_STEP_H
+
+#include "engine/kv.h"
+#include "engine/weights.h"
+
+enum {
+    ASSAY_MAX_SCRATCH = 32
+};
+
+struct assay_step {
+    struct assay_backend *backend;
+    const struct assay_shape *shape;
+    const struct assay_weights *weights;
+    struct assay_kv kv;
+    struct assay_view angles; /* for RoPE, by position */
+
+    /* The batch, in the back end's memory: a token and a position for each row, and the rows of
+     * each sequence. */
+    const int32_t *tokens, *positions;
+    struct assay_attention_settings sequences;
+
+    struct assay_area scratch[ASSAY_MAX_SCRATCH];
+    size_t scratch_used;
+    bool failed;
+    struct assay_error failure;
+};
+
+void assay_step_begin(struct assay_step *step);
+int assay_step_end(const struct assay_step *step, struct assay_error *err);
+void assay_step_release(struct assay_step *step);
+
+struct assay_view assay_scratch(struct assay_step *step, const struct assay_type *type, size_t rows,
+                                size_t cols);
+
+/* Scratch in the back end's operand type, with a guard against overflow if `guarded`. */
+struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, size_t cols,
+                                        bool guarded);
+
+void assay_step_run(struct assay_step *step, struct assay_op op);
+
+bool assay_has(const struct assay_step *step, enum assay_role role);
+
+/* x (+)= scale * table[indices] */
+void assay_look_up(struct assay_step *step, struct assay_view x, enum assay_role table,
+                   const int32_t *indices, float scale, bool accumulate);
+
+/* The family's kind of norm, as an operand. */
+struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x);
+
+/* scale * (in W^T + bias), in F32: returned, or added to `x`. */
+struct assay_view assay_project(struct assay_step *step, enum assay_role role, struct assay_view in,
+                                float scale);
+void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
+                        struct assay_view in, float scale);
+
+/* activation(in) * factor, as an operand. `factor` may be absent. */
+struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
+                                 struct assay_view in, struct assay_view factor);
+
+/* Self-attention of the normed `in`, up to but not including the output projection: Q, K and V,
+ * their norms if the model has them, RoPE, the cache's rotation and rounding. */
+struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale);
+
+#endif

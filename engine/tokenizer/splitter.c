@@ -1,0 +1,175 @@
+#include "engine/tokenizer/splitter.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <string.h>
+
+/* The patterns are those published with each model's tokenizer. */
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define WORD "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+"
+#define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+const char assay_gpt2_pattern[] =
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
+static const char digit[] = "\\p{N}";
+static const char llama3[] = CONTRACTION WORD "|\\p{N}{1,3}" THE_REST;
+static const char qwen2[] = CONTRACTION WORD "|\\p{N}" THE_REST;
+
+const struct assay_split_scheme assay_split_schemes[] = {
+    {"gpt-2", {assay_gpt2_pattern}, false, false},
+    {"olmo", {assay_gpt2_pattern}, false, false},
+    {"mpt", {assay_gpt2_pattern}, false, false},
+    {"smollm", {digit, assay_gpt2_pattern}, false, false},
+    {"refact", {digit, assay_gpt2_pattern}, false, false},
+    {"starcoder", {digit, assay_gpt2_pattern}, false, false},
+    {"llama-bpe", {llama3}, true, true},
+    {"llama3", {llama3}, true, true},
+    {"llama-v3", {llama3}, true, true},
+    {"dbrx", {llama3}, false, false},
+    {"glm4", {llama3}, false, false},
+    {"qwen2", {qwen2}, false, false},
+    {"deepseek-r1-qwen", {qwen2}, false, false},
+    {0},
+};
+
+struct assay_splitter {
+    const struct assay_split_scheme *scheme;
+    pcre2_code *codes[ASSAY_MAX_PATTERNS];
+};
+
+/* Unicode's White_Space. PCRE2's own \s has U+180E as well. */
+static const char white_space[] = "\\t-\\r \\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}"
+                                  "\\x{2029}\\x{202f}\\x{205f}\\x{3000}";
+
+/* Rewrites a pattern so that PCRE2 reads it as llama.cpp does: white space as above, and letter
+ * case in ASCII alone. */
+static void translate(struct assay_buffer *out, const char *pattern)
+{
+    for (bool in_class = false; *pattern;) {
+        if (assay_starts_with(pattern, CONTRACTION)) {
+            assay_buffer_puts(out, "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])");
+            pattern += strlen(CONTRACTION);
+        } else if (assay_starts_with(pattern, "\\s") || assay_starts_with(pattern, "\\S")) {
+            assay_buffer_puts(out, in_class ? "" : pattern[1] == 's' ? "[" : "[^");
+            assay_buffer_puts(out, white_space);
+            assay_buffer_puts(out, in_class ? "" : "]");
+            pattern += 2;
+        } else {
+            in_class = *pattern == '[' || (in_class && *pattern != ']');
+            assay_buffer_append(out, pattern++, 1);
+        }
+    }
+}
+
+static pcre2_code *compile(const char *pattern, struct assay_error *err)
+{
+    struct assay_buffer text = {0};
+    translate(&text, pattern);
+    int problem = 0;
+    PCRE2_SIZE where;
+    pcre2_code *code = text.failed ? NULL
+                                   : pcre2_compile((PCRE2_SPTR)text.data, text.size, PCRE2_UTF,
+                                                   &problem, &where, NULL);
+    assay_buffer_free(&text);
+    if (code)
+        pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* without it, matching is only slower */
+    else
+        assay_fail_machine(err, "PCRE2 cannot compile a tokenizer pattern (error %d)", problem);
+    return code;
+}
+
+struct assay_splitter *assay_splitter_open(const char *name, struct assay_error *err)
+{
+    const struct assay_split_scheme *scheme = assay_split_schemes;
+    while (scheme->name && strcmp(scheme->name, name) != 0)
+        scheme++;
+    if (!scheme->name) {
+        assay_fail(err, "the pre-tokenizer '%s' is not supported", name);
+        return NULL;
+    }
+    struct assay_splitter *splitter = assay_alloc(1, sizeof *splitter, err);
+    if (!splitter)
+        return NULL;
+    splitter->scheme = scheme;
+    for (size_t i = 0; i < ASSAY_MAX_PATTERNS && scheme->patterns[i]; i++) {
+        splitter->codes[i] = compile(scheme->patterns[i], err);
+        if (!splitter->codes[i]) {
+            assay_splitter_close(splitter);
+            return NULL;
+        }
+    }
+    return splitter;
+}
+
+void assay_splitter_close(struct assay_splitter *splitter)
+{
+    for (size_t i = 0; splitter && i < ASSAY_MAX_PATTERNS; i++)
+        pcre2_code_free(splitter->codes[i]);
+    free(splitter);
+}
+
+const struct assay_split_scheme *assay_splitter_scheme(const struct assay_splitter *splitter)
+{
+    return splitter->scheme;
+}
+
+struct walk {
+    const struct assay_splitter *splitter;
+    pcre2_match_data *match;
+    void (*take)(void *context, struct assay_string piece);
+    void *context;
+};
+
+/* Matches and the text between them all become pieces. Returns 0 or PCRE2's error. */
+static int split_from(const struct walk *walk, size_t level, struct assay_string text)
+{
+    if (text.size == 0)
+        return 0;
+    if (level == ASSAY_MAX_PATTERNS || !walk->splitter->codes[level]) {
+        walk->take(walk->context, text);
+        return 0;
+    }
+    int status = 0;
+    for (size_t at = 0; at < text.size && status == 0;) {
+        int found = pcre2_match(walk->splitter->codes[level], (PCRE2_SPTR)text.data, text.size, at,
+                                PCRE2_NO_UTF_CHECK, walk->match, NULL);
+        if (found < 0 && found != PCRE2_ERROR_NOMATCH)
+            return found;
+        const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(walk->match);
+        size_t start = found < 0 ? text.size : ends[0], end = found < 0 ? text.size : ends[1];
+        status = split_from(walk, level + 1, (struct assay_string){text.data + at, start - at});
+        if (status == 0)
+            status =
+                split_from(walk, level + 1, (struct assay_string){text.data + start, end - start});
+        at = end;
+    }
+    return status;
+}
+
+int assay_split(const struct assay_splitter *splitter, struct assay_string text,
+                void take(void *context, struct assay_string piece), void *context,
+                struct assay_error *err)
+{
+    struct walk walk = {splitter, pcre2_match_data_create(1, NULL), take, context};
+    int status = walk.match ? split_from(&walk, 0, text) : PCRE2_ERROR_NOMEMORY;
+    pcre2_match_data_free(walk.match);
+    return status == 0 ? 0
+                       : assay_fail_machine(err, "PCRE2 cannot split the text (error %d)", status);
+}
+
+void assay_append_byte_alphabet(struct assay_buffer *out, struct assay_string bytes)
+{
+    for (size_t i = 0; i < bytes.size; i++) {
+        unsigned byte = (unsigned char)bytes.data[i];
+        /* The 68 bytes that do not print take U+0100 onward, in order. */
+        unsigned code = byte <= 32                   ? 256 + byte
+                        : byte >= 127 && byte <= 160 ? 162 + byte
+                        : byte == 173                ? 323
+                                                     : byte;
+        char pair[2] = {(char)(0xc0 | code >> 6), (char)(0x80 | (code & 63))};
+        if (code < 128)
+            assay_buffer_append(out, bytes.data + i, 1);
+        else
+            assay_buffer_append(out, pair, 2);
+    }
+}

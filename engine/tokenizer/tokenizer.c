@@ -1,0 +1,211 @@
+#include "engine/tokenizer/tokenizer.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/tokenizer/merger.h"
+#include "engine/tokenizer/splitter.h"
+
+struct literal {
+    struct assay_string text;
+    int32_t id;
+};
+
+struct assay_tokenizer {
+    struct assay_vocabulary vocabulary;
+    struct assay_splitter *splitter; /* NULL for SentencePiece */
+    struct assay_buffer literals;    /* the user-defined tokens, longest first */
+    int32_t bos;
+    bool space_prefix;
+};
+
+/* llama.cpp takes these for control tokens, whatever the file says. */
+static const char *const control_spellings[] = {
+    "</s>",           "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",     "<|eot_id|>",
+    "<|eom_id|>",     "<end_of_turn>", "<EOT>",           "<|fim_prefix|>", "<|fim_suffix|>",
+    "<|fim_middle|>", "<|fim_pad|>",   "<|repo_name|>",   "<|file_sep|>",
+};
+
+static bool is_literal(struct assay_string token, int32_t type)
+{
+    for (size_t i = 0; type == ASSAY_TOKEN_USER_DEFINED && i < ASSAY_COUNT(control_spellings); i++)
+        if (assay_string_is(token, control_spellings[i]))
+            return false;
+    return type == ASSAY_TOKEN_USER_DEFINED && token.size > 0;
+}
+
+static int longest_first(const void *left, const void *right)
+{
+    const struct literal *a = left, *b = right;
+    return a->text.size != b->text.size ? (a->text.size < b->text.size ? 1 : -1) : a->id - b->id;
+}
+
+static int read_literals(struct assay_tokenizer *tokenizer, const struct assay_keys *keys,
+                         struct assay_error *err)
+{
+    const struct assay_key *types = assay_tokenizer_array(keys, "token_type", ASSAY_VALUE_I32);
+    if (!types)
+        return 0;
+    if (types->count != tokenizer->vocabulary.size)
+        return assay_fail(err, "the tokenizer needs one type for each token");
+    struct assay_buffer *literals = &tokenizer->literals, spare = {0};
+    for (size_t id = 0; id < types->count; id++) {
+        struct literal literal = {tokenizer->vocabulary.tokens[id], (int32_t)id};
+        /* One that is not UTF-8 would cut a character in two. */
+        if (is_literal(literal.text, (int32_t)assay_key_number(types, id)) &&
+            assay_repair_utf8(&spare, literal.text.data, literal.text.size) == 0)
+            assay_buffer_append(literals, &literal, sizeof literal);
+    }
+    assay_buffer_free(&spare);
+    if (literals->size)
+        qsort(literals->data, literals->size / sizeof(struct literal), sizeof(struct literal),
+              longest_first);
+    return assay_buffer_check(literals, err);
+}
+
+static int read_tokenizer(struct assay_tokenizer *tokenizer, const struct assay_keys *keys,
+                          struct assay_error *err)
+{
+    const char *model = assay_keys_text(keys, "tokenizer.ggml.model", "none");
+    bool byte_level = strcmp(model, "gpt2") == 0, wants_bos = true;
+    if (!byte_level && strcmp(model, "llama") != 0)
+        return assay_fail(err, "the tokenizer model '%s' is not supported", model);
+    if (byte_level) {
+        tokenizer->splitter =
+            assay_splitter_open(assay_keys_text(keys, "tokenizer.ggml.pre", "default"), err);
+        if (!tokenizer->splitter)
+            return -1;
+        wants_bos = assay_splitter_scheme(tokenizer->splitter)->bos;
+    }
+    if (assay_vocabulary_read(&tokenizer->vocabulary, keys, byte_level, err) != 0)
+        return -1;
+
+    tokenizer->space_prefix = assay_keys_number(keys, "tokenizer.ggml.add_space_prefix", 1) != 0;
+    tokenizer->bos = -1;
+    if (assay_keys_number(keys, "tokenizer.ggml.add_bos_token", wants_bos) != 0) {
+        double bos = assay_keys_number(keys, "tokenizer.ggml.bos_token_id", byte_level ? 11 : 1);
+        if (!(bos >= 0 && bos < (double)tokenizer->vocabulary.size))
+            return assay_fail(err, "the BOS token, %.0f, is outside the vocabulary", bos);
+        tokenizer->bos = (int32_t)bos;
+    }
+    return read_literals(tokenizer, keys, err);
+}
+
+struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys, struct assay_error *err)
+{
+    struct assay_tokenizer *tokenizer = assay_alloc(1, sizeof *tokenizer, err);
+    if (tokenizer && read_tokenizer(tokenizer, keys, err) == 0)
+        return tokenizer;
+    assay_tokenizer_close(tokenizer);
+    return NULL;
+}
+
+void assay_tokenizer_close(struct assay_tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    assay_buffer_free(&tokenizer->literals);
+    assay_splitter_close(tokenizer->splitter);
+    assay_vocabulary_free(&tokenizer->vocabulary);
+    free(tokenizer);
+}
+
+int32_t assay_tokenizer_bos(const struct assay_tokenizer *tokenizer)
+{
+    return tokenizer->bos;
+}
+
+struct job {
+    const struct assay_tokenizer *tokenizer;
+    struct assay_buffer *ids;
+    struct assay_buffer spelt; /* a piece in the vocabulary's alphabet */
+    struct assay_merger merger;
+};
+
+/* Text that no token can spell is left out, as in llama.cpp. */
+static void emit(struct job *job, int32_t id)
+{
+    if (id >= 0)
+        assay_buffer_append(job->ids, &id, sizeof id);
+}
+
+static void emit_merged(struct job *job)
+{
+    const struct assay_vocabulary *vocabulary = &job->tokenizer->vocabulary;
+    struct assay_string text = {job->spelt.data, job->spelt.size};
+    const struct assay_symbol *symbols =
+        job->spelt.failed ? NULL : assay_merge(&job->merger, vocabulary, text);
+    job->ids->failed |= !symbols;
+    for (int32_t i = 0; symbols && i >= 0; i = symbols[i].next) {
+        emit(job, symbols[i].id);
+        for (size_t at = 0; symbols[i].id < 0 && vocabulary->scores && at < symbols[i].size; at++) {
+            char name[8];
+            snprintf(name, sizeof name, "<0x%02X>",
+                     (unsigned char)text.data[symbols[i].start + at]);
+            emit(job, assay_map_find(&vocabulary->ids, assay_string_of(name)));
+        }
+    }
+}
+
+static void emit_piece(void *context, struct assay_string piece)
+{
+    struct job *job = context;
+    job->spelt.size = 0;
+    assay_append_byte_alphabet(&job->spelt, piece);
+    int32_t whole = -1;
+    if (assay_splitter_scheme(job->tokenizer->splitter)->whole_pieces && !job->spelt.failed)
+        whole = assay_map_find(&job->tokenizer->vocabulary.ids,
+                               (struct assay_string){job->spelt.data, job->spelt.size});
+    if (whole >= 0)
+        emit(job, whole);
+    else
+        emit_merged(job);
+}
+
+/* `text` holds no literal, and is at the start or follows one. */
+static int emit_stretch(struct job *job, struct assay_string text, struct assay_error *err)
+{
+    static const char space_mark[] = "\xe2\x96\x81";
+    if (job->tokenizer->splitter)
+        return assay_split(job->tokenizer->splitter, text, emit_piece, job, err);
+    if (text.size == 0)
+        return 0;
+    job->spelt.size = 0;
+    assay_buffer_puts(&job->spelt, job->tokenizer->space_prefix ? space_mark : "");
+    assay_append_replacing(&job->spelt, text, " ", space_mark);
+    emit_merged(job);
+    return 0;
+}
+
+/* Cuts out the literals from number `first` on. The recursion is only as deep as the number of
+ * different ones that occur. */
+static int emit_text(struct job *job, struct assay_string text, size_t first,
+                     struct assay_error *err)
+{
+    const struct literal *literals = (const struct literal *)job->tokenizer->literals.data;
+    size_t count = job->tokenizer->literals.size / sizeof *literals;
+    for (size_t i = first; i < count && text.size; i++) {
+        struct assay_string wanted = literals[i].text;
+        for (const char *found; (found = memmem(text.data, text.size, wanted.data, wanted.size));) {
+            size_t before = (size_t)(found - text.data);
+            if (emit_text(job, (struct assay_string){text.data, before}, i + 1, err) != 0)
+                return -1;
+            emit(job, literals[i].id);
+            text = (struct assay_string){found + wanted.size, text.size - before - wanted.size};
+        }
+    }
+    return emit_stretch(job, text, err);
+}
+
+int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
+                   struct assay_string text, struct assay_error *err)
+{
+    if (text.size > (size_t)512 << 20)
+        return assay_fail(err, "the text is longer than the limit of 512 MiB");
+    struct job job = {.tokenizer = tokenizer, .ids = ids};
+    emit(&job, tokenizer->bos);
+    int status = emit_text(&job, text, 0, err);
+    assay_merger_free(&job.merger);
+    assay_buffer_free(&job.spelt);
+    return status != 0 ? -1 : assay_buffer_check(ids, err);
+}

@@ -1,0 +1,36 @@
+/* Text to token ids, as llama.cpp does it: byte-level BPE and SentencePiece BPE. */
+#ifndef ASSAY_ENGINE_TOKENIZER_TOKENIZER_H
+#define ASSAY_ENGINE_TOKENIZER_TOKENIZER_H
+
+#include "gguf/keys.h"
+
+/* The numbers are those of tokenizer.ggml.token_type. */
+enum assay_token_type {
+    ASSAY_TOKEN_NORMAL = 1,
+    ASSAY_TOKEN_UNKNOWN,
+    ASSAY_TOKEN_CONTROL,
+    ASSAY_TOKEN_USER_DEFINED,
+    ASSAY_TOKEN_UNUSED,
+    ASSAY_TOKEN_BYTE,
+};
+
+struct assay_tokenizer;
+
+/* Borrows from `keys`, which must outlive it. */
+struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys,
+                                             struct assay_error *err);
+void assay_tokenizer_close(struct assay_tokenizer *tokenizer);
+
+/* The token that starts every sequence, or -1 if the model uses none. */
+int32_t assay_tokenizer_bos(const struct assay_tokenizer *tokenizer);
+
+/* Appends int32_t ids to `ids`, that token first. `text` must be valid UTF-8. The spelling of a
+ * control token, such as <|endoftext|>, is ordinary text. */
+int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
+                   struct assay_string text, struct assay_error *err);
+
+/* Fails, naming the difference, unless ids mean the same in both models. */
+int assay_same_vocabulary(const struct assay_keys *a, const struct assay_keys *b,
+                          struct assay_error *err);
+
+#endif

@@ -1,0 +1,25 @@
+/* One stage's weights in a back end's memory. Loading a stage replaces the one before, so memory
+ * follows the largest stage and not the model. On a GPU the stored bytes of the next stage arrive
+ * while the decoded ones of this stage are still in use. */
+#ifndef ASSAY_ENGINE_WEIGHTS_H
+#define ASSAY_ENGINE_WEIGHTS_H
+
+#include "engine/model.h"
+#include "kernels/area.h"
+
+/* Start from {0}. */
+struct assay_weights {
+    const struct assay_stage *stage;
+    /* As operations take them: vectors in F32, tables as stored, matrices as the back end likes. */
+    struct assay_view weights[ASSAY_ROLE_LIMIT], biases[ASSAY_ROLE_LIMIT];
+    struct assay_area stored, decoded;
+    bool stored_in_use;
+};
+
+int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
+                       const struct assay_source *source, const struct assay_stage *stage,
+                       struct assay_error *err);
+
+void assay_weights_release(struct assay_weights *weights, struct assay_backend *backend);
+
+#endif

@@ -1,0 +1,122 @@
+#include "eval/results.h"
+
+#include <math.h>
+#include <omp.h>
+
+#include "base/version.h"
+#include "eval/statistics.h"
+
+json_t *assay_result_new(const char *command, const struct assay_backend *backend)
+{
+    json_t *result =
+        json_pack("{si ss s{ss ss? ss ss? ss?} s{}}", "schema", 1, "command", command, "build",
+                  "version", assay_version, "commit", assay_commit, "compiler", assay_compiler,
+                  "device", backend ? backend->device : NULL, "driver",
+                  backend && backend->driver[0] ? backend->driver : NULL, "settings");
+    json_t *settings = json_object_get(result, "settings");
+    if (backend)
+        assay_result_set_text(settings, "device", backend->name);
+    assay_result_set_count(settings, "threads", (uint64_t)omp_get_max_threads());
+    return result;
+}
+
+void assay_result_set_text(json_t *object, const char *name, const char *text)
+{
+    json_object_set_new(object, name, assay_json_string(assay_string_of(text)));
+}
+
+void assay_result_set_count(json_t *object, const char *name, uint64_t value)
+{
+    json_object_set_new(object, name, json_integer((json_int_t)value));
+}
+
+static void set_real(json_t *object, const char *name, double value)
+{
+    json_object_set_new(object, name, assay_json_number(value));
+}
+
+void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks)
+{
+    json_t *settings = json_object_get(result, "settings");
+    assay_result_set_text(settings, "text", text);
+    assay_result_set_count(settings, "ctx", chunks->context);
+    assay_result_set_count(settings, "chunks", chunks->count);
+    assay_result_set_text(settings, "activations", "exact");
+}
+
+/* Appends {"index": index} to `array`, and lends it. */
+static json_t *add_chunk(json_t *array, size_t index)
+{
+    json_t *chunk = json_pack("{sI}", "index", (json_int_t)index);
+    return json_array_append_new(array, chunk) == 0 ? chunk : NULL;
+}
+
+static int set_divergence(json_t *object, const struct assay_score *scores, size_t count)
+{
+    struct assay_error ignored;
+    float *sorted = assay_sorted_klds(scores, count, &ignored);
+    if (!sorted)
+        return -1;
+    struct assay_means means = assay_means(scores, count);
+    set_real(object, "kld_mean", means.kld);
+    set_real(object, "kld_se", means.kld_se);
+    set_real(object, "kld_median", assay_quantile(sorted, count, 0.5));
+    set_real(object, "kld_p99", assay_quantile(sorted, count, 0.99));
+    set_real(object, "kld_max", assay_quantile(sorted, count, 1));
+    set_real(object, "same_top", means.same_top);
+    free(sorted);
+    return 0;
+}
+
+json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
+                         bool compared)
+{
+    const struct assay_source *source = entry->model->source;
+    size_t count = chunks->count * chunks->scored;
+    struct assay_means means = assay_means(entry->scores, count);
+    char kv[32];
+    json_t *object = json_object(), *array = json_array();
+    assay_result_set_text(object, "name", source->name);
+    assay_result_set_count(object, "bytes", source->file_bytes);
+    set_real(object, "bits_per_weight",
+             8 * (double)assay_source_bytes(source) / (double)assay_source_weights(source));
+    assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
+    set_real(object, "ppl", means.ppl);
+    set_real(object, "ppl_se", means.ppl_se);
+    assay_result_set_count(object, "scored_tokens", count);
+    bool whole = !compared || set_divergence(object, entry->scores, count) == 0;
+    for (size_t index = 0; index < chunks->count; index++) {
+        json_t *chunk = add_chunk(array, index);
+        means = assay_means(entry->scores + index * chunks->scored, chunks->scored);
+        set_real(chunk, "ppl", means.ppl);
+        if (compared)
+            set_real(chunk, "kld_mean", means.kld);
+    }
+    if (json_object_set_new(object, "chunks", array) == 0 && whole)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *assay_check_json(const struct assay_check *check)
+{
+    json_t *baseline = json_array(), *chunks = json_array(), *findings = json_array();
+    for (size_t index = 0; index < check->count; index++) {
+        const struct assay_chunk_check *c = &check->chunks[index];
+        json_t *chunk = add_chunk(chunks, index);
+        set_real(chunk, "ppl", c->device_ppl);
+        set_real(chunk, "baseline_ppl", c->compared ? c->baseline_ppl : NAN);
+        set_real(chunk, "kld_mean", c->compared ? c->kld : NAN);
+        set_real(chunk, "floor", c->compared ? c->floor : NAN);
+        assay_result_set_text(chunk, "verdict", assay_verdict_names[c->verdict]);
+        if (c->compared)
+            json_array_append_new(baseline, json_integer((json_int_t)index));
+        if (c->reason)
+            json_array_append_new(findings, json_pack("{sI sn ss? sn sn ss}", "chunk",
+                                                      (json_int_t)index, "layer", "op", c->op,
+                                                      "kernel", "repeatable", "reason", c->reason));
+    }
+    return json_pack("{ss so so so so so}", "verdict", check->passed ? "pass" : "fail", "floor",
+                     assay_json_number(check->floor), "kld_mean", assay_json_number(check->kld),
+                     "baseline_chunks", baseline, "chunks", chunks, "findings", findings);
+}

@@ -1,0 +1,27 @@
+/* Results as JSON, whose members docs/formats.md lists. Everything that is printed or reported is
+ * made from this form. A function that returns JSON returns NULL if memory ran out. */
+#ifndef ASSAY_EVAL_RESULTS_H
+#define ASSAY_EVAL_RESULTS_H
+
+#include "base/json.h"
+#include "eval/check.h"
+
+/* What every result starts with: `schema`, `command`, `build` and an empty `settings`. `backend`
+ * may be NULL. */
+json_t *assay_result_new(const char *command, const struct assay_backend *backend);
+
+void assay_result_set_text(json_t *object, const char *name, const char *text);
+void assay_result_set_count(json_t *object, const char *name, uint64_t value);
+
+/* Records the text and its chunks in the result's settings. */
+void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks);
+
+/* `name`, `bytes`, `kv` and the perplexities of a measured entry; with its KLD figures too if it
+ * was `compared` with a base. */
+json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
+                         bool compared);
+
+/* `verdict`, `floor`, `kld_mean`, `baseline_chunks`, `chunks` and `findings`. */
+json_t *assay_check_json(const struct assay_check *check);
+
+#endif

@@ -1,0 +1,24 @@
+/* Figures from scores, defined as llama-perplexity defines them. A score that is not finite makes
+ * every figure that it enters NaN. */
+#ifndef ASSAY_EVAL_STATISTICS_H
+#define ASSAY_EVAL_STATISTICS_H
+
+#include "base/error.h"
+#include "kernels/ops.h"
+
+/* Standard errors take tokens as independent. */
+struct assay_means {
+    double ppl, ppl_se;
+    double kld, kld_se;
+    double same_top; /* 0 to 1 */
+};
+
+struct assay_means assay_means(const struct assay_score *scores, size_t count);
+
+/* The KLDs in rising order, NaNs last. Release them with free(). */
+float *assay_sorted_klds(const struct assay_score *scores, size_t count, struct assay_error *err);
+
+/* Interpolates linearly at index `share` * (count - 1). */
+double assay_quantile(const float *sorted, size_t count, double share);
+
+#endif

@@ -1,0 +1,113 @@
+/* ATTENTION on the CPU. A task owns one head of one sequence. It packs the keys and values once,
+ * then takes the queries a band at a time: all their scores, a softmax of each, the values. A
+ * masked key gets a weight of exactly 0, so a query's bits do not depend on its band. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "kernels/cpu/panels.h"
+
+enum {
+    BAND = 4 * ASSAY_TILE_ROWS
+};
+
+struct workspace {
+    float *keys, *values; /* panels; the values in runs of ASSAY_DEPTH keys */
+    size_t key_count, run_floats;
+    struct assay_view scores;
+};
+
+/* Lays the workspace out in `memory`, which may be NULL, and returns its size in bytes. */
+static size_t lay_out(struct workspace *work, float *memory, size_t keys, size_t head_size)
+{
+    size_t padded = assay_round_up(keys, ASSAY_DEPTH);
+    size_t width = assay_round_up(head_size, ASSAY_MAX_PANEL), stride = padded + 16;
+    if (memory)
+        *work = (struct workspace){
+            .keys = memory,
+            .values = memory + padded * width,
+            .key_count = keys,
+            .run_floats = ASSAY_DEPTH * width,
+            .scores = {.data = memory + 2 * padded * width,
+                       .type = &assay_types[ASSAY_F32],
+                       .stride = stride * sizeof(float)},
+        };
+    return (2 * padded * width + BAND * stride) * sizeof(float);
+}
+
+static void attend_band(const struct assay_cpu *cpu, const struct workspace *work,
+                        struct assay_view out, struct assay_view queries, size_t position,
+                        float scale)
+{
+    struct assay_view scores = work->scores;
+    scores.rows = queries.rows;
+    scores.cols = position + queries.rows;
+    for (size_t r = 0; r < out.rows; r++) {
+        memset(assay_view_row(&scores, r), 0, scores.cols * sizeof(float));
+        memset(assay_view_row(&out, r), 0, out.cols * sizeof(float));
+    }
+    assay_multiply(cpu, scores, queries, work->keys, queries.cols, 1);
+
+    float sums[BAND];
+    for (size_t r = 0; r < out.rows; r++) {
+        float *p = assay_view_row(&scores, r);
+        size_t seen = position + r + 1;
+        sums[r] = cpu->loops->exponentiate(p, seen, scale, cpu->loops->largest(p, seen));
+        memset(p + seen, 0, (scores.cols - seen) * sizeof *p);
+        if (cpu->like_gpu)
+            cpu->loops->narrow(p, seen);
+    }
+
+    for (size_t k = 0; k < scores.cols; k += ASSAY_DEPTH)
+        assay_multiply(cpu, out,
+                       assay_view_cols(scores, k, assay_min(ASSAY_DEPTH, scores.cols - k)),
+                       work->values + k / ASSAY_DEPTH * work->run_floats,
+                       assay_min(ASSAY_DEPTH, work->key_count - k), 1);
+    for (size_t r = 0; r < out.rows; r++) {
+        float *y = assay_view_row(&out, r);
+        for (size_t i = 0; i < out.cols; i++)
+            y[i] /= sums[r];
+        if (cpu->like_gpu)
+            cpu->loops->narrow(y, out.cols);
+    }
+}
+
+static struct assay_view head_of(struct assay_view view, size_t first_row, size_t rows, size_t head,
+                                 size_t size)
+{
+    return assay_view_cols(assay_view_rows(view, first_row, rows), head * size, size);
+}
+
+static int attend_head(void *context, size_t index, void *scratch, struct assay_error *err)
+{
+    (void)err;
+    const struct assay_cpu_job *job = context;
+    const struct assay_op *op = job->op;
+    size_t size = op->attention.head_size, heads = op->in.cols / size;
+    size_t head = index % heads, key_head = head / (op->in.cols / op->other.cols);
+    const struct assay_span *span = &op->attention.spans[index / heads];
+    size_t rows = (size_t)span->rows, position = (size_t)span->position, keys = position + rows;
+    size_t cache_row = (size_t)span->cache_row;
+
+    struct workspace work = {0};
+    lay_out(&work, scratch, keys, size);
+    assay_pack_transposed(job->cpu, work.keys, head_of(op->other, cache_row, keys, key_head, size));
+    for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
+        assay_pack(
+            job->cpu, work.values + k / ASSAY_DEPTH * work.run_floats,
+            head_of(op->third, cache_row + k, assay_min(ASSAY_DEPTH, keys - k), key_head, size));
+
+    for (size_t r = 0; r < rows; r += BAND) {
+        size_t first = (size_t)span->first_row + r, count = assay_min(BAND, rows - r);
+        attend_band(job->cpu, &work, head_of(op->out, first, count, head, size),
+                    head_of(op->in, first, count, head, size), position + r, op->scale);
+    }
+    return 0;
+}
+
+void assay_attention_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    const struct assay_attention_settings *settings = &op->attention;
+    assay_cpu_spread(backend, op, attend_head,
+                     settings->span_count * (op->in.cols / settings->head_size), 0,
+                     lay_out(NULL, NULL, settings->most_keys, settings->head_size));
+}

@@ -1,0 +1,131 @@
+#include "kernels/cpu/cpu.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "config.h"
+#include "kernels/cpu/internal.h"
+
+enum assay_isa assay_best_isa(void)
+{
+#if ASSAY_WITH_X86
+    /* Every processor with these two has F16C, a name that not all compilers accept here. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return ASSAY_ISA_PLAIN;
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+    return wide ? ASSAY_ISA_AVX512 : ASSAY_ISA_AVX2;
+#else
+    return ASSAY_ISA_PLAIN;
+#endif
+}
+
+static const struct assay_isa_loops *const loops_of[] = {
+    [ASSAY_ISA_PLAIN] = &assay_loops_plain,
+#if ASSAY_WITH_X86
+    [ASSAY_ISA_AVX2] = &assay_loops_avx2,
+    [ASSAY_ISA_AVX512] = &assay_loops_avx512,
+#endif
+};
+
+void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
+                      size_t count, size_t rows_per_task, size_t scratch_bytes)
+{
+    struct assay_cpu *cpu = (struct assay_cpu *)backend;
+    struct assay_cpu_job job = {cpu, op, rows_per_task};
+    if (!cpu->failed)
+        cpu->failed = assay_parallel(task, &job, count, scratch_bytes, &cpu->failure) != 0;
+}
+
+static void *alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
+{
+    (void)backend;
+    void *memory = assay_alloc_aligned(bytes);
+    if (!memory)
+        assay_fail_machine(err, "out of memory: wanted %zu MiB", bytes >> 20);
+    return memory;
+}
+
+static void release(struct assay_backend *backend, void *memory)
+{
+    (void)backend;
+    free(memory);
+}
+
+static int finish(struct assay_backend *backend, struct assay_error *err)
+{
+    const struct assay_cpu *cpu = (const struct assay_cpu *)backend;
+    if (cpu->failed)
+        *err = cpu->failure;
+    return cpu->failed ? -1 : 0;
+}
+
+static void upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
+{
+    (void)backend;
+    memcpy(to, host, bytes);
+}
+
+static int download(struct assay_backend *backend, void *host, const void *from, size_t bytes,
+                    struct assay_error *err)
+{
+    memcpy(host, from, bytes);
+    return finish(backend, err);
+}
+
+static int stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
+                     assay_filler *fill, void *context, struct assay_error *err)
+{
+    (void)row_bytes;
+    return finish(backend, err) != 0 ? -1 : fill(context, to, 0, rows, err);
+}
+
+/* Nothing is ever in flight. */
+static void mark(struct assay_backend *backend)
+{
+    (void)backend;
+}
+
+static void close_cpu(struct assay_backend *backend)
+{
+    free(backend);
+}
+
+struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic arithmetic,
+                                     struct assay_error *err)
+{
+    struct assay_cpu *cpu = assay_alloc(1, sizeof *cpu, err);
+    if (!cpu)
+        return NULL;
+    cpu->loops = loops_of[isa];
+    cpu->like_gpu = arithmetic == ASSAY_LIKE_GPU;
+    cpu->backend = (struct assay_backend){
+        .name = "cpu",
+        .operand_type = &assay_types[ASSAY_F32],
+        .wave_rows = 16384,
+        .tile_rows = 2048,
+        .kernels =
+            {
+                [ASSAY_OP_DECODE] = assay_rows_cpu,
+                [ASSAY_OP_GATHER] = assay_rows_cpu,
+                [ASSAY_OP_NORM] = assay_rows_cpu,
+                [ASSAY_OP_MATMUL] = assay_matmul_cpu,
+                [ASSAY_OP_ACTIVATE] = assay_rows_cpu,
+                [ASSAY_OP_HEADS] = assay_rows_cpu,
+                [ASSAY_OP_ATTENTION] = assay_attention_cpu,
+                [ASSAY_OP_SCORE] = assay_rows_cpu,
+            },
+        .alloc = alloc,
+        .release = release,
+        .upload = upload,
+        .download = download,
+        .stream_in = stream_in,
+        .mark = mark,
+        .finish = finish,
+        .close = close_cpu,
+    };
+    snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU (%s%s)", cpu->loops->name,
+             cpu->like_gpu ? ", rounding like a GPU" : "");
+    return &cpu->backend;
+}

@@ -1,0 +1,28 @@
+/* The CPU back end, which is the baseline. Its bits do not depend on the number of threads, on
+ * which rows share a call, or on the instruction set. */
+#ifndef ASSAY_KERNELS_CPU_CPU_H
+#define ASSAY_KERNELS_CPU_CPU_H
+
+#include "kernels/backend.h"
+
+enum assay_isa {
+    ASSAY_ISA_PLAIN, /* the reference: C alone */
+    ASSAY_ISA_AVX2,
+    ASSAY_ISA_AVX512,
+};
+
+enum assay_arithmetic {
+    ASSAY_EXACT, /* weights decoded exactly, activations in fp32 */
+    /* Rounds to fp16 wherever the GPU does. Its distance from the exact result is the floor: how
+     * far an honest GPU may stray. */
+    ASSAY_LIKE_GPU,
+};
+
+/* The best that this processor has. */
+enum assay_isa assay_best_isa(void);
+
+/* `isa` must not be above assay_best_isa(). */
+struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic arithmetic,
+                                     struct assay_error *err);
+
+#endif

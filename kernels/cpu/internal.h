@@ -1,0 +1,30 @@
+/* What the CPU back end's files share. Its operands are F32, whatever they are rounded to. */
+#ifndef ASSAY_KERNELS_CPU_INTERNAL_H
+#define ASSAY_KERNELS_CPU_INTERNAL_H
+
+#include "base/parallel.h"
+#include "kernels/backend.h"
+#include "kernels/cpu/isa.h"
+
+struct assay_cpu {
+    struct assay_backend backend;
+    const struct assay_isa_loops *loops;
+    bool like_gpu;
+    bool failed;
+    struct assay_error failure;
+};
+
+/* The context that assay_cpu_spread gives each task. */
+struct assay_cpu_job {
+    const struct assay_cpu *cpu;
+    const struct assay_op *op;
+    size_t rows_per_task;
+};
+
+/* Runs `count` tasks on all threads, remembering a failure. */
+void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
+                      size_t count, size_t rows_per_task, size_t scratch_bytes);
+
+assay_kernel assay_matmul_cpu, assay_attention_cpu, assay_rows_cpu;
+
+#endif

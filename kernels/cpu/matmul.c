@@ -1,0 +1,59 @@
+/* MATMUL on the CPU. A task owns a block of the result. It decodes its weights a run at a time into
+ * panels that stay in the cache, and takes all its rows past them, so no decoded copy of a matrix
+ * ever exists. */
+#include <omp.h>
+
+#include "base/memory.h"
+#include "kernels/cpu/panels.h"
+
+enum {
+    TASK_COLS = 192,
+    MOST_TASK_ROWS = 1026,
+    FEWEST_TASK_ROWS = 96,
+};
+
+static void start_sums(struct assay_view out, const struct assay_op *op, size_t first_col)
+{
+    const float *bias = op->bias.data;
+    for (size_t r = 0; r < out.rows; r++) {
+        float *y = assay_view_row(&out, r);
+        for (size_t j = 0; !op->accumulate && j < out.cols; j++)
+            y[j] = 0;
+        for (size_t j = 0; bias && j < out.cols; j++)
+            y[j] += op->scale * bias[first_col + j];
+    }
+}
+
+static int multiply_block(void *context, size_t index, void *panels, struct assay_error *err)
+{
+    (void)err;
+    const struct assay_cpu_job *job = context;
+    const struct assay_op *op = job->op;
+    size_t across = assay_ceil_div(op->out.cols, TASK_COLS);
+    size_t row = index / across * job->rows_per_task, col = index % across * TASK_COLS;
+    size_t rows = assay_min(job->rows_per_task, op->out.rows - row);
+    size_t cols = assay_min(TASK_COLS, op->out.cols - col);
+    struct assay_view out = assay_view_cols(assay_view_rows(op->out, row, rows), col, cols);
+    struct assay_view in = assay_view_rows(op->in, row, rows);
+    struct assay_view weight = assay_view_rows(op->weight, col, cols);
+
+    start_sums(out, op, col);
+    for (size_t k = 0; k < in.cols; k += ASSAY_DEPTH) {
+        size_t depth = assay_min(ASSAY_DEPTH, in.cols - k);
+        assay_pack_transposed(job->cpu, panels, assay_view_cols(weight, k, depth));
+        assay_multiply(job->cpu, out, assay_view_cols(in, k, depth), panels, depth, op->scale);
+    }
+    return 0;
+}
+
+void assay_matmul_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    /* Tall blocks decode each weight fewer times; enough blocks keep every thread busy. */
+    size_t across = assay_ceil_div(op->out.cols, TASK_COLS);
+    size_t down = assay_max(assay_ceil_div(op->out.rows, MOST_TASK_ROWS),
+                            assay_ceil_div(3 * (size_t)omp_get_max_threads(), across));
+    size_t rows = assay_max(assay_ceil_div(op->out.rows, down), FEWEST_TASK_ROWS);
+    rows = assay_round_up(rows, ASSAY_TILE_ROWS);
+    assay_cpu_spread(backend, op, multiply_block, across * assay_ceil_div(op->out.rows, rows), rows,
+                     sizeof(float) * TASK_COLS * ASSAY_DEPTH);
+}

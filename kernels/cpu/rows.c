@@ -1,0 +1,189 @@
+/* The CPU's operations that treat each row alone. Each is a function of one row that reads like its
+ * formula in ops.h. */
+#include "base/elementary.h"
+#include "base/memory.h"
+#include "gguf/rounding.h"
+#include "kernels/cpu/internal.h"
+#include "kernels/guard.h"
+
+/* `spare` has room for one row of the result, in floats. */
+typedef void row_function(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                          float *spare);
+
+/* Rounds a finished row as the GPU would, if that is this back end's arithmetic. */
+static void settle(const struct assay_cpu *cpu, const struct assay_view *out, float *y,
+                   size_t count)
+{
+    if (!cpu->like_gpu || !out->operand)
+        return;
+    float peak = 0;
+    for (size_t i = 0; i < count; i++)
+        peak = assay_peak(peak, y[i]);
+    float scale = out->row_scale ? assay_guard_scale(peak) : 1, inverse = 1 / scale;
+    for (size_t i = 0; i < count; i++)
+        y[i] *= inverse;
+    cpu->loops->narrow(y, count);
+    for (size_t i = 0; i < count; i++)
+        y[i] *= scale;
+}
+
+static void decode_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                       float *spare)
+{
+    (void)cpu;
+    op->in.type->decode(spare, assay_view_row(&op->in, row), op->in.cols);
+    op->out.type->round(assay_view_row(&op->out, row), spare, op->out.cols);
+}
+
+static void gather_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                       float *spare)
+{
+    (void)cpu;
+    float *y = assay_view_row(&op->out, row);
+    op->in.type->decode(spare, assay_view_row(&op->in, (size_t)op->indices[row]), op->in.cols);
+    for (size_t i = 0; i < op->out.cols; i++)
+        y[i] = op->accumulate ? y[i] + op->scale * spare[i] : op->scale * spare[i];
+}
+
+/* The mean of x - centre, or of its square. Four running sums hide the latency of an addition. */
+static double moment(const float *x, size_t count, float centre, bool squared)
+{
+    double sums[4] = {0};
+    for (size_t i = 0; i < count; i += 4)
+        for (size_t lane = 0; lane < 4; lane++) {
+            double term = i + lane < count ? x[i + lane] - centre : 0;
+            sums[lane] += squared ? term * term : term;
+        }
+    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) / (double)count;
+}
+
+static void normalize(float *y, const float *x, size_t count, const struct assay_op *op)
+{
+    const float *gain = op->weight.data, *bias = op->bias.data;
+    float centre = op->centre ? (float)moment(x, count, 0, false) : 0;
+    float factor = (float)(1 / sqrt(moment(x, count, centre, true) + op->epsilon));
+    for (size_t i = 0; i < count; i++)
+        y[i] = (x[i] - centre) * factor * gain[i];
+    for (size_t i = 0; bias && i < count; i++)
+        y[i] += bias[i];
+}
+
+static void norm_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                     float *spare)
+{
+    (void)spare;
+    float *y = assay_view_row(&op->out, row);
+    normalize(y, assay_view_row(&op->in, row), op->out.cols, op);
+    settle(cpu, &op->out, y, op->out.cols);
+}
+
+static void activate_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                         float *spare)
+{
+    (void)spare;
+    float *y = assay_view_row(&op->out, row);
+    cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation);
+    if (op->other.data) {
+        const float *factor = assay_view_row(&op->other, row);
+        for (size_t i = 0; i < op->out.cols; i++)
+            y[i] *= factor[i];
+    }
+    settle(cpu, &op->out, y, op->out.cols);
+}
+
+static void turn_pairs(float *head, const float *angles, size_t pairs, bool adjacent)
+{
+    for (size_t j = 0; j < pairs; j++) {
+        float *a = head + (adjacent ? 2 * j : j), *b = a + (adjacent ? 1 : pairs);
+        float cosine = angles[2 * j], sine = angles[2 * j + 1], first = *a;
+        *a = first * cosine - *b * sine;
+        *b = first * sine + *b * cosine;
+    }
+}
+
+/* Multiplies each run of `n` values by the orthonormal Hadamard matrix. */
+static void hadamard(float *x, size_t count, size_t n)
+{
+    for (size_t half = 1; half < n; half *= 2)
+        for (size_t first = 0; first < count; first += 2 * half)
+            for (size_t i = first; i < first + half; i++) {
+                float a = x[i], b = x[i + half];
+                x[i] = a + b;
+                x[i + half] = a - b;
+            }
+    float factor = 1 / sqrtf((float)n);
+    for (size_t i = 0; i < count; i++)
+        x[i] *= factor;
+}
+
+static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                      float *spare)
+{
+    const struct assay_heads_settings *heads = &op->heads;
+    size_t cols = op->out.cols;
+    op->in.type->decode(spare, assay_view_row(&op->in, row), cols);
+    for (float *head = spare; head < spare + cols; head += heads->size) {
+        if (op->weight.data)
+            normalize(head, head, heads->size, op);
+        if (heads->angles.data)
+            turn_pairs(head, assay_view_row(&heads->angles, (size_t)op->indices[row]),
+                       heads->angles.cols / 2, heads->adjacent);
+    }
+    if (heads->hadamard)
+        hadamard(spare, cols, heads->hadamard);
+    settle(cpu, &op->out, spare, cols);
+    op->out.type->round(assay_view_row(&op->out, row), spare, cols);
+}
+
+static size_t index_of(float value, const float *x, size_t count)
+{
+    size_t at = 0;
+    while (at < count && x[at] != value)
+        at++;
+    return at;
+}
+
+static void score_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                      float *spare)
+{
+    (void)spare;
+    size_t count = op->in.cols;
+    const float *logits = assay_view_row(&op->in, row);
+    const float *base = op->other.data ? assay_view_row(&op->other, row) : logits;
+    float top = cpu->loops->largest(logits, count), base_top = cpu->loops->largest(base, count);
+    struct assay_logit_sums sums = cpu->loops->sum_logits(logits, top, base, base_top, count);
+
+    struct assay_score *score = assay_view_row(&op->out, row);
+    double kld = sums.gap / sums.exp_y + assay_log(sums.exp_x / sums.exp_y);
+    if (!isfinite(kld)) {
+        *score = (struct assay_score){NAN, NAN, NAN, 0};
+        return;
+    }
+    score->nll = (float)(assay_log(sums.exp_x) - (logits[op->indices[row]] - top));
+    score->base_nll = (float)(assay_log(sums.exp_y) - (base[op->indices[row]] - base_top));
+    score->kld = kld > 0 ? (float)kld : 0;
+    score->same_top = index_of(top, logits, count) == index_of(base_top, base, count);
+}
+
+static row_function *const row_functions[ASSAY_OP_LIMIT] = {
+    [ASSAY_OP_DECODE] = decode_row, [ASSAY_OP_GATHER] = gather_row,
+    [ASSAY_OP_NORM] = norm_row,     [ASSAY_OP_ACTIVATE] = activate_row,
+    [ASSAY_OP_HEADS] = heads_row,   [ASSAY_OP_SCORE] = score_row,
+};
+
+static int run_rows(void *context, size_t index, void *spare, struct assay_error *err)
+{
+    (void)err;
+    const struct assay_cpu_job *job = context;
+    size_t end = assay_min((index + 1) * job->rows_per_task, job->op->out.rows);
+    for (size_t row = index * job->rows_per_task; row < end; row++)
+        row_functions[job->op->kind](job->cpu, job->op, row, spare);
+    return 0;
+}
+
+void assay_rows_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    size_t rows_per_task = assay_ceil_div(16384, op->in.cols);
+    assay_cpu_spread(backend, op, run_rows, assay_ceil_div(op->out.rows, rows_per_task),
+                     rows_per_task, op->out.cols * sizeof(float));
+}

@@ -1,0 +1,233 @@
+/* The CUDA back end's memory, copies and lifetime, and the module's one exported symbol. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "kernels/cuda/internal.h"
+#include "kernels/module.h"
+
+enum {
+    STAGING_BYTES = 32 << 20
+};
+
+void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *reason)
+{
+    if (!cuda->failed)
+        assay_fail_machine(&cuda->failure, "%s failed in %s: %s", cuda->backend.name, doing,
+                           reason);
+    cuda->failed = true;
+}
+
+bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doing)
+{
+    if (status != cudaSuccess)
+        assay_cuda_fail(cuda, doing, cudaGetErrorString(status));
+    return !cuda->failed;
+}
+
+static int report(const struct assay_cuda *cuda, struct assay_error *err)
+{
+    if (cuda->failed)
+        *err = cuda->failure;
+    return cuda->failed ? -1 : 0;
+}
+
+static void *alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
+{
+    void *memory = NULL;
+    cudaError_t status = cudaMalloc(&memory, assay_max(bytes, 1));
+    if (status == cudaSuccess)
+        return memory;
+    cudaGetLastError(); /* clears it, so that the next launch is not blamed */
+    assay_fail_machine(err, "%s cannot spare %zu MiB: %s", backend->name, bytes >> 20,
+                       cudaGetErrorString(status));
+    return NULL;
+}
+
+static void release(struct assay_backend *backend, void *memory)
+{
+    (void)backend;
+    cudaFree(memory);
+}
+
+static int finish(struct assay_backend *backend, struct assay_error *err)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    if (assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->stream), "a kernel") && *cuda->overflowed) {
+        assay_fail_machine(err,
+                           "%s holds a weight beyond fp16's range, which the GPU's products need; "
+                           "use --device cpu",
+                           *cuda->overflowed);
+        *cuda->overflowed = NULL;
+        return -1;
+    }
+    return report(cuda, err);
+}
+
+static void upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, cuda->stream),
+                  "an upload");
+}
+
+static int download(struct assay_backend *backend, void *host, const void *from, size_t bytes,
+                    struct assay_error *err)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, cuda->stream),
+                  "a download");
+    return finish(backend, err);
+}
+
+static void mark(struct assay_backend *backend)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaEventRecord(cuda->marked, cuda->stream), "a mark");
+}
+
+/* The host fills one pinned buffer while the copy engine empties the other. */
+static int stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
+                     assay_filler *fill, void *context, struct assay_error *err)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    const char *doing = "an upload of weights";
+    assay_cuda_ok(cuda, cudaStreamWaitEvent(cuda->copy_stream, cuda->marked, 0), doing);
+    size_t step = STAGING_BYTES / row_bytes;
+    if (step == 0)
+        assay_cuda_fail(cuda, doing, "a row is too long");
+    for (size_t row = 0; row < rows && !cuda->failed; row += step) {
+        size_t count = assay_min(step, rows - row);
+        size_t slot = cuda->next_slot++ % ASSAY_STAGING_SLOTS;
+        void *host = cuda->staging[slot].host;
+        cudaEvent_t copied = cuda->staging[slot].copied;
+        assay_cuda_ok(cuda, cudaEventSynchronize(copied), doing);
+        if (fill(context, host, row, count, err) != 0)
+            return -1;
+        assay_cuda_ok(cuda,
+                      cudaMemcpyAsync((char *)to + row * row_bytes, host, count * row_bytes,
+                                      cudaMemcpyHostToDevice, cuda->copy_stream),
+                      doing);
+        assay_cuda_ok(cuda, cudaEventRecord(copied, cuda->copy_stream), doing);
+        assay_cuda_ok(cuda, cudaStreamWaitEvent(cuda->stream, copied, 0), doing);
+    }
+    return report(cuda, err);
+}
+
+static void close_cuda(struct assay_backend *backend)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    cudaDeviceSynchronize();
+    assay_cublas_close(cuda->cublas);
+    for (size_t slot = 0; slot < ASSAY_STAGING_SLOTS; slot++) {
+        cudaFreeHost(cuda->staging[slot].host);
+        if (cuda->staging[slot].copied)
+            cudaEventDestroy(cuda->staging[slot].copied);
+    }
+    cudaFreeHost((void *)cuda->overflowed);
+    if (cuda->marked)
+        cudaEventDestroy(cuda->marked);
+    if (cuda->copy_stream)
+        cudaStreamDestroy(cuda->copy_stream);
+    if (cuda->stream)
+        cudaStreamDestroy(cuda->stream);
+    free(cuda);
+}
+
+static int select_card(struct assay_backend *backend, int index, struct assay_error *err)
+{
+    int count = 0, driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (driver == 0) /* which the runtime would call "insufficient" */
+        return assay_fail_machine(err, "no GPU: this machine has no NVIDIA driver");
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status != cudaSuccess)
+        return assay_fail_machine(err, "no GPU: %s", cudaGetErrorString(status));
+    if (index >= count)
+        return assay_fail_machine(err, "there is no cuda:%d: this machine has %d GPU(s)", index,
+                                  count);
+
+    struct cudaDeviceProp card;
+    status = cudaGetDeviceProperties(&card, index);
+    if (status == cudaSuccess)
+        status = cudaSetDevice(index);
+    if (status != cudaSuccess)
+        return assay_fail_machine(err, "cuda:%d does not start: %s", index,
+                                  cudaGetErrorString(status));
+    if (assay_probe_kernels_cuda() != cudaSuccess)
+        return assay_fail_machine(
+            err, "this build has no kernels for %s (sm_%d%d); see configure's --with-cuda-arch",
+            card.name, card.major, card.minor);
+    snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
+    snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
+    snprintf(backend->driver, sizeof backend->driver, "CUDA %d.%d", driver / 1000,
+             driver % 1000 / 10);
+    /* A wave's residual stream is 16 kB a token at a width of 4096. */
+    backend->wave_rows = card.totalGlobalMem > (size_t)20 << 30 ? 131072 : 32768;
+    return 0;
+}
+
+static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
+{
+    const char *doing = "start-up";
+    assay_cuda_ok(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking), doing);
+    assay_cuda_ok(cuda, cudaStreamCreateWithFlags(&cuda->copy_stream, cudaStreamNonBlocking),
+                  doing);
+    assay_cuda_ok(cuda, cudaEventCreateWithFlags(&cuda->marked, cudaEventDisableTiming), doing);
+    for (size_t slot = 0; slot < ASSAY_STAGING_SLOTS; slot++) {
+        assay_cuda_ok(cuda, cudaMallocHost(&cuda->staging[slot].host, STAGING_BYTES), doing);
+        assay_cuda_ok(cuda,
+                      cudaEventCreateWithFlags(&cuda->staging[slot].copied, cudaEventDisableTiming),
+                      doing);
+    }
+    if (assay_cuda_ok(
+            cuda, cudaHostAlloc((void **)&cuda->overflowed, sizeof(char *), cudaHostAllocMapped),
+            doing))
+        *cuda->overflowed = NULL;
+    return report(cuda, err);
+}
+
+static struct assay_backend *open_cuda(int index, const struct assay_type *types,
+                                       struct assay_error *err)
+{
+    struct assay_cuda *cuda = assay_alloc(1, sizeof *cuda, err);
+    if (!cuda)
+        return NULL;
+    cuda->backend = (struct assay_backend){
+        .operand_type = &types[ASSAY_F16],
+        .matrix_type = &types[ASSAY_F16],
+        .tile_rows = 8192,
+        .kernels =
+            {
+                [ASSAY_OP_DECODE] = assay_decode_cuda,
+                [ASSAY_OP_GATHER] = assay_decode_cuda,
+                [ASSAY_OP_NORM] = assay_norm_cuda,
+                [ASSAY_OP_MATMUL] = assay_matmul_cuda,
+                [ASSAY_OP_ACTIVATE] = assay_activate_cuda,
+                [ASSAY_OP_HEADS] = assay_heads_cuda,
+                [ASSAY_OP_ATTENTION] = assay_attention_cuda,
+                [ASSAY_OP_SCORE] = assay_score_cuda,
+            },
+        .alloc = alloc,
+        .release = release,
+        .upload = upload,
+        .download = download,
+        .stream_in = stream_in,
+        .mark = mark,
+        .finish = finish,
+        .close = close_cuda,
+    };
+    if (select_card(&cuda->backend, index, err) != 0) {
+        free(cuda);
+        return NULL;
+    }
+    if (create_queues(cuda, err) != 0) {
+        close_cuda(&cuda->backend);
+        return NULL;
+    }
+    return &cuda->backend;
+}
+
+__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_1 = {
+    .open = open_cuda,
+};

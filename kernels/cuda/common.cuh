@@ -1,0 +1,119 @@
+/* Pieces that the kernels share: rows as the device sees them, reductions, and launching. */
+#ifndef ASSAY_KERNELS_CUDA_COMMON_CUH
+#define ASSAY_KERNELS_CUDA_COMMON_CUH
+
+#include "gguf/rounding.h"
+#include "kernels/cuda/internal.h"
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+/* A view without its pointer into the host's table of types. */
+struct rows {
+    char *data;
+    size_t stride;
+    int cols;
+    assay_type_id type;
+
+    rows(const assay_view &view)
+        : data((char *)view.data), stride(view.stride), cols((int)view.cols),
+          type(view.type ? view.type->id : ASSAY_F32)
+    {
+    }
+
+    template <typename T> __device__ T *row(size_t r) const
+    {
+        return (T *)(data + r * stride);
+    }
+};
+
+/* Eight halves, for one 16-byte store. */
+__device__ __forceinline__ uint4 pack_halves(const float (&x)[8])
+{
+    union {
+        __half2 pairs[4];
+        uint4 bits;
+    } packed;
+    for (int j = 0; j < 4; j++)
+        packed.pairs[j] = __floats2half2_rn(x[2 * j], x[2 * j + 1]);
+    return packed.bits;
+}
+
+/* Values 8g to 8g + 7 of a row of a float type or of a cache type. The row is 16-byte aligned,
+ * unless it is quantized. */
+__device__ __forceinline__ void load_group(float (&x)[8], const char *row, assay_type_id type,
+                                           int g)
+{
+    if (type == ASSAY_Q8_0) {
+        assay_decode_q8_0(x, (const assay_block_q8_0 *)row + g / 4, g % 4);
+    } else if (type == ASSAY_F32) {
+        *(float4 *)x = ((const float4 *)row)[2 * g];
+        *(float4 *)(x + 4) = ((const float4 *)row)[2 * g + 1];
+    } else {
+        alignas(16) uint16_t halves[8];
+        *(uint4 *)halves = ((const uint4 *)row)[g];
+        for (int j = 0; j < 8; j++)
+            x[j] = type == ASSAY_F16 ? assay_from_f16(halves[j]) : assay_from_bf16(halves[j]);
+    }
+}
+
+struct add {
+    template <typename T> __device__ T operator()(T a, T b) const
+    {
+        return a + b;
+    }
+};
+
+struct larger {
+    template <typename T> __device__ T operator()(T a, T b) const
+    {
+        return a > b ? a : b;
+    }
+};
+
+/* Combines `x` over each aligned run of `lanes` lanes, a power of two. All of them get the result.
+ */
+template <typename T, typename Combine>
+__device__ __forceinline__ T warp_reduce(T x, Combine combine, int lanes = WARP)
+{
+    for (int step = 1; step < lanes; step *= 2)
+        x = combine(x, __shfl_xor_sync(ALL_LANES, x, step));
+    return x;
+}
+
+/* Combines `x` over the block, in a fixed order. Every thread must call it, and gets the result. */
+template <typename T, typename Combine> __device__ T block_reduce(T x, Combine combine)
+{
+    __shared__ T parts[WARP];
+    x = warp_reduce(x, combine);
+    __syncthreads(); /* the last call's readers are done */
+    if (threadIdx.x % WARP == 0)
+        parts[threadIdx.x / WARP] = x;
+    __syncthreads();
+    x = parts[0];
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
+        x = combine(x, parts[warp]);
+    return x;
+}
+
+static inline unsigned blocks_for(size_t items, size_t per_block)
+{
+    return (unsigned)((items + per_block - 1) / per_block);
+}
+
+/* Queues `kernel` unless the back end has failed, and remembers it if the launch does. */
+template <typename... Parameters, typename... Arguments>
+void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters...), dim3 grid,
+            unsigned threads, size_t shared_bytes, Arguments... arguments)
+{
+    assay_cuda *cuda = (assay_cuda *)backend;
+    if (cuda->failed)
+        return;
+    if (shared_bytes > 48 * 1024)
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             (int)shared_bytes);
+    kernel<<<grid, threads, shared_bytes, cuda->stream>>>(arguments...);
+    assay_cuda_ok(cuda, cudaGetLastError(), name);
+}
+
+#endif

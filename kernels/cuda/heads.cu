@@ -1,0 +1,147 @@
+/* HEADS: norm, RoPE, Hadamard rotation and rounding, in one pass over memory.
+ *
+ * A thread holds 8 neighbouring values of a head. A head takes a power-of-two run of lanes, some of
+ * them idle if its size is not one, so that values move between threads by shuffles alone. The
+ * file is compiled without fused multiply-adds: given the same input and no norm, it rounds
+ * exactly as the CPU does. */
+#include "kernels/cuda/common.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256;
+
+struct heads_job {
+    rows out, in, angles;
+    size_t row_count;
+    const int32_t *positions;
+    const float *gain;
+    float epsilon;
+    int size, lanes, hadamard;
+    bool adjacent;
+};
+
+__device__ float head_factor(const float (&x)[8], const heads_job &job)
+{
+    float squares = 0;
+    for (int j = 0; j < 8; j++)
+        squares += x[j] * x[j];
+    return 1 / sqrtf(warp_reduce(squares, add(), job.lanes) / job.size + job.epsilon);
+}
+
+/* `first` is the index of x[0] in its head. The other half of a pair is in the same thread if pairs
+ * are adjacent, and is otherwise read again from memory, where it is still in the cache. */
+__device__ void turn_pairs(float (&x)[8], const heads_job &job, size_t r, int head, int first,
+                           float factor)
+{
+    const float2 *angles = job.angles.row<float2>(job.positions[r]);
+    const int pairs = job.angles.cols / 2;
+    float turned[8];
+    for (int j = 0; j < 8; j++) {
+        int i = first + j;
+        turned[j] = x[j];
+        if (i >= 2 * pairs)
+            continue;
+        bool second = job.adjacent ? j % 2 : i >= pairs;
+        float partner = x[j ^ 1];
+        if (!job.adjacent) {
+            int at = second ? i - pairs : i + pairs;
+            partner = job.in.row<float>(r)[head * job.size + at];
+            partner = job.gain ? partner * factor * job.gain[at] : partner;
+        }
+        float2 angle = angles[job.adjacent ? i / 2 : second ? i - pairs : i];
+        turned[j] =
+            second ? partner * angle.y + x[j] * angle.x : x[j] * angle.x - partner * angle.y;
+    }
+    for (int j = 0; j < 8; j++)
+        x[j] = turned[j];
+}
+
+__device__ void hadamard(float (&x)[8], int n)
+{
+#pragma unroll
+    for (int half = 1; half < 8; half *= 2)
+#pragma unroll
+        for (int j = 0; j < 8; j++)
+            if (!(j & half)) {
+                float a = x[j], b = x[j + half];
+                x[j] = a + b;
+                x[j + half] = a - b;
+            }
+    for (int step = 1; step < n / 8; step *= 2)
+        for (int j = 0; j < 8; j++) {
+            float other = __shfl_xor_sync(ALL_LANES, x[j], step);
+            x[j] = threadIdx.x & step ? other - x[j] : x[j] + other;
+        }
+    float factor = 1 / sqrtf((float)n);
+    for (int j = 0; j < 8; j++)
+        x[j] *= factor;
+}
+
+/* The whole warp calls it; only threads that are `live` write. */
+__device__ void store_group(char *row, assay_type_id type, int g, const float (&x)[8], bool live)
+{
+    if (type == ASSAY_Q8_0) {
+        float peak = 0;
+        for (int j = 0; j < 8; j++)
+            peak = assay_peak(peak, x[j]);
+        float scale =
+            assay_q8_0_scale(assay_float_of(warp_reduce(assay_bits_of(peak), larger(), 4)));
+        assay_block_q8_0 *block = (assay_block_q8_0 *)row + g / 4;
+        if (live && g % 4 == 0)
+            block->d = assay_to_f16(scale);
+        for (int j = 0; live && j < 8; j += 2)
+            *(char2 *)&block->qs[8 * (g % 4) + j] = {assay_q8_0_code(x[j], scale),
+                                                     assay_q8_0_code(x[j + 1], scale)};
+    } else if (live && type == ASSAY_F32) {
+        ((float4 *)row)[2 * g] = {x[0], x[1], x[2], x[3]};
+        ((float4 *)row)[2 * g + 1] = {x[4], x[5], x[6], x[7]};
+    } else if (live && type == ASSAY_F16) {
+        ((uint4 *)row)[g] = pack_halves(x);
+    } else if (live) {
+        alignas(16) uint16_t halves[8];
+        for (int j = 0; j < 8; j++)
+            halves[j] = assay_to_bf16(x[j]);
+        ((uint4 *)row)[g] = *(uint4 *)halves;
+    }
+}
+
+__global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
+{
+    unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes;
+    unsigned heads = job.in.cols / job.size;
+    size_t r = item / heads;
+    int head = item % heads, first = 8 * (threadIdx.x % job.lanes);
+    int g = (head * job.size + first) / 8;
+    bool live = r < job.row_count && first < job.size;
+
+    alignas(16) float x[8] = {};
+    if (live)
+        load_group(x, job.in.row<char>(r), job.in.type, g);
+    float factor = job.gain ? head_factor(x, job) : 1;
+    for (int j = 0; live && job.gain && j < 8; j++)
+        x[j] = x[j] * factor * job.gain[first + j];
+    if (live && job.angles.data)
+        turn_pairs(x, job, r, head, first, factor);
+    if (job.hadamard)
+        hadamard(x, job.hadamard);
+    store_group(job.out.row<char>(r), job.out.type, g, x, live);
+}
+
+} // namespace
+
+void assay_heads_cuda(assay_backend *backend, const assay_op *op)
+{
+    const assay_heads_settings *heads = &op->heads;
+    int size = (int)heads->size, lanes = 1;
+    while (8 * lanes < size)
+        lanes *= 2;
+    heads_job job = {op->out,        op->in,
+                     heads->angles,  op->out.rows,
+                     op->indices,    (const float *)op->weight.data,
+                     op->epsilon,    size,
+                     lanes,          (int)heads->hadamard,
+                     heads->adjacent};
+    size_t items = op->out.rows * (op->in.cols / heads->size);
+    launch(backend, "heads", heads_kernel, blocks_for(items, THREADS / lanes), THREADS, 0, job);
+}

@@ -1,0 +1,148 @@
+/* MATMUL through cuBLASLt: fp16 operands, fp32 sums and results.
+ *
+ * cuBLAS would choose a kernel by the number of rows, and kernels differ in how they split a sum.
+ * So each shape of weight gets one algorithm that splits nothing, chosen for a full tile and used
+ * for any number of rows. A row's bits then do not depend on the rows beside it. */
+#include <cublasLt.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "kernels/cuda/internal.h"
+
+enum {
+    WORKSPACE_BYTES = 32 << 20
+};
+
+/* Everything about a product but its number of rows. Strides count elements. */
+struct shape {
+    size_t outputs, inputs;
+    size_t weight_stride, in_stride, out_stride;
+};
+
+struct choice {
+    struct shape shape;
+    cublasLtMatmulAlgo_t algorithm;
+};
+
+struct assay_cublas {
+    cublasLtHandle_t handle;
+    cublasLtMatmulDesc_t product;
+    cublasLtMatmulPreference_t preference;
+    void *workspace;
+    struct assay_buffer choices;
+};
+
+struct layouts {
+    cublasLtMatrixLayout_t weight, in, out;
+};
+
+static bool ok(struct assay_cuda *cuda, cublasStatus_t status)
+{
+    if (status != CUBLAS_STATUS_SUCCESS)
+        assay_cuda_fail(cuda, "cuBLAS", cublasLtGetStatusString(status));
+    return !cuda->failed;
+}
+
+static void start_cublas(struct assay_cuda *cuda)
+{
+    struct assay_cublas *cublas = cuda->cublas = calloc(1, sizeof *cublas);
+    if (!cublas) {
+        assay_cuda_fail(cuda, "cuBLAS", "out of memory");
+        return;
+    }
+    const cublasOperation_t transposed = CUBLAS_OP_T;
+    const uint64_t workspace = WORKSPACE_BYTES;
+    const uint32_t no_split = CUBLASLT_REDUCTION_SCHEME_NONE;
+    assay_cuda_ok(cuda, cudaMalloc(&cublas->workspace, WORKSPACE_BYTES), "cuBLAS");
+    ok(cuda, cublasLtCreate(&cublas->handle));
+    ok(cuda, cublasLtMatmulDescCreate(&cublas->product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    if (!ok(cuda, cublasLtMatmulPreferenceCreate(&cublas->preference)))
+        return;
+    ok(cuda, cublasLtMatmulDescSetAttribute(cublas->product, CUBLASLT_MATMUL_DESC_TRANSA,
+                                            &transposed, sizeof transposed));
+    ok(cuda, cublasLtMatmulPreferenceSetAttribute(cublas->preference,
+                                                  CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                  &workspace, sizeof workspace));
+    ok(cuda, cublasLtMatmulPreferenceSetAttribute(cublas->preference,
+                                                  CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                                  &no_split, sizeof no_split));
+}
+
+void assay_cublas_close(struct assay_cublas *cublas)
+{
+    if (!cublas)
+        return;
+    cublasLtMatmulPreferenceDestroy(cublas->preference);
+    cublasLtMatmulDescDestroy(cublas->product);
+    cublasLtDestroy(cublas->handle);
+    cudaFree(cublas->workspace);
+    assay_buffer_free(&cublas->choices);
+    free(cublas);
+}
+
+/* cuBLAS is column-major, so it sees our product transposed: out^T = weight in^T. */
+static bool describe(struct assay_cuda *cuda, struct layouts *layouts, const struct shape *shape,
+                     size_t rows)
+{
+    ok(cuda, cublasLtMatrixLayoutCreate(&layouts->weight, CUDA_R_16F, shape->inputs, shape->outputs,
+                                        (int64_t)shape->weight_stride));
+    ok(cuda, cublasLtMatrixLayoutCreate(&layouts->in, CUDA_R_16F, shape->inputs, rows,
+                                        (int64_t)shape->in_stride));
+    return ok(cuda, cublasLtMatrixLayoutCreate(&layouts->out, CUDA_R_32F, shape->outputs, rows,
+                                               (int64_t)shape->out_stride));
+}
+
+static void forget(const struct layouts *layouts)
+{
+    cublasLtMatrixLayoutDestroy(layouts->out);
+    cublasLtMatrixLayoutDestroy(layouts->in);
+    cublasLtMatrixLayoutDestroy(layouts->weight);
+}
+
+static bool choose(struct assay_cuda *cuda, struct choice *choice)
+{
+    struct assay_cublas *cublas = cuda->cublas;
+    const struct choice *known = (const struct choice *)cublas->choices.data;
+    for (size_t i = 0; i < cublas->choices.size / sizeof *known; i++)
+        if (memcmp(&known[i].shape, &choice->shape, sizeof choice->shape) == 0) {
+            *choice = known[i];
+            return true;
+        }
+
+    struct layouts layouts = {0};
+    cublasLtMatmulHeuristicResult_t best = {0};
+    int found = 0;
+    if (describe(cuda, &layouts, &choice->shape, cuda->backend.tile_rows))
+        ok(cuda, cublasLtMatmulAlgoGetHeuristic(cublas->handle, cublas->product, layouts.weight,
+                                                layouts.in, layouts.out, layouts.out,
+                                                cublas->preference, 1, &best, &found));
+    forget(&layouts);
+    if (!found)
+        assay_cuda_fail(cuda, "cuBLAS", "it has no kernel for a matrix of this shape");
+    choice->algorithm = best.algo;
+    assay_buffer_append(&cublas->choices, choice, sizeof *choice);
+    return !cuda->failed;
+}
+
+void assay_matmul_cuda(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    if (!cuda->cublas)
+        start_cublas(cuda);
+    struct choice choice = {.shape = {op->weight.rows, op->weight.cols, op->weight.stride / 2,
+                                      op->in.stride / 2, op->out.stride / 4}};
+    if (cuda->failed || !choose(cuda, &choice))
+        return;
+
+    const struct assay_cublas *cublas = cuda->cublas;
+    const float beta = op->accumulate ? 1 : 0;
+    struct layouts layouts = {0};
+    assay_matmul_prologue_cuda(backend, op);
+    if (describe(cuda, &layouts, &choice.shape, op->out.rows))
+        ok(cuda, cublasLtMatmul(cublas->handle, cublas->product, &op->scale, op->weight.data,
+                                layouts.weight, op->in.data, layouts.in, &beta, op->out.data,
+                                layouts.out, op->out.data, layouts.out, &choice.algorithm,
+                                cublas->workspace, WORKSPACE_BYTES, cuda->stream));
+    forget(&layouts);
+    assay_matmul_epilogue_cuda(backend, op);
+}

@@ -1,0 +1,148 @@
+/* The kernels on either side of a product. NORM and ACTIVATE make its fp16 operand, guarded against
+ * overflow; the prologue and epilogue undo the guard and add the bias. One block owns a row. */
+#include "kernels/cuda/common.cuh"
+#include "kernels/guard.h"
+
+namespace
+{
+
+constexpr int THREADS = 256;
+
+/* Values 4q to 4q + 3 of a 16-byte aligned row. Zeros stand for those past its end. */
+__device__ __forceinline__ float4 load_quad(const float *x, int q, int cols)
+{
+    if (4 * q + 4 <= cols)
+        return ((const float4 *)x)[q];
+    x += 4 * q;
+    cols -= 4 * q;
+    return {x[0], cols > 1 ? x[1] : 0, cols > 2 ? x[2] : 0, 0};
+}
+
+template <typename F> __device__ __forceinline__ float4 each(float4 a, float4 b, F f)
+{
+    return {f(a.x, b.x), f(a.y, b.y), f(a.z, b.z), f(a.w, b.w)};
+}
+
+/* Writes row blockIdx.x of `out`, whose values `quad(q)` gives. Nearly every row fits fp16 and is
+ * written once; one that turns out not to is computed again, scaled down. */
+template <typename F> __device__ void write_operand(rows out, float *row_scale, F quad)
+{
+    float inverse = 1;
+    for (int pass = 0; pass < 2; pass++) {
+        uint32_t peak = 0;
+#pragma unroll 4
+        for (int q = threadIdx.x; 4 * q < out.cols; q += THREADS) {
+            float4 y = quad(q);
+            float most = assay_peak(assay_peak(y.x, y.y), assay_peak(y.z, y.w));
+            peak = max(peak, assay_bits_of(most));
+            __half2 low = __floats2half2_rn(y.x * inverse, y.y * inverse);
+            __half2 high = __floats2half2_rn(y.z * inverse, y.w * inverse);
+            out.row<uint2>(blockIdx.x)[q] = {*(uint32_t *)&low, *(uint32_t *)&high};
+        }
+        if (pass == 1 || !row_scale)
+            return;
+        float scale = assay_guard_scale(assay_float_of(block_reduce(peak, larger())));
+        if (threadIdx.x == 0)
+            row_scale[blockIdx.x] = scale;
+        if (scale == 1)
+            return;
+        inverse = 1 / scale;
+    }
+}
+
+__global__ void __launch_bounds__(THREADS)
+    norm_kernel(rows out, float *row_scale, rows in, const float *gain, const float *bias,
+                float epsilon, bool centred)
+{
+    const float *x = in.row<float>(blockIdx.x);
+    const int cols = in.cols;
+    float centre = 0, squares = 0;
+    if (centred) {
+        for (int i = threadIdx.x; i < cols; i += THREADS)
+            centre += x[i];
+        centre = block_reduce(centre, add()) / cols;
+    }
+#pragma unroll 4
+    for (int q = threadIdx.x; 4 * q < cols; q += THREADS) {
+        float4 v = load_quad(x, q, cols);
+        const float values[4] = {v.x, v.y, v.z, v.w};
+        for (int j = 0; j < 4; j++)
+            squares += 4 * q + j < cols ? (values[j] - centre) * (values[j] - centre) : 0;
+    }
+    float factor = 1 / sqrtf(block_reduce(squares, add()) / cols + epsilon);
+
+    write_operand(out, row_scale, [=](int q) {
+        float4 y = each(load_quad(x, q, cols), load_quad(gain, q, cols),
+                        [=](float v, float g) { return (v - centre) * factor * g; });
+        return bias ? each(y, load_quad(bias, q, cols), add()) : y;
+    });
+}
+
+/* Both activations are x * sigmoid(x * (linear + cubic * x^2)). */
+__global__ void __launch_bounds__(THREADS)
+    activate_kernel(rows out, float *row_scale, rows in, rows other, float linear, float cubic)
+{
+    const float *x = in.row<float>(blockIdx.x);
+    const float *factor = other.data ? other.row<float>(blockIdx.x) : nullptr;
+    write_operand(out, row_scale, [=](int q) {
+        float4 factors = factor ? load_quad(factor, q, in.cols) : float4{1, 1, 1, 1};
+        return each(load_quad(x, q, in.cols), factors, [=](float v, float f) {
+            return __fdividef(v, 1 + __expf(-v * (linear + cubic * v * v))) * f;
+        });
+    });
+}
+
+/* out[r] = out[r] * row_scale[r]^(+1 or -1) + bias_scale * bias. A warp owns a row, and leaves at
+ * once if there is nothing to do. */
+__global__ void __launch_bounds__(THREADS)
+    rescale_kernel(rows out, size_t row_count, const float *row_scale, bool invert,
+                   const float *bias, float bias_scale)
+{
+    size_t r = (size_t)blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
+    if (r >= row_count)
+        return;
+    float scale = row_scale ? row_scale[r] : 1;
+    if (scale == 1 && !bias)
+        return;
+    scale = invert ? 1 / scale : scale;
+    float *y = out.row<float>(r);
+#pragma unroll 4
+    for (int i = threadIdx.x % WARP; i < out.cols; i += WARP)
+        y[i] = y[i] * scale + (bias ? bias_scale * bias[i] : 0);
+}
+
+void rescale(assay_backend *backend, const assay_op *op, bool invert, const void *bias)
+{
+    launch(backend, "rescale", rescale_kernel, blocks_for(op->out.rows, THREADS / WARP), THREADS, 0,
+           op->out, op->out.rows, op->in.row_scale, invert, (const float *)bias, op->scale);
+}
+
+} // namespace
+
+void assay_norm_cuda(assay_backend *backend, const assay_op *op)
+{
+    launch(backend, "norm", norm_kernel, (unsigned)op->out.rows, THREADS, 0, op->out,
+           op->out.row_scale, op->in, (const float *)op->weight.data, (const float *)op->bias.data,
+           op->epsilon, op->centre);
+}
+
+void assay_activate_cuda(assay_backend *backend, const assay_op *op)
+{
+    bool gelu = op->activation == ASSAY_GELU;
+    launch(backend, "activate", activate_kernel, (unsigned)op->out.rows, THREADS, 0, op->out,
+           op->out.row_scale, op->in, op->other, gelu ? 1.5957691216f : 1.0f,
+           gelu ? 0.0713548163f : 0.0f);
+}
+
+/* The sum so far is brought to the operand's scale, exactly, so that cuBLAS can add to it. */
+void assay_matmul_prologue_cuda(assay_backend *backend, const assay_op *op)
+{
+    if (op->accumulate && op->in.row_scale)
+        rescale(backend, op, true, nullptr);
+}
+
+void assay_matmul_epilogue_cuda(assay_backend *backend, const assay_op *op)
+{
+    if (op->in.row_scale || op->bias.data)
+        rescale(backend, op, false, op->bias.data);
+}

@@ -1,0 +1,83 @@
+#include "kernels/device.h"
+
+#include <ctype.h>
+#include <dlfcn.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "config.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/module.h"
+
+bool assay_built_with_cuda(void)
+{
+    return ASSAY_WITH_CUDA;
+}
+
+bool assay_is_cpu(const struct assay_backend *backend)
+{
+    return strcmp(backend->name, "cpu") == 0;
+}
+
+/* Looks relative to the program, so that an installed tree can be moved. The first two places are
+ * those of a build tree, seen from `assay` and from a test. */
+static int find_module(char path[PATH_MAX], struct assay_error *err)
+{
+    static const char *const places[] = {".libs", "../.libs", ASSAY_MODULE_FROM_BIN};
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return assay_fail_machine(err, "cannot find the CUDA module without /proc/self/exe");
+    int folder = (int)(assay_base_name(program) - program);
+    for (size_t i = 0; i < ASSAY_COUNT(places); i++) {
+        if (assay_path(path, err, "%.*s%s/assay-cuda.so", folder, program, places[i]) != 0)
+            return -1;
+        if (assay_exists(path))
+            return 0;
+    }
+    return assay_fail_machine(err, "the CUDA module %s is missing", path);
+}
+
+static const struct assay_module *load_module(struct assay_error *err)
+{
+    char path[PATH_MAX];
+    if (!assay_built_with_cuda()) {
+        assay_fail_machine(err, "no GPU can be used: this build of assay was made without CUDA");
+        return NULL;
+    }
+    if (find_module(path, err) != 0)
+        return NULL;
+    /* Never closed: the CUDA runtime inside it must outlive every back end. */
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const struct assay_module *module = library ? dlsym(library, ASSAY_MODULE_SYMBOL) : NULL;
+    if (!module)
+        assay_fail_machine(err, "the CUDA module does not load: %s", dlerror());
+    return module;
+}
+
+static struct assay_backend *open_cuda(int index, struct assay_error *err)
+{
+    const struct assay_module *module = load_module(err);
+    return module ? module->open(index, assay_types, err) : NULL;
+}
+
+struct assay_backend *assay_device_open(const char *spec, struct assay_error *err)
+{
+    bool automatic = strcasecmp(spec, "auto") == 0;
+    if (automatic || strcasecmp(spec, "cuda") == 0) {
+        struct assay_backend *gpu = open_cuda(0, err);
+        if (gpu || !automatic)
+            return gpu;
+    }
+    if (automatic || strcasecmp(spec, "cpu") == 0)
+        return assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
+    if (strncasecmp(spec, "cuda:", 5) == 0 && isdigit((unsigned char)spec[5])) {
+        char *end;
+        long index = strtol(spec + 5, &end, 10);
+        if (!*end && index < 1024)
+            return open_cuda((int)index, err);
+    }
+    assay_fail(err, "unknown device '%s': expected auto, cpu, cuda or cuda:N", spec);
+    return NULL;
+}

@@ -1,0 +1,17 @@
+/* From what the user says after --device to an open back end. */
+#ifndef ASSAY_KERNELS_DEVICE_H
+#define ASSAY_KERNELS_DEVICE_H
+
+#include "kernels/backend.h"
+
+/* Opens "cpu", "cuda", "cuda:N" or "auto". A GPU that was asked for by name and is not there is an
+ * error. "auto" takes the first GPU, or else the CPU; it then succeeds, but leaves in `err` why no
+ * GPU was used. */
+struct assay_backend *assay_device_open(const char *spec, struct assay_error *err);
+
+bool assay_is_cpu(const struct assay_backend *backend);
+
+/* Whether this build has the CUDA module. */
+bool assay_built_with_cuda(void);
+
+#endif

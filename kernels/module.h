@@ -1,0 +1,17 @@
+/* The CUDA back end is a module loaded at run time, so that one program runs on any machine. This
+ * is all that the two sides know of each other. */
+#ifndef ASSAY_KERNELS_MODULE_H
+#define ASSAY_KERNELS_MODULE_H
+
+#include "kernels/backend.h"
+
+/* Raise the number whenever a structure that crosses this line changes. */
+#define ASSAY_MODULE_SYMBOL "assay_cuda_module_1"
+
+struct assay_module {
+    /* `types` is the program's table of types. */
+    struct assay_backend *(*open)(int device, const struct assay_type *types,
+                                  struct assay_error *err);
+};
+
+#endif
