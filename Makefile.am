@@ -55,3 +55,6 @@ include kernels/local.mk
 include engine/local.mk
 include datasets/local.mk
 include eval/local.mk
+include quantize/local.mk
+include pipeline/local.mk
+include cli/local.mk

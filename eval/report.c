@@ -187,3 +187,23 @@ void assay_report_run(struct assay_document *document, const json_t *result)
                     text_of(build, "version"), assay_json_text(build, "commit", "commit unknown"));
     report_chunks(document, result);
 }
+
+void assay_report_tensors(struct assay_document *document, const json_t *tensors)
+{
+    const json_t *tensor, *size;
+    size_t index, d;
+    assay_table_begin(document, "llrl", "tensor|shape|bytes|type");
+    json_array_foreach (tensors, index, tensor) {
+        char shape[128] = "";
+        json_array_foreach (json_object_get(tensor, "shape"), d, size)
+            snprintf(shape + strlen(shape), sizeof shape - strlen(shape), "%s%.0f", d ? " x " : "",
+                     json_number_value(size));
+        const char *wanted = assay_json_text(tensor, "wanted", NULL);
+        assay_cell(document, "%s", text_of(tensor, "name"));
+        assay_cell(document, "%s", shape);
+        number_cell(document, "%.0f", tensor, "bytes");
+        assay_cell(document, "%s%s%s", text_of(tensor, "type"), wanted ? ", a fallback from " : "",
+                   wanted ? wanted : "");
+    }
+    assay_table_end(document);
+}

@@ -10,4 +10,7 @@ typedef void assay_reporter(struct assay_document *document, const json_t *resul
 /* That of `run` is a summary on a terminal, and has every chunk elsewhere. */
 assay_reporter assay_report_ppl, assay_report_kld, assay_report_check, assay_report_run;
 
+/* A table of an array of tensors. */
+void assay_report_tensors(struct assay_document *document, const json_t *tensors);
+
 #endif

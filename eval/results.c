@@ -78,8 +78,7 @@ json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chu
     json_t *object = json_object(), *array = json_array();
     assay_result_set_text(object, "name", source->name);
     assay_result_set_count(object, "bytes", source->file_bytes);
-    set_real(object, "bits_per_weight",
-             8 * (double)assay_source_bytes(source) / (double)assay_source_weights(source));
+    set_real(object, "bits_per_weight", assay_source_bits(source));
     assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
     set_real(object, "ppl", means.ppl);
     set_real(object, "ppl_se", means.ppl_se);
@@ -119,4 +118,22 @@ json_t *assay_check_json(const struct assay_check *check)
     return json_pack("{ss so so so so so}", "verdict", check->passed ? "pass" : "fail", "floor",
                      assay_json_number(check->floor), "kld_mean", assay_json_number(check->kld),
                      "baseline_chunks", baseline, "chunks", chunks, "findings", findings);
+}
+
+json_t *assay_tensor_json(const struct assay_tensor *tensor)
+{
+    json_t *shape = json_array();
+    for (size_t d = 0; d < tensor->dims; d++)
+        json_array_append_new(shape, json_integer((json_int_t)tensor->ne[d]));
+    return json_pack("{so ss so sI}", "name", assay_json_string(assay_string_of(tensor->name)),
+                     "type", tensor->type->name, "shape", shape, "bytes",
+                     (json_int_t)tensor->bytes);
+}
+
+int assay_result_merge(json_t *result, json_t *members, struct assay_error *err)
+{
+    int status =
+        json_object_update(result, members) == 0 ? 0 : assay_fail_machine(err, "out of memory");
+    json_decref(members);
+    return status;
 }

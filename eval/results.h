@@ -24,4 +24,10 @@ json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chu
 /* `verdict`, `floor`, `kld_mean`, `baseline_chunks`, `chunks` and `findings`. */
 json_t *assay_check_json(const struct assay_check *check);
 
+/* `name`, `type`, `shape` (fastest dimension first) and `bytes`. */
+json_t *assay_tensor_json(const struct assay_tensor *tensor);
+
+/* Moves the members of `members` into `result`. */
+int assay_result_merge(json_t *result, json_t *members, struct assay_error *err);
+
 #endif

@@ -111,12 +111,17 @@ struct assay_block_iq4_xs {
     uint8_t qs[128];
 };
 
+ASSAY_PORTABLE float assay_iq4_xs_scale(const struct assay_block_iq4_xs *b, int s)
+{
+    int a = assay_bits(b->sl[s / 2], 4 * (s % 2), 4) + 16 * assay_bits(b->sh, 2 * s, 2);
+    return assay_from_f16(b->d) * (float)(a - 32);
+}
+
 ASSAY_PORTABLE void assay_decode_iq4_xs(float *w, const void *block, int g)
 {
     const struct assay_block_iq4_xs *b = (const struct assay_block_iq4_xs *)block;
     int s = g / 4;
-    int a = assay_bits(b->sl[s / 2], 4 * (s % 2), 4) + 16 * assay_bits(b->sh, 2 * s, 2);
-    float d = assay_from_f16(b->d) * (float)(a - 32);
+    float d = assay_iq4_xs_scale(b, s);
     for (int j = 0; j < 8; j++)
         w[j] = d * (float)assay_iq4_levels[assay_nibble(&b->qs[16 * s], g, j)];
 }
@@ -179,13 +184,17 @@ struct assay_block_q3_k {
     uint16_t d;
 };
 
+ASSAY_PORTABLE float assay_q3_k_scale(const struct assay_block_q3_k *b, int s)
+{
+    int a = assay_bits(b->sc[s % 8], 4 * (s / 8), 4) +
+            16 * assay_bits(b->sc[8 + s % 4], 2 * (s / 4), 2);
+    return assay_from_f16(b->d) * (float)(a - 32);
+}
+
 ASSAY_PORTABLE void assay_decode_q3_k(float *w, const void *block, int g)
 {
     const struct assay_block_q3_k *b = (const struct assay_block_q3_k *)block;
-    int s = g / 2;
-    int a = assay_bits(b->sc[s % 8], 4 * (s / 8), 4) +
-            16 * assay_bits(b->sc[8 + s % 4], 2 * (s / 4), 2);
-    float d = assay_from_f16(b->d) * (float)(a - 32);
+    float d = assay_q3_k_scale(b, g / 2);
     for (int j = 0; j < 8; j++) {
         int q = assay_crumb(b->qs, g, j) + 4 * assay_bits(b->hi[8 * (g % 4) + j], g / 4, 1);
         w[j] = d * (float)(q - 4);
@@ -195,13 +204,19 @@ ASSAY_PORTABLE void assay_decode_q3_k(float *w, const void *block, int g)
 /* Q4_K and Q5_K have 8 runs of 32, with 6-bit multipliers a (of d) and b (of dmin) in 12 bytes:
  *   bytes 0..3   top 2 bits of a[4..7] | a[0..3]
  *   bytes 4..7   top 2 bits of b[4..7] | b[0..3]
- *   bytes 8..11  low 4 bits of b[4..7] | low 4 bits of a[4..7]
- * `which` is 0 for a and 1 for b. */
-ASSAY_PORTABLE int assay_k_multiplier(const uint8_t *sc, int s, int which)
+ *   bytes 8..11  low 4 bits of b[4..7] | low 4 bits of a[4..7] */
+struct assay_k_scales {
+    uint16_t d, dmin;
+    uint8_t sc[12];
+};
+
+/* d a for run `s` if `which` is 0, and dmin b if it is 1. */
+ASSAY_PORTABLE float assay_k_scale(const struct assay_k_scales *k, int s, int which)
 {
-    if (s < 4)
-        return assay_bits(sc[s + 4 * which], 0, 6);
-    return assay_bits(sc[s + 4], 4 * which, 4) + 16 * assay_bits(sc[s - 4 + 4 * which], 6, 2);
+    int multiplier = s < 4 ? assay_bits(k->sc[s + 4 * which], 0, 6)
+                           : assay_bits(k->sc[s + 4], 4 * which, 4) +
+                                 16 * assay_bits(k->sc[s - 4 + 4 * which], 6, 2);
+    return assay_from_f16(which ? k->dmin : k->d) * (float)multiplier;
 }
 
 /* In a run of 64, byte j holds values j and j + 32. */
@@ -211,23 +226,21 @@ ASSAY_PORTABLE int assay_k_nibble(const uint8_t *qs, int g, int j)
 }
 
 struct assay_block_q4_k {
-    uint16_t d, dmin;
-    uint8_t sc[12];
+    struct assay_k_scales scales;
     uint8_t qs[128];
 };
 
 ASSAY_PORTABLE void assay_decode_q4_k(float *w, const void *block, int g)
 {
     const struct assay_block_q4_k *b = (const struct assay_block_q4_k *)block;
-    float d = assay_from_f16(b->d) * (float)assay_k_multiplier(b->sc, g / 4, 0);
-    float m = assay_from_f16(b->dmin) * (float)assay_k_multiplier(b->sc, g / 4, 1);
+    float d = assay_k_scale(&b->scales, g / 4, 0);
+    float m = assay_k_scale(&b->scales, g / 4, 1);
     for (int j = 0; j < 8; j++)
         w[j] = d * (float)assay_k_nibble(b->qs, g, j) - m;
 }
 
 struct assay_block_q5_k {
-    uint16_t d, dmin;
-    uint8_t sc[12];
+    struct assay_k_scales scales;
     uint8_t qh[32]; /* bit k of byte j is the fifth bit of value 32k + j */
     uint8_t qs[128];
 };
@@ -235,8 +248,8 @@ struct assay_block_q5_k {
 ASSAY_PORTABLE void assay_decode_q5_k(float *w, const void *block, int g)
 {
     const struct assay_block_q5_k *b = (const struct assay_block_q5_k *)block;
-    float d = assay_from_f16(b->d) * (float)assay_k_multiplier(b->sc, g / 4, 0);
-    float m = assay_from_f16(b->dmin) * (float)assay_k_multiplier(b->sc, g / 4, 1);
+    float d = assay_k_scale(&b->scales, g / 4, 0);
+    float m = assay_k_scale(&b->scales, g / 4, 1);
     for (int j = 0; j < 8; j++) {
         int q = assay_k_nibble(b->qs, g, j) + 16 * assay_bits(b->qh[8 * (g % 4) + j], g / 4, 1);
         w[j] = d * (float)q - m;

@@ -14,7 +14,7 @@
 #else
 #define ASSAY_PORTABLE static inline __attribute__((always_inline, unused))
 #define ASSAY_TABLE static const __attribute__((unused))
-#define ASSAY_UNROLL
+#define ASSAY_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__

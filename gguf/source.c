@@ -105,12 +105,12 @@ uint64_t assay_source_weights(const struct assay_source *source)
     return weights;
 }
 
-uint64_t assay_source_bytes(const struct assay_source *source)
+double assay_source_bits(const struct assay_source *source)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < source->tensor_count; i++)
         bytes += source->tensors[i].bytes;
-    return bytes;
+    return 8 * (double)bytes / (double)assay_source_weights(source);
 }
 
 int assay_source_floats(const struct assay_source *source, const struct assay_tensor *tensor,

@@ -56,9 +56,9 @@ void assay_source_close(struct assay_source *source);
 /* NULL if absent. */
 const struct assay_tensor *assay_source_find(const struct assay_source *source, const char *name);
 
-/* The number of values in all tensors, and the bytes that they take. */
+/* The number of values in all tensors, and the bits that one takes on average. */
 uint64_t assay_source_weights(const struct assay_source *source);
-uint64_t assay_source_bytes(const struct assay_source *source);
+double assay_source_bits(const struct assay_source *source);
 
 /* Reads rows and decodes them. */
 int assay_source_floats(const struct assay_source *source, const struct assay_tensor *tensor,

@@ -1,0 +1,30 @@
+/* What a command is, and what all of them do to deliver a result. */
+#ifndef ASSAY_CLI_COMMAND_H
+#define ASSAY_CLI_COMMAND_H
+
+#include "cli/flags.h"
+#include "eval/report.h"
+#include "eval/results.h"
+
+struct command {
+    const char *name, *usage, *summary, *example;
+    const enum flag *flags;
+    size_t least_operands, most_operands;
+    int (*run)(const struct arguments *args, struct assay_error *err);
+};
+
+extern const struct command command_run, command_convert, command_quantize, command_ppl,
+    command_kld, command_check, command_synth, command_tokenize, command_info;
+
+bool forced(const struct arguments *args);
+
+/* Refuses, before any work, a --json that cannot be written or that would destroy an input. Call it
+ * for each source; `source` may be NULL. */
+int check_json_path(const struct arguments *args, const struct assay_source *source,
+                    struct assay_error *err);
+
+/* Writes `result` where --json says, and prints it through `reporter` unless that was stdout. */
+int deliver(const struct arguments *args, const json_t *result, assay_reporter *reporter,
+            struct assay_error *err);
+
+#endif

@@ -1,0 +1,163 @@
+#include "cli/flags.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+
+static const struct flag_info {
+    const char *name, *letter;
+    const char *value; /* NULL for a switch */
+    const char *help;
+} flags[FLAG_LIMIT] = {
+    [FLAG_OUTPUT] = {"--output", "-o", "PATH", "where to write"},
+    [FLAG_TYPE] = {"--type", "-t", "TYPE", "the mix of weight types, such as Q8_0 or IQ4_XS"},
+    [FLAG_PURE] = {"--pure", NULL, NULL, "give every matrix the mix's base type"},
+    [FLAG_ALLOW_REQUANTIZE] = {"--allow-requantize", NULL, NULL,
+                               "quantize tensors that already are"},
+    [FLAG_DRY_RUN] = {"--dry-run", NULL, NULL,
+                      "write nothing; list each tensor's type and the size"},
+    [FLAG_TEXT] = {"--text", NULL, "TEXT", "a file, wikitext2 or sample"},
+    [FLAG_CTX] = {"--ctx", "-c", "N", "tokens in a chunk (512)"},
+    [FLAG_CHUNKS] = {"--chunks", NULL, "N", "use only the first N chunks"},
+    [FLAG_KV] = {"--kv", NULL, "TYPE", "KV cache: f16 (default), bf16, f32, int8, or K/V"},
+    [FLAG_BASE_KV] = {"--base-kv", NULL, "TYPE", "the base model's KV cache (f16)"},
+    [FLAG_ACTIVATIONS] = {"--activations", NULL, "KIND", "exact, the only kind"},
+    [FLAG_BASELINE] = {"--baseline", NULL, "N|all", "chunks that go to the CPU in a check (8)"},
+    [FLAG_SHAPE] = {"--shape", NULL, "NAME", "a preset, such as llama3-8b (tiny)"},
+    [FLAG_FAMILY] = {"--family", NULL, "NAME", "another family than the preset's"},
+    [FLAG_LAYERS] = {"--layers", NULL, "N", "number of layers"},
+    [FLAG_WIDTH] = {"--width", NULL, "N", "hidden size"},
+    [FLAG_FFN] = {"--ffn", NULL, "N", "feed-forward width"},
+    [FLAG_HEADS] = {"--heads", NULL, "N", "query heads"},
+    [FLAG_KV_HEADS] = {"--kv-heads", NULL, "N", "key and value heads"},
+    [FLAG_HEAD_SIZE] = {"--head-size", NULL, "N", "values in a head (width / heads)"},
+    [FLAG_VOCAB] = {"--vocab", NULL, "N", "tokens in the vocabulary"},
+    [FLAG_SEED] = {"--seed", NULL, "N", "seed of the random numbers (1)"},
+    [FLAG_DEVICE] = {"--device", NULL, "NAME", "auto (default), cpu, cuda or cuda:N"},
+    [FLAG_THREADS] = {"--threads", NULL, "N", "CPU threads (all)"},
+    [FLAG_JSON] = {"--json", NULL, "FILE", "write the result as JSON; - is stdout"},
+    [FLAG_FORCE] = {"--force", NULL, NULL, "replace existing outputs (never an input)"},
+    [FLAG_HELP] = {"--help", "-h", NULL, "show this"},
+};
+
+static bool is_allowed(enum flag flag, const enum flag *allowed)
+{
+    while (*allowed != FLAG_END && *allowed != flag)
+        allowed++;
+    return *allowed == flag || flag >= FLAG_THREADS;
+}
+
+static bool spells(const char *name, const char *word, size_t size)
+{
+    return name && strlen(name) == size && strncmp(name, word, size) == 0;
+}
+
+/* Takes the flag at argv[*at], and its value. */
+static int parse_flag(struct arguments *args, int *at, int argc, char **argv,
+                      const enum flag *allowed, struct assay_error *err)
+{
+    const char *word = argv[*at];
+    size_t size = strcspn(word, "=");
+    enum flag flag = FLAG_END + 1;
+    while (flag < FLAG_LIMIT && !spells(flags[flag].name, word, size) &&
+           !spells(flags[flag].letter, word, size))
+        flag++;
+    if (flag == FLAG_LIMIT || !is_allowed(flag, allowed))
+        return assay_fail(err, "%s has no flag %.*s; see assay %s --help", argv[0], (int)size, word,
+                          argv[0]);
+    const char *value = word[size] ? word + size + 1 : NULL;
+    if (value && !flags[flag].value)
+        return assay_fail(err, "%s takes no value", flags[flag].name);
+    if (!value && flags[flag].value && *at + 1 < argc)
+        value = argv[++*at];
+    if (flags[flag].value && (!value || !*value))
+        return assay_fail(err, "%s needs a value: %s", flags[flag].name, flags[flag].value);
+    args->values[flag] = value ? value : "";
+    args->flags[args->flag_count++] = (struct given){flag, args->values[flag]};
+    return 0;
+}
+
+int parse_arguments(struct arguments *args, int argc, char **argv, const enum flag *allowed,
+                    struct assay_error *err)
+{
+    *args = (struct arguments){.flags = assay_alloc((size_t)argc, sizeof *args->flags, err),
+                               .operands = assay_alloc((size_t)argc, sizeof *args->operands, err)};
+    if (!args->flags || !args->operands)
+        return -1;
+    bool only_operands = false;
+    for (int at = 1; at < argc; at++) {
+        if (only_operands || argv[at][0] != '-' || !argv[at][1])
+            args->operands[args->operand_count++] = argv[at];
+        else if (strcmp(argv[at], "--") == 0)
+            only_operands = true;
+        else if (parse_flag(args, &at, argc, argv, allowed, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+void free_arguments(struct arguments *args)
+{
+    free(args->flags);
+    free((void *)args->operands);
+}
+
+void print_flags(FILE *out, const enum flag *allowed)
+{
+    for (enum flag flag = FLAG_END + 1; flag < FLAG_LIMIT; flag++) {
+        const struct flag_info *info = &flags[flag];
+        char spelling[64];
+        snprintf(spelling, sizeof spelling, "%s%s%s %s", info->letter ? info->letter : "",
+                 info->letter ? ", " : "    ", info->name, info->value ? info->value : "");
+        if (is_allowed(flag, allowed))
+            fprintf(out, "  %-32s %s\n", spelling, info->help);
+    }
+}
+
+const char *flag_name(enum flag flag)
+{
+    return flags[flag].name;
+}
+
+const char *flag_text(const struct arguments *args, enum flag flag, const char *otherwise)
+{
+    return args->values[flag] ? args->values[flag] : otherwise;
+}
+
+int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
+               size_t most, struct assay_error *err)
+{
+    const char *text = args->values[flag];
+    if (!text)
+        return 0;
+    char *end;
+    errno = 0;
+    unsigned long long number = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno || number < least || number > most)
+        return assay_fail(err, "%s takes a whole number from %zu to %zu, not '%s'",
+                          flags[flag].name, least, most, text);
+    *value = number;
+    return 0;
+}
+
+static void append_items(struct assay_buffer *items, const char *text)
+{
+    do {
+        text += strspn(text, " ");
+        size_t size = strcspn(text, ",");
+        assay_buffer_append(items, text, size);
+        assay_buffer_append(items, "", 1);
+        text += size;
+    } while (*text++);
+}
+
+int flag_list(struct assay_buffer *items, const struct arguments *args, enum flag flag,
+              const char *otherwise, struct assay_error *err)
+{
+    for (size_t i = 0; i < args->flag_count; i++)
+        if (args->flags[i].flag == flag)
+            append_items(items, args->flags[i].value);
+    if (!args->values[flag])
+        append_items(items, otherwise);
+    return assay_buffer_check(items, err);
+}

@@ -1,0 +1,77 @@
+/* Every flag, described once, and the parser that gives a command those it takes. */
+#ifndef ASSAY_CLI_FLAGS_H
+#define ASSAY_CLI_FLAGS_H
+
+#include <stdio.h>
+
+#include "base/memory.h"
+
+enum flag {
+    FLAG_END, /* ends a command's list */
+    FLAG_OUTPUT,
+    FLAG_TYPE,
+    FLAG_PURE,
+    FLAG_ALLOW_REQUANTIZE,
+    FLAG_DRY_RUN,
+    FLAG_TEXT,
+    FLAG_CTX,
+    FLAG_CHUNKS,
+    FLAG_KV,
+    FLAG_BASE_KV,
+    FLAG_ACTIVATIONS,
+    FLAG_BASELINE,
+    FLAG_SHAPE,
+    FLAG_FAMILY,
+    FLAG_LAYERS,
+    FLAG_WIDTH,
+    FLAG_FFN,
+    FLAG_HEADS,
+    FLAG_KV_HEADS,
+    FLAG_HEAD_SIZE,
+    FLAG_VOCAB,
+    FLAG_SEED,
+    FLAG_DEVICE,
+    FLAG_THREADS,
+    FLAG_JSON,
+    FLAG_FORCE,
+    FLAG_HELP,
+    FLAG_LIMIT
+};
+
+struct given {
+    enum flag flag;
+    const char *value;
+};
+
+/* Strings point into argv. */
+struct arguments {
+    const char *values[FLAG_LIMIT]; /* the last given: NULL if none, "" for a switch */
+    struct given *flags;            /* all of them, in order */
+    size_t flag_count;
+    const char **operands;
+    size_t operand_count;
+};
+
+/* Every command takes --threads, --json, --force and --help beside those in `allowed`. Free the
+ * arguments even if this fails. */
+int parse_arguments(struct arguments *args, int argc, char **argv, const enum flag *allowed,
+                    struct assay_error *err);
+void free_arguments(struct arguments *args);
+
+void print_flags(FILE *out, const enum flag *allowed);
+
+/* "--output", for messages. */
+const char *flag_name(enum flag flag);
+
+const char *flag_text(const struct arguments *args, enum flag flag, const char *otherwise);
+
+/* Leaves `*value` alone if the flag was not given. */
+int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
+               size_t most, struct assay_error *err);
+
+/* Appends the comma-separated items of every use of `flag`, or else of `otherwise`, to `items`,
+ * each with a terminator. */
+int flag_list(struct assay_buffer *items, const struct arguments *args, enum flag flag,
+              const char *otherwise, struct assay_error *err);
+
+#endif

@@ -1,0 +1,87 @@
+#include "cli/trial.h"
+
+#include <string.h>
+
+#include "kernels/device.h"
+
+static int read_caches(struct trial *trial, const struct arguments *args, size_t most,
+                       struct assay_error *err)
+{
+    struct assay_buffer items = {0};
+    int status = flag_list(&items, args, FLAG_KV, "f16", err);
+    for (size_t at = 0; status == 0 && at < items.size; at += strlen(items.data + at) + 1) {
+        struct assay_kv kv = {0};
+        status = assay_kv_parse(&kv, items.data + at, err);
+        size_t known = 0;
+        while (known < trial->cache_count &&
+               (trial->caches[known].keys != kv.keys || trial->caches[known].values != kv.values))
+            known++;
+        if (status == 0 && known == most)
+            status = assay_fail(
+                err, "--kv takes at most %zu cache type(s) here; kld and run take a list", most);
+        if (status == 0 && known == trial->cache_count)
+            trial->caches[trial->cache_count++] = kv;
+    }
+    assay_buffer_free(&items);
+    return status != 0
+               ? -1
+               : assay_kv_parse(&trial->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
+}
+
+int trial_open(struct trial *trial, const struct arguments *args, size_t most_caches,
+               struct assay_error *err)
+{
+    const char *activations = flag_text(args, FLAG_ACTIVATIONS, "exact");
+    bool all = strcasecmp(flag_text(args, FLAG_BASELINE, ""), "all") == 0;
+    trial->text = flag_text(args, FLAG_TEXT, "wikitext2");
+    trial->context = 512;
+    trial->baseline = all ? SIZE_MAX : 8;
+    if (strcasecmp(activations, "exact") != 0)
+        return assay_fail(err, "--activations %s is not supported; only exact is", activations);
+    if (flag_count(&trial->context, args, FLAG_CTX, 4, 1 << 20, err) != 0 ||
+        flag_count(&trial->wanted_chunks, args, FLAG_CHUNKS, 1, INT32_MAX, err) != 0 ||
+        (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
+        read_caches(trial, args, most_caches, err) != 0 ||
+        assay_load(&trial->loaded, args->operands[0], err) != 0)
+        return -1;
+    return check_json_path(args, trial->loaded.source, err);
+}
+
+int trial_start(struct trial *trial, const struct arguments *args, const char *otherwise,
+                struct assay_error *err)
+{
+    int status = 0;
+    assay_fail(&trial->no_gpu, "--device cpu was given");
+    /* A GPU takes a while to start. It stays with the thread that opens it, which must be this one.
+     */
+#pragma omp parallel
+    {
+#pragma omp master
+        trial->backend = assay_device_open(flag_text(args, FLAG_DEVICE, otherwise), &trial->no_gpu);
+#pragma omp single
+        status = assay_chunks_load(&trial->chunks, trial->text, &trial->loaded.source->keys,
+                                   trial->context, trial->wanted_chunks, err);
+    }
+    if (status == 0 && !trial->backend)
+        *err = trial->no_gpu;
+    return status == 0 && trial->backend ? 0 : -1;
+}
+
+json_t *trial_result(const struct trial *trial, const char *command)
+{
+    char kv[32];
+    json_t *result = assay_result_new(command, trial->backend),
+           *settings = json_object_get(result, "settings");
+    assay_result_set_text(settings, "model", trial->loaded.source->name);
+    if (trial->cache_count == 1)
+        assay_result_set_text(settings, "kv", assay_kv_name(kv, trial->caches[0]));
+    assay_result_set_chunks(result, trial->text, &trial->chunks);
+    return result;
+}
+
+void trial_close(struct trial *trial)
+{
+    assay_backend_close(trial->backend);
+    free(trial->chunks.tokens);
+    assay_unload(&trial->loaded);
+}

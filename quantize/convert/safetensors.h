@@ -1,0 +1,38 @@
+/* The weight files of a checkpoint: model.safetensors, or the shards that its index lists. */
+#ifndef ASSAY_QUANTIZE_CONVERT_SAFETENSORS_H
+#define ASSAY_QUANTIZE_CONVERT_SAFETENSORS_H
+
+#include "base/file.h"
+#include "base/json.h"
+#include "gguf/types.h"
+
+struct assay_stored {
+    char name[256];
+    char dtype[16];
+    const struct assay_type *type; /* NULL unless F32, F16 or BF16 */
+    size_t dims, shape[3];         /* slowest first; only the first three are kept */
+    size_t file;
+    uint64_t offset, bytes;
+};
+
+/* Start from {0}. */
+struct assay_safetensors {
+    struct assay_input *files;
+    size_t file_count;
+    struct assay_stored *tensors;
+    size_t count;
+};
+
+/* Checks that every shard is there and whole. Close it even if this fails. */
+int assay_safetensors_open(struct assay_safetensors *set, const char *folder,
+                           struct assay_error *err);
+void assay_safetensors_close(struct assay_safetensors *set);
+
+/* `size` bytes from byte `at` of a tensor. */
+int assay_safetensors_read(const struct assay_safetensors *set, const struct assay_stored *tensor,
+                           void *out, uint64_t at, size_t size, struct assay_error *err);
+
+/* The files that the index in `folder` names, as the keys of a new object. */
+json_t *assay_shard_names(const char *folder, struct assay_error *err);
+
+#endif

@@ -1,0 +1,33 @@
+/* A vocabulary being put together, id by id, for the keys of a GGUF file. */
+#ifndef ASSAY_QUANTIZE_CONVERT_TOKEN_LIST_H
+#define ASSAY_QUANTIZE_CONVERT_TOKEN_LIST_H
+
+#include "engine/tokenizer/tokenizer.h"
+
+/* Start from {0}. */
+struct assay_token_list {
+    size_t size;
+    struct assay_string *texts; /* NULL data where no token has been set */
+    int32_t *types;
+    float *scores;
+    size_t beyond;            /* tokens whose id is past the end */
+    struct assay_buffer kept; /* pointers to the strings that the list owns */
+    bool failed;
+};
+
+int assay_token_list_init(struct assay_token_list *list, size_t size, struct assay_error *err);
+void assay_token_list_free(struct assay_token_list *list);
+
+/* Copies `text`. A later token with the same id replaces an earlier one. */
+void assay_token_list_set(struct assay_token_list *list, double id, struct assay_string text,
+                          enum assay_token_type type, float score);
+
+/* The id of the last token spelt so, or -1. */
+long assay_token_list_find(const struct assay_token_list *list, const char *text);
+
+/* Sets the tokens, their types and, if `scored`, their scores. Ids without a token, and repeats of
+ * a token (which llama.cpp aborts on), become unused padding. */
+int assay_token_list_write(struct assay_token_list *list, struct assay_keys *keys, bool scored,
+                           struct assay_error *err);
+
+#endif

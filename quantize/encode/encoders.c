@@ -1,0 +1,36 @@
+#include "quantize/encode/encoders.h"
+
+#include "config.h"
+#include "quantize/encode/search.h"
+
+static const struct assay_encoder *const tables[] = {
+    [ASSAY_ISA_PLAIN] = assay_encoders_plain,
+#if ASSAY_WITH_X86
+    [ASSAY_ISA_AVX2] = assay_encoders_avx2,
+    [ASSAY_ISA_AVX512] = assay_encoders_avx512,
+#endif
+};
+
+bool assay_can_encode(const struct assay_type *type)
+{
+    return assay_encoders_plain[type->id].fit || type->round;
+}
+
+void assay_encode(void *out, const struct assay_type *type, const float *x, const float *importance,
+                  size_t count, enum assay_isa isa)
+{
+    const struct assay_encoder *encoder = &tables[isa][type->id];
+    if (!encoder->fit) {
+        type->round(out, x, count);
+        return;
+    }
+    char *block = memset(out, 0, assay_row_bytes(type, count));
+    for (size_t at = 0; at < count; at += type->block_weights, block += type->block_bytes) {
+        float held[256];
+        for (size_t i = 0; i < type->block_weights; i++)
+            held[i] = clamp(x[at + i], -ASSAY_LARGEST_WEIGHT, ASSAY_LARGEST_WEIGHT);
+        encoder->fit(block, held, importance + at);
+        for (size_t i = 0; i < type->block_weights; i += 8)
+            encoder->code(block, held + i, importance + at + i, (int)(i / 8));
+    }
+}

@@ -1,0 +1,27 @@
+/* The table of encoders. Every instruction set writes the same bytes. */
+#ifndef ASSAY_QUANTIZE_ENCODE_ENCODERS_H
+#define ASSAY_QUANTIZE_ENCODE_ENCODERS_H
+
+#include "kernels/cpu/cpu.h"
+
+/* Encoding has two steps, so that a caller may change values between one group and the next. In
+ * both, `w` is the importance of each value of `x`; search.h gives their ranges. */
+struct assay_encoder {
+    /* Chooses the scales of a zeroed block for all its values. */
+    void (*fit)(void *block, const float *x, const float *w);
+    /* Chooses the codes of group `g`, the 8 values `x`, against the scales as they are stored. It
+     * replaces any codes that the group had. */
+    void (*code)(void *block, const float *x, const float *w, int g);
+};
+
+extern const struct assay_encoder assay_encoders_plain[ASSAY_TYPE_LIMIT],
+    assay_encoders_avx2[ASSAY_TYPE_LIMIT], assay_encoders_avx512[ASSAY_TYPE_LIMIT];
+
+/* Whether weights can be written as `type`, by an encoder or by plain rounding. */
+bool assay_can_encode(const struct assay_type *type);
+
+/* Encodes `count` finite values, a whole number of blocks, with an importance for each. */
+void assay_encode(void *out, const struct assay_type *type, const float *x, const float *importance,
+                  size_t count, enum assay_isa isa);
+
+#endif

@@ -1,0 +1,17 @@
+/* Every encoder, as rows of a table. Whoever includes this defines ENCODER(type, fit, code) first:
+ * each instruction set's file does, and so does the GPU's. */
+ENCODER(ASSAY_Q4_0, fit_q4_0, code_q4_0)
+ENCODER(ASSAY_Q4_1, fit_q4_1, code_q4_1)
+ENCODER(ASSAY_Q5_0, fit_q5_0, code_q5_0)
+ENCODER(ASSAY_Q5_1, fit_q5_1, code_q5_1)
+ENCODER(ASSAY_Q8_0, fit_q8_0, code_q8_0)
+ENCODER(ASSAY_IQ4_NL, fit_iq4_nl, code_iq4_nl)
+ENCODER(ASSAY_MXFP4, fit_mxfp4, code_mxfp4)
+ENCODER(ASSAY_TQ1_0, fit_tq1_0, code_tq1_0)
+ENCODER(ASSAY_TQ2_0, fit_tq2_0, code_tq2_0)
+ENCODER(ASSAY_Q2_K, fit_q2_k, code_q2_k)
+ENCODER(ASSAY_Q3_K, fit_q3_k, code_q3_k)
+ENCODER(ASSAY_Q4_K, fit_q4_k, code_q4_k)
+ENCODER(ASSAY_Q5_K, fit_q5_k, code_q5_k)
+ENCODER(ASSAY_Q6_K, fit_q6_k, code_q6_k)
+ENCODER(ASSAY_IQ4_XS, fit_iq4_xs, code_iq4_xs)

@@ -1,0 +1,252 @@
+/* Encoders of the types whose 256 values share a binary16 factor, with a small integer multiplier
+ * for each run: the K-quants and IQ4_XS.
+ *
+ * Each run is first fitted freely, which gives the factor. The multipliers near each run's wish are
+ * then tried for real, codes and all, and last the factor is fitted to what was chosen. */
+#ifndef ASSAY_QUANTIZE_ENCODE_TWO_SCALES_H
+#define ASSAY_QUANTIZE_ENCODE_TWO_SCALES_H
+
+#include "quantize/encode/single_scale.h"
+
+/* Never 0 unless `d` is: under a factor that is too large, small multipliers still serve. */
+ASSAY_PORTABLE uint16_t stored_factor(float d)
+{
+    uint16_t half = stored_scale(d);
+    float stored = fabsf(assay_from_f16(half));
+    return (uint16_t)(half + (stored < 0x1p-14f && stored < fabsf(d)));
+}
+
+/* For runs of `n` with multipliers from -`reach` to `reach` - 1. Returns the stored factor. */
+ASSAY_PORTABLE uint16_t fit_runs(int *multipliers, const float *x, const float *w, int n,
+                                 struct levels levels, float reach)
+{
+    enum {
+        TRIES = LANES / 2
+    };
+    float wishes[16], xq = 0, qq = 0;
+    for (int s = 0; s < 256 / n; s++)
+        wishes[s] = search_scale(x + s * n, w + s * n, n, levels);
+    float d = assay_from_f16(stored_factor(-signed_peak(wishes, 256 / n) / reach));
+
+    for (int s = 0; s < 256 / n; s++) {
+        struct trial t;
+        float tried[TRIES], errors[TRIES];
+        float wish = nearest(wishes[s] * reciprocal(d), -reach, reach - 1);
+        EACH_LANE
+        for (int c = 0; c < TRIES; c++) {
+            tried[c] = clamp(wish + (float)(c - 3), -reach, reach - 1);
+            t.inverse[c] = reciprocal(d * tried[c]);
+        }
+        try_scales(&t, TRIES, x + s * n, w + s * n, n, levels);
+        EACH_LANE
+        for (int c = 0; c < TRIES; c++)
+            errors[c] = d * tried[c] * (d * tried[c] * t.qq[c] - 2 * t.xq[c]);
+        int best = best_lane(errors, TRIES);
+        multipliers[s] = (int)tried[best];
+        xq += tried[best] * t.xq[best];
+        qq += tried[best] * tried[best] * t.qq[best];
+    }
+    return stored_scale(xq * reciprocal(qq));
+}
+
+struct affine_runs {
+    float d, dmin;
+    int a[16], b[16]; /* x is about d a q - dmin b */
+};
+
+/* The normal equations of d and dmin. */
+struct factor_sums {
+    float aa, ab, bb, xa, xb;
+};
+
+/* Tries 4 by 4 pairs of multipliers around run `s`'s wish, and keeps the best. */
+ASSAY_PORTABLE void choose_pair(struct affine_runs *runs, struct factor_sums *total, int s,
+                                struct fit wish, const float *x, const float *w, int n, float top,
+                                float most)
+{
+    struct affine_trial t;
+    float as[LANES], bs[LANES];
+    float a = nearest(wish.scale * reciprocal(runs->d) - 1.5f, -1, most);
+    float b = nearest(-wish.offset * reciprocal(runs->dmin) - 1.5f, -1, most);
+    EACH_LANE
+    for (int c = 0; c < LANES; c++) {
+        as[c] = clamp(a + (float)(c & 3), 0, most);
+        bs[c] = clamp(b + (float)(c >> 2), 0, most);
+        t.scale[c] = runs->d * as[c];
+        t.offset[c] = -runs->dmin * bs[c];
+    }
+    struct run_sums sums = try_affine(&t, x, w, n, top);
+    int best = best_affine_lane(&t, sums);
+    a = as[best];
+    b = bs[best];
+    runs->a[s] = (int)a;
+    runs->b[s] = (int)b;
+    total->aa += a * a * t.qq[best];
+    total->ab += a * b * t.q[best];
+    total->bb += b * b * sums.w;
+    total->xa += a * t.xq[best];
+    total->xb += b * sums.x;
+}
+
+/* A factor as it will be stored. llama.cpp's CUDA kernels need its multiples to fit binary16 too.
+ */
+ASSAY_PORTABLE float held_factor(float d, float most)
+{
+    return assay_from_f16(stored_factor(clamp(d, 0, 65000 / most)));
+}
+
+/* For runs of `n`, codes up to `top` and multipliers up to `most`. */
+ASSAY_PORTABLE void fit_affine_runs(struct affine_runs *runs, const float *x, const float *w, int n,
+                                    float top, float most)
+{
+    struct fit wishes[16];
+    float scale = 0, depth = 0;
+    for (int s = 0; s < 256 / n; s++) {
+        wishes[s] = search_affine(x + s * n, w + s * n, n, top, 0, 2);
+        scale = wishes[s].scale > scale ? wishes[s].scale : scale;
+        depth = -wishes[s].offset > depth ? -wishes[s].offset : depth;
+    }
+    runs->d = held_factor(scale / most, most);
+    runs->dmin = held_factor(depth / most, most);
+    for (int round = 0; round < 2; round++) {
+        struct factor_sums t = {0, 0, 0, 0, 0};
+        for (int s = 0; s < 256 / n; s++)
+            choose_pair(runs, &t, s, wishes[s], x + s * n, w + s * n, n, top, most);
+        float determinant = t.aa * t.bb - t.ab * t.ab;
+        if (!(determinant > 1e-4f * t.aa * t.bb))
+            return;
+        runs->d = held_factor((t.xa * t.bb - t.xb * t.ab) / determinant, most);
+        runs->dmin = held_factor((t.xa * t.ab - t.xb * t.aa) / determinant, most);
+    }
+}
+
+ASSAY_PORTABLE void fit_q2_k(void *block, const float *x, const float *w)
+{
+    struct assay_block_q2_k *b = (struct assay_block_q2_k *)block;
+    struct affine_runs runs;
+    fit_affine_runs(&runs, x, w, 16, 3, 15);
+    b->d = assay_to_f16(runs.d);
+    b->dmin = assay_to_f16(runs.dmin);
+    for (int s = 0; s < 16; s++)
+        b->sc[s] = (uint8_t)(runs.a[s] | runs.b[s] << 4);
+}
+
+ASSAY_PORTABLE void code_q2_k(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_q2_k *b = (struct assay_block_q2_k *)block;
+    int codes[8];
+    even_codes(codes, x, assay_from_f16(b->d) * (float)assay_bits(b->sc[g / 2], 0, 4),
+               -assay_from_f16(b->dmin) * (float)assay_bits(b->sc[g / 2], 4, 4), 0, 3);
+    put_crumbs(b->qs, g, codes, 0);
+}
+
+ASSAY_PORTABLE void fit_q3_k(void *block, const float *x, const float *w)
+{
+    struct assay_block_q3_k *b = (struct assay_block_q3_k *)block;
+    int a[16];
+    b->d = fit_runs(a, x, w, 16, levels_of(EVEN, -4, 3), 32);
+    for (int s = 0; s < 16; s++) {
+        set_bits(&b->sc[s % 8], 4 * (s / 8), 4, a[s] + 32);
+        set_bits(&b->sc[8 + s % 4], 2 * (s / 4), 2, (a[s] + 32) >> 4);
+    }
+}
+
+ASSAY_PORTABLE void code_q3_k(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_q3_k *b = (struct assay_block_q3_k *)block;
+    int codes[8];
+    even_codes(codes, x, assay_q3_k_scale(b, g / 2), 0, -4, 3);
+    put_crumbs(b->qs, g, codes, 0);
+    put_fields(&b->hi[8 * (g % 4)], g / 4, 1, codes, 2);
+}
+
+ASSAY_PORTABLE void fit_k_scales(struct assay_k_scales *b, const float *x, const float *w,
+                                 float top)
+{
+    struct affine_runs runs;
+    fit_affine_runs(&runs, x, w, 32, top, 63);
+    b->d = assay_to_f16(runs.d);
+    b->dmin = assay_to_f16(runs.dmin);
+    for (int s = 0; s < 4; s++) {
+        b->sc[s] = (uint8_t)(runs.a[s] | (runs.a[s + 4] >> 4) << 6);
+        b->sc[s + 4] = (uint8_t)(runs.b[s] | (runs.b[s + 4] >> 4) << 6);
+        b->sc[s + 8] = (uint8_t)((runs.a[s + 4] & 15) | (runs.b[s + 4] & 15) << 4);
+    }
+}
+
+ASSAY_PORTABLE void code_k_nibbles(int *codes, uint8_t *qs, const struct assay_k_scales *b,
+                                   const float *x, int g, int top)
+{
+    even_codes(codes, x, assay_k_scale(b, g / 4, 0), -assay_k_scale(b, g / 4, 1), 0, top);
+    put_fields(&qs[32 * (g / 8) + 8 * (g % 4)], 4 * (g / 4 % 2), 4, codes, 0);
+}
+
+ASSAY_PORTABLE void fit_q4_k(void *block, const float *x, const float *w)
+{
+    fit_k_scales(&((struct assay_block_q4_k *)block)->scales, x, w, 15);
+}
+
+ASSAY_PORTABLE void code_q4_k(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_q4_k *b = (struct assay_block_q4_k *)block;
+    int codes[8];
+    code_k_nibbles(codes, b->qs, &b->scales, x, g, 15);
+}
+
+ASSAY_PORTABLE void fit_q5_k(void *block, const float *x, const float *w)
+{
+    fit_k_scales(&((struct assay_block_q5_k *)block)->scales, x, w, 31);
+}
+
+ASSAY_PORTABLE void code_q5_k(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_q5_k *b = (struct assay_block_q5_k *)block;
+    int codes[8];
+    code_k_nibbles(codes, b->qs, &b->scales, x, g, 31);
+    put_fields(&b->qh[8 * (g % 4)], g / 4, 1, codes, 4);
+}
+
+ASSAY_PORTABLE void fit_q6_k(void *block, const float *x, const float *w)
+{
+    struct assay_block_q6_k *b = (struct assay_block_q6_k *)block;
+    int a[16];
+    b->d = fit_runs(a, x, w, 16, levels_of(EVEN, -32, 31), 128);
+    for (int s = 0; s < 16; s++)
+        b->sc[s] = (int8_t)a[s];
+}
+
+ASSAY_PORTABLE void code_q6_k(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_q6_k *b = (struct assay_block_q6_k *)block;
+    int codes[8];
+    even_codes(codes, x, assay_from_f16(b->d) * (float)b->sc[g / 2], 0, -32, 31);
+    put_fields(&b->ql[64 * (g / 16) + 8 * (g % 8)], 4 * (g / 8 % 2), 4, codes, 0);
+    put_crumbs(b->qh, g, codes, 4);
+}
+
+ASSAY_PORTABLE void fit_iq4_xs(void *block, const float *x, const float *w)
+{
+    struct assay_block_iq4_xs *b = (struct assay_block_iq4_xs *)block;
+    int a[8];
+    b->d = fit_runs(a, x, w, 32, levels_of(IQ4, -127, 113), 32);
+    for (int s = 0; s < 8; s++) {
+        set_bits(&b->sl[s / 2], 4 * (s % 2), 4, a[s] + 32);
+        b->sh = (uint16_t)(b->sh | ((a[s] + 32) >> 4) << 2 * s);
+    }
+}
+
+ASSAY_PORTABLE void code_iq4_xs(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_iq4_xs *b = (struct assay_block_iq4_xs *)block;
+    int codes[8];
+    iq4_codes(codes, x, assay_iq4_xs_scale(b, g / 4));
+    put_nibbles(&b->qs[16 * (g / 4)], g, codes);
+}
+
+#endif

@@ -1,0 +1,19 @@
+/* What a mix's rules may ask about each tensor. It goes by names and a few keys alone, so it serves
+ * any architecture, one that the engine cannot run included. */
+#ifndef ASSAY_QUANTIZE_FACTS_H
+#define ASSAY_QUANTIZE_FACTS_H
+
+#include "gguf/source.h"
+#include "quantize/mixes.h"
+
+/* False for vectors, norms, routers and the other tensors that every mix copies. */
+bool assay_is_quantizable(const struct assay_tensor *tensor);
+
+/* Whether a tensor of this name is a table of token embeddings. */
+bool assay_is_embedding(const char *name);
+
+/* A set of enum assay_fact for each tensor, but for those about the imatrix. Release with free().
+ */
+unsigned *assay_tensor_facts(const struct assay_source *source, struct assay_error *err);
+
+#endif

@@ -1,0 +1,11 @@
+/* A source seen through a plan: its rows are encoded as they are read. */
+#ifndef ASSAY_QUANTIZE_QUANTIZER_H
+#define ASSAY_QUANTIZE_QUANTIZER_H
+
+#include "quantize/plan.h"
+
+/* Borrows `plan`. Reading fails, naming the tensor, at a weight that is not finite or that the new
+ * type cannot hold. */
+struct assay_source *assay_quantizer_open(const struct assay_plan *plan, struct assay_error *err);
+
+#endif
