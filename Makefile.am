@@ -10,14 +10,21 @@ AM_CFLAGS = -std=c11 -ffp-contract=off -fno-trapping-math -fno-math-errno $(OPEN
 AVX2_CFLAGS = -mavx2 -mfma -mf16c
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512
 
+module_path = $(shell realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')
+
+# For scripts/bundle and scripts/lint.
+print-module-path:
+	@echo '$(module_path)'
+print-tidy-flags:
+	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -DASSAY_MODULE_FROM_BIN="$(module_path)"'
+
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
-libcore_la_CPPFLAGS = $(AM_CPPFLAGS) \
-	-DASSAY_MODULE_FROM_BIN=\"$(shell realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')\"
+libcore_la_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_MODULE_FROM_BIN=\"$(module_path)\"
 libcore_la_LIBADD = $(DEPS_LIBS)
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = README.md LICENSE docs scripts
+EXTRA_DIST = README.md LICENSE docs scripts pyproject.toml
 
 # Only these files get an instruction set's flags.
 if X86
@@ -58,3 +65,4 @@ include eval/local.mk
 include quantize/local.mk
 include pipeline/local.mk
 include cli/local.mk
+include tests/local.mk

@@ -8,8 +8,8 @@
 
 enum {
     MOST_TEXT = 4 << 20,
-    MOST_WORD = 48, /* bytes; a longer piece teaches nothing */
-    MOST_TOKENS = 1 << 14,
+    MOST_WORD = 48,      /* bytes; a longer piece teaches nothing */
+    MOST_TOKENS = 12000, /* which splits Wikitext about as Llama 3 does */
     BOS = 256,
     EOS = 257,
 };

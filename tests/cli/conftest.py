@@ -1,0 +1,67 @@
+import functools
+import shutil
+
+import checkpoints
+import huggingface_hub
+import pytest
+from tools import assay
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ASSAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of one of checkpoints.CASES. Tests must not change it."""
+
+    @functools.cache
+    def make(case):
+        folder = tmp_path_factory.mktemp(case) / f"Tiny-{case}"
+        checkpoints.save(folder, case)
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def own_checkpoint(checkpoint, tmp_path):
+    return lambda case: shutil.copytree(checkpoint(case), tmp_path / f"Tiny-{case}")
+
+
+@pytest.fixture(scope="session")
+def converted(checkpoint):
+    """One of checkpoints.CASES as a GGUF file in F32."""
+
+    @functools.cache
+    def make(case):
+        path = checkpoint(case).parent / "f32.gguf"
+        assay("convert", checkpoint(case), "-t", "F32", "-o", path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory):
+    """A published model's folder in Hugging Face's cache, and its conversion to F32."""
+    folder = tmp_path_factory.mktemp("real")
+
+    @functools.cache
+    def make(repo):
+        wanted = ["*.json", "*.txt", "README.md", "model.safetensors"]
+        try:
+            snapshot = huggingface_hub.snapshot_download(
+                repo, allow_patterns=wanted, ignore_patterns="*/*"
+            )
+        except Exception as problem:  # noqa: BLE001 - its errors have no common base
+            pytest.skip(f"{repo} cannot be downloaded: {problem}")
+        path = folder / f"{repo.split('/')[1]}.gguf"
+        assay("convert", snapshot, "-t", "F32", "-o", path)
+        return snapshot, path
+
+    yield make
+    shutil.rmtree(folder)

@@ -1,0 +1,136 @@
+"""The CPU baseline against Transformers and llama.cpp."""
+
+import checkpoints
+import pytest
+import torch
+import transformers
+from tools import GPT2, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
+
+
+def reference(folder, text, context, chunks, model=None):
+    keys = result("info", folder)["metadata"]
+    bos = keys["tokenizer.ggml.bos_token_id"] if keys["tokenizer.ggml.add_bos_token"] else None
+    tokens = result("tokenize", folder, "--text", text)["tokens"]
+    return checkpoints.scored(model or checkpoints.load(folder), tokens, bos, context, chunks)
+
+
+def ours(model, text, context, chunks):
+    return result("ppl", model, "--text", text, "-c", context, "--chunks", chunks, "--kv", "f32")
+
+
+def by_chunk(found, name="ppl"):
+    return [chunk[name] for chunk in found["chunks"]]
+
+
+@pytest.mark.parametrize("case", checkpoints.CASES)
+def test_each_family_matches_transformers(checkpoint, converted, case):
+    found = ours(checkpoint(case), SAMPLE, 200, 3)
+    expected = checkpoints.perplexities(*reference(checkpoint(case), SAMPLE, 200, 3))
+    assert by_chunk(found) == pytest.approx(expected, rel=1e-4)
+    assert found["scored_tokens"] == 3 * 99
+    assert ours(converted(case), SAMPLE, 200, 3)["chunks"] == found["chunks"]
+
+
+@pytest.mark.parametrize("case", checkpoints.CASES)
+def test_each_family_matches_llama_cpp(converted, case):
+    expected = llama_ppl(converted(case), SAMPLE, 256, 2)
+    assert ours(converted(case), SAMPLE, 256, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("repo", [SMOLLM, GPT2])
+def test_real_model_matches_transformers(real, repo):
+    text, (folder, _) = shared("data/wiki.test.raw"), real(repo)
+    found = by_chunk(ours(folder, text, 512, 4))
+    expected = checkpoints.perplexities(*reference(folder, text, 512, 4))
+    print("largest gap:", max(abs(a / b - 1) for a, b in zip(found, expected, strict=True)))
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("repo", [SMOLLM, GPT2])
+def test_real_model_matches_llama_cpp(real, repo):
+    text, (_, model) = shared("data/wiki.test.raw"), real(repo)
+    expected, found = llama_ppl(model, text, 512, 2), ours(model, text, 512, 2)["ppl"]
+    print("gap:", abs(found / expected - 1))
+    assert found == pytest.approx(expected, rel=1e-3)
+
+
+def hadamard(x, n):
+    signs = [[(-1) ** (i & j).bit_count() for j in range(n)] for i in range(n)]
+    return (x.unflatten(-1, (-1, n)) @ (torch.tensor(signs) / n**0.5)).flatten(-2)
+
+
+def q8_0(x):
+    blocks = x.unflatten(-1, (-1, 32))
+    scale = blocks.abs().amax(-1, keepdim=True) / 127
+    return ((blocks / scale).round() * scale.half().float()).flatten(-2)
+
+
+CACHES = {
+    "f16": lambda x, n: x.half().float(),
+    "bf16": lambda x, n: x.bfloat16().float(),
+    "q8_0": lambda x, n: hadamard(q8_0(hadamard(x, n)), n),
+}
+
+
+@pytest.mark.parametrize("kv", ["bf16/bf16", "q8_0/q8_0", "q8_0/f16", "f16/q8_0"])
+def test_cache_rounding_and_statistics_match_torch(checkpoint, kv):
+    """Rotating back before attention is the same arithmetic as rotating the queries too."""
+    keys, values = (CACHES[name] for name in kv.split("/"))
+
+    def attend(module, q, k, v, mask, scaling, **_):
+        out = torch.nn.functional.scaled_dot_product_attention(
+            q, keys(k, 128), values(v, 64), is_causal=True, scale=scaling, enable_gqa=True
+        )
+        return out.transpose(1, 2).contiguous(), None
+
+    folder = checkpoint("qwen3")
+    transformers.AttentionInterface.register("cached", attend)
+    base, targets = reference(folder, SAMPLE, 64, 3)
+    rounding = checkpoints.load(folder, attn_implementation="cached")
+    cached, _ = reference(folder, SAMPLE, 64, 3, rounding)
+    expected = (base.exp() * (base - cached)).sum(-1)
+
+    found = result("kld", folder, folder, *SHORT, "--kv", kv, "--base-kv", "f32")["candidates"][0]
+    # Another rounding of the same size would miss a chunk's KLD by 10% or more.
+    assert by_chunk(found, "kld_mean") == pytest.approx(expected.mean(1).tolist(), rel=0.03)
+    assert by_chunk(found) == pytest.approx(checkpoints.perplexities(cached, targets), rel=1e-4)
+
+
+def test_kld_statistics_match_torch(checkpoint, own_checkpoint):
+    other = own_checkpoint("qwen2")
+    model = checkpoints.load(other)
+    with torch.no_grad():
+        model.model.norm.weight.add_(torch.linspace(-0.3, 0.3, 256))
+    model.save_pretrained(other, max_shard_size="1MB")
+    p, targets = reference(checkpoint("qwen2"), SAMPLE, 64, 3)
+    q, _ = reference(other, SAMPLE, 64, 3)
+    kld, nll = (p.exp() * (p - q)).sum(-1).flatten(), -q.gather(2, targets[..., None]).flatten()
+
+    found = result("kld", checkpoint("qwen2"), other, *SHORT, "--kv", "f32", "--base-kv", "f32")
+    expected = {
+        "ppl": nll.mean().exp(),
+        "ppl_se": nll.mean().exp() * nll.std() / len(nll) ** 0.5,
+        "kld_mean": kld.mean(),
+        "kld_se": kld.std() / len(kld) ** 0.5,
+        "kld_median": kld.quantile(0.5),
+        "kld_p99": kld.quantile(0.99),
+        "kld_max": kld.max(),
+        "same_top": (p.argmax(-1) == q.argmax(-1)).double().mean(),
+    }
+    for name, value in expected.items():
+        assert found["candidates"][0][name] == pytest.approx(value.item(), rel=1e-4), name
+    assert 0 < found["candidates"][0]["same_top"] < 1
+
+
+def test_a_model_is_at_zero_from_itself(converted):
+    found = result("kld", converted("llama"), converted("llama"), *SHORT)
+    assert found["candidates"][0]["kld_max"] == 0
+    assert found["candidates"][0]["ppl"] == found["base"]["ppl"]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2", "qwen3"])
+def test_random_models_run_in_llama_cpp(tmp_path, family):
+    path = tmp_path / "m.gguf"
+    assay("synth", "--family", family, "-t", "F32", "-o", path)
+    # llama.cpp's GELU is a table of halves, which a random model's steep logits magnify.
+    assert ours(path, SAMPLE, 256, 2)["ppl"] == pytest.approx(llama_ppl(path, SAMPLE, 256, 2), 2e-3)

@@ -1,0 +1,92 @@
+"""Running assay and llama.cpp, and where the tests' data is."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+ASSAY = Path(os.environ.get("ASSAY_PROGRAM", ROOT / "build" / "assay"))
+SAMPLE = ROOT / "datasets" / "sample.txt"
+SHARED = Path(os.environ.get("ASSAY_TEST_DATA", ROOT.parent / "shared"))
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+SHORT = ("--text", "sample", "-c", 64, "--chunks", 3)
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"{name} is not under {SHARED}; set ASSAY_TEST_DATA")
+    return SHARED / name
+
+
+def assay(*arguments, status=0, env=None, **options):
+    done = subprocess.run(
+        [ASSAY, *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **(env or {})},
+        timeout=900,
+        check=False,
+        **options,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def result(*arguments, **options):
+    return json.loads(assay(*arguments, "--json", "-", **options).stdout)
+
+
+def refused(words, *arguments, status=2, **options):
+    """The command prints one line that holds `words`, and nothing else."""
+    done = assay(*arguments, status=status, **options)
+    assert done.stdout == ""
+    assert done.stderr.count("\n") == 1, done.stderr
+    assert words in done.stderr
+
+
+def edit_json(path, **changes):
+    """Sets members of the object in a file; None removes one."""
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({k: v for k, v in content.items() if changes.get(k, 0) is not None}))
+
+
+def llama_folder():
+    folder = os.environ.get("ASSAY_LLAMA_CPP")
+    if not folder:
+        pytest.skip("ASSAY_LLAMA_CPP does not name the bin folder of a llama.cpp")
+    return Path(folder)
+
+
+def llama(tool, *arguments):
+    done = subprocess.run(
+        [llama_folder() / f"llama-{tool}", *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done
+
+
+def llama_ppl(model, text, context, chunks, *flags):
+    """In llama.cpp's most exact arithmetic."""
+    exact = ("-fa", "off", "-ctk", "f32", "-ctv", "f32", "--check-tensors", "--no-warmup", "-t", 1)
+    for _ in range(4):  # it sometimes exits before its last lines are written
+        done = llama(
+            "perplexity", "-m", model, "-f", text, "-c", context, "--chunks", chunks, *exact, *flags
+        )
+        if found := re.search(r"Final estimate: PPL = ([\d.]+)", done.stderr):
+            return float(found[1])
+    raise AssertionError(done.stderr[-3000:])
+
+
+def llama_tokens(model, text):
+    flags = ("--ids", "--no-escape", "--no-parse-special", "--log-disable")
+    return json.loads(llama("tokenize", "-m", model, "-f", text, *flags).stdout)

@@ -1,0 +1,29 @@
+/* A test bench for single operations. A test describes one with views of host memory, operands
+ * being F32; the bench moves it to a back end, runs it, and brings back the result as floats. */
+#ifndef ASSAY_TESTS_UNIT_BENCH_H
+#define ASSAY_TESTS_UNIT_BENCH_H
+
+#include "kernels/area.h"
+#include "tests/unit/support.h"
+
+/* Seeded values of the given spread, which fp16 holds exactly, stored as `type`. */
+struct assay_view random_matrix(enum assay_type_id type, size_t rows, size_t cols, float spread);
+
+/* Filled with NaN, so that a value that is not written shows. */
+struct assay_view blank_matrix(enum assay_type_id type, size_t rows, size_t cols);
+
+struct assay_view as_operand(struct assay_view view, bool guarded);
+
+/* [rows][cols] */
+float *values_of(struct assay_view view);
+
+/* `op->indices` has one entry for each row of the result. */
+float *run_on(struct assay_backend *backend, const struct assay_op *op);
+
+/* Checks `op` against `expected`, [rows][cols], within `tolerance` of each row's largest value.
+ * With `gpu` NULL it is the plain C that is checked, and every other instruction set must match its
+ * bits. */
+void verify(struct assay_backend *gpu, const struct assay_op *op, const double *expected,
+            double tolerance);
+
+#endif

@@ -1,0 +1,80 @@
+#include "tests/unit/support.h"
+
+#include "datasets/texts.h"
+#include "kernels/device.h"
+#include "pipeline/models.h"
+
+struct assay_error error;
+
+static struct assay_buffer scraps;
+
+void *scrap(size_t count, size_t size)
+{
+    void *memory = assay_alloc_aligned(count * size);
+    require(memory != NULL);
+    assay_buffer_append(&scraps, (const void *)&memory, sizeof memory);
+    return memset(memory, 0, count * size);
+}
+
+int free_scraps(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < scraps.size / sizeof(void *); i++)
+        free(((void **)scraps.data)[i]);
+    assay_buffer_free(&scraps);
+    return 0;
+}
+
+struct assay_backend *gpu_or_skip(void)
+{
+    static struct assay_backend *gpu;
+    if (!gpu)
+        gpu = assay_device_open("cuda", &error);
+    if (!gpu && !assay_setting("ASSAY_REQUIRE_GPU") && assay_starts_with(error.message, "no GPU")) {
+        print_message("skipped: %s\n", error.message);
+        skip();
+    }
+    require(gpu != NULL);
+    return gpu;
+}
+
+static struct assay_source *small_model(struct subject *subject, const struct assay_family *family)
+{
+    struct assay_blueprint blueprint;
+    struct assay_buffer text = {0};
+    require(assay_blueprint_preset(&blueprint, "tiny", &error) == 0);
+    require(assay_text_load(&text, "sample", &error) == 0);
+    blueprint.shape.family = family;
+    blueprint.shape.width = 128;
+    blueprint.shape.head_size = 64;
+    blueprint.shape.ffn_width = 288;
+    blueprint.shape.vocabulary = 601;
+    subject->source =
+        assay_synth_open(&blueprint, 7, (struct assay_string){text.data, text.size}, &error);
+    assay_buffer_free(&text);
+    require(subject->source != NULL);
+    struct assay_wishes wishes = {.mix = assay_mix_by_name("Q8_0", &error)};
+    require(assay_product_plan(&subject->product, subject->source, &wishes, &error) == 0);
+    return subject->product.content;
+}
+
+void subject_open(struct subject *subject, const struct assay_family *family, size_t chunks)
+{
+    const char *model = assay_setting("ASSAY_TEST_MODEL"), *text = assay_setting("ASSAY_TEST_TEXT");
+    *subject = (struct subject){.source = model ? assay_open_source(model, &error) : NULL};
+    const struct assay_source *source = model ? subject->source : small_model(subject, family);
+    require(source != NULL);
+    subject->model = assay_model_open(source, &error);
+    require(subject->model != NULL);
+    require(assay_chunks_load(&subject->chunks, text ? text : "sample", &source->keys,
+                              model ? 512 : 100, chunks, &error) == 0);
+    assert_int_equal(subject->chunks.count, chunks);
+}
+
+void subject_close(struct subject *subject)
+{
+    free(subject->chunks.tokens);
+    free(subject->model);
+    assay_product_free(&subject->product);
+    assay_source_close(subject->source);
+}
