@@ -41,8 +41,12 @@ int assay_json_load(json_t **out, const char *folder, const char *name, bool req
     *out = NULL;
     if (assay_path(path, err, "%s/%s", folder, name) != 0)
         return -1;
-    if (!required && !assay_exists(path))
-        return 0;
+    return required || assay_exists(path) ? assay_json_load_path(out, path, err) : 0;
+}
+
+int assay_json_load_path(json_t **out, const char *path, struct assay_error *err)
+{
+*out = NULL;
     struct assay_buffer text = {0};
     int status = assay_read_edited_file(&text, path, err);
     if (status == 0) {

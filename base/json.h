@@ -11,6 +11,9 @@
 int assay_json_load(json_t **out, const char *folder, const char *name, bool required,
                     struct assay_error *err);
 
+/* The same for a file that must exist. */
+int assay_json_load_path(json_t **out, const char *path, struct assay_error *err);
+
 /* A member that is present and not null, else NULL. */
 json_t *assay_json_member(const json_t *object, const char *name);
 

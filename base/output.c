@@ -96,7 +96,7 @@ struct assay_output *assay_output_open(const char *path, bool replace, struct as
     return output;
 }
 
-int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err)
+int assay_output_room(const struct assay_output *output, uint64_t size, struct assay_error *err)
 {
     struct statvfs disk;
     if (fstatvfs(output->fd, &disk) == 0 && disk.f_blocks && size > disk.f_bavail * disk.f_frsize) {
@@ -106,7 +106,12 @@ int assay_output_resize(struct assay_output *output, uint64_t size, struct assay
             assay_format_bytes(wanted, (double)size),
             assay_format_bytes(left, (double)disk.f_bavail * (double)disk.f_frsize));
     }
-    if (ftruncate(output->fd, (off_t)size) != 0)
+    return 0;
+}
+
+int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err)
+{
+if (ftruncate(output->fd, (off_t)size) != 0)
         return assay_fail_errno(err, "cannot write %s", output->path);
     return 0;
 }
@@ -139,6 +144,9 @@ int assay_output_commit(struct assay_output *output, struct assay_error *err)
         /* A link cannot replace a file, but a rename can. */
         if (errno != EEXIST || !output->replace)
             return assay_fail_errno(err, "cannot write %s", output->path);
+        struct stat old;
+        if (stat(output->path, &old) == 0)
+            fchmod(output->fd, old.st_mode & 0777); /* a private file stays private */
         if (name_aside(output, err) != 0)
             return -1;
         if (linkat(AT_FDCWD, self, AT_FDCWD, output->aside, AT_SYMLINK_FOLLOW) != 0)

@@ -14,7 +14,10 @@ int assay_output_check(const char *path, bool replace, struct assay_error *err);
 
 struct assay_output *assay_output_open(const char *path, bool replace, struct assay_error *err);
 
-/* Sets the size, with zeros, and fails now if the disk has no room for that much. */
+/* Fails now if the disk has no room for `size` bytes. */
+int assay_output_room(const struct assay_output *output, uint64_t size, struct assay_error *err);
+
+/* Sets the size, with zeros. */
 int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err);
 
 /* Safe from several threads at once. */

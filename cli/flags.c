@@ -12,6 +12,33 @@ static const struct flag_info {
     [FLAG_OUTPUT] = {"--output", "-o", "PATH", "where to write"},
     [FLAG_TYPE] = {"--type", "-t", "TYPE", "the mix of weight types, such as Q8_0 or IQ4_XS"},
     [FLAG_PURE] = {"--pure", NULL, NULL, "give every matrix the mix's base type"},
+    [FLAG_STRICT] = {"--strict", NULL, NULL, "refuse a mix that would not be what its name says"},
+    [FLAG_TENSOR_TYPE] = {"--tensor-type", NULL, "REGEX=TYPE",
+                          "the type of matching matrices; repeatable"},
+    [FLAG_TENSOR_TYPE_FILE] = {"--tensor-type-file", NULL, "FILE", "the same, from a file"},
+    [FLAG_OUTPUT_TENSOR_TYPE] = {"--output-tensor-type", NULL, "TYPE", "the type of the head"},
+    [FLAG_TOKEN_EMBEDDING_TYPE] = {"--token-embedding-type", NULL, "TYPE",
+                                   "the type of the embedding"},
+    [FLAG_LEAVE_OUTPUT_TENSOR] = {"--leave-output-tensor", NULL, NULL,
+                                  "copy output.weight as it is"},
+    [FLAG_RECIPE] = {"--recipe", NULL, "FILE", "take the types from a recipe"},
+    [FLAG_LIKE] = {"--like", NULL, "OTHER.gguf", "take each tensor's type from another file"},
+    [FLAG_IMATRIX] = {"--imatrix", NULL, "FILE", "an importance matrix, in either format"},
+    [FLAG_CALIB] = {"--calib", NULL, "TEXT", "collect an importance matrix on this text"},
+    [FLAG_CALIB_CHUNKS] = {"--calib-chunks", NULL, "N", "and on only its first N chunks"},
+    [FLAG_EFFORT] = {"--effort", NULL, "LEVEL", "fast, the only level: importances alone"},
+    [FLAG_MERGE] = {"--merge", NULL, NULL, "the operands are imatrix files to add up"},
+    [FLAG_SPLIT_MAX_SIZE] = {"--split-max-size", NULL, "SIZE",
+                             "write parts of at most SIZE, such as 45G"},
+    [FLAG_SPLIT_MAX_TENSORS] = {"--split-max-tensors", NULL, "N",
+                                "write parts of at most N tensors"},
+    [FLAG_SET] = {"--set", NULL, "KEY=[TYPE:]VALUE", "set a metadata key; repeatable"},
+    [FLAG_OVERRIDE_KV] = {"--override-kv", NULL, "KEY=TYPE:VALUE",
+                          "llama-quantize's name for --set"},
+    [FLAG_REMOVE] = {"--remove", NULL, "KEY", "remove a metadata key; repeatable"},
+    [FLAG_CHAT_TEMPLATE] = {"--chat-template", NULL, "FILE", "replace the chat template"},
+    [FLAG_METADATA] = {"--metadata", NULL, "FILE", "set keys from a JSON object; null removes"},
+    [FLAG_IN_PLACE] = {"--in-place", NULL, NULL, "replace each file once its copy is whole"},
     [FLAG_ALLOW_REQUANTIZE] = {"--allow-requantize", NULL, NULL,
                                "quantize tensors that already are"},
     [FLAG_DRY_RUN] = {"--dry-run", NULL, NULL,
@@ -31,6 +58,8 @@ static const struct flag_info {
     [FLAG_HEADS] = {"--heads", NULL, "N", "query heads"},
     [FLAG_KV_HEADS] = {"--kv-heads", NULL, "N", "key and value heads"},
     [FLAG_HEAD_SIZE] = {"--head-size", NULL, "N", "values in a head (width / heads)"},
+    [FLAG_EXPERTS] = {"--experts", NULL, "N", "experts in a layer"},
+    [FLAG_EXPERTS_USED] = {"--experts-used", NULL, "N", "experts that a token uses"},
     [FLAG_VOCAB] = {"--vocab", NULL, "N", "tokens in the vocabulary"},
     [FLAG_SEED] = {"--seed", NULL, "N", "seed of the random numbers (1)"},
     [FLAG_DEVICE] = {"--device", NULL, "NAME", "auto (default), cpu, cuda or cuda:N"},
@@ -137,6 +166,28 @@ int flag_count(size_t *value, const struct arguments *args, enum flag flag, size
         return assay_fail(err, "%s takes a whole number from %zu to %zu, not '%s'",
                           flags[flag].name, least, most, text);
     *value = number;
+    return 0;
+}
+
+int flag_bytes(uint64_t *value, const struct arguments *args, enum flag flag,
+               struct assay_error *err)
+{
+    static const char prefixes[] = "KMGT";
+    const char *text = args->values[flag];
+    if (!text)
+        return 0;
+    char *unit;
+    double bytes = strtod(text, &unit);
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    bool binary = prefix && strcasecmp(unit + 1, "iB") == 0;
+    for (const char *p = prefixes; prefix && p <= prefix; p++)
+        bytes *= binary ? 1024 : 1000;
+    unit += binary ? 2 : prefix != NULL;
+    if (!isdigit((unsigned char)*text) || (*unit && strcasecmp(unit, "B") != 0) ||
+        !(bytes >= 1 && bytes < 0x1p62))
+        return assay_fail(err, "%s takes a size such as 500M, 45G or 4.5GiB, not '%s'",
+                          flags[flag].name, text);
+    *value = (uint64_t)bytes;
     return 0;
 }
 

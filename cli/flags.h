@@ -2,6 +2,7 @@
 #ifndef ASSAY_CLI_FLAGS_H
 #define ASSAY_CLI_FLAGS_H
 
+#include <stdint.h>
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -11,6 +12,27 @@ enum flag {
     FLAG_OUTPUT,
     FLAG_TYPE,
     FLAG_PURE,
+    FLAG_STRICT,
+    FLAG_TENSOR_TYPE,
+    FLAG_TENSOR_TYPE_FILE,
+    FLAG_OUTPUT_TENSOR_TYPE,
+    FLAG_TOKEN_EMBEDDING_TYPE,
+    FLAG_LEAVE_OUTPUT_TENSOR,
+    FLAG_RECIPE,
+    FLAG_LIKE,
+    FLAG_IMATRIX,
+    FLAG_CALIB,
+    FLAG_CALIB_CHUNKS,
+    FLAG_EFFORT,
+    FLAG_MERGE,
+    FLAG_SPLIT_MAX_SIZE,
+    FLAG_SPLIT_MAX_TENSORS,
+    FLAG_SET,
+    FLAG_OVERRIDE_KV,
+    FLAG_REMOVE,
+    FLAG_CHAT_TEMPLATE,
+    FLAG_METADATA,
+    FLAG_IN_PLACE,
     FLAG_ALLOW_REQUANTIZE,
     FLAG_DRY_RUN,
     FLAG_TEXT,
@@ -28,6 +50,8 @@ enum flag {
     FLAG_HEADS,
     FLAG_KV_HEADS,
     FLAG_HEAD_SIZE,
+    FLAG_EXPERTS,
+    FLAG_EXPERTS_USED,
     FLAG_VOCAB,
     FLAG_SEED,
     FLAG_DEVICE,
@@ -68,6 +92,11 @@ const char *flag_text(const struct arguments *args, enum flag flag, const char *
 /* Leaves `*value` alone if the flag was not given. */
 int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
                size_t most, struct assay_error *err);
+
+/* The same for a size: bytes, or a number with K, M, G or T (powers of 1000) or KiB, MiB, GiB or
+ * TiB. */
+int flag_bytes(uint64_t *value, const struct arguments *args, enum flag flag,
+               struct assay_error *err);
 
 /* Appends the comma-separated items of every use of `flag`, or else of `otherwise`, to `items`,
  * each with a terminator. */

@@ -9,8 +9,9 @@
 #include "kernels/device.h"
 
 static const struct command *const commands[] = {
-    &command_run,   &command_convert, &command_quantize, &command_ppl,  &command_kld,
-    &command_check, &command_synth,   &command_tokenize, &command_info,
+    &command_run,  &command_convert, &command_quantize, &command_imatrix,  &command_ppl,
+    &command_kld,  &command_check,   &command_synth,    &command_tokenize, &command_info,
+    &command_edit, &command_split,   &command_merge,
 };
 
 static void print_overview(FILE *out)
@@ -36,7 +37,7 @@ static void print_help(const struct command *command)
 
 static void on_signal(int number)
 {
-    assay_outputs_abandon();
+    assay_outputs_abandon(); /* NOLINT(bugprone-signal-handler): it only calls unlink */
     signal(number, SIG_DFL);
     raise(number);
 }

@@ -1,31 +1,110 @@
+#include <omp.h>
+#include <string.h>
+
 #include "cli/writing.h"
 #include "pipeline/models.h"
 
+struct request {
+    const char *mix;
+    char beside[PATH_MAX];
+};
+
+static bool names_a_mix(const char *word)
+{
+    struct assay_error ignored;
+    return strcasecmp(word, "COPY") == 0 || assay_mix_by_name(word, &ignored);
+}
+
+/* After IN come OUT alone or, as for llama-quantize, [OUT] TYPE [THREADS]. */
+static int read_operands(struct request *request, struct assay_order *order,
+                         const struct arguments *args, struct assay_error *err)
+{
+    const char *const *word = args->operands + 1, *const *end =
+                                                      args->operands + args->operand_count;
+    request->mix = args->values[FLAG_TYPE];
+    bool has_out = word < end && (request->mix || !names_a_mix(*word));
+    if (has_out && args->values[FLAG_OUTPUT])
+        return assay_fail(err, "two outputs were given: %s and %s", *word, order->where);
+    if (has_out)
+        order->where = *word++;
+    if (word == end)
+        return 0;
+    if (request->mix)
+        return assay_fail(err, "two types were given: %s and %s", request->mix, *word);
+    request->mix = *word++;
+    if (word < end) {
+        char *rest;
+        long threads = strtol(*word, &rest, 10);
+        if (rest == *word || *rest || threads < 0 || threads > 1024 || word + 1 < end)
+            return assay_fail(err,
+                              "expected IN [OUT] TYPE [THREADS], but '%s' is not a last argument "
+                              "of 0 to 1024 threads",
+                              *word);
+        if (threads)
+            omp_set_num_threads((int)threads);
+    }
+    if (has_out || args->values[FLAG_OUTPUT])
+        return 0;
+    struct assay_error ignored;
+    const struct assay_mix *mix = assay_mix_by_name(request->mix, &ignored);
+    const char *in = assay_starts_with(args->operands[0], "hf:") ? "" : args->operands[0];
+    order->where = request->beside;
+    return assay_path(request->beside, err, "%.*sggml-model-%s.gguf",
+                      (int)(assay_base_name(in) - in), in, mix ? mix->name : "COPY");
+}
+
+static int imitate(struct assay_recipe *recipe, struct assay_source *source, const char *path,
+                   struct assay_error *err)
+{
+    struct assay_source *other = assay_open_source(path, err);
+    int status = other ? assay_recipe_imitate(recipe, source, other, err) : -1;
+    if (other)
+        assay_buffer_append(&source->files, other->files.data, other->files.size);
+    assay_source_close(other);
+    return status;
+}
+
+static int quantize(struct writing *writing, struct assay_recipe *recipe,
+                    const struct arguments *args, struct assay_error *err)
+{
+    struct request request;
+    const char *like = args->values[FLAG_LIKE];
+    if (writing_open(writing, args, err) != 0 ||
+        read_operands(&request, &writing->order, args, err) != 0)
+        return -1;
+    if (like && (request.mix || args->values[FLAG_RECIPE] || args->values[FLAG_PURE]))
+        return assay_fail(
+            err, "--like decides every type, so it cannot go with a mix, --recipe or --pure");
+    if (!like && !request.mix && !args->values[FLAG_RECIPE])
+        return assay_fail(err, "quantize needs a type, such as -t Q4_K_M, or --like or --recipe");
+    if (read_recipe(recipe, args, request.mix, err) != 0)
+        return -1;
+    struct assay_source *source = assay_open_source(args->operands[0], err);
+    int status = -1;
+    if (source && (!like || imitate(recipe, source, like, err) == 0))
+        status = write_model(args, "quantize", source, writing->order, recipe, err);
+    assay_source_close(source);
+    return status;
+}
+
 static int run(const struct arguments *args, struct assay_error *err)
 {
-    if (!args->values[FLAG_TYPE])
-        return assay_fail(err, "quantize needs a type, such as -t Q8_0");
-    struct assay_wishes wishes = {
-        .mix = assay_mix_by_name(args->values[FLAG_TYPE], err),
-        .pure = args->values[FLAG_PURE] != NULL,
-        .allow_requantize = args->values[FLAG_ALLOW_REQUANTIZE] != NULL,
-    };
-    struct assay_source *source = wishes.mix ? assay_open_source(args->operands[0], err) : NULL;
-    int status = source ? write_model(args, "quantize", source, &wishes,
-                                      flag_text(args, FLAG_OUTPUT, "."), err)
-                        : -1;
-    assay_source_close(source);
+    struct writing writing = {0};
+    struct assay_recipe recipe = {0};
+    int status = quantize(&writing, &recipe, args, err);
+    assay_recipe_free(&recipe);
+    writing_close(&writing);
     return status;
 }
 
 const struct command command_quantize = {
     .name = "quantize",
-    .usage = "MODEL -o OUT -t TYPE",
+    .usage = "MODEL -o OUT -t TYPE, or as llama-quantize: IN [OUT] TYPE [THREADS]",
     .summary = "Write a quantized GGUF file",
-    .example = "model-BF16.gguf -t IQ4_XS -o model-IQ4_XS.gguf",
-    .flags = (const enum flag[]){FLAG_OUTPUT, FLAG_TYPE, FLAG_PURE, FLAG_ALLOW_REQUANTIZE,
-                                 FLAG_DRY_RUN, FLAG_END},
+    .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf",
+    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE, FLAG_CTX,
+                                 FLAG_DEVICE, FLAG_DRY_RUN, FLAG_END},
     .least_operands = 1,
-    .most_operands = 1,
+    .most_operands = 4,
     .run = run,
 };

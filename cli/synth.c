@@ -12,6 +12,8 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
     shape->family = assay_family_by_name(flag_text(args, FLAG_FAMILY, shape->family->name), err);
     if (!shape->family)
         return -1;
+    if (!assay_has_experts(shape->family))
+        shape->experts = shape->experts_used = 0;
     const struct {
         enum flag flag;
         size_t *size;
@@ -20,6 +22,7 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
         {FLAG_FFN, &shape->ffn_width},     {FLAG_HEADS, &shape->heads},
         {FLAG_KV_HEADS, &shape->kv_heads}, {FLAG_HEAD_SIZE, &shape->head_size},
         {FLAG_VOCAB, &shape->vocabulary},  {FLAG_CTX, &shape->context},
+        {FLAG_EXPERTS, &shape->experts},   {FLAG_EXPERTS_USED, &shape->experts_used},
     };
     for (size_t i = 0; i < ASSAY_COUNT(sizes); i++)
         if (flag_count(sizes[i].size, args, sizes[i].flag, 1, INT32_MAX, err) != 0)
@@ -33,24 +36,25 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
-    struct assay_wishes wishes = {.mix = assay_mix_by_name(flag_text(args, FLAG_TYPE, "F16"), err),
-                                  .pure = args->values[FLAG_PURE] != NULL};
-    const char *where = flag_text(args, FLAG_OUTPUT, "."),
-               *lesson = flag_text(args, FLAG_TEXT, "sample");
+    struct writing writing = {0};
+    struct assay_recipe recipe = {0};
     struct assay_blueprint blueprint;
     struct assay_buffer text = {0};
     struct assay_source *source = NULL;
     size_t seed = 1;
-    if (wishes.mix && read_blueprint(&blueprint, args, err) == 0 &&
+    if (writing_open(&writing, args, err) == 0 &&
+        read_recipe(&recipe, args, flag_text(args, FLAG_TYPE, "F16"), err) == 0 &&
+        read_blueprint(&blueprint, args, err) == 0 &&
         flag_count(&seed, args, FLAG_SEED, 0, SIZE_MAX, err) == 0 &&
-        assay_text_load(&text, lesson, err) == 0)
+        assay_text_load(&text, flag_text(args, FLAG_TEXT, "sample"), err) == 0)
         source =
             assay_synth_open(&blueprint, seed, (struct assay_string){text.data, text.size}, err);
-    if (source && !assay_text_is_named(lesson))
-        assay_source_add_file(source, lesson);
-    int status = source ? write_model(args, "synth", source, &wishes, where, err) : -1;
+    writing.order.wishes.imatrix_optional = true;
+    int status = source ? write_model(args, "synth", source, writing.order, &recipe, err) : -1;
     assay_source_close(source);
     assay_buffer_free(&text);
+    assay_recipe_free(&recipe);
+    writing_close(&writing);
     return status;
 }
 
@@ -59,9 +63,10 @@ const struct command command_synth = {
     .usage = "-o OUT [--shape NAME] [-t TYPE]",
     .summary = "Write a seeded random model, with a tokenizer learned from --text (sample)",
     .example = "--shape llama3-8b -t Q8_0 -o llama3-8b.gguf",
-    .flags =
-        (const enum flag[]){FLAG_OUTPUT, FLAG_TYPE, FLAG_PURE, FLAG_DRY_RUN, FLAG_TEXT, FLAG_CTX,
-                            FLAG_SHAPE, FLAG_FAMILY, FLAG_LAYERS, FLAG_WIDTH, FLAG_FFN, FLAG_HEADS,
-                            FLAG_KV_HEADS, FLAG_HEAD_SIZE, FLAG_VOCAB, FLAG_SEED, FLAG_END},
+    .flags = (const enum flag[]){WRITING_FLAGS,  FLAG_DEVICE, FLAG_EXPERTS, FLAG_EXPERTS_USED,
+                                 FLAG_TYPE,      FLAG_PURE,   FLAG_DRY_RUN, FLAG_TEXT,
+                                 FLAG_CTX,       FLAG_SHAPE,  FLAG_FAMILY,  FLAG_LAYERS,
+                                 FLAG_WIDTH,     FLAG_FFN,    FLAG_HEADS,   FLAG_KV_HEADS,
+                                 FLAG_HEAD_SIZE, FLAG_VOCAB,  FLAG_SEED,    FLAG_END},
     .run = run,
 };

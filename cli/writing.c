@@ -1,12 +1,157 @@
 #include "cli/writing.h"
 
-#include "gguf/writer.h"
-#include "pipeline/product.h"
+#include <string.h>
 
-static json_t *describe(const struct assay_product *product, const char *command, bool written)
+#include "datasets/texts.h"
+#include "gguf/edits.h"
+#include "kernels/device.h"
+#include "quantize/imatrix_file.h"
+
+static int add_template(json_t *edits, const char *path, struct assay_error *err)
+{
+    struct assay_buffer text = {0};
+    int status = assay_read_edited_file(&text, path, err);
+    if (status == 0 &&
+        (text.size == 0 || strlen(text.data) != text.size ||
+         json_object_set_new(edits, "tokenizer.chat_template", json_string(text.data)) != 0))
+        status = assay_fail(err, "%s: a chat template is text in UTF-8, and not empty", path);
+    assay_buffer_free(&text);
+    return status;
+}
+
+static int add_edit(json_t *edits, const struct given *given, struct assay_error *err)
+{
+    json_t *loaded = NULL;
+    if (given->flag == FLAG_SET || given->flag == FLAG_OVERRIDE_KV)
+        return assay_edits_add(edits, given->value, err);
+    if (given->flag == FLAG_REMOVE && json_object_set_new(edits, given->value, json_null()) != 0)
+        return assay_fail(err, "'%s' is not UTF-8", given->value);
+    if (given->flag == FLAG_CHAT_TEMPLATE)
+        return add_template(edits, given->value, err);
+    if (given->flag == FLAG_METADATA)
+        return assay_json_load_path(&loaded, given->value, err) != 0
+                   ? -1
+                   : assay_result_merge(edits, loaded, err);
+    return 0;
+}
+
+static int read_calibration(struct writing *writing, const struct arguments *args,
+                            struct assay_error *err)
+{
+    struct assay_order *order = &writing->order;
+    const char *effort = flag_text(args, FLAG_EFFORT, "fast"),
+               *imatrix = args->values[FLAG_IMATRIX];
+    if (strcasecmp(effort, "fast") != 0)
+        return assay_fail(err, "--effort %s is not supported; only fast is", effort);
+    if (imatrix && order->calibration_text)
+        return assay_fail(
+            err, "give --imatrix or --calib, not both; assay imatrix --merge joins several");
+    if (args->values[FLAG_CALIB_CHUNKS] && !order->calibration_text)
+        return assay_fail(err, "--calib-chunks needs --calib TEXT");
+    for (size_t i = 0; i < args->flag_count; i++)
+        if (args->flags[i].flag == FLAG_IMATRIX &&
+            assay_imatrix_read(&writing->imatrix, args->flags[i].value, err) != 0)
+            return -1;
+    order->wishes.imatrix = imatrix ? &writing->imatrix : NULL;
+    order->wishes.imatrix_name = imatrix ? assay_base_name(imatrix) : NULL;
+    if (flag_count(&order->calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, INT32_MAX, err) != 0)
+        return -1;
+    return order->calibration_text ? flag_count(&order->context, args, FLAG_CTX, 4, 1 << 20, err)
+                                   : 0;
+}
+
+int writing_open(struct writing *writing, const struct arguments *args, struct assay_error *err)
+{
+    writing->edits = json_object();
+    writing->order = (struct assay_order){
+        .wishes = {.allow_requantize = args->values[FLAG_ALLOW_REQUANTIZE] != NULL,
+                   .strict = args->values[FLAG_STRICT] != NULL},
+        .edits = writing->edits,
+        .where = flag_text(args, FLAG_OUTPUT, "."),
+        .replace = forced(args),
+        .calibration_text = args->values[FLAG_CALIB],
+        .context = 512,
+    };
+    for (size_t i = 0; i < args->flag_count; i++)
+        if (add_edit(writing->edits, &args->flags[i], err) != 0)
+            return -1;
+    struct assay_split *split = &writing->order.split;
+    if (flag_bytes(&split->most_bytes, args, FLAG_SPLIT_MAX_SIZE, err) != 0 ||
+        flag_count(&split->most_tensors, args, FLAG_SPLIT_MAX_TENSORS, 1, INT32_MAX, err) != 0)
+        return -1;
+    return read_calibration(writing, args, err);
+}
+
+void writing_close(struct writing *writing)
+{
+    assay_imatrix_free(&writing->imatrix);
+    json_decref(writing->edits);
+}
+
+int read_recipe(struct assay_recipe *recipe, const struct arguments *args, const char *mix,
+                struct assay_error *err)
+{
+    /* In the order in which they win. */
+    static const struct {
+        enum flag flag;
+        const char *start;
+    } items[] = {
+        {FLAG_LEAVE_OUTPUT_TENSOR, "^output\\.weight$=COPY"},
+        {FLAG_TOKEN_EMBEDDING_TYPE, "@embedding="},
+        {FLAG_OUTPUT_TENSOR_TYPE, "@output="},
+        {FLAG_PURE, "PURE"},
+    };
+    struct assay_buffer item = {0};
+    int status = 0;
+    for (size_t i = 0; i < ASSAY_COUNT(items) && status == 0; i++) {
+        if (!args->values[items[i].flag])
+            continue;
+        item.size = 0;
+        assay_buffer_printf(&item, "%s%s", items[i].start, args->values[items[i].flag]);
+        status =
+            assay_buffer_check(&item, err) != 0 ? -1 : assay_recipe_add(recipe, item.data, err);
+    }
+    assay_buffer_free(&item);
+    for (const struct given *given = args->flags;
+         given < args->flags + args->flag_count && status == 0; given++) {
+        if (given->flag == FLAG_TENSOR_TYPE)
+            status =
+                strchr(given->value, '=')
+                    ? assay_recipe_add(recipe, given->value, err)
+                    : assay_fail(err, "--tensor-type takes REGEX=TYPE, not '%s'", given->value);
+        if (given->flag == FLAG_TENSOR_TYPE_FILE)
+            status = assay_recipe_read(recipe, given->value, err);
+    }
+    if (status == 0 && args->values[FLAG_RECIPE])
+        status = assay_recipe_read(recipe, args->values[FLAG_RECIPE], err);
+    return status == 0 && mix ? assay_recipe_add(recipe, mix, err) : status;
+}
+
+void protect_flag_files(struct assay_source *source, const struct arguments *args)
+{
+    static const enum flag inputs[] = {
+        FLAG_IMATRIX,          FLAG_CALIB,    FLAG_TEXT,         FLAG_RECIPE,
+        FLAG_TENSOR_TYPE_FILE, FLAG_METADATA, FLAG_CHAT_TEMPLATE};
+    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++)
+        for (size_t i = 0; i < ASSAY_COUNT(inputs); i++)
+            if (given->flag == inputs[i] && !assay_text_is_named(given->value))
+                assay_source_add_file(source, given->value);
+}
+
+static json_t *parts_json(const struct assay_parts *parts)
+{
+    json_t *paths = json_array();
+    for (size_t i = 0; i < parts->count; i++)
+        json_array_append_new(paths, assay_json_string(assay_string_of(parts->items[i].path)));
+    return json_pack("{sO so sI}", "path", json_array_get(paths, 0), "paths", paths, "bytes",
+                     (json_int_t)parts->bytes);
+}
+
+static int describe(json_t *result, const struct assay_product *product, bool dry_run,
+                    struct assay_error *err)
 {
     const struct assay_source *content = product->content;
-    json_t *result = assay_result_new(command, NULL), *tensors = json_array();
+    json_t *tensors = json_array();
     for (size_t i = 0; i < content->tensor_count; i++) {
         const struct assay_choice *choice = &product->plan.choices[i];
         json_t *tensor = assay_tensor_json(&content->tensors[i]);
@@ -15,55 +160,61 @@ static json_t *describe(const struct assay_product *product, const char *command
         json_array_append_new(tensors, tensor);
     }
     assay_result_set_text(json_object_get(result, "settings"), "model", content->name);
-    if (written)
-        assay_result_set_text(result, "path", product->path);
-    assay_result_set_text(result, "type", assay_plan_label(&product->plan)->name);
-    assay_result_set_count(result, "bytes", assay_gguf_size(content));
-    json_object_set_new(result, "bits_per_weight", assay_json_number(assay_source_bits(content)));
-    json_object_set_new(result, "tensors", tensors);
-    return result;
+    json_t *members = json_pack("{sb ss so so}", "dry_run", dry_run, "type",
+                                assay_plan_label(&product->plan)->name, "bits_per_weight",
+                                assay_json_number(assay_source_bits(content)), "tensors", tensors);
+    return assay_result_merge(result, members, err) != 0
+               ? -1
+               : assay_result_merge(result, parts_json(&product->parts), err);
 }
 
 static void report(struct assay_document *document, const json_t *result)
 {
-    const char *path = assay_json_text(result, "path", NULL);
-    char size[32];
-    if (!path)
+    bool dry_run = json_is_true(json_object_get(result, "dry_run"));
+    size_t parts = json_array_size(json_object_get(result, "paths"));
+    char size[32], others[48] = "";
+    if (parts > 1)
+        snprintf(others, sizeof others, " and %zu more part(s)", parts - 1);
+    if (dry_run)
         assay_report_tensors(document, json_object_get(result, "tensors"));
-    assay_paragraph(document, "%s%s: %s, %.0f bytes (%s), %.2f bits per weight.",
-                    path ? "Wrote " : "Would write", path ? path : "",
+    assay_paragraph(document, "%s %s%s: %s, %.0f bytes (%s), %.2f bits per weight.",
+                    dry_run ? "Would write" : "Wrote", assay_json_text(result, "path", ""), others,
                     assay_json_text(result, "type", ""), assay_json_real(result, "bytes"),
                     assay_format_bytes(size, assay_json_real(result, "bytes")),
                     assay_json_real(result, "bits_per_weight"));
 }
 
-static int produce(struct assay_product *product, const struct arguments *args, const char *where,
-                   struct assay_error *err)
+int write_model(const struct arguments *args, const char *command, struct assay_source *source,
+                struct assay_order order, const struct assay_recipe *recipe,
+                struct assay_error *err)
 {
-    if (args->values[FLAG_DRY_RUN]) {
-        assay_product_warn(product);
-        return 0;
-    }
-    if ((assay_ends_with(where, "/") && assay_make_folder(where, err) != 0) ||
-        assay_product_place(product, where, forced(args), err) != 0)
+    bool dry_run = args->values[FLAG_DRY_RUN] != NULL;
+    bool encodes =
+        recipe->rule_count || (recipe->mix && assay_is_quantized(&assay_types[recipe->mix->base]));
+    order.where = dry_run ? NULL : order.where;
+    /* As in llama-quantize, a dry run shows the plan even where the real run would want an imatrix.
+     */
+    order.wishes.imatrix_optional |= dry_run && !order.wishes.imatrix;
+    protect_flag_files(source, args);
+    if (check_json_path(args, source, err) != 0)
         return -1;
-    assay_product_warn(product);
-    return assay_gguf_write(product->content, product->path, forced(args), err);
-}
-
-int write_model(const struct arguments *args, const char *command,
-                const struct assay_source *source, const struct assay_wishes *wishes,
-                const char *where, struct assay_error *err)
-{
-    struct assay_product product = {0};
-    int status = -1;
-    if (check_json_path(args, source, err) == 0 &&
-        assay_product_plan(&product, source, wishes, err) == 0 &&
-        produce(&product, args, where, err) == 0) {
-        json_t *result = describe(&product, command, !args->values[FLAG_DRY_RUN]);
-        status = deliver(args, result, report, err);
-        json_decref(result);
+    if (args->values[FLAG_DEVICE] || (!dry_run && (encodes || order.calibration_text))) {
+        order.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);
+        if (!order.backend)
+            return -1;
     }
-    assay_product_free(&product);
+
+    struct assay_batch batch = {0};
+    json_t *result = assay_result_new(command, order.backend);
+    int status = assay_batch_plan(&batch, source, &order, recipe, 1, err);
+    if (status == 0 && dry_run)
+        assay_batch_warn(&batch);
+    if (status != 0 || (!dry_run && assay_batch_write(&batch, err) != 0) ||
+        describe(result, batch.products, dry_run, err) != 0 ||
+        deliver(args, result, report, err) != 0)
+        status = -1;
+    json_decref(result);
+    assay_batch_free(&batch);
+    assay_backend_close(order.backend);
     return status;
 }

@@ -1,14 +1,41 @@
-/* What the commands that write one model share. */
+/* What the commands that write models share: their flags, and the account of what was written. */
 #ifndef ASSAY_CLI_WRITING_H
 #define ASSAY_CLI_WRITING_H
 
 #include "cli/command.h"
-#include "quantize/plan.h"
+#include "pipeline/batch.h"
 
-/* Writes `source` as `wishes` say to `where`, or only lists the plan with --dry-run, and delivers
- * the result as that of `command`. */
-int write_model(const struct arguments *args, const char *command,
-                const struct assay_source *source, const struct assay_wishes *wishes,
-                const char *where, struct assay_error *err);
+#define WRITING_FLAGS                                                                              \
+    FLAG_OUTPUT, FLAG_SPLIT_MAX_SIZE, FLAG_SPLIT_MAX_TENSORS, FLAG_METADATA, FLAG_SET,             \
+        FLAG_OVERRIDE_KV, FLAG_REMOVE, FLAG_CHAT_TEMPLATE
+
+#define QUANTIZING_FLAGS                                                                           \
+    FLAG_TYPE, FLAG_PURE, FLAG_STRICT, FLAG_TENSOR_TYPE, FLAG_TENSOR_TYPE_FILE,                    \
+        FLAG_OUTPUT_TENSOR_TYPE, FLAG_TOKEN_EMBEDDING_TYPE, FLAG_LEAVE_OUTPUT_TENSOR,              \
+        FLAG_IMATRIX, FLAG_CALIB, FLAG_CALIB_CHUNKS, FLAG_EFFORT, FLAG_ALLOW_REQUANTIZE
+
+/* Start from {0}, and close it whatever happens. */
+struct writing {
+    struct assay_order order;
+    json_t *edits;
+    struct assay_imatrix imatrix;
+};
+
+/* Reads all of those flags that do not choose types. The order has no back end yet. */
+int writing_open(struct writing *writing, const struct arguments *args, struct assay_error *err);
+void writing_close(struct writing *writing);
+
+/* Adds to `recipe` what the flags say of types, with `mix` (which may be NULL) for the rest. */
+int read_recipe(struct assay_recipe *recipe, const struct arguments *args, const char *mix,
+                struct assay_error *err);
+
+/* Counts the files that flags name among the source's own, so that no output replaces one. */
+void protect_flag_files(struct assay_source *source, const struct arguments *args);
+
+/* Writes `source` by `recipe`, or with --dry-run only lists the plan, and delivers the result as
+ * that of `command`. Opens the device if the job has a use for one. */
+int write_model(const struct arguments *args, const char *command, struct assay_source *source,
+                struct assay_order order, const struct assay_recipe *recipe,
+                struct assay_error *err);
 
 #endif

@@ -4,26 +4,30 @@
 #include <string.h>
 
 const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT] = {
-    [ASSAY_TOKEN_EMBD] = {"token_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_VOCABULARY},
-    [ASSAY_POSITION_EMBD] = {"position_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_CONTEXT},
-    [ASSAY_ATTN_NORM] = {"attn_norm", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_ONE},
-    [ASSAY_ATTN_QKV] = {"attn_qkv", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_QKV_WIDTH},
-    [ASSAY_ATTN_Q] = {"attn_q", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_QUERY_WIDTH},
-    [ASSAY_ATTN_K] = {"attn_k", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_KEY_WIDTH},
-    [ASSAY_ATTN_V] = {"attn_v", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_KEY_WIDTH},
-    [ASSAY_ATTN_Q_NORM] = {"attn_q_norm", ASSAY_IN_LAYER, ASSAY_HEAD_SIZE, ASSAY_ONE},
-    [ASSAY_ATTN_K_NORM] = {"attn_k_norm", ASSAY_IN_LAYER, ASSAY_HEAD_SIZE, ASSAY_ONE},
-    [ASSAY_ATTN_OUTPUT] = {"attn_output", ASSAY_IN_LAYER, ASSAY_QUERY_WIDTH, ASSAY_WIDTH},
-    [ASSAY_FFN_NORM] = {"ffn_norm", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_ONE},
-    [ASSAY_FFN_GATE] = {"ffn_gate", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH},
-    [ASSAY_FFN_UP] = {"ffn_up", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH},
-    [ASSAY_FFN_DOWN] = {"ffn_down", ASSAY_IN_LAYER, ASSAY_FFN_WIDTH, ASSAY_WIDTH},
-    [ASSAY_OUTPUT_NORM] = {"output_norm", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_ONE},
-    [ASSAY_OUTPUT] = {"output", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_VOCABULARY},
+    [ASSAY_TOKEN_EMBD] = {"token_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_VOCABULARY, false},
+    [ASSAY_POSITION_EMBD] = {"position_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_CONTEXT, false},
+    [ASSAY_ATTN_NORM] = {"attn_norm", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_ONE, false},
+    [ASSAY_ATTN_QKV] = {"attn_qkv", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_QKV_WIDTH, false},
+    [ASSAY_ATTN_Q] = {"attn_q", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_QUERY_WIDTH, false},
+    [ASSAY_ATTN_K] = {"attn_k", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_KEY_WIDTH, false},
+    [ASSAY_ATTN_V] = {"attn_v", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_KEY_WIDTH, false},
+    [ASSAY_ATTN_Q_NORM] = {"attn_q_norm", ASSAY_IN_LAYER, ASSAY_HEAD_SIZE, ASSAY_ONE, false},
+    [ASSAY_ATTN_K_NORM] = {"attn_k_norm", ASSAY_IN_LAYER, ASSAY_HEAD_SIZE, ASSAY_ONE, false},
+    [ASSAY_ATTN_OUTPUT] = {"attn_output", ASSAY_IN_LAYER, ASSAY_QUERY_WIDTH, ASSAY_WIDTH, false},
+    [ASSAY_FFN_NORM] = {"ffn_norm", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_ONE, false},
+    [ASSAY_FFN_GATE] = {"ffn_gate", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, false},
+    [ASSAY_FFN_UP] = {"ffn_up", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, false},
+    [ASSAY_FFN_DOWN] = {"ffn_down", ASSAY_IN_LAYER, ASSAY_FFN_WIDTH, ASSAY_WIDTH, false},
+    [ASSAY_FFN_ROUTER] = {"ffn_gate_inp", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_EXPERTS, false},
+[ASSAY_FFN_GATE_EXPERTS] = {"ffn_gate_exps", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, true},
+[ASSAY_FFN_UP_EXPERTS] = {"ffn_up_exps", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, true},
+[ASSAY_FFN_DOWN_EXPERTS] = {"ffn_down_exps", ASSAY_IN_LAYER, ASSAY_FFN_WIDTH, ASSAY_WIDTH, true},
+[ASSAY_OUTPUT_NORM] = {"output_norm", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_ONE, false},
+    [ASSAY_OUTPUT] = {"output", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_VOCABULARY, false},
 };
 
 const struct assay_family *const assay_families[] = {
-    &assay_gpt2, &assay_llama, &assay_qwen2, &assay_qwen3, NULL,
+    &assay_gpt2, &assay_llama, &assay_qwen2, &assay_qwen3, &assay_granitemoe, NULL,
 };
 
 const struct assay_family *assay_family_by_name(const char *name, struct assay_error *err)

@@ -38,7 +38,8 @@ static int bind_stage(struct assay_stage *stage, const struct binding *binding,
             continue;
         char name[ASSAY_NAME_BYTES];
         size_t cols = assay_shape_dim(shape, info->cols), rows = assay_shape_dim(shape, info->rows);
-        assay_role_tensor_name(name, role, layer, false);
+        rows *= info->stacked ? shape->experts : 1;
+assay_role_tensor_name(name, role, layer, false);
         if (bind_tensor(&stage->weights[role], binding, name, shape->family->has[role].weight, cols,
                         rows, err) != 0)
             return -1;

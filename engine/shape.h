@@ -19,11 +19,21 @@ struct assay_rope {
     size_t original_context; /* for YaRN */
 };
 
+/* Multipliers that are not folded into the weights. */
+struct assay_scales {
+    double embedding;
+    double residual; /* of each branch, before it is added */
+    double attention;
+    double logit_divisor;
+};
+
 struct assay_shape {
     const struct assay_family *family;
     size_t layers, width, ffn_width;
     size_t heads, kv_heads, head_size;
     size_t vocabulary, context;
+size_t experts, experts_used; /* 0 in a dense model; each expert has the feed-forward width */
+struct assay_scales scales; /* only in a family that is `scaled` */
     double epsilon;
     struct assay_rope rope;
 };

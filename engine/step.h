@@ -8,7 +8,7 @@
 #include "engine/weights.h"
 
 enum {
-    ASSAY_MAX_SCRATCH = 32
+    ASSAY_MAX_SCRATCH = 48
 };
 
 struct assay_step {
@@ -64,5 +64,8 @@ struct assay_view assay_activate(struct assay_step *step, enum assay_activation 
 /* Self-attention of the normed `in`, up to but not including the output projection: Q, K and V,
  * their norms if the model has them, RoPE, the cache's rotation and rounding. */
 struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale);
+
+/* x += scale * (the gated SiLU networks of the experts that the router picks for the normed `in`). */
+void assay_mix_experts(struct assay_step *step, struct assay_view x, struct assay_view in, float scale);
 
 #endif

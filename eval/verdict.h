@@ -22,15 +22,16 @@ struct assay_chunk_check {
     /* From the device's own scoring. NaN if a logit was not finite. */
     double device_ppl;
 
-    /* The rest is known only for a chunk that went to the CPU. */
-    bool compared;
+    /* These are known only for a chunk that was `compared` on the CPU. */
     double baseline_ppl;
     double kld;         /* mean, of the device from the baseline */
     double trimmed_kld; /* the same without the worst 1% of tokens */
     double floor;       /* mean KLD of the CPU with the device's roundings */
     double scoring_gap; /* the most that the device's -log p is off, given its own logits */
 
-    enum assay_verdict verdict;
+    bool compared;
+
+enum assay_verdict verdict;
     const char *reason; /* for a drift or a collapse */
     const char *op;     /* the operation to blame, if that is known */
 };

@@ -264,10 +264,15 @@ struct assay_block_q6_k {
     uint16_t d;
 };
 
+ASSAY_PORTABLE float assay_q6_k_scale(const struct assay_block_q6_k *b, int s)
+{
+ return assay_from_f16(b->d) * (float)b->sc[s];
+}
+
 ASSAY_PORTABLE void assay_decode_q6_k(float *w, const void *block, int g)
 {
     const struct assay_block_q6_k *b = (const struct assay_block_q6_k *)block;
-    float d = assay_from_f16(b->d) * (float)b->sc[g / 2];
+    float d = assay_q6_k_scale(b, g / 2);
     for (int j = 0; j < 8; j++) {
         int low = assay_bits(b->ql[64 * (g / 16) + 8 * (g % 8) + j], 4 * (g / 8 % 2), 4);
         w[j] = d * (float)(low + 16 * assay_crumb(b->qh, g, j) - 32);

@@ -162,15 +162,20 @@ struct assay_block_iq1_m {
     uint16_t sc[4]; /* a nibble of d | four 3-bit multipliers, one per 16 values */
 };
 
+ASSAY_PORTABLE float assay_iq1_m_scale(const struct assay_block_iq1_m *b, int s)
+{
+    int half = 0;
+    for (int n = 0; n < 4; n++)
+        half |= assay_bits(b->sc[n], 12, 4) << 4 * n;
+    return assay_from_f16((uint16_t)half) * (float)(2 * assay_bits(b->sc[s / 4], 3 * (s % 4), 3) + 1);
+}
+
 ASSAY_PORTABLE void assay_decode_iq1_m(float *w, const void *block, int g)
 {
     const struct assay_block_iq1_m *b = (const struct assay_block_iq1_m *)block;
-    int half = 0, high = assay_bits(b->qh[g / 2], 4 * (g % 2), 4);
-    for (int n = 0; n < 4; n++)
-        half |= assay_bits(b->sc[n], 12, 4) << 4 * n;
+    int high = assay_bits(b->qh[g / 2], 4 * (g % 2), 4);
     int point = assay_iq1_points[b->qs[g] + 256 * (high & 7)];
-    int a = assay_bits(b->sc[g / 8], 3 * (g / 2 % 4), 3);
-    float d = assay_from_f16((uint16_t)half) * (float)(2 * a + 1);
+    float d = assay_iq1_m_scale(b, g / 2);
     for (int j = 0; j < 8; j++)
         w[j] = d * (assay_iq1_value(point, j) + 0.125f * assay_sign(high, 3));
 }

@@ -262,7 +262,7 @@ static void release(void *state)
     free(parts->files);
 }
 
-struct assay_source *assay_gguf_open(const char *path, struct assay_error *err)
+static struct assay_source *open_source(const char *path, bool alone, struct assay_error *err)
 {
     struct assay_source *source = assay_source_create(path, sizeof(struct parts), err);
     if (!source)
@@ -270,10 +270,21 @@ struct assay_source *assay_gguf_open(const char *path, struct assay_error *err)
     source->read = read_rows;
     source->release = release;
     if (open_part(source, &source->keys, path, err) != 0 ||
-        open_other_parts(source, path, err) != 0 || assay_source_seal(source, err) != 0) {
+        (!alone && open_other_parts(source, path, err) != 0) || assay_source_seal(source, err) != 0) {
         assay_source_close(source);
         return NULL;
     }
+    if (!alone)
     assay_keys_remove_prefix(&source->keys, "split.");
     return source;
+}
+
+struct assay_source *assay_gguf_open(const char *path, struct assay_error *err)
+{
+    return open_source(path, false, err);
+}
+
+struct assay_source *assay_gguf_open_alone(const char *path, struct assay_error *err)
+{
+    return open_source(path, true, err);
 }

@@ -9,6 +9,9 @@
  * is checked against the files, so a source that opens can be read. It has no `split.*` keys. */
 struct assay_source *assay_gguf_open(const char *path, struct assay_error *err);
 
+/* Opens the one file, with all its keys, whether or not it is a part. */
+struct assay_source *assay_gguf_open_alone(const char *path, struct assay_error *err);
+
 /* PREFIX-00002-of-00003.gguf, for `index` 1 and `count` 3. */
 int assay_part_path(char out[PATH_MAX], struct assay_string prefix, size_t index, size_t count,
                     struct assay_error *err);

@@ -39,7 +39,7 @@ static int find_module(char path[PATH_MAX], struct assay_error *err)
     return assay_fail_machine(err, "the CUDA module %s is missing", path);
 }
 
-static const struct assay_module *load_module(struct assay_error *err)
+const void *assay_module_symbol(const char *name, struct assay_error *err)
 {
     char path[PATH_MAX];
     if (!assay_built_with_cuda()) {
@@ -50,15 +50,15 @@ static const struct assay_module *load_module(struct assay_error *err)
         return NULL;
     /* Never closed: the CUDA runtime inside it must outlive every back end. */
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    const struct assay_module *module = library ? dlsym(library, ASSAY_MODULE_SYMBOL) : NULL;
-    if (!module)
+    const void *symbol = library ? dlsym(library, name) : NULL;
+ if (!symbol)
         assay_fail_machine(err, "the CUDA module does not load: %s", dlerror());
-    return module;
+    return symbol;
 }
 
 static struct assay_backend *open_cuda(int index, struct assay_error *err)
 {
-    const struct assay_module *module = load_module(err);
+    const struct assay_module *module = assay_module_symbol(ASSAY_MODULE_SYMBOL, err);
     return module ? module->open(index, assay_types, err) : NULL;
 }
 

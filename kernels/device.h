@@ -14,4 +14,7 @@ bool assay_is_cpu(const struct assay_backend *backend);
 /* Whether this build has the CUDA module. */
 bool assay_built_with_cuda(void);
 
+/* Loads the module, and finds one of the tables that it exports. */
+const void *assay_module_symbol(const char *name, struct assay_error *err);
+
 #endif

@@ -1,5 +1,5 @@
-/* The CUDA back end is a module loaded at run time, so that one program runs on any machine. This
- * is all that the two sides know of each other. */
+/* The CUDA back end is a module loaded at run time, so that one program runs on any machine. It
+ * exports this table, and one more for the encoders. */
 #ifndef ASSAY_KERNELS_MODULE_H
 #define ASSAY_KERNELS_MODULE_H
 

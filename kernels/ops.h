@@ -60,6 +60,18 @@ enum assay_op_kind {
     /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. The base's
      * logits are `other`; without them only `nll` has meaning. A non-finite logit gives NaN. */
     ASSAY_OP_SCORE,
+    /* Fills `routing` from the router's logits `in`. Each row picks the experts with the largest
+     * logits (the lowest on a tie), weighted by a softmax over those alone. */
+    ASSAY_OP_ROUTE,
+    /* out[p] = x W^T for each pick p. W is that expert's share of the rows of `weight`, and x is the
+     * row of `in` for that pick or, if `in` has fewer rows, for its token. `out` is F32. */
+    ASSAY_OP_EXPERTS,
+    /* out[r] += scale * (the rows of `in` for token r's picks, weighted and summed in order). */
+    ASSAY_OP_COMBINE,
+    /* Adds the square of each value of the operand `in` to its column's sum in `out`, and the number
+     * of rows to one more sum after those. Sums are doubles. With `routing`, each expert has its own
+     * row of `out`, and takes the rows that EXPERTS gives it. */
+    ASSAY_OP_SQUARES,
     ASSAY_OP_LIMIT
 };
 
@@ -88,6 +100,20 @@ struct assay_attention_settings {
     size_t most_rows, most_keys; /* in any one span */
 };
 
+enum {
+    ASSAY_MAX_EXPERTS = 512
+};
+
+/* Which experts each token uses. Its k-th choice is pick number token * used + k. The arrays are in
+ * the back end's memory. */
+struct assay_routing {
+    size_t experts, used, picks;
+    int32_t *expert; /* [picks] */
+    float *weight;   /* [picks] */
+    int32_t *order;  /* [picks], by expert and then by number */
+    int32_t *starts; /* [experts + 1], into `order` */
+};
+
 struct assay_op {
     enum assay_op_kind kind;
     const char *name; /* of the weight or the step, for messages */
@@ -100,6 +126,7 @@ struct assay_op {
     enum assay_activation activation;
     struct assay_heads_settings heads;
     struct assay_attention_settings attention;
+ struct assay_routing routing;
 };
 
 static inline void *assay_view_row(const struct assay_view *view, size_t row)

@@ -1,3 +1,3 @@
 libcore_la_SOURCES += \
-	pipeline/models.c pipeline/models.h pipeline/product.c pipeline/product.h pipeline/run.c \
+	pipeline/batch.c pipeline/batch.h pipeline/models.c pipeline/models.h pipeline/run.c \
 	pipeline/run.h

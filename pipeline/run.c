@@ -2,14 +2,15 @@
 
 #include "base/output.h"
 #include "eval/report.h"
-#include "gguf/writer.h"
+
 #include "pipeline/models.h"
-#include "pipeline/product.h"
+
 #include "quantize/naming.h"
 
 struct running {
     const struct assay_run_job *job;
-    struct assay_product *products;
+    char folder[PATH_MAX]; /* with a final slash */
+    struct assay_batch batch;
     struct assay_loaded *written;
     /* The base, then each file with each cache. */
     struct assay_entry *entries;
@@ -26,28 +27,24 @@ static int plan_files(struct running *run, struct assay_error *err)
         if (assay_pass_check(job->model, i < job->cache_count ? job->caches[i] : job->base_cache,
                              job->chunks->context, err) != 0)
             return -1;
-    for (size_t i = 0; i < job->file_count; i++)
-        if (assay_product_plan(&run->products[i], job->model->source, &job->files[i], err) != 0)
-            return -1;
-    return 0;
+    struct assay_order order = job->order;
+    if (assay_path(run->folder, err, "%s%s", order.where,
+                   assay_ends_with(order.where, "/") ? "" : "/") != 0)
+        return -1;
+    order.where = run->folder;
+    return assay_batch_plan(&run->batch, job->model->source, &order, job->files, job->file_count,
+                            err);
 }
 
-static int place_files(struct running *run, struct assay_error *err)
+static int check_reports(const struct running *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
-    if (assay_make_folder(job->folder, err) != 0)
-        return -1;
-    for (size_t i = 0; i < job->file_count; i++)
-        if (assay_product_place(&run->products[i], job->folder, job->replace, err) != 0)
-            return -1;
     for (size_t i = 0; i < ASSAY_COUNT(report_names); i++) {
         char path[PATH_MAX];
-        if (assay_path(path, err, "%s/%s", job->folder, report_names[i]) != 0 ||
+        if (assay_path(path, err, "%s/%s", job->order.where, report_names[i]) != 0 ||
             assay_source_protect(job->model->source, path, err) != 0 ||
-            assay_output_check(path, job->replace, err) != 0)
+            assay_output_check(path, job->order.replace, err) != 0)
             return -1;
-        if (assay_same_file(path, job->text))
-            return assay_fail(err, "the output %s is also the text; choose another folder", path);
     }
     return 0;
 }
@@ -58,11 +55,10 @@ static int write_files(struct running *run, struct assay_error *err)
     const struct assay_run_job *job = run->job;
     run->entries[run->entry_count++] =
         (struct assay_entry){.model = job->model, .kv = job->base_cache};
+    if (assay_batch_write(&run->batch, err) != 0)
+        return -1;
     for (size_t i = 0; i < job->file_count; i++) {
-        const struct assay_product *product = &run->products[i];
-        assay_product_warn(product);
-        if (assay_gguf_write(product->content, product->path, job->replace, err) != 0 ||
-            assay_load(&run->written[i], product->path, err) != 0)
+        if (assay_load(&run->written[i], run->batch.products[i].parts.items[0].path, err) != 0)
             return -1;
         for (size_t c = 0; c < job->cache_count; c++)
             run->entries[run->entry_count++] =
@@ -81,7 +77,8 @@ static int add_check(json_t *file, struct running *run, const struct assay_entry
         return 0;
     }
     struct assay_check check;
-    int status = assay_check_device(&check, entry, job->chunks, job->baseline, job->backend, err);
+    int status =
+        assay_check_device(&check, entry, job->chunks, job->baseline, job->order.backend, err);
     if (status == 0) {
         json_t *details = assay_check_json(&check);
         json_object_set(file, "check", json_object_get(details, "verdict"));
@@ -115,7 +112,8 @@ static int describe(json_t *result, struct running *run, struct assay_error *err
         assay_result_set_text(file, "name", assay_base_name(path));
         assay_result_set_text(file, "path", path);
         assay_result_set_text(
-            file, "type", assay_plan_label(&run->products[(i - 1) / job->cache_count].plan)->name);
+            file, "type",
+            assay_plan_label(&run->batch.products[(i - 1) / job->cache_count].plan)->name);
         if (add_check(file, run, &run->entries[i], err) != 0)
             return -1;
     }
@@ -126,17 +124,17 @@ static int write_reports(const struct assay_run_job *job, const json_t *result,
                          struct assay_error *err)
 {
     char path[PATH_MAX];
-    if (assay_path(path, err, "%s/%s", job->folder, report_names[0]) != 0 ||
-        assay_json_write(path, result, job->replace, err) != 0)
+    if (assay_path(path, err, "%s/%s", job->order.where, report_names[0]) != 0 ||
+        assay_json_write(path, result, job->order.replace, err) != 0)
         return -1;
     int status = 0;
     for (enum assay_medium medium = ASSAY_MARKDOWN; medium <= ASSAY_HTML && status == 0; medium++) {
         struct assay_document document = {.medium = medium};
         assay_report_run(&document, result);
         assay_document_end(&document);
-        status = assay_path(path, err, "%s/%s", job->folder, report_names[medium]) != 0
+        status = assay_path(path, err, "%s/%s", job->order.where, report_names[medium]) != 0
                      ? -1
-                     : assay_write_file(path, &document.text, job->replace, err);
+                     : assay_write_file(path, &document.text, job->order.replace, err);
         assay_document_free(&document);
     }
     return status;
@@ -158,30 +156,28 @@ static int conclude(const struct running *run, struct assay_error *err)
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err)
 {
     int status = -1;
-    json_t *report = assay_result_new("run", job->backend);
+    json_t *report = assay_result_new("run", job->order.backend);
     struct running run = {
         .job = job,
-        .products = assay_alloc(job->file_count, sizeof *run.products, err),
+
         .written = assay_alloc(job->file_count, sizeof *run.written, err),
         .entries = assay_alloc(1 + job->file_count * job->cache_count, sizeof *run.entries, err),
     };
     *result = NULL;
-    if (run.products && run.written && run.entries && plan_files(&run, err) == 0 &&
-        place_files(&run, err) == 0 && write_files(&run, err) == 0 &&
-        assay_measure(run.entries, run.entry_count, job->chunks, job->backend, err) == 0 &&
+    if (run.written && run.entries && plan_files(&run, err) == 0 && check_reports(&run, err) == 0 &&
+        write_files(&run, err) == 0 &&
+        assay_measure(run.entries, run.entry_count, job->chunks, job->order.backend, err) == 0 &&
         describe(report, &run, err) == 0 && write_reports(job, report, err) == 0) {
         *result = json_incref(report);
         status = conclude(&run, err);
     }
     for (size_t i = 0; i < run.entry_count; i++)
         free(run.entries[i].scores);
-    for (size_t i = 0; run.products && run.written && i < job->file_count; i++) {
+    for (size_t i = 0; run.written && i < job->file_count; i++)
         assay_unload(&run.written[i]);
-        assay_product_free(&run.products[i]);
-    }
     free(run.entries);
     free(run.written);
-    free(run.products);
+    assay_batch_free(&run.batch);
     json_decref(report);
     return status;
 }

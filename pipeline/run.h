@@ -4,11 +4,12 @@
 #define ASSAY_PIPELINE_RUN_H
 
 #include "eval/results.h"
-#include "quantize/plan.h"
+#include "pipeline/batch.h"
 
 struct assay_run_job {
     const struct assay_model *model;
-    const struct assay_wishes *files;
+    struct assay_order order; /* its `where` is the folder, and its back end does all the work */
+    const struct assay_recipe *files;
     size_t file_count;
     const struct assay_kv *caches;
     size_t cache_count;
@@ -17,11 +18,8 @@ struct assay_run_job {
     const char *text;
     const struct assay_chunks *chunks;
     size_t baseline; /* chunks that each check takes to the CPU */
-    struct assay_backend *backend;
-    const char *no_check; /* why the check cannot be run, or NULL if it can */
 
-    const char *folder;
-    bool replace;
+    const char *no_check; /* why the check cannot be run, or NULL if it can */
 };
 
 /* Everything that can be refused is refused before the first byte is written. If a check fails or a

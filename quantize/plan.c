@@ -8,21 +8,35 @@
 static struct assay_choice wish_for(const struct assay_wishes *wishes,
                                     const struct assay_tensor *tensor, unsigned facts)
 {
-    const struct assay_type *type = tensor->type;
-    if (!wishes->mix || !assay_is_quantizable(tensor))
-        return (struct assay_choice){type, type};
-    const struct assay_type *base = &assay_types[wishes->mix->base];
-    type = wishes->pure ? base : assay_mix_choose(wishes->mix, facts | ASSAY_WITHOUT_IMATRIX);
-    bool misfit_head =
-        !wishes->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0;
-    return (struct assay_choice){misfit_head ? &assay_types[ASSAY_Q8_0] : type, type};
+    const struct assay_recipe *recipe = &wishes->recipe;
+    struct assay_choice choice = {tensor->type, tensor->type, NULL, recipe->rule_count};
+    if (!assay_is_quantizable(tensor))
+        return choice;
+    choice.rule = assay_recipe_match(recipe, tensor->name, facts);
+    if (choice.rule < recipe->rule_count) {
+        if (recipe->rules[choice.rule].type)
+            choice.type = choice.wanted = recipe->rules[choice.rule].type;
+    } else if (recipe->mix) {
+        const struct assay_type *base = &assay_types[recipe->mix->base];
+        facts |=
+            wishes->imatrix || wishes->imatrix_to_come ? ASSAY_WITH_IMATRIX : ASSAY_WITHOUT_IMATRIX;
+        choice.type = choice.wanted = recipe->pure ? base : assay_mix_choose(recipe->mix, facts);
+        if (!recipe->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0)
+            choice.type = &assay_types[ASSAY_Q8_0];
+    } else if (!recipe->copy) {
+        choice.type = NULL;
+    }
+    return choice;
 }
 
-static int choose(struct assay_choice *choice, const struct assay_wishes *wishes,
-                  const struct assay_tensor *tensor, unsigned facts, struct assay_error *err)
+static int choose_type(struct assay_choice *choice, const struct assay_wishes *wishes,
+                       const struct assay_tensor *tensor, unsigned facts, struct assay_error *err)
 {
     *choice = wish_for(wishes, tensor, facts);
     const struct assay_type *type = choice->type;
+    if (!type)
+        return assay_fail(err, "the recipe gives %s no type; add a mix for the rest, or COPY",
+                          tensor->name);
     if (tensor->cols % type->block_weights != 0)
         choice->type = assay_fallback_type(type, tensor->cols);
     if (!choice->type)
@@ -42,6 +56,59 @@ static int choose(struct assay_choice *choice, const struct assay_wishes *wishes
     return 0;
 }
 
+/* As in llama-quantize. */
+static bool needs_imatrix(const struct assay_type *type, const struct assay_mix *mix,
+                          unsigned facts)
+{
+    static const char *const needy[] = {"IQ1_S", "IQ1_M",   "IQ2_XXS", "IQ2_XS",
+                                        "IQ2_S", "IQ3_XXS", NULL};
+    bool small_q2_k = type->id == ASSAY_Q2_K && mix && strcmp(mix->name, "Q2_K_S") == 0;
+    return !(facts & (ASSAY_IS_OUTPUT | ASSAY_IS_EMBEDDING)) &&
+           (small_q2_k || assay_listed(type->name, needy));
+}
+
+static bool is_encoded(const struct assay_choice *choice, const struct assay_tensor *tensor)
+{
+    return choice->type != tensor->type && assay_is_quantized(choice->type);
+}
+
+static int find_importance(struct assay_choice *choice, const struct assay_wishes *wishes,
+                           const struct assay_tensor *tensor, unsigned facts,
+                           struct assay_error *err)
+{
+    if (!is_encoded(choice, tensor) || wishes->imatrix_to_come)
+        return 0;
+    const struct assay_importance *entry =
+        wishes->imatrix ? assay_imatrix_find(wishes->imatrix, tensor->name) : NULL;
+    size_t wanted = tensor->cols * (tensor->rows / tensor->ne[1]);
+    if (entry && entry->cols * entry->matrices != wanted)
+        return assay_fail(
+            err, "the imatrix has %zu values for %s, which needs %zu; it is of another model",
+            entry->cols * entry->matrices, tensor->name, wanted);
+    choice->importance = entry;
+    if (entry || wishes->imatrix_optional ||
+        !needs_imatrix(choice->type, wishes->recipe.mix, facts))
+        return 0;
+    if (wishes->imatrix)
+        return assay_fail(err, "the imatrix has no entry for %s, and %s is useless without one",
+                          tensor->name, choice->type->name);
+    return assay_fail(
+        err,
+        "%s is to be %s, which is useless without an imatrix; give --calib TEXT or --imatrix FILE",
+        tensor->name, choice->type->name);
+}
+
+static int be_strict(const struct assay_plan *plan, struct assay_error *err)
+{
+    struct assay_buffer caveats = {0};
+    assay_plan_caveats(&caveats, plan);
+    int status = caveats.size ? assay_fail(err, "--strict: %.*s", (int)strcspn(caveats.data, "\n"),
+                                           caveats.data)
+                              : assay_buffer_check(&caveats, err);
+    assay_buffer_free(&caveats);
+    return status;
+}
+
 int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
                     const struct assay_wishes *wishes, struct assay_error *err)
 {
@@ -50,7 +117,11 @@ int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
     unsigned *facts = plan->choices ? assay_tensor_facts(source, err) : NULL;
     int status = facts ? 0 : -1;
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
-        status = choose(&plan->choices[i], wishes, &source->tensors[i], facts[i], err);
+        status = choose_type(&plan->choices[i], wishes, &source->tensors[i], facts[i], err);
+    if (status == 0 && wishes->strict)
+        status = be_strict(plan, err);
+    for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
+        status = find_importance(&plan->choices[i], wishes, &source->tensors[i], facts[i], err);
     free(facts);
     return status;
 }
@@ -90,17 +161,17 @@ static size_t commonest(const struct census *census)
 
 const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 {
-    if (plan->wishes->mix)
-        return plan->wishes->mix;
+    if (plan->wishes->recipe.mix)
+        return plan->wishes->recipe.mix;
     struct census census = take_census(plan);
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&census)].name, &ignored);
     return mix ? mix : assay_mixes;
 }
 
-void assay_plan_caveat(struct assay_buffer *out, const struct assay_plan *plan)
+static void describe_surprise(struct assay_buffer *out, const struct assay_plan *plan)
 {
-    const struct assay_mix *mix = plan->wishes->mix;
+    const struct assay_mix *mix = plan->wishes->recipe.mix;
     struct census census = take_census(plan);
     bool no_experts =
         mix && strcmp(mix->name, "MXFP4_MOE") == 0 && census.weights[ASSAY_MXFP4] == 0;
@@ -118,4 +189,47 @@ void assay_plan_caveat(struct assay_buffer *out, const struct assay_plan *plan)
         assay_buffer_printf(out,
                             "the rows of %zu tensor(s) do not fit the blocks of the type wanted",
                             census.fallbacks);
+    assay_buffer_puts(out, "\n");
+}
+
+void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan)
+{
+    const struct assay_recipe *recipe = &plan->wishes->recipe;
+    describe_surprise(out, plan);
+    for (size_t rule = 0; rule < recipe->rule_count; rule++) {
+        size_t i = 0;
+        while (i < plan->source->tensor_count && plan->choices[i].rule != rule)
+            i++;
+        if (i == plan->source->tensor_count)
+            assay_buffer_printf(out, "the rule for '%s' decides no tensor's type\n",
+                                recipe->rules[rule].pattern);
+    }
+}
+
+void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
+{
+    const char *first_missing = NULL, *first_partial = NULL;
+    size_t missing = 0, experts = 0, unseen = 0;
+    for (size_t i = 0;
+         plan->wishes->imatrix && !plan->wishes->imatrix_to_come && i < plan->source->tensor_count;
+         i++) {
+        const struct assay_tensor *tensor = &plan->source->tensors[i];
+        const struct assay_importance *entry = plan->choices[i].importance;
+        if (!entry && is_encoded(&plan->choices[i], tensor) &&
+            assay_tensor_layer(tensor->name) >= 0 && missing++ == 0)
+            first_missing = tensor->name;
+        experts += entry && entry->matrices > 1 ? entry->matrices : 0;
+        unseen += entry ? entry->matrices - assay_importance_seen(entry) : 0;
+        first_partial = unseen && !first_partial ? tensor->name : first_partial;
+    }
+    if (missing)
+        assay_buffer_printf(out,
+                            "the imatrix has no entry for %zu tensor(s), the first %s; they get "
+                            "equal importances\n",
+                            missing, first_missing);
+    if (unseen)
+        assay_buffer_printf(out,
+                            "%zu of %zu expert matrices saw no token, the first in %s; they get "
+                            "equal importances\n",
+                            unseen, assay_max(experts, unseen), first_partial);
 }

@@ -3,19 +3,25 @@
 #ifndef ASSAY_QUANTIZE_PLAN_H
 #define ASSAY_QUANTIZE_PLAN_H
 
-#include "gguf/source.h"
-#include "quantize/mixes.h"
+#include "quantize/imatrix.h"
+#include "quantize/recipe.h"
 
-/* What the user asked for. */
+/* What the user asked for. Everything is borrowed. */
 struct assay_wishes {
-    const struct assay_mix *mix; /* NULL to keep every tensor's type */
-    bool pure;                   /* the mix's base type for every matrix */
+    struct assay_recipe recipe;
+    const struct assay_imatrix *imatrix; /* or NULL */
+    const char *imatrix_name;
+    bool imatrix_to_come; /* plan as if there were one, with no gaps */
+    bool imatrix_optional; /* even for the types that are useless without */
     bool allow_requantize;
+    bool strict; /* refuse a plan that has a caveat */
 };
 
 struct assay_choice {
     const struct assay_type *type;
     const struct assay_type *wanted; /* differs from `type` if the rows do not fit its blocks */
+ const struct assay_importance *importance; /* or NULL */
+ size_t rule; /* that chose it, or the number of rules */
 };
 
 struct assay_plan {
@@ -32,7 +38,10 @@ void assay_plan_free(struct assay_plan *plan);
 /* The mix that was asked for, or else the one named after the type that holds most weights. */
 const struct assay_mix *assay_plan_label(const struct assay_plan *plan);
 
-/* If the mix will not do what its name says, appends a sentence on what it really does. */
-void assay_plan_caveat(struct assay_buffer *out, const struct assay_plan *plan);
+/* Appends a line for each way in which the file will not be what was asked for. */
+void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan);
+
+/* Appends a line for each gap in the imatrix that the job can live with. */
+void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan);
 
 #endif

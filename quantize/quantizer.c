@@ -4,92 +4,148 @@
 #include "quantize/encode/encoders.h"
 
 enum {
-    STRIP_WEIGHTS = 1 << 16 /* small enough to stay in the cache */
+    CPU_STRIP_WEIGHTS = 1 << 16, /* few enough to stay in the cache */
+    GPU_STRIP_WEIGHTS = 1 << 23, /* enough to fill a card, with the other streams */
 };
 
 struct quantizer {
     const struct assay_plan *plan;
+    struct assay_offload *offload;
     enum assay_isa isa;
 };
 
-static int check_values(const struct assay_tensor *tensor, const float *x, size_t count,
-                        struct assay_error *err)
+static int check_values(const struct assay_strip *strip, const float *x, size_t count, struct assay_error *err)
 {
     float peak = 0;
     for (size_t i = 0; i < count; i++)
         peak = assay_peak(peak, x[i]);
     if (!isfinite(peak))
-        return assay_fail(err, "%s holds a NaN or an infinite weight", tensor->name);
-    if (tensor->type->id == ASSAY_F16 && isinf(assay_from_f16(assay_to_f16(peak))))
-        return assay_fail(err, "%s holds a weight of %g, beyond the range of F16; use BF16 or F32",
-                          tensor->name, peak);
-    return 0;
-}
-
-/* Leaves the rows, as the original has them, in `values`. */
-static int read_strip(const struct quantizer *quantizer, const struct assay_tensor *tensor,
-                      void *out, float *values, size_t first_row, size_t rows,
-                      struct assay_error *err)
-{
-    const struct assay_source *source = quantizer->plan->source;
-    const struct assay_tensor *original = &source->tensors[tensor->origin];
-    if (original->type != tensor->type)
-        return assay_source_floats(source, original, values, first_row, rows, err);
-    if (source->read(source, original, out, first_row, rows, err) != 0)
-        return -1;
-    tensor->type->decode(values, out, rows * tensor->cols);
-    return 0;
-}
-
-static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
-                     void *out, size_t first_row, size_t rows, struct assay_error *err)
-{
-    const struct quantizer *quantizer = source->state;
-    const struct assay_source *inner = quantizer->plan->source;
-    const struct assay_tensor *original = &inner->tensors[tensor->origin];
-    if (!tensor->type->decode)
-        return inner->read(inner, original, out, first_row, rows, err);
-
-    size_t cols = tensor->cols, step = assay_ceil_div(STRIP_WEIGHTS, cols);
-    float *importance = assay_alloc((step + 1) * cols, sizeof(float), err);
-    if (!importance)
-        return -1;
-    float *values = importance + cols;
-    for (size_t i = 0; i < cols; i++)
-        importance[i] = 1;
-    int status = 0;
-    for (size_t row = 0; row < rows && status == 0; row += step) {
-        size_t count = assay_min(step, rows - row);
-        char *bytes = (char *)out + row * tensor->row_bytes;
-        status = read_strip(quantizer, tensor, bytes, values, first_row + row, count, err);
-        if (status == 0)
-            status = check_values(tensor, values, count * cols, err);
-        for (size_t r = 0; status == 0 && original->type != tensor->type && r < count; r++)
-            assay_encode(bytes + r * tensor->row_bytes, tensor->type, values + r * cols, importance,
-                         cols, quantizer->isa);
+        return assay_refuse_weight(strip->tensor, err);
+    uint16_t half = 0;
+    float back = peak;
+    if (strip->type->block_bytes == sizeof half && strip->type->round) {
+        strip->type->round(&half, &peak, 1);
+        strip->type->decode(&back, &half, 1);
     }
-    free(importance);
+    if (isinf(back))
+        return assay_fail(err, "%s holds a weight of %g, beyond the range of %s; use a wider type", strip->tensor->name, peak, strip->type->name);
+    return 0;
+}
+
+/* Rows that keep their type are decoded only to be checked. */
+static int convert_rows(char *out, float *values, const struct assay_strip *strip, enum assay_isa isa, struct assay_error *err)
+{
+    const struct assay_source *source = strip->source;
+    const struct assay_tensor *tensor = strip->tensor;
+    bool kept = tensor->type == strip->type;
+    if (kept ? source->read(source, tensor, out, strip->first_row, strip->rows, err) != 0
+             : assay_source_floats(source, tensor, values, strip->first_row, strip->rows, err) != 0)
+        return -1;
+    if (kept)
+        tensor->type->decode(values, out, strip->rows * tensor->cols);
+    if (check_values(strip, values, strip->rows * tensor->cols, err) != 0)
+        return -1;
+    for (size_t r = 0; !kept && r < strip->rows; r++)
+        assay_encode(out + r * assay_row_bytes(strip->type, tensor->cols), strip->type, values + r * tensor->cols, strip->importance, tensor->cols, isa);
+    return 0;
+}
+
+static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_isa isa, struct assay_error *err)
+{
+    size_t cols = whole->tensor->cols, step = assay_ceil_div(CPU_STRIP_WEIGHTS, cols);
+    float *values = assay_alloc(step * cols, sizeof *values, err);
+    int status = values ? 0 : -1;
+    for (size_t row = 0; row < whole->rows && status == 0; row += step) {
+        struct assay_strip strip = *whole;
+        strip.first_row += row;
+        strip.rows = assay_min(step, whole->rows - row);
+        status = convert_rows(out + row * assay_row_bytes(strip.type, cols), values, &strip, isa, err);
+    }
+    free(values);
     return status;
 }
 
-struct assay_source *assay_quantizer_open(const struct assay_plan *plan, struct assay_error *err)
+static bool is_offloaded(const struct quantizer *quantizer, const struct assay_type *from, const struct assay_type *to)
+{
+    return quantizer->offload && from != to && assay_is_quantized(to);
+}
+
+static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor, void *out,
+                     size_t first_row, size_t rows, struct assay_error *err)
+{
+    const struct quantizer *quantizer = source->state;
+    const struct assay_source *inner = quantizer->plan->source;
+    const struct assay_importance *entry = quantizer->plan->choices[tensor->origin].importance;
+    struct assay_strip strip = {.source = inner, .tensor = &inner->tensors[tensor->origin], .type = tensor->type};
+    if (!tensor->type->decode)
+        return inner->read(inner, strip.tensor, out, first_row, rows, err);
+
+    /* Each matrix of a stack has its own importances. */
+    size_t each = entry ? tensor->ne[1] : tensor->rows, end = first_row + rows;
+    float *weights = assay_alloc(tensor->cols, sizeof *weights, err);
+    int status = weights ? 0 : -1;
+    for (size_t row = first_row; row < end && status == 0; row += strip.rows) {
+        char *bytes = (char *)out + (row - first_row) * tensor->row_bytes;
+        strip.first_row = row;
+        strip.rows = assay_min(each - row % each, end - row);
+        strip.importance = entry && assay_importance_weights(weights, entry, row / each, tensor->cols) ? weights : NULL;
+        status = is_offloaded(quantizer, strip.tensor->type, tensor->type) ? assay_offload_encode(quantizer->offload, bytes, &strip, err)
+                                                                             : encode_on_cpu(bytes, &strip, quantizer->isa, err);
+    }
+    free(weights);
+    return status;
+}
+
+/* The imatrix's keys are llama-quantize's. A copy keeps the record of how its tensors were made. */
+static void record_making(struct assay_keys *keys, const struct assay_plan *plan)
+{
+    const struct assay_wishes *wishes = plan->wishes;
+    bool copy = !wishes->recipe.mix && !wishes->recipe.rule_count;
+    if (!copy || !assay_keys_find(keys, "general.file_type"))
+        assay_keys_set_u32(keys, "general.file_type", assay_plan_label(plan)->file_type);
+    assay_keys_set_u32(keys, "general.quantization_version", 2);
+    if (copy)
+        return;
+    struct assay_buffer text = {0};
+    assay_keys_remove_prefix(keys, "quantize.");
+    assay_recipe_print(&text, &wishes->recipe);
+    assay_keys_set_text(keys, "quantize.recipe", text.failed ? "" : text.data);
+    const struct assay_imatrix *imatrix = wishes->imatrix;
+    if (imatrix) {
+        text.size = 0;
+        assay_buffer_puts(&text, "");
+        for (size_t i = 0, cursor = 0; i < imatrix->datasets.count; i++) {
+            struct assay_string name = assay_key_next_string(&imatrix->datasets, &cursor);
+            assay_buffer_printf(&text, "%s%.*s", i ? ", " : "", (int)name.size, name.data);
+        }
+        if (wishes->imatrix_name)
+            assay_keys_set_text(keys, "quantize.imatrix.file", wishes->imatrix_name);
+        assay_keys_set_text(keys, "quantize.imatrix.dataset", text.failed ? "" : text.data);
+        assay_keys_set_u32(keys, "quantize.imatrix.entries_count", imatrix->count);
+        assay_keys_set_u32(keys, "quantize.imatrix.chunks_count", imatrix->chunk_count);
+    }
+    keys->failed |= text.failed;
+    assay_buffer_free(&text);
+}
+
+struct assay_source *assay_quantizer_open(const struct assay_plan *plan, struct assay_offload *offload, struct assay_error *err)
 {
     const struct assay_source *inner = plan->source;
     struct assay_source *source = assay_source_create(inner->name, sizeof(struct quantizer), err);
     if (!source)
         return NULL;
-    *(struct quantizer *)source->state = (struct quantizer){plan, assay_best_isa()};
+    *(struct quantizer *)source->state = (struct quantizer){plan, offload, assay_best_isa()};
     source->read = read_rows;
     assay_buffer_append(&source->files, inner->files.data, inner->files.size);
     assay_keys_copy(&source->keys, &inner->keys);
-    assay_keys_set_u32(&source->keys, "general.file_type", assay_plan_label(plan)->file_type);
-    assay_keys_set_u32(&source->keys, "general.quantization_version", 2);
+    record_making(&source->keys, plan);
 
     int status = 0;
     for (size_t i = 0; i < inner->tensor_count && status == 0; i++) {
         struct assay_tensor tensor = inner->tensors[i];
         tensor.type = plan->choices[i].type;
         tensor.origin = i;
+        tensor.best_read = is_offloaded(source->state, inner->tensors[i].type, tensor.type) ? GPU_STRIP_WEIGHTS : 0;
         status = assay_source_add(source, &tensor, err);
     }
     if (status == 0 && assay_source_seal(source, err) == 0)

@@ -135,6 +135,20 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     op->out.type->round(assay_view_row(&op->out, row), spare, cols);
 }
 
+static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row, float *spare)
+{
+    (void)cpu;
+    float *y = assay_view_row(&op->out, row);
+    memset(spare, 0, op->out.cols * sizeof *spare);
+    for (size_t pick = row * op->routing.used; pick < (row + 1) * op->routing.used; pick++) {
+        const float *x = assay_view_row(&op->in, pick), weight = op->routing.weight[pick];
+        for (size_t i = 0; i < op->out.cols; i++)
+            spare[i] += weight * x[i];
+    }
+    for (size_t i = 0; i < op->out.cols; i++)
+        y[i] += op->scale * spare[i];
+}
+
 static size_t index_of(float value, const float *x, size_t count)
 {
     size_t at = 0;
@@ -168,7 +182,7 @@ static void score_row(const struct assay_cpu *cpu, const struct assay_op *op, si
 static row_function *const row_functions[ASSAY_OP_LIMIT] = {
     [ASSAY_OP_DECODE] = decode_row, [ASSAY_OP_GATHER] = gather_row,
     [ASSAY_OP_NORM] = norm_row,     [ASSAY_OP_ACTIVATE] = activate_row,
-    [ASSAY_OP_HEADS] = heads_row,   [ASSAY_OP_SCORE] = score_row,
+    [ASSAY_OP_HEADS] = heads_row,   [ASSAY_OP_SCORE] = score_row, [ASSAY_OP_COMBINE] = combine_row,
 };
 
 static int run_rows(void *context, size_t index, void *spare, struct assay_error *err)

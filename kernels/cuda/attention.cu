@@ -5,7 +5,7 @@
  * through shared memory as fp16, whatever the cache's type; scores and outputs are summed in fp32.
  * While one of the key and value tiles is in use, the other is being fetched. Tiles of keys start
  * at multiples of their size, so a query's bits do not depend on the queries beside it. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/tensor_cores.cuh"
 
 namespace
 {
@@ -22,11 +22,6 @@ struct attention_job {
 /* Rows are padded by 16 bytes, so that the eight rows of one ldmatrix fall in different banks. */
 template <int D> using tile_row = __half[D + 8];
 
-__device__ __forceinline__ uint32_t shared_address(const void *pointer)
-{
-    return (uint32_t)__cvta_generic_to_shared(pointer);
-}
-
 /* Starts to fill `tile` with one head of `count` rows from `first` on. Rows past `count`, and
  * columns past the head's size, become zeros. */
 template <int D, int ROWS>
@@ -42,10 +37,7 @@ __device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const rows &from, 
         for (int n = 0, r = threadIdx.x / GROUPS; n < ROWS / STEP; n++, r += STEP) {
             const void *source =
                 r < count ? from.row<uint4>(first + r) + group : (uint4 *)from.data;
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                             shared_address(&tile[r][8 * g])),
-                         "l"(source), "r"(r < count ? 16 : 0)
-                         : "memory");
+copy_async(&tile[r][8 * g], source, r < count);
         }
         return;
     }
@@ -63,34 +55,6 @@ __device__ __forceinline__ void await_tile()
 {
     asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
-}
-
-/* Four 8-by-8 matrices; lanes 8m to 8m + 7 name the rows of matrix m. */
-__device__ __forceinline__ void load_matrices(uint32_t (&m)[4], const __half *row)
-{
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
-__device__ __forceinline__ void load_transposed(uint32_t (&m)[4], const __half *row)
-{
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
-/* c (16 by 8) += a (16 by 16) b. A lane holds columns 2 (lane % 4) and the next, of row lane / 4 in
- * c[0] and c[1], and of that row + 8 in c[2] and c[3]. */
-__device__ __forceinline__ void multiply(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
-                                         uint32_t b1)
-{
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-        "{%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 __device__ __forceinline__ uint32_t pack_pair(float low, float high)

@@ -1,4 +1,4 @@
-/* The CUDA back end's memory, copies and lifetime, and the module's one exported symbol. */
+/* The CUDA back end's memory, copies and lifetime, and the table that the module exports for it. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,7 +7,7 @@
 #include "kernels/module.h"
 
 enum {
-    STAGING_BYTES = 32 << 20
+    STAGING_BYTES = 16 << 20
 };
 
 void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *reason)
@@ -158,7 +158,8 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
         return assay_fail_machine(
             err, "this build has no kernels for %s (sm_%d%d); see configure's --with-cuda-arch",
             card.name, card.major, card.minor);
-    snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
+    ((struct assay_cuda *)backend)->index = index;
+snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
     snprintf(backend->driver, sizeof backend->driver, "CUDA %d.%d", driver / 1000,
              driver % 1000 / 10);
@@ -207,6 +208,10 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
                 [ASSAY_OP_HEADS] = assay_heads_cuda,
                 [ASSAY_OP_ATTENTION] = assay_attention_cuda,
                 [ASSAY_OP_SCORE] = assay_score_cuda,
+[ASSAY_OP_ROUTE] = assay_route_cuda,
+[ASSAY_OP_EXPERTS] = assay_experts_cuda,
+[ASSAY_OP_COMBINE] = assay_combine_cuda,
+[ASSAY_OP_SQUARES] = assay_squares_cuda,
             },
         .alloc = alloc,
         .release = release,

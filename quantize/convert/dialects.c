@@ -98,6 +98,36 @@ static int read_mistral(struct assay_config *config, const json_t *json, struct 
     return 0;
 }
 
+/* As published; as Transformers 5 holds them; and one tensor to an expert. */
+static const struct assay_name_rule granitemoe_names[] = {
+    {"block_sparse_moe.router.layer", ASSAY_FFN_ROUTER, ASSAY_AS_IS},
+    {"block_sparse_moe.input_linear", ASSAY_FFN_GATE_EXPERTS, ASSAY_GATE_THEN_UP},
+    {"block_sparse_moe.output_linear", ASSAY_FFN_DOWN_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.router", ASSAY_FFN_ROUTER, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.gate_up_proj", ASSAY_FFN_GATE_EXPERTS, ASSAY_GATE_THEN_UP},
+    {"block_sparse_moe.experts.down_proj", ASSAY_FFN_DOWN_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.#.gate_proj", ASSAY_FFN_GATE_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.#.up_proj", ASSAY_FFN_UP_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.#.down_proj", ASSAY_FFN_DOWN_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.#.w1", ASSAY_FFN_GATE_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.#.w3", ASSAY_FFN_UP_EXPERTS, ASSAY_AS_IS},
+    {"block_sparse_moe.experts.#.w2", ASSAY_FFN_DOWN_EXPERTS, ASSAY_AS_IS},
+    {0},
+};
+
+static int read_granitemoe(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    config->shape.experts = assay_config_count(json, "num_local_experts", 8);
+    config->shape.experts_used = assay_config_count(json, "num_experts_per_tok", 2);
+    config->shape.scales = (struct assay_scales){
+        .embedding = assay_config_real(json, "embedding_multiplier", 1),
+        .residual = assay_config_real(json, "residual_multiplier", 1),
+        .attention = assay_config_real(json, "attention_multiplier", 1),
+        .logit_divisor = assay_config_real(json, "logits_scaling", 1),
+    };
+    return read_llama(config, json, err);
+}
+
 static const struct assay_dialect dialects[] = {
     {"gpt2", "GPT2LMHeadModel", &assay_gpt2, "transformer.", "h.", {gpt2_names}, read_gpt2},
     {"llama",
@@ -116,6 +146,7 @@ static const struct assay_dialect dialects[] = {
      read_mistral},
     {"qwen2", "Qwen2ForCausalLM", &assay_qwen2, "model.", "layers.", {common_names}, read_llama},
     {"qwen3", "Qwen3ForCausalLM", &assay_qwen3, "model.", "layers.", {common_names}, read_llama},
+{"granitemoe", "GraniteMoeForCausalLM", &assay_granitemoe, "model.", "layers.", {granitemoe_names, llama_names, common_names}, read_granitemoe},
 };
 
 const struct assay_dialect *assay_dialect_of(const json_t *json, struct assay_error *err)

@@ -14,7 +14,8 @@ struct mapping {
     enum assay_role role;
     enum assay_transform transform;
     size_t layer;
-    bool bias;
+ long expert; /* -1 unless it is one expert of a stack */
+ bool bias;
 };
 
 struct checkpoint {
@@ -38,37 +39,57 @@ static bool is_buffer(const char *name)
            assay_ends_with(name, ".attn.masked_bias");
 }
 
+static bool skip_number(const char **text, long *number)
+{
+    char *end;
+    if (!isdigit((unsigned char)**text))
+        return false;
+    *number = strtol(*text, &end, 10);
+    *text = end;
+    return true;
+}
+
+/* Stacks of experts are sometimes saved without a suffix. */
+static bool follows_rule(struct mapping *mapping, const struct assay_name_rule *rule, const char *name)
+{
+    mapping->expert = -1;
+    for (const char *wanted = rule->name; *wanted; wanted++)
+        if (*wanted == '#' ? !skip_number(&name, &mapping->expert) : *name++ != *wanted)
+            return false;
+    mapping->bias = strcmp(name, ".bias") == 0;
+    mapping->role = rule->role;
+    mapping->transform = mapping->bias && rule->transform == ASSAY_TRANSPOSED ? ASSAY_AS_IS : rule->transform;
+    return mapping->bias || strcmp(name, ".weight") == 0 || (!*name && assay_roles[rule->role].stacked);
+}
+
 static bool map_name(struct mapping *mapping, const struct assay_dialect *dialect, const char *name)
 {
+    long layer = 0;
     skip_prefix(&name, dialect->prefix);
-    bool in_layer = skip_prefix(&name, dialect->layers) && isdigit((unsigned char)*name);
-    if (in_layer) {
-        char *end;
-        mapping->layer = strtoul(name, &end, 10);
-        name = end + (*end == '.');
-    }
+    bool in_layer = skip_prefix(&name, dialect->layers) && skip_number(&name, &layer) && skip_prefix(&name, ".");
+    mapping->layer = (size_t)layer;
     for (size_t list = 0; list < ASSAY_COUNT(dialect->names) && dialect->names[list]; list++)
-        for (const struct assay_name_rule *rule = dialect->names[list]; rule->name; rule++) {
-            const char *rest = name;
-            if (!skip_prefix(&rest, rule->name) ||
-                in_layer != (assay_roles[rule->role].part == ASSAY_IN_LAYER))
-                continue;
-            mapping->bias = strcmp(rest, ".bias") == 0;
-            mapping->role = rule->role;
-            mapping->transform = mapping->bias && rule->transform == ASSAY_TRANSPOSED
-                                     ? ASSAY_AS_IS
-                                     : rule->transform;
-            if (mapping->bias || strcmp(rest, ".weight") == 0)
+        for (const struct assay_name_rule *rule = dialect->names[list]; rule->name; rule++)
+            if (in_layer == (assay_roles[rule->role].part == ASSAY_IN_LAYER) && follows_rule(mapping, rule, name))
                 return true;
-        }
     return false;
+}
+
+static bool has_fitting_dims(const struct mapping *mapping)
+{
+    const struct assay_stored *stored = mapping->stored;
+    if (mapping->bias || assay_roles[mapping->role].rows == ASSAY_ONE)
+        return stored->dims == 1 && !assay_roles[mapping->role].stacked;
+    if (assay_roles[mapping->role].stacked && mapping->expert < 0)
+        return stored->dims == 3 && (mapping->transform != ASSAY_GATE_THEN_UP || stored->shape[1] % 2 == 0);
+    return stored->dims == 2;
 }
 
 static int in_forward_order(const void *left, const void *right)
 {
     const struct mapping *a = left, *b = right;
-    const size_t x[] = {assay_roles[a->role].part, a->layer, a->role, a->bias};
-    const size_t y[] = {assay_roles[b->role].part, b->layer, b->role, b->bias};
+    const size_t x[] = {assay_roles[a->role].part, a->layer, a->role, a->bias, (size_t)a->expert};
+    const size_t y[] = {assay_roles[b->role].part, b->layer, b->role, b->bias, (size_t)b->expert};
     for (size_t i = 0; i < ASSAY_COUNT(x); i++)
         if (x[i] != y[i])
             return x[i] < y[i] ? -1 : 1;
@@ -78,7 +99,7 @@ static int in_forward_order(const void *left, const void *right)
 static int map_all(struct checkpoint *checkpoint, struct assay_error *err)
 {
     const struct assay_safetensors *weights = &checkpoint->weights;
-    checkpoint->mappings = assay_alloc(weights->count, sizeof *checkpoint->mappings, err);
+    checkpoint->mappings = assay_alloc(2 * weights->count, sizeof *checkpoint->mappings, err);
     if (!checkpoint->mappings)
         return -1;
     for (size_t i = 0; i < weights->count; i++) {
@@ -93,9 +114,13 @@ static int map_all(struct checkpoint *checkpoint, struct assay_error *err)
         if (!stored->type)
             return assay_fail(err, "%s holds %s; only F32, F16 and BF16 are supported",
                               stored->name, stored->dtype);
-        if (stored->dims < 1 || stored->dims > 2 ||
-            (mapping->transform == ASSAY_TRANSPOSED && stored->dims != 2))
-            return assay_fail(err, "%s has %zu dimensions", stored->name, stored->dims);
+        if (!has_fitting_dims(mapping))
+            return assay_fail(err, "%s has a shape that does not fit its name", stored->name);
+        if (mapping->transform == ASSAY_GATE_THEN_UP) {
+            mapping[1] = mapping[0];
+            mapping[1].role++;
+            checkpoint->count++;
+        }
     }
     qsort(checkpoint->mappings, checkpoint->count, sizeof *checkpoint->mappings, in_forward_order);
     return 0;
@@ -132,6 +157,20 @@ static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
     return 0;
 }
 
+/* Checks that the mappings from `first` on are experts 0, 1, 2, ... of one stack, all alike. */
+static int check_stack(const struct checkpoint *checkpoint, size_t first, const char *name, struct assay_error *err)
+{
+    const struct mapping *a = &checkpoint->mappings[first];
+    for (size_t e = 0; e < checkpoint->config.shape.experts; e++) {
+        const struct mapping *b = a + e;
+        if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role || b->expert != (long)e)
+            return assay_fail(err, "expert %zu of %s is missing", e, name);
+        if (b->stored->type != a->stored->type || memcmp(b->stored->shape, a->stored->shape, sizeof a->stored->shape) != 0)
+            return assay_fail(err, "%s differs in shape or type from expert 0", b->stored->name);
+    }
+    return 0;
+}
+
 static int add_tensors(struct assay_source *source, struct assay_error *err)
 {
     const struct checkpoint *checkpoint = source->state;
@@ -141,8 +180,14 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         struct assay_tensor tensor = {.type = stored->type, .dims = stored->dims, .origin = i};
         assay_role_tensor_name(tensor.name, mapping->role, mapping->layer, mapping->bias);
         for (size_t d = 0; d < stored->dims; d++)
-            tensor.ne[d] =
-                stored->shape[mapping->transform == ASSAY_TRANSPOSED ? d : stored->dims - 1 - d];
+            tensor.ne[d] = stored->shape[mapping->transform == ASSAY_TRANSPOSED ? d : stored->dims - 1 - d];
+        tensor.ne[1] /= mapping->transform == ASSAY_GATE_THEN_UP ? 2 : 1;
+        if (mapping->expert >= 0) {
+            if (check_stack(checkpoint, i, tensor.name, err) != 0)
+                return assay_fail_in(err, source->name);
+            tensor.ne[tensor.dims++] = checkpoint->config.shape.experts;
+            i += checkpoint->config.shape.experts - 1;
+        }
         tensor.rows = stored->dims > 1 ? tensor.ne[1] : 1;
         if (!assay_is_quantizable(&tensor))
             tensor.type = &assay_types[ASSAY_F32];
@@ -191,6 +236,23 @@ static int read_interleaved(const struct checkpoint *checkpoint, const struct as
     return 0;
 }
 
+/* For a stack whose experts do not lie end to end. */
+static int read_experts(const struct checkpoint *checkpoint, const struct assay_tensor *tensor, char *out,
+                        size_t first_row, size_t rows, struct assay_error *err)
+{
+    const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
+    size_t each = tensor->ne[1], row_bytes = tensor->cols * mapping->stored->type->block_bytes;
+    for (size_t row = first_row, count; row < first_row + rows; row += count, out += count * row_bytes) {
+        size_t expert = row / each, at = row % each;
+        count = assay_min(each - at, first_row + rows - row);
+        if (mapping->transform == ASSAY_GATE_THEN_UP)
+            at += (2 * expert + (mapping->role == ASSAY_FFN_UP_EXPERTS)) * each;
+        if (assay_safetensors_read(&checkpoint->weights, mapping[mapping->expert < 0 ? 0 : expert].stored, out, at * row_bytes, count * row_bytes, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* In the checkpoint's own precision. */
 static int read_mapped(const struct checkpoint *checkpoint, const struct assay_tensor *tensor,
                        void *out, size_t first_row, size_t rows, struct assay_error *err)
@@ -198,8 +260,10 @@ static int read_mapped(const struct checkpoint *checkpoint, const struct assay_t
     const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
     const struct assay_stored *stored = mapping->stored;
     size_t row_bytes = tensor->cols * stored->type->block_bytes;
-    if (mapping->transform == ASSAY_TRANSPOSED)
-        return read_transposed(checkpoint, stored, out, first_row, rows, err);
+    if (mapping->expert >= 0 || mapping->transform == ASSAY_GATE_THEN_UP)
+ return read_experts(checkpoint, tensor, out, first_row, rows, err);
+if (mapping->transform == ASSAY_TRANSPOSED)
+ return read_transposed(checkpoint, stored, out, first_row, rows, err);
     if (mapping->transform == ASSAY_INTERLEAVED)
         return read_interleaved(checkpoint, stored, out, first_row,
                                 stored->dims == 1 ? tensor->cols : rows, err);

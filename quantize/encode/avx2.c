@@ -1,8 +1,9 @@
 /* The encoders, compiled for AVX2. */
 #include "quantize/encode/encoders.h"
+#include "quantize/encode/lattices.h"
 #include "quantize/encode/two_scales.h"
 
 const struct assay_encoder assay_encoders_avx2[ASSAY_TYPE_LIMIT] = {
-#define ENCODER(type, fit, code) [type] = {fit, code},
+#define ENCODER(type, fit, quick_fit, code) [type] = {fit, quick_fit, code},
 #include "quantize/encode/list.h"
 };

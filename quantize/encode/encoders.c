@@ -1,6 +1,7 @@
 #include "quantize/encode/encoders.h"
 
 #include "config.h"
+#include "quantize/encode/neighbours.h"
 #include "quantize/encode/search.h"
 
 static const struct assay_encoder *const tables[] = {
@@ -11,6 +12,12 @@ static const struct assay_encoder *const tables[] = {
 #endif
 };
 
+const struct assay_encoder *assay_encoder_for(const struct assay_type *type, enum assay_isa isa)
+{
+    assay_prepare_neighbours(type);
+    return tables[isa][type->id].fit ? &tables[isa][type->id] : NULL;
+}
+
 bool assay_can_encode(const struct assay_type *type)
 {
     return assay_encoders_plain[type->id].fit || type->round;
@@ -19,18 +26,21 @@ bool assay_can_encode(const struct assay_type *type)
 void assay_encode(void *out, const struct assay_type *type, const float *x, const float *importance,
                   size_t count, enum assay_isa isa)
 {
-    const struct assay_encoder *encoder = &tables[isa][type->id];
-    if (!encoder->fit) {
+    const struct assay_encoder *encoder = assay_encoder_for(type, isa);
+ if (!encoder) {
         type->round(out, x, count);
         return;
     }
+    float held[256], ones[256];
+    for (size_t i = 0; i < type->block_weights; i++)
+        ones[i] = 1;
     char *block = memset(out, 0, assay_row_bytes(type, count));
     for (size_t at = 0; at < count; at += type->block_weights, block += type->block_bytes) {
-        float held[256];
+        const float *w = importance ? importance + at : ones;
         for (size_t i = 0; i < type->block_weights; i++)
             held[i] = clamp(x[at + i], -ASSAY_LARGEST_WEIGHT, ASSAY_LARGEST_WEIGHT);
-        encoder->fit(block, held, importance + at);
+        (importance ? encoder->fit : encoder->quick_fit)(block, held, w);
         for (size_t i = 0; i < type->block_weights; i += 8)
-            encoder->code(block, held + i, importance + at + i, (int)(i / 8));
+            encoder->code(block, held + i, w + i, (int)(i / 8));
     }
 }

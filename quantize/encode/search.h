@@ -2,7 +2,7 @@
  *
  * The aim is the least weighted squared error, sum of w (x - decoded)^2. A search tries several
  * scales side by side, one to a lane: on a CPU the lanes become a vector, and on a GPU registers.
- * Nothing is summed across lanes and nothing is fused, so every machine writes the same bytes.
+ * Nothing is summed across lanes and only fmaf fuses, so every machine writes the same bytes.
  *
  * Values are finite and within ASSAY_LARGEST_WEIGHT. Importances are positive and at most 1. */
 #ifndef ASSAY_QUANTIZE_ENCODE_SEARCH_H
@@ -14,8 +14,10 @@
 
 #ifdef __CUDACC__
 #define EACH_LANE _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
 #else
 #define EACH_LANE _Pragma("omp simd")
+#define KEEP_LOOP _Pragma("GCC unroll 1")
 #endif
 
 /* No scaled type reaches further, and sums of squares stay finite. */
@@ -46,16 +48,39 @@ ASSAY_PORTABLE struct levels levels_of(enum level_kind kind, float low, float hi
     return levels;
 }
 
+/* One instruction on each kind of machine. */
+ASSAY_PORTABLE float smaller(float a, float b)
+{
+#ifdef __CUDACC__
+    return fminf(a, b);
+#else
+    return a < b ? a : b;
+#endif
+}
+
+ASSAY_PORTABLE float small_float(int32_t n)
+{
+#ifdef __CUDACC__ /* where a conversion is slow */
+    return assay_float_of(0x4b000000u | (uint32_t)n) - 0x1p23f;
+#else
+    return (float)n;
+#endif
+}
+
 ASSAY_PORTABLE float clamp(float x, float low, float high)
 {
-    x = x > low ? x : low;
-    return x < high ? x : high;
+    return smaller(x > low ? x : low, high);
+}
+
+ASSAY_PORTABLE float rounded(float x)
+{
+    return (x + 0x1.8p23f) - 0x1.8p23f;
 }
 
 /* The nearest integer from `low` to `high`. */
 ASSAY_PORTABLE float nearest(float x, float low, float high)
 {
-    return (clamp(x, low, high) + 0x1.8p23f) - 0x1.8p23f;
+    return rounded(clamp(x, low, high));
 }
 
 ASSAY_PORTABLE float reciprocal(float x)
@@ -69,7 +94,16 @@ ASSAY_PORTABLE uint16_t stored_scale(float d)
     return assay_to_f16(clamp(d, -ASSAY_F16_MAX, ASSAY_F16_MAX));
 }
 
-/* The first value of the largest magnitude. */
+/* The same, but a subnormal rounds up: under a factor that is too large, small codes still serve.
+ */
+ASSAY_PORTABLE uint16_t stored_factor(float d)
+{
+    uint16_t half = stored_scale(d);
+    float stored = fabsf(assay_from_f16(half));
+    return (uint16_t)(half + (stored < 0x1p-14f && stored < fabsf(d)));
+}
+
+/* The value of the largest magnitude. */
 ASSAY_PORTABLE float signed_peak(const float *x, int n)
 {
     uint32_t most = 0;
@@ -96,21 +130,32 @@ ASSAY_PORTABLE int table_index(float v, const int8_t *table, int count)
     return index;
 }
 
-ASSAY_PORTABLE float table_level(float v, const int8_t *table, int count)
+/* A third of the work of comparing with every border. One minimax polynomial finds the level's
+ * number, less 8, with borders that are right within 3% of a step; another rounds to that level
+ * exactly. */
+ASSAY_PORTABLE float iq4_level(float v)
 {
-    float level = table[0];
-    ASSAY_UNROLL
-    for (int k = 1; k < count; k++)
-        level += v > 0.5f * (float)(table[k - 1] + table[k]) ? (float)(table[k] - table[k - 1]) : 0;
-    return level;
+    v = clamp(v, -120, 106);
+    float n = fmaf(fmaf(8.186579e-11f, v, -6.916325e-10f), v, -2.743543e-6f);
+    n = rounded(fmaf(fmaf(fmaf(n, v, 1.950971e-6f), v, 0.08529235f), v, -0.1215645f));
+    float level = fmaf(fmaf(1.586046e-3f, n, 0.08183979f), n, -0.0168122f);
+    return rounded(fmaf(fmaf(level, n, 11.43981f), n, 1.432989f));
+}
+
+/* The levels are 0 to 4 in ones, to 8 in twos, and 12. */
+ASSAY_PORTABLE float fp4_level(float v)
+{
+    float size = smaller(fabsf(v), 12);
+    float rounder = size < 4 ? 0x1.8p23f : size < 8 ? 0x1.8p24f : 0x1.8p25f;
+    return copysignf((size + rounder) - rounder, v);
 }
 
 ASSAY_PORTABLE float nearest_level(float v, struct levels levels)
 {
     if (levels.kind == IQ4)
-        return table_level(v, assay_iq4_levels, 16);
+        return iq4_level(v);
     if (levels.kind == FP4)
-        return copysignf(table_level(fabsf(v), assay_fp4_levels, 8), v);
+        return fp4_level(v);
     return nearest(v, levels.low, levels.high);
 }
 
@@ -130,8 +175,8 @@ ASSAY_PORTABLE void try_scales(struct trial *t, int lanes, const float *x, const
         EACH_LANE
         for (int c = 0; c < lanes; c++) {
             float q = nearest_level(value * t->inverse[c], levels), weighted = weight * q;
-            xq[c] += weighted * value;
-            qq[c] += weighted * q;
+            xq[c] = fmaf(weighted, value, xq[c]);
+            qq[c] = fmaf(weighted, q, qq[c]);
         }
     }
     EACH_LANE
@@ -201,8 +246,19 @@ ASSAY_PORTABLE float search_scale(const float *x, const float *w, int n, struct 
     return best.scale;
 }
 
-/* The same for x = scale * q + offset, with q from 0 to `top`. */
+/* For when there are no importances, and more search buys little. */
+ASSAY_PORTABLE float quick_scale(const float *x, const float *w, int n, struct levels levels)
+{
+    struct fit best = {0, 0, 0};
+    float peak = signed_peak(x, n);
+    if (fabsf(peak) >= NEGLIGIBLE)
+        sweep_scales(&best, LANES / 2, x, w, n, levels, peak, levels.low + 1, -0.25f);
+    return best.scale;
+}
+
+/* The searches for x = scale * q + offset, with q from 0 to `top`. */
 struct affine_trial {
+    int lanes;
     float scale[LANES], offset[LANES];
     float q[LANES], xq[LANES], qq[LANES];
 };
@@ -217,22 +273,22 @@ ASSAY_PORTABLE struct run_sums try_affine(struct affine_trial *t, const float *x
     struct run_sums sums = {0, 0};
     float inverse[LANES], sq[LANES] = {0}, xq[LANES] = {0}, qq[LANES] = {0};
     EACH_LANE
-    for (int c = 0; c < LANES; c++)
+    for (int c = 0; c < t->lanes; c++)
         inverse[c] = reciprocal(t->scale[c]);
     for (int i = 0; i < n; i++) {
         float value = x[i], weight = w[i];
         sums.w += weight;
         sums.x += weight * value;
         EACH_LANE
-        for (int c = 0; c < LANES; c++) {
+        for (int c = 0; c < t->lanes; c++) {
             float q = nearest((value - t->offset[c]) * inverse[c], 0, top), weighted = weight * q;
             sq[c] += weighted;
-            xq[c] += weighted * value;
-            qq[c] += weighted * q;
+            xq[c] = fmaf(weighted, value, xq[c]);
+            qq[c] = fmaf(weighted, q, qq[c]);
         }
     }
     EACH_LANE
-    for (int c = 0; c < LANES; c++) {
+    for (int c = 0; c < t->lanes; c++) {
         t->q[c] = sq[c];
         t->xq[c] = xq[c];
         t->qq[c] = qq[c];
@@ -245,28 +301,29 @@ ASSAY_PORTABLE int best_affine_lane(const struct affine_trial *t, struct run_sum
 {
     float errors[LANES];
     EACH_LANE
-    for (int c = 0; c < LANES; c++) {
+    for (int c = 0; c < t->lanes; c++) {
         float s = t->scale[c], m = t->offset[c];
         errors[c] =
             s * (s * t->qq[c] + 2 * (m * t->q[c] - t->xq[c])) + m * (m * sums.w - 2 * sums.x);
     }
-    return best_lane(errors, LANES);
+    return best_lane(errors, t->lanes);
 }
 
-/* Moves each lane to the least-squares line through its codes, with an offset of at most `most`. */
+/* Moves each lane to the least-squares line through its codes, with an offset that binary16 holds
+ * and of at most `most`. */
 ASSAY_PORTABLE void refit_affine(struct affine_trial *t, struct run_sums sums, float most)
 {
     float inverse = 1 / sums.w;
     EACH_LANE
-    for (int c = 0; c < LANES; c++) {
+    for (int c = 0; c < t->lanes; c++) {
         float spread = t->qq[c] - t->q[c] * t->q[c] * inverse;
         float slope = (t->xq[c] - t->q[c] * sums.x * inverse) * reciprocal(spread);
         float s = spread > 1e-4f * t->qq[c] ? slope : t->scale[c];
         float m = (sums.x - s * t->q[c]) * inverse;
-        float pinned = (t->xq[c] - most * t->q[c]) * reciprocal(t->qq[c]);
-        s = m > most ? pinned : s;
+        float held = clamp(m, -ASSAY_F16_MAX, most);
+        s = held != m ? (t->xq[c] - held * t->q[c]) * reciprocal(t->qq[c]) : s;
         t->scale[c] = s > 0 ? s : 0;
-        t->offset[c] = m > most ? most : m;
+        t->offset[c] = held;
     }
 }
 
@@ -290,25 +347,27 @@ ASSAY_PORTABLE void find_range(float *low, float *high, const float *x, int n)
     }
 }
 
-/* Starts from 4 by 4 ways of trimming the run's range, and takes each through `rounds` of choosing
- * codes and fitting a line. */
+/* Starts from 4 by 4 (or 4 by 2) ways of trimming the run's range, and takes each through `rounds`
+ * of choosing codes and fitting a line. */
 ASSAY_PORTABLE struct fit search_affine(const float *x, const float *w, int n, float top,
-                                        float most_offset, int rounds)
+                                        float most_offset, int lanes, int rounds)
 {
     float low, high;
     find_range(&low, &high, x, n);
-    low = low < most_offset ? low : most_offset;
+    low = clamp(low, -ASSAY_F16_MAX, most_offset);
     struct fit fit = {0, low, 0};
     if (high - low < NEGLIGIBLE)
         return fit;
 
     struct affine_trial t;
+    t.lanes = lanes;
     struct run_sums sums = {0, 0};
     float step = (high - low) / top, pace = top < 4 ? 0.22f : 0.3f;
     EACH_LANE
-    for (int c = 0; c < LANES; c++) {
+    for (int c = 0; c < lanes; c++) {
         float below = step * pace * ((float)(c & 3) - 0.8f),
-              above = step * pace * ((float)(c >> 2) - 0.8f);
+              above = step * pace *
+                      (lanes < LANES ? 1.5f * (float)(c >> 2) - 0.2f : (float)(c >> 2) - 0.8f);
         t.offset[c] = low + below;
         t.scale[c] = (high - above - t.offset[c]) / top;
     }

@@ -66,6 +66,12 @@ ASSAY_PORTABLE void fit_q4_0(void *block, const float *x, const float *w)
         stored_scale(search_scale(x, w, 32, levels_of(EVEN, -8, 7)));
 }
 
+ASSAY_PORTABLE void quick_q4_0(void *block, const float *x, const float *w)
+{
+    ((struct assay_block_q4_0 *)block)->d =
+        stored_scale(quick_scale(x, w, 32, levels_of(EVEN, -8, 7)));
+}
+
 ASSAY_PORTABLE void code_q4_0(void *block, const float *x, const float *w, int g)
 {
     (void)w;
@@ -81,6 +87,12 @@ ASSAY_PORTABLE void fit_q5_0(void *block, const float *x, const float *w)
         stored_scale(search_scale(x, w, 32, levels_of(EVEN, -16, 15)));
 }
 
+ASSAY_PORTABLE void quick_q5_0(void *block, const float *x, const float *w)
+{
+    ((struct assay_block_q5_0 *)block)->d =
+        stored_scale(quick_scale(x, w, 32, levels_of(EVEN, -16, 15)));
+}
+
 ASSAY_PORTABLE void code_q5_0(void *block, const float *x, const float *w, int g)
 {
     (void)w;
@@ -94,8 +106,16 @@ ASSAY_PORTABLE void code_q5_0(void *block, const float *x, const float *w, int g
 ASSAY_PORTABLE void fit_q4_1(void *block, const float *x, const float *w)
 {
     struct assay_block_q4_1 *b = (struct assay_block_q4_1 *)block;
-    struct fit fit = search_affine(x, w, 32, 15, ASSAY_F16_MAX, 3);
-    b->d = stored_scale(fit.scale);
+    struct fit fit = search_affine(x, w, 32, 15, ASSAY_F16_MAX, LANES, 3);
+    b->d = stored_factor(fit.scale);
+    b->m = stored_scale(fit.offset);
+}
+
+ASSAY_PORTABLE void quick_q4_1(void *block, const float *x, const float *w)
+{
+    struct assay_block_q4_1 *b = (struct assay_block_q4_1 *)block;
+    struct fit fit = search_affine(x, w, 32, 15, ASSAY_F16_MAX, LANES / 2, 1);
+    b->d = stored_factor(fit.scale);
     b->m = stored_scale(fit.offset);
 }
 
@@ -111,8 +131,16 @@ ASSAY_PORTABLE void code_q4_1(void *block, const float *x, const float *w, int g
 ASSAY_PORTABLE void fit_q5_1(void *block, const float *x, const float *w)
 {
     struct assay_block_q5_1 *b = (struct assay_block_q5_1 *)block;
-    struct fit fit = search_affine(x, w, 32, 31, ASSAY_F16_MAX, 3);
-    b->d = stored_scale(fit.scale);
+    struct fit fit = search_affine(x, w, 32, 31, ASSAY_F16_MAX, LANES, 3);
+    b->d = stored_factor(fit.scale);
+    b->m = stored_scale(fit.offset);
+}
+
+ASSAY_PORTABLE void quick_q5_1(void *block, const float *x, const float *w)
+{
+    struct assay_block_q5_1 *b = (struct assay_block_q5_1 *)block;
+    struct fit fit = search_affine(x, w, 32, 31, ASSAY_F16_MAX, LANES / 2, 1);
+    b->d = stored_factor(fit.scale);
     b->m = stored_scale(fit.offset);
 }
 
@@ -146,7 +174,7 @@ ASSAY_PORTABLE void fit_q8_0(void *block, const float *x, const float *w)
         EACH_LANE
         for (int c = 0; c < TRIES; c++) {
             float miss = value - scales[c] * nearest(value * inverse[c], -127, 127);
-            errors[c] += weight * miss * miss;
+            errors[c] = fmaf(weight * miss, miss, errors[c]);
         }
     }
     ((struct assay_block_q8_0 *)block)->d = (uint16_t)(first + 4 * best_lane(errors, TRIES));

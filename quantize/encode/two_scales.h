@@ -8,14 +8,6 @@
 
 #include "quantize/encode/single_scale.h"
 
-/* Never 0 unless `d` is: under a factor that is too large, small multipliers still serve. */
-ASSAY_PORTABLE uint16_t stored_factor(float d)
-{
-    uint16_t half = stored_scale(d);
-    float stored = fabsf(assay_from_f16(half));
-    return (uint16_t)(half + (stored < 0x1p-14f && stored < fabsf(d)));
-}
-
 /* For runs of `n` with multipliers from -`reach` to `reach` - 1. Returns the stored factor. */
 ASSAY_PORTABLE uint16_t fit_runs(int *multipliers, const float *x, const float *w, int n,
                                  struct levels levels, float reach)
@@ -65,6 +57,7 @@ ASSAY_PORTABLE void choose_pair(struct affine_runs *runs, struct factor_sums *to
                                 float most)
 {
     struct affine_trial t;
+    t.lanes = LANES;
     float as[LANES], bs[LANES];
     float a = nearest(wish.scale * reciprocal(runs->d) - 1.5f, -1, most);
     float b = nearest(-wish.offset * reciprocal(runs->dmin) - 1.5f, -1, most);
@@ -102,7 +95,7 @@ ASSAY_PORTABLE void fit_affine_runs(struct affine_runs *runs, const float *x, co
     struct fit wishes[16];
     float scale = 0, depth = 0;
     for (int s = 0; s < 256 / n; s++) {
-        wishes[s] = search_affine(x + s * n, w + s * n, n, top, 0, 2);
+        wishes[s] = search_affine(x + s * n, w + s * n, n, top, 0, LANES, 2);
         scale = wishes[s].scale > scale ? wishes[s].scale : scale;
         depth = -wishes[s].offset > depth ? -wishes[s].offset : depth;
     }
@@ -224,7 +217,7 @@ ASSAY_PORTABLE void code_q6_k(void *block, const float *x, const float *w, int g
     (void)w;
     struct assay_block_q6_k *b = (struct assay_block_q6_k *)block;
     int codes[8];
-    even_codes(codes, x, assay_from_f16(b->d) * (float)b->sc[g / 2], 0, -32, 31);
+    even_codes(codes, x, assay_q6_k_scale(b, g / 2), 0, -32, 31);
     put_fields(&b->ql[64 * (g / 16) + 8 * (g % 8)], 4 * (g / 8 % 2), 4, codes, 0);
     put_crumbs(b->qh, g, codes, 4);
 }

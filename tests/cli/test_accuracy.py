@@ -93,7 +93,8 @@ def test_cache_rounding_and_statistics_match_torch(checkpoint, kv):
     found = result("kld", folder, folder, *SHORT, "--kv", kv, "--base-kv", "f32")["candidates"][0]
     # Another rounding of the same size would miss a chunk's KLD by 10% or more.
     assert by_chunk(found, "kld_mean") == pytest.approx(expected.mean(1).tolist(), rel=0.03)
-    assert by_chunk(found) == pytest.approx(checkpoints.perplexities(cached, targets), rel=1e-4)
+    # A few values lie so near a tie that the two programs round them apart.
+    assert by_chunk(found) == pytest.approx(checkpoints.perplexities(cached, targets), rel=1e-3)
 
 
 def test_kld_statistics_match_torch(checkpoint, own_checkpoint):

@@ -12,11 +12,12 @@ import transformers
 from tools import GPT2, SAMPLE, SMOLLM, assay, edit_json, llama_tokens, refused, result, shared
 
 AWKWARD = [
-    *["👩‍👩‍👧‍👦", "🇫🇷", "😀", "日本語のテキスト", "中文，", "한국어", "नमस्ते", "مرحبا", "é", "e\u0301", "ſ", "İ"],
-    *[" ", "  ", "     ", "\r", "\n", "\r\n", "\n\n\n", "\t", "\u00a0", "\u3000", "\u180e", "\x85", "\x1c"],
-    *["'s", "'S", "'LL", "'", "1", "12345", "½", "٣", "the", " The", "x", ".", "?!", "$", "~", "\\n"],
-    *["<think>", "<think>>", "<|im_end|>", "<|endoftext|>", "<s>", "<unk>", "\ufeff", "▁", "\x04", "\x7f"],
-]  # fmt: skip
+    *["👩\u200d👩\u200d👧", "🇫🇷", "😀", "日本語のテキスト", "中文，", "한국어", "नमस्ते", "مرحبا"],
+    *["é", "e\u0301", "ſ", "İ", "\ufeff", "▁", "\x04", "\x7f", "\x1c", "\x85", "\u180e"],
+    *[" ", "  ", "     ", "\r", "\n", "\r\n", "\n\n\n", "\t", "\u00a0", "\u3000"],
+    *["'s", "'S", "'LL", "'", "1", "12345", "½", "٣", "the", " The", "x", ".", "?!", "$", "~"],
+    *["<think>", "<think>>", "<|im_end|>", "<|endoftext|>", "<s>", "<unk>", "\\n"],
+]
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,7 @@ float *values_of(struct assay_view view)
 
 struct transfer {
     struct assay_backend *backend;
-    struct assay_area areas[16];
+    struct assay_area areas[24];
     size_t used;
 };
 
@@ -85,14 +85,19 @@ static void send_view(struct transfer *transfer, struct assay_view *view)
     view->row_scale = send(transfer, view->row_scale, view->rows * sizeof(float));
 }
 
+static void bring(struct assay_backend *backend, void *host, const void *from, size_t bytes)
+{
+    require(backend->download(backend, host, from, bytes, &error) == 0);
+}
+
 static float *fetch(struct assay_backend *backend, struct assay_view view)
 {
     void *bytes = scrap(view.rows, view.stride);
     float *scales = scrap(view.rows, sizeof *scales);
     bool scaled = view.row_scale && view.type->id == ASSAY_F16;
-    require(backend->download(backend, bytes, view.data, view.rows * view.stride, &error) == 0);
-    require(!scaled || backend->download(backend, scales, view.row_scale,
-                                         view.rows * sizeof *scales, &error) == 0);
+    bring(backend, bytes, view.data, view.rows * view.stride);
+    if (scaled)
+        bring(backend, scales, view.row_scale, view.rows * sizeof *scales);
     view.data = bytes;
     float *values = values_of(view);
     for (size_t i = 0; scaled && i < view.rows * view.cols; i++)
@@ -111,7 +116,12 @@ float *run_on(struct assay_backend *backend, const struct assay_op *op)
     moved.indices = send(&transfer, op->indices, op->out.rows * sizeof *op->indices);
     moved.attention.spans =
         send(&transfer, op->attention.spans, op->attention.span_count * sizeof(struct assay_span));
-    if (op->kind == ASSAY_OP_MATMUL && backend->matrix_type) {
+    const struct assay_routing *routing = &op->routing;
+    moved.routing.expert = send(&transfer, routing->expert, 4 * routing->picks);
+    moved.routing.weight = send(&transfer, routing->weight, 4 * routing->picks);
+    moved.routing.order = send(&transfer, routing->order, 4 * routing->picks);
+    moved.routing.starts = send(&transfer, routing->starts, 4 * (routing->experts + 1));
+    if ((op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS) && backend->matrix_type) {
         struct assay_op decode = {
             .kind = ASSAY_OP_DECODE,
             .name = "weight",
@@ -122,7 +132,17 @@ float *run_on(struct assay_backend *backend, const struct assay_op *op)
         moved.weight = decode.out;
     }
     assay_run(backend, &moved);
-    float *values = fetch(backend, moved.out);
+    float *values = NULL;
+    if (op->kind == ASSAY_OP_ROUTE) {
+        bring(backend, routing->expert, moved.routing.expert, 4 * routing->picks);
+        bring(backend, routing->weight, moved.routing.weight, 4 * routing->picks);
+        bring(backend, routing->order, moved.routing.order, 4 * routing->picks);
+        bring(backend, routing->starts, moved.routing.starts, 4 * (routing->experts + 1));
+    } else if (op->kind == ASSAY_OP_SQUARES) {
+        bring(backend, op->out.data, moved.out.data, op->out.rows * op->out.stride);
+    } else {
+        values = fetch(backend, moved.out);
+    }
     while (transfer.used)
         assay_area_release(&transfer.areas[--transfer.used], backend);
     return values;

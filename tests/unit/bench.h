@@ -17,7 +17,8 @@ struct assay_view as_operand(struct assay_view view, bool guarded);
 /* [rows][cols] */
 float *values_of(struct assay_view view);
 
-/* `op->indices` has one entry for each row of the result. */
+/* `op->indices` has one entry for each row of the result. ROUTE and SQUARES give no floats: their
+ * results are copied back to where `op` points. */
 float *run_on(struct assay_backend *backend, const struct assay_op *op);
 
 /* Checks `op` against `expected`, [rows][cols], within `tolerance` of each row's largest value.
@@ -25,5 +26,17 @@ float *run_on(struct assay_backend *backend, const struct assay_op *op);
  * bits. */
 void verify(struct assay_backend *gpu, const struct assay_op *op, const double *expected,
             double tolerance);
+
+/* Lists a test twice. With a state, it is the GPU's turn. */
+#define ON_BOTH(test)                                                                              \
+    {#test " on the CPU", test, NULL, free_scraps, NULL},                                          \
+    {                                                                                              \
+#test " on the GPU", test, NULL, free_scraps, &error                                       \
+    }
+
+static inline struct assay_backend *device_for(void **state)
+{
+    return *state ? gpu_or_skip() : NULL;
+}
 
 #endif

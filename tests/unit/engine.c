@@ -112,8 +112,8 @@ static void random_models_are_peaked(void **state)
         const float *x = assay_view_row(&logits, r);
         double sum = 0, moment = 0;
         for (size_t i = 0; i < logits.cols; i++) {
-            sum += exp(x[i]);
-            moment += exp(x[i]) * x[i];
+            sum += exp((double)x[i]);
+            moment += exp((double)x[i]) * x[i];
         }
         entropy += (log(sum) - moment / sum) / (double)logits.rows;
     }

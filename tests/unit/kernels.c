@@ -4,12 +4,6 @@
 
 static const enum assay_type_id cache_types[] = {ASSAY_F16, ASSAY_BF16, ASSAY_F32, ASSAY_Q8_0};
 
-/* Each test runs twice: with a state, it is the GPU's turn. */
-static struct assay_backend *device_for(void **state)
-{
-    return *state ? gpu_or_skip() : NULL;
-}
-
 static void gather(void **state)
 {
     struct assay_backend *gpu = device_for(state);
@@ -257,7 +251,7 @@ static double log_sum_exp(const float *x, size_t count)
 {
     double sum = 0;
     for (size_t i = 0; i < count; i++)
-        sum += exp(x[i]);
+        sum += exp((double)x[i]);
     return log(sum);
 }
 
@@ -309,12 +303,6 @@ static void score(void **state)
         assay_backend_close(cpu);
     }
 }
-
-#define ON_BOTH(test)                                                                              \
-    {#test " on the CPU", test, NULL, free_scraps, NULL},                                          \
-    {                                                                                              \
-#test " on the GPU", test, NULL, free_scraps, &error                                       \
-    }
 
 int main(int argc, char **argv)
 {

@@ -53,9 +53,10 @@ static struct assay_source *small_model(struct subject *subject, const struct as
         assay_synth_open(&blueprint, 7, (struct assay_string){text.data, text.size}, &error);
     assay_buffer_free(&text);
     require(subject->source != NULL);
-    struct assay_wishes wishes = {.mix = assay_mix_by_name("Q8_0", &error)};
-    require(assay_product_plan(&subject->product, subject->source, &wishes, &error) == 0);
-    return subject->product.content;
+    struct assay_recipe recipe = {.mix = assay_mix_by_name("Q8_0", &error)};
+    require(assay_batch_plan(&subject->batch, subject->source, &(struct assay_order){0}, &recipe, 1,
+                             &error) == 0);
+    return subject->batch.products[0].content;
 }
 
 void subject_open(struct subject *subject, const struct assay_family *family, size_t chunks)
@@ -75,6 +76,6 @@ void subject_close(struct subject *subject)
 {
     free(subject->chunks.tokens);
     free(subject->model);
-    assay_product_free(&subject->product);
+    assay_batch_free(&subject->batch);
     assay_source_close(subject->source);
 }

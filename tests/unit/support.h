@@ -14,7 +14,7 @@
 #include "base/random.h"
 #include "datasets/chunks.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/product.h"
+#include "pipeline/batch.h"
 #include "quantize/synth/synth.h"
 
 extern struct assay_error error;
@@ -40,7 +40,7 @@ struct assay_backend *gpu_or_skip(void);
  * small random model of `family` on the sample text, at a short one. */
 struct subject {
     struct assay_source *source;
-    struct assay_product product;
+    struct assay_batch batch;
     struct assay_model *model;
     struct assay_chunks chunks;
 };

@@ -1,0 +1,131 @@
+/* EXPERTS: every expert's product in one launch, on tensor cores. cuBLAS would need each expert's
+ * number of tokens on the host, and so a synchronization in every layer.
+ *
+ * A block owns 128 picks of one expert and 128 outputs; each of its 8 warps has 64 by 32 of them.
+ * Rows are gathered on their way into shared memory, three slices deep, and scattered on the way out.
+ * Each sum runs through the inputs in order, so its bits do not depend on the picks beside it. */
+#include "kernels/cuda/tensor_cores.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256, TILE = 128, SLICE = 32, STAGES = 3;
+
+/* Padded by 16 bytes, so that the eight rows of one ldmatrix fall in different banks. */
+struct stage {
+    __half in[TILE][SLICE + 8], weight[TILE][SLICE + 8];
+};
+
+struct experts_job {
+    rows out, in, weight;
+    const float *row_scale;
+    assay_routing routing;
+    int picks_per_row;
+};
+
+struct tile {
+    int expert;
+    const int32_t *picks;
+    int count;
+};
+
+/* Tiles are numbered through the experts in turn. The grid allows for the worst case, so the last
+ * blocks find none. */
+__device__ tile find_tile(const assay_routing &routing, int number)
+{
+    for (int expert = 0; expert < (int)routing.experts; expert++) {
+        int start = routing.starts[expert], count = routing.starts[expert + 1] - start;
+        if (number * TILE < count)
+            return {expert, routing.order + start + number * TILE, min(TILE, count - number * TILE)};
+        number -= (count + TILE - 1) / TILE;
+    }
+    return {};
+}
+
+/* Each thread fetches the same 16 bytes of every slice, in two rows of each matrix. */
+struct fetcher {
+    const __half *in[2], *weight[2];
+    int row, col, cols;
+
+    __device__ fetcher(const experts_job &job, const tile &t, int first_output)
+        : row(threadIdx.x / 4), col(8 * (threadIdx.x % 4)), cols(job.in.cols)
+    {
+        /* Rows past the edge repeat the last one; their results are not stored. */
+        for (int n = 0; n < 2; n++) {
+            int r = row + n * TILE / 2;
+            in[n] = job.in.row<__half>(t.picks[min(r, t.count - 1)] / job.picks_per_row);
+            weight[n] = job.weight.row<__half>((size_t)t.expert * job.out.cols + min(first_output + r, job.out.cols - 1));
+        }
+    }
+
+    __device__ void start(stage &to, int slice) const
+    {
+        int k = slice * SLICE + col;
+        for (int n = 0; n < 2 && slice * SLICE < cols; n++) {
+            copy_async(&to.in[row + n * TILE / 2][col], in[n] + (k < cols ? k : 0), k < cols);
+            copy_async(&to.weight[row + n * TILE / 2][col], weight[n] + (k < cols ? k : 0), k < cols);
+        }
+        asm volatile("cp.async.commit_group;" ::: "memory");
+    }
+};
+
+__global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
+{
+    extern __shared__ uint4 shared[];
+    stage *stages = (stage *)shared;
+    const int across = (job.out.cols + TILE - 1) / TILE, first_output = blockIdx.x % across * TILE;
+    const tile t = find_tile(job.routing, blockIdx.x / across);
+    if (t.count == 0)
+        return;
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, top = warp / 4 * 64, left = warp % 4 * 32;
+
+    const fetcher fetch(job, t, first_output);
+    float sums[4][4][4] = {};
+    for (int slice = 0; slice < STAGES - 1; slice++)
+        fetch.start(stages[slice], slice);
+    for (int slice = 0; slice * SLICE < job.in.cols; slice++) {
+        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+        __syncthreads(); /* this slice has landed, and the one before is finished with */
+        fetch.start(stages[(slice + STAGES - 1) % STAGES], slice + STAGES - 1);
+        const stage &now = stages[slice % STAGES];
+#pragma unroll
+        for (int k = 0; k < SLICE; k += 16) {
+            uint32_t a[4], b[2][4];
+#pragma unroll
+            for (int n = 0; n < 2; n++)
+                load_matrices(b[n], &now.weight[left + 16 * n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+#pragma unroll
+            for (int m = 0; m < 4; m++) {
+                load_matrices(a, &now.in[top + 16 * m + lane % 16][k + lane / 16 * 8]);
+#pragma unroll
+                for (int n = 0; n < 4; n++)
+                    multiply(sums[m][n], a, b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
+            }
+        }
+    }
+
+#pragma unroll
+    for (int half = 0; half < 8; half++) {
+        int r = top + 8 * half + lane / 4;
+        if (r >= t.count)
+            continue;
+        float scale = job.row_scale ? job.row_scale[t.picks[r] / job.picks_per_row] : 1;
+        float *y = job.out.row<float>(t.picks[r]);
+#pragma unroll
+        for (int n = 0; n < 4; n++) {
+            const float *pair = &sums[half / 2][n][half % 2 * 2];
+            int output = first_output + left + 8 * n + 2 * (lane % 4);
+            if (output < job.out.cols)
+                *(float2 *)&y[output] = {scale * pair[0], scale * pair[1]};
+        }
+    }
+}
+
+} // namespace
+
+void assay_experts_cuda(assay_backend *backend, const assay_op *op)
+{
+    experts_job job = {op->out, op->in, op->weight, op->in.row_scale, op->routing, (int)(op->routing.picks / op->in.rows)};
+    unsigned tiles = (unsigned)(op->routing.picks / TILE + op->routing.experts);
+    launch(backend, "experts", experts_kernel, tiles * blocks_for(op->out.cols, TILE), THREADS, STAGES * sizeof(stage), job);
+}

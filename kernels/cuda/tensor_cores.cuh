@@ -1,0 +1,47 @@
+/* The instructions that feed and drive tensor cores, on every card from sm_80 on. */
+#ifndef ASSAY_KERNELS_CUDA_TENSOR_CORES_CUH
+#define ASSAY_KERNELS_CUDA_TENSOR_CORES_CUH
+
+#include "kernels/cuda/common.cuh"
+
+__device__ __forceinline__ uint32_t shared_address(const void *pointer)
+{
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Starts to copy 16 bytes to shared memory; or, unless `wanted`, to put zeros there. `source` must be
+ * a valid address either way. */
+__device__ __forceinline__ void copy_async(void *shared, const void *source, bool wanted)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(source), "r"(wanted ? 16 : 0) : "memory");
+}
+
+/* Four 8-by-8 matrices; lanes 8m to 8m + 7 name the rows of matrix m. */
+__device__ __forceinline__ void load_matrices(uint32_t (&m)[4], const __half *row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+__device__ __forceinline__ void load_transposed(uint32_t (&m)[4], const __half *row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+/* c (16 by 8) += a (16 by 16) b. A lane holds columns 2 (lane % 4) and the next, of row lane / 4 in
+ * c[0] and c[1], and of that row + 8 in c[2] and c[3]. */
+__device__ __forceinline__ void multiply(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
+                                         uint32_t b1)
+{
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+#endif

@@ -1,0 +1,135 @@
+#include "quantize/imatrix.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "quantize/facts.h"
+
+void assay_imatrix_free(struct assay_imatrix *imatrix)
+{
+    for (size_t i = 0; i < imatrix->count; i++)
+        free(imatrix->entries[i].sums);
+    free(imatrix->entries);
+    assay_buffer_free(&imatrix->datasets.bytes);
+    *imatrix = (struct assay_imatrix){0};
+}
+
+const struct assay_importance *assay_imatrix_find(const struct assay_imatrix *imatrix, const char *name)
+{
+    for (size_t i = 0; i < imatrix->count; i++)
+        if (strcmp(imatrix->entries[i].name, name) == 0)
+            return &imatrix->entries[i];
+    return NULL;
+}
+
+static bool all_usable(const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]) || values[i] < 0)
+            return false;
+    return true;
+}
+
+/* A zeroed entry with the shape of `like`. Its counts follow its sums, in one allocation. */
+static struct assay_importance *append_entry(struct assay_imatrix *imatrix, const struct assay_importance *like, struct assay_error *err)
+{
+    struct assay_importance *entries = realloc(imatrix->entries, (imatrix->count + 1) * sizeof *entries);
+    if (!entries) {
+        assay_fail_machine(err, "out of memory");
+        return NULL;
+    }
+    imatrix->entries = entries;
+    struct assay_importance *entry = &entries[imatrix->count];
+    *entry = *like;
+    entry->sums = assay_alloc(like->matrices * (like->cols + 1), sizeof(float), err);
+    if (!entry->sums)
+        return NULL;
+    entry->counts = entry->sums + like->matrices * like->cols;
+    imatrix->count++;
+    return entry;
+}
+
+/* The legacy format does not tell experts apart, so either side may have one count for them all. */
+static int match_experts(struct assay_importance *total, const struct assay_importance *entry, struct assay_error *err)
+{
+    size_t values = entry->cols * entry->matrices;
+    if (entry->matrices == 1)
+        return 0;
+    if (total->matrices != 1)
+        return assay_fail(err, "%s has %zu experts here but %zu before", entry->name, entry->matrices, total->matrices);
+    float *sums = realloc(total->sums, (values + entry->matrices) * sizeof *sums);
+    if (!sums)
+        return assay_fail_machine(err, "out of memory");
+    *total = *entry;
+    total->sums = sums;
+    total->counts = sums + values;
+    for (size_t m = 1; m < total->matrices; m++)
+        total->counts[m] = total->counts[0];
+    return 0;
+}
+
+int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importance *entry, struct assay_error *err)
+{
+    size_t values = entry->cols * entry->matrices;
+    if (!all_usable(entry->sums, values) || !all_usable(entry->counts, entry->matrices))
+        return assay_fail(err, "the importances of %s are negative or not finite", entry->name);
+    struct assay_importance *total = (struct assay_importance *)assay_imatrix_find(imatrix, entry->name);
+    if (total && total->cols * total->matrices != values)
+        return assay_fail(err, "%s has %zu importances here but %zu before; they are of different models", entry->name, values, total->cols * total->matrices);
+    if (total && total->matrices != entry->matrices && match_experts(total, entry, err) != 0)
+        return -1;
+    total = total ? total : append_entry(imatrix, entry, err);
+    if (!total)
+        return -1;
+    for (size_t i = 0; i < values; i++)
+        total->sums[i] += entry->sums[i];
+    for (size_t m = 0; m < total->matrices; m++)
+        total->counts[m] += entry->counts[m % entry->matrices];
+    return all_usable(total->sums, values) ? 0 : assay_fail(err, "the importances of %s overflow", entry->name);
+}
+
+void assay_imatrix_add_dataset(struct assay_imatrix *imatrix, struct assay_string path)
+{
+    size_t start = path.size;
+    while (start > 0 && path.data[start - 1] != '/' && path.data[start - 1] != '\\')
+        start--;
+    char name[256];
+    assay_append_gguf_string(&imatrix->datasets.bytes, assay_string_of(assay_printable(name, sizeof name, path.data + start, path.size - start)));
+    imatrix->datasets.name = "imatrix.datasets";
+    imatrix->datasets.type = ASSAY_VALUE_STRING;
+    imatrix->datasets.is_array = true;
+    imatrix->datasets.count += !imatrix->datasets.bytes.failed;
+}
+
+static int rising(const void *left, const void *right)
+{
+    float a = *(const float *)left, b = *(const float *)right;
+    return (a > b) - (a < b);
+}
+
+bool assay_importance_weights(float *out, const struct assay_importance *entry, size_t matrix, size_t cols)
+{
+    const float *sums = entry->sums + matrix * cols;
+    double most = 0, lookups = 0;
+    for (size_t i = 0; i < cols; i++)
+        most = sums[i] > most ? sums[i] : most;
+    if (most == 0 || entry->counts[matrix * cols / entry->cols] == 0)
+        return false;
+    /* The sums of a tied embedding are those of the head. Its look-ups need every column alike. */
+    if (assay_is_embedding(entry->name)) {
+        qsort(memcpy(out, sums, cols * sizeof *out), cols, sizeof *out, rising);
+        lookups = out[cols / 2];
+    }
+    /* No column is worthless: the text may merely not have used it. */
+    for (size_t i = 0; i < cols; i++)
+        out[i] = fmaxf((float)((sums[i] + lookups) / (most + lookups)), 1e-7f);
+    return true;
+}
+
+size_t assay_importance_seen(const struct assay_importance *entry)
+{
+    size_t seen = 0;
+    for (size_t m = 0; m < entry->matrices; m++)
+        seen += entry->counts[m] > 0;
+    return seen;
+}

@@ -1,0 +1,45 @@
+/* A recipe says which type each tensor gets. It is a list of items, apart by white space:
+ *
+ *   REGEX=TYPE       matrices whose name matches, anywhere and in any letter case; the first wins
+ *   @output=TYPE     the head, which may be the embedding too
+ *   @embedding=TYPE  the embedding
+ *   MIX              a named mix for all other matrices, or COPY to leave them as they are
+ *   PURE             the mix's base type for all of those
+ *
+ * TYPE may be COPY too, and # starts a comment. The flags that choose types all become such items. */
+#ifndef ASSAY_QUANTIZE_RECIPE_H
+#define ASSAY_QUANTIZE_RECIPE_H
+
+#include "gguf/source.h"
+#include "quantize/mixes.h"
+
+struct assay_type_rule {
+    char *pattern;
+    void *code;                    /* compiled, unless the pattern starts with @ */
+    const struct assay_type *type; /* NULL for COPY */
+};
+
+/* Start from {0}. */
+struct assay_recipe {
+    const struct assay_mix *mix;
+    bool copy, pure;
+    struct assay_type_rule *rules;
+    size_t rule_count;
+};
+
+int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay_error *err);
+int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assay_error *err);
+
+/* Adds a rule for each matrix of `source`, giving it the type that it has in `other`. */
+int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,
+                         const struct assay_source *other, struct assay_error *err);
+
+void assay_recipe_free(struct assay_recipe *recipe);
+
+/* The number of the first rule for a tensor with this name and these facts, or rule_count. */
+size_t assay_recipe_match(const struct assay_recipe *recipe, const char *name, unsigned facts);
+
+/* Appends the recipe, an item to a line, as assay_recipe_read takes it. */
+void assay_recipe_print(struct assay_buffer *out, const struct assay_recipe *recipe);
+
+#endif
