@@ -241,6 +241,32 @@ ASSAY_PORTABLE void code_mxfp4(void *block, const float *x, const float *w, int 
     put_nibbles(b->qs, g, codes);
 }
 
+ASSAY_PORTABLE void fit_q1_0(void *block, const float *x, const float *w)
+{
+    float sums[8] = {0}, totals[8] = {0};
+    for (int i = 0; i < 128; i += 8) {
+        EACH_LANE
+        for (int j = 0; j < 8; j++) {
+            sums[j] += w[i + j] * fabsf(x[i + j]);
+            totals[j] += w[i + j];
+        }
+    }
+    for (int j = 1; j < 8; j++) {
+        sums[0] += sums[j];
+        totals[0] += totals[j];
+    }
+    ((struct assay_block_q4_0 *)block)->d = stored_scale(sums[0] / totals[0]);
+}
+
+ASSAY_PORTABLE void code_q1_0(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    int bits = 0;
+    for (int j = 0; j < 8; j++)
+        bits |= (x[j] >= 0) << j;
+    ((struct assay_block_q4_0 *)block)->qs[g] = (uint8_t)bits;
+}
+
 /* The first scale tried is the peak itself, which stores a ternary model exactly. */
 ASSAY_PORTABLE uint16_t ternary_scale(const float *x, const float *w)
 {

@@ -28,6 +28,17 @@ SCALED = {"rope_theta": 500.0, "factor": 4.0}
 STRETCHED = SCALED | {"original_max_position_embeddings": 64}
 LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
+GRANITE = {
+    "intermediate_size": 256,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 3,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.4,
+    "attention_multiplier": 0.07,
+    "logits_scaling": 1.5,
+    "tie_word_embeddings": True,
+}
+
 # name: family, tokenizer, precision, settings
 CASES = {
     "gpt2": ("gpt2", "gpt-2", "float32", {"n_layer": 2, "n_embd": 256, "n_head": 4}),
@@ -46,6 +57,7 @@ CASES = {
         SIZES | {"rope_parameters": STRETCHED | {"rope_type": "yarn"}, "mlp_bias": True},
     ),
     "mistral": ("mistral", "spm", "bfloat16", SIZES | {"sliding_window": None, "head_dim": 32}),
+    "granitemoe": ("granitemoe", "gpt-2", "bfloat16", SIZES | GRANITE),
     "qwen2": ("qwen2", "qwen2", "bfloat16", SIZES),
     "qwen3": ("qwen3", "qwen2", "float16", SIZES | {"head_dim": 128}),
 }

@@ -4,7 +4,7 @@ import shutil
 import checkpoints
 import huggingface_hub
 import pytest
-from tools import assay
+from tools import SHORT, assay
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,19 +46,42 @@ def converted(checkpoint):
 
 
 @pytest.fixture(scope="session")
-def real(tmp_path_factory):
-    """A published model's folder in Hugging Face's cache, and its conversion to F32."""
-    folder = tmp_path_factory.mktemp("real")
+def published():
+    """A published model's folder in Hugging Face's cache."""
 
-    @functools.cache
-    def make(repo):
+    def fetch(repo):
         wanted = ["*.json", "*.txt", "README.md", "model.safetensors"]
         try:
-            snapshot = huggingface_hub.snapshot_download(
+            return huggingface_hub.snapshot_download(
                 repo, allow_patterns=wanted, ignore_patterns="*/*"
             )
         except Exception as problem:  # noqa: BLE001 - its errors have no common base
             pytest.skip(f"{repo} cannot be downloaded: {problem}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def imatrix(converted):
+    """An importance matrix of one of checkpoints.CASES."""
+
+    @functools.cache
+    def make(case):
+        path = converted(case).with_name("imatrix.gguf")
+        assay("imatrix", converted(case), *SHORT, "-o", path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory, published):
+    """A published model's folder, and its conversion to F32."""
+    folder = tmp_path_factory.mktemp("real")
+
+    @functools.cache
+    def make(repo):
+        snapshot = published(repo)
         path = folder / f"{repo.split('/')[1]}.gguf"
         assay("convert", snapshot, "-t", "F32", "-o", path)
         return snapshot, path

@@ -1,10 +1,12 @@
 """The CPU baseline against Transformers and llama.cpp."""
 
+import os
+
 import checkpoints
 import pytest
 import torch
 import transformers
-from tools import GPT2, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
+from tools import GPT2, GRANITE, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
 
 
 def reference(folder, text, context, chunks, model=None):
@@ -52,6 +54,15 @@ def test_real_model_matches_llama_cpp(real, repo):
     expected, found = llama_ppl(model, text, 512, 2), ours(model, text, 512, 2)["ppl"]
     print("gap:", abs(found / expected - 1))
     assert found == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.skipif(not os.environ.get("ASSAY_TEST_LARGE"), reason="2.7 GB; set ASSAY_TEST_LARGE")
+def test_granite_matches_transformers(published):
+    text, folder = shared("data/wiki.test.raw"), published(GRANITE)
+    found = by_chunk(ours(folder, text, 512, 4))
+    expected = checkpoints.perplexities(*reference(folder, text, 512, 4))
+    print("largest gap:", max(abs(a / b - 1) for a, b in zip(found, expected, strict=True)))
+    assert found == pytest.approx(expected, rel=5e-4)
 
 
 def hadamard(x, n):
@@ -129,7 +140,7 @@ def test_a_model_is_at_zero_from_itself(converted):
     assert found["candidates"][0]["ppl"] == found["base"]["ppl"]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2", "qwen3", "granitemoe"])
 def test_random_models_run_in_llama_cpp(tmp_path, family):
     path = tmp_path / "m.gguf"
     assay("synth", "--family", family, "-t", "F32", "-o", path)

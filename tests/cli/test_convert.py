@@ -112,3 +112,27 @@ def test_nan_never_passes(own_checkpoint):
     done = assay("ppl", folder, *SHORT, "--json", "-", status=1)
     assert json.loads(done.stdout)["ppl"] is None
     assert "chunk 0 at position 32" in done.stderr
+
+
+@pytest.mark.parametrize("names", [("w1", "w3", "w2"), ("gate_proj", "up_proj", "down_proj"), None])
+def test_every_layout_of_experts(own_checkpoint, converted, tmp_path, names):
+    def lay_out(tensors):
+        for moe in (f"model.layers.{layer}.block_sparse_moe" for layer in range(2)):
+            both, down = (tensors.pop(f"{moe}.{n}_linear.weight") for n in ("input", "output"))
+            if not names:
+                tensors[f"{moe}.experts.gate_up_proj"] = both
+                tensors[f"{moe}.experts.down_proj"] = down
+                continue
+            for name, stack in zip(names, (*both.chunk(2, 1), down), strict=True):
+                for expert, matrix in enumerate(stack):
+                    tensors[f"{moe}.experts.{expert}.{name}.weight"] = matrix.clone()
+
+    folder = own_checkpoint("granitemoe")
+    merge_shards(folder, lay_out)
+    assert same_model(folder, converted("granitemoe"), tmp_path)
+    if names:
+        (folder / "model.safetensors.index.json").touch()
+        merge_shards(
+            folder, lambda t: t.pop(f"model.layers.1.block_sparse_moe.experts.4.{names[1]}.weight")
+        )
+        refused("expert 4 of blk.1.ffn_up_exps.weight is missing", "info", folder)

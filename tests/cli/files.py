@@ -1,0 +1,56 @@
+"""GGUF files read and written by the gguf package, and blocks decoded by ggml itself."""
+
+import ctypes
+
+import numpy as np
+from tools import llama_folder
+
+import gguf
+
+Type = gguf.GGMLQuantizationType
+
+
+def write(path, tensors, architecture="unheard-of", **counts):
+    """`counts` are the model's own keys."""
+    writer = gguf.GGUFWriter(path, architecture)
+    for name, value in counts.items():
+        writer.add_uint32(f"{architecture}.{name}", value)
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, tensor)
+    finish(writer)
+    return path
+
+
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def stored(path):
+    return {t.name: (t.tensor_type.name, t.data.tobytes()) for t in gguf.GGUFReader(path).tensors}
+
+
+def types(path):
+    return {t.name: t.tensor_type.name for t in gguf.GGUFReader(path).tensors}
+
+
+def decoded(path):
+    return {t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors}
+
+
+def keys(path):
+    fields = gguf.GGUFReader(path).fields.values()
+    return {f.name: (f.types, f.contents()) for f in fields if not f.name.startswith("GGUF.")}
+
+
+def ggml_decode(name, blocks, count):
+    folder = llama_folder()
+    library = next(p for d in (folder, folder.parent / "lib") for p in d.glob("libggml-base.so*"))
+    out = np.empty(count, np.float32)
+    function = getattr(ctypes.CDLL(library), f"dequantize_row_{name.lower().replace('_k', '_K')}")
+    function(
+        ctypes.c_void_p(blocks.ctypes.data), ctypes.c_void_p(out.ctypes.data), ctypes.c_int64(count)
+    )
+    return out
