@@ -12,9 +12,12 @@ struct quantizer {
     const struct assay_plan *plan;
     struct assay_offload *offload;
     enum assay_isa isa;
+    const struct assay_tensor *head; /* if its importances are guessed */
+    struct assay_imatrix guess;
 };
 
-static int check_values(const struct assay_strip *strip, const float *x, size_t count, struct assay_error *err)
+static int check_values(const struct assay_strip *strip, const float *x, size_t count,
+                        struct assay_error *err)
 {
     float peak = 0;
     for (size_t i = 0; i < count; i++)
@@ -28,12 +31,14 @@ static int check_values(const struct assay_strip *strip, const float *x, size_t 
         strip->type->decode(&back, &half, 1);
     }
     if (isinf(back))
-        return assay_fail(err, "%s holds a weight of %g, beyond the range of %s; use a wider type", strip->tensor->name, peak, strip->type->name);
+        return assay_fail(err, "%s holds a weight of %g, beyond the range of %s; use a wider type",
+                          strip->tensor->name, peak, strip->type->name);
     return 0;
 }
 
 /* Rows that keep their type are decoded only to be checked. */
-static int convert_rows(char *out, float *values, const struct assay_strip *strip, enum assay_isa isa, struct assay_error *err)
+static int convert_rows(char *out, float *values, const struct assay_strip *strip,
+                        enum assay_isa isa, struct assay_error *err)
 {
     const struct assay_source *source = strip->source;
     const struct assay_tensor *tensor = strip->tensor;
@@ -46,11 +51,13 @@ static int convert_rows(char *out, float *values, const struct assay_strip *stri
     if (check_values(strip, values, strip->rows * tensor->cols, err) != 0)
         return -1;
     for (size_t r = 0; !kept && r < strip->rows; r++)
-        assay_encode(out + r * assay_row_bytes(strip->type, tensor->cols), strip->type, values + r * tensor->cols, strip->importance, tensor->cols, isa);
+        assay_encode(out + r * assay_row_bytes(strip->type, tensor->cols), strip->type,
+                     values + r * tensor->cols, strip->importance, tensor->cols, isa);
     return 0;
 }
 
-static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_isa isa, struct assay_error *err)
+static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_isa isa,
+                         struct assay_error *err)
 {
     size_t cols = whole->tensor->cols, step = assay_ceil_div(CPU_STRIP_WEIGHTS, cols);
     float *values = assay_alloc(step * cols, sizeof *values, err);
@@ -59,24 +66,29 @@ static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_
         struct assay_strip strip = *whole;
         strip.first_row += row;
         strip.rows = assay_min(step, whole->rows - row);
-        status = convert_rows(out + row * assay_row_bytes(strip.type, cols), values, &strip, isa, err);
+        status =
+            convert_rows(out + row * assay_row_bytes(strip.type, cols), values, &strip, isa, err);
     }
     free(values);
     return status;
 }
 
-static bool is_offloaded(const struct quantizer *quantizer, const struct assay_type *from, const struct assay_type *to)
+static bool is_offloaded(const struct quantizer *quantizer, const struct assay_type *from,
+                         const struct assay_type *to)
 {
     return quantizer->offload && from != to && assay_is_quantized(to);
 }
 
-static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor, void *out,
-                     size_t first_row, size_t rows, struct assay_error *err)
+static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
+                     void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     const struct quantizer *quantizer = source->state;
     const struct assay_source *inner = quantizer->plan->source;
     const struct assay_importance *entry = quantizer->plan->choices[tensor->origin].importance;
-    struct assay_strip strip = {.source = inner, .tensor = &inner->tensors[tensor->origin], .type = tensor->type};
+    struct assay_strip strip = {
+        .source = inner, .tensor = &inner->tensors[tensor->origin], .type = tensor->type};
+    if (strip.tensor == quantizer->head)
+        entry = quantizer->guess.entries;
     if (!tensor->type->decode)
         return inner->read(inner, strip.tensor, out, first_row, rows, err);
 
@@ -88,12 +100,47 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
         char *bytes = (char *)out + (row - first_row) * tensor->row_bytes;
         strip.first_row = row;
         strip.rows = assay_min(each - row % each, end - row);
-        strip.importance = entry && assay_importance_weights(weights, entry, row / each, tensor->cols) ? weights : NULL;
-        status = is_offloaded(quantizer, strip.tensor->type, tensor->type) ? assay_offload_encode(quantizer->offload, bytes, &strip, err)
-                                                                             : encode_on_cpu(bytes, &strip, quantizer->isa, err);
+        strip.importance =
+            entry && assay_importance_weights(weights, entry, row / each, tensor->cols) ? weights
+                                                                                        : NULL;
+        status = is_offloaded(quantizer, strip.tensor->type, tensor->type)
+                     ? assay_offload_encode(quantizer->offload, bytes, &strip, err)
+                     : encode_on_cpu(bytes, &strip, quantizer->isa, err);
     }
     free(weights);
     return status;
+}
+
+/* llama.cpp's imatrix files leave the head out. But the head reads the final norm's output, so a
+ * column with a large gain matters more; in GPT-2 a few such columns decide the KLD. The guess goes
+ * by the embedding's name, which lends every column the median's weight as well. */
+static int guess_head(struct quantizer *quantizer, struct assay_error *err)
+{
+    const struct assay_source *source = quantizer->plan->source;
+    const struct assay_tensor *norm = assay_source_find(source, "output_norm.weight");
+    const struct assay_tensor *head = assay_source_find(source, "output.weight");
+    head = head ? head : assay_source_find(source, "token_embd.weight");
+    if (!norm || !head || !norm->type->decode || norm->rows != 1 || norm->cols != head->cols ||
+        head->rows != head->ne[1] || quantizer->plan->choices[head - source->tensors].importance)
+        return 0;
+    struct assay_importance entry = {.name = "token_embd.weight",
+                                     .cols = norm->cols,
+                                     .matrices = 1,
+                                     .sums = assay_alloc(norm->cols, sizeof(float), err),
+                                     .counts = &(float){1}};
+    int status = entry.sums ? assay_source_floats(source, norm, entry.sums, 0, 1, err) : -1;
+    for (size_t i = 0; status == 0 && i < entry.cols; i++)
+        entry.sums[i] = fminf(entry.sums[i] * entry.sums[i], 1e30f); /* a NaN is refused later */
+    if (status == 0)
+        status = assay_imatrix_add(&quantizer->guess, &entry, err);
+    quantizer->head = head;
+    free(entry.sums);
+    return status;
+}
+
+static void release(void *state)
+{
+    assay_imatrix_free(&((struct quantizer *)state)->guess);
 }
 
 /* The imatrix's keys are llama-quantize's. A copy keeps the record of how its tensors were made. */
@@ -128,24 +175,29 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
     assay_buffer_free(&text);
 }
 
-struct assay_source *assay_quantizer_open(const struct assay_plan *plan, struct assay_offload *offload, struct assay_error *err)
+struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
+                                          struct assay_offload *offload, struct assay_error *err)
 {
     const struct assay_source *inner = plan->source;
     struct assay_source *source = assay_source_create(inner->name, sizeof(struct quantizer), err);
     if (!source)
         return NULL;
-    *(struct quantizer *)source->state = (struct quantizer){plan, offload, assay_best_isa()};
+    *(struct quantizer *)source->state =
+        (struct quantizer){.plan = plan, .offload = offload, .isa = assay_best_isa()};
+    source->release = release;
     source->read = read_rows;
     assay_buffer_append(&source->files, inner->files.data, inner->files.size);
     assay_keys_copy(&source->keys, &inner->keys);
     record_making(&source->keys, plan);
 
-    int status = 0;
+    int status = guess_head(source->state, err);
     for (size_t i = 0; i < inner->tensor_count && status == 0; i++) {
         struct assay_tensor tensor = inner->tensors[i];
         tensor.type = plan->choices[i].type;
         tensor.origin = i;
-        tensor.best_read = is_offloaded(source->state, inner->tensors[i].type, tensor.type) ? GPU_STRIP_WEIGHTS : 0;
+        tensor.best_read = is_offloaded(source->state, inner->tensors[i].type, tensor.type)
+                               ? GPU_STRIP_WEIGHTS
+                               : 0;
         status = assay_source_add(source, &tensor, err);
     }
     if (status == 0 && assay_source_seal(source, err) == 0)

@@ -124,3 +124,12 @@ def test_memory_does_not_follow_the_model(tmp_path):
         pytest.skip("GNU time is not installed")
     done = subprocess.run([*measure, "--device", "cpu"], capture_output=True, check=True)
     assert 1024 * int(done.stderr.split()[-1]) < model.stat().st_size / 2
+
+
+def test_a_head_without_importances_follows_the_final_norm(tmp_path):
+    head, gain = np.random.default_rng(2).normal(size=(64, 256)).astype("f4"), np.ones(256, "f4")
+    gain[::32] = 30
+    model = files.write(tmp_path / "m.gguf", {"output.weight": head, "output_norm.weight": gain})
+    assay("quantize", model, tmp_path / "q.gguf", "Q4_K_S", "--pure")
+    miss = np.square(files.decoded(tmp_path / "q.gguf")["output.weight"] - head)
+    assert miss[:, ::32].mean() < 0.1 * miss.mean()
