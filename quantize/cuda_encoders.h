@@ -13,6 +13,7 @@ struct assay_encoding {
     struct assay_view in;    /* F32 */
     const float *importance; /* [in.cols], or NULL for equal ones */
     uint32_t *unusable;      /* zero beforehand; set if a value is not finite */
+    bool quick;
 };
 
 struct assay_cuda_encoders {

@@ -42,7 +42,8 @@ void assay_offload_close(struct assay_offload *offload)
 {
     for (size_t i = 0; offload && i < LANES; i++) {
         struct lane *lane = &offload->lanes[i];
-        struct assay_area *areas[] = {&lane->stored, &lane->values, &lane->importance, &lane->blocks, &lane->unusable};
+        struct assay_area *areas[] = {&lane->stored, &lane->values, &lane->importance,
+                                      &lane->blocks, &lane->unusable};
         for (size_t a = 0; a < ASSAY_COUNT(areas); a++)
             assay_area_release(areas[a], lane->backend);
         assay_backend_close(lane->backend);
@@ -56,13 +57,16 @@ int assay_refuse_weight(const struct assay_tensor *tensor, struct assay_error *e
     return assay_fail(err, "%s holds a NaN or an infinite weight", tensor->name);
 }
 
-static int read_rows(void *context, void *host, size_t first_row, size_t rows, struct assay_error *err)
+static int read_rows(void *context, void *host, size_t first_row, size_t rows,
+                     struct assay_error *err)
 {
     const struct assay_strip *strip = context;
-    return strip->source->read(strip->source, strip->tensor, host, strip->first_row + first_row, rows, err);
+    return strip->source->read(strip->source, strip->tensor, host, strip->first_row + first_row,
+                               rows, err);
 }
 
-static void load_neighbours(struct assay_offload *offload, struct assay_backend *backend, const struct assay_type *type)
+static void load_neighbours(struct assay_offload *offload, struct assay_backend *backend,
+                            const struct assay_type *type)
 {
     enum assay_lattice lattice = assay_prepare_neighbours(type);
 #pragma omp critical(assay_offload)
@@ -72,16 +76,25 @@ static void load_neighbours(struct assay_offload *offload, struct assay_backend 
     }
 }
 
-static int encode_in(struct assay_offload *offload, struct lane *lane, void *out, struct assay_strip strip, struct assay_error *err)
+static int encode_in(struct assay_offload *offload, struct lane *lane, void *out,
+                     struct assay_strip strip, struct assay_error *err)
 {
     struct assay_backend *backend = lane->backend;
     const struct assay_tensor *tensor = strip.tensor;
     struct assay_op decode = {
-        .kind = ASSAY_OP_DECODE, .name = tensor->name, .layer = -1,
+        .kind = ASSAY_OP_DECODE,
+        .name = tensor->name,
+        .layer = -1,
         .out = assay_view_of(&assay_types[ASSAY_F32], strip.rows, tensor->cols),
-        .in = {.type = tensor->type, .rows = strip.rows, .cols = tensor->cols, .stride = tensor->row_bytes},
+        .in = {.type = tensor->type,
+               .rows = strip.rows,
+               .cols = tensor->cols,
+               .stride = tensor->row_bytes},
     };
-    struct assay_view blocks = {.type = strip.type, .rows = strip.rows, .cols = tensor->cols, .stride = assay_row_bytes(strip.type, tensor->cols)};
+    struct assay_view blocks = {.type = strip.type,
+                                .rows = strip.rows,
+                                .cols = tensor->cols,
+                                .stride = assay_row_bytes(strip.type, tensor->cols)};
     uint32_t unusable = 0;
     offload->encoders->enter(backend);
     load_neighbours(offload, backend, strip.type);
@@ -89,23 +102,30 @@ static int encode_in(struct assay_offload *offload, struct lane *lane, void *out
         assay_area_reserve(&lane->values, backend, strip.rows * decode.out.stride, err) != 0 ||
         assay_area_reserve(&lane->blocks, backend, strip.rows * blocks.stride, err) != 0 ||
         assay_area_fill(&lane->unusable, backend, &unusable, sizeof unusable, err) != 0 ||
-        (strip.importance && assay_area_fill(&lane->importance, backend, strip.importance, tensor->cols * sizeof(float), err) != 0) ||
-        backend->stream_in(backend, lane->stored.data, strip.rows, tensor->row_bytes, read_rows, &strip, err) != 0)
+        (strip.importance && assay_area_fill(&lane->importance, backend, strip.importance,
+                                             tensor->cols * sizeof(float), err) != 0) ||
+        backend->stream_in(backend, lane->stored.data, strip.rows, tensor->row_bytes, read_rows,
+                           &strip, err) != 0)
         return -1;
 
     decode.in.data = lane->stored.data;
     decode.out.data = lane->values.data;
     blocks.data = lane->blocks.data;
     assay_run(backend, &decode);
-    offload->encoders->encode(backend, &(struct assay_encoding){blocks, decode.out, strip.importance ? lane->importance.data : NULL, lane->unusable.data});
+    offload->encoders->encode(
+        backend, &(struct assay_encoding){blocks, decode.out,
+                                          strip.importance ? lane->importance.data : NULL,
+                                          lane->unusable.data, strip.quick});
     /* A download that had to wait for the kernel would hold up the other lanes' downloads. */
-    if (backend->finish(backend, err) != 0 || backend->download(backend, out, blocks.data, strip.rows * blocks.stride, err) != 0 ||
+    if (backend->finish(backend, err) != 0 ||
+        backend->download(backend, out, blocks.data, strip.rows * blocks.stride, err) != 0 ||
         backend->download(backend, &unusable, lane->unusable.data, sizeof unusable, err) != 0)
         return -1;
     return unusable ? assay_refuse_weight(tensor, err) : 0;
 }
 
-int assay_offload_encode(struct assay_offload *offload, void *out, const struct assay_strip *strip, struct assay_error *err)
+int assay_offload_encode(struct assay_offload *offload, void *out, const struct assay_strip *strip,
+                         struct assay_error *err)
 {
     struct lane *lane = &offload->lanes[omp_get_thread_num() % LANES];
     omp_set_lock(&lane->lock);

@@ -18,10 +18,12 @@ struct assay_strip {
     size_t first_row, rows;
     const struct assay_type *type;
     const float *importance; /* for each column, or NULL */
+    bool quick;              /* see struct assay_encoder */
 };
 
 /* `strip->type` must be quantized. Safe from several threads at once. */
-int assay_offload_encode(struct assay_offload *offload, void *out, const struct assay_strip *strip, struct assay_error *err);
+int assay_offload_encode(struct assay_offload *offload, void *out, const struct assay_strip *strip,
+                         struct assay_error *err);
 
 /* Fails with the message for a weight that is not finite. */
 int assay_refuse_weight(const struct assay_tensor *tensor, struct assay_error *err);

@@ -19,21 +19,22 @@ struct quantizer {
 static int check_values(const struct assay_strip *strip, const float *x, size_t count,
                         struct assay_error *err)
 {
+    /* The least magnitude that would be stored as infinity. Compared as bits, a NaN is larger. */
+    float limit = strip->type->id == ASSAY_F16    ? 65520
+                  : strip->type->id == ASSAY_BF16 ? 0x1.ffp127f
+                                                  : INFINITY;
+    int32_t beyond = 0;
+    for (size_t i = 0; i < count; i++)
+        beyond |= (int32_t)assay_bits_of(limit) - 1 - (int32_t)(assay_bits_of(x[i]) & 0x7fffffffu);
+    if (beyond >= 0)
+        return 0;
     float peak = 0;
     for (size_t i = 0; i < count; i++)
         peak = assay_peak(peak, x[i]);
     if (!isfinite(peak))
         return assay_refuse_weight(strip->tensor, err);
-    uint16_t half = 0;
-    float back = peak;
-    if (strip->type->block_bytes == sizeof half && strip->type->round) {
-        strip->type->round(&half, &peak, 1);
-        strip->type->decode(&back, &half, 1);
-    }
-    if (isinf(back))
-        return assay_fail(err, "%s holds a weight of %g, beyond the range of %s; use a wider type",
-                          strip->tensor->name, peak, strip->type->name);
-    return 0;
+    return assay_fail(err, "%s holds a weight of %g, beyond the range of %s; use a wider type",
+                      strip->tensor->name, peak, strip->type->name);
 }
 
 /* Rows that keep their type are decoded only to be checked. */
@@ -52,7 +53,7 @@ static int convert_rows(char *out, float *values, const struct assay_strip *stri
         return -1;
     for (size_t r = 0; !kept && r < strip->rows; r++)
         assay_encode(out + r * assay_row_bytes(strip->type, tensor->cols), strip->type,
-                     values + r * tensor->cols, strip->importance, tensor->cols, isa);
+                     values + r * tensor->cols, strip->importance, strip->quick, tensor->cols, isa);
     return 0;
 }
 
@@ -85,8 +86,10 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     const struct quantizer *quantizer = source->state;
     const struct assay_source *inner = quantizer->plan->source;
     const struct assay_importance *entry = quantizer->plan->choices[tensor->origin].importance;
-    struct assay_strip strip = {
-        .source = inner, .tensor = &inner->tensors[tensor->origin], .type = tensor->type};
+    struct assay_strip strip = {.source = inner,
+                                .tensor = &inner->tensors[tensor->origin],
+                                .type = tensor->type,
+                                .quick = !quantizer->plan->wishes->imatrix};
     if (strip.tensor == quantizer->head)
         entry = quantizer->guess.entries;
     if (!tensor->type->decode)

@@ -1,5 +1,5 @@
-/* The encoders on the GPU. A thread encodes one block, with the CPU's own code. The threads of a warp
- * take the same columns of neighbouring rows, so they read the same importances. */
+/* The encoders on the GPU. A thread encodes one block, with the CPU's own code. The threads of a
+ * warp take the same columns of neighbouring rows, so they read the same importances. */
 #include "kernels/cuda/common.cuh"
 #include "quantize/cuda_encoders.h"
 #include "quantize/encode/lattices.h"
@@ -35,7 +35,8 @@ using fitter = void(void *, const float *, const float *);
 template <fitter fit, void code(void *, const float *, const float *, int)>
 __global__ void __launch_bounds__(THREADS) encode_kernel(encode_job job)
 {
-    const unsigned item = blockIdx.x * THREADS + threadIdx.x, r = item % job.row_count, b = item / job.row_count;
+    const unsigned item = blockIdx.x * THREADS + threadIdx.x, r = item % job.row_count,
+                   b = item / job.row_count;
     const int n = job.block_weights;
     if (b >= job.in.cols / n)
         return;
@@ -66,9 +67,10 @@ __global__ void __launch_bounds__(THREADS) encode_kernel(encode_job job)
 
 const struct {
     assay_type_id type;
-    void (*weighted)(encode_job), (*unweighted)(encode_job);
+    void (*thorough)(encode_job), (*quick)(encode_job);
 } encoders[] = {
-#define ENCODER(type, fit, quick_fit, code) {type, encode_kernel<fit, code>, encode_kernel<quick_fit, code>},
+#define ENCODER(type, fit, quick_fit, code)                                                        \
+    {type, encode_kernel<fit, code>, encode_kernel<quick_fit, code>},
 #include "quantize/encode/list.h"
 };
 
@@ -82,19 +84,28 @@ void load_neighbours(assay_backend *backend, int lattice, const void *neighbours
 {
     assay_cuda *cuda = (assay_cuda *)backend;
     const size_t size = sizeof *assay_neighbours;
-    assay_cuda_ok(cuda, cudaMemcpyToSymbolAsync(assay_neighbours, neighbours, size, lattice * size, cudaMemcpyHostToDevice, cuda->stream), "an upload");
+    assay_cuda_ok(cuda,
+                  cudaMemcpyToSymbolAsync(assay_neighbours, neighbours, size, lattice * size,
+                                          cudaMemcpyHostToDevice, cuda->stream),
+                  "an upload");
     assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->stream), "an upload");
 }
 
 void encode(assay_backend *backend, const assay_encoding *encoding)
 {
     const assay_type *type = encoding->out.type;
-    encode_job job = {encoding->out, encoding->in, (unsigned)encoding->in.rows, (int)type->block_weights, (int)type->block_bytes,
-                      encoding->importance, encoding->unusable};
+    encode_job job = {encoding->out,
+                      encoding->in,
+                      (unsigned)encoding->in.rows,
+                      (int)type->block_weights,
+                      (int)type->block_bytes,
+                      encoding->importance,
+                      encoding->unusable};
     size_t blocks = encoding->in.rows * (encoding->in.cols / type->block_weights);
     for (const auto &encoder : encoders)
         if (encoder.type == type->id) {
-            launch(backend, "encode", encoding->importance ? encoder.weighted : encoder.unweighted, blocks_for(blocks, THREADS), THREADS, 0, job);
+            launch(backend, "encode", encoding->quick ? encoder.quick : encoder.thorough,
+                   blocks_for(blocks, THREADS), THREADS, 0, job);
             return;
         }
     assay_cuda_fail((assay_cuda *)backend, type->name, "there is no encoder for this type");
@@ -102,5 +113,5 @@ void encode(assay_backend *backend, const assay_encoding *encoding)
 
 } // namespace
 
-extern "C" __attribute__((visibility("default"))) const assay_cuda_encoders assay_cuda_encoders_1 = {
-    enter, load_neighbours, encode};
+extern "C" __attribute__((visibility("default")))
+const assay_cuda_encoders assay_cuda_encoders_1 = {enter, load_neighbours, encode};

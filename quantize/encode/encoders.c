@@ -24,10 +24,10 @@ bool assay_can_encode(const struct assay_type *type)
 }
 
 void assay_encode(void *out, const struct assay_type *type, const float *x, const float *importance,
-                  size_t count, enum assay_isa isa)
+                  bool quick, size_t count, enum assay_isa isa)
 {
     const struct assay_encoder *encoder = assay_encoder_for(type, isa);
- if (!encoder) {
+    if (!encoder) {
         type->round(out, x, count);
         return;
     }
@@ -39,7 +39,7 @@ void assay_encode(void *out, const struct assay_type *type, const float *x, cons
         const float *w = importance ? importance + at : ones;
         for (size_t i = 0; i < type->block_weights; i++)
             held[i] = clamp(x[at + i], -ASSAY_LARGEST_WEIGHT, ASSAY_LARGEST_WEIGHT);
-        (importance ? encoder->fit : encoder->quick_fit)(block, held, w);
+        (quick ? encoder->quick_fit : encoder->fit)(block, held, w);
         for (size_t i = 0; i < type->block_weights; i += 8)
             encoder->code(block, held + i, w + i, (int)(i / 8));
     }

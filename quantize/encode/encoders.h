@@ -9,9 +9,9 @@
 struct assay_encoder {
     /* Chooses the scales of a zeroed block for all its values. */
     void (*fit)(void *block, const float *x, const float *w);
-    /* The same for equal importances. The oldest types then search less. */
- void (*quick_fit)(void *block, const float *x, const float *w);
-/* Chooses the codes of group `g`, the 8 values `x`, against the scales as they are stored. It
+    /* The same for a job without an imatrix. The oldest types then search less. */
+    void (*quick_fit)(void *block, const float *x, const float *w);
+    /* Chooses the codes of group `g`, the 8 values `x`, against the scales as they are stored. It
      * replaces any codes that the group had. */
     void (*code)(void *block, const float *x, const float *w, int g);
 };
@@ -25,8 +25,9 @@ const struct assay_encoder *assay_encoder_for(const struct assay_type *type, enu
 /* Whether weights can be written as `type`, by an encoder or by plain rounding. */
 bool assay_can_encode(const struct assay_type *type);
 
-/* Encodes `count` finite values, a whole number of blocks, with an importance for each, or with NULL for equal ones. */
+/* Encodes `count` finite values, a whole number of blocks, with an importance for each, or with
+ * NULL for equal ones. */
 void assay_encode(void *out, const struct assay_type *type, const float *x, const float *importance,
-                  size_t count, enum assay_isa isa);
+                  bool quick, size_t count, enum assay_isa isa);
 
 #endif

@@ -246,7 +246,7 @@ ASSAY_PORTABLE float search_scale(const float *x, const float *w, int n, struct 
     return best.scale;
 }
 
-/* For when there are no importances, and more search buys little. */
+/* One sweep, which finds most of what search_scale does. */
 ASSAY_PORTABLE float quick_scale(const float *x, const float *w, int n, struct levels levels)
 {
     struct fit best = {0, 0, 0};

@@ -282,26 +282,38 @@ ASSAY_PORTABLE void fit_tq1_0(void *block, const float *x, const float *w)
     ((struct assay_block_tq1_0 *)block)->d = ternary_scale(x, w);
 }
 
+ASSAY_TABLE uint8_t powers_of_three[5] = {1, 3, 9, 27, 81};
+
+/* Replaces digit number `digit` of `count` bytes in a row. */
+ASSAY_PORTABLE void put_digits(uint8_t *bytes, int count, int digit, const int *codes)
+{
+    const int power = powers_of_three[digit], place = powers_of_three[4 - digit];
+    int numbers[8];
+    for (int j = 0; j < count; j++)
+        numbers[j] = bytes[j];
+    EACH_LANE
+    for (int j = 0; j < count; j++) {
+        int old = (numbers[j] * power & 255) * 3 >> 8;
+        int number = (numbers[j] * 243 >> 8) + (codes[j] - old) * place;
+        numbers[j] = (number * 69042 + 65535) >> 16; /* number * 256 / 243, rounded up */
+    }
+    for (int j = 0; j < count; j++)
+        bytes[j] = (uint8_t)numbers[j];
+}
+
 ASSAY_PORTABLE void code_tq1_0(void *block, const float *x, const float *w, int g)
 {
     (void)w;
     struct assay_block_tq1_0 *b = (struct assay_block_tq1_0 *)block;
-    int codes[8], width = g < 30 ? 8 : 4;
-    int digit = g < 20 ? g / 4 : g < 30 ? (g - 20) / 2 : 2 * (g - 30);
-    uint8_t *bytes = &b->qs[g < 20 ? 8 * (g % 4) : g < 30 ? 32 + 8 * (g % 2) : 48];
+    int codes[8];
     even_codes(codes, x, assay_from_f16(b->d), 0, -1, 1);
-    for (int first = 0; first < 8; first += width, digit++) {
-        int power = 1, place = 81;
-        for (int n = 0; n < digit; n++) {
-            power *= 3;
-            place /= 3;
-        }
-        for (int j = 0; j < width; j++) {
-            int old = (bytes[j] * power & 255) * 3 >> 8;
-            int number = (bytes[j] * 243 >> 8) + (codes[first + j] - old) * place;
-            bytes[j] = (uint8_t)((number * 256 + 242) / 243);
-        }
+    if (g < 30) {
+        put_digits(&b->qs[g < 20 ? 8 * (g & 3) : 32 + 8 * (g & 1)], 8,
+                   g < 20 ? g >> 2 : (g - 20) >> 1, codes);
+        return;
     }
+    put_digits(&b->qs[48], 4, 2 * (g - 30), codes);
+    put_digits(&b->qs[48], 4, 2 * (g - 30) + 1, codes + 4);
 }
 
 ASSAY_PORTABLE void fit_tq2_0(void *block, const float *x, const float *w)

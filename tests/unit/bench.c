@@ -18,13 +18,12 @@ struct assay_view blank_matrix(enum assay_type_id type, size_t rows, size_t cols
 struct assay_view random_matrix(enum assay_type_id type, size_t rows, size_t cols, float spread)
 {
     struct assay_view view = blank_matrix(type, rows, cols);
-    float *row = scrap(cols, sizeof *row), *ones = scrap(cols, sizeof *ones);
+    float *row = scrap(cols, sizeof *row);
     for (size_t r = 0; r < rows; r++) {
-        for (size_t i = 0; i < cols; i++) {
+        for (size_t i = 0; i < cols; i++)
             row[i] = assay_from_f16(assay_to_f16(spread * assay_random_bell(&seed)));
-            ones[i] = 1;
-        }
-        assay_encode(assay_view_row(&view, r), view.type, row, ones, cols, assay_best_isa());
+
+        assay_encode(assay_view_row(&view, r), view.type, row, NULL, true, cols, assay_best_isa());
     }
     return view;
 }

@@ -71,7 +71,7 @@ static char *encode_rows(const struct assay_type *type, const float *x, const fl
     size_t row_bytes = assay_row_bytes(type, COLS);
     char *bytes = scrap(ROWS, row_bytes);
     for (size_t r = 0; r < ROWS; r++)
-        assay_encode(bytes + r * row_bytes, type, x + r * COLS, w, COLS, isa);
+        assay_encode(bytes + r * row_bytes, type, x + r * COLS, w, w == NULL, COLS, isa);
     return bytes;
 }
 
@@ -186,6 +186,7 @@ static void same_bytes_on_the_GPU(void **state)
         for (size_t kind = 0; kind < 5; kind += 2) {
             strip.type = type;
             strip.importance = importances(kind);
+            strip.quick = strip.importance == NULL;
             require(assay_offload_encode(offload, found, &strip, &error) == 0);
             const char *expected = encode_rows(type, x, strip.importance, assay_best_isa());
             for (size_t r = 0, size = assay_row_bytes(type, COLS); r < ROWS; r++)
