@@ -64,7 +64,13 @@ int trial_start(struct trial *trial, const struct arguments *args, const char *o
     }
     if (status == 0 && !trial->backend)
         *err = trial->no_gpu;
-    return status == 0 && trial->backend ? 0 : -1;
+    if (status != 0 || !trial->backend)
+        return -1;
+    /* There may well be a GPU, and its owner will wonder why it stays idle. */
+    const struct assay_error *why = &trial->no_gpu;
+    if (why->status == ASSAY_MACHINE_FAILED && !assay_starts_with(why->message, "no GPU"))
+        assay_note("using the CPU: %s", why->message);
+    return 0;
 }
 
 json_t *trial_result(const struct trial *trial, const char *command)

@@ -1,4 +1,6 @@
 # The unit tests. Those that drive the program from outside are run by scripts/test.
+EXTRA_DIST += tests/cli tests/requirements.txt
+
 if CMOCKA
 check_PROGRAMS = tests/check_encoders tests/check_engine tests/check_experts tests/check_kernels
 TESTS = $(check_PROGRAMS)

@@ -6,14 +6,20 @@
 
 /* The patterns are those published with each model's tokenizer. */
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define WORD "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+"
-#define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define WORD "|" LEAD "\\p{L}+"
+#define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 
 const char assay_gpt2_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 static const char digit[] = "\\p{N}";
 static const char llama3[] = CONTRACTION WORD "|\\p{N}{1,3}" THE_REST;
 static const char qwen2[] = CONTRACTION WORD "|\\p{N}" THE_REST;
+static const char tekken[] = LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
+                                        "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
 
 const struct assay_split_scheme assay_split_schemes[] = {
     {"gpt-2", {assay_gpt2_pattern}, false, false},
@@ -25,6 +31,7 @@ const struct assay_split_scheme assay_split_schemes[] = {
     {"llama-bpe", {llama3}, true, true},
     {"llama3", {llama3}, true, true},
     {"llama-v3", {llama3}, true, true},
+    {"tekken", {tekken}, true, true},
     {"dbrx", {llama3}, false, false},
     {"glm4", {llama3}, false, false},
     {"qwen2", {qwen2}, false, false},
@@ -45,10 +52,16 @@ static const char white_space[] = "\\t-\\r \\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{
  * case in ASCII alone. */
 static void translate(struct assay_buffer *out, const char *pattern)
 {
+    static const char *const cased[][2] = {{CONTRACTION, "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])"},
+                                           {UPPER, "[^\\P{L}a-z]"},
+                                           {LOWER, "[^\\P{L}A-Z]"}};
     for (bool in_class = false; *pattern;) {
-        if (assay_starts_with(pattern, CONTRACTION)) {
-            assay_buffer_puts(out, "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])");
-            pattern += strlen(CONTRACTION);
+        size_t i = 0;
+        while (i < ASSAY_COUNT(cased) && !assay_starts_with(pattern, cased[i][0]))
+            i++;
+        if (i < ASSAY_COUNT(cased)) {
+            assay_buffer_puts(out, cased[i][1]);
+            pattern += strlen(cased[i][0]);
         } else if (assay_starts_with(pattern, "\\s") || assay_starts_with(pattern, "\\S")) {
             assay_buffer_puts(out, in_class ? "" : pattern[1] == 's' ? "[" : "[^");
             assay_buffer_puts(out, white_space);

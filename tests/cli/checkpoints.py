@@ -16,6 +16,15 @@ WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 PATTERNS = {"llama-bpe": WORDS + r"\p{N}{1,3}" + REST, "qwen2": WORDS + r"\p{N}" + REST}
 
+LEAD, UPPER, LOWER = (
+    r"[^\r\n\p{L}\p{N}]?",
+    r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
+    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
+)
+PATTERNS["tekken"] = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}" + REST.replace(
+    "]*", "/]*"
+)
+
 SIZES = {
     "num_hidden_layers": 2,
     "hidden_size": 256,
@@ -52,7 +61,7 @@ CASES = {
     ),
     "yarn": (
         "llama",
-        "gpt-2",
+        "tekken",
         "float32",
         SIZES | {"rope_parameters": STRETCHED | {"rope_type": "yarn"}, "mlp_bias": True},
     ),
@@ -64,7 +73,9 @@ CASES = {
 
 
 def save_byte_level(folder, scheme):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=scheme == "llama-bpe"))
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE(ignore_merges=scheme in ("llama-bpe", "tekken"))
+    )
     steps = [split.ByteLevel(add_prefix_space=False, use_regex=scheme not in PATTERNS)]
     if scheme in PATTERNS:
         steps.insert(0, split.Split(tokenizers.Regex(PATTERNS[scheme]), "isolated"))

@@ -31,7 +31,7 @@ def tokens(model, text):
     return result("tokenize", model, "--text", text)["tokens"]
 
 
-@pytest.mark.parametrize("case", ["gpt2", "llama", "llama3", "qwen2", "mistral"])
+@pytest.mark.parametrize("case", ["gpt2", "llama", "llama3", "qwen2", "mistral", "yarn"])
 def test_ids_equal_llama_cpp(converted, awkward, case):
     assert tokens(converted(case), awkward) == llama_tokens(converted(case), awkward)
 
