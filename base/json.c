@@ -46,7 +46,7 @@ int assay_json_load(json_t **out, const char *folder, const char *name, bool req
 
 int assay_json_load_path(json_t **out, const char *path, struct assay_error *err)
 {
-*out = NULL;
+    *out = NULL;
     struct assay_buffer text = {0};
     int status = assay_read_edited_file(&text, path, err);
     if (status == 0) {

@@ -111,7 +111,7 @@ int assay_output_room(const struct assay_output *output, uint64_t size, struct a
 
 int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err)
 {
-if (ftruncate(output->fd, (off_t)size) != 0)
+    if (ftruncate(output->fd, (off_t)size) != 0)
         return assay_fail_errno(err, "cannot write %s", output->path);
     return 0;
 }

@@ -64,20 +64,19 @@ static int imitate(struct assay_recipe *recipe, struct assay_source *source, con
     return status;
 }
 
-static int quantize(struct writing *writing, struct assay_recipe *recipe,
+static int quantize(struct request *request, struct writing *writing, struct assay_recipe *recipe,
                     const struct arguments *args, struct assay_error *err)
 {
-    struct request request;
     const char *like = args->values[FLAG_LIKE];
     if (writing_open(writing, args, err) != 0 ||
-        read_operands(&request, &writing->order, args, err) != 0)
+        read_operands(request, &writing->order, args, err) != 0)
         return -1;
-    if (like && (request.mix || args->values[FLAG_RECIPE] || args->values[FLAG_PURE]))
+    if (like && (request->mix || args->values[FLAG_RECIPE] || args->values[FLAG_PURE]))
         return assay_fail(
             err, "--like decides every type, so it cannot go with a mix, --recipe or --pure");
-    if (!like && !request.mix && !args->values[FLAG_RECIPE])
+    if (!like && !request->mix && !args->values[FLAG_RECIPE])
         return assay_fail(err, "quantize needs a type, such as -t Q4_K_M, or --like or --recipe");
-    if (read_recipe(recipe, args, request.mix, err) != 0)
+    if (read_recipe(recipe, args, request->mix, err) != 0)
         return -1;
     struct assay_source *source = assay_open_source(args->operands[0], err);
     int status = -1;
@@ -91,7 +90,8 @@ static int run(const struct arguments *args, struct assay_error *err)
 {
     struct writing writing = {0};
     struct assay_recipe recipe = {0};
-    int status = quantize(&writing, &recipe, args, err);
+    struct request request;
+    int status = quantize(&request, &writing, &recipe, args, err);
     assay_recipe_free(&recipe);
     writing_close(&writing);
     return status;

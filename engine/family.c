@@ -5,7 +5,8 @@
 
 const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT] = {
     [ASSAY_TOKEN_EMBD] = {"token_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_VOCABULARY, false},
-    [ASSAY_POSITION_EMBD] = {"position_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_CONTEXT, false},
+    [ASSAY_POSITION_EMBD] = {"position_embd", ASSAY_IN_EMBEDDING, ASSAY_WIDTH, ASSAY_CONTEXT,
+                             false},
     [ASSAY_ATTN_NORM] = {"attn_norm", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_ONE, false},
     [ASSAY_ATTN_QKV] = {"attn_qkv", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_QKV_WIDTH, false},
     [ASSAY_ATTN_Q] = {"attn_q", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_QUERY_WIDTH, false},
@@ -19,10 +20,12 @@ const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT] = {
     [ASSAY_FFN_UP] = {"ffn_up", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, false},
     [ASSAY_FFN_DOWN] = {"ffn_down", ASSAY_IN_LAYER, ASSAY_FFN_WIDTH, ASSAY_WIDTH, false},
     [ASSAY_FFN_ROUTER] = {"ffn_gate_inp", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_EXPERTS, false},
-[ASSAY_FFN_GATE_EXPERTS] = {"ffn_gate_exps", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, true},
-[ASSAY_FFN_UP_EXPERTS] = {"ffn_up_exps", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, true},
-[ASSAY_FFN_DOWN_EXPERTS] = {"ffn_down_exps", ASSAY_IN_LAYER, ASSAY_FFN_WIDTH, ASSAY_WIDTH, true},
-[ASSAY_OUTPUT_NORM] = {"output_norm", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_ONE, false},
+    [ASSAY_FFN_GATE_EXPERTS] = {"ffn_gate_exps", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH,
+                                true},
+    [ASSAY_FFN_UP_EXPERTS] = {"ffn_up_exps", ASSAY_IN_LAYER, ASSAY_WIDTH, ASSAY_FFN_WIDTH, true},
+    [ASSAY_FFN_DOWN_EXPERTS] = {"ffn_down_exps", ASSAY_IN_LAYER, ASSAY_FFN_WIDTH, ASSAY_WIDTH,
+                                true},
+    [ASSAY_OUTPUT_NORM] = {"output_norm", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_ONE, false},
     [ASSAY_OUTPUT] = {"output", ASSAY_IN_HEAD, ASSAY_WIDTH, ASSAY_VOCABULARY, false},
 };
 

@@ -22,11 +22,11 @@ enum assay_role {
     ASSAY_FFN_UP,
     ASSAY_FFN_DOWN,
     ASSAY_FFN_ROUTER,
-ASSAY_FFN_GATE_EXPERTS,
-ASSAY_FFN_UP_EXPERTS,
-ASSAY_FFN_DOWN_EXPERTS,
-ASSAY_OUTPUT_NORM,
-ASSAY_OUTPUT,
+    ASSAY_FFN_GATE_EXPERTS,
+    ASSAY_FFN_UP_EXPERTS,
+    ASSAY_FFN_DOWN_EXPERTS,
+    ASSAY_OUTPUT_NORM,
+    ASSAY_OUTPUT,
     ASSAY_ROLE_LIMIT
 };
 
@@ -42,7 +42,7 @@ enum assay_dim {
     ASSAY_VOCABULARY,
     ASSAY_CONTEXT,
     ASSAY_EXPERTS,
-ASSAY_DIM_LIMIT
+    ASSAY_DIM_LIMIT
 };
 
 enum assay_part {
@@ -55,7 +55,7 @@ struct assay_role_info {
     const char *name;
     enum assay_part part;
     enum assay_dim cols, rows; /* a vector has ASSAY_ONE row */
- bool stacked; /* one such matrix for each expert */
+    bool stacked;              /* one such matrix for each expert */
 };
 
 extern const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT];
@@ -74,7 +74,7 @@ struct assay_family {
         enum assay_presence weight, bias;
     } has[ASSAY_ROLE_LIMIT];
     bool layer_norm; /* rather than RMS norm */
- bool scaled; /* its keys give the multipliers of struct assay_scales */
+    bool scaled;     /* its keys give the multipliers of struct assay_scales */
     enum {
         ASSAY_NO_ROPE,
         ASSAY_ROPE_ADJACENT,
@@ -87,7 +87,8 @@ struct assay_family {
     struct assay_view (*head)(struct assay_step *step, struct assay_view x); /* the logits */
 };
 
-extern const struct assay_family assay_gpt2, assay_llama, assay_qwen2, assay_qwen3, assay_granitemoe;
+extern const struct assay_family assay_gpt2, assay_llama, assay_qwen2, assay_qwen3,
+    assay_granitemoe;
 
 static inline bool assay_has_experts(const struct assay_family *family)
 {

@@ -39,7 +39,7 @@ static int bind_stage(struct assay_stage *stage, const struct binding *binding,
         char name[ASSAY_NAME_BYTES];
         size_t cols = assay_shape_dim(shape, info->cols), rows = assay_shape_dim(shape, info->rows);
         rows *= info->stacked ? shape->experts : 1;
-assay_role_tensor_name(name, role, layer, false);
+        assay_role_tensor_name(name, role, layer, false);
         if (bind_tensor(&stage->weights[role], binding, name, shape->family->has[role].weight, cols,
                         rows, err) != 0)
             return -1;

@@ -181,9 +181,11 @@ int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const 
     return assay_step_end(step, err);
 }
 
-int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first, size_t count, struct assay_error *err)
+int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first,
+                          size_t count, struct assay_error *err)
 {
     assay_step_begin(&pass->step);
-    *input = assay_norm(&pass->step, ASSAY_OUTPUT_NORM, assay_view_rows(pass->residual, first, count));
+    *input =
+        assay_norm(&pass->step, ASSAY_OUTPUT_NORM, assay_view_rows(pass->residual, first, count));
     return assay_step_end(&pass->step, err);
 }

@@ -32,8 +32,9 @@ int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t ch
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,
                       size_t count, struct assay_error *err);
 
-/* The operand that the head would multiply for `count` tokens of the wave, from number `first` on. It
- * lasts likewise. */
-int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first, size_t count, struct assay_error *err);
+/* The operand that the head would multiply for `count` tokens of the wave, from number `first` on.
+ * It lasts likewise. */
+int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first,
+                          size_t count, struct assay_error *err);
 
 #endif

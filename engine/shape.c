@@ -27,7 +27,7 @@ size_t assay_shape_dim(const struct assay_shape *shape, enum assay_dim dim)
         [ASSAY_QKV_WIDTH] = (shape->heads + 2 * shape->kv_heads) * shape->head_size,
         [ASSAY_VOCABULARY] = shape->vocabulary,
         [ASSAY_CONTEXT] = shape->context,
-[ASSAY_EXPERTS] = shape->experts,
+        [ASSAY_EXPERTS] = shape->experts,
     };
     return sizes[dim];
 }
@@ -35,9 +35,13 @@ size_t assay_shape_dim(const struct assay_shape *shape, enum assay_dim dim)
 static int check_experts(const struct assay_shape *shape, struct assay_error *err)
 {
     if (!assay_has_experts(shape->family))
-        return shape->experts ? assay_fail(err, "experts are not supported in the family %s", shape->family->name) : 0;
-    if (shape->experts < 2 || shape->experts > ASSAY_MAX_EXPERTS || shape->experts_used < 1 || shape->experts_used > shape->experts)
-        return assay_fail(err, "cannot use %zu of %zu experts; there must be 2 to %d", shape->experts_used, shape->experts, ASSAY_MAX_EXPERTS);
+        return shape->experts ? assay_fail(err, "experts are not supported in the family %s",
+                                           shape->family->name)
+                              : 0;
+    if (shape->experts < 2 || shape->experts > ASSAY_MAX_EXPERTS || shape->experts_used < 1 ||
+        shape->experts_used > shape->experts)
+        return assay_fail(err, "cannot use %zu of %zu experts; there must be 2 to %d",
+                          shape->experts_used, shape->experts, ASSAY_MAX_EXPERTS);
     if (shape->width % 8 != 0 || shape->ffn_width % 8 != 0)
         return assay_fail(err, "experts need widths that are multiples of 8");
     return 0;
@@ -77,8 +81,11 @@ int assay_shape_check(const struct assay_shape *shape, struct assay_error *err)
          rope->original_context < 1))
         return assay_fail(err, "the RoPE settings are out of range");
     const struct assay_scales *s = &shape->scales;
-    if (shape->family->scaled && !(s->attention > 0 && s->logit_divisor > 0 && isfinite(s->embedding * s->residual * s->attention * s->logit_divisor)))
-        return assay_fail(err, "a multiplier of the embedding, residual, attention or logits is missing or out of range");
+    if (shape->family->scaled &&
+        !(s->attention > 0 && s->logit_divisor > 0 &&
+          isfinite(s->embedding * s->residual * s->attention * s->logit_divisor)))
+        return assay_fail(err, "a multiplier of the embedding, residual, attention or logits is "
+                               "missing or out of range");
     return check_experts(shape, err);
 }
 
@@ -152,17 +159,19 @@ int assay_shape_read(struct assay_shape *shape, const struct assay_keys *keys,
         .vocabulary = tokens ? tokens->count : count(keys, "vocab_size", 0),
         .context = count(keys, "context_length", 0),
         .experts = count(keys, "expert_count", 0),
-.experts_used = count(keys, "expert_used_count", 0),
-.epsilon = number(keys, epsilon_key(family), NAN),
+        .experts_used = count(keys, "expert_used_count", 0),
+        .epsilon = number(keys, epsilon_key(family), NAN),
     };
     shape->kv_heads = count(keys, "attention.head_count_kv", shape->heads);
     shape->head_size =
         count(keys, "attention.key_length", shape->width / assay_max(shape->heads, 1));
     shape->scales = (struct assay_scales){
         multiplier(keys, "embedding_scale", 1), multiplier(keys, "residual_scale", 1),
-        multiplier(keys, "attention.scale", 1 / sqrt((double)shape->head_size)), number(keys, "logit_scale", NAN)};
+        multiplier(keys, "attention.scale", 1 / sqrt((double)shape->head_size)),
+        number(keys, "logit_scale", NAN)};
     if (family->scaled && number(keys, "rope.scaling.finetuned", true) == 0)
-        return assay_fail(err, "rope.scaling.finetuned is false, which switches RoPE off; that is not supported");
+        return assay_fail(
+            err, "rope.scaling.finetuned is false, which switches RoPE off; that is not supported");
     if (count(keys, "attention.value_length", shape->head_size) != shape->head_size)
         return assay_fail(err, "keys and values of different sizes are not supported");
     return read_rope(shape, keys, err) != 0 ? -1 : assay_shape_check(shape, err);

@@ -32,8 +32,8 @@ struct assay_shape {
     size_t layers, width, ffn_width;
     size_t heads, kv_heads, head_size;
     size_t vocabulary, context;
-size_t experts, experts_used; /* 0 in a dense model; each expert has the feed-forward width */
-struct assay_scales scales; /* only in a family that is `scaled` */
+    size_t experts, experts_used; /* 0 in a dense model; each expert has the feed-forward width */
+    struct assay_scales scales;   /* only in a family that is `scaled` */
     double epsilon;
     struct assay_rope rope;
 };

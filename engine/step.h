@@ -65,7 +65,9 @@ struct assay_view assay_activate(struct assay_step *step, enum assay_activation 
  * their norms if the model has them, RoPE, the cache's rotation and rounding. */
 struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale);
 
-/* x += scale * (the gated SiLU networks of the experts that the router picks for the normed `in`). */
-void assay_mix_experts(struct assay_step *step, struct assay_view x, struct assay_view in, float scale);
+/* x += scale * (the gated SiLU networks of the experts that the router picks for the normed `in`).
+ */
+void assay_mix_experts(struct assay_step *step, struct assay_view x, struct assay_view in,
+                       float scale);
 
 #endif

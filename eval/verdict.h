@@ -31,7 +31,7 @@ struct assay_chunk_check {
 
     bool compared;
 
-enum assay_verdict verdict;
+    enum assay_verdict verdict;
     const char *reason; /* for a drift or a collapse */
     const char *op;     /* the operation to blame, if that is known */
 };

@@ -266,7 +266,7 @@ struct assay_block_q6_k {
 
 ASSAY_PORTABLE float assay_q6_k_scale(const struct assay_block_q6_k *b, int s)
 {
- return assay_from_f16(b->d) * (float)b->sc[s];
+    return assay_from_f16(b->d) * (float)b->sc[s];
 }
 
 ASSAY_PORTABLE void assay_decode_q6_k(float *w, const void *block, int g)

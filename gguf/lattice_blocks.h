@@ -167,7 +167,8 @@ ASSAY_PORTABLE float assay_iq1_m_scale(const struct assay_block_iq1_m *b, int s)
     int half = 0;
     for (int n = 0; n < 4; n++)
         half |= assay_bits(b->sc[n], 12, 4) << 4 * n;
-    return assay_from_f16((uint16_t)half) * (float)(2 * assay_bits(b->sc[s / 4], 3 * (s % 4), 3) + 1);
+    return assay_from_f16((uint16_t)half) *
+           (float)(2 * assay_bits(b->sc[s / 4], 3 * (s % 4), 3) + 1);
 }
 
 ASSAY_PORTABLE void assay_decode_iq1_m(float *w, const void *block, int g)

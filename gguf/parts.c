@@ -34,15 +34,18 @@ static size_t entry_bytes(const struct assay_tensor *tensor)
     return 8 + strlen(tensor->name) + 4 + 8 * tensor->dims + 4 + 8;
 }
 
-/* Builds the header of part `index` of `count`, and sets its size. A whole file has a `count` of 0. */
-static void make_header(struct assay_file_part *part, const struct assay_source *source, size_t index, size_t count)
+/* Builds the header of part `index` of `count`, and sets its size. A whole file has a `count` of 0.
+ */
+static void make_header(struct assay_file_part *part, const struct assay_source *source,
+                        size_t index, size_t count)
 {
     struct assay_buffer *header = &part->header;
     struct assay_keys split = {0};
     if (count) {
         assay_keys_set_scalar(&split, "split.no", ASSAY_VALUE_U16, &(uint16_t){(uint16_t)index});
         assay_keys_set_scalar(&split, "split.count", ASSAY_VALUE_U16, &(uint16_t){(uint16_t)count});
-        assay_keys_set_scalar(&split, "split.tensors.count", ASSAY_VALUE_I32, &(int32_t){(int32_t)source->tensor_count});
+        assay_keys_set_scalar(&split, "split.tensors.count", ASSAY_VALUE_I32,
+                              &(int32_t){(int32_t)source->tensor_count});
     }
     header->size = 0;
     assay_buffer_puts(header, "GGUF");
@@ -69,25 +72,32 @@ static void make_header(struct assay_file_part *part, const struct assay_source 
     part->bytes = assay_round_up(header->size, ASSAY_GGUF_ALIGNMENT) + offset;
 }
 
-/* Gives part `index` as many tensors as fit. The first part may hold none, if its keys leave no room. */
-static void fill_part(struct assay_file_part *part, const struct assay_source *source, size_t index, struct assay_split split)
+/* Gives part `index` as many tensors as fit. The first part may hold none, if its keys leave no
+ * room. */
+static void fill_part(struct assay_file_part *part, const struct assay_source *source, size_t index,
+                      struct assay_split split)
 {
     make_header(part, source, index, 1);
     uint64_t header = part->header.size, data = 0;
-    while (part->first + part->count < source->tensor_count && (!split.most_tensors || part->count < split.most_tensors)) {
+    while (part->first + part->count < source->tensor_count &&
+           (!split.most_tensors || part->count < split.most_tensors)) {
         const struct assay_tensor *tensor = &source->tensors[part->first + part->count];
         header += entry_bytes(tensor);
         data += assay_round_up(tensor->bytes, ASSAY_GGUF_ALIGNMENT);
-        if (split.most_bytes && assay_round_up(header, ASSAY_GGUF_ALIGNMENT) + data > split.most_bytes && (part->count || index == 0))
+        if (split.most_bytes &&
+            assay_round_up(header, ASSAY_GGUF_ALIGNMENT) + data > split.most_bytes &&
+            (part->count || index == 0))
             break;
         part->count++;
     }
 }
 
-int assay_parts_lay_out(struct assay_parts *parts, const struct assay_source *source, const char *path,
-                        struct assay_split split, struct assay_error *err)
+int assay_parts_lay_out(struct assay_parts *parts, const struct assay_source *source,
+                        const char *path, struct assay_split split, struct assay_error *err)
 {
-    *parts = (struct assay_parts){.source = source, .items = assay_alloc(source->tensor_count + 1, sizeof *parts->items, err)};
+    *parts = (struct assay_parts){
+        .source = source,
+        .items = assay_alloc(source->tensor_count + 1, sizeof *parts->items, err)};
     if (!parts->items)
         return -1;
     for (size_t next = 0; next < source->tensor_count || parts->count == 0; parts->count++) {

@@ -32,8 +32,8 @@ struct assay_parts {
 };
 
 /* Parts are named after `path`, less its .gguf. Borrows `source`. Free them even if this fails. */
-int assay_parts_lay_out(struct assay_parts *parts, const struct assay_source *source, const char *path,
-                        struct assay_split split, struct assay_error *err);
+int assay_parts_lay_out(struct assay_parts *parts, const struct assay_source *source,
+                        const char *path, struct assay_split split, struct assay_error *err);
 void assay_parts_free(struct assay_parts *parts);
 
 #endif

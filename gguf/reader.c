@@ -270,12 +270,13 @@ static struct assay_source *open_source(const char *path, bool alone, struct ass
     source->read = read_rows;
     source->release = release;
     if (open_part(source, &source->keys, path, err) != 0 ||
-        (!alone && open_other_parts(source, path, err) != 0) || assay_source_seal(source, err) != 0) {
+        (!alone && open_other_parts(source, path, err) != 0) ||
+        assay_source_seal(source, err) != 0) {
         assay_source_close(source);
         return NULL;
     }
     if (!alone)
-    assay_keys_remove_prefix(&source->keys, "split.");
+        assay_keys_remove_prefix(&source->keys, "split.");
     return source;
 }
 

@@ -21,7 +21,7 @@ struct assay_tensor {
     /* The source's own: where it finds the data. */
     size_t origin;
     uint64_t offset;
- size_t best_read; /* weights worth reading at once, if that is unusually many */
+    size_t best_read; /* weights worth reading at once, if that is unusually many */
     /* Derived by assay_source_add. */
     size_t cols, rows, row_bytes, bytes;
 };

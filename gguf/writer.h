@@ -13,6 +13,7 @@ int assay_gguf_check(const struct assay_parts *parts, bool replace, struct assay
 int assay_gguf_write_parts(const struct assay_parts *parts, bool replace, struct assay_error *err);
 
 /* The same for one whole file. */
-int assay_gguf_write(const struct assay_source *source, const char *path, bool replace, struct assay_error *err);
+int assay_gguf_write(const struct assay_source *source, const char *path, bool replace,
+                     struct assay_error *err);
 
 #endif

@@ -51,7 +51,7 @@ const void *assay_module_symbol(const char *name, struct assay_error *err)
     /* Never closed: the CUDA runtime inside it must outlive every back end. */
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const void *symbol = library ? dlsym(library, name) : NULL;
- if (!symbol)
+    if (!symbol)
         assay_fail_machine(err, "the CUDA module does not load: %s", dlerror());
     return symbol;
 }

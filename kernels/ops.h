@@ -63,14 +63,14 @@ enum assay_op_kind {
     /* Fills `routing` from the router's logits `in`. Each row picks the experts with the largest
      * logits (the lowest on a tie), weighted by a softmax over those alone. */
     ASSAY_OP_ROUTE,
-    /* out[p] = x W^T for each pick p. W is that expert's share of the rows of `weight`, and x is the
-     * row of `in` for that pick or, if `in` has fewer rows, for its token. `out` is F32. */
+    /* out[p] = x W^T for each pick p. W is that expert's share of the rows of `weight`, and x is
+     * the row of `in` for that pick or, if `in` has fewer rows, for its token. `out` is F32. */
     ASSAY_OP_EXPERTS,
     /* out[r] += scale * (the rows of `in` for token r's picks, weighted and summed in order). */
     ASSAY_OP_COMBINE,
-    /* Adds the square of each value of the operand `in` to its column's sum in `out`, and the number
-     * of rows to one more sum after those. Sums are doubles. With `routing`, each expert has its own
-     * row of `out`, and takes the rows that EXPERTS gives it. */
+    /* Adds the square of each value of the operand `in` to its column's sum in `out`, and the
+     * number of rows to one more sum after those. Sums are doubles. With `routing`, each expert has
+     * its own row of `out`, and takes the rows that EXPERTS gives it. */
     ASSAY_OP_SQUARES,
     ASSAY_OP_LIMIT
 };
@@ -126,7 +126,7 @@ struct assay_op {
     enum assay_activation activation;
     struct assay_heads_settings heads;
     struct assay_attention_settings attention;
- struct assay_routing routing;
+    struct assay_routing routing;
 };
 
 static inline void *assay_view_row(const struct assay_view *view, size_t row)

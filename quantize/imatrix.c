@@ -14,7 +14,8 @@ void assay_imatrix_free(struct assay_imatrix *imatrix)
     *imatrix = (struct assay_imatrix){0};
 }
 
-const struct assay_importance *assay_imatrix_find(const struct assay_imatrix *imatrix, const char *name)
+const struct assay_importance *assay_imatrix_find(const struct assay_imatrix *imatrix,
+                                                  const char *name)
 {
     for (size_t i = 0; i < imatrix->count; i++)
         if (strcmp(imatrix->entries[i].name, name) == 0)
@@ -31,9 +32,12 @@ static bool all_usable(const float *values, size_t count)
 }
 
 /* A zeroed entry with the shape of `like`. Its counts follow its sums, in one allocation. */
-static struct assay_importance *append_entry(struct assay_imatrix *imatrix, const struct assay_importance *like, struct assay_error *err)
+static struct assay_importance *append_entry(struct assay_imatrix *imatrix,
+                                             const struct assay_importance *like,
+                                             struct assay_error *err)
 {
-    struct assay_importance *entries = realloc(imatrix->entries, (imatrix->count + 1) * sizeof *entries);
+    struct assay_importance *entries =
+        realloc(imatrix->entries, (imatrix->count + 1) * sizeof *entries);
     if (!entries) {
         assay_fail_machine(err, "out of memory");
         return NULL;
@@ -50,13 +54,15 @@ static struct assay_importance *append_entry(struct assay_imatrix *imatrix, cons
 }
 
 /* The legacy format does not tell experts apart, so either side may have one count for them all. */
-static int match_experts(struct assay_importance *total, const struct assay_importance *entry, struct assay_error *err)
+static int match_experts(struct assay_importance *total, const struct assay_importance *entry,
+                         struct assay_error *err)
 {
     size_t values = entry->cols * entry->matrices;
-    if (entry->matrices == 1)
+    if (entry->matrices <= 1)
         return 0;
     if (total->matrices != 1)
-        return assay_fail(err, "%s has %zu experts here but %zu before", entry->name, entry->matrices, total->matrices);
+        return assay_fail(err, "%s has %zu experts here but %zu before", entry->name,
+                          entry->matrices, total->matrices);
     float *sums = realloc(total->sums, (values + entry->matrices) * sizeof *sums);
     if (!sums)
         return assay_fail_machine(err, "out of memory");
@@ -68,14 +74,18 @@ static int match_experts(struct assay_importance *total, const struct assay_impo
     return 0;
 }
 
-int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importance *entry, struct assay_error *err)
+int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importance *entry,
+                      struct assay_error *err)
 {
     size_t values = entry->cols * entry->matrices;
     if (!all_usable(entry->sums, values) || !all_usable(entry->counts, entry->matrices))
         return assay_fail(err, "the importances of %s are negative or not finite", entry->name);
-    struct assay_importance *total = (struct assay_importance *)assay_imatrix_find(imatrix, entry->name);
+    struct assay_importance *total =
+        (struct assay_importance *)assay_imatrix_find(imatrix, entry->name);
     if (total && total->cols * total->matrices != values)
-        return assay_fail(err, "%s has %zu importances here but %zu before; they are of different models", entry->name, values, total->cols * total->matrices);
+        return assay_fail(
+            err, "%s has %zu importances here but %zu before; they are of different models",
+            entry->name, values, total->cols * total->matrices);
     if (total && total->matrices != entry->matrices && match_experts(total, entry, err) != 0)
         return -1;
     total = total ? total : append_entry(imatrix, entry, err);
@@ -85,7 +95,9 @@ int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importan
         total->sums[i] += entry->sums[i];
     for (size_t m = 0; m < total->matrices; m++)
         total->counts[m] += entry->counts[m % entry->matrices];
-    return all_usable(total->sums, values) ? 0 : assay_fail(err, "the importances of %s overflow", entry->name);
+    return all_usable(total->sums, values)
+               ? 0
+               : assay_fail(err, "the importances of %s overflow", entry->name);
 }
 
 void assay_imatrix_add_dataset(struct assay_imatrix *imatrix, struct assay_string path)
@@ -94,7 +106,9 @@ void assay_imatrix_add_dataset(struct assay_imatrix *imatrix, struct assay_strin
     while (start > 0 && path.data[start - 1] != '/' && path.data[start - 1] != '\\')
         start--;
     char name[256];
-    assay_append_gguf_string(&imatrix->datasets.bytes, assay_string_of(assay_printable(name, sizeof name, path.data + start, path.size - start)));
+    assay_append_gguf_string(
+        &imatrix->datasets.bytes,
+        assay_string_of(assay_printable(name, sizeof name, path.data + start, path.size - start)));
     imatrix->datasets.name = "imatrix.datasets";
     imatrix->datasets.type = ASSAY_VALUE_STRING;
     imatrix->datasets.is_array = true;
@@ -107,7 +121,8 @@ static int rising(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-bool assay_importance_weights(float *out, const struct assay_importance *entry, size_t matrix, size_t cols)
+bool assay_importance_weights(float *out, const struct assay_importance *entry, size_t matrix,
+                              size_t cols)
 {
     const float *sums = entry->sums + matrix * cols;
     double most = 0, lookups = 0;

@@ -23,18 +23,21 @@ struct assay_imatrix {
 void assay_imatrix_free(struct assay_imatrix *imatrix);
 
 /* NULL if absent. */
-const struct assay_importance *assay_imatrix_find(const struct assay_imatrix *imatrix, const char *name);
+const struct assay_importance *assay_imatrix_find(const struct assay_imatrix *imatrix,
+                                                  const char *name);
 
 /* Adds to the entry of that name, which is made if need be. Sums and counts must be finite and not
  * negative, and an existing entry must have as many sums. */
-int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importance *entry, struct assay_error *err);
+int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importance *entry,
+                      struct assay_error *err);
 
 /* Records a text, by the last part of its path alone. */
 void assay_imatrix_add_dataset(struct assay_imatrix *imatrix, struct assay_string path);
 
-/* Fills the weights that an encoder takes for matrix number `matrix` of a tensor with rows of `cols`.
- * False if the entry knows nothing of that matrix, as of an expert that saw no token. */
-bool assay_importance_weights(float *out, const struct assay_importance *entry, size_t matrix, size_t cols);
+/* Fills the weights that an encoder takes for matrix number `matrix` of a tensor with rows of
+ * `cols`. False if the entry knows nothing of that matrix, as of an expert that saw no token. */
+bool assay_importance_weights(float *out, const struct assay_importance *entry, size_t matrix,
+                              size_t cols);
 
 /* How many of an entry's matrices saw a token. */
 size_t assay_importance_seen(const struct assay_importance *entry);

@@ -14,7 +14,8 @@ enum {
 
 static const char sums_suffix[] = ".in_sum2", counts_suffix[] = ".counts";
 
-static int read_entry(struct assay_imatrix *imatrix, const struct assay_source *file, const struct assay_tensor *sums, struct assay_error *err)
+static int read_entry(struct assay_imatrix *imatrix, const struct assay_source *file,
+                      const struct assay_tensor *sums, struct assay_error *err)
 {
     struct assay_importance entry = {.cols = sums->cols, .matrices = sums->rows};
     char name[2 * ASSAY_NAME_BYTES];
@@ -28,7 +29,8 @@ static int read_entry(struct assay_imatrix *imatrix, const struct assay_source *
         return -1;
     entry.counts = entry.sums + entry.matrices * entry.cols;
     int status = -1;
-    if (assay_source_floats(file, sums, entry.sums, 0, sums->rows, err) == 0 && assay_source_floats(file, counts, entry.counts, 0, counts->rows, err) == 0)
+    if (assay_source_floats(file, sums, entry.sums, 0, sums->rows, err) == 0 &&
+        assay_source_floats(file, counts, entry.counts, 0, counts->rows, err) == 0)
         status = assay_imatrix_add(imatrix, &entry, err);
     free(entry.sums);
     return status;
@@ -47,7 +49,8 @@ static int read_gguf(struct assay_imatrix *imatrix, const char *path, struct ass
         return -1;
     const struct assay_key *datasets = assay_keys_find(&file->keys, "imatrix.datasets");
     int status = 0;
-    if (!datasets || datasets->type != ASSAY_VALUE_STRING || file->tensor_count == 0 || file->tensor_count > 2 * MAX_ENTRIES)
+    if (!datasets || datasets->type != ASSAY_VALUE_STRING || file->tensor_count == 0 ||
+        file->tensor_count > 2 * MAX_ENTRIES)
         status = assay_fail(err, "a GGUF file, but not an imatrix");
     for (size_t i = 0, cursor = 0; status == 0 && i < datasets->count; i++)
         assay_imatrix_add_dataset(imatrix, assay_key_next_string(datasets, &cursor));
@@ -83,7 +86,8 @@ static size_t take_count(struct legacy *in, size_t least, size_t most)
     return in->damaged ? 0 : (size_t)value;
 }
 
-static int read_legacy_entry(struct assay_imatrix *imatrix, struct legacy *in, struct assay_error *err)
+static int read_legacy_entry(struct assay_imatrix *imatrix, struct legacy *in,
+                             struct assay_error *err)
 {
     struct assay_importance entry = {.matrices = 1};
     take(in, entry.name, take_count(in, 1, sizeof entry.name - 1));
@@ -101,7 +105,8 @@ static int read_legacy_entry(struct assay_imatrix *imatrix, struct legacy *in, s
     return status;
 }
 
-static int read_legacy(struct assay_imatrix *imatrix, const struct assay_input *file, struct assay_error *err)
+static int read_legacy(struct assay_imatrix *imatrix, const struct assay_input *file,
+                       struct assay_error *err)
 {
     struct legacy in = {.file = file};
     for (size_t left = take_count(&in, 1, MAX_ENTRIES); left > 0 && !in.damaged; left--)
@@ -126,23 +131,28 @@ int assay_imatrix_read(struct assay_imatrix *imatrix, const char *path, struct a
     struct assay_input file = {0};
     char magic[4];
     int status = -1;
-    if (assay_input_open(&file, path, err) == 0 && assay_input_read(&file, magic, 0, sizeof magic, err) == 0)
-        status = memcmp(magic, "GGUF", 4) == 0 ? read_gguf(imatrix, path, err) : read_legacy(imatrix, &file, err);
+    if (assay_input_open(&file, path, err) == 0 &&
+        assay_input_read(&file, magic, 0, sizeof magic, err) == 0)
+        status = memcmp(magic, "GGUF", 4) == 0 ? read_gguf(imatrix, path, err)
+                                               : read_legacy(imatrix, &file, err);
     assay_input_close(&file);
     return status;
 }
 
 /* Tensor 2n holds the sums of entry n, and tensor 2n + 1 its counts. */
-static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor, void *out,
-                     size_t first_row, size_t rows, struct assay_error *err)
+static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
+                     void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     (void)err;
-    const struct assay_importance *entry = &((const struct assay_imatrix *)source->state)->entries[tensor->origin / 2];
-    memcpy(out, (tensor->origin % 2 ? entry->counts : entry->sums) + first_row * tensor->cols, rows * tensor->row_bytes);
+    const struct assay_importance *entry =
+        &((const struct assay_imatrix *)source->state)->entries[tensor->origin / 2];
+    memcpy(out, (tensor->origin % 2 ? entry->counts : entry->sums) + first_row * tensor->cols,
+           rows * tensor->row_bytes);
     return 0;
 }
 
-static int describe(struct assay_source *source, const struct assay_imatrix *imatrix, struct assay_error *err)
+static int describe(struct assay_source *source, const struct assay_imatrix *imatrix,
+                    struct assay_error *err)
 {
     *(struct assay_imatrix *)source->state = *imatrix;
     source->read = read_rows;
@@ -154,9 +164,12 @@ static int describe(struct assay_source *source, const struct assay_imatrix *ima
     assay_keys_set_u32(&source->keys, "imatrix.chunk_size", imatrix->chunk_size);
     for (size_t i = 0; i < 2 * imatrix->count; i++) {
         const struct assay_importance *entry = &imatrix->entries[i / 2];
-        struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32], .dims = entry->matrices > 1 ? 2 : 1,
-                                      .ne = {i % 2 ? 1 : entry->cols, entry->matrices}, .origin = i};
-        if (snprintf(tensor.name, sizeof tensor.name, "%s%s", entry->name, i % 2 ? counts_suffix : sums_suffix) >= (int)sizeof tensor.name)
+        struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32],
+                                      .dims = entry->matrices > 1 ? 2 : 1,
+                                      .ne = {i % 2 ? 1 : entry->cols, entry->matrices},
+                                      .origin = i};
+        if (snprintf(tensor.name, sizeof tensor.name, "%s%s", entry->name,
+                     i % 2 ? counts_suffix : sums_suffix) >= (int)sizeof tensor.name)
             return assay_fail(err, "the name %s is too long for an imatrix", entry->name);
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
@@ -164,10 +177,13 @@ static int describe(struct assay_source *source, const struct assay_imatrix *ima
     return assay_source_seal(source, err);
 }
 
-int assay_imatrix_write(const struct assay_imatrix *imatrix, const char *path, bool replace, struct assay_error *err)
+int assay_imatrix_write(const struct assay_imatrix *imatrix, const char *path, bool replace,
+                        struct assay_error *err)
 {
     struct assay_source *source = assay_source_create(path, sizeof *imatrix, err);
-    int status = source && describe(source, imatrix, err) == 0 ? assay_gguf_write(source, path, replace, err) : -1;
+    int status = source && describe(source, imatrix, err) == 0
+                     ? assay_gguf_write(source, path, replace, err)
+                     : -1;
     assay_source_close(source);
     return status;
 }

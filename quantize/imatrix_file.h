@@ -8,6 +8,7 @@
 int assay_imatrix_read(struct assay_imatrix *imatrix, const char *path, struct assay_error *err);
 
 /* Writes the GGUF format. */
-int assay_imatrix_write(const struct assay_imatrix *imatrix, const char *path, bool replace, struct assay_error *err);
+int assay_imatrix_write(const struct assay_imatrix *imatrix, const char *path, bool replace,
+                        struct assay_error *err);
 
 #endif

@@ -219,8 +219,8 @@ void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
             assay_tensor_layer(tensor->name) >= 0 && missing++ == 0)
             first_missing = tensor->name;
         experts += entry && entry->matrices > 1 ? entry->matrices : 0;
+        first_partial = unseen ? first_partial : tensor->name;
         unseen += entry ? entry->matrices - assay_importance_seen(entry) : 0;
-        first_partial = unseen && !first_partial ? tensor->name : first_partial;
     }
     if (missing)
         assay_buffer_printf(out,

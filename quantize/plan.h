@@ -11,7 +11,7 @@ struct assay_wishes {
     struct assay_recipe recipe;
     const struct assay_imatrix *imatrix; /* or NULL */
     const char *imatrix_name;
-    bool imatrix_to_come; /* plan as if there were one, with no gaps */
+    bool imatrix_to_come;  /* plan as if there were one, with no gaps */
     bool imatrix_optional; /* even for the types that are useless without */
     bool allow_requantize;
     bool strict; /* refuse a plan that has a caveat */
@@ -20,8 +20,8 @@ struct assay_wishes {
 struct assay_choice {
     const struct assay_type *type;
     const struct assay_type *wanted; /* differs from `type` if the rows do not fit its blocks */
- const struct assay_importance *importance; /* or NULL */
- size_t rule; /* that chose it, or the number of rules */
+    const struct assay_importance *importance; /* or NULL */
+    size_t rule;                               /* that chose it, or the number of rules */
 };
 
 struct assay_plan {

@@ -5,8 +5,9 @@
 #include "quantize/offload.h"
 #include "quantize/plan.h"
 
-/* Borrows `plan`, and `offload`, which is NULL to encode on the CPU. Reading fails, naming the tensor, at a weight that is not finite or that the new
- * type cannot hold. */
-struct assay_source *assay_quantizer_open(const struct assay_plan *plan, struct assay_offload *offload, struct assay_error *err);
+/* Borrows `plan`, and `offload`, which is NULL to encode on the CPU. Reading fails, naming the
+ * tensor, at a weight that is not finite or that the new type cannot hold. */
+struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
+                                          struct assay_offload *offload, struct assay_error *err);
 
 #endif

@@ -13,24 +13,33 @@ static const char blank[] = " \t\r\n";
 static int compile(struct assay_type_rule *rule, struct assay_error *err)
 {
     if (rule->pattern[0] == '@')
-        return strcasecmp(rule->pattern, "@output") == 0 || strcasecmp(rule->pattern, "@embedding") == 0
-                   ? 0 : assay_fail(err, "unknown class '%s': expected @output or @embedding", rule->pattern);
+        return strcasecmp(rule->pattern, "@output") == 0 ||
+                       strcasecmp(rule->pattern, "@embedding") == 0
+                   ? 0
+                   : assay_fail(err, "unknown class '%s': expected @output or @embedding",
+                                rule->pattern);
     int problem;
     PCRE2_SIZE where;
-    rule->code = pcre2_compile((PCRE2_SPTR)rule->pattern, PCRE2_ZERO_TERMINATED, PCRE2_CASELESS, &problem, &where, NULL);
+    rule->code = pcre2_compile((PCRE2_SPTR)rule->pattern, PCRE2_ZERO_TERMINATED, PCRE2_CASELESS,
+                               &problem, &where, NULL);
     if (rule->code)
         return 0;
     PCRE2_UCHAR reason[128];
     pcre2_get_error_message(problem, reason, sizeof reason);
-    return assay_fail(err, "'%s' is not a regular expression: %s", rule->pattern, (const char *)reason);
+    return assay_fail(err, "'%s' is not a regular expression: %s", rule->pattern,
+                      (const char *)reason);
 }
 
-static int add_rule(struct assay_recipe *recipe, const char *item, const char *equals, struct assay_error *err)
+static int add_rule(struct assay_recipe *recipe, const char *item, const char *equals,
+                    struct assay_error *err)
 {
     const struct assay_type *type = assay_type_by_name(equals + 1);
-    if (equals == item || item[strcspn(item, blank)] || ((!type || !type->decode) && strcasecmp(equals + 1, "COPY") != 0))
-        return assay_fail(err, "'%s' is not PATTERN=TYPE, with a tensor type such as Q4_K and no spaces", item);
-    struct assay_type_rule *rules = realloc(recipe->rules, (recipe->rule_count + 1) * sizeof *rules);
+    if (equals == item || item[strcspn(item, blank)] ||
+        ((!type || !type->decode) && strcasecmp(equals + 1, "COPY") != 0))
+        return assay_fail(
+            err, "'%s' is not PATTERN=TYPE, with a tensor type such as Q4_K and no spaces", item);
+    struct assay_type_rule *rules =
+        realloc(recipe->rules, (recipe->rule_count + 1) * sizeof *rules);
     if (!rules)
         return assay_fail_machine(err, "out of memory");
     recipe->rules = rules;
@@ -56,7 +65,8 @@ int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay
     if (!copy && !mix)
         return -1;
     if ((recipe->mix || recipe->copy) && recipe->mix != mix)
-        return assay_fail(err, "two mixes were asked for: %s and %s", recipe->mix ? recipe->mix->name : "COPY", item);
+        return assay_fail(err, "two mixes were asked for: %s and %s",
+                          recipe->mix ? recipe->mix->name : "COPY", item);
     recipe->mix = mix;
     recipe->copy = copy;
     return 0;
@@ -100,24 +110,32 @@ int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source 
     struct assay_buffer item = {0};
     int status = 0;
     for (size_t i = 0; i < source->tensor_count && status == 0; i++) {
-        const struct assay_tensor *tensor = &source->tensors[i], *twin = assay_source_find(other, tensor->name);
+        const struct assay_tensor *tensor = &source->tensors[i],
+                                  *twin = assay_source_find(other, tensor->name);
         if (!assay_is_quantizable(tensor))
             continue;
         if (!twin) {
-            status = assay_fail(err, "%s has no tensor %s to take a type from", other->name, tensor->name);
+            status = assay_fail(err, "%s has no tensor %s to take a type from", other->name,
+                                tensor->name);
             break;
         }
         item.size = 0;
         assay_buffer_puts(&item, "^");
         for (const unsigned char *c = (const unsigned char *)tensor->name; *c; c++)
-            assay_buffer_printf(&item, isalnum(*c) || *c == '_' ? "%c" : *c == '.' ? "\\%c" : "\\x%02x", *c);
+            assay_buffer_printf(&item,
+                                isalnum(*c) || *c == '_' ? "%c"
+                                : *c == '.'              ? "\\%c"
+                                                         : "\\x%02x",
+                                *c);
         assay_buffer_printf(&item, "$=%s", twin->type->name);
-        status = assay_buffer_check(&item, err) != 0 ? -1 : assay_recipe_add(recipe, item.data, err);
+        status =
+            assay_buffer_check(&item, err) != 0 ? -1 : assay_recipe_add(recipe, item.data, err);
     }
     assay_buffer_free(&item);
     /* Every matrix has its rule, so the other file's mix only gives this one its label. */
     double label = assay_keys_number(&other->keys, "general.file_type", -1);
-    for (const struct assay_mix *mix = assay_mixes; mix->name && !recipe->mix && !recipe->copy; mix++)
+    for (const struct assay_mix *mix = assay_mixes; mix->name && !recipe->mix && !recipe->copy;
+         mix++)
         recipe->mix = mix->file_type == label && strcmp(mix->name, "MXFP4_MOE") != 0 ? mix : NULL;
     return status;
 }
@@ -138,8 +156,10 @@ size_t assay_recipe_match(const struct assay_recipe *recipe, const char *name, u
     size_t i = 0;
     for (; i < recipe->rule_count; i++) {
         const struct assay_type_rule *rule = &recipe->rules[i];
-        if (rule->code ? pcre2_match(rule->code, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, match, NULL) >= 0
-            : strcasecmp(rule->pattern, "@output") == 0 ? (facts & ASSAY_IS_OUTPUT) != 0 : assay_is_embedding(name))
+        if (rule->code ? pcre2_match(rule->code, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0,
+                                     match, NULL) >= 0
+            : strcasecmp(rule->pattern, "@output") == 0 ? (facts & ASSAY_IS_OUTPUT) != 0
+                                                        : assay_is_embedding(name))
             break;
     }
     pcre2_match_data_free(match);
@@ -149,7 +169,8 @@ size_t assay_recipe_match(const struct assay_recipe *recipe, const char *name, u
 void assay_recipe_print(struct assay_buffer *out, const struct assay_recipe *recipe)
 {
     for (size_t i = 0; i < recipe->rule_count; i++)
-        assay_buffer_printf(out, "%s=%s\n", recipe->rules[i].pattern, recipe->rules[i].type ? recipe->rules[i].type->name : "COPY");
+        assay_buffer_printf(out, "%s=%s\n", recipe->rules[i].pattern,
+                            recipe->rules[i].type ? recipe->rules[i].type->name : "COPY");
     assay_buffer_puts(out, recipe->pure ? "PURE\n" : "");
     if (recipe->mix || recipe->copy)
         assay_buffer_printf(out, "%s\n", recipe->mix ? recipe->mix->name : "COPY");

@@ -6,7 +6,8 @@
  *   MIX              a named mix for all other matrices, or COPY to leave them as they are
  *   PURE             the mix's base type for all of those
  *
- * TYPE may be COPY too, and # starts a comment. The flags that choose types all become such items. */
+ * TYPE may be COPY too, and # starts a comment. The flags that choose types all become such items.
+ */
 #ifndef ASSAY_QUANTIZE_RECIPE_H
 #define ASSAY_QUANTIZE_RECIPE_H
 

@@ -3,7 +3,8 @@
 
 static void embed(struct assay_step *step, struct assay_view x)
 {
-    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)step->shape->scales.embedding, false);
+    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)step->shape->scales.embedding,
+                  false);
 }
 
 static void layer(struct assay_step *step, struct assay_view x)
@@ -18,7 +19,8 @@ static void layer(struct assay_step *step, struct assay_view x)
 
 static struct assay_view head(struct assay_step *step, struct assay_view x)
 {
-    return assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x), 1 / (float)step->shape->scales.logit_divisor);
+    return assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x),
+                         1 / (float)step->shape->scales.logit_divisor);
 }
 
 const struct assay_family assay_granitemoe = {

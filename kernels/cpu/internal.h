@@ -25,6 +25,7 @@ struct assay_cpu_job {
 void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
                       size_t count, size_t rows_per_task, size_t scratch_bytes);
 
-assay_kernel assay_matmul_cpu, assay_attention_cpu, assay_rows_cpu, assay_route_cpu, assay_experts_cpu, assay_squares_cpu;
+assay_kernel assay_matmul_cpu, assay_attention_cpu, assay_rows_cpu, assay_route_cpu,
+    assay_experts_cpu, assay_squares_cpu;
 
 #endif

@@ -135,7 +135,8 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     op->out.type->round(assay_view_row(&op->out, row), spare, cols);
 }
 
-static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row, float *spare)
+static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                        float *spare)
 {
     (void)cpu;
     float *y = assay_view_row(&op->out, row);
@@ -180,9 +181,10 @@ static void score_row(const struct assay_cpu *cpu, const struct assay_op *op, si
 }
 
 static row_function *const row_functions[ASSAY_OP_LIMIT] = {
-    [ASSAY_OP_DECODE] = decode_row, [ASSAY_OP_GATHER] = gather_row,
-    [ASSAY_OP_NORM] = norm_row,     [ASSAY_OP_ACTIVATE] = activate_row,
-    [ASSAY_OP_HEADS] = heads_row,   [ASSAY_OP_SCORE] = score_row, [ASSAY_OP_COMBINE] = combine_row,
+    [ASSAY_OP_DECODE] = decode_row,   [ASSAY_OP_GATHER] = gather_row,
+    [ASSAY_OP_NORM] = norm_row,       [ASSAY_OP_ACTIVATE] = activate_row,
+    [ASSAY_OP_HEADS] = heads_row,     [ASSAY_OP_SCORE] = score_row,
+    [ASSAY_OP_COMBINE] = combine_row,
 };
 
 static int run_rows(void *context, size_t index, void *spare, struct assay_error *err)

@@ -18,7 +18,8 @@ static int add_squares(void *context, size_t index, void *scratch, struct assay_
     size_t end = routing->experts ? (size_t)routing->starts[expert + 1] : op->in.rows;
     double *sums = assay_view_row(&op->out, expert);
     for (size_t at = first; at < end; at++) {
-        size_t row = routing->experts ? (size_t)routing->order[at] / (routing->picks / op->in.rows) : at;
+        size_t row =
+            routing->experts ? (size_t)routing->order[at] / (routing->picks / op->in.rows) : at;
         const float *x = assay_view_row(&op->in, row);
         for (size_t i = col; i < end_col; i++)
             sums[i] += (double)x[i] * x[i];
@@ -30,5 +31,6 @@ static int add_squares(void *context, size_t index, void *scratch, struct assay_
 
 void assay_squares_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    assay_cpu_spread(backend, op, add_squares, op->out.rows * assay_ceil_div(op->in.cols, TASK_COLS), 0, 0);
+    assay_cpu_spread(backend, op, add_squares,
+                     op->out.rows * assay_ceil_div(op->in.cols, TASK_COLS), 0, 0);
 }

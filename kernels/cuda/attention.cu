@@ -37,7 +37,7 @@ __device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const rows &from, 
         for (int n = 0, r = threadIdx.x / GROUPS; n < ROWS / STEP; n++, r += STEP) {
             const void *source =
                 r < count ? from.row<uint4>(first + r) + group : (uint4 *)from.data;
-copy_async(&tile[r][8 * g], source, r < count);
+            copy_async(&tile[r][8 * g], source, r < count);
         }
         return;
     }

@@ -159,7 +159,7 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
             err, "this build has no kernels for %s (sm_%d%d); see configure's --with-cuda-arch",
             card.name, card.major, card.minor);
     ((struct assay_cuda *)backend)->index = index;
-snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
+    snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
     snprintf(backend->driver, sizeof backend->driver, "CUDA %d.%d", driver / 1000,
              driver % 1000 / 10);
@@ -208,10 +208,10 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
                 [ASSAY_OP_HEADS] = assay_heads_cuda,
                 [ASSAY_OP_ATTENTION] = assay_attention_cuda,
                 [ASSAY_OP_SCORE] = assay_score_cuda,
-[ASSAY_OP_ROUTE] = assay_route_cuda,
-[ASSAY_OP_EXPERTS] = assay_experts_cuda,
-[ASSAY_OP_COMBINE] = assay_combine_cuda,
-[ASSAY_OP_SQUARES] = assay_squares_cuda,
+                [ASSAY_OP_ROUTE] = assay_route_cuda,
+                [ASSAY_OP_EXPERTS] = assay_experts_cuda,
+                [ASSAY_OP_COMBINE] = assay_combine_cuda,
+                [ASSAY_OP_SQUARES] = assay_squares_cuda,
             },
         .alloc = alloc,
         .release = release,

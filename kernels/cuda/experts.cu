@@ -2,8 +2,9 @@
  * number of tokens on the host, and so a synchronization in every layer.
  *
  * A block owns 128 picks of one expert and 128 outputs; each of its 8 warps has 64 by 32 of them.
- * Rows are gathered on their way into shared memory, three slices deep, and scattered on the way out.
- * Each sum runs through the inputs in order, so its bits do not depend on the picks beside it. */
+ * Rows are gathered on their way into shared memory, three slices deep, and scattered on the way
+ * out. Each sum runs through the inputs in order, so its bits do not depend on the picks beside it.
+ */
 #include "kernels/cuda/tensor_cores.cuh"
 
 namespace
@@ -36,7 +37,8 @@ __device__ tile find_tile(const assay_routing &routing, int number)
     for (int expert = 0; expert < (int)routing.experts; expert++) {
         int start = routing.starts[expert], count = routing.starts[expert + 1] - start;
         if (number * TILE < count)
-            return {expert, routing.order + start + number * TILE, min(TILE, count - number * TILE)};
+            return {expert, routing.order + start + number * TILE,
+                    min(TILE, count - number * TILE)};
         number -= (count + TILE - 1) / TILE;
     }
     return {};
@@ -54,7 +56,8 @@ struct fetcher {
         for (int n = 0; n < 2; n++) {
             int r = row + n * TILE / 2;
             in[n] = job.in.row<__half>(t.picks[min(r, t.count - 1)] / job.picks_per_row);
-            weight[n] = job.weight.row<__half>((size_t)t.expert * job.out.cols + min(first_output + r, job.out.cols - 1));
+            weight[n] = job.weight.row<__half>((size_t)t.expert * job.out.cols +
+                                               min(first_output + r, job.out.cols - 1));
         }
     }
 
@@ -63,7 +66,8 @@ struct fetcher {
         int k = slice * SLICE + col;
         for (int n = 0; n < 2 && slice * SLICE < cols; n++) {
             copy_async(&to.in[row + n * TILE / 2][col], in[n] + (k < cols ? k : 0), k < cols);
-            copy_async(&to.weight[row + n * TILE / 2][col], weight[n] + (k < cols ? k : 0), k < cols);
+            copy_async(&to.weight[row + n * TILE / 2][col], weight[n] + (k < cols ? k : 0),
+                       k < cols);
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     }
@@ -77,7 +81,8 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
     const tile t = find_tile(job.routing, blockIdx.x / across);
     if (t.count == 0)
         return;
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, top = warp / 4 * 64, left = warp % 4 * 32;
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, top = warp / 4 * 64,
+              left = warp % 4 * 32;
 
     const fetcher fetch(job, t, first_output);
     float sums[4][4][4] = {};
@@ -93,7 +98,9 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
             uint32_t a[4], b[2][4];
 #pragma unroll
             for (int n = 0; n < 2; n++)
-                load_matrices(b[n], &now.weight[left + 16 * n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+                load_matrices(
+                    b[n],
+                    &now.weight[left + 16 * n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
 #pragma unroll
             for (int m = 0; m < 4; m++) {
                 load_matrices(a, &now.in[top + 16 * m + lane % 16][k + lane / 16 * 8]);
@@ -125,7 +132,9 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
 
 void assay_experts_cuda(assay_backend *backend, const assay_op *op)
 {
-    experts_job job = {op->out, op->in, op->weight, op->in.row_scale, op->routing, (int)(op->routing.picks / op->in.rows)};
+    experts_job job = {op->out,          op->in,      op->weight,
+                       op->in.row_scale, op->routing, (int)(op->routing.picks / op->in.rows)};
     unsigned tiles = (unsigned)(op->routing.picks / TILE + op->routing.experts);
-    launch(backend, "experts", experts_kernel, tiles * blocks_for(op->out.cols, TILE), THREADS, STAGES * sizeof(stage), job);
+    launch(backend, "experts", experts_kernel, tiles * blocks_for(op->out.cols, TILE), THREADS,
+           STAGES * sizeof(stage), job);
 }

@@ -19,7 +19,7 @@ enum {
 struct assay_cuda {
     struct assay_backend backend;
     int index; /* of the card */
- cudaStream_t stream, copy_stream;
+    cudaStream_t stream, copy_stream;
     cudaEvent_t marked;
     struct {
         void *host; /* pinned */
@@ -40,7 +40,8 @@ void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *rea
 bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doing);
 
 assay_kernel assay_decode_cuda, assay_norm_cuda, assay_matmul_cuda, assay_activate_cuda,
-    assay_heads_cuda, assay_attention_cuda, assay_score_cuda, assay_route_cuda, assay_experts_cuda, assay_combine_cuda, assay_squares_cuda;
+    assay_heads_cuda, assay_attention_cuda, assay_score_cuda, assay_route_cuda, assay_experts_cuda,
+    assay_combine_cuda, assay_squares_cuda;
 
 /* The steps of MATMUL that come before and after cuBLAS. */
 assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;

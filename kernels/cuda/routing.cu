@@ -8,7 +8,8 @@ namespace
 constexpr int THREADS = 256, GROUP_THREADS = 1024, PER_LANE = ASSAY_MAX_EXPERTS / WARP;
 
 /* A warp owns a token, and each lane every 32nd expert. */
-__global__ void __launch_bounds__(THREADS) pick_kernel(assay_routing routing, rows in, size_t tokens)
+__global__ void __launch_bounds__(THREADS)
+    pick_kernel(assay_routing routing, rows in, size_t tokens)
 {
     const size_t token = (size_t)blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
     const int lane = threadIdx.x % WARP, used = (int)routing.used;
@@ -54,7 +55,8 @@ __global__ void __launch_bounds__(THREADS) pick_kernel(assay_routing routing, ro
 __global__ void __launch_bounds__(GROUP_THREADS) group_kernel(assay_routing routing)
 {
     __shared__ int counts[GROUP_THREADS / WARP];
-    const int expert = blockIdx.x, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, picks = (int)routing.picks;
+    const int expert = blockIdx.x, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP,
+              picks = (int)routing.picks;
     const int stretch = (picks + GROUP_THREADS - 1) / GROUP_THREADS * WARP;
     const int first = warp * stretch, end = min(first + stretch, picks);
     int lower = 0, own = 0;
@@ -83,16 +85,19 @@ __global__ void __launch_bounds__(GROUP_THREADS) group_kernel(assay_routing rout
 }
 
 /* A block owns a token. Rows are a multiple of 4 long. */
-__global__ void __launch_bounds__(THREADS) combine_kernel(rows out, rows in, assay_routing routing, float scale)
+__global__ void __launch_bounds__(THREADS)
+    combine_kernel(rows out, rows in, assay_routing routing, float scale)
 {
     for (int q = threadIdx.x; 4 * q < out.cols; q += THREADS) {
         float4 sum = {}, y = out.row<float4>(blockIdx.x)[q];
-        for (size_t pick = blockIdx.x * routing.used; pick < (blockIdx.x + 1) * routing.used; pick++) {
+        for (size_t pick = blockIdx.x * routing.used; pick < (blockIdx.x + 1) * routing.used;
+             pick++) {
             float4 x = in.row<float4>(pick)[q];
             float w = routing.weight[pick];
             sum = {sum.x + w * x.x, sum.y + w * x.y, sum.z + w * x.z, sum.w + w * x.w};
         }
-        out.row<float4>(blockIdx.x)[q] = {y.x + scale * sum.x, y.y + scale * sum.y, y.z + scale * sum.z, y.w + scale * sum.w};
+        out.row<float4>(blockIdx.x)[q] = {y.x + scale * sum.x, y.y + scale * sum.y,
+                                          y.z + scale * sum.z, y.w + scale * sum.w};
     }
 }
 
@@ -100,11 +105,14 @@ __global__ void __launch_bounds__(THREADS) combine_kernel(rows out, rows in, ass
 
 void assay_route_cuda(assay_backend *backend, const assay_op *op)
 {
-    launch(backend, "pick", pick_kernel, blocks_for(op->in.rows, THREADS / WARP), THREADS, 0, op->routing, op->in, op->in.rows);
-    launch(backend, "group", group_kernel, (unsigned)op->routing.experts, GROUP_THREADS, 0, op->routing);
+    launch(backend, "pick", pick_kernel, blocks_for(op->in.rows, THREADS / WARP), THREADS, 0,
+           op->routing, op->in, op->in.rows);
+    launch(backend, "group", group_kernel, (unsigned)op->routing.experts, GROUP_THREADS, 0,
+           op->routing);
 }
 
 void assay_combine_cuda(assay_backend *backend, const assay_op *op)
 {
-    launch(backend, "combine", combine_kernel, (unsigned)op->out.rows, THREADS, 0, op->out, op->in, op->routing, op->scale);
+    launch(backend, "combine", combine_kernel, (unsigned)op->out.rows, THREADS, 0, op->out, op->in,
+           op->routing, op->scale);
 }

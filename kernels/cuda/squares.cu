@@ -1,5 +1,5 @@
-/* SQUARES: the column sums of an importance matrix. A block owns 64 columns of one row of sums. Each
- * warp takes every 32nd row of the operand, and the warps' parts are added in order. */
+/* SQUARES: the column sums of an importance matrix. A block owns 64 columns of one row of sums.
+ * Each warp takes every 32nd row of the operand, and the warps' parts are added in order. */
 #include "kernels/cuda/common.cuh"
 
 namespace
@@ -11,7 +11,8 @@ __global__ void __launch_bounds__(WARPS *WARP)
     squares_kernel(rows out, rows in, int row_count, const float *row_scale, assay_routing routing)
 {
     __shared__ double parts[WARPS][COLS];
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, col = blockIdx.x * COLS + 2 * lane;
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP,
+              col = blockIdx.x * COLS + 2 * lane;
     const int first = routing.experts ? routing.starts[blockIdx.y] : 0;
     const int end = routing.experts ? routing.starts[blockIdx.y + 1] : row_count;
     const int picks_per_row = (int)routing.picks / row_count;
@@ -43,6 +44,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
 
 void assay_squares_cuda(assay_backend *backend, const assay_op *op)
 {
-    launch(backend, "squares", squares_kernel, dim3(blocks_for(op->in.cols, COLS), (unsigned)op->out.rows), WARPS * WARP, 0,
-           op->out, op->in, (int)op->in.rows, op->in.row_scale, op->routing);
+    launch(backend, "squares", squares_kernel,
+           dim3(blocks_for(op->in.cols, COLS), (unsigned)op->out.rows), WARPS * WARP, 0, op->out,
+           op->in, (int)op->in.rows, op->in.row_scale, op->routing);
 }

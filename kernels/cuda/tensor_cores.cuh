@@ -9,11 +9,13 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* Starts to copy 16 bytes to shared memory; or, unless `wanted`, to put zeros there. `source` must be
- * a valid address either way. */
+/* Starts to copy 16 bytes to shared memory; or, unless `wanted`, to put zeros there. `source` must
+ * be a valid address either way. */
 __device__ __forceinline__ void copy_async(void *shared, const void *source, bool wanted)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(source), "r"(wanted ? 16 : 0) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+                 "l"(source), "r"(wanted ? 16 : 0)
+                 : "memory");
 }
 
 /* Four 8-by-8 matrices; lanes 8m to 8m + 7 name the rows of matrix m. */

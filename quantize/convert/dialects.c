@@ -146,7 +146,13 @@ static const struct assay_dialect dialects[] = {
      read_mistral},
     {"qwen2", "Qwen2ForCausalLM", &assay_qwen2, "model.", "layers.", {common_names}, read_llama},
     {"qwen3", "Qwen3ForCausalLM", &assay_qwen3, "model.", "layers.", {common_names}, read_llama},
-{"granitemoe", "GraniteMoeForCausalLM", &assay_granitemoe, "model.", "layers.", {granitemoe_names, llama_names, common_names}, read_granitemoe},
+    {"granitemoe",
+     "GraniteMoeForCausalLM",
+     &assay_granitemoe,
+     "model.",
+     "layers.",
+     {granitemoe_names, llama_names, common_names},
+     read_granitemoe},
 };
 
 const struct assay_dialect *assay_dialect_of(const json_t *json, struct assay_error *err)

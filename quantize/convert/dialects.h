@@ -6,13 +6,14 @@
 
 enum assay_transform {
     ASSAY_AS_IS,
-    ASSAY_TRANSPOSED,  /* the weight is stored [in, out] */
-    ASSAY_INTERLEAVED, /* row 2j of a head is stored row j, and row 2j + 1 is row j + size / 2 */
- ASSAY_GATE_THEN_UP, /* two tensors: each expert has the rows of its gate, then those of the next role */
+    ASSAY_TRANSPOSED,   /* the weight is stored [in, out] */
+    ASSAY_INTERLEAVED,  /* row 2j of a head is stored row j, and row 2j + 1 is row j + size / 2 */
+    ASSAY_GATE_THEN_UP, /* two tensors: each expert has the rows of its gate, then those of the next
+                           role */
 };
 
-/* A name without its prefixes and its .weight or .bias; # stands for an expert's number. A list ends
- * with a NULL name. */
+/* A name without its prefixes and its .weight or .bias; # stands for an expert's number. A list
+ * ends with a NULL name. */
 struct assay_name_rule {
     const char *name;
     enum assay_role role;

@@ -14,8 +14,8 @@ struct mapping {
     enum assay_role role;
     enum assay_transform transform;
     size_t layer;
- long expert; /* -1 unless it is one expert of a stack */
- bool bias;
+    long expert; /* -1 unless it is one expert of a stack */
+    bool bias;
 };
 
 struct checkpoint {
@@ -50,7 +50,8 @@ static bool skip_number(const char **text, long *number)
 }
 
 /* Stacks of experts are sometimes saved without a suffix. */
-static bool follows_rule(struct mapping *mapping, const struct assay_name_rule *rule, const char *name)
+static bool follows_rule(struct mapping *mapping, const struct assay_name_rule *rule,
+                         const char *name)
 {
     mapping->expert = -1;
     for (const char *wanted = rule->name; *wanted; wanted++)
@@ -58,19 +59,23 @@ static bool follows_rule(struct mapping *mapping, const struct assay_name_rule *
             return false;
     mapping->bias = strcmp(name, ".bias") == 0;
     mapping->role = rule->role;
-    mapping->transform = mapping->bias && rule->transform == ASSAY_TRANSPOSED ? ASSAY_AS_IS : rule->transform;
-    return mapping->bias || strcmp(name, ".weight") == 0 || (!*name && assay_roles[rule->role].stacked);
+    mapping->transform =
+        mapping->bias && rule->transform == ASSAY_TRANSPOSED ? ASSAY_AS_IS : rule->transform;
+    return mapping->bias || strcmp(name, ".weight") == 0 ||
+           (!*name && assay_roles[rule->role].stacked);
 }
 
 static bool map_name(struct mapping *mapping, const struct assay_dialect *dialect, const char *name)
 {
     long layer = 0;
     skip_prefix(&name, dialect->prefix);
-    bool in_layer = skip_prefix(&name, dialect->layers) && skip_number(&name, &layer) && skip_prefix(&name, ".");
+    bool in_layer = skip_prefix(&name, dialect->layers) && skip_number(&name, &layer) &&
+                    skip_prefix(&name, ".");
     mapping->layer = (size_t)layer;
     for (size_t list = 0; list < ASSAY_COUNT(dialect->names) && dialect->names[list]; list++)
         for (const struct assay_name_rule *rule = dialect->names[list]; rule->name; rule++)
-            if (in_layer == (assay_roles[rule->role].part == ASSAY_IN_LAYER) && follows_rule(mapping, rule, name))
+            if (in_layer == (assay_roles[rule->role].part == ASSAY_IN_LAYER) &&
+                follows_rule(mapping, rule, name))
                 return true;
     return false;
 }
@@ -81,7 +86,8 @@ static bool has_fitting_dims(const struct mapping *mapping)
     if (mapping->bias || assay_roles[mapping->role].rows == ASSAY_ONE)
         return stored->dims == 1 && !assay_roles[mapping->role].stacked;
     if (assay_roles[mapping->role].stacked && mapping->expert < 0)
-        return stored->dims == 3 && (mapping->transform != ASSAY_GATE_THEN_UP || stored->shape[1] % 2 == 0);
+        return stored->dims == 3 &&
+               (mapping->transform != ASSAY_GATE_THEN_UP || stored->shape[1] % 2 == 0);
     return stored->dims == 2;
 }
 
@@ -158,14 +164,17 @@ static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
 }
 
 /* Checks that the mappings from `first` on are experts 0, 1, 2, ... of one stack, all alike. */
-static int check_stack(const struct checkpoint *checkpoint, size_t first, const char *name, struct assay_error *err)
+static int check_stack(const struct checkpoint *checkpoint, size_t first, const char *name,
+                       struct assay_error *err)
 {
     const struct mapping *a = &checkpoint->mappings[first];
     for (size_t e = 0; e < checkpoint->config.shape.experts; e++) {
         const struct mapping *b = a + e;
-        if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role || b->expert != (long)e)
+        if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
+            b->expert != (long)e)
             return assay_fail(err, "expert %zu of %s is missing", e, name);
-        if (b->stored->type != a->stored->type || memcmp(b->stored->shape, a->stored->shape, sizeof a->stored->shape) != 0)
+        if (b->stored->type != a->stored->type ||
+            memcmp(b->stored->shape, a->stored->shape, sizeof a->stored->shape) != 0)
             return assay_fail(err, "%s differs in shape or type from expert 0", b->stored->name);
     }
     return 0;
@@ -180,7 +189,8 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         struct assay_tensor tensor = {.type = stored->type, .dims = stored->dims, .origin = i};
         assay_role_tensor_name(tensor.name, mapping->role, mapping->layer, mapping->bias);
         for (size_t d = 0; d < stored->dims; d++)
-            tensor.ne[d] = stored->shape[mapping->transform == ASSAY_TRANSPOSED ? d : stored->dims - 1 - d];
+            tensor.ne[d] =
+                stored->shape[mapping->transform == ASSAY_TRANSPOSED ? d : stored->dims - 1 - d];
         tensor.ne[1] /= mapping->transform == ASSAY_GATE_THEN_UP ? 2 : 1;
         if (mapping->expert >= 0) {
             if (check_stack(checkpoint, i, tensor.name, err) != 0)
@@ -237,17 +247,20 @@ static int read_interleaved(const struct checkpoint *checkpoint, const struct as
 }
 
 /* For a stack whose experts do not lie end to end. */
-static int read_experts(const struct checkpoint *checkpoint, const struct assay_tensor *tensor, char *out,
-                        size_t first_row, size_t rows, struct assay_error *err)
+static int read_experts(const struct checkpoint *checkpoint, const struct assay_tensor *tensor,
+                        char *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
     size_t each = tensor->ne[1], row_bytes = tensor->cols * mapping->stored->type->block_bytes;
-    for (size_t row = first_row, count; row < first_row + rows; row += count, out += count * row_bytes) {
+    for (size_t row = first_row, count; row < first_row + rows;
+         row += count, out += count * row_bytes) {
         size_t expert = row / each, at = row % each;
         count = assay_min(each - at, first_row + rows - row);
         if (mapping->transform == ASSAY_GATE_THEN_UP)
             at += (2 * expert + (mapping->role == ASSAY_FFN_UP_EXPERTS)) * each;
-        if (assay_safetensors_read(&checkpoint->weights, mapping[mapping->expert < 0 ? 0 : expert].stored, out, at * row_bytes, count * row_bytes, err) != 0)
+        if (assay_safetensors_read(&checkpoint->weights,
+                                   mapping[mapping->expert < 0 ? 0 : expert].stored, out,
+                                   at * row_bytes, count * row_bytes, err) != 0)
             return -1;
     }
     return 0;
@@ -261,9 +274,9 @@ static int read_mapped(const struct checkpoint *checkpoint, const struct assay_t
     const struct assay_stored *stored = mapping->stored;
     size_t row_bytes = tensor->cols * stored->type->block_bytes;
     if (mapping->expert >= 0 || mapping->transform == ASSAY_GATE_THEN_UP)
- return read_experts(checkpoint, tensor, out, first_row, rows, err);
-if (mapping->transform == ASSAY_TRANSPOSED)
- return read_transposed(checkpoint, stored, out, first_row, rows, err);
+        return read_experts(checkpoint, tensor, out, first_row, rows, err);
+    if (mapping->transform == ASSAY_TRANSPOSED)
+        return read_transposed(checkpoint, stored, out, first_row, rows, err);
     if (mapping->transform == ASSAY_INTERLEAVED)
         return read_interleaved(checkpoint, stored, out, first_row,
                                 stored->dims == 1 ? tensor->cols : rows, err);

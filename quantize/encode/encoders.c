@@ -32,7 +32,7 @@ void assay_encode(void *out, const struct assay_type *type, const float *x, cons
         return;
     }
     float held[256], ones[256];
-    for (size_t i = 0; i < type->block_weights; i++)
+    for (size_t i = 0; i < sizeof ones / sizeof *ones; i++)
         ones[i] = 1;
     char *block = memset(out, 0, assay_row_bytes(type, count));
     for (size_t at = 0; at < count; at += type->block_weights, block += type->block_bytes) {

@@ -1,6 +1,6 @@
-/* Encoders of the types that index a codebook. In each, a run's scale is a unit times an odd number.
- * The unit follows from the run with the largest values. Each run then tries eight odd multiples of
- * it, each with the best points for it. */
+/* Encoders of the types that index a codebook. In each, a run's scale is a unit times an odd
+ * number. The unit follows from the run with the largest values. Each run then tries eight odd
+ * multiples of it, each with the best points for it. */
 #ifndef ASSAY_QUANTIZE_ENCODE_LATTICES_H
 #define ASSAY_QUANTIZE_ENCODE_LATTICES_H
 
@@ -30,7 +30,7 @@ ASSAY_PORTABLE int aim(struct target *t, const float *x, const float *w, enum si
     for (int j = 0; j < 8; j++) {
         t->w[j] = w[j];
         t->x[j] = kind != IN_THE_POINTS && signs >> j & 1 ? -x[j] : x[j];
- t->pull[j] = 2 * w[j] * t->x[j];
+        t->pull[j] = 2 * w[j] * t->x[j];
     }
     return signs;
 }
@@ -41,7 +41,8 @@ ASSAY_PORTABLE int code_length(enum assay_lattice lattice)
     return lattice == ASSAY_LATTICE_IQ1 ? ASSAY_NEIGHBOURS : ASSAY_NEIGHBOURS / 2;
 }
 
-ASSAY_PORTABLE struct found best_point(enum assay_lattice lattice, const struct target *t, int from, float scale, float shift)
+ASSAY_PORTABLE struct found best_point(enum assay_lattice lattice, const struct target *t, int from,
+                                       float scale, float shift)
 {
     return scan_points(lattice, code_length(lattice), t, from, scale, shift);
 }
@@ -54,7 +55,8 @@ struct habits {
 };
 
 /* Fills a guess for each run of `n`, and returns the largest. */
-ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w, int n, struct habits habits)
+ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w, int n,
+                                  struct habits habits)
 {
     float most = 0;
     for (int s = 0; s < 256 / n; s++, x += n, w += n) {
@@ -77,7 +79,8 @@ ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w
 /* Chooses multipliers from 0 to 15 for runs of `n`, and returns the stored d. A scale is
  * d * `unit` * (2 * multiplier + 1). */
 ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const float *w, int n,
-                                    enum assay_lattice lattice, enum signs kind, struct habits habits, float unit)
+                                    enum assay_lattice lattice, enum signs kind,
+                                    struct habits habits, float unit)
 {
     float guesses[16];
     uint16_t d = stored_scale(guess_scales(guesses, x, w, n, habits) / (31 * unit));
@@ -113,7 +116,8 @@ ASSAY_PORTABLE struct habits habits_of(float typical, float largest)
 
 ASSAY_PORTABLE void put_signs(uint16_t *halves, int g, int signs)
 {
-    uint32_t word = (assay_sign_word(halves) & ~(127u << 7 * (g % 4))) | (uint32_t)(signs & 127) << 7 * (g % 4);
+    uint32_t word = (assay_sign_word(halves) & ~(127u << 7 * (g % 4))) | (uint32_t)(signs & 127)
+                                                                             << 7 * (g % 4);
     halves[0] = (uint16_t)word;
     halves[1] = (uint16_t)(word >> 16);
 }
@@ -156,7 +160,8 @@ ASSAY_PORTABLE void code_iq2_xs(void *block, const float *x, const float *w, int
     struct target t;
     int signs = aim(&t, x, w, EVEN_SIGNS);
     float scale = odd_multiple(b->d, 0.125f, assay_bits(b->sc[g / 4], 4 * (g / 2 % 2), 4));
-    b->qs[g] = (uint16_t)((signs & 127) << 9 | best_point(ASSAY_LATTICE_IQ2_XS, &t, 0, scale, 0).index);
+    b->qs[g] =
+        (uint16_t)((signs & 127) << 9 | best_point(ASSAY_LATTICE_IQ2_XS, &t, 0, scale, 0).index);
 }
 
 ASSAY_PORTABLE void fit_iq2_s(void *block, const float *x, const float *w)
@@ -195,7 +200,8 @@ ASSAY_PORTABLE void code_iq3_xxs(void *block, const float *x, const float *w, in
     float scale = odd_multiple(b->d, 0.25f, b->words[g / 4][1] >> 12);
     ASSAY_UNROLL
     for (int half = 0; half < 2; half++)
-        b->qs[2 * g + half] = (uint8_t)best_point(ASSAY_LATTICE_IQ3_XXS, &t, 4 * half, scale, 0).index;
+        b->qs[2 * g + half] =
+            (uint8_t)best_point(ASSAY_LATTICE_IQ3_XXS, &t, 4 * half, scale, 0).index;
 }
 
 ASSAY_PORTABLE void fit_iq3_s(void *block, const float *x, const float *w)
@@ -221,7 +227,8 @@ ASSAY_PORTABLE void code_iq3_s(void *block, const float *x, const float *w, int 
 }
 
 /* IQ1 has eight multipliers, and tries them all. Returns the stored d. */
-ASSAY_PORTABLE uint16_t iq1_scales(float *scales, float *guesses, const float *x, const float *w, int n, struct habits habits)
+ASSAY_PORTABLE uint16_t iq1_scales(float *scales, float *guesses, const float *x, const float *w,
+                                   int n, struct habits habits)
 {
     /* llama.cpp's CUDA kernels need every multiple to fit binary16. */
     uint16_t d = stored_scale(smaller(guess_scales(guesses, x, w, n, habits), 65000) / 15);
@@ -231,12 +238,14 @@ ASSAY_PORTABLE uint16_t iq1_scales(float *scales, float *guesses, const float *x
 }
 
 /* Adds a group's errors at each scale: first with the shift upward, then downward. */
-ASSAY_PORTABLE void scan_iq1(float *errors, const float *scales, float guess, const float *x, const float *w)
+ASSAY_PORTABLE void scan_iq1(float *errors, const float *scales, float guess, const float *x,
+                             const float *w)
 {
     struct target t;
     aim(&t, x, w, IN_THE_POINTS);
     scan_scales(errors, scales, ASSAY_LATTICE_IQ1, ASSAY_NEIGHBOURS / 2, &t, 0, guess, 0.125f);
-    scan_scales(errors + SCALES, scales, ASSAY_LATTICE_IQ1, ASSAY_NEIGHBOURS / 2, &t, 0, guess, -0.125f);
+    scan_scales(errors + SCALES, scales, ASSAY_LATTICE_IQ1, ASSAY_NEIGHBOURS / 2, &t, 0, guess,
+                -0.125f);
 }
 
 ASSAY_PORTABLE void fit_iq1_s(void *block, const float *x, const float *w)
@@ -258,7 +267,9 @@ ASSAY_PORTABLE void code_iq1_s(void *block, const float *x, const float *w, int 
     struct target t;
     aim(&t, x, w, IN_THE_POINTS);
     int high = b->qh[g / 4], place = 3 * (g % 4);
-    int index = best_point(ASSAY_LATTICE_IQ1, &t, 0, odd_multiple(b->d, 1, high >> 12 & 7), 0.125f * assay_sign(high, 15)).index;
+    int index = best_point(ASSAY_LATTICE_IQ1, &t, 0, odd_multiple(b->d, 1, high >> 12 & 7),
+                           0.125f * assay_sign(high, 15))
+                    .index;
     b->qs[g] = (uint8_t)index;
     b->qh[g / 4] = (uint16_t)((high & ~(7 << place)) | (index >> 8) << place);
 }
@@ -276,7 +287,8 @@ ASSAY_PORTABLE void fit_iq1_m(void *block, const float *x, const float *w)
             for (int c = 0; c < SCALES; c++)
                 totals[c] += smaller(errors[c], errors[SCALES + c]);
         }
-        b->sc[s / 4] |= (uint16_t)(best_lane(totals, SCALES) << 3 * (s % 4) | assay_bits(d, 4 * (s / 4), 4) << 12);
+        b->sc[s / 4] |= (uint16_t)(best_lane(totals, SCALES) << 3 * (s % 4) |
+                                   assay_bits(d, 4 * (s / 4), 4) << 12);
     }
 }
 

@@ -1,5 +1,5 @@
-/* Every encoder, as rows of a table. Whoever includes this defines ENCODER(type, fit, quick_fit, code) first:
- * each instruction set's file does, and so does the GPU's. */
+/* Every encoder, as rows of a table. Whoever includes this defines ENCODER(type, fit, quick_fit,
+ * code) first: each instruction set's file does, and so does the GPU's. */
 ENCODER(ASSAY_Q4_0, fit_q4_0, quick_q4_0, code_q4_0)
 ENCODER(ASSAY_Q4_1, fit_q4_1, quick_q4_1, code_q4_1)
 ENCODER(ASSAY_Q5_0, fit_q5_0, quick_q5_0, code_q5_0)

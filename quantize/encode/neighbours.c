@@ -42,7 +42,7 @@ static void list_nearest(uint16_t *list, const struct codebook *book, const uint
 static void build(struct assay_neighbours *table, const struct codebook *book)
 {
     const int bits = book->dims == 8 ? 2 : 3, base = book->dims == 8 ? 3 : 8;
-    int8_t levels[8][MOST_POINTS];
+    int8_t levels[8][MOST_POINTS] = {{0}};
     for (size_t k = 0; k < book->count; k++) {
         int pattern = 0;
         for (size_t j = book->dims; j-- > 0;) {
@@ -56,7 +56,8 @@ static void build(struct assay_neighbours *table, const struct codebook *book)
         int rest = pattern;
         for (size_t j = 0; j < book->dims; j++, rest /= base)
             for (size_t k = 0; k < book->count; k++)
-                distances[k] += (uint8_t)((levels[j][k] - rest % base) * (levels[j][k] - rest % base));
+                distances[k] +=
+                    (uint8_t)((levels[j][k] - rest % base) * (levels[j][k] - rest % base));
         list_nearest(table->points[pattern], book, distances);
     }
 }
@@ -65,7 +66,8 @@ enum assay_lattice assay_prepare_neighbours(const struct assay_type *type)
 {
     static atomic_bool built[ASSAY_LATTICE_LIMIT];
     enum assay_lattice lattice = 0;
-    while (lattice < ASSAY_LATTICE_LIMIT && codebooks[lattice].types[0] != type->id && codebooks[lattice].types[1] != type->id)
+    while (lattice < ASSAY_LATTICE_LIMIT && codebooks[lattice].types[0] != type->id &&
+           codebooks[lattice].types[1] != type->id)
         lattice++;
     if (lattice < ASSAY_LATTICE_LIMIT && !built[lattice]) {
 #pragma omp critical(assay_neighbours)

@@ -1,9 +1,9 @@
 /* Shortlists for the codebook types, for C and CUDA.
  *
- * Rounding each value of a group to its nearest level gives a pattern, which is seldom a point of the
- * codebook. For every pattern there is a list of the points nearest to it, nearest first, and a search
- * looks no further. The lists are long, so that a point which is exact where importance is high, and
- * far off where it is low, is still among them. */
+ * Rounding each value of a group to its nearest level gives a pattern, which is seldom a point of
+ * the codebook. For every pattern there is a list of the points nearest to it, nearest first, and a
+ * search looks no further. The lists are long, so that a point which is exact where importance is
+ * high, and far off where it is low, is still among them. */
 #ifndef ASSAY_QUANTIZE_ENCODE_NEIGHBOURS_H
 #define ASSAY_QUANTIZE_ENCODE_NEIGHBOURS_H
 
@@ -27,7 +27,7 @@ enum {
 /* A pattern's number has its levels as digits, the first lowest. */
 struct assay_neighbours {
     uint16_t points[ASSAY_PATTERNS][ASSAY_NEIGHBOURS]; /* packed as in codebooks.h */
-    uint16_t index[ASSAY_PATTERNS];                    /* in the codebook, of a pattern that is a point */
+    uint16_t index[ASSAY_PATTERNS]; /* in the codebook, of a pattern that is a point */
 } __attribute__((aligned(64)));
 
 #ifdef __CUDACC__

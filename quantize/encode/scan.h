@@ -1,9 +1,9 @@
 /* Scans of a shortlist of codebook points, for C and CUDA.
  *
- * At scale s, point g misses the values x by s (s B - A) plus a constant, where A = 2 sum(w x g) and
- * B = sum(w g g). A and B do not depend on s, so one scan finds the best point for several scales at
- * two operations each. Multiply-adds are explicit and a minimum is exact, so the result does not
- * depend on how the scan is divided among lanes. */
+ * At scale s, point g misses the values x by s (s B - A) plus a constant, where A = 2 sum(w x g)
+ * and B = sum(w g g). A and B do not depend on s, so one scan finds the best point for several
+ * scales at two operations each. Multiply-adds are explicit and a minimum is exact, so the result
+ * does not depend on how the scan is divided among lanes. */
 #ifndef ASSAY_QUANTIZE_ENCODE_SCAN_H
 #define ASSAY_QUANTIZE_ENCODE_SCAN_H
 
@@ -45,7 +45,8 @@ struct target {
 };
 
 /* The points near the target's values from `from` on, at `scale`. */
-ASSAY_PORTABLE const uint16_t *shortlist(enum assay_lattice lattice, const struct target *t, int from, float scale)
+ASSAY_PORTABLE const uint16_t *shortlist(enum assay_lattice lattice, const struct target *t,
+                                         int from, float scale)
 {
     const int dims = dims_of(lattice), base = dims == 8 ? 3 : 8;
     const float low = level_value(lattice, 0), step = level_value(lattice, 1) - low;
@@ -53,7 +54,8 @@ ASSAY_PORTABLE const uint16_t *shortlist(enum assay_lattice lattice, const struc
     int pattern = 0;
     ASSAY_UNROLL
     for (int j = dims - 1; j >= 0; j--)
-        pattern = pattern * base + (int)nearest(t->x[from + j] * inverse - low / step, 0, (float)(base - 1));
+        pattern = pattern * base +
+                  (int)nearest(t->x[from + j] * inverse - low / step, 0, (float)(base - 1));
     return assay_neighbours[lattice].points[pattern];
 }
 
@@ -63,7 +65,8 @@ struct point_sums {
 };
 
 /* For the next 8 points of a list. */
-ASSAY_PORTABLE void sum_points(struct point_sums *sums, enum assay_lattice lattice, const uint16_t *list, const struct target *t, int from)
+ASSAY_PORTABLE void sum_points(struct point_sums *sums, enum assay_lattice lattice,
+                               const uint16_t *list, const struct target *t, int from)
 {
     const int dims = dims_of(lattice), bits = dims == 8 ? 2 : 3;
     int32_t points[POINT_LANES];
@@ -82,7 +85,8 @@ ASSAY_PORTABLE void sum_points(struct point_sums *sums, enum assay_lattice latti
         float a = 0, b = 0, sum = 0;
         ASSAY_UNROLL
         for (int j = 0; j < dims; j++) {
-            float g = level_value(lattice, small_float(points[lane] >> bits * j & ((1 << bits) - 1)));
+            float g =
+                level_value(lattice, small_float(points[lane] >> bits * j & ((1 << bits) - 1)));
             float weighted = t->w[from + j] * g;
             a = fmaf(t->pull[from + j], g, a);
             b = fmaf(weighted, g, b);
@@ -103,7 +107,8 @@ ASSAY_PORTABLE float least_of(const float *minima)
     return least;
 }
 
-/* IQ1 adds `shift` to every coordinate. This is the part of the error that the point has no say in. */
+/* IQ1 adds `shift` to every coordinate. This is the part of the error that the point has no say in.
+ */
 ASSAY_PORTABLE float shift_cost(const struct target *t, float scale, float shift)
 {
     float w = 0, pull = 0;
@@ -115,8 +120,9 @@ ASSAY_PORTABLE float shift_cost(const struct target *t, float scale, float shift
 }
 
 /* Adds to errors[c] the least error at scales[c] among the first `length` points near `guess`. */
-ASSAY_PORTABLE void scan_scales(float *errors, const float *scales, enum assay_lattice lattice, int length,
-                                const struct target *t, int from, float guess, float shift)
+ASSAY_PORTABLE void scan_scales(float *errors, const float *scales, enum assay_lattice lattice,
+                                int length, const struct target *t, int from, float guess,
+                                float shift)
 {
     const uint16_t *list = shortlist(lattice, t, from, guess);
     const bool shifted = lattice == ASSAY_LATTICE_IQ1;
@@ -133,13 +139,15 @@ ASSAY_PORTABLE void scan_scales(float *errors, const float *scales, enum assay_l
             EACH_LANE
             for (int lane = 0; lane < POINT_LANES; lane++) {
                 float b = shifted ? fmaf(2 * shift, sums.g[lane], sums.b[lane]) : sums.b[lane];
-                minima[c][lane % MINIMA] = smaller(fmaf(scales[c], b, -sums.a[lane]), minima[c][lane % MINIMA]);
+                minima[c][lane % MINIMA] =
+                    smaller(fmaf(scales[c], b, -sums.a[lane]), minima[c][lane % MINIMA]);
             }
         }
     }
     ASSAY_UNROLL
     for (int c = 0; c < SCALES; c++)
-        errors[c] += scales[c] * (least_of(minima[c]) + (shifted ? shift_cost(t, scales[c], shift) : 0));
+        errors[c] +=
+            scales[c] * (least_of(minima[c]) + (shifted ? shift_cost(t, scales[c], shift) : 0));
 }
 
 struct found {
@@ -156,7 +164,8 @@ ASSAY_PORTABLE int index_of(enum assay_lattice lattice, int point)
 }
 
 /* The best of the first `length` points near `scale`; the earliest on a tie. */
-ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length, const struct target *t, int from, float scale, float shift)
+ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length,
+                                        const struct target *t, int from, float scale, float shift)
 {
     const bool shifted = lattice == ASSAY_LATTICE_IQ1;
     struct target moved = *t;
@@ -178,7 +187,8 @@ ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length, 
         EACH_LANE
         for (int lane = 0; lane < POINT_LANES; lane++) {
             float error = fmaf(scale, sums.b[lane], -sums.a[lane]);
-            places[lane % MINIMA] = error < minima[lane % MINIMA] ? first + lane : places[lane % MINIMA];
+            places[lane % MINIMA] =
+                error < minima[lane % MINIMA] ? first + lane : places[lane % MINIMA];
             minima[lane % MINIMA] = smaller(error, minima[lane % MINIMA]);
         }
     }
@@ -188,7 +198,8 @@ ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length, 
         int candidate = minima[i] == least ? places[i] : length;
         place = candidate < place ? candidate : place;
     }
-    struct found found = {index_of(lattice, list[place]), scale * (least + (shifted ? shift_cost(t, scale, shift) : 0))};
+    struct found found = {index_of(lattice, list[place]),
+                          scale * (least + (shifted ? shift_cost(t, scale, shift) : 0))};
     return found;
 }
 

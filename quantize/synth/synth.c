@@ -17,15 +17,19 @@ static const struct preset {
     double rope_base;
     bool tied;
     const char *scheme;
- size_t experts, experts_used;
+    size_t experts, experts_used;
 } presets[] = {
     {"tiny", &assay_llama, 2, 256, 512, 4, 2, 0, 1024, 2048, 1e4, false, "llama-bpe", 0, 0},
     {"gpt2", &assay_gpt2, 12, 768, 3072, 12, 12, 0, 50257, 1024, 0, true, "gpt-2", 0, 0},
     {"smollm2-135m", &assay_llama, 30, 576, 1536, 9, 3, 0, 49152, 8192, 1e5, true, "smollm", 0, 0},
-    {"qwen2.5-0.5b", &assay_qwen2, 24, 896, 4864, 14, 2, 0, 151936, 32768, 1e6, true, "qwen2", 0, 0},
-    {"qwen3-0.6b", &assay_qwen3, 28, 1024, 3072, 16, 8, 128, 151936, 40960, 1e6, true, "qwen2", 0, 0},
-    {"granite-1b-a400m", &assay_granitemoe, 24, 1024, 512, 16, 8, 0, 49155, 131072, 1.5e6, true, "gpt-2", 32, 8},
-{"llama3-8b", &assay_llama, 32, 4096, 14336, 32, 8, 0, 128256, 8192, 5e5, false, "llama-bpe", 0, 0},
+    {"qwen2.5-0.5b", &assay_qwen2, 24, 896, 4864, 14, 2, 0, 151936, 32768, 1e6, true, "qwen2", 0,
+     0},
+    {"qwen3-0.6b", &assay_qwen3, 28, 1024, 3072, 16, 8, 128, 151936, 40960, 1e6, true, "qwen2", 0,
+     0},
+    {"granite-1b-a400m", &assay_granitemoe, 24, 1024, 512, 16, 8, 0, 49155, 131072, 1.5e6, true,
+     "gpt-2", 32, 8},
+    {"llama3-8b", &assay_llama, 32, 4096, 14336, 32, 8, 0, 128256, 8192, 5e5, false, "llama-bpe", 0,
+     0},
 };
 
 int assay_blueprint_preset(struct assay_blueprint *blueprint, const char *name,
@@ -52,7 +56,9 @@ int assay_blueprint_preset(struct assay_blueprint *blueprint, const char *name,
                   .head_size = p->head_size,
                   .vocabulary = p->vocabulary,
                   .context = p->context,
-                  .experts = p->experts, .experts_used = p->experts_used, .epsilon = 1e-5,
+                  .experts = p->experts,
+                  .experts_used = p->experts_used,
+                  .epsilon = 1e-5,
                   .rope = {.base = p->rope_base ? p->rope_base : 1e4,
                            .factor = 1,
                            .original_context = p->context}},
@@ -94,7 +100,8 @@ static struct distribution distribution_of(const struct assay_shape *shape, enum
         return (struct distribution){.spread = table_spread};
     /* Scores get a spread of about 1.5, and each branch adds a modest step to the stream. */
     bool scores = role == ASSAY_ATTN_Q || role == ASSAY_ATTN_K || role == ASSAY_ATTN_QKV;
-    if (role == ASSAY_FFN_ROUTER) /* so that a token's last pick weighs little, as in trained models */
+    if (role ==
+        ASSAY_FFN_ROUTER) /* so that a token's last pick weighs little, as in trained models */
         return (struct distribution){.spread = 2 / sqrtf((float)cols)};
     float gain = scores ? 1.22f : assay_roles[role].rows == ASSAY_WIDTH ? 0.4f : 1;
     return (struct distribution){.spread = gain / sqrtf((float)cols)};
@@ -129,11 +136,11 @@ static int add_part(struct assay_source *source, enum assay_part part, size_t la
             role == ASSAY_OUTPUT ? !tied : shape->family->has[role].weight == ASSAY_ALWAYS;
         if (info->part != part || !wanted)
             continue;
-        struct assay_tensor tensor = {
-            .type = &assay_types[ASSAY_F32],
-            .dims = info->rows == ASSAY_ONE ? 1 : 2 + info->stacked,
-            .ne = {assay_shape_dim(shape, info->cols), assay_shape_dim(shape, info->rows), shape->experts},
-            .origin = role};
+        struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32],
+                                      .dims = info->rows == ASSAY_ONE ? 1 : 2 + info->stacked,
+                                      .ne = {assay_shape_dim(shape, info->cols),
+                                             assay_shape_dim(shape, info->rows), shape->experts},
+                                      .origin = role};
         assay_role_tensor_name(tensor.name, role, layer, false);
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
@@ -158,8 +165,10 @@ static int build(struct assay_source *source, const struct assay_blueprint *blue
         shape->experts = shape->experts ? shape->experts : 8;
         shape->experts_used = shape->experts_used ? shape->experts_used : 2;
     }
-    /* Near 1, so that the model stays as peaked as the others, yet a multiplier that is lost shows. */
-    shape->scales = (struct assay_scales){1.25, 0.75, 0.875 / sqrt((double)shape->head_size), 1.0625};
+    /* Near 1, so that the model stays as peaked as the others, yet a multiplier that is lost shows.
+     */
+    shape->scales =
+        (struct assay_scales){1.25, 0.75, 0.875 / sqrt((double)shape->head_size), 1.0625};
     if (assay_shape_check(shape, err) != 0 ||
         add_part(source, ASSAY_IN_EMBEDDING, 0, blueprint->tied, err) != 0)
         return -1;

@@ -1,6 +1,5 @@
 """The files that quantize writes, against the gguf package and llama.cpp."""
 
-import os
 import shutil
 import subprocess
 

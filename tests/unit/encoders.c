@@ -48,8 +48,8 @@ static const float *importances(size_t kind)
     uint64_t seed = kind;
     float *sums = scrap(COLS, sizeof *sums), *weights = scrap(COLS, sizeof *weights), count = 1;
     for (size_t i = 0; i < COLS; i++)
-        sums[i] = kind == 2   ? (i == 300) * 1e30f
-                  : kind == 3 ? i >= 256
+        sums[i] = kind == 2   ? (i == 300 ? 1e30f : 0)
+                  : kind == 3 ? (float)(i >= 256)
                   : kind == 4 ? expf(4 * assay_random_bell(&seed))
                               : 0;
     struct assay_importance entry = {
