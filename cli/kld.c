@@ -43,9 +43,7 @@ static int report(const struct comparison *job, const struct arguments *args,
     if (status == 0)
         status = deliver(args, result, assay_report_kld, err);
     json_decref(result);
-    for (size_t i = 0; i < job->count && status == 0; i++)
-        status = assay_require_finite(&job->entries[i], chunks, err);
-    return status;
+    return status != 0 ? -1 : assay_require_finite(job->entries, job->count, chunks, err);
 }
 
 static int run(const struct arguments *args, struct assay_error *err)

@@ -14,7 +14,7 @@ static int measure(const struct trial *trial, const struct arguments *args, stru
         json_decref(result);
     }
     if (status == 0)
-        status = assay_require_finite(&entry, &trial->chunks, err);
+        status = assay_require_finite(&entry, 1, &trial->chunks, err);
     free(entry.scores);
     return status;
 }

@@ -116,6 +116,11 @@ void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay
     multiply(step, x, role, in, scale, true);
 }
 
+struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
+{
+    return assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x), 1);
+}
+
 struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
                                  struct assay_view in, struct assay_view factor)
 {

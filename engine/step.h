@@ -57,6 +57,9 @@ struct assay_view assay_project(struct assay_step *step, enum assay_role role, s
 void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
                         struct assay_view in, float scale);
 
+/* The head of most families: the final norm, then the output matrix. */
+struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x);
+
 /* activation(in) * factor, as an operand. `factor` may be absent. */
 struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
                                  struct assay_view in, struct assay_view factor);

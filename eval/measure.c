@@ -73,16 +73,18 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
     return status;
 }
 
-int assay_require_finite(const struct assay_entry *entry, const struct assay_chunks *chunks,
-                         struct assay_error *err)
+int assay_require_finite(const struct assay_entry *entries, size_t count,
+                         const struct assay_chunks *chunks, struct assay_error *err)
 {
     char kv[32];
-    for (size_t n = 0; n < chunks->count * chunks->scored; n++)
-        if (!isfinite(entry->scores[n].nll))
-            return assay_fail_check(err,
-                                    "%s with the %s cache gives logits that are not finite, first "
-                                    "in chunk %zu at position %zu",
-                                    entry->model->source->name, assay_kv_name(kv, entry->kv),
-                                    n / chunks->scored, chunks->first_scored + n % chunks->scored);
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++)
+        for (size_t n = 0; n < chunks->count * chunks->scored; n++)
+            if (!isfinite(entry->scores[n].nll))
+                return assay_fail_check(
+                    err,
+                    "%s with the %s cache gives logits that are not finite, first "
+                    "in chunk %zu at position %zu",
+                    entry->model->source->name, assay_kv_name(kv, entry->kv), n / chunks->scored,
+                    chunks->first_scored + n % chunks->scored);
     return 0;
 }

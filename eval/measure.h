@@ -20,8 +20,9 @@ int assay_entries_check(const struct assay_entry *entries, size_t count, size_t 
 int assay_measure(struct assay_entry *entries, size_t count, const struct assay_chunks *chunks,
                   struct assay_backend *backend, struct assay_error *err);
 
-/* Fails as a check does, naming the chunk and position, if a score of `entry` is not finite. */
-int assay_require_finite(const struct assay_entry *entry, const struct assay_chunks *chunks,
-                         struct assay_error *err);
+/* Fails as a check does, naming the chunk and position, if any entry has a score that is not
+ * finite. */
+int assay_require_finite(const struct assay_entry *entries, size_t count,
+                         const struct assay_chunks *chunks, struct assay_error *err);
 
 #endif

@@ -142,9 +142,8 @@ static int write_reports(const struct assay_run_job *job, const json_t *result,
 
 static int conclude(const struct running *run, struct assay_error *err)
 {
-    for (size_t i = 0; i < run->entry_count; i++)
-        if (assay_require_finite(&run->entries[i], run->job->chunks, err) != 0)
-            return -1;
+    if (assay_require_finite(run->entries, run->entry_count, run->job->chunks, err) != 0)
+        return -1;
     if (run->failed_checks)
         return assay_fail_check(err,
                                 "the GPU disagrees with the CPU in %zu of %zu checks, so those "

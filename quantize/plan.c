@@ -18,8 +18,7 @@ static struct assay_choice wish_for(const struct assay_wishes *wishes,
             choice.type = choice.wanted = recipe->rules[choice.rule].type;
     } else if (recipe->mix) {
         const struct assay_type *base = &assay_types[recipe->mix->base];
-        facts |=
-            wishes->imatrix || wishes->imatrix_to_come ? ASSAY_WITH_IMATRIX : ASSAY_WITHOUT_IMATRIX;
+        facts |= wishes->imatrix ? ASSAY_WITH_IMATRIX : ASSAY_WITHOUT_IMATRIX;
         choice.type = choice.wanted = recipe->pure ? base : assay_mix_choose(recipe->mix, facts);
         if (!recipe->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0)
             choice.type = &assay_types[ASSAY_Q8_0];

@@ -11,7 +11,7 @@ struct assay_wishes {
     struct assay_recipe recipe;
     const struct assay_imatrix *imatrix; /* or NULL */
     const char *imatrix_name;
-    bool imatrix_to_come;  /* plan as if there were one, with no gaps */
+    bool imatrix_to_come;  /* `imatrix` is still empty; plan as if it had no gaps */
     bool imatrix_optional; /* even for the types that are useless without */
     bool allow_requantize;
     bool strict; /* refuse a plan that has a caveat */

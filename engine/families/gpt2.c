@@ -21,11 +21,6 @@ static void layer(struct assay_step *step, struct assay_view x)
     assay_project_onto(step, x, ASSAY_FFN_DOWN, h, 1);
 }
 
-static struct assay_view head(struct assay_step *step, struct assay_view x)
-{
-    return assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x), 1);
-}
-
 const struct assay_family assay_gpt2 = {
     .name = "gpt2",
     .has =
@@ -44,5 +39,5 @@ const struct assay_family assay_gpt2 = {
     .layer_norm = true,
     .embed = embed,
     .layer = layer,
-    .head = head,
+    .head = assay_plain_head,
 };

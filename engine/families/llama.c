@@ -21,11 +21,6 @@ static void layer(struct assay_step *step, struct assay_view x)
     assay_project_onto(step, x, ASSAY_FFN_DOWN, assay_activate(step, ASSAY_SILU, gate, up), 1);
 }
 
-static struct assay_view head(struct assay_step *step, struct assay_view x)
-{
-    return assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x), 1);
-}
-
 const struct assay_family assay_llama = {
     .name = "llama",
     .has =
@@ -47,7 +42,7 @@ const struct assay_family assay_llama = {
     .rope = ASSAY_ROPE_ADJACENT,
     .embed = embed,
     .layer = layer,
-    .head = head,
+    .head = assay_plain_head,
 };
 
 const struct assay_family assay_qwen2 = {
@@ -71,7 +66,7 @@ const struct assay_family assay_qwen2 = {
     .rope = ASSAY_ROPE_HALVES,
     .embed = embed,
     .layer = layer,
-    .head = head,
+    .head = assay_plain_head,
 };
 
 const struct assay_family assay_qwen3 = {
@@ -97,5 +92,5 @@ const struct assay_family assay_qwen3 = {
     .rope = ASSAY_ROPE_HALVES,
     .embed = embed,
     .layer = layer,
-    .head = head,
+    .head = assay_plain_head,
 };

@@ -25,7 +25,7 @@ static const struct assay_score *scores_of(const struct subject *subject,
 {
     struct assay_entry entry = {.model = subject->model, .kv = cache(kv)};
     require(assay_measure(&entry, 1, &chunks, backend, &error) == 0);
-    require(assay_require_finite(&entry, &chunks, &error) == 0);
+    require(assay_require_finite(&entry, 1, &chunks, &error) == 0);
     size_t bytes = chunks.count * chunks.scored * sizeof *entry.scores;
     void *kept = memcpy(scrap(bytes, 1), entry.scores, bytes);
     free(entry.scores);
