@@ -16,7 +16,7 @@ module_path = $(shell realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')
 print-module-path:
 	@echo '$(module_path)'
 print-tidy-flags:
-	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -DASSAY_MODULE_FROM_BIN="$(module_path)"'
+	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -DASSAY_FAULTS -DASSAY_MODULE_FROM_BIN="$(module_path)"'
 
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
@@ -36,11 +36,11 @@ libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS)
 libcore_la_LIBADD += libavx2.la libavx512.la
 endif
 
-# The module has its own copy of the little it needs from base/, and cudart linked in.
+# The module has its own copy of the little it needs from outside the cuda/ folders, and cudart linked in.
 if CUDA
 pkglib_LTLIBRARIES = assay-cuda.la
 assay_cuda_la_SOURCES = base/error.c base/memory.c base/text.c
-assay_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+assay_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(FAULT_CPPFLAGS)
 assay_cuda_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 assay_cuda_la_LDFLAGS = -module -avoid-version -Wl,-z,defs -Wl,--exclude-libs,ALL -Wl,--as-needed \
 	-Wl,-rpath,'$$ORIGIN' $(CUDA_LDFLAGS)
@@ -51,7 +51,7 @@ AM_V_NVCC = $(if $(filter 1,$(V)),,@echo "  NVCC    " $@;)
 	$(AM_V_NVCC)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) \
 		--forward-unknown-to-host-compiler -std=c++17 -O3 -lineinfo --fmad=false $(NVCC_ARCH) \
 		-Xcompiler=-Wall,-Wextra,-fvisibility=hidden $(NVCC_WERROR) $(NVCCFLAGS) -I$(top_srcdir) \
-		-MMD -MP -MT $@ -MF $(@:.lo=.d) -c $< -o $@
+		$(FAULT_CPPFLAGS) -MMD -MP -MT $@ -MF $(@:.lo=.d) -c $< -o $@
 CLEANFILES += $(assay_cuda_la_OBJECTS:.lo=.d)
 -include $(assay_cuda_la_OBJECTS:.lo=.d)
 endif

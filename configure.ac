@@ -15,13 +15,14 @@ AC_OPENMP
 AS_CASE([$ac_cv_prog_c_openmp], [unsupported|""], [AC_MSG_ERROR([assay needs a compiler with OpenMP])])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([sqrt], [m])
-PKG_CHECK_MODULES([DEPS], [jansson >= 2.11 libpcre2-8 libutf8proc libcurl >= 7.62 libzip libcrypto libxxhash >= 0.8])
+PKG_CHECK_MODULES([DEPS], [jansson >= 2.11 libpcre2-8 libutf8proc libcurl >= 7.62 libzip libcrypto libxxhash >= 0.8 libzstd])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([CMOCKA], [test $have_cmocka = yes])
 
 ASSAY_WARNINGS
 ASSAY_X86
 ASSAY_CUDA
+ASSAY_PLANTED_FAULTS
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

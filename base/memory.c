@@ -61,6 +61,17 @@ void assay_buffer_append(struct assay_buffer *buffer, const void *bytes, size_t 
     buffer->data[buffer->size] = '\0';
 }
 
+int assay_buffer_resize(struct assay_buffer *buffer, size_t size, struct assay_error *err)
+{
+    size_t kept = assay_min(buffer->size, size);
+    buffer->size = kept;
+    if (make_room(buffer, size - kept)) {
+        memset(buffer->data + kept, 0, size - kept + 1);
+        buffer->size = size;
+    }
+    return assay_buffer_check(buffer, err);
+}
+
 void assay_buffer_puts(struct assay_buffer *buffer, const char *text)
 {
     assay_buffer_append(buffer, text, strlen(text));

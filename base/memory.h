@@ -55,6 +55,10 @@ struct assay_buffer {
 void assay_buffer_append(struct assay_buffer *buffer, const void *bytes, size_t size);
 void assay_buffer_puts(struct assay_buffer *buffer, const char *text);
 void assay_buffer_printf(struct assay_buffer *buffer, const char *format, ...) ASSAY_PRINTF(2, 3);
+
+/* Sets the size. Bytes that are new to it are zeros. */
+int assay_buffer_resize(struct assay_buffer *buffer, size_t size, struct assay_error *err);
+
 int assay_buffer_check(const struct assay_buffer *buffer, struct assay_error *err);
 void assay_buffer_free(struct assay_buffer *buffer);
 

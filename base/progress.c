@@ -15,8 +15,17 @@ double assay_now(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+static bool silent;
+
+void assay_silence_notes(bool on)
+{
+    silent = on;
+}
+
 void assay_note(const char *format, ...)
 {
+    if (silent)
+        return;
     char raw[1024], line[1024];
     va_list args;
     va_start(args, format);

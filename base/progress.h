@@ -12,6 +12,9 @@ double assay_now(void);
 /* One line. Control characters are escaped. */
 void assay_note(const char *format, ...) ASSAY_PRINTF(1, 2);
 
+/* While it is on, notes are dropped. */
+void assay_silence_notes(bool on);
+
 /* A terminal gets one line that is redrawn, a log a line every few seconds, and a quick job
  * nothing at all. */
 struct assay_progress {

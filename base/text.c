@@ -63,6 +63,20 @@ char *assay_printable(char *out, size_t capacity, const char *text, size_t size)
     return out;
 }
 
+void assay_append_printable_lines(struct assay_buffer *out, const char *text, size_t size)
+{
+    for (size_t at = 0; at < size;) {
+        utf8proc_int32_t code;
+        char shown[16];
+        size_t length = assay_max(next_character(&code, text + at, size - at), 1);
+        if (text[at] == '\n' || text[at] == '\t')
+            assay_buffer_append(out, text + at, 1);
+        else
+            assay_buffer_puts(out, assay_printable(shown, sizeof shown, text + at, length));
+        at += length;
+    }
+}
+
 size_t assay_repair_utf8(struct assay_buffer *out, const char *text, size_t size)
 {
     size_t strays = 0, clean_from = 0;

@@ -25,6 +25,9 @@ bool assay_listed(const char *text, const char *const *list);
  * characters and stray bytes become \n, \t or \xNN. Returns `out`. */
 char *assay_printable(char *out, size_t capacity, const char *text, size_t size);
 
+/* The same for any length, and appended. Newlines and tabs stay. */
+void assay_append_printable_lines(struct assay_buffer *out, const char *text, size_t size);
+
 /* Appends `text` to `out` with U+FFFD for each byte that is not UTF-8. Returns their number. */
 size_t assay_repair_utf8(struct assay_buffer *out, const char *text, size_t size);
 

@@ -1,46 +1,99 @@
-#include "cli/trial.h"
-#include "kernels/device.h"
+#include <strings.h>
 
-static int judge(const struct trial *trial, const struct arguments *args, struct assay_error *err)
-{
-    if (assay_is_cpu(trial->backend) && trial->no_gpu.status == ASSAY_MACHINE_FAILED)
-        return assay_fail_machine(err, "%s", trial->no_gpu.message);
-    if (assay_is_cpu(trial->backend))
-        return assay_fail(err, "check compares a GPU with the CPU, so the device cannot be cpu");
-    struct assay_entry entry = {.model = trial->loaded.model, .kv = trial->caches[0]};
+#include "cli/trial.h"
+#include "cli/watching.h"
+#include "eval/check/result.h"
+#include "eval/check/sweeps.h"
+
+struct request {
+    struct trial trial;
+    struct assay_supervisor supervisor;
     struct assay_check check;
-    int status =
-        assay_check_device(&check, &entry, &trial->chunks, trial->baseline, trial->backend, err);
-    if (status == 0) {
-        json_t *result = trial_result(trial, "check");
-        assay_result_set_count(json_object_get(result, "settings"), "baseline", check.compared);
-        status = assay_result_merge(result, assay_check_json(&check), err);
-        if (status == 0)
-            status = deliver(args, result, assay_report_check, err);
-        json_decref(result);
-    }
-    if (status == 0 && !check.passed)
-        status = assay_fail_check(err, "%s disagrees with the CPU baseline", trial->backend->name);
-    free(check.chunks);
+};
+
+/* A thorough check takes its long context from the whole text, whatever --chunks says. */
+static int plan(struct request *request, const struct arguments *args, struct assay_error *err)
+{
+    struct trial *trial = &request->trial;
+    struct assay_setup setup = {trial->caches[0].keys->id, trial->caches[0].values->id,
+                                trial->context, trial->paths};
+    bool thorough = args->values[FLAG_THOROUGH] != NULL;
+    if (assay_chunks_load(&trial->chunks, trial->text, &trial->loaded.source->keys, trial->context,
+                          trial->wanted_chunks, err) != 0)
+        return -1;
+    struct assay_chunks text = trial->chunks;
+    text.count = text.available;
+    if (assay_check_add(&request->check, setup, &trial->chunks, trial->baseline, err) != 0)
+        return -1;
+    return thorough ? assay_check_add_thorough(&request->check, &text, err) : 0;
+}
+
+static int report(const struct request *request, const struct arguments *args,
+                  struct assay_error *err)
+{
+    const struct assay_check *check = &request->check;
+    json_t *result = trial_result(&request->trial, "check"),
+           *settings = json_object_get(result, "settings");
+    assay_result_set_device(result, &check->link->facts);
+    assay_result_set_count(settings, "baseline", assay_sweeps(check)->baseline);
+    assay_result_set_count(settings, "repeat", check->repeat);
+    assay_result_set_real(settings, "timeout", request->supervisor.timeout);
+    json_object_set_new(settings, "thorough", json_boolean(args->values[FLAG_THOROUGH]));
+    assay_result_set_count(result, "processes", request->supervisor.processes);
+    int status = assay_result_merge(result, assay_check_json(check), err);
+    if (status == 0)
+        status = deliver(args, result, assay_report_check, err);
+    const json_t *first = json_array_get(json_object_get(result, "findings"), 0);
+    if (status == 0 && check->verdict != ASSAY_PASS)
+        status = assay_fail_check(err, "%s",
+                                  assay_json_text(first, "summary", "some chunks were not run"));
+    json_decref(result);
     return status;
+}
+
+static int judge(struct request *request, const struct arguments *args, struct assay_error *err)
+{
+    struct assay_supervisor *supervisor = &request->supervisor;
+    struct assay_check *check = &request->check;
+    const char *device = flag_text(args, FLAG_DEVICE, "cuda");
+    if (strcasecmp(device, "cpu") == 0)
+        return assay_fail(err, "check compares a GPU with the CPU, so the device cannot be cpu");
+    if (read_watching(supervisor, &check->repeat, args, err) != 0 ||
+        set_worker_device(supervisor, device, err) != 0 ||
+        trial_open(&request->trial, args, 1, err) != 0 ||
+        assay_path(supervisor->brief.model, err, "%s", args->operands[0]) != 0)
+        return -1;
+    check->model = request->trial.loaded.model;
+    check->link = &supervisor->link;
+    check->evidence = supervisor->brief.evidence;
+    if (assay_supervisor_open(supervisor, err) != 0 || plan(request, args, err) != 0)
+        return -1;
+    if (assay_check_run(check, err) == 0)
+        return report(request, args, err);
+    /* What was finished before the machine failed is still worth having. */
+    struct assay_error ignored;
+    if (assay_sweeps(check)->chunks[0].judge)
+        report(request, args, &ignored);
+    return -1;
 }
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
-    struct trial trial = {0};
-    int status = -1;
-    if (trial_open(&trial, args, 1, err) == 0 && trial_start(&trial, args, "cuda", err) == 0)
-        status = judge(&trial, args, err);
-    trial_close(&trial);
+    struct request request = {0};
+    int status = judge(&request, args, err);
+    assay_supervisor_close(&request.supervisor);
+    assay_check_free(&request.check);
+    trial_close(&request.trial);
     return status;
 }
 
 const struct command command_check = {
     .name = "check",
     .usage = "MODEL",
-    .summary = "Judge the GPU against the exact CPU baseline, chunk by chunk",
-    .example = "model-Q8_0.gguf --kv int8 --chunks 64 --baseline all",
-    .flags = (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_END},
+    .summary = "Judge the GPU against the exact CPU baseline, and name a faulty kernel",
+    .example = "model-Q8_0.gguf --kv int8 --chunks 64 --thorough",
+    .flags =
+        (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS, FLAG_END},
     .least_operands = 1,
     .most_operands = 1,
     .run = run,

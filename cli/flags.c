@@ -50,6 +50,30 @@ static const struct flag_info {
     [FLAG_BASE_KV] = {"--base-kv", NULL, "TYPE", "the base model's KV cache (f16)"},
     [FLAG_ACTIVATIONS] = {"--activations", NULL, "KIND", "exact, the only kind"},
     [FLAG_BASELINE] = {"--baseline", NULL, "N|all", "chunks that go to the CPU in a check (8)"},
+    [FLAG_UBATCH] = {"--ubatch", NULL, "N", "feed N tokens at a time, over a persistent cache"},
+    [FLAG_SEQUENCES] = {"--sequences", NULL, "N", "with --ubatch: chunks fed side by side (1)"},
+    [FLAG_OFF] = {"--off", NULL, "SWITCH,...",
+                  "all, flash, split-kv, matvec, graphs, fusion, overlap, tensor-cores"},
+    [FLAG_REPEAT] = {"--repeat", NULL, "N", "run everything N times (1)"},
+    [FLAG_THOROUGH] = {"--thorough", NULL, NULL,
+                       "also sweep caches, micro-batches, lengths and switches"},
+    [FLAG_TIMEOUT] = {"--timeout", NULL, "SECONDS",
+                      "that the device may stand still; 0 for no limit (60)"},
+    [FLAG_COREDUMP] = {"--coredump", NULL, NULL,
+                       "keep a CUDA core dump of the first crash or hang"},
+    [FLAG_EVIDENCE] = {"--evidence", NULL, "DIR",
+                       "for saved operations and core dumps (in the cache)"},
+    [FLAG_REPLAY] = {"--replay", NULL, "FILE", "run only this operation, which check saved"},
+    [FLAG_CASES] = {"--cases", NULL, "N", "go round again, with other values, until N have run"},
+    [FLAG_LIST] = {"--list", NULL, NULL, "name the cases, and run none"},
+    [FLAG_PROMPT] = {"--prompt", "-p", "WORDS", "the text to continue; repeatable, for a batch"},
+    [FLAG_TOKENS] = {"--tokens", "-n", "N", "the most tokens to generate (128)"},
+    [FLAG_TEMPERATURE] = {"--temperature", NULL, "T",
+                          "of sampling (0.8 with --seed; else 0, which is greedy)"},
+    [FLAG_TOP_K] = {"--top-k", NULL, "N", "sample among the N likeliest tokens (40)"},
+    [FLAG_IGNORE_EOS] = {"--ignore-eos", NULL, NULL, "do not stop at an end token"},
+    [FLAG_OUTLIER] = {"--outlier", NULL, "FACTOR",
+                      "make one channel of each feed-forward network this much larger"},
     [FLAG_SHAPE] = {"--shape", NULL, "NAME", "a preset, such as llama3-8b (tiny)"},
     [FLAG_FAMILY] = {"--family", NULL, "NAME", "another family than the preset's"},
     [FLAG_LAYERS] = {"--layers", NULL, "N", "number of layers"},
@@ -165,6 +189,21 @@ int flag_count(size_t *value, const struct arguments *args, enum flag flag, size
     if (!isdigit((unsigned char)*text) || *end || errno || number < least || number > most)
         return assay_fail(err, "%s takes a whole number from %zu to %zu, not '%s'",
                           flags[flag].name, least, most, text);
+    *value = number;
+    return 0;
+}
+
+int flag_real(double *value, const struct arguments *args, enum flag flag, double least,
+              double most, struct assay_error *err)
+{
+    const char *text = args->values[flag];
+    if (!text)
+        return 0;
+    char *end;
+    double number = strtod(text, &end);
+    if (*end || !(number >= least && number <= most))
+        return assay_fail(err, "%s takes a number from %g to %g, not '%s'", flags[flag].name, least,
+                          most, text);
     *value = number;
     return 0;
 }

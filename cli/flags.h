@@ -41,7 +41,23 @@ enum flag {
     FLAG_KV,
     FLAG_BASE_KV,
     FLAG_ACTIVATIONS,
+    FLAG_UBATCH,
+    FLAG_SEQUENCES,
+    FLAG_OFF,
     FLAG_BASELINE,
+    FLAG_REPEAT,
+    FLAG_THOROUGH,
+    FLAG_TIMEOUT,
+    FLAG_COREDUMP,
+    FLAG_EVIDENCE,
+    FLAG_REPLAY,
+    FLAG_CASES,
+    FLAG_LIST,
+    FLAG_PROMPT,
+    FLAG_TOKENS,
+    FLAG_TEMPERATURE,
+    FLAG_TOP_K,
+    FLAG_IGNORE_EOS,
     FLAG_SHAPE,
     FLAG_FAMILY,
     FLAG_LAYERS,
@@ -53,6 +69,7 @@ enum flag {
     FLAG_EXPERTS,
     FLAG_EXPERTS_USED,
     FLAG_VOCAB,
+    FLAG_OUTLIER,
     FLAG_SEED,
     FLAG_DEVICE,
     FLAG_THREADS,
@@ -92,6 +109,10 @@ const char *flag_text(const struct arguments *args, enum flag flag, const char *
 /* Leaves `*value` alone if the flag was not given. */
 int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
                size_t most, struct assay_error *err);
+
+/* The same for any number. */
+int flag_real(double *value, const struct arguments *args, enum flag flag, double least,
+              double most, struct assay_error *err);
 
 /* The same for a size: bytes, or a number with K, M, G or T (powers of 1000) or KiB, MiB, GiB or
  * TiB. */

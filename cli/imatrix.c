@@ -93,8 +93,7 @@ static int collect(struct assay_imatrix *imatrix, struct trial *trial, const str
             err, "imatrix needs --text, and it should not be the text that you measure on");
     if (trial_open(trial, args, 1, err) != 0 || protect(trial->text, args, err) != 0 ||
         assay_source_protect(trial->loaded.source, out, err) != 0 ||
-        assay_output_check(out, forced(args), err) != 0 ||
-        trial_start(trial, args, "auto", err) != 0 ||
+        assay_output_check(out, forced(args), err) != 0 || trial_start(trial, args, err) != 0 ||
         assay_calibrate(imatrix, trial->loaded.model, &trial->chunks, trial->backend, err) != 0)
         return -1;
     assay_imatrix_add_dataset(imatrix, assay_string_of(trial->text));

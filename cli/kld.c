@@ -15,15 +15,15 @@ static int open_candidates(struct comparison *job, const struct arguments *args,
     job->entries = assay_alloc(args->operand_count * trial->cache_count, sizeof *job->entries, err);
     if (!job->candidates || !job->entries)
         return -1;
-    job->entries[job->count++] =
-        (struct assay_entry){.model = trial->loaded.model, .kv = trial->base_cache};
+    job->entries[job->count++] = (struct assay_entry){
+        .model = trial->loaded.model, .kv = trial->base_cache, .paths = trial->paths};
     for (size_t i = 1; i < args->operand_count; i++) {
         if (assay_load(&job->candidates[i], args->operands[i], err) != 0 ||
             check_json_path(args, job->candidates[i].source, err) != 0)
             return -1;
         for (size_t c = 0; c < trial->cache_count; c++)
-            job->entries[job->count++] =
-                (struct assay_entry){.model = job->candidates[i].model, .kv = trial->caches[c]};
+            job->entries[job->count++] = (struct assay_entry){
+                .model = job->candidates[i].model, .kv = trial->caches[c], .paths = trial->paths};
     }
     return assay_entries_check(job->entries, job->count, trial->context, err);
 }
@@ -51,7 +51,7 @@ static int run(const struct arguments *args, struct assay_error *err)
     struct comparison job = {0};
     int status = -1;
     if (trial_open(&job.trial, args, MAX_CACHES, err) == 0 &&
-        open_candidates(&job, args, err) == 0 && trial_start(&job.trial, args, "auto", err) == 0 &&
+        open_candidates(&job, args, err) == 0 && trial_start(&job.trial, args, err) == 0 &&
         assay_measure(job.entries, job.count, &job.trial.chunks, job.trial.backend, err) == 0)
         status = report(&job, args, err);
     for (size_t i = 0; i < job.count; i++)

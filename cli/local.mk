@@ -1,7 +1,12 @@
+# The commands are a library of their own, so that the tests can link them to a simulated GPU.
 bin_PROGRAMS = assay
-assay_LDADD = libcore.la
-assay_SOURCES = \
+assay_SOURCES = cli/main.c
+assay_LDADD = libcli.la libcore.la
+
+noinst_LTLIBRARIES += libcli.la
+libcli_la_SOURCES = \
 	cli/check.c cli/command.c cli/command.h cli/convert.c cli/copying.c cli/copying.h \
-	cli/edit.c cli/flags.c cli/flags.h cli/imatrix.c cli/info.c cli/kld.c cli/main.c \
-	cli/merge.c cli/ppl.c cli/quantize.c cli/run.c cli/split.c cli/synth.c cli/tokenize.c \
-	cli/trial.c cli/trial.h cli/writing.c cli/writing.h
+	cli/edit.c cli/flags.c cli/flags.h cli/generate.c cli/imatrix.c cli/info.c cli/kld.c \
+	cli/merge.c cli/ppl.c cli/quantize.c cli/run.c cli/selftest.c cli/split.c cli/synth.c \
+	cli/tokenize.c cli/trial.c cli/trial.h cli/watching.c cli/watching.h cli/writing.c \
+	cli/writing.h

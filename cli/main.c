@@ -7,11 +7,12 @@
 #include "base/version.h"
 #include "cli/command.h"
 #include "kernels/device.h"
+#include "pipeline/worker.h"
 
 static const struct command *const commands[] = {
-    &command_run,  &command_convert, &command_quantize, &command_imatrix,  &command_ppl,
-    &command_kld,  &command_check,   &command_synth,    &command_tokenize, &command_info,
-    &command_edit, &command_split,   &command_merge,
+    &command_run,      &command_convert, &command_quantize, &command_imatrix,  &command_ppl,
+    &command_kld,      &command_check,   &command_selftest, &command_generate, &command_synth,
+    &command_tokenize, &command_info,    &command_edit,     &command_split,    &command_merge,
 };
 
 static void print_overview(FILE *out)
@@ -79,6 +80,8 @@ static int dispatch(int argc, char **argv, struct assay_error *err)
         print_overview(stdout);
         return 0;
     }
+    if (strcmp(argv[0], "worker") == 0)
+        return assay_work(err);
     if (strcmp(argv[0], "--version") == 0) {
         printf("assay %s (%s, %s, %s CUDA)\n", assay_version,
                assay_commit ? assay_commit : "no commit", assay_compiler,

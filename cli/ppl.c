@@ -2,7 +2,8 @@
 
 static int measure(const struct trial *trial, const struct arguments *args, struct assay_error *err)
 {
-    struct assay_entry entry = {.model = trial->loaded.model, .kv = trial->caches[0]};
+    struct assay_entry entry = {
+        .model = trial->loaded.model, .kv = trial->caches[0], .paths = trial->paths};
     double started = assay_now();
     int status = assay_measure(&entry, 1, &trial->chunks, trial->backend, err);
     if (status == 0) {
@@ -23,7 +24,7 @@ static int run(const struct arguments *args, struct assay_error *err)
 {
     struct trial trial = {0};
     int status = -1;
-    if (trial_open(&trial, args, 1, err) == 0 && trial_start(&trial, args, "auto", err) == 0)
+    if (trial_open(&trial, args, 1, err) == 0 && trial_start(&trial, args, err) == 0)
         status = measure(&trial, args, err);
     trial_close(&trial);
     return status;

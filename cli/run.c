@@ -40,6 +40,9 @@ static int read_mixes(struct request *request, const struct arguments *args,
 static int carry_out(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     const struct trial *trial = &request->trial;
+    char evidence[PATH_MAX];
+    if (assay_path(evidence, err, "%s/evidence", args->values[FLAG_OUTPUT]) != 0)
+        return -1;
     protect_flag_files(trial->loaded.source, args);
     request->writing.order.backend = trial->backend;
     struct assay_run_job job = {
@@ -54,7 +57,8 @@ static int carry_out(struct request *request, const struct arguments *args, stru
         .chunks = &trial->chunks,
         .baseline = trial->baseline,
         .no_check = assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
-
+        .paths = trial->paths,
+        .evidence = evidence,
     };
     json_t *result;
     int status = assay_run_job(&result, &job, err);
@@ -72,7 +76,7 @@ static int run(const struct arguments *args, struct assay_error *err)
     int status = -1;
     if (read_mixes(&request, args, err) == 0 && writing_open(&request.writing, args, err) == 0 &&
         trial_open(&request.trial, args, MAX_CACHES, err) == 0 &&
-        trial_start(&request.trial, args, "auto", err) == 0)
+        trial_start(&request.trial, args, err) == 0)
         status = carry_out(&request, args, err);
     trial_close(&request.trial);
     writing_close(&request.writing);

@@ -27,6 +27,8 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
     for (size_t i = 0; i < ASSAY_COUNT(sizes); i++)
         if (flag_count(sizes[i].size, args, sizes[i].flag, 1, INT32_MAX, err) != 0)
             return -1;
+    if (flag_real(&blueprint->outlier, args, FLAG_OUTLIER, 1, 1e9, err) != 0)
+        return -1;
     /* llama.cpp's GPT-2 has no grouped queries. */
     if (!args->values[FLAG_KV_HEADS] &&
         (shape->family == &assay_gpt2 || shape->heads % shape->kv_heads != 0))
@@ -67,6 +69,7 @@ const struct command command_synth = {
                                  FLAG_TYPE,      FLAG_PURE,   FLAG_DRY_RUN, FLAG_TEXT,
                                  FLAG_CTX,       FLAG_SHAPE,  FLAG_FAMILY,  FLAG_LAYERS,
                                  FLAG_WIDTH,     FLAG_FFN,    FLAG_HEADS,   FLAG_KV_HEADS,
-                                 FLAG_HEAD_SIZE, FLAG_VOCAB,  FLAG_SEED,    FLAG_END},
+                                 FLAG_HEAD_SIZE, FLAG_VOCAB,  FLAG_SEED,    FLAG_OUTLIER,
+                                 FLAG_END},
     .run = run,
 };

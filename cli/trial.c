@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/device.h"
+#include "kernels/switches.h"
 
 static int read_caches(struct trial *trial, const struct arguments *args, size_t most,
                        struct assay_error *err)
@@ -28,6 +29,20 @@ static int read_caches(struct trial *trial, const struct arguments *args, size_t
                : assay_kv_parse(&trial->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
 }
 
+static int read_paths(struct assay_paths *paths, const struct arguments *args,
+                      struct assay_error *err)
+{
+    struct assay_buffer items = {0};
+    int status = args->values[FLAG_OFF] ? flag_list(&items, args, FLAG_OFF, "", err) : 0;
+    for (size_t at = 0; status == 0 && at < items.size; at += strlen(items.data + at) + 1)
+        status = assay_switch_parse(&paths->off, items.data + at, err);
+    assay_buffer_free(&items);
+    if (status != 0 || flag_count(&paths->ubatch, args, FLAG_UBATCH, 1, 1 << 20, err) != 0 ||
+        flag_count(&paths->sequences, args, FLAG_SEQUENCES, 1, 64, err) != 0)
+        return -1;
+    return paths->sequences && !paths->ubatch ? assay_fail(err, "--sequences needs --ubatch") : 0;
+}
+
 int trial_open(struct trial *trial, const struct arguments *args, size_t most_caches,
                struct assay_error *err)
 {
@@ -42,35 +57,51 @@ int trial_open(struct trial *trial, const struct arguments *args, size_t most_ca
         flag_count(&trial->wanted_chunks, args, FLAG_CHUNKS, 1, INT32_MAX, err) != 0 ||
         (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
         read_caches(trial, args, most_caches, err) != 0 ||
+        read_paths(&trial->paths, args, err) != 0 ||
         assay_load(&trial->loaded, args->operands[0], err) != 0)
         return -1;
     return check_json_path(args, trial->loaded.source, err);
 }
 
-int trial_start(struct trial *trial, const struct arguments *args, const char *otherwise,
-                struct assay_error *err)
+static void open_device(struct trial *trial, const struct arguments *args)
+{
+    assay_fail(&trial->no_gpu, "--device cpu was given");
+    trial->backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), &trial->no_gpu);
+}
+
+static int explain_device(const struct trial *trial, struct assay_error *err)
+{
+    const struct assay_error *why = &trial->no_gpu;
+    if (!trial->backend) {
+        *err = *why;
+        return -1;
+    }
+    /* There may well be a GPU, and its owner will wonder why it stays idle. */
+    if (why->status == ASSAY_MACHINE_FAILED && !assay_starts_with(why->message, "no GPU"))
+        assay_note("using the CPU: %s", why->message);
+    return 0;
+}
+
+int trial_open_device(struct trial *trial, const struct arguments *args, struct assay_error *err)
+{
+    open_device(trial, args);
+    return explain_device(trial, err);
+}
+
+int trial_start(struct trial *trial, const struct arguments *args, struct assay_error *err)
 {
     int status = 0;
-    assay_fail(&trial->no_gpu, "--device cpu was given");
     /* A GPU takes a while to start. It stays with the thread that opens it, which must be this one.
      */
 #pragma omp parallel
     {
 #pragma omp master
-        trial->backend = assay_device_open(flag_text(args, FLAG_DEVICE, otherwise), &trial->no_gpu);
+        open_device(trial, args);
 #pragma omp single
         status = assay_chunks_load(&trial->chunks, trial->text, &trial->loaded.source->keys,
                                    trial->context, trial->wanted_chunks, err);
     }
-    if (status == 0 && !trial->backend)
-        *err = trial->no_gpu;
-    if (status != 0 || !trial->backend)
-        return -1;
-    /* There may well be a GPU, and its owner will wonder why it stays idle. */
-    const struct assay_error *why = &trial->no_gpu;
-    if (why->status == ASSAY_MACHINE_FAILED && !assay_starts_with(why->message, "no GPU"))
-        assay_note("using the CPU: %s", why->message);
-    return 0;
+    return status != 0 ? -1 : explain_device(trial, err);
 }
 
 json_t *trial_result(const struct trial *trial, const char *command)
@@ -81,7 +112,9 @@ json_t *trial_result(const struct trial *trial, const char *command)
     assay_result_set_text(settings, "model", trial->loaded.source->name);
     if (trial->cache_count == 1)
         assay_result_set_text(settings, "kv", assay_kv_name(kv, trial->caches[0]));
-    assay_result_set_chunks(result, trial->text, &trial->chunks);
+    assay_result_set_paths(settings, &trial->paths);
+    if (trial->chunks.count)
+        assay_result_set_chunks(result, trial->text, &trial->chunks);
     return result;
 }
 

@@ -5,7 +5,9 @@
 #include "cli/command.h"
 #include "pipeline/models.h"
 
-#define TRIAL_FLAGS FLAG_TEXT, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_ACTIVATIONS, FLAG_DEVICE
+#define TRIAL_FLAGS                                                                                \
+    FLAG_TEXT, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_ACTIVATIONS, FLAG_UBATCH, FLAG_SEQUENCES,      \
+        FLAG_OFF, FLAG_DEVICE
 
 enum {
     MAX_CACHES = 16
@@ -17,6 +19,7 @@ struct trial {
     size_t context, wanted_chunks, baseline;
     struct assay_kv caches[MAX_CACHES], base_cache;
     size_t cache_count;
+    struct assay_paths paths;
 
     struct assay_loaded loaded; /* the first operand */
     struct assay_chunks chunks;
@@ -28,9 +31,11 @@ struct trial {
 int trial_open(struct trial *trial, const struct arguments *args, size_t most_caches,
                struct assay_error *err);
 
-/* Opens the device that --device or else `otherwise` names, and loads the text meanwhile. */
-int trial_start(struct trial *trial, const struct arguments *args, const char *otherwise,
-                struct assay_error *err);
+/* Opens the device that --device names, and loads the text meanwhile. */
+int trial_start(struct trial *trial, const struct arguments *args, struct assay_error *err);
+
+/* Opens only the device. */
+int trial_open_device(struct trial *trial, const struct arguments *args, struct assay_error *err);
 
 /* A result with the trial's settings. */
 json_t *trial_result(const struct trial *trial, const char *command);

@@ -1,5 +1,7 @@
 #include "datasets/chunks.h"
 
+#include <string.h>
+
 #include "base/progress.h"
 #include "datasets/texts.h"
 #include "engine/tokenizer/tokenizer.h"
@@ -17,6 +19,19 @@ int assay_text_tokens(struct assay_buffer *ids, const char *spec, const struct a
     assay_buffer_free(&text);
     assay_tokenizer_close(tokenizer);
     return status;
+}
+
+static struct assay_chunks cut(int32_t *tokens, size_t count, size_t context, int32_t bos)
+{
+    for (size_t chunk = 0; bos >= 0 && chunk < count; chunk++)
+        tokens[chunk * context] = bos;
+    return (struct assay_chunks){.tokens = tokens,
+                                 .count = count,
+                                 .available = count,
+                                 .context = context,
+                                 .first_scored = context / 2,
+                                 .scored = context - 1 - context / 2,
+                                 .bos = bos};
 }
 
 int assay_chunks_load(struct assay_chunks *chunks, const char *spec, const struct assay_keys *keys,
@@ -39,21 +54,27 @@ int assay_chunks_load(struct assay_chunks *chunks, const char *spec, const struc
     }
     if (wanted > count)
         assay_note("%s has only %zu chunks of %zu tokens, not %zu", spec, count, context, wanted);
-    *chunks = (struct assay_chunks){
-        .tokens = (int32_t *)ids.data,
-        .count = wanted ? assay_min(wanted, count) : count,
-        .context = context,
-        .first_scored = context / 2,
-        .scored = context - 1 - context / 2,
-    };
-    for (size_t chunk = 0; bos >= 0 && chunk < chunks->count; chunk++)
-        chunks->tokens[chunk * context] = bos;
+    *chunks = cut((int32_t *)ids.data, count, context, bos);
+    chunks->count = wanted ? assay_min(wanted, count) : count;
+    return 0;
+}
+
+int assay_chunks_recut(struct assay_chunks *chunks, const struct assay_chunks *from, size_t context,
+                       size_t count, struct assay_error *err)
+{
+    int32_t *tokens = assay_alloc(count * context, sizeof *tokens, err);
+    if (!tokens)
+        return -1;
+    memcpy(tokens, from->tokens, count * context * sizeof *tokens);
+    *chunks = cut(tokens, count, context, from->bos);
     return 0;
 }
 
 struct assay_chunks assay_chunks_part(struct assay_chunks chunks, size_t first, size_t count)
 {
     chunks.tokens += first * chunks.context;
+    chunks.available -= first;
+    chunks.first += first;
     chunks.count = count;
     return chunks;
 }

@@ -23,38 +23,56 @@ static struct projections project_heads(struct assay_step *step, struct assay_vi
     return p;
 }
 
+/* Runs one step of `whole` alone, into scratch that becomes its input. */
+static void split_off(struct assay_step *step, struct assay_op *whole, struct assay_op part)
+{
+    part.kind = ASSAY_OP_HEADS;
+    part.name = whole->name;
+    part.heads.size = whole->heads.size;
+    part.in = whole->in;
+    whole->in = part.out = assay_scratch(step, &assay_types[ASSAY_F32], part.in.rows, part.in.cols);
+    assay_step_run(step, part);
+}
+
+/* Without fusion, the norm, RoPE, the rotation and the rounding each pass through memory. */
+static void run_heads(struct assay_step *step, struct assay_op op)
+{
+    op.kind = ASSAY_OP_HEADS;
+    op.heads.size = step->shape->head_size;
+    if (step->off & ASSAY_FUSION) {
+        struct assay_heads_settings rope = op.heads;
+        rope.hadamard = 0;
+        if (op.weight.data)
+            split_off(step, &op, (struct assay_op){.weight = op.weight, .epsilon = op.epsilon});
+        if (rope.angles.data)
+            split_off(step, &op, (struct assay_op){.indices = op.indices, .heads = rope});
+        if (op.heads.hadamard)
+            split_off(step, &op, (struct assay_op){.heads.hadamard = op.heads.hadamard});
+        op.weight = op.heads.angles = (struct assay_view){0};
+        op.heads.hadamard = 0;
+    }
+    assay_step_run(step, op);
+}
+
 /* For queries and keys. */
-static void position_heads(struct assay_step *step, const char *name, struct assay_view out,
-                           struct assay_view in, enum assay_role norm)
+static void position_heads(struct assay_step *step, struct assay_op op, enum assay_role norm)
 {
     const struct assay_shape *shape = step->shape;
-    assay_step_run(step, (struct assay_op){
-                             .kind = ASSAY_OP_HEADS,
-                             .name = name,
-                             .out = out,
-                             .in = in,
-                             .weight = step->weights->weights[norm],
-                             .epsilon = (float)shape->epsilon,
-                             .indices = step->positions,
-                             .heads = {shape->head_size, step->angles,
-                                       shape->family->rope == ASSAY_ROPE_ADJACENT,
-                                       assay_key_rotation(step->kv, shape->head_size)},
-                         });
+    op.weight = step->weights->weights[norm];
+    op.epsilon = (float)shape->epsilon;
+    op.indices = step->positions;
+    op.heads =
+        (struct assay_heads_settings){.angles = step->angles,
+                                      .adjacent = shape->family->rope == ASSAY_ROPE_ADJACENT,
+                                      .hadamard = assay_key_rotation(step->kv, shape->head_size)};
+    run_heads(step, op);
 }
 
 /* For values, and for the result: the rotation is its own inverse. */
-static void rotate_values(struct assay_step *step, const char *name, struct assay_view out,
-                          struct assay_view in)
+static void rotate_values(struct assay_step *step, struct assay_op op)
 {
-    size_t size = step->shape->head_size;
-    assay_step_run(step,
-                   (struct assay_op){
-                       .kind = ASSAY_OP_HEADS,
-                       .name = name,
-                       .out = out,
-                       .in = in,
-                       .heads = {.size = size, .hadamard = assay_value_rotation(step->kv, size)},
-                   });
+    op.heads.hadamard = assay_value_rotation(step->kv, step->shape->head_size);
+    run_heads(step, op);
 }
 
 struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale)
@@ -66,16 +84,25 @@ struct assay_view assay_self_attention(struct assay_step *step, struct assay_vie
                           .attention = step->sequences};
     op.attention.head_size = step->shape->head_size;
     op.in = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
-    op.other = assay_scratch(step, step->kv.keys, in.rows, raw.keys.cols);
-    op.third = assay_scratch(step, step->kv.values, in.rows, raw.values.cols);
+    op.other =
+        step->slots ? step->keys : assay_scratch(step, step->kv.keys, in.rows, raw.keys.cols);
+    op.third =
+        step->slots ? step->values : assay_scratch(step, step->kv.values, in.rows, raw.values.cols);
     op.out = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
 
-    position_heads(step, "queries", op.in, raw.queries, ASSAY_ATTN_Q_NORM);
-    position_heads(step, "keys", op.other, raw.keys, ASSAY_ATTN_K_NORM);
-    rotate_values(step, "values", op.third, raw.values);
+    position_heads(step, (struct assay_op){.name = "queries", .out = op.in, .in = raw.queries},
+                   ASSAY_ATTN_Q_NORM);
+    position_heads(
+        step,
+        (struct assay_op){.name = "keys", .out = op.other, .in = raw.keys, .slots = step->slots},
+        ASSAY_ATTN_K_NORM);
+    rotate_values(step,
+                  (struct assay_op){
+                      .name = "values", .out = op.third, .in = raw.values, .slots = step->slots});
     assay_step_run(step, op);
     if (!assay_value_rotation(step->kv, step->shape->head_size))
         return op.out;
-    rotate_values(step, "unrotate", op.in, op.out); /* the queries' memory is free again */
+    /* The queries' memory is free again. */
+    rotate_values(step, (struct assay_op){.name = "unrotate", .out = op.in, .in = op.out});
     return op.in;
 }

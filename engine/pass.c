@@ -1,6 +1,6 @@
 #include "engine/pass.h"
 
-#include "engine/rope.h"
+#include "engine/decoder.h"
 #include "engine/step.h"
 
 enum {
@@ -11,11 +11,15 @@ struct assay_pass {
     const struct assay_model *model;
     struct assay_backend *backend;
     size_t context;
-    size_t tile_chunks; /* in one step */
+    struct assay_paths paths;
+    size_t tile_chunks;            /* in one step */
+    struct assay_decoder *decoder; /* for micro-batches */
     struct assay_weights weights;
     struct assay_step step;
     struct assay_view residual;
-    struct assay_area residual_memory, tokens, positions, spans, angles, head_rows;
+    size_t first_chunk;
+    struct assay_area residual_memory, tokens, positions, spans, places, head_rows;
+    struct assay_buffer known_places;
 };
 
 int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t context,
@@ -64,46 +68,29 @@ static int upload_layout(struct assay_pass *pass, struct assay_error *err)
     return status;
 }
 
-static int upload_angles(struct assay_pass *pass, struct assay_error *err)
-{
-    const struct assay_model *model = pass->model;
-    const struct assay_rope *rope = &model->shape.rope;
-    float divisors[ASSAY_MAX_HEAD / 2];
-    if (model->shape.family->rope == ASSAY_NO_ROPE)
-        return 0;
-    if (model->rope_freqs &&
-        assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0)
-        return -1;
-    size_t stride = rope->dims * sizeof(float);
-    float *table = assay_alloc(pass->context, stride, err);
-    if (!table)
-        return -1;
-    assay_rope_table(table, pass->context, rope, model->rope_freqs ? divisors : NULL);
-    int status = assay_area_fill(&pass->angles, pass->backend, table, pass->context * stride, err);
-    free(table);
-    pass->step.angles = (struct assay_view){.data = pass->angles.data,
-                                            .type = &assay_types[ASSAY_F32],
-                                            .rows = pass->context,
-                                            .cols = rope->dims,
-                                            .stride = stride};
-    return status;
-}
-
 struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay_backend *backend,
-                                   struct assay_kv kv, size_t context, struct assay_error *err)
+                                   struct assay_kv kv, size_t context, struct assay_paths paths,
+                                   struct assay_error *err)
 {
     if (assay_pass_check(model, kv, context, err) != 0)
         return NULL;
     struct assay_pass *pass = assay_alloc(1, sizeof *pass, err);
     if (!pass)
         return NULL;
-    pass->model = model;
-    pass->backend = backend;
-    pass->context = context;
-    pass->tile_chunks = assay_max(backend->tile_rows / context, 1);
-    pass->step = (struct assay_step){
-        .backend = backend, .shape = &model->shape, .weights = &pass->weights, .kv = kv};
-    if (upload_layout(pass, err) == 0 && upload_angles(pass, err) == 0)
+    paths.sequences = assay_max(paths.sequences, 1);
+    *pass = (struct assay_pass){.model = model,
+                                .backend = backend,
+                                .context = context,
+                                .paths = paths,
+                                .tile_chunks = assay_max(backend->tile_rows / context, 1),
+                                .weights.off = paths.off};
+    int status = assay_step_open(&pass->step, model, backend, kv, context, paths.off, err);
+    pass->step.weights = &pass->weights;
+    if (status == 0 && paths.ubatch) {
+        struct assay_decoder_plan plan = {kv, context, paths.sequences, paths.off, false};
+        pass->decoder = assay_decoder_open(model, backend, &plan, err);
+    }
+    if (status == 0 && (paths.ubatch ? pass->decoder != NULL : upload_layout(pass, err) == 0))
         return pass;
     assay_pass_close(pass);
     return NULL;
@@ -114,12 +101,33 @@ void assay_pass_close(struct assay_pass *pass)
     if (!pass)
         return;
     struct assay_area *areas[] = {&pass->residual_memory, &pass->tokens, &pass->positions,
-                                  &pass->spans,           &pass->angles, &pass->head_rows};
+                                  &pass->spans,           &pass->places, &pass->head_rows};
     for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
         assay_area_release(areas[i], pass->backend);
+    assay_buffer_free(&pass->known_places);
+    assay_decoder_close(pass->decoder);
     assay_step_release(&pass->step);
     assay_weights_release(&pass->weights, pass->backend);
     free(pass);
+}
+
+/* Makes `count` tokens of the wave the step's origin: those that `rows` lists, or else the first.
+ */
+static int set_origin(struct assay_pass *pass, const int32_t *rows, size_t count,
+                      struct assay_error *err)
+{
+    if (assay_buffer_resize(&pass->known_places, count * sizeof(struct assay_place), err) != 0)
+        return -1;
+    struct assay_place *places = (struct assay_place *)pass->known_places.data;
+    for (size_t i = 0; i < count; i++) {
+        size_t row = rows ? (size_t)rows[i] : i;
+        places[i] = (struct assay_place){(int32_t)(pass->first_chunk + row / pass->context),
+                                         (int32_t)(row % pass->context)};
+    }
+    int status =
+        assay_area_fill(&pass->places, pass->backend, places, pass->known_places.size, err);
+    pass->step.origin = (struct assay_origin){count, pass->places.data, places};
+    return status;
 }
 
 /* Loads `stage`, and applies `function` to the wave, a tile at a time. */
@@ -129,61 +137,154 @@ static int run_stage(struct assay_pass *pass, const struct assay_stage *stage,
     struct assay_step *step = &pass->step;
     if (assay_weights_load(&pass->weights, pass->backend, pass->model->source, stage, err) != 0)
         return -1;
+    const struct assay_origin wave = step->origin;
     size_t tile_rows = pass->tile_chunks * pass->context;
     for (size_t row = 0; row < pass->residual.rows; row += tile_rows) {
         size_t rows = assay_min(tile_rows, pass->residual.rows - row);
         step->tokens = (const int32_t *)pass->tokens.data + row;
         step->sequences.span_count = rows / pass->context;
+        step->origin = assay_origin_part(wave, row, rows);
         assay_step_begin(step);
         function(step, assay_view_rows(pass->residual, row, rows));
     }
+    step->origin = wave;
     return assay_step_end(step, err);
 }
 
-int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t chunks,
-                       struct assay_progress *progress, struct assay_error *err)
+static int run_wave(struct assay_pass *pass, const int32_t *tokens, struct assay_progress *progress,
+                    struct assay_error *err)
 {
     const struct assay_model *model = pass->model;
     const struct assay_shape *shape = &model->shape;
-    size_t rows = chunks * pass->context;
-    pass->residual = assay_view_of(&assay_types[ASSAY_F32], rows, shape->width);
-    if (assay_area_reserve(&pass->residual_memory, pass->backend, rows * pass->residual.stride,
-                           err) != 0 ||
-        assay_area_fill(&pass->tokens, pass->backend, tokens, rows * sizeof *tokens, err) != 0)
-        return -1;
-    pass->residual.data = pass->residual_memory.data;
-
-    if (run_stage(pass, &model->embedding, shape->family->embed, err) != 0)
+    size_t rows = pass->residual.rows, chunks = rows / pass->context;
+    if (assay_area_fill(&pass->tokens, pass->backend, tokens, rows * sizeof *tokens, err) != 0 ||
+        set_origin(pass, NULL, rows, err) != 0 ||
+        run_stage(pass, &model->embedding, shape->family->embed, err) != 0)
         return -1;
     for (size_t layer = 0; layer < shape->layers; layer++) {
         if (run_stage(pass, &model->layers[layer], shape->family->layer, err) != 0)
             return -1;
         assay_progress_add(progress, (double)chunks / (double)shape->layers);
     }
-    return assay_weights_load(&pass->weights, pass->backend, model->source, &model->head, err);
+    return 0;
+}
+
+/* Takes `count` chunks of the wave, from number `first` on, through the decoder side by side. */
+static int run_micro_batches(struct assay_pass *pass, struct assay_feed *feeds,
+                             const int32_t *tokens, size_t first, size_t count,
+                             struct assay_error *err)
+{
+    for (size_t position = 0; position < pass->context; position += pass->paths.ubatch) {
+        size_t rows = assay_min(pass->paths.ubatch, pass->context - position);
+        for (size_t i = 0; i < count; i++)
+            feeds[i] =
+                (struct assay_feed){i,
+                                    {(int32_t)(pass->first_chunk + first + i), (int32_t)position},
+                                    tokens + (first + i) * pass->context + position,
+                                    rows};
+        struct assay_view x;
+        struct assay_origin origin;
+        if (assay_decoder_step(&x, &origin, pass->decoder, feeds, count, err) != 0)
+            return -1;
+        for (size_t i = 0; i < count; i++)
+            assay_run(pass->backend,
+                      &(struct assay_op){
+                          .kind = ASSAY_OP_GATHER,
+                          .name = "finished_rows",
+                          .layer = -1,
+                          .out = assay_view_rows(pass->residual,
+                                                 (first + i) * pass->context + position, rows),
+                          .in = assay_view_rows(x, i * rows, rows),
+                          .scale = 1,
+                          .origin = assay_origin_part(origin, i * rows, rows)});
+    }
+    return 0;
+}
+
+static int run_decoder(struct assay_pass *pass, const int32_t *tokens,
+                       struct assay_progress *progress, struct assay_error *err)
+{
+    size_t chunks = pass->residual.rows / pass->context, step = pass->paths.sequences;
+    struct assay_feed *feeds = assay_alloc(step, sizeof *feeds, err);
+    int status = feeds ? 0 : -1;
+    for (size_t first = 0; first < chunks && status == 0; first += step) {
+        status =
+            run_micro_batches(pass, feeds, tokens, first, assay_min(step, chunks - first), err);
+        assay_progress_add(progress, (double)assay_min(step, chunks - first));
+    }
+    free(feeds);
+    return status;
+}
+
+static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks,
+                            struct assay_error *err)
+{
+    pass->first_chunk = first;
+    pass->residual =
+        assay_view_of(&assay_types[ASSAY_F32], chunks * pass->context, pass->model->shape.width);
+    int status = assay_area_reserve(&pass->residual_memory, pass->backend,
+                                    pass->residual.rows * pass->residual.stride, err);
+    pass->residual.data = pass->residual_memory.data;
+    return status;
+}
+
+static int load_head(struct assay_pass *pass, struct assay_error *err)
+{
+    return assay_weights_load(&pass->weights, pass->backend, pass->model->source,
+                              &pass->model->head, err);
+}
+
+int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
+                       struct assay_progress *progress, struct assay_error *err)
+{
+    if (reserve_residual(pass, first, chunks, err) != 0 ||
+        (pass->decoder ? run_decoder : run_wave)(pass, tokens, progress, err) != 0)
+        return -1;
+    return load_head(pass, err);
+}
+
+int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t count,
+                      struct assay_error *err)
+{
+    const struct assay_view *x = &pass->residual;
+    for (size_t r = 0; r < count; r++)
+        if (pass->backend->download(pass->backend, rows + r * x->cols, assay_view_row(x, first + r),
+                                    x->cols * sizeof *rows, err) != 0)
+            return -1;
+    return 0;
+}
+
+int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, size_t count,
+                      struct assay_error *err)
+{
+    const struct assay_view *x = &pass->residual;
+    if (reserve_residual(pass, 0, 1, err) != 0)
+        return -1;
+    for (size_t r = 0; r < count; r++)
+        pass->backend->upload(pass->backend, assay_view_row(x, first + r), rows + r * x->cols,
+                              x->cols * sizeof *rows);
+    return pass->weights.stage == &pass->model->head ? 0 : load_head(pass, err);
 }
 
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,
                       size_t count, struct assay_error *err)
 {
-    struct assay_step *step = &pass->step;
-    if (assay_area_fill(&pass->head_rows, pass->backend, rows, count * sizeof *rows, err) != 0)
+    if (assay_area_fill(&pass->head_rows, pass->backend, rows, count * sizeof *rows, err) != 0 ||
+        set_origin(pass, rows, count, err) != 0)
         return -1;
-    assay_step_begin(step);
-    struct assay_view x = assay_scratch(step, &assay_types[ASSAY_F32], count, pass->residual.cols);
-    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
-                                           .name = "scored_rows",
-                                           .out = x,
-                                           .in = pass->residual,
-                                           .indices = pass->head_rows.data,
-                                           .scale = 1});
-    *logits = pass->model->shape.family->head(step, x);
-    return assay_step_end(step, err);
+    *logits = assay_step_head(&pass->step, pass->residual, pass->head_rows.data);
+    return assay_step_end(&pass->step, err);
+}
+
+struct assay_origin assay_pass_origin(const struct assay_pass *pass)
+{
+    return pass->step.origin;
 }
 
 int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first,
                           size_t count, struct assay_error *err)
 {
+    pass->step.origin = (struct assay_origin){0};
     assay_step_begin(&pass->step);
     *input =
         assay_norm(&pass->step, ASSAY_OUTPUT_NORM, assay_view_rows(pass->residual, first, count));

@@ -1,6 +1,8 @@
-/* The schedule. Evaluation knows all its tokens in advance, so a pass takes a wave of many chunks
- * through layer 0, then through layer 1, and so on. Each weight is read once a wave, products are
- * tall, and only the residual stream and one stage's weights are in memory. */
+/* The schedule of an evaluation. It knows all its tokens in advance, so a pass takes a wave of many
+ * chunks through layer 0, then through layer 1, and so on. Each weight is read once a wave,
+ * products are tall, and only the residual stream and one stage's weights are in memory.
+ *
+ * Asked for micro-batches, it feeds the wave to a decoder instead, as a server would. */
 #ifndef ASSAY_ENGINE_PASS_H
 #define ASSAY_ENGINE_PASS_H
 
@@ -11,26 +13,47 @@
 
 struct assay_pass;
 
+/* Which of the engine's paths a pass takes. Zeros give the fastest. */
+struct assay_paths {
+    size_t ubatch;    /* tokens of a sequence in one step; 0 for whole waves */
+    size_t sequences; /* in one such step; 0 counts as 1 */
+    unsigned off;     /* switches */
+};
+
 /* Fails if `model` cannot run with this cache or on chunks of `context` tokens. */
 int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t context,
                      struct assay_error *err);
 
 struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay_backend *backend,
-                                   struct assay_kv kv, size_t context, struct assay_error *err);
+                                   struct assay_kv kv, size_t context, struct assay_paths paths,
+                                   struct assay_error *err);
 void assay_pass_close(struct assay_pass *pass);
 
 /* How many chunks to put in one wave. */
 size_t assay_wave_chunks(const struct assay_backend *backend, size_t context);
 
 /* Takes a wave of `chunks` sequences, each starting at position 0, through every layer, and loads
- * the head. `tokens` is [chunks][context]. Adds `chunks` to `progress` on the way. */
-int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t chunks,
+ * the head. `tokens` is [chunks][context], and its first chunk is number `first` of the text. Adds
+ * `chunks` to `progress` on the way. */
+int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                        struct assay_progress *progress, struct assay_error *err);
+
+/* Copies out what the layers made of `count` tokens of the wave, from number `first` on:
+ * [count][width]. */
+int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t count,
+                      struct assay_error *err);
+
+/* The reverse. The pass then holds a wave of one chunk, of which only those tokens may be used. */
+int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, size_t count,
+                      struct assay_error *err);
 
 /* Queues the head for `count` tokens of the wave, whose indices `rows` lists on the host. The
  * logits last until the next call on this pass. */
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,
                       size_t count, struct assay_error *err);
+
+/* Whose the rows of the last logits are. */
+struct assay_origin assay_pass_origin(const struct assay_pass *pass);
 
 /* The operand that the head would multiply for `count` tokens of the wave, from number `first` on.
  * It lasts likewise. */

@@ -2,6 +2,35 @@
 
 #include <assert.h>
 
+#include "engine/rope.h"
+
+int assay_step_open(struct assay_step *step, const struct assay_model *model,
+                    struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,
+                    struct assay_error *err)
+{
+    const struct assay_rope *rope = &model->shape.rope;
+    float divisors[ASSAY_MAX_HEAD / 2];
+    *step = (struct assay_step){.backend = backend, .shape = &model->shape, .kv = kv, .off = off};
+    if (model->shape.family->rope == ASSAY_NO_ROPE)
+        return 0;
+    if (model->rope_freqs &&
+        assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0)
+        return -1;
+    size_t stride = rope->dims * sizeof(float);
+    float *table = assay_alloc(context, stride, err);
+    if (!table)
+        return -1;
+    assay_rope_table(table, context, rope, model->rope_freqs ? divisors : NULL);
+    int status = assay_area_fill(&step->angles_memory, backend, table, context * stride, err);
+    free(table);
+    step->angles = (struct assay_view){.data = step->angles_memory.data,
+                                       .type = &assay_types[ASSAY_F32],
+                                       .rows = context,
+                                       .cols = rope->dims,
+                                       .stride = stride};
+    return status;
+}
+
 void assay_step_begin(struct assay_step *step)
 {
     step->scratch_used = 0;
@@ -11,21 +40,20 @@ int assay_step_end(const struct assay_step *step, struct assay_error *err)
 {
     if (step->failed)
         *err = step->failure;
-    return step->failed ? -1 : 0;
+    return step->failed ? -1 : assay_backend_status(step->backend, err);
 }
 
 void assay_step_release(struct assay_step *step)
 {
     for (size_t i = 0; i < ASSAY_MAX_SCRATCH; i++)
         assay_area_release(&step->scratch[i], step->backend);
+    assay_area_release(&step->decoded, step->backend);
+    assay_area_release(&step->angles_memory, step->backend);
 }
 
-/* The n-th request of each step gets the same area, so nothing is allocated after the first. */
-struct assay_view assay_scratch(struct assay_step *step, const struct assay_type *type, size_t rows,
-                                size_t cols)
+static struct assay_view view_in(struct assay_step *step, struct assay_area *area,
+                                 const struct assay_type *type, size_t rows, size_t cols)
 {
-    assert(step->scratch_used < ASSAY_MAX_SCRATCH);
-    struct assay_area *area = &step->scratch[step->scratch_used++];
     struct assay_view view = assay_view_of(type, rows, cols);
     if (!step->failed)
         step->failed =
@@ -34,12 +62,21 @@ struct assay_view assay_scratch(struct assay_step *step, const struct assay_type
     return view;
 }
 
+/* The n-th request of each step gets the same area, so nothing is allocated after the first. */
+struct assay_view assay_scratch(struct assay_step *step, const struct assay_type *type, size_t rows,
+                                size_t cols)
+{
+    assert(step->scratch_used < ASSAY_MAX_SCRATCH);
+    return view_in(step, &step->scratch[step->scratch_used++], type, rows, cols);
+}
+
 struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, size_t cols,
                                         bool guarded)
 {
-    struct assay_view view = assay_scratch(step, step->backend->operand_type, rows, cols);
+    struct assay_view view =
+        assay_scratch(step, assay_operand_type(step->backend, step->off), rows, cols);
     view.operand = true;
-    if (guarded)
+    if (guarded && !(step->off & ASSAY_TENSOR_CORES))
         view.row_scale = assay_scratch(step, &assay_types[ASSAY_F32], 1, rows).data;
     return view;
 }
@@ -47,8 +84,36 @@ struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, si
 void assay_step_run(struct assay_step *step, struct assay_op op)
 {
     op.layer = step->weights->stage->layer;
+    op.origin = step->origin;
+    op.off = step->off;
     if (!step->failed)
         assay_run(step->backend, &op);
+}
+
+void assay_step_multiply(struct assay_step *step, struct assay_op op)
+{
+    op.off = step->off;
+    if (op.weight.stored && !assay_pick_kernel(step->backend, &op)) {
+        struct assay_view decoded =
+            view_in(step, &step->decoded, assay_matrix_type(step->backend, step->off),
+                    op.weight.rows, op.weight.cols);
+        assay_step_run(
+            step, (struct assay_op){
+                      .kind = ASSAY_OP_DECODE, .name = op.name, .out = decoded, .in = op.weight});
+        op.weight = decoded;
+    }
+    assay_step_run(step, op);
+}
+
+void assay_copy_rows(struct assay_step *step, const char *name, struct assay_view out,
+                     struct assay_view in, bool accumulate)
+{
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
+                                           .name = name,
+                                           .out = out,
+                                           .in = in,
+                                           .scale = 1,
+                                           .accumulate = accumulate});
 }
 
 bool assay_has(const struct assay_step *step, enum assay_role role)
@@ -98,7 +163,7 @@ static void multiply(struct assay_step *step, struct assay_view out, enum assay_
     op.in = in;
     op.scale = scale;
     op.accumulate = accumulate;
-    assay_step_run(step, op);
+    assay_step_multiply(step, op);
 }
 
 struct assay_view assay_project(struct assay_step *step, enum assay_role role, struct assay_view in,
@@ -113,7 +178,26 @@ struct assay_view assay_project(struct assay_step *step, enum assay_role role, s
 void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
                         struct assay_view in, float scale)
 {
-    multiply(step, x, role, in, scale, true);
+    if (step->off & ASSAY_FUSION)
+        assay_copy_rows(step, assay_roles[role].name, x, assay_project(step, role, in, scale),
+                        true);
+    else
+        multiply(step, x, role, in, scale, true);
+}
+
+struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
+                                  const int32_t *indices)
+{
+    assay_step_begin(step);
+    struct assay_view rows =
+        assay_scratch(step, &assay_types[ASSAY_F32], step->origin.count, x.cols);
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
+                                           .name = "scored_rows",
+                                           .out = rows,
+                                           .in = x,
+                                           .indices = indices,
+                                           .scale = 1});
+    return step->shape->family->head(step, rows);
 }
 
 struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
@@ -124,12 +208,18 @@ struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
 struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
                                  struct assay_view in, struct assay_view factor)
 {
-    struct assay_view out = assay_scratch_operand(step, in.rows, in.cols, true);
-    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
-                                           .name = "ffn_activation",
-                                           .out = out,
-                                           .in = in,
-                                           .other = factor,
-                                           .activation = activation});
-    return out;
+    struct assay_op op = {
+        .kind = ASSAY_OP_ACTIVATE, .name = "ffn_activation", .in = in, .activation = activation};
+    if (step->off & ASSAY_FUSION && factor.data) {
+        op.out = assay_scratch(step, &assay_types[ASSAY_F32], in.rows, in.cols);
+        assay_step_run(step, op);
+        op = (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
+                               .name = "ffn_gating",
+                               .in = op.out,
+                               .activation = ASSAY_IDENTITY};
+    }
+    op.out = assay_scratch_operand(step, in.rows, in.cols, true);
+    op.other = factor;
+    assay_step_run(step, op);
+    return op.out;
 }

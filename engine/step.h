@@ -16,18 +16,31 @@ struct assay_step {
     const struct assay_shape *shape;
     const struct assay_weights *weights;
     struct assay_kv kv;
+    unsigned off;             /* switches */
     struct assay_view angles; /* for RoPE, by position */
 
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
      * each sequence. */
     const int32_t *tokens, *positions;
     struct assay_attention_settings sequences;
+    struct assay_origin origin;
 
+    /* This layer's persistent cache, and where each row goes in it. Without one, the batch must
+     * hold whole sequences, and their keys and values are scratch. */
+    struct assay_view keys, values;
+    const int32_t *slots;
+
+    struct assay_area angles_memory, decoded;
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
     bool failed;
     struct assay_error failure;
 };
+
+/* For positions under `context`. Release the step even if this fails. */
+int assay_step_open(struct assay_step *step, const struct assay_model *model,
+                    struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,
+                    struct assay_error *err);
 
 void assay_step_begin(struct assay_step *step);
 int assay_step_end(const struct assay_step *step, struct assay_error *err);
@@ -41,6 +54,13 @@ struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, si
                                         bool guarded);
 
 void assay_step_run(struct assay_step *step, struct assay_op op);
+
+/* The same for MATMUL and EXPERTS. A stored weight that no kernel takes so is decoded first. */
+void assay_step_multiply(struct assay_step *step, struct assay_op op);
+
+/* out (+)= in */
+void assay_copy_rows(struct assay_step *step, const char *name, struct assay_view out,
+                     struct assay_view in, bool accumulate);
 
 bool assay_has(const struct assay_step *step, enum assay_role role);
 
@@ -56,6 +76,11 @@ struct assay_view assay_project(struct assay_step *step, enum assay_role role, s
                                 float scale);
 void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
                         struct assay_view in, float scale);
+
+/* Begins a step that takes the rows of `x` that `indices` lists, one for each token of the origin,
+ * through the family's head. */
+struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
+                                  const int32_t *indices);
 
 /* The head of most families: the final norm, then the output matrix. */
 struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x);

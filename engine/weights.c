@@ -66,9 +66,11 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
                     const struct assay_backend *backend)
 {
     const struct assay_type *f32 = &assay_types[ASSAY_F32];
+    const struct assay_type *matrix =
+        weights->resident ? NULL : assay_matrix_type(backend, weights->off);
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct assay_role_info *info = &assay_roles[role];
-        const struct assay_type *type = info->rows == ASSAY_ONE ? f32 : backend->matrix_type;
+        const struct assay_type *type = info->rows == ASSAY_ONE ? f32 : matrix;
         place(layout, weights->stage->weights[role], &weights->weights[role],
               info->part == ASSAY_IN_EMBEDDING ? NULL : type);
         place(layout, weights->stage->biases[role], &weights->biases[role], f32);
@@ -83,7 +85,8 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
                                 .type = tensor->type,
                                 .rows = tensor->rows,
                                 .cols = tensor->cols,
-                                .stride = tensor->row_bytes};
+                                .stride = tensor->row_bytes,
+                                .stored = true};
     if (!item->decoded_type) {
         *item->view = stored;
         weights->stored_in_use = true;
@@ -94,7 +97,8 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
                                           .name = tensor->name,
                                           .layer = weights->stage->layer,
                                           .out = *item->view,
-                                          .in = stored});
+                                          .in = stored,
+                                          .off = weights->off});
 }
 
 int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
@@ -108,6 +112,9 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         assay_area_reserve(&weights->decoded, backend, layout.decoded_bytes, err) != 0)
         return -1;
 
+    bool serial = weights->off & ASSAY_OVERLAP;
+    if (serial && backend->finish(backend, err) != 0)
+        return -1;
     if (weights->stored_in_use)
         backend->mark(backend);
     weights->stored_in_use = false;
@@ -118,6 +125,8 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
                                err) != 0)
             return -1;
     }
+    if (serial && backend->finish(backend, err) != 0)
+        return -1;
     for (size_t i = 0; i < layout.count; i++)
         make_ready(weights, backend, &layout.items[i]);
     backend->mark(backend);

@@ -7,8 +7,11 @@
 #include "engine/model.h"
 #include "kernels/area.h"
 
-/* Start from {0}. */
+/* Start from zeros, but for the first two. */
 struct assay_weights {
+    unsigned off;  /* switches */
+    bool resident; /* it will stay, so its matrices are left as they are stored */
+
     const struct assay_stage *stage;
     /* As operations take them: vectors in F32, tables as stored, matrices as the back end likes. */
     struct assay_view weights[ASSAY_ROLE_LIMIT], biases[ASSAY_ROLE_LIMIT];

@@ -23,10 +23,11 @@ static int score_against(const struct assay_entry *entry, const struct assay_sid
                          struct assay_progress *progress, struct assay_error *err)
 {
     struct assay_side side = {
-        assay_pass_open(entry->model, base->backend, entry->kv, wave->context, err), base->backend,
-        0};
+        assay_pass_open(entry->model, base->backend, entry->kv, wave->context, entry->paths, err),
+        base->backend, 0};
     int status = -1;
-    if (side.pass && assay_pass_forward(side.pass, wave->tokens, wave->count, progress, err) == 0)
+    if (side.pass &&
+        assay_pass_forward(side.pass, wave->tokens, wave->first, wave->count, progress, err) == 0)
         status = assay_score_chunks(entry->scores + first * wave->scored, wave, &side, base, err);
     assay_pass_close(side.pass);
     return status;
@@ -47,9 +48,9 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
         assay_note(
             "the context of %zu tokens is longer than the %zu that the model was trained for",
             chunks->context, entries[0].model->shape.context);
-    struct assay_side base = {
-        assay_pass_open(entries[0].model, backend, entries[0].kv, chunks->context, err), backend,
-        0};
+    struct assay_side base = {assay_pass_open(entries[0].model, backend, entries[0].kv,
+                                              chunks->context, entries[0].paths, err),
+                              backend, 0};
     if (!base.pass)
         return -1;
 
@@ -61,7 +62,7 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
     for (size_t first = 0; first < chunks->count && status == 0; first += step) {
         struct assay_chunks wave =
             assay_chunks_part(*chunks, first, assay_min(step, chunks->count - first));
-        status = assay_pass_forward(base.pass, wave.tokens, wave.count, &progress, err);
+        status = assay_pass_forward(base.pass, wave.tokens, wave.first, wave.count, &progress, err);
         if (status == 0)
             status = assay_score_chunks(entries[0].scores + first * wave.scored, &wave, &base, NULL,
                                         err);

@@ -8,6 +8,7 @@
 struct assay_entry {
     const struct assay_model *model;
     struct assay_kv kv;
+    struct assay_paths paths;
     struct assay_score *scores; /* [chunk][position]; the caller frees it, even after a failure */
 };
 

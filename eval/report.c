@@ -3,16 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-static const char *text_of(const json_t *object, const char *name)
-{
-    return assay_json_text(object, name, "");
-}
-
-static void number_cell(struct assay_document *document, const char *format, const json_t *object,
-                        const char *name)
-{
-    assay_number_cell(document, format, assay_json_real(object, name));
-}
+#include "eval/cells.h"
+#include "eval/check/report.h"
 
 static void describe_setting(struct assay_document *document, const json_t *result)
 {
@@ -87,50 +79,11 @@ void assay_report_kld(struct assay_document *document, const json_t *result)
     tabulate_candidates(document, json_object_get(result, "candidates"), false);
 }
 
-/* Leaves out the chunks that only the device ran, unless they failed. */
-static void tabulate_check(struct assay_document *document, const json_t *check)
-{
-    const json_t *chunks = json_object_get(check, "chunks"), *chunk;
-    size_t index;
-    assay_table_begin(document, "rrrrrl",
-                      "chunk|device perplexity|CPU perplexity|mean KLD|times the floor|verdict");
-    json_array_foreach (chunks, index, chunk) {
-        if (strcmp(text_of(chunk, "verdict"), "not-run") == 0)
-            continue;
-        assay_cell(document, "%zu", index);
-        number_cell(document, "%.4f", chunk, "ppl");
-        number_cell(document, "%.4f", chunk, "baseline_ppl");
-        number_cell(document, "%.2e", chunk, "kld_mean");
-        assay_number_cell(document, "%.1f",
-                          assay_json_real(chunk, "kld_mean") / assay_json_real(check, "floor"));
-        assay_cell(document, "%s", text_of(chunk, "verdict"));
-    }
-    assay_table_end(document);
-}
-
-static void conclude_check(struct assay_document *document, const json_t *check, const char *name,
-                           const char *kv)
-{
-    const json_t *findings = json_object_get(check, "findings"), *finding;
-    size_t index;
-    json_array_foreach (findings, index, finding)
-        assay_paragraph(document, "Chunk %.0f failed: %s.", assay_json_real(finding, "chunk"),
-                        text_of(finding, "reason"));
-    assay_paragraph(document,
-                    "%s: %s with the %s cache. %zu of %zu chunks went to the CPU; their mean KLD "
-                    "is %.2e, and the floor is %.2e.",
-                    strcmp(text_of(check, "verdict"), "pass") == 0 ? "Pass" : "Fail", name, kv,
-                    json_array_size(json_object_get(check, "baseline_chunks")),
-                    json_array_size(json_object_get(check, "chunks")),
-                    assay_json_real(check, "kld_mean"), assay_json_real(check, "floor"));
-}
-
 void assay_report_check(struct assay_document *document, const json_t *result)
 {
     const json_t *settings = json_object_get(result, "settings");
     describe_setting(document, result);
-    tabulate_check(document, result);
-    conclude_check(document, result, text_of(settings, "model"), text_of(settings, "kv"));
+    assay_report_verdicts(document, result, text_of(settings, "model"), text_of(settings, "kv"));
 }
 
 static void report_checks(struct assay_document *document, const json_t *files)
@@ -143,11 +96,9 @@ static void report_checks(struct assay_document *document, const json_t *files)
         return;
     }
     assay_heading(document, 2, "The GPU against the CPU");
-    json_array_foreach (files, index, file) {
-        const json_t *check = json_object_get(file, "check_result");
-        conclude_check(document, check, text_of(file, "name"), text_of(file, "kv"));
-        tabulate_check(document, check);
-    }
+    json_array_foreach (files, index, file)
+        assay_report_verdicts(document, json_object_get(file, "check_result"),
+                              text_of(file, "name"), text_of(file, "kv"));
 }
 
 static void report_chunks(struct assay_document *document, const json_t *result)

@@ -5,19 +5,29 @@
 
 #include "base/version.h"
 #include "eval/statistics.h"
+#include "kernels/switches.h"
 
 json_t *assay_result_new(const char *command, const struct assay_backend *backend)
 {
-    json_t *result =
-        json_pack("{si ss s{ss ss? ss ss? ss?} s{}}", "schema", 1, "command", command, "build",
-                  "version", assay_version, "commit", assay_commit, "compiler", assay_compiler,
-                  "device", backend ? backend->device : NULL, "driver",
-                  backend && backend->driver[0] ? backend->driver : NULL, "settings");
-    json_t *settings = json_object_get(result, "settings");
-    if (backend)
-        assay_result_set_text(settings, "device", backend->name);
-    assay_result_set_count(settings, "threads", (uint64_t)omp_get_max_threads());
+    json_t *result = json_pack("{si ss s{ss ss? ss sn sn} s{}}", "schema", 1, "command", command,
+                               "build", "version", assay_version, "commit", assay_commit,
+                               "compiler", assay_compiler, "device", "driver", "settings");
+    if (backend) {
+        struct assay_device_facts facts = assay_facts_of(backend);
+        assay_result_set_device(result, &facts);
+    }
+    assay_result_set_count(json_object_get(result, "settings"), "threads",
+                           (uint64_t)omp_get_max_threads());
     return result;
+}
+
+void assay_result_set_device(json_t *result, const struct assay_device_facts *facts)
+{
+    json_t *build = json_object_get(result, "build");
+    assay_result_set_text(build, "device", facts->device);
+    if (facts->driver[0])
+        assay_result_set_text(build, "driver", facts->driver);
+    assay_result_set_text(json_object_get(result, "settings"), "device", facts->name);
 }
 
 void assay_result_set_text(json_t *object, const char *name, const char *text)
@@ -30,9 +40,28 @@ void assay_result_set_count(json_t *object, const char *name, uint64_t value)
     json_object_set_new(object, name, json_integer((json_int_t)value));
 }
 
-static void set_real(json_t *object, const char *name, double value)
+void assay_result_set_real(json_t *object, const char *name, double value)
 {
     json_object_set_new(object, name, assay_json_number(value));
+}
+
+json_t *assay_switches_json(unsigned set)
+{
+    json_t *names = json_array();
+    for (unsigned bit = 0; assay_switch_names[bit]; bit++)
+        if (set >> bit & 1)
+            json_array_append_new(names, json_string(assay_switch_names[bit]));
+    return names;
+}
+
+void assay_result_set_paths(json_t *object, const struct assay_paths *paths)
+{
+    json_object_set_new(object, "ubatch",
+                        paths->ubatch ? json_integer((json_int_t)paths->ubatch) : json_null());
+    json_object_set_new(object, "sequences",
+                        paths->ubatch ? json_integer((json_int_t)assay_max(paths->sequences, 1))
+                                      : json_null());
+    json_object_set_new(object, "off", assay_switches_json(paths->off));
 }
 
 void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks)
@@ -58,12 +87,12 @@ static int set_divergence(json_t *object, const struct assay_score *scores, size
     if (!sorted)
         return -1;
     struct assay_means means = assay_means(scores, count);
-    set_real(object, "kld_mean", means.kld);
-    set_real(object, "kld_se", means.kld_se);
-    set_real(object, "kld_median", assay_quantile(sorted, count, 0.5));
-    set_real(object, "kld_p99", assay_quantile(sorted, count, 0.99));
-    set_real(object, "kld_max", assay_quantile(sorted, count, 1));
-    set_real(object, "same_top", means.same_top);
+    assay_result_set_real(object, "kld_mean", means.kld);
+    assay_result_set_real(object, "kld_se", means.kld_se);
+    assay_result_set_real(object, "kld_median", assay_quantile(sorted, count, 0.5));
+    assay_result_set_real(object, "kld_p99", assay_quantile(sorted, count, 0.99));
+    assay_result_set_real(object, "kld_max", assay_quantile(sorted, count, 1));
+    assay_result_set_real(object, "same_top", means.same_top);
     free(sorted);
     return 0;
 }
@@ -78,46 +107,23 @@ json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chu
     json_t *object = json_object(), *array = json_array();
     assay_result_set_text(object, "name", source->name);
     assay_result_set_count(object, "bytes", source->file_bytes);
-    set_real(object, "bits_per_weight", assay_source_bits(source));
+    assay_result_set_real(object, "bits_per_weight", assay_source_bits(source));
     assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
-    set_real(object, "ppl", means.ppl);
-    set_real(object, "ppl_se", means.ppl_se);
+    assay_result_set_real(object, "ppl", means.ppl);
+    assay_result_set_real(object, "ppl_se", means.ppl_se);
     assay_result_set_count(object, "scored_tokens", count);
     bool whole = !compared || set_divergence(object, entry->scores, count) == 0;
     for (size_t index = 0; index < chunks->count; index++) {
         json_t *chunk = add_chunk(array, index);
         means = assay_means(entry->scores + index * chunks->scored, chunks->scored);
-        set_real(chunk, "ppl", means.ppl);
+        assay_result_set_real(chunk, "ppl", means.ppl);
         if (compared)
-            set_real(chunk, "kld_mean", means.kld);
+            assay_result_set_real(chunk, "kld_mean", means.kld);
     }
     if (json_object_set_new(object, "chunks", array) == 0 && whole)
         return object;
     json_decref(object);
     return NULL;
-}
-
-json_t *assay_check_json(const struct assay_check *check)
-{
-    json_t *baseline = json_array(), *chunks = json_array(), *findings = json_array();
-    for (size_t index = 0; index < check->count; index++) {
-        const struct assay_chunk_check *c = &check->chunks[index];
-        json_t *chunk = add_chunk(chunks, index);
-        set_real(chunk, "ppl", c->device_ppl);
-        set_real(chunk, "baseline_ppl", c->compared ? c->baseline_ppl : NAN);
-        set_real(chunk, "kld_mean", c->compared ? c->kld : NAN);
-        set_real(chunk, "floor", c->compared ? c->floor : NAN);
-        assay_result_set_text(chunk, "verdict", assay_verdict_names[c->verdict]);
-        if (c->compared)
-            json_array_append_new(baseline, json_integer((json_int_t)index));
-        if (c->reason)
-            json_array_append_new(findings, json_pack("{sI sn ss? sn sn ss}", "chunk",
-                                                      (json_int_t)index, "layer", "op", c->op,
-                                                      "kernel", "repeatable", "reason", c->reason));
-    }
-    return json_pack("{ss so so so so so}", "verdict", check->passed ? "pass" : "fail", "floor",
-                     assay_json_number(check->floor), "kld_mean", assay_json_number(check->kld),
-                     "baseline_chunks", baseline, "chunks", chunks, "findings", findings);
 }
 
 json_t *assay_tensor_json(const struct assay_tensor *tensor)

@@ -4,14 +4,24 @@
 #define ASSAY_EVAL_RESULTS_H
 
 #include "base/json.h"
-#include "eval/check.h"
+#include "eval/link.h"
+#include "eval/measure.h"
 
 /* What every result starts with: `schema`, `command`, `build` and an empty `settings`. `backend`
  * may be NULL. */
 json_t *assay_result_new(const char *command, const struct assay_backend *backend);
 
+void assay_result_set_device(json_t *result, const struct assay_device_facts *facts);
+
 void assay_result_set_text(json_t *object, const char *name, const char *text);
 void assay_result_set_count(json_t *object, const char *name, uint64_t value);
+void assay_result_set_real(json_t *object, const char *name, double value);
+
+/* An array of their names. */
+json_t *assay_switches_json(unsigned set);
+
+/* Sets `ubatch`, `sequences` and `off` in `object`. */
+void assay_result_set_paths(json_t *object, const struct assay_paths *paths);
 
 /* Records the text and its chunks in the result's settings. */
 void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks);
@@ -20,9 +30,6 @@ void assay_result_set_chunks(json_t *result, const char *text, const struct assa
  * was `compared` with a base. */
 json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
                          bool compared);
-
-/* `verdict`, `floor`, `kld_mean`, `baseline_chunks`, `chunks` and `findings`. */
-json_t *assay_check_json(const struct assay_check *check);
 
 /* `name`, `type`, `shape` (fastest dimension first) and `bytes`. */
 json_t *assay_tensor_json(const struct assay_tensor *tensor);

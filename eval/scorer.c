@@ -46,7 +46,9 @@ static int score_tile(struct scoring *job, size_t first, size_t count, struct as
         .name = "score",
         .layer = -1,
         .out = {.data = (struct assay_score *)job->scores.data + first,
+                .type = &assay_types[ASSAY_F32],
                 .rows = count,
+                .cols = sizeof(struct assay_score) / sizeof(float),
                 .stride = sizeof(struct assay_score)},
     };
     if (logits_of(&op.in, job, job->tested, first, count, err) != 0 ||
@@ -59,6 +61,7 @@ static int score_tile(struct scoring *job, size_t first, size_t count, struct as
                         err) != 0)
         return -1;
     op.indices = job->targets.data;
+    op.origin = assay_pass_origin((job->base ? job->base : job->tested)->pass);
     assay_run(job->judge, &op);
     return 0;
 }

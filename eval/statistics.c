@@ -4,6 +4,7 @@
 
 #include "base/elementary.h"
 #include "base/memory.h"
+#include "base/sort.h"
 
 struct assay_means assay_means(const struct assay_score *scores, size_t count)
 {
@@ -29,12 +30,6 @@ struct assay_means assay_means(const struct assay_score *scores, size_t count)
     };
 }
 
-static int rising(const void *left, const void *right)
-{
-    float a = *(const float *)left, b = *(const float *)right;
-    return isnan(a) || isnan(b) ? (isnan(a) != 0) - (isnan(b) != 0) : (a > b) - (a < b);
-}
-
 float *assay_sorted_klds(const struct assay_score *scores, size_t count, struct assay_error *err)
 {
     float *sorted = assay_alloc(count, sizeof *sorted, err);
@@ -42,7 +37,7 @@ float *assay_sorted_klds(const struct assay_score *scores, size_t count, struct 
         return NULL;
     for (size_t i = 0; i < count; i++)
         sorted[i] = scores[i].kld;
-    qsort(sorted, count, sizeof *sorted, rising);
+    assay_sort_floats(sorted, count);
     return sorted;
 }
 

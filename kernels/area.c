@@ -24,8 +24,7 @@ int assay_area_fill(struct assay_area *area, struct assay_backend *backend, cons
 
 void assay_area_release(struct assay_area *area, struct assay_backend *backend)
 {
-    if (area->data)
-        backend->release(backend, area->data);
+    assay_release(backend, area->data);
     *area = (struct assay_area){0};
 }
 

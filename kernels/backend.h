@@ -1,16 +1,48 @@
-/* A back end: a kernel for each operation, and memory for them to work on.
+/* A back end: a table of kernels, and memory for them to work on.
  *
  * Operations are queued and return nothing. The first failure is remembered, later work is dropped,
  * and `finish` or `download` reports it. */
 #ifndef ASSAY_KERNELS_BACKEND_H
 #define ASSAY_KERNELS_BACKEND_H
 
-#include "base/error.h"
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
 #include "kernels/ops.h"
 
 struct assay_backend;
 
 typedef void assay_kernel(struct assay_backend *backend, const struct assay_op *op);
+
+/* An operation goes to the first entry of its kind that takes it. */
+struct assay_kernel_entry {
+    char name[32];
+    enum assay_op_kind kind;
+    assay_kernel *launch;
+    bool (*takes)(const struct assay_op *op);       /* NULL to take them all */
+    unsigned needs;                                 /* the switches that must be on */
+    size_t (*workspace)(const struct assay_op *op); /* bytes; NULL for none */
+    /* For a kernel of one type of weights: of `weight` if there is one, else of `in`. */
+    const struct assay_type *type;
+    size_t runs;
+};
+
+enum {
+    ASSAY_MAX_KERNELS = 160,
+    ASSAY_MAX_EDGES = 4,
+};
+
+/* The operation in flight, which a watched back end writes just before it starts. */
+struct assay_marker {
+    uint64_t time; /* by the device's clock */
+    int32_t layer, kind;
+    char name[64], kernel[32];
+};
+
+typedef void assay_observer(void *observer, struct assay_backend *backend,
+                            const struct assay_op *op);
 
 /* Puts some rows of a transfer into `host`. */
 typedef int assay_filler(void *context, void *host, size_t first_row, size_t rows,
@@ -22,15 +54,22 @@ struct assay_backend {
     char driver[64];  /* empty if there is none */
 
     const struct assay_type *operand_type;
-    /* What MATMUL wants its weights decoded to; NULL if it takes them as they are stored. */
+    /* What weights are decoded to for products that cannot take them as stored; NULL if all can. */
     const struct assay_type *matrix_type;
     size_t wave_rows; /* tokens worth taking through one layer before the next */
     size_t tile_rows; /* tokens worth giving to one operation */
 
-    assay_kernel *kernels[ASSAY_OP_LIMIT];
+    /* Where the choice of kernel changes, or a kernel's tile ends. */
+    size_t vector_rows;                /* the most rows that count as decoding */
+    size_t key_edges[ASSAY_MAX_EDGES]; /* numbers of keys, rising; zeros after the last */
+
+    struct assay_kernel_entry kernels[ASSAY_MAX_KERNELS];
+    size_t kernel_count;
 
     void *(*alloc)(struct assay_backend *backend, size_t bytes, struct assay_error *err);
     void (*release)(struct assay_backend *backend, void *memory);
+
+    void (*fill)(struct assay_backend *backend, void *to, int byte, size_t bytes);
 
     /* Copies, in order with the operations. The host's side is done with on return. */
     void (*upload)(struct assay_backend *backend, void *to, const void *host, size_t bytes);
@@ -48,23 +87,97 @@ struct assay_backend {
     int (*finish)(struct assay_backend *backend, struct assay_error *err);
     void (*close)(struct assay_backend *backend);
 
-    /* If set, sees every operation just after it is queued, and may queue more. */
-    void (*observe)(void *observer, struct assay_backend *backend, const struct assay_op *op);
+    /* Launches operations that are likely to come again, as one graph. NULL if there are no graphs.
+     */
+    void (*launch_graph)(struct assay_backend *backend, const struct assay_op *ops, size_t count);
+
+    /* From now on keeps `marker`, which may be shared with another process, up to date by `signal`.
+     */
+    int (*watch)(struct assay_backend *backend, struct assay_marker *marker,
+                 struct assay_error *err);
+    assay_kernel *signal;
+    struct assay_marker *marker;
+
+    /* If set, these see every operation just before and just after it is queued. `observe` may
+     * queue more. Either may wait for the device only if `foresee` is set, which rules out graphs.
+     */
+    assay_observer *foresee, *observe;
     void *observer;
+    /* Lets a weight beyond fp16's range become infinite, for an observer to find. */
+    bool lenient;
+
+    bool failed, crashed; /* after a crash, the process cannot use the device again */
+    struct assay_error failure;
+
+    /* Kept by backend.c. */
+    void *workspace;
+    size_t workspace_bytes;
+    bool recording;
+    struct assay_buffer recorded;
 };
 
-/* The one point that every operation passes. */
-static inline void assay_run(struct assay_backend *backend, const struct assay_op *op)
+/* Appends `count` entries to the table. */
+static inline void assay_add_kernels(struct assay_backend *backend,
+                                     const struct assay_kernel_entry *entries, size_t count)
 {
-    backend->kernels[op->kind](backend, op);
-    if (backend->observe)
-        backend->observe(backend->observer, backend, op);
+    assert(backend->kernel_count + count <= ASSAY_MAX_KERNELS);
+    memcpy(backend->kernels + backend->kernel_count, entries, count * sizeof *entries);
+    backend->kernel_count += count;
 }
 
-static inline void assay_backend_close(struct assay_backend *backend)
+/* Gives an operation that assay_run has prepared to its kernel. */
+static inline void assay_launch(struct assay_backend *backend, const struct assay_op *op)
 {
-    if (backend)
-        backend->close(backend);
+    if (backend->marker)
+        backend->signal(backend, op);
+    op->kernel->launch(backend, op);
 }
+
+/* What `signal` writes, but for the time. */
+static inline struct assay_marker assay_marker_of(const struct assay_op *op)
+{
+    struct assay_marker marker;
+    memset(&marker, 0, sizeof marker);
+    marker.layer = (int32_t)op->layer;
+    marker.kind = (int32_t)op->kind;
+    snprintf(marker.name, sizeof marker.name, "%s", op->name);
+    memcpy(marker.kernel, op->kernel->name, sizeof marker.kernel);
+    return marker;
+}
+
+static inline int assay_backend_status(const struct assay_backend *backend, struct assay_error *err)
+{
+    if (backend->failed)
+        *err = backend->failure;
+    return backend->failed ? -1 : 0;
+}
+
+/* "attention" and the like. */
+extern const char *const assay_op_names[ASSAY_OP_LIMIT];
+
+/* The entry that would take `op`, or NULL. */
+struct assay_kernel_entry *assay_pick_kernel(struct assay_backend *backend,
+                                             const struct assay_op *op);
+
+/* The one point that every operation passes. */
+void assay_run(struct assay_backend *backend, const struct assay_op *op);
+
+/* The same, unseen by the observers. */
+void assay_queue(struct assay_backend *backend, const struct assay_op *op);
+
+/* The operations between these two are held back and launched as one graph, if the back end has
+ * graphs. Nothing may be copied meanwhile. */
+void assay_graph_begin(struct assay_backend *backend);
+void assay_graph_end(struct assay_backend *backend);
+
+/* Releases memory that operations may have been given, those held back included. */
+void assay_release(struct assay_backend *backend, void *memory);
+
+/* The two types above, with the switches `off`. */
+const struct assay_type *assay_operand_type(const struct assay_backend *backend, unsigned off);
+const struct assay_type *assay_matrix_type(const struct assay_backend *backend, unsigned off);
+
+/* Takes NULL too. */
+void assay_backend_close(struct assay_backend *backend);
 
 #endif

@@ -1,8 +1,8 @@
 /* The operations that a forward pass is made of. Each is plain data: its operands are views and its
  * settings are numbers, so one description runs on any back end and can be watched on its way.
  *
- * Operations sum in fp32, in an order that depends on nothing but the width of a row: a row's
- * result is the same whatever other rows share the call. */
+ * Operations sum in fp32. In one kernel the order depends on nothing but the width of a row: a
+ * row's result is the same whatever other rows share the call. */
 #ifndef ASSAY_KERNELS_OPS_H
 #define ASSAY_KERNELS_OPS_H
 
@@ -17,6 +17,8 @@ struct assay_view {
     size_t stride; /* bytes from one row to the next */
     /* An operand feeds tensor cores, so a GPU holds it in fp16. */
     bool operand;
+    /* A weight as its file holds it, with no gaps between rows. */
+    bool stored;
     /* The guard against overflow, if the operand has one: row r stands for row_scale[r] times what
      * is stored. A scale is a power of two, and 1 unless the row would pass fp16's range. */
     float *row_scale;
@@ -27,6 +29,38 @@ struct assay_span {
     int32_t first_row, rows;
     int32_t position;  /* of the first of those rows */
     int32_t cache_row; /* holds position 0 */
+};
+
+/* Where a token comes from. In an evaluation, its sequence is its chunk's number in the text. */
+struct assay_place {
+    int32_t sequence, position;
+};
+
+/* The tokens that an operation works for, in the order of its rows. No result depends on them: they
+ * are for whoever watches. */
+struct assay_origin {
+    size_t count;
+    const struct assay_place *places; /* in the back end's memory */
+    const struct assay_place *known;  /* the same on the host */
+};
+
+/* What DIGEST keeps of some rows. Start from zeros. */
+struct assay_digest {
+    uint64_t checksum;
+    uint32_t peak;   /* the bits of the largest finite magnitude */
+    uint32_t broken; /* the first position with a value that is not finite, its bits inverted */
+};
+
+/* The fast paths. Each can be switched off, which selects a plain twin. */
+enum assay_switch {
+    ASSAY_FLASH = 1 << 0,        /* attention whose scores never reach memory */
+    ASSAY_SPLIT_KV = 1 << 1,     /* the same for one query, with its keys shared among blocks */
+    ASSAY_MATVEC = 1 << 2,       /* products of a few rows, straight from the quantized blocks */
+    ASSAY_GRAPHS = 1 << 3,       /* a decoding step launched as one graph */
+    ASSAY_FUSION = 1 << 4,       /* several steps of a formula in one operation */
+    ASSAY_OVERLAP = 1 << 5,      /* weights uploaded while kernels run */
+    ASSAY_TENSOR_CORES = 1 << 6, /* fp16 operands */
+    ASSAY_ALL_SWITCHES = (1 << 7) - 1,
 };
 
 /* The results for one scored position. Logarithms are natural. */
@@ -41,7 +75,7 @@ enum assay_op_kind {
     /* out = in, decoded. Makes a stored weight ready. `out` is F32 or the back end's matrix type.
      */
     ASSAY_OP_DECODE,
-    /* out[r] (+)= scale * in[indices[r]], decoded. */
+    /* out[r] (+)= scale * in[indices[r]], decoded. Without indices, in[r]. */
     ASSAY_OP_GATHER,
     /* out[r] = weight * x / sqrt(mean(x^2) + epsilon) + bias, where x is in[r], less its mean if
      * `centre` is set. `in` is F32. */
@@ -51,11 +85,13 @@ enum assay_op_kind {
     /* out = activation(in) * other; without `other`, the activation alone. */
     ASSAY_OP_ACTIVATE,
     /* For each head of each row, in this order and each step optional: RMS norm with gain `weight`;
-     * RoPE; a Hadamard rotation. Then rounding to the type of `out`, which may be a cache type. */
+     * RoPE; a Hadamard rotation. Then rounding to the type of `out`, which may be a cache type.
+     * With `slots`, the result of row r goes to out[slots[r]]. */
     ASSAY_OP_HEADS,
     /* Causal attention of the queries `in` over the keys `other` and the values `third`, which may
-     * be of any cache type: out = softmax(scale * q k^T) v. Head h uses key head h / (query heads
-     * per key head). */
+     * be of any cache type and are first rounded to the queries' type: out = softmax(scale * q k^T)
+     * v. Head h uses key head h / (query heads per key head). Values may have another size than
+     * keys. */
     ASSAY_OP_ATTENTION,
     /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. The base's
      * logits are `other`; without them only `nll` has meaning. A non-finite logit gives NaN. */
@@ -72,16 +108,21 @@ enum assay_op_kind {
      * number of rows to one more sum after those. Sums are doubles. With `routing`, each expert has
      * its own row of `out`, and takes the rows that EXPERTS gives it. */
     ASSAY_OP_SQUARES,
+    /* Takes each row of `in` (with `slots`, row slots[r]) into the struct assay_digest
+     * out[sequence % out.rows], by the rules of digest.h. Rows are shared evenly among the tokens
+     * of `origin`; with no tokens, row r counts as position r of sequence 0. */
+    ASSAY_OP_DIGEST,
     ASSAY_OP_LIMIT
 };
 
 enum assay_activation {
     ASSAY_SILU,
     ASSAY_GELU, /* the tanh form */
+    ASSAY_IDENTITY,
 };
 
 enum {
-    ASSAY_MAX_HEAD = 256 /* and every head size is a multiple of 8 */
+    ASSAY_MAX_HEAD = 512 /* and every head size is a multiple of 8 */
 };
 
 struct assay_heads_settings {
@@ -94,10 +135,10 @@ struct assay_heads_settings {
 };
 
 struct assay_attention_settings {
-    size_t head_size;
+    size_t head_size;               /* of queries and keys */
     const struct assay_span *spans; /* in the back end's memory */
     size_t span_count;
-    size_t most_rows, most_keys; /* in any one span */
+    size_t most_rows, most_keys; /* at least those of any one span */
 };
 
 enum {
@@ -114,20 +155,40 @@ struct assay_routing {
     int32_t *starts; /* [experts + 1], into `order` */
 };
 
+struct assay_kernel_entry;
+
 struct assay_op {
     enum assay_op_kind kind;
     const char *name; /* of the weight or the step, for messages */
     long layer;       /* -1 outside the layers */
     struct assay_view out, in, other, third;
     struct assay_view weight, bias;
-    const int32_t *indices;
+    const int32_t *indices, *slots;
     float scale, epsilon;
     bool accumulate, centre;
     enum assay_activation activation;
     struct assay_heads_settings heads;
     struct assay_attention_settings attention;
     struct assay_routing routing;
+    struct assay_origin origin;
+    unsigned off; /* the switches that are off */
+
+    /* Set by assay_run. */
+    const struct assay_kernel_entry *kernel;
+    void *workspace;
 };
+
+/* The number of values in each head of an ATTENTION's result. */
+static inline size_t assay_value_size(const struct assay_op *op)
+{
+    return op->out.cols / (op->in.cols / op->attention.head_size);
+}
+
+static inline struct assay_origin assay_origin_part(struct assay_origin origin, size_t first,
+                                                    size_t count)
+{
+    return (struct assay_origin){count, origin.places + first, origin.known + first};
+}
 
 static inline void *assay_view_row(const struct assay_view *view, size_t row)
 {

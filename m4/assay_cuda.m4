@@ -59,3 +59,15 @@ for assay_arch in $assay_wanted; do
 done
 assay_cuda_summary="kernels for$assay_cuda_summary"
 ])
+
+# ASSAY_PLANTED_FAULTS: sets FAULT_CPPFLAGS, which only the CUDA module gets, for --enable-faults.
+AC_DEFUN([ASSAY_PLANTED_FAULTS], [
+AC_ARG_ENABLE([faults],
+    [AS_HELP_STRING([--enable-faults], [plant faults in the CUDA kernels, to test the checks (docs/faults.md)])])
+AS_IF([test "x$enable_faults" = xyes], [
+    AS_IF([test $assay_cuda = 0], [AC_MSG_ERROR([--enable-faults needs CUDA])])
+    FAULT_CPPFLAGS=-DASSAY_FAULTS
+    assay_cuda_summary="$assay_cuda_summary, WITH PLANTED FAULTS"
+])
+AC_SUBST([FAULT_CPPFLAGS])
+])

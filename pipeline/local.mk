@@ -1,3 +1,4 @@
 libcore_la_SOURCES += \
-	pipeline/batch.c pipeline/batch.h pipeline/models.c pipeline/models.h pipeline/run.c \
-	pipeline/run.h
+	pipeline/batch.c pipeline/batch.h pipeline/models.c pipeline/models.h pipeline/protocol.c \
+	pipeline/protocol.h pipeline/run.c pipeline/run.h pipeline/supervisor.c \
+	pipeline/supervisor.h pipeline/worker.c pipeline/worker.h

@@ -1,10 +1,11 @@
 #include "pipeline/run.h"
 
 #include "base/output.h"
+#include "eval/check/local_link.h"
+#include "eval/check/result.h"
+#include "eval/check/sweeps.h"
 #include "eval/report.h"
-
 #include "pipeline/models.h"
-
 #include "quantize/naming.h"
 
 struct running {
@@ -54,15 +55,15 @@ static int write_files(struct running *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     run->entries[run->entry_count++] =
-        (struct assay_entry){.model = job->model, .kv = job->base_cache};
+        (struct assay_entry){.model = job->model, .kv = job->base_cache, .paths = job->paths};
     if (assay_batch_write(&run->batch, err) != 0)
         return -1;
     for (size_t i = 0; i < job->file_count; i++) {
         if (assay_load(&run->written[i], run->batch.products[i].parts.items[0].path, err) != 0)
             return -1;
         for (size_t c = 0; c < job->cache_count; c++)
-            run->entries[run->entry_count++] =
-                (struct assay_entry){.model = run->written[i].model, .kv = job->caches[c]};
+            run->entries[run->entry_count++] = (struct assay_entry){
+                .model = run->written[i].model, .kv = job->caches[c], .paths = job->paths};
     }
     return 0;
 }
@@ -76,16 +77,23 @@ static int add_check(json_t *file, struct running *run, const struct assay_entry
         assay_result_set_text(file, "check_reason", job->no_check);
         return 0;
     }
-    struct assay_check check;
-    int status =
-        assay_check_device(&check, entry, job->chunks, job->baseline, job->order.backend, err);
+    struct assay_local_link local;
+    assay_local_link_open(&local, entry->model, job->order.backend, job->evidence);
+    struct assay_check check = {
+        .model = entry->model, .link = &local.link, .repeat = 1, .evidence = job->evidence};
+    struct assay_setup setup = {entry->kv.keys->id, entry->kv.values->id, job->chunks->context,
+                                entry->paths};
+    int status = assay_check_add(&check, setup, job->chunks, job->baseline, err) != 0
+                     ? -1
+                     : assay_check_run(&check, err);
     if (status == 0) {
         json_t *details = assay_check_json(&check);
         json_object_set(file, "check", json_object_get(details, "verdict"));
         json_object_set_new(file, "check_result", details);
-        run->failed_checks += !check.passed;
+        run->failed_checks += check.verdict != ASSAY_PASS;
     }
-    free(check.chunks);
+    assay_check_free(&check);
+    assay_local_link_close(&local);
     return status;
 }
 
@@ -100,6 +108,7 @@ static int describe(json_t *result, struct running *run, struct assay_error *err
     assay_result_set_text(json_object_get(result, "settings"), "model", job->model->source->name);
     assay_result_set_count(json_object_get(result, "settings"), "baseline",
                            assay_min(job->baseline, job->chunks->count));
+    assay_result_set_paths(json_object_get(result, "settings"), &job->paths);
     json_t *files = json_array();
     json_object_set_new(result, "base", assay_entry_json(run->entries, job->chunks, false));
     if (json_object_set_new(result, "files", files) != 0)
@@ -158,7 +167,6 @@ int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay
     json_t *report = assay_result_new("run", job->order.backend);
     struct running run = {
         .job = job,
-
         .written = assay_alloc(job->file_count, sizeof *run.written, err),
         .entries = assay_alloc(1 + job->file_count * job->cache_count, sizeof *run.entries, err),
     };

@@ -14,11 +14,13 @@ struct assay_run_job {
     const struct assay_kv *caches;
     size_t cache_count;
     struct assay_kv base_cache;
+    struct assay_paths paths;
 
     const char *text;
     const struct assay_chunks *chunks;
     size_t baseline; /* chunks that each check takes to the CPU */
 
+    const char *evidence; /* the folder for what a failed check saves */
     const char *no_check; /* why the check cannot be run, or NULL if it can */
 };
 

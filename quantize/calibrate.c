@@ -75,7 +75,7 @@ static void observe(void *observer, struct assay_backend *backend, const struct 
 static int run_wave(struct calibration *job, struct assay_pass *pass, struct assay_chunks wave,
                     struct assay_progress *progress, struct assay_error *err)
 {
-    if (assay_pass_forward(pass, wave.tokens, wave.count, progress, err) != 0)
+    if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0)
         return -1;
     size_t rows = wave.count * wave.context, tile = job->backend->tile_rows;
     for (size_t row = 0; row < rows; row += tile) {
@@ -92,7 +92,8 @@ static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
 {
     struct assay_backend *backend = job->backend;
     struct assay_kv kv = {&assay_types[ASSAY_F16], &assay_types[ASSAY_F16]};
-    struct assay_pass *pass = assay_pass_open(job->model, backend, kv, chunks->context, err);
+    struct assay_pass *pass =
+        assay_pass_open(job->model, backend, kv, chunks->context, (struct assay_paths){0}, err);
     struct assay_progress progress;
     assay_progress_start(&progress, (double)chunks->count, "calibrating on %s", backend->name);
     backend->observe = observe;

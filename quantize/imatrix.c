@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/sort.h"
 #include "quantize/facts.h"
 
 void assay_imatrix_free(struct assay_imatrix *imatrix)
@@ -115,12 +116,6 @@ void assay_imatrix_add_dataset(struct assay_imatrix *imatrix, struct assay_strin
     imatrix->datasets.count += !imatrix->datasets.bytes.failed;
 }
 
-static int rising(const void *left, const void *right)
-{
-    float a = *(const float *)left, b = *(const float *)right;
-    return (a > b) - (a < b);
-}
-
 bool assay_importance_weights(float *out, const struct assay_importance *entry, size_t matrix,
                               size_t cols)
 {
@@ -132,7 +127,7 @@ bool assay_importance_weights(float *out, const struct assay_importance *entry, 
         return false;
     /* The sums of a tied embedding are those of the head. Its look-ups need every column alike. */
     if (assay_is_embedding(entry->name)) {
-        qsort(memcpy(out, sums, cols * sizeof *out), cols, sizeof *out, rising);
+        assay_sort_floats(memcpy(out, sums, cols * sizeof *out), cols);
         lookups = out[cols / 2];
     }
     /* No column is worthless: the text may merely not have used it. */

@@ -2,13 +2,27 @@
 EXTRA_DIST += tests/cli tests/requirements.txt
 
 if CMOCKA
-check_PROGRAMS = tests/check_encoders tests/check_engine tests/check_experts tests/check_kernels
-TESTS = $(check_PROGRAMS)
+unit_tests = tests/check_audit tests/check_encoders tests/check_engine tests/check_experts \
+	tests/check_kernels
+check_PROGRAMS = $(unit_tests) tests/assay-sim
+TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
 AM_CPPFLAGS += $(CMOCKA_CFLAGS)
 
 test_support = tests/unit/support.c tests/unit/support.h
 test_bench = tests/unit/bench.c tests/unit/bench.h $(test_support)
+test_sim = kernels/faults.c kernels/faults.h kernels/graphs.c kernels/graphs.h \
+	tests/sim/attention.c tests/sim/backend.c tests/sim/kernels.c tests/sim/sim.h
+sim_ldflags = -Wl,--wrap=assay_device_open
+
+tests_assay_sim_SOURCES = cli/main.c $(test_sim)
+tests_assay_sim_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_FAULTS
+tests_assay_sim_LDFLAGS = $(sim_ldflags)
+tests_assay_sim_LDADD = libcli.la libcore.la
+
+tests_check_audit_SOURCES = tests/unit/audit.c $(test_support) $(test_sim)
+tests_check_audit_CPPFLAGS = $(tests_assay_sim_CPPFLAGS)
+tests_check_audit_LDFLAGS = $(sim_ldflags)
 tests_check_encoders_SOURCES = tests/unit/encoders.c $(test_support)
 tests_check_experts_SOURCES = tests/unit/experts.c $(test_bench)
 tests_check_engine_SOURCES = tests/unit/engine.c $(test_support)

@@ -170,15 +170,33 @@ int assay_split(const struct assay_splitter *splitter, struct assay_string text,
                        : assay_fail_machine(err, "PCRE2 cannot split the text (error %d)", status);
 }
 
+/* The 68 bytes that do not print take U+0100 onward, in order. */
+static unsigned code_of(unsigned byte)
+{
+    return byte <= 32                   ? 256 + byte
+           : byte >= 127 && byte <= 160 ? 162 + byte
+           : byte == 173                ? 323
+                                        : byte;
+}
+
+void assay_append_from_byte_alphabet(struct assay_buffer *out, struct assay_string spelt)
+{
+    for (size_t i = 0; i < spelt.size; i++) {
+        unsigned lead = (unsigned char)spelt.data[i], byte = 256;
+        if (lead >> 5 == 6 && i + 1 < spelt.size) {
+            unsigned code = (lead & 31) << 6 | (spelt.data[i + 1] & 63);
+            for (byte = 0; byte < 256 && code_of(byte) != code;)
+                byte++;
+        }
+        i += byte < 256;
+        assay_buffer_append(out, &(char){(char)(byte < 256 ? byte : lead)}, 1);
+    }
+}
+
 void assay_append_byte_alphabet(struct assay_buffer *out, struct assay_string bytes)
 {
     for (size_t i = 0; i < bytes.size; i++) {
-        unsigned byte = (unsigned char)bytes.data[i];
-        /* The 68 bytes that do not print take U+0100 onward, in order. */
-        unsigned code = byte <= 32                   ? 256 + byte
-                        : byte >= 127 && byte <= 160 ? 162 + byte
-                        : byte == 173                ? 323
-                                                     : byte;
+        unsigned code = code_of((unsigned char)bytes.data[i]);
         char pair[2] = {(char)(0xc0 | code >> 6), (char)(0x80 | (code & 63))};
         if (code < 128)
             assay_buffer_append(out, bytes.data + i, 1);

@@ -37,4 +37,7 @@ int assay_split(const struct assay_splitter *splitter, struct assay_string text,
 /* Appends `bytes` in the byte alphabet, where a space is U+0120. */
 void assay_append_byte_alphabet(struct assay_buffer *out, struct assay_string bytes);
 
+/* The reverse. A character outside the alphabet is copied. */
+void assay_append_from_byte_alphabet(struct assay_buffer *out, struct assay_string spelt);
+
 #endif

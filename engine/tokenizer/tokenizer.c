@@ -15,7 +15,9 @@ struct assay_tokenizer {
     struct assay_vocabulary vocabulary;
     struct assay_splitter *splitter; /* NULL for SentencePiece */
     struct assay_buffer literals;    /* the user-defined tokens, longest first */
+    const struct assay_key *types;   /* or NULL */
     int32_t bos;
+    double ends[3];
     bool space_prefix;
 };
 
@@ -25,6 +27,8 @@ static const char *const control_spellings[] = {
     "<|eom_id|>",     "<end_of_turn>", "<EOT>",           "<|fim_prefix|>", "<|fim_suffix|>",
     "<|fim_middle|>", "<|fim_pad|>",   "<|repo_name|>",   "<|file_sep|>",
 };
+
+static const char space_mark[] = "\xe2\x96\x81";
 
 static bool is_literal(struct assay_string token, int32_t type)
 {
@@ -48,6 +52,7 @@ static int read_literals(struct assay_tokenizer *tokenizer, const struct assay_k
         return 0;
     if (types->count != tokenizer->vocabulary.size)
         return assay_fail(err, "the tokenizer needs one type for each token");
+    tokenizer->types = types;
     struct assay_buffer *literals = &tokenizer->literals, spare = {0};
     for (size_t id = 0; id < types->count; id++) {
         struct literal literal = {tokenizer->vocabulary.tokens[id], (int32_t)id};
@@ -88,6 +93,9 @@ static int read_tokenizer(struct assay_tokenizer *tokenizer, const struct assay_
             return assay_fail(err, "the BOS token, %.0f, is outside the vocabulary", bos);
         tokenizer->bos = (int32_t)bos;
     }
+    tokenizer->ends[0] = assay_keys_number(keys, "tokenizer.ggml.eos_token_id", -1);
+    tokenizer->ends[1] = assay_keys_number(keys, "tokenizer.ggml.eot_token_id", -1);
+    tokenizer->ends[2] = assay_keys_number(keys, "tokenizer.ggml.eom_token_id", -1);
     return read_literals(tokenizer, keys, err);
 }
 
@@ -113,6 +121,31 @@ void assay_tokenizer_close(struct assay_tokenizer *tokenizer)
 int32_t assay_tokenizer_bos(const struct assay_tokenizer *tokenizer)
 {
     return tokenizer->bos;
+}
+
+bool assay_token_ends(const struct assay_tokenizer *tokenizer, int32_t id)
+{
+    return id == tokenizer->ends[0] || id == tokenizer->ends[1] || id == tokenizer->ends[2];
+}
+
+void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *tokenizer,
+                       int32_t id)
+{
+    if ((size_t)id >= tokenizer->vocabulary.size)
+        return;
+    struct assay_string token = tokenizer->vocabulary.tokens[id];
+    int type =
+        tokenizer->types ? (int)assay_key_number(tokenizer->types, (size_t)id) : ASSAY_TOKEN_NORMAL;
+    if (type == ASSAY_TOKEN_BYTE && token.size == strlen("<0x00>")) {
+        char byte = (char)strtol((const char[]){token.data[3], token.data[4], '\0'}, NULL, 16);
+        assay_buffer_append(out, &byte, 1);
+    } else if (type == ASSAY_TOKEN_USER_DEFINED) {
+        assay_buffer_append(out, token.data, token.size);
+    } else if (type == ASSAY_TOKEN_NORMAL && tokenizer->splitter) {
+        assay_append_from_byte_alphabet(out, token);
+    } else if (type == ASSAY_TOKEN_NORMAL) {
+        assay_append_replacing(out, token, space_mark, " ");
+    }
 }
 
 struct job {
@@ -165,7 +198,6 @@ static void emit_piece(void *context, struct assay_string piece)
 /* `text` holds no literal, and is at the start or follows one. */
 static int emit_stretch(struct job *job, struct assay_string text, struct assay_error *err)
 {
-    static const char space_mark[] = "\xe2\x96\x81";
     if (job->tokenizer->splitter)
         return assay_split(job->tokenizer->splitter, text, emit_piece, job, err);
     if (text.size == 0)

@@ -33,4 +33,12 @@ int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *token
 int assay_same_vocabulary(const struct assay_keys *a, const struct assay_keys *b,
                           struct assay_error *err);
 
+/* Appends the bytes that `id` stands for, which need not be whole characters. A control token has
+ * none. */
+void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *tokenizer,
+                       int32_t id);
+
+/* Whether `id` ends a text or a turn. */
+bool assay_token_ends(const struct assay_tokenizer *tokenizer, int32_t id);
+
 #endif

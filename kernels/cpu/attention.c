@@ -82,23 +82,24 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
     (void)err;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
-    size_t size = op->attention.head_size, heads = op->in.cols / size;
+    size_t size = op->attention.head_size, heads = op->in.cols / size,
+           value_size = assay_value_size(op);
     size_t head = index % heads, key_head = head / (op->in.cols / op->other.cols);
     const struct assay_span *span = &op->attention.spans[index / heads];
     size_t rows = (size_t)span->rows, position = (size_t)span->position, keys = position + rows;
     size_t cache_row = (size_t)span->cache_row;
 
     struct workspace work = {0};
-    lay_out(&work, scratch, keys, size);
+    lay_out(&work, scratch, keys, assay_max(size, value_size));
     assay_pack_transposed(job->cpu, work.keys, head_of(op->other, cache_row, keys, key_head, size));
     for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
-        assay_pack(
-            job->cpu, work.values + k / ASSAY_DEPTH * work.run_floats,
-            head_of(op->third, cache_row + k, assay_min(ASSAY_DEPTH, keys - k), key_head, size));
+        assay_pack(job->cpu, work.values + k / ASSAY_DEPTH * work.run_floats,
+                   head_of(op->third, cache_row + k, assay_min(ASSAY_DEPTH, keys - k), key_head,
+                           value_size));
 
     for (size_t r = 0; r < rows; r += BAND) {
         size_t first = (size_t)span->first_row + r, count = assay_min(BAND, rows - r);
-        attend_band(job->cpu, &work, head_of(op->out, first, count, head, size),
+        attend_band(job->cpu, &work, head_of(op->out, first, count, head, value_size),
                     head_of(op->in, first, count, head, size), position + r, op->scale);
     }
     return 0;
@@ -109,5 +110,6 @@ void assay_attention_cpu(struct assay_backend *backend, const struct assay_op *o
     const struct assay_attention_settings *settings = &op->attention;
     assay_cpu_spread(backend, op, attend_head,
                      settings->span_count * (op->in.cols / settings->head_size), 0,
-                     lay_out(NULL, NULL, settings->most_keys, settings->head_size));
+                     lay_out(NULL, NULL, settings->most_keys,
+                             assay_max(settings->head_size, assay_value_size(op))));
 }

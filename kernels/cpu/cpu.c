@@ -32,10 +32,9 @@ static const struct assay_isa_loops *const loops_of[] = {
 void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
                       size_t count, size_t rows_per_task, size_t scratch_bytes)
 {
-    struct assay_cpu *cpu = (struct assay_cpu *)backend;
-    struct assay_cpu_job job = {cpu, op, rows_per_task};
-    if (!cpu->failed)
-        cpu->failed = assay_parallel(task, &job, count, scratch_bytes, &cpu->failure) != 0;
+    struct assay_cpu_job job = {(const struct assay_cpu *)backend, op, rows_per_task};
+    if (!backend->failed)
+        backend->failed = assay_parallel(task, &job, count, scratch_bytes, &backend->failure) != 0;
 }
 
 static void *alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
@@ -55,10 +54,13 @@ static void release(struct assay_backend *backend, void *memory)
 
 static int finish(struct assay_backend *backend, struct assay_error *err)
 {
-    const struct assay_cpu *cpu = (const struct assay_cpu *)backend;
-    if (cpu->failed)
-        *err = cpu->failure;
-    return cpu->failed ? -1 : 0;
+    return assay_backend_status(backend, err);
+}
+
+static void fill_bytes(struct assay_backend *backend, void *to, int byte, size_t bytes)
+{
+    (void)backend;
+    memset(to, byte, bytes);
 }
 
 static void upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
@@ -87,6 +89,37 @@ static void mark(struct assay_backend *backend)
     (void)backend;
 }
 
+static int watch(struct assay_backend *backend, struct assay_marker *marker,
+                 struct assay_error *err)
+{
+    (void)err;
+    backend->marker = marker;
+    return 0;
+}
+
+static void signal_op(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_marker marker = assay_marker_of(op);
+    marker.time = backend->marker->time + 1;
+    *backend->marker = marker;
+}
+
+static const struct assay_kernel_entry kernels[] = {
+    {.name = "decode", .kind = ASSAY_OP_DECODE, .launch = assay_rows_cpu},
+    {.name = "gather", .kind = ASSAY_OP_GATHER, .launch = assay_rows_cpu},
+    {.name = "norm", .kind = ASSAY_OP_NORM, .launch = assay_rows_cpu},
+    {.name = "matmul", .kind = ASSAY_OP_MATMUL, .launch = assay_matmul_cpu},
+    {.name = "activate", .kind = ASSAY_OP_ACTIVATE, .launch = assay_rows_cpu},
+    {.name = "heads", .kind = ASSAY_OP_HEADS, .launch = assay_rows_cpu},
+    {.name = "attention", .kind = ASSAY_OP_ATTENTION, .launch = assay_attention_cpu},
+    {.name = "score", .kind = ASSAY_OP_SCORE, .launch = assay_rows_cpu},
+    {.name = "route", .kind = ASSAY_OP_ROUTE, .launch = assay_route_cpu},
+    {.name = "experts", .kind = ASSAY_OP_EXPERTS, .launch = assay_experts_cpu},
+    {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = assay_rows_cpu},
+    {.name = "squares", .kind = ASSAY_OP_SQUARES, .launch = assay_squares_cpu},
+    {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = assay_digest_cpu},
+};
+
 static void close_cpu(struct assay_backend *backend)
 {
     free(backend);
@@ -105,30 +138,20 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
         .operand_type = &assay_types[ASSAY_F32],
         .wave_rows = 16384,
         .tile_rows = 2048,
-        .kernels =
-            {
-                [ASSAY_OP_DECODE] = assay_rows_cpu,
-                [ASSAY_OP_GATHER] = assay_rows_cpu,
-                [ASSAY_OP_NORM] = assay_rows_cpu,
-                [ASSAY_OP_MATMUL] = assay_matmul_cpu,
-                [ASSAY_OP_ACTIVATE] = assay_rows_cpu,
-                [ASSAY_OP_HEADS] = assay_rows_cpu,
-                [ASSAY_OP_ATTENTION] = assay_attention_cpu,
-                [ASSAY_OP_SCORE] = assay_rows_cpu,
-                [ASSAY_OP_ROUTE] = assay_route_cpu,
-                [ASSAY_OP_EXPERTS] = assay_experts_cpu,
-                [ASSAY_OP_COMBINE] = assay_rows_cpu,
-                [ASSAY_OP_SQUARES] = assay_squares_cpu,
-            },
+        .vector_rows = 8,
         .alloc = alloc,
         .release = release,
+        .fill = fill_bytes,
         .upload = upload,
         .download = download,
         .stream_in = stream_in,
         .mark = mark,
         .finish = finish,
         .close = close_cpu,
+        .watch = watch,
+        .signal = signal_op,
     };
+    assay_add_kernels(&cpu->backend, kernels, ASSAY_COUNT(kernels));
     snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU (%s%s)", cpu->loops->name,
              cpu->like_gpu ? ", rounding like a GPU" : "");
     return &cpu->backend;

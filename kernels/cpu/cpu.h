@@ -25,4 +25,7 @@ enum assay_isa assay_best_isa(void);
 struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic arithmetic,
                                      struct assay_error *err);
 
+/* Fills `order` and `starts` from `expert`, all on the host. */
+void assay_group_picks(const struct assay_routing *routing);
+
 #endif

@@ -5,6 +5,7 @@
 
 #include "base/elementary.h"
 #include "base/memory.h"
+#include "kernels/cpu/cpu.h"
 #include "kernels/cpu/panels.h"
 
 enum {
@@ -47,10 +48,13 @@ static int route_tokens(void *context, size_t index, void *scratch, struct assay
 
 void assay_route_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    const struct assay_routing *routing = &op->routing;
     assay_cpu_spread(backend, op, route_tokens, assay_ceil_div(op->in.rows, TOKENS_PER_TASK), 0, 0);
-    if (((const struct assay_cpu *)backend)->failed)
-        return;
+    if (!backend->failed)
+        assay_group_picks(&op->routing);
+}
+
+void assay_group_picks(const struct assay_routing *routing)
+{
     int32_t next[ASSAY_MAX_EXPERTS + 1] = {0};
     for (size_t pick = 0; pick < routing->picks; pick++)
         next[routing->expert[pick] + 1]++;

@@ -10,8 +10,6 @@ struct assay_cpu {
     struct assay_backend backend;
     const struct assay_isa_loops *loops;
     bool like_gpu;
-    bool failed;
-    struct assay_error failure;
 };
 
 /* The context that assay_cpu_spread gives each task. */
@@ -26,6 +24,6 @@ void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, 
                       size_t count, size_t rows_per_task, size_t scratch_bytes);
 
 assay_kernel assay_matmul_cpu, assay_attention_cpu, assay_rows_cpu, assay_route_cpu,
-    assay_experts_cpu, assay_squares_cpu;
+    assay_experts_cpu, assay_squares_cpu, assay_digest_cpu;
 
 #endif

@@ -13,7 +13,7 @@ enum {
 };
 
 /* Packs the transpose of `view`, whose rows become columns. It may be of any type, and at most
- * ASSAY_DEPTH wide. */
+ * ASSAY_MAX_HEAD wide, which is no less than ASSAY_DEPTH. */
 void assay_pack_transposed(const struct assay_cpu *cpu, float *panels, struct assay_view view);
 
 /* Packs `view` as it is. It may be of any type, and at most ASSAY_MAX_HEAD wide. */

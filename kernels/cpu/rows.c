@@ -5,6 +5,7 @@
 #include "gguf/rounding.h"
 #include "kernels/cpu/internal.h"
 #include "kernels/guard.h"
+#include "kernels/pieces.h"
 
 /* `spare` has room for one row of the result, in floats. */
 typedef void row_function(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
@@ -40,7 +41,8 @@ static void gather_row(const struct assay_cpu *cpu, const struct assay_op *op, s
 {
     (void)cpu;
     float *y = assay_view_row(&op->out, row);
-    op->in.type->decode(spare, assay_view_row(&op->in, (size_t)op->indices[row]), op->in.cols);
+    size_t from = op->indices ? (size_t)op->indices[row] : row;
+    op->in.type->decode(spare, assay_view_row(&op->in, from), op->in.cols);
     for (size_t i = 0; i < op->out.cols; i++)
         y[i] = op->accumulate ? y[i] + op->scale * spare[i] : op->scale * spare[i];
 }
@@ -82,7 +84,10 @@ static void activate_row(const struct assay_cpu *cpu, const struct assay_op *op,
 {
     (void)spare;
     float *y = assay_view_row(&op->out, row);
-    cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation);
+    if (op->activation == ASSAY_IDENTITY)
+        memcpy(y, assay_view_row(&op->in, row), op->out.cols * sizeof *y);
+    else
+        cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation);
     if (op->other.data) {
         const float *factor = assay_view_row(&op->other, row);
         for (size_t i = 0; i < op->out.cols; i++)
@@ -132,7 +137,8 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     if (heads->hadamard)
         hadamard(spare, cols, heads->hadamard);
     settle(cpu, &op->out, spare, cols);
-    op->out.type->round(assay_view_row(&op->out, row), spare, cols);
+    op->out.type->round(assay_view_row(&op->out, op->slots ? (size_t)op->slots[row] : row), spare,
+                        cols);
 }
 
 static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
@@ -191,7 +197,7 @@ static int run_rows(void *context, size_t index, void *spare, struct assay_error
 {
     (void)err;
     const struct assay_cpu_job *job = context;
-    size_t end = assay_min((index + 1) * job->rows_per_task, job->op->out.rows);
+    size_t end = assay_min((index + 1) * job->rows_per_task, assay_op_rows(job->op));
     for (size_t row = index * job->rows_per_task; row < end; row++)
         row_functions[job->op->kind](job->cpu, job->op, row, spare);
     return 0;
@@ -200,6 +206,6 @@ static int run_rows(void *context, size_t index, void *spare, struct assay_error
 void assay_rows_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
     size_t rows_per_task = assay_ceil_div(16384, op->in.cols);
-    assay_cpu_spread(backend, op, run_rows, assay_ceil_div(op->out.rows, rows_per_task),
+    assay_cpu_spread(backend, op, run_rows, assay_ceil_div(assay_op_rows(op), rows_per_task),
                      rows_per_task, op->out.cols * sizeof(float));
 }

@@ -12,24 +12,26 @@ enum {
 
 void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *reason)
 {
-    if (!cuda->failed)
-        assay_fail_machine(&cuda->failure, "%s failed in %s: %s", cuda->backend.name, doing,
-                           reason);
-    cuda->failed = true;
+    struct assay_backend *backend = &cuda->backend;
+    if (backend->failed)
+        return;
+    backend->failed = true;
+    /* An error in a kernel sticks, so it is still there after it has been cleared. */
+    cudaGetLastError();
+    cudaError_t status = cudaStreamQuery(cuda->copy_stream);
+    backend->crashed = status != cudaSuccess && status != cudaErrorNotReady;
+    if (backend->crashed)
+        assay_fail_machine(&backend->failure, "a kernel crashed on %s: %s", backend->name,
+                           cudaGetErrorString(status));
+    else
+        assay_fail_machine(&backend->failure, "%s failed in %s: %s", backend->name, doing, reason);
 }
 
 bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doing)
 {
     if (status != cudaSuccess)
         assay_cuda_fail(cuda, doing, cudaGetErrorString(status));
-    return !cuda->failed;
-}
-
-static int report(const struct assay_cuda *cuda, struct assay_error *err)
-{
-    if (cuda->failed)
-        *err = cuda->failure;
-    return cuda->failed ? -1 : 0;
+    return !cuda->backend.failed;
 }
 
 static void *alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
@@ -38,6 +40,8 @@ static void *alloc(struct assay_backend *backend, size_t bytes, struct assay_err
     cudaError_t status = cudaMalloc(&memory, assay_max(bytes, 1));
     if (status == cudaSuccess)
         return memory;
+    if (status != cudaErrorMemoryAllocation)
+        assay_cuda_ok((struct assay_cuda *)backend, status, "an allocation");
     cudaGetLastError(); /* clears it, so that the next launch is not blamed */
     assay_fail_machine(err, "%s cannot spare %zu MiB: %s", backend->name, bytes >> 20,
                        cudaGetErrorString(status));
@@ -53,15 +57,22 @@ static void release(struct assay_backend *backend, void *memory)
 static int finish(struct assay_backend *backend, struct assay_error *err)
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->copy_stream), "an upload");
     if (assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->stream), "a kernel") && *cuda->overflowed) {
         assay_fail_machine(err,
                            "%s holds a weight beyond fp16's range, which the GPU's products need; "
-                           "use --device cpu",
+                           "use --off tensor-cores or --device cpu",
                            *cuda->overflowed);
         *cuda->overflowed = NULL;
         return -1;
     }
-    return report(cuda, err);
+    return assay_backend_status(&cuda->backend, err);
+}
+
+static void fill_bytes(struct assay_backend *backend, void *to, int byte, size_t bytes)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaMemsetAsync(to, byte, bytes, cuda->stream), "a fill");
 }
 
 static void upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
@@ -92,11 +103,12 @@ static int stream_in(struct assay_backend *backend, void *to, size_t rows, size_
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
     const char *doing = "an upload of weights";
+    ASSAY_PLANT(if (assay_fault_in(NULL).kind != ASSAY_FAULT_STREAM_RACE))
     assay_cuda_ok(cuda, cudaStreamWaitEvent(cuda->copy_stream, cuda->marked, 0), doing);
     size_t step = STAGING_BYTES / row_bytes;
     if (step == 0)
         assay_cuda_fail(cuda, doing, "a row is too long");
-    for (size_t row = 0; row < rows && !cuda->failed; row += step) {
+    for (size_t row = 0; row < rows && !cuda->backend.failed; row += step) {
         size_t count = assay_min(step, rows - row);
         size_t slot = cuda->next_slot++ % ASSAY_STAGING_SLOTS;
         void *host = cuda->staging[slot].host;
@@ -109,15 +121,66 @@ static int stream_in(struct assay_backend *backend, void *to, size_t rows, size_
                                       cudaMemcpyHostToDevice, cuda->copy_stream),
                       doing);
         assay_cuda_ok(cuda, cudaEventRecord(copied, cuda->copy_stream), doing);
+        ASSAY_PLANT(if (assay_fault_in(NULL).kind != ASSAY_FAULT_STREAM_RACE))
         assay_cuda_ok(cuda, cudaStreamWaitEvent(cuda->stream, copied, 0), doing);
     }
-    return report(cuda, err);
+    return assay_backend_status(&cuda->backend, err);
+}
+
+static void *capture_graph(struct assay_backend *backend, const struct assay_op *ops, size_t count)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    const char *doing = "the capture of a graph";
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t ready = NULL;
+    if (!assay_cuda_ok(cuda, cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeRelaxed),
+                       doing))
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        assay_launch(backend, &ops[i]);
+    if (assay_cuda_ok(cuda, cudaStreamEndCapture(cuda->stream, &graph), doing))
+        assay_cuda_ok(cuda, cudaGraphInstantiateWithFlags(&ready, graph, 0), doing);
+    if (graph)
+        cudaGraphDestroy(graph);
+    return ready;
+}
+
+static void replay_graph(struct assay_backend *backend, void *graph)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaGraphLaunch(graph, cuda->stream), "a graph");
+}
+
+static void destroy_graph(void *graph)
+{
+    cudaGraphExecDestroy(graph);
+}
+
+static void launch_graph(struct assay_backend *backend, const struct assay_op *ops, size_t count)
+{
+    assay_graphs_launch(&((struct assay_cuda *)backend)->graphs, backend, ops, count);
+}
+
+static int watch(struct assay_backend *backend, struct assay_marker *marker,
+                 struct assay_error *err)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    const char *doing = "the mapping of the watchdog's page";
+    if (assay_cuda_ok(cuda, cudaHostRegister(marker, sizeof *marker, cudaHostRegisterMapped),
+                      doing)) {
+        backend->marker = marker;
+        assay_cuda_ok(cuda, cudaHostGetDevicePointer((void **)&cuda->marker, marker, 0), doing);
+    }
+    return assay_backend_status(backend, err);
 }
 
 static void close_cuda(struct assay_backend *backend)
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
     cudaDeviceSynchronize();
+    assay_graphs_free(&cuda->graphs);
+    if (backend->marker)
+        cudaHostUnregister(backend->marker);
     assay_cublas_close(cuda->cublas);
     for (size_t slot = 0; slot < ASSAY_STAGING_SLOTS; slot++) {
         cudaFreeHost(cuda->staging[slot].host);
@@ -185,12 +248,21 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
             cuda, cudaHostAlloc((void **)&cuda->overflowed, sizeof(char *), cudaHostAllocMapped),
             doing))
         *cuda->overflowed = NULL;
-    return report(cuda, err);
+    return assay_backend_status(&cuda->backend, err);
 }
+
+/* A fast kernel comes before those that it stands in for. */
+static assay_cuda_kernels *const kernel_files[] = {
+    assay_add_decode_cuda, assay_add_operands_cuda, assay_add_matvec_cuda, assay_add_matmul_cuda,
+    assay_add_heads_cuda,  assay_add_split_kv_cuda, assay_add_flash_cuda,  assay_add_experts_cuda,
+    assay_add_plain_cuda,  assay_add_routing_cuda,  assay_add_score_cuda,  assay_add_squares_cuda,
+    assay_add_digest_cuda,
+};
 
 static struct assay_backend *open_cuda(int index, const struct assay_type *types,
                                        struct assay_error *err)
 {
+    ASSAY_PLANT(if (assay_fault_choose(err) != 0) return NULL;)
     struct assay_cuda *cuda = assay_alloc(1, sizeof *cuda, err);
     if (!cuda)
         return NULL;
@@ -198,30 +270,25 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
         .operand_type = &types[ASSAY_F16],
         .matrix_type = &types[ASSAY_F16],
         .tile_rows = 8192,
-        .kernels =
-            {
-                [ASSAY_OP_DECODE] = assay_decode_cuda,
-                [ASSAY_OP_GATHER] = assay_decode_cuda,
-                [ASSAY_OP_NORM] = assay_norm_cuda,
-                [ASSAY_OP_MATMUL] = assay_matmul_cuda,
-                [ASSAY_OP_ACTIVATE] = assay_activate_cuda,
-                [ASSAY_OP_HEADS] = assay_heads_cuda,
-                [ASSAY_OP_ATTENTION] = assay_attention_cuda,
-                [ASSAY_OP_SCORE] = assay_score_cuda,
-                [ASSAY_OP_ROUTE] = assay_route_cuda,
-                [ASSAY_OP_EXPERTS] = assay_experts_cuda,
-                [ASSAY_OP_COMBINE] = assay_combine_cuda,
-                [ASSAY_OP_SQUARES] = assay_squares_cuda,
-            },
+        .vector_rows = ASSAY_VECTOR_ROWS,
+        .key_edges = {ASSAY_FLASH_KEYS, ASSAY_SPLIT_KEYS},
         .alloc = alloc,
         .release = release,
+        .fill = fill_bytes,
         .upload = upload,
         .download = download,
         .stream_in = stream_in,
         .mark = mark,
         .finish = finish,
         .close = close_cuda,
+        .launch_graph = launch_graph,
+        .watch = watch,
+        .signal = assay_signal_cuda,
     };
+    cuda->graphs = (struct assay_graphs){
+        .capture = capture_graph, .replay = replay_graph, .destroy = destroy_graph};
+    for (size_t i = 0; i < ASSAY_COUNT(kernel_files); i++)
+        kernel_files[i](&cuda->backend, types);
     if (select_card(&cuda->backend, index, err) != 0) {
         free(cuda);
         return NULL;
@@ -233,6 +300,6 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     return &cuda->backend;
 }
 
-__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_1 = {
+__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_2 = {
     .open = open_cuda,
 };

@@ -2,6 +2,8 @@
 #ifndef ASSAY_KERNELS_CUDA_COMMON_CUH
 #define ASSAY_KERNELS_CUDA_COMMON_CUH
 
+#include <ctype.h>
+
 #include "gguf/rounding.h"
 #include "kernels/cuda/internal.h"
 
@@ -57,6 +59,33 @@ __device__ __forceinline__ void load_group(float (&x)[8], const char *row, assay
     }
 }
 
+/* Keys or values as attention takes them: rounded to the type of the queries. */
+__device__ __forceinline__ void load_cached(float (&x)[8], const char *row, assay_type_id type,
+                                            int g, assay_type_id query_type)
+{
+    load_group(x, row, type, g);
+    if (query_type == ASSAY_F16 && type != ASSAY_F16)
+        for (int j = 0; j < 8; j++)
+            x[j] = __half2float(__float2half_rn(x[j]));
+}
+
+/* One value of an operand, which is F16 or F32. */
+__device__ __forceinline__ void store_value(const rows &to, size_t r, int col, float value)
+{
+    if (to.type == ASSAY_F16)
+        to.row<__half>(r)[col] = __float2half_rn(value);
+    else
+        to.row<float>(r)[col] = value;
+}
+
+/* The device's clock, in nanoseconds. */
+__device__ __forceinline__ uint64_t now()
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
 struct add {
     template <typename T> __device__ T operator()(T a, T b) const
     {
@@ -107,13 +136,29 @@ void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters.
             unsigned threads, size_t shared_bytes, Arguments... arguments)
 {
     assay_cuda *cuda = (assay_cuda *)backend;
-    if (cuda->failed)
+    if (backend->failed)
         return;
     if (shared_bytes > 48 * 1024)
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              (int)shared_bytes);
     kernel<<<grid, threads, shared_bytes, cuda->stream>>>(arguments...);
     assay_cuda_ok(cuda, cudaGetLastError(), name);
+}
+
+/* Appends a kernel to the table, and returns its entry for more to be said. A kernel of one `type`
+ * gets that type's name after its own. */
+static inline assay_kernel_entry &add_kernel(assay_backend *backend, const char *name,
+                                             assay_op_kind kind, assay_kernel *launcher,
+                                             bool (*takes)(const assay_op *) = nullptr,
+                                             unsigned needs = 0, const assay_type *type = nullptr)
+{
+    assay_kernel_entry entry = {"", kind, launcher, takes, needs, nullptr, type, 0};
+    snprintf(entry.name, sizeof entry.name, "%s%s%s", name, type ? "_" : "",
+             type ? type->name : "");
+    for (char &c : entry.name)
+        c = (char)tolower(c);
+    assay_add_kernels(backend, &entry, 1);
+    return backend->kernels[backend->kernel_count - 1];
 }
 
 #endif

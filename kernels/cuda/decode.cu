@@ -1,8 +1,7 @@
 /* DECODE and GATHER: stored weights of any type to fp16 or fp32. A thread decodes 8 values with the
  * decoder that the CPU uses, and the file is compiled without fused multiply-adds, so the fp32
  * values are the CPU's, bit for bit. */
-#include "gguf/lattice_blocks.h"
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/formats.cuh"
 
 namespace
 {
@@ -12,36 +11,26 @@ constexpr int THREADS = 256;
 struct decode_job {
     rows out, in;
     size_t row_count;
-    int groups_per_block, block_bytes;
     const int32_t *indices; /* NULL to take the rows in order */
     float scale;
     bool accumulate;
     const char *name, **overflowed;
+    ASSAY_PLANT(assay_fault fault;)
 };
 
-template <void decode(float *, const void *, int)> struct blocks {
-    static __device__ void read(float *w, const char *row, int g, const decode_job &job)
-    {
-        decode(w, row + (size_t)(g / job.groups_per_block) * job.block_bytes,
-               g % job.groups_per_block);
-    }
-};
+#ifdef ASSAY_FAULTS
+template <typename Format> __device__ void misread(float (&)[8], const char *, int, Format)
+{
+}
 
-/* Stored rows of floats have any length, and so any alignment. */
-struct floats {
-    static __device__ void read(float (&w)[8], const char *row, int g, const decode_job &job)
-    {
-        if (job.in.cols % 8 == 0) {
-            load_group(w, row, job.in.type, g);
-            return;
-        }
-        for (int j = 0, i = 8 * g; j < 8; j++, i++)
-            w[j] = i >= job.in.cols           ? 0
-                   : job.in.type == ASSAY_F32 ? ((const float *)row)[i]
-                   : job.in.type == ASSAY_F16 ? assay_from_f16(((const uint16_t *)row)[i])
-                                              : assay_from_bf16(((const uint16_t *)row)[i]);
-    }
-};
+/* Without its mask, an index takes in the lowest bit of the byte after it. */
+__device__ void misread(float (&w)[8], const char *row, int g, iq3_s_format)
+{
+    assay_block_iq3_s block = ((const assay_block_iq3_s *)row)[g / 32];
+    block.qh[g % 32 / 4] |= (block.qs[2 * (g % 32) + 1] & 1) << 2 * (g % 4);
+    assay_decode_iq3_s(w, &block, g % 32);
+}
+#endif
 
 template <typename Format> __global__ void __launch_bounds__(THREADS) decode_kernel(decode_job job)
 {
@@ -51,83 +40,60 @@ template <typename Format> __global__ void __launch_bounds__(THREADS) decode_ker
     if (r >= job.row_count)
         return;
     alignas(16) float w[8];
-    Format::read(w, job.in.row<char>(job.indices ? job.indices[r] : r), g, job);
+    const char *row = job.in.row<char>(job.indices ? job.indices[r] : r);
+    Format::read(w, row, g, job.in.cols);
+    ASSAY_PLANT(if (job.fault.kind == ASSAY_FAULT_DECODER) misread(w, row, g, Format());)
 
     if (job.out.type == ASSAY_F16) {
         for (int j = 0; j < 8; j++)
-            if (fabsf(w[j]) >= 65520 && isfinite(w[j]))
+            if (fabsf(w[j]) >= 65520 && isfinite(w[j]) && job.overflowed)
                 *job.overflowed = job.name;
         job.out.row<uint4>(r)[g] = pack_halves(w);
         return;
     }
     float *y = job.out.row<float>(r) + 8 * g;
+    if (!job.accumulate && 8 * g + 8 <= job.in.cols) {
+        for (int j = 0; j < 8; j += 4)
+            *(float4 *)(y + j) = {job.scale * w[j], job.scale * w[j + 1], job.scale * w[j + 2],
+                                  job.scale * w[j + 3]};
+        return;
+    }
     for (int j = 0; j < 8; j++)
         if (8 * g + j < job.in.cols)
             y[j] = job.accumulate ? y[j] + job.scale * w[j] : job.scale * w[j];
 }
 
-const struct {
-    assay_type_id type;
-    void (*kernel)(decode_job);
-} decoders[] = {
-    {ASSAY_F32, decode_kernel<floats>},
-    {ASSAY_F16, decode_kernel<floats>},
-    {ASSAY_BF16, decode_kernel<floats>},
-    {ASSAY_Q4_0, decode_kernel<blocks<assay_decode_q4_0>>},
-    {ASSAY_Q4_1, decode_kernel<blocks<assay_decode_q4_1>>},
-    {ASSAY_Q5_0, decode_kernel<blocks<assay_decode_q5_0>>},
-    {ASSAY_Q5_1, decode_kernel<blocks<assay_decode_q5_1>>},
-    {ASSAY_Q8_0, decode_kernel<blocks<assay_decode_q8_0>>},
-    {ASSAY_Q2_K, decode_kernel<blocks<assay_decode_q2_k>>},
-    {ASSAY_Q3_K, decode_kernel<blocks<assay_decode_q3_k>>},
-    {ASSAY_Q4_K, decode_kernel<blocks<assay_decode_q4_k>>},
-    {ASSAY_Q5_K, decode_kernel<blocks<assay_decode_q5_k>>},
-    {ASSAY_Q6_K, decode_kernel<blocks<assay_decode_q6_k>>},
-    {ASSAY_IQ1_S, decode_kernel<blocks<assay_decode_iq1_s>>},
-    {ASSAY_IQ1_M, decode_kernel<blocks<assay_decode_iq1_m>>},
-    {ASSAY_IQ2_XXS, decode_kernel<blocks<assay_decode_iq2_xxs>>},
-    {ASSAY_IQ2_XS, decode_kernel<blocks<assay_decode_iq2_xs>>},
-    {ASSAY_IQ2_S, decode_kernel<blocks<assay_decode_iq2_s>>},
-    {ASSAY_IQ3_XXS, decode_kernel<blocks<assay_decode_iq3_xxs>>},
-    {ASSAY_IQ3_S, decode_kernel<blocks<assay_decode_iq3_s>>},
-    {ASSAY_IQ4_NL, decode_kernel<blocks<assay_decode_iq4_nl>>},
-    {ASSAY_IQ4_XS, decode_kernel<blocks<assay_decode_iq4_xs>>},
-    {ASSAY_TQ1_0, decode_kernel<blocks<assay_decode_tq1_0>>},
-    {ASSAY_TQ2_0, decode_kernel<blocks<assay_decode_tq2_0>>},
-    {ASSAY_MXFP4, decode_kernel<blocks<assay_decode_mxfp4>>},
-    {ASSAY_NVFP4, decode_kernel<blocks<assay_decode_nvfp4>>},
-    {ASSAY_Q1_0, decode_kernel<blocks<assay_decode_q1_0>>},
-    {ASSAY_Q2_0, decode_kernel<blocks<assay_decode_q2_0>>},
-};
+template <typename Format> void launch_decode(assay_backend *backend, const assay_op *op)
+{
+    bool gather = op->kind == ASSAY_OP_GATHER;
+    decode_job job = {
+        op->out,
+        op->in,
+        op->out.rows,
+        gather ? op->indices : nullptr,
+        gather ? op->scale : 1,
+        gather && op->accumulate,
+        op->name,
+        backend->lenient ? nullptr : ((assay_cuda *)backend)->overflowed,
+        ASSAY_PLANT(assay_fault_in(op))
+    };
+    size_t items = op->out.rows * ((op->in.cols + 7) / 8);
+    launch(backend, "decode", decode_kernel<Format>, blocks_for(items, THREADS), THREADS, 0, job);
+}
 
 } // namespace
 
-void assay_decode_cuda(assay_backend *backend, const assay_op *op)
+void assay_add_decode_cuda(assay_backend *backend, const assay_type *types)
 {
-    assay_cuda *cuda = (assay_cuda *)backend;
-    const assay_type *type = op->in.type;
-    bool gather = op->kind == ASSAY_OP_GATHER;
-    decode_job job = {op->out,
-                      op->in,
-                      op->out.rows,
-                      (int)type->block_weights / 8,
-                      (int)type->block_bytes,
-                      gather ? op->indices : nullptr,
-                      gather ? op->scale : 1,
-                      gather && op->accumulate,
-                      op->name,
-                      cuda->overflowed};
-    for (const auto &decoder : decoders)
-        if (decoder.type == type->id) {
-            size_t items = op->out.rows * ((op->in.cols + 7) / 8);
-            launch(backend, "decode", decoder.kernel, blocks_for(items, THREADS), THREADS, 0, job);
-            return;
-        }
-    assay_cuda_fail(cuda, type->name, "there is no decoder for this type");
+    each_format([=](assay_type_id id, auto format) {
+        assay_kernel *launcher = launch_decode<decltype(format)>;
+        add_kernel(backend, "decode", ASSAY_OP_DECODE, launcher, nullptr, 0, &types[id]);
+        add_kernel(backend, "gather", ASSAY_OP_GATHER, launcher, nullptr, 0, &types[id]);
+    });
 }
 
 cudaError_t assay_probe_kernels_cuda(void)
 {
     cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, decode_kernel<floats>);
+    return cudaFuncGetAttributes(&attributes, decode_kernel<floats<ASSAY_F32>>);
 }

@@ -5,6 +5,7 @@
  * Rows are gathered on their way into shared memory, three slices deep, and scattered on the way
  * out. Each sum runs through the inputs in order, so its bits do not depend on the picks beside it.
  */
+#include "kernels/cuda/picks.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
 
 namespace
@@ -17,39 +18,12 @@ struct stage {
     __half in[TILE][SLICE + 8], weight[TILE][SLICE + 8];
 };
 
-struct experts_job {
-    rows out, in, weight;
-    const float *row_scale;
-    assay_routing routing;
-    int picks_per_row;
-};
-
-struct tile {
-    int expert;
-    const int32_t *picks;
-    int count;
-};
-
-/* Tiles are numbered through the experts in turn. The grid allows for the worst case, so the last
- * blocks find none. */
-__device__ tile find_tile(const assay_routing &routing, int number)
-{
-    for (int expert = 0; expert < (int)routing.experts; expert++) {
-        int start = routing.starts[expert], count = routing.starts[expert + 1] - start;
-        if (number * TILE < count)
-            return {expert, routing.order + start + number * TILE,
-                    min(TILE, count - number * TILE)};
-        number -= (count + TILE - 1) / TILE;
-    }
-    return {};
-}
-
 /* Each thread fetches the same 16 bytes of every slice, in two rows of each matrix. */
 struct fetcher {
     const __half *in[2], *weight[2];
     int row, col, cols;
 
-    __device__ fetcher(const experts_job &job, const tile &t, int first_output)
+    __device__ fetcher(const experts_job &job, const pick_tile &t, int first_output)
         : row(threadIdx.x / 4), col(8 * (threadIdx.x % 4)), cols(job.in.cols)
     {
         /* Rows past the edge repeat the last one; their results are not stored. */
@@ -78,7 +52,7 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
     extern __shared__ uint4 shared[];
     stage *stages = (stage *)shared;
     const int across = (job.out.cols + TILE - 1) / TILE, first_output = blockIdx.x % across * TILE;
-    const tile t = find_tile(job.routing, blockIdx.x / across);
+    const pick_tile t = find_picks(job.routing, blockIdx.x / across, TILE);
     if (t.count == 0)
         return;
     const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, top = warp / 4 * 64,
@@ -128,13 +102,20 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
     }
 }
 
+void launch_experts(assay_backend *backend, const assay_op *op)
+{
+    launch(backend, "experts", experts_kernel, expert_tiles(op, TILE), THREADS,
+           STAGES * sizeof(stage), experts_job(op));
+}
+
+bool is_decoded_f16(const assay_op *op)
+{
+    return !op->weight.stored && op->weight.type->id == ASSAY_F16;
+}
+
 } // namespace
 
-void assay_experts_cuda(assay_backend *backend, const assay_op *op)
+void assay_add_experts_cuda(assay_backend *backend, const assay_type *)
 {
-    experts_job job = {op->out,          op->in,      op->weight,
-                       op->in.row_scale, op->routing, (int)(op->routing.picks / op->in.rows)};
-    unsigned tiles = (unsigned)(op->routing.picks / TILE + op->routing.experts);
-    launch(backend, "experts", experts_kernel, tiles * blocks_for(op->out.cols, TILE), THREADS,
-           STAGES * sizeof(stage), job);
+    add_kernel(backend, "experts_f16", ASSAY_OP_EXPERTS, launch_experts, is_decoded_f16);
 }

@@ -1,9 +1,9 @@
 /* HEADS: norm, RoPE, Hadamard rotation and rounding, in one pass over memory.
  *
  * A thread holds 8 neighbouring values of a head. A head takes a power-of-two run of lanes, some of
- * them idle if its size is not one, so that values move between threads by shuffles alone. The
- * file is compiled without fused multiply-adds: given the same input and no norm, it rounds
- * exactly as the CPU does. */
+ * them idle if its size is not one, so that values move between threads by shuffles alone; past 256
+ * values, a thread holds two such groups. The file is compiled without fused multiply-adds: given
+ * the same input and no norm, it rounds exactly as the CPU does. */
 #include "kernels/cuda/common.cuh"
 
 namespace
@@ -14,18 +14,18 @@ constexpr int THREADS = 256;
 struct heads_job {
     rows out, in, angles;
     size_t row_count;
-    const int32_t *positions;
+    const int32_t *positions, *slots;
     const float *gain;
     float epsilon;
     int size, lanes, hadamard;
     bool adjacent;
 };
 
-__device__ float head_factor(const float (&x)[8], const heads_job &job)
+template <int N> __device__ float head_factor(const float (&x)[N][8], const heads_job &job)
 {
     float squares = 0;
-    for (int j = 0; j < 8; j++)
-        squares += x[j] * x[j];
+    for (int j = 0; j < 8 * N; j++)
+        squares += x[j / 8][j % 8] * x[j / 8][j % 8];
     return 1 / sqrtf(warp_reduce(squares, add(), job.lanes) / job.size + job.epsilon);
 }
 
@@ -57,25 +57,34 @@ __device__ void turn_pairs(float (&x)[8], const heads_job &job, size_t r, int he
         x[j] = turned[j];
 }
 
-__device__ void hadamard(float (&x)[8], int n)
+__device__ void butterfly(float &low, float &high)
+{
+    float a = low, b = high;
+    low = a + b;
+    high = a - b;
+}
+
+template <int N> __device__ void hadamard(float (&groups)[N][8], int n)
 {
 #pragma unroll
-    for (int half = 1; half < 8; half *= 2)
+    for (float(&x)[8] : groups) {
 #pragma unroll
-        for (int j = 0; j < 8; j++)
-            if (!(j & half)) {
-                float a = x[j], b = x[j + half];
-                x[j] = a + b;
-                x[j + half] = a - b;
+        for (int half = 1; half < 8; half *= 2)
+#pragma unroll
+            for (int j = 0; j < 8; j++)
+                if (!(j & half))
+                    butterfly(x[j], x[j + half]);
+        for (int step = 1; step < min(n / 8, WARP); step *= 2)
+            for (int j = 0; j < 8; j++) {
+                float other = __shfl_xor_sync(ALL_LANES, x[j], step);
+                x[j] = threadIdx.x & step ? other - x[j] : x[j] + other;
             }
-    for (int step = 1; step < n / 8; step *= 2)
-        for (int j = 0; j < 8; j++) {
-            float other = __shfl_xor_sync(ALL_LANES, x[j], step);
-            x[j] = threadIdx.x & step ? other - x[j] : x[j] + other;
-        }
+    }
+    for (int j = 0; N > 1 && n > 8 * WARP && j < 8; j++)
+        butterfly(groups[0][j], groups[N - 1][j]);
     float factor = 1 / sqrtf((float)n);
-    for (int j = 0; j < 8; j++)
-        x[j] *= factor;
+    for (int j = 0; j < 8 * N; j++)
+        groups[j / 8][j % 8] *= factor;
 }
 
 /* The whole warp calls it; only threads that are `live` write. */
@@ -106,42 +115,69 @@ __device__ void store_group(char *row, assay_type_id type, int g, const float (&
     }
 }
 
-__global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
+template <int N> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
 {
     unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes;
     unsigned heads = job.in.cols / job.size;
     size_t r = item / heads;
-    int head = item % heads, first = 8 * (threadIdx.x % job.lanes);
-    int g = (head * job.size + first) / 8;
-    bool live = r < job.row_count && first < job.size;
+    int head = item % heads, first[N];
+    bool live[N];
 
-    alignas(16) float x[8] = {};
-    if (live)
-        load_group(x, job.in.row<char>(r), job.in.type, g);
+    alignas(16) float x[N][8] = {};
+#pragma unroll
+    for (int n = 0; n < N; n++) {
+        first[n] = 8 * (threadIdx.x % job.lanes + n * WARP);
+        live[n] = r < job.row_count && first[n] < job.size;
+        if (live[n])
+            load_group(x[n], job.in.row<char>(r), job.in.type, (head * job.size + first[n]) / 8);
+    }
     float factor = job.gain ? head_factor(x, job) : 1;
-    for (int j = 0; live && job.gain && j < 8; j++)
-        x[j] = x[j] * factor * job.gain[first + j];
-    if (live && job.angles.data)
-        turn_pairs(x, job, r, head, first, factor);
+#pragma unroll
+    for (int n = 0; n < N; n++) {
+        for (int j = 0; live[n] && job.gain && j < 8; j++)
+            x[n][j] = x[n][j] * factor * job.gain[first[n] + j];
+        if (live[n] && job.angles.data)
+            turn_pairs(x[n], job, r, head, first[n], factor);
+    }
     if (job.hadamard)
         hadamard(x, job.hadamard);
-    store_group(job.out.row<char>(r), job.out.type, g, x, live);
+    char *row = job.out.row<char>(job.slots && live[0] ? job.slots[r] : r);
+#pragma unroll
+    for (int n = 0; n < N; n++)
+        store_group(row, job.out.type, (head * job.size + first[n]) / 8, x[n], live[n]);
+}
+
+template <int N> void launch_heads(assay_backend *backend, const assay_op *op)
+{
+    const assay_heads_settings *heads = &op->heads;
+    int size = (int)heads->size, lanes = 1;
+    while (8 * N * lanes < size)
+        lanes *= 2;
+    heads_job job = {op->out,
+                     op->in,
+                     heads->angles,
+                     op->in.rows,
+                     op->indices,
+                     op->slots,
+                     (const float *)op->weight.data,
+                     op->epsilon,
+                     size,
+                     lanes,
+                     (int)heads->hadamard,
+                     heads->adjacent};
+    size_t items = op->in.rows * (op->in.cols / heads->size);
+    launch(backend, "heads", heads_kernel<N>, blocks_for(items, THREADS / lanes), THREADS, 0, job);
+}
+
+bool is_wide(const assay_op *op)
+{
+    return op->heads.size > 8 * WARP;
 }
 
 } // namespace
 
-void assay_heads_cuda(assay_backend *backend, const assay_op *op)
+void assay_add_heads_cuda(assay_backend *backend, const assay_type *)
 {
-    const assay_heads_settings *heads = &op->heads;
-    int size = (int)heads->size, lanes = 1;
-    while (8 * lanes < size)
-        lanes *= 2;
-    heads_job job = {op->out,        op->in,
-                     heads->angles,  op->out.rows,
-                     op->indices,    (const float *)op->weight.data,
-                     op->epsilon,    size,
-                     lanes,          (int)heads->hadamard,
-                     heads->adjacent};
-    size_t items = op->out.rows * (op->in.cols / heads->size);
-    launch(backend, "heads", heads_kernel, blocks_for(items, THREADS / lanes), THREADS, 0, job);
+    add_kernel(backend, "heads_wide", ASSAY_OP_HEADS, launch_heads<2>, is_wide);
+    add_kernel(backend, "heads", ASSAY_OP_HEADS, launch_heads<1>);
 }

@@ -10,10 +10,15 @@
 extern "C" {
 #endif
 
-#include "kernels/backend.h"
+#include "kernels/faults.h"
+#include "kernels/graphs.h"
+#include "kernels/pieces.h"
 
 enum {
-    ASSAY_STAGING_SLOTS = 2
+    ASSAY_STAGING_SLOTS = 2,
+    ASSAY_VECTOR_ROWS = 8,  /* the most that are multiplied straight from the blocks */
+    ASSAY_FLASH_KEYS = 64,  /* in the widest tile */
+    ASSAY_SPLIT_KEYS = 256, /* in one block's share, for a lone query */
 };
 
 struct assay_cuda {
@@ -29,8 +34,8 @@ struct assay_cuda {
     struct assay_cublas *cublas;
     /* In mapped host memory. DECODE leaves here the name of a weight that fp16 cannot hold. */
     const char **overflowed;
-    bool failed;
-    struct assay_error failure;
+    struct assay_graphs graphs;
+    struct assay_marker *marker; /* the back end's, as the device addresses it */
 };
 
 /* Remembers a failure, unless there is an earlier one. */
@@ -39,9 +44,16 @@ void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *rea
 /* The same for a CUDA status. Returns whether all is still well. */
 bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doing);
 
-assay_kernel assay_decode_cuda, assay_norm_cuda, assay_matmul_cuda, assay_activate_cuda,
-    assay_heads_cuda, assay_attention_cuda, assay_score_cuda, assay_route_cuda, assay_experts_cuda,
-    assay_combine_cuda, assay_squares_cuda;
+/* Each file appends its kernels to the table. `types` is the table of types. */
+typedef void assay_cuda_kernels(struct assay_backend *backend, const struct assay_type *types);
+
+assay_cuda_kernels assay_add_decode_cuda, assay_add_operands_cuda, assay_add_matvec_cuda,
+    assay_add_matmul_cuda, assay_add_heads_cuda, assay_add_split_kv_cuda, assay_add_flash_cuda,
+    assay_add_plain_cuda, assay_add_score_cuda, assay_add_routing_cuda, assay_add_experts_cuda,
+    assay_add_squares_cuda, assay_add_digest_cuda;
+
+/* Queues the writing of the marker. */
+assay_kernel assay_signal_cuda;
 
 /* The steps of MATMUL that come before and after cuBLAS. */
 assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;

@@ -1,4 +1,4 @@
-/* MATMUL through cuBLASLt: fp16 operands, fp32 sums and results.
+/* MATMUL through cuBLASLt: fp16 or fp32 operands, fp32 sums and results.
  *
  * cuBLAS would choose a kernel by the number of rows, and kernels differ in how they split a sum.
  * So each shape of weight gets one algorithm that splits nothing, chosen for a full tile and used
@@ -15,7 +15,7 @@ enum {
 
 /* Everything about a product but its number of rows. Strides count elements. */
 struct shape {
-    size_t outputs, inputs;
+    size_t outputs, inputs, operand_bytes;
     size_t weight_stride, in_stride, out_stride;
 };
 
@@ -40,7 +40,7 @@ static bool ok(struct assay_cuda *cuda, cublasStatus_t status)
 {
     if (status != CUBLAS_STATUS_SUCCESS)
         assay_cuda_fail(cuda, "cuBLAS", cublasLtGetStatusString(status));
-    return !cuda->failed;
+    return !cuda->backend.failed;
 }
 
 static void start_cublas(struct assay_cuda *cuda)
@@ -84,9 +84,10 @@ void assay_cublas_close(struct assay_cublas *cublas)
 static bool describe(struct assay_cuda *cuda, struct layouts *layouts, const struct shape *shape,
                      size_t rows)
 {
-    ok(cuda, cublasLtMatrixLayoutCreate(&layouts->weight, CUDA_R_16F, shape->inputs, shape->outputs,
+    cudaDataType type = shape->operand_bytes == 2 ? CUDA_R_16F : CUDA_R_32F;
+    ok(cuda, cublasLtMatrixLayoutCreate(&layouts->weight, type, shape->inputs, shape->outputs,
                                         (int64_t)shape->weight_stride));
-    ok(cuda, cublasLtMatrixLayoutCreate(&layouts->in, CUDA_R_16F, shape->inputs, rows,
+    ok(cuda, cublasLtMatrixLayoutCreate(&layouts->in, type, shape->inputs, rows,
                                         (int64_t)shape->in_stride));
     return ok(cuda, cublasLtMatrixLayoutCreate(&layouts->out, CUDA_R_32F, shape->outputs, rows,
                                                (int64_t)shape->out_stride));
@@ -121,17 +122,19 @@ static bool choose(struct assay_cuda *cuda, struct choice *choice)
         assay_cuda_fail(cuda, "cuBLAS", "it has no kernel for a matrix of this shape");
     choice->algorithm = best.algo;
     assay_buffer_append(&cublas->choices, choice, sizeof *choice);
-    return !cuda->failed;
+    return !cuda->backend.failed;
 }
 
-void assay_matmul_cuda(struct assay_backend *backend, const struct assay_op *op)
+static void launch_matmul(struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
     if (!cuda->cublas)
         start_cublas(cuda);
-    struct choice choice = {.shape = {op->weight.rows, op->weight.cols, op->weight.stride / 2,
-                                      op->in.stride / 2, op->out.stride / 4}};
-    if (cuda->failed || !choose(cuda, &choice))
+    size_t bytes = op->in.type->block_bytes;
+    struct choice choice = {.shape = {op->weight.rows, op->weight.cols, bytes,
+                                      op->weight.stride / bytes, op->in.stride / bytes,
+                                      op->out.stride / 4}};
+    if (backend->failed || !choose(cuda, &choice))
         return;
 
     const struct assay_cublas *cublas = cuda->cublas;
@@ -145,4 +148,18 @@ void assay_matmul_cuda(struct assay_backend *backend, const struct assay_op *op)
                                 cublas->workspace, WORKSPACE_BYTES, cuda->stream));
     forget(&layouts);
     assay_matmul_epilogue_cuda(backend, op);
+}
+
+static bool is_decoded(const struct assay_op *op)
+{
+    return !op->weight.stored;
+}
+
+void assay_add_matmul_cuda(struct assay_backend *backend, const struct assay_type *types)
+{
+    const struct assay_kernel_entry entries[] = {
+        {"cublas_f16", ASSAY_OP_MATMUL, launch_matmul, is_decoded, .type = &types[ASSAY_F16]},
+        {"cublas_f32", ASSAY_OP_MATMUL, launch_matmul, is_decoded, .type = &types[ASSAY_F32]},
+    };
+    assay_add_kernels(backend, entries, ASSAY_COUNT(entries));
 }

@@ -1,12 +1,24 @@
-/* The kernels on either side of a product. NORM and ACTIVATE make its fp16 operand, guarded against
- * overflow; the prologue and epilogue undo the guard and add the bias. One block owns a row. */
+/* The kernels on either side of a product. NORM and ACTIVATE make its operand, which in fp16 is
+ * guarded against overflow; the prologue and epilogue undo the guard and add the bias. One block
+ * owns a row. */
 #include "kernels/cuda/common.cuh"
 #include "kernels/guard.h"
 
 namespace
 {
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, WIDE_THREADS = 1024;
+
+struct operand {
+    rows out;
+    float *row_scale;
+    ASSAY_PLANT(assay_fault fault;)
+
+    operand(const assay_op *op) : out(op->out), row_scale(op->out.row_scale)
+    {
+        ASSAY_PLANT(fault = assay_fault_in(op);)
+    }
+};
 
 /* Values 4q to 4q + 3 of a 16-byte aligned row. Zeros stand for those past its end. */
 __device__ __forceinline__ float4 load_quad(const float *x, int q, int cols)
@@ -25,13 +37,21 @@ template <typename F> __device__ __forceinline__ float4 each(float4 a, float4 b,
 
 /* Writes row blockIdx.x of `out`, whose values `quad(q)` gives. Nearly every row fits fp16 and is
  * written once; one that turns out not to is computed again, scaled down. */
-template <typename F> __device__ void write_operand(rows out, float *row_scale, F quad)
+template <typename F> __device__ void write_operand(operand to, F quad)
 {
-    float inverse = 1;
+    rows &out = to.out;
+    float *row_scale = to.row_scale, inverse = 1;
+    ASSAY_PLANT(out.cols -=
+                to.fault.kind == ASSAY_FAULT_TAIL && out.cols > THREADS ? out.cols % THREADS : 0;)
+    if (out.type == ASSAY_F32) {
+        for (int q = threadIdx.x; 4 * q < out.cols; q += blockDim.x)
+            out.row<float4>(blockIdx.x)[q] = quad(q);
+        return;
+    }
     for (int pass = 0; pass < 2; pass++) {
         uint32_t peak = 0;
 #pragma unroll 4
-        for (int q = threadIdx.x; 4 * q < out.cols; q += THREADS) {
+        for (int q = threadIdx.x; 4 * q < out.cols; q += blockDim.x) {
             float4 y = quad(q);
             float most = assay_peak(assay_peak(y.x, y.y), assay_peak(y.z, y.w));
             peak = max(peak, assay_bits_of(most));
@@ -42,6 +62,7 @@ template <typename F> __device__ void write_operand(rows out, float *row_scale, 
         if (pass == 1 || !row_scale)
             return;
         float scale = assay_guard_scale(assay_float_of(block_reduce(peak, larger())));
+        ASSAY_PLANT(scale = to.fault.kind == ASSAY_FAULT_OVERFLOW ? 1 : scale;)
         if (threadIdx.x == 0)
             row_scale[blockIdx.x] = scale;
         if (scale == 1)
@@ -51,8 +72,8 @@ template <typename F> __device__ void write_operand(rows out, float *row_scale, 
 }
 
 __global__ void __launch_bounds__(THREADS)
-    norm_kernel(rows out, float *row_scale, rows in, const float *gain, const float *bias,
-                float epsilon, bool centred)
+    norm_kernel(operand out, rows in, const float *gain, const float *bias, float epsilon,
+                bool centred)
 {
     const float *x = in.row<float>(blockIdx.x);
     const int cols = in.cols;
@@ -71,23 +92,24 @@ __global__ void __launch_bounds__(THREADS)
     }
     float factor = 1 / sqrtf(block_reduce(squares, add()) / cols + epsilon);
 
-    write_operand(out, row_scale, [=](int q) {
+    write_operand(out, [=](int q) {
         float4 y = each(load_quad(x, q, cols), load_quad(gain, q, cols),
                         [=](float v, float g) { return (v - centre) * factor * g; });
         return bias ? each(y, load_quad(bias, q, cols), add()) : y;
     });
 }
 
-/* Both activations are x * sigmoid(x * (linear + cubic * x^2)). */
-__global__ void __launch_bounds__(THREADS)
-    activate_kernel(rows out, float *row_scale, rows in, rows other, float linear, float cubic)
+/* Both activations are x * sigmoid(x * (linear + cubic * x^2)). A `linear` of 0 stands for none. */
+__global__ void __launch_bounds__(WIDE_THREADS)
+    activate_kernel(operand out, rows in, rows other, float linear, float cubic)
 {
     const float *x = in.row<float>(blockIdx.x);
     const float *factor = other.data ? other.row<float>(blockIdx.x) : nullptr;
-    write_operand(out, row_scale, [=](int q) {
+    write_operand(out, [=](int q) {
         float4 factors = factor ? load_quad(factor, q, in.cols) : float4{1, 1, 1, 1};
         return each(load_quad(x, q, in.cols), factors, [=](float v, float f) {
-            return __fdividef(v, 1 + __expf(-v * (linear + cubic * v * v))) * f;
+            return linear == 0 ? v * f
+                               : __fdividef(v, 1 + __expf(-v * (linear + cubic * v * v))) * f;
         });
     });
 }
@@ -117,21 +139,32 @@ void rescale(assay_backend *backend, const assay_op *op, bool invert, const void
            op->out, op->out.rows, op->in.row_scale, invert, (const float *)bias, op->scale);
 }
 
-} // namespace
-
-void assay_norm_cuda(assay_backend *backend, const assay_op *op)
+void launch_norm(assay_backend *backend, const assay_op *op)
 {
-    launch(backend, "norm", norm_kernel, (unsigned)op->out.rows, THREADS, 0, op->out,
-           op->out.row_scale, op->in, (const float *)op->weight.data, (const float *)op->bias.data,
-           op->epsilon, op->centre);
+    launch(backend, "norm", norm_kernel, (unsigned)op->out.rows, THREADS, 0, operand(op), op->in,
+           (const float *)op->weight.data, (const float *)op->bias.data, op->epsilon, op->centre);
 }
 
-void assay_activate_cuda(assay_backend *backend, const assay_op *op)
+/* Nothing is summed, so the size of a block changes no bit. A few rows need large ones to be quick.
+ */
+void launch_activate(assay_backend *backend, const assay_op *op)
 {
     bool gelu = op->activation == ASSAY_GELU;
-    launch(backend, "activate", activate_kernel, (unsigned)op->out.rows, THREADS, 0, op->out,
-           op->out.row_scale, op->in, op->other, gelu ? 1.5957691216f : 1.0f,
+    launch(backend, "activate", activate_kernel, (unsigned)op->out.rows,
+           op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0, operand(op), op->in,
+           op->other,
+           gelu                           ? 1.5957691216f
+           : op->activation == ASSAY_SILU ? 1.0f
+                                          : 0.0f,
            gelu ? 0.0713548163f : 0.0f);
+}
+
+} // namespace
+
+void assay_add_operands_cuda(assay_backend *backend, const assay_type *)
+{
+    add_kernel(backend, "norm", ASSAY_OP_NORM, launch_norm);
+    add_kernel(backend, "activate", ASSAY_OP_ACTIVATE, launch_activate);
 }
 
 /* The sum so far is brought to the operand's scale, exactly, so that cuBLAS can add to it. */

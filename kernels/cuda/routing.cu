@@ -101,9 +101,7 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
-} // namespace
-
-void assay_route_cuda(assay_backend *backend, const assay_op *op)
+void launch_route(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "pick", pick_kernel, blocks_for(op->in.rows, THREADS / WARP), THREADS, 0,
            op->routing, op->in, op->in.rows);
@@ -111,8 +109,16 @@ void assay_route_cuda(assay_backend *backend, const assay_op *op)
            op->routing);
 }
 
-void assay_combine_cuda(assay_backend *backend, const assay_op *op)
+void launch_combine(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "combine", combine_kernel, (unsigned)op->out.rows, THREADS, 0, op->out, op->in,
            op->routing, op->scale);
+}
+
+} // namespace
+
+void assay_add_routing_cuda(assay_backend *backend, const assay_type *)
+{
+    add_kernel(backend, "route", ASSAY_OP_ROUTE, launch_route);
+    add_kernel(backend, "combine", ASSAY_OP_COMBINE, launch_combine);
 }

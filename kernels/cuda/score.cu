@@ -57,10 +57,15 @@ __global__ void __launch_bounds__(THREADS)
     *out.row<assay_score>(blockIdx.x) = isfinite(kld) ? score : assay_score{NAN, NAN, NAN, 0};
 }
 
-} // namespace
-
-void assay_score_cuda(assay_backend *backend, const assay_op *op)
+void launch_score(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "score", op->other.data ? score_kernel<true> : score_kernel<false>,
            (unsigned)op->out.rows, THREADS, 0, op->out, op->in, op->other, op->indices);
+}
+
+} // namespace
+
+void assay_add_score_cuda(assay_backend *backend, const assay_type *)
+{
+    add_kernel(backend, "score", ASSAY_OP_SCORE, launch_score);
 }

@@ -40,11 +40,16 @@ __global__ void __launch_bounds__(WARPS *WARP)
         sums[in.cols] += end - first;
 }
 
-} // namespace
-
-void assay_squares_cuda(assay_backend *backend, const assay_op *op)
+void launch_squares(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "squares", squares_kernel,
            dim3(blocks_for(op->in.cols, COLS), (unsigned)op->out.rows), WARPS * WARP, 0, op->out,
            op->in, (int)op->in.rows, op->in.row_scale, op->routing);
+}
+
+} // namespace
+
+void assay_add_squares_cuda(assay_backend *backend, const assay_type *types)
+{
+    add_kernel(backend, "squares", ASSAY_OP_SQUARES, launch_squares, nullptr, 0, &types[ASSAY_F16]);
 }

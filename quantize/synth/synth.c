@@ -71,6 +71,7 @@ int assay_blueprint_preset(struct assay_blueprint *blueprint, const char *name,
 struct synth {
     struct assay_shape shape;
     uint64_t seed;
+    float outlier;
 };
 
 /* Of the embeddings, and so of the residual stream at its start. */
@@ -107,6 +108,16 @@ static struct distribution distribution_of(const struct assay_shape *shape, enum
     return (struct distribution){.spread = gain / sqrtf((float)cols)};
 }
 
+static void plant_outlier(float *x, const struct synth *synth, const struct assay_tensor *tensor,
+                          size_t row)
+{
+    bool up = tensor->origin == ASSAY_FFN_UP || tensor->origin == ASSAY_FFN_UP_EXPERTS;
+    for (size_t i = 0; up && row % synth->shape.ffn_width == 0 && i < tensor->cols; i++)
+        x[i] *= synth->outlier;
+    if (tensor->origin == ASSAY_FFN_DOWN || tensor->origin == ASSAY_FFN_DOWN_EXPERTS)
+        x[0] /= synth->outlier;
+}
+
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
@@ -122,6 +133,8 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
             x[i] = d.centre + d.spread * assay_random_bell(&state);
         for (size_t i = 0; d.either_sign && i < tensor->cols; i++)
             x[i] = assay_random(&state) & 1 ? -x[i] : x[i];
+        if (synth->outlier > 0 && tensor->dims > 1)
+            plant_outlier(x, synth, tensor, first_row + r);
     }
     return 0;
 }
@@ -198,7 +211,8 @@ struct assay_source *assay_synth_open(const struct assay_blueprint *blueprint, u
     assay_buffer_free(&name);
     if (!source)
         return NULL;
-    *(struct synth *)source->state = (struct synth){blueprint->shape, seed};
+    *(struct synth *)source->state =
+        (struct synth){blueprint->shape, seed, (float)blueprint->outlier};
     source->read = read_rows;
     if (build(source, blueprint, text, err) == 0)
         return source;

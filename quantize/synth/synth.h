@@ -10,6 +10,9 @@ struct assay_blueprint {
     const char *name;
     struct assay_shape shape; /* a head size of 0 means width / heads; RoPE turns whole heads */
     bool tied;
+    /* If not 0, the first channel inside each feed-forward network is this much larger, and what
+     * reads it as much smaller. Such a model needs range, as some trained ones do. */
+    double outlier;
     const char *scheme; /* the tokenizer's split patterns */
 };
 

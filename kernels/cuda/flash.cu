@@ -5,6 +5,8 @@
  * through shared memory as fp16, whatever the cache's type; scores and outputs are summed in fp32.
  * While one of the key and value tiles is in use, the other is being fetched. Tiles of keys start
  * at multiples of their size, so a query's bits do not depend on the queries beside it. */
+#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/flash_faults.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
 
 namespace
@@ -12,41 +14,43 @@ namespace
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, QUERIES = 16 * WARPS;
 
-struct attention_job {
-    rows out, queries, keys, values;
-    const assay_span *spans;
-    int head_size, heads_per_key;
-    float scale_log2; /* the score scale, for exponentials in base 2 */
-};
-
 /* Rows are padded by 16 bytes, so that the eight rows of one ldmatrix fall in different banks. */
 template <int D> using tile_row = __half[D + 8];
 
-/* Starts to fill `tile` with one head of `count` rows from `first` on. Rows past `count`, and
- * columns past the head's size, become zeros. */
-template <int D, int ROWS>
-__device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const rows &from, size_t first,
-                                           int count, int head, int head_size)
+/* Some columns of a matrix, counted in groups of 8. */
+struct strip {
+    const rows &from;
+    int first_group, groups;
+};
+
+/* Starts to fill `tile` with `count` rows of a strip, from `first` on. Rows past `count`, and
+ * columns past the strip, become zeros. */
+template <int D, int ROWS, bool F16>
+__device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const strip &part, size_t first,
+                                           int count)
 {
-    constexpr int GROUPS = D / 8, STEP = THREADS / GROUPS;
-    const int g = threadIdx.x % GROUPS, group = head * (head_size / 8) + g;
-    if (8 * g >= head_size)
-        count = 0;
-    if (from.type == ASSAY_F16) {
+    constexpr int GROUPS = D / 8;
+    const rows &from = part.from;
+    if (F16 || from.type == ASSAY_F16) {
 #pragma unroll
-        for (int n = 0, r = threadIdx.x / GROUPS; n < ROWS / STEP; n++, r += STEP) {
-            const void *source =
-                r < count ? from.row<uint4>(first + r) + group : (uint4 *)from.data;
-            copy_async(&tile[r][8 * g], source, r < count);
+        for (unsigned n = 0; n < ROWS * GROUPS / THREADS; n++) {
+            const int r = (threadIdx.x + n * THREADS) / GROUPS,
+                      g = (threadIdx.x + n * THREADS) % GROUPS;
+            const bool wanted = r < count && g < part.groups;
+            copy_async(&tile[r][8 * g],
+                       wanted ? from.row<uint4>(first + r) + part.first_group + g
+                              : (uint4 *)from.data,
+                       wanted);
         }
-        return;
-    }
+    } else {
 #pragma unroll 2
-    for (int r = threadIdx.x / GROUPS; r < ROWS; r += STEP) {
-        alignas(16) float x[8] = {};
-        if (r < count)
-            load_group(x, from.row<char>(first + r), from.type, group);
-        *(uint4 *)&tile[r][8 * g] = pack_halves(x);
+        for (unsigned item = threadIdx.x; item < ROWS * GROUPS; item += THREADS) {
+            const int r = item / GROUPS, g = item % GROUPS;
+            alignas(16) float x[8] = {};
+            if (r < count && g < part.groups)
+                load_group(x, from.row<char>(first + r), from.type, part.first_group + g);
+            *(uint4 *)&tile[r][8 * g] = pack_halves(x);
+        }
     }
 }
 
@@ -70,24 +74,26 @@ __device__ __forceinline__ float power_of_two(float x)
 }
 
 /* One warp's 16 queries, part of the way through their keys. */
-template <int D, int KEYS> struct running {
+template <int DK, int D, int KEYS> struct running {
+    ASSAY_PLANT(flash_fault fault;)
     float out[D / 8][4] = {};
     float scores[KEYS / 8][4];
     float top[2] = {-INFINITY, -INFINITY}, sum[2] = {}; /* of this lane's two rows */
 
-    __device__ __forceinline__ void score(const tile_row<D> *queries, const tile_row<D> *keys,
+    __device__ __forceinline__ void score(const tile_row<DK> *queries, const tile_row<DK> *keys,
                                           int lane)
     {
 #pragma unroll
         for (int n = 0; n < KEYS / 8; n++)
             scores[n][0] = scores[n][1] = scores[n][2] = scores[n][3] = 0;
 #pragma unroll
-        for (int k = 0; k < D; k += 16) {
+        for (int k = 0; k < DK; k += 16) {
             uint32_t a[4], b[4];
             load_matrices(a, &queries[lane % 16][k + lane / 16 * 8]);
 #pragma unroll
             for (int n = 0; n < KEYS / 8; n += 2) {
                 load_matrices(b, &keys[8 * n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+                ASSAY_PLANT(fault.blunt(a); fault.blunt(b);)
                 multiply(scores[n], a, b[0], b[1]);
                 multiply(scores[n + 1], a, b[2], b[3]);
             }
@@ -150,8 +156,9 @@ template <int D, int KEYS> struct running {
     }
 
     /* Leaves the finished rows in `tile`, from where they go out in whole 16-byte pieces. */
-    __device__ __forceinline__ void finish(tile_row<D> *tile, int lane)
+    __device__ __forceinline__ void finish(tile_row<DK> *tile, int lane)
     {
+        ASSAY_PLANT(fault.disturb(out);)
         __syncwarp();
 #pragma unroll
         for (int h = 0; h < 2; h++) {
@@ -165,35 +172,47 @@ template <int D, int KEYS> struct running {
     }
 };
 
-/* For heads of up to D values. The grid is (heads, tiles of queries, sequences). */
-template <int D, int KEYS>
+/* For keys of up to DK values. A block makes D values of its head, so a wider head takes several.
+ * The grid is (heads and those parts, tiles of queries, sequences). */
+template <int DK, int D, int KEYS, bool F16>
 __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 {
     extern __shared__ uint4 shared[];
-    tile_row<D> *queries = (tile_row<D> *)shared, *keys = queries + QUERIES, *values = keys + KEYS;
+    tile_row<DK> *queries = (tile_row<DK> *)shared, *keys = queries + QUERIES;
+    tile_row<D> *values = (tile_row<D> *)(keys + KEYS);
 
     const assay_span span = job.spans[blockIdx.z];
     const int first = (gridDim.y - 1 - blockIdx.y) * QUERIES; /* the longest work starts first */
     if (first >= span.rows)
         return;
-    const int head = blockIdx.x, key_head = head / job.heads_per_key, size = job.head_size;
     const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const int count = min(QUERIES, span.rows - first), key_count = span.position + first + count;
-    const size_t first_row = span.first_row + first, cache_row = span.cache_row;
-    tile_row<D> *own = queries + 16 * warp;
+    const int head = blockIdx.x % job.heads, part = blockIdx.x / job.heads * (D / 8);
+    const int key_groups = job.key_size / 8, value_groups = job.value_size / 8;
+    const size_t first_row = span.first_row + first;
+    int key_head = head / job.heads_per_key;
+    size_t cache_row = span.cache_row;
+    tile_row<DK> *own = queries + 16 * warp;
 
-    running<D, KEYS> state;
-    fetch_tile<D, QUERIES>(queries, job.queries, first_row, count, head, size);
-    fetch_tile<D, KEYS>(keys, job.keys, cache_row, key_count, key_head, size);
+    running<DK, D, KEYS> state;
+    ASSAY_PLANT(state.fault.begin(job, span, F16, key_head, cache_row);)
+    const strip key_strip = {job.keys, key_head * key_groups, key_groups};
+    const strip value_strip = {job.values, key_head * value_groups + part, value_groups - part};
+    fetch_tile<DK, QUERIES, true>(queries, {job.queries, head * key_groups, key_groups}, first_row,
+                                  count);
+    fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row, key_count);
     for (int key = 0; key < key_count; key += KEYS) {
         await_tile();
-        fetch_tile<D, KEYS>(values, job.values, cache_row + key, key_count - key, key_head, size);
+        fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, key_count - key);
+        ASSAY_PLANT(state.fault.delay(warp);)
         state.score(own, keys, lane);
+        ASSAY_PLANT(if (!state.fault.drops_barrier()))
         await_tile();
         if (key + KEYS < key_count)
-            fetch_tile<D, KEYS>(keys, job.keys, cache_row + key + KEYS, key_count - key - KEYS,
-                                key_head, size);
+            fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + key + KEYS,
+                                      key_count - key - KEYS);
         int edge = span.position + first + 16 * warp - key;
+        ASSAY_PLANT(edge += state.fault.kind == ASSAY_FAULT_MASK;)
         if (edge < KEYS - 1)
             state.mask(edge, lane);
         state.weigh(job.scale_log2);
@@ -203,37 +222,48 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
     state.finish(own, lane);
     for (int item = lane; item < 16 * D / 8; item += WARP) {
         int r = 16 * warp + item / (D / 8), g = item % (D / 8);
-        if (r < count && 8 * g < size)
-            job.out.row<uint4>(first_row + r)[head * (size / 8) + g] = *(uint4 *)&queries[r][8 * g];
+        if (r < count && g < value_strip.groups)
+            job.out.row<uint4>(first_row + r)[head * value_groups + part + g] =
+                *(uint4 *)&queries[r][8 * g];
     }
 }
 
-template <int D, int KEYS>
-void launch_flash(assay_backend *backend, const char *name, const assay_op *op)
+template <int DK, int D, int KEYS, bool F16> struct flash {
+    static void launcher(assay_backend *backend, const assay_op *op)
+    {
+        attention_job job(op);
+        ASSAY_PLANT(job.fault = assay_flaky_fault_in(op);)
+        dim3 grid(job.heads * blocks_for(job.value_size, D),
+                  blocks_for(op->attention.most_rows, QUERIES), (unsigned)op->attention.span_count);
+        launch(backend, "flash", flash_kernel<DK, D, KEYS, F16>, grid, THREADS,
+               (QUERIES + KEYS) * sizeof(tile_row<DK>) + KEYS * sizeof(tile_row<D>), job);
+    }
+
+    static bool takes(const assay_op *op)
+    {
+        bool cached_f16 = op->other.type->id == ASSAY_F16 && op->third.type->id == ASSAY_F16;
+        return op->in.type->id == ASSAY_F16 && op->attention.head_size <= DK && cached_f16 == F16;
+    }
+};
+
+/* One kernel for an f16 cache, and one that converts any other as it fetches. */
+template <int DK, int D, int KEYS>
+void add_flash(assay_backend *backend, const char *f16_name, const char *other_name)
 {
-    const assay_attention_settings *settings = &op->attention;
-    attention_job job = {op->out,
-                         op->in,
-                         op->other,
-                         op->third,
-                         settings->spans,
-                         (int)settings->head_size,
-                         (int)(op->in.cols / op->other.cols),
-                         op->scale * 1.44269504f};
-    dim3 grid((unsigned)(op->in.cols / settings->head_size),
-              blocks_for(settings->most_rows, QUERIES), (unsigned)settings->span_count);
-    launch(backend, name, flash_kernel<D, KEYS>, grid, THREADS,
-           (QUERIES + 2 * KEYS) * sizeof(tile_row<D>), job);
+    using direct = flash<DK, D, KEYS, true>;
+    using converting = flash<DK, D, KEYS, false>;
+    add_kernel(backend, f16_name, ASSAY_OP_ATTENTION, direct::launcher, direct::takes, ASSAY_FLASH);
+    add_kernel(backend, other_name, ASSAY_OP_ATTENTION, converting::launcher, converting::takes,
+               ASSAY_FLASH);
 }
 
 } // namespace
 
-void assay_attention_cuda(assay_backend *backend, const assay_op *op)
+void assay_add_flash_cuda(assay_backend *backend, const assay_type *)
 {
-    if (op->attention.head_size <= 64)
-        launch_flash<64, 64>(backend, "flash_d64", op);
-    else if (op->attention.head_size <= 128)
-        launch_flash<128, 64>(backend, "flash_d128", op);
-    else
-        launch_flash<256, 32>(backend, "flash_d256", op);
+    add_flash<64, 64, ASSAY_FLASH_KEYS>(backend, "flash_f16_d64", "flash_convert_d64");
+    add_flash<128, 128, ASSAY_FLASH_KEYS>(backend, "flash_f16_d128", "flash_convert_d128");
+    add_flash<192, 128, ASSAY_FLASH_KEYS>(backend, "flash_f16_d192", "flash_convert_d192");
+    add_flash<256, 256, 32>(backend, "flash_f16_d256", "flash_convert_d256");
+    add_flash<512, 256, 16>(backend, "flash_f16_d512", "flash_convert_d512");
 }

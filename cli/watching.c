@@ -1,0 +1,34 @@
+#include "cli/watching.h"
+
+#include <strings.h>
+
+int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
+                  struct assay_error *err)
+{
+    const char *folder = args->values[FLAG_EVIDENCE];
+    char *evidence = supervisor->brief.evidence;
+    *supervisor =
+        (struct assay_supervisor){.timeout = 60, .coredump = args->values[FLAG_COREDUMP] != NULL};
+    *repeat = 1;
+    if (flag_real(&supervisor->timeout, args, FLAG_TIMEOUT, 0, 1e6, err) != 0 ||
+        flag_count(repeat, args, FLAG_REPEAT, 1, 100000, err) != 0)
+        return -1;
+    if (folder && assay_exists(folder) && !assay_is_folder(folder))
+        return assay_fail(err, "--evidence needs a folder, and %s is not one", folder);
+    if (folder)
+        return assay_path(evidence, err, "%s", folder);
+    /* With no home for a cache, the working folder has to do. */
+    return assay_cache_path(evidence, "evidence", err) == 0
+               ? 0
+               : assay_path(evidence, err, "assay-evidence");
+}
+
+int set_worker_device(struct assay_supervisor *supervisor, const char *spec,
+                      struct assay_error *err)
+{
+    if (strlen(spec) >= sizeof supervisor->brief.device)
+        return assay_fail(err, "unknown device '%s'", spec);
+    snprintf(supervisor->brief.device, sizeof supervisor->brief.device, "%s",
+             strcasecmp(spec, "auto") == 0 ? "cuda" : spec);
+    return 0;
+}

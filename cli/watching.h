@@ -1,0 +1,18 @@
+/* What the commands that supervise a worker share. */
+#ifndef ASSAY_CLI_WATCHING_H
+#define ASSAY_CLI_WATCHING_H
+
+#include "cli/command.h"
+#include "pipeline/supervisor.h"
+
+#define WATCHING_FLAGS FLAG_REPEAT, FLAG_TIMEOUT, FLAG_COREDUMP, FLAG_EVIDENCE
+
+/* Sets all of a supervisor that those flags decide, and --repeat. */
+int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
+                  struct assay_error *err);
+
+/* `spec` is what --device says. */
+int set_worker_device(struct assay_supervisor *supervisor, const char *spec,
+                      struct assay_error *err);
+
+#endif

@@ -1,0 +1,200 @@
+#include "engine/decoder.h"
+
+#include "engine/step.h"
+
+enum {
+    /* Attention is told a length rounded up to this, so that one graph serves many steps. */
+    LENGTH_STEP = 256
+};
+
+struct assay_decoder {
+    const struct assay_model *model;
+    struct assay_backend *backend;
+    struct assay_decoder_plan plan;
+    struct assay_step step;
+    struct assay_view keys, values; /* of all the layers, one after another */
+    struct assay_area keys_memory, values_memory, residual, batch;
+    struct assay_buffer known; /* the batch on the host */
+    /* The embedding, the head, then the layers. */
+    struct assay_weights stages[];
+};
+
+static int open_cache(struct assay_decoder *decoder, struct assay_view *view,
+                      struct assay_area *memory, const struct assay_type *type,
+                      struct assay_error *err)
+{
+    const struct assay_shape *shape = &decoder->model->shape;
+    *view = assay_view_of(type, shape->layers * decoder->plan.sequences * decoder->plan.context,
+                          assay_shape_dim(shape, ASSAY_KEY_WIDTH));
+    if (assay_area_reserve(memory, decoder->backend, view->rows * view->stride, err) != 0)
+        return assay_fail_in(err, "the KV cache");
+    view->data = memory->data;
+    /* NaN in every type, so that a kernel that reads too far is found out. */
+    decoder->backend->fill(decoder->backend, view->data, 0xff, view->rows * view->stride);
+    return 0;
+}
+
+static int load(struct assay_decoder *decoder, struct assay_error *err)
+{
+    const struct assay_model *model = decoder->model;
+    const struct assay_decoder_plan *plan = &decoder->plan;
+    if (plan->sequences * plan->context > INT32_MAX)
+        return assay_fail(err, "%zu sequences of %zu tokens are more than a cache can hold",
+                          plan->sequences, plan->context);
+    if (assay_step_open(&decoder->step, model, decoder->backend, plan->kv, plan->context, plan->off,
+                        err) != 0 ||
+        open_cache(decoder, &decoder->keys, &decoder->keys_memory, plan->kv.keys, err) != 0 ||
+        open_cache(decoder, &decoder->values, &decoder->values_memory, plan->kv.values, err) != 0)
+        return -1;
+    for (size_t i = 0; i < 2 + model->shape.layers; i++) {
+        const struct assay_stage *stage = i == 0   ? &model->embedding
+                                          : i == 1 ? &model->head
+                                                   : &model->layers[i - 2];
+        decoder->stages[i] = (struct assay_weights){.off = plan->off, .resident = true};
+        if ((i != 1 || plan->with_head) && assay_weights_load(&decoder->stages[i], decoder->backend,
+                                                              model->source, stage, err) != 0)
+            return assay_fail_in(err, "decoding holds the whole model in memory");
+    }
+    return decoder->backend->finish(decoder->backend, err);
+}
+
+struct assay_decoder *assay_decoder_open(const struct assay_model *model,
+                                         struct assay_backend *backend,
+                                         const struct assay_decoder_plan *plan,
+                                         struct assay_error *err)
+{
+    struct assay_decoder *decoder =
+        assay_alloc(1, sizeof *decoder + (2 + model->shape.layers) * sizeof *decoder->stages, err);
+    if (!decoder)
+        return NULL;
+    decoder->model = model;
+    decoder->backend = backend;
+    decoder->plan = *plan;
+    if (load(decoder, err) == 0)
+        return decoder;
+    assay_decoder_close(decoder);
+    return NULL;
+}
+
+void assay_decoder_close(struct assay_decoder *decoder)
+{
+    if (!decoder)
+        return;
+    struct assay_area *areas[] = {&decoder->keys_memory, &decoder->values_memory,
+                                  &decoder->residual, &decoder->batch};
+    for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
+        assay_area_release(areas[i], decoder->backend);
+    for (size_t i = 0; i < 2 + decoder->model->shape.layers; i++)
+        assay_weights_release(&decoder->stages[i], decoder->backend);
+    assay_step_release(&decoder->step);
+    assay_buffer_free(&decoder->known);
+    free(decoder);
+}
+
+/* Everything that differs from one step to the next, in one block of memory. */
+struct batch {
+    struct assay_span *spans;
+    struct assay_place *places, *last_places;
+    int32_t *tokens, *positions, *slots, *last_rows;
+};
+
+static struct batch batch_at(void *memory, size_t feeds, size_t rows)
+{
+    struct batch batch = {.spans = memory};
+    batch.places = (struct assay_place *)(batch.spans + feeds);
+    batch.last_places = batch.places + rows;
+    batch.tokens = (int32_t *)(batch.last_places + feeds);
+    batch.positions = batch.tokens + rows;
+    batch.slots = batch.positions + rows;
+    batch.last_rows = batch.slots + rows;
+    return batch;
+}
+
+static size_t batch_bytes(size_t feeds, size_t rows)
+{
+    return feeds * (sizeof(struct assay_span) + sizeof(int32_t)) +
+           (rows + feeds) * sizeof(struct assay_place) + 3 * rows * sizeof(int32_t);
+}
+
+static struct assay_attention_settings
+fill_batch(const struct batch *batch, const struct assay_feed *feeds, size_t count, size_t context)
+{
+    struct assay_attention_settings sequences = {.span_count = count};
+    int32_t row = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct assay_feed *feed = &feeds[i];
+        struct assay_span span = {row, (int32_t)feed->count, feed->place.position,
+                                  (int32_t)(feed->cache * context)};
+        for (int32_t n = 0; n < span.rows; n++, row++) {
+            batch->tokens[row] = feed->tokens[n];
+            batch->positions[row] = span.position + n;
+            batch->slots[row] = span.cache_row + span.position + n;
+            batch->places[row] = (struct assay_place){feed->place.sequence, span.position + n};
+        }
+        batch->spans[i] = span;
+        batch->last_rows[i] = row - 1;
+        batch->last_places[i] = batch->places[row - 1];
+        sequences.most_rows = assay_max(sequences.most_rows, feed->count);
+        sequences.most_keys = assay_max(sequences.most_keys, (size_t)span.position + feed->count);
+    }
+    assert(sequences.most_keys <= context);
+    sequences.most_keys = assay_min(assay_round_up(sequences.most_keys, LENGTH_STEP), context);
+    return sequences;
+}
+
+static void run_layers(struct assay_decoder *decoder, struct assay_view x)
+{
+    struct assay_step *step = &decoder->step;
+    const struct assay_shape *shape = step->shape;
+    size_t cache_rows = decoder->keys.rows / shape->layers;
+    step->weights = &decoder->stages[0];
+    assay_step_begin(step);
+    shape->family->embed(step, x);
+    for (size_t layer = 0; layer < shape->layers; layer++) {
+        step->weights = &decoder->stages[2 + layer];
+        step->keys = assay_view_rows(decoder->keys, layer * cache_rows, cache_rows);
+        step->values = assay_view_rows(decoder->values, layer * cache_rows, cache_rows);
+        assay_step_begin(step);
+        shape->family->layer(step, x);
+    }
+}
+
+int assay_decoder_step(struct assay_view *result, struct assay_origin *origin,
+                       struct assay_decoder *decoder, const struct assay_feed *feeds, size_t count,
+                       struct assay_error *err)
+{
+    struct assay_backend *backend = decoder->backend;
+    struct assay_step *step = &decoder->step;
+    size_t rows = 0;
+    for (size_t i = 0; i < count; i++)
+        rows += feeds[i].count;
+    size_t bytes = batch_bytes(count, rows);
+    struct assay_view x = assay_view_of(&assay_types[ASSAY_F32], rows, step->shape->width);
+    if (assay_buffer_resize(&decoder->known, bytes, err) != 0)
+        return -1;
+    const struct batch known = batch_at(decoder->known.data, count, rows);
+    step->sequences = fill_batch(&known, feeds, count, decoder->plan.context);
+    if (assay_area_fill(&decoder->batch, backend, known.spans, bytes, err) != 0 ||
+        assay_area_reserve(&decoder->residual, backend, rows * x.stride, err) != 0)
+        return -1;
+    const struct batch batch = batch_at(decoder->batch.data, count, rows);
+    step->sequences.spans = batch.spans;
+    step->tokens = batch.tokens;
+    step->positions = batch.positions;
+    step->slots = batch.slots;
+    step->origin = (struct assay_origin){rows, batch.places, known.places};
+    x.data = decoder->residual.data;
+
+    if (rows <= backend->vector_rows && !(step->off & ASSAY_GRAPHS))
+        assay_graph_begin(backend);
+    run_layers(decoder, x);
+    *result = x;
+    if (decoder->plan.with_head) {
+        step->weights = &decoder->stages[1];
+        step->origin = (struct assay_origin){count, batch.last_places, known.last_places};
+        *result = assay_step_head(step, x, batch.last_rows);
+    }
+    assay_graph_end(backend);
+    *origin = step->origin;
+    return assay_step_end(step, err);
+}

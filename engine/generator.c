@@ -1,0 +1,125 @@
+#include "engine/generator.h"
+
+#include <xxhash.h>
+
+#include "engine/decoder.h"
+
+struct generating {
+    struct assay_generation *job;
+    struct assay_sequence *sequences;
+    struct assay_backend *backend;
+    struct assay_decoder *decoder;
+    struct assay_feed *feeds;
+    struct assay_buffer logits;
+};
+
+static size_t length_of(const struct assay_sequence *sequence)
+{
+    return sequence->tokens.size / sizeof(int32_t);
+}
+
+/* `count` tokens of sequence `index`, from `position` on, for the cache `cache`. */
+static struct assay_feed feed_of(const struct generating *run, size_t index, size_t cache,
+                                 size_t position, size_t count)
+{
+    const int32_t *tokens = (const int32_t *)run->sequences[index].tokens.data;
+    return (struct assay_feed){
+        cache, {(int32_t)index, (int32_t)position}, tokens + position, count};
+}
+
+static int extend(struct assay_generation *job, struct assay_sequence *sequence,
+                  const float *logits, size_t count, struct assay_error *err)
+{
+    sequence->checksum = XXH3_64bits_withSeed(logits, count * sizeof *logits, sequence->checksum);
+    int32_t token = assay_sample(logits, count, job->sampling, &sequence->random);
+    if (token < 0)
+        return assay_fail_check(err,
+                                "%s gives logits that are not finite at position %zu; assay check "
+                                "finds where they arise",
+                                job->model->source->name, length_of(sequence) - 1);
+    assay_buffer_append(&sequence->tokens, &token, sizeof token);
+    sequence->ended = !job->ignore_end && assay_token_ends(job->tokenizer, token);
+    if (job->hear)
+        job->hear(job->listener, sequence, token);
+    return assay_buffer_check(&sequence->tokens, err);
+}
+
+/* Runs the first `count` feeds and, if they are to `choose`, gives each sequence its next token. */
+static int step(struct generating *run, size_t count, bool choose, struct assay_error *err)
+{
+    struct assay_view logits;
+    struct assay_origin origin;
+    if (assay_decoder_step(&logits, &origin, run->decoder, run->feeds, count, err) != 0)
+        return -1;
+    if (!choose)
+        return 0;
+    size_t bytes = (count - 1) * logits.stride + logits.cols * sizeof(float);
+    if (assay_buffer_resize(&run->logits, bytes, err) != 0 ||
+        run->backend->download(run->backend, run->logits.data, logits.data, bytes, err) != 0)
+        return -1;
+    logits.data = run->logits.data;
+    for (size_t i = 0; i < count; i++)
+        if (extend(run->job, &run->sequences[origin.known[i].sequence], assay_view_row(&logits, i),
+                   logits.cols, err) != 0)
+            return -1;
+    return 0;
+}
+
+static int run_group(struct generating *run, size_t first, size_t count, struct assay_error *err)
+{
+    struct assay_generation *job = run->job;
+    double started = assay_now();
+    for (size_t i = 0; i < count; i++)
+        for (size_t position = 0, end = run->sequences[first + i].prompt_tokens; position < end;
+             position += job->paths.ubatch) {
+            run->feeds[0] =
+                feed_of(run, first + i, i, position, assay_min(job->paths.ubatch, end - position));
+            if (step(run, 1, position + job->paths.ubatch >= end, err) != 0)
+                return -1;
+        }
+    job->prefill_seconds += assay_now() - started;
+
+    started = assay_now();
+    for (size_t made = 1, live = count; made < job->most_tokens && live; made++) {
+        live = 0;
+        for (size_t i = 0; i < count; i++)
+            if (!run->sequences[first + i].ended)
+                run->feeds[live++] =
+                    feed_of(run, first + i, i, length_of(&run->sequences[first + i]) - 1, 1);
+        if (live && step(run, live, true, err) != 0)
+            return -1;
+        job->decoded_tokens += live;
+    }
+    job->decode_seconds += assay_now() - started;
+    return 0;
+}
+
+int assay_generate(struct assay_generation *job, struct assay_sequence *sequences, size_t count,
+                   struct assay_backend *backend, struct assay_error *err)
+{
+    struct assay_decoder_plan plan = {.kv = job->kv,
+                                      .sequences = assay_min(count, backend->vector_rows),
+                                      .off = job->paths.off,
+                                      .with_head = true};
+    for (size_t i = 0; i < count; i++) {
+        sequences[i].prompt_tokens = length_of(&sequences[i]);
+        sequences[i].random = job->seed;
+        plan.context = assay_max(plan.context, sequences[i].prompt_tokens + job->most_tokens - 1);
+        if (sequences[i].prompt_tokens == 0)
+            return assay_fail(err, "prompt %zu has no tokens", i + 1);
+    }
+    if (assay_pass_check(job->model, job->kv, plan.context, err) != 0)
+        return -1;
+    struct generating run = {.job = job,
+                             .sequences = sequences,
+                             .backend = backend,
+                             .feeds = assay_alloc(plan.sequences, sizeof *run.feeds, err)};
+    run.decoder = run.feeds ? assay_decoder_open(job->model, backend, &plan, err) : NULL;
+    int status = run.decoder ? 0 : -1;
+    for (size_t first = 0; first < count && status == 0; first += plan.sequences)
+        status = run_group(&run, first, assay_min(plan.sequences, count - first), err);
+    assay_decoder_close(run.decoder);
+    assay_buffer_free(&run.logits);
+    free(run.feeds);
+    return status;
+}

@@ -1,0 +1,92 @@
+#include "eval/audit/evidence.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/packet.h"
+#include "base/text.h"
+#include "eval/audit/soundness.h"
+
+static const struct assay_packet_kind kind = {"assay-op", 1, "a saved operation", (size_t)16 << 30};
+
+/* Then the held rows of each piece that is read, in order. */
+struct header {
+    char name[64], kernel[32];
+    int64_t layer;
+    uint64_t pieces; /* a bit for each that is there */
+    uint64_t first_row, rows;
+    uint64_t words[ASSAY_OP_WORDS];
+};
+
+int assay_evidence_save(char name[96], const struct assay_snapshot *snapshot, const char *folder,
+                        struct assay_error *err)
+{
+    struct header header = {.layer = snapshot->op.layer,
+                            .first_row = snapshot->window.first,
+                            .rows = snapshot->window.count};
+    snprintf(header.name, sizeof header.name, "%s", snapshot->name);
+    snprintf(header.kernel, sizeof header.kernel, "%s", snapshot->kernel);
+    assay_op_to_words(header.words, &snapshot->op);
+    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
+        header.pieces |= (uint64_t)(assay_op_piece(&snapshot->op, id).data != NULL) << id;
+
+    struct assay_buffer content = {0};
+    assay_buffer_append(&content, &header, sizeof header);
+    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
+        assay_buffer_append(&content, snapshot->pieces[id].before.data,
+                            snapshot->pieces[id].before.size);
+    char path[PATH_MAX];
+    snprintf(name, 96, "%s-%012" PRIx64 ".op", snapshot->kernel,
+             (uint64_t)XXH3_64bits(content.data, content.size) >> 16);
+    int status = assay_path(path, err, "%s/%s", folder, name) != 0
+                     ? -1
+                     : assay_packet_write(path, &kind, &content, err);
+    assay_buffer_free(&content);
+    return status;
+}
+
+/* Returns what is wrong with the content, or NULL. */
+static const char *unpack(struct assay_snapshot *snapshot, const struct assay_buffer *content,
+                          struct assay_error *err)
+{
+    struct header header;
+    if (content->size < sizeof header)
+        return "it ends early";
+    memcpy(&header, content->data, sizeof header);
+    assay_printable(snapshot->name, sizeof snapshot->name, header.name,
+                    strnlen(header.name, sizeof header.name));
+    assay_printable(snapshot->kernel, sizeof snapshot->kernel, header.kernel,
+                    strnlen(header.kernel, sizeof header.kernel));
+    snapshot->window = (struct assay_range){header.first_row, header.rows};
+    snapshot->op.layer = header.layer;
+    if (!assay_op_from_words(&snapshot->op, header.words, assay_types))
+        return "it has an unknown type";
+    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
+        assay_op_point(&snapshot->op, id, header.pieces >> id & 1 ? snapshot : NULL);
+    if (!assay_sizes_are_sound(snapshot))
+        return "its sizes do not fit together";
+
+    size_t at = sizeof header;
+    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++) {
+        struct assay_buffer *held = &snapshot->pieces[id].before;
+        if (id == ASSAY_PIECE_OUT && !assay_indices_are_sound(snapshot))
+            return "its indices point outside its matrices";
+        if (assay_snapshot_piece_bytes(snapshot, id) > content->size - at)
+            return "it ends early";
+        if (assay_snapshot_open_piece(snapshot, id, err) != 0)
+            return "it does not fit in memory";
+        memcpy(held->data, content->data + at, held->size);
+        at += held->size;
+    }
+    return at == content->size ? NULL : "it is too long";
+}
+
+int assay_evidence_load(struct assay_snapshot *snapshot, const char *path, struct assay_error *err)
+{
+    struct assay_buffer content = {0};
+    int status = assay_packet_read(&content, path, &kind, err);
+    const char *problem = status == 0 ? unpack(snapshot, &content, err) : NULL;
+    assay_buffer_free(&content);
+    return problem ? assay_fail(err, "%s cannot be replayed: %s", path, problem) : status;
+}

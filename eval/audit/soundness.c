@@ -1,0 +1,216 @@
+#include "eval/audit/soundness.h"
+
+#define PIECE(name) (1u << ASSAY_PIECE_##name)
+#define ROUTING (PIECE(PICKS) | PIECE(SHARES) | PIECE(ORDER) | PIECE(STARTS))
+
+/* Beside `in`, and the places, which any may have. */
+static const struct {
+    unsigned needed, allowed;
+} pieces_of[ASSAY_OP_SQUARES] = {
+    [ASSAY_OP_DECODE] = {PIECE(OUT), 0},
+    [ASSAY_OP_GATHER] = {PIECE(OUT), PIECE(INDICES)},
+    [ASSAY_OP_NORM] = {PIECE(OUT) | PIECE(WEIGHT), PIECE(BIAS) | PIECE(OUT_GUARD)},
+    [ASSAY_OP_MATMUL] = {PIECE(OUT) | PIECE(WEIGHT), PIECE(BIAS) | PIECE(IN_GUARD)},
+    [ASSAY_OP_ACTIVATE] = {PIECE(OUT), PIECE(OTHER) | PIECE(OUT_GUARD)},
+    [ASSAY_OP_HEADS] = {PIECE(OUT), PIECE(WEIGHT) | PIECE(ANGLES) | PIECE(INDICES) | PIECE(SLOTS)},
+    [ASSAY_OP_ATTENTION] = {PIECE(OUT) | PIECE(OTHER) | PIECE(THIRD) | PIECE(SPANS), 0},
+    [ASSAY_OP_SCORE] = {PIECE(OUT) | PIECE(INDICES), PIECE(OTHER)},
+    [ASSAY_OP_ROUTE] = {ROUTING, 0},
+    [ASSAY_OP_EXPERTS] = {PIECE(OUT) | PIECE(WEIGHT) | ROUTING, PIECE(IN_GUARD)},
+    [ASSAY_OP_COMBINE] = {PIECE(OUT) | ROUTING, 0},
+};
+
+static bool is_count(size_t n)
+{
+    return n >= 1 && n <= INT32_MAX;
+}
+
+static bool is_view(const struct assay_view *view)
+{
+    if (!view->data)
+        return !view->type && !view->cols;
+    const struct assay_type *type = view->type;
+    if (!type || !type->decode || !is_count(view->rows) || !is_count(view->cols) ||
+        !is_count(view->stride) || view->cols % type->block_weights)
+        return false;
+    size_t bytes = assay_row_bytes(type, view->cols);
+    return view->stored ? view->stride == bytes : view->stride >= bytes && view->stride % 16 == 0;
+}
+
+/* An absent one passes. */
+static bool is_f32(const struct assay_view *view, size_t rows, size_t cols)
+{
+    return !view->data || (view->type->id == ASSAY_F32 && !view->stored && view->rows == rows &&
+                           view->cols == cols);
+}
+
+static bool is_operand(const struct assay_view *view)
+{
+    return !view->stored && (view->type->id == ASSAY_F32 || view->type->id == ASSAY_F16);
+}
+
+static bool is_head(size_t size, size_t cols)
+{
+    return size >= 8 && size <= ASSAY_MAX_HEAD && size % 8 == 0 && cols % size == 0;
+}
+
+static bool is_cache(const struct assay_view *view, size_t head_size)
+{
+    return view->type->round && !view->stored && is_head(head_size, view->cols) &&
+           head_size % view->type->block_weights == 0;
+}
+
+static bool heads_fit(const struct assay_op *op)
+{
+    const struct assay_heads_settings *heads = &op->heads;
+    const struct assay_view *angles = &heads->angles;
+    size_t n = heads->hadamard;
+    return is_operand(&op->in) && is_cache(&op->out, heads->size) && op->in.cols == op->out.cols &&
+           (op->slots || op->in.rows == op->out.rows) && is_f32(&op->weight, 1, heads->size) &&
+           (n == 0 || (n >= 8 && !(n & (n - 1)) && heads->size % n == 0)) &&
+           (!angles->data ||
+            (op->indices && op->in.type->id == ASSAY_F32 && angles->type->id == ASSAY_F32 &&
+             angles->cols % 2 == 0 && angles->cols <= heads->size));
+}
+
+static bool attention_fits(const struct assay_op *op)
+{
+    const struct assay_attention_settings *settings = &op->attention;
+    if (!is_cache(&op->other, settings->head_size) || op->in.cols % op->other.cols)
+        return false;
+    size_t value_size = assay_value_size(op);
+    return is_operand(&op->in) && op->in.operand && op->out.type == op->in.type &&
+           !op->out.stored && op->out.rows == op->in.rows && is_cache(&op->third, value_size) &&
+           op->out.cols == op->in.cols / settings->head_size * value_size &&
+           op->third.cols == op->other.cols / settings->head_size * value_size &&
+           op->third.rows == op->other.rows && is_count(settings->span_count) &&
+           settings->most_rows <= op->in.rows && settings->most_keys <= op->other.rows;
+}
+
+static bool product_fits(const struct assay_op *op, size_t matrices)
+{
+    return is_operand(&op->in) && op->in.operand && is_f32(&op->out, op->out.rows, op->out.cols) &&
+           op->weight.cols == op->in.cols && op->weight.rows == matrices * op->out.cols &&
+           (op->weight.stored || op->weight.type == op->in.type) &&
+           is_f32(&op->bias, 1, op->out.cols);
+}
+
+static bool routed_op_fits(const struct assay_op *op, struct assay_range window)
+{
+    const struct assay_routing *routing = &op->routing;
+    if (routing->experts > ASSAY_MAX_EXPERTS || !is_count(routing->used) ||
+        routing->used > routing->experts || !is_count(routing->picks) ||
+        routing->picks % routing->used)
+        return false;
+    size_t tokens = routing->picks / routing->used;
+    if (op->kind == ASSAY_OP_ROUTE)
+        return is_f32(&op->in, tokens, routing->experts);
+    if (op->kind == ASSAY_OP_COMBINE)
+        return is_f32(&op->in, routing->picks, op->out.cols) &&
+               is_f32(&op->out, tokens, op->out.cols) && op->out.cols % 4 == 0;
+    return product_fits(op, routing->experts) && op->out.rows == routing->picks &&
+           (op->in.rows == tokens || op->in.rows == routing->picks) && op->in.cols % 8 == 0 &&
+           window.first % routing->used == 0 && window.count % routing->used == 0;
+}
+
+static bool op_fits(const struct assay_op *op, struct assay_range window)
+{
+    size_t rows = op->out.rows, cols = op->out.cols;
+    switch (op->kind) {
+    case ASSAY_OP_DECODE:
+        return is_operand(&op->out) && op->in.rows == rows && op->in.cols == cols;
+    case ASSAY_OP_GATHER:
+        return is_f32(&op->out, op->indices ? rows : op->in.rows, op->in.cols);
+    case ASSAY_OP_NORM:
+    case ASSAY_OP_ACTIVATE:
+        return is_operand(&op->out) && is_f32(&op->in, rows, cols) &&
+               is_f32(&op->other, rows, cols) && is_f32(&op->weight, 1, cols) &&
+               is_f32(&op->bias, 1, cols);
+    case ASSAY_OP_MATMUL:
+        return product_fits(op, 1) && op->in.rows == rows;
+    case ASSAY_OP_HEADS:
+        return heads_fit(op);
+    case ASSAY_OP_ATTENTION:
+        return attention_fits(op);
+    case ASSAY_OP_SCORE:
+        return is_f32(&op->out, rows, 4) && is_f32(&op->in, rows, op->in.cols) &&
+               is_f32(&op->other, rows, op->in.cols);
+    default:
+        return routed_op_fits(op, window);
+    }
+}
+
+bool assay_sizes_are_sound(const struct assay_snapshot *snapshot)
+{
+    const struct assay_op *op = &snapshot->op;
+    const struct assay_view *views[] = {&op->out,    &op->in,   &op->other,       &op->third,
+                                        &op->weight, &op->bias, &op->heads.angles};
+    bool sound = (unsigned)op->kind < ASSAY_COUNT(pieces_of) && op->origin.count <= INT32_MAX &&
+                 (op->routing.expert || !op->routing.experts);
+    sound &= !op->accumulate || op->kind == ASSAY_OP_GATHER || op->kind == ASSAY_OP_MATMUL;
+    for (size_t i = 0; i < ASSAY_COUNT(views); i++)
+        sound &= is_view(views[i]);
+    if (!sound)
+        return false;
+    unsigned present = 0, needed = pieces_of[op->kind].needed | PIECE(IN);
+    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
+        present |= (unsigned)(assay_op_piece(op, id).data != NULL) << id;
+    struct assay_range window = snapshot->window;
+    return (present & ~(pieces_of[op->kind].allowed | PIECE(PLACES))) == needed &&
+           (op->origin.places || !op->origin.count) && op_fits(op, window) &&
+           is_count(window.count) && window.first <= INT32_MAX &&
+           window.first + window.count <= assay_op_rows(op);
+}
+
+static bool all_below(const struct assay_buffer *list, size_t limit)
+{
+    for (size_t i = 0; i < list->size / sizeof(int32_t); i++)
+        if (((const uint32_t *)list->data)[i] >= limit)
+            return false;
+    return true;
+}
+
+/* They must cover the rows in order, and none may cross an end of the window. */
+static bool spans_are_sound(const struct assay_snapshot *snapshot)
+{
+    const struct assay_op *op = &snapshot->op;
+    const struct assay_span *span =
+        (const struct assay_span *)snapshot->pieces[ASSAY_PIECE_SPANS].before.data;
+    size_t row = 0, covered = 0;
+    for (size_t i = 0; i < op->attention.span_count; i++, span++) {
+        size_t rows = (uint32_t)span->rows, keys = (uint32_t)span->position + rows;
+        if ((uint32_t)span->first_row != row || !is_count(rows) || rows > op->attention.most_rows ||
+            keys > op->attention.most_keys || (uint32_t)span->cache_row + keys > op->other.rows)
+            return false;
+        row += rows;
+        covered += assay_in_window(snapshot->window, span) ? rows : 0;
+        if (assay_in_window(snapshot->window, span) &&
+            row > snapshot->window.first + snapshot->window.count)
+            return false;
+    }
+    return row == op->in.rows && covered == snapshot->window.count;
+}
+
+static bool starts_rise(const struct assay_snapshot *snapshot)
+{
+    const struct assay_buffer *list = &snapshot->pieces[ASSAY_PIECE_STARTS].before;
+    const int32_t *starts = (const int32_t *)list->data;
+    for (size_t i = 1; i < list->size / sizeof *starts; i++)
+        if (starts[i] < starts[i - 1])
+            return false;
+    return all_below(list, snapshot->op.routing.picks + 1);
+}
+
+bool assay_indices_are_sound(const struct assay_snapshot *snapshot)
+{
+    const struct assay_op *op = &snapshot->op;
+    size_t choices = op->kind == ASSAY_OP_GATHER  ? op->in.rows
+                     : op->kind == ASSAY_OP_SCORE ? op->in.cols
+                     : op->heads.angles.data      ? op->heads.angles.rows
+                                                  : SIZE_MAX;
+    return all_below(&snapshot->pieces[ASSAY_PIECE_INDICES].before, choices) &&
+           all_below(&snapshot->pieces[ASSAY_PIECE_SLOTS].before, op->out.rows) &&
+           all_below(&snapshot->pieces[ASSAY_PIECE_PICKS].before, op->routing.experts) &&
+           all_below(&snapshot->pieces[ASSAY_PIECE_ORDER].before, op->routing.picks) &&
+           starts_rise(snapshot) && (op->kind != ASSAY_OP_ATTENTION || spans_are_sound(snapshot));
+}

@@ -1,0 +1,189 @@
+#include "eval/check/baseline.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/packet.h"
+#include "base/parallel.h"
+#include "eval/statistics.h"
+#include "kernels/cpu/cpu.h"
+
+static const struct assay_packet_kind kind = {"assay-bl", 1, "a cached baseline", (size_t)64 << 30};
+
+enum {
+    SLAB_BYTES = 4 << 20
+};
+
+struct hashing {
+    const struct assay_source *source;
+    XXH128_hash_t *hashes; /* of each tensor */
+};
+
+static int hash_tensor(void *context, size_t index, void *slab, struct assay_error *err)
+{
+    const struct hashing *job = context;
+    const struct assay_tensor *tensor = &job->source->tensors[index];
+    size_t step = assay_ceil_div(SLAB_BYTES, tensor->row_bytes);
+    XXH128_hash_t chain[2] = {
+        XXH3_128bits_withSeed(tensor->name, strlen(tensor->name), tensor->type->id)};
+    for (size_t row = 0; row < tensor->rows; row += step) {
+        size_t rows = assay_min(step, tensor->rows - row);
+        if (job->source->read(job->source, tensor, slab, row, rows, err) != 0)
+            return -1;
+        chain[1] = XXH3_128bits(slab, rows * tensor->row_bytes);
+        chain[0] = XXH3_128bits(chain, sizeof chain);
+    }
+    job->hashes[index] = chain[0];
+    return 0;
+}
+
+/* Names and tokenizers do not enter the arithmetic. */
+int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
+                       struct assay_error *err)
+{
+    const struct assay_source *source = model->source;
+    struct assay_buffer all = {0};
+    size_t longest = 0;
+    for (size_t i = 0; i < source->tensor_count; i++)
+        longest = assay_max(longest, source->tensors[i].row_bytes);
+    int status = assay_buffer_resize(&all, source->tensor_count * sizeof(XXH128_hash_t), err);
+    if (status == 0)
+        status = assay_parallel(hash_tensor, &(struct hashing){source, (XXH128_hash_t *)all.data},
+                                source->tensor_count, SLAB_BYTES + longest, err);
+    assay_buffer_puts(&all, model->shape.family->name);
+    for (const struct assay_key *k = source->keys.items;
+         k < source->keys.items + source->keys.count; k++)
+        if (!assay_starts_with(k->name, "general.") && !assay_starts_with(k->name, "tokenizer.")) {
+            assay_buffer_printf(&all, "%s %d %zu ", k->name, (int)k->type, k->bytes.size);
+            assay_buffer_append(&all, k->bytes.data, k->bytes.size);
+        }
+    XXH128_hash_t hash = XXH3_128bits(all.data, all.size);
+    *key = (struct assay_model_key){{hash.high64, hash.low64}};
+    status = status != 0 ? -1 : assay_buffer_check(&all, err);
+    assay_buffer_free(&all);
+    return status;
+}
+
+static void close_side(struct assay_side *side)
+{
+    assay_pass_close(side->pass);
+    assay_backend_close(side->backend);
+    *side = (struct assay_side){0};
+}
+
+void assay_baseline_free(struct assay_baseline *baseline)
+{
+    close_side(&baseline->exact);
+    close_side(&baseline->rounded);
+}
+
+static int open_side(struct assay_side *side, const struct assay_baseline *baseline,
+                     enum assay_arithmetic arithmetic, struct assay_error *err)
+{
+    const struct assay_setup *setup = &baseline->setup;
+    if (!side->backend)
+        side->backend = assay_cpu_open(assay_best_isa(), arithmetic, err);
+    if (side->backend && !side->pass)
+        side->pass = assay_pass_open(baseline->model, side->backend, assay_setup_kv(setup),
+                                     setup->context, (struct assay_paths){0}, err);
+    return side->pass ? 0 : -1;
+}
+
+struct content {
+    double floor, ppl;
+    float rows[]; /* [scored][width] */
+};
+
+static int compute(struct content *content, struct assay_baseline *baseline,
+                   const struct assay_chunks *chunk, struct assay_error *err)
+{
+    struct assay_score *scores = assay_alloc(chunk->scored, sizeof *scores, err);
+    int status = -1;
+    if (scores && open_side(&baseline->rounded, baseline, ASSAY_LIKE_GPU, err) == 0 &&
+        assay_pass_forward(baseline->exact.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
+        assay_pass_forward(baseline->rounded.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
+        assay_score_chunks(scores, chunk, &baseline->rounded, &baseline->exact, err) == 0) {
+        content->floor = assay_means(scores, chunk->scored).kld;
+        for (size_t i = 0; i < chunk->scored; i++)
+            scores[i].nll = scores[i].base_nll;
+        status = isnan(content->floor)
+                     ? assay_score_chunks(scores, chunk, &baseline->exact, NULL, err)
+                     : 0;
+        content->ppl = assay_means(scores, chunk->scored).ppl;
+    }
+    free(scores);
+    return status != 0 ? -1
+                       : assay_pass_export(content->rows, baseline->exact.pass, chunk->first_scored,
+                                           chunk->scored, err);
+}
+
+static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline,
+                      const struct assay_chunks *chunk, struct assay_error *err)
+{
+    XXH128_hash_t tokens = XXH3_128bits(chunk->tokens, chunk->context * sizeof *chunk->tokens);
+    const uint64_t words[] = {ASSAY_ARITHMETIC_VERSION,
+                              baseline->setup.keys,
+                              baseline->setup.values,
+                              chunk->first_scored,
+                              chunk->scored,
+                              tokens.high64,
+                              tokens.low64};
+    XXH128_hash_t key = XXH3_128bits(words, sizeof words);
+    char name[128];
+    snprintf(name, sizeof name, "baselines/%016" PRIx64 "%016" PRIx64 "/%016" PRIx64 "%016" PRIx64,
+             baseline->key.words[0], baseline->key.words[1], (uint64_t)key.high64,
+             (uint64_t)key.low64);
+    return assay_cache_path(path, name, err);
+}
+
+static void complain(struct assay_baseline *baseline, const struct assay_error *problem)
+{
+    if (!baseline->has_complained)
+        assay_note("the cache of baselines is passed over: %s", problem->message);
+    baseline->has_complained = true;
+}
+
+static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
+                 const struct assay_chunks *chunk, struct assay_error *err)
+{
+    size_t bytes =
+        sizeof(struct content) + chunk->scored * baseline->model->shape.width * sizeof(float);
+    char path[PATH_MAX];
+    struct assay_error problem;
+    bool has_path = cache_path(path, baseline, chunk, &problem) == 0,
+         there = has_path && assay_exists(path);
+    bool is_read = there && assay_packet_read(file, path, &kind, &problem) == 0;
+    if (!has_path || (there && !is_read))
+        complain(baseline, &problem);
+    baseline->was_cached = is_read && file->size == bytes;
+    if (baseline->was_cached)
+        return assay_pass_import(baseline->exact.pass, ((const struct content *)file->data)->rows,
+                                 chunk->first_scored, chunk->scored, err);
+    if (assay_buffer_resize(file, bytes, err) != 0 ||
+        compute((struct content *)file->data, baseline, chunk, err) != 0)
+        return -1;
+    if (has_path && assay_packet_write(path, &kind, file, &problem) != 0)
+        complain(baseline, &problem);
+    return 0;
+}
+
+int assay_baseline_load(struct assay_baseline *baseline, const struct assay_setup *setup,
+                        const struct assay_chunks *chunk, struct assay_error *err)
+{
+    if (setup->keys != baseline->setup.keys || setup->values != baseline->setup.values ||
+        setup->context != baseline->setup.context)
+        assay_baseline_free(baseline);
+    baseline->setup = *setup;
+    struct assay_buffer file = {0};
+    int status = open_side(&baseline->exact, baseline, ASSAY_EXACT, err) != 0
+                     ? -1
+                     : fetch(&file, baseline, chunk, err);
+    if (status == 0) {
+        baseline->floor = ((const struct content *)file.data)->floor;
+        baseline->ppl = ((const struct content *)file.data)->ppl;
+    }
+    assay_buffer_free(&file);
+    return status;
+}

@@ -1,0 +1,102 @@
+/* What a check learns about a chunk. These structures hold no pointers, since they pass between
+ * processes. */
+#ifndef ASSAY_EVAL_CHECK_FINDINGS_H
+#define ASSAY_EVAL_CHECK_FINDINGS_H
+
+#include "engine/pass.h"
+
+/* One way of running the model. */
+struct assay_setup {
+    enum assay_type_id keys, values;
+    size_t context;
+    struct assay_paths paths;
+};
+
+static inline struct assay_kv assay_setup_kv(const struct assay_setup *setup)
+{
+    return (struct assay_kv){&assay_types[setup->keys], &assay_types[setup->values]};
+}
+
+static inline bool assay_same_setup(const struct assay_setup *a, const struct assay_setup *b)
+{
+    return a->keys == b->keys && a->values == b->values && a->context == b->context &&
+           a->paths.ubatch == b->paths.ubatch && a->paths.sequences == b->paths.sequences &&
+           a->paths.off == b->paths.off;
+}
+
+/* An operation of the forward pass, and the kernel that ran it. */
+struct assay_site {
+    bool known;
+    bool guarded; /* against overflow */
+    enum assay_op_kind kind;
+    enum assay_type_id type; /* of its result */
+    long layer;
+    char name[64], kernel[32];
+    size_t rank; /* rises along a token's way through the model */
+    float peak;  /* the largest finite magnitude in its result */
+};
+
+enum assay_cause {
+    ASSAY_NO_CAUSE,
+    ASSAY_OUT_OF_BOUND,  /* replay: the operation is wrong */
+    ASSAY_BITS_DIFFER,   /* between two runs */
+    ASSAY_NOT_FINITE,    /* though the reference does the same from those inputs */
+    ASSAY_BATCH_MATTERS, /* the chunk's bits differ alone and among others */
+    ASSAY_MISSCORED,
+    ASSAY_UNEXPLAINED,
+    ASSAY_CRASH,
+    ASSAY_HANG,
+};
+
+struct assay_finding {
+    enum assay_cause cause;
+    struct assay_site site;
+    struct assay_setup setup;        /* in which it shows */
+    size_t first_chunk, chunk_count; /* the batch in which it shows */
+    bool whole_batch;                /* which of the batch's chunks is to blame is not known */
+    long position;                   /* of the token, or -1 */
+    double error, excess;            /* as struct assay_audit has them, for ASSAY_OUT_OF_BOUND */
+    size_t runs, bad_runs;           /* 0 if it was not tried again */
+    bool repeatable;                 /* every run went wrong, and in the same way */
+    char evidence[96]; /* the name of a saved operation or a core dump; may be empty */
+    char detail[160];  /* what a crash said */
+
+    bool cure_sought;
+    unsigned cure; /* the smallest set of switches that it passes without; 0 if there is none */
+};
+
+enum assay_judge {
+    ASSAY_UNJUDGED,
+    ASSAY_BY_PLAIN_PATH,
+    ASSAY_BY_CPU,
+};
+
+enum assay_verdict {
+    ASSAY_NOT_RUN,
+    ASSAY_OK,
+    ASSAY_DRIFT,
+    ASSAY_COLLAPSE,
+};
+
+struct assay_chunk_check {
+    enum assay_judge judge;
+    double device_ppl;  /* from the device's own scoring; NaN if a logit was not finite */
+    double kld;         /* mean, of the device from its judge */
+    double trimmed_kld; /* the same without the worst 1% of tokens */
+    long worst_position;
+
+    /* Known only if the judge is the CPU. */
+    double baseline_ppl;
+    double floor;       /* mean KLD of the CPU with the device's roundings */
+    double scoring_gap; /* the most that the device's -log p is off, given its own logits */
+
+    struct assay_site broken; /* the first operation with a value that is not finite */
+    long broken_position;
+
+    bool suspect, replayed;
+    double excess; /* the most that a replayed operation's error is, over its bound */
+    struct assay_finding finding;
+    enum assay_verdict verdict;
+};
+
+#endif

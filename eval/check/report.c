@@ -1,0 +1,167 @@
+#include "eval/check/report.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "eval/cells.h"
+
+enum {
+    MOST_LINES = 8 /* of findings */
+};
+
+static size_t count_with(const json_t *sweep, const char *member, const char *value)
+{
+    const json_t *chunk;
+    size_t index, count = 0;
+    json_array_foreach (json_object_get(sweep, "chunks"), index, chunk)
+        count += strcmp(text_of(chunk, member), value) == 0;
+    return count;
+}
+
+/* Leaves out the chunks that only the plain path judged, unless there is more to say of them. */
+static void tabulate_chunks(struct assay_document *document, const json_t *check)
+{
+    const json_t *chunk;
+    size_t index;
+    assay_table_begin(
+        document, "rlrrrrl",
+        "chunk|judge|device perplexity|CPU perplexity|mean KLD|times the floor|verdict");
+    json_array_foreach (json_object_get(check, "chunks"), index, chunk) {
+        bool on_cpu = strcmp(text_of(chunk, "judge"), "cpu") == 0,
+             ok = strcmp(text_of(chunk, "verdict"), "ok") == 0;
+        bool replayed = json_is_true(json_object_get(chunk, "replayed")),
+             suspect = json_is_true(json_object_get(chunk, "suspect"));
+        if (!*text_of(chunk, "judge") || (!on_cpu && ok && !replayed))
+            continue;
+        assay_cell(document, "%zu", index);
+        assay_cell(document, "%s", on_cpu ? "CPU" : "plain path");
+        number_cell(document, "%.4f", chunk, "ppl");
+        number_cell(document, "%.4f", chunk, "baseline_ppl");
+        number_cell(document, "%.2e", chunk, "kld_mean");
+        assay_number_cell(document, "%.1f",
+                          assay_json_real(chunk, "kld_mean") / assay_json_real(check, "floor"));
+        assay_cell(document, "%s%s", text_of(chunk, "verdict"),
+                   !ok || !replayed ? ""
+                   : suspect        ? ", cleared by replay"
+                                    : ", replayed");
+    }
+    assay_table_end(document);
+}
+
+static void tabulate_sweeps(struct assay_document *document, const json_t *check)
+{
+    const json_t *sweep, *kernels = json_object_get(check, "kernels");
+    size_t index;
+    assay_table_begin(document, "lrrrl", "sweep|chunks|mean KLD|floor|verdict");
+    json_array_foreach (json_object_get(check, "sweeps"), index, sweep) {
+        const char *verdict = "ok";
+        for (const char *const *worse = (const char *const[]){"not-run", "drift", "collapse", NULL};
+             *worse; worse++)
+            verdict = count_with(sweep, "verdict", *worse) ? *worse : verdict;
+        assay_cell(document, "%s%s", text_of(sweep, "name"),
+                   json_is_true(json_object_get(sweep, "alone")) ? ", and each alone" : "");
+        assay_cell(document, "%zu", length_of(sweep, "chunks"));
+        number_cell(document, "%.2e", sweep, "kld_mean");
+        number_cell(document, "%.2e", sweep, "floor");
+        assay_cell(document, "%s", verdict);
+    }
+    assay_table_end(document);
+    list_names(document, "Kernels that ran", json_object_get(kernels, "ran"));
+    list_names(document, "Kernels that never ran", json_object_get(kernels, "never_ran"));
+}
+
+/* The tensor of each kind that comes nearest to the limit. The JSON has them all. */
+static void tabulate_headroom(struct assay_document *document, const json_t *check)
+{
+    static const char *const kinds[] = {"a weight in fp16", "fp16, unguarded", "fp16, guarded",
+                                        "a wider type"};
+    const json_t *tightest[ASSAY_COUNT(kinds)] = {NULL}, *tensor;
+    size_t index;
+    json_array_foreach (json_object_get(check, "headroom"), index, tensor) {
+        size_t kind = strcmp(text_of(tensor, "type"), "F16") != 0 ? 3
+                      : strcmp(text_of(tensor, "op"), "decode") == 0
+                          ? 0
+                          : 1 + json_is_true(json_object_get(tensor, "guarded"));
+        if (!tightest[kind] ||
+            assay_json_real(tensor, "peak") > assay_json_real(tightest[kind], "peak"))
+            tightest[kind] = tensor;
+    }
+    if (!length_of(check, "headroom"))
+        return;
+    assay_table_begin(document, "lrlrr",
+                      "held as|layer|tensor nearest to fp16's limit|largest value|headroom");
+    for (size_t kind = 0; kind < ASSAY_COUNT(kinds); kind++) {
+        if (!tightest[kind])
+            continue;
+        assay_cell(document, "%s", kinds[kind]);
+        number_cell(document, "%.0f", tightest[kind], "layer");
+        assay_cell(document, "%s", text_of(tightest[kind], "tensor"));
+        number_cell(document, "%.1f", tightest[kind], "peak");
+        number_cell(document, "%.2fx", tightest[kind], "headroom");
+    }
+    assay_table_end(document);
+}
+
+static bool are_alike(const json_t *a, const json_t *b)
+{
+    return json_equal(json_object_get(a, "kernel"), json_object_get(b, "kernel")) &&
+           json_equal(json_object_get(a, "op"), json_object_get(b, "op"));
+}
+
+/* The first finding in each kernel stands for the rest. Each line that sums one up comes after its
+ * grounds. */
+static void list_findings(struct assay_document *document, const json_t *check)
+{
+    const json_t *findings = json_object_get(check, "findings"), *finding, *other;
+    size_t index, at, lines = 0;
+    json_array_foreach (findings, index, finding) {
+        size_t earlier = 0, later = 0;
+        json_array_foreach (findings, at, other) {
+            earlier += at < index && are_alike(finding, other);
+            later += at > index && are_alike(finding, other);
+            if (earlier)
+                break;
+        }
+        if (earlier || lines++ >= MOST_LINES)
+            continue;
+        struct assay_buffer grounds = {0};
+        const char *evidence = assay_json_text(finding, "evidence", NULL);
+        assay_buffer_printf(&grounds, "With %s: %s.", text_of(finding, "sweep"),
+                            text_of(finding, "reason"));
+        if (later)
+            assay_buffer_printf(&grounds, " %zu more %s likewise.", later,
+                                later == 1 ? "chunk fails" : "chunks fail");
+        if (evidence)
+            assay_buffer_printf(&grounds,
+                                assay_ends_with(evidence, ".op")
+                                    ? " To run it alone: assay selftest --replay %s"
+                                    : " The core dump is %s",
+                                evidence);
+        assay_paragraph(document, "%s", grounds.failed ? "" : grounds.data);
+        assay_paragraph(document, "%s", text_of(finding, "summary"));
+        assay_buffer_free(&grounds);
+    }
+}
+
+void assay_report_verdicts(struct assay_document *document, const json_t *check, const char *model,
+                           const char *kv)
+{
+    const char *verdict = text_of(check, "verdict");
+    tabulate_chunks(document, check);
+    tabulate_headroom(document, check);
+    if (length_of(check, "sweeps"))
+        tabulate_sweeps(document, check);
+    assay_paragraph(document,
+                    "%s: %s with the %s cache. Of %zu chunks, the CPU judged %zu and the device's "
+                    "plain path %zu; %zu were not run. "
+                    "Mean KLD from the CPU is %.2e, and the floor is %.2e. Suspects: %.0f, of "
+                    "which replay cleared %.0f.",
+                    strcmp(verdict, "pass") == 0   ? "Pass"
+                    : strcmp(verdict, "fail") == 0 ? "Fail"
+                                                   : "Incomplete",
+                    model, kv, length_of(check, "chunks"), count_with(check, "judge", "cpu"),
+                    count_with(check, "judge", "plain"), count_with(check, "verdict", "not-run"),
+                    assay_json_real(check, "kld_mean"), assay_json_real(check, "floor"),
+                    assay_json_real(check, "suspects"), assay_json_real(check, "cleared"));
+    list_findings(document, check);
+}

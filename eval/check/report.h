@@ -1,0 +1,12 @@
+/* The JSON of a check in words and tables. */
+#ifndef ASSAY_EVAL_CHECK_REPORT_H
+#define ASSAY_EVAL_CHECK_REPORT_H
+
+#include "base/json.h"
+#include "eval/document.h"
+
+/* Ends with the findings, if there are any. */
+void assay_report_verdicts(struct assay_document *document, const json_t *check, const char *model,
+                           const char *kv);
+
+#endif

@@ -1,0 +1,132 @@
+#include "eval/check/sweeps.h"
+
+#include <math.h>
+
+#include "kernels/switches.h"
+
+enum {
+    LONG_CONTEXT = 4096,
+    LARGE_UBATCH = 512,
+};
+
+static void label(struct assay_sweep *sweep)
+{
+    const struct assay_paths *paths = &sweep->setup.paths;
+    struct assay_buffer text = {0};
+    char kv[32], off[96];
+    assay_buffer_printf(&text, "-c %zu --kv %s", sweep->setup.context,
+                        assay_kv_name(kv, assay_setup_kv(&sweep->setup)));
+    if (paths->ubatch)
+        assay_buffer_printf(&text, " --ubatch %zu", paths->ubatch);
+    if (paths->sequences > 1)
+        assay_buffer_printf(&text, " --sequences %zu", paths->sequences);
+    if (paths->off)
+        assay_buffer_printf(
+            &text, " --off %s",
+            paths->off == ASSAY_ALL_SWITCHES ? "all" : assay_switches_text(off, paths->off));
+    snprintf(sweep->label, sizeof sweep->label, "%s", text.failed ? "" : text.data);
+    assay_buffer_free(&text);
+}
+
+static int add(struct assay_check *check, struct assay_setup setup, const struct assay_chunks *text,
+               size_t count, size_t baseline, bool alone, struct assay_error *err)
+{
+    struct assay_sweep sweep = {
+        .setup = setup, .baseline = assay_min(baseline, count), .alone = alone, .floor = NAN};
+    label(&sweep);
+    sweep.chunks = assay_alloc(count, sizeof *sweep.chunks, err);
+    if (sweep.chunks && assay_chunks_recut(&sweep.text, text, setup.context, count, err) == 0) {
+        assay_buffer_append(&check->sweeps, &sweep, sizeof sweep);
+        if (assay_buffer_check(&check->sweeps, err) == 0)
+            return 0;
+    }
+    free(sweep.text.tokens);
+    free(sweep.chunks);
+    return -1;
+}
+
+int assay_check_add(struct assay_check *check, struct assay_setup setup,
+                    const struct assay_chunks *text, size_t baseline, struct assay_error *err)
+{
+    if (assay_pass_check(check->model, assay_setup_kv(&setup), setup.context, err) != 0)
+        return -1;
+    return add(check, setup, text, text->count, baseline, false, err);
+}
+
+struct planning {
+    struct assay_check *check;
+    const struct assay_chunks *text;
+    struct assay_setup asked;
+    int status;
+    struct assay_error *err;
+};
+
+/* Its context and its number of chunks give way to the model's limit and the text's length. It is
+ * left out if the model cannot have that cache, or if there already is one like it. */
+static void plan(struct planning *job, struct assay_setup setup, size_t chunks, bool alone)
+{
+    size_t tokens = job->text->count * job->text->context;
+    struct assay_error reason;
+    setup.context = assay_min(assay_min(setup.context, tokens),
+                              assay_max(job->check->model->shape.context, job->asked.context));
+    setup.paths.off |= job->asked.paths.off;
+    chunks = assay_min(chunks, tokens / setup.context);
+    for (size_t s = 0; s < assay_sweep_count(job->check); s++)
+        if (assay_same_setup(&assay_sweeps(job->check)[s].setup, &setup) &&
+            assay_sweeps(job->check)[s].alone >= alone)
+            return;
+    if (job->status == 0 &&
+        assay_pass_check(job->check->model, assay_setup_kv(&setup), setup.context, &reason) == 0)
+        job->status =
+            add(job->check, setup, job->text, chunks, alone ? 2 : chunks, alone, job->err);
+}
+
+static void plan_paths(struct planning *job, size_t context, size_t ubatch, unsigned off)
+{
+    plan(job,
+         (struct assay_setup){
+             job->asked.keys, job->asked.values, context, {.ubatch = ubatch, .off = off}},
+         1, false);
+}
+
+int assay_check_add_thorough(struct assay_check *check, const struct assay_chunks *text,
+                             struct assay_error *err)
+{
+    static const enum assay_type_id caches[][2] = {{ASSAY_F16, ASSAY_F16},
+                                                   {ASSAY_Q8_0, ASSAY_Q8_0},
+                                                   {ASSAY_BF16, ASSAY_BF16},
+                                                   {ASSAY_F32, ASSAY_F32},
+                                                   {ASSAY_Q8_0, ASSAY_F16}};
+    const struct assay_device_facts *facts = &check->link->facts;
+    struct planning job = {check, text, assay_sweeps(check)->setup, 0, err};
+    struct assay_setup setup = {job.asked.keys, job.asked.values, job.asked.context, {0}};
+
+    /* Decoding runs a little past the last edge, so that it meets them all. */
+    size_t decoded = 32;
+    for (const size_t *edge = facts->key_edges; edge < facts->key_edges + ASSAY_MAX_EDGES && *edge;
+         edge++) {
+        decoded = *edge + *edge / 8;
+        for (size_t context = *edge - 1; context <= *edge + 1; context++)
+            plan_paths(&job, context, 0, 0);
+    }
+    for (size_t i = 0; i < ASSAY_COUNT(caches); i++) {
+        plan(&job, (struct assay_setup){caches[i][0], caches[i][1], setup.context, {0}}, 2, false);
+        plan(&job, (struct assay_setup){caches[i][0], caches[i][1], decoded, {.ubatch = 1}}, 1,
+             false);
+    }
+    const size_t ubatches[] = {3, facts->vector_rows, facts->vector_rows + 1};
+    for (size_t i = 0; i < ASSAY_COUNT(ubatches); i++)
+        plan_paths(&job, decoded, ubatches[i], 0);
+    plan_paths(&job, LONG_CONTEXT, 0, 0);
+    plan_paths(&job, LONG_CONTEXT, LARGE_UBATCH, 0);
+
+    plan(&job, setup, 4, true);
+    setup.context = decoded;
+    setup.paths = (struct assay_paths){.ubatch = 1, .sequences = facts->vector_rows};
+    plan(&job, setup, facts->vector_rows, true);
+
+    plan_paths(&job, job.asked.context, 0, ASSAY_FLASH);
+    plan_paths(&job, job.asked.context, 0, ASSAY_ALL_SWITCHES);
+    plan_paths(&job, decoded, 1, ASSAY_SPLIT_KV | ASSAY_GRAPHS | ASSAY_FUSION);
+    return job.status;
+}

@@ -1,0 +1,31 @@
+/* The rules by which `check` turns figures and findings into verdicts. */
+#ifndef ASSAY_EVAL_CHECK_VERDICT_H
+#define ASSAY_EVAL_CHECK_VERDICT_H
+
+#include "eval/check/findings.h"
+
+/* In multiples of the floor. Most honest chunks lie within 2. */
+#define ASSAY_SUSPECT_FACTOR 4.0
+#define ASSAY_COLLAPSE_FACTOR 20.0
+#define ASSAY_GROSS_FACTOR 100.0
+
+extern const char *const assay_verdict_names[];
+
+/* Mean KLD without the worst 1% of tokens (at least one): a lone token proves nothing. */
+int assay_trimmed_kld(double *mean, const struct assay_score *scores, size_t count,
+                      struct assay_error *err);
+
+/* Passes over those that are not finite, and is NaN if all are. */
+double assay_pooled_floor(const double *floors, size_t count);
+
+/* Whether the chunk's KLD is at most `factor` times the pooled floor, or its own if that is higher.
+ * NaN is not. */
+bool assay_is_within(const struct assay_chunk_check *chunk, double floor, double factor);
+
+bool assay_is_suspect(const struct assay_chunk_check *chunk, double floor);
+
+/* Gives every chunk a verdict, and a finding to each that fails without one. */
+int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
+                struct assay_error *err);
+
+#endif

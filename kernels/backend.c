@@ -1,0 +1,127 @@
+#include "kernels/backend.h"
+
+const char *const assay_op_names[ASSAY_OP_LIMIT] = {
+    [ASSAY_OP_DECODE] = "decode",       [ASSAY_OP_GATHER] = "gather",
+    [ASSAY_OP_NORM] = "norm",           [ASSAY_OP_MATMUL] = "matmul",
+    [ASSAY_OP_ACTIVATE] = "activate",   [ASSAY_OP_HEADS] = "heads",
+    [ASSAY_OP_ATTENTION] = "attention", [ASSAY_OP_SCORE] = "score",
+    [ASSAY_OP_ROUTE] = "route",         [ASSAY_OP_EXPERTS] = "experts",
+    [ASSAY_OP_COMBINE] = "combine",     [ASSAY_OP_SQUARES] = "squares",
+    [ASSAY_OP_DIGEST] = "digest",
+};
+
+struct assay_kernel_entry *assay_pick_kernel(struct assay_backend *backend,
+                                             const struct assay_op *op)
+{
+    const struct assay_type *type = op->weight.type ? op->weight.type : op->in.type;
+    for (size_t i = 0; i < backend->kernel_count; i++) {
+        struct assay_kernel_entry *entry = &backend->kernels[i];
+        if (entry->kind == op->kind && !(entry->needs & op->off) &&
+            (!entry->type || entry->type == type) && (!entry->takes || entry->takes(op)))
+            return entry;
+    }
+    return NULL;
+}
+
+static void launch_recorded(struct assay_backend *backend, bool as_graph)
+{
+    const struct assay_op *ops = (const struct assay_op *)backend->recorded.data;
+    size_t count = backend->recorded.size / sizeof *ops;
+    backend->recorded.size = 0;
+    if (!backend->failed)
+        backend->failed = assay_buffer_check(&backend->recorded, &backend->failure) != 0;
+    if (as_graph && count && !backend->failed)
+        backend->launch_graph(backend, ops, count);
+    for (size_t i = 0; !as_graph && i < count && !backend->failed; i++)
+        assay_launch(backend, &ops[i]);
+}
+
+void assay_graph_begin(struct assay_backend *backend)
+{
+    backend->recording = backend->launch_graph && !backend->foresee;
+}
+
+void assay_graph_end(struct assay_backend *backend)
+{
+    launch_recorded(backend, true);
+    backend->recording = false;
+}
+
+void assay_release(struct assay_backend *backend, void *memory)
+{
+    if (!memory)
+        return;
+    launch_recorded(backend, false);
+    backend->release(backend, memory);
+}
+
+/* Gives `op` its kernel and that kernel's workspace. */
+static bool prepare(struct assay_backend *backend, struct assay_op *op)
+{
+    struct assay_kernel_entry *entry = backend->failed ? NULL : assay_pick_kernel(backend, op);
+    if (!entry) {
+        if (!backend->failed)
+            assay_fail_machine(&backend->failure, "%s has no kernel for %s", backend->name,
+                               op->name);
+        backend->failed = true;
+        return false;
+    }
+    size_t bytes = entry->workspace ? entry->workspace(op) : 0;
+    if (bytes > backend->workspace_bytes) {
+        assay_release(backend, backend->workspace);
+        backend->workspace = backend->alloc(backend, bytes, &backend->failure);
+        backend->workspace_bytes = backend->workspace ? bytes : 0;
+        backend->failed |= !backend->workspace;
+    }
+    entry->runs++;
+    op->kernel = entry;
+    op->workspace = bytes ? backend->workspace : NULL;
+    return !backend->failed;
+}
+
+static void submit(struct assay_backend *backend, const struct assay_op *op)
+{
+    if (backend->recording)
+        assay_buffer_append(&backend->recorded, op, sizeof *op);
+    else
+        assay_launch(backend, op);
+}
+
+void assay_queue(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_op ready = *op;
+    if (prepare(backend, &ready))
+        submit(backend, &ready);
+}
+
+void assay_run(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_op ready = *op;
+    if (!prepare(backend, &ready))
+        return;
+    if (backend->foresee)
+        backend->foresee(backend->observer, backend, &ready);
+    submit(backend, &ready);
+    if (backend->observe)
+        backend->observe(backend->observer, backend, &ready);
+}
+
+const struct assay_type *assay_operand_type(const struct assay_backend *backend, unsigned off)
+{
+    return off & ASSAY_TENSOR_CORES ? &assay_types[ASSAY_F32] : backend->operand_type;
+}
+
+const struct assay_type *assay_matrix_type(const struct assay_backend *backend, unsigned off)
+{
+    return backend->matrix_type && off & ASSAY_TENSOR_CORES ? &assay_types[ASSAY_F32]
+                                                            : backend->matrix_type;
+}
+
+void assay_backend_close(struct assay_backend *backend)
+{
+    if (!backend)
+        return;
+    assay_release(backend, backend->workspace);
+    assay_buffer_free(&backend->recorded);
+    backend->close(backend);
+}

@@ -1,0 +1,26 @@
+/* What the kernels of ATTENTION are all told. */
+#ifndef ASSAY_KERNELS_CUDA_ATTENTION_CUH
+#define ASSAY_KERNELS_CUDA_ATTENTION_CUH
+
+#include "kernels/cuda/common.cuh"
+
+struct attention_job {
+    rows out, queries, keys, values;
+    const assay_span *spans;
+    int heads, key_size, value_size, heads_per_key;
+    float scale_log2; /* the score scale, for exponentials in base 2 */
+    float *workspace;
+    ASSAY_PLANT(assay_fault fault;)
+
+    attention_job(const assay_op *op)
+        : out(op->out), queries(op->in), keys(op->other), values(op->third),
+          spans(op->attention.spans), heads((int)(op->in.cols / op->attention.head_size)),
+          key_size((int)op->attention.head_size), value_size((int)assay_value_size(op)),
+          heads_per_key((int)(op->in.cols / op->other.cols)), scale_log2(op->scale * 1.44269504f),
+          workspace((float *)op->workspace)
+    {
+        ASSAY_PLANT(fault = assay_fault_in(op);)
+    }
+};
+
+#endif

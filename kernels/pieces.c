@@ -1,0 +1,168 @@
+#include "kernels/pieces.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+#define AT(member) offsetof(struct assay_op, member)
+
+static const size_t pointers[ASSAY_PIECE_LIMIT] = {
+    [ASSAY_PIECE_INDICES] = AT(indices),
+    [ASSAY_PIECE_SLOTS] = AT(slots),
+    [ASSAY_PIECE_SPANS] = AT(attention.spans),
+    [ASSAY_PIECE_PLACES] = AT(origin.places),
+    [ASSAY_PIECE_PICKS] = AT(routing.expert),
+    [ASSAY_PIECE_SHARES] = AT(routing.weight),
+    [ASSAY_PIECE_ORDER] = AT(routing.order),
+    [ASSAY_PIECE_STARTS] = AT(routing.starts),
+    [ASSAY_PIECE_OUT] = AT(out),
+    [ASSAY_PIECE_IN] = AT(in),
+    [ASSAY_PIECE_OTHER] = AT(other),
+    [ASSAY_PIECE_THIRD] = AT(third),
+    [ASSAY_PIECE_WEIGHT] = AT(weight),
+    [ASSAY_PIECE_BIAS] = AT(bias),
+    [ASSAY_PIECE_ANGLES] = AT(heads.angles),
+    [ASSAY_PIECE_OUT_GUARD] = AT(out.row_scale),
+    [ASSAY_PIECE_IN_GUARD] = AT(in.row_scale),
+};
+
+_Static_assert(offsetof(struct assay_view, data) == 0, "a view starts with its pointer");
+
+size_t assay_op_rows(const struct assay_op *op)
+{
+    bool by_input = op->kind == ASSAY_OP_HEADS || op->kind == ASSAY_OP_ROUTE ||
+                    op->kind == ASSAY_OP_SQUARES || op->kind == ASSAY_OP_DIGEST;
+    if (op->kind == ASSAY_OP_DIGEST && op->slots)
+        return op->origin.count;
+    return by_input ? op->in.rows : op->out.rows;
+}
+
+static size_t items_in(const struct assay_op *op, enum assay_piece_id id)
+{
+    switch (id) {
+    case ASSAY_PIECE_SPANS:
+        return op->attention.span_count;
+    case ASSAY_PIECE_PLACES:
+        return op->origin.count;
+    case ASSAY_PIECE_PICKS:
+    case ASSAY_PIECE_SHARES:
+    case ASSAY_PIECE_ORDER:
+        return op->routing.picks;
+    case ASSAY_PIECE_STARTS:
+        return op->routing.experts + 1;
+    case ASSAY_PIECE_IN_GUARD:
+        return op->in.rows;
+    default:
+        return assay_op_rows(op);
+    }
+}
+
+struct assay_piece assay_op_piece(const struct assay_op *op, enum assay_piece_id id)
+{
+    const char *member = (const char *)op + pointers[id];
+    struct assay_piece piece = {0};
+    memcpy((void *)&piece.data, member, sizeof piece.data);
+    if (!piece.data)
+        return piece;
+    if (id >= ASSAY_PIECE_OUT && id <= ASSAY_PIECE_ANGLES) {
+        const struct assay_view *view = (const struct assay_view *)member;
+        piece.rows = view->rows;
+        piece.stride = view->stride;
+        piece.row_bytes = assay_row_bytes(view->type, view->cols);
+    } else {
+        piece.rows = items_in(op, id);
+        piece.stride = piece.row_bytes = id == ASSAY_PIECE_SPANS    ? sizeof(struct assay_span)
+                                         : id == ASSAY_PIECE_PLACES ? sizeof(struct assay_place)
+                                                                    : 4;
+    }
+    bool adds = op->accumulate || op->kind == ASSAY_OP_COMBINE || op->kind == ASSAY_OP_SQUARES ||
+                op->kind == ASSAY_OP_DIGEST;
+    piece.written = op->kind == ASSAY_OP_ROUTE
+                        ? id >= ASSAY_PIECE_PICKS && id <= ASSAY_PIECE_STARTS
+                        : id == ASSAY_PIECE_OUT || id == ASSAY_PIECE_OUT_GUARD;
+    piece.read = !piece.written || (id == ASSAY_PIECE_OUT && adds);
+    return piece;
+}
+
+void assay_op_point(struct assay_op *op, enum assay_piece_id id, void *data)
+{
+    memcpy((char *)op + pointers[id], (const void *)&data, sizeof data);
+}
+
+struct field {
+    size_t offset, size;
+};
+
+#define SETTING(member)                                                                            \
+    {                                                                                              \
+        AT(member), sizeof((struct assay_op *)0)->member                                           \
+    }
+
+static const struct field settings[] = {
+    SETTING(kind),
+    SETTING(off),
+    SETTING(scale),
+    SETTING(epsilon),
+    SETTING(accumulate),
+    SETTING(centre),
+    SETTING(activation),
+    SETTING(heads.size),
+    SETTING(heads.adjacent),
+    SETTING(heads.hadamard),
+    SETTING(attention.head_size),
+    SETTING(attention.span_count),
+    SETTING(attention.most_rows),
+    SETTING(attention.most_keys),
+    SETTING(routing.experts),
+    SETTING(routing.used),
+    SETTING(routing.picks),
+    SETTING(origin.count),
+};
+
+enum {
+    VIEW_WORDS = 6
+};
+
+_Static_assert(ASSAY_COUNT(settings) + VIEW_WORDS * (ASSAY_PIECE_ANGLES - ASSAY_PIECE_OUT + 1) ==
+                   ASSAY_OP_WORDS,
+               "every word is used");
+
+void assay_op_to_words(uint64_t words[ASSAY_OP_WORDS], const struct assay_op *op)
+{
+    for (size_t i = 0; i < ASSAY_COUNT(settings); i++, words++) {
+        *words = 0;
+        memcpy(words, (const char *)op + settings[i].offset, settings[i].size);
+    }
+    for (size_t id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_ANGLES; id++, words += VIEW_WORDS) {
+        const struct assay_view *view =
+            (const struct assay_view *)((const char *)op + pointers[id]);
+        const uint64_t own[VIEW_WORDS] = {view->type ? view->type->id + 1 : 0,
+                                          view->rows,
+                                          view->cols,
+                                          view->stride,
+                                          view->operand,
+                                          view->stored};
+        memcpy(words, own, sizeof own);
+    }
+}
+
+bool assay_op_from_words(struct assay_op *op, const uint64_t words[ASSAY_OP_WORDS],
+                         const struct assay_type *types)
+{
+    for (size_t i = 0; i < ASSAY_COUNT(settings); i++, words++) {
+        uint64_t word = settings[i].size == sizeof(bool) ? *words != 0 : *words;
+        memcpy((char *)op + settings[i].offset, &word, settings[i].size);
+    }
+    for (size_t id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_ANGLES; id++, words += VIEW_WORDS) {
+        if (words[0] > ASSAY_TYPE_LIMIT || (words[0] && !types[words[0] - 1].name))
+            return false;
+        *(struct assay_view *)((char *)op + pointers[id]) =
+            (struct assay_view){.type = words[0] ? &types[words[0] - 1] : NULL,
+                                .rows = words[1],
+                                .cols = words[2],
+                                .stride = words[3],
+                                .operand = words[4] != 0,
+                                .stored = words[5] != 0};
+    }
+    return true;
+}

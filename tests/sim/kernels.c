@@ -1,0 +1,137 @@
+/* The simulated GPU's kernels, but for attention. They wrap the CPU's in a GPU's types. */
+#include "gguf/rounding.h"
+#include "kernels/area.h"
+#include "kernels/guard.h"
+#include "tests/sim/sim.h"
+
+static void on_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_backend *cpu = ((struct sim *)backend)->cpu;
+    if (backend->failed)
+        return;
+    assay_queue(cpu, op);
+    backend->failed = cpu->finish(cpu, &backend->failure) != 0;
+}
+
+static size_t wide_bytes(const struct assay_view *view)
+{
+    return view->rows * assay_view_of(&assay_types[ASSAY_F32], view->rows, view->cols).stride;
+}
+
+static size_t wide_in(const struct assay_op *op)
+{
+    return wide_bytes(&op->in);
+}
+
+static size_t wide_out(const struct assay_op *op)
+{
+    return wide_bytes(&op->out);
+}
+
+static struct assay_view in_workspace(const struct assay_op *op, const struct assay_view *like)
+{
+    struct assay_view view = assay_view_of(&assay_types[ASSAY_F32], like->rows, like->cols);
+    view.data = op->workspace;
+    return view;
+}
+
+static struct assay_op widened(const struct assay_op *op)
+{
+    struct assay_op wide = *op;
+    wide.in = in_workspace(op, &op->in);
+    for (size_t r = 0; r < op->in.rows; r++) {
+        float *x = assay_view_row(&wide.in, r);
+        op->in.type->decode(x, assay_view_row(&op->in, r), op->in.cols);
+        for (size_t i = 0; op->in.row_scale && i < op->in.cols; i++)
+            x[i] *= op->in.row_scale[r];
+    }
+    return wide;
+}
+
+static void decode(struct assay_backend *backend, const struct assay_op *op)
+{
+    on_cpu(backend, op);
+    if (assay_fault_in(op).kind != ASSAY_FAULT_DECODER || op->in.type->id != ASSAY_IQ3_S)
+        return;
+    for (size_t r = 0; r < op->out.rows;
+         r++) /* one group of 4 in each row comes from the next one's index */
+        memcpy(assay_view_row(&op->out, r),
+               (char *)assay_view_row(&op->out, r) + 4 * op->out.type->block_bytes,
+               4 * op->out.type->block_bytes);
+}
+
+static void make_operand(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_op wide = *op;
+    enum assay_fault_kind fault = assay_fault_in(op).kind;
+    size_t cols =
+        op->out.cols - (fault == ASSAY_FAULT_TAIL && op->out.cols > 256 ? op->out.cols % 256 : 0);
+    wide.out = in_workspace(op, &op->out);
+    on_cpu(backend, &wide);
+    for (size_t r = 0; r < op->out.rows; r++) {
+        float *y = assay_view_row(&wide.out, r), peak = 0;
+        for (size_t i = 0; i < cols; i++)
+            peak = assay_peak(peak, y[i]);
+        if (op->out.row_scale)
+            op->out.row_scale[r] = fault == ASSAY_FAULT_OVERFLOW ? 1 : assay_guard_scale(peak);
+        for (size_t i = 0; op->out.row_scale && i < cols; i++)
+            y[i] /= op->out.row_scale[r];
+        op->out.type->round(assay_view_row(&op->out, r), y, cols);
+    }
+}
+
+/* In short runs, from the last to the first. */
+static void multiply(struct assay_backend *backend, const struct assay_op *op)
+{
+    const struct assay_op wide = widened(op);
+    size_t run = assay_round_up(96, op->weight.type->block_weights),
+           runs = assay_ceil_div(op->in.cols, run);
+    for (size_t n = 0; n < runs; n++) {
+        size_t first = (runs - 1 - n) * run, count = assay_min(run, op->in.cols - first);
+        struct assay_op part = wide;
+        part.in = assay_view_cols(wide.in, first, count);
+        part.weight = assay_view_cols(wide.weight, first, count);
+        part.accumulate |= n > 0;
+        part.bias = n > 0 ? (struct assay_view){0} : wide.bias;
+        on_cpu(backend, &part);
+    }
+}
+
+static void on_widened(struct assay_backend *backend, const struct assay_op *op)
+{
+    const struct assay_op wide = widened(op);
+    on_cpu(backend, &wide);
+}
+
+static bool is_decoded(const struct assay_op *op)
+{
+    return !op->weight.stored;
+}
+
+static bool is_few_rows(const struct assay_op *op)
+{
+    return op->weight.stored && op->in.type->id == ASSAY_F16 &&
+           op->out.rows <= SIM_VECTOR_ROWS * assay_max(op->routing.used, 1);
+}
+
+void sim_add_kernels(struct assay_backend *backend)
+{
+    static const struct assay_kernel_entry kernels[] = {
+        {.name = "decode", .kind = ASSAY_OP_DECODE, .launch = decode},
+        {.name = "gather", .kind = ASSAY_OP_GATHER, .launch = on_cpu},
+        {"norm", ASSAY_OP_NORM, make_operand, .workspace = wide_out},
+        {"activate", ASSAY_OP_ACTIVATE, make_operand, .workspace = wide_out},
+        {"matvec", ASSAY_OP_MATMUL, multiply, is_few_rows, ASSAY_MATVEC, .workspace = wide_in},
+        {"matmul", ASSAY_OP_MATMUL, multiply, is_decoded, .workspace = wide_in},
+        {"experts_matvec", ASSAY_OP_EXPERTS, on_widened, is_few_rows, ASSAY_MATVEC,
+         .workspace = wide_in},
+        {"experts", ASSAY_OP_EXPERTS, on_widened, is_decoded, .workspace = wide_in},
+        {"squares", ASSAY_OP_SQUARES, on_widened, .workspace = wide_in},
+        {.name = "heads", .kind = ASSAY_OP_HEADS, .launch = on_cpu},
+        {.name = "score", .kind = ASSAY_OP_SCORE, .launch = on_cpu},
+        {.name = "route", .kind = ASSAY_OP_ROUTE, .launch = on_cpu},
+        {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = on_cpu},
+        {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = on_cpu},
+    };
+    assay_add_kernels(backend, kernels, ASSAY_COUNT(kernels));
+}
