@@ -1,5 +1,9 @@
 libcore_la_SOURCES += \
-	gguf/blocks.h gguf/codebooks.h gguf/edits.c gguf/edits.h gguf/keys.c gguf/keys.h \
-	gguf/lattice_blocks.h gguf/parts.c gguf/parts.h gguf/portable.h gguf/reader.c \
+	gguf/blocks.h gguf/codebooks.h gguf/edits.c gguf/edits.h gguf/halves.h gguf/keys.c \
+	gguf/keys.h gguf/lattice_blocks.h gguf/parts.c gguf/parts.h gguf/portable.h gguf/reader.c \
 	gguf/reader.h gguf/rounding.h gguf/source.c gguf/source.h gguf/types.c gguf/types.h \
 	gguf/writer.c gguf/writer.h
+
+if X86
+libavx2_la_SOURCES += gguf/avx2.c
+endif

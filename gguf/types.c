@@ -2,6 +2,8 @@
 
 #include <strings.h>
 
+#include "config.h"
+#include "gguf/halves.h"
 #include "gguf/lattice_blocks.h"
 #include "gguf/rounding.h"
 
@@ -18,14 +20,22 @@ static void round_f32(void *restrict blocks, const float *restrict values, size_
 static void decode_f16(float *restrict out, const void *restrict blocks, size_t count)
 {
     const uint16_t *halves = blocks;
-    for (size_t i = 0; i < count; i++)
+    size_t i = 0;
+#if ASSAY_WITH_X86
+    i = __builtin_cpu_supports("avx2") ? assay_from_f16_avx2(out, halves, count) : 0;
+#endif
+    for (; i < count; i++)
         out[i] = assay_from_f16(halves[i]);
 }
 
 static void round_f16(void *restrict blocks, const float *restrict values, size_t count)
 {
     uint16_t *halves = blocks;
-    for (size_t i = 0; i < count; i++)
+    size_t i = 0;
+#if ASSAY_WITH_X86
+    i = __builtin_cpu_supports("avx2") ? assay_to_f16_avx2(halves, values, count) : 0;
+#endif
+    for (; i < count; i++)
         halves[i] = assay_to_f16(values[i]);
 }
 

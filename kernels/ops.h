@@ -58,7 +58,7 @@ enum assay_switch {
     ASSAY_MATVEC = 1 << 2,       /* products of a few rows, straight from the quantized blocks */
     ASSAY_GRAPHS = 1 << 3,       /* a decoding step launched as one graph */
     ASSAY_FUSION = 1 << 4,       /* several steps of a formula in one operation */
-    ASSAY_OVERLAP = 1 << 5,      /* weights uploaded while kernels run */
+    ASSAY_OVERLAP = 1 << 5,      /* uploads, and the starts of kernels, while others run */
     ASSAY_TENSOR_CORES = 1 << 6, /* fp16 operands */
     ASSAY_ALL_SWITCHES = (1 << 7) - 1,
 };

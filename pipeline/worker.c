@@ -1,5 +1,6 @@
 #include "pipeline/worker.h"
 
+#include <malloc.h>
 #include <omp.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -102,6 +103,10 @@ int assay_work(struct assay_error *err)
         return assay_fail(err, "a worker is started by check and selftest, not by hand");
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* An audit takes and frees large buffers for every operation; fresh pages would cost more than
+     * it does. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
     serve(worker);
     assay_tester_free(&worker->tester);
     assay_examiner_free(&worker->examiner);

@@ -77,14 +77,15 @@ static struct assay_audit audit_segment(const struct assay_bounds *bounds, const
     for (size_t i = col; i < col + bounds->segment; i++) {
         if (found[i] == rounded[i] && isfinite(found[i]))
             continue;
-        double gap =
-            fmax(fabs((double)found[i] - exact[i]) - fabs((double)rounded[i] - exact[i]), 0);
+        double gap = fabs((double)found[i] - exact[i]) - fabs((double)rounded[i] - exact[i]);
         audit.broken |= !isfinite(found[i]) && !isfinite(rounded[i]);
         if (!isfinite(found[i]) || !isfinite(rounded[i]))
             gap = isfinite(found[i]) || isfinite(rounded[i]) ? INFINITY : 0;
-        audit.col = gap > largest ? i : audit.col;
-        largest = fmax(largest, gap);
-        squares += gap * gap;
+        if (gap > largest) {
+            audit.col = i;
+            largest = gap;
+        }
+        squares += gap > 0 ? gap * gap : 0;
     }
     if (squares > 0) {
         audit.excess = sqrt(squares) / assay_bound(bounds, row, col);
@@ -92,6 +93,14 @@ static struct assay_audit audit_segment(const struct assay_bounds *bounds, const
         audit.error = sqrt(squares) / assay_length(exact + col, bounds->segment);
     }
     return audit;
+}
+
+static bool all_finite(const float *x, size_t count)
+{
+    uint32_t peak = 0;
+    for (size_t i = 0; i < count; i++)
+        peak = assay_bits_of(x[i]) << 1 > peak ? assay_bits_of(x[i]) << 1 : peak;
+    return peak < assay_bits_of(INFINITY) << 1;
 }
 
 static int audit_some_rows(void *context, size_t index, void *scratch, struct assay_error *err)
@@ -103,7 +112,9 @@ static int audit_some_rows(void *context, size_t index, void *scratch, struct as
     for (size_t row = index * work->rows_per_task;
          row < assay_min((index + 1) * work->rows_per_task, out->rows); row++) {
         read_row(found, rounded, rounded + out->cols, &work->bounds, row);
-        for (size_t col = 0; col < out->cols; col += work->bounds.segment)
+        bool same =
+            memcmp(found, rounded, out->cols * sizeof *found) == 0 && all_finite(found, out->cols);
+        for (size_t col = 0; !same && col < out->cols; col += work->bounds.segment)
             keep_worse(&work->tasks[index], audit_segment(&work->bounds, found, rounded, row, col));
     }
     return 0;

@@ -76,8 +76,10 @@ static double product_bound(const struct assay_bounds *bounds, size_t row, const
     const struct assay_op *op = &bounds->reference->op;
     const float *y = assay_view_row(&op->out, row);
     double scale = op->kind == ASSAY_OP_MATMUL ? fabsf(op->scale) : 1, added = 0;
-    for (size_t i = 0; i < op->out.cols; i++)
-        added += isfinite(y[i]) ? pow(y[i] - (before ? before[i] : 0), 2) : 0;
+    for (size_t i = 0; i < op->out.cols; i++) {
+        double step = y[i] - (before ? before[i] : 0);
+        added += isfinite(step) ? step * step : 0;
+    }
     double typical = row_length(&op->in, row * op->in.rows / op->out.rows) * bounds->weight_size *
                      sqrt((double)op->out.cols);
     return (product_slack + slack_per_term * (double)op->in.cols) *

@@ -184,6 +184,7 @@ static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct ass
 {
     const struct assay_device_facts *facts = &job->check->link->facts;
     size_t total = sweep->text.count, step = assay_batch_chunks(&sweep->setup, facts->tile_rows);
+    double started = assay_now();
     int status = measure_floor(job, sweep, err);
     struct assay_progress progress;
     assay_progress_start(&progress, (double)total, "checking %s on %s", sweep->label, facts->name);
@@ -198,6 +199,7 @@ static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct ass
         assay_progress_add(&progress, (double)count);
     }
     assay_progress_end(&progress);
+    sweep->seconds = assay_now() - started;
     struct assay_error problem;
     if (assay_judge(sweep->chunks, total, sweep->floor, status == 0 ? err : &problem) != 0)
         status = -1;

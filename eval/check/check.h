@@ -17,7 +17,7 @@ struct assay_sweep {
 
     /* Results. */
     struct assay_chunk_check *chunks;
-    double floor;
+    double floor, seconds;
     size_t cached;             /* of the baseline chunks */
     struct assay_buffer sites; /* struct assay_site */
 };

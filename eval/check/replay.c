@@ -1,7 +1,7 @@
 #include "eval/check/replay.h"
 
 enum {
-    BAND_VALUES = 1 << 24 /* of a weight, audited at once */
+    BAND_VALUES = 1 << 22 /* of a weight, audited at once */
 };
 
 static bool is_sampled(const struct assay_replay *replay, const struct assay_backend *backend,
@@ -75,7 +75,7 @@ static int audit(struct assay_replay *replay, struct assay_backend *backend,
 static int audit_weight(struct assay_replay *replay, struct assay_backend *backend,
                         const struct assay_op *op, const struct assay_site *site)
 {
-    size_t band = assay_ceil_div(replay->wanted ? BAND_VALUES / 16 : BAND_VALUES, op->out.cols);
+    size_t band = assay_ceil_div(replay->wanted ? BAND_VALUES / 4 : BAND_VALUES, op->out.cols);
     for (size_t row = 0; row < op->out.rows && !replay->stopped_at; row += band) {
         struct assay_range window = {row, assay_min(band, op->out.rows - row)};
         if (assay_snapshot_before(&replay->snapshot, backend, op, window, &replay->failure) != 0 ||

@@ -97,11 +97,12 @@ static json_t *sweep_json(const struct assay_sweep *sweep)
         cleared += chunk->suspect && chunk->verdict == ASSAY_OK;
         excess = fmax(excess, chunk->excess);
     }
-    return json_pack("{so so so sI sI sI so so}", "floor", assay_json_number(sweep->floor),
-                     "kld_mean", assay_json_number(kld / (double)json_array_size(baseline)),
-                     "baseline_chunks", baseline, "cached_chunks", (json_int_t)sweep->cached,
-                     "suspects", (json_int_t)suspects, "cleared", (json_int_t)cleared,
-                     "worst_excess", assay_json_number(excess), "chunks", chunks);
+    return json_pack("{so so so so sI sI sI so so}", "seconds", assay_json_number(sweep->seconds),
+                     "floor", assay_json_number(sweep->floor), "kld_mean",
+                     assay_json_number(kld / (double)json_array_size(baseline)), "baseline_chunks",
+                     baseline, "cached_chunks", (json_int_t)sweep->cached, "suspects",
+                     (json_int_t)suspects, "cleared", (json_int_t)cleared, "worst_excess",
+                     assay_json_number(excess), "chunks", chunks);
 }
 
 static json_t *headroom_json(const struct assay_sweep *sweep)

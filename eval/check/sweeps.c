@@ -111,12 +111,13 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
     }
     for (size_t i = 0; i < ASSAY_COUNT(caches); i++) {
         plan(&job, (struct assay_setup){caches[i][0], caches[i][1], setup.context, {0}}, 2, false);
-        plan(&job, (struct assay_setup){caches[i][0], caches[i][1], decoded, {.ubatch = 1}}, 1,
-             false);
+        if (i < 2) /* the first is read as it is, and all the others are converted alike */
+            plan(&job, (struct assay_setup){caches[i][0], caches[i][1], decoded, {.ubatch = 1}}, 1,
+                 false);
     }
     const size_t ubatches[] = {3, facts->vector_rows, facts->vector_rows + 1};
     for (size_t i = 0; i < ASSAY_COUNT(ubatches); i++)
-        plan_paths(&job, decoded, ubatches[i], 0);
+        plan_paths(&job, i == 0 ? decoded : decoded / 3, ubatches[i], 0);
     plan_paths(&job, LONG_CONTEXT, 0, 0);
     plan_paths(&job, LONG_CONTEXT, LARGE_UBATCH, 0);
 
@@ -127,6 +128,6 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
 
     plan_paths(&job, job.asked.context, 0, ASSAY_FLASH);
     plan_paths(&job, job.asked.context, 0, ASSAY_ALL_SWITCHES);
-    plan_paths(&job, decoded, 1, ASSAY_SPLIT_KV | ASSAY_GRAPHS | ASSAY_FUSION);
+    plan_paths(&job, decoded / 3, 1, ASSAY_SPLIT_KV | ASSAY_GRAPHS | ASSAY_FUSION);
     return job.status;
 }

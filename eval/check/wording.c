@@ -18,8 +18,8 @@ void assay_append_site(struct assay_buffer *out, const struct assay_site *site)
 static void append_cure(struct assay_buffer *out, unsigned cure)
 {
     static const char *const phrases[] = {
-        "flash attention",    "split-KV attention", "products from the blocks", "graphs", "fusion",
-        "overlapped uploads", "tensor cores"};
+        "flash attention", "split-KV attention", "products from the blocks", "graphs", "fusion",
+        "overlap",         "tensor cores"};
     _Static_assert(ASSAY_ALL_SWITCHES + 1 == 1 << ASSAY_COUNT(phrases), "each switch has a phrase");
     char names[96];
     assay_buffer_puts(out, cure ? "; passes with " : "; no switch cures it");

@@ -12,6 +12,12 @@ enum {
     FEWEST_TASK_ROWS = 96,
 };
 
+/* A few rows give only as many tasks as there are blocks of columns, so those are made narrow. */
+static size_t task_cols(const struct assay_op *op)
+{
+    return op->out.rows < FEWEST_TASK_ROWS ? ASSAY_MAX_PANEL : TASK_COLS;
+}
+
 static void start_sums(struct assay_view out, const struct assay_op *op, size_t first_col)
 {
     const float *bias = op->bias.data;
@@ -29,10 +35,10 @@ static int multiply_block(void *context, size_t index, void *panels, struct assa
     (void)err;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
-    size_t across = assay_ceil_div(op->out.cols, TASK_COLS);
-    size_t row = index / across * job->rows_per_task, col = index % across * TASK_COLS;
+    size_t across = assay_ceil_div(op->out.cols, task_cols(op));
+    size_t row = index / across * job->rows_per_task, col = index % across * task_cols(op);
     size_t rows = assay_min(job->rows_per_task, op->out.rows - row);
-    size_t cols = assay_min(TASK_COLS, op->out.cols - col);
+    size_t cols = assay_min(task_cols(op), op->out.cols - col);
     struct assay_view out = assay_view_cols(assay_view_rows(op->out, row, rows), col, cols);
     struct assay_view in = assay_view_rows(op->in, row, rows);
     struct assay_view weight = assay_view_rows(op->weight, col, cols);
@@ -49,7 +55,7 @@ static int multiply_block(void *context, size_t index, void *panels, struct assa
 void assay_matmul_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
     /* Tall blocks decode each weight fewer times; enough blocks keep every thread busy. */
-    size_t across = assay_ceil_div(op->out.cols, TASK_COLS);
+    size_t across = assay_ceil_div(op->out.cols, task_cols(op));
     size_t down = assay_max(assay_ceil_div(op->out.rows, MOST_TASK_ROWS),
                             assay_ceil_div(3 * (size_t)omp_get_max_threads(), across));
     size_t rows = assay_max(assay_ceil_div(op->out.rows, down), FEWEST_TASK_ROWS);

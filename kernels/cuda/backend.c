@@ -222,6 +222,7 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
             err, "this build has no kernels for %s (sm_%d%d); see configure's --with-cuda-arch",
             card.name, card.major, card.minor);
     ((struct assay_cuda *)backend)->index = index;
+    ((struct assay_cuda *)backend)->launches_early = card.major >= 9;
     snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
     snprintf(backend->driver, sizeof backend->driver, "CUDA %d.%d", driver / 1000,

@@ -145,6 +145,33 @@ void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters.
     assay_cuda_ok(cuda, cudaGetLastError(), name);
 }
 
+/* A decoding step is hundreds of short kernels, so each may start while the one before it is
+ * ending. Such a kernel calls this before it touches anything but weights. */
+__device__ __forceinline__ void await_inputs()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* Launches a kernel that calls await_inputs: early, if it is for a few `tokens` and overlap is on.
+ */
+template <typename... Parameters, typename... Arguments>
+void launch_in_step(assay_backend *backend, const assay_op *op, size_t tokens,
+                    void (*kernel)(Parameters...), dim3 grid, unsigned threads,
+                    Arguments... arguments)
+{
+    assay_cuda *cuda = (assay_cuda *)backend;
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    bool wanted = cuda->launches_early && tokens <= ASSAY_VECTOR_ROWS && !(op->off & ASSAY_OVERLAP);
+    cudaLaunchConfig_t settings = {grid, threads, 0, cuda->stream, &early, wanted ? 1u : 0u};
+    if (!backend->failed)
+        assay_cuda_ok(cuda, cudaLaunchKernelEx(&settings, kernel, arguments...), op->kernel->name);
+}
+
 /* Appends a kernel to the table, and returns its entry for more to be said. A kernel of one `type`
  * gets that type's name after its own. */
 static inline assay_kernel_entry &add_kernel(assay_backend *backend, const char *name,

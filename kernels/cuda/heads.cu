@@ -117,6 +117,7 @@ __device__ void store_group(char *row, assay_type_id type, int g, const float (&
 
 template <int N> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
 {
+    await_inputs();
     unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes;
     unsigned heads = job.in.cols / job.size;
     size_t r = item / heads;
@@ -166,7 +167,8 @@ template <int N> void launch_heads(assay_backend *backend, const assay_op *op)
                      (int)heads->hadamard,
                      heads->adjacent};
     size_t items = op->in.rows * (op->in.cols / heads->size);
-    launch(backend, "heads", heads_kernel<N>, blocks_for(items, THREADS / lanes), THREADS, 0, job);
+    launch_in_step(backend, op, op->in.rows, heads_kernel<N>, blocks_for(items, THREADS / lanes),
+                   THREADS, job);
 }
 
 bool is_wide(const assay_op *op)

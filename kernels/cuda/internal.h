@@ -23,7 +23,8 @@ enum {
 
 struct assay_cuda {
     struct assay_backend backend;
-    int index; /* of the card */
+    int index;           /* of the card */
+    bool launches_early; /* it can start a kernel before the last one has ended (sm_90 on) */
     cudaStream_t stream, copy_stream;
     cudaEvent_t marked;
     struct {

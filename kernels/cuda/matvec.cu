@@ -10,6 +10,7 @@ namespace
 {
 
 constexpr int MOST_WARPS = 4, OUTPUTS = 4, RUN = 16;
+constexpr unsigned AHEAD = 1024; /* blocks: about as many as a large card runs at once */
 
 struct matvec_job {
     rows out, in, weight;
@@ -179,12 +180,37 @@ __device__ __forceinline__ void take_run(float (&sums)[OUTPUTS][TOKENS],
     }
 }
 
+/* Asks for the rows of block number `block` to be brought into the L2 cache. */
+__device__ __forceinline__ void prefetch_rows(const matvec_job &job, unsigned block)
+{
+    const size_t end = min((block + 1) * OUTPUTS, (unsigned)job.out.cols) * job.weight.stride;
+    for (size_t at = block * OUTPUTS * job.weight.stride + 128 * threadIdx.x; at < end;
+         at += 128 * blockDim.x)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(job.weight.data + at));
+}
+
 /* The grid is (outputs, tokens). Rows past either edge repeat the last one, and are not stored. */
 template <typename Format, int TOKENS>
 __global__ void __launch_bounds__(MOST_WARPS *WARP) matvec_kernel(matvec_job job)
 {
     __shared__ float parts[MOST_WARPS][OUTPUTS * TOKENS];
     const int first_output = blockIdx.x * OUTPUTS, first_token = blockIdx.y * TOKENS;
+    if (!job.experts && blockIdx.y == 0) {
+        if (blockIdx.x < AHEAD)
+            prefetch_rows(job, blockIdx.x);
+        prefetch_rows(job, blockIdx.x + AHEAD);
+    }
+    await_inputs();
+
+    /* What the last step needs is asked for now, so that the block does not end by waiting. */
+    const int output = first_output + threadIdx.x % OUTPUTS,
+              token = first_token + threadIdx.x / OUTPUTS;
+    const bool stores =
+        threadIdx.x < OUTPUTS * TOKENS && output < job.out.cols && token < job.tokens;
+    const float guard = stores && job.row_scale ? job.row_scale[token / job.rows_per_input] : 1;
+    const float bias = stores && job.bias ? job.bias[output] : 0;
+    const float before = stores && job.accumulate ? job.out.row<float>(token)[output] : 0;
+
     const size_t first_row = job.experts ? (size_t)job.experts[first_token] * job.out.cols : 0;
     const char *weights[OUTPUTS], *inputs[TOKENS];
     for (int o = 0; o < OUTPUTS; o++)
@@ -205,17 +231,12 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP) matvec_kernel(matvec_job job
             parts[threadIdx.x / WARP][i] = part;
     }
     __syncthreads();
-
-    const int output = first_output + threadIdx.x % OUTPUTS,
-              token = first_token + threadIdx.x / OUTPUTS;
-    if (threadIdx.x >= OUTPUTS * TOKENS || output >= job.out.cols || token >= job.tokens)
+    if (!stores)
         return;
-    float sum = 0, *y = job.out.row<float>(token) + output;
+    float sum = 0;
     for (unsigned warp = 0; warp < blockDim.x / WARP; warp++)
         sum += parts[warp][threadIdx.x];
-    sum *= job.row_scale ? job.row_scale[token / job.rows_per_input] : 1;
-    sum = job.scale * (sum + (job.bias ? job.bias[output] : 0));
-    *y = job.accumulate ? *y + sum : sum;
+    job.out.row<float>(token)[output] = before + job.scale * (sum * guard + bias);
 }
 
 template <typename Format> void launch_matvec(assay_backend *backend, const assay_op *op)
@@ -233,8 +254,8 @@ template <typename Format> void launch_matvec(assay_backend *backend, const assa
                       op->accumulate};
     dim3 grid(blocks_for(op->out.cols, OUTPUTS), blocks_for(op->out.rows, alone ? 1 : 4));
     unsigned warps = min(blocks_for(op->in.cols, 32 * WARP), MOST_WARPS);
-    launch(backend, "matvec", alone ? matvec_kernel<Format, 1> : matvec_kernel<Format, 4>, grid,
-           warps * WARP, 0, job);
+    launch_in_step(backend, op, 1, alone ? matvec_kernel<Format, 1> : matvec_kernel<Format, 4>,
+                   grid, warps * WARP, job);
 }
 
 bool is_few_rows(const assay_op *op)

@@ -75,6 +75,7 @@ __global__ void __launch_bounds__(THREADS)
     norm_kernel(operand out, rows in, const float *gain, const float *bias, float epsilon,
                 bool centred)
 {
+    await_inputs();
     const float *x = in.row<float>(blockIdx.x);
     const int cols = in.cols;
     float centre = 0, squares = 0;
@@ -103,6 +104,7 @@ __global__ void __launch_bounds__(THREADS)
 __global__ void __launch_bounds__(WIDE_THREADS)
     activate_kernel(operand out, rows in, rows other, float linear, float cubic)
 {
+    await_inputs();
     const float *x = in.row<float>(blockIdx.x);
     const float *factor = other.data ? other.row<float>(blockIdx.x) : nullptr;
     write_operand(out, [=](int q) {
@@ -141,8 +143,9 @@ void rescale(assay_backend *backend, const assay_op *op, bool invert, const void
 
 void launch_norm(assay_backend *backend, const assay_op *op)
 {
-    launch(backend, "norm", norm_kernel, (unsigned)op->out.rows, THREADS, 0, operand(op), op->in,
-           (const float *)op->weight.data, (const float *)op->bias.data, op->epsilon, op->centre);
+    launch_in_step(backend, op, op->out.rows, norm_kernel, (unsigned)op->out.rows, THREADS,
+                   operand(op), op->in, (const float *)op->weight.data,
+                   (const float *)op->bias.data, op->epsilon, op->centre);
 }
 
 /* Nothing is summed, so the size of a block changes no bit. A few rows need large ones to be quick.
@@ -150,13 +153,13 @@ void launch_norm(assay_backend *backend, const assay_op *op)
 void launch_activate(assay_backend *backend, const assay_op *op)
 {
     bool gelu = op->activation == ASSAY_GELU;
-    launch(backend, "activate", activate_kernel, (unsigned)op->out.rows,
-           op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0, operand(op), op->in,
-           op->other,
-           gelu                           ? 1.5957691216f
-           : op->activation == ASSAY_SILU ? 1.0f
-                                          : 0.0f,
-           gelu ? 0.0713548163f : 0.0f);
+    launch_in_step(backend, op, op->out.rows, activate_kernel, (unsigned)op->out.rows,
+                   op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, operand(op), op->in,
+                   op->other,
+                   gelu                           ? 1.5957691216f
+                   : op->activation == ASSAY_SILU ? 1.0f
+                                                  : 0.0f,
+                   gelu ? 0.0713548163f : 0.0f);
 }
 
 } // namespace

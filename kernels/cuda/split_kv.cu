@@ -124,6 +124,7 @@ template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(atte
     __shared__ alignas(16) block_state state;
     if (F16)
         job.keys.type = job.values.type = ASSAY_F16;
+    await_inputs();
     const assay_span span = job.spans[blockIdx.z];
     const int fours = (job.heads_per_key + HEADS - 1) / HEADS, skipped = blockIdx.y % fours * HEADS;
     const share keys = {(size_t)span.cache_row + blockIdx.x * KEYS,
@@ -170,6 +171,7 @@ template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(atte
 /* The grid is (heads, sequences), and a thread owns one value. */
 __global__ void join_kernel(attention_job job, int splits)
 {
+    await_inputs();
     const assay_span span = job.spans[blockIdx.y];
     const size_t stride = part_floats(job.value_size);
     const float *parts =
@@ -196,11 +198,11 @@ void launch_split(assay_backend *backend, const assay_op *op)
     dim3 grid(blocks_for(op->attention.most_keys, KEYS),
               job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
               (unsigned)op->attention.span_count);
-    launch(backend, "split_kv", f16 ? split_kernel<true> : split_kernel<false>, grid, THREADS, 0,
-           job);
+    launch_in_step(backend, op, grid.z, f16 ? split_kernel<true> : split_kernel<false>, grid,
+                   THREADS, job);
     if (job.workspace)
-        launch(backend, "split_kv", join_kernel, dim3(job.heads, grid.z), job.value_size, 0, job,
-               (int)grid.x);
+        launch_in_step(backend, op, grid.z, join_kernel, dim3(job.heads, grid.z), job.value_size,
+                       job, (int)grid.x);
 }
 
 size_t parts_bytes(const assay_op *op)
