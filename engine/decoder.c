@@ -4,7 +4,10 @@
 
 enum {
     /* Attention is told a length rounded up to this, so that one graph serves many steps. */
-    LENGTH_STEP = 256
+    LENGTH_STEP = 256,
+    /* These have a graph of their own, so that the device is at work while the host queues the
+     * rest. */
+    LEADING_LAYERS = 4,
 };
 
 struct assay_decoder {
@@ -151,6 +154,10 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
     assay_step_begin(step);
     shape->family->embed(step, x);
     for (size_t layer = 0; layer < shape->layers; layer++) {
+        if (layer == LEADING_LAYERS && decoder->backend->recording) {
+            assay_graph_end(decoder->backend);
+            assay_graph_begin(decoder->backend);
+        }
         step->weights = &decoder->stages[2 + layer];
         step->keys = assay_view_rows(decoder->keys, layer * cache_rows, cache_rows);
         step->values = assay_view_rows(decoder->values, layer * cache_rows, cache_rows);

@@ -53,12 +53,12 @@ struct assay_digest {
 
 /* The fast paths. Each can be switched off, which selects a plain twin. */
 enum assay_switch {
-    ASSAY_FLASH = 1 << 0,        /* attention whose scores never reach memory */
-    ASSAY_SPLIT_KV = 1 << 1,     /* the same for one query, with its keys shared among blocks */
-    ASSAY_MATVEC = 1 << 2,       /* products of a few rows, straight from the quantized blocks */
-    ASSAY_GRAPHS = 1 << 3,       /* a decoding step launched as one graph */
-    ASSAY_FUSION = 1 << 4,       /* several steps of a formula in one operation */
-    ASSAY_OVERLAP = 1 << 5,      /* uploads, and the starts of kernels, while others run */
+    ASSAY_SPLIT_KV = 1 << 0, /* flash attention for one query, with its keys shared among blocks */
+    ASSAY_FLASH = 1 << 1,    /* attention whose scores never reach memory */
+    ASSAY_MATVEC = 1 << 2,   /* products of a few rows, straight from the quantized blocks */
+    ASSAY_GRAPHS = 1 << 3,   /* a decoding step launched as one graph */
+    ASSAY_FUSION = 1 << 4,   /* several steps of a formula in one operation */
+    ASSAY_OVERLAP = 1 << 5,  /* uploads, and the starts of kernels, while others run */
     ASSAY_TENSOR_CORES = 1 << 6, /* fp16 operands */
     ASSAY_ALL_SWITCHES = (1 << 7) - 1,
 };

@@ -7,9 +7,11 @@
 #include "eval/check/verdict.h"
 
 enum {
-    /* Runs that show how repeatable a failure is: the first one, and any other. */
+    /* Runs that show how repeatable a failure is: the first one, and any other. A run of many
+     * micro-batches is slow, and counts as one of the others. */
     FIRST_FAILURE_RUNS = 20,
     LATER_FAILURE_RUNS = 3,
+    MANY_MICRO_BATCHES = 16,
     MOST_MISHAPS_IN_A_ROW = 5, /* after which the rest of a sweep is left */
     MOST_CURES = 3,            /* each for another kernel */
 };
@@ -102,11 +104,13 @@ static int examine_batch(struct checking *job, struct assay_sweep *sweep, size_t
         assay_min(assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows),
                   sweep->text.count) -
         1;
+    size_t ubatch = sweep->setup.paths.ubatch;
+    bool slow = ubatch && sweep->setup.context / ubatch > MANY_MICRO_BATCHES;
     struct assay_errand errand = {.setup = sweep->setup,
                                   .batch = assay_chunks_part(sweep->text, first, count),
                                   .runs = job->check->repeat,
-                                  .runs_on_failure =
-                                      job->has_failed ? LATER_FAILURE_RUNS : FIRST_FAILURE_RUNS};
+                                  .runs_on_failure = job->has_failed || slow ? LATER_FAILURE_RUNS
+                                                                             : FIRST_FAILURE_RUNS};
     for (size_t i = 0; i < count; i++) {
         errand.to_cpu |= (uint64_t)is_sampled(sweep, first + i) << i;
         errand.to_replay |= (uint64_t)(first + i == replayed) << i;
@@ -170,6 +174,8 @@ static int recover(struct checking *job, struct assay_sweep *sweep, size_t first
         struct assay_finding *finding = &sweep->chunks[i].finding;
         *finding = finding_of(&job->mishap, sweep, i, 1);
         finding->bad_runs = finding->runs;
+        if (!recurred) /* only the first mishap leaves a core dump */
+            memcpy(finding->evidence, original.evidence, sizeof finding->evidence);
         finding->repeatable = recurred = true;
     }
     size_t spare = first;

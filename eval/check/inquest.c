@@ -4,7 +4,8 @@
 #include "eval/check/verdict.h"
 
 enum {
-    SAMPLED_STEPS = 8 /* of a chunk in micro-batches */
+    SAMPLED_STEPS = 8, /* of a chunk in micro-batches */
+    MOST_APPEALS = 4,  /* replays that try to meet the bits that most runs gave */
 };
 
 struct defendant {
@@ -181,23 +182,55 @@ static size_t runs_giving(const struct inquest *job, size_t member, uint64_t sig
     return count;
 }
 
-/* The right bits are those of a replay that passed, or else the commonest others that recur. */
-static void count_bad_runs(struct assay_finding *finding, const struct inquest *job, size_t member)
+/* Those that recur most, but for the convicted replay's; which are returned if no others recur. */
+static uint64_t commonest_bits(const struct inquest *job, size_t member)
 {
-    const struct defendant *defendant = &job->members[member];
-    size_t good = runs_giving(job, member, defendant->replay_signature);
-    if (finding->cause != ASSAY_BITS_DIFFER || defendant->replay_convicted)
-        good = 0;
-    for (size_t run = 0; defendant->replay_convicted && run < job->runs; run++) {
+    uint64_t wrong = job->members[member].replay_signature, commonest = wrong;
+    for (size_t run = 0, most = 1; run < job->runs; run++) {
         uint64_t signature =
             ((const uint64_t *)job->signatures.data)[run * job->errand->batch.count + member];
-        size_t count = runs_giving(job, member, signature);
-        good =
-            signature != defendant->replay_signature && count > 1 ? assay_max(good, count) : good;
+        if (signature != wrong && runs_giving(job, member, signature) > most)
+            most = runs_giving(job, member, commonest = signature);
     }
+    return commonest;
+}
+
+/* Bits that recur may still be wrong, as when a kernel leaves stale memory in its result. */
+static int appeal(bool *upheld, struct inquest *job, size_t member, uint64_t signature, long layer,
+                  struct assay_error *err)
+{
+    *upheld = true;
+    for (int n = 0; n < MOST_APPEALS; n++) {
+        struct assay_replay replay = replay_of(job, member, -1);
+        replay.layer = layer;
+        int status = assay_rig_run(&job->latest, job->rig, &job->errand->batch, &replay, err);
+        assay_snapshot_free(&replay.snapshot);
+        if (status != 0 ||
+            assay_signature(&job->rig->ledger, &job->latest, replay.chunk) == signature) {
+            *upheld = !assay_replay_convicts(&replay);
+            return status;
+        }
+    }
+    return 0;
+}
+
+/* The right bits are those of a replay that passed, or else the commonest others. */
+static int count_bad_runs(struct assay_finding *finding, struct inquest *job, size_t member,
+                          struct assay_error *err)
+{
+    const struct defendant *defendant = &job->members[member];
+    uint64_t right =
+        defendant->replay_convicted ? commonest_bits(job, member) : defendant->replay_signature;
+    bool known = !defendant->replay_convicted && finding->cause == ASSAY_BITS_DIFFER;
+    if (right != defendant->replay_signature &&
+        appeal(&known, job, member, right, finding->site.layer, err) != 0)
+        return -1;
+
+    size_t good = known ? runs_giving(job, member, right) : 0;
     finding->runs = job->runs + (good == job->runs); /* then only the replay went wrong */
     finding->bad_runs = finding->runs - good;
     finding->repeatable = good == 0 && !defendant->unsteady;
+    return 0;
 }
 
 static int hold(struct assay_chunk_check *chunks, struct inquest *job, struct assay_error *err)
@@ -215,10 +248,10 @@ static int hold(struct assay_chunk_check *chunks, struct inquest *job, struct as
         return -1;
     for (size_t i = 0; i < errand->batch.count; i++) {
         struct assay_finding *finding = &chunks[i].finding;
-        if (finding->cause)
-            count_bad_runs(finding, job, i);
-        else
+        if (!finding->cause)
             finding->position = -1;
+        else if (count_bad_runs(finding, job, i, err) != 0)
+            return -1;
         finding->setup = errand->setup;
         finding->first_chunk = errand->batch.first;
         finding->chunk_count = errand->batch.count;

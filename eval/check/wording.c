@@ -17,9 +17,13 @@ void assay_append_site(struct assay_buffer *out, const struct assay_site *site)
 
 static void append_cure(struct assay_buffer *out, unsigned cure)
 {
-    static const char *const phrases[] = {
-        "flash attention", "split-KV attention", "products from the blocks", "graphs", "fusion",
-        "overlap",         "tensor cores"};
+    static const char *const phrases[] = {"split-KV attention",
+                                          "flash attention",
+                                          "products from the blocks",
+                                          "graphs",
+                                          "fusion",
+                                          "overlap",
+                                          "tensor cores"};
     _Static_assert(ASSAY_ALL_SWITCHES + 1 == 1 << ASSAY_COUNT(phrases), "each switch has a phrase");
     char names[96];
     assay_buffer_puts(out, cure ? "; passes with " : "; no switch cures it");
@@ -48,7 +52,9 @@ void assay_append_summary(struct assay_buffer *out, const struct assay_chunk_che
     else
         assay_buffer_puts(out,
                           finding->cause == ASSAY_MISSCORED ? "score" : "no operation is to blame");
-    if (finding->runs)
+    if (finding->runs && finding->bad_runs == finding->runs && !finding->repeatable)
+        assay_buffer_printf(out, ", wrong in all %zu runs, with bits that vary", finding->runs);
+    else if (finding->runs)
         assay_buffer_printf(out, ", %srepeatable (%zu of %zu runs)",
                             finding->repeatable ? "" : "not ", finding->bad_runs, finding->runs);
     if (finding->cure_sought)

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 ASSAY = Path(os.environ.get("ASSAY_PROGRAM", ROOT / "build" / "assay"))
+SIMULATED = ASSAY.parent / "tests" / "assay-sim"  # the program, with a simulated GPU
 SAMPLE = ROOT / "datasets" / "sample.txt"
 SHARED = Path(os.environ.get("ASSAY_TEST_DATA", ROOT.parent / "shared"))
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -30,9 +31,9 @@ def shared(name):
     return SHARED / name
 
 
-def assay(*arguments, status=0, env=None, **options):
+def assay(*arguments, status=0, env=None, program=ASSAY, **options):
     done = subprocess.run(
-        [ASSAY, *map(str, arguments)],
+        [program, *map(str, arguments)],
         capture_output=True,
         encoding="utf-8",
         env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **(env or {})},

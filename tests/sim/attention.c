@@ -70,9 +70,10 @@ static void attend(struct query query)
                 out[i] += weight * v[i];
         }
     }
+    /* Noise of a negative amount differs from one launch to the next. */
+    uint64_t seed = query.row * 1000 + query.head + (query.amount < 0 ? query.seed : 0);
     for (size_t i = 0; i < size; i++) {
-        float noise = assay_random_stream(query.row * 1000 + query.head, i) & 1 ? query.amount
-                                                                                : -query.amount;
+        float noise = assay_random_stream(seed, i) & 1 ? query.amount : -query.amount;
         out[i] = out[i] / total * (query.fault == ASSAY_FAULT_NOISE ? 1 + noise : 1);
     }
     op->out.type->round((char *)assay_view_row(&op->out, query.row) +

@@ -1,4 +1,284 @@
-int main(void)
+/* The parts of the detector, one by one: audits, saved operations, verdicts, cures and graphs. */
+#include <unistd.h>
+
+#include "base/packet.h"
+#include "eval/audit/evidence.h"
+#include "eval/check/cure.h"
+#include "eval/check/verdict.h"
+#include "eval/selftest/tester.h"
+#include "tests/sim/sim.h"
+#include "tests/unit/support.h"
+
+/* The simulated GPU, and the self-test's cases for it. */
+static struct assay_arena arena;
+static struct assay_buffer listed;
+static char folder[] = "/tmp/assay-audit-XXXXXX";
+
+static int open_arena(void **state)
 {
+    (void)state;
+    arena.backend = sim_open(&error);
+    arena.reference = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
+    return arena.backend && arena.reference && mkdtemp(folder)
+               ? assay_list_cases(&listed, arena.backend, &error)
+               : -1;
+}
+
+static int close_arena(void **state)
+{
+    (void)state;
+    assay_arena_free(&arena);
+    assay_backend_close(arena.backend);
+    assay_backend_close(arena.reference);
+    assay_buffer_free(&listed);
+    return rmdir(folder);
+}
+
+/* Fills `snapshot` with a small case of this kind, chosen by `seed`, and with its right result. */
+static void run_case(struct assay_snapshot *snapshot, enum assay_op_kind kind, uint64_t seed)
+{
+    const struct assay_case *test;
+    do
+        test = (const struct assay_case *)listed.data +
+               assay_random(&seed) % (listed.size / sizeof *test);
+    while (test->op.kind != kind || test->first_row || test->huge ||
+           test->op.out.rows * test->op.out.cols > 20000);
+
+    struct assay_case_result result;
+    require(assay_case_fill(snapshot, test, seed, &error) == 0 &&
+            assay_arena_run(&result, &arena, snapshot, 0, &error) == 0);
+    if (result.verdict != ASSAY_CASE_PASSED)
+        fail_msg("%s: %s", test->name, result.reason);
+}
+
+/* Multiplies one row of the result, and audits it again. */
+static struct assay_audit audit_scaled(struct assay_snapshot *snapshot, float factor)
+{
+    const struct assay_view *out = &snapshot->op.out;
+    char *row = snapshot->pieces[ASSAY_PIECE_OUT].after.data;
+    float *values = scrap(out->cols, sizeof *values);
+    out->type->decode(values, row, out->cols);
+    for (size_t i = 0; i < out->cols; i++)
+        values[i] *= factor;
+    out->type->round(row, values, out->cols);
+
+    struct assay_audit audit;
+    require(assay_audit(&audit, snapshot, arena.reference, &error) == 0);
+    return audit;
+}
+
+static void an_audit_sees_a_small_error(void **state)
+{
+    (void)state;
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++)
+        for (uint64_t seed = 0; seed < 6 && kind != ASSAY_OP_ROUTE; seed++) {
+            struct assay_snapshot snapshot = {0};
+            run_case(&snapshot, kind, seed);
+            struct assay_audit audit = audit_scaled(&snapshot, seed % 3 ? 1.01f : NAN);
+            if (assay_audit_passed(&audit))
+                fail_msg("%s passes, at %g times its bound", snapshot.name, audit.excess);
+            assert_true(snapshot.op.slots || audit.row == 0);
+            assay_snapshot_free(&snapshot);
+        }
+}
+
+static void an_audit_sees_a_wrong_expert(void **state)
+{
+    (void)state;
+    static const enum assay_piece_id results[] = {ASSAY_PIECE_PICKS, ASSAY_PIECE_ORDER,
+                                                  ASSAY_PIECE_STARTS};
+    for (size_t i = 0; i < ASSAY_COUNT(results); i++) {
+        struct assay_snapshot snapshot = {0};
+        struct assay_audit audit;
+        run_case(&snapshot, ASSAY_OP_ROUTE, i);
+        snapshot.pieces[results[i]].after.data[0] ^= 1;
+        require(assay_audit(&audit, &snapshot, arena.reference, &error) == 0);
+        assert_false(assay_audit_passed(&audit));
+        assay_snapshot_free(&snapshot);
+    }
+}
+
+static void save_case(char path[PATH_MAX], struct assay_snapshot *snapshot, enum assay_op_kind kind)
+{
+    char name[96];
+    run_case(snapshot, kind, 1);
+    require(assay_evidence_save(name, snapshot, folder, &error) == 0 &&
+            assay_path(path, &error, "%s/%s", folder, name) == 0);
+}
+
+static void a_saved_operation_gives_the_same_bits(void **state)
+{
+    (void)state;
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++) {
+        struct assay_snapshot saved = {0}, loaded = {0};
+        struct assay_case_result result;
+        char path[PATH_MAX];
+        save_case(path, &saved, kind);
+        require(assay_evidence_load(&loaded, path, &error) == 0 &&
+                assay_arena_run(&result, &arena, &loaded, 1, &error) == 0);
+        assert_int_equal(result.verdict, ASSAY_CASE_PASSED);
+        for (size_t id = 0; id < ASSAY_PIECE_LIMIT; id++) {
+            assert_int_equal(loaded.pieces[id].after.size, saved.pieces[id].after.size);
+            assert_memory_equal(loaded.pieces[id].after.data, saved.pieces[id].after.data,
+                                saved.pieces[id].after.size);
+        }
+        assay_snapshot_free(&saved);
+        assay_snapshot_free(&loaded);
+        unlink(path);
+    }
+}
+
+/* Each has a sound checksum, and a wrong setting or index. Those that load must also run. */
+static void altered_operations_never_crash(void **state)
+{
+    (void)state;
+    static const struct assay_packet_kind format = {"assay-op", 1, "a saved operation", 1 << 30};
+    size_t refused = 0, run = 0;
+    uint64_t seed = 9;
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++) {
+        struct assay_snapshot snapshot = {0};
+        struct assay_buffer content = {0};
+        char path[PATH_MAX];
+        save_case(path, &snapshot, kind);
+        require(assay_packet_read(&content, path, &format, &error) == 0);
+        for (int round = 0; round < 150; round++) {
+            char *byte = content.data + 96 +
+                         assay_random(&seed) % assay_min(content.size / 8 - 12, 72) * 8,
+                 kept = *byte;
+            *byte = (char)(round % 2 ? kept ^ 1 << assay_random(&seed) % 8 : 0);
+            require(assay_packet_write(path, &format, &content, &error) == 0);
+            *byte = kept;
+
+            struct assay_snapshot altered = {0};
+            struct assay_case_result result;
+            bool loads = assay_evidence_load(&altered, path, &error) == 0;
+            require(loads ? assay_arena_run(&result, &arena, &altered, 0, &error) == 0
+                          : error.status == ASSAY_BAD_INPUT);
+            *(loads ? &run : &refused) += 1;
+            assay_snapshot_free(&altered);
+        }
+        assay_buffer_free(&content);
+        assay_snapshot_free(&snapshot);
+        unlink(path);
+    }
+    assert_true(refused > 200 && run > 200);
+}
+
+/* Judges four chunks whose KLDs are these multiples of the floor. `causes` has a letter for each:
+ * '-' for none, 'b' for an operation out of its bound, 's' for a wrong score. */
+static void expect_verdicts(const double multiples[4], const char *causes, const char *expected)
+{
+    struct assay_chunk_check chunks[4];
+    char found[5] = "";
+    for (size_t i = 0; i < 4; i++)
+        chunks[i] = (struct assay_chunk_check){
+            .judge = multiples[i] < 0 ? ASSAY_UNJUDGED : ASSAY_BY_CPU,
+            .device_ppl = 9,
+            .trimmed_kld = multiples[i] * 1e-6,
+            .floor = 1e-6,
+            .scoring_gap = causes[i] == 's' ? 0.01 : 0,
+            .finding.cause = causes[i] == 'b' ? ASSAY_OUT_OF_BOUND : ASSAY_NO_CAUSE};
+    require(assay_judge(chunks, 4, 1e-6, &error) == 0);
+    for (size_t i = 0; i < 4; i++)
+        found[i] = "nodc"[chunks[i].verdict];
+    assert_string_equal(found, expected);
+}
+
+static void verdict_rules(void **state)
+{
+    (void)state;
+    expect_verdicts((double[]){1, 90, 0, -1}, "----", "ooon"); /* a suspect that replay cleared */
+    expect_verdicts((double[]){1, 101, 1, NAN}, "----", "ococ");
+    expect_verdicts((double[]){1, 21, 1, 1}, "-b-b", "ocod");
+    expect_verdicts((double[]){6, 7, 2, 5}, "----", "ddod");
+    expect_verdicts((double[]){60, 70, 2000, 50}, "b---", "ddcd");
+    expect_verdicts((double[]){2e5, 2e5, 2e5, 2e5}, "----", "cccc");
+    expect_verdicts((double[]){1, 1, 1, 1}, "s---", "cooo");
+
+    struct assay_score scores[200] = {[17] = {.kld = 5}};
+    double mean = -1;
+    require(assay_trimmed_kld(&mean, scores, 200, &error) == 0);
+    assert_true(mean == 0);
+    scores[18].kld = NAN;
+    require(assay_trimmed_kld(&mean, scores, 200, &error) == 0);
+    assert_true(isnan(mean));
+}
+
+/* Either of two sets cures. */
+static int try_switches(bool *cured, void *context, unsigned set, struct assay_error *err)
+{
+    (void)err;
+    const unsigned *cures = context;
+    *cured = (set & cures[0]) == cures[0] || (set & cures[1]) == cures[1];
     return 0;
+}
+
+static void the_cure_is_the_smallest(void **state)
+{
+    (void)state;
+    uint64_t seed = 4;
+    for (int round = 0; round < 300; round++) {
+        unsigned cures[2],
+            candidates = (assay_random(&seed) | assay_random(&seed)) & ASSAY_ALL_SWITCHES, found;
+        int least = 0;
+        for (size_t i = 0; i < 2; i++) {
+            cures[i] = (assay_random(&seed) & assay_random(&seed) & ASSAY_ALL_SWITCHES) |
+                       1u << assay_random(&seed) % 7;
+            if (!(cures[i] & ~candidates) && (!least || __builtin_popcount(cures[i]) < least))
+                least = __builtin_popcount(cures[i]);
+        }
+        require(assay_smallest_cure(&found, candidates, try_switches, cures, &error) == 0);
+        assert_int_equal(__builtin_popcount(found), least);
+        assert_true(!least || found == cures[0] || found == cures[1]);
+    }
+    for (size_t bad = 1; bad <= 20; bad++)
+        assert_true(pow(1 - (double)bad / 20, (double)assay_runs_to_clear(bad, 20)) < 0.01);
+}
+
+static size_t graphs_held(void)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < ASSAY_MAX_GRAPHS; i++)
+        count += ((const struct sim *)arena.backend)->graphs.cached[i].graph != NULL;
+    return count;
+}
+
+/* Far more graphs than the cache holds, each met three times: launched, captured and replayed. */
+static void graphs_are_never_stale(void **state)
+{
+    (void)state;
+    float *x = scrap(8, sizeof *x), sum = 0;
+    struct assay_op op = {.kind = ASSAY_OP_GATHER,
+                          .name = "add",
+                          .accumulate = true,
+                          .in = assay_view_of(&assay_types[ASSAY_F32], 1, 4)};
+    op.out = op.in;
+    op.in.data = x;
+    op.out.data = x + 4;
+    x[0] = 1;
+    for (int n = 0; n < 30 * ASSAY_MAX_GRAPHS; n++) {
+        sum += op.scale = (float)(n - n % 3);
+        assay_graph_begin(arena.backend);
+        assay_run(arena.backend, &op);
+        assert_true(n < 3 || x[4] < sum);
+        assay_graph_end(arena.backend);
+        assert_true(x[4] == sum);
+    }
+    assert_int_equal(graphs_held(), ASSAY_MAX_GRAPHS);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(an_audit_sees_a_small_error, free_scraps),
+        cmocka_unit_test(an_audit_sees_a_wrong_expert),
+        cmocka_unit_test(a_saved_operation_gives_the_same_bits),
+        cmocka_unit_test(altered_operations_never_crash),
+        cmocka_unit_test(verdict_rules),
+        cmocka_unit_test(the_cure_is_the_smallest),
+        cmocka_unit_test_teardown(graphs_are_never_stale, free_scraps),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, open_arena, close_arena);
 }

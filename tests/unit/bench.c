@@ -108,6 +108,7 @@ float *run_on(struct assay_backend *backend, const struct assay_op *op)
 {
     struct transfer transfer = {.backend = backend};
     struct assay_op moved = *op;
+    moved.name = assay_op_names[op->kind];
     struct assay_view *views[] = {&moved.out,    &moved.in,   &moved.other,       &moved.third,
                                   &moved.weight, &moved.bias, &moved.heads.angles};
     for (size_t i = 0; i < ASSAY_COUNT(views); i++)

@@ -1,7 +1,10 @@
-/* Whole forward passes: bits that repeat, and the check with faults planted in its way. */
+/* Whole forward passes, whose bits must repeat whatever the schedule; and the sampler. */
 #include <omp.h>
+#include <xxhash.h>
 
-#include "eval/check.h"
+#include "engine/sampler.h"
+#include "eval/check/baseline.h"
+#include "eval/measure.h"
 #include "eval/statistics.h"
 #include "tests/unit/support.h"
 
@@ -19,17 +22,24 @@ static struct assay_backend *open_cpu(enum assay_isa isa, enum assay_arithmetic 
     return cpu;
 }
 
-static const struct assay_score *scores_of(const struct subject *subject,
+static const struct assay_score *scores_by(struct assay_paths paths, const struct subject *subject,
                                            struct assay_chunks chunks, const char *kv,
                                            struct assay_backend *backend)
 {
-    struct assay_entry entry = {.model = subject->model, .kv = cache(kv)};
+    struct assay_entry entry = {.model = subject->model, .kv = cache(kv), .paths = paths};
     require(assay_measure(&entry, 1, &chunks, backend, &error) == 0);
     require(assay_require_finite(&entry, 1, &chunks, &error) == 0);
     size_t bytes = chunks.count * chunks.scored * sizeof *entry.scores;
     void *kept = memcpy(scrap(bytes, 1), entry.scores, bytes);
     free(entry.scores);
     return kept;
+}
+
+static const struct assay_score *scores_of(const struct subject *subject,
+                                           struct assay_chunks chunks, const char *kv,
+                                           struct assay_backend *backend)
+{
+    return scores_by((struct assay_paths){0}, subject, chunks, kv, backend);
 }
 
 /* Again, with chunks alone, and in waves that end inside the text. */
@@ -100,12 +110,12 @@ static void random_models_are_peaked(void **state)
     struct subject subject;
     struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
     subject_open(&subject, &assay_llama, 2);
-    struct assay_pass *pass =
-        assay_pass_open(subject.model, cpu, cache("f16"), subject.chunks.context, &error);
+    struct assay_pass *pass = assay_pass_open(
+        subject.model, cpu, cache("f16"), subject.chunks.context, (struct assay_paths){0}, &error);
     static const int32_t rows[] = {10,  20,  30,  40,  50,  60,  70,  80,
                                    110, 120, 130, 140, 150, 160, 170, 180};
     struct assay_view logits = {0};
-    require(pass && assay_pass_forward(pass, subject.chunks.tokens, 2, NULL, &error) == 0 &&
+    require(pass && assay_pass_forward(pass, subject.chunks.tokens, 0, 2, NULL, &error) == 0 &&
             assay_pass_logits(&logits, pass, rows, ASSAY_COUNT(rows), &error) == 0);
     double entropy = 0;
     for (size_t r = 0; r < logits.rows; r++) {
@@ -124,111 +134,91 @@ static void random_models_are_peaked(void **state)
     subject_close(&subject);
 }
 
-/* Runs layer 1's attention again for some chunks, wrongly, over the right result. */
-struct fault {
-    size_t first_chunk, chunks;
-    float scale_factor;
-};
-
-static void plant(void *observer, struct assay_backend *backend, const struct assay_op *op)
+static void cpu_bits_do_not_follow_the_micro_batch(void **state)
 {
-    const struct fault *fault = observer;
-    if (op->kind != ASSAY_OP_ATTENTION || op->layer != 1)
-        return;
-    struct assay_op wrong = *op;
-    wrong.attention.spans += fault->first_chunk;
-    wrong.attention.span_count = fault->chunks;
-    wrong.scale *= fault->scale_factor;
-    backend->kernels[ASSAY_OP_ATTENTION](backend, &wrong);
-}
-
-/* `expected` has a letter for each chunk: not run, ok, drift or collapse. */
-static struct assay_check check_with(const struct subject *subject, struct assay_backend *device,
-                                     const char *kv, size_t baseline, struct fault *fault,
-                                     const char *expected)
-{
-    struct assay_check check;
-    device->observe = fault ? plant : NULL;
-    device->observer = fault;
-    int status =
-        assay_check_device(&check, &(struct assay_entry){.model = subject->model, .kv = cache(kv)},
-                           &subject->chunks, baseline, device, &error);
-    device->observe = NULL;
-    require(status == 0);
-    char found[16] = "";
-    for (size_t i = 0; i < check.count; i++)
-        found[i] = "nodc"[check.chunks[i].verdict];
-    print_message("%s cache, %s: verdicts %s, mean KLD %.2e, floor %.2e\n", kv,
-                  fault ? "planted fault" : "no fault", found, check.kld, check.floor);
-    free(check.chunks);
-    assert_string_equal(found, expected);
-    assert_int_equal(check.passed, strpbrk(expected, "dc") == NULL);
-    return check;
-}
-
-static void check_names_the_chunk(struct assay_backend *device)
-{
+    (void)state;
+    static const struct assay_paths schedules[] = {
+        {1, 1, 0}, {3, 2, ASSAY_FUSION}, {37, 3, 0}, {0, 0, ASSAY_ALL_SWITCHES}};
+    struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
     for (const struct assay_family *const *family = families(); *family; family++) {
         struct subject subject;
-        subject_open(&subject, *family, 4);
-        assert_true(check_with(&subject, device, "f16", 4, NULL, "oooo").kld <= 1e-5);
-        check_with(&subject, device, "int8", 4, NULL, "oooo");
-        check_with(&subject, device, "f16", 4, &(struct fault){2, 1, 0.8f}, "ooco");
-        check_with(&subject, device, "int8", 4, &(struct fault){1, 1, 0.5f}, "ocoo");
-        /* A chunk that the CPU does not see still fails if it is not finite. */
-        check_with(&subject, device, "f16", 2, &(struct fault){3, 1, NAN}, "onoc");
+        subject_open(&subject, *family, 3);
+        const char *kv = (family - families()) % 2 ? "f16" : "int8";
+        const struct assay_score *expected = scores_of(&subject, subject.chunks, kv, cpu);
+        for (size_t i = 0; i < ASSAY_COUNT(schedules); i++) {
+            const struct assay_score *found =
+                scores_by(schedules[i], &subject, subject.chunks, kv, cpu);
+            size_t count = subject.chunks.count * subject.chunks.scored;
+            if (schedules[i].off & ASSAY_FUSION) /* which adds to the residual in another order */
+                assert_true(fabs(assay_means(found, count).ppl / assay_means(expected, count).ppl -
+                                 1) < 2e-3);
+            else
+                assert_memory_equal(found, expected, count * sizeof *found);
+        }
+        subject_close(&subject);
+    }
+    assay_backend_close(cpu);
+}
+
+static void gpu_decoding_gives_the_same_bits(void **state)
+{
+    (void)state;
+    static const struct assay_paths schedules[] = {
+        {1, 2, 0}, {1, 4, ASSAY_GRAPHS}, {1, 8, 0}, {1, 8, ASSAY_OVERLAP}};
+    struct assay_backend *gpu = gpu_or_skip();
+    for (const struct assay_family *const *family = families(); *family; family++) {
+        struct subject subject;
+        subject_open(&subject, *family, 8);
+        const char *kv = (family - families()) % 2 ? "int8" : "f16";
+        const struct assay_score *alone =
+            scores_by((struct assay_paths){1, 1, 0}, &subject, subject.chunks, kv, gpu);
+        for (size_t i = 0; i < ASSAY_COUNT(schedules); i++)
+            assert_memory_equal(scores_by(schedules[i], &subject, subject.chunks, kv, gpu), alone,
+                                8 * subject.chunks.scored * sizeof *alone);
         subject_close(&subject);
     }
 }
 
-static void check_on_a_simulated_gpu(void **state)
+/* Cached baselines are trusted for as long as the arithmetic's version stays the same. If this
+ * fails because the arithmetic changed, raise that; if because the random models did, only renew
+ * the sum. */
+static void the_arithmetic_has_its_version(void **state)
 {
     (void)state;
-    struct assay_backend *device = open_cpu(assay_best_isa(), ASSAY_LIKE_GPU);
-    check_names_the_chunk(device);
-    assay_backend_close(device);
+    if (assay_setting("ASSAY_TEST_MODEL"))
+        skip();
+    uint64_t sum = ASSAY_ARITHMETIC_VERSION;
+    for (const struct assay_family *const *family = families(); *family; family++) {
+        struct subject subject;
+        subject_open(&subject, *family, 2);
+        for (enum assay_arithmetic arithmetic = ASSAY_EXACT; arithmetic <= ASSAY_LIKE_GPU;
+             arithmetic++) {
+            struct assay_backend *cpu = open_cpu(assay_best_isa(), arithmetic);
+            sum = XXH3_64bits_withSeed(scores_of(&subject, subject.chunks, "q8_0/f16", cpu),
+                                       2 * subject.chunks.scored * sizeof(struct assay_score), sum);
+            assay_backend_close(cpu);
+        }
+        subject_close(&subject);
+    }
+    assert_int_equal(sum, 0x4d794aaf7e0a32ceu);
 }
 
-static void check_on_the_gpu(void **state)
+static void sampling_follows_the_softmax(void **state)
 {
     (void)state;
-    check_names_the_chunk(gpu_or_skip());
-}
-
-/* Judges four chunks with these KLDs, in multiples of a floor of 1e-6. */
-static void expect_verdicts(const double multiples[4], double scoring_gap, const char *expected)
-{
-    struct assay_chunk_check chunks[4];
-    for (size_t i = 0; i < 4; i++)
-        chunks[i] = (struct assay_chunk_check){.device_ppl = 9,
-                                               .compared = true,
-                                               .baseline_ppl = 9,
-                                               .kld = multiples[i] * 1e-6,
-                                               .trimmed_kld = multiples[i] * 1e-6,
-                                               .floor = 1e-6,
-                                               .scoring_gap = i ? 0 : scoring_gap};
-    struct assay_check check = {.chunks = chunks, .count = 4};
-    assay_judge(&check);
-    for (size_t i = 0; i < 4; i++)
-        assert_int_equal("nodc"[chunks[i].verdict], expected[i]);
-    assert_int_equal(check.passed, strcmp(expected, "oooo") == 0);
-}
-
-static void verdict_rules(void **state)
-{
-    (void)state;
-    expect_verdicts((double[]){1, 9, 0, 3}, 0, "oooo");
-    expect_verdicts((double[]){1, 21, 1, NAN}, 0, "ococ");
-    expect_verdicts((double[]){6, 7, 2, 5}, 0, "ddod");
-    expect_verdicts((double[]){1, 1, 1, 1}, 0.01, "cooo");
-
-    struct assay_score scores[200] = {[17] = {.kld = 5}};
-    double mean = -1;
-    require(assay_trimmed_kld(&mean, scores, 200, &error) == 0);
-    assert_true(mean == 0);
-    scores[18].kld = NAN;
-    require(assay_trimmed_kld(&mean, scores, 200, &error) == 0);
-    assert_true(isnan(mean));
+    float logits[] = {0, 3, -1, 3, 2, 1};
+    size_t counts[ASSAY_COUNT(logits)] = {0};
+    uint64_t seed = 2;
+    assert_int_equal(assay_sample(logits, 6, (struct assay_sampling){0, 40}, &seed), 1);
+    for (int draw = 0; draw < 40000; draw++)
+        counts[assay_sample(logits, 6, (struct assay_sampling){2, 4}, &seed)]++;
+    for (size_t id = 0; id < 6; id++) {
+        double share =
+            logits[id] < 1 ? 0 : exp(logits[id] / 2.0) / (2 * exp(1.5) + exp(1) + exp(0.5));
+        assert_true(fabs((double)counts[id] / 40000 - share) <= 0.04 * share);
+    }
+    logits[5] = NAN;
+    assert_int_equal(assay_sample(logits, 6, (struct assay_sampling){0, 40}, &seed), -1);
 }
 
 int main(int argc, char **argv)
@@ -237,9 +227,10 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(cpu_bits_repeat, free_scraps),
         cmocka_unit_test_teardown(gpu_bits_repeat, free_scraps),
         cmocka_unit_test(random_models_are_peaked),
-        cmocka_unit_test(check_on_a_simulated_gpu),
-        cmocka_unit_test(check_on_the_gpu),
-        cmocka_unit_test(verdict_rules),
+        cmocka_unit_test_teardown(cpu_bits_do_not_follow_the_micro_batch, free_scraps),
+        cmocka_unit_test_teardown(gpu_decoding_gives_the_same_bits, free_scraps),
+        cmocka_unit_test_teardown(the_arithmetic_has_its_version, free_scraps),
+        cmocka_unit_test(sampling_follows_the_softmax),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
