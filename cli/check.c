@@ -15,8 +15,7 @@ struct request {
 static int plan(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     struct trial *trial = &request->trial;
-    struct assay_setup setup = {trial->caches[0].keys->id, trial->caches[0].values->id,
-                                trial->context, trial->paths};
+    struct assay_setup setup = assay_setup_of(trial->caches[0], trial->context, trial->paths);
     bool thorough = args->values[FLAG_THOROUGH] != NULL;
     if (assay_chunks_load(&trial->chunks, trial->text, &trial->loaded.source->keys, trial->context,
                           trial->wanted_chunks, err) != 0)

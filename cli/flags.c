@@ -46,9 +46,15 @@ static const struct flag_info {
     [FLAG_TEXT] = {"--text", NULL, "TEXT", "a file, wikitext2 or sample"},
     [FLAG_CTX] = {"--ctx", "-c", "N", "tokens in a chunk (512)"},
     [FLAG_CHUNKS] = {"--chunks", NULL, "N", "use only the first N chunks"},
-    [FLAG_KV] = {"--kv", NULL, "TYPE", "KV cache: f16 (default), bf16, f32, int8, or K/V"},
+    [FLAG_KV] = {"--kv", NULL, "TYPE",
+                 "KV cache: f16 (default), q8_0, q4_0, turbo4 and more, or K/V"},
+    [FLAG_KV_ROTATE] = {"--kv-rotate", NULL, "on|off",
+                        "rotate keys and values before quantizing them (on)"},
+    [FLAG_KV_TAIL] = {"--kv-tail", NULL, "N",
+                      "keep the newest N tokens of a quantized cache in f16 (0)"},
     [FLAG_BASE_KV] = {"--base-kv", NULL, "TYPE", "the base model's KV cache (f16)"},
-    [FLAG_ACTIVATIONS] = {"--activations", NULL, "KIND", "exact, the only kind"},
+    [FLAG_ACTIVATIONS] = {"--activations", NULL, "KIND",
+                          "exact, or rounded as by llama-cpu or llama-cuda"},
     [FLAG_BASELINE] = {"--baseline", NULL, "N|all", "chunks that go to the CPU in a check (8)"},
     [FLAG_UBATCH] = {"--ubatch", NULL, "N", "feed N tokens at a time, over a persistent cache"},
     [FLAG_SEQUENCES] = {"--sequences", NULL, "N", "with --ubatch: chunks fed side by side (1)"},
@@ -180,9 +186,12 @@ const char *flag_text(const struct arguments *args, enum flag flag, const char *
 int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
                size_t most, struct assay_error *err)
 {
-    const char *text = args->values[flag];
-    if (!text)
-        return 0;
+    return args->values[flag] ? parse_count(value, args->values[flag], flag, least, most, err) : 0;
+}
+
+int parse_count(size_t *value, const char *text, enum flag flag, size_t least, size_t most,
+                struct assay_error *err)
+{
     char *end;
     errno = 0;
     unsigned long long number = strtoull(text, &end, 10);
@@ -250,4 +259,10 @@ int flag_list(struct assay_buffer *items, const struct arguments *args, enum fla
     if (!args->values[flag])
         append_items(items, otherwise);
     return assay_buffer_check(items, err);
+}
+
+bool next_item(const char **item, const struct assay_buffer *items)
+{
+    *item = *item ? *item + strlen(*item) + 1 : items->data;
+    return items->size && *item < items->data + items->size;
 }

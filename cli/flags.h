@@ -39,6 +39,8 @@ enum flag {
     FLAG_CTX,
     FLAG_CHUNKS,
     FLAG_KV,
+    FLAG_KV_ROTATE,
+    FLAG_KV_TAIL,
     FLAG_BASE_KV,
     FLAG_ACTIVATIONS,
     FLAG_UBATCH,
@@ -110,6 +112,10 @@ const char *flag_text(const struct arguments *args, enum flag flag, const char *
 int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
                size_t most, struct assay_error *err);
 
+/* The same for one of its items. */
+int parse_count(size_t *value, const char *text, enum flag flag, size_t least, size_t most,
+                struct assay_error *err);
+
 /* The same for any number. */
 int flag_real(double *value, const struct arguments *args, enum flag flag, double least,
               double most, struct assay_error *err);
@@ -123,5 +129,8 @@ int flag_bytes(uint64_t *value, const struct arguments *args, enum flag flag,
  * each with a terminator. */
 int flag_list(struct assay_buffer *items, const struct arguments *args, enum flag flag,
               const char *otherwise, struct assay_error *err);
+
+/* Steps `*item`, which starts as NULL, through such a list. False at its end. */
+bool next_item(const char **item, const struct assay_buffer *items);
 
 #endif

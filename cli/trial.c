@@ -5,28 +5,51 @@
 #include "kernels/device.h"
 #include "kernels/switches.h"
 
+static int add_cache(struct trial *trial, struct assay_kv kv, size_t most, struct assay_error *err)
+{
+    for (size_t i = 0; i < trial->cache_count; i++)
+        if (assay_same_kv(trial->caches[i], kv))
+            return 0;
+    if (trial->cache_count == most)
+        return assay_fail(err, "--kv takes at most %zu cache type(s) here; kld and run take a list",
+                          most);
+    trial->caches[trial->cache_count++] = kv;
+    return 0;
+}
+
+/* Every type with every rotation and every tail. */
+static int combine_caches(struct trial *trial, const struct assay_buffer lists[3], size_t most,
+                          struct assay_error *err)
+{
+    for (const char *type = NULL; next_item(&type, &lists[0]);)
+        for (const char *rotate = NULL; next_item(&rotate, &lists[1]);)
+            for (const char *tail = NULL; next_item(&tail, &lists[2]);) {
+                struct assay_kv kv;
+                size_t tokens = 0;
+                bool rotated = strcasecmp(rotate, "on") == 0;
+                if (!rotated && strcasecmp(rotate, "off") != 0)
+                    return assay_fail(err, "--kv-rotate takes on or off, not '%s'", rotate);
+                if (assay_kv_parse(&kv, type, err) != 0 ||
+                    parse_count(&tokens, tail, FLAG_KV_TAIL, 0, 1 << 20, err) != 0 ||
+                    add_cache(trial, assay_kv_with(kv, rotated, tokens), most, err) != 0)
+                    return -1;
+            }
+    return 0;
+}
+
 static int read_caches(struct trial *trial, const struct arguments *args, size_t most,
                        struct assay_error *err)
 {
-    struct assay_buffer items = {0};
-    int status = flag_list(&items, args, FLAG_KV, "f16", err);
-    for (size_t at = 0; status == 0 && at < items.size; at += strlen(items.data + at) + 1) {
-        struct assay_kv kv = {0};
-        status = assay_kv_parse(&kv, items.data + at, err);
-        size_t known = 0;
-        while (known < trial->cache_count &&
-               (trial->caches[known].keys != kv.keys || trial->caches[known].values != kv.values))
-            known++;
-        if (status == 0 && known == most)
-            status = assay_fail(
-                err, "--kv takes at most %zu cache type(s) here; kld and run take a list", most);
-        if (status == 0 && known == trial->cache_count)
-            trial->caches[trial->cache_count++] = kv;
-    }
-    assay_buffer_free(&items);
-    return status != 0
-               ? -1
-               : assay_kv_parse(&trial->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
+    struct assay_buffer lists[3] = {0};
+    int status = -1;
+    if (flag_list(&lists[0], args, FLAG_KV, "f16", err) == 0 &&
+        flag_list(&lists[1], args, FLAG_KV_ROTATE, "on", err) == 0 &&
+        flag_list(&lists[2], args, FLAG_KV_TAIL, "0", err) == 0 &&
+        combine_caches(trial, lists, most, err) == 0)
+        status = assay_kv_parse(&trial->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
+    for (size_t i = 0; i < ASSAY_COUNT(lists); i++)
+        assay_buffer_free(&lists[i]);
+    return status;
 }
 
 static int read_paths(struct assay_paths *paths, const struct arguments *args,
@@ -51,9 +74,8 @@ int trial_open(struct trial *trial, const struct arguments *args, size_t most_ca
     trial->text = flag_text(args, FLAG_TEXT, "wikitext2");
     trial->context = 512;
     trial->baseline = all ? SIZE_MAX : 8;
-    if (strcasecmp(activations, "exact") != 0)
-        return assay_fail(err, "--activations %s is not supported; only exact is", activations);
-    if (flag_count(&trial->context, args, FLAG_CTX, 4, 1 << 20, err) != 0 ||
+    if (assay_activations_parse(&trial->paths.activations, activations, err) != 0 ||
+        flag_count(&trial->context, args, FLAG_CTX, 4, 1 << 20, err) != 0 ||
         flag_count(&trial->wanted_chunks, args, FLAG_CHUNKS, 1, INT32_MAX, err) != 0 ||
         (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
         read_caches(trial, args, most_caches, err) != 0 ||
@@ -106,7 +128,7 @@ int trial_start(struct trial *trial, const struct arguments *args, struct assay_
 
 json_t *trial_result(const struct trial *trial, const char *command)
 {
-    char kv[32];
+    char kv[ASSAY_KV_NAME];
     json_t *result = assay_result_new(command, trial->backend),
            *settings = json_object_get(result, "settings");
     assay_result_set_text(settings, "model", trial->loaded.source->name);

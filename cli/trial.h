@@ -6,11 +6,11 @@
 #include "pipeline/models.h"
 
 #define TRIAL_FLAGS                                                                                \
-    FLAG_TEXT, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_ACTIVATIONS, FLAG_UBATCH, FLAG_SEQUENCES,      \
-        FLAG_OFF, FLAG_DEVICE
+    FLAG_TEXT, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL, FLAG_ACTIVATIONS,     \
+        FLAG_UBATCH, FLAG_SEQUENCES, FLAG_OFF, FLAG_DEVICE
 
 enum {
-    MAX_CACHES = 16
+    MAX_CACHES = 64
 };
 
 /* Start from {0}, and close it whatever happens. */

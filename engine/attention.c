@@ -34,23 +34,29 @@ static void split_off(struct assay_step *step, struct assay_op *whole, struct as
     assay_step_run(step, part);
 }
 
-/* Without fusion, the norm, RoPE, the rotation and the rounding each pass through memory. */
-static void run_heads(struct assay_step *step, struct assay_op op)
+/* Without fusion, the norm, RoPE, the rotation and the rounding each pass through memory. So does
+ * the norm before a coarse cache type: the rest is then the same to the bit on every back end,
+ * which lets an audit tell a wrong rounding from a near-tie. */
+static void run_heads(struct assay_step *step, struct assay_op op, struct assay_rotation rotation)
 {
+    bool unfused = step->off & ASSAY_FUSION;
     op.kind = ASSAY_OP_HEADS;
     op.heads.size = step->shape->head_size;
-    if (step->off & ASSAY_FUSION) {
-        struct assay_heads_settings rope = op.heads;
-        rope.hadamard = 0;
-        if (op.weight.data)
-            split_off(step, &op, (struct assay_op){.weight = op.weight, .epsilon = op.epsilon});
-        if (rope.angles.data)
-            split_off(step, &op, (struct assay_op){.indices = op.indices, .heads = rope});
-        if (op.heads.hadamard)
-            split_off(step, &op, (struct assay_op){.heads.hadamard = op.heads.hadamard});
-        op.weight = op.heads.angles = (struct assay_view){0};
-        op.heads.hadamard = 0;
+    if (op.weight.data && (unfused || assay_is_coarse(op.out.type))) {
+        split_off(step, &op, (struct assay_op){.weight = op.weight, .epsilon = op.epsilon});
+        op.weight = (struct assay_view){0};
     }
+    if (op.heads.angles.data && unfused) {
+        split_off(step, &op, (struct assay_op){.indices = op.indices, .heads = op.heads});
+        op.heads.angles = (struct assay_view){0};
+    }
+    if (rotation.size && unfused) {
+        split_off(step, &op,
+                  (struct assay_op){.heads = {.hadamard = rotation.size, .signs = rotation.signs}});
+        rotation = (struct assay_rotation){0};
+    }
+    op.heads.hadamard = rotation.size;
+    op.heads.signs = rotation.signs;
     assay_step_run(step, op);
 }
 
@@ -61,18 +67,26 @@ static void position_heads(struct assay_step *step, struct assay_op op, enum ass
     op.weight = step->weights->weights[norm];
     op.epsilon = (float)shape->epsilon;
     op.indices = step->positions;
-    op.heads =
-        (struct assay_heads_settings){.angles = step->angles,
-                                      .adjacent = shape->family->rope == ASSAY_ROPE_ADJACENT,
-                                      .hadamard = assay_key_rotation(step->kv, shape->head_size)};
-    run_heads(step, op);
+    op.heads = (struct assay_heads_settings){
+        .angles = step->angles, .adjacent = shape->family->rope == ASSAY_ROPE_ADJACENT};
+    run_heads(step, op, assay_key_rotation(step->kv, shape->head_size));
 }
 
-/* For values, and for the result: the rotation is its own inverse. */
-static void rotate_values(struct assay_step *step, struct assay_op op)
+static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_part part,
+                                    struct assay_view raw)
 {
-    op.heads.hadamard = assay_value_rotation(step->kv, step->shape->head_size);
-    run_heads(step, op);
+    static const char *const names[ASSAY_CACHE_PARTS] = {"keys", "values", "recent_keys",
+                                                         "recent_values"};
+    const struct assay_type *type = assay_cache_type(step->kv, part);
+    if (!type)
+        return (struct assay_view){0};
+    struct assay_op op = {.name = names[part], .in = raw, .slots = step->slots};
+    op.out = step->slots ? step->caches[part] : assay_scratch(step, type, raw.rows, raw.cols);
+    if (part == ASSAY_KEYS || part == ASSAY_RECENT_KEYS)
+        position_heads(step, op, ASSAY_ATTN_K_NORM);
+    else
+        run_heads(step, op, assay_value_rotation(step->kv, step->shape->head_size));
+    return op.out;
 }
 
 struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale)
@@ -83,26 +97,23 @@ struct assay_view assay_self_attention(struct assay_step *step, struct assay_vie
                           .scale = scale,
                           .attention = step->sequences};
     op.attention.head_size = step->shape->head_size;
+    op.attention.tail = step->kv.tail;
     op.in = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
-    op.other =
-        step->slots ? step->keys : assay_scratch(step, step->kv.keys, in.rows, raw.keys.cols);
-    op.third =
-        step->slots ? step->values : assay_scratch(step, step->kv.values, in.rows, raw.values.cols);
-    op.out = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
-
     position_heads(step, (struct assay_op){.name = "queries", .out = op.in, .in = raw.queries},
                    ASSAY_ATTN_Q_NORM);
-    position_heads(
-        step,
-        (struct assay_op){.name = "keys", .out = op.other, .in = raw.keys, .slots = step->slots},
-        ASSAY_ATTN_K_NORM);
-    rotate_values(step,
-                  (struct assay_op){
-                      .name = "values", .out = op.third, .in = raw.values, .slots = step->slots});
+    op.in = assay_round_operand(step, "queries", op.in,
+                                assay_query_rounding(step->activations, step->kv.keys));
+    op.other = fill_cache(step, ASSAY_KEYS, raw.keys);
+    op.third = fill_cache(step, ASSAY_VALUES, raw.values);
+    op.weight = fill_cache(step, ASSAY_RECENT_KEYS, raw.keys);
+    op.bias = fill_cache(step, ASSAY_RECENT_VALUES, raw.values);
+    op.out = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
     assay_step_run(step, op);
-    if (!assay_value_rotation(step->kv, step->shape->head_size))
+
+    struct assay_rotation rotation = assay_value_rotation(step->kv, step->shape->head_size);
+    if (!rotation.size)
         return op.out;
-    /* The queries' memory is free again. */
-    rotate_values(step, (struct assay_op){.name = "unrotate", .out = op.in, .in = op.out});
+    /* The rotation is its own inverse, and the queries' memory is free again. */
+    run_heads(step, (struct assay_op){.name = "unrotate", .out = op.in, .in = op.out}, rotation);
     return op.in;
 }

@@ -15,8 +15,8 @@ struct assay_decoder {
     struct assay_backend *backend;
     struct assay_decoder_plan plan;
     struct assay_step step;
-    struct assay_view keys, values; /* of all the layers, one after another */
-    struct assay_area keys_memory, values_memory, residual, batch;
+    struct assay_view caches[ASSAY_CACHE_PARTS]; /* of all the layers, one after another */
+    struct assay_area cache_memory[ASSAY_CACHE_PARTS], residual, batch;
     struct assay_buffer known; /* the batch on the host */
     /* The embedding, the head, then the layers. */
     struct assay_weights stages[];
@@ -45,10 +45,13 @@ static int load(struct assay_decoder *decoder, struct assay_error *err)
         return assay_fail(err, "%zu sequences of %zu tokens are more than a cache can hold",
                           plan->sequences, plan->context);
     if (assay_step_open(&decoder->step, model, decoder->backend, plan->kv, plan->context, plan->off,
-                        err) != 0 ||
-        open_cache(decoder, &decoder->keys, &decoder->keys_memory, plan->kv.keys, err) != 0 ||
-        open_cache(decoder, &decoder->values, &decoder->values_memory, plan->kv.values, err) != 0)
+                        err) != 0)
         return -1;
+    decoder->step.activations = plan->activations;
+    for (size_t part = 0; part < ASSAY_CACHE_PARTS && assay_cache_type(plan->kv, part); part++)
+        if (open_cache(decoder, &decoder->caches[part], &decoder->cache_memory[part],
+                       assay_cache_type(plan->kv, part), err) != 0)
+            return -1;
     for (size_t i = 0; i < 2 + model->shape.layers; i++) {
         const struct assay_stage *stage = i == 0   ? &model->embedding
                                           : i == 1 ? &model->head
@@ -83,10 +86,10 @@ void assay_decoder_close(struct assay_decoder *decoder)
 {
     if (!decoder)
         return;
-    struct assay_area *areas[] = {&decoder->keys_memory, &decoder->values_memory,
-                                  &decoder->residual, &decoder->batch};
-    for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
-        assay_area_release(areas[i], decoder->backend);
+    for (size_t part = 0; part < ASSAY_CACHE_PARTS; part++)
+        assay_area_release(&decoder->cache_memory[part], decoder->backend);
+    assay_area_release(&decoder->residual, decoder->backend);
+    assay_area_release(&decoder->batch, decoder->backend);
     for (size_t i = 0; i < 2 + decoder->model->shape.layers; i++)
         assay_weights_release(&decoder->stages[i], decoder->backend);
     assay_step_release(&decoder->step);
@@ -149,7 +152,7 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
 {
     struct assay_step *step = &decoder->step;
     const struct assay_shape *shape = step->shape;
-    size_t cache_rows = decoder->keys.rows / shape->layers;
+    size_t cache_rows = decoder->caches[0].rows / shape->layers;
     step->weights = &decoder->stages[0];
     assay_step_begin(step);
     shape->family->embed(step, x);
@@ -159,8 +162,9 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
             assay_graph_begin(decoder->backend);
         }
         step->weights = &decoder->stages[2 + layer];
-        step->keys = assay_view_rows(decoder->keys, layer * cache_rows, cache_rows);
-        step->values = assay_view_rows(decoder->values, layer * cache_rows, cache_rows);
+        for (size_t part = 0; part < ASSAY_CACHE_PARTS && decoder->caches[part].data; part++)
+            step->caches[part] =
+                assay_view_rows(decoder->caches[part], layer * cache_rows, cache_rows);
         assay_step_begin(step);
         shape->family->layer(step, x);
     }

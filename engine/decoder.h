@@ -4,6 +4,7 @@
 #ifndef ASSAY_ENGINE_DECODER_H
 #define ASSAY_ENGINE_DECODER_H
 
+#include "engine/activations.h"
 #include "engine/kv.h"
 #include "engine/model.h"
 #include "kernels/backend.h"
@@ -16,6 +17,7 @@ struct assay_decoder_plan {
     size_t sequences; /* caches */
     unsigned off;     /* switches */
     bool with_head;
+    enum assay_activations activations;
 };
 
 /* The next tokens of one sequence. */

@@ -33,7 +33,7 @@ static struct assay_view project_picks(struct assay_step *step, enum assay_role 
                           .routing = routing};
     op.out = assay_scratch(step, &assay_types[ASSAY_F32], routing.picks,
                            op.weight.rows / routing.experts);
-    assay_step_multiply(step, op);
+    assay_step_multiply(step, op, role);
     return op.out;
 }
 

@@ -100,7 +100,8 @@ int assay_generate(struct assay_generation *job, struct assay_sequence *sequence
     struct assay_decoder_plan plan = {.kv = job->kv,
                                       .sequences = assay_min(count, backend->vector_rows),
                                       .off = job->paths.off,
-                                      .with_head = true};
+                                      .with_head = true,
+                                      .activations = job->paths.activations};
     for (size_t i = 0; i < count; i++) {
         sequences[i].prompt_tokens = length_of(&sequences[i]);
         sequences[i].random = job->seed;

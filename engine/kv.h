@@ -8,19 +8,58 @@
 
 struct assay_kv {
     const struct assay_type *keys, *values;
+    bool unrotated;
+    size_t tail; /* the newest tokens, which are read in f16 */
+};
+
+enum {
+    ASSAY_KV_NAME = 64
 };
 
 /* TYPE or KTYPE/VTYPE, in any letter case; int8 means q8_0. */
 int assay_kv_parse(struct assay_kv *kv, const char *text, struct assay_error *err);
 
-/* "f16" or "q8_0/f16". Returns `out`. */
-char *assay_kv_name(char out[32], struct assay_kv kv);
+/* A cache of floats has neither a rotation nor a tail, and stays as it is. */
+struct assay_kv assay_kv_with(struct assay_kv kv, bool rotated, size_t tail);
+
+bool assay_same_kv(struct assay_kv a, struct assay_kv b);
+
+/* "f16" or "q8_0/q4_0 unrotated tail 128". Returns `out`. */
+char *assay_kv_name(char out[ASSAY_KV_NAME], struct assay_kv kv);
 
 /* Fails if heads of this size cannot be cached so. */
 int assay_kv_check(struct assay_kv kv, size_t head_size, struct assay_error *err);
 
-/* The size of the Hadamard matrix for keys (and queries), and for values; 0 for no rotation. */
-size_t assay_key_rotation(struct assay_kv kv, size_t head_size);
-size_t assay_value_rotation(struct assay_kv kv, size_t head_size);
+/* What a token with this many `values`, and as many in its keys, takes on average in a full
+ * context. */
+double assay_kv_bytes(struct assay_kv kv, size_t values, size_t context);
+
+struct assay_rotation {
+    size_t size; /* of the Hadamard matrix; 0 for none */
+    bool signs;  /* random ones, as the codebook types have */
+};
+
+/* For keys and queries, and for values. */
+struct assay_rotation assay_key_rotation(struct assay_kv kv, size_t head_size);
+struct assay_rotation assay_value_rotation(struct assay_kv kv, size_t head_size);
+
+/* A cache with a tail is kept twice over, so that every query of a batch can have a tail of its
+ * own. */
+enum assay_cache_part {
+    ASSAY_KEYS,
+    ASSAY_VALUES,
+    ASSAY_RECENT_KEYS,
+    ASSAY_RECENT_VALUES,
+    ASSAY_CACHE_PARTS
+};
+
+/* NULL if it has no such part. */
+static inline const struct assay_type *assay_cache_type(struct assay_kv kv,
+                                                        enum assay_cache_part part)
+{
+    if (part >= ASSAY_RECENT_KEYS)
+        return kv.tail ? &assay_types[ASSAY_F16] : NULL;
+    return part == ASSAY_KEYS ? kv.keys : kv.values;
+}
 
 #endif

@@ -86,8 +86,10 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
                                 .weights.off = paths.off};
     int status = assay_step_open(&pass->step, model, backend, kv, context, paths.off, err);
     pass->step.weights = &pass->weights;
+    pass->step.activations = paths.activations;
     if (status == 0 && paths.ubatch) {
-        struct assay_decoder_plan plan = {kv, context, paths.sequences, paths.off, false};
+        struct assay_decoder_plan plan = {kv,        context, paths.sequences,
+                                          paths.off, false,   paths.activations};
         pass->decoder = assay_decoder_open(model, backend, &plan, err);
     }
     if (status == 0 && (paths.ubatch ? pass->decoder != NULL : upload_layout(pass, err) == 0))
@@ -274,6 +276,11 @@ int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const 
         return -1;
     *logits = assay_step_head(&pass->step, pass->residual, pass->head_rows.data);
     return assay_step_end(&pass->step, err);
+}
+
+const struct assay_op *assay_pass_head(const struct assay_pass *pass)
+{
+    return &pass->step.last_product;
 }
 
 struct assay_origin assay_pass_origin(const struct assay_pass *pass)

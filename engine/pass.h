@@ -7,17 +7,19 @@
 #define ASSAY_ENGINE_PASS_H
 
 #include "base/progress.h"
+#include "engine/activations.h"
 #include "engine/kv.h"
 #include "engine/model.h"
 #include "kernels/backend.h"
 
 struct assay_pass;
 
-/* Which of the engine's paths a pass takes. Zeros give the fastest. */
+/* Which of the engine's paths a pass takes. Zeros give the fastest, with exact activations. */
 struct assay_paths {
     size_t ubatch;    /* tokens of a sequence in one step; 0 for whole waves */
     size_t sequences; /* in one such step; 0 counts as 1 */
     unsigned off;     /* switches */
+    enum assay_activations activations;
 };
 
 /* Fails if `model` cannot run with this cache or on chunks of `context` tokens. */
@@ -51,6 +53,9 @@ int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, 
  * logits last until the next call on this pass. */
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,
                       size_t count, struct assay_error *err);
+
+/* The product that made the last logits. */
+const struct assay_op *assay_pass_head(const struct assay_pass *pass);
 
 /* Whose the rows of the last logits are. */
 struct assay_origin assay_pass_origin(const struct assay_pass *pass);

@@ -34,6 +34,7 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
 void assay_step_begin(struct assay_step *step)
 {
     step->scratch_used = 0;
+    step->last_rounding.rounding = ASSAY_UNROUNDED;
 }
 
 int assay_step_end(const struct assay_step *step, struct assay_error *err)
@@ -90,8 +91,30 @@ void assay_step_run(struct assay_step *step, struct assay_op op)
         assay_run(step->backend, &op);
 }
 
-void assay_step_multiply(struct assay_step *step, struct assay_op op)
+struct assay_view assay_round_operand(struct assay_step *step, const char *name,
+                                      struct assay_view in, enum assay_rounding rounding)
 {
+    if (rounding == ASSAY_UNROUNDED || (rounding == ASSAY_TO_F16 && in.type->id == ASSAY_F16))
+        return in;
+    step->last_rounding =
+        (struct assay_op){.kind = ASSAY_OP_ROUND,
+                          .name = name,
+                          .out = assay_scratch_operand(step, in.rows, in.cols, in.row_scale),
+                          .in = in,
+                          .rounding = rounding};
+    assay_step_run(step, step->last_rounding);
+    return step->last_rounding.out;
+}
+
+void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role)
+{
+    /* Several matrices in a row often take the same input. */
+    const struct assay_op *last = &step->last_rounding;
+    enum assay_rounding rounding =
+        assay_input_rounding(step->activations, step->weights->stage->weights[role]->type);
+    bool done = rounding && last->rounding == rounding && last->in.data == op.in.data;
+    op.in = done ? last->out : assay_round_operand(step, op.name, op.in, rounding);
+
     op.off = step->off;
     if (op.weight.stored && !assay_pick_kernel(step->backend, &op)) {
         struct assay_view decoded =
@@ -102,6 +125,7 @@ void assay_step_multiply(struct assay_step *step, struct assay_op op)
                       .kind = ASSAY_OP_DECODE, .name = op.name, .out = decoded, .in = op.weight});
         op.weight = decoded;
     }
+    step->last_product = op;
     assay_step_run(step, op);
 }
 
@@ -163,7 +187,7 @@ static void multiply(struct assay_step *step, struct assay_view out, enum assay_
     op.in = in;
     op.scale = scale;
     op.accumulate = accumulate;
-    assay_step_multiply(step, op);
+    assay_step_multiply(step, op, role);
 }
 
 struct assay_view assay_project(struct assay_step *step, enum assay_role role, struct assay_view in,

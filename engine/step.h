@@ -4,11 +4,12 @@
 #ifndef ASSAY_ENGINE_STEP_H
 #define ASSAY_ENGINE_STEP_H
 
+#include "engine/activations.h"
 #include "engine/kv.h"
 #include "engine/weights.h"
 
 enum {
-    ASSAY_MAX_SCRATCH = 48
+    ASSAY_MAX_SCRATCH = 64
 };
 
 struct assay_step {
@@ -16,7 +17,8 @@ struct assay_step {
     const struct assay_shape *shape;
     const struct assay_weights *weights;
     struct assay_kv kv;
-    unsigned off;             /* switches */
+    unsigned off; /* switches */
+    enum assay_activations activations;
     struct assay_view angles; /* for RoPE, by position */
 
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
@@ -27,12 +29,13 @@ struct assay_step {
 
     /* This layer's persistent cache, and where each row goes in it. Without one, the batch must
      * hold whole sequences, and their keys and values are scratch. */
-    struct assay_view keys, values;
+    struct assay_view caches[ASSAY_CACHE_PARTS];
     const int32_t *slots;
 
     struct assay_area angles_memory, decoded;
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
+    struct assay_op last_product, last_rounding;
     bool failed;
     struct assay_error failure;
 };
@@ -55,8 +58,13 @@ struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, si
 
 void assay_step_run(struct assay_step *step, struct assay_op op);
 
-/* The same for MATMUL and EXPERTS. A stored weight that no kernel takes so is decoded first. */
-void assay_step_multiply(struct assay_step *step, struct assay_op op);
+/* The same for MATMUL and EXPERTS, by the matrix `role`. The input is first rounded if the step's
+ * activations are, and a stored weight that no kernel takes so is first decoded. */
+void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role);
+
+/* The operand `in`, rounded. It is `in` itself if that would change nothing. */
+struct assay_view assay_round_operand(struct assay_step *step, const char *name,
+                                      struct assay_view in, enum assay_rounding rounding);
 
 /* out (+)= in */
 void assay_copy_rows(struct assay_step *step, const char *name, struct assay_view out,

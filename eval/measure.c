@@ -77,7 +77,7 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
 int assay_require_finite(const struct assay_entry *entries, size_t count,
                          const struct assay_chunks *chunks, struct assay_error *err)
 {
-    char kv[32];
+    char kv[ASSAY_KV_NAME];
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++)
         for (size_t n = 0; n < chunks->count * chunks->scored; n++)
             if (!isfinite(entry->scores[n].nll))

@@ -62,6 +62,7 @@ void assay_result_set_paths(json_t *object, const struct assay_paths *paths)
                         paths->ubatch ? json_integer((json_int_t)assay_max(paths->sequences, 1))
                                       : json_null());
     json_object_set_new(object, "off", assay_switches_json(paths->off));
+    assay_result_set_text(object, "activations", assay_activations_names[paths->activations]);
 }
 
 void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks)
@@ -70,7 +71,6 @@ void assay_result_set_chunks(json_t *result, const char *text, const struct assa
     assay_result_set_text(settings, "text", text);
     assay_result_set_count(settings, "ctx", chunks->context);
     assay_result_set_count(settings, "chunks", chunks->count);
-    assay_result_set_text(settings, "activations", "exact");
 }
 
 /* Appends {"index": index} to `array`, and lends it. */
@@ -103,7 +103,7 @@ json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chu
     const struct assay_source *source = entry->model->source;
     size_t count = chunks->count * chunks->scored;
     struct assay_means means = assay_means(entry->scores, count);
-    char kv[32];
+    char kv[ASSAY_KV_NAME];
     json_t *object = json_object(), *array = json_array();
     assay_result_set_text(object, "name", source->name);
     assay_result_set_count(object, "bytes", source->file_bytes);

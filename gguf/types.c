@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "config.h"
+#include "gguf/cache_blocks.h"
 #include "gguf/halves.h"
 #include "gguf/lattice_blocks.h"
 #include "gguf/rounding.h"
@@ -203,14 +204,71 @@ static void decode_q2_0(float *restrict out, const void *restrict blocks, size_t
     decode_row(out, blocks, count, ASSAY_Q2_0, assay_decode_q2_0);
 }
 
-const struct assay_type assay_types[ASSAY_TYPE_LIMIT] = {
+static void decode_turbo3(float *restrict out, const void *restrict blocks, size_t count)
+{
+    decode_row(out, blocks, count, ASSAY_TURBO3, assay_decode_turbo3);
+}
+
+static void decode_turbo4(float *restrict out, const void *restrict blocks, size_t count)
+{
+    decode_row(out, blocks, count, ASSAY_TURBO4, assay_decode_turbo4);
+}
+
+ASSAY_PORTABLE void round_row(char *blocks, const float *values, size_t count,
+                              enum assay_type_id id, void round_block(void *, const float *))
+{
+    for (size_t at = 0; at < count;
+         at += assay_types[id].block_weights, blocks += assay_types[id].block_bytes)
+        round_block(blocks, values + at);
+}
+
+static void round_q4_0(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_Q4_0, assay_round_q4_0);
+}
+
+static void round_q4_1(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_Q4_1, assay_round_q4_1);
+}
+
+static void round_q5_0(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_Q5_0, assay_round_q5_0);
+}
+
+static void round_q5_1(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_Q5_1, assay_round_q5_1);
+}
+
+static void round_iq4_nl(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_IQ4_NL, assay_round_iq4_nl);
+}
+
+static void round_turbo3(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_TURBO3, assay_round_turbo3);
+}
+
+static void round_turbo4(void *restrict blocks, const float *restrict values, size_t count)
+{
+    round_row(blocks, values, count, ASSAY_TURBO4, assay_round_turbo4);
+}
+
+const struct assay_type assay_types[ASSAY_TABLE_LIMIT] = {
     [ASSAY_F32] = {ASSAY_F32, "F32", 1, sizeof(float), copy_f32, round_f32},
     [ASSAY_F16] = {ASSAY_F16, "F16", 1, sizeof(uint16_t), decode_f16, round_f16},
     [ASSAY_BF16] = {ASSAY_BF16, "BF16", 1, sizeof(uint16_t), decode_bf16, round_bf16},
-    [ASSAY_Q4_0] = {ASSAY_Q4_0, "Q4_0", 32, sizeof(struct assay_block_q4_0), decode_q4_0, NULL},
-    [ASSAY_Q4_1] = {ASSAY_Q4_1, "Q4_1", 32, sizeof(struct assay_block_q4_1), decode_q4_1, NULL},
-    [ASSAY_Q5_0] = {ASSAY_Q5_0, "Q5_0", 32, sizeof(struct assay_block_q5_0), decode_q5_0, NULL},
-    [ASSAY_Q5_1] = {ASSAY_Q5_1, "Q5_1", 32, sizeof(struct assay_block_q5_1), decode_q5_1, NULL},
+    [ASSAY_Q4_0] = {ASSAY_Q4_0, "Q4_0", 32, sizeof(struct assay_block_q4_0), decode_q4_0,
+                    round_q4_0},
+    [ASSAY_Q4_1] = {ASSAY_Q4_1, "Q4_1", 32, sizeof(struct assay_block_q4_1), decode_q4_1,
+                    round_q4_1},
+    [ASSAY_Q5_0] = {ASSAY_Q5_0, "Q5_0", 32, sizeof(struct assay_block_q5_0), decode_q5_0,
+                    round_q5_0},
+    [ASSAY_Q5_1] = {ASSAY_Q5_1, "Q5_1", 32, sizeof(struct assay_block_q5_1), decode_q5_1,
+                    round_q5_1},
     [ASSAY_Q8_0] = {ASSAY_Q8_0, "Q8_0", 32, sizeof(struct assay_block_q8_0), decode_q8_0,
                     round_q8_0},
     [ASSAY_Q2_K] = {ASSAY_Q2_K, "Q2_K", 256, sizeof(struct assay_block_q2_k), decode_q2_k, NULL},
@@ -233,7 +291,7 @@ const struct assay_type assay_types[ASSAY_TYPE_LIMIT] = {
     [ASSAY_IQ3_S] = {ASSAY_IQ3_S, "IQ3_S", 256, sizeof(struct assay_block_iq3_s), decode_iq3_s,
                      NULL},
     [ASSAY_IQ4_NL] = {ASSAY_IQ4_NL, "IQ4_NL", 32, sizeof(struct assay_block_q4_0), decode_iq4_nl,
-                      NULL},
+                      round_iq4_nl},
     [ASSAY_IQ4_XS] = {ASSAY_IQ4_XS, "IQ4_XS", 256, sizeof(struct assay_block_iq4_xs), decode_iq4_xs,
                       NULL},
     [ASSAY_TQ1_0] = {ASSAY_TQ1_0, "TQ1_0", 256, sizeof(struct assay_block_tq1_0), decode_tq1_0,
@@ -251,6 +309,8 @@ const struct assay_type assay_types[ASSAY_TYPE_LIMIT] = {
     [ASSAY_I32] = {ASSAY_I32, "I32", 1, sizeof(int32_t), NULL, NULL},
     [ASSAY_I64] = {ASSAY_I64, "I64", 1, sizeof(int64_t), NULL, NULL},
     [ASSAY_F64] = {ASSAY_F64, "F64", 1, sizeof(double), NULL, NULL},
+    [ASSAY_TURBO3] = {ASSAY_TURBO3, "TURBO3", 64, ASSAY_TURBO3_BYTES, decode_turbo3, round_turbo3},
+    [ASSAY_TURBO4] = {ASSAY_TURBO4, "TURBO4", 64, ASSAY_TURBO4_BYTES, decode_turbo4, round_turbo4},
 };
 
 const struct assay_type *assay_type_by_id(uint32_t id)

@@ -41,7 +41,11 @@ enum assay_type_id {
     ASSAY_NVFP4 = 40,
     ASSAY_Q1_0 = 41,
     ASSAY_Q2_0 = 42,
-    ASSAY_TYPE_LIMIT
+    ASSAY_TYPE_LIMIT,
+    /* These are assay's own, for KV caches. No GGUF file holds them. */
+    ASSAY_TURBO3 = 100,
+    ASSAY_TURBO4 = 101,
+    ASSAY_TABLE_LIMIT
 };
 
 struct assay_type {
@@ -54,9 +58,9 @@ struct assay_type {
     void (*round)(void *restrict blocks, const float *restrict values, size_t count);
 };
 
-extern const struct assay_type assay_types[ASSAY_TYPE_LIMIT];
+extern const struct assay_type assay_types[ASSAY_TABLE_LIMIT];
 
-/* NULL if there is no such type. Names take any letter case. */
+/* NULL if GGUF has no such type. Names take any letter case. */
 const struct assay_type *assay_type_by_id(uint32_t id);
 const struct assay_type *assay_type_by_name(const char *name);
 
@@ -68,6 +72,12 @@ static inline size_t assay_row_bytes(const struct assay_type *type, size_t cols)
 static inline bool assay_is_quantized(const struct assay_type *type)
 {
     return type->block_weights > 1;
+}
+
+/* Whether it has under 8 bits to a value. */
+static inline bool assay_is_coarse(const struct assay_type *type)
+{
+    return type->block_bytes < type->block_weights;
 }
 
 #endif

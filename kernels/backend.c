@@ -7,7 +7,7 @@ const char *const assay_op_names[ASSAY_OP_LIMIT] = {
     [ASSAY_OP_ATTENTION] = "attention", [ASSAY_OP_SCORE] = "score",
     [ASSAY_OP_ROUTE] = "route",         [ASSAY_OP_EXPERTS] = "experts",
     [ASSAY_OP_COMBINE] = "combine",     [ASSAY_OP_SQUARES] = "squares",
-    [ASSAY_OP_DIGEST] = "digest",
+    [ASSAY_OP_DIGEST] = "digest",       [ASSAY_OP_ROUND] = "round",
 };
 
 struct assay_kernel_entry *assay_pick_kernel(struct assay_backend *backend,
@@ -68,6 +68,8 @@ static bool prepare(struct assay_backend *backend, struct assay_op *op)
     }
     size_t bytes = entry->workspace ? entry->workspace(op) : 0;
     if (bytes > backend->workspace_bytes) {
+        bytes =
+            assay_max(bytes, 4 << 20); /* so that it seldom moves, which would cost every graph */
         assay_release(backend, backend->workspace);
         backend->workspace = backend->alloc(backend, bytes, &backend->failure);
         backend->workspace_bytes = backend->workspace ? bytes : 0;

@@ -6,8 +6,8 @@
 static void append_key(struct assay_buffer *key, struct assay_op op)
 {
     uint64_t words[ASSAY_OP_WORDS + ASSAY_PIECE_LIMIT + 1];
-    ASSAY_PLANT(if (assay_fault_in(&op).kind == ASSAY_FAULT_STALE_GRAPH) op.attention.most_keys = 0,
-                op.workspace = NULL;)
+    ASSAY_PLANT(if (assay_fault_in(&op).kind == ASSAY_FAULT_STALE_GRAPH) op.attention.most_keys =
+                    0;)
     assay_op_to_words(words, &op);
     for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
         words[ASSAY_OP_WORDS + id] = (uintptr_t)assay_op_piece(&op, id).data;

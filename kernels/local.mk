@@ -4,8 +4,8 @@ libcore_la_SOURCES += \
 	kernels/cpu/internal.h kernels/cpu/isa.h kernels/cpu/loops.h kernels/cpu/matmul.c \
 	kernels/cpu/panels.c kernels/cpu/panels.h kernels/cpu/plain.c kernels/cpu/rows.c \
 	kernels/cpu/squares.c kernels/device.c kernels/device.h kernels/digest.h kernels/guard.h \
-	kernels/module.h kernels/ops.h kernels/pieces.c kernels/pieces.h kernels/switches.c \
-	kernels/switches.h
+	kernels/module.h kernels/ops.h kernels/pieces.c kernels/pieces.h kernels/round.h \
+	kernels/signs.h kernels/switches.c kernels/switches.h
 
 if X86
 libavx2_la_SOURCES += kernels/cpu/avx2.c
@@ -14,12 +14,13 @@ endif
 
 if CUDA
 assay_cuda_la_SOURCES += \
-	kernels/cuda/attention.cuh kernels/cuda/backend.c kernels/cuda/common.cuh \
-	kernels/cuda/decode.cu kernels/cuda/digest.cu kernels/cuda/experts.cu \
-	kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh kernels/cuda/formats.cuh \
-	kernels/cuda/heads.cu kernels/cuda/internal.h kernels/cuda/matmul.c kernels/cuda/matvec.cu \
-	kernels/cuda/operands.cu kernels/cuda/picks.cuh kernels/cuda/plain.cu \
-	kernels/cuda/routing.cu kernels/cuda/score.cu kernels/cuda/split_kv.cu \
-	kernels/cuda/squares.cu kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h \
-	kernels/graphs.c kernels/graphs.h kernels/pieces.c kernels/pieces.h
+	kernels/cuda/attention.cuh kernels/cuda/backend.c kernels/cuda/caches.cuh \
+	kernels/cuda/common.cuh kernels/cuda/decode.cu kernels/cuda/digest.cu \
+	kernels/cuda/experts.cu kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh \
+	kernels/cuda/formats.cuh kernels/cuda/heads.cu kernels/cuda/internal.h \
+	kernels/cuda/matmul.c kernels/cuda/matvec.cu kernels/cuda/operands.cu \
+	kernels/cuda/picks.cuh kernels/cuda/plain.cu kernels/cuda/round.cu kernels/cuda/routing.cu \
+	kernels/cuda/score.cu kernels/cuda/split_kv.cu kernels/cuda/squares.cu \
+	kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h kernels/graphs.c \
+	kernels/graphs.h kernels/pieces.c kernels/pieces.h
 endif

@@ -91,7 +91,8 @@ enum assay_op_kind {
     /* Causal attention of the queries `in` over the keys `other` and the values `third`, which may
      * be of any cache type and are first rounded to the queries' type: out = softmax(scale * q k^T)
      * v. Head h uses key head h / (query heads per key head). Values may have another size than
-     * keys. */
+     * keys. With a `tail`, a query takes its newest keys and values from `weight` and `bias`
+     * instead, which hold them all in F16. */
     ASSAY_OP_ATTENTION,
     /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. The base's
      * logits are `other`; without them only `nll` has meaning. A non-finite logit gives NaN. */
@@ -104,6 +105,8 @@ enum assay_op_kind {
     ASSAY_OP_EXPERTS,
     /* out[r] += scale * (the rows of `in` for token r's picks, weighted and summed in order). */
     ASSAY_OP_COMBINE,
+    /* out = in, rounded as `rounding` says. Both are operands, and both or neither have a guard. */
+    ASSAY_OP_ROUND,
     /* Adds the square of each value of the operand `in` to its column's sum in `out`, and the
      * number of rows to one more sum after those. Sums are doubles. With `routing`, each expert has
      * its own row of `out`, and takes the rows that EXPERTS gives it. */
@@ -121,6 +124,17 @@ enum assay_activation {
     ASSAY_IDENTITY,
 };
 
+/* What llama.cpp makes of a product's activations. The last three are 8 bits, with a scale to each
+ * run of that many values. */
+enum assay_rounding {
+    ASSAY_UNROUNDED,
+    ASSAY_TO_F16,
+    ASSAY_TO_BF16,
+    ASSAY_IN_32S = 32,
+    ASSAY_IN_64S = 64,
+    ASSAY_IN_256S = 256,
+};
+
 enum {
     ASSAY_MAX_HEAD = 512 /* and every head size is a multiple of 8 */
 };
@@ -132,6 +146,7 @@ struct assay_heads_settings {
     struct assay_view angles;
     bool adjacent;   /* pairs are (2j, 2j + 1) rather than (j, j + pairs) */
     size_t hadamard; /* rotates each run of this many values; 0 for none */
+    bool signs; /* makes that rotation a random one, by the signs of signs.h before and after */
 };
 
 struct assay_attention_settings {
@@ -139,6 +154,7 @@ struct assay_attention_settings {
     const struct assay_span *spans; /* in the back end's memory */
     size_t span_count;
     size_t most_rows, most_keys; /* at least those of any one span */
+    size_t tail;                 /* keys, the query's own among them */
 };
 
 enum {
@@ -167,6 +183,7 @@ struct assay_op {
     float scale, epsilon;
     bool accumulate, centre;
     enum assay_activation activation;
+    enum assay_rounding rounding;
     struct assay_heads_settings heads;
     struct assay_attention_settings attention;
     struct assay_routing routing;

@@ -117,6 +117,9 @@ static const struct field settings[] = {
     SETTING(routing.used),
     SETTING(routing.picks),
     SETTING(origin.count),
+    SETTING(heads.signs),
+    SETTING(attention.tail),
+    SETTING(rounding),
 };
 
 enum {
@@ -154,7 +157,7 @@ bool assay_op_from_words(struct assay_op *op, const uint64_t words[ASSAY_OP_WORD
         memcpy((char *)op + settings[i].offset, &word, settings[i].size);
     }
     for (size_t id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_ANGLES; id++, words += VIEW_WORDS) {
-        if (words[0] > ASSAY_TYPE_LIMIT || (words[0] && !types[words[0] - 1].name))
+        if (words[0] > ASSAY_TABLE_LIMIT || (words[0] && !types[words[0] - 1].name))
             return false;
         *(struct assay_view *)((char *)op + pointers[id]) =
             (struct assay_view){.type = words[0] ? &types[words[0] - 1] : NULL,

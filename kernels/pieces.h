@@ -49,7 +49,7 @@ static inline size_t assay_piece_bytes(const struct assay_piece *piece, size_t r
 size_t assay_op_rows(const struct assay_op *op);
 
 enum {
-    ASSAY_OP_WORDS = 60
+    ASSAY_OP_WORDS = 63
 };
 
 /* Everything but the names and the pointers. */

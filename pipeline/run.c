@@ -81,8 +81,7 @@ static int add_check(json_t *file, struct running *run, const struct assay_entry
     assay_local_link_open(&local, entry->model, job->order.backend, job->evidence);
     struct assay_check check = {
         .model = entry->model, .link = &local.link, .repeat = 1, .evidence = job->evidence};
-    struct assay_setup setup = {entry->kv.keys->id, entry->kv.values->id, job->chunks->context,
-                                entry->paths};
+    struct assay_setup setup = assay_setup_of(entry->kv, job->chunks->context, entry->paths);
     int status = assay_check_add(&check, setup, job->chunks, job->baseline, err) != 0
                      ? -1
                      : assay_check_run(&check, err);

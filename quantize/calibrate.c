@@ -91,7 +91,7 @@ static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
                      struct assay_error *err)
 {
     struct assay_backend *backend = job->backend;
-    struct assay_kv kv = {&assay_types[ASSAY_F16], &assay_types[ASSAY_F16]};
+    struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
     struct assay_pass *pass =
         assay_pass_open(job->model, backend, kv, chunks->context, (struct assay_paths){0}, err);
     struct assay_progress progress;

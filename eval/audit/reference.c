@@ -145,17 +145,24 @@ static void build(struct building *job)
         narrow_routing(job, op);
 }
 
+static struct assay_view magnitudes(struct building *job, struct assay_view view)
+{
+    view = widened(job, view, false);
+    for (size_t r = 0; r < view.rows && !job->failed; r++)
+        for (float *x = assay_view_row(&view, r), *end = x + view.cols; x < end; x++)
+            *x = fabsf(*x);
+    return view;
+}
+
 static void measure_terms(struct building *job, struct assay_backend *cpu)
 {
     struct assay_op op = job->reference->op;
     op.out = job->reference->magnitude = blank(job, op.out.rows, op.out.cols);
-    op.third = widened(job, op.third, false);
-    if (job->failed)
-        return;
-    for (size_t r = 0; r < op.third.rows; r++)
-        for (float *x = assay_view_row(&op.third, r), *end = x + op.third.cols; x < end; x++)
-            *x = fabsf(*x);
-    assay_queue(cpu, &op);
+    op.third = magnitudes(job, op.third);
+    if (op.attention.tail)
+        op.bias = magnitudes(job, op.bias);
+    if (!job->failed)
+        assay_queue(cpu, &op);
 }
 
 int assay_reference_run(struct assay_reference *reference, const struct assay_snapshot *snapshot,

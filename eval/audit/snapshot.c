@@ -40,10 +40,10 @@ static struct assay_range rows_of(const struct assay_snapshot *snapshot, enum as
 {
     const struct assay_op *op = &snapshot->op;
     bool sums = op->kind == ASSAY_OP_SQUARES || op->kind == ASSAY_OP_DIGEST;
+    if (op->kind == ASSAY_OP_ATTENTION && id >= ASSAY_PIECE_OTHER && id <= ASSAY_PIECE_BIAS)
+        return cached_rows(snapshot);
     if (sums || id < ASSAY_PIECE_OUT || (id >= ASSAY_PIECE_WEIGHT && id <= ASSAY_PIECE_ANGLES))
         return (struct assay_range){0, rows};
-    if (op->kind == ASSAY_OP_ATTENTION && (id == ASSAY_PIECE_OTHER || id == ASSAY_PIECE_THIRD))
-        return cached_rows(snapshot);
     if (op->kind == ASSAY_OP_GATHER && id == ASSAY_PIECE_IN && op->indices)
         return listed_rows(snapshot, ASSAY_PIECE_INDICES);
     if (id == ASSAY_PIECE_OUT && op->slots)

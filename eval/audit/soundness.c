@@ -13,11 +13,13 @@ static const struct {
     [ASSAY_OP_MATMUL] = {PIECE(OUT) | PIECE(WEIGHT), PIECE(BIAS) | PIECE(IN_GUARD)},
     [ASSAY_OP_ACTIVATE] = {PIECE(OUT), PIECE(OTHER) | PIECE(OUT_GUARD)},
     [ASSAY_OP_HEADS] = {PIECE(OUT), PIECE(WEIGHT) | PIECE(ANGLES) | PIECE(INDICES) | PIECE(SLOTS)},
-    [ASSAY_OP_ATTENTION] = {PIECE(OUT) | PIECE(OTHER) | PIECE(THIRD) | PIECE(SPANS), 0},
+    [ASSAY_OP_ATTENTION] = {PIECE(OUT) | PIECE(OTHER) | PIECE(THIRD) | PIECE(SPANS),
+                            PIECE(WEIGHT) | PIECE(BIAS)},
     [ASSAY_OP_SCORE] = {PIECE(OUT) | PIECE(INDICES), PIECE(OTHER)},
     [ASSAY_OP_ROUTE] = {ROUTING, 0},
     [ASSAY_OP_EXPERTS] = {PIECE(OUT) | PIECE(WEIGHT) | ROUTING, PIECE(IN_GUARD)},
     [ASSAY_OP_COMBINE] = {PIECE(OUT) | ROUTING, 0},
+    [ASSAY_OP_ROUND] = {PIECE(OUT), PIECE(IN_GUARD) | PIECE(OUT_GUARD)},
 };
 
 static bool is_count(size_t n)
@@ -67,10 +69,27 @@ static bool heads_fit(const struct assay_op *op)
     size_t n = heads->hadamard;
     return is_operand(&op->in) && is_cache(&op->out, heads->size) && op->in.cols == op->out.cols &&
            (op->slots || op->in.rows == op->out.rows) && is_f32(&op->weight, 1, heads->size) &&
-           (n == 0 || (n >= 8 && !(n & (n - 1)) && heads->size % n == 0)) &&
+           ((n == 0 && !heads->signs) || (n >= 8 && !(n & (n - 1)) && heads->size % n == 0)) &&
            (!angles->data ||
             (op->indices && op->in.type->id == ASSAY_F32 && angles->type->id == ASSAY_F32 &&
              angles->cols % 2 == 0 && angles->cols <= heads->size));
+}
+
+static bool is_recent(const struct assay_view *view, const struct assay_view *cache, size_t tail)
+{
+    return !view->data ? !tail
+                       : is_count(tail) && view->type->id == ASSAY_F16 && !view->stored &&
+                             view->rows == cache->rows && view->cols == cache->cols;
+}
+
+static bool rounding_fits(const struct assay_op *op)
+{
+    enum assay_rounding to = op->rounding;
+    bool in_runs = to == ASSAY_IN_32S || to == ASSAY_IN_64S || to == ASSAY_IN_256S;
+    return is_operand(&op->in) && op->in.operand && op->out.type == op->in.type &&
+           !op->out.stored && op->out.rows == op->in.rows && op->out.cols == op->in.cols &&
+           !op->out.row_scale == !op->in.row_scale &&
+           (in_runs ? op->in.cols % to == 0 : to == ASSAY_TO_F16 || to == ASSAY_TO_BF16);
 }
 
 static bool attention_fits(const struct assay_op *op)
@@ -83,7 +102,8 @@ static bool attention_fits(const struct assay_op *op)
            !op->out.stored && op->out.rows == op->in.rows && is_cache(&op->third, value_size) &&
            op->out.cols == op->in.cols / settings->head_size * value_size &&
            op->third.cols == op->other.cols / settings->head_size * value_size &&
-           op->third.rows == op->other.rows && is_count(settings->span_count) &&
+           op->third.rows == op->other.rows && is_recent(&op->weight, &op->other, settings->tail) &&
+           is_recent(&op->bias, &op->third, settings->tail) && is_count(settings->span_count) &&
            settings->most_rows <= op->in.rows && settings->most_keys <= op->other.rows;
 }
 
@@ -132,6 +152,8 @@ static bool op_fits(const struct assay_op *op, struct assay_range window)
         return heads_fit(op);
     case ASSAY_OP_ATTENTION:
         return attention_fits(op);
+    case ASSAY_OP_ROUND:
+        return rounding_fits(op);
     case ASSAY_OP_SCORE:
         return is_f32(&op->out, rows, 4) && is_f32(&op->in, rows, op->in.cols) &&
                is_f32(&op->other, rows, op->in.cols);

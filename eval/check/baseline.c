@@ -86,8 +86,9 @@ static int open_side(struct assay_side *side, const struct assay_baseline *basel
     if (!side->backend)
         side->backend = assay_cpu_open(assay_best_isa(), arithmetic, err);
     if (side->backend && !side->pass)
-        side->pass = assay_pass_open(baseline->model, side->backend, assay_setup_kv(setup),
-                                     setup->context, (struct assay_paths){0}, err);
+        side->pass =
+            assay_pass_open(baseline->model, side->backend, assay_setup_kv(setup), setup->context,
+                            (struct assay_paths){.activations = setup->paths.activations}, err);
     return side->pass ? 0 : -1;
 }
 
@@ -130,7 +131,9 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
                               chunk->scored,
                               tokens.high64,
                               tokens.low64};
-    XXH128_hash_t key = XXH3_128bits(words, sizeof words);
+    const struct assay_setup *setup = &baseline->setup;
+    XXH128_hash_t key = XXH3_128bits_withSeed(
+        words, sizeof words, setup->tail << 8 | setup->paths.activations << 2 | setup->unrotated);
     char name[128];
     snprintf(name, sizeof name, "baselines/%016" PRIx64 "%016" PRIx64 "/%016" PRIx64 "%016" PRIx64,
              baseline->key.words[0], baseline->key.words[1], (uint64_t)key.high64,
@@ -172,8 +175,7 @@ static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
 int assay_baseline_load(struct assay_baseline *baseline, const struct assay_setup *setup,
                         const struct assay_chunks *chunk, struct assay_error *err)
 {
-    if (setup->keys != baseline->setup.keys || setup->values != baseline->setup.values ||
-        setup->context != baseline->setup.context)
+    if (!assay_same_task(setup, &baseline->setup))
         assay_baseline_free(baseline);
     baseline->setup = *setup;
     struct assay_buffer file = {0};

@@ -9,7 +9,7 @@
 
 /* One setup on some chunks. */
 struct assay_sweep {
-    char label[96];
+    char label[192];
     struct assay_setup setup;
     struct assay_chunks text;
     size_t baseline; /* chunks, spread evenly, that go to the CPU and give the floor */

@@ -50,7 +50,8 @@ static int screen(struct examining *job, struct assay_error *err)
     struct assay_examiner *examiner = job->examiner;
     const struct assay_chunks *batch = &job->errand.batch;
     struct assay_setup setup = job->errand.setup;
-    setup.paths = (struct assay_paths){.off = ASSAY_ALL_SWITCHES};
+    setup.paths =
+        (struct assay_paths){.off = ASSAY_ALL_SWITCHES, .activations = setup.paths.activations};
     if (!examiner->plain.pass || !assay_same_setup(&setup, &examiner->plain_setup)) {
         assay_pass_close(examiner->plain.pass);
         examiner->plain_setup = setup;

@@ -8,20 +8,34 @@
 /* One way of running the model. */
 struct assay_setup {
     enum assay_type_id keys, values;
-    size_t context;
+    bool unrotated;
+    size_t tail, context;
     struct assay_paths paths;
 };
 
+static inline struct assay_setup assay_setup_of(struct assay_kv kv, size_t context,
+                                                struct assay_paths paths)
+{
+    return (struct assay_setup){kv.keys->id, kv.values->id, kv.unrotated, kv.tail, context, paths};
+}
+
 static inline struct assay_kv assay_setup_kv(const struct assay_setup *setup)
 {
-    return (struct assay_kv){&assay_types[setup->keys], &assay_types[setup->values]};
+    return (struct assay_kv){&assay_types[setup->keys], &assay_types[setup->values],
+                             setup->unrotated, setup->tail};
+}
+
+/* Whether they ask for the same numbers, by whatever paths. */
+static inline bool assay_same_task(const struct assay_setup *a, const struct assay_setup *b)
+{
+    return assay_same_kv(assay_setup_kv(a), assay_setup_kv(b)) && a->context == b->context &&
+           a->paths.activations == b->paths.activations;
 }
 
 static inline bool assay_same_setup(const struct assay_setup *a, const struct assay_setup *b)
 {
-    return a->keys == b->keys && a->values == b->values && a->context == b->context &&
-           a->paths.ubatch == b->paths.ubatch && a->paths.sequences == b->paths.sequences &&
-           a->paths.off == b->paths.off;
+    return assay_same_task(a, b) && a->paths.ubatch == b->paths.ubatch &&
+           a->paths.sequences == b->paths.sequences && a->paths.off == b->paths.off;
 }
 
 /* An operation of the forward pass, and the kernel that ran it. */

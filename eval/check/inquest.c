@@ -145,6 +145,8 @@ static int try_chunk(struct assay_chunk_check *chunk, struct inquest *job, size_
     const struct assay_errand *errand = job->errand;
     struct assay_replay replay = replay_of(
         job, member, chunk->broken.known ? chunk->broken_position : chunk->worst_position);
+    uint64_t weights = assay_weights_signature(&job->rig->ledger, job->first);
+    replay.weights_known = weights == job->rig->sound_weights;
     int status = assay_rig_run(&job->latest, job->rig, &errand->batch, &replay, err);
     if (status == 0)
         status = convict(chunk, job, member, &replay, err);
@@ -154,6 +156,8 @@ static int try_chunk(struct assay_chunk_check *chunk, struct inquest *job, size_
         status = assay_rig_run(&job->latest, job->rig, &errand->batch, &replay, err);
         status = status != 0 ? -1 : convict(chunk, job, member, &replay, err);
     }
+    if (status == 0 && !chunk->finding.cause)
+        job->rig->sound_weights = weights;
     assay_snapshot_free(&replay.snapshot);
     return status;
 }

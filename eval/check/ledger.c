@@ -134,6 +134,15 @@ uint64_t assay_signature(const struct assay_ledger *ledger, const struct assay_r
     return signature;
 }
 
+uint64_t assay_weights_signature(const struct assay_ledger *ledger,
+                                 const struct assay_record *record)
+{
+    uint64_t signature = 0;
+    for (size_t site = 0; site < ledger->site_count; site++)
+        signature += entry(ledger, record, site, ledger->slots).checksum * (2 * site + 1);
+    return signature;
+}
+
 const struct assay_site *assay_first_difference(const struct assay_ledger *ledger,
                                                 const struct assay_record *a,
                                                 const struct assay_record *b, size_t chunk,

@@ -40,6 +40,9 @@ int assay_ledger_end(struct assay_record *record, struct assay_ledger *ledger,
 uint64_t assay_signature(const struct assay_ledger *ledger, const struct assay_record *record,
                          size_t chunk);
 
+uint64_t assay_weights_signature(const struct assay_ledger *ledger,
+                                 const struct assay_record *record);
+
 /* The first site at which two runs differ for a chunk, or in the weights if `with_weights`; else
  * NULL. */
 const struct assay_site *assay_first_difference(const struct assay_ledger *ledger,

@@ -31,6 +31,8 @@ static struct assay_range window_in(const struct assay_replay *replay,
             tokens.first = tokens.count++ ? tokens.first : i;
             sampled |= is_sampled(replay, backend, (size_t)origin->known[i].position);
         }
+    if (op->kind == ASSAY_OP_DECODE && replay->weights_known && !replay->wanted)
+        return none;
     if (op->kind == ASSAY_OP_DECODE)
         return !origin->count || (tokens.count && origin->known[tokens.first].position == 0)
                    ? (struct assay_range){0, op->out.rows}

@@ -20,7 +20,8 @@ struct assay_replay {
      * `stride`-th, the last, those either side of the back end's edges, and `hint`. */
     size_t context, stride;
     long hint;
-    /* If set, nothing is audited, and the replay only stops at this site. */
+    bool weights_known; /* they have passed an audit, so their checksums are enough */
+                        /* If set, nothing is audited, and the replay only stops at this site. */
     const struct assay_site *wanted;
 
     const struct assay_site *stopped_at; /* or NULL; then these two are of that operation: */

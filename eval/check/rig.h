@@ -16,6 +16,7 @@ struct assay_rig {
     struct assay_ledger ledger;
     struct assay_score *scores; /* the device's own, of the last batch */
     struct assay_replay *replay;
+    uint64_t sound_weights; /* their signature in a replay that passed; 0 before there is one */
 };
 
 /* The chunks that go through the device together: as many as `ppl` gives to one operation, up to

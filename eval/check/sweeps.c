@@ -13,9 +13,16 @@ static void label(struct assay_sweep *sweep)
 {
     const struct assay_paths *paths = &sweep->setup.paths;
     struct assay_buffer text = {0};
-    char kv[32], off[96];
+    char kv[ASSAY_KV_NAME], off[96];
     assay_buffer_printf(&text, "-c %zu --kv %s", sweep->setup.context,
-                        assay_kv_name(kv, assay_setup_kv(&sweep->setup)));
+                        assay_kv_name(kv, assay_kv_with(assay_setup_kv(&sweep->setup), true, 0)));
+    if (sweep->setup.unrotated)
+        assay_buffer_puts(&text, " --kv-rotate off");
+    if (sweep->setup.tail)
+        assay_buffer_printf(&text, " --kv-tail %zu", sweep->setup.tail);
+    if (paths->activations)
+        assay_buffer_printf(&text, " --activations %s",
+                            assay_activations_names[paths->activations]);
     if (paths->ubatch)
         assay_buffer_printf(&text, " --ubatch %zu", paths->ubatch);
     if (paths->sequences > 1)
@@ -70,6 +77,7 @@ static void plan(struct planning *job, struct assay_setup setup, size_t chunks, 
     setup.context = assay_min(assay_min(setup.context, tokens),
                               assay_max(job->check->model->shape.context, job->asked.context));
     setup.paths.off |= job->asked.paths.off;
+    setup.paths.activations = job->asked.paths.activations;
     chunks = assay_min(chunks, tokens / setup.context);
     for (size_t s = 0; s < assay_sweep_count(job->check); s++)
         if (assay_same_setup(&assay_sweeps(job->check)[s].setup, &setup) &&
@@ -84,22 +92,40 @@ static void plan(struct planning *job, struct assay_setup setup, size_t chunks, 
 static void plan_paths(struct planning *job, size_t context, size_t ubatch, unsigned off)
 {
     plan(job,
-         (struct assay_setup){
-             job->asked.keys, job->asked.values, context, {.ubatch = ubatch, .off = off}},
+         assay_setup_of(assay_setup_kv(&job->asked), context,
+                        (struct assay_paths){.ubatch = ubatch, .off = off}),
          1, false);
+}
+
+/* Decoding reads f16 as it is, and converts all the others alike. */
+static void plan_caches(struct planning *job, size_t decoded)
+{
+    static const struct assay_setup caches[] = {
+        {.keys = ASSAY_F16, .values = ASSAY_F16},
+        {.keys = ASSAY_Q8_0, .values = ASSAY_Q8_0},
+        {.keys = ASSAY_TURBO4, .values = ASSAY_Q4_0, .tail = 24},
+        {.keys = ASSAY_BF16, .values = ASSAY_BF16},
+        {.keys = ASSAY_F32, .values = ASSAY_F32},
+        {.keys = ASSAY_Q8_0, .values = ASSAY_F16},
+        {.keys = ASSAY_Q5_1, .values = ASSAY_IQ4_NL},
+        {.keys = ASSAY_Q5_0, .values = ASSAY_Q4_1},
+        {.keys = ASSAY_Q4_0, .values = ASSAY_TURBO3}};
+    for (size_t i = 0; i < ASSAY_COUNT(caches); i++) {
+        struct assay_kv kv = assay_setup_kv(&caches[i]);
+        plan(job, assay_setup_of(kv, job->asked.context, (struct assay_paths){0}), i < 2 ? 2 : 1,
+             false);
+        if (i < 3)
+            plan(job, assay_setup_of(kv, decoded, (struct assay_paths){.ubatch = 1}), 1, false);
+    }
 }
 
 int assay_check_add_thorough(struct assay_check *check, const struct assay_chunks *text,
                              struct assay_error *err)
 {
-    static const enum assay_type_id caches[][2] = {{ASSAY_F16, ASSAY_F16},
-                                                   {ASSAY_Q8_0, ASSAY_Q8_0},
-                                                   {ASSAY_BF16, ASSAY_BF16},
-                                                   {ASSAY_F32, ASSAY_F32},
-                                                   {ASSAY_Q8_0, ASSAY_F16}};
     const struct assay_device_facts *facts = &check->link->facts;
     struct planning job = {check, text, assay_sweeps(check)->setup, 0, err};
-    struct assay_setup setup = {job.asked.keys, job.asked.values, job.asked.context, {0}};
+    struct assay_setup setup = job.asked;
+    setup.paths = (struct assay_paths){0};
 
     /* Decoding runs a little past the last edge, so that it meets them all. */
     size_t decoded = 32;
@@ -109,12 +135,7 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
         for (size_t context = *edge - 1; context <= *edge + 1; context++)
             plan_paths(&job, context, 0, 0);
     }
-    for (size_t i = 0; i < ASSAY_COUNT(caches); i++) {
-        plan(&job, (struct assay_setup){caches[i][0], caches[i][1], setup.context, {0}}, 2, false);
-        if (i < 2) /* the first is read as it is, and all the others are converted alike */
-            plan(&job, (struct assay_setup){caches[i][0], caches[i][1], decoded, {.ubatch = 1}}, 1,
-                 false);
-    }
+    plan_caches(&job, decoded);
     const size_t ubatches[] = {3, facts->vector_rows, facts->vector_rows + 1};
     for (size_t i = 0; i < ASSAY_COUNT(ubatches); i++)
         plan_paths(&job, i == 0 ? decoded : decoded / 3, ubatches[i], 0);

@@ -9,6 +9,8 @@
 #define FAR_ROW (((size_t)1 << 21) + 5)
 
 static const enum assay_type_id cache_types[] = {ASSAY_F16, ASSAY_BF16, ASSAY_F32, ASSAY_Q8_0};
+static const enum assay_type_id coarse_types[] = {
+    ASSAY_Q4_0, ASSAY_Q4_1, ASSAY_Q5_0, ASSAY_Q5_1, ASSAY_IQ4_NL, ASSAY_TURBO3, ASSAY_TURBO4};
 static const size_t head_sizes[][2] = {{64, 64},   {80, 80},   {96, 96},  {128, 128},
                                        {192, 128}, {256, 256}, {512, 512}};
 /* Tokens, experts, experts used. */
@@ -145,6 +147,20 @@ static void list_operands(struct listing *list)
     }
 }
 
+static void list_roundings(struct listing *list)
+{
+    static const enum assay_rounding roundings[] = {ASSAY_TO_F16, ASSAY_TO_BF16, ASSAY_IN_32S,
+                                                    ASSAY_IN_64S, ASSAY_IN_256S};
+    for (size_t n = 0; n < 2 * ASSAY_COUNT(roundings); n++) {
+        size_t cols = assay_round_up(n % 2 ? 1283 : 13, n < 4 ? 1 : roundings[n / 2]);
+        struct assay_op op = {.kind = ASSAY_OP_ROUND,
+                              .in = operand(list, 5, cols, n % 2),
+                              .rounding = roundings[n / 2]};
+        op.out = op.in;
+        add(list, (struct assay_case){.op = op}, "form=%zu,cols=%zu", n / 2, cols);
+    }
+}
+
 static void list_products(struct listing *list)
 {
     static const size_t sizes[][3] = {{1, 1, 8},       {5, 17, 13},   {9, 65, 288},
@@ -212,9 +228,28 @@ static void list_heads(struct listing *list)
                                         n % 3 == 0,
                                         form == 1 ? 0
                                         : form    ? assay_min(widest, 64)
-                                                  : widest}};
+                                                  : widest,
+                                        false}};
         if (size % type->block_weights == 0)
             add(list, (struct assay_case){.op = op}, "%s,d=%zu,form=%zu", type->name, size, form);
+    }
+}
+
+/* Without a norm, as the engine has them. */
+static void list_coarse_heads(struct listing *list)
+{
+    for (size_t n = 0; n < ASSAY_COUNT(coarse_types) * ASSAY_COUNT(head_sizes); n++) {
+        const struct assay_type *type = &assay_types[coarse_types[n % ASSAY_COUNT(coarse_types)]];
+        size_t size = head_sizes[n / ASSAY_COUNT(coarse_types)][0];
+        struct assay_op op = {.kind = ASSAY_OP_HEADS,
+                              .out = matrix(type->id, 40, 3 * size),
+                              .in = matrix(ASSAY_F32, 5, 3 * size),
+                              .indices = (int32_t *)there,
+                              .slots = (int32_t *)there,
+                              .heads = {size, matrix_if(n % 2, 9, size), n % 3 == 0,
+                                        size & (~size + 1), type->id >= ASSAY_TYPE_LIMIT}};
+        if (size % type->block_weights == 0)
+            add(list, (struct assay_case){.op = op}, "%s,d=%zu", type->name, size);
     }
 }
 
@@ -231,11 +266,11 @@ static const struct layout {
 
 static void add_attention(struct listing *list, const struct layout *layout, const size_t *size,
                           size_t key_heads, size_t ratio, enum assay_type_id keys,
-                          enum assay_type_id values, size_t first_row)
+                          enum assay_type_id values, size_t first_row, size_t tail)
 {
     struct assay_case test = {.first_row = first_row};
-    struct assay_attention_settings settings = {size[0], (struct assay_span *)there,
-                                                ASSAY_CASE_SPANS, 0, 0};
+    struct assay_attention_settings settings = {
+        size[0], (struct assay_span *)there, ASSAY_CASE_SPANS, 0, 0, tail};
     size_t rows = 0, cached = 0;
     for (size_t i = 0; i < ASSAY_CASE_SPANS; i++) {
         struct assay_span *span = &test.spans[i];
@@ -253,10 +288,17 @@ static void add_attention(struct listing *list, const struct layout *layout, con
                                 .third = matrix(values, cached, key_heads * size[1]),
                                 .scale = 2 / sqrtf((float)size[0]),
                                 .attention = settings};
+    if (tail) {
+        test.op.weight = matrix(ASSAY_F16, cached, test.op.other.cols);
+        test.op.bias = matrix(ASSAY_F16, cached, test.op.third.cols);
+    }
     if (size[0] % test.op.other.type->block_weights == 0 &&
         size[1] % test.op.third.type->block_weights == 0)
         add(list, test, "%s,%s/%s,d=%zu/%zu,ratio=%zu%s", layout->name, test.op.other.type->name,
-            test.op.third.type->name, size[0], size[1], ratio, first_row ? ",far" : "");
+            test.op.third.type->name, size[0], size[1], ratio,
+            first_row ? ",far"
+            : tail    ? ",tail"
+                      : "");
 }
 
 static void list_attention(struct listing *list)
@@ -267,13 +309,19 @@ static void list_attention(struct listing *list)
              layout++) {
             for (size_t t = 0; t <= ASSAY_COUNT(cache_types); t++) /* the last is a mixed one */
                 add_attention(list, layout, head_sizes[s], 1, 2, cache_types[t % 4],
-                              t < 4 ? cache_types[t] : ASSAY_Q8_0, 0);
+                              t < 4 ? cache_types[t] : ASSAY_Q8_0, 0, 0);
             for (size_t r = 0; r < ASSAY_COUNT(ratios) && layout != layouts; r++)
-                add_attention(list, layout, head_sizes[s], 2, ratios[r], ASSAY_F16, ASSAY_F16, 0);
+                add_attention(list, layout, head_sizes[s], 2, ratios[r], ASSAY_F16, ASSAY_F16, 0,
+                              0);
+            size_t n = s + 2 * (size_t)(layout - layouts), kinds = ASSAY_COUNT(coarse_types);
+            add_attention(list, layout, head_sizes[s], 2, 1, coarse_types[n % kinds],
+                          coarse_types[(n + 3) % kinds], 0, 0);
+            add_attention(list, layout, head_sizes[s], 1, 2, ASSAY_Q4_0, ASSAY_Q8_0, 0,
+                          (size_t[]){1, 7, 64, 70, 300}[n % 5]);
         }
     for (const struct layout *layout = layouts + 1; layout < layouts + ASSAY_COUNT(layouts);
          layout++)
-        add_attention(list, layout, (size_t[]){128, 128}, 8, 1, ASSAY_F16, ASSAY_F16, FAR_ROW);
+        add_attention(list, layout, (size_t[]){128, 128}, 8, 1, ASSAY_F16, ASSAY_F16, FAR_ROW, 0);
 }
 
 static void list_sums(struct listing *list)
@@ -297,6 +345,12 @@ static void list_sums(struct listing *list)
         add(list, (struct assay_case){.op = op, .huge = n >= 4}, "%s,cols=%zu,form=%zu",
             op.in.type->name, op.in.cols, n);
     }
+    for (size_t n = 0; n < ASSAY_COUNT(coarse_types); n++)
+        add(list,
+            (struct assay_case){.op = {.kind = ASSAY_OP_DIGEST,
+                                       .out = matrix(ASSAY_I64, 1, 2),
+                                       .in = matrix(coarse_types[n], 4, 192)}},
+            "%s", assay_types[coarse_types[n]].name);
     add(list,
         (struct assay_case){.op = {.kind = ASSAY_OP_SQUARES,
                                    .out = matrix(ASSAY_F64, 1, 132),
@@ -337,9 +391,11 @@ int assay_list_cases(struct assay_buffer *cases, struct assay_backend *backend,
             if (assay_types[type].decode)
                 list_type(&list, type);
         list_operands(&list);
+        list_roundings(&list);
         list_products(&list);
         list_routed(&list);
         list_heads(&list);
+        list_coarse_heads(&list);
         list_attention(&list);
         list_sums(&list);
         list_rows(&list);

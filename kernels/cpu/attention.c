@@ -14,6 +14,7 @@ struct workspace {
     float *keys, *values; /* panels; the values in runs of ASSAY_DEPTH keys */
     size_t key_count, run_floats;
     struct assay_view scores;
+    bool half_sums;
 };
 
 /* Lays the workspace out in `memory`, which may be NULL, and returns its size in bytes. */
@@ -34,34 +35,58 @@ static size_t lay_out(struct workspace *work, float *memory, size_t keys, size_t
     return (2 * padded * width + BAND * stride) * sizeof(float);
 }
 
-static void attend_band(const struct assay_cpu *cpu, const struct workspace *work,
-                        struct assay_view out, struct assay_view queries, size_t position,
-                        float scale)
+static struct assay_view score_band(const struct assay_cpu *cpu, const struct workspace *work,
+                                    struct assay_view queries, size_t position)
 {
     struct assay_view scores = work->scores;
     scores.rows = queries.rows;
     scores.cols = position + queries.rows;
-    for (size_t r = 0; r < out.rows; r++) {
+    for (size_t r = 0; r < scores.rows; r++)
         memset(assay_view_row(&scores, r), 0, scores.cols * sizeof(float));
-        memset(assay_view_row(&out, r), 0, out.cols * sizeof(float));
-    }
     assay_multiply(cpu, scores, queries, work->keys, queries.cols, 1);
+    return scores;
+}
+
+static void add_values(const struct assay_cpu *cpu, const struct workspace *work,
+                       struct assay_view out, struct assay_view weights)
+{
+    size_t step = work->half_sums ? 1 : ASSAY_DEPTH;
+    for (size_t k = 0; k < weights.cols; k += step) {
+        size_t run = k / ASSAY_DEPTH;
+        assay_multiply(cpu, out, assay_view_cols(weights, k, assay_min(step, weights.cols - k)),
+                       work->values + run * work->run_floats + k % ASSAY_DEPTH * cpu->loops->panel,
+                       assay_min(ASSAY_DEPTH, work->key_count - run * ASSAY_DEPTH), 1);
+        for (size_t r = 0; work->half_sums && r < out.rows; r++)
+            cpu->loops->narrow(assay_view_row(&out, r), out.cols);
+    }
+}
+
+/* With a tail, work[1] has the recent keys and values, and takes over their weights. */
+static void attend_band(const struct assay_cpu_job *job, const struct workspace work[2],
+                        struct assay_view out, struct assay_view queries, size_t position)
+{
+    const struct assay_cpu *cpu = job->cpu;
+    size_t tail = job->op->attention.tail;
+    struct assay_view scores = score_band(cpu, work, queries, position);
+    struct assay_view recent = tail ? score_band(cpu, work + 1, queries, position) : scores;
 
     float sums[BAND];
     for (size_t r = 0; r < out.rows; r++) {
-        float *p = assay_view_row(&scores, r);
-        size_t seen = position + r + 1;
-        sums[r] = cpu->loops->exponentiate(p, seen, scale, cpu->loops->largest(p, seen));
-        memset(p + seen, 0, (scores.cols - seen) * sizeof *p);
+        float *p = assay_view_row(&scores, r), *newest = assay_view_row(&recent, r);
+        size_t seen = position + r + 1, old = seen - assay_min(tail, seen);
+        memmove(p + old, newest + old, (seen - old) * sizeof *p);
+        sums[r] = cpu->loops->exponentiate(p, seen, job->op->scale, cpu->loops->largest(p, seen));
         if (cpu->like_gpu)
             cpu->loops->narrow(p, seen);
+        for (size_t k = 0; tail && k < scores.cols; k++)
+            newest[k] = k >= old && k < seen ? p[k] : 0;
+        memset(p + old, 0, (scores.cols - old) * sizeof *p);
+        memset(assay_view_row(&out, r), 0, out.cols * sizeof(float));
     }
 
-    for (size_t k = 0; k < scores.cols; k += ASSAY_DEPTH)
-        assay_multiply(cpu, out,
-                       assay_view_cols(scores, k, assay_min(ASSAY_DEPTH, scores.cols - k)),
-                       work->values + k / ASSAY_DEPTH * work->run_floats,
-                       assay_min(ASSAY_DEPTH, work->key_count - k), 1);
+    add_values(cpu, work, out, scores);
+    if (tail)
+        add_values(cpu, work + 1, out, recent);
     for (size_t r = 0; r < out.rows; r++) {
         float *y = assay_view_row(&out, r);
         for (size_t i = 0; i < out.cols; i++)
@@ -89,18 +114,24 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
     size_t rows = (size_t)span->rows, position = (size_t)span->position, keys = position + rows;
     size_t cache_row = (size_t)span->cache_row;
 
-    struct workspace work = {0};
-    lay_out(&work, scratch, keys, assay_max(size, value_size));
-    assay_pack_transposed(job->cpu, work.keys, head_of(op->other, cache_row, keys, key_head, size));
-    for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
-        assay_pack(job->cpu, work.values + k / ASSAY_DEPTH * work.run_floats,
-                   head_of(op->third, cache_row + k, assay_min(ASSAY_DEPTH, keys - k), key_head,
-                           value_size));
+    struct workspace work[2] = {0};
+    for (size_t i = 0, used = 0; i < (op->attention.tail ? 2 : 1); i++) {
+        struct assay_view values =
+            head_of(i ? op->bias : op->third, cache_row, keys, key_head, value_size);
+        used +=
+            lay_out(&work[i], (float *)((char *)scratch + used), keys, assay_max(size, value_size));
+        work[i].half_sums = job->cpu->half_sums && values.type->id == ASSAY_F16;
+        assay_pack_transposed(job->cpu, work[i].keys,
+                              head_of(i ? op->weight : op->other, cache_row, keys, key_head, size));
+        for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
+            assay_pack(job->cpu, work[i].values + k / ASSAY_DEPTH * work[i].run_floats,
+                       assay_view_rows(values, k, assay_min(ASSAY_DEPTH, keys - k)));
+    }
 
     for (size_t r = 0; r < rows; r += BAND) {
         size_t first = (size_t)span->first_row + r, count = assay_min(BAND, rows - r);
-        attend_band(job->cpu, &work, head_of(op->out, first, count, head, value_size),
-                    head_of(op->in, first, count, head, size), position + r, op->scale);
+        attend_band(job, work, head_of(op->out, first, count, head, value_size),
+                    head_of(op->in, first, count, head, size), position + r);
     }
     return 0;
 }
@@ -108,8 +139,8 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
 void assay_attention_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
     const struct assay_attention_settings *settings = &op->attention;
-    assay_cpu_spread(backend, op, attend_head,
-                     settings->span_count * (op->in.cols / settings->head_size), 0,
-                     lay_out(NULL, NULL, settings->most_keys,
-                             assay_max(settings->head_size, assay_value_size(op))));
+    assay_cpu_spread(
+        backend, op, attend_head, settings->span_count * (op->in.cols / settings->head_size), 0,
+        (settings->tail ? 2 : 1) * lay_out(NULL, NULL, settings->most_keys,
+                                           assay_max(settings->head_size, assay_value_size(op))));
 }

@@ -116,6 +116,7 @@ static const struct assay_kernel_entry kernels[] = {
     {.name = "route", .kind = ASSAY_OP_ROUTE, .launch = assay_route_cpu},
     {.name = "experts", .kind = ASSAY_OP_EXPERTS, .launch = assay_experts_cpu},
     {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = assay_rows_cpu},
+    {.name = "round", .kind = ASSAY_OP_ROUND, .launch = assay_rows_cpu},
     {.name = "squares", .kind = ASSAY_OP_SQUARES, .launch = assay_squares_cpu},
     {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = assay_digest_cpu},
 };
@@ -132,7 +133,8 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
     if (!cpu)
         return NULL;
     cpu->loops = loops_of[isa];
-    cpu->like_gpu = arithmetic == ASSAY_LIKE_GPU;
+    cpu->like_gpu = arithmetic != ASSAY_EXACT;
+    cpu->half_sums = arithmetic == ASSAY_LIKE_LLAMA;
     cpu->backend = (struct assay_backend){
         .name = "cpu",
         .operand_type = &assay_types[ASSAY_F32],

@@ -16,6 +16,8 @@ enum assay_arithmetic {
     /* Rounds to fp16 wherever the GPU does. Its distance from the exact result is the floor: how
      * far an honest GPU may stray. */
     ASSAY_LIKE_GPU,
+    /* The same, and attention adds up F16 values in fp16, as llama.cpp's flash attention does. */
+    ASSAY_LIKE_LLAMA,
 };
 
 /* The best that this processor has. */

@@ -9,7 +9,7 @@
 struct assay_cpu {
     struct assay_backend backend;
     const struct assay_isa_loops *loops;
-    bool like_gpu;
+    bool like_gpu, half_sums;
 };
 
 /* The context that assay_cpu_spread gives each task. */

@@ -6,6 +6,8 @@
 #include "kernels/cpu/internal.h"
 #include "kernels/guard.h"
 #include "kernels/pieces.h"
+#include "kernels/round.h"
+#include "kernels/signs.h"
 
 /* `spare` has room for one row of the result, in floats. */
 typedef void row_function(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
@@ -96,6 +98,23 @@ static void activate_row(const struct assay_cpu *cpu, const struct assay_op *op,
     settle(cpu, &op->out, y, op->out.cols);
 }
 
+static void round_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                      float *spare)
+{
+    (void)spare;
+    const float *x = assay_view_row(&op->in, row);
+    float *y = assay_view_row(&op->out, row);
+    size_t run = op->rounding < ASSAY_IN_32S ? op->out.cols : op->rounding;
+    for (size_t first = 0; first < op->out.cols; first += run) {
+        float peak = 0;
+        for (size_t i = first; i < first + run; i++)
+            peak = assay_peak(peak, x[i]);
+        for (size_t i = first; i < first + run; i++)
+            y[i] = assay_rounded(x[i], peak, op->rounding);
+    }
+    settle(cpu, &op->out, y, op->out.cols);
+}
+
 static void turn_pairs(float *head, const float *angles, size_t pairs, bool adjacent)
 {
     for (size_t j = 0; j < pairs; j++) {
@@ -121,6 +140,12 @@ static void hadamard(float *x, size_t count, size_t n)
         x[i] *= factor;
 }
 
+static void flip_signs(float *x, size_t count, const struct assay_heads_settings *heads)
+{
+    for (size_t i = 0; heads->signs && i < count; i++)
+        x[i] *= assay_sign((uint32_t)(i & (heads->hadamard - 1)));
+}
+
 static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
                       float *spare)
 {
@@ -134,8 +159,11 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
             turn_pairs(head, assay_view_row(&heads->angles, (size_t)op->indices[row]),
                        heads->angles.cols / 2, heads->adjacent);
     }
-    if (heads->hadamard)
+    if (heads->hadamard) {
+        flip_signs(spare, cols, heads);
         hadamard(spare, cols, heads->hadamard);
+        flip_signs(spare, cols, heads);
+    }
     settle(cpu, &op->out, spare, cols);
     op->out.type->round(assay_view_row(&op->out, op->slots ? (size_t)op->slots[row] : row), spare,
                         cols);
@@ -190,7 +218,7 @@ static row_function *const row_functions[ASSAY_OP_LIMIT] = {
     [ASSAY_OP_DECODE] = decode_row,   [ASSAY_OP_GATHER] = gather_row,
     [ASSAY_OP_NORM] = norm_row,       [ASSAY_OP_ACTIVATE] = activate_row,
     [ASSAY_OP_HEADS] = heads_row,     [ASSAY_OP_SCORE] = score_row,
-    [ASSAY_OP_COMBINE] = combine_row,
+    [ASSAY_OP_COMBINE] = combine_row, [ASSAY_OP_ROUND] = round_row,
 };
 
 static int run_rows(void *context, size_t index, void *spare, struct assay_error *err)

@@ -2,22 +2,23 @@
 #ifndef ASSAY_KERNELS_CUDA_ATTENTION_CUH
 #define ASSAY_KERNELS_CUDA_ATTENTION_CUH
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/caches.cuh"
 
 struct attention_job {
-    rows out, queries, keys, values;
+    rows out, queries, keys, values, recent_keys, recent_values;
     const assay_span *spans;
-    int heads, key_size, value_size, heads_per_key;
+    int heads, key_size, value_size, heads_per_key, tail;
     float scale_log2; /* the score scale, for exponentials in base 2 */
     float *workspace;
     ASSAY_PLANT(assay_fault fault;)
 
     attention_job(const assay_op *op)
         : out(op->out), queries(op->in), keys(op->other), values(op->third),
-          spans(op->attention.spans), heads((int)(op->in.cols / op->attention.head_size)),
+          recent_keys(op->weight), recent_values(op->bias), spans(op->attention.spans),
+          heads((int)(op->in.cols / op->attention.head_size)),
           key_size((int)op->attention.head_size), value_size((int)assay_value_size(op)),
-          heads_per_key((int)(op->in.cols / op->other.cols)), scale_log2(op->scale * 1.44269504f),
-          workspace((float *)op->workspace)
+          heads_per_key((int)(op->in.cols / op->other.cols)), tail((int)op->attention.tail),
+          scale_log2(op->scale * 1.44269504f), workspace((float *)op->workspace)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)
     }

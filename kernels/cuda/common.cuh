@@ -41,7 +41,7 @@ __device__ __forceinline__ uint4 pack_halves(const float (&x)[8])
     return packed.bits;
 }
 
-/* Values 8g to 8g + 7 of a row of a float type or of a cache type. The row is 16-byte aligned,
+/* Values 8g to 8g + 7 of a row of a float type or of Q8_0. The row is 16-byte aligned,
  * unless it is quantized. */
 __device__ __forceinline__ void load_group(float (&x)[8], const char *row, assay_type_id type,
                                            int g)
@@ -57,16 +57,6 @@ __device__ __forceinline__ void load_group(float (&x)[8], const char *row, assay
         for (int j = 0; j < 8; j++)
             x[j] = type == ASSAY_F16 ? assay_from_f16(halves[j]) : assay_from_bf16(halves[j]);
     }
-}
-
-/* Keys or values as attention takes them: rounded to the type of the queries. */
-__device__ __forceinline__ void load_cached(float (&x)[8], const char *row, assay_type_id type,
-                                            int g, assay_type_id query_type)
-{
-    load_group(x, row, type, g);
-    if (query_type == ASSAY_F16 && type != ASSAY_F16)
-        for (int j = 0; j < 8; j++)
-            x[j] = __half2float(__float2half_rn(x[j]));
 }
 
 /* One value of an operand, which is F16 or F32. */

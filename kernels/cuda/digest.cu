@@ -1,5 +1,5 @@
 /* The kernels that let a run be watched without waiting for it: DIGEST, and the marker. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/caches.cuh"
 #include "kernels/digest.h"
 
 namespace
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(THREADS) digest_kernel(digest_job job)
     tally own;
     for (int g = threadIdx.x; g < groups; g += blockDim.x) {
         alignas(16) float x[8];
-        load_group(x, row, job.in.type, g);
+        load_any_group(x, row, job.in.type, g);
         for (int j = 0; j < 8; j++)
             own.take(x[j] * scale, 8 * g + j);
     }

@@ -48,7 +48,7 @@ __device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const strip &part,
             const int r = item / GROUPS, g = item % GROUPS;
             alignas(16) float x[8] = {};
             if (r < count && g < part.groups)
-                load_group(x, from.row<char>(first + r), from.type, part.first_group + g);
+                load_any_group(x, from.row<char>(first + r), from.type, part.first_group + g);
             *(uint4 *)&tile[r][8 * g] = pack_halves(x);
         }
     }
@@ -78,7 +78,7 @@ template <int DK, int D, int KEYS> struct running {
     ASSAY_PLANT(flash_fault fault;)
     float out[D / 8][4] = {};
     float scores[KEYS / 8][4];
-    float top[2] = {-INFINITY, -INFINITY}, sum[2] = {}; /* of this lane's two rows */
+    float top[2] = {-1e30f, -1e30f}, sum[2] = {}; /* of this lane's two rows */
 
     __device__ __forceinline__ void score(const tile_row<DK> *queries, const tile_row<DK> *keys,
                                           int lane)
@@ -111,7 +111,18 @@ template <int DK, int D, int KEYS> struct running {
                     scores[n][j] = -INFINITY;
     }
 
-    /* Turns scores into weights. Every query sees key 0, so `top` is finite after the first tile.
+    /* The reverse: it sees those after `edge`. */
+    __device__ __forceinline__ void mask_older(int edge, int lane)
+    {
+#pragma unroll
+        for (int n = 0; n < KEYS / 8; n++)
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                if (8 * n + 2 * (lane % 4) + j % 2 <= edge + lane / 4 + 8 * (j / 2))
+                    scores[n][j] = -INFINITY;
+    }
+
+    /* Turns scores into weights. `top` starts finite, so a tile that is all masked changes nothing.
      */
     __device__ __forceinline__ void weigh(float scale_log2)
     {
@@ -196,33 +207,47 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 
     running<DK, D, KEYS> state;
     ASSAY_PLANT(state.fault.begin(job, span, F16, key_head, cache_row);)
-    const strip key_strip = {job.keys, key_head * key_groups, key_groups};
-    const strip value_strip = {job.values, key_head * value_groups + part, value_groups - part};
     fetch_tile<DK, QUERIES, true>(queries, {job.queries, head * key_groups, key_groups}, first_row,
                                   count);
-    fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row, key_count);
-    for (int key = 0; key < key_count; key += KEYS) {
-        await_tile();
-        fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, key_count - key);
-        ASSAY_PLANT(state.fault.delay(warp);)
-        state.score(own, keys, lane);
-        ASSAY_PLANT(if (!state.fault.drops_barrier()))
-        await_tile();
-        if (key + KEYS < key_count)
-            fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + key + KEYS,
-                                      key_count - key - KEYS);
-        int edge = span.position + first + 16 * warp - key;
-        ASSAY_PLANT(edge += state.fault.kind == ASSAY_FAULT_MASK;)
-        if (edge < KEYS - 1)
-            state.mask(edge, lane);
-        state.weigh(job.scale_log2);
-        state.gather(values, lane);
+
+    /* With a tail, the old keys go by first, and then the recent ones. */
+    const int tail = F16 ? 0 : job.tail;
+    for (int recent = 0; recent <= (tail > 0); recent++) {
+        const rows cached_keys = recent ? job.recent_keys : job.keys,
+                   cached_values = recent ? job.recent_values : job.values;
+        const strip key_strip = {cached_keys, key_head * key_groups, key_groups};
+        const strip value_strip = {cached_values, key_head * value_groups + part,
+                                   value_groups - part};
+        const int lag = recent ? 0 : tail, end = key_count - lag;
+        const int start = recent ? max(span.position + first + 1 - tail, 0) / KEYS * KEYS : 0;
+        if (start < end)
+            fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + start, end - start);
+        for (int key = start; key < end; key += KEYS) {
+            await_tile();
+            fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, end - key);
+            ASSAY_PLANT(state.fault.delay(warp);)
+            state.score(own, keys, lane);
+
+            ASSAY_PLANT(if (!state.fault.drops_barrier()))
+            await_tile();
+            if (key + KEYS < end)
+                fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + key + KEYS,
+                                          end - key - KEYS);
+            int edge = span.position + first + 16 * warp - key - lag;
+            ASSAY_PLANT(edge += state.fault.kind == ASSAY_FAULT_MASK;)
+            if (edge < KEYS - 1)
+                state.mask(edge, lane);
+            if (recent)
+                state.mask_older(edge - tail, lane);
+            state.weigh(job.scale_log2);
+            state.gather(values, lane);
+        }
     }
 
     state.finish(own, lane);
     for (int item = lane; item < 16 * D / 8; item += WARP) {
         int r = 16 * warp + item / (D / 8), g = item % (D / 8);
-        if (r < count && g < value_strip.groups)
+        if (r < count && g < value_groups - part)
             job.out.row<uint4>(first_row + r)[head * value_groups + part + g] =
                 *(uint4 *)&queries[r][8 * g];
     }
@@ -241,7 +266,8 @@ template <int DK, int D, int KEYS, bool F16> struct flash {
 
     static bool takes(const assay_op *op)
     {
-        bool cached_f16 = op->other.type->id == ASSAY_F16 && op->third.type->id == ASSAY_F16;
+        bool cached_f16 = !op->attention.tail && op->other.type->id == ASSAY_F16 &&
+                          op->third.type->id == ASSAY_F16;
         return op->in.type->id == ASSAY_F16 && op->attention.head_size <= DK && cached_f16 == F16;
     }
 };

@@ -4,7 +4,8 @@
  * them idle if its size is not one, so that values move between threads by shuffles alone; past 256
  * values, a thread holds two such groups. The file is compiled without fused multiply-adds: given
  * the same input and no norm, it rounds exactly as the CPU does. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/caches.cuh"
+#include "kernels/signs.h"
 
 namespace
 {
@@ -18,7 +19,7 @@ struct heads_job {
     const float *gain;
     float epsilon;
     int size, lanes, hadamard;
-    bool adjacent;
+    bool adjacent, signs;
 };
 
 template <int N> __device__ float head_factor(const float (&x)[N][8], const heads_job &job)
@@ -115,7 +116,30 @@ __device__ void store_group(char *row, assay_type_id type, int g, const float (&
     }
 }
 
-template <int N> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
+/* The same for the types of under 8 bits. One thread rounds a whole block, as the CPU does. */
+__device__ void store_coarse_group(char *row, assay_type_id type, int g, const float (&x)[8],
+                                   bool live)
+{
+    __shared__ float staged[THREADS * 8];
+    __syncwarp();
+    for (int j = 0; j < 8; j++)
+        staged[8 * threadIdx.x + j] = x[j];
+    __syncwarp();
+    if_coarse(type, [&](int groups, size_t bytes, auto, auto round_block) {
+        if (live && g % groups == 0)
+            round_block(row + g / groups * bytes, staged + 8 * threadIdx.x);
+    });
+}
+
+template <int N>
+__device__ void flip_signs(float (&x)[N][8], const int (&first)[N], const heads_job &job)
+{
+#pragma unroll
+    for (int j = 0; j < 8 * N; j++)
+        x[j / 8][j % 8] *= assay_sign((first[j / 8] + j % 8) & (job.hadamard - 1));
+}
+
+template <int N, bool COARSE> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
 {
     await_inputs();
     unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes;
@@ -140,15 +164,20 @@ template <int N> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_j
         if (live[n] && job.angles.data)
             turn_pairs(x[n], job, r, head, first[n], factor);
     }
+    if (job.signs)
+        flip_signs(x, first, job);
     if (job.hadamard)
         hadamard(x, job.hadamard);
+    if (job.signs)
+        flip_signs(x, first, job);
     char *row = job.out.row<char>(job.slots && live[0] ? job.slots[r] : r);
 #pragma unroll
     for (int n = 0; n < N; n++)
-        store_group(row, job.out.type, (head * job.size + first[n]) / 8, x[n], live[n]);
+        (COARSE ? store_coarse_group
+                : store_group)(row, job.out.type, (head * job.size + first[n]) / 8, x[n], live[n]);
 }
 
-template <int N> void launch_heads(assay_backend *backend, const assay_op *op)
+template <int N, bool COARSE> void launch_heads(assay_backend *backend, const assay_op *op)
 {
     const assay_heads_settings *heads = &op->heads;
     int size = (int)heads->size, lanes = 1;
@@ -165,21 +194,26 @@ template <int N> void launch_heads(assay_backend *backend, const assay_op *op)
                      size,
                      lanes,
                      (int)heads->hadamard,
-                     heads->adjacent};
+                     heads->adjacent,
+                     heads->signs};
     size_t items = op->in.rows * (op->in.cols / heads->size);
-    launch_in_step(backend, op, op->in.rows, heads_kernel<N>, blocks_for(items, THREADS / lanes),
-                   THREADS, job);
+    launch_in_step(backend, op, op->in.rows, heads_kernel<N, COARSE>,
+                   blocks_for(items, THREADS / lanes), THREADS, job);
 }
 
-bool is_wide(const assay_op *op)
+template <int N, bool COARSE> void add_heads(assay_backend *backend, const char *name)
 {
-    return op->heads.size > 8 * WARP;
+    add_kernel(backend, name, ASSAY_OP_HEADS, launch_heads<N, COARSE>, [](const assay_op *op) {
+        return op->heads.size <= 8 * N * WARP && assay_is_coarse(op->out.type) == COARSE;
+    });
 }
 
 } // namespace
 
 void assay_add_heads_cuda(assay_backend *backend, const assay_type *)
 {
-    add_kernel(backend, "heads_wide", ASSAY_OP_HEADS, launch_heads<2>, is_wide);
-    add_kernel(backend, "heads", ASSAY_OP_HEADS, launch_heads<1>);
+    add_heads<1, false>(backend, "heads");
+    add_heads<2, false>(backend, "heads_wide");
+    add_heads<1, true>(backend, "heads_coarse");
+    add_heads<2, true>(backend, "heads_coarse_wide");
 }

@@ -72,7 +72,9 @@ struct head_scores {
     }
 };
 
-__global__ void __launch_bounds__(THREADS) scores_kernel(attention_job job, band part)
+/* A second launch puts in those of the `recent` keys. */
+__global__ void __launch_bounds__(THREADS)
+    scores_kernel(attention_job job, band part, rows cache, bool recent)
 {
     const head_scores h(job, part, blockIdx.y * TILE);
     const int first_key = blockIdx.x * TILE, keys = h.keys_seen(h.count - 1),
@@ -88,11 +90,11 @@ __global__ void __launch_bounds__(THREADS) scores_kernel(attention_job job, band
         },
         [&](float(&x)[8], int j, int k) {
             if (first_key + j < keys && k < job.key_size)
-                load_cached(x, job.keys.row<char>((size_t)h.span.cache_row + first_key + j),
-                            job.keys.type, h.key_head * groups + k / 8, job.queries.type);
+                load_cached(x, cache.row<char>((size_t)h.span.cache_row + first_key + j),
+                            cache.type, h.key_head * groups + k / 8, job.queries.type);
         },
         [&](int i, int j, float score) {
-            if (i < h.count)
+            if (i < h.count && (!recent || first_key + j >= h.keys_seen(i) - job.tail))
                 h.scores.row<float>(i)[first_key + j] = score;
         });
 }
@@ -121,15 +123,21 @@ __global__ void __launch_bounds__(THREADS) values_kernel(attention_job job, band
     const int first_col = blockIdx.x * TILE, keys = h.keys_seen(h.count - 1);
     if (h.count <= 0)
         return;
+    /* With a tail, the terms come round again, for the recent values. */
+    const int round = (keys + SLICE - 1) / SLICE * SLICE;
     multiply_tile<false>(
-        keys,
-        [&](float(&x)[8], int i, int k) {
+        job.tail ? 2 * round : round,
+        [&](float(&x)[8], int i, int term) {
+            const int k = term % round;
             if (i < h.count && k < h.keys_seen(i))
                 load_group(x, h.scores.row<char>(i), ASSAY_F32, k / 8);
+            for (int n = 0; n < 8; n++)
+                x[n] = (k + n >= h.keys_seen(i) - job.tail) == (term >= round) ? x[n] : 0;
         },
-        [&](float(&x)[8], int j, int k) {
-            if (k < keys && first_col + j < job.value_size)
-                load_cached(x, job.values.row<char>((size_t)h.span.cache_row + k), job.values.type,
+        [&](float(&x)[8], int j, int term) {
+            const rows cache = term < round ? job.values : job.recent_values;
+            if (term % round < keys && first_col + j < job.value_size)
+                load_cached(x, cache.row<char>((size_t)h.span.cache_row + term % round), cache.type,
                             (h.key_head * job.value_size + first_col + j) / 8, job.queries.type);
         },
         [&](int i, int j, float value) {
@@ -166,8 +174,9 @@ void launch_unfused(assay_backend *backend, const assay_op *op)
         for (part.first_query = 0; part.first_query < queries; part.first_query += part.queries) {
             const unsigned tiles = blocks_for(part.queries, TILE),
                            heads = job.heads * min(part.spans, spans - part.first_span);
-            launch(backend, "scores", scores_kernel, dim3(part.keys / TILE, tiles, heads), THREADS,
-                   0, job, part);
+            for (int recent = 0; recent <= (job.tail > 0); recent++)
+                launch(backend, "scores", scores_kernel, dim3(part.keys / TILE, tiles, heads),
+                       THREADS, 0, job, part, recent ? job.recent_keys : job.keys, recent);
             launch(backend, "softmax", softmax_kernel,
                    dim3(blocks_for(part.queries, THREADS / WARP), 1, heads), THREADS, 0, job, part);
             launch(backend, "values", values_kernel,

@@ -30,6 +30,17 @@ struct block_state {
 struct share {
     size_t cache_row;
     int count, key_head;
+    int old; /* those before the tail */
+
+    /* Keys past the last repeat it. */
+    __device__ __forceinline__ void load(float (&x)[8], const attention_job &job, const rows &cache,
+                                         const rows &recent, int key, int g) const
+    {
+        key = min(key, count - 1);
+        const bool fresh = job.tail && key >= old;
+        load_cached(x, fresh ? recent.row<char>(cache_row + key) : cache.row<char>(cache_row + key),
+                    fresh ? ASSAY_F16 : cache.type, g, job.queries.type);
+    }
 };
 
 __device__ __forceinline__ void score_keys(block_state &state, const attention_job &job,
@@ -41,10 +52,8 @@ __device__ __forceinline__ void score_keys(block_state &state, const attention_j
         alignas(16) float k[KEYS / KEY_SLOTS][8];
 #pragma unroll
         for (int n = 0; n < KEYS / KEY_SLOTS; n++)
-            load_cached(
-                k[n],
-                job.keys.row<char>(keys.cache_row + min(slot + n * KEY_SLOTS, keys.count - 1)),
-                job.keys.type, keys.key_head * groups + g, job.queries.type);
+            keys.load(k[n], job, job.keys, job.recent_keys, slot + n * KEY_SLOTS,
+                      keys.key_head * groups + g);
 #pragma unroll
         for (int h = 0; h < HEADS; h++) {
             alignas(16) float q[8];
@@ -96,9 +105,8 @@ __device__ __forceinline__ void gather_values(block_state &state, const attentio
         alignas(16) float v[8][8];
 #pragma unroll
         for (int n = 0; n < 8; n++)
-            load_cached(
-                v[n], job.values.row<char>(keys.cache_row + min(first + n * slots, keys.count - 1)),
-                job.values.type, keys.key_head * groups + g, job.queries.type);
+            keys.load(v[n], job, job.values, job.recent_values, first + n * slots,
+                      keys.key_head * groups + g);
 #pragma unroll
         for (int n = 0; n < 8; n++)
 #pragma unroll
@@ -122,14 +130,17 @@ __device__ __forceinline__ void gather_values(block_state &state, const attentio
 template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(attention_job job)
 {
     __shared__ alignas(16) block_state state;
-    if (F16)
+    if (F16) {
         job.keys.type = job.values.type = ASSAY_F16;
+        job.tail = 0;
+    }
     await_inputs();
     const assay_span span = job.spans[blockIdx.z];
     const int fours = (job.heads_per_key + HEADS - 1) / HEADS, skipped = blockIdx.y % fours * HEADS;
     const share keys = {(size_t)span.cache_row + blockIdx.x * KEYS,
                         min(KEYS, span.position + 1 - (int)blockIdx.x * KEYS),
-                        (int)blockIdx.y / fours};
+                        (int)blockIdx.y / fours,
+                        span.position + 1 - (int)blockIdx.x * KEYS - job.tail};
     const int first_head = keys.key_head * job.heads_per_key + skipped,
               heads = min(HEADS, job.heads_per_key - skipped);
     if (keys.count <= 0)
@@ -194,7 +205,7 @@ __global__ void join_kernel(attention_job job, int splits)
 void launch_split(assay_backend *backend, const assay_op *op)
 {
     const attention_job job(op);
-    const bool f16 = job.keys.type == ASSAY_F16 && job.values.type == ASSAY_F16;
+    const bool f16 = !job.tail && job.keys.type == ASSAY_F16 && job.values.type == ASSAY_F16;
     dim3 grid(blocks_for(op->attention.most_keys, KEYS),
               job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
               (unsigned)op->attention.span_count);

@@ -23,8 +23,9 @@ static void fetch(float *x, const struct query *query, const struct assay_view *
         size);
     for (size_t i = 0; narrow && i < size; i++)
         x[i] = assay_from_f16(assay_to_f16(x[i]));
-    for (size_t i = 0;
-         query->fault == ASSAY_FAULT_PRECISION && view != &query->op->third && i < size; i++)
+    for (size_t i = 0; query->fault == ASSAY_FAULT_PRECISION && view != &query->op->third &&
+                       view != &query->op->bias && i < size;
+         i++)
         x[i] = assay_float_of((assay_bits_of(x[i]) + 0x80000u) & 0xfff00000u);
 }
 
@@ -36,7 +37,8 @@ static float score(const struct query *query, const float *q, size_t key)
     if (query->fault == ASSAY_FAULT_BARRIER && key + SIM_TILE_KEYS < query->keys &&
         assay_random_stream(query->seed, key) % 2)
         key += SIM_TILE_KEYS;
-    fetch(k, query, &op->other, query->cache_row + key, query->key_head, op->attention.head_size);
+    fetch(k, query, key + op->attention.tail < query->keys ? &op->other : &op->weight,
+          query->cache_row + key, query->key_head, op->attention.head_size);
     for (size_t i = op->attention.head_size; i-- > 0;)
         sum += q[i] * k[i];
     return op->scale * sum;
@@ -65,7 +67,8 @@ static void attend(struct query query)
             float weight = expf(scores[j] - top);
             total += weight;
             weight = op->in.type->id == ASSAY_F16 ? assay_from_f16(assay_to_f16(weight)) : weight;
-            fetch(v, &query, &op->third, query.cache_row + first + j, query.key_head, size);
+            fetch(v, &query, first + j + op->attention.tail < query.keys ? &op->third : &op->bias,
+                  query.cache_row + first + j, query.key_head, size);
             for (size_t i = 0; i < size; i++)
                 out[i] += weight * v[i];
         }

@@ -103,6 +103,12 @@ static void on_widened(struct assay_backend *backend, const struct assay_op *op)
     on_cpu(backend, &wide);
 }
 
+static void round_operand(struct assay_backend *backend, const struct assay_op *op)
+{
+    const struct assay_op wide = widened(op);
+    make_operand(backend, &wide); /* in place */
+}
+
 static bool is_decoded(const struct assay_op *op)
 {
     return !op->weight.stored;
@@ -121,6 +127,7 @@ void sim_add_kernels(struct assay_backend *backend)
         {.name = "gather", .kind = ASSAY_OP_GATHER, .launch = on_cpu},
         {"norm", ASSAY_OP_NORM, make_operand, .workspace = wide_out},
         {"activate", ASSAY_OP_ACTIVATE, make_operand, .workspace = wide_out},
+        {"round", ASSAY_OP_ROUND, round_operand, .workspace = wide_in},
         {"matvec", ASSAY_OP_MATMUL, multiply, is_few_rows, ASSAY_MATVEC, .workspace = wide_in},
         {"matmul", ASSAY_OP_MATMUL, multiply, is_decoded, .workspace = wide_in},
         {"experts_matvec", ASSAY_OP_EXPERTS, on_widened, is_few_rows, ASSAY_MATVEC,

@@ -8,11 +8,12 @@
 #include "eval/statistics.h"
 #include "tests/unit/support.h"
 
+/* A coarse one gets a tail. */
 static struct assay_kv cache(const char *name)
 {
     struct assay_kv kv;
     require(assay_kv_parse(&kv, name, &error) == 0);
-    return kv;
+    return assay_kv_with(kv, true, assay_is_coarse(kv.keys) ? 21 : 0);
 }
 
 static struct assay_backend *open_cpu(enum assay_isa isa, enum assay_arithmetic arithmetic)
@@ -66,6 +67,11 @@ static const struct assay_family *const *families(void)
     return assay_setting("ASSAY_TEST_MODEL") ? one : assay_families;
 }
 
+static const char *cache_for(const struct assay_family *const *family)
+{
+    return (const char *[]){"int8", "f16", "turbo3/q5_1"}[(family - families()) % 3];
+}
+
 static void cpu_bits_repeat(void **state)
 {
     (void)state;
@@ -73,7 +79,7 @@ static void cpu_bits_repeat(void **state)
     for (const struct assay_family *const *family = families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 3);
-        const char *kv = (family - families()) % 2 ? "f16" : "int8";
+        const char *kv = cache_for(family);
         const struct assay_score *reference = NULL;
         for (enum assay_isa isa = ASSAY_ISA_PLAIN; isa <= assay_best_isa(); isa++) {
             struct assay_backend *cpu = open_cpu(isa, ASSAY_EXACT);
@@ -138,12 +144,15 @@ static void cpu_bits_do_not_follow_the_micro_batch(void **state)
 {
     (void)state;
     static const struct assay_paths schedules[] = {
-        {1, 1, 0}, {3, 2, ASSAY_FUSION}, {37, 3, 0}, {0, 0, ASSAY_ALL_SWITCHES}};
+        {.ubatch = 1},
+        {.ubatch = 3, .sequences = 2, .off = ASSAY_FUSION},
+        {.ubatch = 37, .sequences = 3},
+        {.off = ASSAY_ALL_SWITCHES}};
     struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
     for (const struct assay_family *const *family = families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 3);
-        const char *kv = (family - families()) % 2 ? "f16" : "int8";
+        const char *kv = cache_for(family);
         const struct assay_score *expected = scores_of(&subject, subject.chunks, kv, cpu);
         for (size_t i = 0; i < ASSAY_COUNT(schedules); i++) {
             const struct assay_score *found =
@@ -164,14 +173,17 @@ static void gpu_decoding_gives_the_same_bits(void **state)
 {
     (void)state;
     static const struct assay_paths schedules[] = {
-        {1, 2, 0}, {1, 4, ASSAY_GRAPHS}, {1, 8, 0}, {1, 8, ASSAY_OVERLAP}};
+        {.ubatch = 1, .sequences = 2},
+        {.ubatch = 1, .sequences = 4, .off = ASSAY_GRAPHS},
+        {.ubatch = 1, .sequences = 8},
+        {.ubatch = 1, .sequences = 8, .off = ASSAY_OVERLAP}};
     struct assay_backend *gpu = gpu_or_skip();
     for (const struct assay_family *const *family = families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 8);
-        const char *kv = (family - families()) % 2 ? "int8" : "f16";
+        const char *kv = cache_for(family);
         const struct assay_score *alone =
-            scores_by((struct assay_paths){1, 1, 0}, &subject, subject.chunks, kv, gpu);
+            scores_by((struct assay_paths){.ubatch = 1}, &subject, subject.chunks, kv, gpu);
         for (size_t i = 0; i < ASSAY_COUNT(schedules); i++)
             assert_memory_equal(scores_by(schedules[i], &subject, subject.chunks, kv, gpu), alone,
                                 8 * subject.chunks.scored * sizeof *alone);

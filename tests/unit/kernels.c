@@ -231,7 +231,7 @@ static void attention(void **state)
             .other = random_matrix(cache_types[n * 3 % 4], 433, width, 1),
             .third = random_matrix(cache_types[n < 4 ? n % 3 : (n + 2) % 4], 433, width, 1),
             .scale = 1 / sqrtf((float)size),
-            .attention = {size, spans, ASSAY_COUNT(spans), 67, 301}};
+            .attention = {size, spans, ASSAY_COUNT(spans), 67, 301, 0}};
         const float *queries = values_of(op.in), *keys = values_of(op.other),
                     *values = values_of(op.third);
         double *expected = scrap(86 * cols, sizeof *expected);

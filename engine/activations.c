@@ -1,0 +1,32 @@
+#include "engine/activations.h"
+
+#include <strings.h>
+
+const char *const assay_activations_names[] = {"exact", "llama-cpu", "llama-cuda"};
+
+int assay_activations_parse(enum assay_activations *kind, const char *name, struct assay_error *err)
+{
+    for (*kind = ASSAY_EXACT_ACTIVATIONS; *kind <= ASSAY_LLAMA_CUDA; ++*kind)
+        if (strcasecmp(name, assay_activations_names[*kind]) == 0)
+            return 0;
+    return assay_fail(err, "unknown activations '%s': expected exact, llama-cpu or llama-cuda",
+                      name);
+}
+
+enum assay_rounding assay_input_rounding(enum assay_activations kind,
+                                         const struct assay_type *weights)
+{
+    if (kind == ASSAY_EXACT_ACTIVATIONS || weights->id == ASSAY_F32)
+        return ASSAY_UNROUNDED;
+    if (!assay_is_quantized(weights))
+        return weights->id == ASSAY_F16 ? ASSAY_TO_F16 : ASSAY_TO_BF16;
+    if (kind == ASSAY_LLAMA_CUDA)
+        return weights->id == ASSAY_Q2_K ? ASSAY_IN_64S : ASSAY_IN_32S;
+    return weights->block_weights == 256 ? ASSAY_IN_256S : ASSAY_IN_32S;
+}
+
+/* The CPU treats keys like weights. CUDA's prefill converts them to fp16 instead. */
+enum assay_rounding assay_query_rounding(enum assay_activations kind, const struct assay_type *keys)
+{
+    return assay_input_rounding(kind, kind == ASSAY_LLAMA_CUDA ? &assay_types[ASSAY_F16] : keys);
+}
