@@ -1,6 +1,6 @@
 #include <strings.h>
 
-#include "cli/trial.h"
+#include "cli/builds.h"
 #include "cli/watching.h"
 #include "eval/check/result.h"
 #include "eval/check/sweeps.h"
@@ -15,10 +15,10 @@ struct request {
 static int plan(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     struct trial *trial = &request->trial;
-    struct assay_setup setup = assay_setup_of(trial->caches[0], trial->context, trial->paths);
+    struct assay_setup setup =
+        assay_setup_of(trial->caches[0], trial->protocol.context, trial->paths);
     bool thorough = args->values[FLAG_THOROUGH] != NULL;
-    if (assay_chunks_load(&trial->chunks, trial->text, &trial->loaded.source->keys, trial->context,
-                          trial->wanted_chunks, err) != 0)
+    if (trial_cut_text(trial, trial->loaded.model, err) != 0)
         return -1;
     struct assay_chunks text = trial->chunks;
     text.count = text.available;
@@ -41,11 +41,7 @@ static int report(const struct request *request, const struct arguments *args,
     assay_result_set_count(result, "processes", request->supervisor.processes);
     int status = assay_result_merge(result, assay_check_json(check), err);
     if (status == 0)
-        status = deliver(args, result, assay_report_check, err);
-    const json_t *first = json_array_get(json_object_get(result, "findings"), 0);
-    if (status == 0 && check->verdict != ASSAY_PASS)
-        status = assay_fail_check(err, "%s",
-                                  assay_json_text(first, "summary", "some chunks were not run"));
+        status = deliver_check(result, &request->trial, args, err);
     json_decref(result);
     return status;
 }
@@ -78,6 +74,14 @@ static int judge(struct request *request, const struct arguments *args, struct a
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
+    if (args->operand_count > 1 && !args->values[FLAG_LLAMA_CPP])
+        return assay_fail(err, "too many arguments; usage: assay check %s", command_check.usage);
+    if (args->values[FLAG_LLAMA_CPP] || args->values[FLAG_LOGITS])
+        return check_other_program(args, err);
+    if (args->values[FLAG_SWITCH])
+        return assay_fail(err,
+                          "--switch is for --llama-cpp; assay's own switches are tried without it");
+
     struct request request = {0};
     int status = judge(&request, args, err);
     assay_supervisor_close(&request.supervisor);
@@ -88,12 +92,13 @@ static int run(const struct arguments *args, struct assay_error *err)
 
 const struct command command_check = {
     .name = "check",
-    .usage = "MODEL",
-    .summary = "Judge the GPU against the exact CPU baseline, and name a faulty kernel",
+    .usage = "MODEL [--logits FILE | --llama-cpp BINDIR [-- FLAGS]]",
+    .summary = "Judge our GPU kernels, or a llama.cpp build, against the exact CPU baseline",
     .example = "model-Q8_0.gguf --kv int8 --chunks 64 --thorough",
     .flags =
-        (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS, FLAG_END},
+        (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS, FLAG_LOGITS,
+                            FLAG_LLAMA_CPP, FLAG_SWITCH, GATE_FLAGS, FLAG_REPORT, FLAG_END},
     .least_operands = 1,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .run = run,
 };

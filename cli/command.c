@@ -3,29 +3,59 @@
 #include <string.h>
 
 #include "base/output.h"
+#include "eval/reports/publish.h"
 
 bool forced(const struct arguments *args)
 {
     return args->values[FLAG_FORCE] != NULL;
 }
 
-int check_json_path(const struct arguments *args, const struct assay_source *source,
-                    struct assay_error *err)
+static bool is_result(enum flag flag)
 {
-    const char *path = args->values[FLAG_JSON];
-    if (!path || strcmp(path, "-") == 0)
-        return 0;
-    if (source && assay_source_protect(source, path, err) != 0)
+    return flag == FLAG_JSON || flag == FLAG_REPORT || flag == FLAG_SAVE ||
+           flag == FLAG_SAVE_LOGITS;
+}
+
+int check_result_path(const struct arguments *args, const struct given *result,
+                      const struct assay_source *source, struct assay_error *err)
+{
+    const char *path = result->value;
+    if (strcmp(path, "-") == 0)
+        return result->flag == FLAG_JSON
+                   ? 0
+                   : assay_fail(err, "%s needs a file, not -", flag_name(result->flag));
+    if ((source && assay_source_protect(source, path, err) != 0) ||
+        (result->flag == FLAG_REPORT && assay_check_report_name(path, err) != 0))
         return -1;
-    for (size_t i = 0; i < args->flag_count; i++) {
-        const struct given *given = &args->flags[i];
-        bool same = assay_same_file(given->value, path) ||
-                    (given->flag == FLAG_OUTPUT && strcmp(given->value, path) == 0);
-        if (given->flag != FLAG_JSON && same)
-            return assay_fail(err, "--json and %s name the same file, %s", flag_name(given->flag),
-                              path);
+    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++) {
+        bool written = given->flag == FLAG_OUTPUT || is_result(given->flag);
+        if (given != result &&
+            (assay_same_file(given->value, path) || (written && strcmp(given->value, path) == 0)))
+            return assay_fail(err, "%s and %s name the same file, %s", flag_name(result->flag),
+                              flag_name(given->flag), path);
     }
+    for (size_t i = 0; i < args->operand_count; i++)
+        if (assay_same_file(args->operands[i], path))
+            return assay_fail(err, "the output %s is also an input; choose another name", path);
     return assay_output_check(path, forced(args), err);
+}
+
+int check_result_paths(const struct arguments *args, const struct assay_source *source,
+                       struct assay_error *err)
+{
+    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++)
+        if (is_result(given->flag) && check_result_path(args, given, source, err) != 0)
+            return -1;
+    return 0;
+}
+
+int publish(const struct arguments *args, enum flag flag, const json_t *results,
+            struct assay_error *err)
+{
+    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++)
+        if (given->flag == flag && assay_publish(given->value, results, forced(args), err) != 0)
+            return -1;
+    return 0;
 }
 
 int deliver(const struct arguments *args, const json_t *result, assay_reporter *reporter,
@@ -43,5 +73,9 @@ int deliver(const struct arguments *args, const json_t *result, assay_reporter *
     /* A closed stdout must not cost the file. */
     if (result && path && assay_json_write(path, result, forced(args), err) != 0)
         return -1;
+    json_t *results = json_pack("[O]", result);
+    if (result && publish(args, FLAG_REPORT, results, err) != 0)
+        status = -1;
+    json_decref(results);
     return status;
 }

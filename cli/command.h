@@ -3,7 +3,7 @@
 #define ASSAY_CLI_COMMAND_H
 
 #include "cli/flags.h"
-#include "eval/report.h"
+#include "eval/reports/report.h"
 #include "eval/results.h"
 
 struct command {
@@ -15,16 +15,25 @@ struct command {
 
 extern const struct command command_run, command_convert, command_quantize, command_ppl,
     command_kld, command_check, command_synth, command_tokenize, command_info, command_imatrix,
-    command_edit, command_split, command_merge, command_selftest, command_generate;
+    command_edit, command_split, command_merge, command_selftest, command_generate, command_report;
 
 bool forced(const struct arguments *args);
 
-/* Refuses, before any work, a --json that cannot be written or that would destroy an input. Call it
- * for each source; `source` may be NULL. */
-int check_json_path(const struct arguments *args, const struct assay_source *source,
-                    struct assay_error *err);
+/* Refuses, before any work, a --json, --report or --save that cannot be written or that would
+ * destroy an input. Call it for each source; `source` may be NULL. */
+int check_result_paths(const struct arguments *args, const struct assay_source *source,
+                       struct assay_error *err);
 
-/* Writes `result` where --json says, and prints it through `reporter` unless that was stdout. */
+/* The same for one of the flags. */
+int check_result_path(const struct arguments *args, const struct given *result,
+                      const struct assay_source *source, struct assay_error *err);
+
+/* Writes a report of an array of results for each use of `flag`. */
+int publish(const struct arguments *args, enum flag flag, const json_t *results,
+            struct assay_error *err);
+
+/* Writes `result` where --json and --report say, and prints it through `reporter` unless that was
+ * stdout. */
 int deliver(const struct arguments *args, const json_t *result, assay_reporter *reporter,
             struct assay_error *err);
 

@@ -80,7 +80,7 @@ int copy_model(const struct arguments *args, const char *command, bool in_parts,
     if (status == 0) {
         copy.source = assay_gguf_open(args->operands[0], err);
         if (copy_plan(&copy, args, &writing.order, out, err) != 0 ||
-            check_json_path(args, copy.source, err) != 0 ||
+            check_result_paths(args, copy.source, err) != 0 ||
             copies_write(&copy, 1, args, command, writing.order.replace, err) != 0)
             status = -1;
     }

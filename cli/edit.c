@@ -8,7 +8,7 @@ static int plan_in_place(struct copy *copy, const struct arguments *args,
                          const struct assay_order *order, const char *path, struct assay_error *err)
 {
     copy->source = assay_gguf_open_alone(path, err);
-    if (!copy->source || check_json_path(args, copy->source, err) != 0)
+    if (!copy->source || check_result_paths(args, copy->source, err) != 0)
         return -1;
     if (assay_keys_number(&copy->source->keys, "split.no", 0) != 0) {
         assay_note("%s is a later part, which has no metadata; it is left alone", path);
@@ -24,7 +24,7 @@ static int plan_elsewhere(struct copy *copy, const struct arguments *args,
 {
     char out[PATH_MAX];
     copy->source = assay_gguf_open(path, err);
-    if (!copy->source || check_json_path(args, copy->source, err) != 0)
+    if (!copy->source || check_result_paths(args, copy->source, err) != 0)
         return -1;
     if (!assay_is_folder(order->where))
         return copy_plan(copy, args, order, order->where, err);

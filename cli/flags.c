@@ -44,6 +44,25 @@ static const struct flag_info {
     [FLAG_DRY_RUN] = {"--dry-run", NULL, NULL,
                       "write nothing; list each tensor's type and the size"},
     [FLAG_TEXT] = {"--text", NULL, "TEXT", "a file, wikitext2 or sample"},
+    [FLAG_TEXT_FIELD] = {"--text-field", NULL, "NAME",
+                         "read it as JSON Lines, with this member (text)"},
+    [FLAG_RAW] = {"--raw", NULL, NULL, "keep a byte-order mark and CRs, as llama.cpp does"},
+    [FLAG_PARSE_SPECIAL] = {"--parse-special", NULL, NULL,
+                            "read <|im_start|> and the like as control tokens"},
+    [FLAG_SCORE] = {"--score", NULL, "half|all", "the part of each chunk that is scored (half)"},
+    [FLAG_STRIDE] = {"--stride", NULL, "N",
+                     "start a chunk every N tokens, as Transformers' guide does"},
+    [FLAG_SAVE] = {"--save", NULL, "RUN", "keep the distributions, for kld"},
+    [FLAG_SAVE_LOGITS] = {"--save-logits", NULL, "FILE", "keep them in llama.cpp's format"},
+    [FLAG_LOGITS] = {"--logits", NULL, "FILE", "judge a logits file of llama.cpp's; - is stdin"},
+    [FLAG_LLAMA_CPP] = {"--llama-cpp", NULL, "BINDIR",
+                        "run this build's llama-perplexity, with any flags after --"},
+    [FLAG_SWITCH] = {"--switch", NULL, "SETTING",
+                     "NAME=VALUE, or flags, that may cure a build; repeatable"},
+    [FLAG_MAX_KLD] = {"--max-kld", NULL, "X", "exit with 1 if a mean KLD is above X"},
+    [FLAG_MAX_CHUNK_KLD] = {"--max-chunk-kld", NULL, "X", "or that of any one chunk"},
+    [FLAG_MAX_PPL_RATIO] = {"--max-ppl-ratio", NULL, "X", "or a perplexity over the base's"},
+    [FLAG_REPORT] = {"--report", NULL, "FILE", "write a report as .html, .md or .csv; repeatable"},
     [FLAG_CTX] = {"--ctx", "-c", "N", "tokens in a chunk (512)"},
     [FLAG_CHUNKS] = {"--chunks", NULL, "N", "use only the first N chunks"},
     [FLAG_KV] = {"--kv", NULL, "TYPE",
@@ -64,7 +83,7 @@ static const struct flag_info {
     [FLAG_THOROUGH] = {"--thorough", NULL, NULL,
                        "also sweep caches, micro-batches, lengths and switches"},
     [FLAG_TIMEOUT] = {"--timeout", NULL, "SECONDS",
-                      "that the device may stand still; 0 for no limit (60)"},
+                      "of standing still; 0 for no limit (60; 600 for llama.cpp)"},
     [FLAG_COREDUMP] = {"--coredump", NULL, NULL,
                        "keep a CUDA core dump of the first crash or hang"},
     [FLAG_EVIDENCE] = {"--evidence", NULL, "DIR",
@@ -145,6 +164,7 @@ int parse_arguments(struct arguments *args, int argc, char **argv, const enum fl
         return -1;
     bool only_operands = false;
     for (int at = 1; at < argc; at++) {
+        args->after_dashes += only_operands;
         if (only_operands || argv[at][0] != '-' || !argv[at][1])
             args->operands[args->operand_count++] = argv[at];
         else if (strcmp(argv[at], "--") == 0)

@@ -36,8 +36,13 @@ enum flag {
     FLAG_ALLOW_REQUANTIZE,
     FLAG_DRY_RUN,
     FLAG_TEXT,
+    FLAG_TEXT_FIELD,
+    FLAG_RAW,
+    FLAG_PARSE_SPECIAL,
     FLAG_CTX,
     FLAG_CHUNKS,
+    FLAG_SCORE,
+    FLAG_STRIDE,
     FLAG_KV,
     FLAG_KV_ROTATE,
     FLAG_KV_TAIL,
@@ -46,6 +51,15 @@ enum flag {
     FLAG_UBATCH,
     FLAG_SEQUENCES,
     FLAG_OFF,
+    FLAG_SAVE,
+    FLAG_SAVE_LOGITS,
+    FLAG_LOGITS,
+    FLAG_LLAMA_CPP,
+    FLAG_SWITCH,
+    FLAG_MAX_KLD,
+    FLAG_MAX_CHUNK_KLD,
+    FLAG_MAX_PPL_RATIO,
+    FLAG_REPORT,
     FLAG_BASELINE,
     FLAG_REPEAT,
     FLAG_THOROUGH,
@@ -93,6 +107,7 @@ struct arguments {
     size_t flag_count;
     const char **operands;
     size_t operand_count;
+    size_t after_dashes; /* the last of those, which followed "--" */
 };
 
 /* Every command takes --threads, --json, --force and --help beside those in `allowed`. Free the

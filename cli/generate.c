@@ -44,7 +44,8 @@ static void hear(void *listener, const struct assay_sequence *sequence, int32_t 
 static int read_prompts(struct request *request, const struct arguments *args,
                         struct assay_error *err)
 {
-    request->tokenizer = assay_tokenizer_open(&request->trial.loaded.source->keys, err);
+    request->tokenizer = assay_tokenizer_open(&request->trial.loaded.source->keys,
+                                              args->values[FLAG_PARSE_SPECIAL], err);
     request->sequences = assay_alloc(args->flag_count, sizeof *request->sequences, err);
     request->prompts = assay_alloc(args->flag_count, sizeof *request->prompts, err);
     int status = request->tokenizer && request->sequences && request->prompts ? 0 : -1;
@@ -185,8 +186,9 @@ const struct command command_generate = {
     .summary = "Continue a text: greedily, or by sampling if given --seed",
     .example = "model.gguf --prompt 'The capital of France is' -n 32",
     .flags = (const enum flag[]){FLAG_PROMPT, FLAG_TOKENS, FLAG_SEED, FLAG_TEMPERATURE, FLAG_TOP_K,
-                                 FLAG_IGNORE_EOS, FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL,
-                                 FLAG_ACTIVATIONS, FLAG_UBATCH, FLAG_OFF, FLAG_DEVICE, FLAG_END},
+                                 FLAG_IGNORE_EOS, FLAG_PARSE_SPECIAL, FLAG_KV, FLAG_KV_ROTATE,
+                                 FLAG_KV_TAIL, FLAG_ACTIVATIONS, FLAG_UBATCH, FLAG_OFF, FLAG_DEVICE,
+                                 FLAG_END},
     .least_operands = 1,
     .most_operands = 1,
     .run = run,

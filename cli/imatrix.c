@@ -77,7 +77,7 @@ static int merge(struct assay_imatrix *imatrix, const struct arguments *args,
         if (protect(args->operands[i], args, err) != 0 ||
             assay_imatrix_read(imatrix, args->operands[i], err) != 0)
             return -1;
-    return check_json_path(args, NULL, err) != 0
+    return check_result_paths(args, NULL, err) != 0
                ? -1
                : finish(imatrix, assay_result_new("imatrix", NULL), args, err);
 }
@@ -91,12 +91,13 @@ static int collect(struct assay_imatrix *imatrix, struct trial *trial, const str
     if (!args->values[FLAG_TEXT])
         return assay_fail(
             err, "imatrix needs --text, and it should not be the text that you measure on");
-    if (trial_open(trial, args, 1, err) != 0 || protect(trial->text, args, err) != 0 ||
+    if (trial_open(trial, args, 1, err) != 0 || protect(trial->text.name, args, err) != 0 ||
         assay_source_protect(trial->loaded.source, out, err) != 0 ||
-        assay_output_check(out, forced(args), err) != 0 || trial_start(trial, args, err) != 0 ||
+        assay_output_check(out, forced(args), err) != 0 ||
+        trial_start(trial, args, trial->loaded.model, err) != 0 ||
         assay_calibrate(imatrix, trial->loaded.model, &trial->chunks, trial->backend, err) != 0)
         return -1;
-    assay_imatrix_add_dataset(imatrix, assay_string_of(trial->text));
+    assay_imatrix_add_dataset(imatrix, assay_string_of(trial->text.name));
     return finish(imatrix, trial_result(trial, "imatrix"), args, err);
 }
 
@@ -118,7 +119,7 @@ const struct command command_imatrix = {
     .usage = "MODEL --text TEXT -o OUT, or --merge FILE... -o OUT",
     .summary = "Collect an importance matrix, or merge several",
     .example = "model-BF16.gguf --text calibration.txt --chunks 128 -o imatrix.gguf",
-    .flags = (const enum flag[]){FLAG_OUTPUT, FLAG_MERGE, FLAG_TEXT, FLAG_CTX, FLAG_CHUNKS,
+    .flags = (const enum flag[]){FLAG_OUTPUT, FLAG_MERGE, TEXT_FLAGS, FLAG_CTX, FLAG_CHUNKS,
                                  FLAG_DEVICE, FLAG_END},
     .least_operands = 1,
     .most_operands = SIZE_MAX,

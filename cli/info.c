@@ -99,7 +99,7 @@ static int run(const struct arguments *args, struct assay_error *err)
 {
     struct assay_source *source = assay_open_source(args->operands[0], err);
     int status =
-        source && check_json_path(args, source, err) == 0 ? describe(source, args, err) : -1;
+        source && check_result_paths(args, source, err) == 0 ? describe(source, args, err) : -1;
     assay_source_close(source);
     return status;
 }

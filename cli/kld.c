@@ -1,76 +1,152 @@
-#include "cli/trial.h"
+#include "cli/kld.h"
 
-struct comparison {
-    struct trial trial;
-    struct assay_loaded *candidates;
-    struct assay_entry *entries; /* the base, then each candidate with each cache */
-    size_t count;
-};
+#include "cli/builds.h"
+#include "pipeline/operands.h"
 
-static int open_candidates(struct comparison *job, const struct arguments *args,
-                           struct assay_error *err)
-{
-    const struct trial *trial = &job->trial;
-    job->candidates = assay_alloc(args->operand_count, sizeof *job->candidates, err);
-    job->entries = assay_alloc(args->operand_count * trial->cache_count, sizeof *job->entries, err);
-    if (!job->candidates || !job->entries)
-        return -1;
-    job->entries[job->count++] = (struct assay_entry){
-        .model = trial->loaded.model, .kv = trial->base_cache, .paths = trial->paths};
-    for (size_t i = 1; i < args->operand_count; i++) {
-        if (assay_load(&job->candidates[i], args->operands[i], err) != 0 ||
-            check_json_path(args, job->candidates[i].source, err) != 0)
-            return -1;
-        for (size_t c = 0; c < trial->cache_count; c++)
-            job->entries[job->count++] = (struct assay_entry){
-                .model = job->candidates[i].model, .kv = trial->caches[c], .paths = trial->paths};
-    }
-    return assay_entries_check(job->entries, job->count, trial->context, err);
-}
-
-static int report(const struct comparison *job, const struct arguments *args,
-                  struct assay_error *err)
+json_t *comparison_result(const struct comparison *job, struct assay_error *err)
 {
     const struct assay_chunks *chunks = &job->trial.chunks;
     json_t *result = trial_result(&job->trial, "kld"), *candidates = json_array();
+    bool whole = true;
+    assay_result_set_text(json_object_get(result, "settings"), "model",
+                          job->trial.loaded.source ? job->trial.loaded.source->name
+                                                   : assay_entry_name(job->entries));
     for (size_t i = 1; i < job->count; i++)
-        json_array_append_new(candidates, assay_entry_json(&job->entries[i], chunks, true));
-    int status = assay_result_merge(result,
-                                    json_pack("{so so}", "base",
-                                              assay_entry_json(job->entries, chunks, false),
-                                              "candidates", candidates),
-                                    err);
-    if (status == 0)
-        status = deliver(args, result, assay_report_kld, err);
+        whole &= json_array_append_new(
+                     candidates, assay_entry_json(&job->entries[i], chunks, &job->lexicon)) == 0;
+    json_t *members =
+        json_pack("{so so so}", "base", assay_entry_json(job->entries, chunks, NULL), "candidates",
+                  candidates, "comparisons",
+                  whole ? assay_comparisons_json(job->entries + 1, job->count - 1, chunks) : NULL);
+    if (assay_result_merge(result, members, err) == 0)
+        return result;
     json_decref(result);
-    return status != 0 ? -1 : assay_require_finite(job->entries, job->count, chunks, err);
+    return NULL;
+}
+
+int deliver_comparison(json_t *result, const struct comparison *job, const struct arguments *args,
+                       struct assay_error *err)
+{
+    assay_apply_gates(result, &job->trial.gates);
+    if (deliver(args, result, assay_report_kld, err) != 0 ||
+        assay_require_finite(job->entries, job->count, &job->trial.chunks, err) != 0)
+        return -1;
+    return assay_require_gates(result, err);
+}
+
+void comparison_close(struct comparison *job)
+{
+    for (size_t i = 0; i < job->count; i++)
+        assay_entry_free(&job->entries[i]);
+    free(job->entries);
+    assay_buffer_free(&job->lexicon.bytes);
+    trial_close(&job->trial);
+}
+
+/* A model is a candidate with each cache. A lone operand is both base and candidate. */
+static int list_entries(struct comparison *job, struct assay_operand *operands,
+                        const struct arguments *args, struct assay_error *err)
+{
+    static const enum flag for_candidates[] = {FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL,
+                                               FLAG_ACTIVATIONS, FLAG_END};
+    const struct trial *trial = &job->trial;
+    bool lone = args->operand_count == 1, any_model = false;
+    job->entries =
+        assay_alloc(1 + args->operand_count * trial->cache_count, sizeof *job->entries, err);
+    for (size_t i = 0; i < args->operand_count; i++) {
+        if (!job->entries || assay_operand_open(&operands[i], args->operands[i], err) != 0 ||
+            check_result_paths(args, operands[i].loaded.source, err) != 0)
+            return -1;
+        struct assay_entry entry = assay_operand_entry(&operands[i]);
+        entry.paths = trial->paths;
+        if (i == 0) {
+            job->entries[job->count] = entry;
+            job->entries[job->count].kv = trial->base_cache;
+            job->entries[job->count++].paths.activations = ASSAY_EXACT_ACTIVATIONS;
+        }
+        for (size_t c = 0; (i > 0 || lone) && c < (entry.model ? trial->cache_count : 1); c++) {
+            entry.kv = trial->caches[c];
+            job->entries[job->count++] = entry;
+            any_model |= entry.model != NULL;
+        }
+    }
+    if (lone && (!any_model || (!args->values[FLAG_KV] && !args->values[FLAG_ACTIVATIONS])))
+        return assay_fail(err, "kld needs a candidate, or one model and --kv or --activations");
+    if (!job->entries->model && args->values[FLAG_BASE_KV])
+        return assay_fail(err, "--base-kv needs a base that is a model");
+    return any_model
+               ? 0
+               : refuse_flags(args, for_candidates, "candidates that are all recordings", err);
+}
+
+/* The first recording decides the chunks, unless --text is given and a model can cut it. */
+static int choose_chunks(struct comparison *job, const struct arguments *args,
+                         struct assay_error *err)
+{
+    static const enum flag for_text[] = {TEXT_FLAGS, FLAG_END};
+    struct trial *trial = &job->trial;
+    const struct assay_model *model = NULL;
+    const struct assay_entry *recording = NULL;
+    for (const struct assay_entry *entry = job->entries + job->count; entry-- > job->entries;) {
+        model = entry->model ? entry->model : model;
+        recording = entry->model ? recording : entry;
+    }
+    if (!recording)
+        return trial_start(trial, args, model, err);
+
+    const struct assay_chunks *recorded = assay_recorded_chunks(recording);
+    if (model && args->values[FLAG_TEXT]) {
+        trial->protocol.context =
+            args->values[FLAG_CTX] ? trial->protocol.context : recorded->context;
+        trial->protocol.wanted = trial->protocol.wanted ? trial->protocol.wanted : recorded->count;
+        return trial_start(trial, args, model, err);
+    }
+    const json_t *settings =
+        recording->run ? json_object_get(recording->run->about, "settings") : NULL;
+    if (refuse_flags(args, for_text, "tokens that come from a recording", err) != 0 ||
+        trial_adopt_chunks(trial, args, recorded, assay_entry_name(recording),
+                           recording->file ? model : NULL, err) != 0)
+        return -1;
+    trial->text.name = assay_json_text(settings, "text", trial->text.name);
+    trial->protocol.stride = (size_t)json_integer_value(json_object_get(settings, "stride"));
+    return trial_open_device(trial, args, err);
 }
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
+    static const enum flag for_builds[] = {FLAG_SWITCH, FLAG_REPEAT, FLAG_TIMEOUT, FLAG_BASELINE,
+                                           FLAG_END};
+    if (args->values[FLAG_LLAMA_CPP])
+        return compare_builds(args, err);
+
     struct comparison job = {0};
-    int status = -1;
-    if (trial_open(&job.trial, args, MAX_CACHES, err) == 0 &&
-        open_candidates(&job, args, err) == 0 && trial_start(&job.trial, args, err) == 0 &&
+    struct assay_operand *operands = assay_alloc(args->operand_count, sizeof *operands, err);
+    json_t *result = NULL;
+    if (operands && refuse_flags(args, for_builds, "kld unless it has --llama-cpp", err) == 0 &&
+        trial_read(&job.trial, args, MAX_CACHES, err) == 0 &&
+        list_entries(&job, operands, args, err) == 0 && choose_chunks(&job, args, err) == 0 &&
+        assay_entries_agree(&job.lexicon, job.entries, job.count, &job.trial.chunks, err) == 0 &&
         assay_measure(job.entries, job.count, &job.trial.chunks, job.trial.backend, err) == 0)
-        status = report(&job, args, err);
-    for (size_t i = 0; i < job.count; i++)
-        free(job.entries[i].scores);
-    for (size_t i = 0; job.candidates && i < args->operand_count; i++)
-        assay_unload(&job.candidates[i]);
-    free(job.entries);
-    free(job.candidates);
-    trial_close(&job.trial);
+        result = comparison_result(&job, err);
+    int status = result ? deliver_comparison(result, &job, args, err) : -1;
+
+    json_decref(result);
+    for (size_t i = 0; operands && i < args->operand_count; i++)
+        assay_operand_close(&operands[i]);
+    free(operands);
+    comparison_close(&job);
     return status;
 }
 
 const struct command command_kld = {
     .name = "kld",
-    .usage = "BASE CANDIDATE...",
-    .summary = "Measure the KL divergence of models and cache types from a base",
-    .example = "model-BF16.gguf model-Q8_0.gguf model-IQ4_XS.gguf --kv f16,int8",
-    .flags = (const enum flag[]){TRIAL_FLAGS, FLAG_BASE_KV, FLAG_END},
-    .least_operands = 2,
+    .usage = "BASE [CANDIDATE...], or MODEL --llama-cpp A --llama-cpp B [-- FLAGS]",
+    .summary = "Measure the KL divergence of models, caches, saved runs, logits files or builds",
+    .example = "model-BF16.gguf model-Q8_0.gguf model-IQ4_XS.gguf --kv f16,int8 --report kld.html",
+    .flags = (const enum flag[]){TRIAL_FLAGS, SCORING_FLAGS, FLAG_BASE_KV, FLAG_LLAMA_CPP,
+                                 FLAG_SWITCH, FLAG_BASELINE, FLAG_REPEAT, FLAG_TIMEOUT, GATE_FLAGS,
+                                 FLAG_REPORT, FLAG_END},
+    .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run,
 };

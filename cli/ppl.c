@@ -1,22 +1,57 @@
 #include "cli/trial.h"
+#include "eval/saved/logits_writer.h"
+#include "eval/saved/run_writer.h"
+
+static int add_recorder(struct assay_entry *entry, struct assay_recorder *recorder)
+{
+    if (!recorder)
+        return -1;
+    recorder->next = entry->recorder;
+    entry->recorder = recorder;
+    return 0;
+}
+
+static int open_recorders(struct assay_entry *entry, const struct trial *trial,
+                          const struct arguments *args, struct assay_error *err)
+{
+    const char *run = args->values[FLAG_SAVE], *logits = args->values[FLAG_SAVE_LOGITS];
+    if (logits &&
+        add_recorder(entry, assay_logits_writer_open(logits, forced(args), &trial->chunks,
+                                                     entry->model->shape.vocabulary, err)) != 0)
+        return -1;
+    json_t *about = trial_result(trial, "ppl");
+    json_object_set_new(about, "subject", assay_subject_json(entry, trial->chunks.context));
+    int status = run ? add_recorder(entry, assay_run_writer_open(run, forced(args), entry->model,
+                                                                 &trial->chunks, about, err))
+                     : 0;
+    json_decref(about);
+    return status;
+}
 
 static int measure(const struct trial *trial, const struct arguments *args, struct assay_error *err)
 {
     struct assay_entry entry = {
         .model = trial->loaded.model, .kv = trial->caches[0], .paths = trial->paths};
     double started = assay_now();
-    int status = assay_measure(&entry, 1, &trial->chunks, trial->backend, err);
+    int status = open_recorders(&entry, trial, args, err) != 0
+                     ? -1
+                     : assay_measure(&entry, 1, &trial->chunks, trial->backend, err);
+    for (struct assay_recorder *recorder; (recorder = entry.recorder);) {
+        entry.recorder = recorder->next;
+        status = status != 0 ? -1 : recorder->commit(recorder, err);
+        recorder->close(recorder);
+    }
     if (status == 0) {
         json_t *result = trial_result(trial, "ppl");
         json_object_set_new(result, "seconds", assay_json_number(assay_now() - started));
-        status = assay_result_merge(result, assay_entry_json(&entry, &trial->chunks, false), err);
+        status = assay_result_merge(result, assay_entry_json(&entry, &trial->chunks, NULL), err);
         if (status == 0)
             status = deliver(args, result, assay_report_ppl, err);
         json_decref(result);
     }
     if (status == 0)
         status = assay_require_finite(&entry, 1, &trial->chunks, err);
-    free(entry.scores);
+    assay_entry_free(&entry);
     return status;
 }
 
@@ -24,7 +59,8 @@ static int run(const struct arguments *args, struct assay_error *err)
 {
     struct trial trial = {0};
     int status = -1;
-    if (trial_open(&trial, args, 1, err) == 0 && trial_start(&trial, args, err) == 0)
+    if (trial_open(&trial, args, 1, err) == 0 &&
+        trial_start(&trial, args, trial.loaded.model, err) == 0)
         status = measure(&trial, args, err);
     trial_close(&trial);
     return status;
@@ -35,7 +71,8 @@ const struct command command_ppl = {
     .usage = "MODEL",
     .summary = "Measure perplexity, in total and for each chunk",
     .example = "model.gguf --kv int8 --chunks 100",
-    .flags = (const enum flag[]){TRIAL_FLAGS, FLAG_END},
+    .flags = (const enum flag[]){TRIAL_FLAGS, SCORING_FLAGS, FLAG_SAVE, FLAG_SAVE_LOGITS,
+                                 FLAG_REPORT, FLAG_END},
     .least_operands = 1,
     .most_operands = 1,
     .run = run,

@@ -39,12 +39,16 @@ static int read_mixes(struct request *request, const struct arguments *args,
 
 static int carry_out(struct request *request, const struct arguments *args, struct assay_error *err)
 {
-    const struct trial *trial = &request->trial;
+    struct trial *trial = &request->trial;
     char evidence[PATH_MAX];
     if (assay_path(evidence, err, "%s/evidence", args->values[FLAG_OUTPUT]) != 0)
         return -1;
     protect_flag_files(trial->loaded.source, args);
     request->writing.order.backend = trial->backend;
+    enum assay_activations imitation =
+        args->values[FLAG_ACTIVATIONS] ? trial->paths.activations : ASSAY_LLAMA_CPU;
+    trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
+    json_t *heading = trial_result(trial, "run");
     struct assay_run_job job = {
         .model = trial->loaded.model,
         .order = request->writing.order,
@@ -53,7 +57,9 @@ static int carry_out(struct request *request, const struct arguments *args, stru
         .caches = trial->caches,
         .cache_count = trial->cache_count,
         .base_cache = trial->base_cache,
-        .text = trial->text,
+        .heading = heading,
+        .gates = trial->gates,
+        .imitation = imitation,
         .chunks = &trial->chunks,
         .baseline = trial->baseline,
         .no_check = assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
@@ -65,6 +71,7 @@ static int carry_out(struct request *request, const struct arguments *args, stru
     if (result && deliver(args, result, assay_report_run, err) != 0)
         status = -1;
     json_decref(result);
+    json_decref(heading);
     return status;
 }
 
@@ -76,7 +83,7 @@ static int run(const struct arguments *args, struct assay_error *err)
     int status = -1;
     if (read_mixes(&request, args, err) == 0 && writing_open(&request.writing, args, err) == 0 &&
         trial_open(&request.trial, args, MAX_CACHES, err) == 0 &&
-        trial_start(&request.trial, args, err) == 0)
+        trial_start(&request.trial, args, request.trial.loaded.model, err) == 0)
         status = carry_out(&request, args, err);
     trial_close(&request.trial);
     writing_close(&request.writing);
@@ -90,8 +97,8 @@ const struct command command_run = {
     .usage = "MODEL -t TYPE,TYPE... -o DIR",
     .summary = "Convert, quantize, measure, check and report",
     .example = "hf:HuggingFaceTB/SmolLM2-135M-Instruct -t Q8_0,IQ4_NL --kv f16,int8 -o out",
-    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, TRIAL_FLAGS, FLAG_BASE_KV,
-                                 FLAG_BASELINE, FLAG_END},
+    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, TRIAL_FLAGS, SCORING_FLAGS,
+                                 GATE_FLAGS, FLAG_BASE_KV, FLAG_BASELINE, FLAG_END},
     .least_operands = 1,
     .most_operands = 1,
     .run = run,

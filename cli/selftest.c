@@ -4,7 +4,7 @@
 
 #include "cli/watching.h"
 #include "eval/audit/evidence.h"
-#include "eval/cells.h"
+#include "eval/reports/cells.h"
 
 static const char *const counts[] = {"passed", "failed", "skipped", "not_run"};
 
@@ -181,7 +181,7 @@ static int run(const struct arguments *args, struct assay_error *err)
     int status = -1;
     if (read_watching(&request.settings, &request.test.repeat, args, err) == 0 &&
         flag_count(&request.test.least_cases, args, FLAG_CASES, 1, INT32_MAX, err) == 0 &&
-        check_json_path(args, NULL, err) == 0 &&
+        check_result_paths(args, NULL, err) == 0 &&
         (!request.test.file || describe_file(request.result, request.test.file, err) == 0) &&
         test_all(&request, args, err) == 0)
         status = conclude(&request, args, err);

@@ -48,7 +48,9 @@ static int run(const struct arguments *args, struct assay_error *err)
         read_recipe(&recipe, args, flag_text(args, FLAG_TYPE, "F16"), err) == 0 &&
         read_blueprint(&blueprint, args, err) == 0 &&
         flag_count(&seed, args, FLAG_SEED, 0, SIZE_MAX, err) == 0 &&
-        assay_text_load(&text, flag_text(args, FLAG_TEXT, "sample"), err) == 0)
+        assay_text_load(&text,
+                        (struct assay_text_spec){.name = flag_text(args, FLAG_TEXT, "sample")},
+                        err) == 0)
         source =
             assay_synth_open(&blueprint, seed, (struct assay_string){text.data, text.size}, err);
     writing.order.wishes.imatrix_optional = true;

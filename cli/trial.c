@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/tokenizer/tokenizer.h"
 #include "kernels/device.h"
 #include "kernels/switches.h"
 
@@ -66,23 +67,103 @@ static int read_paths(struct assay_paths *paths, const struct arguments *args,
     return paths->sequences && !paths->ubatch ? assay_fail(err, "--sequences needs --ubatch") : 0;
 }
 
+struct assay_text_spec read_text_spec(const struct arguments *args)
+{
+    return (struct assay_text_spec){flag_text(args, FLAG_TEXT, "wikitext2"),
+                                    args->values[FLAG_TEXT_FIELD], args->values[FLAG_RAW] != NULL,
+                                    args->values[FLAG_PARSE_SPECIAL] != NULL};
+}
+
+static int read_protocol(struct assay_protocol *protocol, const struct arguments *args,
+                         struct assay_error *err)
+{
+    const char *score = flag_text(args, FLAG_SCORE, args->values[FLAG_STRIDE] ? "all" : "half");
+    *protocol = (struct assay_protocol){.context = 512, .score_all = strcasecmp(score, "all") == 0};
+    if (!protocol->score_all && strcasecmp(score, "half") != 0)
+        return assay_fail(err, "--score takes half or all, not '%s'", score);
+    if (!protocol->score_all && args->values[FLAG_STRIDE])
+        return assay_fail(err, "--stride scores every token once, so --score cannot be half");
+    if (flag_count(&protocol->context, args, FLAG_CTX, 4, 1 << 20, err) != 0 ||
+        flag_count(&protocol->wanted, args, FLAG_CHUNKS, 1, INT32_MAX, err) != 0)
+        return -1;
+    return flag_count(&protocol->stride, args, FLAG_STRIDE, 1, protocol->context, err);
+}
+
+static int read_gates(struct assay_gates *gates, const struct arguments *args,
+                      struct assay_error *err)
+{
+    static const enum flag flags[ASSAY_GATES] = {GATE_FLAGS};
+    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
+        gates->set[gate] = args->values[flags[gate]] != NULL;
+        if (flag_real(&gates->limits[gate], args, flags[gate], 0, 1e9, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+int trial_read(struct trial *trial, const struct arguments *args, size_t most_caches,
+               struct assay_error *err)
+{
+    bool all = strcasecmp(flag_text(args, FLAG_BASELINE, ""), "all") == 0;
+    trial->text = read_text_spec(args);
+    trial->baseline = all ? SIZE_MAX : 8;
+    if (assay_activations_parse(&trial->paths.activations,
+                                flag_text(args, FLAG_ACTIVATIONS, "exact"), err) != 0 ||
+        read_protocol(&trial->protocol, args, err) != 0 ||
+        read_gates(&trial->gates, args, err) != 0 ||
+        (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
+        read_caches(trial, args, most_caches, err) != 0)
+        return -1;
+    return read_paths(&trial->paths, args, err);
+}
+
 int trial_open(struct trial *trial, const struct arguments *args, size_t most_caches,
                struct assay_error *err)
 {
-    const char *activations = flag_text(args, FLAG_ACTIVATIONS, "exact");
-    bool all = strcasecmp(flag_text(args, FLAG_BASELINE, ""), "all") == 0;
-    trial->text = flag_text(args, FLAG_TEXT, "wikitext2");
-    trial->context = 512;
-    trial->baseline = all ? SIZE_MAX : 8;
-    if (assay_activations_parse(&trial->paths.activations, activations, err) != 0 ||
-        flag_count(&trial->context, args, FLAG_CTX, 4, 1 << 20, err) != 0 ||
-        flag_count(&trial->wanted_chunks, args, FLAG_CHUNKS, 1, INT32_MAX, err) != 0 ||
-        (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
-        read_caches(trial, args, most_caches, err) != 0 ||
-        read_paths(&trial->paths, args, err) != 0 ||
+    if (trial_read(trial, args, most_caches, err) != 0 ||
         assay_load(&trial->loaded, args->operands[0], err) != 0)
         return -1;
-    return check_json_path(args, trial->loaded.source, err);
+    return check_result_paths(args, trial->loaded.source, err);
+}
+
+int trial_cut_text(struct trial *trial, const struct assay_model *model, struct assay_error *err)
+{
+    if (assay_text_load(&trial->content, trial->text, err) != 0)
+        return -1;
+    return assay_chunks_cut(&trial->chunks, &trial->content, trial->text, &model->source->keys,
+                            trial->protocol, err);
+}
+
+int trial_adopt_chunks(struct trial *trial, const struct arguments *args,
+                       const struct assay_chunks *recorded, const char *name,
+                       const struct assay_model *model, struct assay_error *err)
+{
+    const struct assay_protocol *asked = &trial->protocol;
+    bool all = recorded->first_scored == recorded->lead;
+    if (args->values[FLAG_CTX] && asked->context != recorded->context)
+        return assay_fail(err, "%s: its context is %zu tokens, not %zu", name, recorded->context,
+                          asked->context);
+    if (((args->values[FLAG_SCORE] || asked->stride) && asked->score_all != all) ||
+        (asked->stride && assay_min(asked->stride, recorded->context - 1) != recorded->scored))
+        return assay_fail(err, "%s was not scored as --score and --stride ask", name);
+
+    int32_t *tokens = assay_alloc(recorded->count * recorded->context, sizeof *tokens, err);
+    if (!tokens)
+        return -1;
+    trial->text.name = name;
+    trial->chunks = *recorded;
+    trial->chunks.tokens =
+        memcpy(tokens, recorded->tokens, recorded->count * recorded->context * sizeof *tokens);
+    if (model && !all && recorded->bos < 0) {
+        struct assay_tokenizer *tokenizer = assay_tokenizer_open(&model->source->keys, false, err);
+        if (!tokenizer)
+            return -1;
+        trial->chunks = assay_chunks_of(tokens, recorded->count, recorded->context,
+                                        assay_tokenizer_bos(tokenizer));
+        assay_tokenizer_close(tokenizer);
+    }
+    assay_chunks_limit(&trial->chunks, asked->wanted, name);
+    return 0;
 }
 
 static void open_device(struct trial *trial, const struct arguments *args)
@@ -110,7 +191,8 @@ int trial_open_device(struct trial *trial, const struct arguments *args, struct 
     return explain_device(trial, err);
 }
 
-int trial_start(struct trial *trial, const struct arguments *args, struct assay_error *err)
+int trial_start(struct trial *trial, const struct arguments *args, const struct assay_model *model,
+                struct assay_error *err)
 {
     int status = 0;
     /* A GPU takes a while to start. It stays with the thread that opens it, which must be this one.
@@ -120,8 +202,7 @@ int trial_start(struct trial *trial, const struct arguments *args, struct assay_
 #pragma omp master
         open_device(trial, args);
 #pragma omp single
-        status = assay_chunks_load(&trial->chunks, trial->text, &trial->loaded.source->keys,
-                                   trial->context, trial->wanted_chunks, err);
+        status = trial_cut_text(trial, model, err);
     }
     return status != 0 ? -1 : explain_device(trial, err);
 }
@@ -131,12 +212,18 @@ json_t *trial_result(const struct trial *trial, const char *command)
     char kv[ASSAY_KV_NAME];
     json_t *result = assay_result_new(command, trial->backend),
            *settings = json_object_get(result, "settings");
-    assay_result_set_text(settings, "model", trial->loaded.source->name);
+    if (trial->loaded.source)
+        assay_result_set_text(settings, "model", trial->loaded.source->name);
     if (trial->cache_count == 1)
         assay_result_set_text(settings, "kv", assay_kv_name(kv, trial->caches[0]));
     assay_result_set_paths(settings, &trial->paths);
     if (trial->chunks.count)
-        assay_result_set_chunks(result, trial->text, &trial->chunks);
+        assay_result_set_chunks(result, trial->text.name, &trial->chunks);
+    json_object_set_new(settings, "stride",
+                        trial->protocol.stride ? json_integer((json_int_t)trial->protocol.stride)
+                                               : json_null());
+    json_object_set_new(settings, "raw", json_boolean(trial->text.raw));
+    json_object_set_new(settings, "parse_special", json_boolean(trial->text.parse_special));
     return result;
 }
 
@@ -144,5 +231,6 @@ void trial_close(struct trial *trial)
 {
     assay_backend_close(trial->backend);
     free(trial->chunks.tokens);
+    assay_buffer_free(&trial->content);
     assay_unload(&trial->loaded);
 }

@@ -3,10 +3,14 @@
 #define ASSAY_CLI_TRIAL_H
 
 #include "cli/command.h"
+#include "eval/gates.h"
 #include "pipeline/models.h"
 
+#define TEXT_FLAGS FLAG_TEXT, FLAG_TEXT_FIELD, FLAG_RAW, FLAG_PARSE_SPECIAL
+#define SCORING_FLAGS FLAG_SCORE, FLAG_STRIDE
+#define GATE_FLAGS FLAG_MAX_KLD, FLAG_MAX_CHUNK_KLD, FLAG_MAX_PPL_RATIO
 #define TRIAL_FLAGS                                                                                \
-    FLAG_TEXT, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL, FLAG_ACTIVATIONS,     \
+    TEXT_FLAGS, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL, FLAG_ACTIVATIONS,    \
         FLAG_UBATCH, FLAG_SEQUENCES, FLAG_OFF, FLAG_DEVICE
 
 enum {
@@ -15,24 +19,43 @@ enum {
 
 /* Start from {0}, and close it whatever happens. */
 struct trial {
-    const char *text;
-    size_t context, wanted_chunks, baseline;
+    struct assay_text_spec text;
+    struct assay_protocol protocol;
+    size_t baseline;
+    struct assay_gates gates;
     struct assay_kv caches[MAX_CACHES], base_cache;
     size_t cache_count;
     struct assay_paths paths;
 
-    struct assay_loaded loaded; /* the first operand */
+    struct assay_loaded loaded;  /* the first operand */
+    struct assay_buffer content; /* of the text */
     struct assay_chunks chunks;
     struct assay_backend *backend;
     struct assay_error no_gpu; /* why the device is the CPU, if it is */
 };
 
-/* Reads the flags, then opens the model. `most_caches` is how many types --kv may list. */
+struct assay_text_spec read_text_spec(const struct arguments *args);
+
+/* Reads the flags. `most_caches` is how many types --kv may list. */
+int trial_read(struct trial *trial, const struct arguments *args, size_t most_caches,
+               struct assay_error *err);
+
+/* The same, and then opens the model. */
 int trial_open(struct trial *trial, const struct arguments *args, size_t most_caches,
                struct assay_error *err);
 
-/* Opens the device that --device names, and loads the text meanwhile. */
-int trial_start(struct trial *trial, const struct arguments *args, struct assay_error *err);
+/* Loads the text, and cuts it by the tokenizer of `model`. */
+int trial_cut_text(struct trial *trial, const struct assay_model *model, struct assay_error *err);
+
+/* Takes the chunks of a recording, unless the flags contradict it. `name` stands for the text. If
+ * one of the models that will run on them is given, they get its BOS token. */
+int trial_adopt_chunks(struct trial *trial, const struct arguments *args,
+                       const struct assay_chunks *recorded, const char *name,
+                       const struct assay_model *model, struct assay_error *err);
+
+/* Opens the device that --device names, and cuts the text meanwhile. */
+int trial_start(struct trial *trial, const struct arguments *args, const struct assay_model *model,
+                struct assay_error *err);
 
 /* Opens only the device. */
 int trial_open_device(struct trial *trial, const struct arguments *args, struct assay_error *err);

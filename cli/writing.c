@@ -196,7 +196,7 @@ int write_model(const struct arguments *args, const char *command, struct assay_
      */
     order.wishes.imatrix_optional |= dry_run && !order.wishes.imatrix;
     protect_flag_files(source, args);
-    if (check_json_path(args, source, err) != 0)
+    if (check_result_paths(args, source, err) != 0)
         return -1;
     if (args->values[FLAG_DEVICE] || (!dry_run && (encodes || order.calibration_text))) {
         order.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);

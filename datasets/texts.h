@@ -4,10 +4,16 @@
 
 #include "base/memory.h"
 
-/* Appends the text that `spec` names to `out`: "wikitext2" (downloaded once), "sample" (built in),
- * or else a path. Like llama-perplexity, it drops one final newline and changes nothing else,
- * except that bytes that are not UTF-8 become U+FFFD, with a note. */
-int assay_text_load(struct assay_buffer *out, const char *spec, struct assay_error *err);
+struct assay_text_spec {
+    const char *name;   /* "wikitext2" (downloaded once), "sample" (built in), or else a path */
+    const char *field;  /* makes it JSON Lines; a name that says so has "text" by default */
+    bool raw;           /* keeps a byte-order mark and CRs, and never takes it for UTF-16 */
+    bool parse_special; /* the spelling of a control token means that token */
+};
+
+/* Appends the text to `out`, as UTF-8 with U+FFFD for stray bytes. It may be compressed. Like
+ * llama-perplexity, it drops one final newline. */
+int assay_text_load(struct assay_buffer *out, struct assay_text_spec spec, struct assay_error *err);
 
 bool assay_text_is_named(const char *spec);
 

@@ -4,73 +4,145 @@
 
 #include "engine/tokenizer/tokenizer.h"
 
+const char *assay_entry_name(const struct assay_entry *entry)
+{
+    return entry->model ? entry->model->source->name
+           : entry->run ? entry->run->frames.input.path
+                        : entry->file->name;
+}
+
+void assay_entry_free(struct assay_entry *entry)
+{
+    free(entry->scores);
+    free(entry->from_rival);
+}
+
 int assay_entries_check(const struct assay_entry *entries, size_t count, size_t context,
                         struct assay_error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        const struct assay_source *source = entries[i].model->source;
-        if (assay_same_vocabulary(&entries[0].model->source->keys, &source->keys, err) != 0)
-            return assay_fail_in(err, source->name);
-        if (assay_pass_check(entries[i].model, entries[i].kv, context, err) != 0)
+    const struct assay_model *first = NULL;
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        if (!entry->model)
+            continue;
+        first = first ? first : entry->model;
+        if (assay_same_vocabulary(&first->source->keys, &entry->model->source->keys, err) != 0)
+            return assay_fail_in(err, assay_entry_name(entry));
+        if (assay_pass_check(entry->model, entry->kv, context, err) != 0)
             return -1;
     }
     return 0;
 }
 
-/* Scores `wave`, which starts at chunk `first` of the text, for one entry. */
-static int score_against(const struct assay_entry *entry, const struct assay_side *base,
-                         const struct assay_chunks *wave, size_t first,
-                         struct assay_progress *progress, struct assay_error *err)
+struct measuring {
+    struct assay_entry *entries;
+    size_t count;
+    size_t group; /* entries that are scored together */
+    struct assay_backend *backend;
+    struct assay_side *sides;
+    struct assay_pairing *pairs;
+    struct assay_progress progress;
+};
+
+static int take_forward(struct measuring *job, size_t index, const struct assay_chunks *wave,
+                        struct assay_error *err)
 {
-    struct assay_side side = {
-        assay_pass_open(entry->model, base->backend, entry->kv, wave->context, entry->paths, err),
-        base->backend, 0};
-    int status = -1;
-    if (side.pass &&
-        assay_pass_forward(side.pass, wave->tokens, wave->first, wave->count, progress, err) == 0)
-        status = assay_score_chunks(entry->scores + first * wave->scored, wave, &side, base, err);
-    assay_pass_close(side.pass);
+    const struct assay_entry *entry = &job->entries[index];
+    struct assay_side *side = &job->sides[index];
+    side->run = entry->run;
+    side->file = entry->file;
+    side->backend = job->backend;
+    side->recorder = entry->recorder;
+    if (!entry->model) {
+        assay_progress_add(&job->progress, (double)wave->count);
+        return 0;
+    }
+    if (!side->pass)
+        side->pass = assay_pass_open(entry->model, job->backend, entry->kv, wave->context,
+                                     entry->paths, err);
+    return side->pass ? assay_pass_forward(side->pass, wave->tokens, wave->first, wave->count,
+                                           &job->progress, err)
+                      : -1;
+}
+
+static void rest(struct assay_side *side)
+{
+    assay_pass_close(side->pass);
+    side->pass = NULL;
+    if (side->run)
+        assay_run_rest(side->run);
+}
+
+/* Scores the entries from `first` up to `end` on a wave, whose first scored position is `offset`.
+ */
+static int score_group(struct measuring *job, size_t first, size_t end,
+                       const struct assay_chunks *wave, size_t offset, struct assay_error *err)
+{
+    size_t pairs = 0;
+    for (size_t i = first; i < end; i++) {
+        const struct assay_entry *entry = &job->entries[i];
+        if (take_forward(job, i, wave, err) != 0)
+            return -1;
+        job->pairs[pairs++] =
+            (struct assay_pairing){&job->sides[i], i ? job->sides : NULL, entry->scores + offset};
+        if (entry->has_rival)
+            job->pairs[pairs++] = (struct assay_pairing){&job->sides[i], &job->sides[i - 1],
+                                                         entry->from_rival + offset};
+    }
+    int status = assay_score_pairs(job->pairs, pairs, wave, err);
+    job->sides[0].recorder = NULL; /* it has seen this wave */
+    for (size_t i = assay_max(first, 1); i < end && job->count > 2 && job->group == 1; i++)
+        rest(&job->sides[i]);
     return status;
+}
+
+static int run_waves(struct measuring *job, const struct assay_chunks *chunks,
+                     struct assay_error *err)
+{
+    size_t step = assay_ceil_div(assay_wave_chunks(job->backend, chunks->context),
+                                 assay_ceil_div(job->group, 2));
+    for (size_t first = 0; first < chunks->count; first += step) {
+        struct assay_chunks wave =
+            assay_chunks_part(*chunks, first, assay_min(step, chunks->count - first));
+        for (size_t i = 0; i < job->count; i += job->group)
+            if (score_group(job, i, i + job->group, &wave, assay_scored_start(chunks, first),
+                            err) != 0)
+                return -1;
+    }
+    return 0;
 }
 
 int assay_measure(struct assay_entry *entries, size_t count, const struct assay_chunks *chunks,
                   struct assay_backend *backend, struct assay_error *err)
 {
+    struct measuring job = {.entries = entries,
+                            .count = count,
+                            .backend = backend,
+                            .group = count == 2 || entries->file ? count : 1};
     if (assay_entries_check(entries, count, chunks->context, err) != 0)
         return -1;
-    for (size_t i = 0; i < count; i++) {
-        entries[i].scores =
-            assay_alloc(chunks->count * chunks->scored, sizeof(struct assay_score), err);
-        if (!entries[i].scores)
+    for (struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        entry->scores = assay_alloc(assay_scored_total(chunks), sizeof *entry->scores, err);
+        entry->from_rival = assay_alloc(entry->has_rival ? assay_scored_total(chunks) : 0,
+                                        sizeof *entry->scores, err);
+        if (!entry->scores || !entry->from_rival)
             return -1;
+        job.group = entry->has_rival ? count : job.group;
     }
-    if (chunks->context > entries[0].model->shape.context)
+    if (entries->model && chunks->context > entries->model->shape.context)
         assay_note(
             "the context of %zu tokens is longer than the %zu that the model was trained for",
-            chunks->context, entries[0].model->shape.context);
-    struct assay_side base = {assay_pass_open(entries[0].model, backend, entries[0].kv,
-                                              chunks->context, entries[0].paths, err),
-                              backend, 0};
-    if (!base.pass)
-        return -1;
+            chunks->context, entries->model->shape.context);
 
-    struct assay_progress progress;
-    assay_progress_start(&progress, (double)(count * chunks->count), "measuring on %s",
+    job.sides = assay_alloc(count, sizeof *job.sides, err);
+    job.pairs = assay_alloc(2 * count, sizeof *job.pairs, err);
+    assay_progress_start(&job.progress, (double)(count * chunks->count), "measuring on %s",
                          backend->name);
-    int status = 0;
-    size_t step = assay_wave_chunks(backend, chunks->context);
-    for (size_t first = 0; first < chunks->count && status == 0; first += step) {
-        struct assay_chunks wave =
-            assay_chunks_part(*chunks, first, assay_min(step, chunks->count - first));
-        status = assay_pass_forward(base.pass, wave.tokens, wave.first, wave.count, &progress, err);
-        if (status == 0)
-            status = assay_score_chunks(entries[0].scores + first * wave.scored, &wave, &base, NULL,
-                                        err);
-        for (size_t i = 1; i < count && status == 0; i++)
-            status = score_against(&entries[i], &base, &wave, first, &progress, err);
-    }
-    assay_progress_end(&progress);
-    assay_pass_close(base.pass);
+    int status = job.sides && job.pairs ? run_waves(&job, chunks, err) : -1;
+    assay_progress_end(&job.progress);
+    for (size_t i = 0; job.sides && i < count; i++)
+        rest(&job.sides[i]);
+    free(job.pairs);
+    free(job.sides);
     return status;
 }
 
@@ -79,13 +151,14 @@ int assay_require_finite(const struct assay_entry *entries, size_t count,
 {
     char kv[ASSAY_KV_NAME];
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++)
-        for (size_t n = 0; n < chunks->count * chunks->scored; n++)
+        for (size_t n = 0; n < assay_scored_total(chunks); n++)
             if (!isfinite(entry->scores[n].nll))
                 return assay_fail_check(
                     err,
-                    "%s with the %s cache gives logits that are not finite, first "
-                    "in chunk %zu at position %zu",
-                    entry->model->source->name, assay_kv_name(kv, entry->kv), n / chunks->scored,
-                    chunks->first_scored + n % chunks->scored);
+                    "%s%s%s%s gives logits that are not finite, first in chunk %zu at position %zu",
+                    assay_entry_name(entry), entry->model ? " with the " : "",
+                    entry->model ? assay_kv_name(kv, entry->kv) : "", entry->model ? " cache" : "",
+                    assay_scored_index(chunks, n) / chunks->context,
+                    assay_scored_index(chunks, n) % chunks->context);
     return 0;
 }

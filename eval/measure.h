@@ -4,20 +4,31 @@
 
 #include "eval/scorer.h"
 
-/* A model, a cache type, and what they scored. */
+/* One of a model with its cache type, a saved run and a logits file; and what it scored. */
 struct assay_entry {
     const struct assay_model *model;
     struct assay_kv kv;
     struct assay_paths paths;
-    struct assay_score *scores; /* [chunk][position]; the caller frees it, even after a failure */
+    struct assay_saved_run *run;
+    struct assay_logits_file *file;
+
+    struct assay_recorder *recorder; /* for the base; or NULL */
+    bool has_rival;                  /* the entry before it, with which it is compared too */
+    struct assay_score *scores, *from_rival;
 };
 
-/* Fails if any entry cannot run, or has another vocabulary than the first. */
+const char *assay_entry_name(const struct assay_entry *entry);
+
+/* Frees its scores, which it may have even after a failure. */
+void assay_entry_free(struct assay_entry *entry);
+
+/* Fails if a model cannot run, or has another vocabulary than the first model. */
 int assay_entries_check(const struct assay_entry *entries, size_t count, size_t context,
                         struct assay_error *err);
 
 /* Scores entries[0], the base, and each of the others against it. The base goes through its layers
- * once, however many others there are, and only one of those is in memory at a time. */
+ * once, however many others there are. Only one of those is in memory at a time, unless a file has
+ * to be read for several. */
 int assay_measure(struct assay_entry *entries, size_t count, const struct assay_chunks *chunks,
                   struct assay_backend *backend, struct assay_error *err);
 

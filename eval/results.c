@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include "base/version.h"
+#include "eval/divergence.h"
 #include "eval/statistics.h"
 #include "kernels/switches.h"
 
@@ -71,6 +72,7 @@ void assay_result_set_chunks(json_t *result, const char *text, const struct assa
     assay_result_set_text(settings, "text", text);
     assay_result_set_count(settings, "ctx", chunks->context);
     assay_result_set_count(settings, "chunks", chunks->count);
+    assay_result_set_text(settings, "score", chunks->first_scored == chunks->lead ? "all" : "half");
 }
 
 /* Appends {"index": index} to `array`, and lends it. */
@@ -80,50 +82,88 @@ static json_t *add_chunk(json_t *array, size_t index)
     return json_array_append_new(array, chunk) == 0 ? chunk : NULL;
 }
 
-static int set_divergence(json_t *object, const struct assay_score *scores, size_t count)
+json_t *assay_subject_json(const struct assay_entry *entry, size_t context)
 {
-    struct assay_error ignored;
-    float *sorted = assay_sorted_klds(scores, count, &ignored);
-    if (!sorted)
-        return -1;
-    struct assay_means means = assay_means(scores, count);
-    assay_result_set_real(object, "kld_mean", means.kld);
-    assay_result_set_real(object, "kld_se", means.kld_se);
-    assay_result_set_real(object, "kld_median", assay_quantile(sorted, count, 0.5));
-    assay_result_set_real(object, "kld_p99", assay_quantile(sorted, count, 0.99));
-    assay_result_set_real(object, "kld_max", assay_quantile(sorted, count, 1));
-    assay_result_set_real(object, "same_top", means.same_top);
-    free(sorted);
-    return 0;
+    const struct assay_model *model = entry->model;
+    json_t *object = json_pack("{sn sn sn sn sn}", "bytes", "bits_per_weight", "kv",
+                               "kv_bytes_per_token", "activations");
+    char kv[ASSAY_KV_NAME];
+    if (entry->run)
+        json_object_update_existing(object, json_object_get(entry->run->about, "subject"));
+    assay_result_set_text(object, "name", assay_entry_name(entry));
+    assay_result_set_text(object, "source", model ? "model" : entry->run ? "run" : "logits");
+    if (!model)
+        return object;
+    assay_result_set_count(object, "bytes", model->source->file_bytes);
+    assay_result_set_real(object, "bits_per_weight", assay_source_bits(model->source));
+    assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
+    assay_result_set_real(
+        object, "kv_bytes_per_token",
+        (double)model->shape.layers *
+            assay_kv_bytes(entry->kv, assay_shape_dim(&model->shape, ASSAY_KEY_WIDTH), context));
+    assay_result_set_text(object, "activations", assay_activations_names[entry->paths.activations]);
+    return object;
 }
 
-json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
-                         bool compared)
+json_t *assay_scores_json(const struct assay_score *scores, const struct assay_chunks *chunks,
+                          const struct assay_lexicon *lexicon)
 {
-    const struct assay_source *source = entry->model->source;
-    size_t count = chunks->count * chunks->scored;
-    struct assay_means means = assay_means(entry->scores, count);
-    char kv[ASSAY_KV_NAME];
+    struct assay_means means = assay_means(scores, assay_scored_total(chunks));
+    struct assay_error ignored;
     json_t *object = json_object(), *array = json_array();
-    assay_result_set_text(object, "name", source->name);
-    assay_result_set_count(object, "bytes", source->file_bytes);
-    assay_result_set_real(object, "bits_per_weight", assay_source_bits(source));
-    assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
     assay_result_set_real(object, "ppl", means.ppl);
     assay_result_set_real(object, "ppl_se", means.ppl_se);
-    assay_result_set_count(object, "scored_tokens", count);
-    bool whole = !compared || set_divergence(object, entry->scores, count) == 0;
+    assay_result_set_count(object, "scored_tokens", assay_scored_total(chunks));
+    bool whole = !lexicon || assay_set_divergence(object, scores, chunks, lexicon, &ignored) == 0;
     for (size_t index = 0; index < chunks->count; index++) {
         json_t *chunk = add_chunk(array, index);
-        means = assay_means(entry->scores + index * chunks->scored, chunks->scored);
+        means =
+            assay_means(scores + assay_scored_start(chunks, index), assay_scored_in(chunks, index));
         assay_result_set_real(chunk, "ppl", means.ppl);
-        if (compared)
+        if (lexicon)
             assay_result_set_real(chunk, "kld_mean", means.kld);
     }
     if (json_object_set_new(object, "chunks", array) == 0 && whole)
         return object;
     json_decref(object);
     return NULL;
+}
+
+json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
+                         const struct assay_lexicon *lexicon)
+{
+    struct assay_error ignored;
+    json_t *object = assay_subject_json(entry, chunks->context);
+    if (entry->file)
+        assay_result_set_count(object, "clipped_tokens", entry->file->clipped);
+    if (entry->run) {
+        assay_result_set_real(object, "remade_gap", entry->run->gap);
+        json_object_set_new(object, "saved",
+                            json_pack("{sO? sO?}", "build",
+                                      json_object_get(entry->run->about, "build"), "settings",
+                                      json_object_get(entry->run->about, "settings")));
+    }
+    if (assay_result_merge(object, assay_scores_json(entry->scores, chunks, lexicon), &ignored) ==
+        0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *assay_comparisons_json(const struct assay_entry *entries, size_t count,
+                               const struct assay_chunks *chunks)
+{
+    struct assay_error ignored;
+    json_t *array = json_array();
+    for (size_t a = 0; a < count; a++)
+        for (size_t b = a + 1; b < count; b++) {
+            json_t *pair = json_pack("{sI sI}", "a", (json_int_t)a, "b", (json_int_t)b);
+            assay_result_merge(
+                pair, assay_comparison_json(entries[a].scores, entries[b].scores, chunks, &ignored),
+                &ignored);
+            json_array_append_new(array, pair);
+        }
+    return array;
 }
 
 json_t *assay_tensor_json(const struct assay_tensor *tensor)

@@ -26,10 +26,20 @@ void assay_result_set_paths(json_t *object, const struct assay_paths *paths);
 /* Records the text and its chunks in the result's settings. */
 void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks);
 
-/* `name`, `bytes`, `kv` and the perplexities of a measured entry; with its KLD figures too if it
- * was `compared` with a base. */
+/* What an entry is: `name`, `source`, `bytes`, `kv` and so on, each null where it is not known. */
+json_t *assay_subject_json(const struct assay_entry *entry, size_t context);
+
+/* Perplexities; and, unless `lexicon` is NULL, the figures against a base. */
+json_t *assay_scores_json(const struct assay_score *scores, const struct assay_chunks *chunks,
+                          const struct assay_lexicon *lexicon);
+
+/* Both of those, for an entry that has been measured. */
 json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
-                         bool compared);
+                         const struct assay_lexicon *lexicon);
+
+/* Every pair of some candidates. */
+json_t *assay_comparisons_json(const struct assay_entry *entries, size_t count,
+                               const struct assay_chunks *chunks);
 
 /* `name`, `type`, `shape` (fastest dimension first) and `bytes`. */
 json_t *assay_tensor_json(const struct assay_tensor *tensor);

@@ -3,7 +3,7 @@
 #ifndef ASSAY_EVAL_STATISTICS_H
 #define ASSAY_EVAL_STATISTICS_H
 
-#include "base/error.h"
+#include "datasets/chunks.h"
 #include "kernels/ops.h"
 
 /* Standard errors take tokens as independent. */
@@ -20,5 +20,17 @@ float *assay_sorted_klds(const struct assay_score *scores, size_t count, struct 
 
 /* Interpolates linearly at index `share` * (count - 1). */
 double assay_quantile(const float *sorted, size_t count, double share);
+
+/* A mean, and half the width of its 95% confidence interval, which is NaN for a single chunk. */
+struct assay_estimate {
+    double mean, margin;
+};
+
+/* Of a figure for each scored position. Tokens in a chunk resemble each other, so the interval
+ * takes only whole chunks as independent. */
+struct assay_estimate assay_estimate(const float *values, const struct assay_chunks *chunks);
+
+/* The same, but the margin is one standard error with all the values independent. */
+struct assay_estimate assay_plain_mean(const float *values, size_t count);
 
 #endif

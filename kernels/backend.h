@@ -128,7 +128,8 @@ static inline void assay_add_kernels(struct assay_backend *backend,
 /* Gives an operation that assay_run has prepared to its kernel. */
 static inline void assay_launch(struct assay_backend *backend, const struct assay_op *op)
 {
-    if (backend->marker)
+    if (backend->marker &&
+        !(op->kind == ASSAY_OP_DIGEST && backend->observe)) /* an observer's own */
         backend->signal(backend, op);
     op->kernel->launch(backend, op);
 }

@@ -71,8 +71,11 @@ static int prepare_calibration(struct assay_batch *batch, struct assay_error *er
     assay_imatrix_add_dataset(&batch->imatrix, assay_string_of(order->calibration_text));
     batch->order.wishes.imatrix = &batch->imatrix;
     batch->order.wishes.imatrix_to_come = true;
-    return assay_chunks_load(&batch->chunks, order->calibration_text, &batch->source->keys,
-                             order->context, order->calibration_chunks, err);
+    return assay_chunks_load(
+        &batch->chunks, (struct assay_text_spec){.name = order->calibration_text},
+        &batch->source->keys,
+        (struct assay_protocol){.context = order->context, .wanted = order->calibration_chunks},
+        err);
 }
 
 int assay_batch_plan(struct assay_batch *batch, const struct assay_source *source,

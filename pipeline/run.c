@@ -4,7 +4,7 @@
 #include "eval/check/local_link.h"
 #include "eval/check/result.h"
 #include "eval/check/sweeps.h"
-#include "eval/report.h"
+#include "eval/reports/publish.h"
 #include "pipeline/models.h"
 #include "quantize/naming.h"
 
@@ -13,13 +13,14 @@ struct running {
     char folder[PATH_MAX]; /* with a final slash */
     struct assay_batch batch;
     struct assay_loaded *written;
-    /* The base, then each file with each cache. */
+    /* The base; each file with each cache; then those again, as llama.cpp would run them. */
     struct assay_entry *entries;
     size_t entry_count;
     size_t failed_checks;
+    struct assay_lexicon lexicon;
 };
 
-static const char *const report_names[] = {"report.json", "report.md", "report.html"};
+static const char *const report_names[] = {"report.json", "report.md", "report.html", "report.csv"};
 
 static int plan_files(struct running *run, struct assay_error *err)
 {
@@ -65,6 +66,10 @@ static int write_files(struct running *run, struct assay_error *err)
             run->entries[run->entry_count++] = (struct assay_entry){
                 .model = run->written[i].model, .kv = job->caches[c], .paths = job->paths};
     }
+    for (size_t i = 1; job->imitation && i <= job->file_count * job->cache_count; i++) {
+        run->entries[run->entry_count] = run->entries[i];
+        run->entries[run->entry_count++].paths.activations = job->imitation;
+    }
     return 0;
 }
 
@@ -103,18 +108,19 @@ static int describe(json_t *result, struct running *run, struct assay_error *err
     assay_append_file_stem(&title, job->model->source);
     assay_result_set_text(result, "title", title.failed ? "" : title.data);
     assay_buffer_free(&title);
-    assay_result_set_chunks(result, job->text, job->chunks);
-    assay_result_set_text(json_object_get(result, "settings"), "model", job->model->source->name);
     assay_result_set_count(json_object_get(result, "settings"), "baseline",
                            assay_min(job->baseline, job->chunks->count));
-    assay_result_set_paths(json_object_get(result, "settings"), &job->paths);
+
     json_t *files = json_array();
-    json_object_set_new(result, "base", assay_entry_json(run->entries, job->chunks, false));
+    json_object_set_new(result, "base", assay_entry_json(run->entries, job->chunks, NULL));
+    size_t count = job->file_count * job->cache_count;
+    json_object_set_new(result, "comparisons",
+                        assay_comparisons_json(run->entries + 1, count, job->chunks));
     if (json_object_set_new(result, "files", files) != 0)
         return assay_fail_machine(err, "out of memory");
-    for (size_t i = 1; i < run->entry_count; i++) {
+    for (size_t i = 1; i <= count; i++) {
         const char *path = run->entries[i].model->source->name;
-        json_t *file = assay_entry_json(&run->entries[i], job->chunks, true);
+        json_t *file = assay_entry_json(&run->entries[i], job->chunks, &run->lexicon);
         if (json_array_append_new(files, file) != 0)
             return assay_fail_machine(err, "out of memory");
         assay_result_set_text(file, "name", assay_base_name(path));
@@ -122,9 +128,17 @@ static int describe(json_t *result, struct running *run, struct assay_error *err
         assay_result_set_text(
             file, "type",
             assay_plan_label(&run->batch.products[(i - 1) / job->cache_count].plan)->name);
+        if (job->imitation) {
+            json_t *imitation =
+                assay_scores_json(run->entries[count + i].scores, job->chunks, &run->lexicon);
+            assay_result_set_text(imitation, "activations",
+                                  assay_activations_names[job->imitation]);
+            json_object_set_new(file, "llama", imitation);
+        }
         if (add_check(file, run, &run->entries[i], err) != 0)
             return -1;
     }
+    assay_apply_gates(result, &job->gates);
     return 0;
 }
 
@@ -135,20 +149,17 @@ static int write_reports(const struct assay_run_job *job, const json_t *result,
     if (assay_path(path, err, "%s/%s", job->order.where, report_names[0]) != 0 ||
         assay_json_write(path, result, job->order.replace, err) != 0)
         return -1;
+    json_t *results = json_pack("[O]", result);
     int status = 0;
-    for (enum assay_medium medium = ASSAY_MARKDOWN; medium <= ASSAY_HTML && status == 0; medium++) {
-        struct assay_document document = {.medium = medium};
-        assay_report_run(&document, result);
-        assay_document_end(&document);
-        status = assay_path(path, err, "%s/%s", job->order.where, report_names[medium]) != 0
+    for (size_t i = 1; i < ASSAY_COUNT(report_names) && status == 0; i++)
+        status = assay_path(path, err, "%s/%s", job->order.where, report_names[i]) != 0
                      ? -1
-                     : assay_write_file(path, &document.text, job->order.replace, err);
-        assay_document_free(&document);
-    }
+                     : assay_publish(path, results, job->order.replace, err);
+    json_decref(results);
     return status;
 }
 
-static int conclude(const struct running *run, struct assay_error *err)
+static int conclude(const struct running *run, const json_t *result, struct assay_error *err)
 {
     if (assay_require_finite(run->entries, run->entry_count, run->job->chunks, err) != 0)
         return -1;
@@ -156,31 +167,34 @@ static int conclude(const struct running *run, struct assay_error *err)
         return assay_fail_check(err,
                                 "the GPU disagrees with the CPU in %zu of %zu checks, so those "
                                 "figures cannot be trusted",
-                                run->failed_checks, run->entry_count - 1);
-    return 0;
+                                run->failed_checks, run->job->file_count * run->job->cache_count);
+    return assay_require_gates(result, err);
 }
 
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err)
 {
     int status = -1;
-    json_t *report = assay_result_new("run", job->order.backend);
+    json_t *report = json_deep_copy(job->heading);
     struct running run = {
         .job = job,
         .written = assay_alloc(job->file_count, sizeof *run.written, err),
-        .entries = assay_alloc(1 + job->file_count * job->cache_count, sizeof *run.entries, err),
+        .entries =
+            assay_alloc(1 + 2 * job->file_count * job->cache_count, sizeof *run.entries, err),
     };
     *result = NULL;
     if (run.written && run.entries && plan_files(&run, err) == 0 && check_reports(&run, err) == 0 &&
+        assay_lexicon_make(&run.lexicon, &job->model->source->keys, err) == 0 &&
         write_files(&run, err) == 0 &&
         assay_measure(run.entries, run.entry_count, job->chunks, job->order.backend, err) == 0 &&
         describe(report, &run, err) == 0 && write_reports(job, report, err) == 0) {
         *result = json_incref(report);
-        status = conclude(&run, err);
+        status = conclude(&run, report, err);
     }
     for (size_t i = 0; i < run.entry_count; i++)
-        free(run.entries[i].scores);
+        assay_entry_free(&run.entries[i]);
     for (size_t i = 0; run.written && i < job->file_count; i++)
         assay_unload(&run.written[i]);
+    assay_buffer_free(&run.lexicon.bytes);
     free(run.entries);
     free(run.written);
     assay_batch_free(&run.batch);

@@ -3,6 +3,7 @@
 #ifndef ASSAY_PIPELINE_RUN_H
 #define ASSAY_PIPELINE_RUN_H
 
+#include "eval/gates.h"
 #include "eval/results.h"
 #include "pipeline/batch.h"
 
@@ -14,9 +15,11 @@ struct assay_run_job {
     const struct assay_kv *caches;
     size_t cache_count;
     struct assay_kv base_cache;
-    struct assay_paths paths;
+    struct assay_paths paths;         /* with exact activations */
+    enum assay_activations imitation; /* for a second figure, unless it is exact too */
+    struct assay_gates gates;
 
-    const char *text;
+    const json_t *heading; /* what the result starts with */
     const struct assay_chunks *chunks;
     size_t baseline; /* chunks that each check takes to the CPU */
 

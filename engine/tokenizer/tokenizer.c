@@ -18,7 +18,7 @@ struct assay_tokenizer {
     const struct assay_key *types;   /* or NULL */
     int32_t bos;
     double ends[3];
-    bool space_prefix;
+    bool space_prefix, parse_special;
 };
 
 /* llama.cpp takes these for control tokens, whatever the file says. */
@@ -30,8 +30,10 @@ static const char *const control_spellings[] = {
 
 static const char space_mark[] = "\xe2\x96\x81";
 
-static bool is_literal(struct assay_string token, int32_t type)
+static bool is_literal(struct assay_string token, int32_t type, bool special)
 {
+    if (special)
+        return token.size > 0 && type >= ASSAY_TOKEN_UNKNOWN && type <= ASSAY_TOKEN_USER_DEFINED;
     for (size_t i = 0; type == ASSAY_TOKEN_USER_DEFINED && i < ASSAY_COUNT(control_spellings); i++)
         if (assay_string_is(token, control_spellings[i]))
             return false;
@@ -57,7 +59,8 @@ static int read_literals(struct assay_tokenizer *tokenizer, const struct assay_k
     for (size_t id = 0; id < types->count; id++) {
         struct literal literal = {tokenizer->vocabulary.tokens[id], (int32_t)id};
         /* One that is not UTF-8 would cut a character in two. */
-        if (is_literal(literal.text, (int32_t)assay_key_number(types, id)) &&
+        if (is_literal(literal.text, (int32_t)assay_key_number(types, id),
+                       tokenizer->parse_special) &&
             assay_repair_utf8(&spare, literal.text.data, literal.text.size) == 0)
             assay_buffer_append(literals, &literal, sizeof literal);
     }
@@ -99,9 +102,12 @@ static int read_tokenizer(struct assay_tokenizer *tokenizer, const struct assay_
     return read_literals(tokenizer, keys, err);
 }
 
-struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys, struct assay_error *err)
+struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys, bool parse_special,
+                                             struct assay_error *err)
 {
     struct assay_tokenizer *tokenizer = assay_alloc(1, sizeof *tokenizer, err);
+    if (tokenizer)
+        tokenizer->parse_special = parse_special;
     if (tokenizer && read_tokenizer(tokenizer, keys, err) == 0)
         return tokenizer;
     assay_tokenizer_close(tokenizer);

@@ -16,16 +16,16 @@ enum assay_token_type {
 
 struct assay_tokenizer;
 
-/* Borrows from `keys`, which must outlive it. */
-struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys,
+/* Borrows from `keys`, which must outlive it. Unless `parse_special` is set, the spelling of a
+ * control token, such as <|endoftext|>, is ordinary text. */
+struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys, bool parse_special,
                                              struct assay_error *err);
 void assay_tokenizer_close(struct assay_tokenizer *tokenizer);
 
 /* The token that starts every sequence, or -1 if the model uses none. */
 int32_t assay_tokenizer_bos(const struct assay_tokenizer *tokenizer);
 
-/* Appends int32_t ids to `ids`, that token first. `text` must be valid UTF-8. The spelling of a
- * control token, such as <|endoftext|>, is ordinary text. */
+/* Appends int32_t ids to `ids`, that token first. `text` must be valid UTF-8. */
 int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
                    struct assay_string text, struct assay_error *err);
 

@@ -83,12 +83,16 @@ static int open_side(struct assay_side *side, const struct assay_baseline *basel
                      enum assay_arithmetic arithmetic, struct assay_error *err)
 {
     const struct assay_setup *setup = &baseline->setup;
+    bool unrounded = baseline->for_llama && arithmetic == ASSAY_EXACT;
+    side->as_records = arithmetic == ASSAY_LIKE_LLAMA;
     if (!side->backend)
         side->backend = assay_cpu_open(assay_best_isa(), arithmetic, err);
     if (side->backend && !side->pass)
-        side->pass =
-            assay_pass_open(baseline->model, side->backend, assay_setup_kv(setup), setup->context,
-                            (struct assay_paths){.activations = setup->paths.activations}, err);
+        side->pass = assay_pass_open(
+            baseline->model, side->backend, assay_setup_kv(setup), setup->context,
+            (struct assay_paths){.activations = unrounded ? ASSAY_EXACT_ACTIVATIONS
+                                                          : setup->paths.activations},
+            err);
     return side->pass ? 0 : -1;
 }
 
@@ -102,7 +106,9 @@ static int compute(struct content *content, struct assay_baseline *baseline,
 {
     struct assay_score *scores = assay_alloc(chunk->scored, sizeof *scores, err);
     int status = -1;
-    if (scores && open_side(&baseline->rounded, baseline, ASSAY_LIKE_GPU, err) == 0 &&
+    if (scores &&
+        open_side(&baseline->rounded, baseline,
+                  baseline->for_llama ? ASSAY_LIKE_LLAMA : ASSAY_LIKE_GPU, err) == 0 &&
         assay_pass_forward(baseline->exact.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
         assay_pass_forward(baseline->rounded.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
         assay_score_chunks(scores, chunk, &baseline->rounded, &baseline->exact, err) == 0) {
@@ -132,8 +138,9 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
                               tokens.high64,
                               tokens.low64};
     const struct assay_setup *setup = &baseline->setup;
-    XXH128_hash_t key = XXH3_128bits_withSeed(
-        words, sizeof words, setup->tail << 8 | setup->paths.activations << 2 | setup->unrotated);
+    XXH128_hash_t key = XXH3_128bits_withSeed(words, sizeof words,
+                                              setup->tail << 8 | setup->paths.activations << 2 |
+                                                  baseline->for_llama << 1 | setup->unrotated);
     char name[128];
     snprintf(name, sizeof name, "baselines/%016" PRIx64 "%016" PRIx64 "/%016" PRIx64 "%016" PRIx64,
              baseline->key.words[0], baseline->key.words[1], (uint64_t)key.high64,

@@ -19,10 +19,13 @@ struct assay_model_key {
 int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
                        struct assay_error *err);
 
-/* Set the first two, and leave the rest zeros. */
+/* Set the first part, and leave the rest zeros. */
 struct assay_baseline {
     const struct assay_model *model;
     struct assay_model_key key;
+    /* The floor is llama.cpp's: with the setup's activations, which the exact side then lacks, its
+     * sums in fp16, and its 16-bit storage. */
+    bool for_llama;
 
     struct assay_side exact; /* holds the chunk last loaded */
     double floor, ppl;       /* of that chunk */

@@ -49,7 +49,7 @@ static int send_errand(struct checking *job, struct assay_errand errand,
     return 0;
 }
 
-static bool is_sampled(const struct assay_sweep *sweep, size_t chunk)
+bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
 {
     size_t number = assay_ceil_div(chunk * sweep->baseline, sweep->text.count);
     return number < sweep->baseline && number * sweep->text.count / sweep->baseline == chunk;
@@ -112,7 +112,7 @@ static int examine_batch(struct checking *job, struct assay_sweep *sweep, size_t
                                   .runs_on_failure = job->has_failed || slow ? LATER_FAILURE_RUNS
                                                                              : FIRST_FAILURE_RUNS};
     for (size_t i = 0; i < count; i++) {
-        errand.to_cpu |= (uint64_t)is_sampled(sweep, first + i) << i;
+        errand.to_cpu |= (uint64_t)assay_is_sampled(sweep, first + i) << i;
         errand.to_replay |= (uint64_t)(first + i == replayed) << i;
     }
     if (send_errand(job, errand, sweep, err) != 0)
@@ -256,9 +256,12 @@ static int seek_cures(struct checking *job, struct assay_error *err)
                 continue;
             kernels[sought++] = finding->site.kernel;
             unsigned idle = paths->ubatch ? 0 : ASSAY_SPLIT_KV | ASSAY_MATVEC | ASSAY_GRAPHS;
+            /* A replay, which has no graphs, gave other bits. */
+            unsigned likeliest = finding->cause == ASSAY_BITS_DIFFER ? ASSAY_GRAPHS : 0;
             assay_note("looking for switches that cure chunk %zu", i);
             if (assay_smallest_cure(&finding->cure, ASSAY_ALL_SWITCHES & ~idle & ~paths->off,
-                                    try_switches, &(struct curing){job, sweep, i}, err) != 0)
+                                    likeliest, try_switches, &(struct curing){job, sweep, i},
+                                    err) != 0)
                 return -1;
             finding->cure_sought = true;
         }
@@ -266,11 +269,10 @@ static int seek_cures(struct checking *job, struct assay_error *err)
     return 0;
 }
 
-static enum assay_check_verdict overall_verdict(const struct assay_check *check)
+enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps, size_t count)
 {
     bool wrong = false, unjudged = false, found = false;
-    for (const struct assay_sweep *sweep = assay_sweeps(check);
-         sweep < assay_sweeps(check) + assay_sweep_count(check); sweep++)
+    for (const struct assay_sweep *sweep = sweeps; sweep < sweeps + count; sweep++)
         for (size_t i = 0; i < sweep->text.count; i++) {
             enum assay_verdict verdict = sweep->chunks[i].verdict;
             wrong |= verdict == ASSAY_DRIFT || verdict == ASSAY_COLLAPSE;
@@ -291,7 +293,7 @@ int assay_check_run(struct assay_check *check, struct assay_error *err)
         status = run_sweep(&job, &sweeps[s], err);
     if (status == 0)
         status = seek_cures(&job, err);
-    check->verdict = overall_verdict(check);
+    check->verdict = assay_overall_verdict(sweeps, count);
     assay_buffer_free(&job.request);
     assay_buffer_free(&job.reply);
     return status;

@@ -28,6 +28,9 @@ enum assay_check_verdict {
     ASSAY_INCOMPLETE, /* a crash or a hang left chunks unjudged, and the rest were right */
 };
 
+bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk);
+enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps, size_t count);
+
 /* Set the first part, and leave the rest zeros. */
 struct assay_check {
     const struct assay_model *model;

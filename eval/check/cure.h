@@ -10,10 +10,10 @@
 /* Whether the failure is gone with the switches in `set`. */
 typedef int assay_cure_trial(bool *cured, void *context, unsigned set, struct assay_error *err);
 
-/* Tries all the `candidates` together and, if that cures, their subsets from the smallest up; among
- * sets of one size, those of lower bits come first. `*cure` is 0 if there is none. */
-int assay_smallest_cure(unsigned *cure, unsigned candidates, assay_cure_trial *trial, void *context,
-                        struct assay_error *err);
+/* Tries each of the `candidates` alone, the `likeliest` first; then all together and, if that
+ * cures, their other subsets from the smallest up. `*cure` is 0 if there is none. */
+int assay_smallest_cure(unsigned *cure, unsigned candidates, unsigned likeliest,
+                        assay_cure_trial *trial, void *context, struct assay_error *err);
 
 /* How many runs must all pass, for a fault that struck `bad` of `runs` times to have under a 1%
  * chance of hiding. At most 100. */

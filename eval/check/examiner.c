@@ -15,17 +15,6 @@ struct examining {
     struct assay_score *scores; /* against a judge, for one batch */
 };
 
-static int summarize(struct assay_chunk_check *chunk, const struct assay_score *scores,
-                     const struct assay_chunks *batch, struct assay_error *err)
-{
-    size_t worst = 0;
-    for (size_t i = 0; i < batch->scored; i++)
-        worst = scores[i].kld > scores[worst].kld ? i : worst;
-    chunk->worst_position = (long)(batch->first_scored + worst);
-    chunk->kld = assay_means(scores, batch->scored).kld;
-    return assay_trimmed_kld(&chunk->trimmed_kld, scores, batch->scored, err);
-}
-
 static int first_run(struct examining *job, struct assay_error *err)
 {
     struct assay_rig *rig = &job->examiner->rig;
@@ -55,10 +44,10 @@ static int screen(struct examining *job, struct assay_error *err)
     if (!examiner->plain.pass || !assay_same_setup(&setup, &examiner->plain_setup)) {
         assay_pass_close(examiner->plain.pass);
         examiner->plain_setup = setup;
-        examiner->plain = (struct assay_side){assay_pass_open(examiner->model, examiner->device,
-                                                              assay_setup_kv(&setup), setup.context,
-                                                              setup.paths, err),
-                                              examiner->device, 0};
+        examiner->plain = (struct assay_side){
+            .pass = assay_pass_open(examiner->model, examiner->device, assay_setup_kv(&setup),
+                                    setup.context, setup.paths, err),
+            .backend = examiner->device};
     }
     if (!examiner->plain.pass ||
         assay_pass_forward(examiner->plain.pass, batch->tokens, batch->first, batch->count, NULL,
@@ -67,7 +56,8 @@ static int screen(struct examining *job, struct assay_error *err)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
         job->outcome->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
-        if (summarize(&job->outcome->chunks[i], job->scores + i * batch->scored, batch, err) != 0)
+        if (assay_summarize(&job->outcome->chunks[i], job->scores + i * batch->scored, batch,
+                            err) != 0)
             return -1;
     }
     return 0;
@@ -115,7 +105,7 @@ static int compare_with_cpu(struct examining *job, size_t member, struct assay_e
     const struct assay_score *own = examiner->rig.scores + member * chunk.scored;
     for (size_t i = 0; i < chunk.scored; i++)
         result->scoring_gap = fmax(result->scoring_gap, fabsf(own[i].nll - job->scores[i].nll));
-    return summarize(result, job->scores, &chunk, err);
+    return assay_summarize(result, job->scores, &chunk, err);
 }
 
 /* Returns the chunks on which the plain path is far off, though the path under test is not. */

@@ -83,6 +83,7 @@ enum assay_judge {
     ASSAY_UNJUDGED,
     ASSAY_BY_PLAIN_PATH,
     ASSAY_BY_CPU,
+    ASSAY_BY_GPU, /* ours, for another program */
 };
 
 enum assay_verdict {

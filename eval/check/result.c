@@ -5,6 +5,11 @@
 #include "eval/check/wording.h"
 #include "gguf/portable.h"
 
+const char *const assay_cause_names[] = {NULL,          "out-of-bound",  "bits-differ",
+                                         "not-finite",  "batch-matters", "misscored",
+                                         "unexplained", "crash",         "hang"};
+const char *const assay_check_verdict_names[] = {"pass", "fail", "incomplete"};
+
 static json_t *index_or_null(long index)
 {
     return index >= 0 ? json_integer(index) : json_null();
@@ -29,9 +34,6 @@ static json_t *site_json(const struct assay_site *site)
 static json_t *finding_json(const struct assay_check *check, const struct assay_sweep *sweep,
                             size_t index)
 {
-    static const char *const causes[] = {NULL,          "out-of-bound",  "bits-differ",
-                                         "not-finite",  "batch-matters", "misscored",
-                                         "unexplained", "crash",         "hang"};
     const struct assay_chunk_check *chunk = &sweep->chunks[index];
     const struct assay_finding *finding = &chunk->finding;
     struct assay_buffer words = {0};
@@ -45,7 +47,7 @@ static json_t *finding_json(const struct assay_check *check, const struct assay_
                         finding->runs ? json_boolean(finding->repeatable) : json_null());
     assay_result_set_count(object, "runs", finding->runs);
     assay_result_set_count(object, "bad_runs", finding->bad_runs);
-    assay_result_set_text(object, "cause", causes[finding->cause]);
+    assay_result_set_text(object, "cause", assay_cause_names[finding->cause]);
     assay_result_set_text(object, "sweep", sweep->label);
     json_object_set_new(object, "off", assay_switches_json(finding->setup.paths.off));
     json_object_set_new(object, "position", index_or_null(finding->position));
@@ -67,7 +69,7 @@ static json_t *finding_json(const struct assay_check *check, const struct assay_
 
 static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index)
 {
-    static const char *const judges[] = {NULL, "plain", "cpu"};
+    static const char *const judges[] = {NULL, "plain", "cpu", "gpu"};
     bool on_cpu = chunk->judge == ASSAY_BY_CPU;
     json_t *broken = chunk->broken.known ? site_json(&chunk->broken) : json_null();
     if (chunk->broken.known)
@@ -81,7 +83,7 @@ static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index)
                      chunk->suspect, "replayed", chunk->replayed, "not_finite", broken);
 }
 
-static json_t *sweep_json(const struct assay_sweep *sweep)
+json_t *assay_sweep_json(const struct assay_sweep *sweep)
 {
     json_t *baseline = json_array(), *chunks = json_array();
     size_t suspects = 0, cleared = 0;
@@ -133,12 +135,12 @@ static json_t *kernels_json(const struct assay_check *check)
 
 json_t *assay_check_json(const struct assay_check *check)
 {
-    static const char *const verdicts[] = {"pass", "fail", "incomplete"};
+
     const struct assay_sweep *sweeps = assay_sweeps(check);
-    json_t *result = json_pack("{ss}", "verdict", verdicts[check->verdict]), *others = json_array(),
-           *findings = json_array();
+    json_t *result = json_pack("{ss}", "verdict", assay_check_verdict_names[check->verdict]),
+           *others = json_array(), *findings = json_array();
     for (size_t s = 0; s < assay_sweep_count(check); s++) {
-        json_t *sweep = sweep_json(&sweeps[s]);
+        json_t *sweep = assay_sweep_json(&sweeps[s]);
         if (s == 0) {
             json_object_update(result, sweep);
         } else {

@@ -7,4 +7,9 @@
 
 json_t *assay_check_json(const struct assay_check *check);
 
+/* Its floor and its chunks, without their findings. */
+json_t *assay_sweep_json(const struct assay_sweep *sweep);
+
+extern const char *const assay_cause_names[], *const assay_check_verdict_names[];
+
 #endif

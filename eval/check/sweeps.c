@@ -9,7 +9,7 @@ enum {
     LARGE_UBATCH = 512,
 };
 
-static void label(struct assay_sweep *sweep)
+void assay_label_sweep(struct assay_sweep *sweep)
 {
     const struct assay_paths *paths = &sweep->setup.paths;
     struct assay_buffer text = {0};
@@ -40,7 +40,7 @@ static int add(struct assay_check *check, struct assay_setup setup, const struct
 {
     struct assay_sweep sweep = {
         .setup = setup, .baseline = assay_min(baseline, count), .alone = alone, .floor = NAN};
-    label(&sweep);
+    assay_label_sweep(&sweep);
     sweep.chunks = assay_alloc(count, sizeof *sweep.chunks, err);
     if (sweep.chunks && assay_chunks_recut(&sweep.text, text, setup.context, count, err) == 0) {
         assay_buffer_append(&check->sweeps, &sweep, sizeof sweep);

@@ -13,4 +13,7 @@ int assay_check_add(struct assay_check *check, struct assay_setup setup,
 int assay_check_add_thorough(struct assay_check *check, const struct assay_chunks *text,
                              struct assay_error *err);
 
+/* Sets its label to the flags that ask for its setup. */
+void assay_label_sweep(struct assay_sweep *sweep);
+
 #endif

@@ -40,6 +40,17 @@ int assay_trimmed_kld(double *mean, const struct assay_score *scores, size_t cou
     return 0;
 }
 
+int assay_summarize(struct assay_chunk_check *chunk, const struct assay_score *scores,
+                    const struct assay_chunks *chunks, struct assay_error *err)
+{
+    size_t worst = 0;
+    for (size_t i = 0; i < chunks->scored; i++)
+        worst = scores[i].kld > scores[worst].kld ? i : worst;
+    chunk->worst_position = (long)(chunks->first_scored + worst);
+    chunk->kld = assay_means(scores, chunks->scored).kld;
+    return assay_trimmed_kld(&chunk->trimmed_kld, scores, chunks->scored, err);
+}
+
 double assay_pooled_floor(const double *floors, size_t count)
 {
     double sum = 0;
@@ -54,8 +65,7 @@ double assay_pooled_floor(const double *floors, size_t count)
 /* A chunk on which the CPU's own roundings matter more is allowed more. */
 static double multiple_of_floor(const struct assay_chunk_check *chunk, double floor)
 {
-    double multiple =
-        chunk->trimmed_kld / fmax(floor, chunk->judge == ASSAY_BY_CPU ? chunk->floor : floor);
+    double multiple = chunk->trimmed_kld / fmax(floor, chunk->floor > 0 ? chunk->floor : floor);
     return isnan(multiple) ? INFINITY : multiple;
 }
 
@@ -120,4 +130,13 @@ int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
         if (chunks[i].judge != ASSAY_UNJUDGED)
             judge_chunk(&chunks[i], floor, level);
     return 0;
+}
+
+enum assay_verdict assay_verdict_by_kld(const struct assay_chunk_check *chunk, double floor)
+{
+    double multiple = multiple_of_floor(chunk, floor);
+    if (multiple <= ASSAY_SUSPECT_FACTOR)
+        return ASSAY_OK;
+    return multiple > ASSAY_COLLAPSE_FACTOR || chunk->trimmed_kld > ruinous_kld ? ASSAY_COLLAPSE
+                                                                                : ASSAY_DRIFT;
 }

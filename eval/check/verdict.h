@@ -2,6 +2,7 @@
 #ifndef ASSAY_EVAL_CHECK_VERDICT_H
 #define ASSAY_EVAL_CHECK_VERDICT_H
 
+#include "datasets/chunks.h"
 #include "eval/check/findings.h"
 
 /* In multiples of the floor. Most honest chunks lie within 2. */
@@ -15,6 +16,10 @@ extern const char *const assay_verdict_names[];
 int assay_trimmed_kld(double *mean, const struct assay_score *scores, size_t count,
                       struct assay_error *err);
 
+/* Sets the KLDs of one of `chunks`, and its worst position. */
+int assay_summarize(struct assay_chunk_check *chunk, const struct assay_score *scores,
+                    const struct assay_chunks *chunks, struct assay_error *err);
+
 /* Passes over those that are not finite, and is NaN if all are. */
 double assay_pooled_floor(const double *floors, size_t count);
 
@@ -27,5 +32,8 @@ bool assay_is_suspect(const struct assay_chunk_check *chunk, double floor);
 /* Gives every chunk a verdict, and a finding to each that fails without one. */
 int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
                 struct assay_error *err);
+
+/* For another program, which cannot be replayed: every suspect fails. */
+enum assay_verdict assay_verdict_by_kld(const struct assay_chunk_check *chunk, double floor);
 
 #endif

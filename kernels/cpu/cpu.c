@@ -29,6 +29,11 @@ static const struct assay_isa_loops *const loops_of[] = {
 #endif
 };
 
+const struct assay_isa_loops *assay_best_loops(void)
+{
+    return loops_of[assay_best_isa()];
+}
+
 void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
                       size_t count, size_t rows_per_task, size_t scratch_bytes)
 {

@@ -4,6 +4,7 @@
 #define ASSAY_KERNELS_CPU_CPU_H
 
 #include "kernels/backend.h"
+#include "kernels/cpu/isa.h"
 
 enum assay_isa {
     ASSAY_ISA_PLAIN, /* the reference: C alone */
@@ -22,6 +23,8 @@ enum assay_arithmetic {
 
 /* The best that this processor has. */
 enum assay_isa assay_best_isa(void);
+
+const struct assay_isa_loops *assay_best_loops(void);
 
 /* `isa` must not be above assay_best_isa(). */
 struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic arithmetic,

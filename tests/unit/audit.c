@@ -227,7 +227,8 @@ static void the_cure_is_the_smallest(void **state)
             if (!(cures[i] & ~candidates) && (!least || __builtin_popcount(cures[i]) < least))
                 least = __builtin_popcount(cures[i]);
         }
-        require(assay_smallest_cure(&found, candidates, try_switches, cures, &error) == 0);
+        require(assay_smallest_cure(&found, candidates, (unsigned)round % 8, try_switches, cures,
+                                    &error) == 0);
         assert_int_equal(__builtin_popcount(found), least);
         assert_true(!least || found == cures[0] || found == cures[1]);
     }

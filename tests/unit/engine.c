@@ -32,7 +32,7 @@ static const struct assay_score *scores_by(struct assay_paths paths, const struc
     require(assay_require_finite(&entry, 1, &chunks, &error) == 0);
     size_t bytes = chunks.count * chunks.scored * sizeof *entry.scores;
     void *kept = memcpy(scrap(bytes, 1), entry.scores, bytes);
-    free(entry.scores);
+    assay_entry_free(&entry);
     return kept;
 }
 

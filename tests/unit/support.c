@@ -43,7 +43,7 @@ static struct assay_source *small_model(struct subject *subject, const struct as
     struct assay_blueprint blueprint;
     struct assay_buffer text = {0};
     require(assay_blueprint_preset(&blueprint, "tiny", &error) == 0);
-    require(assay_text_load(&text, "sample", &error) == 0);
+    require(assay_text_load(&text, (struct assay_text_spec){.name = "sample"}, &error) == 0);
     blueprint.shape.family = family;
     blueprint.shape.width = 128;
     blueprint.shape.head_size = 64;
@@ -67,8 +67,11 @@ void subject_open(struct subject *subject, const struct assay_family *family, si
     require(source != NULL);
     subject->model = assay_model_open(source, &error);
     require(subject->model != NULL);
-    require(assay_chunks_load(&subject->chunks, text ? text : "sample", &source->keys,
-                              model ? 512 : 100, chunks, &error) == 0);
+    require(
+        assay_chunks_load(&subject->chunks,
+                          (struct assay_text_spec){.name = text ? text : "sample"}, &source->keys,
+                          (struct assay_protocol){.context = model ? 512 : 100, .wanted = chunks},
+                          &error) == 0);
     assert_int_equal(subject->chunks.count, chunks);
 }
 

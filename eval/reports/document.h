@@ -1,7 +1,7 @@
 /* Headings, paragraphs and tables, written once and laid out as terminal text, Markdown or HTML.
  * Every string is escaped for its medium, so a name or path from outside stays text. */
-#ifndef ASSAY_EVAL_DOCUMENT_H
-#define ASSAY_EVAL_DOCUMENT_H
+#ifndef ASSAY_EVAL_REPORTS_DOCUMENT_H
+#define ASSAY_EVAL_REPORTS_DOCUMENT_H
 
 #include "base/memory.h"
 
@@ -24,6 +24,13 @@ struct assay_document {
 void assay_heading(struct assay_document *document, int level, const char *format, ...)
     ASSAY_PRINTF(3, 4);
 void assay_paragraph(struct assay_document *document, const char *format, ...) ASSAY_PRINTF(2, 3);
+
+/* Only the escaped text, for those who write their own markup around it. */
+void assay_words(struct assay_document *document, const char *format, ...) ASSAY_PRINTF(2, 3);
+
+/* A part that a page shows only on request. */
+void assay_fold_begin(struct assay_document *document, const char *title);
+void assay_fold_end(struct assay_document *document);
 
 /* `headers` are separated by '|'. Cells then follow row by row. */
 void assay_table_begin(struct assay_document *document, const char *alignment, const char *headers);

@@ -1,4 +1,4 @@
-#include "eval/document.h"
+#include "eval/reports/document.h"
 
 #include <assert.h>
 #include <math.h>
@@ -13,13 +13,42 @@ enum {
     MAX_TEXT = 8192,
 };
 
-static const char page_style[] =
+/* The policy forbids every request, so the page cannot come to depend on one. */
+static const char page_head[] =
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
     "<style>\n:root{color-scheme:light dark}"
-    "body{font:15px/1.5 system-ui,sans-serif;max-width:72rem;margin:2rem auto;padding:0 1rem}"
-    "h1,h2,p{overflow-wrap:anywhere}div{overflow-x:auto}"
-    "table{border-collapse:collapse;font-variant-numeric:tabular-nums}"
-    "th,td{padding:.3rem .7rem;border-bottom:1px solid #8886;text-align:left;white-space:nowrap}"
-    ".r{text-align:right}\n</style>\n";
+    "body{font:15px/1.5 system-ui,sans-serif;max-width:76rem;margin:2rem auto;padding:0 1rem}"
+    "h1,h2,h3,p,li{overflow-wrap:anywhere}h2{margin-top:2rem}div{overflow-x:auto;margin:1rem 0}"
+    "table{border-collapse:collapse;font-size:14px;font-variant-numeric:tabular-nums}"
+    "th,td{padding:.25rem .5rem;border-bottom:1px solid #8886;text-align:left;white-space:pre}"
+    "th{cursor:pointer}th[aria-sort=ascending]:after{content:' \\2191'}"
+    "th[aria-sort=descending]:after{content:' \\2193'}.r{text-align:right}"
+    "summary{cursor:pointer;margin:.4rem 0}"
+    "figure{display:inline-block;vertical-align:top;width:37rem;max-width:100%;margin:.5rem .5rem "
+    ".5rem 0}"
+    "figcaption{font-weight:600}svg{width:100%}svg text{font-size:12px;fill:currentColor}"
+    "figure li{display:inline-block;margin-right:1em;font-size:13px}figure ul{margin:0;padding:0}"
+    "\n</style>\n";
+
+/* A click on a header, or Enter, sorts by that column: as numbers, with their units, where they
+ * are. */
+static const char page_script[] =
+    "<script>\n"
+    "const units={KiB:2**10,MiB:2**20,GiB:2**30,TiB:2**40};\n"
+    "const number=t=>parseFloat(t)*(units[t.split(' ')[1]]||1);\n"
+    "for(const th of document.querySelectorAll('th')){\n"
+    "th.tabIndex=0;th.onkeydown=e=>{if(e.key=='Enter')th.click()};\n"
+    "th.onclick=()=>{\n"
+    "const [head,...rows]=th.closest('table').rows,text=r=>r.cells[th.cellIndex].textContent;\n"
+    "const sign=th.getAttribute('aria-sort')=='ascending'?-1:1;\n"
+    "const key=r=>th.className=='r'?number(text(r)):NaN;\n"
+    "for(const cell of head.cells)cell.removeAttribute('aria-sort');\n"
+    "th.setAttribute('aria-sort',sign>0?'ascending':'descending');\n"
+    "rows.sort((a,b)=>isNaN(key(a))-isNaN(key(b))||sign*(key(a)-key(b)||text(a).localeCompare(text("
+    "b))));\n"
+    "for(const row of rows)head.parentNode.append(row)}}\n"
+    "</script>\n</html>\n";
 
 static void append_escaped(struct assay_buffer *out, enum assay_medium medium, const char *format,
                            va_list args)
@@ -36,6 +65,14 @@ static void append_escaped(struct assay_buffer *out, enum assay_medium medium, c
         else
             assay_buffer_append(out, c, 1);
     }
+}
+
+void assay_words(struct assay_document *document, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    append_escaped(&document->text, document->medium, format, args);
+    va_end(args);
 }
 
 static void begin_block(struct assay_document *document)
@@ -58,7 +95,7 @@ void assay_heading(struct assay_document *document, int level, const char *forma
             out,
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
             "<meta name=\"viewport\" content=\"width=device-width\">\n<title>%s</title>\n%s",
-            text, page_style);
+            text, page_head);
     if (document->medium == ASSAY_HTML)
         assay_buffer_printf(out, "<h%d>%s</h%d>\n", level, text, level);
     else if (document->medium == ASSAY_MARKDOWN)
@@ -79,6 +116,22 @@ void assay_paragraph(struct assay_document *document, const char *format, ...)
     append_escaped(&document->text, document->medium, format, args);
     va_end(args);
     assay_buffer_puts(&document->text, html ? "</p>\n" : "\n");
+}
+
+void assay_fold_begin(struct assay_document *document, const char *title)
+{
+    if (document->medium != ASSAY_HTML) {
+        assay_heading(document, 3, "%s", title);
+        return;
+    }
+    assay_buffer_puts(&document->text, "<details><summary>");
+    assay_words(document, "%s", title);
+    assay_buffer_puts(&document->text, "</summary>\n");
+}
+
+void assay_fold_end(struct assay_document *document)
+{
+    assay_buffer_puts(&document->text, document->medium == ASSAY_HTML ? "</details>\n" : "");
 }
 
 void assay_table_begin(struct assay_document *document, const char *alignment, const char *headers)
@@ -171,7 +224,7 @@ void assay_table_end(struct assay_document *document)
 
 void assay_document_end(struct assay_document *document)
 {
-    assay_buffer_puts(&document->text, document->medium == ASSAY_HTML ? "</html>\n" : "");
+    assay_buffer_puts(&document->text, document->medium == ASSAY_HTML ? page_script : "");
 }
 
 void assay_document_free(struct assay_document *document)

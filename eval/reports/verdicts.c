@@ -1,9 +1,10 @@
-#include "eval/check/report.h"
+#include "eval/reports/verdicts.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "eval/cells.h"
+#include "eval/reports/cells.h"
+#include "eval/reports/chart.h"
 
 enum {
     MOST_LINES = 8 /* of findings */
@@ -18,14 +19,29 @@ static size_t count_with(const json_t *sweep, const char *member, const char *va
     return count;
 }
 
-/* Leaves out the chunks that only the plain path judged, unless there is more to say of them. */
+static void chart_chunks(struct assay_document *document, const json_t *check, const char *name)
+{
+    struct assay_chart chart = {.title = "Mean KLD of each chunk, and the floor",
+                                .x_name = "chunk",
+                                .floor = assay_json_real(check, "floor"),
+                                .whole_x = true};
+    const json_t *chunk;
+    size_t index;
+    assay_chart_series(&chart, name);
+    json_array_foreach (json_object_get(check, "chunks"), index, chunk)
+        assay_chart_point(&chart, (double)index, assay_json_real(chunk, "kld_mean"),
+                          assay_listed(text_of(chunk, "verdict"),
+                                       (const char *const[]){"collapse", "drift", NULL}));
+    assay_chart_draw(document, &chart);
+}
+
+/* Leaves out the chunks that the CPU did not judge, unless there is more to say of them. */
 static void tabulate_chunks(struct assay_document *document, const json_t *check)
 {
     const json_t *chunk;
     size_t index;
-    assay_table_begin(
-        document, "rlrrrrl",
-        "chunk|judge|device perplexity|CPU perplexity|mean KLD|times the floor|verdict");
+    assay_table_begin(document, "rlrrrrl",
+                      "chunk|judge|perplexity|CPU perplexity|mean KLD|times the floor|verdict");
     json_array_foreach (json_object_get(check, "chunks"), index, chunk) {
         bool on_cpu = strcmp(text_of(chunk, "judge"), "cpu") == 0,
              ok = strcmp(text_of(chunk, "verdict"), "ok") == 0;
@@ -34,7 +50,10 @@ static void tabulate_chunks(struct assay_document *document, const json_t *check
         if (!*text_of(chunk, "judge") || (!on_cpu && ok && !replayed))
             continue;
         assay_cell(document, "%zu", index);
-        assay_cell(document, "%s", on_cpu ? "CPU" : "plain path");
+        assay_cell(document, "%s",
+                   on_cpu                              ? "CPU"
+                   : json_object_get(check, "subject") ? "our GPU"
+                                                       : "plain path");
         number_cell(document, "%.4f", chunk, "ppl");
         number_cell(document, "%.4f", chunk, "baseline_ppl");
         number_cell(document, "%.2e", chunk, "kld_mean");
@@ -147,21 +166,34 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
                            const char *kv)
 {
     const char *verdict = text_of(check, "verdict");
+    bool foreign = json_object_get(check, "subject");
+    char remark[128];
+    chart_chunks(document, check, model);
+    if (document->medium == ASSAY_HTML)
+        assay_fold_begin(document, "The chunks in detail");
     tabulate_chunks(document, check);
     tabulate_headroom(document, check);
     if (length_of(check, "sweeps"))
         tabulate_sweeps(document, check);
-    assay_paragraph(document,
-                    "%s: %s with the %s cache. Of %zu chunks, the CPU judged %zu and the device's "
-                    "plain path %zu; %zu were not run. "
-                    "Mean KLD from the CPU is %.2e, and the floor is %.2e. Suspects: %.0f, of "
-                    "which replay cleared %.0f.",
-                    strcmp(verdict, "pass") == 0   ? "Pass"
-                    : strcmp(verdict, "fail") == 0 ? "Fail"
-                                                   : "Incomplete",
-                    model, kv, length_of(check, "chunks"), count_with(check, "judge", "cpu"),
-                    count_with(check, "judge", "plain"), count_with(check, "verdict", "not-run"),
-                    assay_json_real(check, "kld_mean"), assay_json_real(check, "floor"),
-                    assay_json_real(check, "suspects"), assay_json_real(check, "cleared"));
+    assay_fold_end(document);
+
+    if (foreign)
+        snprintf(remark, sizeof remark, "That floor has the roundings of %.32s.",
+                 text_of(check, "floor_activations"));
+    else
+        snprintf(remark, sizeof remark, "Suspects: %g, of which replay cleared %g.",
+                 assay_json_real(check, "suspects"), assay_json_real(check, "cleared"));
+    assay_paragraph(
+        document,
+        "%s: %s with the %s cache. Of %zu chunks, the CPU judged %zu and %s %zu; %zu were not run. "
+        "Mean KLD from the CPU is %.2e, and the floor is %.2e. %s",
+        strcmp(verdict, "pass") == 0   ? "Pass"
+        : strcmp(verdict, "fail") == 0 ? "Fail"
+                                       : "Incomplete",
+        model, kv, length_of(check, "chunks"), count_with(check, "judge", "cpu"),
+        foreign ? "our GPU" : "the device's plain path",
+        count_with(check, "judge", foreign ? "gpu" : "plain"),
+        count_with(check, "verdict", "not-run"), assay_json_real(check, "kld_mean"),
+        assay_json_real(check, "floor"), remark);
     list_findings(document, check);
 }

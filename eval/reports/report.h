@@ -1,13 +1,12 @@
 /* Results in words and tables. Each function reads the JSON of one command. */
-#ifndef ASSAY_EVAL_REPORT_H
-#define ASSAY_EVAL_REPORT_H
+#ifndef ASSAY_EVAL_REPORTS_REPORT_H
+#define ASSAY_EVAL_REPORTS_REPORT_H
 
 #include "base/json.h"
-#include "eval/document.h"
+#include "eval/reports/document.h"
 
 typedef void assay_reporter(struct assay_document *document, const json_t *result);
 
-/* That of `run` is a summary on a terminal, and has every chunk elsewhere. */
 assay_reporter assay_report_ppl, assay_report_kld, assay_report_check, assay_report_run;
 
 /* A table of an array of tensors. */

@@ -1,0 +1,173 @@
+#include "cli/builds.h"
+
+#include "kernels/device.h"
+
+int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
+                 struct assay_error *err)
+{
+    for (; *flags != FLAG_END; flags++)
+        if (args->values[*flags])
+            return assay_fail(err, "%s does not go with %s", flag_name(*flags), what);
+    return 0;
+}
+
+int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
+               struct assay_error *err)
+{
+    static const enum flag ours[] = {FLAG_PARSE_SPECIAL, SCORING_FLAGS, FLAG_UBATCH,
+                                     FLAG_OFF,           FLAG_BASE_KV,  FLAG_END};
+    *llama = (struct assay_llama){.model = args->operands[0],
+                                  .text = &trial->content,
+                                  .context = trial->protocol.context,
+                                  .chunks = trial->protocol.wanted,
+                                  .kv = trial->caches[0],
+                                  .timeout = 600,
+                                  .flags = args->operands + 1,
+                                  .flag_count = args->operand_count - 1};
+    if (llama->flag_count > args->after_dashes)
+        return assay_fail(
+            err, "--llama-cpp takes one model, and then llama-perplexity's flags after --");
+    if (!assay_exists(llama->model) || assay_is_folder(llama->model))
+        return assay_fail(err, "llama.cpp needs a GGUF file, and %s is not one", llama->model);
+    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++) {
+        if (given->flag == FLAG_SWITCH && llama->switch_count == ASSAY_MAX_LLAMA_SWITCHES)
+            return assay_fail(err, "there may be at most %d of --switch", ASSAY_MAX_LLAMA_SWITCHES);
+        if (given->flag == FLAG_SWITCH)
+            llama->switches[llama->switch_count++] = given->value;
+    }
+    if (refuse_flags(args, ours, "--llama-cpp", err) != 0 ||
+        flag_count(&llama->threads, args, FLAG_THREADS, 1, 1024, err) != 0)
+        return -1;
+    return flag_real(&llama->timeout, args, FLAG_TIMEOUT, 0, 1e6, err);
+}
+
+int read_inquiry(struct assay_inquiry *inquiry, const struct trial *trial,
+                 const struct arguments *args, const char *folder, struct assay_error *err)
+{
+    enum assay_activations likely =
+        folder && assay_llama_has_cuda(folder) ? ASSAY_LLAMA_CUDA : ASSAY_LLAMA_CPU;
+    *inquiry = (struct assay_inquiry){
+        .model = trial->loaded.model,
+        .chunks = &trial->chunks,
+        .gpu = assay_is_cpu(trial->backend) ? NULL : trial->backend,
+        .baseline = trial->baseline,
+        .activations = args->values[FLAG_ACTIVATIONS] ? trial->paths.activations : likely,
+        .kv = trial->caches[0],
+        .repeat = 1,
+        .name = folder};
+    return flag_count(&inquiry->repeat, args, FLAG_REPEAT, 1, 100000, err);
+}
+
+static json_t *strings_json(const char *const *strings, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(array, assay_json_string(assay_string_of(strings[i])));
+    return array;
+}
+
+void describe_llama(json_t *result, const struct assay_llama *llama)
+{
+    json_t *settings = json_object_get(result, "settings");
+    json_object_set_new(settings, "llama_flags", strings_json(llama->flags, llama->flag_count));
+    json_object_set_new(settings, "switches", strings_json(llama->switches, llama->switch_count));
+    assay_result_set_real(settings, "timeout", llama->timeout);
+}
+
+int deliver_check(json_t *result, const struct trial *trial, const struct arguments *args,
+                  struct assay_error *err)
+{
+    const json_t *first = json_array_get(json_object_get(result, "findings"), 0);
+    assay_apply_gates(result, &trial->gates);
+    if (deliver(args, result, assay_report_check, err) != 0)
+        return -1;
+    if (strcmp(assay_json_text(result, "verdict", ""), "pass") != 0)
+        return assay_fail_check(err, "%s",
+                                assay_json_text(first, "summary", "some chunks were not run"));
+    return assay_require_gates(result, err);
+}
+
+struct request {
+    struct trial trial;
+    struct assay_llama llama;
+    struct assay_logits_file file;
+};
+
+/* Switches are checked now, though they are used only after a failure. */
+static int open_build(struct request *request, const struct arguments *args,
+                      struct assay_error *err)
+{
+    struct trial *trial = &request->trial;
+    struct assay_kv kv;
+    if (read_llama(&request->llama, trial, args, err) != 0)
+        return -1;
+    request->llama.folder = args->values[FLAG_LLAMA_CPP];
+    if (assay_llama_check(&kv, &request->llama, ~0u, err) != 0 ||
+        assay_llama_check(&trial->caches[0], &request->llama, 0, err) != 0)
+        return -1;
+    return trial_start(trial, args, trial->loaded.model, err);
+}
+
+static int open_file(struct request *request, const struct arguments *args, struct assay_error *err)
+{
+    static const enum flag others[] = {FLAG_LLAMA_CPP, FLAG_SWITCH, FLAG_REPEAT, FLAG_TIMEOUT,
+                                       FLAG_UBATCH,    FLAG_OFF,    FLAG_END};
+    struct trial *trial = &request->trial;
+    const struct assay_logits_file *file = &request->file;
+    if (refuse_flags(args, others, "--logits", err) != 0 ||
+        assay_logits_open(&request->file, args->values[FLAG_LOGITS], err) != 0)
+        return -1;
+    if (args->values[FLAG_TEXT]) {
+        trial->protocol.context =
+            args->values[FLAG_CTX] ? trial->protocol.context : file->chunks.context;
+        trial->protocol.wanted =
+            trial->protocol.wanted ? trial->protocol.wanted : file->chunks.count;
+        return trial_start(trial, args, trial->loaded.model, err);
+    }
+    return trial_adopt_chunks(trial, args, &file->chunks, file->name, trial->loaded.model, err) != 0
+               ? -1
+               : trial_open_device(trial, args, err);
+}
+
+static int judge(struct request *request, const struct arguments *args, struct assay_error *err)
+{
+    static const enum flag ours[] = {FLAG_THOROUGH, FLAG_COREDUMP, FLAG_EVIDENCE, FLAG_END};
+    struct trial *trial = &request->trial;
+    struct assay_inquiry inquiry;
+    bool from_file = args->values[FLAG_LOGITS] != NULL;
+    if (refuse_flags(args, ours, from_file ? "--logits" : "--llama-cpp", err) != 0 ||
+        trial_open(trial, args, 1, err) != 0 ||
+        (from_file ? open_file : open_build)(request, args, err) != 0 ||
+        read_inquiry(&inquiry, trial, args, request->llama.folder, err) != 0)
+        return -1;
+    inquiry.llama = from_file ? NULL : &request->llama;
+    inquiry.file = from_file ? &request->file : NULL;
+    inquiry.name = from_file ? request->file.name : inquiry.name;
+
+    json_t *verdicts;
+    if (assay_inquire(&verdicts, &inquiry, err) != 0)
+        return -1;
+    trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
+    json_t *result = trial_result(trial, "check");
+    assay_result_set_count(json_object_get(result, "settings"), "repeat", inquiry.repeat);
+    if (!from_file)
+        describe_llama(result, &request->llama);
+    int status = assay_result_merge(result, verdicts, err) != 0
+                     ? -1
+                     : deliver_check(result, trial, args, err);
+    json_decref(result);
+    return status;
+}
+
+int check_other_program(const struct arguments *args, struct assay_error *err)
+{
+    struct request request = {0};
+    size_t builds = 0;
+    for (size_t i = 0; i < args->flag_count; i++)
+        builds += args->flags[i].flag == FLAG_LLAMA_CPP;
+    int status = builds > 1 ? assay_fail(err, "check takes one build; kld compares several")
+                            : judge(&request, args, err);
+    assay_logits_close(&request.file);
+    trial_close(&request.trial);
+    return status;
+}

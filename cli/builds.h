@@ -1,0 +1,31 @@
+/* What check and kld share when they judge llama.cpp. */
+#ifndef ASSAY_CLI_BUILDS_H
+#define ASSAY_CLI_BUILDS_H
+
+#include "cli/trial.h"
+#include "pipeline/inquiry.h"
+
+/* Refuses the first of `flags` that was given, saying that it does not go with `what`. */
+int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
+                 struct assay_error *err);
+
+/* Everything about a build but its folder. The trial has been read; its text may be loaded later.
+ */
+int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
+               struct assay_error *err);
+
+/* Everything about an inquiry but what it hears. `folder` is the build's; or NULL. */
+int read_inquiry(struct assay_inquiry *inquiry, const struct trial *trial,
+                 const struct arguments *args, const char *folder, struct assay_error *err);
+
+/* Records the flags and switches in the result's settings. */
+void describe_llama(json_t *result, const struct assay_llama *llama);
+
+/* `check --llama-cpp` and `check --logits`. */
+int check_other_program(const struct arguments *args, struct assay_error *err);
+
+/* Applies the gates and delivers the result of any check, then fails unless it passed. */
+int deliver_check(json_t *result, const struct trial *trial, const struct arguments *args,
+                  struct assay_error *err);
+
+#endif

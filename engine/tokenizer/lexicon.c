@@ -1,0 +1,62 @@
+#include "engine/tokenizer/lexicon.h"
+
+#include <string.h>
+
+#include "engine/tokenizer/tokenizer.h"
+#include "engine/tokenizer/vocabulary.h"
+
+int assay_lexicon_make(struct assay_lexicon *lexicon, const struct assay_keys *keys,
+                       struct assay_error *err)
+{
+    struct assay_tokenizer *tokenizer = assay_tokenizer_open(keys, false, err);
+    if (!tokenizer)
+        return -1;
+    const struct assay_key *tokens = assay_tokenizer_array(keys, "tokens", ASSAY_VALUE_STRING);
+    struct assay_buffer *bytes = &lexicon->bytes;
+    int status = assay_buffer_resize(bytes, (tokens->count + 1) * sizeof(uint32_t), err);
+    for (size_t id = 0, cursor = 0; status == 0 && id < tokens->count; id++) {
+        struct assay_string spelling = assay_key_next_string(tokens, &cursor);
+        size_t start = bytes->size;
+        assay_token_bytes(bytes, tokenizer, (int32_t)id);
+        if (bytes->size == start)
+            assay_buffer_append(bytes, spelling.data, spelling.size);
+        status = assay_buffer_check(bytes, err);
+        if (status == 0)
+            memcpy((uint32_t *)bytes->data + id,
+                   (uint32_t[]){(uint32_t)start, (uint32_t)bytes->size}, 2 * sizeof(uint32_t));
+    }
+    lexicon->count = status == 0 ? tokens->count : 0;
+    assay_tokenizer_close(tokenizer);
+    return status;
+}
+
+bool assay_lexicon_is_sound(const struct assay_lexicon *lexicon)
+{
+    const uint32_t *offsets = (const uint32_t *)lexicon->bytes.data;
+    bool sound = lexicon->bytes.size / sizeof *offsets > lexicon->count;
+    for (size_t id = 0; sound && id < lexicon->count; id++)
+        sound = offsets[id] <= offsets[id + 1] && offsets[id + 1] <= lexicon->bytes.size;
+    return sound;
+}
+
+struct assay_string assay_lexicon_text(const struct assay_lexicon *lexicon, int32_t id)
+{
+    const uint32_t *offsets = (const uint32_t *)lexicon->bytes.data + id;
+    return (struct assay_string){lexicon->bytes.data + offsets[0], offsets[1] - offsets[0]};
+}
+
+int assay_same_lexicon(const struct assay_lexicon *base, const struct assay_lexicon *other,
+                       struct assay_error *err)
+{
+    if (base->count != other->count)
+        return assay_fail(err, "its vocabulary has %zu tokens, but the base's has %zu",
+                          other->count, base->count);
+    for (int32_t id = 0; (size_t)id < base->count; id++) {
+        struct assay_string p = assay_lexicon_text(base, id), q = assay_lexicon_text(other, id);
+        if (p.size != q.size || memcmp(p.data, q.data, p.size) != 0)
+            return assay_fail(
+                err, "its vocabulary differs from the base's: token %d is '%.*s', not '%.*s'", id,
+                (int)assay_min(q.size, 80), q.data, (int)assay_min(p.size, 80), p.data);
+    }
+    return 0;
+}

@@ -1,0 +1,70 @@
+#include "eval/gates.h"
+
+#include <math.h>
+
+#include "eval/reports/cells.h"
+
+static const char *const names[ASSAY_GATES] = {"max-kld", "max-chunk-kld", "max-ppl-ratio"};
+
+/* A check has its figures only chunk by chunk, and a baseline's perplexity only for some. */
+static void read_figures(double figures[ASSAY_GATES], const json_t *subject, bool is_check)
+{
+    const json_t *chunk;
+    size_t index;
+    double sum = 0, worst = -INFINITY, log_ratios = 0, ratios = 0;
+    json_array_foreach (json_object_get(subject, "chunks"), index, chunk) {
+        double kld = assay_json_real(chunk, "kld_mean");
+        sum += kld;
+        worst = isnan(kld) || kld > worst ? kld : worst;
+        if (assay_json_member(chunk, "baseline_ppl")) {
+            log_ratios +=
+                log(assay_json_real(chunk, "ppl") / assay_json_real(chunk, "baseline_ppl"));
+            ratios++;
+        }
+    }
+    figures[ASSAY_MAX_KLD] = is_check ? sum / (double)length_of(subject, "chunks")
+                                      : assay_json_real(subject, "kld_mean");
+    figures[ASSAY_MAX_CHUNK_KLD] = worst;
+    figures[ASSAY_MAX_PPL_RATIO] =
+        is_check ? exp(log_ratios / ratios) : assay_json_real(subject, "ppl_ratio");
+}
+
+static void add_gates(json_t *array, const json_t *subject, const char *name,
+                      const struct assay_gates *gates, bool is_check)
+{
+    double figures[ASSAY_GATES];
+    read_figures(figures, subject, is_check);
+    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++)
+        if (gates->set[gate])
+            json_array_append_new(
+                array, json_pack("{ss so sf so sb}", "gate", names[gate], "subject",
+                                 assay_json_string(assay_string_of(name)), "limit",
+                                 gates->limits[gate], "value", assay_json_number(figures[gate]),
+                                 "passed", figures[gate] <= gates->limits[gate]));
+}
+
+void assay_apply_gates(json_t *result, const struct assay_gates *gates)
+{
+    json_t *array = json_array();
+    const json_t *candidate;
+    size_t index;
+    char label[LABEL_BYTES];
+    json_array_foreach (candidates_of(result), index, candidate)
+        add_gates(array, candidate, label_of(label, candidate), gates, false);
+    if (!candidates_of(result))
+        add_gates(array, result, text_of(json_object_get(result, "settings"), "model"), gates,
+                  true);
+    json_object_set_new(result, "gates", array);
+}
+
+int assay_require_gates(const json_t *result, struct assay_error *err)
+{
+    const json_t *gate;
+    size_t index;
+    json_array_foreach (json_object_get(result, "gates"), index, gate)
+        if (!json_is_true(json_object_get(gate, "passed")))
+            return assay_fail_check(err, "%s fails --%s: %g is not within %g",
+                                    text_of(gate, "subject"), text_of(gate, "gate"),
+                                    assay_json_real(gate, "value"), assay_json_real(gate, "limit"));
+    return 0;
+}

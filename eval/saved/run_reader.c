@@ -1,0 +1,241 @@
+#include "eval/saved/run_reader.h"
+
+#include <math.h>
+
+/* The kind of back end that saved a run remakes its bits. Another sums in another order. */
+static const double most_gap = 5e-3;
+
+static int fail_damaged(const struct assay_saved_run *run, struct assay_error *err)
+{
+    return assay_fail(err, "%s is damaged: its parts do not fit together", run->frames.input.path);
+}
+
+/* 0 for anything but a number from 0 to `most`. */
+static size_t size_in(const json_t *layout, const char *name, size_t most)
+{
+    json_int_t value = json_integer_value(json_object_get(layout, name));
+    return value >= 0 && (size_t)value <= most ? (size_t)value : 0;
+}
+
+static bool read_layout(struct assay_saved_run *run, const json_t *layout)
+{
+    struct assay_chunks *chunks = &run->chunks;
+    struct assay_view *head = &run->head;
+    chunks->count = chunks->available = size_in(layout, "chunks", INT32_MAX);
+    chunks->context = size_in(layout, "context", 1 << 20);
+    chunks->first_scored = size_in(layout, "first_scored", chunks->context);
+    chunks->scored = chunks->context - 1 - chunks->first_scored;
+    chunks->lead = size_in(layout, "lead", chunks->first_scored);
+    chunks->lack = size_in(layout, "lack", chunks->context);
+    chunks->bos = (int32_t)json_integer_value(json_object_get(layout, "bos"));
+    run->input_type = assay_type_by_name(assay_json_text(layout, "input_type", ""));
+    run->product.scale = (float)assay_json_real(layout, "scale");
+    *head =
+        (struct assay_view){.type = assay_type_by_name(assay_json_text(layout, "head_type", "")),
+                            .rows = size_in(layout, "vocabulary", 1 << 24),
+                            .cols = size_in(layout, "width", 1 << 20),
+                            .stored = true};
+    run->lexicon.count = head->rows;
+    return chunks->count && chunks->first_scored + 1 < chunks->context &&
+           chunks->lack < chunks->scored + (chunks->count == 1 ? chunks->lead : 0) && head->rows &&
+           head->cols && head->type && head->type->decode &&
+           head->cols % head->type->block_weights == 0 &&
+           (run->input_type == &assay_types[ASSAY_F16] ||
+            run->input_type == &assay_types[ASSAY_F32]) &&
+           run->frames.count == ASSAY_HEAD_FRAME + assay_ceil_div(head->rows, ASSAY_BAND_ROWS) +
+                                    2 * chunks->count + 1;
+}
+
+int assay_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err)
+{
+    struct assay_buffer *text = &run->chunk_inputs, tokens = {0};
+    if (assay_frames_open(&run->frames, path, &assay_run_kind, err) != 0 ||
+        assay_frames_read(text, &run->frames, run->frames.count - 1, 1, err) != 0)
+        return -1;
+    run->about = json_loadb(text->data, text->size, 0, NULL);
+    if (!read_layout(run, json_object_get(run->about, "layout")))
+        return fail_damaged(run, err);
+
+    int status = assay_frames_read(&tokens, &run->frames, ASSAY_TOKENS_FRAME, sizeof(int32_t), err);
+    run->chunks.tokens = (int32_t *)tokens.data;
+    if (status != 0 ||
+        assay_frames_read(&run->lexicon.bytes, &run->frames, ASSAY_LEXICON_FRAME, 1, err) != 0)
+        return -1;
+    bool sound = tokens.size == run->chunks.count * run->chunks.context * sizeof(int32_t) &&
+                 assay_lexicon_is_sound(&run->lexicon);
+    for (size_t i = 0; sound && i < tokens.size / sizeof(int32_t); i++)
+        sound = (uint32_t)run->chunks.tokens[i] < run->lexicon.count;
+    return sound ? 0 : fail_damaged(run, err);
+}
+
+void assay_run_rest(struct assay_saved_run *run)
+{
+    struct assay_area *areas[] = {&run->stored, &run->decoded, &run->inputs,
+                                  &run->guards, &run->logits,  &run->scores};
+    for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
+        assay_area_release(areas[i], run->backend);
+    run->backend = NULL;
+}
+
+void assay_run_close(struct assay_saved_run *run)
+{
+    assay_run_rest(run);
+    assay_buffer_free(&run->chunk_inputs);
+    assay_buffer_free(&run->chunk_witnesses);
+    assay_buffer_free(&run->lexicon.bytes);
+    assay_frames_close(&run->frames);
+    free(run->chunks.tokens);
+    json_decref(run->about);
+}
+
+/* The head is rounded to fp16 if, and only if, the run's own was. */
+static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
+                     struct assay_error *err)
+{
+    bool half = run->input_type->id == ASSAY_F16;
+    struct assay_op *product = &run->product;
+    struct assay_view stored = run->head;
+    stored.stride = assay_row_bytes(stored.type, stored.cols);
+    run->backend = backend;
+    run->held = 0;
+    if (assay_area_reserve(&run->stored, backend, stored.rows * stored.stride, err) != 0)
+        return -1;
+    stored.data = run->stored.data;
+    for (size_t row = 0; row < stored.rows; row += ASSAY_BAND_ROWS) {
+        struct assay_buffer *band = &run->chunk_inputs;
+        if (assay_frames_read(band, &run->frames, ASSAY_HEAD_FRAME + row / ASSAY_BAND_ROWS,
+                              assay_number_bytes(stored.type), err) != 0)
+            return -1;
+        if (band->size != assay_min(ASSAY_BAND_ROWS, stored.rows - row) * stored.stride)
+            return fail_damaged(run, err);
+        backend->upload(backend, assay_view_row(&stored, row), band->data, band->size);
+    }
+
+    *product = (struct assay_op){.kind = ASSAY_OP_MATMUL,
+                                 .name = "output",
+                                 .layer = -1,
+                                 .weight = stored,
+                                 .scale = product->scale,
+                                 .off = half ? 0 : ASSAY_TENSOR_CORES};
+    if (!half && !backend->matrix_type)
+        return 0;
+    product->weight = assay_view_of(run->input_type, stored.rows, stored.cols);
+    if (assay_area_reserve(&run->decoded, backend, stored.rows * product->weight.stride, err) != 0)
+        return -1;
+    product->weight.data = run->decoded.data;
+    assay_run(backend, &(struct assay_op){.kind = ASSAY_OP_DECODE,
+                                          .name = "output",
+                                          .layer = -1,
+                                          .out = product->weight,
+                                          .in = stored});
+    return 0;
+}
+
+static int hold_chunk(struct assay_saved_run *run, size_t chunk, struct assay_error *err)
+{
+    size_t frame = run->frames.count - 1 - 2 * (run->chunks.count - chunk),
+           rows = assay_scored_in(&run->chunks, chunk);
+    if (run->held == chunk + 1)
+        return 0;
+    run->held = 0;
+    if (assay_frames_read(&run->chunk_inputs, &run->frames, frame, run->input_type->block_bytes,
+                          err) != 0 ||
+        assay_frames_read(&run->chunk_witnesses, &run->frames, frame + 1, sizeof(float), err) != 0)
+        return -1;
+    if (run->chunk_inputs.size !=
+            rows * assay_row_bytes(run->input_type, run->product.weight.cols) ||
+        run->chunk_witnesses.size != rows * sizeof(struct assay_witness))
+        return fail_damaged(run, err);
+    run->held = chunk + 1;
+    return 0;
+}
+
+/* Gathers the rows from scored position `first` on into `in`, which is on the host. */
+static int gather(const struct assay_view *in, struct assay_witness *witnesses,
+                  struct assay_saved_run *run, size_t first, struct assay_error *err)
+{
+    size_t row_bytes = assay_row_bytes(run->input_type, in->cols);
+    for (size_t r = 0; r < in->rows; r++) {
+        size_t chunk = assay_scored_index(&run->chunks, first + r) / run->chunks.context,
+               own = first + r - assay_scored_start(&run->chunks, chunk);
+        if (hold_chunk(run, chunk, err) != 0)
+            return -1;
+        const char *stored = run->chunk_inputs.data + own * row_bytes;
+        witnesses[r] = ((const struct assay_witness *)run->chunk_witnesses.data)[own];
+        if (in->type->id == ASSAY_F16) {
+            memcpy(assay_view_row(in, r), stored, row_bytes);
+            in->row_scale[r] = witnesses[r].guard;
+            continue;
+        }
+        float *x = assay_view_row(in, r);
+        run->input_type->decode(x, stored, in->cols);
+        for (size_t i = 0; i < in->cols; i++)
+            x[i] *= witnesses[r].guard;
+    }
+    return 0;
+}
+
+static int multiply(struct assay_tile *tile, struct assay_saved_run *run, struct assay_view in,
+                    struct assay_error *err)
+{
+    struct assay_op op = run->product;
+    op.out = assay_view_of(&assay_types[ASSAY_F32], in.rows, op.weight.rows);
+    if (assay_area_fill(&run->inputs, run->backend, in.data, in.rows * in.stride, err) != 0 ||
+        assay_area_fill(&run->guards, run->backend, in.row_scale, in.rows * sizeof(float), err) !=
+            0 ||
+        assay_area_reserve(&run->logits, run->backend, in.rows * op.out.stride, err) != 0)
+        return -1;
+    op.in = in;
+    op.in.data = run->inputs.data;
+    op.in.row_scale = in.type->id == ASSAY_F16 ? run->guards.data : NULL;
+    op.in.operand = true;
+    op.out.data = run->logits.data;
+    assay_run(run->backend, &op);
+    tile->logits = op.out;
+    return 0;
+}
+
+/* `witnesses` has room for as many again. */
+static int verify(struct assay_tile *tile, struct assay_saved_run *run,
+                  struct assay_witness *witnesses, struct assay_error *err)
+{
+    const struct assay_witness *remade = witnesses + tile->count;
+    if (assay_probe(witnesses + tile->count, tile, &run->scores, err) != 0)
+        return -1;
+    for (size_t r = 0; r < tile->count; r++)
+        for (size_t i = 0; i < ASSAY_PROBES; i++) {
+            float own = witnesses[r].probes[i], found = remade[r].probes[i];
+            double gap = isnan(own) && isnan(found) ? 0 : fabsf(own - found);
+            size_t index = assay_tile_index(tile, r), context = tile->chunks->context;
+            if (!(gap <= most_gap))
+                return assay_fail_check(err,
+                                        "%s: the logits remade on %s are not the run's own: in "
+                                        "chunk %zu at position %zu a -log p is %g, not %g",
+                                        run->frames.input.path, run->backend->name,
+                                        tile->chunks->first + index / context, index % context,
+                                        found, own);
+            run->gap = fmax(run->gap, gap);
+        }
+    return 0;
+}
+
+int assay_run_remake(struct assay_tile *tile, struct assay_saved_run *run, struct assay_error *err)
+{
+    if (!run->backend && load_head(run, tile->backend, err) != 0)
+        return -1;
+    size_t first = assay_scored_start(&run->chunks, tile->chunks->first) + tile->first;
+    struct assay_view in = assay_view_of(assay_operand_type(run->backend, run->product.off),
+                                         tile->count, run->product.weight.cols);
+    in.data = assay_alloc(in.rows, in.stride, err);
+    in.row_scale = assay_alloc(in.rows, sizeof(float), err);
+    struct assay_witness *witnesses = assay_alloc(2 * in.rows, sizeof *witnesses, err);
+    int status = -1;
+    if (in.data && in.row_scale && witnesses && gather(&in, witnesses, run, first, err) == 0 &&
+        multiply(tile, run, in, err) == 0)
+        status = first + tile->count > run->verified ? verify(tile, run, witnesses, err) : 0;
+    run->verified = assay_max(run->verified, first + tile->count);
+    free(witnesses);
+    free(in.row_scale);
+    free(in.data);
+    return status;
+}

@@ -1,0 +1,36 @@
+/* A saved run, whose logits are made again on any back end and checked against its witnesses. */
+#ifndef ASSAY_EVAL_SAVED_RUN_READER_H
+#define ASSAY_EVAL_SAVED_RUN_READER_H
+
+#include "base/json.h"
+#include "engine/tokenizer/lexicon.h"
+#include "eval/saved/layout.h"
+
+/* Start from {0}, and close it whatever happens, before the back end that it has used. */
+struct assay_saved_run {
+    json_t *about;
+    struct assay_chunks chunks;
+    struct assay_lexicon lexicon;
+    struct assay_frames frames;
+    double gap; /* the most that a remade probe has differed from its witness, in nats */
+
+    struct assay_view head;  /* as it is stored */
+    struct assay_op product; /* its weight is on the back end once that is set */
+    const struct assay_type *input_type;
+    struct assay_backend *backend;
+    struct assay_area stored, decoded, inputs, guards, logits, scores;
+    size_t held; /* the chunk in the next two, plus 1 */
+    struct assay_buffer chunk_inputs, chunk_witnesses;
+    size_t verified; /* scored positions */
+};
+
+int assay_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err);
+void assay_run_close(struct assay_saved_run *run);
+
+/* Sets the logits of `tile`, which last until the next call. */
+int assay_run_remake(struct assay_tile *tile, struct assay_saved_run *run, struct assay_error *err);
+
+/* Gives back the memory that it holds on a back end. */
+void assay_run_rest(struct assay_saved_run *run);
+
+#endif

@@ -1,0 +1,151 @@
+#include "eval/saved/run_writer.h"
+
+#include "engine/tokenizer/lexicon.h"
+#include "eval/saved/layout.h"
+
+struct writer {
+    struct assay_recorder recorder;
+    struct assay_frames_writer frames;
+    const struct assay_chunks *chunks;
+    const struct assay_tensor *head;
+    json_t *about;
+
+    const struct assay_type *input_type;
+    float scale;
+    size_t chunk;                          /* the one being gathered */
+    struct assay_buffer inputs, witnesses; /* of that chunk */
+    struct assay_buffer tile_inputs, tile_guards, tile_witnesses;
+    struct assay_backend *backend;
+    struct assay_area memory;
+};
+
+static int download(struct assay_buffer *to, struct assay_backend *backend, const void *from,
+                    size_t bytes, struct assay_error *err)
+{
+    return assay_buffer_resize(to, bytes, err) != 0
+               ? -1
+               : backend->download(backend, to->data, from, bytes, err);
+}
+
+static int end_chunk(struct writer *writer, struct assay_error *err)
+{
+    struct assay_buffer *parts[] = {&writer->inputs, &writer->witnesses};
+    for (size_t i = 0; i < ASSAY_COUNT(parts); i++) {
+        if (assay_buffer_check(parts[i], err) != 0 ||
+            assay_frames_append(&writer->frames, parts[i]->data, parts[i]->size,
+                                i ? sizeof(float) : writer->input_type->block_bytes, err) != 0)
+            return -1;
+        parts[i]->size = 0;
+    }
+    writer->chunk++;
+    return 0;
+}
+
+static int take(struct assay_recorder *recorder, struct assay_tile *tile, struct assay_error *err)
+{
+    struct writer *writer = (struct writer *)recorder;
+    const struct assay_view *in = &tile->head->in;
+    bool guarded = in->row_scale && in->type->id == ASSAY_F16;
+    writer->backend = tile->backend;
+    writer->input_type = in->type;
+    writer->scale = tile->head->scale;
+    if (download(&writer->tile_inputs, tile->backend, in->data, in->rows * in->stride, err) != 0 ||
+        (guarded && download(&writer->tile_guards, tile->backend, in->row_scale,
+                             in->rows * sizeof(float), err) != 0) ||
+        assay_buffer_resize(&writer->tile_witnesses, in->rows * sizeof(struct assay_witness),
+                            err) != 0)
+        return -1;
+    struct assay_witness *witnesses = (struct assay_witness *)writer->tile_witnesses.data;
+    if (assay_probe(witnesses, tile, &writer->memory, err) != 0)
+        return -1;
+
+    for (size_t r = 0; r < in->rows; r++) {
+        witnesses[r].guard = guarded ? ((const float *)writer->tile_guards.data)[r] : 1;
+        assay_buffer_append(&writer->inputs, writer->tile_inputs.data + r * in->stride,
+                            assay_row_bytes(in->type, in->cols));
+        assay_buffer_append(&writer->witnesses, &witnesses[r], sizeof *witnesses);
+        if (writer->witnesses.size / sizeof *witnesses ==
+                assay_scored_in(writer->chunks, writer->chunk) &&
+            end_chunk(writer, err) != 0)
+            return -1;
+    }
+    return assay_buffer_check(&writer->witnesses, err);
+}
+
+static int commit(struct assay_recorder *recorder, struct assay_error *err)
+{
+    struct writer *writer = (struct writer *)recorder;
+    const struct assay_chunks *chunks = writer->chunks;
+    json_t *layout = json_pack(
+        "{sI sI sI sI sI si sI sI ss ss sf}", "chunks", (json_int_t)chunks->count, "context",
+        (json_int_t)chunks->context, "first_scored", (json_int_t)chunks->first_scored, "lead",
+        (json_int_t)chunks->lead, "lack", (json_int_t)chunks->lack, "bos", chunks->bos,
+        "vocabulary", (json_int_t)writer->head->rows, "width", (json_int_t)writer->head->cols,
+        "head_type", writer->head->type->name, "input_type", writer->input_type->name, "scale",
+        (double)writer->scale);
+    char *text = json_object_set_new(writer->about, "layout", layout) == 0
+                     ? json_dumps(writer->about, JSON_COMPACT)
+                     : NULL;
+    int status = text ? assay_frames_append(&writer->frames, text, strlen(text), 1, err)
+                      : assay_fail_machine(err, "out of memory");
+    free(text);
+    return status != 0 ? -1 : assay_frames_commit(&writer->frames, &assay_run_kind, err);
+}
+
+static void close_writer(struct assay_recorder *recorder)
+{
+    struct writer *writer = (struct writer *)recorder;
+    struct assay_buffer *buffers[] = {&writer->inputs, &writer->witnesses, &writer->tile_inputs,
+                                      &writer->tile_guards, &writer->tile_witnesses};
+    for (size_t i = 0; i < ASSAY_COUNT(buffers); i++)
+        assay_buffer_free(buffers[i]);
+    assay_area_release(&writer->memory, writer->backend);
+    assay_frames_abandon(&writer->frames);
+    json_decref(writer->about);
+    free(writer);
+}
+
+static int write_constants(struct writer *writer, const struct assay_source *source,
+                           struct assay_error *err)
+{
+    const struct assay_chunks *chunks = writer->chunks;
+    const struct assay_tensor *head = writer->head;
+    struct assay_lexicon lexicon = {0};
+    void *band = assay_alloc(ASSAY_BAND_ROWS, head->row_bytes, err);
+    int status = -1;
+    if (band && assay_lexicon_make(&lexicon, &source->keys, err) == 0 &&
+        assay_frames_append(&writer->frames, chunks->tokens,
+                            chunks->count * chunks->context * sizeof(int32_t), sizeof(int32_t),
+                            err) == 0)
+        status =
+            assay_frames_append(&writer->frames, lexicon.bytes.data, lexicon.bytes.size, 1, err);
+    for (size_t row = 0; row < head->rows && status == 0; row += ASSAY_BAND_ROWS) {
+        size_t rows = assay_min(ASSAY_BAND_ROWS, head->rows - row);
+        status = source->read(source, head, band, row, rows, err) != 0
+                     ? -1
+                     : assay_frames_append(&writer->frames, band, rows * head->row_bytes,
+                                           assay_number_bytes(head->type), err);
+    }
+    assay_buffer_free(&lexicon.bytes);
+    free(band);
+    return status;
+}
+
+struct assay_recorder *assay_run_writer_open(const char *path, bool replace,
+                                             const struct assay_model *model,
+                                             const struct assay_chunks *chunks, json_t *about,
+                                             struct assay_error *err)
+{
+    struct writer *writer = assay_alloc(1, sizeof *writer, err);
+    if (!writer)
+        return NULL;
+    *writer = (struct writer){.recorder = {take, commit, close_writer, NULL},
+                              .chunks = chunks,
+                              .head = model->head.weights[ASSAY_OUTPUT],
+                              .about = json_deep_copy(about)};
+    if (assay_frames_create(&writer->frames, path, replace, &assay_run_kind, err) == 0 &&
+        write_constants(writer, model->source, err) == 0)
+        return &writer->recorder;
+    close_writer(&writer->recorder);
+    return NULL;
+}

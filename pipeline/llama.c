@@ -1,0 +1,292 @@
+#include "pipeline/llama.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Where it finds them. */
+enum {
+    LOGITS_FD = 3,
+    TEXT_FD = 4,
+};
+
+static const char rotation_off[] = "LLAMA_ATTN_ROT_DISABLE=";
+
+/* Words, each with its terminator. */
+struct command_line {
+    struct assay_buffer words, settings;
+    size_t own_bytes; /* of the words that the user did not give */
+};
+
+static void add_word(struct assay_buffer *words, const char *text, size_t size)
+{
+    assay_buffer_append(words, text, size);
+    assay_buffer_append(words, "", 1);
+}
+
+static void add_flag(struct assay_buffer *words, const char *flag, const char *value)
+{
+    add_word(words, flag, strlen(flag));
+    add_word(words, value, strlen(value));
+}
+
+static void add_number(struct assay_buffer *words, const char *flag, size_t value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%zu", value);
+    if (value)
+        add_flag(words, flag, text);
+}
+
+static void add_cache(struct assay_buffer *words, const char *flag, const struct assay_type *type)
+{
+    char name[ASSAY_KV_NAME];
+    if (type->id != ASSAY_F16)
+        add_flag(words, flag, assay_kv_name(name, (struct assay_kv){.keys = type, .values = type}));
+}
+
+static int compose(struct command_line *line, const struct assay_llama *llama, unsigned set,
+                   struct assay_error *err)
+{
+    struct assay_buffer *words = &line->words;
+    assay_buffer_printf(words, "%s/llama-perplexity%c", llama->folder, '\0');
+    add_flag(words, "-m", llama->model);
+    add_flag(words, "-f", "/dev/fd/4");
+    add_flag(words, "--kl-divergence-base", "/dev/fd/3");
+    add_number(words, "-c", llama->context);
+    add_number(words, "--chunks", llama->chunks);
+    add_number(words, "-t", llama->threads);
+    add_cache(words, "-ctk", llama->kv.keys);
+    add_cache(words, "-ctv", llama->kv.values);
+    line->own_bytes = words->size;
+    for (size_t i = 0; i < llama->flag_count; i++)
+        add_word(words, llama->flags[i], strlen(llama->flags[i]));
+
+    for (size_t i = 0; i < llama->switch_count; i++) {
+        const char *text = llama->switches[i] + strspn(llama->switches[i], " ");
+        if (*text != '-' && (*text == '=' || !strchr(text, '=')))
+            return assay_fail(err, "--switch takes NAME=VALUE or flags, not '%s'", text);
+        if (set >> i & 1 && *text != '-')
+            add_word(&line->settings, text, strlen(text));
+        else
+            for (; set >> i & 1 && *text; text += strcspn(text, " "), text += strspn(text, " "))
+                add_word(words, text, strcspn(text, " "));
+    }
+    if (llama->kv.unrotated)
+        assay_buffer_printf(&line->settings, "%s1%c", rotation_off, '\0');
+    return assay_buffer_check(words, err) != 0 ? -1 : assay_buffer_check(&line->settings, err);
+}
+
+static void forget(struct command_line *line)
+{
+    assay_buffer_free(&line->words);
+    assay_buffer_free(&line->settings);
+}
+
+static int read_flags(struct assay_kv *kv, const struct command_line *line, struct assay_error *err)
+{
+    static const char *const ours[] = {"-m",
+                                       "--model",
+                                       "-f",
+                                       "--file",
+                                       "-bf",
+                                       "--binary-file",
+                                       "-p",
+                                       "--prompt",
+                                       "-c",
+                                       "--ctx-size",
+                                       "--chunks",
+                                       "--kl-divergence",
+                                       "--kl-divergence-base",
+                                       "--save-all-logits",
+                                       "--ppl-stride",
+                                       NULL};
+    static const char *const keys[] = {"-ctk", "--cache-type-k", NULL}, *const values[] = {
+                                                                            "-ctv",
+                                                                            "--cache-type-v", NULL};
+    const char *end = line->words.data + line->words.size;
+    for (const char *word = line->words.data + line->own_bytes, *next; word < end; word = next) {
+        struct assay_kv named;
+        next = word + strlen(word) + 1;
+        if (assay_listed(word, ours))
+            return assay_fail(err, "llama-perplexity's %s is set by assay, and cannot be passed on",
+                              word);
+        if (!assay_listed(word, keys) && !assay_listed(word, values))
+            continue;
+        if (assay_kv_parse(&named, next, err) != 0)
+            return -1;
+        *(assay_listed(word, keys) ? &kv->keys : &kv->values) = named.keys;
+    }
+    return 0;
+}
+
+int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsigned set,
+                      struct assay_error *err)
+{
+    struct command_line line = {0};
+    *kv = llama->kv;
+    int status = compose(&line, llama, set, err) != 0 ? -1 : read_flags(kv, &line, err);
+    const char *setting = assay_setting("LLAMA_ATTN_ROT_DISABLE");
+    for (size_t at = line.settings.size; status == 0 && at-- > 0;)
+        if (assay_starts_with(line.settings.data + at, rotation_off))
+            setting = line.settings.data + at + strlen(rotation_off);
+    *kv = assay_kv_with(*kv, !setting || strtol(setting, NULL, 10) == 0, kv->tail);
+
+    if (status == 0 &&
+        (kv->tail || kv->keys->id >= ASSAY_TYPE_LIMIT || kv->values->id >= ASSAY_TYPE_LIMIT))
+        status = assay_fail(err, "llama.cpp has neither assay's turbo caches nor a tail");
+    if (status == 0 && access(line.words.data, X_OK) != 0)
+        status = assay_fail_errno(err, "%s", line.words.data);
+    forget(&line);
+    return status;
+}
+
+bool assay_llama_has_cuda(const char *folder)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    return (assay_path(path, &ignored, "%s/libggml-cuda.so", folder) == 0 && assay_exists(path)) ||
+           (assay_path(path, &ignored, "%s/../lib/libggml-cuda.so", folder) == 0 &&
+            assay_exists(path));
+}
+
+/* Pointers to the words, then to the settings in `more` that they do not override, then NULL. */
+static char **list_of(struct assay_buffer *list, const struct assay_buffer *words,
+                      char *const *more)
+{
+    for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
+        assay_buffer_append(list, (const void *)&(char *){words->data + at}, sizeof(char *));
+    for (; more && *more; more++) {
+        bool overridden = false;
+        for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
+            overridden |= strncmp(words->data + at, *more, strcspn(*more, "=") + 1) == 0;
+        if (!overridden)
+            assay_buffer_append(list, (const void *)more, sizeof *more);
+    }
+    assay_buffer_append(list, (const void *)&(char *){NULL}, sizeof(char *));
+    return list->failed ? NULL : (char **)list->data;
+}
+
+/* Returns an error number. The descriptors are first moved out of each other's way. */
+static int spawn(struct assay_llama_process *process, const struct command_line *line, int logits,
+                 int text)
+{
+    struct assay_buffer lists[2] = {0};
+    char **argv = list_of(&lists[0], &line->words, NULL),
+         **envp = list_of(&lists[1], &line->settings, environ);
+    posix_spawn_file_actions_t actions;
+    int problem = argv && envp ? posix_spawn_file_actions_init(&actions) : ENOMEM;
+    if (!problem) {
+        int spare = (logits > text ? logits : text) + TEXT_FD + 1;
+        posix_spawn_file_actions_adddup2(&actions, process->log, STDOUT_FILENO);
+        posix_spawn_file_actions_adddup2(&actions, process->log, STDERR_FILENO);
+        posix_spawn_file_actions_adddup2(&actions, text, spare);
+        posix_spawn_file_actions_adddup2(&actions, logits, LOGITS_FD);
+        posix_spawn_file_actions_adddup2(&actions, spare, TEXT_FD);
+        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        problem = posix_spawn(&process->pid, argv[0], &actions, NULL, argv, envp);
+        posix_spawn_file_actions_destroy(&actions);
+    }
+    assay_buffer_free(&lists[0]);
+    assay_buffer_free(&lists[1]);
+    return problem;
+}
+
+/* It drops one final newline, so one is added. */
+static int text_in_memory(const struct assay_buffer *text)
+{
+    int fd = memfd_create("assay-text", MFD_CLOEXEC);
+    if (fd < 0 ||
+        (write(fd, text->data, text->size) == (ssize_t)text->size && write(fd, "\n", 1) == 1))
+        return fd;
+    close(fd);
+    return -1;
+}
+
+int assay_llama_start(struct assay_llama_process *process, const struct assay_llama *llama,
+                      unsigned set, struct assay_error *err)
+{
+    struct command_line line = {0};
+    int ends[2] = {-1, -1}, text = text_in_memory(llama->text),
+        status = compose(&line, llama, set, err);
+    *process = (struct assay_llama_process){.log = memfd_create("assay-log", MFD_CLOEXEC)};
+    if (status == 0) {
+        int problem = text < 0 || process->log < 0 || pipe2(ends, O_CLOEXEC) != 0
+                          ? errno
+                          : spawn(process, &line, ends[1], text);
+        status = problem ? assay_fail_machine(err, "cannot start %s: %s", line.words.data,
+                                              strerror(problem))
+                         : 0;
+    }
+    forget(&line);
+    close(text);
+    close(ends[1]);
+    if (status == 0)
+        return assay_logits_adopt(&process->file, ends[0], llama->folder, llama->timeout, err);
+    close(ends[0]);
+    return -1;
+}
+
+/* The last line that speaks of an error, or else the last of all. */
+static void last_words(char out[256], int log)
+{
+    char tail[8192];
+    off_t size = lseek(log, 0, SEEK_END),
+          start = size > (off_t)sizeof tail - 1 ? size - (off_t)sizeof tail + 1 : 0;
+    ssize_t got = pread(log, tail, sizeof tail - 1, start);
+    tail[got > 0 ? got : 0] = '\0';
+    const char *last = "nothing", *error = NULL;
+    char *rest = NULL;
+    for (char *line = strtok_r(tail, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        last = line;
+        error = strcasestr(line, "error") || strcasestr(line, "failed") ? line : error;
+    }
+    snprintf(out, 256, "%.255s", error ? error : last);
+}
+
+void assay_llama_explain(struct assay_llama_process *process, struct assay_error *err)
+{
+    const struct assay_logits_file *file = &process->file;
+    if (file->state != ASSAY_ENDED_EARLY || !process->pid)
+        return;
+    int status = 0;
+    for (int waited = 0; process->pid && waited < 500; waited++, poll(NULL, 0, 10))
+        process->pid = waitpid(process->pid, &status, WNOHANG) == 0 ? process->pid : 0;
+
+    char said[256];
+    last_words(said, process->log);
+    if (WIFSIGNALED(status))
+        assay_fail_check(err, "%s died of signal %d (%s), having said: %s", file->name,
+                         WTERMSIG(status), strsignal(WTERMSIG(status)), said);
+    else
+        assay_describe(err, file->chunks.count ? ASSAY_CHECK_FAILED : ASSAY_BAD_INPUT,
+                       "%s ended with status %d before its logits did, having said: %s", file->name,
+                       WEXITSTATUS(status), said);
+}
+
+/* One that is stuck inside a driver is left behind. */
+void assay_llama_end(struct assay_llama_process *process)
+{
+    if (process->pid)
+        kill(process->pid, SIGKILL);
+    for (int waited = 0; process->pid && waited < 3000 && waitpid(process->pid, NULL, WNOHANG) == 0;
+         waited++)
+        poll(NULL, 0, 10);
+    process->pid = 0;
+}
+
+void assay_llama_stop(struct assay_llama_process *process)
+{
+    assay_llama_end(process);
+    if (process->log > 0)
+        close(process->log);
+    assay_logits_close(&process->file);
+    *process = (struct assay_llama_process){0};
+}
