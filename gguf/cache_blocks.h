@@ -99,9 +99,9 @@ ASSAY_PORTABLE void assay_round_iq4_nl(void *block, const float *x)
  * (Max, 1960). A block is 64 values: a binary16 scale, then 3 or 4 bits for each, from the low bits
  * up. */
 ASSAY_TABLE float assay_normal_levels[8 + 16] = {
-    -2.1520f, -1.3440f, -0.7560f, -0.2451f, 0.2451f,  0.7560f,  1.3440f,  2.1520f,
-    -2.7326f, -2.0690f, -1.6180f, -1.2562f, -0.9424f, -0.6568f, -0.3881f, -0.1284f,
-    0.1284f,  0.3881f,  0.6568f,  0.9424f,  1.2562f,  1.6180f,  2.0690f,  2.7326f};
+    -2.1519f, -1.3439f, -0.7560f, -0.2451f, 0.2451f,  0.7560f,  1.3439f,  2.1519f,
+    -2.7326f, -2.0690f, -1.6180f, -1.2562f, -0.9423f, -0.6568f, -0.3880f, -0.1284f,
+    0.1284f,  0.3880f,  0.6568f,  0.9423f,  1.2562f,  1.6180f,  2.0690f,  2.7326f};
 
 /* The scale gives the block its length back, which the levels alone would shorten. */
 ASSAY_PORTABLE void assay_round_turbo(void *block, const float *x, int bits)

@@ -46,6 +46,20 @@ def converted(checkpoint):
 
 
 @pytest.fixture(scope="session")
+def quantized(converted):
+    """One of checkpoints.CASES in a mix."""
+
+    @functools.cache
+    def make(case, mix):
+        path = converted(case).with_name(f"{mix}.gguf")
+        calibration = ("--calib", "sample", "--calib-chunks", 2)
+        assay("quantize", converted(case), "-t", mix, *calibration, "-o", path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def published():
     """A published model's folder in Hugging Face's cache."""
 

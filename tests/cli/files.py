@@ -45,12 +45,23 @@ def keys(path):
     return {f.name: (f.types, f.contents()) for f in fields if not f.name.startswith("GGUF.")}
 
 
-def ggml_decode(name, blocks, count):
+def ggml_call(function, source, out, count):
     folder = llama_folder()
     library = next(p for d in (folder, folder.parent / "lib") for p in d.glob("libggml-base.so*"))
-    out = np.empty(count, np.float32)
-    function = getattr(ctypes.CDLL(library), f"dequantize_row_{name.lower().replace('_k', '_K')}")
-    function(
-        ctypes.c_void_p(blocks.ctypes.data), ctypes.c_void_p(out.ctypes.data), ctypes.c_int64(count)
+    pointers = (ctypes.c_void_p(array.ctypes.data) for array in (source, out))
+    getattr(ctypes.CDLL(library), function.lower().replace("_k", "_K"))(
+        *pointers, ctypes.c_int64(count)
     )
     return out
+
+
+def ggml_decode(name, blocks, count):
+    return ggml_call(f"dequantize_row_{name}", blocks, np.empty(count, np.float32), count)
+
+
+def ggml_round(name, values):
+    """As a KV cache of that type would give them back."""
+    blocks = ggml_call(
+        f"quantize_row_{name}_ref", values, np.empty(values.size, np.uint8), values.size
+    )
+    return ggml_decode(name, blocks, values.size).reshape(values.shape)

@@ -5,7 +5,6 @@ import os
 import checkpoints
 import pytest
 import torch
-import transformers
 from tools import GPT2, GRANITE, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
 
 
@@ -63,49 +62,6 @@ def test_granite_matches_transformers(published):
     expected = checkpoints.perplexities(*reference(folder, text, 512, 4))
     print("largest gap:", max(abs(a / b - 1) for a, b in zip(found, expected, strict=True)))
     assert found == pytest.approx(expected, rel=5e-4)
-
-
-def hadamard(x, n):
-    signs = [[(-1) ** (i & j).bit_count() for j in range(n)] for i in range(n)]
-    return (x.unflatten(-1, (-1, n)) @ (torch.tensor(signs) / n**0.5)).flatten(-2)
-
-
-def q8_0(x):
-    blocks = x.unflatten(-1, (-1, 32))
-    scale = blocks.abs().amax(-1, keepdim=True) / 127
-    return ((blocks / scale).round() * scale.half().float()).flatten(-2)
-
-
-CACHES = {
-    "f16": lambda x, n: x.half().float(),
-    "bf16": lambda x, n: x.bfloat16().float(),
-    "q8_0": lambda x, n: hadamard(q8_0(hadamard(x, n)), n),
-}
-
-
-@pytest.mark.parametrize("kv", ["bf16/bf16", "q8_0/q8_0", "q8_0/f16", "f16/q8_0"])
-def test_cache_rounding_and_statistics_match_torch(checkpoint, kv):
-    """Rotating back before attention is the same arithmetic as rotating the queries too."""
-    keys, values = (CACHES[name] for name in kv.split("/"))
-
-    def attend(module, q, k, v, mask, scaling, **_):
-        out = torch.nn.functional.scaled_dot_product_attention(
-            q, keys(k, 128), values(v, 64), is_causal=True, scale=scaling, enable_gqa=True
-        )
-        return out.transpose(1, 2).contiguous(), None
-
-    folder = checkpoint("qwen3")
-    transformers.AttentionInterface.register("cached", attend)
-    base, targets = reference(folder, SAMPLE, 64, 3)
-    rounding = checkpoints.load(folder, attn_implementation="cached")
-    cached, _ = reference(folder, SAMPLE, 64, 3, rounding)
-    expected = (base.exp() * (base - cached)).sum(-1)
-
-    found = result("kld", folder, folder, *SHORT, "--kv", kv, "--base-kv", "f32")["candidates"][0]
-    # Another rounding of the same size would miss a chunk's KLD by 10% or more.
-    assert by_chunk(found, "kld_mean") == pytest.approx(expected.mean(1).tolist(), rel=0.03)
-    # A few values lie so near a tie that the two programs round them apart.
-    assert by_chunk(found) == pytest.approx(checkpoints.perplexities(cached, targets), rel=1e-3)
 
 
 def test_kld_statistics_match_torch(checkpoint, own_checkpoint):

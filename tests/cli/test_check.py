@@ -227,6 +227,8 @@ def test_bad_usage(model, tmp_path):
     refused("no case matches", "selftest", "nothing like it")
     refused("not by hand", "worker")
     refused("not a saved operation", "selftest", "--replay", model())
-    saved = simulated("mask", *job, "--chunks", 2, "--evidence", tmp_path)["findings"][0]["evidence"]
+    saved = simulated("mask", *job, "--chunks", 2, "--evidence", tmp_path)["findings"][0][
+        "evidence"
+    ]
     Path(saved).write_bytes(Path(saved).read_bytes()[:-1])
     refused("truncated", "selftest", "--replay", saved)

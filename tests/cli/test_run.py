@@ -24,8 +24,12 @@ def test_files_and_reports(checkpoint, tmp_path):
         assert file["check"] == "not-run" and "no GPU" in file["check_reason"]
         alone = result("kld", checkpoint("llama"), file["path"], "--kv", file["kv"], *SHORT)
         assert alone["candidates"][0]["chunks"] == file["chunks"]
+        flags = ("--kv", file["kv"], "--activations", "llama-cpu", *SHORT)
+        rounded = result("kld", checkpoint("llama"), file["path"], *flags)["candidates"][0]
+        assert rounded["chunks"] == file["llama"]["chunks"] != file["chunks"]
         for name in ("report.md", "report.html"):
-            assert f"{file['kld_mean']:.6f}" in (tmp_path / "out" / name).read_text()
+            text = (tmp_path / "out" / name).read_text()
+            assert f"{file['kld_mean']:.6f}" in text and f"{rounded['kld_mean']:.6f}" in text
     q8_0, _, mxfp4, _, iq4_nl, _ = (file["kld_mean"] for file in report["files"])
     assert 0 < 10 * q8_0 < iq4_nl < mxfp4
 

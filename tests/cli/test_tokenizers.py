@@ -9,7 +9,18 @@ import pytest
 import sentencepiece
 import tokenizers
 import transformers
-from tools import GPT2, SAMPLE, SMOLLM, assay, edit_json, llama_tokens, refused, result, shared
+from tools import (
+    GPT2,
+    SAMPLE,
+    SMOLLM,
+    assay,
+    edit_json,
+    llama,
+    llama_tokens,
+    refused,
+    result,
+    shared,
+)
 
 AWKWARD = [
     *["👩\u200d👩\u200d👧", "🇫🇷", "😀", "日本語のテキスト", "中文，", "한국어", "नमस्ते", "مرحبا"],
@@ -27,8 +38,8 @@ def awkward(tmp_path_factory):
     return path
 
 
-def tokens(model, text):
-    return result("tokenize", model, "--text", text)["tokens"]
+def tokens(model, text, *flags):
+    return result("tokenize", model, "--text", text, "--raw", *flags)["tokens"]
 
 
 @pytest.mark.parametrize("case", ["gpt2", "llama", "llama3", "qwen2", "mistral", "yarn"])
@@ -122,3 +133,11 @@ def test_templates_and_several_end_tokens(own_checkpoint):
     assert (keys["tokenizer.ggml.eos_token_id"], keys["tokenizer.ggml.eot_token_id"]) == (801, 802)
     (folder / "chat_template.jinja").write_text("from its own file\n")
     assert result("info", folder)["metadata"]["tokenizer.chat_template"] == "from its own file\n"
+
+
+@pytest.mark.parametrize("case", ["llama", "llama3", "qwen2", "mistral"])
+def test_special_tokens_equal_llama_cpp(converted, awkward, case):
+    flags = ("--ids", "--no-escape", "--log-disable")
+    expected = json.loads(llama("tokenize", "-m", converted(case), "-f", awkward, *flags).stdout)
+    assert tokens(converted(case), awkward, "--parse-special") == expected
+    assert tokens(converted(case), awkward) != expected

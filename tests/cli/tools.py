@@ -45,8 +45,8 @@ def assay(*arguments, status=0, env=None, program=ASSAY, **options):
     return done
 
 
-def result(*arguments, **options):
-    return json.loads(assay(*arguments, "--json", "-", **options).stdout)
+def result(command, *arguments, **options):
+    return json.loads(assay(command, "--json", "-", *arguments, **options).stdout)
 
 
 def refused(words, *arguments, status=2, **options):

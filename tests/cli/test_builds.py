@@ -1,0 +1,158 @@
+"""Verdicts on llama.cpp builds: real ones, and fakes that fail on purpose."""
+
+from pathlib import Path
+
+import files
+import pytest
+from tools import ASSAY, SAMPLE, SIMULATED, assay, llama, llama_folder, refused, result
+
+import gguf
+
+TEXT = ("--text", "sample", "-c", 64, "--chunks", 4)
+
+
+def verdicts(found):
+    return "".join(chunk["verdict"][0] for chunk in found["chunks"])
+
+
+@pytest.fixture
+def model(quantized):
+    return quantized("llama", "Q8_0")
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch, quantized):
+    monkeypatch.setenv("FAKE_ASSAY", str(ASSAY))
+    monkeypatch.setenv("FAKE_WRONG_MODEL", str(quantized("llama", "IQ2_XS")))
+
+    def make(fault):
+        folder = tmp_path / "a $(build); with spaces" / fault
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "llama-perplexity").unlink(missing_ok=True)
+        (folder / "llama-perplexity").symlink_to(Path(__file__).with_name("fake-llama-perplexity"))
+        return folder
+
+    return make
+
+
+@pytest.mark.parametrize("ubatch", [(), ("-ub", 16)], ids=["default", "ub16"])
+@pytest.mark.parametrize(
+    "case,mix,kv",
+    [
+        ("llama", "F16", "f16"),
+        ("llama3", "Q8_0", "q8_0"),
+        ("qwen3", "Q4_K_M", "q4_0"),
+        ("gpt2", "IQ4_XS", "q5_1/iq4_nl"),
+        ("granitemoe", "Q5_0", "f16"),
+    ],
+)
+def test_a_real_build_passes(quantized, case, mix, kv, ubatch):
+    job = ("check", quantized(case, mix), *TEXT, "--kv", kv, "--llama-cpp", llama_folder())
+    found = result(*job, "--", "-t", 1, *ubatch)
+    assert found["verdict"] == "pass" and verdicts(found) == "oooo" and found["kld_mean"] > 0
+
+
+def test_a_wrong_rope_base_fails_throughout(model):
+    job = ("check", model, *TEXT, "--llama-cpp", llama_folder(), "--switch=--rope-freq-base 0")
+    found = result(*job, "--switch", "A=1", "--", "-t", 1, "--rope-freq-base", 500, status=1)
+    assert verdicts(found) == "cccc" and found["findings"][0]["cure"] == ["--rope-freq-base 0"]
+    refused("invalid argument", *job, "--", "--no-such-flag")
+
+
+def test_a_swapped_chunk_fails_alone(model, quantized, tmp_path):
+    def write(source, name):
+        flags = ("-f", SAMPLE, "-c", 64, "--chunks", 4, "-t", 1, "-ub", 16)
+        llama("perplexity", "-m", source, *flags, "--save-all-logits", tmp_path / name)
+        return (tmp_path / name).read_bytes()
+
+    good, bad = write(model, "good"), write(quantized("llama", "IQ2_XS"), "bad")
+    size = (len(good) - 20 - 4 * 4 * 64) // 4
+    (tmp_path / "mixed").write_bytes(good[: -2 * size] + bad[-2 * size : -size] + good[-size:])
+    assert verdicts(result("check", model, "--logits", tmp_path / "good")) == "oooo"
+    for program, judge in ((ASSAY, "cpu"), (SIMULATED, "gpu")):
+        job = ("check", model, "--logits", tmp_path / "mixed", "--baseline", 1)
+        found = result(*job, program=program, status=1)
+        assert verdicts(found) == "ooco" and found["chunks"][2]["judge"] == judge
+    refused(
+        "tokens differ", "check", quantized("qwen2", "Q8_0"), "--logits", tmp_path / "good", *TEXT
+    )
+
+
+def test_the_smallest_cure_is_found(model, fake):
+    switches = ("--switch", "FAKE_OTHER=1", "--switch=-fa off", "--switch", "FAKE_GRAPHS=0")
+    job = ("check", model, *TEXT, "--llama-cpp", fake("wrong"))
+    first = result(*job, *switches, status=1, env={"FAKE_GRAPHS": "1"})["findings"][0]
+    assert first["cure"] == ["-fa off", "FAKE_GRAPHS=0"] and first["repeatable"]
+    assert first["summary"].endswith("(3 of 3 runs); passes with -fa off and FAKE_GRAPHS=0")
+    first = result(*job, "--switch=--unknown 1", status=1)["findings"][0]
+    assert first["cure"] == [] and "no switch cures it" in first["summary"]
+
+
+def test_only_a_repeat_meets_a_flaky_build(model, fake):
+    job = ("check", model, *TEXT, "--llama-cpp", fake("flaky"))
+    assert result(*job)["verdict"] == "pass"
+    first = result(*job, "--repeat", 3, status=1)["findings"][0]
+    assert (first["repeatable"], first["bad_runs"], first["runs"]) == (False, 1, 3)
+
+
+@pytest.mark.parametrize("fault", ["crash", "hang"])
+def test_a_mishap_keeps_the_finished_chunks(model, fake, fault):
+    found = result("check", model, *TEXT, "--llama-cpp", fake(fault), "--timeout", 3, status=1)
+    assert found["verdict"] == "incomplete" and verdicts(found) == "oonn"
+    assert [(f["chunk"], f["cause"]) for f in found["findings"]] == [(2, fault)]
+    job = ("kld", model, *TEXT, "--llama-cpp", fake("sound"), "--llama-cpp", fake(fault))
+    refused(f"/{fault} ", *job, "--timeout", 3, status=1)
+
+
+def test_the_cache_follows_the_flags(model, fake):
+    job = ("check", model, *TEXT, "--llama-cpp", fake("sound"))
+    found = result(*job, "--", "-ctk", "q4_0", "-ctv", "q4_0")
+    assert (
+        found["settings"]["kv"] == "q4_0"
+        and found["chunks"] == result(*job, "--kv", "q4_0")["chunks"]
+    )
+
+
+def test_kld_says_which_build_is_wrong(model, fake):
+    job = ("kld", model, *TEXT, "--llama-cpp", fake("sound"), "--llama-cpp", fake("wrong"))
+    for flags in ((), ("--repeat", 2)):
+        found = result(*job, *flags, status=1)
+        assert [candidate["check"] for candidate in found["candidates"]] == ["pass", "fail"]
+        assert found["conclusion"] == f"Wrong, by the baseline: {fake('wrong')}"
+        assert found["comparisons"][0]["verdict"] == "better"
+        between = found["between"][0]["kld_mean"]
+        assert between == pytest.approx(found["candidates"][1]["kld_mean"], rel=0.1)
+
+
+def test_two_builds_without_a_baseline(model, tmp_path):
+    """llama.cpp runs an arcee model, which is a llama without a gate, and our engine does not."""
+    reader, path = gguf.GGUFReader(model), tmp_path / "arcee.gguf"
+    writer = gguf.GGUFWriter(path, "arcee")
+    for name, field in reader.fields.items():
+        if not name.startswith(("GGUF.", "general.architecture")):
+            kind, inner = field.types[0], field.types[1] if len(field.types) > 1 else None
+            writer.add_key_value(name.replace("llama.", "arcee."), field.contents(), kind, inner)
+    for tensor in reader.tensors:
+        if "ffn_gate" not in tensor.name:
+            writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    files.finish(writer)
+
+    job = ("kld", path, *TEXT, "--threads", 1, "--llama-cpp", llama_folder())
+    refused("two builds could still be compared", *job)
+    found = result(*job, "--llama-cpp", llama_folder(), "--max-kld", 0)
+    assert "no baseline" in found["conclusion"] and len(found["candidates"][0]["chunks"]) == 4
+
+
+def test_bad_requests(model, fake, checkpoint, tmp_path):
+    job = ("check", model, *TEXT, "--llama-cpp", fake("sound"))
+    refused("it cannot go on", "check", model, *TEXT, "--llama-cpp", fake("quit"))
+    refused("tokens differ", "check", model, *TEXT, "--llama-cpp", fake("retokenize"))
+    refused("llama-perplexity", "check", model, *TEXT, "--llama-cpp", tmp_path)
+    refused("needs a GGUF file", "check", checkpoint("llama"), *job[2:])
+    refused("-c is set by assay", *job, "--", "-c", 128)
+    refused("NAME=VALUE or flags", *job, "--switch", "graphs")
+    refused("turbo", *job, "--kv", "turbo4")
+    refused("--parse-special does not go", *job, "--parse-special")
+    refused("after --", *job, "stray")
+    refused("--switch is for --llama-cpp", "check", model, "--switch", "A=1")
+    assert "fails --max-kld" in assay(*job, "--max-kld", 1e-9, status=1).stderr

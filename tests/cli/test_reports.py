@@ -1,0 +1,153 @@
+"""Intervals, gates, and the reports that people publish."""
+
+import csv
+import itertools
+import json
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import urllib.parse
+
+import pytest
+from tools import SAMPLE, SHORT, SIMULATED, assay, refused, result
+
+HOSTILE = "=<img src=x onerror=alert(1)>|[a](b)\",'"
+T_95 = {2: 12.706205, 3: 4.302653, 6: 2.570582, 31: 2.042272}  # by the number of chunks
+
+
+@pytest.mark.parametrize("count", T_95)
+def test_intervals_take_chunks_as_independent(converted, count):
+    job = ("kld", converted("llama"), *SHORT, "--chunks", count, "--kv", "q4_0,q8_0")
+    found = result(*job)
+    coarse, fine = ([c["kld_mean"] for c in one["chunks"]] for one in found["candidates"])
+    gaps = [a - b for a, b in zip(coarse, fine, strict=True)]
+    intervals = (found["candidates"][0]["kld_ci"], found["comparisons"][0]["ci"])
+    for values, interval in zip((coarse, gaps), intervals, strict=True):
+        mean, margin = statistics.mean(values), T_95[count] * statistics.stdev(values) / count**0.5
+        assert interval == pytest.approx([mean - margin, mean + margin], rel=1e-4)
+    assert found["comparisons"][0]["verdict"] == ("worse" if interval[0] > 0 else "can't tell")
+
+
+def test_comparisons_positions_and_worst_tokens(converted, quantized):
+    models = (converted("llama"), quantized("llama", "Q8_0"), *[quantized("llama", "Q4_0")] * 2)
+    found = result("kld", *models, *SHORT, "--chunks", 8)
+    assert [pair["verdict"] for pair in found["comparisons"]] == ["better", "better", "can't tell"]
+    one = found["candidates"][1]
+    bins = [(b["last"] + 1 - b["first"], b["kld_mean"]) for b in one["by_position"]]
+    assert sum(size * kld for size, kld in bins) / 31 == pytest.approx(one["kld_mean"])
+    assert one["worst_tokens"][0]["kld"] == one["kld_max"] and len(one["worst_tokens"]) == 10
+    assert all(
+        t["before"] + t["token"] + t["after"] in SAMPLE.read_text()
+        for t in one["worst_tokens"]
+        if "<" not in t["before"]
+    )
+    lone = result("kld", *models, *SHORT, "--chunks", 1)
+    assert lone["comparisons"][0]["verdict"] == "can't tell"
+
+
+def test_gates(converted, quantized, tmp_path):
+    job = ("kld", converted("llama"), quantized("llama", "Q4_0"), *SHORT)
+    found = result(*job)["candidates"][0]
+    for flag, value in [
+        ("--max-kld", found["kld_mean"]),
+        ("--max-chunk-kld", max(chunk["kld_mean"] for chunk in found["chunks"])),
+        ("--max-ppl-ratio", found["ppl"] / found["base_ppl"]),
+    ]:
+        assert result(*job, flag, value * 1.001)["gates"][0]["passed"]
+        assert f"fails {flag}" in assay(*job, flag, value * 0.999, status=1).stderr
+        assay("check", converted("llama"), *SHORT, flag, 0, program=SIMULATED, status=1)
+        assay("check", converted("llama"), *SHORT, flag, 1.01, program=SIMULATED)
+    assay("run", converted("llama"), "-t", "Q4_0", *SHORT, "-o", tmp_path, "--max-kld", 0, status=1)
+    assert "max-kld" in (tmp_path / "report.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, converted, quantized):
+    """Of kld on a hostile name and text, and of a check with one collapse."""
+    folder = tmp_path_factory.mktemp("reports")
+    shutil.copy(quantized("llama", "Q4_0"), folder / HOSTILE)
+    (folder / "text").write_text("<b>x</b><script>|`*_ \x1b[2J\0" * 60)
+    models = (converted("llama"), HOSTILE, converted("llama"), quantized("llama", "Q8_0"))
+    flags = (*SHORT, "--text", "text", "--kv", "int8,q4_0", "--json", "kld.json")
+    assay("kld", *models, *flags, "--report", "kld.html", cwd=folder)
+    job = ("check", HOSTILE, *SHORT, "--json", "check.json", "--report", "check.md")
+    assay(*job, program=SIMULATED, env={"ASSAY_FAULT": "barrier,chunk=1"}, status=1, cwd=folder)
+    outputs = ("-o", "all.html", "-o", "all.md", "-o", "all.csv")
+    assay("report", "kld.json", "check.json", *outputs, cwd=folder)
+    return folder
+
+
+def test_report_remakes_what_the_commands_wrote(results, tmp_path):
+    for name in ("kld.html", "check.md"):
+        assay("report", (results / name).with_suffix(".json"), "-o", tmp_path / name)
+        assert (tmp_path / name).read_text() == (results / name).read_text()
+    assert "\x1b" not in assay("report", results / "kld.json").stdout
+    assert r"&lt;img src=x onerror=alert(1)&gt;\|\[a\](b)" in (results / "all.md").read_text()
+
+
+def test_csv(results):
+    with (results / "all.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    first = json.loads((results / "kld.json").read_text())["candidates"][0]
+    assert len(rows) == 8 * 4 and not any(None in row or None in row.values() for row in rows)
+    assert rows[4]["name"] == "'" + HOSTILE and rows[4]["chunk"] == ""
+    assert float(rows[6]["kld_mean"]) == pytest.approx(first["chunks"][1]["kld_mean"])
+    assert [row["verdict"] for row in rows[-4:]] == ["fail", "ok", "collapse", "ok"]
+
+
+PROBE = """<script>
+const table = document.querySelector('table'), all = s => document.querySelectorAll(s);
+const sorted = n => (table.rows[0].cells[n].click(), [...table.rows].slice(1).map(
+    row => row.cells[n].textContent));
+const found = {sizes: sorted(2), up: sorted(6), down: sorted(6), text: document.body.textContent,
+    tags: [...new Set([...all('body *')].map(e => e.tagName.toLowerCase()))],
+    scripts: all('script').length, alarms: all('.alarm').length, floors: all('.floor').length,
+    charts: [...all('svg')].map(svg => svg.getBBox().width),
+    overflow: document.documentElement.scrollWidth - innerWidth};
+document.body.textContent = 'FOUND' + encodeURIComponent(JSON.stringify(found));
+</script>"""
+
+
+def test_the_page_in_a_browser(results, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    page = (results / "all.html").read_text()
+    assert not re.search(r"https?:|href=|url\(", page)
+    (tmp_path / "page.html").write_text(page + PROBE)
+    flags = ("--headless", "--no-sandbox", f"--user-data-dir={tmp_path}", "--window-size=500,900")
+    offline = ("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND")
+    command = ["chromium", *flags, *offline, "--dump-dom", (tmp_path / "page.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    found = json.loads(urllib.parse.unquote(re.search(r"FOUND([^<]*)", shown)[1]))
+
+    assert HOSTILE in found["text"] and "</b><script>" in found["text"]
+    assert not {"img", "b"} & set(found["tags"]) and found["scripts"] == 2
+    assert found["up"] == sorted(found["up"], key=float) == found["down"][::-1]
+    assert [size[-3:] for size in found["sizes"]] == ["KiB"] * 2 + ["MiB"] * 4
+    assert len(found["charts"]) == 5 and min(found["charts"]) > 500
+    assert (found["alarms"], found["floors"]) == (1, 1) and found["overflow"] <= 0
+
+
+def spoil(value, chance):
+    if chance.random() < 0.03:
+        return chance.choice([None, -1, 1e300, "%s%n", [], {}, [[]], True, 0])
+    if isinstance(value, dict):
+        return {name: spoil(member, chance) for name, member in value.items()}
+    return [spoil(item, chance) for item in value] if isinstance(value, list) else value
+
+
+def test_spoiled_results_never_crash(results, tmp_path):
+    path = tmp_path / "spoiled.json"
+    for seed, name in itertools.product(range(40), ("kld", "check")):
+        whole = json.loads((results / f"{name}.json").read_text())
+        members = {
+            key: spoil(value, random.Random(f"{seed} {key}")) for key, value in whole.items()
+        }
+        path.write_text(json.dumps(members | {"schema": 1, "command": name}))
+        assay("report", path, path, "-o", tmp_path / "a.html", "-o", tmp_path / "a.csv", "--force")
+    path.write_text("{}")
+    refused("not the JSON result", "report", path)
+    refused("must end in .html", "report", results / "kld.json", "-o", tmp_path / "a.pdf")
+    refused("--force", "report", results / "kld.json", "-o", tmp_path / "a.html")
