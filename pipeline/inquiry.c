@@ -96,7 +96,9 @@ static int hear_build(struct inquiring *job, struct record *record, struct assay
             &record->latest.chunks[process.file.rows_read / record->latest.text.scored].finding;
         finding->cause = process.file.state == ASSAY_STALLED ? ASSAY_HANG : ASSAY_CRASH;
         snprintf(finding->detail, sizeof finding->detail, "%.159s",
-                 err->message + strlen(llama.folder) + 1);
+                 err->message + (assay_starts_with(err->message, llama.folder)
+                                     ? strlen(llama.folder) + 1
+                                     : 0));
         status = 0;
     }
     assay_llama_stop(&process);

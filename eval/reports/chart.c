@@ -107,12 +107,13 @@ static void draw_series(struct assay_document *document, const struct assay_char
                         !joined ? ""
                         : again ? "<polyline stroke-dasharray=\"4 3\" points=\""
                                 : "<polyline points=\"");
+    int radius = end - first > 40 ? 1 : first->series % 2 ? 3 : 5; /* neighbours often coincide */
     for (const struct point *p = first; p < end; p++)
-        assay_buffer_printf(out,
-                            joined             ? "%.1f,%.1f "
-                            : end - first > 40 ? "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"1\"/>"
-                                               : "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"4\"/>",
-                            across(s, p->x), down(s, p->y));
+        if (joined)
+            assay_buffer_printf(out, "%.1f,%.1f ", across(s, p->x), down(s, p->y));
+        else
+            assay_buffer_printf(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%d\"/>", across(s, p->x),
+                                down(s, p->y), radius);
     assay_buffer_puts(out, joined ? "\"/></g>\n" : "</g>\n");
     for (const struct point *p = first; p < end; p++)
         if (p->alarm)

@@ -3,13 +3,14 @@
 import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from tools import SIMULATED, assay, refused, result
+from tools import ASSAY, SIMULATED, assay, refused, result
 
 TEXT = ("--text", "sample", "-c", 64)
 ODD = ("--width", 288, "--heads", 6, "--kv-heads", 2, "--head-size", 64, "--layers", 3)
@@ -232,3 +233,9 @@ def test_bad_usage(model, tmp_path):
     ]
     Path(saved).write_bytes(Path(saved).read_bytes()[:-1])
     refused("truncated", "selftest", "--replay", saved)
+
+
+def test_the_normal_build_has_no_faults():
+    assert b"stream-race" in SIMULATED.read_bytes()
+    for path in (ASSAY, *ASSAY.parent.glob(".libs/assay-cuda.so")):
+        assert not re.search(rb"ASSAY_FAULT\0|stream-race|flash_fault\0", path.read_bytes())

@@ -3,6 +3,7 @@
 import random
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -177,3 +178,16 @@ def test_statistics_equal_llama_perplexitys(converted, quantized, tmp_path, case
         else:
             digits = 6e-3 if name.startswith("Cor") else 1e-3
             assert printed == pytest.approx(100 * np.array(percent[name]), abs=digits), name
+
+
+def test_files_of_version_1_still_open():
+    """They were made from a random model, and must never be made again."""
+    run, operation = (Path(__file__).parent / "stored" / name for name in ("v1.run", "v1.op"))
+    found = result("kld", run, run)
+    assert (
+        found["base"]["ppl"] == pytest.approx(20991.67250754133, rel=1e-9)
+        and found["base"]["remade_gap"] == 0
+    )
+    job = ("selftest", "--replay", operation)
+    assert result(*job, program=SIMULATED)["passed"] == 1
+    assert result(*job, program=SIMULATED, env={"ASSAY_FAULT": "mask"}, status=1)["failed"] == 1
