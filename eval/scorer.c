@@ -101,11 +101,11 @@ static int score_row(void *context, size_t r, void *scratch, struct assay_error 
 
 static int score_on_host(struct match *match, struct assay_error *err)
 {
-    struct speaker *speakers[] = {match->tested, match->base};
-    for (size_t i = 0; i < ASSAY_COUNT(speakers); i++)
-        if (speakers[i] && !gives_records(speakers[i]->side) &&
-            assay_tile_download(&speakers[i]->tile, err) != 0)
-            return -1;
+    if ((!gives_records(match->tested->side) &&
+         assay_tile_download(&match->tested->tile, err) != 0) ||
+        (match->base && !gives_records(match->base->side) &&
+         assay_tile_download(&match->base->tile, err) != 0))
+        return -1;
     const struct assay_tile *tile = &match->tested->tile;
     return assay_parallel(score_row, match, tile->count, 2 * tile->logits.cols * sizeof(float),
                           err);

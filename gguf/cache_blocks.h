@@ -45,7 +45,7 @@ ASSAY_PORTABLE void assay_code_range(uint16_t *d, uint16_t *m, uint8_t *qs, uint
         low = x[i] < low ? x[i] : low;
         high = x[i] > high || isnan(x[i]) ? x[i] : high;
     }
-    float step = (high - low) / (qh ? 31 : 15);
+    float step = (high - low) / (qh ? 31.0f : 15.0f);
     *d = assay_to_f16(step);
     *m = assay_to_f16(low);
     assay_code_evenly(qs, qh, x, low, step, 0.5f);

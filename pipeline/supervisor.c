@@ -213,7 +213,7 @@ static int start_worker(struct assay_supervisor *supervisor, struct assay_error 
                      : exchange(&reply, &mishap, supervisor, &brief, timeout, err);
     if (status == 0 && mishap.kind)
         status = assay_fail_machine(err, "a worker does not start: %s", mishap.detail);
-    if (status == 0)
+    if (status == 0 && reply.size == sizeof supervisor->link.facts)
         memcpy(&supervisor->link.facts, reply.data, sizeof supervisor->link.facts);
     assay_buffer_free(&reply);
     return status;

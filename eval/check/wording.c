@@ -75,8 +75,7 @@ void assay_append_reason(struct assay_buffer *out, const struct assay_chunk_chec
     static const char *const reasons[] = {
         [ASSAY_OUT_OF_BOUND] = "in a replay its result is wholly wrong",
         [ASSAY_BITS_DIFFER] = "it is the first operation whose bits differ between runs",
-        [ASSAY_NOT_FINITE] = "its result is not finite, as the reference's is not in that type: "
-                             "the model may need a wider one",
+        [ASSAY_NOT_FINITE] = "its result is not finite, nor is the reference's in that type",
         [ASSAY_BATCH_MATTERS] =
             "it is the first operation whose bits differ when the chunk runs alone",
         [ASSAY_MISSCORED] = "the device scores its own logits wrongly",

@@ -37,7 +37,7 @@ static void random_blocks(struct assay_view view, uint64_t *state)
 
 static void random_row(const struct assay_view *view, size_t row, bool huge, uint64_t *state)
 {
-    float x[256];
+    float x[256] = {0};
     for (size_t col = 0; col < view->cols; col += ASSAY_COUNT(x)) {
         size_t count = assay_min(ASSAY_COUNT(x), view->cols - col);
         for (size_t i = 0; i < count; i++)
@@ -68,10 +68,12 @@ static void fill_view(struct assay_snapshot *snapshot, const struct assay_case *
     bool huge =
         test->huge && id == (op->kind == ASSAY_OP_NORM ? ASSAY_PIECE_WEIGHT : ASSAY_PIECE_IN);
     memset(view.data, view.type->decode ? 0xff : 0, snapshot->pieces[id].before.size);
+    if (!view.type->decode)
+        return;
     if (view.stored && assay_is_quantized(view.type))
         random_blocks(view, state);
     else
-        for (size_t r = 0; r < view.rows && view.type->decode; r++)
+        for (size_t r = 0; r < view.rows; r++)
             if (!cache || is_cached(test, snapshot->pieces[id].rows.first + r))
                 random_row(&view, r, huge && r % 2 == 0, state);
     for (size_t r = 0; op->kind == ASSAY_OP_ROUTE && r < view.rows; r += 3) /* a tie */

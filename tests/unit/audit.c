@@ -218,12 +218,12 @@ static void the_cure_is_the_smallest(void **state)
     (void)state;
     uint64_t seed = 4;
     for (int round = 0; round < 300; round++) {
-        unsigned cures[2],
-            candidates = (assay_random(&seed) | assay_random(&seed)) & ASSAY_ALL_SWITCHES, found;
+        uint64_t bits = assay_random(&seed);
+        unsigned cures[2], candidates = (bits | bits >> 8) & ASSAY_ALL_SWITCHES, found;
         int least = 0;
         for (size_t i = 0; i < 2; i++) {
-            cures[i] = (assay_random(&seed) & assay_random(&seed) & ASSAY_ALL_SWITCHES) |
-                       1u << assay_random(&seed) % 7;
+            bits = assay_random(&seed);
+            cures[i] = (bits & bits >> 8 & ASSAY_ALL_SWITCHES) | 1u << assay_random(&seed) % 7;
             if (!(cures[i] & ~candidates) && (!least || __builtin_popcount(cures[i]) < least))
                 least = __builtin_popcount(cures[i]);
         }
