@@ -87,24 +87,27 @@ json_t *assay_sweep_json(const struct assay_sweep *sweep)
 {
     json_t *baseline = json_array(), *chunks = json_array();
     size_t suspects = 0, cleared = 0;
-    double kld = 0, excess = 0;
+    double kld = 0, judged = 0, excess = 0;
     for (size_t index = 0; index < sweep->text.count; index++) {
         const struct assay_chunk_check *chunk = &sweep->chunks[index];
         json_array_append_new(chunks, chunk_json(chunk, index));
-        if (chunk->judge == ASSAY_BY_CPU) {
+        if (chunk->judge == ASSAY_BY_CPU)
             json_array_append_new(baseline, json_integer((json_int_t)index));
+        if (chunk->judge == ASSAY_BY_CPU || chunk->judge == ASSAY_BY_GPU) {
             kld += chunk->kld;
+            judged++;
         }
         suspects += chunk->suspect;
         cleared += chunk->suspect && chunk->verdict == ASSAY_OK;
         excess = fmax(excess, chunk->excess);
     }
+
     return json_pack("{so so so so sI sI sI so so}", "seconds", assay_json_number(sweep->seconds),
                      "floor", assay_json_number(sweep->floor), "kld_mean",
-                     assay_json_number(kld / (double)json_array_size(baseline)), "baseline_chunks",
-                     baseline, "cached_chunks", (json_int_t)sweep->cached, "suspects",
-                     (json_int_t)suspects, "cleared", (json_int_t)cleared, "worst_excess",
-                     assay_json_number(excess), "chunks", chunks);
+                     assay_json_number(kld / judged), "baseline_chunks", baseline, "cached_chunks",
+                     (json_int_t)sweep->cached, "suspects", (json_int_t)suspects, "cleared",
+                     (json_int_t)cleared, "worst_excess", assay_json_number(excess), "chunks",
+                     chunks);
 }
 
 static json_t *headroom_json(const struct assay_sweep *sweep)

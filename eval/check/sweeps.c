@@ -7,6 +7,7 @@
 enum {
     LONG_CONTEXT = 4096,
     LARGE_UBATCH = 512,
+    LONG_DECODING = 600, /* a graph has then been replaced twice, as the cache grew */
 };
 
 void assay_label_sweep(struct assay_sweep *sweep)
@@ -77,7 +78,8 @@ static void plan(struct planning *job, struct assay_setup setup, size_t chunks, 
     setup.context = assay_min(assay_min(setup.context, tokens),
                               assay_max(job->check->model->shape.context, job->asked.context));
     setup.paths.off |= job->asked.paths.off;
-    setup.paths.activations = job->asked.paths.activations;
+    if (job->asked.paths.activations)
+        setup.paths.activations = job->asked.paths.activations;
     chunks = assay_min(chunks, tokens / setup.context);
     for (size_t s = 0; s < assay_sweep_count(job->check); s++)
         if (assay_same_setup(&assay_sweeps(job->check)[s].setup, &setup) &&
@@ -139,10 +141,13 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
     const size_t ubatches[] = {3, facts->vector_rows, facts->vector_rows + 1};
     for (size_t i = 0; i < ASSAY_COUNT(ubatches); i++)
         plan_paths(&job, i == 0 ? decoded : decoded / 3, ubatches[i], 0);
+    plan_paths(&job, LONG_DECODING, 1, 0);
     plan_paths(&job, LONG_CONTEXT, 0, 0);
     plan_paths(&job, LONG_CONTEXT, LARGE_UBATCH, 0);
 
     plan(&job, setup, 4, true);
+    setup.paths.activations = ASSAY_LLAMA_CPU;
+    plan(&job, setup, 1, false);
     setup.context = decoded;
     setup.paths = (struct assay_paths){.ubatch = 1, .sequences = facts->vector_rows};
     plan(&job, setup, facts->vector_rows, true);

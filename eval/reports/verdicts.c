@@ -186,7 +186,7 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
     assay_paragraph(
         document,
         "%s: %s with the %s cache. Of %zu chunks, the CPU judged %zu and %s %zu; %zu were not run. "
-        "Mean KLD from the CPU is %.2e, and the floor is %.2e. %s",
+        "Mean KLD from the baseline is %.2e, and the floor is %.2e. %s",
         strcmp(verdict, "pass") == 0   ? "Pass"
         : strcmp(verdict, "fail") == 0 ? "Fail"
                                        : "Incomplete",

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import re
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -152,13 +151,8 @@ def test_a_killed_worker_is_no_pass(model):
     command = [SIMULATED, "check", model(), *map(str, TEXT), "--chunks", "8", "--json", "-"]
     env = {**os.environ, "ASSAY_FAULT": "hang,layer=1,chunk=5,amount=1e-9"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as process:
-        children, killed = Path(f"/proc/{process.pid}/task/{process.pid}/children"), set()
-        while process.poll() is None:
-            for child in set(children.read_text().split()) - killed:
-                if "nanosleep" in Path(f"/proc/{child}/wchan").read_text():
-                    os.kill(int(child), signal.SIGKILL)
-                    killed.add(child)
-            time.sleep(0.05)
+        time.sleep(3)  # the hang holds the worker for 15 s
+        subprocess.run(["pkill", "-KILL", "-P", str(process.pid)], check=True)
         found = json.load(process.stdout)
     assert process.returncode == 1 and "signal 9" in found["findings"][0]["reason"]
 
@@ -171,7 +165,16 @@ def test_thorough_finds_what_only_decoding_meets(model):
 
     found = simulated("", "check", model("experts"), *TEXT, "--chunks", 2, "--thorough")
     names = " ".join(f"{sweep['name']} " for sweep in found["sweeps"])
-    for wanted in ("-c 15 ", "-c 17 ", "-c 33 ", "bf16", "--ubatch 3 ", "--ubatch 512 ", "all"):
+    for wanted in (
+        "-c 15 ",
+        "-c 17 ",
+        "-c 33 ",
+        "bf16",
+        "-c 600 ",
+        "--ubatch 3 ",
+        "--ubatch 512 ",
+        "all",
+    ):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
     assert found["kernels"]["never_ran"] == ["squares"]
