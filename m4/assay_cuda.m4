@@ -57,6 +57,8 @@ for assay_arch in $assay_wanted; do
     ], [test "$with_cuda_arch" = default], [AC_MSG_WARN([this nvcc cannot compile for sm_$assay_arch])],
     [AC_MSG_ERROR([this nvcc cannot compile for sm_$assay_arch])])
 done
+AS_CASE(["$assay_cuda_summary"], [*sm_90a*], [assay_hopper=1], [assay_hopper=0])
+NVCC_ARCH="$NVCC_ARCH -DASSAY_WITH_SM90A=$assay_hopper"
 assay_cuda_summary="kernels for$assay_cuda_summary"
 ])
 

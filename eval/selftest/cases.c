@@ -90,7 +90,7 @@ static void add(struct listing *list, struct assay_case test, const char *format
 
 static void list_type(struct listing *list, enum assay_type_id type)
 {
-    static const size_t widths[] = {13, 288, 2880, 4352};
+    static const size_t widths[] = {13, 288, 2880, 10496};
     const char *name = assay_types[type].name;
     for (size_t n = 0; n < 2; n++) {
         struct assay_op op = {.kind = ASSAY_OP_DECODE, .in = stored(type, 67, n ? 776 : 13)};
@@ -264,6 +264,10 @@ static const struct layout {
     {"long-decode", {{0, 1, 256, 0}, {1, 1, 6, 260}, {2, 1, 530, 270}}},
 };
 
+/* Several tiles of queries and of keys, and more work than a card has multiprocessors. */
+static const struct layout long_prefill = {
+    "long-prefill", {{0, 259, 0, 0}, {259, 128, 70, 262}, {387, 5, 380, 470}}};
+
 static void add_attention(struct listing *list, const struct layout *layout, const size_t *size,
                           size_t key_heads, size_t ratio, enum assay_type_id keys,
                           enum assay_type_id values, size_t first_row, size_t tail)
@@ -322,6 +326,12 @@ static void list_attention(struct listing *list)
     for (const struct layout *layout = layouts + 1; layout < layouts + ASSAY_COUNT(layouts);
          layout++)
         add_attention(list, layout, (size_t[]){128, 128}, 8, 1, ASSAY_F16, ASSAY_F16, FAR_ROW, 0);
+    const size_t common[] = {128, 128};
+    add_attention(list, &long_prefill, common, 8, 4, ASSAY_F16, ASSAY_F16, FAR_ROW, 0);
+    add_attention(list, &long_prefill, common, 1, 3, ASSAY_F16, ASSAY_F16, 0, 0);
+    add_attention(list, &long_prefill, common, 9, 1, ASSAY_Q8_0, ASSAY_Q8_0, 0, 0);
+    add_attention(list, &long_prefill, common, 1, 2, ASSAY_F16, ASSAY_TURBO4, 0, 0);
+    add_attention(list, &long_prefill, common, 2, 1, ASSAY_Q5_1, ASSAY_BF16, 0, 0);
 }
 
 static void list_sums(struct listing *list)

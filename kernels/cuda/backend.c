@@ -221,8 +221,10 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
         return assay_fail_machine(
             err, "this build has no kernels for %s (sm_%d%d); see configure's --with-cuda-arch",
             card.name, card.major, card.minor);
-    ((struct assay_cuda *)backend)->index = index;
-    ((struct assay_cuda *)backend)->launches_early = card.major >= 9;
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    cuda->index = index;
+    cuda->generation = card.major;
+    cuda->multiprocessors = card.multiProcessorCount;
     snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
     snprintf(backend->driver, sizeof backend->driver, "CUDA %d.%d", driver / 1000,
@@ -254,10 +256,12 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
 
 /* A fast kernel comes before those that it stands in for. */
 static assay_cuda_kernels *const kernel_files[] = {
-    assay_add_decode_cuda, assay_add_operands_cuda, assay_add_matvec_cuda, assay_add_matmul_cuda,
-    assay_add_heads_cuda,  assay_add_split_kv_cuda, assay_add_flash_cuda,  assay_add_experts_cuda,
-    assay_add_plain_cuda,  assay_add_routing_cuda,  assay_add_score_cuda,  assay_add_squares_cuda,
-    assay_add_digest_cuda, assay_add_round_cuda,
+    assay_add_decode_cuda,   assay_add_operands_cuda,     assay_add_matvec_codes_cuda,
+    assay_add_matvec_cuda,   assay_add_matmul_cuda,       assay_add_heads_cuda,
+    assay_add_split_kv_cuda, assay_add_flash_hopper_cuda, assay_add_flash_cuda,
+    assay_add_experts_cuda,  assay_add_plain_cuda,        assay_add_routing_cuda,
+    assay_add_score_cuda,    assay_add_squares_cuda,      assay_add_digest_cuda,
+    assay_add_round_cuda,
 };
 
 static struct assay_backend *open_cuda(int index, const struct assay_type *types,
@@ -272,7 +276,7 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
         .matrix_type = &types[ASSAY_F16],
         .tile_rows = 8192,
         .vector_rows = ASSAY_VECTOR_ROWS,
-        .key_edges = {ASSAY_FLASH_KEYS, ASSAY_SPLIT_KEYS},
+        .key_edges = {ASSAY_FLASH_KEYS, ASSAY_HOPPER_KEYS, ASSAY_SPLIT_KEYS},
         .alloc = alloc,
         .release = release,
         .fill = fill_bytes,
@@ -288,12 +292,12 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     };
     cuda->graphs = (struct assay_graphs){
         .capture = capture_graph, .replay = replay_graph, .destroy = destroy_graph};
-    for (size_t i = 0; i < ASSAY_COUNT(kernel_files); i++)
-        kernel_files[i](&cuda->backend, types);
     if (select_card(&cuda->backend, index, err) != 0) {
         free(cuda);
         return NULL;
     }
+    for (size_t i = 0; i < ASSAY_COUNT(kernel_files); i++)
+        kernel_files[i](&cuda->backend, types);
     if (create_queues(cuda, err) != 0) {
         close_cuda(&cuda->backend);
         return NULL;

@@ -120,6 +120,13 @@ static inline unsigned blocks_for(size_t items, size_t per_block)
     return (unsigned)((items + per_block - 1) / per_block);
 }
 
+/* More than 48 KiB in all must be asked for. */
+template <typename Kernel> void allow_shared(Kernel *kernel, size_t bytes)
+{
+    if (bytes > 32 * 1024)
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)bytes);
+}
+
 /* Queues `kernel` unless the back end has failed, and remembers it if the launch does. */
 template <typename... Parameters, typename... Arguments>
 void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters...), dim3 grid,
@@ -128,36 +135,44 @@ void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters.
     assay_cuda *cuda = (assay_cuda *)backend;
     if (backend->failed)
         return;
-    if (shared_bytes > 48 * 1024)
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             (int)shared_bytes);
+    allow_shared(kernel, shared_bytes);
     kernel<<<grid, threads, shared_bytes, cuda->stream>>>(arguments...);
     assay_cuda_ok(cuda, cudaGetLastError(), name);
 }
 
-/* A decoding step is hundreds of short kernels, so each may start while the one before it is
- * ending. Such a kernel calls this before it touches anything but weights. */
+/* A decoding step is hundreds of short kernels. Each may start as soon as the one before it has,
+ * and so fetch its weights while the earlier ones work. It calls this before it touches anything
+ * else. */
 __device__ __forceinline__ void await_inputs()
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+/* Asks for the 32 bytes around an address to be brought into the L2 cache. */
+__device__ __forceinline__ void prefetch(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 /* Launches a kernel that calls await_inputs: early, if it is for a few `tokens` and overlap is on.
  */
 template <typename... Parameters, typename... Arguments>
 void launch_in_step(assay_backend *backend, const assay_op *op, size_t tokens,
-                    void (*kernel)(Parameters...), dim3 grid, unsigned threads,
+                    void (*kernel)(Parameters...), dim3 grid, unsigned threads, size_t shared_bytes,
                     Arguments... arguments)
 {
     assay_cuda *cuda = (assay_cuda *)backend;
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    bool wanted = cuda->launches_early && tokens <= ASSAY_VECTOR_ROWS && !(op->off & ASSAY_OVERLAP);
-    cudaLaunchConfig_t settings = {grid, threads, 0, cuda->stream, &early, wanted ? 1u : 0u};
+    bool wanted =
+        cuda->generation >= 9 && tokens <= ASSAY_VECTOR_ROWS && !(op->off & ASSAY_OVERLAP);
+    cudaLaunchConfig_t settings = {grid,         threads, shared_bytes,
+                                   cuda->stream, &early,  wanted ? 1u : 0u};
+    allow_shared(kernel, shared_bytes);
     if (!backend->failed)
         assay_cuda_ok(cuda, cudaLaunchKernelEx(&settings, kernel, arguments...), op->kernel->name);
 }

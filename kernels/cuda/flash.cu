@@ -7,6 +7,7 @@
  * at multiples of their size, so a query's bits do not depend on the queries beside it. */
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/flash_faults.cuh"
+#include "kernels/cuda/softmax.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
 
 namespace
@@ -61,24 +62,11 @@ __device__ __forceinline__ void await_tile()
     __syncthreads();
 }
 
-__device__ __forceinline__ uint32_t pack_pair(float low, float high)
-{
-    __half2 pair = __floats2half2_rn(low, high);
-    return *(uint32_t *)&pair;
-}
-
-__device__ __forceinline__ float power_of_two(float x)
-{
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 /* One warp's 16 queries, part of the way through their keys. */
-template <int DK, int D, int KEYS> struct running {
+template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
+    using running_softmax<D, KEYS>::out;
+    using running_softmax<D, KEYS>::scores;
     ASSAY_PLANT(flash_fault fault;)
-    float out[D / 8][4] = {};
-    float scores[KEYS / 8][4];
-    float top[2] = {-1e30f, -1e30f}, sum[2] = {}; /* of this lane's two rows */
 
     __device__ __forceinline__ void score(const tile_row<DK> *queries, const tile_row<DK> *keys,
                                           int lane)
@@ -100,63 +88,12 @@ template <int DK, int D, int KEYS> struct running {
         }
     }
 
-    /* The warp's first query sees the tile's keys up to `edge`, and each later one a key more. */
-    __device__ __forceinline__ void mask(int edge, int lane)
-    {
-#pragma unroll
-        for (int n = 0; n < KEYS / 8; n++)
-#pragma unroll
-            for (int j = 0; j < 4; j++)
-                if (8 * n + 2 * (lane % 4) + j % 2 > edge + lane / 4 + 8 * (j / 2))
-                    scores[n][j] = -INFINITY;
-    }
-
-    /* The reverse: it sees those after `edge`. */
-    __device__ __forceinline__ void mask_older(int edge, int lane)
-    {
-#pragma unroll
-        for (int n = 0; n < KEYS / 8; n++)
-#pragma unroll
-            for (int j = 0; j < 4; j++)
-                if (8 * n + 2 * (lane % 4) + j % 2 <= edge + lane / 4 + 8 * (j / 2))
-                    scores[n][j] = -INFINITY;
-    }
-
-    /* Turns scores into weights. `top` starts finite, so a tile that is all masked changes nothing.
-     */
-    __device__ __forceinline__ void weigh(float scale_log2)
-    {
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            float most = top[h];
-#pragma unroll
-            for (int n = 0; n < KEYS / 8; n++)
-                most = fmaxf(most, fmaxf(scores[n][2 * h], scores[n][2 * h + 1]));
-            most = warp_reduce(most, larger(), 4);
-            float shrink = power_of_two((top[h] - most) * scale_log2);
-            top[h] = most;
-            sum[h] *= shrink;
-#pragma unroll
-            for (int n = 0; n < KEYS / 8; n++)
-#pragma unroll
-                for (int j = 2 * h; j < 2 * h + 2; j++)
-                    sum[h] += scores[n][j] = power_of_two((scores[n][j] - most) * scale_log2);
-#pragma unroll
-            for (int n = 0; n < D / 8; n++) {
-                out[n][2 * h] *= shrink;
-                out[n][2 * h + 1] *= shrink;
-            }
-        }
-    }
-
     __device__ __forceinline__ void gather(const tile_row<D> *values, int lane)
     {
 #pragma unroll
         for (int k = 0; k < KEYS / 8; k += 2) {
-            const float *left = scores[k], *right = scores[k + 1];
-            uint32_t a[4] = {pack_pair(left[0], left[1]), pack_pair(left[2], left[3]),
-                             pack_pair(right[0], right[1]), pack_pair(right[2], right[3])},
-                     b[4];
+            uint32_t a[4], b[4];
+            this->pack_weights(a, k / 2);
 #pragma unroll
             for (int n = 0; n < D / 8; n += 2) {
                 load_transposed(b, &values[8 * k + lane % 16][8 * n + lane / 16 * 8]);
@@ -171,14 +108,7 @@ template <int DK, int D, int KEYS> struct running {
     {
         ASSAY_PLANT(fault.disturb(out);)
         __syncwarp();
-#pragma unroll
-        for (int h = 0; h < 2; h++) {
-            float inverse = 1 / warp_reduce(sum[h], add(), 4);
-#pragma unroll
-            for (int n = 0; n < D / 8; n++)
-                *(uint32_t *)&tile[lane / 4 + 8 * h][8 * n + 2 * (lane % 4)] =
-                    pack_pair(out[n][2 * h] * inverse, out[n][2 * h + 1] * inverse);
-        }
+        this->deliver(lane, [=](int r, int g) { return &tile[r][8 * g]; });
         __syncwarp();
     }
 };

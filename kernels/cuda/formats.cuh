@@ -31,8 +31,10 @@ template <assay_type_id TYPE> struct floats {
 };
 
 /* The formats that some kernel treats specially. */
+using q4_0_format = blocks<assay_decode_q4_0, assay_block_q4_0, 32>;
 using q8_0_format = blocks<assay_decode_q8_0, assay_block_q8_0, 32>;
 using q4_k_format = blocks<assay_decode_q4_k, assay_block_q4_k, 256>;
+using q5_k_format = blocks<assay_decode_q5_k, assay_block_q5_k, 256>;
 using q6_k_format = blocks<assay_decode_q6_k, assay_block_q6_k, 256>;
 using iq3_s_format = blocks<assay_decode_iq3_s, assay_block_iq3_s, 256>;
 
@@ -41,7 +43,7 @@ template <typename Visit> void each_format(Visit visit)
     visit(ASSAY_F32, floats<ASSAY_F32>());
     visit(ASSAY_F16, floats<ASSAY_F16>());
     visit(ASSAY_BF16, floats<ASSAY_BF16>());
-    visit(ASSAY_Q4_0, blocks<assay_decode_q4_0, assay_block_q4_0, 32>());
+    visit(ASSAY_Q4_0, q4_0_format());
     visit(ASSAY_Q4_1, blocks<assay_decode_q4_1, assay_block_q4_1, 32>());
     visit(ASSAY_Q5_0, blocks<assay_decode_q5_0, assay_block_q5_0, 32>());
     visit(ASSAY_Q5_1, blocks<assay_decode_q5_1, assay_block_q5_1, 32>());
@@ -49,7 +51,7 @@ template <typename Visit> void each_format(Visit visit)
     visit(ASSAY_Q2_K, blocks<assay_decode_q2_k, assay_block_q2_k, 256>());
     visit(ASSAY_Q3_K, blocks<assay_decode_q3_k, assay_block_q3_k, 256>());
     visit(ASSAY_Q4_K, q4_k_format());
-    visit(ASSAY_Q5_K, blocks<assay_decode_q5_k, assay_block_q5_k, 256>());
+    visit(ASSAY_Q5_K, q5_k_format());
     visit(ASSAY_Q6_K, q6_k_format());
     visit(ASSAY_IQ1_S, blocks<assay_decode_iq1_s, assay_block_iq1_s, 256>());
     visit(ASSAY_IQ1_M, blocks<assay_decode_iq1_m, assay_block_iq1_m, 256>());

@@ -198,7 +198,7 @@ template <int N, bool COARSE> void launch_heads(assay_backend *backend, const as
                      heads->signs};
     size_t items = op->in.rows * (op->in.cols / heads->size);
     launch_in_step(backend, op, op->in.rows, heads_kernel<N, COARSE>,
-                   blocks_for(items, THREADS / lanes), THREADS, job);
+                   blocks_for(items, THREADS / lanes), THREADS, 0, job);
 }
 
 template <int N, bool COARSE> void add_heads(assay_backend *backend, const char *name)

@@ -16,15 +16,15 @@ extern "C" {
 
 enum {
     ASSAY_STAGING_SLOTS = 2,
-    ASSAY_VECTOR_ROWS = 8,  /* the most that are multiplied straight from the blocks */
-    ASSAY_FLASH_KEYS = 64,  /* in the widest tile */
-    ASSAY_SPLIT_KEYS = 256, /* in one block's share, for a lone query */
+    ASSAY_VECTOR_ROWS = 8,   /* the most that are multiplied straight from the blocks */
+    ASSAY_FLASH_KEYS = 64,   /* in the widest tile */
+    ASSAY_HOPPER_KEYS = 128, /* and in Hopper's own kernel */
+    ASSAY_SPLIT_KEYS = 256,  /* in one block's share, for a lone query */
 };
 
 struct assay_cuda {
     struct assay_backend backend;
-    int index;           /* of the card */
-    bool launches_early; /* it can start a kernel before the last one has ended (sm_90 on) */
+    int index, generation, multiprocessors; /* of the card; Hopper's generation is 9 */
     cudaStream_t stream, copy_stream;
     cudaEvent_t marked;
     struct {
@@ -48,10 +48,11 @@ bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doin
 /* Each file appends its kernels to the table. `types` is the table of types. */
 typedef void assay_cuda_kernels(struct assay_backend *backend, const struct assay_type *types);
 
-assay_cuda_kernels assay_add_decode_cuda, assay_add_operands_cuda, assay_add_matvec_cuda,
-    assay_add_matmul_cuda, assay_add_heads_cuda, assay_add_split_kv_cuda, assay_add_flash_cuda,
-    assay_add_plain_cuda, assay_add_score_cuda, assay_add_routing_cuda, assay_add_experts_cuda,
-    assay_add_squares_cuda, assay_add_digest_cuda, assay_add_round_cuda;
+assay_cuda_kernels assay_add_decode_cuda, assay_add_operands_cuda, assay_add_matvec_codes_cuda,
+    assay_add_matvec_cuda, assay_add_matmul_cuda, assay_add_heads_cuda, assay_add_split_kv_cuda,
+    assay_add_flash_hopper_cuda, assay_add_flash_cuda, assay_add_plain_cuda, assay_add_score_cuda,
+    assay_add_routing_cuda, assay_add_experts_cuda, assay_add_squares_cuda, assay_add_digest_cuda,
+    assay_add_round_cuda;
 
 /* Queues the writing of the marker. */
 assay_kernel assay_signal_cuda;

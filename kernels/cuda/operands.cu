@@ -75,6 +75,8 @@ __global__ void __launch_bounds__(THREADS)
     norm_kernel(operand out, rows in, const float *gain, const float *bias, float epsilon,
                 bool centred)
 {
+    for (int i = 8 * threadIdx.x; blockIdx.x == 0 && i < in.cols; i += 8 * THREADS)
+        prefetch(gain + i);
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
     const int cols = in.cols;
@@ -143,7 +145,7 @@ void rescale(assay_backend *backend, const assay_op *op, bool invert, const void
 
 void launch_norm(assay_backend *backend, const assay_op *op)
 {
-    launch_in_step(backend, op, op->out.rows, norm_kernel, (unsigned)op->out.rows, THREADS,
+    launch_in_step(backend, op, op->out.rows, norm_kernel, (unsigned)op->out.rows, THREADS, 0,
                    operand(op), op->in, (const float *)op->weight.data,
                    (const float *)op->bias.data, op->epsilon, op->centre);
 }
@@ -154,8 +156,8 @@ void launch_activate(assay_backend *backend, const assay_op *op)
 {
     bool gelu = op->activation == ASSAY_GELU;
     launch_in_step(backend, op, op->out.rows, activate_kernel, (unsigned)op->out.rows,
-                   op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, operand(op), op->in,
-                   op->other,
+                   op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0, operand(op),
+                   op->in, op->other,
                    gelu                           ? 1.5957691216f
                    : op->activation == ASSAY_SILU ? 1.0f
                                                   : 0.0f,

@@ -32,6 +32,13 @@ struct share {
     int count, key_head;
     int old; /* those before the tail */
 
+    __device__ void prefetch_head(const rows &cache, int key_heads) const
+    {
+        const int bytes = (int)cache.stride / key_heads; /* nearly, if rows are padded */
+        for (int at = 0; (int)threadIdx.x < count && at < bytes; at += 32)
+            prefetch(cache.row<char>(cache_row + threadIdx.x) + key_head * bytes + at);
+    }
+
     /* Keys past the last repeat it. */
     __device__ __forceinline__ void load(float (&x)[8], const attention_job &job, const rows &cache,
                                          const rows &recent, int key, int g) const
@@ -134,8 +141,7 @@ template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(atte
         job.keys.type = job.values.type = ASSAY_F16;
         job.tail = 0;
     }
-    await_inputs();
-    const assay_span span = job.spans[blockIdx.z];
+    const assay_span span = job.spans[blockIdx.z]; /* which no kernel writes */
     const int fours = (job.heads_per_key + HEADS - 1) / HEADS, skipped = blockIdx.y % fours * HEADS;
     const share keys = {(size_t)span.cache_row + blockIdx.x * KEYS,
                         min(KEYS, span.position + 1 - (int)blockIdx.x * KEYS),
@@ -143,6 +149,9 @@ template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(atte
                         span.position + 1 - (int)blockIdx.x * KEYS - job.tail};
     const int first_head = keys.key_head * job.heads_per_key + skipped,
               heads = min(HEADS, job.heads_per_key - skipped);
+    keys.prefetch_head(job.keys, job.heads / job.heads_per_key);
+    keys.prefetch_head(job.values, job.heads / job.heads_per_key);
+    await_inputs();
     if (keys.count <= 0)
         return;
 
@@ -210,9 +219,9 @@ void launch_split(assay_backend *backend, const assay_op *op)
               job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
               (unsigned)op->attention.span_count);
     launch_in_step(backend, op, grid.z, f16 ? split_kernel<true> : split_kernel<false>, grid,
-                   THREADS, job);
+                   THREADS, 0, job);
     if (job.workspace)
-        launch_in_step(backend, op, grid.z, join_kernel, dim3(job.heads, grid.z), job.value_size,
+        launch_in_step(backend, op, grid.z, join_kernel, dim3(job.heads, grid.z), job.value_size, 0,
                        job, (int)grid.x);
 }
 

@@ -9,13 +9,18 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* Starts to copy 16 bytes to shared memory; or, unless `wanted`, to put zeros there. `source` must
- * be a valid address either way. */
-__device__ __forceinline__ void copy_async(void *shared, const void *source, bool wanted)
+/* Starts to copy some `bytes` of 16 to shared memory, and to put zeros for the rest. `source` must
+ * be a valid address even for none. */
+__device__ __forceinline__ void copy_async_part(void *shared, const void *source, int bytes)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-                 "l"(source), "r"(wanted ? 16 : 0)
+                 "l"(source), "r"(bytes)
                  : "memory");
+}
+
+__device__ __forceinline__ void copy_async(void *shared, const void *source, bool wanted)
+{
+    copy_async_part(shared, source, wanted ? 16 : 0);
 }
 
 /* Four 8-by-8 matrices; lanes 8m to 8m + 7 name the rows of matrix m. */
