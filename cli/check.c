@@ -15,14 +15,13 @@ struct request {
 static int plan(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     struct trial *trial = &request->trial;
-    struct assay_setup setup =
-        assay_setup_of(trial->caches[0], trial->protocol.context, trial->paths);
     bool thorough = args->values[FLAG_THOROUGH] != NULL;
     if (trial_cut_text(trial, trial->loaded.model, err) != 0)
         return -1;
     struct assay_chunks text = trial->chunks;
     text.count = text.available;
-    if (assay_check_add(&request->check, setup, &trial->chunks, trial->baseline, err) != 0)
+    if (assay_check_add(&request->check, request->supervisor.brief.setup, &trial->chunks,
+                        trial->baseline, err) != 0)
         return -1;
     return thorough ? assay_check_add_thorough(&request->check, &text, err) : 0;
 }
@@ -51,14 +50,18 @@ static int judge(struct request *request, const struct arguments *args, struct a
     struct assay_supervisor *supervisor = &request->supervisor;
     struct assay_check *check = &request->check;
     const char *device = flag_text(args, FLAG_DEVICE, "cuda");
-    if (strcasecmp(device, "cpu") == 0)
+    if (strncasecmp(device, "cpu", 3) == 0)
         return assay_fail(err, "check compares a GPU with the CPU, so the device cannot be cpu");
     if (read_watching(supervisor, &check->repeat, args, err) != 0 ||
         set_worker_device(supervisor, device, err) != 0 ||
         trial_open(&request->trial, args, 1, err) != 0 ||
         assay_path(supervisor->brief.model, err, "%s", args->operands[0]) != 0)
         return -1;
-    check->model = request->trial.loaded.model;
+    const struct trial *trial = &request->trial;
+    supervisor->brief.gpu_memory = trial->gpu_memory;
+    supervisor->brief.setup =
+        assay_setup_of(trial->caches[0], trial->protocol.context, trial->paths);
+    check->model = trial->loaded.model;
     check->link = &supervisor->link;
     check->evidence = supervisor->brief.evidence;
     if (assay_supervisor_open(supervisor, err) != 0 || plan(request, args, err) != 0)

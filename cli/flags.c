@@ -79,7 +79,7 @@ static const struct flag_info {
     [FLAG_SEQUENCES] = {"--sequences", NULL, "N", "with --ubatch: chunks fed side by side (1)"},
     [FLAG_OFF] = {"--off", NULL, "SWITCH,...",
                   "all, flash, split-kv, matvec, graphs, fusion, overlap, tensor-cores"},
-    [FLAG_REPEAT] = {"--repeat", NULL, "N", "run everything N times (1)"},
+    [FLAG_REPEAT] = {"--repeat", NULL, "N", "run everything N times (1; 3 in bench)"},
     [FLAG_THOROUGH] = {"--thorough", NULL, NULL,
                        "also sweep caches, micro-batches, lengths and switches"},
     [FLAG_TIMEOUT] = {"--timeout", NULL, "SECONDS",
@@ -93,6 +93,8 @@ static const struct flag_info {
     [FLAG_LIST] = {"--list", NULL, NULL, "name the cases, and run none"},
     [FLAG_PROMPT] = {"--prompt", "-p", "WORDS", "the text to continue; repeatable, for a batch"},
     [FLAG_TOKENS] = {"--tokens", "-n", "N", "the most tokens to generate (128)"},
+    [FLAG_PROMPT_TOKENS] = {"--prompt-tokens", "-p", "N", "tokens in the prefill (512)"},
+    [FLAG_DEPTH] = {"--depth", "-d", "N", "tokens already in the cache (0)"},
     [FLAG_TEMPERATURE] = {"--temperature", NULL, "T",
                           "of sampling (0.8 with --seed; else 0, which is greedy)"},
     [FLAG_TOP_K] = {"--top-k", NULL, "N", "sample among the N likeliest tokens (40)"},
@@ -112,6 +114,8 @@ static const struct flag_info {
     [FLAG_VOCAB] = {"--vocab", NULL, "N", "tokens in the vocabulary"},
     [FLAG_SEED] = {"--seed", NULL, "N", "seed of the random numbers (1)"},
     [FLAG_DEVICE] = {"--device", NULL, "NAME", "auto (default), cpu, cuda or cuda:N"},
+    [FLAG_GPU_MEMORY] = {"--gpu-memory", NULL, "SIZE",
+                         "the most to take, such as 4GiB (what is free)"},
     [FLAG_THREADS] = {"--threads", NULL, "N", "CPU threads (all)"},
     [FLAG_JSON] = {"--json", NULL, "FILE", "write the result as JSON; - is stdout"},
     [FLAG_FORCE] = {"--force", NULL, NULL, "replace existing outputs (never an input)"},
@@ -137,10 +141,11 @@ static int parse_flag(struct arguments *args, int *at, int argc, char **argv,
     const char *word = argv[*at];
     size_t size = strcspn(word, "=");
     enum flag flag = FLAG_END + 1;
-    while (flag < FLAG_LIMIT && !spells(flags[flag].name, word, size) &&
-           !spells(flags[flag].letter, word, size))
+    while (flag < FLAG_LIMIT &&
+           !(is_allowed(flag, allowed) &&
+             (spells(flags[flag].name, word, size) || spells(flags[flag].letter, word, size))))
         flag++;
-    if (flag == FLAG_LIMIT || !is_allowed(flag, allowed))
+    if (flag == FLAG_LIMIT)
         return assay_fail(err, "%s has no flag %.*s; see assay %s --help", argv[0], (int)size, word,
                           argv[0]);
     const char *value = word[size] ? word + size + 1 : NULL;

@@ -120,7 +120,7 @@ const struct command command_imatrix = {
     .summary = "Collect an importance matrix, or merge several",
     .example = "model-BF16.gguf --text calibration.txt --chunks 128 -o imatrix.gguf",
     .flags = (const enum flag[]){FLAG_OUTPUT, FLAG_MERGE, TEXT_FLAGS, FLAG_CTX, FLAG_CHUNKS,
-                                 FLAG_DEVICE, FLAG_END},
+                                 FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_END},
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run,

@@ -103,7 +103,7 @@ const struct command command_quantize = {
     .summary = "Write a quantized GGUF file",
     .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf",
     .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE, FLAG_CTX,
-                                 FLAG_DEVICE, FLAG_DRY_RUN, FLAG_END},
+                                 FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
     .least_operands = 1,
     .most_operands = 4,
     .run = run,

@@ -58,8 +58,8 @@ static int read_paths(struct assay_paths *paths, const struct arguments *args,
 {
     struct assay_buffer items = {0};
     int status = args->values[FLAG_OFF] ? flag_list(&items, args, FLAG_OFF, "", err) : 0;
-    for (size_t at = 0; status == 0 && at < items.size; at += strlen(items.data + at) + 1)
-        status = assay_switch_parse(&paths->off, items.data + at, err);
+    for (const char *name = NULL; status == 0 && next_item(&name, &items);)
+        status = assay_switch_parse(&paths->off, name, err);
     assay_buffer_free(&items);
     if (status != 0 || flag_count(&paths->ubatch, args, FLAG_UBATCH, 1, 1 << 20, err) != 0 ||
         flag_count(&paths->sequences, args, FLAG_SEQUENCES, 1, 64, err) != 0)
@@ -110,6 +110,7 @@ int trial_read(struct trial *trial, const struct arguments *args, size_t most_ca
     if (assay_activations_parse(&trial->paths.activations,
                                 flag_text(args, FLAG_ACTIVATIONS, "exact"), err) != 0 ||
         read_protocol(&trial->protocol, args, err) != 0 ||
+        flag_bytes(&trial->gpu_memory, args, FLAG_GPU_MEMORY, err) != 0 ||
         read_gates(&trial->gates, args, err) != 0 ||
         (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
         read_caches(trial, args, most_caches, err) != 0)
@@ -172,7 +173,7 @@ static void open_device(struct trial *trial, const struct arguments *args)
     trial->backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), &trial->no_gpu);
 }
 
-static int explain_device(const struct trial *trial, struct assay_error *err)
+static int accept_device(const struct trial *trial, struct assay_error *err)
 {
     const struct assay_error *why = &trial->no_gpu;
     if (!trial->backend) {
@@ -182,13 +183,13 @@ static int explain_device(const struct trial *trial, struct assay_error *err)
     /* There may well be a GPU, and its owner will wonder why it stays idle. */
     if (why->status == ASSAY_MACHINE_FAILED && !assay_starts_with(why->message, "no GPU"))
         assay_note("using the CPU: %s", why->message);
-    return 0;
+    return assay_limit_memory(trial->backend, trial->gpu_memory, err);
 }
 
 int trial_open_device(struct trial *trial, const struct arguments *args, struct assay_error *err)
 {
     open_device(trial, args);
-    return explain_device(trial, err);
+    return accept_device(trial, err);
 }
 
 int trial_start(struct trial *trial, const struct arguments *args, const struct assay_model *model,
@@ -204,7 +205,7 @@ int trial_start(struct trial *trial, const struct arguments *args, const struct 
 #pragma omp single
         status = trial_cut_text(trial, model, err);
     }
-    return status != 0 ? -1 : explain_device(trial, err);
+    return status != 0 ? -1 : accept_device(trial, err);
 }
 
 json_t *trial_result(const struct trial *trial, const char *command)
@@ -222,6 +223,8 @@ json_t *trial_result(const struct trial *trial, const char *command)
     json_object_set_new(settings, "stride",
                         trial->protocol.stride ? json_integer((json_int_t)trial->protocol.stride)
                                                : json_null());
+    if (trial->backend && trial->backend->memory_limit)
+        assay_result_set_count(result, "gpu_memory_peak", trial->backend->memory_peak);
     json_object_set_new(settings, "raw", json_boolean(trial->text.raw));
     json_object_set_new(settings, "parse_special", json_boolean(trial->text.parse_special));
     return result;

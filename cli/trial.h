@@ -11,7 +11,7 @@
 #define GATE_FLAGS FLAG_MAX_KLD, FLAG_MAX_CHUNK_KLD, FLAG_MAX_PPL_RATIO
 #define TRIAL_FLAGS                                                                                \
     TEXT_FLAGS, FLAG_CTX, FLAG_CHUNKS, FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL, FLAG_ACTIVATIONS,    \
-        FLAG_UBATCH, FLAG_SEQUENCES, FLAG_OFF, FLAG_DEVICE
+        FLAG_UBATCH, FLAG_SEQUENCES, FLAG_OFF, FLAG_DEVICE, FLAG_GPU_MEMORY
 
 enum {
     MAX_CACHES = 64
@@ -26,6 +26,7 @@ struct trial {
     struct assay_kv caches[MAX_CACHES], base_cache;
     size_t cache_count;
     struct assay_paths paths;
+    uint64_t gpu_memory; /* 0 for all */
 
     struct assay_loaded loaded;  /* the first operand */
     struct assay_buffer content; /* of the text */

@@ -196,12 +196,17 @@ int write_model(const struct arguments *args, const char *command, struct assay_
      */
     order.wishes.imatrix_optional |= dry_run && !order.wishes.imatrix;
     protect_flag_files(source, args);
-    if (check_result_paths(args, source, err) != 0)
+    uint64_t gpu_memory = 0;
+    if (check_result_paths(args, source, err) != 0 ||
+        flag_bytes(&gpu_memory, args, FLAG_GPU_MEMORY, err) != 0)
         return -1;
-    if (args->values[FLAG_DEVICE] || (!dry_run && (encodes || order.calibration_text))) {
+    if (args->values[FLAG_DEVICE] || gpu_memory ||
+        (!dry_run && (encodes || order.calibration_text))) {
         order.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);
-        if (!order.backend)
+        if (!order.backend || assay_limit_memory(order.backend, gpu_memory, err) != 0) {
+            assay_backend_close(order.backend);
             return -1;
+        }
     }
 
     struct assay_batch batch = {0};

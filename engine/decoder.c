@@ -56,7 +56,7 @@ static int load(struct assay_decoder *decoder, struct assay_error *err)
         const struct assay_stage *stage = i == 0   ? &model->embedding
                                           : i == 1 ? &model->head
                                                    : &model->layers[i - 2];
-        decoder->stages[i] = (struct assay_weights){.off = plan->off, .resident = true};
+        decoder->stages[i] = (struct assay_weights){.off = plan->off, .as_stored = true};
         if ((i != 1 || plan->with_head) && assay_weights_load(&decoder->stages[i], decoder->backend,
                                                               model->source, stage, err) != 0)
             return assay_fail_in(err, "decoding holds the whole model in memory");

@@ -35,9 +35,23 @@ int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t
                : 0;
 }
 
-size_t assay_wave_chunks(const struct assay_backend *backend, size_t context)
+static size_t tile_chunks(const struct assay_backend *backend, size_t context)
 {
-    return assay_max(backend->wave_rows / context, 1);
+    return assay_max(backend->pace.tile_rows / context, 1);
+}
+
+/* A short last wave would wait for its weights, so the last two share what is left. */
+size_t assay_wave_chunks(const struct assay_backend *backend, size_t context, size_t left)
+{
+    size_t most = assay_max(backend->pace.wave_rows / context, 1);
+    if (left <= most || left >= 2 * most)
+        return assay_min(left, most);
+    return assay_min(assay_round_up(assay_ceil_div(left, 2), tile_chunks(backend, context)), most);
+}
+
+size_t assay_head_rows(const struct assay_backend *backend)
+{
+    return assay_max(backend->pace.tile_rows / 4, 1);
 }
 
 /* Every tile is whole chunks, so they all share one list of positions and spans. */
@@ -82,9 +96,12 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
                                 .backend = backend,
                                 .context = context,
                                 .paths = paths,
-                                .tile_chunks = assay_max(backend->tile_rows / context, 1),
-                                .weights.off = paths.off};
-    int status = assay_step_open(&pass->step, model, backend, kv, context, paths.off, err);
+                                .tile_chunks = tile_chunks(backend, context),
+                                .weights = {.off = paths.off, .as_stored = backend->pace.lean}};
+    /* A tile of a few rows must not take a kernel of its own just because its weights are stored.
+     */
+    unsigned off = paths.off | (backend->pace.lean ? ASSAY_MATVEC : 0);
+    int status = assay_step_open(&pass->step, model, backend, kv, context, off, err);
     pass->step.weights = &pass->weights;
     pass->step.activations = paths.activations;
     if (status == 0 && paths.ubatch) {

@@ -31,8 +31,11 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
                                    struct assay_error *err);
 void assay_pass_close(struct assay_pass *pass);
 
-/* How many chunks to put in one wave. */
-size_t assay_wave_chunks(const struct assay_backend *backend, size_t context);
+/* How many of the chunks that are `left` to put in the next wave. */
+size_t assay_wave_chunks(const struct assay_backend *backend, size_t context, size_t left);
+
+/* How many tokens to take through the head at once. */
+size_t assay_head_rows(const struct assay_backend *backend);
 
 /* Takes a wave of `chunks` sequences, each starting at position 0, through every layer, and loads
  * the head. `tokens` is [chunks][context], and its first chunk is number `first` of the text. Adds

@@ -67,7 +67,7 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
 {
     const struct assay_type *f32 = &assay_types[ASSAY_F32];
     const struct assay_type *matrix =
-        weights->resident ? NULL : assay_matrix_type(backend, weights->off);
+        weights->as_stored ? NULL : assay_matrix_type(backend, weights->off);
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct assay_role_info *info = &assay_roles[role];
         const struct assay_type *type = info->rows == ASSAY_ONE ? f32 : matrix;

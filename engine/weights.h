@@ -9,8 +9,8 @@
 
 /* Start from zeros, but for the first two. */
 struct assay_weights {
-    unsigned off;  /* switches */
-    bool resident; /* it will stay, so its matrices are left as they are stored */
+    unsigned off;   /* switches */
+    bool as_stored; /* its matrices are left so: it will stay, or memory is short */
 
     const struct assay_stage *stage;
     /* As operations take them: vectors in F32, tables as stored, matrices as the back end likes. */

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/fit.h"
 #include "engine/tokenizer/tokenizer.h"
 
 const char *assay_entry_name(const struct assay_entry *entry)
@@ -95,14 +96,31 @@ static int score_group(struct measuring *job, size_t first, size_t end,
     return status;
 }
 
+static int fit(const struct measuring *job, size_t context, struct assay_error *err)
+{
+    struct assay_tenant *tenants = assay_alloc(job->count, sizeof *tenants, err);
+    size_t count = 0;
+    for (const struct assay_entry *e = job->entries; tenants && e < job->entries + job->count; e++)
+        if (!e->file)
+            tenants[count++] = (struct assay_tenant){e->model, e->kv, e->paths,
+                                                     e->run ? e->run->head : (struct assay_view){0},
+                                                     e > job->entries && job->group == 1};
+    int status = tenants ? assay_fit(job->backend, tenants, count, context, err) : -1;
+    free(tenants);
+    /* Memory without a limit is shared out as if for two. */
+    if (!job->backend->memory_limit)
+        job->backend->pace.wave_rows /= assay_ceil_div(job->group, 2);
+    return status;
+}
+
 static int run_waves(struct measuring *job, const struct assay_chunks *chunks,
                      struct assay_error *err)
 {
-    size_t step = assay_ceil_div(assay_wave_chunks(job->backend, chunks->context),
-                                 assay_ceil_div(job->group, 2));
-    for (size_t first = 0; first < chunks->count; first += step) {
-        struct assay_chunks wave =
-            assay_chunks_part(*chunks, first, assay_min(step, chunks->count - first));
+    if (fit(job, chunks->context, err) != 0)
+        return -1;
+    for (size_t first = 0, step; first < chunks->count; first += step) {
+        step = assay_wave_chunks(job->backend, chunks->context, chunks->count - first);
+        struct assay_chunks wave = assay_chunks_part(*chunks, first, step);
         for (size_t i = 0; i < job->count; i += job->group)
             if (score_group(job, i, i + job->group, &wave, assay_scored_start(chunks, first),
                             err) != 0)

@@ -143,7 +143,7 @@ static int add_match(struct scoring *job, const struct assay_pairing *pair,
     }
     match->judge = match->base ? match->base : match->tested;
     struct assay_backend *backend = (pair->base ? pair->base : pair->tested)->backend;
-    job->tile_rows = assay_min(job->tile_rows, assay_max(backend->tile_rows / 4, 1));
+    job->tile_rows = assay_min(job->tile_rows, assay_head_rows(backend));
     return assay_area_reserve(&match->results, backend,
                               assay_scored_total(chunks) * sizeof *pair->scores, err);
 }

@@ -8,7 +8,7 @@ int assay_area_reserve(struct assay_area *area, struct assay_backend *backend, s
     if (area->data && bytes <= area->bytes)
         return 0;
     assay_area_release(area, backend);
-    area->data = backend->alloc(backend, bytes, err);
+    area->data = assay_claim(backend, bytes, err);
     area->bytes = area->data ? bytes : 0;
     return area->data ? 0 : -1;
 }
@@ -24,7 +24,7 @@ int assay_area_fill(struct assay_area *area, struct assay_backend *backend, cons
 
 void assay_area_release(struct assay_area *area, struct assay_backend *backend)
 {
-    assay_release(backend, area->data);
+    assay_release(backend, area->data, area->bytes);
     *area = (struct assay_area){0};
 }
 

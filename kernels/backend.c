@@ -47,12 +47,35 @@ void assay_graph_end(struct assay_backend *backend)
     backend->recording = false;
 }
 
-void assay_release(struct assay_backend *backend, void *memory)
+void *assay_claim(struct assay_backend *backend, size_t bytes, struct assay_error *err)
+{
+    if (backend->memory_limit && backend->memory_used + bytes > backend->memory_limit) {
+        assay_fail_machine(err, "%s cannot spare %zu MiB more: %zu of its %zu MiB are in use",
+                           backend->name, assay_ceil_div(bytes, 1 << 20),
+                           backend->memory_used >> 20, backend->memory_limit >> 20);
+        return NULL;
+    }
+    void *memory = backend->alloc(backend, bytes, err);
+    backend->memory_used += memory ? bytes : 0;
+    backend->memory_peak = assay_max(backend->memory_peak, backend->memory_used);
+    return memory;
+}
+
+void assay_release(struct assay_backend *backend, void *memory, size_t bytes)
 {
     if (!memory)
         return;
     launch_recorded(backend, false);
     backend->release(backend, memory);
+    backend->memory_used -= bytes;
+}
+
+int assay_limit_memory(struct assay_backend *backend, size_t bytes, struct assay_error *err)
+{
+    if (bytes && !backend->memory_limit)
+        return assay_fail(err, "--gpu-memory was given, but the device is the CPU");
+    backend->memory_limit = bytes ? assay_min(bytes, backend->memory_limit) : backend->memory_limit;
+    return 0;
 }
 
 /* Gives `op` its kernel and that kernel's workspace. */
@@ -70,8 +93,8 @@ static bool prepare(struct assay_backend *backend, struct assay_op *op)
     if (bytes > backend->workspace_bytes) {
         bytes =
             assay_max(bytes, 4 << 20); /* so that it seldom moves, which would cost every graph */
-        assay_release(backend, backend->workspace);
-        backend->workspace = backend->alloc(backend, bytes, &backend->failure);
+        assay_release(backend, backend->workspace, backend->workspace_bytes);
+        backend->workspace = assay_claim(backend, bytes, &backend->failure);
         backend->workspace_bytes = backend->workspace ? bytes : 0;
         backend->failed |= !backend->workspace;
     }
@@ -123,7 +146,7 @@ void assay_backend_close(struct assay_backend *backend)
 {
     if (!backend)
         return;
-    assay_release(backend, backend->workspace);
+    assay_release(backend, backend->workspace, backend->workspace_bytes);
     assay_buffer_free(&backend->recorded);
     backend->close(backend);
 }

@@ -41,6 +41,19 @@ struct assay_marker {
     char name[64], kernel[32];
 };
 
+/* How much of an evaluation is taken at once. No result depends on it. */
+struct assay_pace {
+    size_t wave_rows; /* tokens that go through one layer before the next */
+    size_t tile_rows; /* tokens given to one operation */
+    bool lean;        /* a matrix is decoded for each use, rather than a whole stage for the wave */
+};
+
+/* In the back end's memory: the device's clock, in nanoseconds, before and after each operation. */
+struct assay_stopwatch {
+    uint64_t count, capacity;
+    uint64_t *times;
+};
+
 typedef void assay_observer(void *observer, struct assay_backend *backend,
                             const struct assay_op *op);
 
@@ -56,8 +69,9 @@ struct assay_backend {
     const struct assay_type *operand_type;
     /* What weights are decoded to for products that cannot take them as stored; NULL if all can. */
     const struct assay_type *matrix_type;
-    size_t wave_rows; /* tokens worth taking through one layer before the next */
-    size_t tile_rows; /* tokens worth giving to one operation */
+    struct assay_pace best, pace; /* the second is what memory allows */
+    /* Bytes. The limit starts as what the device has free, and is 0 if there is none. */
+    size_t memory_limit, memory_used, memory_peak;
 
     /* Where the choice of kernel changes, or a kernel's tile ends. */
     size_t vector_rows;                /* the most rows that count as decoding */
@@ -98,6 +112,15 @@ struct assay_backend {
     assay_kernel *signal;
     struct assay_marker *marker;
 
+    /* For benchmarks. `tick` adds the time to `stopwatch`. */
+    struct assay_stopwatch *stopwatch;
+    void (*tick)(struct assay_backend *backend);
+    void (*copy)(struct assay_backend *backend, void *to, const void *from, size_t bytes);
+    /* out = in weight^T, all in the operand type, by the vendor's library and with its own choice
+     * of kernel. Returns the library's name, or NULL if it is missing. */
+    const char *(*library_product)(struct assay_backend *backend, const struct assay_op *op,
+                                   struct assay_error *err);
+
     /* If set, these see every operation just before and just after it is queued. `observe` may
      * queue more. Either may wait for the device only if `foresee` is set, which rules out graphs.
      */
@@ -131,7 +154,11 @@ static inline void assay_launch(struct assay_backend *backend, const struct assa
     if (backend->marker &&
         !(op->kind == ASSAY_OP_DIGEST && backend->observe)) /* an observer's own */
         backend->signal(backend, op);
+    if (backend->stopwatch)
+        backend->tick(backend);
     op->kernel->launch(backend, op);
+    if (backend->stopwatch)
+        backend->tick(backend);
 }
 
 /* What `signal` writes, but for the time. */
@@ -171,8 +198,14 @@ void assay_queue(struct assay_backend *backend, const struct assay_op *op);
 void assay_graph_begin(struct assay_backend *backend);
 void assay_graph_end(struct assay_backend *backend);
 
-/* Releases memory that operations may have been given, those held back included. */
-void assay_release(struct assay_backend *backend, void *memory);
+/* Memory that counts against the limit. */
+void *assay_claim(struct assay_backend *backend, size_t bytes, struct assay_error *err);
+
+/* Gives it back, once the operations that may use it have been launched. */
+void assay_release(struct assay_backend *backend, void *memory, size_t bytes);
+
+/* Lowers the limit to `bytes`, unless that is 0. Fails for the CPU. */
+int assay_limit_memory(struct assay_backend *backend, size_t bytes, struct assay_error *err);
 
 /* The two types above, with the switches `off`. */
 const struct assay_type *assay_operand_type(const struct assay_backend *backend, unsigned off);

@@ -4,9 +4,9 @@
 
 #include "kernels/backend.h"
 
-/* Opens "cpu", "cuda", "cuda:N" or "auto". A GPU that was asked for by name and is not there is an
- * error. "auto" takes the first GPU, or else the CPU; it then succeeds, but leaves in `err` why no
- * GPU was used. */
+/* Opens "cpu", "cpu:avx2" and the like, "cuda", "cuda:N" or "auto". A GPU that was asked for by
+ * name and is not there is an error. "auto" takes the first GPU, or else the CPU; it then succeeds,
+ * but leaves in `err` why no GPU was used. */
 struct assay_backend *assay_device_open(const char *spec, struct assay_error *err);
 
 bool assay_is_cpu(const struct assay_backend *backend);

@@ -28,6 +28,7 @@ void assay_graphs_launch(struct assay_graphs *graphs, struct assay_backend *back
 {
     struct assay_buffer *key = &graphs->key;
     key->size = 0;
+    assay_buffer_append(key, &(uintptr_t){(uintptr_t)backend->stopwatch}, sizeof(uintptr_t));
     for (size_t i = 0; i < count; i++)
         append_key(key, ops[i]);
     if (assay_buffer_check(key, &backend->failure) != 0) {

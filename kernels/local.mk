@@ -1,11 +1,12 @@
 libcore_la_SOURCES += \
 	kernels/area.c kernels/area.h kernels/backend.c kernels/backend.h kernels/cpu/attention.c \
-	kernels/cpu/cpu.c kernels/cpu/cpu.h kernels/cpu/digest.c kernels/cpu/experts.c \
-	kernels/cpu/internal.h kernels/cpu/isa.h kernels/cpu/loops.h kernels/cpu/matmul.c \
-	kernels/cpu/panels.c kernels/cpu/panels.h kernels/cpu/plain.c kernels/cpu/rows.c \
-	kernels/cpu/squares.c kernels/device.c kernels/device.h kernels/digest.h kernels/guard.h \
-	kernels/module.h kernels/ops.h kernels/pieces.c kernels/pieces.h kernels/round.h \
-	kernels/signs.h kernels/switches.c kernels/switches.h
+	kernels/cpu/blas.c kernels/cpu/blas.h kernels/cpu/cpu.c kernels/cpu/cpu.h \
+	kernels/cpu/digest.c kernels/cpu/experts.c kernels/cpu/internal.h kernels/cpu/isa.h \
+	kernels/cpu/loops.h kernels/cpu/matmul.c kernels/cpu/panels.c kernels/cpu/panels.h \
+	kernels/cpu/plain.c kernels/cpu/rows.c kernels/cpu/squares.c kernels/device.c \
+	kernels/device.h kernels/digest.h kernels/guard.h kernels/module.h kernels/ops.h \
+	kernels/pieces.c kernels/pieces.h kernels/round.h kernels/signs.h kernels/switches.c \
+	kernels/switches.h
 
 if X86
 libavx2_la_SOURCES += kernels/cpu/avx2.c

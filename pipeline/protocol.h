@@ -4,6 +4,7 @@
 #define ASSAY_PIPELINE_PROTOCOL_H
 
 #include "base/file.h"
+#include "eval/check/findings.h"
 #include "eval/link.h"
 #include "kernels/cpu/cpu.h"
 
@@ -22,9 +23,11 @@ struct assay_brief {
     char device[64]; /* as --device names it; empty for the CPU with `isa` */
     enum assay_isa isa;
     int threads;
-    char model[PATH_MAX];    /* to check; empty for a self-test */
-    char evidence[PATH_MAX]; /* a folder */
-    char dump[PATH_MAX];     /* where a core dump is to go; empty for none */
+    size_t gpu_memory;        /* 0 for all */
+    struct assay_setup setup; /* of the check */
+    char model[PATH_MAX];     /* to check; empty for a self-test */
+    char evidence[PATH_MAX];  /* a folder */
+    char dump[PATH_MAX];      /* where a core dump is to go; empty for none */
 };
 
 /* Comes before the bytes of each message. */

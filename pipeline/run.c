@@ -82,11 +82,13 @@ static int add_check(json_t *file, struct running *run, const struct assay_entry
         assay_result_set_text(file, "check_reason", job->no_check);
         return 0;
     }
+    struct assay_setup setup = assay_setup_of(entry->kv, job->chunks->context, entry->paths);
+    if (assay_fit_check(job->order.backend, entry->model, &setup, err) != 0)
+        return -1;
     struct assay_local_link local;
     assay_local_link_open(&local, entry->model, job->order.backend, job->evidence);
     struct assay_check check = {
         .model = entry->model, .link = &local.link, .repeat = 1, .evidence = job->evidence};
-    struct assay_setup setup = assay_setup_of(entry->kv, job->chunks->context, entry->paths);
     int status = assay_check_add(&check, setup, job->chunks, job->baseline, err) != 0
                      ? -1
                      : assay_check_run(&check, err);

@@ -44,12 +44,15 @@ static int begin(struct assay_buffer *reply, struct worker *worker, struct assay
         ask_for_dumps(brief->dump);
     worker->device = brief->device[0] ? assay_device_open(brief->device, err)
                                       : assay_cpu_open(brief->isa, ASSAY_EXACT, err);
-    if (!worker->device || worker->device->watch(worker->device, &worker->beacon->marker, err) != 0)
+    if (!worker->device || assay_limit_memory(worker->device, brief->gpu_memory, err) != 0 ||
+        worker->device->watch(worker->device, &worker->beacon->marker, err) != 0)
         return -1;
     worker->beacon->resting = true;
     assay_silence_notes(true); /* the supervisor has opened the model too */
     int status = brief->model[0] ? assay_load(&worker->loaded, brief->model, err) : 0;
     assay_silence_notes(false);
+    if (status == 0 && worker->loaded.model)
+        status = assay_fit_check(worker->device, worker->loaded.model, &brief->setup, err);
     worker->beacon->resting = false;
     worker->examiner = (struct assay_examiner){.model = worker->loaded.model,
                                                .device = worker->device,

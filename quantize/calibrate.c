@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/fit.h"
 #include "kernels/area.h"
 
 struct tally {
@@ -77,7 +78,7 @@ static int run_wave(struct calibration *job, struct assay_pass *pass, struct ass
 {
     if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0)
         return -1;
-    size_t rows = wave.count * wave.context, tile = job->backend->tile_rows;
+    size_t rows = wave.count * wave.context, tile = job->backend->pace.tile_rows;
     for (size_t row = 0; row < rows; row += tile) {
         struct assay_op head = {.layer = -1};
         if (assay_pass_head_input(&head.in, pass, row, assay_min(tile, rows - row), err) != 0)
@@ -92,6 +93,9 @@ static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
 {
     struct assay_backend *backend = job->backend;
     struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
+    if (assay_fit(backend, &(struct assay_tenant){.model = job->model, .kv = kv}, 1,
+                  chunks->context, err) != 0)
+        return -1;
     struct assay_pass *pass =
         assay_pass_open(job->model, backend, kv, chunks->context, (struct assay_paths){0}, err);
     struct assay_progress progress;
@@ -99,11 +103,10 @@ static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
     backend->observe = observe;
     backend->observer = job;
     int status = pass ? 0 : -1;
-    size_t step = assay_wave_chunks(backend, chunks->context);
-    for (size_t first = 0; first < chunks->count && status == 0; first += step)
-        status = run_wave(job, pass,
-                          assay_chunks_part(*chunks, first, assay_min(step, chunks->count - first)),
-                          &progress, err);
+    for (size_t first = 0, step; first < chunks->count && status == 0; first += step) {
+        step = assay_wave_chunks(backend, chunks->context, chunks->count - first);
+        status = run_wave(job, pass, assay_chunks_part(*chunks, first, step), &progress, err);
+    }
     backend->observe = NULL;
     backend->observer = NULL;
     assay_progress_end(&progress);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/fit.h"
 #include "eval/check/inquest.h"
 #include "eval/check/verdict.h"
 #include "eval/statistics.h"
@@ -33,14 +34,19 @@ static int first_run(struct examining *job, struct assay_error *err)
     return 0;
 }
 
-/* Compares the batch with the device's own plain path: whole waves, and every switch off. */
+/* Whole waves, and every switch off. */
+static struct assay_paths plain_paths(struct assay_paths paths)
+{
+    return (struct assay_paths){.off = ASSAY_ALL_SWITCHES, .activations = paths.activations};
+}
+
+/* Compares the batch with the device's own plain path. */
 static int screen(struct examining *job, struct assay_error *err)
 {
     struct assay_examiner *examiner = job->examiner;
     const struct assay_chunks *batch = &job->errand.batch;
     struct assay_setup setup = job->errand.setup;
-    setup.paths =
-        (struct assay_paths){.off = ASSAY_ALL_SWITCHES, .activations = setup.paths.activations};
+    setup.paths = plain_paths(setup.paths);
     if (!examiner->plain.pass || !assay_same_setup(&setup, &examiner->plain_setup)) {
         assay_pass_close(examiner->plain.pass);
         examiner->plain_setup = setup;
@@ -217,4 +223,19 @@ void assay_examiner_free(struct assay_examiner *examiner)
     assay_rig_close(&examiner->rig);
     assay_baseline_free(&examiner->baseline);
     assay_backend_close(examiner->cpu);
+}
+
+/* The search for a cure may take the path under test all the way to the plain one. */
+int assay_fit_check(struct assay_backend *device, const struct assay_model *model,
+                    const struct assay_setup *setup, struct assay_error *err)
+{
+    const struct assay_tenant plain = {
+        .model = model, .kv = assay_setup_kv(setup), .paths = plain_paths(setup->paths)};
+    struct assay_ledger ledger;
+    int status =
+        assay_ledger_open(&ledger, device, model->shape.layers, ASSAY_MAX_BATCH, err) != 0
+            ? -1
+            : assay_fit(device, (struct assay_tenant[]){plain, plain}, 2, setup->context, err);
+    assay_ledger_close(&ledger);
+    return status;
 }

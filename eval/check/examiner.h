@@ -44,6 +44,10 @@ struct assay_examiner {
     struct assay_setup plain_setup;
 };
 
+/* Sets the device's pace for a check, which takes its batches from that. */
+int assay_fit_check(struct assay_backend *device, const struct assay_model *model,
+                    const struct assay_setup *setup, struct assay_error *err);
+
 int assay_examine(struct assay_buffer *reply, struct assay_examiner *examiner,
                   const struct assay_buffer *request, struct assay_error *err);
 void assay_examiner_free(struct assay_examiner *examiner);

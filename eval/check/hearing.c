@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/fit.h"
 #include "eval/check/verdict.h"
 #include "eval/statistics.h"
 
@@ -31,14 +32,15 @@ static int advance_gpu(struct hearing *job, size_t index, struct assay_error *er
 {
     const struct assay_sweep *sweep = job->sweep;
     struct assay_side *gpu = &job->gpu;
-    if (!gpu->pass)
-        gpu->pass =
-            assay_pass_open(job->baseline->model, gpu->backend, assay_setup_kv(&sweep->setup),
-                            sweep->setup.context, (struct assay_paths){0}, err);
+    const struct assay_tenant tenant = {.model = job->baseline->model,
+                                        .kv = assay_setup_kv(&sweep->setup)};
+    if (!gpu->pass && assay_fit(gpu->backend, &tenant, 1, sweep->setup.context, err) == 0)
+        gpu->pass = assay_pass_open(tenant.model, gpu->backend, tenant.kv, sweep->setup.context,
+                                    tenant.paths, err);
     if (gpu->pass && index >= job->wave_end) {
         struct assay_chunks wave = assay_chunks_part(
             sweep->text, index,
-            assay_min(assay_max(gpu->backend->tile_rows / sweep->setup.context, 1),
+            assay_min(assay_max(gpu->backend->pace.tile_rows / sweep->setup.context, 1),
                       sweep->text.count - index));
         job->wave_first = index;
         job->wave_end = index + wave.count;

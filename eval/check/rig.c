@@ -13,7 +13,7 @@ int assay_rig_open(struct assay_rig *rig, const struct assay_model *model,
     if (rig->side.pass && assay_same_setup(&rig->setup, setup))
         return 0;
     assay_rig_close(rig);
-    size_t slots = assay_batch_chunks(setup, device->tile_rows);
+    size_t slots = assay_batch_chunks(setup, device->pace.tile_rows);
     rig->setup = *setup;
     rig->side.backend = device;
     rig->scores = assay_alloc(slots * setup->context, sizeof *rig->scores, err);

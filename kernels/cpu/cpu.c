@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/progress.h"
 #include "config.h"
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/internal.h"
 
 enum assay_isa assay_best_isa(void)
@@ -109,6 +111,35 @@ static void signal_op(struct assay_backend *backend, const struct assay_op *op)
     *backend->marker = marker;
 }
 
+static void tick(struct assay_backend *backend)
+{
+    struct assay_stopwatch *stopwatch = backend->stopwatch;
+    if (stopwatch->count < stopwatch->capacity)
+        stopwatch->times[stopwatch->count++] = (uint64_t)(assay_now() * 1e9);
+}
+
+static void copy(struct assay_backend *backend, void *to, const void *from, size_t bytes)
+{
+    const size_t step = 4 << 20;
+    (void)backend;
+#pragma omp parallel for
+    for (size_t at = 0; at < bytes; at += step)
+        memcpy((char *)to + at, (const char *)from + at, assay_min(step, bytes - at));
+}
+
+static const char *library_product(struct assay_backend *backend, const struct assay_op *op,
+                                   struct assay_error *err)
+{
+    const struct assay_blas *blas = assay_blas_open(((struct assay_cpu *)backend)->isa, err);
+    if (!blas)
+        return NULL;
+    blas->sgemm(ASSAY_ROW_MAJOR, ASSAY_AS_IS, ASSAY_TRANSPOSED, (int)op->out.rows,
+                (int)op->out.cols, (int)op->in.cols, op->scale, op->in.data,
+                (int)(op->in.stride / 4), op->weight.data, (int)(op->weight.stride / 4), 0,
+                op->out.data, (int)(op->out.stride / 4));
+    return blas->name;
+}
+
 static const struct assay_kernel_entry kernels[] = {
     {.name = "decode", .kind = ASSAY_OP_DECODE, .launch = assay_rows_cpu},
     {.name = "gather", .kind = ASSAY_OP_GATHER, .launch = assay_rows_cpu},
@@ -137,14 +168,14 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
     struct assay_cpu *cpu = assay_alloc(1, sizeof *cpu, err);
     if (!cpu)
         return NULL;
+    cpu->isa = isa;
     cpu->loops = loops_of[isa];
     cpu->like_gpu = arithmetic != ASSAY_EXACT;
     cpu->half_sums = arithmetic == ASSAY_LIKE_LLAMA;
     cpu->backend = (struct assay_backend){
         .name = "cpu",
         .operand_type = &assay_types[ASSAY_F32],
-        .wave_rows = 16384,
-        .tile_rows = 2048,
+        .best = {.wave_rows = 16384, .tile_rows = 2048},
         .vector_rows = 8,
         .alloc = alloc,
         .release = release,
@@ -157,7 +188,11 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
         .close = close_cpu,
         .watch = watch,
         .signal = signal_op,
+        .tick = tick,
+        .copy = copy,
+        .library_product = library_product,
     };
+    cpu->backend.pace = cpu->backend.best;
     assay_add_kernels(&cpu->backend, kernels, ASSAY_COUNT(kernels));
     snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU (%s%s)", cpu->loops->name,
              cpu->like_gpu ? ", rounding like a GPU" : "");

@@ -3,11 +3,11 @@
 #define ASSAY_KERNELS_CPU_INTERNAL_H
 
 #include "base/parallel.h"
-#include "kernels/backend.h"
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/cpu.h"
 
 struct assay_cpu {
     struct assay_backend backend;
+    enum assay_isa isa;
     const struct assay_isa_loops *loops;
     bool like_gpu, half_sums;
 };

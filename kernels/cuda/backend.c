@@ -7,7 +7,8 @@
 #include "kernels/module.h"
 
 enum {
-    STAGING_BYTES = 16 << 20
+    STAGING_BYTES = 16 << 20,
+    DRIVER_BYTES = 512 << 20, /* left free for kernels as they load, graphs, and rounding */
 };
 
 void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *reason)
@@ -73,6 +74,13 @@ static void fill_bytes(struct assay_backend *backend, void *to, int byte, size_t
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
     assay_cuda_ok(cuda, cudaMemsetAsync(to, byte, bytes, cuda->stream), "a fill");
+}
+
+static void copy(struct assay_backend *backend, void *to, const void *from, size_t bytes)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    assay_cuda_ok(cuda, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, cuda->stream),
+                  "a copy");
 }
 
 static void upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
@@ -229,8 +237,6 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
     snprintf(backend->driver, sizeof backend->driver, "CUDA %d.%d", driver / 1000,
              driver % 1000 / 10);
-    /* A wave's residual stream is 16 kB a token at a width of 4096. */
-    backend->wave_rows = card.totalGlobalMem > (size_t)20 << 30 ? 131072 : 32768;
     return 0;
 }
 
@@ -251,6 +257,10 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
             cuda, cudaHostAlloc((void **)&cuda->overflowed, sizeof(char *), cudaHostAllocMapped),
             doing))
         *cuda->overflowed = NULL;
+    size_t unused = 0, total = 0;
+    assay_cuda_ok(cuda, cudaMemGetInfo(&unused, &total), doing);
+    cuda->backend.memory_limit = unused - assay_min(unused / 2, DRIVER_BYTES);
+    cuda->backend.memory_used = ASSAY_CUBLAS_BYTES;
     return assay_backend_status(&cuda->backend, err);
 }
 
@@ -274,7 +284,7 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     cuda->backend = (struct assay_backend){
         .operand_type = &types[ASSAY_F16],
         .matrix_type = &types[ASSAY_F16],
-        .tile_rows = 8192,
+        .best = {.wave_rows = 131072, .tile_rows = ASSAY_CUDA_TILE_ROWS},
         .vector_rows = ASSAY_VECTOR_ROWS,
         .key_edges = {ASSAY_FLASH_KEYS, ASSAY_HOPPER_KEYS, ASSAY_SPLIT_KEYS},
         .alloc = alloc,
@@ -289,7 +299,11 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
         .launch_graph = launch_graph,
         .watch = watch,
         .signal = assay_signal_cuda,
+        .tick = assay_tick_cuda,
+        .copy = copy,
+        .library_product = assay_library_product_cuda,
     };
+    cuda->backend.pace = cuda->backend.best;
     cuda->graphs = (struct assay_graphs){
         .capture = capture_graph, .replay = replay_graph, .destroy = destroy_graph};
     if (select_card(&cuda->backend, index, err) != 0) {
@@ -305,6 +319,6 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     return &cuda->backend;
 }
 
-__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_2 = {
+__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_3 = {
     .open = open_cuda,
 };

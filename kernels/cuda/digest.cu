@@ -88,6 +88,13 @@ __global__ void signal_kernel(assay_marker *marker, assay_marker content)
     *marker = content;
 }
 
+__global__ void tick_kernel(assay_stopwatch *stopwatch)
+{
+    const uint64_t time = now();
+    if (stopwatch->count < stopwatch->capacity)
+        stopwatch->times[stopwatch->count++] = time;
+}
+
 } // namespace
 
 void assay_add_digest_cuda(assay_backend *backend, const assay_type *)
@@ -99,4 +106,9 @@ void assay_signal_cuda(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "signal", signal_kernel, 1, 1, 0, ((assay_cuda *)backend)->marker,
            assay_marker_of(op));
+}
+
+void assay_tick_cuda(assay_backend *backend)
+{
+    launch(backend, "tick", tick_kernel, 1, 1, 0, backend->stopwatch);
 }

@@ -16,6 +16,8 @@ extern "C" {
 
 enum {
     ASSAY_STAGING_SLOTS = 2,
+    ASSAY_CUBLAS_BYTES = 32 << 20, /* its workspace */
+    ASSAY_CUDA_TILE_ROWS = 8192,
     ASSAY_VECTOR_ROWS = 8,   /* the most that are multiplied straight from the blocks */
     ASSAY_FLASH_KEYS = 64,   /* in the widest tile */
     ASSAY_HOPPER_KEYS = 128, /* and in Hopper's own kernel */
@@ -56,6 +58,11 @@ assay_cuda_kernels assay_add_decode_cuda, assay_add_operands_cuda, assay_add_mat
 
 /* Queues the writing of the marker. */
 assay_kernel assay_signal_cuda;
+
+/* See struct assay_backend. */
+void assay_tick_cuda(struct assay_backend *backend);
+const char *assay_library_product_cuda(struct assay_backend *backend, const struct assay_op *op,
+                                       struct assay_error *err);
 
 /* The steps of MATMUL that come before and after cuBLAS. */
 assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;

@@ -9,13 +9,9 @@
 #include "base/memory.h"
 #include "kernels/cuda/internal.h"
 
-enum {
-    WORKSPACE_BYTES = 32 << 20
-};
-
 /* Everything about a product but its number of rows. Strides count elements. */
 struct shape {
-    size_t outputs, inputs, operand_bytes;
+    size_t outputs, inputs, operand_bytes, out_bytes;
     size_t weight_stride, in_stride, out_stride;
 };
 
@@ -51,9 +47,9 @@ static void start_cublas(struct assay_cuda *cuda)
         return;
     }
     const cublasOperation_t transposed = CUBLAS_OP_T;
-    const uint64_t workspace = WORKSPACE_BYTES;
+    const uint64_t workspace = ASSAY_CUBLAS_BYTES;
     const uint32_t no_split = CUBLASLT_REDUCTION_SCHEME_NONE;
-    assay_cuda_ok(cuda, cudaMalloc(&cublas->workspace, WORKSPACE_BYTES), "cuBLAS");
+    assay_cuda_ok(cuda, cudaMalloc(&cublas->workspace, ASSAY_CUBLAS_BYTES), "cuBLAS");
     ok(cuda, cublasLtCreate(&cublas->handle));
     ok(cuda, cublasLtMatmulDescCreate(&cublas->product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     if (!ok(cuda, cublasLtMatmulPreferenceCreate(&cublas->preference)))
@@ -89,8 +85,9 @@ static bool describe(struct assay_cuda *cuda, struct layouts *layouts, const str
                                         (int64_t)shape->weight_stride));
     ok(cuda, cublasLtMatrixLayoutCreate(&layouts->in, type, shape->inputs, rows,
                                         (int64_t)shape->in_stride));
-    return ok(cuda, cublasLtMatrixLayoutCreate(&layouts->out, CUDA_R_32F, shape->outputs, rows,
-                                               (int64_t)shape->out_stride));
+    return ok(cuda, cublasLtMatrixLayoutCreate(&layouts->out,
+                                               shape->out_bytes == 2 ? CUDA_R_16F : CUDA_R_32F,
+                                               shape->outputs, rows, (int64_t)shape->out_stride));
 }
 
 static void forget(const struct layouts *layouts)
@@ -113,7 +110,7 @@ static bool choose(struct assay_cuda *cuda, struct choice *choice)
     struct layouts layouts = {0};
     cublasLtMatmulHeuristicResult_t best = {0};
     int found = 0;
-    if (describe(cuda, &layouts, &choice->shape, cuda->backend.tile_rows))
+    if (describe(cuda, &layouts, &choice->shape, ASSAY_CUDA_TILE_ROWS))
         ok(cuda, cublasLtMatmulAlgoGetHeuristic(cublas->handle, cublas->product, layouts.weight,
                                                 layouts.in, layouts.out, layouts.out,
                                                 cublas->preference, 1, &best, &found));
@@ -125,29 +122,43 @@ static bool choose(struct assay_cuda *cuda, struct choice *choice)
     return !cuda->backend.failed;
 }
 
-static void launch_matmul(struct assay_backend *backend, const struct assay_op *op)
+/* Unless the algorithm is `pinned`, cuBLAS chooses freely. */
+static void multiply(struct assay_cuda *cuda, const struct assay_op *op, bool pinned)
 {
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
     if (!cuda->cublas)
         start_cublas(cuda);
-    size_t bytes = op->in.type->block_bytes;
-    struct choice choice = {.shape = {op->weight.rows, op->weight.cols, bytes,
+    size_t bytes = op->in.type->block_bytes, out_bytes = op->out.type->block_bytes;
+    struct choice choice = {.shape = {op->weight.rows, op->weight.cols, bytes, out_bytes,
                                       op->weight.stride / bytes, op->in.stride / bytes,
-                                      op->out.stride / 4}};
-    if (backend->failed || !choose(cuda, &choice))
+                                      op->out.stride / out_bytes}};
+    if (cuda->backend.failed || (pinned && !choose(cuda, &choice)))
         return;
 
     const struct assay_cublas *cublas = cuda->cublas;
     const float beta = op->accumulate ? 1 : 0;
     struct layouts layouts = {0};
-    assay_matmul_prologue_cuda(backend, op);
     if (describe(cuda, &layouts, &choice.shape, op->out.rows))
-        ok(cuda, cublasLtMatmul(cublas->handle, cublas->product, &op->scale, op->weight.data,
-                                layouts.weight, op->in.data, layouts.in, &beta, op->out.data,
-                                layouts.out, op->out.data, layouts.out, &choice.algorithm,
-                                cublas->workspace, WORKSPACE_BYTES, cuda->stream));
+        ok(cuda,
+           cublasLtMatmul(cublas->handle, cublas->product, &op->scale, op->weight.data,
+                          layouts.weight, op->in.data, layouts.in, &beta, op->out.data, layouts.out,
+                          op->out.data, layouts.out, pinned ? &choice.algorithm : NULL,
+                          cublas->workspace, ASSAY_CUBLAS_BYTES, cuda->stream));
     forget(&layouts);
+}
+
+static void launch_matmul(struct assay_backend *backend, const struct assay_op *op)
+{
+    assay_matmul_prologue_cuda(backend, op);
+    multiply((struct assay_cuda *)backend, op, true);
     assay_matmul_epilogue_cuda(backend, op);
+}
+
+const char *assay_library_product_cuda(struct assay_backend *backend, const struct assay_op *op,
+                                       struct assay_error *err)
+{
+    (void)err;
+    multiply((struct assay_cuda *)backend, op, false);
+    return "cuBLAS";
 }
 
 static bool is_decoded(const struct assay_op *op)

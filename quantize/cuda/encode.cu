@@ -114,4 +114,4 @@ void encode(assay_backend *backend, const assay_encoding *encoding)
 } // namespace
 
 extern "C" __attribute__((visibility("default")))
-const assay_cuda_encoders assay_cuda_encoders_2 = {enter, load_neighbours, encode};
+const assay_cuda_encoders assay_cuda_encoders_3 = {enter, load_neighbours, encode};

@@ -87,8 +87,8 @@ struct assay_backend *sim_open(struct assay_error *err)
         .device = "a simulated GPU",
         .operand_type = &assay_types[ASSAY_F16],
         .matrix_type = &assay_types[ASSAY_F16],
-        .wave_rows = 2048,
-        .tile_rows = 256,
+        .best = {.wave_rows = 2048, .tile_rows = 256},
+        .memory_limit = (size_t)16 << 30,
         .vector_rows = SIM_VECTOR_ROWS,
         .key_edges = {SIM_TILE_KEYS, SIM_SPLIT_KEYS},
         .alloc = cpu->alloc,
@@ -103,7 +103,10 @@ struct assay_backend *sim_open(struct assay_error *err)
         .launch_graph = launch_graph,
         .watch = cpu->watch,
         .signal = cpu->signal,
+        .tick = cpu->tick,
+        .copy = cpu->copy,
     };
+    sim->backend.pace = sim->backend.best;
     sim_add_kernels(&sim->backend);
     sim_add_attention(&sim->backend);
     return &sim->backend;

@@ -48,15 +48,15 @@ static void check_waves(const struct subject *subject, const char *kv,
                         struct assay_backend *backend, const struct assay_score *expected)
 {
     struct assay_chunks chunks = subject->chunks;
-    size_t chunk_bytes = chunks.scored * sizeof *expected, wave_rows = backend->wave_rows;
+    size_t chunk_bytes = chunks.scored * sizeof *expected, wave_rows = backend->best.wave_rows;
     assert_memory_equal(scores_of(subject, chunks, kv, backend), expected,
                         chunks.count * chunk_bytes);
     for (size_t i = 1; i < chunks.count; i += chunks.count - 2)
         assert_memory_equal(scores_of(subject, assay_chunks_part(chunks, i, 1), kv, backend),
                             expected + i * chunks.scored, chunk_bytes);
-    backend->wave_rows = (chunks.count / 2 + 1) * chunks.context;
+    backend->best.wave_rows = (chunks.count / 2 + 1) * chunks.context;
     const struct assay_score *in_two_waves = scores_of(subject, chunks, kv, backend);
-    backend->wave_rows = wave_rows;
+    backend->best.wave_rows = wave_rows;
     assert_memory_equal(in_two_waves, expected, chunks.count * chunk_bytes);
 }
 
@@ -86,7 +86,7 @@ static void cpu_bits_repeat(void **state)
             omp_set_num_threads(threads);
             if (isa == ASSAY_ISA_PLAIN)
                 reference = scores_of(&subject, subject.chunks, kv, cpu);
-            cpu->tile_rows = 2 * subject.chunks.context;
+            cpu->best.tile_rows = 2 * subject.chunks.context;
             omp_set_num_threads(isa == ASSAY_ISA_AVX2 ? (threads + 1) / 2 : threads + 1);
             if (isa != ASSAY_ISA_PLAIN || isa == assay_best_isa())
                 check_waves(&subject, kv, cpu, reference);

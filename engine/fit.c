@@ -1,0 +1,179 @@
+/* What a pass needs is learned by a rehearsal: it takes one tile through a copy of the back end
+ * that counts memory and does nothing else. So no family has to say how much scratch it uses. */
+#include "engine/fit.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "kernels/area.h"
+
+enum {
+    /* Beside its residual stream: a token's id, place and scores. */
+    ROW_BYTES = 64,
+};
+
+static void *pretend_alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
+{
+    (void)bytes;
+    (void)err;
+    return backend;
+}
+
+static void pretend_release(struct assay_backend *backend, void *memory)
+{
+    (void)backend;
+    (void)memory;
+}
+
+static void pretend_upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
+{
+    (void)host;
+    (void)bytes;
+    pretend_release(backend, to);
+}
+
+static int pretend_stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
+                             assay_filler *fill, void *context, struct assay_error *err)
+{
+    (void)fill;
+    pretend_upload(backend, to, context, rows * row_bytes);
+    return assay_backend_status(backend, err);
+}
+
+static int pretend_finish(struct assay_backend *backend, struct assay_error *err)
+{
+    return assay_backend_status(backend, err);
+}
+
+static void pretend_mark(struct assay_backend *backend)
+{
+    (void)backend;
+}
+
+static void pretend_launch(struct assay_backend *backend, const struct assay_op *op)
+{
+    (void)backend;
+    (void)op;
+}
+
+static void copy_for_rehearsal(struct assay_backend *copy, const struct assay_backend *backend)
+{
+    *copy = (struct assay_backend){.operand_type = backend->operand_type,
+                                   .matrix_type = backend->matrix_type,
+                                   .pace = backend->pace,
+                                   .alloc = pretend_alloc,
+                                   .release = pretend_release,
+                                   .upload = pretend_upload,
+                                   .stream_in = pretend_stream_in,
+                                   .mark = pretend_mark,
+                                   .finish = pretend_finish};
+    memcpy(copy->name, backend->name, sizeof copy->name);
+    assay_add_kernels(copy, backend->kernels, backend->kernel_count);
+    for (size_t i = 0; i < copy->kernel_count; i++)
+        copy->kernels[i].launch = pretend_launch;
+}
+
+struct needs {
+    size_t first_tile, each_row; /* bytes: for a wave of one tile, and for each token more */
+};
+
+static int rehearse(struct needs *needs, const struct assay_backend *backend,
+                    const struct assay_tenant *tenant, size_t context, size_t rows,
+                    struct assay_error *err)
+{
+    struct assay_backend copy;
+    copy_for_rehearsal(&copy, backend);
+    struct assay_paths paths = {.off = tenant->paths.off, .activations = tenant->paths.activations};
+    struct assay_pass *pass =
+        assay_pass_open(tenant->model, &copy, tenant->kv, context, paths, err);
+    int32_t *zeros = assay_alloc(assay_max(rows, assay_head_rows(backend)), sizeof *zeros, err);
+    struct assay_view logits;
+    int status = -1;
+    if (pass && zeros && assay_pass_forward(pass, zeros, 0, rows / context, NULL, err) == 0)
+        status = assay_pass_logits(&logits, pass, zeros, assay_head_rows(backend), err);
+    assay_pass_close(pass);
+    free(zeros);
+    *needs = (struct needs){
+        copy.memory_peak + rows * ROW_BYTES,
+        assay_view_of(&assay_types[ASSAY_F32], 1, tenant->model->shape.width).stride + ROW_BYTES};
+    return status;
+}
+
+/* It may be decoded to F32, and so may its inputs. */
+static struct needs head_needs(const struct assay_view *head, size_t head_rows, size_t rows)
+{
+    size_t input = assay_view_of(&assay_types[ASSAY_F32], 1, head->cols).stride,
+           logits = assay_view_of(&assay_types[ASSAY_F32], 1, head->rows).stride;
+    return (struct needs){head->rows * (assay_row_bytes(head->type, head->cols) + input) +
+                              head_rows * (input + logits + ROW_BYTES) + rows * ROW_BYTES,
+                          ROW_BYTES};
+}
+
+static int add_up(struct needs *total, const struct assay_backend *backend,
+                  const struct assay_tenant *tenants, size_t count, size_t context, size_t rows,
+                  struct assay_error *err)
+{
+    struct needs turn = {0};
+    *total = (struct needs){backend->memory_used, 0};
+    for (const struct assay_tenant *tenant = tenants; tenant < tenants + count; tenant++) {
+        struct needs own;
+        if (!tenant->model)
+            own = head_needs(&tenant->head, assay_head_rows(backend), rows);
+        else if (rehearse(&own, backend, tenant, context, rows, err) != 0)
+            return -1;
+        if (tenant->takes_turns)
+            turn = (struct needs){assay_max(turn.first_tile, own.first_tile),
+                                  assay_max(turn.each_row, own.each_row)};
+        else
+            *total =
+                (struct needs){total->first_tile + own.first_tile, total->each_row + own.each_row};
+    }
+    *total = (struct needs){total->first_tile + turn.first_tile, total->each_row + turn.each_row};
+    return 0;
+}
+
+/* Roughly the share of the time that is lost: to short products, and to waiting for weights once a
+ * wave. A lean pass has nowhere to put the next ones meanwhile. */
+static double loss(struct assay_pace pace, struct assay_pace best)
+{
+    return (double)best.tile_rows / 64 / (double)pace.tile_rows +
+           (pace.lean ? 8 : 1) * (double)best.wave_rows / 32 / (double)pace.wave_rows;
+}
+
+int assay_fit(struct assay_backend *backend, const struct assay_tenant *tenants, size_t count,
+              size_t context, struct assay_error *err)
+{
+    const struct assay_pace best = backend->pace = backend->best;
+    if (!backend->memory_limit || !count)
+        return 0;
+    struct assay_pace chosen = best;
+    double least_loss = INFINITY;
+    size_t least_bytes = SIZE_MAX;
+    for (int lean = 0; lean < 2; lean++)
+        for (size_t tile = best.tile_rows; tile >= best.tile_rows / 32; tile /= 2) {
+            struct assay_pace *pace = &backend->pace;
+            struct needs needs;
+            size_t rows = assay_max(tile / context, 1) * context;
+            *pace = (struct assay_pace){assay_max(best.wave_rows, rows), tile, lean};
+            if (loss(*pace, best) >= least_loss)
+                break;
+            if (add_up(&needs, backend, tenants, count, context, rows, err) != 0)
+                return -1;
+            least_bytes = assay_min(least_bytes, needs.first_tile);
+            if (needs.first_tile > backend->memory_limit)
+                continue;
+            size_t tiles = 1 + (backend->memory_limit - needs.first_tile) / needs.each_row / rows;
+            pace->wave_rows = assay_min(pace->wave_rows, tiles * rows);
+            chosen = loss(*pace, best) < least_loss ? *pace : chosen;
+            least_loss = loss(chosen, best);
+        }
+    backend->pace = chosen;
+    char needed[32], limit[32];
+    return isfinite(least_loss)
+               ? 0
+               : assay_fail_machine(err,
+                                    "this needs at least %s of GPU memory, but %s can have only "
+                                    "%s; use a shorter context or --device cpu",
+                                    assay_format_bytes(needed, (double)least_bytes), backend->name,
+                                    assay_format_bytes(limit, (double)backend->memory_limit));
+}

@@ -1,0 +1,21 @@
+/* Fitting an evaluation into a device's memory, by the size of its waves and tiles. */
+#ifndef ASSAY_ENGINE_FIT_H
+#define ASSAY_ENGINE_FIT_H
+
+#include "engine/pass.h"
+
+/* A pass that will be open; or, with no model, a head alone. */
+struct assay_tenant {
+    const struct assay_model *model;
+    struct assay_kv kv;
+    struct assay_paths paths;
+    struct assay_view head; /* as it is stored */
+    bool takes_turns;       /* only one such is there at a time */
+};
+
+/* Sets the back end's pace to the quickest that leaves room for them all, or fails with what the
+ * slowest would need. Call it before they are opened. */
+int assay_fit(struct assay_backend *backend, const struct assay_tenant *tenants, size_t count,
+              size_t context, struct assay_error *err);
+
+#endif
