@@ -6,6 +6,19 @@
 #include "base/memory.h"
 #include "base/random.h"
 
+enum {
+    RUN = 64 /* logits that are passed over together */
+};
+
+/* Whether all are finite and at most `least`. It has no branch, so it becomes vector code. */
+static bool all_unlikely(const float *logits, size_t count, float least)
+{
+    int all = 1;
+    for (size_t i = 0; i < count; i++)
+        all &= (logits[i] <= least) & (logits[i] > -INFINITY);
+    return all;
+}
+
 int32_t assay_sample(const float *logits, size_t count, struct assay_sampling sampling,
                      uint64_t *state)
 {
@@ -13,7 +26,11 @@ int32_t assay_sample(const float *logits, size_t count, struct assay_sampling sa
     size_t room = sampling.temperature > 0 ? sampling.top_k : 1, held = 0;
     float least = -INFINITY;
     for (size_t id = 0; id < count; id++) {
-        if (logits[id] <= least && logits[id] > -INFINITY)
+        if (id % RUN == 0 && id + RUN <= count && all_unlikely(logits + id, RUN, least)) {
+            id += RUN - 1;
+            continue;
+        }
+        if (all_unlikely(logits + id, 1, least))
             continue;
         if (!isfinite(logits[id]))
             return -1;

@@ -48,7 +48,8 @@ void assay_step_release(struct assay_step *step)
 {
     for (size_t i = 0; i < ASSAY_MAX_SCRATCH; i++)
         assay_area_release(&step->scratch[i], step->backend);
-    assay_area_release(&step->decoded, step->backend);
+    for (size_t i = 0; i < ASSAY_COUNT(step->decoded); i++)
+        assay_area_release(&step->decoded[i], step->backend);
     assay_area_release(&step->angles_memory, step->backend);
 }
 
@@ -106,25 +107,48 @@ struct assay_view assay_round_operand(struct assay_step *step, const char *name,
     return step->last_rounding.out;
 }
 
+static enum assay_rounding rounding_for(const struct assay_step *step, enum assay_role role)
+{
+    return assay_input_rounding(step->activations, step->weights->stage->weights[role]->type);
+}
+
+/* Several matrices in a row often take the same input. */
+static struct assay_view input_for(struct assay_step *step, enum assay_role role,
+                                   struct assay_view in)
+{
+    const struct assay_op *last = &step->last_rounding;
+    enum assay_rounding rounding = rounding_for(step, role);
+    bool done = rounding && last->rounding == rounding && last->in.data == in.data;
+    return done ? last->out : assay_round_operand(step, assay_roles[role].name, in, rounding);
+}
+
+/* The matrix `role` as a product of many rows takes it. If it is stored, it goes to area `which`.
+ */
+static struct assay_view decoded(struct assay_step *step, enum assay_role role, size_t which)
+{
+    struct assay_op op = {.kind = ASSAY_OP_DECODE,
+                          .name = assay_roles[role].name,
+                          .in = step->weights->weights[role]};
+    if (!op.in.stored)
+        return op.in;
+    op.out = view_in(step, &step->decoded[which], assay_matrix_type(step->backend, step->off),
+                     op.in.rows, op.in.cols);
+    assay_step_run(step, op);
+    return op.out;
+}
+
+static bool has_kernel(const struct assay_step *step, struct assay_op op)
+{
+    op.off = step->off;
+    return assay_pick_kernel(step->backend, &op) != NULL;
+}
+
 void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role)
 {
-    /* Several matrices in a row often take the same input. */
-    const struct assay_op *last = &step->last_rounding;
-    enum assay_rounding rounding =
-        assay_input_rounding(step->activations, step->weights->stage->weights[role]->type);
-    bool done = rounding && last->rounding == rounding && last->in.data == op.in.data;
-    op.in = done ? last->out : assay_round_operand(step, op.name, op.in, rounding);
-
+    op.in = input_for(step, role, op.in);
+    if (!has_kernel(step, op))
+        op.weight = decoded(step, role, 0);
     op.off = step->off;
-    if (op.weight.stored && !assay_pick_kernel(step->backend, &op)) {
-        struct assay_view decoded =
-            view_in(step, &step->decoded, assay_matrix_type(step->backend, step->off),
-                    op.weight.rows, op.weight.cols);
-        assay_step_run(
-            step, (struct assay_op){
-                      .kind = ASSAY_OP_DECODE, .name = op.name, .out = decoded, .in = op.weight});
-        op.weight = decoded;
-    }
     step->last_product = op;
     assay_step_run(step, op);
 }
@@ -244,6 +268,38 @@ struct assay_view assay_activate(struct assay_step *step, enum assay_activation 
     }
     op.out = assay_scratch_operand(step, in.rows, in.cols, true);
     op.other = factor;
+    assay_step_run(step, op);
+    return op.out;
+}
+
+/* Not where the gate can be multiplied as it is stored: on the CPU, or for a few tokens. */
+static bool can_fuse_gate(const struct assay_step *step, struct assay_view in)
+{
+    const struct assay_weights *weights = step->weights;
+    struct assay_op op = op_with(step, ASSAY_OP_MATMUL, ASSAY_FFN_GATE);
+    op.in = in;
+    op.out = assay_view_of(in.type, in.rows, op.weight.rows);
+    if (weights->biases[ASSAY_FFN_GATE].data || weights->biases[ASSAY_FFN_UP].data ||
+        rounding_for(step, ASSAY_FFN_GATE) != rounding_for(step, ASSAY_FFN_UP) ||
+        (op.weight.stored && has_kernel(step, op)))
+        return false;
+    op.kind = ASSAY_OP_GATED;
+    op.weight = op.other = assay_view_of(in.type, op.weight.rows, op.weight.cols);
+    return has_kernel(step, op);
+}
+
+struct assay_view assay_gated(struct assay_step *step, enum assay_activation activation,
+                              struct assay_view in)
+{
+    if (!can_fuse_gate(step, in)) {
+        struct assay_view gate = assay_project(step, ASSAY_FFN_GATE, in, 1);
+        return assay_activate(step, activation, gate, assay_project(step, ASSAY_FFN_UP, in, 1));
+    }
+    struct assay_op op = {.kind = ASSAY_OP_GATED, .name = "ffn_gate_up", .activation = activation};
+    op.in = input_for(step, ASSAY_FFN_GATE, in);
+    op.weight = decoded(step, ASSAY_FFN_GATE, 0);
+    op.other = decoded(step, ASSAY_FFN_UP, 1);
+    op.out = assay_scratch_operand(step, in.rows, op.weight.rows, true);
     assay_step_run(step, op);
     return op.out;
 }

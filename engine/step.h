@@ -32,7 +32,7 @@ struct assay_step {
     struct assay_view caches[ASSAY_CACHE_PARTS];
     const int32_t *slots;
 
-    struct assay_area angles_memory, decoded;
+    struct assay_area angles_memory, decoded[2];
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
     struct assay_op last_product, last_rounding;
@@ -96,6 +96,10 @@ struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
 /* activation(in) * factor, as an operand. `factor` may be absent. */
 struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
                                  struct assay_view in, struct assay_view factor);
+
+/* The first half of a gated network: activation(in gate^T) * (in up^T), as an operand. */
+struct assay_view assay_gated(struct assay_step *step, enum assay_activation activation,
+                              struct assay_view in);
 
 /* Self-attention of the normed `in`, up to but not including the output projection: Q, K and V,
  * their norms if the model has them, RoPE, the cache's rotation and rounding. */

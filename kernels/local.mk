@@ -15,15 +15,15 @@ endif
 
 if CUDA
 assay_cuda_la_SOURCES += \
-	kernels/cuda/attention.cuh kernels/cuda/backend.c kernels/cuda/caches.cuh \
-	kernels/cuda/common.cuh kernels/cuda/decode.cu kernels/cuda/digest.cu \
-	kernels/cuda/experts.cu kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh \
-	kernels/cuda/flash_hopper.cu kernels/cuda/formats.cuh kernels/cuda/heads.cu \
-	kernels/cuda/hopper.cuh kernels/cuda/internal.h kernels/cuda/matmul.c \
-	kernels/cuda/matvec.cu kernels/cuda/matvec.cuh kernels/cuda/matvec_codes.cu \
-	kernels/cuda/operands.cu kernels/cuda/picks.cuh kernels/cuda/plain.cu \
-	kernels/cuda/round.cu kernels/cuda/routing.cu kernels/cuda/score.cu \
-	kernels/cuda/softmax.cuh kernels/cuda/split_kv.cu kernels/cuda/squares.cu \
-	kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h kernels/graphs.c \
-	kernels/graphs.h kernels/pieces.c kernels/pieces.h
+	kernels/cuda/activation.cuh kernels/cuda/attention.cuh kernels/cuda/backend.c \
+	kernels/cuda/caches.cuh kernels/cuda/common.cuh kernels/cuda/decode.cu \
+	kernels/cuda/digest.cu kernels/cuda/experts.cu kernels/cuda/flash.cu \
+	kernels/cuda/flash_faults.cuh kernels/cuda/flash_hopper.cu kernels/cuda/formats.cuh \
+	kernels/cuda/gated_hopper.cu kernels/cuda/heads.cu kernels/cuda/hopper.cuh \
+	kernels/cuda/internal.h kernels/cuda/matmul.c kernels/cuda/matvec.cu \
+	kernels/cuda/matvec.cuh kernels/cuda/matvec_codes.cu kernels/cuda/operands.cu \
+	kernels/cuda/picks.cuh kernels/cuda/plain.cu kernels/cuda/round.cu kernels/cuda/routing.cu \
+	kernels/cuda/score.cu kernels/cuda/softmax.cuh kernels/cuda/split_kv.cu \
+	kernels/cuda/squares.cu kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h \
+	kernels/graphs.c kernels/graphs.h kernels/pieces.c kernels/pieces.h
 endif

@@ -115,6 +115,9 @@ enum assay_op_kind {
      * out[sequence % out.rows], by the rules of digest.h. Rows are shared evenly among the tokens
      * of `origin`; with no tokens, row r counts as position r of sequence 0. */
     ASSAY_OP_DIGEST,
+    /* out = activation(in weight^T) * (in other^T): two MATMULs and their ACTIVATE, with nothing
+     * in memory between them. `in` and `out` are operands. A back end need not have it. */
+    ASSAY_OP_GATED,
     ASSAY_OP_LIMIT
 };
 
@@ -194,6 +197,13 @@ struct assay_op {
     const struct assay_kernel_entry *kernel;
     void *workspace;
 };
+
+/* How many matrices of weights multiply the input. */
+static inline size_t assay_products_in(const struct assay_op *op)
+{
+    return op->kind == ASSAY_OP_GATED ? 2
+                                      : op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS;
+}
 
 /* The number of values in each head of an ATTENTION's result. */
 static inline size_t assay_value_size(const struct assay_op *op)

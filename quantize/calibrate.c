@@ -66,10 +66,11 @@ static void count_squares(struct assay_backend *backend, const struct tally *tal
 static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
     const struct calibration *job = observer;
-    if ((op->kind != ASSAY_OP_MATMUL && op->kind != ASSAY_OP_EXPERTS) || op->layer < 0)
+    if (!assay_products_in(op) || op->layer < 0)
         return;
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++)
-        if (strcmp(op->name, assay_roles[role].name) == 0)
+        if (op->kind == ASSAY_OP_GATED ? role == ASSAY_FFN_GATE || role == ASSAY_FFN_UP
+                                       : strcmp(op->name, assay_roles[role].name) == 0)
             count_squares(backend, &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role], op);
 }
 

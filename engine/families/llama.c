@@ -15,10 +15,8 @@ static void layer(struct assay_step *step, struct assay_view x)
     h = assay_self_attention(step, h, 1 / sqrtf((float)step->shape->head_size));
     assay_project_onto(step, x, ASSAY_ATTN_OUTPUT, h, 1);
 
-    h = assay_norm(step, ASSAY_FFN_NORM, x);
-    struct assay_view gate = assay_project(step, ASSAY_FFN_GATE, h, 1);
-    struct assay_view up = assay_project(step, ASSAY_FFN_UP, h, 1);
-    assay_project_onto(step, x, ASSAY_FFN_DOWN, assay_activate(step, ASSAY_SILU, gate, up), 1);
+    h = assay_gated(step, ASSAY_SILU, assay_norm(step, ASSAY_FFN_NORM, x));
+    assay_project_onto(step, x, ASSAY_FFN_DOWN, h, 1);
 }
 
 const struct assay_family assay_llama = {

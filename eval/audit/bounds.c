@@ -60,8 +60,10 @@ struct assay_bounds assay_bounds_of(const struct assay_snapshot *snapshot,
         .snapshot = snapshot, .reference = reference, .segment = op->out.cols};
     if (op->kind == ASSAY_OP_HEADS)
         bounds.segment = op->heads.size;
-    if (op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS)
+    if (assay_products_in(op))
         bounds.weight_size = weight_size(&op->weight);
+    if (op->kind == ASSAY_OP_GATED)
+        bounds.other_size = weight_size(&op->other);
     if (op->kind == ASSAY_OP_ATTENTION) {
         bounds.segment = assay_value_size(op);
         bounds.longest_key = longest_head(&op->other, op->attention.head_size);
@@ -84,6 +86,24 @@ static double product_bound(const struct assay_bounds *bounds, size_t row, const
                      sqrt((double)op->out.cols);
     return (product_slack + slack_per_term * (double)op->in.cols) *
            fmax(sqrt(added), scale * (typical + row_length(&op->bias, 0)));
+}
+
+/* Each factor has a product's error. No activation is larger than its argument, or steeper than
+ * 1.13. */
+static double gated_bound(const struct assay_bounds *bounds, size_t row)
+{
+    const struct assay_op *op = &bounds->reference->op;
+    const float *gate = assay_view_row(&bounds->reference->magnitude, row),
+                *up = assay_view_row(&bounds->reference->magnitude, op->out.rows + row);
+    double input = row_length(&op->in, row), squares = 0;
+    for (size_t i = 0; i < op->out.cols; i++) {
+        double g = fabsf(gate[i]), u = fabsf(up[i]);
+        double error = 1.13 * fmax(g, input * bounds->weight_size) * u +
+                       g * fmax(u, input * bounds->other_size);
+        squares += isfinite(error) ? error * error : 0;
+    }
+    return (product_slack + slack_per_term * (double)op->in.cols) * sqrt(squares) +
+           fp32_slack * row_length(&op->out, row);
 }
 
 static double attention_bound(const struct assay_bounds *bounds, size_t row, size_t col)
@@ -121,6 +141,8 @@ double assay_bound(const struct assay_bounds *bounds, size_t row, size_t col)
         return 0;
     if (op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS)
         return bound + product_bound(bounds, row, before);
+    if (op->kind == ASSAY_OP_GATED)
+        return gated_bound(bounds, row);
     if (op->kind == ASSAY_OP_ATTENTION)
         return attention_bound(bounds, row, col);
     if (op->kind == ASSAY_OP_COMBINE)

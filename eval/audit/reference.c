@@ -165,6 +165,19 @@ static void measure_terms(struct building *job, struct assay_backend *cpu)
         assay_queue(cpu, &op);
 }
 
+static void measure_factors(struct building *job, struct assay_backend *cpu)
+{
+    const struct assay_op *op = &job->reference->op;
+    job->reference->magnitude = blank(job, 2 * op->out.rows, op->out.cols);
+    for (size_t i = 0; i < 2 && !job->failed; i++)
+        assay_queue(cpu, &(struct assay_op){.kind = ASSAY_OP_MATMUL,
+                                            .out = assay_view_rows(job->reference->magnitude,
+                                                                   i * op->out.rows, op->out.rows),
+                                            .in = op->in,
+                                            .weight = i ? op->other : op->weight,
+                                            .scale = 1});
+}
+
 int assay_reference_run(struct assay_reference *reference, const struct assay_snapshot *snapshot,
                         struct assay_backend *cpu, struct assay_error *err)
 {
@@ -175,5 +188,7 @@ int assay_reference_run(struct assay_reference *reference, const struct assay_sn
         assay_queue(cpu, &reference->op);
     if (!job.failed && reference->op.kind == ASSAY_OP_ATTENTION)
         measure_terms(&job, cpu);
+    if (!job.failed && reference->op.kind == ASSAY_OP_GATED)
+        measure_factors(&job, cpu);
     return job.failed ? assay_fail_machine(err, "out of memory") : cpu->finish(cpu, err);
 }

@@ -42,7 +42,8 @@ static struct assay_range rows_of(const struct assay_snapshot *snapshot, enum as
     bool sums = op->kind == ASSAY_OP_SQUARES || op->kind == ASSAY_OP_DIGEST;
     if (op->kind == ASSAY_OP_ATTENTION && id >= ASSAY_PIECE_OTHER && id <= ASSAY_PIECE_BIAS)
         return cached_rows(snapshot);
-    if (sums || id < ASSAY_PIECE_OUT || (id >= ASSAY_PIECE_WEIGHT && id <= ASSAY_PIECE_ANGLES))
+    if (sums || id < ASSAY_PIECE_OUT || (op->kind == ASSAY_OP_GATED && id == ASSAY_PIECE_OTHER) ||
+        (id >= ASSAY_PIECE_WEIGHT && id <= ASSAY_PIECE_ANGLES))
         return (struct assay_range){0, rows};
     if (op->kind == ASSAY_OP_GATHER && id == ASSAY_PIECE_IN && op->indices)
         return listed_rows(snapshot, ASSAY_PIECE_INDICES);
@@ -136,7 +137,7 @@ void assay_snapshot_focus(struct assay_snapshot *snapshot, size_t row, size_t co
         first_col +=
             (size_t)((const int32_t *)snapshot->pieces[ASSAY_PIECE_PICKS].before.data)[row] *
             op->out.cols;
-    if (op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS)
+    if (assay_products_in(op))
         keep_rows(snapshot, ASSAY_PIECE_WEIGHT, first_col, first_col + COLS);
     for (enum assay_piece_id id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_OTHER; id++) {
         size_t held = snapshot->pieces[id].rows.count, count = snapshot->window.count;
@@ -145,6 +146,8 @@ void assay_snapshot_focus(struct assay_snapshot *snapshot, size_t row, size_t co
                 (size_t)((const int32_t *)snapshot->pieces[ASSAY_PIECE_INDICES].before.data)[row] -
                 snapshot->pieces[id].rows.first;
             keep_rows(snapshot, id, used, used + 1);
+        } else if (id == ASSAY_PIECE_OTHER && op->kind == ASSAY_OP_GATED) {
+            keep_rows(snapshot, id, first_col, first_col + COLS);
         } else if (id != ASSAY_PIECE_OTHER || op->kind != ASSAY_OP_ATTENTION) {
             keep_rows(snapshot, id, first * held / count,
                       assay_ceil_div((first + ROWS) * held, count));

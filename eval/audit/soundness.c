@@ -3,10 +3,10 @@
 #define PIECE(name) (1u << ASSAY_PIECE_##name)
 #define ROUTING (PIECE(PICKS) | PIECE(SHARES) | PIECE(ORDER) | PIECE(STARTS))
 
-/* Beside `in`, and the places, which any may have. */
+/* Beside `in`, and the places, which any may have. A kind that needs none is never saved. */
 static const struct {
     unsigned needed, allowed;
-} pieces_of[ASSAY_OP_SQUARES] = {
+} pieces_of[ASSAY_OP_LIMIT] = {
     [ASSAY_OP_DECODE] = {PIECE(OUT), 0},
     [ASSAY_OP_GATHER] = {PIECE(OUT), PIECE(INDICES)},
     [ASSAY_OP_NORM] = {PIECE(OUT) | PIECE(WEIGHT), PIECE(BIAS) | PIECE(OUT_GUARD)},
@@ -20,6 +20,8 @@ static const struct {
     [ASSAY_OP_EXPERTS] = {PIECE(OUT) | PIECE(WEIGHT) | ROUTING, PIECE(IN_GUARD)},
     [ASSAY_OP_COMBINE] = {PIECE(OUT) | ROUTING, 0},
     [ASSAY_OP_ROUND] = {PIECE(OUT), PIECE(IN_GUARD) | PIECE(OUT_GUARD)},
+    [ASSAY_OP_GATED] = {PIECE(OUT) | PIECE(WEIGHT) | PIECE(OTHER),
+                        PIECE(IN_GUARD) | PIECE(OUT_GUARD)},
 };
 
 static bool is_count(size_t n)
@@ -115,6 +117,12 @@ static bool product_fits(const struct assay_op *op, size_t matrices)
            is_f32(&op->bias, 1, op->out.cols);
 }
 
+static bool is_gating(const struct assay_op *op, const struct assay_view *matrix)
+{
+    return matrix->type == op->in.type && !matrix->stored && matrix->rows == op->out.cols &&
+           matrix->cols == op->in.cols;
+}
+
 static bool routed_op_fits(const struct assay_op *op, struct assay_range window)
 {
     const struct assay_routing *routing = &op->routing;
@@ -148,6 +156,10 @@ static bool op_fits(const struct assay_op *op, struct assay_range window)
                is_f32(&op->bias, 1, cols);
     case ASSAY_OP_MATMUL:
         return product_fits(op, 1) && op->in.rows == rows;
+    case ASSAY_OP_GATED:
+        return is_operand(&op->in) && op->in.operand && op->out.type == op->in.type &&
+               !op->out.stored && op->in.rows == rows && is_gating(op, &op->weight) &&
+               is_gating(op, &op->other);
     case ASSAY_OP_HEADS:
         return heads_fit(op);
     case ASSAY_OP_ATTENTION:
@@ -167,8 +179,8 @@ bool assay_sizes_are_sound(const struct assay_snapshot *snapshot)
     const struct assay_op *op = &snapshot->op;
     const struct assay_view *views[] = {&op->out,    &op->in,   &op->other,       &op->third,
                                         &op->weight, &op->bias, &op->heads.angles};
-    bool sound = (unsigned)op->kind < ASSAY_COUNT(pieces_of) && op->origin.count <= INT32_MAX &&
-                 (op->routing.expert || !op->routing.experts);
+    bool sound = (unsigned)op->kind < ASSAY_COUNT(pieces_of) && pieces_of[op->kind].needed &&
+                 op->origin.count <= INT32_MAX && (op->routing.expert || !op->routing.experts);
     sound &= !op->accumulate || op->kind == ASSAY_OP_GATHER || op->kind == ASSAY_OP_MATMUL;
     for (size_t i = 0; i < ASSAY_COUNT(views); i++)
         sound &= is_view(views[i]);

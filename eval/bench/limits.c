@@ -54,10 +54,11 @@ static int run_products(const char **library, const struct assay_call *calls, si
 {
     for (const struct assay_call *call = calls; call < calls + count; call++) {
         struct assay_op op = product_of(call, backend->operand_type, memory);
-        if (call->rows && !(*library = backend->library_product(backend, &op, err))) {
-            assay_note("the limit was not measured: %s", err->message);
-            break;
-        }
+        for (size_t i = 0; i < call->products; i++)
+            if (!(*library = backend->library_product(backend, &op, err))) {
+                assay_note("the limit was not measured: %s", err->message);
+                return 0;
+            }
     }
     return backend->finish(backend, err);
 }
@@ -72,11 +73,13 @@ int assay_product_limit(double *seconds, const char **library, const struct assa
     *library = NULL;
     *seconds = NAN;
     for (size_t i = 0; i < count; i++) {
+        if (!list[i].products)
+            continue;
         const struct assay_op op = product_of(&list[i], backend->operand_type, memory);
         bytes[0] = assay_max(bytes[0], op.out.rows * op.out.stride);
         bytes[1] = assay_max(bytes[1], op.in.rows * op.in.stride);
         bytes[2] = assay_max(bytes[2], op.weight.rows * op.weight.stride);
-        first = list[i].rows ? assay_min(first, i) : first;
+        first = assay_min(first, i);
     }
     int status = 0;
     for (size_t i = 0; i < 3 && status == 0; i++)

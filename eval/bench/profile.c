@@ -5,10 +5,12 @@
 static void note_call(void *calls, struct assay_backend *backend, const struct assay_op *op)
 {
     (void)backend;
-    bool product = op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS;
-    struct assay_call call = {op->kernel, op->kind == ASSAY_OP_DECODE ? "" : op->name,
-                              product ? op->out.rows : 0, product ? op->out.cols : 0,
-                              product ? op->in.cols : 0};
+    struct assay_call call = {.kernel = op->kernel,
+                              .name = op->kind == ASSAY_OP_DECODE ? "" : op->name,
+                              .products = assay_products_in(op),
+                              .rows = op->out.rows,
+                              .outputs = op->out.cols,
+                              .inputs = op->in.cols};
     assay_buffer_append(calls, &call, sizeof call);
 }
 
@@ -69,7 +71,7 @@ static int summarize(json_t *result, struct tally *tallies, const struct assay_c
         double seconds = (double)(times[2 * i + 1] - times[2 * i]) * 1e-9;
         kinds += !tally->first;
         *tally = (struct tally){&calls[i], tally->calls + 1, tally->seconds + seconds};
-        products += calls[i].rows ? seconds : 0;
+        products += calls[i].products ? seconds : 0;
     }
     qsort(tallies, kinds, sizeof *tallies, slowest_first);
     json_t *operations = json_array();

@@ -10,8 +10,9 @@ typedef int assay_workload(void *context, struct assay_error *err);
 /* An operation that was launched. */
 struct assay_call {
     const struct assay_kernel_entry *kernel;
-    const char *name;             /* of the weight or the step; empty for DECODE */
-    size_t rows, outputs, inputs; /* of a product, with a row for each pick; else zeros */
+    const char *name; /* of the weight or the step; empty for DECODE */
+    size_t products;
+    size_t rows, outputs, inputs; /* of each, with a row for each pick of an expert */
 };
 
 /* Does the work, and makes `calls` the list of its operations. */

@@ -88,8 +88,7 @@ static int save_evidence(struct assay_finding *finding, struct inquest *job,
     if (!replay->stopped_at)
         return 0;
     struct assay_snapshot *snapshot = &replay->snapshot;
-    bool convicted = assay_replay_convicts(replay),
-         product = snapshot->op.kind == ASSAY_OP_MATMUL || snapshot->op.kind == ASSAY_OP_EXPERTS;
+    bool convicted = assay_replay_convicts(replay), product = assay_products_in(&snapshot->op) > 0;
     struct assay_error problem;
     *job->examiner->resting = true;
     if (convicted || (replay->wanted && (product || snapshot->op.kind == ASSAY_OP_GATHER)))

@@ -179,6 +179,25 @@ static void list_products(struct listing *list)
     }
 }
 
+/* Rows whose guard is 64 give results beyond fp16's range. The last two have more tiles than a card
+ * has multiprocessors. */
+static void list_gated(struct listing *list)
+{
+    static const size_t sizes[][3] = {{1, 8, 8},      {9, 136, 13},    {130, 264, 576},
+                                      {13, 72, 2880}, {300, 8712, 72}, {2310, 904, 40}};
+    for (size_t n = 0; n < 2 * ASSAY_COUNT(sizes); n++) {
+        size_t rows = sizes[n / 2][0], outputs = sizes[n / 2][1], inputs = sizes[n / 2][2];
+        struct assay_op op = {.kind = ASSAY_OP_GATED,
+                              .out = operand(list, rows, outputs, true),
+                              .in = operand(list, rows, inputs, n % 2),
+                              .other = decoded(list, outputs, inputs),
+                              .weight = decoded(list, outputs, inputs),
+                              .activation = n % 3 ? ASSAY_SILU : ASSAY_GELU};
+        add(list, (struct assay_case){.op = op}, "%zux%zux%zu%s", rows, outputs, inputs,
+            n % 2 ? ",huge" : "");
+    }
+}
+
 static void list_routed(struct listing *list)
 {
     static const size_t sizes[][2] = {{8, 8}, {136, 288}, {200, 40}, {24, 544}, {16, 64}};
@@ -403,6 +422,7 @@ int assay_list_cases(struct assay_buffer *cases, struct assay_backend *backend,
         list_operands(&list);
         list_roundings(&list);
         list_products(&list);
+        list_gated(&list);
         list_routed(&list);
         list_heads(&list);
         list_coarse_heads(&list);

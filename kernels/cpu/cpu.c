@@ -155,6 +155,7 @@ static const struct assay_kernel_entry kernels[] = {
     {.name = "round", .kind = ASSAY_OP_ROUND, .launch = assay_rows_cpu},
     {.name = "squares", .kind = ASSAY_OP_SQUARES, .launch = assay_squares_cpu},
     {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = assay_digest_cpu},
+    {"gated", ASSAY_OP_GATED, assay_gated_cpu, .workspace = assay_gated_bytes_cpu},
 };
 
 static void close_cpu(struct assay_backend *backend)

@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include "base/memory.h"
+#include "kernels/area.h"
 #include "kernels/cpu/panels.h"
 
 enum {
@@ -62,4 +63,35 @@ void assay_matmul_cpu(struct assay_backend *backend, const struct assay_op *op)
     rows = assay_round_up(rows, ASSAY_TILE_ROWS);
     assay_cpu_spread(backend, op, multiply_block, across * assay_ceil_div(op->out.rows, rows), rows,
                      sizeof(float) * TASK_COLS * ASSAY_DEPTH);
+}
+
+static struct assay_view products_of(const struct assay_op *op)
+{
+    struct assay_view both = assay_view_of(&assay_types[ASSAY_F32], 2 * op->out.rows, op->out.cols);
+    both.data = op->workspace;
+    return both;
+}
+
+size_t assay_gated_bytes_cpu(const struct assay_op *op)
+{
+    return 2 * op->out.rows * products_of(op).stride;
+}
+
+/* Step by step: it is here to be the reference. */
+void assay_gated_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_view products[2];
+    for (size_t i = 0; i < 2; i++) {
+        products[i] = assay_view_rows(products_of(op), i * op->out.rows, op->out.rows);
+        assay_matmul_cpu(backend, &(struct assay_op){.kind = ASSAY_OP_MATMUL,
+                                                     .out = products[i],
+                                                     .in = op->in,
+                                                     .weight = i ? op->other : op->weight,
+                                                     .scale = 1});
+    }
+    assay_rows_cpu(backend, &(struct assay_op){.kind = ASSAY_OP_ACTIVATE,
+                                               .out = op->out,
+                                               .in = products[0],
+                                               .other = products[1],
+                                               .activation = op->activation});
 }

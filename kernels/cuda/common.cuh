@@ -29,6 +29,12 @@ struct rows {
     }
 };
 
+__device__ __forceinline__ uint32_t pack_pair(float low, float high)
+{
+    __half2 pair = __floats2half2_rn(low, high);
+    return *(uint32_t *)&pair;
+}
+
 /* Eight halves, for one 16-byte store. */
 __device__ __forceinline__ uint4 pack_halves(const float (&x)[8])
 {

@@ -107,15 +107,14 @@ __device__ __forceinline__ void attend(const hopper_job &job, const piece &work,
 #pragma unroll 1
     for (int key = 0; key < work.keys; key += TILE) {
         const square &keys = cache.take();
-#pragma unroll
-        for (int n = 0; n < TILE / 2; n++) /* so that the last tile's are not kept for nothing */
-            asm volatile("" : "=f"(state.scores[n / 4][n % 4]));
-        begin_products(state.scores);
+        forget(state.scores);
+        expose_shared();
+        begin_products();
 #pragma unroll
         for (int k = 0; k < TILE; k += 16)
-            multiply_by_rows(state.scores, describe(q, own / 64 * 64, k), describe(keys, 0, k),
-                             k > 0);
-        await_products(state.scores);
+            multiply_by_rows(state.scores, q.part(own / 64 * 64, k), keys.part(0, k), k > 0);
+        await_products();
+        pin(state.scores);
         cache.give_up();
 
         if (const int edge = work.position + own - key; edge < TILE - 1)
@@ -127,23 +126,23 @@ __device__ __forceinline__ void attend(const hopper_job &job, const piece &work,
             state.pack_weights(weights[k], k);
 
         const square &values = cache.take();
-        begin_products(state.out);
+        pin(state.out);
+        expose_shared();
+        begin_products();
 #pragma unroll
         for (int k = 0; k < TILE / 16; k++)
-            multiply_by_columns(state.out, weights[k], describe(values, 16 * k, 0));
-        await_products(state.out);
+            multiply_by_columns(state.out, weights[k], values.part(16 * k, 0));
+        await_products();
+        pin(state.out);
         cache.give_up();
     }
 
-    /* The rows go out through the warp's own part of the queries' square, in whole groups. */
+    /* The rows go out through the warp's own part of the queries' square. */
     state.deliver(lane, [&](int r, int g) { return q.group(own + r, g); });
-    __syncwarp();
-#pragma unroll
-    for (int n = 0; n < 16 * GROUPS / WARP; n++) {
-        const int r = own + lane / GROUPS + n * (WARP / GROUPS), g = lane % GROUPS;
-        if (r < work.queries)
-            job.out.row<uint4>(work.first_row + r)[work.head * GROUPS + g] = *q.group(r, g);
-    }
+    q.send(own, [&](int r, int g) {
+        return r < work.queries ? job.out.row<uint4>(work.first_row + r) + work.head * GROUPS + g
+                                : nullptr;
+    });
     queries.give_up();
 }
 
@@ -273,7 +272,7 @@ bool fits_as_cached(const assay_op *op)
 
 void assay_add_flash_hopper_cuda(assay_backend *backend, const assay_type *)
 {
-    if (!ASSAY_WITH_SM90A || ((assay_cuda *)backend)->generation != 9)
+    if (!is_hopper(backend))
         return;
     add_kernel(backend, "flash_f16_hopper", ASSAY_OP_ATTENTION, launch_hopper, fits_as_cached,
                ASSAY_FLASH);

@@ -30,9 +30,14 @@ struct matvec_job {
     {
     }
 
+    __device__ int input_row(int token) const
+    {
+        return experts ? token / rows_per_input : token;
+    }
+
     __device__ const char *input(int token) const
     {
-        return in.row<char>(token / rows_per_input);
+        return in.row<char>(input_row(token));
     }
 
     __device__ size_t first_weight_row(int token) const
@@ -50,7 +55,7 @@ struct matvec_result {
         : target(wanted && output < job.out.cols && token < job.tokens
                      ? job.out.row<float>(token) + output
                      : nullptr),
-          guard(target && job.row_scale ? job.row_scale[token / job.rows_per_input] : 1),
+          guard(target && job.row_scale ? job.row_scale[job.input_row(token)] : 1),
           bias(target && job.bias ? job.bias[output] : 0),
           before(target && job.accumulate ? *target : 0)
     {

@@ -1,11 +1,11 @@
 /* MATMUL and EXPERTS for a few rows, on tensor cores, for the formats in which each weight of a run
- * of 16 is scale * code - offset. Turning codes into floats would take longer than fetching them.
+ * is scale * code - offset. Turning codes into floats would take longer than fetching them.
  *
- * A byte under zeros is the subnormal half code * 2^-24, so codes are multiplied as they are. Eight
- * runs make one result of 16 outputs by 8 columns, with each run's inputs in a column of their own.
- * Scales and offsets are then applied in fp32, so no weight is rounded.
+ * A byte under zeros is the subnormal half code * 2^-24, so codes are multiplied as they are. The
+ * right operand has the inputs of eight runs, a column each, and of each run's product only its own
+ * column is kept. Scales and offsets are then applied in fp32, so no weight is rounded.
  *
- * A block owns 16 outputs, and copies their rows to shared memory a stage ahead; the first stages,
+ * A block owns 16 outputs, and copies their rows to shared memory some stages ahead; the first,
  * while earlier kernels still run. Each warp takes one tile of 256 columns from each stage. Every
  * token has its own products, so its bits do not depend on the tokens beside it. */
 #include "kernels/cuda/matvec.cuh"
@@ -14,211 +14,288 @@
 namespace
 {
 
-constexpr int WARPS = 8, OUTPUTS = 16, TILE = 256, RUN = 16;
+constexpr int WARPS = 8, THREADS = WARPS * WARP, OUTPUTS = 16, TILE = 256;
 
+/* Of two runs. */
 struct levels {
-    float scale, offset;
+    float scale[2], offset[2];
 };
 
-/* From a tile at a multiple of 2 bytes: codes(tile, run, j) has those of the run's values 4j to
- * 4j + 3, a byte each, and levels_of(tile, run) their meaning. */
+/* A reader takes a `tile` at a multiple of 2 bytes, which has runs of RUN weights.
+ *   codes(t, run, w)   those of the run's values 4w to 4w + 3, as spread() gives them
+ *   levels_of(t, pair) the meaning of the codes of runs 2 pair and 2 pair + 1 */
 template <typename Format> struct reader;
 
-__device__ __forceinline__ uint32_t word_of(const void *bytes, int j)
+/* Bytes 0 and 2, and bytes 1 and 3, as pairs of halves. */
+__device__ __forceinline__ uint2 spread(uint32_t bytes)
 {
-    return ((const uint16_t *)bytes)[2 * j] | (uint32_t)((const uint16_t *)bytes)[2 * j + 1] << 16;
+    return {bytes & 0x00ff00ff, __byte_perm(bytes, 0, 0x4341)};
+}
+
+/* The same for their low nibbles, or for 16 times their high ones. */
+__device__ __forceinline__ uint2 spread_nibbles(uint32_t bytes, int high)
+{
+    return {bytes & 0x000f000f << 4 * high, bytes >> 8 & 0x000f000f << 4 * high};
+}
+
+__device__ __forceinline__ uint32_t word_of(const void *bytes, int w)
+{
+    return __byte_perm(((const uint16_t *)bytes)[2 * w], ((const uint16_t *)bytes)[2 * w + 1],
+                       0x5410);
+}
+
+__device__ __forceinline__ levels centred(float first, float second, float centre)
+{
+    return {{first, second}, {centre * first, centre * second}};
 }
 
 template <> struct reader<q4_0_format> {
     using tile = assay_block_q4_0[8];
+    static constexpr int RUN = 16;
 
-    static __device__ uint32_t codes(const tile &t, int run, int j)
+    static __device__ uint2 codes(const tile &t, int run, int w)
     {
-        return word_of(t[run / 2].qs, j) >> 4 * (run % 2) & 0x0f0f0f0f;
+        return spread_nibbles(word_of(t[run / 2].qs, w), run % 2);
     }
 
-    static __device__ levels levels_of(const tile &t, unsigned run)
+    static __device__ levels levels_of(const tile &t, unsigned pair)
     {
-        return {assay_from_f16(t[run / 2].d), 8 * assay_from_f16(t[run / 2].d)};
+        const float d = assay_from_f16(t[pair].d);
+        return {{d, d / 16}, {8 * d, 8 * d}};
     }
 };
 
 template <> struct reader<q8_0_format> {
     using tile = assay_block_q8_0[8];
+    static constexpr int RUN = 32;
 
-    static __device__ uint32_t codes(const tile &t, int run, int j)
+    static __device__ uint2 codes(const tile &t, int run, int w)
     {
-        return word_of(t[run / 2].qs + RUN * (run % 2), j) ^ 0x80808080;
+        return spread(word_of(t[run].qs, w) ^ 0x80808080);
     }
 
-    static __device__ levels levels_of(const tile &t, unsigned run)
+    static __device__ levels levels_of(const tile &t, unsigned pair)
     {
-        return {assay_from_f16(t[run / 2].d), 128 * assay_from_f16(t[run / 2].d)};
-    }
-};
-
-/* The blocks of Q4_K and Q5_K start at multiples of 16 bytes. */
-template <typename Block> struct k_reader {
-    using tile = Block;
-
-    static __device__ uint32_t codes(const tile &t, int run, int j)
-    {
-        return ((const uint32_t *)t.qs)[8 * (run / 4) + 4 * (run % 2) + j] >> 4 * (run / 2 % 2) &
-               0x0f0f0f0f;
-    }
-
-    static __device__ levels levels_of(const tile &t, unsigned run)
-    {
-        return {assay_k_scale(&t.scales, run / 2, 0), assay_k_scale(&t.scales, run / 2, 1)};
+        return centred(assay_from_f16(t[2 * pair].d), assay_from_f16(t[2 * pair + 1].d), 128);
     }
 };
 
-template <> struct reader<q4_k_format> : k_reader<assay_block_q4_k> {
+/* The blocks of Q4_K and Q5_K start at multiples of 16 bytes. See struct assay_k_scales. */
+__device__ __forceinline__ levels k_levels(const assay_k_scales &scales, unsigned pair)
+{
+    const uint4 head = *(const uint4 *)&scales;
+    const uint32_t a = (pair < 2 ? head.y & 0x3f3f3f3f
+                                 : (head.w & 0x0f0f0f0f) | (head.y >> 2 & 0x30303030)) >>
+                       16 * (pair % 2),
+                   b = (pair < 2 ? head.z & 0x3f3f3f3f
+                                 : (head.w >> 4 & 0x0f0f0f0f) | (head.z >> 2 & 0x30303030)) >>
+                       16 * (pair % 2);
+    const float2 d = __half22float2(*(const __half2 *)&head.x);
+    return {{d.x * (uint8_t)a, d.x * (uint8_t)(a >> 8)},
+            {d.y * (uint8_t)b, d.y * (uint8_t)(b >> 8)}};
+}
+
+__device__ __forceinline__ uint32_t k_word(const uint8_t *bytes, int w)
+{
+    return ((const uint32_t *)__builtin_assume_aligned(bytes, 16))[w];
+}
+
+template <> struct reader<q4_k_format> {
+    using tile = assay_block_q4_k;
+    static constexpr int RUN = 32;
+
+    static __device__ uint2 codes(const tile &t, int run, int w)
+    {
+        return spread_nibbles(k_word(t.qs + run / 2 * RUN, w), run % 2);
+    }
+
+    static __device__ levels levels_of(const tile &t, unsigned pair)
+    {
+        levels both = k_levels(t.scales, pair);
+        both.scale[1] /= 16;
+        return both;
+    }
 };
 
-template <> struct reader<q5_k_format> : k_reader<assay_block_q5_k> {
-    static __device__ uint32_t codes(const tile &t, int run, int j)
+template <> struct reader<q5_k_format> {
+    using tile = assay_block_q5_k;
+    static constexpr int RUN = 32;
+
+    static __device__ uint2 codes(const tile &t, int run, int w)
     {
-        return k_reader::codes(t, run, j) |
-               (((const uint32_t *)t.qh)[4 * (run % 2) + j] >> run / 2 << 4 & 0x10101010);
+        const uint32_t high = k_word(t.qh, w);
+        return spread((k_word(t.qs + run / 2 * RUN, w) >> 4 * (run % 2) & 0x0f0f0f0f) |
+                      (__funnelshift_r(high, high, run + 28) & 0x10101010));
+    }
+
+    static __device__ levels levels_of(const tile &t, unsigned pair)
+    {
+        return k_levels(t.scales, pair);
     }
 };
 
 template <> struct reader<q6_k_format> {
     using tile = assay_block_q6_k;
+    static constexpr int RUN = 16;
 
-    static __device__ uint32_t codes(const tile &t, int run, int j)
+    static __device__ uint2 codes(const tile &t, int run, int w)
     {
-        const uint32_t low = word_of(t.ql + 64 * (run / 8) + RUN * (run % 4), j),
-                       high = word_of(t.qh + 32 * (run / 8) + RUN * (run % 2), j);
-        return (low >> 4 * (run / 4 % 2) & 0x0f0f0f0f) |
-               (__funnelshift_r(high, high, 2 * (run / 2 % 4) + 28) & 0x30303030);
+        const uint32_t low = word_of(t.ql + 64 * (run / 8) + RUN * (run % 4), w),
+                       high = word_of(t.qh + 32 * (run / 8) + RUN * (run % 2), w);
+        return spread((low >> 4 * (run / 4 % 2) & 0x0f0f0f0f) |
+                      (__funnelshift_r(high, high, 2 * (run / 2 % 4) + 28) & 0x30303030));
     }
 
-    static __device__ levels levels_of(const tile &t, unsigned run)
+    static __device__ levels levels_of(const tile &t, unsigned pair)
     {
-        return {assay_q6_k_scale(&t, run), 32 * assay_q6_k_scale(&t, run)};
+        return centred(assay_q6_k_scale(&t, 2 * pair), assay_q6_k_scale(&t, 2 * pair + 1), 32);
     }
 };
 
-/* A row of a stage is copied in aligned groups of 16 bytes, so it may start late in the first. An
- * odd number of groups puts eight rows in different banks. */
+/* A row of a stage is copied in aligned groups of 16 bytes, so it may start late in the first. Its
+ * length puts the rows that a warp reads together in different banks. */
 template <typename Reader> struct stages {
-    static constexpr int BYTES = WARPS * sizeof(typename Reader::tile),
-                         GROUPS = (BYTES / 16 + 1) | 1;
+    static constexpr int WORDS = Reader::RUN / 16; /* of codes, that a lane has of each run */
+    static constexpr int BYTES = WARPS * sizeof(typename Reader::tile), COPIERS = THREADS / OUTPUTS;
+    static constexpr int GROUPS = (BYTES / 16 + WORDS) / (2 * WORDS) * (2 * WORDS) + WORDS;
     using stage = uint4[OUTPUTS][GROUPS];
-    static constexpr int COUNT = 96 * 1024 / sizeof(stage) < 4 ? 96 * 1024 / sizeof(stage) : 4;
+    static constexpr int COUNT = 94 * 1024 / sizeof(stage) < 4 ? 94 * 1024 / sizeof(stage) : 4;
 
-    /* Starts to fetch stage `s` of the row at `from`, and nothing past that row's end. */
-    static __device__ __forceinline__ void fetch(uint4 *to, const char *from, int row_bytes, int s)
+    /* Starts to fetch this thread's groups of a row. `left` bytes of the row remain at `from`. */
+    static __device__ __forceinline__ void fetch(uint4 *to, const uint4 *from, int left)
     {
-        const int late = (uintptr_t)from % 16, end = late + min(BYTES, row_bytes - s * BYTES);
+        const int whole = min(left >> 4, BYTES / 16 + 1 - (int)(threadIdx.x % COPIERS));
 #pragma unroll
-        for (int n = 0; n < (GROUPS + WARP - 1) / WARP; n++)
-            if (const int g = n * WARP + threadIdx.x % WARP; 16 * g < end)
-                copy_async_part(to + g, from - late + s * BYTES + 16 * g, min(16, end - 16 * g));
+        for (int g = 0; g <= BYTES / 16; g += COPIERS)
+            if (g < whole)
+                copy_async(to + g, from + g);
+        if (left % 16 > 0 && whole % COPIERS == 0 &&
+            whole + (int)(threadIdx.x % COPIERS) <= BYTES / 16)
+            copy_async_part(to + whole, from + whole, left % 16);
     }
 };
 
-/* Adds runs `first` to `first` + 7 of two rows' tiles to this lane's share of their sums. It has
- * runs 2j and 2j + 1 of those, and x[t] is its four inputs of run lane / 4. */
+/* A lane's inputs in a tile: in each eight runs, its share of run lane / 4. */
+template <typename Reader> struct inputs {
+    static constexpr int WORDS = stages<Reader>::WORDS;
+    uint2 x[2 / WORDS][WORDS];
+
+    __device__ __forceinline__ void load(const char *row, int first, int cols)
+    {
+#pragma unroll
+        for (int n = 0; n < 2; n++) {
+            const int col =
+                first + n / WORDS * TILE / 2 + 4 * (threadIdx.x % WARP * WORDS + n % WORDS);
+            x[n / WORDS][n % WORDS] = col < cols ? ((const uint2 *)row)[col / 4] : uint2{};
+        }
+    }
+};
+
+/* Adds two rows' tiles, of which `cols` columns exist, to this lane's share of their sums. */
 template <typename Reader, int TOKENS>
-__device__ __forceinline__ void take_runs(float (&sums)[TOKENS][2],
+__device__ __forceinline__ void take_tile(float (&sums)[TOKENS][2],
                                           const typename Reader::tile *const (&tiles)[2],
-                                          const uint2 (&x)[TOKENS], int tokens, int first, int runs)
+                                          const inputs<Reader> (&in)[TOKENS], int tokens, int cols)
 {
-    const unsigned j = threadIdx.x % 4, column = threadIdx.x % WARP / 4;
-    uint32_t codes[8][4];
-    levels meaning[4];
+    constexpr int WORDS = stages<Reader>::WORDS;
+    constexpr uint32_t ONES = 0x3c003c00;
+    const unsigned j = threadIdx.x % 4;
 #pragma unroll
-    for (int n = 0; n < 16; n++) {
-        const uint32_t bytes = Reader::codes(*tiles[n % 2], first + n / 2, j);
-        codes[n / 2][n % 2] = __byte_perm(bytes, 0, 0x4140);
-        codes[n / 2][n % 2 + 2] = __byte_perm(bytes, 0, 0x4342);
-    }
+    for (int eight = 0; eight < 2 / WORDS; eight++) {
+        const int pair = 4 * eight + j;
+        const levels meaning[2] = {Reader::levels_of(*tiles[0], pair),
+                                   Reader::levels_of(*tiles[1], pair)};
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-        meaning[i] = Reader::levels_of(*tiles[i / 2], first + 2 * j + i % 2);
-        meaning[i] = first + 2 * (int)j < runs ? meaning[i] : levels{};
-    }
+        for (int t = 0; t < TOKENS && t < tokens; t++) {
+            uint2 x[WORDS];
+            float dots[4] = {}, totals[4] = {};
 #pragma unroll
-    for (int t = 0; t < TOKENS && t < tokens; t++) {
-        constexpr uint32_t ONES = 0x3c003c00;
-        float dots[4] = {}, totals[4] = {};
-        multiply(totals, {ONES, ONES, ONES, ONES}, x[t].x, x[t].y);
+            for (int w = 0; w < WORDS; w++) {
+                const uint2 own = in[t].x[eight][w];
+                x[w] = {__byte_perm(own.x, own.y, 0x5410), __byte_perm(own.x, own.y, 0x7632)};
+                multiply(totals, {ONES, ONES, ONES, ONES}, x[w].x, x[w].y);
+            }
 #pragma unroll
-        for (unsigned run = 0; run < 8; run++)
-            multiply(dots, codes[run], column == run ? x[t].x : 0, column == run ? x[t].y : 0);
+            for (int run = 0; run < 8; run++) {
+                float all[4] = {};
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            sums[t][i / 2] +=
-                fmaf(meaning[i].scale, dots[i] * 0x1p24f, -meaning[i].offset * totals[i]);
+                for (int w = 0; w < WORDS; w++) {
+                    const uint2 upper = Reader::codes(*tiles[0], 8 * eight + run, WORDS * j + w),
+                                lower = Reader::codes(*tiles[1], 8 * eight + run, WORDS * j + w);
+                    multiply(all, {upper.x, lower.x, upper.y, lower.y}, x[w].x, x[w].y);
+                }
+                for (int i = run % 2; i < 4; i += 2)
+                    dots[i] = fmaf(j == run / 2 ? 0x1p24f : 0, all[i], dots[i]);
+            }
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                if ((2 * pair + i % 2) * Reader::RUN < cols)
+                    sums[t][i / 2] += fmaf(meaning[i / 2].scale[i % 2], dots[i],
+                                           -meaning[i / 2].offset[i % 2] * totals[i]);
+        }
     }
 }
 
 /* The grid is (outputs, picks of experts). Rows past the edge repeat the last, and are not stored.
  */
 template <typename Reader, int TOKENS>
-__global__ void __launch_bounds__(WARPS *WARP, TOKENS == 1 ? 4 : 2)
-    matvec_codes_kernel(matvec_job job)
+__global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_kernel(matvec_job job)
 {
     using ring = stages<Reader>;
     extern __shared__ uint4 shared[];
     __shared__ float parts[WARPS][TOKENS][OUTPUTS];
     typename ring::stage *slots = (typename ring::stage *)shared;
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, first_token = blockIdx.y;
-    const int count = (job.in.cols + WARPS * TILE - 1) / (WARPS * TILE),
-              tokens = TOKENS == 1 ? 1 : job.tokens;
+    const unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, first_token = blockIdx.y;
+    const unsigned count = (job.in.cols + WARPS * TILE - 1u) / (WARPS * TILE);
+    const int tokens = TOKENS == 1 ? 1 : job.tokens, row_bytes = (int)job.weight.stride;
 
     if (job.experts)
         await_inputs();
-    const size_t first_row = job.first_weight_row(first_token);
-    const auto row = [&](int o) {
-        return job.weight.row<char>(first_row +
-                                    min((int)blockIdx.x * OUTPUTS + o, job.out.cols - 1));
+    const char *matrix = job.weight.row<char>(job.first_weight_row(first_token));
+    const auto row = [&](unsigned o) {
+        return matrix +
+               (size_t)min(blockIdx.x * OUTPUTS + o, job.out.cols - 1u) * (unsigned)row_bytes;
     };
-    const auto fetch = [&](int s) {
-        for (int o = warp; s < count && o < OUTPUTS; o += WARPS)
-            ring::fetch(slots[s % ring::COUNT][o], row(o), (int)job.weight.stride, s);
+    const auto lateness = [&](unsigned o) { return (int)((uintptr_t)row(o) % 16); };
+    const unsigned copied = threadIdx.x / ring::COPIERS, group = threadIdx.x % ring::COPIERS;
+    const uint4 *source = (const uint4 *)(row(copied) - lateness(copied)) + group;
+    const int left = row_bytes + lateness(copied) - 16 * group;
+    const auto fetch = [&](unsigned s) {
+        if (s < count)
+            ring::fetch(&slots[s % ring::COUNT][copied][group], source + s * (ring::BYTES / 16),
+                        left - s * ring::BYTES);
         asm volatile("cp.async.commit_group;" ::: "memory");
     };
 #pragma unroll 1
     for (int s = 0; s < ring::COUNT; s++)
         fetch(s);
-    const int late[2] = {(int)((uintptr_t)row(lane / 4) % 16),
-                         (int)((uintptr_t)row(lane / 4 + 8) % 16)};
-    const char *inputs = job.input(first_token);
+    const char *firsts[2], *input = job.input(first_token);
+    for (unsigned h = 0; h < 2; h++)
+        firsts[h] = (char *)slots[0][lane / 4 + 8 * h] + lateness(lane / 4 + 8 * h) +
+                    warp * sizeof(typename Reader::tile);
     await_inputs();
 
+    inputs<Reader> in[TOKENS];
+    const auto load = [&](unsigned s) {
+#pragma unroll
+        for (int t = 0; t < TOKENS; t++)
+            in[t].load(input + t * job.in.stride, (s * WARPS + warp) * TILE,
+                       t < tokens ? job.in.cols : 0);
+    };
+    load(0);
     const matvec_result result(job, blockIdx.x * OUTPUTS + threadIdx.x % OUTPUTS,
                                first_token + threadIdx.x / OUTPUTS, threadIdx.x < OUTPUTS * TOKENS);
-    const auto load = [&](uint2(&x)[2][TOKENS], int s) {
-#pragma unroll
-        for (int n = 0; n < 2 * TOKENS; n++) {
-            const int col = (s * WARPS + warp) * TILE + n % 2 * 8 * RUN + 4 * lane;
-            x[n % 2][n / 2] = n / 2 < tokens && col < job.in.cols
-                                  ? *(const uint2 *)(inputs + n / 2 * job.in.stride + 2 * col)
-                                  : uint2{};
-        }
-    };
     float sums[TOKENS][2] = {};
-    uint2 x[2][TOKENS];
-    load(x, 0);
 #pragma unroll 1
-    for (int s = 0; s < count; s++) {
+    for (unsigned s = 0; s < count; s++) {
         asm volatile("cp.async.wait_group %0;" ::"n"(ring::COUNT - 1) : "memory");
         __syncthreads();
         const typename Reader::tile *tiles[2];
         for (int h = 0; h < 2; h++)
-            tiles[h] =
-                (const typename Reader::tile *)((char *)slots[s % ring::COUNT][lane / 4 + 8 * h] +
-                                                late[h]) +
-                warp;
-        if (const int runs = (job.in.cols - (s * WARPS + warp) * TILE) / RUN; runs > 0) {
-            take_runs<Reader>(sums, tiles, x[0], tokens, 0, runs);
-            take_runs<Reader>(sums, tiles, x[1], tokens, 8, runs);
-        }
-        load(x, s + 1);
+            tiles[h] = (const typename Reader::tile *)(firsts[h] + s % ring::COUNT * sizeof *slots);
+        if (const int cols = job.in.cols - (s * WARPS + warp) * TILE; cols > 0)
+            take_tile<Reader>(sums, tiles, in, tokens, cols);
+        load(s + 1);
         if (s + ring::COUNT < count)
             __syncthreads();
         fetch(s + ring::COUNT);
@@ -248,7 +325,7 @@ template <typename Reader> void launch_codes(assay_backend *backend, const assay
     launch_in_step(backend, op, 1,
                    alone ? matvec_codes_kernel<Reader, 1>
                          : matvec_codes_kernel<Reader, ASSAY_VECTOR_ROWS>,
-                   dim3(blocks_for(op->out.cols, OUTPUTS), alone ? job.tokens : 1), WARPS * WARP,
+                   dim3(blocks_for(op->out.cols, OUTPUTS), alone ? job.tokens : 1), THREADS,
                    slots * sizeof(typename ring::stage), job);
 }
 

@@ -1,7 +1,7 @@
 /* The kernels on either side of a product. NORM and ACTIVATE make its operand, which in fp16 is
  * guarded against overflow; the prologue and epilogue undo the guard and add the bias. One block
  * owns a row. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/activation.cuh"
 #include "kernels/guard.h"
 
 namespace
@@ -102,19 +102,16 @@ __global__ void __launch_bounds__(THREADS)
     });
 }
 
-/* Both activations are x * sigmoid(x * (linear + cubic * x^2)). A `linear` of 0 stands for none. */
 __global__ void __launch_bounds__(WIDE_THREADS)
-    activate_kernel(operand out, rows in, rows other, float linear, float cubic)
+    activate_kernel(operand out, rows in, rows other, activation function)
 {
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
     const float *factor = other.data ? other.row<float>(blockIdx.x) : nullptr;
     write_operand(out, [=](int q) {
         float4 factors = factor ? load_quad(factor, q, in.cols) : float4{1, 1, 1, 1};
-        return each(load_quad(x, q, in.cols), factors, [=](float v, float f) {
-            return linear == 0 ? v * f
-                               : __fdividef(v, 1 + __expf(-v * (linear + cubic * v * v))) * f;
-        });
+        return each(load_quad(x, q, in.cols), factors,
+                    [=](float v, float f) { return function(v) * f; });
     });
 }
 
@@ -154,14 +151,9 @@ void launch_norm(assay_backend *backend, const assay_op *op)
  */
 void launch_activate(assay_backend *backend, const assay_op *op)
 {
-    bool gelu = op->activation == ASSAY_GELU;
     launch_in_step(backend, op, op->out.rows, activate_kernel, (unsigned)op->out.rows,
                    op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0, operand(op),
-                   op->in, op->other,
-                   gelu                           ? 1.5957691216f
-                   : op->activation == ASSAY_SILU ? 1.0f
-                                                  : 0.0f,
-                   gelu ? 0.0713548163f : 0.0f);
+                   op->in, op->other, activation(op));
 }
 
 } // namespace

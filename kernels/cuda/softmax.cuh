@@ -5,12 +5,6 @@
 
 #include "kernels/cuda/common.cuh"
 
-__device__ __forceinline__ uint32_t pack_pair(float low, float high)
-{
-    __half2 pair = __floats2half2_rn(low, high);
-    return *(uint32_t *)&pair;
-}
-
 __device__ __forceinline__ float power_of_two(float x)
 {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -9,8 +9,16 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* Starts to copy some `bytes` of 16 to shared memory, and to put zeros for the rest. `source` must
- * be a valid address even for none. */
+/* Starts to copy 16 bytes to shared memory. */
+__device__ __forceinline__ void copy_async(void *shared, const void *source)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+                 "l"(source)
+                 : "memory");
+}
+
+/* The same for the first `bytes` of them, with zeros for the rest. It takes ten more instructions.
+ * `source` must be a valid address even for none. */
 __device__ __forceinline__ void copy_async_part(void *shared, const void *source, int bytes)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
@@ -18,9 +26,14 @@ __device__ __forceinline__ void copy_async_part(void *shared, const void *source
                  : "memory");
 }
 
+/* All 16 if they are `wanted`, and otherwise zeros. */
 __device__ __forceinline__ void copy_async(void *shared, const void *source, bool wanted)
 {
-    copy_async_part(shared, source, wanted ? 16 : 0);
+    asm volatile(
+        "{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(
+            shared_address(shared)),
+        "l"(source), "r"((int)wanted)
+        : "memory");
 }
 
 /* Four 8-by-8 matrices; lanes 8m to 8m + 7 name the rows of matrix m. */

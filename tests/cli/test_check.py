@@ -62,7 +62,7 @@ def test_a_sound_device_passes(model, name, kv):
 DECODING = ("--ubatch", 1, "--chunks", 1)
 FAULTS = [
     ("stream-race", "odd", (), (0, "decode", "decode"), ["overlap"]),
-    ("overflow", "outlier", (), (0, "activate", "activate"), ["tensor-cores"]),
+    ("overflow", "outlier", (), (0, "gated", "gated"), ["tensor-cores"]),
     ("precision", "odd", (), (0, "attention", "flash"), ["flash"]),
     ("tail", "odd", (), (0, "norm", "norm"), []),
     ("head-map", "odd", (), (0, "attention", "flash"), ["flash"]),

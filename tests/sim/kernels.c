@@ -109,6 +109,18 @@ static void round_operand(struct assay_backend *backend, const struct assay_op *
     make_operand(backend, &wide); /* in place */
 }
 
+static size_t wide_both(const struct assay_op *op)
+{
+    return wide_in(op) + wide_out(op);
+}
+
+static void gate(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_op wide = widened(op);
+    wide.workspace = (char *)op->workspace + wide_in(op);
+    make_operand(backend, &wide);
+}
+
 static bool is_decoded(const struct assay_op *op)
 {
     return !op->weight.stored;
@@ -130,6 +142,7 @@ void sim_add_kernels(struct assay_backend *backend)
         {"round", ASSAY_OP_ROUND, round_operand, .workspace = wide_in},
         {"matvec", ASSAY_OP_MATMUL, multiply, is_few_rows, ASSAY_MATVEC, .workspace = wide_in},
         {"matmul", ASSAY_OP_MATMUL, multiply, is_decoded, .workspace = wide_in},
+        {"gated", ASSAY_OP_GATED, gate, is_decoded, ASSAY_FUSION, .workspace = wide_both},
         {"experts_matvec", ASSAY_OP_EXPERTS, on_widened, is_few_rows, ASSAY_MATVEC,
          .workspace = wide_in},
         {"experts", ASSAY_OP_EXPERTS, on_widened, is_decoded, .workspace = wide_in},
