@@ -11,6 +11,7 @@ enum {
     TASK_COLS = 192,
     MOST_TASK_ROWS = 1026,
     FEWEST_TASK_ROWS = 96,
+    PACKING_ROWS = 40, /* decoding a block of weights takes as long as multiplying this many */
 };
 
 /* A few rows give only as many tasks as there are blocks of columns, so those are made narrow. */
@@ -53,14 +54,27 @@ static int multiply_block(void *context, size_t index, void *panels, struct assa
     return 0;
 }
 
+/* Tall blocks decode each weight fewer times, but threads stand idle in the last round. */
+static size_t task_rows(size_t all, size_t across)
+{
+    const size_t threads = (size_t)omp_get_max_threads(),
+                 fewest = assay_ceil_div(all, MOST_TASK_ROWS);
+    size_t best = 0, least = SIZE_MAX;
+    for (size_t down = fewest; down <= fewest + threads; down++) {
+        size_t rows =
+            assay_round_up(assay_max(assay_ceil_div(all, down), FEWEST_TASK_ROWS), ASSAY_TILE_ROWS);
+        size_t time =
+            assay_ceil_div(across * assay_ceil_div(all, rows), threads) * (rows + PACKING_ROWS);
+        best = time < least ? rows : best;
+        least = assay_min(time, least);
+    }
+    return best;
+}
+
 void assay_matmul_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    /* Tall blocks decode each weight fewer times; enough blocks keep every thread busy. */
-    size_t across = assay_ceil_div(op->out.cols, task_cols(op));
-    size_t down = assay_max(assay_ceil_div(op->out.rows, MOST_TASK_ROWS),
-                            assay_ceil_div(3 * (size_t)omp_get_max_threads(), across));
-    size_t rows = assay_max(assay_ceil_div(op->out.rows, down), FEWEST_TASK_ROWS);
-    rows = assay_round_up(rows, ASSAY_TILE_ROWS);
+    size_t across = assay_ceil_div(op->out.cols, task_cols(op)),
+           rows = task_rows(op->out.rows, across);
     assay_cpu_spread(backend, op, multiply_block, across * assay_ceil_div(op->out.rows, rows), rows,
                      sizeof(float) * TASK_COLS * ASSAY_DEPTH);
 }
