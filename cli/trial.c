@@ -201,7 +201,11 @@ int trial_start(struct trial *trial, const struct arguments *args, const struct 
 #pragma omp parallel
     {
 #pragma omp master
-        open_device(trial, args);
+        {
+            open_device(trial, args);
+            if (trial->backend)
+                assay_device_warm_up(trial->backend);
+        }
 #pragma omp single
         status = trial_cut_text(trial, model, err);
     }

@@ -5,9 +5,10 @@
 enum {
     /* Attention is told a length rounded up to this, so that one graph serves many steps. */
     LENGTH_STEP = 256,
-    /* These have a graph of their own, so that the device is at work while the host queues the
+    /* A new graph starts at these layers, so that the device is at work while the host queues the
      * rest. */
-    LEADING_LAYERS = 4,
+    SECOND_GRAPH = 1,
+    THIRD_GRAPH = 6,
 };
 
 struct assay_decoder {
@@ -17,9 +18,8 @@ struct assay_decoder {
     struct assay_step step;
     struct assay_view caches[ASSAY_CACHE_PARTS]; /* of all the layers, one after another */
     struct assay_area cache_memory[ASSAY_CACHE_PARTS], residual, batch;
-    struct assay_buffer known; /* the batch on the host */
-    /* The embedding, the head, then the layers. */
-    struct assay_weights stages[];
+    struct assay_buffer known;     /* the batch on the host */
+    struct assay_weights stages[]; /* in the order of assay_stage_at */
 };
 
 static int open_cache(struct assay_decoder *decoder, struct assay_view *view,
@@ -52,13 +52,11 @@ static int load(struct assay_decoder *decoder, struct assay_error *err)
         if (open_cache(decoder, &decoder->caches[part], &decoder->cache_memory[part],
                        assay_cache_type(plan->kv, part), err) != 0)
             return -1;
-    for (size_t i = 0; i < 2 + model->shape.layers; i++) {
-        const struct assay_stage *stage = i == 0   ? &model->embedding
-                                          : i == 1 ? &model->head
-                                                   : &model->layers[i - 2];
+    for (size_t i = 0; i < assay_stage_count(model); i++) {
         decoder->stages[i] = (struct assay_weights){.off = plan->off, .as_stored = true};
-        if ((i != 1 || plan->with_head) && assay_weights_load(&decoder->stages[i], decoder->backend,
-                                                              model->source, stage, err) != 0)
+        if ((i != 1 || plan->with_head) &&
+            assay_weights_load(&decoder->stages[i], decoder->backend, model->source,
+                               assay_stage_at(model, i), err) != 0)
             return assay_fail_in(err, "decoding holds the whole model in memory");
     }
     return decoder->backend->finish(decoder->backend, err);
@@ -70,7 +68,7 @@ struct assay_decoder *assay_decoder_open(const struct assay_model *model,
                                          struct assay_error *err)
 {
     struct assay_decoder *decoder =
-        assay_alloc(1, sizeof *decoder + (2 + model->shape.layers) * sizeof *decoder->stages, err);
+        assay_alloc(1, sizeof *decoder + assay_stage_count(model) * sizeof *decoder->stages, err);
     if (!decoder)
         return NULL;
     decoder->model = model;
@@ -90,7 +88,7 @@ void assay_decoder_close(struct assay_decoder *decoder)
         assay_area_release(&decoder->cache_memory[part], decoder->backend);
     assay_area_release(&decoder->residual, decoder->backend);
     assay_area_release(&decoder->batch, decoder->backend);
-    for (size_t i = 0; i < 2 + decoder->model->shape.layers; i++)
+    for (size_t i = 0; i < assay_stage_count(decoder->model); i++)
         assay_weights_release(&decoder->stages[i], decoder->backend);
     assay_step_release(&decoder->step);
     assay_buffer_free(&decoder->known);
@@ -157,7 +155,7 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
     assay_step_begin(step);
     shape->family->embed(step, x);
     for (size_t layer = 0; layer < shape->layers; layer++) {
-        if (layer == LEADING_LAYERS && decoder->backend->recording) {
+        if ((layer == SECOND_GRAPH || layer == THIRD_GRAPH) && decoder->backend->recording) {
             assay_graph_end(decoder->backend);
             assay_graph_begin(decoder->backend);
         }

@@ -19,6 +19,18 @@ struct assay_model {
     struct assay_stage layers[];
 };
 
+static inline size_t assay_stage_count(const struct assay_model *model)
+{
+    return 2 + model->shape.layers;
+}
+
+/* The embedding, the head, then the layers. */
+static inline const struct assay_stage *assay_stage_at(const struct assay_model *model,
+                                                       size_t index)
+{
+    return index == 0 ? &model->embedding : index == 1 ? &model->head : &model->layers[index - 2];
+}
+
 /* Fails, naming the tensor, if one is missing, has the wrong shape or has no use in the family.
  * Release the result with free(). */
 struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err);

@@ -170,15 +170,43 @@ static int run_stage(struct assay_pass *pass, const struct assay_stage *stage,
     return assay_step_end(step, err);
 }
 
+/* A wave uses a small part of the table of tokens, and the device is idle while that arrives. So it
+ * gets only those rows, and each token stands for its place among them. */
+static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct assay_error *err)
+{
+    const struct assay_shape *shape = &pass->model->shape;
+    const size_t rows = pass->residual.rows;
+    int32_t *place_of = assay_alloc(2 * shape->vocabulary + rows, sizeof *place_of, err);
+    if (!place_of)
+        return -1;
+    int32_t *used = place_of + shape->vocabulary, *places = used + shape->vocabulary, count = 0;
+    for (size_t row = 0; row < rows; row++)
+        place_of[tokens[row]] = 1;
+    for (size_t token = 0; token < shape->vocabulary; token++)
+        if (place_of[token]) {
+            used[count] = (int32_t)token;
+            place_of[token] = count++;
+        }
+    for (size_t row = 0; row < rows; row++)
+        places[row] = place_of[tokens[row]];
+    pass->weights.tokens = used;
+    pass->weights.token_count = (size_t)count;
+    int status = assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err);
+    if (status == 0)
+        status = run_stage(pass, &pass->model->embedding, shape->family->embed, err);
+    pass->weights.token_count = 0;
+    free(place_of);
+    return status;
+}
+
 static int run_wave(struct assay_pass *pass, const int32_t *tokens, struct assay_progress *progress,
                     struct assay_error *err)
 {
     const struct assay_model *model = pass->model;
     const struct assay_shape *shape = &model->shape;
     size_t rows = pass->residual.rows, chunks = rows / pass->context;
-    if (assay_area_fill(&pass->tokens, pass->backend, tokens, rows * sizeof *tokens, err) != 0 ||
-        set_origin(pass, NULL, rows, err) != 0 ||
-        run_stage(pass, &model->embedding, shape->family->embed, err) != 0)
+    if (assay_weights_reserve(&pass->weights, pass->backend, model, err) != 0 ||
+        set_origin(pass, NULL, rows, err) != 0 || run_embedding(pass, tokens, err) != 0)
         return -1;
     for (size_t layer = 0; layer < shape->layers; layer++) {
         if (run_stage(pass, &model->layers[layer], shape->family->layer, err) != 0)

@@ -12,6 +12,8 @@ struct item {
     struct assay_view *view;
     const struct assay_type *decoded_type; /* NULL to use it as stored */
     size_t stored_at, decoded_at;
+    const int32_t *listed; /* its rows, or NULL for all */
+    size_t rows;
 };
 
 struct layout {
@@ -22,6 +24,7 @@ struct layout {
 struct reading {
     const struct assay_source *source;
     const struct assay_tensor *tensor;
+    const int32_t *listed;
     char *host;
     size_t first_row, rows, rows_per_task;
 };
@@ -30,10 +33,17 @@ static int read_some(void *context, size_t index, void *scratch, struct assay_er
 {
     (void)scratch;
     const struct reading *job = context;
-    size_t row = index * job->rows_per_task;
-    return job->source->read(job->source, job->tensor, job->host + row * job->tensor->row_bytes,
-                             job->first_row + row, assay_min(job->rows_per_task, job->rows - row),
-                             err);
+    const size_t first = index * job->rows_per_task,
+                 end = assay_min(first + job->rows_per_task, job->rows),
+                 run = job->listed ? 1 : end - first;
+    for (size_t row = first; row < end; row += run) {
+        size_t from =
+            job->listed ? (size_t)job->listed[job->first_row + row] : job->first_row + row;
+        if (job->source->read(job->source, job->tensor, job->host + row * job->tensor->row_bytes,
+                              from, run, err) != 0)
+            return -1;
+    }
+    return 0;
 }
 
 /* One thread cannot copy from the page cache as fast as a GPU takes the bytes. */
@@ -53,8 +63,9 @@ static void place(struct layout *layout, const struct assay_tensor *tensor, stru
     *view = (struct assay_view){0};
     if (!tensor)
         return;
-    layout->items[layout->count++] =
-        (struct item){tensor, view, decoded_type, layout->stored_bytes, layout->decoded_bytes};
+    layout->items[layout->count++] = (struct item){
+        tensor, view,        decoded_type, layout->stored_bytes, layout->decoded_bytes,
+        NULL,   tensor->rows};
     layout->stored_bytes += assay_round_up(tensor->bytes, ALIGNMENT);
     if (decoded_type) {
         *view = assay_view_of(decoded_type, tensor->rows, tensor->cols);
@@ -73,6 +84,10 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
         const struct assay_type *type = info->rows == ASSAY_ONE ? f32 : matrix;
         place(layout, weights->stage->weights[role], &weights->weights[role],
               info->part == ASSAY_IN_EMBEDDING ? NULL : type);
+        if (role == ASSAY_TOKEN_EMBD && weights->stage->weights[role] && weights->token_count) {
+            layout->items[layout->count - 1].listed = weights->tokens;
+            layout->items[layout->count - 1].rows = weights->token_count;
+        }
         place(layout, weights->stage->biases[role], &weights->biases[role], f32);
     }
 }
@@ -83,7 +98,7 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
     const struct assay_tensor *tensor = item->tensor;
     struct assay_view stored = {.data = (char *)weights->stored.data + item->stored_at,
                                 .type = tensor->type,
-                                .rows = tensor->rows,
+                                .rows = item->rows,
                                 .cols = tensor->cols,
                                 .stride = tensor->row_bytes,
                                 .stored = true};
@@ -101,6 +116,30 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
                                           .off = weights->off});
 }
 
+static int reserve(struct assay_weights *weights, struct assay_backend *backend,
+                   size_t stored_bytes, size_t decoded_bytes, struct assay_error *err)
+{
+    return assay_area_reserve(&weights->stored, backend, stored_bytes, err) != 0
+               ? -1
+               : assay_area_reserve(&weights->decoded, backend, decoded_bytes, err);
+}
+
+int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *backend,
+                          const struct assay_model *model, struct assay_error *err)
+{
+    size_t stored_bytes = 0, decoded_bytes = 0;
+    for (size_t i = 0; i < assay_stage_count(model); i++) {
+        struct assay_weights trial = {.off = weights->off,
+                                      .as_stored = weights->as_stored,
+                                      .stage = assay_stage_at(model, i)};
+        struct layout layout = {0};
+        lay_out(&layout, &trial, backend);
+        stored_bytes = assay_max(stored_bytes, layout.stored_bytes);
+        decoded_bytes = assay_max(decoded_bytes, layout.decoded_bytes);
+    }
+    return reserve(weights, backend, stored_bytes, decoded_bytes, err);
+}
+
 int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
                        const struct assay_source *source, const struct assay_stage *stage,
                        struct assay_error *err)
@@ -108,8 +147,7 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     struct layout layout = {0};
     weights->stage = stage;
     lay_out(&layout, weights, backend);
-    if (assay_area_reserve(&weights->stored, backend, layout.stored_bytes, err) != 0 ||
-        assay_area_reserve(&weights->decoded, backend, layout.decoded_bytes, err) != 0)
+    if (reserve(weights, backend, layout.stored_bytes, layout.decoded_bytes, err) != 0)
         return -1;
 
     bool serial = weights->off & ASSAY_OVERLAP;
@@ -119,10 +157,9 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         backend->mark(backend);
     weights->stored_in_use = false;
     for (const struct item *item = layout.items; item < layout.items + layout.count; item++) {
-        struct reading reading = {.source = source, .tensor = item->tensor};
-        if (backend->stream_in(backend, (char *)weights->stored.data + item->stored_at,
-                               item->tensor->rows, item->tensor->row_bytes, fill, &reading,
-                               err) != 0)
+        struct reading reading = {.source = source, .tensor = item->tensor, .listed = item->listed};
+        if (backend->stream_in(backend, (char *)weights->stored.data + item->stored_at, item->rows,
+                               item->tensor->row_bytes, fill, &reading, err) != 0)
             return -1;
     }
     if (serial && backend->finish(backend, err) != 0)

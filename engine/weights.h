@@ -7,10 +7,14 @@
 #include "engine/model.h"
 #include "kernels/area.h"
 
-/* Start from zeros, but for the first two. */
+/* Start from zeros, but for the first four. */
 struct assay_weights {
     unsigned off;   /* switches */
     bool as_stored; /* its matrices are left so: it will stay, or memory is short */
+
+    /* If there are any, the table of tokens gets only these rows, in this order. */
+    const int32_t *tokens;
+    size_t token_count;
 
     const struct assay_stage *stage;
     /* As operations take them: vectors in F32, tables as stored, matrices as the back end likes. */
@@ -18,6 +22,10 @@ struct assay_weights {
     struct assay_area stored, decoded;
     bool stored_in_use;
 };
+
+/* Makes room for any stage of `model`. Growing later would wait for the device to go idle. */
+int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *backend,
+                          const struct assay_model *model, struct assay_error *err);
 
 int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
                        const struct assay_source *source, const struct assay_stage *stage,

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "config.h"
+#include "kernels/area.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/module.h"
 
@@ -19,6 +20,31 @@ bool assay_built_with_cuda(void)
 bool assay_is_cpu(const struct assay_backend *backend)
 {
     return strcmp(backend->name, "cpu") == 0;
+}
+
+void assay_device_warm_up(struct assay_backend *backend)
+{
+    enum {
+        SIDE = 1024
+    };
+    if (assay_is_cpu(backend) || !backend->library_product)
+        return;
+    struct assay_op op = {.kind = ASSAY_OP_MATMUL,
+                          .out = assay_view_of(&assay_types[ASSAY_F32], SIDE, SIDE),
+                          .in = assay_view_of(backend->operand_type, SIDE, SIDE),
+                          .scale = 1};
+    struct assay_area area = {0};
+    if (assay_area_reserve(&area, backend, SIDE * (op.out.stride + op.in.stride),
+                           &backend->failure) != 0) {
+        backend->failed = true;
+        return;
+    }
+    backend->fill(backend, area.data, 0, area.bytes);
+    op.out.data = area.data;
+    op.in.data = assay_view_row(&op.out, SIDE);
+    op.weight = op.in;
+    backend->library_product(backend, &op, &backend->failure);
+    assay_area_release(&area, backend);
 }
 
 /* Looks relative to the program, so that an installed tree can be moved. The first two places are

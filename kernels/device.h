@@ -9,6 +9,10 @@
  * but leaves in `err` why no GPU was used. */
 struct assay_backend *assay_device_open(const char *spec, struct assay_error *err);
 
+/* Has a GPU's library of products set itself up now, rather than at its first product. The back end
+ * remembers a failure. */
+void assay_device_warm_up(struct assay_backend *backend);
+
 bool assay_is_cpu(const struct assay_backend *backend);
 
 /* Whether this build has the CUDA module. */

@@ -69,7 +69,8 @@ static int measure_part(json_t *part, struct running *run, assay_workload *work,
     const char *library = NULL;
     for (size_t i = 0; i < bench->repeat; i++) {
         double started = assay_now(), limit = 0;
-        if (assay_list_calls(&run->calls, bench->backend, work, run, err) != 0)
+        if ((i ? work(run, err) : assay_list_calls(&run->calls, bench->backend, work, run, err)) !=
+            0)
             return -1;
         run->seconds[i] = (float)(assay_now() - started);
         if (bound_by_products && (i == 0 || library) &&
