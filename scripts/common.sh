@@ -32,7 +32,7 @@ need_packages() {
 build_assay() {
     need_packages build-essential autoconf automake libtool pkg-config ca-certificates libjansson-dev \
         libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libzip-dev libssl-dev libxxhash-dev libzstd-dev \
-        zlib1g-dev libcmocka-dev
+        zlib1g-dev libopenblas0 libcmocka-dev
     [ -x "$root/configure" ] || autoreconf -i "$root" >/dev/null 2>&1 || autoreconf -i "$root"
     # Automake refuses a second build tree beside one made in the source folder, so use that one.
     [ ! -e "$root/config.status" ] || build=$root

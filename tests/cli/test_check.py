@@ -124,10 +124,10 @@ def test_drift_and_headroom(model):
     job = ("check", model("outlier"), *TEXT, "--chunks", 2)
     beyond = [tensor for tensor in simulated("", *job)["headroom"] if tensor["headroom"] < 1]
     assert all(t["guarded"] or t["type"] == "F32" for t in beyond)
-    assert any(t["op"] == "activate" for t in beyond)
+    assert any(t["op"] == "gated" for t in beyond)
     broken = simulated("overflow", *job)["chunks"][0]
     assert broken["ppl"] is None and broken["verdict"] == "collapse"
-    assert (broken["not_finite"]["layer"], broken["not_finite"]["op"]) == (0, "activate")
+    assert (broken["not_finite"]["layer"], broken["not_finite"]["op"]) == (0, "gated")
     assert 0 <= broken["not_finite"]["position"] < 64
 
 
@@ -177,7 +177,7 @@ def test_thorough_finds_what_only_decoding_meets(model):
     ):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
-    assert found["kernels"]["never_ran"] == ["squares"]
+    assert found["kernels"]["never_ran"] == ["gated", "squares"]
 
 
 def test_baselines_are_cached(model, tmp_path):

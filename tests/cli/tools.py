@@ -86,7 +86,7 @@ def llama(tool, *arguments):
 def llama_ppl(model, text, context, chunks, *flags):
     """In llama.cpp's most exact arithmetic."""
     exact = ("-fa", "off", "-ctk", "f32", "-ctv", "f32", "--check-tensors", "--no-warmup", "-t", 1)
-    for _ in range(4):  # it sometimes exits before its last lines are written
+    for _ in range(16):  # under load it often exits before its last lines are written
         done = llama(
             "perplexity", "-m", model, "-f", text, "-c", context, "--chunks", chunks, *exact, *flags
         )
