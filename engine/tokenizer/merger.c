@@ -1,5 +1,9 @@
 #include "engine/tokenizer/merger.h"
 
+enum {
+    WINDOW_BYTES = 1024
+};
+
 struct pair {
     float cost; /* the lowest goes first */
     int32_t left, result;
@@ -62,13 +66,14 @@ static void offer(struct assay_merger *merger, const struct assay_vocabulary *vo
     }
 }
 
-const struct assay_symbol *assay_merge(struct assay_merger *merger,
-                                       const struct assay_vocabulary *vocabulary,
-                                       struct assay_string text)
+/* Returns the first of the symbols of text[start..], which `next` links. */
+static const struct assay_symbol *merge_window(struct assay_merger *merger,
+                                               const struct assay_vocabulary *vocabulary,
+                                               struct assay_string text, size_t start)
 {
     int32_t count = 0;
     merger->symbols.size = merger->heap.size = 0;
-    for (size_t at = 0; at < text.size; count++) {
+    for (size_t at = start; at < text.size; count++) {
         struct assay_string character = {text.data + at, assay_utf8_length(text.data[at])};
         struct assay_symbol symbol = {(uint32_t)at, (uint32_t)character.size, count - 1,
                                       at + character.size < text.size ? count + 1 : -1,
@@ -99,8 +104,42 @@ const struct assay_symbol *assay_merge(struct assay_merger *merger,
     return merger->heap.failed ? NULL : symbols;
 }
 
+const struct assay_symbol *assay_merge(size_t *count, struct assay_merger *merger,
+                                       const struct assay_vocabulary *vocabulary,
+                                       struct assay_string text)
+{
+    struct assay_buffer *result = &merger->result;
+    result->size = *count = 0;
+    for (size_t done = 0, back = 2; done < text.size;) {
+        size_t end = assay_min(done + WINDOW_BYTES, text.size),
+               kept = *count - assay_min(back, *count);
+        while (end < text.size && (text.data[end] & 0xc0) == 0x80)
+            end++;
+        const struct assay_symbol *old = (const struct assay_symbol *)result->data,
+                                  *symbols = merge_window(merger, vocabulary,
+                                                          (struct assay_string){text.data, end},
+                                                          kept ? old[kept].start : 0);
+        if (!symbols)
+            return NULL;
+        if (kept && symbols->size != old[kept].size) {
+            back *= 2;
+            continue;
+        }
+        result->size = kept * sizeof *symbols;
+        for (int32_t i = 0; i >= 0; i = symbols[i].next)
+            assay_buffer_append(result, &symbols[i], sizeof *symbols);
+        if (result->failed)
+            return NULL;
+        *count = result->size / sizeof *symbols;
+        done = end;
+        back = 2;
+    }
+    return (const struct assay_symbol *)result->data;
+}
+
 void assay_merger_free(struct assay_merger *merger)
 {
     assay_buffer_free(&merger->symbols);
     assay_buffer_free(&merger->heap);
+    assay_buffer_free(&merger->result);
 }

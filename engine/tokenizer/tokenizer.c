@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "engine/tokenizer/merger.h"
 #include "engine/tokenizer/splitter.h"
@@ -154,11 +155,22 @@ void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *t
     }
 }
 
+/* A piece that was met before, and where its ids are. */
+struct memory {
+    struct assay_string piece;
+    size_t at, bytes;
+};
+
+enum {
+    MEMORIES = 1 << 15
+};
+
 struct job {
     const struct assay_tokenizer *tokenizer;
     struct assay_buffer *ids;
     struct assay_buffer spelt; /* a piece in the vocabulary's alphabet */
     struct assay_merger merger;
+    struct memory *memories; /* by hash */
 };
 
 /* Text that no token can spell is left out, as in llama.cpp. */
@@ -172,10 +184,11 @@ static void emit_merged(struct job *job)
 {
     const struct assay_vocabulary *vocabulary = &job->tokenizer->vocabulary;
     struct assay_string text = {job->spelt.data, job->spelt.size};
+    size_t count = 0;
     const struct assay_symbol *symbols =
-        job->spelt.failed ? NULL : assay_merge(&job->merger, vocabulary, text);
+        job->spelt.failed ? NULL : assay_merge(&count, &job->merger, vocabulary, text);
     job->ids->failed |= !symbols;
-    for (int32_t i = 0; symbols && i >= 0; i = symbols[i].next) {
+    for (size_t i = 0; symbols && i < count; i++) {
         emit(job, symbols[i].id);
         for (size_t at = 0; symbols[i].id < 0 && vocabulary->scores && at < symbols[i].size; at++) {
             char name[8];
@@ -186,9 +199,8 @@ static void emit_merged(struct job *job)
     }
 }
 
-static void emit_piece(void *context, struct assay_string piece)
+static void emit_new_piece(struct job *job, struct assay_string piece)
 {
-    struct job *job = context;
     job->spelt.size = 0;
     assay_append_byte_alphabet(&job->spelt, piece);
     int32_t whole = -1;
@@ -199,6 +211,21 @@ static void emit_piece(void *context, struct assay_string piece)
         emit(job, whole);
     else
         emit_merged(job);
+}
+
+static void emit_piece(void *context, struct assay_string piece)
+{
+    struct job *job = context;
+    struct memory *memory = &job->memories[XXH3_64bits(piece.data, piece.size) % MEMORIES];
+    const size_t at = job->ids->size;
+    if (memory->piece.size == piece.size &&
+        memcmp(memory->piece.data, piece.data, piece.size) == 0) {
+        for (size_t i = 0; i < memory->bytes; i += sizeof(int32_t))
+            emit(job, *(const int32_t *)(job->ids->data + memory->at + i));
+        return;
+    }
+    emit_new_piece(job, piece);
+    *memory = (struct memory){piece, at, job->ids->size - at};
 }
 
 /* `text` holds no literal, and is at the start or follows one. */
@@ -240,9 +267,14 @@ int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *token
 {
     if (text.size > (size_t)512 << 20)
         return assay_fail(err, "the text is longer than the limit of 512 MiB");
-    struct job job = {.tokenizer = tokenizer, .ids = ids};
+    struct job job = {.tokenizer = tokenizer,
+                      .ids = ids,
+                      .memories = assay_alloc(MEMORIES, sizeof *job.memories, err)};
+    if (!job.memories)
+        return -1;
     emit(&job, tokenizer->bos);
     int status = emit_text(&job, text, 0, err);
+    free(job.memories);
     assay_merger_free(&job.merger);
     assay_buffer_free(&job.spelt);
     return status != 0 ? -1 : assay_buffer_check(ids, err);

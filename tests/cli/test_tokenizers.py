@@ -47,6 +47,15 @@ def test_ids_equal_llama_cpp(converted, awkward, case):
     assert tokens(converted(case), awkward) == llama_tokens(converted(case), awkward)
 
 
+@pytest.mark.parametrize("case", ["gpt2", "llama3", "mistral"])
+def test_a_word_of_many_windows_equals_llama_cpp(converted, tmp_path, case):
+    letters = "".join(filter(str.isalpha, SAMPLE.read_text()))
+    runs = "".join(c * n for n, c in enumerate(random.Random(1).choices("elsé", k=80)))
+    word = tmp_path / "word.txt"
+    word.write_text(letters[:9000] + runs + " " * 3001 + "x")
+    assert tokens(converted(case), word) == llama_tokens(converted(case), word)
+
+
 @pytest.mark.parametrize("model", [SMOLLM, GPT2, "llama3", "qwen2", "mistral"])
 def test_wikitext_equals_llama_cpp(real, converted, awkward, tmp_path, model):
     text = shared("data/wiki.test.raw")
