@@ -102,6 +102,16 @@ static struct assay_view head_of(struct assay_view view, size_t first_row, size_
     return assay_view_cols(assay_view_rows(view, first_row, rows), head * size, size);
 }
 
+/* A head's rows lie too far apart for the processor to see them coming. */
+static struct assay_view prefetched(struct assay_view view)
+{
+    const size_t bytes = assay_row_bytes(view.type, view.cols);
+    for (size_t r = 0; r < view.rows; r++)
+        for (size_t at = 0; at < bytes; at += 64)
+            __builtin_prefetch((const char *)assay_view_row(&view, r) + at, 0, 2);
+    return view;
+}
+
 static int attend_head(void *context, size_t index, void *scratch, struct assay_error *err)
 {
     (void)err;
@@ -121,11 +131,12 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
         used +=
             lay_out(&work[i], (float *)((char *)scratch + used), keys, assay_max(size, value_size));
         work[i].half_sums = job->cpu->half_sums && values.type->id == ASSAY_F16;
-        assay_pack_transposed(job->cpu, work[i].keys,
-                              head_of(i ? op->weight : op->other, cache_row, keys, key_head, size));
+        assay_pack_transposed(
+            job->cpu, work[i].keys,
+            prefetched(head_of(i ? op->weight : op->other, cache_row, keys, key_head, size)));
         for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
             assay_pack(job->cpu, work[i].values + k / ASSAY_DEPTH * work[i].run_floats,
-                       assay_view_rows(values, k, assay_min(ASSAY_DEPTH, keys - k)));
+                       prefetched(assay_view_rows(values, k, assay_min(ASSAY_DEPTH, keys - k))));
     }
 
     for (size_t r = 0; r < rows; r += BAND) {
