@@ -96,17 +96,22 @@ struct assay_output *assay_output_open(const char *path, bool replace, struct as
     return output;
 }
 
-int assay_output_room(const struct assay_output *output, uint64_t size, struct assay_error *err)
+static int check_room(int fd, const char *path, uint64_t size, struct assay_error *err)
 {
     struct statvfs disk;
-    if (fstatvfs(output->fd, &disk) == 0 && disk.f_blocks && size > disk.f_bavail * disk.f_frsize) {
+    if (fstatvfs(fd, &disk) == 0 && disk.f_blocks && size > disk.f_bavail * disk.f_frsize) {
         char wanted[32], left[32];
         return assay_fail_machine(
-            err, "cannot write %s: it takes %s and the disk has %s left", output->path,
+            err, "cannot write %s: it takes %s and the disk has %s left", path,
             assay_format_bytes(wanted, (double)size),
             assay_format_bytes(left, (double)disk.f_bavail * (double)disk.f_frsize));
     }
     return 0;
+}
+
+int assay_output_room(const struct assay_output *output, uint64_t size, struct assay_error *err)
+{
+    return check_room(output->fd, output->path, size, err);
 }
 
 int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err)
@@ -116,17 +121,48 @@ int assay_output_resize(struct assay_output *output, uint64_t size, struct assay
     return 0;
 }
 
-int assay_output_write(struct assay_output *output, uint64_t offset, const void *bytes, size_t size,
-                       struct assay_error *err)
+static int write_at(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
+                    struct assay_error *err)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t put =
-            pwrite(output->fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        ssize_t put = pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
         if (put < 0 && errno != EINTR)
-            return assay_fail_errno(err, "cannot write %s", output->path);
+            return assay_fail_errno(err, "cannot write %s", path);
         if (put > 0)
             done += (size_t)put;
     }
+    return 0;
+}
+
+int assay_output_write(struct assay_output *output, uint64_t offset, const void *bytes, size_t size,
+                       struct assay_error *err)
+{
+    return write_at(output->fd, output->path, offset, bytes, size, err);
+}
+
+int assay_scratch_file_write(const struct assay_input *file, uint64_t offset, const void *bytes,
+                             size_t size, struct assay_error *err)
+{
+    return write_at(file->fd, file->path, offset, bytes, size, err);
+}
+
+int assay_scratch_file_open(struct assay_input *file, const char *folder, uint64_t size,
+                            struct assay_error *err)
+{
+    char path[PATH_MAX];
+    if (assay_path(path, err, "%s/assay-scratch.XXXXXX", folder) != 0)
+        return -1;
+    const int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0)
+        return assay_fail_errno(err, "cannot make a scratch file in %s", folder);
+    unlink(path);
+    *file = (struct assay_input){assay_copy_string(path, err), fd, size};
+    if (!file->path)
+        close(fd);
+    if (!file->path || check_room(fd, path, size, err) != 0)
+        return -1;
+    if (ftruncate(fd, (off_t)size) != 0)
+        return assay_fail_errno(err, "cannot write %s", path);
     return 0;
 }
 

@@ -34,6 +34,13 @@ void assay_output_close(struct assay_output *output);
 int assay_write_file(const char *path, const struct assay_buffer *content, bool replace,
                      struct assay_error *err);
 
+/* A file of `size` zeros in `folder` that never gets a name. It is read and closed as an input, and
+ * several threads may write to it at once. */
+int assay_scratch_file_open(struct assay_input *file, const char *folder, uint64_t size,
+                            struct assay_error *err);
+int assay_scratch_file_write(const struct assay_input *file, uint64_t offset, const void *bytes,
+                             size_t size, struct assay_error *err);
+
 /* Removes the temporary names of open outputs. Safe in a signal handler. */
 void assay_outputs_abandon(void);
 

@@ -56,6 +56,7 @@ struct assay_role_info {
     enum assay_part part;
     enum assay_dim cols, rows; /* a vector has ASSAY_ONE row */
     bool stacked;              /* one such matrix for each expert */
+    enum assay_role reads;     /* of a matrix: its input is made from that role's result */
 };
 
 extern const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT];

@@ -35,7 +35,7 @@ int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t
                : 0;
 }
 
-static size_t tile_chunks(const struct assay_backend *backend, size_t context)
+size_t assay_tile_chunks(const struct assay_backend *backend, size_t context)
 {
     return assay_max(backend->pace.tile_rows / context, 1);
 }
@@ -46,7 +46,8 @@ size_t assay_wave_chunks(const struct assay_backend *backend, size_t context, si
     size_t most = assay_max(backend->pace.wave_rows / context, 1);
     if (left <= most || left >= 2 * most)
         return assay_min(left, most);
-    return assay_min(assay_round_up(assay_ceil_div(left, 2), tile_chunks(backend, context)), most);
+    return assay_min(assay_round_up(assay_ceil_div(left, 2), assay_tile_chunks(backend, context)),
+                     most);
 }
 
 size_t assay_head_rows(const struct assay_backend *backend)
@@ -96,7 +97,7 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
                                 .backend = backend,
                                 .context = context,
                                 .paths = paths,
-                                .tile_chunks = tile_chunks(backend, context),
+                                .tile_chunks = assay_tile_chunks(backend, context),
                                 .weights = {.off = paths.off, .as_stored = backend->pace.lean}};
     /* A tile of a few rows must not take a kernel of its own just because its weights are stored.
      */
@@ -149,17 +150,22 @@ static int set_origin(struct assay_pass *pass, const int32_t *rows, size_t count
     return status;
 }
 
-/* Loads `stage`, and applies `function` to the wave, a tile at a time. */
-static int run_stage(struct assay_pass *pass, const struct assay_stage *stage,
+int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
+                    struct assay_error *err)
+{
+    return assay_weights_load(&pass->weights, pass->backend, pass->model->source, stage, err);
+}
+
+/* Applies `function` to `count` chunks of the wave, a tile at a time. */
+static int run_tiles(struct assay_pass *pass, size_t first, size_t count,
                      void function(struct assay_step *, struct assay_view), struct assay_error *err)
 {
     struct assay_step *step = &pass->step;
-    if (assay_weights_load(&pass->weights, pass->backend, pass->model->source, stage, err) != 0)
-        return -1;
     const struct assay_origin wave = step->origin;
-    size_t tile_rows = pass->tile_chunks * pass->context;
-    for (size_t row = 0; row < pass->residual.rows; row += tile_rows) {
-        size_t rows = assay_min(tile_rows, pass->residual.rows - row);
+    const size_t tile_rows = pass->tile_chunks * pass->context,
+                 end = (first + count) * pass->context;
+    for (size_t row = first * pass->context; row < end; row += tile_rows) {
+        size_t rows = assay_min(tile_rows, end - row);
         step->tokens = (const int32_t *)pass->tokens.data + row;
         step->sequences.span_count = rows / pass->context;
         step->origin = assay_origin_part(wave, row, rows);
@@ -168,6 +174,37 @@ static int run_stage(struct assay_pass *pass, const struct assay_stage *stage,
     }
     step->origin = wave;
     return assay_step_end(step, err);
+}
+
+static void tapped_layer(struct assay_step *step, struct assay_view x)
+{
+    struct assay_tap *tap = step->tap;
+    const bool stops = tap->last != ASSAY_ROLE_LIMIT;
+    const struct assay_view own = stops ? assay_scratch(step, x.type, x.rows, x.cols) : x;
+    if (stops)
+        assay_copy_rows(step, "trial_rows", own, x, false);
+    tap->shut = tap->after != 0;
+    step->shape->family->layer(step, own);
+    tap->shut = false;
+    if (stops && tap->commits && tap->products[tap->last].accumulate)
+        assay_copy_rows(step, "kept_rows", x, own, false);
+}
+
+int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct assay_tap *tap,
+                     struct assay_error *err)
+{
+    pass->step.tap = tap;
+    int status =
+        run_tiles(pass, first, count, tap ? tapped_layer : pass->model->shape.family->layer, err);
+    pass->step.tap = NULL;
+    return status;
+}
+
+void assay_pass_copy(struct assay_pass *pass, size_t to, size_t from, size_t count)
+{
+    const struct assay_view *x = &pass->residual;
+    pass->backend->copy(pass->backend, assay_view_row(x, to * pass->context),
+                        assay_view_row(x, from * pass->context), count * pass->context * x->stride);
 }
 
 /* A wave uses a small part of the table of tokens, and the device is idle while that arrives. So it
@@ -191,27 +228,48 @@ static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct 
         places[row] = place_of[tokens[row]];
     pass->weights.tokens = used;
     pass->weights.token_count = (size_t)count;
-    int status = assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err);
-    if (status == 0)
-        status = run_stage(pass, &pass->model->embedding, shape->family->embed, err);
+    int status = -1;
+    if (assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err) == 0 &&
+        assay_pass_load(pass, &pass->model->embedding, err) == 0)
+        status = run_tiles(pass, 0, rows / pass->context, shape->family->embed, err);
     pass->weights.token_count = 0;
     free(place_of);
     return status;
 }
 
-static int run_wave(struct assay_pass *pass, const int32_t *tokens, struct assay_progress *progress,
-                    struct assay_error *err)
+static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks,
+                            struct assay_error *err)
+{
+    pass->first_chunk = first;
+    pass->residual =
+        assay_view_of(&assay_types[ASSAY_F32], chunks * pass->context, pass->model->shape.width);
+    int status = assay_area_reserve(&pass->residual_memory, pass->backend,
+                                    pass->residual.rows * pass->residual.stride, err);
+    pass->residual.data = pass->residual_memory.data;
+    return status;
+}
+
+int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
+                     struct assay_error *err)
+{
+    if (reserve_residual(pass, first, chunks, err) != 0 ||
+        assay_weights_reserve(&pass->weights, pass->backend, pass->model, err) != 0 ||
+        set_origin(pass, NULL, pass->residual.rows, err) != 0)
+        return -1;
+    return run_embedding(pass, tokens, err);
+}
+
+static int run_wave(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
+                    struct assay_progress *progress, struct assay_error *err)
 {
     const struct assay_model *model = pass->model;
-    const struct assay_shape *shape = &model->shape;
-    size_t rows = pass->residual.rows, chunks = rows / pass->context;
-    if (assay_weights_reserve(&pass->weights, pass->backend, model, err) != 0 ||
-        set_origin(pass, NULL, rows, err) != 0 || run_embedding(pass, tokens, err) != 0)
+    if (assay_pass_embed(pass, tokens, first, chunks, err) != 0)
         return -1;
-    for (size_t layer = 0; layer < shape->layers; layer++) {
-        if (run_stage(pass, &model->layers[layer], shape->family->layer, err) != 0)
+    for (size_t layer = 0; layer < model->shape.layers; layer++) {
+        if (assay_pass_load(pass, &model->layers[layer], err) != 0 ||
+            assay_pass_layer(pass, 0, chunks, NULL, err) != 0)
             return -1;
-        assay_progress_add(progress, (double)chunks / (double)shape->layers);
+        assay_progress_add(progress, (double)chunks / (double)model->shape.layers);
     }
     return 0;
 }
@@ -248,12 +306,12 @@ static int run_micro_batches(struct assay_pass *pass, struct assay_feed *feeds,
     return 0;
 }
 
-static int run_decoder(struct assay_pass *pass, const int32_t *tokens,
-                       struct assay_progress *progress, struct assay_error *err)
+static int run_decoder(struct assay_pass *pass, const int32_t *tokens, size_t first_chunk,
+                       size_t chunks, struct assay_progress *progress, struct assay_error *err)
 {
-    size_t chunks = pass->residual.rows / pass->context, step = pass->paths.sequences;
+    const size_t step = pass->paths.sequences;
     struct assay_feed *feeds = assay_alloc(step, sizeof *feeds, err);
-    int status = feeds ? 0 : -1;
+    int status = feeds ? reserve_residual(pass, first_chunk, chunks, err) : -1;
     for (size_t first = 0; first < chunks && status == 0; first += step) {
         status =
             run_micro_batches(pass, feeds, tokens, first, assay_min(step, chunks - first), err);
@@ -263,31 +321,12 @@ static int run_decoder(struct assay_pass *pass, const int32_t *tokens,
     return status;
 }
 
-static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks,
-                            struct assay_error *err)
-{
-    pass->first_chunk = first;
-    pass->residual =
-        assay_view_of(&assay_types[ASSAY_F32], chunks * pass->context, pass->model->shape.width);
-    int status = assay_area_reserve(&pass->residual_memory, pass->backend,
-                                    pass->residual.rows * pass->residual.stride, err);
-    pass->residual.data = pass->residual_memory.data;
-    return status;
-}
-
-static int load_head(struct assay_pass *pass, struct assay_error *err)
-{
-    return assay_weights_load(&pass->weights, pass->backend, pass->model->source,
-                              &pass->model->head, err);
-}
-
 int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                        struct assay_progress *progress, struct assay_error *err)
 {
-    if (reserve_residual(pass, first, chunks, err) != 0 ||
-        (pass->decoder ? run_decoder : run_wave)(pass, tokens, progress, err) != 0)
+    if ((pass->decoder ? run_decoder : run_wave)(pass, tokens, first, chunks, progress, err) != 0)
         return -1;
-    return load_head(pass, err);
+    return assay_pass_load(pass, &pass->model->head, err);
 }
 
 int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t count,
@@ -310,7 +349,9 @@ int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, 
     for (size_t r = 0; r < count; r++)
         pass->backend->upload(pass->backend, assay_view_row(x, first + r), rows + r * x->cols,
                               x->cols * sizeof *rows);
-    return pass->weights.stage == &pass->model->head ? 0 : load_head(pass, err);
+    return pass->weights.stage == &pass->model->head
+               ? 0
+               : assay_pass_load(pass, &pass->model->head, err);
 }
 
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,

@@ -13,6 +13,7 @@
 #include "kernels/backend.h"
 
 struct assay_pass;
+struct assay_tap;
 
 /* Which of the engine's paths a pass takes. Zeros give the fastest, with exact activations. */
 struct assay_paths {
@@ -42,6 +43,23 @@ size_t assay_head_rows(const struct assay_backend *backend);
  * `chunks` to `progress` on the way. */
 int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                        struct assay_progress *progress, struct assay_error *err);
+
+/* The parts of that, for a caller that takes the stages one by one. Not for micro-batches. The
+ * first starts a wave with the embedding. The last takes `count` of its chunks through the layer
+ * that was loaded. A tap is left with the products of the last tile; if it stops the layer short,
+ * the wave stays as it was unless it commits. */
+int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
+                     struct assay_error *err);
+int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
+                    struct assay_error *err);
+int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct assay_tap *tap,
+                     struct assay_error *err);
+
+/* Replaces the state of `count` chunks of the wave by that of others. */
+void assay_pass_copy(struct assay_pass *pass, size_t to, size_t from, size_t count);
+
+/* How many chunks go through an operation together. */
+size_t assay_tile_chunks(const struct assay_backend *backend, size_t context);
 
 /* Copies out what the layers made of `count` tokens of the wave, from number `first` on:
  * [count][width]. */

@@ -88,7 +88,7 @@ void assay_step_run(struct assay_step *step, struct assay_op op)
     op.layer = step->weights->stage->layer;
     op.origin = step->origin;
     op.off = step->off;
-    if (!step->failed)
+    if (!step->failed && !(step->tap && step->tap->shut))
         assay_run(step->backend, &op);
 }
 
@@ -151,6 +151,11 @@ void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay
     op.off = step->off;
     step->last_product = op;
     assay_step_run(step, op);
+    if (step->tap) {
+        step->tap->products[role] = op;
+        if (role == step->tap->after || role == step->tap->last)
+            step->tap->shut = role == step->tap->last;
+    }
 }
 
 void assay_copy_rows(struct assay_step *step, const char *name, struct assay_view out,
@@ -272,14 +277,15 @@ struct assay_view assay_activate(struct assay_step *step, enum assay_activation 
     return op.out;
 }
 
-/* Not where the gate can be multiplied as it is stored: on the CPU, or for a few tokens. */
+/* Not under a tap, nor where the gate can be multiplied as it is stored: on the CPU, or for a few
+ * tokens. */
 static bool can_fuse_gate(const struct assay_step *step, struct assay_view in)
 {
     const struct assay_weights *weights = step->weights;
     struct assay_op op = op_with(step, ASSAY_OP_MATMUL, ASSAY_FFN_GATE);
     op.in = in;
     op.out = assay_view_of(in.type, in.rows, op.weight.rows);
-    if (weights->biases[ASSAY_FFN_GATE].data || weights->biases[ASSAY_FFN_UP].data ||
+    if (step->tap || weights->biases[ASSAY_FFN_GATE].data || weights->biases[ASSAY_FFN_UP].data ||
         rounding_for(step, ASSAY_FFN_GATE) != rounding_for(step, ASSAY_FFN_UP) ||
         (op.weight.stored && has_kernel(step, op)))
         return false;

@@ -12,6 +12,15 @@ enum {
     ASSAY_MAX_SCRATCH = 64
 };
 
+/* Keeps the products of a step for a quantizer to look at. Their views last as its scratch does. */
+struct assay_tap {
+    /* Nothing is queued up to the product of `after`, unless that is 0, nor past that of `last`. */
+    enum assay_role after, last;
+    bool commits; /* if the last adds to the residual stream, the wave keeps that */
+    bool shut;
+    struct assay_op products[ASSAY_ROLE_LIMIT];
+};
+
 struct assay_step {
     struct assay_backend *backend;
     const struct assay_shape *shape;
@@ -36,6 +45,7 @@ struct assay_step {
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
     struct assay_op last_product, last_rounding;
+    struct assay_tap *tap; /* or NULL */
     bool failed;
     struct assay_error failure;
 };

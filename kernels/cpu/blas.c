@@ -1,7 +1,6 @@
 #include "kernels/cpu/blas.h"
 
 #include <dlfcn.h>
-#include <omp.h>
 
 static bool find(void *function, void *library, const char *name)
 {
@@ -19,15 +18,16 @@ const struct assay_blas *assay_blas_open(enum assay_isa isa, struct assay_error 
     if (isa != ASSAY_ISA_PLAIN)
         setenv("OPENBLAS_CORETYPE", isa == ASSAY_ISA_AVX2 ? "Haswell" : "SkylakeX", 0);
     void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
-    void (*set_threads)(int);
     const char *(*core)(void);
     if (!library || !find((void *)&blas.sgemm, library, "cblas_sgemm") ||
-        !find((void *)&set_threads, library, "openblas_set_num_threads") ||
+        !find((void *)&blas.ssyrk, library, "cblas_ssyrk") ||
+        !find((void *)&blas.spotrf, library, "spotrf_") ||
+        !find((void *)&blas.strtri, library, "strtri_") ||
+        !find((void *)&blas.set_threads, library, "openblas_set_num_threads") ||
         !find((void *)&core, library, "openblas_get_corename")) {
         assay_fail_machine(err, "OpenBLAS does not load: %s", dlerror());
         return NULL;
     }
-    set_threads(omp_get_max_threads());
     snprintf(blas.name, sizeof blas.name, "OpenBLAS (%s)", core());
     return &blas;
 }

@@ -10,6 +10,7 @@ enum {
     ASSAY_ROW_MAJOR = 101,
     ASSAY_AS_IS = 111,
     ASSAY_TRANSPOSED = 112,
+    ASSAY_UPPER = 121,
 };
 
 struct assay_blas {
@@ -17,9 +18,17 @@ struct assay_blas {
     void (*sgemm)(int order, int a_form, int b_form, int rows, int cols, int depth, float scale,
                   const float *a, int a_stride, const float *b, int b_stride, float kept, float *c,
                   int c_stride);
+    void (*ssyrk)(int order, int triangle, int a_form, int side, int depth, float scale,
+                  const float *a, int a_stride, float kept, float *c, int c_stride);
+    /* LAPACK's, in Fortran's order. The last arguments are the lengths of the strings. */
+    void (*spotrf)(const char *triangle, const int *side, float *a, const int *stride, int *problem,
+                   size_t);
+    void (*strtri)(const char *triangle, const char *diagonal, const int *side, float *a,
+                   const int *stride, int *problem, size_t, size_t);
+    void (*set_threads)(int count);
 };
 
-/* The first call decides its instruction set and takes OpenMP's number of threads. */
+/* The first call decides its instruction set. */
 const struct assay_blas *assay_blas_open(enum assay_isa isa, struct assay_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu.h"
 
+#include <omp.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -133,6 +134,7 @@ static const char *library_product(struct assay_backend *backend, const struct a
     const struct assay_blas *blas = assay_blas_open(((struct assay_cpu *)backend)->isa, err);
     if (!blas)
         return NULL;
+    blas->set_threads(omp_get_max_threads());
     blas->sgemm(ASSAY_ROW_MAJOR, ASSAY_AS_IS, ASSAY_TRANSPOSED, (int)op->out.rows,
                 (int)op->out.cols, (int)op->in.cols, op->scale, op->in.data,
                 (int)(op->in.stride / 4), op->weight.data, (int)(op->weight.stride / 4), 0,
