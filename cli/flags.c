@@ -23,10 +23,13 @@ static const struct flag_info {
                                   "copy output.weight as it is"},
     [FLAG_RECIPE] = {"--recipe", NULL, "FILE", "take the types from a recipe"},
     [FLAG_LIKE] = {"--like", NULL, "OTHER.gguf", "take each tensor's type from another file"},
+    [FLAG_SIZE] = {"--size", NULL, "SIZE",
+                   "choose the types for a file of at most this, such as 4.5GiB"},
+    [FLAG_BPW] = {"--bpw", NULL, "BITS", "or for at most so many bits per weight"},
     [FLAG_IMATRIX] = {"--imatrix", NULL, "FILE", "an importance matrix, in either format"},
-    [FLAG_CALIB] = {"--calib", NULL, "TEXT", "collect an importance matrix on this text"},
-    [FLAG_CALIB_CHUNKS] = {"--calib-chunks", NULL, "N", "and on only its first N chunks"},
-    [FLAG_EFFORT] = {"--effort", NULL, "LEVEL", "fast, the only level: importances alone"},
+    [FLAG_CALIB] = {"--calib", NULL, "TEXT", "calibrate on this text; self is the model's own"},
+    [FLAG_CALIB_CHUNKS] = {"--calib-chunks", NULL, "N", "and on so many chunks of it (128)"},
+    [FLAG_EFFORT] = {"--effort", NULL, "LEVEL", "fast, normal (the default with a text) or best"},
     [FLAG_MERGE] = {"--merge", NULL, NULL, "the operands are imatrix files to add up"},
     [FLAG_SPLIT_MAX_SIZE] = {"--split-max-size", NULL, "SIZE",
                              "write parts of at most SIZE, such as 45G"},
@@ -245,10 +248,12 @@ int flag_real(double *value, const struct arguments *args, enum flag flag, doubl
 int flag_bytes(uint64_t *value, const struct arguments *args, enum flag flag,
                struct assay_error *err)
 {
+    return args->values[flag] ? parse_bytes(value, args->values[flag], flag, err) : 0;
+}
+
+int parse_bytes(uint64_t *value, const char *text, enum flag flag, struct assay_error *err)
+{
     static const char prefixes[] = "KMGT";
-    const char *text = args->values[flag];
-    if (!text)
-        return 0;
     char *unit;
     double bytes = strtod(text, &unit);
     const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;

@@ -20,6 +20,8 @@ enum flag {
     FLAG_LEAVE_OUTPUT_TENSOR,
     FLAG_RECIPE,
     FLAG_LIKE,
+    FLAG_SIZE,
+    FLAG_BPW,
     FLAG_IMATRIX,
     FLAG_CALIB,
     FLAG_CALIB_CHUNKS,
@@ -142,6 +144,8 @@ int flag_real(double *value, const struct arguments *args, enum flag flag, doubl
  * TiB. */
 int flag_bytes(uint64_t *value, const struct arguments *args, enum flag flag,
                struct assay_error *err);
+
+int parse_bytes(uint64_t *value, const char *text, enum flag flag, struct assay_error *err);
 
 /* Appends the comma-separated items of every use of `flag`, or else of `otherwise`, to `items`,
  * each with a terminator. */

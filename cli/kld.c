@@ -128,6 +128,8 @@ static int run(const struct arguments *args, struct assay_error *err)
         assay_entries_agree(&job.lexicon, job.entries, job.count, &job.trial.chunks, err) == 0 &&
         assay_measure(job.entries, job.count, &job.trial.chunks, job.trial.backend, err) == 0)
         result = comparison_result(&job, err);
+    for (size_t i = 0; result && i < args->operand_count; i++)
+        trial_note_calibration(&job.trial, operands[i].loaded.source);
     int status = result ? deliver_comparison(result, &job, args, err) : -1;
 
     json_decref(result);

@@ -60,8 +60,10 @@ static int run(const struct arguments *args, struct assay_error *err)
     struct trial trial = {0};
     int status = -1;
     if (trial_open(&trial, args, 1, err) == 0 &&
-        trial_start(&trial, args, trial.loaded.model, err) == 0)
+        trial_start(&trial, args, trial.loaded.model, err) == 0) {
+        trial_note_calibration(&trial, trial.loaded.source);
         status = measure(&trial, args, err);
+    }
     trial_close(&trial);
     return status;
 }

@@ -68,15 +68,22 @@ static int quantize(struct request *request, struct writing *writing, struct ass
                     const struct arguments *args, struct assay_error *err)
 {
     const char *like = args->values[FLAG_LIKE];
-    if (writing_open(writing, args, err) != 0 ||
+    const enum flag size = args->values[FLAG_BPW] ? FLAG_BPW : FLAG_SIZE;
+    if (writing_open(writing, args, err) != 0 || writing_read_job(writing, args, err) != 0 ||
         read_operands(request, &writing->order, args, err) != 0)
         return -1;
-    if (like && (request->mix || args->values[FLAG_RECIPE] || args->values[FLAG_PURE]))
+    if (like && (request->mix || args->values[size] || args->values[FLAG_RECIPE] ||
+                 args->values[FLAG_PURE]))
         return assay_fail(
-            err, "--like decides every type, so it cannot go with a mix, --recipe or --pure");
-    if (!like && !request->mix && !args->values[FLAG_RECIPE])
-        return assay_fail(err, "quantize needs a type, such as -t Q4_K_M, or --like or --recipe");
-    if (read_recipe(recipe, args, request->mix, err) != 0)
+            err,
+            "--like decides every type, so it cannot go with a mix, a size, --recipe or --pure");
+    if (args->values[FLAG_SIZE] && args->values[FLAG_BPW])
+        return assay_fail(err, "give --size or --bpw, not both");
+    if (!like && !request->mix && !args->values[size] && !args->values[FLAG_RECIPE])
+        return assay_fail(
+            err, "quantize needs a type, such as -t Q4_K_M, or --size, --bpw, --like or --recipe");
+    if (read_recipe(recipe, args, request->mix, err) != 0 ||
+        (args->values[size] && read_budget(recipe, args->values[size], size, err) != 0))
         return -1;
     struct assay_source *source = assay_open_source(args->operands[0], err);
     int status = -1;
@@ -99,11 +106,13 @@ static int run(const struct arguments *args, struct assay_error *err)
 
 const struct command command_quantize = {
     .name = "quantize",
-    .usage = "MODEL -o OUT -t TYPE, or as llama-quantize: IN [OUT] TYPE [THREADS]",
+    .usage = "MODEL -o OUT (-t TYPE | --size SIZE | --bpw BITS), or as llama-quantize: IN [OUT] "
+             "TYPE [THREADS]",
     .summary = "Write a quantized GGUF file",
     .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf",
-    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE, FLAG_CTX,
-                                 FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
+    .flags =
+        (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE, FLAG_CTX,
+                            FLAG_ACTIVATIONS, FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
     .least_operands = 1,
     .most_operands = 4,
     .run = run,

@@ -17,23 +17,46 @@ struct request {
     struct trial trial;
 };
 
-/* A recipe for each different mix that -t lists. */
-static int read_mixes(struct request *request, const struct arguments *args,
+static const char *name_of(const struct assay_recipe *file)
+{
+    return file->mix ? file->mix->name : file->budget.name;
+}
+
+/* Among the mixes, which may go by number, a size has a unit. */
+static int add_file(struct request *request, const struct arguments *args, const char *item,
+                    enum flag flag, struct assay_error *err)
+{
+    if (request->count == MAX_FILES)
+        return assay_fail(err, "run makes at most %d files", MAX_FILES);
+    const size_t digits = strspn(item, "0123456789");
+    const bool sized = flag != FLAG_TYPE || (digits && item[digits]);
+    struct assay_recipe *file = &request->files[request->count++];
+    if ((!sized && !assay_mix_by_name(item, err)) ||
+        read_recipe(file, args, sized ? NULL : item, err) != 0 ||
+        (sized && read_budget(file, item, flag, err) != 0))
+        return -1;
+    for (const struct assay_recipe *other = request->files; other < file; other++)
+        if (strcmp(name_of(other), name_of(file)) == 0) {
+            assay_recipe_free(&request->files[--request->count]);
+            break;
+        }
+    return 0;
+}
+
+/* A recipe for each different mix and size. */
+static int read_files(struct request *request, const struct arguments *args,
                       struct assay_error *err)
 {
-    struct assay_buffer names = {0};
-    int status = flag_list(&names, args, FLAG_TYPE, "Q8_0,MXFP4,IQ4_XS", err);
-    for (size_t at = 0; status == 0 && at < names.size; at += strlen(names.data + at) + 1) {
-        const struct assay_mix *mix = assay_mix_by_name(names.data + at, err);
-        size_t known = 0;
-        while (known < request->count && request->files[known].mix != mix)
-            known++;
-        if (!mix)
-            status = -1;
-        else if (known == request->count) /* there are fewer mixes than MAX_FILES */
-            status = read_recipe(&request->files[request->count++], args, mix->name, err);
+    static const enum flag lists[] = {FLAG_SIZE, FLAG_BPW, FLAG_TYPE};
+    int status = 0;
+    for (size_t i = 0; i < ASSAY_COUNT(lists) && status == 0; i++) {
+        struct assay_buffer items = {0};
+        if (args->values[lists[i]] || (lists[i] == FLAG_TYPE && !request->count))
+            status = flag_list(&items, args, lists[i], "Q8_0,MXFP4,IQ4_XS", err);
+        for (const char *item = NULL; status == 0 && next_item(&item, &items);)
+            status = add_file(request, args, item, lists[i], err);
+        assay_buffer_free(&items);
     }
-    assay_buffer_free(&names);
     return status;
 }
 
@@ -45,8 +68,6 @@ static int carry_out(struct request *request, const struct arguments *args, stru
         return -1;
     protect_flag_files(trial->loaded.source, args);
     request->writing.order.backend = trial->backend;
-    enum assay_activations imitation =
-        args->values[FLAG_ACTIVATIONS] ? trial->paths.activations : ASSAY_LLAMA_CPU;
     trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *heading = trial_result(trial, "run");
     struct assay_run_job job = {
@@ -59,7 +80,7 @@ static int carry_out(struct request *request, const struct arguments *args, stru
         .base_cache = trial->base_cache,
         .heading = heading,
         .gates = trial->gates,
-        .imitation = imitation,
+        .imitation = request->writing.order.activations,
         .chunks = &trial->chunks,
         .baseline = trial->baseline,
         .no_check = assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
@@ -81,7 +102,8 @@ static int run(const struct arguments *args, struct assay_error *err)
         return assay_fail(err, "run needs a folder for its files: -o DIR");
     struct request request = {0};
     int status = -1;
-    if (read_mixes(&request, args, err) == 0 && writing_open(&request.writing, args, err) == 0 &&
+    if (read_files(&request, args, err) == 0 && writing_open(&request.writing, args, err) == 0 &&
+        writing_read_job(&request.writing, args, err) == 0 &&
         trial_open(&request.trial, args, MAX_CACHES, err) == 0 &&
         trial_start(&request.trial, args, request.trial.loaded.model, err) == 0)
         status = carry_out(&request, args, err);

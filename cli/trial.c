@@ -212,6 +212,21 @@ int trial_start(struct trial *trial, const struct arguments *args, const struct 
     return status != 0 ? -1 : accept_device(trial, err);
 }
 
+static const char *plain_name(const char *text)
+{
+    const char *name = assay_base_name(text);
+    return strcmp(name, "wiki.test.raw") == 0 ? "wikitext2" : name;
+}
+
+void trial_note_calibration(const struct trial *trial, const struct assay_source *source)
+{
+    const char *name = plain_name(trial->text.name);
+    if (source && strcmp(plain_name(assay_keys_text(&source->keys, "quantize.imatrix.dataset", "")),
+                         name) == 0)
+        assay_note("%s was calibrated on %s; measuring on the same passages flatters it",
+                   source->name, name);
+}
+
 json_t *trial_result(const struct trial *trial, const char *command)
 {
     char kv[ASSAY_KV_NAME];

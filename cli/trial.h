@@ -61,6 +61,10 @@ int trial_start(struct trial *trial, const struct arguments *args, const struct 
 /* Opens only the device. */
 int trial_open_device(struct trial *trial, const struct arguments *args, struct assay_error *err);
 
+/* Notes it if `source`, which may be NULL, says that it was calibrated on a text of the same name.
+ */
+void trial_note_calibration(const struct trial *trial, const struct assay_source *source);
+
 /* A result with the trial's settings. */
 json_t *trial_result(const struct trial *trial, const char *command);
 

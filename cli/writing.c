@@ -39,25 +39,34 @@ static int read_calibration(struct writing *writing, const struct arguments *arg
                             struct assay_error *err)
 {
     struct assay_order *order = &writing->order;
-    const char *effort = flag_text(args, FLAG_EFFORT, "fast"),
-               *imatrix = args->values[FLAG_IMATRIX];
-    if (strcasecmp(effort, "fast") != 0)
-        return assay_fail(err, "--effort %s is not supported; only fast is", effort);
-    if (imatrix && order->calibration_text)
-        return assay_fail(
-            err, "give --imatrix or --calib, not both; assay imatrix --merge joins several");
-    if (args->values[FLAG_CALIB_CHUNKS] && !order->calibration_text)
-        return assay_fail(err, "--calib-chunks needs --calib TEXT");
+    const char *effort = args->values[FLAG_EFFORT], *imatrix = args->values[FLAG_IMATRIX];
+    for (enum assay_effort level = ASSAY_FAST; effort && level <= ASSAY_BEST; level++)
+        order->wishes.effort =
+            strcasecmp(effort, assay_effort_names[level]) == 0 ? level : order->wishes.effort;
+    if (effort && order->wishes.effort == ASSAY_USUAL)
+        return assay_fail(err, "--effort takes fast, normal or best, not '%s'", effort);
     for (size_t i = 0; i < args->flag_count; i++)
         if (args->flags[i].flag == FLAG_IMATRIX &&
             assay_imatrix_read(&writing->imatrix, args->flags[i].value, err) != 0)
             return -1;
     order->wishes.imatrix = imatrix ? &writing->imatrix : NULL;
     order->wishes.imatrix_name = imatrix ? assay_base_name(imatrix) : NULL;
-    if (flag_count(&order->calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, INT32_MAX, err) != 0)
+    return flag_count(&order->calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, 1 << 20, err);
+}
+
+int writing_read_job(struct writing *writing, const struct arguments *args, struct assay_error *err)
+{
+    struct assay_order *order = &writing->order;
+    size_t seed = 1;
+    order->calibrates_unasked = true;
+    if (flag_count(&seed, args, FLAG_SEED, 0, INT64_MAX, err) != 0 ||
+        flag_count(&order->context, args, FLAG_CTX, 4, 1 << 20, err) != 0)
         return -1;
-    return order->calibration_text ? flag_count(&order->context, args, FLAG_CTX, 4, 1 << 20, err)
-                                   : 0;
+    order->seed = seed;
+    return assay_activations_parse(&order->activations,
+                                   flag_text(args, FLAG_ACTIVATIONS, "llama-cpu"), err) != 0
+               ? -1
+               : read_calibration(writing, args, err);
 }
 
 int writing_open(struct writing *writing, const struct arguments *args, struct assay_error *err)
@@ -76,10 +85,9 @@ int writing_open(struct writing *writing, const struct arguments *args, struct a
         if (add_edit(writing->edits, &args->flags[i], err) != 0)
             return -1;
     struct assay_split *split = &writing->order.split;
-    if (flag_bytes(&split->most_bytes, args, FLAG_SPLIT_MAX_SIZE, err) != 0 ||
-        flag_count(&split->most_tensors, args, FLAG_SPLIT_MAX_TENSORS, 1, INT32_MAX, err) != 0)
+    if (flag_bytes(&split->most_bytes, args, FLAG_SPLIT_MAX_SIZE, err) != 0)
         return -1;
-    return read_calibration(writing, args, err);
+    return flag_count(&split->most_tensors, args, FLAG_SPLIT_MAX_TENSORS, 1, INT32_MAX, err);
 }
 
 void writing_close(struct writing *writing)
@@ -127,6 +135,27 @@ int read_recipe(struct assay_recipe *recipe, const struct arguments *args, const
     return status == 0 && mix ? assay_recipe_add(recipe, mix, err) : status;
 }
 
+int read_budget(struct assay_recipe *recipe, const char *text, enum flag flag,
+                struct assay_error *err)
+{
+    struct assay_budget *budget = &recipe->budget;
+    char *unit;
+    const double number = strtod(text, &unit);
+    if (recipe->mix || recipe->copy || recipe->pure)
+        return assay_fail(err,
+                          "a size chooses the types, so it cannot go with a mix, COPY or --pure");
+    if (flag == FLAG_BPW || strcasecmp(unit, "bpw") == 0) {
+        if (!(number > 0 && number <= 64) || (*unit && strcasecmp(unit, "bpw") != 0))
+            return assay_fail(err, "%s takes bits per weight, such as 3.2, not '%s'",
+                              flag_name(flag), text);
+        budget->bits = number;
+        snprintf(budget->name, sizeof budget->name, "%gbpw", number);
+        return 0;
+    }
+    snprintf(budget->name, sizeof budget->name, "%.28s%s", text, *unit ? "" : "B");
+    return parse_bytes(&budget->bytes, text, flag, err);
+}
+
 void protect_flag_files(struct assay_source *source, const struct arguments *args)
 {
     static const enum flag inputs[] = {
@@ -160,8 +189,8 @@ static int describe(json_t *result, const struct assay_product *product, bool dr
         json_array_append_new(tensors, tensor);
     }
     assay_result_set_text(json_object_get(result, "settings"), "model", content->name);
-    json_t *members = json_pack("{sb ss so so}", "dry_run", dry_run, "type",
-                                assay_plan_label(&product->plan)->name, "bits_per_weight",
+    assay_describe_product(result, product);
+    json_t *members = json_pack("{sb so so}", "dry_run", dry_run, "bits_per_weight",
                                 assay_json_number(assay_source_bits(content)), "tensors", tensors);
     return assay_result_merge(result, members, err) != 0
                ? -1
@@ -200,8 +229,9 @@ int write_model(const struct arguments *args, const char *command, struct assay_
     if (check_result_paths(args, source, err) != 0 ||
         flag_bytes(&gpu_memory, args, FLAG_GPU_MEMORY, err) != 0)
         return -1;
-    if (args->values[FLAG_DEVICE] || gpu_memory ||
-        (!dry_run && (encodes || order.calibration_text))) {
+    if (args->values[FLAG_DEVICE] || gpu_memory || recipe->budget.name[0] ||
+        (!dry_run && (encodes || order.calibration_text || order.calibration_chunks ||
+                      order.wishes.effort > ASSAY_FAST))) {
         order.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);
         if (!order.backend || assay_limit_memory(order.backend, gpu_memory, err) != 0) {
             assay_backend_close(order.backend);
@@ -212,9 +242,7 @@ int write_model(const struct arguments *args, const char *command, struct assay_
     struct assay_batch batch = {0};
     json_t *result = assay_result_new(command, order.backend);
     int status = assay_batch_plan(&batch, source, &order, recipe, 1, err);
-    if (status == 0 && dry_run)
-        assay_batch_warn(&batch);
-    if (status != 0 || (!dry_run && assay_batch_write(&batch, err) != 0) ||
+    if (status != 0 || assay_batch_write(&batch, err) != 0 ||
         describe(result, batch.products, dry_run, err) != 0 ||
         deliver(args, result, report, err) != 0)
         status = -1;

@@ -11,8 +11,9 @@
 
 #define QUANTIZING_FLAGS                                                                           \
     FLAG_TYPE, FLAG_PURE, FLAG_STRICT, FLAG_TENSOR_TYPE, FLAG_TENSOR_TYPE_FILE,                    \
-        FLAG_OUTPUT_TENSOR_TYPE, FLAG_TOKEN_EMBEDDING_TYPE, FLAG_LEAVE_OUTPUT_TENSOR,              \
-        FLAG_IMATRIX, FLAG_CALIB, FLAG_CALIB_CHUNKS, FLAG_EFFORT, FLAG_ALLOW_REQUANTIZE
+        FLAG_OUTPUT_TENSOR_TYPE, FLAG_TOKEN_EMBEDDING_TYPE, FLAG_LEAVE_OUTPUT_TENSOR, FLAG_SIZE,   \
+        FLAG_BPW, FLAG_IMATRIX, FLAG_CALIB, FLAG_CALIB_CHUNKS, FLAG_EFFORT, FLAG_SEED,             \
+        FLAG_ALLOW_REQUANTIZE
 
 /* Start from {0}, and close it whatever happens. */
 struct writing {
@@ -21,12 +22,21 @@ struct writing {
     struct assay_imatrix imatrix;
 };
 
-/* Reads all of those flags that do not choose types. The order has no back end yet. */
+/* Reads the first of those sets of flags. The order has no back end yet. */
 int writing_open(struct writing *writing, const struct arguments *args, struct assay_error *err);
 void writing_close(struct writing *writing);
 
+/* Reads those of the second set that do not choose types. */
+int writing_read_job(struct writing *writing, const struct arguments *args,
+                     struct assay_error *err);
+
 /* Adds to `recipe` what the flags say of types, with `mix` (which may be NULL) for the rest. */
 int read_recipe(struct assay_recipe *recipe, const struct arguments *args, const char *mix,
+                struct assay_error *err);
+
+/* Gives `recipe` the size `text`, which `flag` gave: bytes, or bits for --bpw or with "bpw" after
+ * them. */
+int read_budget(struct assay_recipe *recipe, const char *text, enum flag flag,
                 struct assay_error *err);
 
 /* Counts the files that flags name among the source's own, so that no output replaces one. */

@@ -2,10 +2,13 @@
 
 #include <string.h>
 
+#include "base/output.h"
+#include "eval/results.h"
 #include "gguf/edits.h"
 #include "gguf/writer.h"
 #include "kernels/device.h"
-#include "quantize/calibrate.h"
+#include "pipeline/calibration.h"
+#include "pipeline/sizes.h"
 #include "quantize/naming.h"
 #include "quantize/quantizer.h"
 
@@ -23,7 +26,8 @@ static int plan_product(struct assay_product *product, const struct assay_batch 
     clear_product(product);
     if (assay_plan_make(&product->plan, batch->source, &product->wishes, err) != 0)
         return -1;
-    product->content = assay_quantizer_open(&product->plan, batch->offload, err);
+    product->content = assay_quantizer_open(
+        &product->plan, product->draft ? product->draft : batch->source, batch->offload, err);
     return product->content ? assay_edits_apply(&product->content->keys, batch->order.edits, err)
                             : -1;
 }
@@ -31,51 +35,48 @@ static int plan_product(struct assay_product *product, const struct assay_batch 
 static int place_product(struct assay_product *product, const struct assay_order *order,
                          struct assay_error *err)
 {
+    const char *size = product->asked->budget.name;
     struct assay_buffer path = {0};
     assay_buffer_puts(&path, order->where ? order->where : "");
-    if (!order->where || assay_is_folder(order->where)) {
+    if (!order->where || assay_ends_with(order->where, "/") || assay_is_folder(order->where)) {
         assay_buffer_puts(&path, !order->where || assay_ends_with(order->where, "/") ? "" : "/");
         assay_append_file_stem(&path, product->content);
-        assay_buffer_printf(&path, "-%s.gguf", assay_plan_label(&product->plan)->name);
+        assay_buffer_printf(&path, "-%s.gguf",
+                            *size ? size : assay_plan_label(&product->plan)->name);
     }
     int status =
         assay_buffer_check(&path, err) != 0
             ? -1
             : assay_parts_lay_out(&product->parts, product->content, path.data, order->split, err);
+    product->recipe_path.size = 0;
+    if (status == 0 && *size)
+        assay_buffer_printf(
+            &product->recipe_path, "%.*s.recipe",
+            (int)(path.size - (assay_ends_with(path.data, ".gguf") ? strlen(".gguf") : 0)),
+            path.data);
     assay_buffer_free(&path);
-    return status == 0 && order->where ? assay_gguf_check(&product->parts, order->replace, err)
-                                       : status;
+    return status != 0 ? -1 : assay_buffer_check(&product->recipe_path, err);
 }
 
-static int plan_all(struct assay_batch *batch, struct assay_error *err)
+int assay_batch_replan(struct assay_product *product, const struct assay_batch *batch,
+                       struct assay_error *err)
 {
-    const char *where = batch->order.where;
-    for (size_t i = 0; i < batch->count; i++)
-        if (plan_product(&batch->products[i], batch, err) != 0)
-            return -1;
-    if (where && assay_ends_with(where, "/") && assay_make_folder(where, err) != 0)
-        return -1;
-    for (size_t i = 0; i < batch->count; i++)
-        if (place_product(&batch->products[i], &batch->order, err) != 0)
-            return -1;
-    return 0;
+    return plan_product(product, batch, err) != 0 ? -1 : place_product(product, &batch->order, err);
 }
 
-static int prepare_calibration(struct assay_batch *batch, struct assay_error *err)
+static int check_places(const struct assay_batch *batch, struct assay_error *err)
 {
     const struct assay_order *order = &batch->order;
-    batch->model = assay_model_open(batch->source, err);
-    if (!batch->model)
-        return assay_fail(err, "%s; --calib has to run the model, but --imatrix serves any",
-                          err->message);
-    assay_imatrix_add_dataset(&batch->imatrix, assay_string_of(order->calibration_text));
-    batch->order.wishes.imatrix = &batch->imatrix;
-    batch->order.wishes.imatrix_to_come = true;
-    return assay_chunks_load(
-        &batch->chunks, (struct assay_text_spec){.name = order->calibration_text},
-        &batch->source->keys,
-        (struct assay_protocol){.context = order->context, .wanted = order->calibration_chunks},
-        err);
+    if (assay_ends_with(order->where, "/") && assay_make_folder(order->where, err) != 0)
+        return -1;
+    for (const struct assay_product *product = batch->products;
+         product < batch->products + batch->count; product++)
+        if (assay_gguf_check(&product->parts, order->replace, err) != 0 ||
+            (product->recipe_path.size &&
+             (assay_source_protect(batch->source, product->recipe_path.data, err) != 0 ||
+              assay_output_check(product->recipe_path.data, order->replace, err) != 0)))
+            return -1;
+    return 0;
 }
 
 int assay_batch_plan(struct assay_batch *batch, const struct assay_source *source,
@@ -90,27 +91,31 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
     batch->count = count;
     if (source->tensor_count == 0)
         return assay_fail(err, "%s holds no tensors", source->name);
-    if (order->calibration_text && prepare_calibration(batch, err) != 0)
+    for (size_t i = 0; i < count; i++)
+        batch->products[i].asked = &recipes[i];
+    if (assay_calibration_plan(batch, err) != 0)
         return -1;
     if (order->backend && !assay_is_cpu(order->backend)) {
         batch->offload = assay_offload_open(order->backend->name, err);
         if (!batch->offload)
             return -1;
     }
-    for (size_t i = 0; i < count; i++) {
-        batch->products[i].wishes = batch->order.wishes;
-        batch->products[i].wishes.recipe = recipes[i];
+    for (struct assay_product *product = batch->products; product < batch->products + count;
+         product++) {
+        product->wishes = batch->order.wishes;
+        product->wishes.recipe = *product->asked;
+        if ((product->asked->budget.name[0] ? assay_size_product(product, batch, NULL, err)
+                                            : assay_batch_replan(product, batch, err)) != 0)
+            return -1;
     }
-    return plan_all(batch, err);
+    return order->where ? check_places(batch, err) : 0;
 }
 
-void assay_batch_warn(const struct assay_batch *batch)
+void assay_warn_of_plan(const struct assay_plan *plan)
 {
     struct assay_buffer lines = {0};
-    for (size_t i = 0; i < batch->count; i++) {
-        assay_plan_caveats(&lines, &batch->products[i].plan);
-        assay_plan_gaps(&lines, &batch->products[i].plan);
-    }
+    assay_plan_caveats(&lines, plan);
+    assay_plan_gaps(&lines, plan);
     for (size_t at = 0, size; at < lines.size; at += size + 1) {
         size = strcspn(lines.data + at, "\n");
         assay_note("%.*s", (int)size, lines.data + at);
@@ -120,28 +125,42 @@ void assay_batch_warn(const struct assay_batch *batch)
 
 int assay_batch_write(struct assay_batch *batch, struct assay_error *err)
 {
-    if (batch->model) {
-        for (size_t i = 0; i < batch->count; i++)
-            batch->products[i].wishes.imatrix_to_come = false;
-        if (assay_calibrate(&batch->imatrix, batch->model, &batch->chunks, batch->order.backend,
-                            err) != 0 ||
-            plan_all(batch, err) != 0)
-            return -1;
-    }
-    assay_batch_warn(batch);
+    if (batch->model && assay_calibration_run(batch, err) != 0)
+        return -1;
     for (size_t i = 0; i < batch->count; i++)
-        if (assay_gguf_write_parts(&batch->products[i].parts, batch->order.replace, err) != 0)
+        assay_warn_of_plan(&batch->products[i].plan);
+    for (size_t i = 0; batch->order.where && i < batch->count; i++)
+        if (assay_gguf_write_parts(&batch->products[i].parts, batch->order.replace, err) != 0 ||
+            (batch->products[i].recipe_path.size &&
+             assay_write_recipe(&batch->products[i], &batch->order, err) != 0))
             return -1;
     return 0;
 }
 
+void assay_describe_product(json_t *result, const struct assay_product *product)
+{
+    const char *size = product->asked->budget.name;
+    assay_result_set_text(result, "type", *size ? size : assay_plan_label(&product->plan)->name);
+    assay_result_set_text(result, "effort", assay_effort_names[product->wishes.effort]);
+    if (*size) {
+        assay_result_set_text(result, "recipe", product->recipe_path.data);
+        assay_result_set_real(result, "expected_kld", product->expected_kld);
+    }
+}
+
 void assay_batch_free(struct assay_batch *batch)
 {
-    for (size_t i = 0; i < batch->count; i++)
-        clear_product(&batch->products[i]);
+    for (struct assay_product *product = batch->products; product < batch->products + batch->count;
+         product++) {
+        clear_product(product);
+        assay_source_close(product->draft);
+        assay_recipe_free(&product->chosen);
+        assay_buffer_free(&product->recipe_path);
+    }
     free(batch->products);
     assay_offload_close(batch->offload);
     assay_imatrix_free(&batch->imatrix);
+    assay_source_close(batch->rescaled);
     free(batch->chunks.tokens);
     free(batch->model);
 }

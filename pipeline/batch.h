@@ -5,10 +5,13 @@
 
 #include "base/json.h"
 #include "datasets/chunks.h"
+#include "engine/activations.h"
 #include "engine/model.h"
 #include "gguf/parts.h"
 #include "quantize/offload.h"
 #include "quantize/plan.h"
+
+#define ASSAY_OWN_TEXT "self"
 
 /* What is asked of all the files. Everything is borrowed. */
 struct assay_order {
@@ -18,9 +21,13 @@ struct assay_order {
     const char *where; /* a file; or a folder, for conventional names. NULL only plans. */
     bool replace;
 
-    const char *calibration_text; /* or NULL */
-    size_t calibration_chunks, context;
-    struct assay_backend *backend; /* calibrates and, if it is a GPU, encodes; may be NULL */
+    const char *calibration_text; /* may be ASSAY_OWN_TEXT, which is the default if one is needed */
+    bool calibrates_unasked;      /* a type that is useless without an imatrix counts as a need */
+    size_t calibration_chunks, context; /* 0 chunks for the usual number */
+    uint64_t seed;
+    enum assay_activations activations; /* that the files will be run with */
+    const struct assay_chunks *test;    /* that they will be measured on; or NULL */
+    struct assay_backend *backend;      /* calibrates and, if it is a GPU, encodes; may be NULL */
 };
 
 struct assay_product {
@@ -28,6 +35,14 @@ struct assay_product {
     struct assay_plan plan;
     struct assay_source *content;
     struct assay_parts parts;
+
+    const struct assay_recipe *asked;
+    /* If that names a size: */
+    struct assay_recipe chosen;
+    struct assay_buffer recipe_path;
+    double expected_kld;
+
+    struct assay_source *draft; /* or NULL */
 };
 
 /* Start from {0}, do not move it once planned, and free it whatever happens. */
@@ -38,7 +53,8 @@ struct assay_batch {
     size_t count;
 
     struct assay_offload *offload;
-    struct assay_model *model; /* these three serve calibration */
+    struct assay_model *model;     /* this and the rest serve calibration */
+    struct assay_source *rescaled; /* or NULL; the model is then of this */
     struct assay_chunks chunks;
     struct assay_imatrix imatrix;
 };
@@ -49,11 +65,18 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
                      const struct assay_order *order, const struct assay_recipe *recipes,
                      size_t count, struct assay_error *err);
 
-/* Notes on stderr how the files will differ from their names, and the gaps in the imatrix. */
-void assay_batch_warn(const struct assay_batch *batch);
+/* Plans the product anew, from its wishes and its draft. */
+int assay_batch_replan(struct assay_product *product, const struct assay_batch *batch,
+                       struct assay_error *err);
 
-/* Calibrates if that was ordered, warns, and writes the files. */
+/* Notes on stderr how a file will differ from its name, and the gaps in the imatrix. */
+void assay_warn_of_plan(const struct assay_plan *plan);
+
+/* Calibrates as far as the plans need, warns, and writes the files if there is a `where`. */
 int assay_batch_write(struct assay_batch *batch, struct assay_error *err);
+
+/* Sets a result's `type` and `effort`; and for a size, `recipe` and `expected_kld`. */
+void assay_describe_product(json_t *result, const struct assay_product *product);
 
 void assay_batch_free(struct assay_batch *batch);
 

@@ -34,6 +34,7 @@ static int plan_files(struct running *run, struct assay_error *err)
                    assay_ends_with(order.where, "/") ? "" : "/") != 0)
         return -1;
     order.where = run->folder;
+    order.test = job->chunks;
     return assay_batch_plan(&run->batch, job->model->source, &order, job->files, job->file_count,
                             err);
 }
@@ -127,9 +128,7 @@ static int describe(json_t *result, struct running *run, struct assay_error *err
             return assay_fail_machine(err, "out of memory");
         assay_result_set_text(file, "name", assay_base_name(path));
         assay_result_set_text(file, "path", path);
-        assay_result_set_text(
-            file, "type",
-            assay_plan_label(&run->batch.products[(i - 1) / job->cache_count].plan)->name);
+        assay_describe_product(file, &run->batch.products[(i - 1) / job->cache_count]);
         if (job->imitation) {
             json_t *imitation =
                 assay_scores_json(run->entries[count + i].scores, job->chunks, &run->lexicon);

@@ -5,6 +5,8 @@
 #include "quantize/encode/encoders.h"
 #include "quantize/facts.h"
 
+const char *const assay_effort_names[] = {"", "fast", "normal", "best"};
+
 static struct assay_choice wish_for(const struct assay_wishes *wishes,
                                     const struct assay_tensor *tensor, unsigned facts)
 {
@@ -22,7 +24,7 @@ static struct assay_choice wish_for(const struct assay_wishes *wishes,
         choice.type = choice.wanted = recipe->pure ? base : assay_mix_choose(recipe->mix, facts);
         if (!recipe->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0)
             choice.type = &assay_types[ASSAY_Q8_0];
-    } else if (!recipe->copy) {
+    } else if (!recipe->copy && !recipe->budget.name[0]) {
         choice.type = NULL;
     }
     return choice;
@@ -66,16 +68,19 @@ static bool needs_imatrix(const struct assay_type *type, const struct assay_mix 
            (small_q2_k || assay_listed(type->name, needy));
 }
 
-static bool is_encoded(const struct assay_choice *choice, const struct assay_tensor *tensor)
+bool assay_plan_encodes(const struct assay_plan *plan, size_t index)
 {
-    return choice->type != tensor->type && assay_is_quantized(choice->type);
+    const struct assay_type *type = plan->choices[index].type;
+    return type != plan->source->tensors[index].type && assay_is_quantized(type);
 }
 
-static int find_importance(struct assay_choice *choice, const struct assay_wishes *wishes,
-                           const struct assay_tensor *tensor, unsigned facts,
+static int find_importance(struct assay_plan *plan, size_t index, unsigned facts,
                            struct assay_error *err)
 {
-    if (!is_encoded(choice, tensor) || wishes->imatrix_to_come)
+    const struct assay_wishes *wishes = plan->wishes;
+    const struct assay_tensor *tensor = &plan->source->tensors[index];
+    struct assay_choice *choice = &plan->choices[index];
+    if (!assay_plan_encodes(plan, index) || wishes->imatrix_to_come)
         return 0;
     const struct assay_importance *entry =
         wishes->imatrix ? assay_imatrix_find(wishes->imatrix, tensor->name) : NULL;
@@ -85,16 +90,18 @@ static int find_importance(struct assay_choice *choice, const struct assay_wishe
             err, "the imatrix has %zu values for %s, which needs %zu; it is of another model",
             entry->cols * entry->matrices, tensor->name, wanted);
     choice->importance = entry;
-    if (entry || wishes->imatrix_optional ||
-        !needs_imatrix(choice->type, wishes->recipe.mix, facts))
+    if (entry || !needs_imatrix(choice->type, wishes->recipe.mix, facts))
+        return 0;
+    plan->lacks_imatrix = true;
+    if (wishes->imatrix_optional)
         return 0;
     if (wishes->imatrix)
         return assay_fail(err, "the imatrix has no entry for %s, and %s is useless without one",
                           tensor->name, choice->type->name);
-    return assay_fail(
-        err,
-        "%s is to be %s, which is useless without an imatrix; give --calib TEXT or --imatrix FILE",
-        tensor->name, choice->type->name);
+    return assay_fail(err,
+                      "%s is to be %s, which is useless without an imatrix; assay cannot run this "
+                      "model to make one, so give --imatrix FILE",
+                      tensor->name, choice->type->name);
 }
 
 static int be_strict(const struct assay_plan *plan, struct assay_error *err)
@@ -111,8 +118,8 @@ static int be_strict(const struct assay_plan *plan, struct assay_error *err)
 int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
                     const struct assay_wishes *wishes, struct assay_error *err)
 {
-    *plan = (struct assay_plan){source, wishes,
-                                assay_alloc(source->tensor_count, sizeof *plan->choices, err)};
+    *plan = (struct assay_plan){
+        source, wishes, assay_alloc(source->tensor_count, sizeof *plan->choices, err), false};
     unsigned *facts = plan->choices ? assay_tensor_facts(source, err) : NULL;
     int status = facts ? 0 : -1;
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
@@ -120,7 +127,7 @@ int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
     if (status == 0 && wishes->strict)
         status = be_strict(plan, err);
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
-        status = find_importance(&plan->choices[i], wishes, &source->tensors[i], facts[i], err);
+        status = find_importance(plan, i, facts[i], err);
     free(facts);
     return status;
 }
@@ -214,8 +221,8 @@ void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
          i++) {
         const struct assay_tensor *tensor = &plan->source->tensors[i];
         const struct assay_importance *entry = plan->choices[i].importance;
-        if (!entry && is_encoded(&plan->choices[i], tensor) &&
-            assay_tensor_layer(tensor->name) >= 0 && missing++ == 0)
+        if (!entry && assay_plan_encodes(plan, i) && assay_tensor_layer(tensor->name) >= 0 &&
+            missing++ == 0)
             first_missing = tensor->name;
         experts += entry && entry->matrices > 1 ? entry->matrices : 0;
         first_partial = unseen ? first_partial : tensor->name;

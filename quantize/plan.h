@@ -6,9 +6,19 @@
 #include "quantize/imatrix.h"
 #include "quantize/recipe.h"
 
+enum assay_effort {
+    ASSAY_USUAL,  /* normal if there is a calibration text, else fast */
+    ASSAY_FAST,   /* importances alone */
+    ASSAY_NORMAL, /* whole Hessians, and feedback */
+    ASSAY_BEST,   /* also rescaled channels, and a refit */
+};
+
+extern const char *const assay_effort_names[ASSAY_BEST + 1];
+
 /* What the user asked for. Everything is borrowed. */
 struct assay_wishes {
     struct assay_recipe recipe;
+    enum assay_effort effort;
     const struct assay_imatrix *imatrix; /* or NULL */
     const char *imatrix_name;
     bool imatrix_to_come;  /* `imatrix` is still empty; plan as if it had no gaps */
@@ -28,12 +38,16 @@ struct assay_plan {
     const struct assay_source *source;
     const struct assay_wishes *wishes;
     struct assay_choice *choices; /* for each of the source's tensors */
+    bool lacks_imatrix;           /* for a type that is useless without */
 };
 
 /* Borrows `source` and `wishes`. Free the plan even if this fails. */
 int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
                     const struct assay_wishes *wishes, struct assay_error *err);
 void assay_plan_free(struct assay_plan *plan);
+
+/* Whether tensor number `index` is to become a quantized type that it is not. */
+bool assay_plan_encodes(const struct assay_plan *plan, size_t index);
 
 /* The mix that was asked for, or else the one named after the type that holds most weights. */
 const struct assay_mix *assay_plan_label(const struct assay_plan *plan);

@@ -10,6 +10,7 @@ enum {
 
 struct quantizer {
     const struct assay_plan *plan;
+    const struct assay_source *weights;
     struct assay_offload *offload;
     enum assay_isa isa;
     const struct assay_tensor *head; /* if its importances are guessed */
@@ -84,7 +85,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     const struct quantizer *quantizer = source->state;
-    const struct assay_source *inner = quantizer->plan->source;
+    const struct assay_source *inner = quantizer->weights;
     const struct assay_importance *entry = quantizer->plan->choices[tensor->origin].importance;
     struct assay_strip strip = {.source = inner,
                                 .tensor = &inner->tensors[tensor->origin],
@@ -160,6 +161,8 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
     assay_keys_remove_prefix(keys, "quantize.");
     assay_recipe_print(&text, &wishes->recipe);
     assay_keys_set_text(keys, "quantize.recipe", text.failed ? "" : text.data);
+    if (wishes->effort > ASSAY_FAST)
+        assay_keys_set_text(keys, "quantize.effort", assay_effort_names[wishes->effort]);
     const struct assay_imatrix *imatrix = wishes->imatrix;
     if (imatrix) {
         text.size = 0;
@@ -171,7 +174,8 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
         if (wishes->imatrix_name)
             assay_keys_set_text(keys, "quantize.imatrix.file", wishes->imatrix_name);
         assay_keys_set_text(keys, "quantize.imatrix.dataset", text.failed ? "" : text.data);
-        assay_keys_set_u32(keys, "quantize.imatrix.entries_count", imatrix->count);
+        if (imatrix->count)
+            assay_keys_set_u32(keys, "quantize.imatrix.entries_count", imatrix->count);
         assay_keys_set_u32(keys, "quantize.imatrix.chunks_count", imatrix->chunk_count);
     }
     keys->failed |= text.failed;
@@ -179,14 +183,15 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
 }
 
 struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
+                                          const struct assay_source *weights,
                                           struct assay_offload *offload, struct assay_error *err)
 {
     const struct assay_source *inner = plan->source;
     struct assay_source *source = assay_source_create(inner->name, sizeof(struct quantizer), err);
     if (!source)
         return NULL;
-    *(struct quantizer *)source->state =
-        (struct quantizer){.plan = plan, .offload = offload, .isa = assay_best_isa()};
+    *(struct quantizer *)source->state = (struct quantizer){
+        .plan = plan, .weights = weights, .offload = offload, .isa = assay_best_isa()};
     source->release = release;
     source->read = read_rows;
     assay_buffer_append(&source->files, inner->files.data, inner->files.size);
@@ -198,7 +203,7 @@ struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
         struct assay_tensor tensor = inner->tensors[i];
         tensor.type = plan->choices[i].type;
         tensor.origin = i;
-        tensor.best_read = is_offloaded(source->state, inner->tensors[i].type, tensor.type)
+        tensor.best_read = is_offloaded(source->state, weights->tensors[i].type, tensor.type)
                                ? GPU_STRIP_WEIGHTS
                                : 0;
         status = assay_source_add(source, &tensor, err);

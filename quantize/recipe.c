@@ -104,34 +104,36 @@ int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assa
     return status;
 }
 
+int assay_recipe_name(struct assay_recipe *recipe, const char *name, const struct assay_type *type,
+                      struct assay_error *err)
+{
+    struct assay_buffer item = {0};
+    assay_buffer_puts(&item, "^");
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
+        assay_buffer_printf(&item,
+                            isalnum(*c) || *c == '_' ? "%c"
+                            : *c == '.'              ? "\\%c"
+                                                     : "\\x%02x",
+                            *c);
+    assay_buffer_printf(&item, "$=%s", type->name);
+    int status =
+        assay_buffer_check(&item, err) != 0 ? -1 : assay_recipe_add(recipe, item.data, err);
+    assay_buffer_free(&item);
+    return status;
+}
+
 int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,
                          const struct assay_source *other, struct assay_error *err)
 {
-    struct assay_buffer item = {0};
     int status = 0;
     for (size_t i = 0; i < source->tensor_count && status == 0; i++) {
         const struct assay_tensor *tensor = &source->tensors[i],
                                   *twin = assay_source_find(other, tensor->name);
-        if (!assay_is_quantizable(tensor))
-            continue;
-        if (!twin) {
-            status = assay_fail(err, "%s has no tensor %s to take a type from", other->name,
-                                tensor->name);
-            break;
-        }
-        item.size = 0;
-        assay_buffer_puts(&item, "^");
-        for (const unsigned char *c = (const unsigned char *)tensor->name; *c; c++)
-            assay_buffer_printf(&item,
-                                isalnum(*c) || *c == '_' ? "%c"
-                                : *c == '.'              ? "\\%c"
-                                                         : "\\x%02x",
-                                *c);
-        assay_buffer_printf(&item, "$=%s", twin->type->name);
-        status =
-            assay_buffer_check(&item, err) != 0 ? -1 : assay_recipe_add(recipe, item.data, err);
+        if (assay_is_quantizable(tensor))
+            status = twin ? assay_recipe_name(recipe, tensor->name, twin->type, err)
+                          : assay_fail(err, "%s has no tensor %s to take a type from", other->name,
+                                       tensor->name);
     }
-    assay_buffer_free(&item);
     /* Every matrix has its rule, so the other file's mix only gives this one its label. */
     double label = assay_keys_number(&other->keys, "general.file_type", -1);
     for (const struct assay_mix *mix = assay_mixes; mix->name && !recipe->mix && !recipe->copy;

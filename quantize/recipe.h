@@ -20,8 +20,16 @@ struct assay_type_rule {
     const struct assay_type *type; /* NULL for COPY */
 };
 
+/* A size in place of a mix: the bytes of the file, or else the bits of a weight on average. */
+struct assay_budget {
+    uint64_t bytes;
+    double bits;
+    char name[32]; /* for the file; empty if there is no budget */
+};
+
 /* Start from {0}. */
 struct assay_recipe {
+    struct assay_budget budget; /* until it is spent, the matrices without a rule are copied */
     const struct assay_mix *mix;
     bool copy, pure;
     struct assay_type_rule *rules;
@@ -30,6 +38,10 @@ struct assay_recipe {
 
 int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay_error *err);
 int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assay_error *err);
+
+/* Adds a rule for the one tensor of that name. */
+int assay_recipe_name(struct assay_recipe *recipe, const char *name, const struct assay_type *type,
+                      struct assay_error *err);
 
 /* Adds a rule for each matrix of `source`, giving it the type that it has in `other`. */
 int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,

@@ -3,7 +3,7 @@ EXTRA_DIST += tests/cli tests/requirements.txt
 
 if CMOCKA
 unit_tests = tests/check_audit tests/check_encoders tests/check_engine tests/check_experts \
-	tests/check_kernels
+	tests/check_feedback tests/check_kernels tests/check_sizing
 check_PROGRAMS = $(unit_tests) tests/assay-sim
 TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
@@ -26,7 +26,9 @@ tests_check_audit_LDFLAGS = $(sim_ldflags)
 tests_check_encoders_SOURCES = tests/unit/encoders.c $(test_support)
 tests_check_experts_SOURCES = tests/unit/experts.c $(test_bench)
 tests_check_engine_SOURCES = tests/unit/engine.c $(test_support)
+tests_check_feedback_SOURCES = tests/unit/feedback.c $(test_support)
 tests_check_kernels_SOURCES = tests/unit/kernels.c $(test_bench)
+tests_check_sizing_SOURCES = tests/unit/sizing.c $(test_support)
 else
 check-local:
 	@echo "make check needs cmocka (libcmocka-dev); install it and run configure again" >&2; exit 1

@@ -52,7 +52,7 @@ def quantized(converted):
     @functools.cache
     def make(case, mix):
         path = converted(case).with_name(f"{mix}.gguf")
-        calibration = ("--calib", "sample", "--calib-chunks", 2)
+        calibration = ("--calib", "sample", "--calib-chunks", 2, "--effort", "fast")
         assay("quantize", converted(case), "-t", mix, *calibration, "-o", path)
         return path
 

@@ -146,6 +146,5 @@ def test_gaps_are_reported_before_any_work(converted, imatrix, tmp_path):
     )
     refused(f"{name} are negative or not finite", *job, "Q4_0", "--imatrix", nan)
     refused("of another model", *job, "Q4_0", "--imatrix", imatrix("qwen3"))
-    refused("give --calib TEXT or --imatrix FILE", *job, "IQ2_XS")
     assert set(tmp_path.iterdir()) == {gap, nan}
     assert f"1 tensor(s), the first {name}" in assay(*job, "Q4_0", "--imatrix", gap).stderr

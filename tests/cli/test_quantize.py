@@ -68,7 +68,8 @@ def test_bytes_do_not_depend_on_threads_or_on_the_way_in(checkpoint, tmp_path):
     )
     assay("quantize", "--imatrix", tmp_path / "im", model, out, "IQ2_XS", 1)
     job = ("quantize", model, "-t", "IQ2_XS", "--calib", "sample", "--calib-chunks", 2)
-    done = result(*job, "--effort", "fast", "--threads", 3, "-o", tmp_path / "calibrated")
+    job += ("--effort", "fast")
+    done = result(*job, "--threads", 3, "-o", tmp_path / "calibrated")
     assert files.stored(tmp_path / "calibrated") == files.stored(out)
     assert result(*job, "--dry-run")["bytes"] == done["bytes"]
 
@@ -103,6 +104,7 @@ def test_any_architecture(tmp_path):
     assert after.pop("blk.0.novel.weight")[0] == "Q4_K"
     assert after.items() <= before.items()
     refused("--imatrix serves any", "quantize", model, "-t", "Q4_0", "--calib", "sample")
+    refused("give --imatrix FILE", "quantize", model, "-t", "IQ2_XS", "-o", tmp_path / "small")
     refused("'unheard-of' is not supported", "ppl", out, *SHORT)
 
 

@@ -1,0 +1,267 @@
+#include "quantize/feedback/walk.h"
+
+#include "engine/fit.h"
+#include "engine/step.h"
+
+/* Of the way to the least-squares fit, which also fits the noise of a short text. */
+static const float refit_share = 0.5f;
+
+struct walk {
+    const struct assay_making *making;
+    const struct assay_chunks *chunks;
+    struct assay_backend *backend;
+    struct assay_progress progress;
+    struct assay_pass *original;
+    /* For a refit: */
+    struct assay_model *draft_model;
+    struct assay_pass *draft;
+    struct assay_buffer results[2];
+    enum assay_role draft_after, original_after; /* how far each wave is through the layer */
+};
+
+static size_t tile_at(const struct walk *walk, size_t first)
+{
+    return assay_min(assay_tile_chunks(walk->backend, walk->chunks->context),
+                     walk->chunks->count - first);
+}
+
+static int embed(struct assay_pass *pass, const struct walk *walk, struct assay_error *err)
+{
+    return assay_pass_embed(pass, walk->chunks->tokens, 0, walk->chunks->count, err);
+}
+
+static int gather_all(struct walk *walk, struct assay_group *groups, size_t count,
+                      struct assay_error *err)
+{
+    for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
+        struct assay_tap tap = {.last = ASSAY_ROLE_LIMIT};
+        struct assay_matrix x;
+        if (assay_pass_layer(walk->original, first, tile_at(walk, first), &tap, err) != 0)
+            return -1;
+        for (struct assay_group *group = groups; group < groups + count; group++)
+            if (assay_moments_add(&x, &group->moments, walk->backend,
+                                  &tap.products[group->roles[0]], err) != 0)
+                return -1;
+    }
+    return 0;
+}
+
+static int encode_layer(struct walk *walk, const struct assay_stage *stage, struct assay_error *err)
+{
+    struct assay_group groups[ASSAY_ROLE_LIMIT];
+    size_t count = 0;
+    int status = assay_pass_load(walk->original, stage, err);
+    for (enum assay_role role = 0;
+         status == 0 && assay_next_group(&groups[count], &role, walk->making, stage);)
+        status = assay_group_open(&groups[count++], walk->making, walk->chunks->context, err);
+    if (status == 0)
+        status = gather_all(walk, groups, count, err);
+    for (size_t i = 0; i < count; i++) {
+        if (status == 0)
+            status = assay_group_encode(&groups[i], walk->making, err);
+        assay_group_free(&groups[i]);
+    }
+    assay_progress_add(&walk->progress, 1);
+    return status;
+}
+
+static int gather_head(struct walk *walk, struct assay_group *group, struct assay_error *err)
+{
+    const size_t context = walk->chunks->context;
+    if (assay_group_open(group, walk->making, walk->chunks->context, err) != 0)
+        return -1;
+    for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
+        struct assay_op product = {0};
+        struct assay_matrix x;
+        if (assay_pass_head_input(&product.in, walk->original, first * context,
+                                  tile_at(walk, first) * context, err) != 0 ||
+            assay_moments_add(&x, &group->moments, walk->backend, &product, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* The original has been through its layers, if the head is drafted. */
+static int encode_ends(struct walk *walk, struct assay_error *err)
+{
+    const struct assay_model *model = walk->making->model;
+    struct assay_group group;
+    int status = 0;
+    if (assay_next_group(&group, &(enum assay_role){0}, walk->making, &model->head) &&
+        (assay_pass_load(walk->original, &model->head, err) != 0 ||
+         gather_head(walk, &group, err) != 0 || assay_group_encode(&group, walk->making, err) != 0))
+        status = -1;
+    assay_group_free(&group);
+    if (status == 0 &&
+        model->embedding.weights[ASSAY_TOKEN_EMBD] != model->head.weights[ASSAY_OUTPUT] &&
+        assay_next_group(&group, &(enum assay_role){0}, walk->making, &model->embedding))
+        status = assay_group_encode(&group, walk->making, err);
+    assay_progress_add(&walk->progress, 1);
+    return status;
+}
+
+static int open_walk(struct walk *walk, enum assay_activations activations, struct assay_error *err)
+{
+    const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
+    const struct assay_tenant tenants[] = {
+        {.model = walk->making->model, .kv = kv},
+        {.model = walk->draft_model, .kv = kv, .paths.activations = activations}};
+    const size_t context = walk->chunks->context;
+    if (assay_algebra_open(err) != 0 ||
+        assay_fit(walk->backend, tenants, walk->draft_model ? 2 : 1, context, err) != 0)
+        return -1;
+    walk->original =
+        assay_pass_open(tenants[0].model, walk->backend, kv, context, tenants[0].paths, err);
+    if (walk->original && walk->draft_model)
+        walk->draft =
+            assay_pass_open(tenants[1].model, walk->backend, kv, context, tenants[1].paths, err);
+    return (walk->draft_model ? walk->draft : walk->original) ? 0 : -1;
+}
+
+static void close_walk(struct walk *walk)
+{
+    assay_progress_end(&walk->progress);
+    assay_pass_close(walk->original);
+    assay_pass_close(walk->draft);
+    free(walk->draft_model);
+    for (size_t i = 0; i < ASSAY_COUNT(walk->results); i++)
+        assay_buffer_free(&walk->results[i]);
+}
+
+int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
+               struct assay_backend *backend, struct assay_error *err)
+{
+    const struct assay_model *model = making->model;
+    struct walk walk = {.making = making, .chunks = chunks, .backend = backend};
+    assay_progress_start(&walk.progress, (double)model->shape.layers + 1,
+                         "%s against the calibration text",
+                         making->watch ? "trying types" : "encoding");
+    int status =
+        open_walk(&walk, ASSAY_EXACT_ACTIVATIONS, err) != 0 ? -1 : embed(walk.original, &walk, err);
+    for (size_t layer = 0; layer < model->shape.layers && status == 0; layer++)
+        status = encode_layer(&walk, &model->layers[layer], err);
+    if (status == 0)
+        status = encode_ends(&walk, err);
+    close_walk(&walk);
+    return status;
+}
+
+/* A product that adds to the residual stream is thus asked to mend all that the stream has lost. */
+static int add_want(struct assay_matrix want, struct walk *walk, const struct assay_op *right,
+                    const struct assay_op *wrong, struct assay_matrix x,
+                    const struct assay_moments *moments, struct assay_error *err)
+{
+    struct assay_matrix lack, got;
+    if (assay_fetch_rows(&lack, &walk->results[0], walk->backend, &right->out, err) != 0 ||
+        assay_fetch_rows(&got, &walk->results[1], walk->backend, &wrong->out, err) != 0)
+        return -1;
+#pragma omp parallel for
+    for (size_t i = 0; i < lack.rows * lack.cols; i++)
+        lack.data[i] -= got.data[i];
+    assay_stress_sinks(lack, moments);
+    assay_add_product(want, refit_share / right->scale, assay_transposed(lack), x);
+    return 0;
+}
+
+/* Experts are not refitted: the two streams need not send a token to the same ones. */
+static int gather_group(struct walk *walk, struct assay_group *group, struct assay_error *err)
+{
+    const size_t refitted = assay_roles[group->roles[0]].stacked ? 0 : group->count;
+    const enum assay_role last = group->roles[group->count - 1];
+    for (size_t i = 0; i < refitted; i++) {
+        group->wants[i] = assay_matrix_new(group->tensors[i]->rows, group->tensors[i]->cols, err);
+        if (!group->wants[i].data)
+            return -1;
+    }
+    for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
+        struct assay_tap right = {walk->draft_after, last, .commits = true},
+                         wrong = {walk->draft_after, last, .commits = false};
+        struct assay_matrix x;
+        if ((refitted &&
+             assay_pass_layer(walk->original, first, tile_at(walk, first), &right, err) != 0) ||
+            assay_pass_layer(walk->draft, first, tile_at(walk, first), &wrong, err) != 0 ||
+            assay_moments_add(&x, &group->moments, walk->backend, &wrong.products[group->roles[0]],
+                              err) != 0)
+            return -1;
+        for (size_t i = 0; i < refitted; i++)
+            if (add_want(group->wants[i], walk, &right.products[group->roles[i]],
+                         &wrong.products[group->roles[i]], x, &group->moments, err) != 0)
+                return -1;
+        if (refitted && right.products[last].accumulate)
+            walk->original_after = last;
+    }
+    return 0;
+}
+
+/* Takes a wave on to the product of `last`. */
+static int advance(struct assay_pass *pass, const struct walk *walk, enum assay_role last,
+                   struct assay_error *err)
+{
+    return assay_pass_layer(pass, 0, walk->chunks->count,
+                            &(struct assay_tap){walk->draft_after, last, .commits = true}, err);
+}
+
+static int refit_group(struct walk *walk, struct assay_group *group, const struct assay_stage *own,
+                       struct assay_error *err)
+{
+    if (assay_group_open(group, walk->making, walk->chunks->context, err) != 0 ||
+        gather_group(walk, group, err) != 0 || assay_group_encode(group, walk->making, err) != 0 ||
+        assay_pass_load(walk->draft, own, err) != 0 ||
+        (walk->draft_after != walk->original_after &&
+         advance(walk->draft, walk, walk->original_after, err) != 0))
+        return -1;
+    walk->draft_after = walk->original_after;
+    return 0;
+}
+
+static int refit_layer(struct walk *walk, size_t layer, struct assay_error *err)
+{
+    const struct assay_stage *stage = &walk->making->model->layers[layer],
+                             *own = &walk->draft_model->layers[layer];
+    struct assay_group group;
+    int status = assay_pass_load(walk->original, stage, err) != 0
+                     ? -1
+                     : assay_pass_load(walk->draft, own, err);
+    walk->draft_after = walk->original_after = 0;
+    for (enum assay_role role = 0;
+         status == 0 && assay_next_group(&group, &role, walk->making, stage);) {
+        status = refit_group(walk, &group, own, err);
+        assay_group_free(&group);
+    }
+    assay_progress_add(&walk->progress, 1);
+    if (status != 0 || advance(walk->draft, walk, ASSAY_ROLE_LIMIT, err) != 0)
+        return -1;
+    return advance(walk->original, walk, ASSAY_ROLE_LIMIT, err);
+}
+
+/* The head goes first, since it may be the embedding too. */
+static int refit_model(struct walk *walk, struct assay_error *err)
+{
+    const struct assay_model *model = walk->making->model;
+    if ((assay_is_drafted(walk->making, model->head.weights[ASSAY_OUTPUT]) &&
+         assay_pass_forward(walk->original, walk->chunks->tokens, 0, walk->chunks->count, NULL,
+                            err) != 0) ||
+        encode_ends(walk, err) != 0 || embed(walk->original, walk, err) != 0 ||
+        embed(walk->draft, walk, err) != 0)
+        return -1;
+    for (size_t layer = 0; layer < model->shape.layers; layer++)
+        if (refit_layer(walk, layer, err) != 0)
+            return -1;
+    return 0;
+}
+
+int assay_walk_refitting(const struct assay_making *making, const struct assay_chunks *chunks,
+                         enum assay_activations activations, struct assay_backend *backend,
+                         struct assay_error *err)
+{
+    struct walk walk = {.making = making,
+                        .chunks = chunks,
+                        .backend = backend,
+                        .draft_model = assay_model_open(making->drafts[0], err)};
+    assay_progress_start(&walk.progress, (double)making->model->shape.layers + 1,
+                         "refitting to the calibration text");
+    int status =
+        walk.draft_model && open_walk(&walk, activations, err) == 0 ? refit_model(&walk, err) : -1;
+    close_walk(&walk);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Taking the calibration text through a model a layer at a time, and encoding each matrix against
+ * the inputs that it met. */
+#ifndef ASSAY_QUANTIZE_FEEDBACK_WALK_H
+#define ASSAY_QUANTIZE_FEEDBACK_WALK_H
+
+#include "datasets/chunks.h"
+#include "engine/activations.h"
+#include "quantize/feedback/group.h"
+
+/* Fills all the drafts from one pass of the original. */
+int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
+               struct assay_backend *backend, struct assay_error *err);
+
+/* Fills one draft, which runs beside the original with those `activations`. Each dense matrix is
+ * first moved part of the way to where it would give the original's results from the draft's
+ * inputs, and so makes up for the matrices before it (GPTAQ; Li and others, 2025). */
+int assay_walk_refitting(const struct assay_making *making, const struct assay_chunks *chunks,
+                         enum assay_activations activations, struct assay_backend *backend,
+                         struct assay_error *err);
+
+#endif

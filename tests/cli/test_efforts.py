@@ -1,0 +1,133 @@
+"""Quantizing against a calibration text: feedback, the refit, and text that the model writes."""
+
+import json
+
+import files
+import numpy as np
+import pytest
+from tools import GPT2, SAMPLE, SHORT, SIMULATED, assay, llama_ppl, refused, result
+
+CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 24)
+
+
+def kld(base, *candidates, flags=SHORT):
+    return [c["kld_mean"] for c in result("kld", base, *candidates, *flags)["candidates"]]
+
+
+@pytest.mark.parametrize("case", ["gpt2", "llama", "qwen3", "granitemoe"])
+def test_each_effort_fits_the_text_better_in_the_same_types(converted, tmp_path, case):
+    """Random weights have little to teach about other text, so this measures on the same."""
+    paths = {effort: tmp_path / f"{effort}.gguf" for effort in ("fast", "normal", "best")}
+    for effort, path in paths.items():
+        job = ("quantize", converted(case), "-t", "Q3_K_M", *CALIBRATION, "--effort", effort)
+        assert result(*job, "-o", path)["effort"] == effort
+        assert files.types(path) == files.types(paths["fast"])
+    fast, normal, best = kld(converted(case), *paths.values(), flags=(*SHORT[:-1], 12))
+    assert best < normal < 0.8 * fast
+
+
+def test_a_real_model_gains_on_other_text(real, tmp_path):
+    model, text = real(GPT2)[1], tmp_path / "other.txt"
+    text.write_text(SAMPLE.read_text()[-4000:])
+    job = ("quantize", model, "-t", "Q4_0", "--calib", "sample", "-c", 128, "--calib-chunks", 12)
+    assay(*job, "--effort", "fast", "-o", tmp_path / "fast")
+    assay(*job, "-o", tmp_path / "normal")
+    flags = ("--text", text, "-c", 128, "--chunks", 4)
+    fast, normal = kld(model, tmp_path / "fast", tmp_path / "normal", flags=flags)
+    assert normal < 0.9 * fast
+
+
+@pytest.mark.parametrize("case", ["gpt2", "llama3", "yarn", "qwen3", "granitemoe"])
+def test_rescaled_channels_leave_the_function_alone(converted, tmp_path, case):
+    """Only one matrix is encoded, and finely, so the rest shows the rescaling alone."""
+    out = tmp_path / "out.gguf"
+    rule = ("--tensor-type", r"blk\.1\.attn_output=Q8_0")
+    assay("quantize", converted(case), "-t", "F16", *rule, *CALIBRATION, "--effort", "best", "-o", out)
+    before, after = (files.decoded(p)["blk.0.ffn_norm.weight"] for p in (converted(case), out))
+    assert np.abs(after / before - 1).max() > 0.02
+    assert kld(converted(case), out)[0] < 2e-3
+
+
+@pytest.mark.parametrize("effort", ["normal", "best"])
+def test_bytes_do_not_depend_on_threads(converted, tmp_path, effort):
+    job = ("quantize", converted("granitemoe"), "-t", "IQ3_XXS", *CALIBRATION, "--effort", effort)
+    for threads in (1, 3):
+        assay(*job, "--threads", threads, "-o", tmp_path / str(threads))
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
+    assert result(*job, "--dry-run")["bytes"] == (tmp_path / "1").stat().st_size
+    assert {path.name for path in tmp_path.iterdir()} == {"1", "3"}
+
+
+@pytest.mark.parametrize("case", ["llama", "granitemoe"])
+@pytest.mark.parametrize("effort", ["normal", "best"])
+def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
+    job = ("quantize", converted(case), "-t", "Q4_0", *CALIBRATION, "--effort", effort)
+    assay(*job, "-o", tmp_path / "cpu")
+    device = result(*job, "-o", tmp_path / "gpu", program=SIMULATED)["build"]["device"]
+    assert device != result(*job, "--dry-run", "--device", "cpu")["build"]["device"]
+    cpu, gpu = kld(converted(case), tmp_path / "cpu", tmp_path / "gpu", flags=(*SHORT[:-1], 12))
+    assert gpu == pytest.approx(cpu, rel=0.3)
+
+
+def test_four_tokens_are_survived(converted, tmp_path):
+    """Every Hessian is singular, and most experts see nothing."""
+    job = ("quantize", converted("granitemoe"), "-t", "Q4_0")
+    assay(*job, "-o", tmp_path / "plain")
+    few = ("--calib", "sample", "-c", 4, "--calib-chunks", 1)
+    for effort in ("normal", "best"):
+        assay(*job, *few, "--effort", effort, "-o", tmp_path / effort)
+    plain, *others = kld(job[1], *(tmp_path / name for name in ("plain", "normal", "best")))
+    assert max(others) < 3 * plain
+
+
+def test_llama_cpp_reads_the_best_effort(converted, tmp_path):
+    out = tmp_path / "out.gguf"
+    assay("quantize", converted("llama"), "-t", "Q4_0", *CALIBRATION, "--effort", "best", "-o", out)
+    ours = result("ppl", out, *SHORT, "--kv", "f32")["ppl"]
+    assert llama_ppl(out, SAMPLE, 64, 3) == pytest.approx(ours, rel=0.01)
+
+
+def test_a_mix_that_needs_calibration_samples_its_own_text(converted, tmp_path):
+    def make(name, *flags):
+        job = ("quantize", converted("llama"), "-t", "IQ2_XS", "-c", 16, *flags)
+        return assay(*job, "-o", tmp_path / name).stderr, files.stored(tmp_path / name)
+
+    notes, unasked = make("unasked")
+    assert "samples its own" in notes
+    assert files.keys(tmp_path / "unasked")["quantize.imatrix.dataset"][1] == "self"
+    assert make("asked", "--calib", "self", "--threads", 3)[1] == unasked
+    assert make("reseeded", "--seed", 2)[1] != unasked
+
+
+def test_a_chat_template_changes_the_sampled_text(converted, tmp_path):
+    def make(name, template):
+        model = tmp_path / f"{name}.gguf"
+        assay("edit", converted("llama"), "--set", f"tokenizer.chat_template={template}", "-o", model)
+        job = ("quantize", model, "-t", "Q4_0", "--calib", "self", "-c", 64, "--calib-chunks", 4)
+        return assay(*job, "-o", tmp_path / name).stderr, files.stored(tmp_path / name)
+
+    (odd_notes, odd), (notes, chat) = make("odd", "{{ messages }}"), make("chat", "<|im_start|>")
+    assert "no form known" in odd_notes
+    assert "no form known" not in notes
+    assert odd != chat
+
+
+def test_measuring_on_the_calibration_text_gets_a_warning(converted, tmp_path):
+    other = tmp_path / "other.txt"
+    other.write_text(SAMPLE.read_text()[-3000:])
+    job = ("run", converted("llama"), "-t", "Q4_0", *SHORT, "--calib-chunks", 4)
+    assert "flatter" in assay(*job, "--calib", SAMPLE, "-o", tmp_path / "same").stderr
+    assert "flatter" not in assay(*job, "--calib", other, "-o", tmp_path / "other").stderr
+    report = json.loads((tmp_path / "other" / "report.json").read_text())
+    assert report["files"][0]["effort"] == "normal"
+    path = report["files"][0]["path"]
+    for command in (("ppl", path), ("kld", converted("llama"), path)):
+        assert "calibrated on other.txt" in assay(*command, "-c", 64, "--text", other).stderr
+        assert "calibrated on" not in assay(*command, *SHORT).stderr
+
+
+def test_impossible_requests_are_refused(converted, imatrix, tmp_path):
+    job = ("quantize", converted("llama"), "-t", "Q4_0", "-o", tmp_path / "out")
+    refused("fast, normal or best", *job, "--effort", "heroic")
+    refused("--imatrix cannot go with", *job, "--effort", "normal", "--imatrix", imatrix("llama"))
+    assert not list(tmp_path.iterdir())
