@@ -112,6 +112,7 @@ static int open_file(struct request *request, const struct arguments *args, stru
 {
     static const enum flag others[] = {FLAG_LLAMA_CPP, FLAG_SWITCH, FLAG_REPEAT, FLAG_TIMEOUT,
                                        FLAG_UBATCH,    FLAG_OFF,    FLAG_END};
+    static const enum flag for_text[] = {TEXT_FLAGS, FLAG_END};
     struct trial *trial = &request->trial;
     const struct assay_logits_file *file = &request->file;
     if (refuse_flags(args, others, "--logits", err) != 0 ||
@@ -124,9 +125,10 @@ static int open_file(struct request *request, const struct arguments *args, stru
             trial->protocol.wanted ? trial->protocol.wanted : file->chunks.count;
         return trial_start(trial, args, trial->loaded.model, err);
     }
-    return trial_adopt_chunks(trial, args, &file->chunks, file->name, trial->loaded.model, err) != 0
-               ? -1
-               : trial_open_device(trial, args, err);
+    if (refuse_flags(args, for_text, "tokens that come from a recording", err) != 0 ||
+        trial_adopt_chunks(trial, args, &file->chunks, file->name, trial->loaded.model, err) != 0)
+        return -1;
+    return trial_open_device(trial, args, err);
 }
 
 static int judge(struct request *request, const struct arguments *args, struct assay_error *err)

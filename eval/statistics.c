@@ -8,7 +8,7 @@
 
 struct assay_means assay_means(const struct assay_score *scores, size_t count)
 {
-    double n = (double)count, nll = 0, kld = 0, same = 0, nll_spread = 0, kld_spread = 0;
+    double n = (double)count, nll = 0, kld = 0, same = 0, nll_spread = 0;
     for (size_t i = 0; i < count; i++) {
         nll += scores[i].nll;
         kld += scores[i].kld;
@@ -16,16 +16,13 @@ struct assay_means assay_means(const struct assay_score *scores, size_t count)
     }
     nll /= n;
     kld /= n;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         nll_spread += (scores[i].nll - nll) * (scores[i].nll - nll);
-        kld_spread += (scores[i].kld - kld) * (scores[i].kld - kld);
-    }
     double ppl = assay_exp(nll);
     return (struct assay_means){
         .ppl = ppl,
         .ppl_se = ppl * sqrt(nll_spread / n / (n - 1)),
         .kld = kld,
-        .kld_se = sqrt(kld_spread / n / (n - 1)),
         .same_top = isfinite(kld) ? same / n : NAN,
     };
 }

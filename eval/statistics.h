@@ -9,7 +9,7 @@
 /* Standard errors take tokens as independent. */
 struct assay_means {
     double ppl, ppl_se;
-    double kld, kld_se;
+    double kld;
     double same_top; /* 0 to 1 */
 };
 

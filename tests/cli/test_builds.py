@@ -69,6 +69,7 @@ def test_a_swapped_chunk_fails_alone(model, quantized, tmp_path):
     size = (len(good) - 20 - 4 * 4 * 64) // 4
     (tmp_path / "mixed").write_bytes(good[: -2 * size] + bad[-2 * size : -size] + good[-size:])
     assert verdicts(result("check", model, "--logits", tmp_path / "good")) == "oooo"
+    refused("from a recording", "check", model, "--logits", tmp_path / "good", "--raw")
     for program, judge in ((ASSAY, "cpu"), (SIMULATED, "gpu")):
         job = ("check", model, "--logits", tmp_path / "mixed", "--baseline", 1)
         found = result(*job, program=program, status=1)
