@@ -162,7 +162,8 @@ int assay_fit(struct assay_backend *backend, const struct assay_tenant *tenants,
             least_bytes = assay_min(least_bytes, needs.first_tile);
             if (needs.first_tile > backend->memory_limit)
                 continue;
-            size_t tiles = 1 + (backend->memory_limit - needs.first_tile) / needs.each_row / rows;
+            size_t tiles = 1 + (backend->memory_limit - needs.first_tile) /
+                                   assay_max(needs.each_row * rows, 1);
             pace->wave_rows = assay_min(pace->wave_rows, tiles * rows);
             chosen = loss(*pace, best) < least_loss ? *pace : chosen;
             least_loss = loss(chosen, best);

@@ -95,7 +95,8 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
         batch->products[i].asked = &recipes[i];
     if (assay_calibration_plan(batch, err) != 0)
         return -1;
-    if (order->backend && !assay_is_cpu(order->backend)) {
+    if (batch->order.wishes.effort == ASSAY_FAST && order->backend &&
+        !assay_is_cpu(order->backend)) {
         batch->offload = assay_offload_open(order->backend->name, err);
         if (!batch->offload)
             return -1;

@@ -27,7 +27,7 @@ struct assay_order {
     uint64_t seed;
     enum assay_activations activations; /* that the files will be run with */
     const struct assay_chunks *test;    /* that they will be measured on; or NULL */
-    struct assay_backend *backend;      /* calibrates and, if it is a GPU, encodes; may be NULL */
+    struct assay_backend *backend;      /* calibrates; a GPU also encodes, if fast. Or NULL. */
 };
 
 struct assay_product {

@@ -118,7 +118,7 @@ int assay_sample_chunks(struct assay_chunks *chunks, const struct assay_model *m
         job.tokenizer ? assay_alloc(count, sizeof *sequences, err) : NULL;
     *chunks =
         assay_chunks_of(sequences ? assay_alloc(count, bytes, err) : NULL, count, context, -1);
-    int status = chunks->tokens ? 0 : -1;
+    int status = sequences && chunks->tokens ? 0 : -1;
     for (size_t i = 0; i < count && status == 0; i++) {
         sequences[i].random = assay_random_stream(seed, i);
         status = write_prompt(&sequences[i], &job, i, err);

@@ -58,8 +58,8 @@ static int multiply_block(void *context, size_t index, void *panels, struct assa
 static size_t task_rows(size_t all, size_t across)
 {
     const size_t threads = (size_t)omp_get_max_threads(),
-                 fewest = assay_ceil_div(all, MOST_TASK_ROWS);
-    size_t best = 0, least = SIZE_MAX;
+                 fewest = assay_max(assay_ceil_div(all, MOST_TASK_ROWS), 1);
+    size_t best = MOST_TASK_ROWS, least = SIZE_MAX;
     for (size_t down = fewest; down <= fewest + threads; down++) {
         size_t rows =
             assay_round_up(assay_max(assay_ceil_div(all, down), FEWEST_TASK_ROWS), ASSAY_TILE_ROWS);
