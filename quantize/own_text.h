@@ -1,5 +1,5 @@
-/* Calibration text that the model writes itself. Each chunk starts from a random token of the
- * vocabulary, so languages and code come about as often as the tokenizer knows them. */
+/* Calibration text that the model writes itself. Half the chunks start from a random token of the
+ * vocabulary, and half from the opening of some code or of a text in another language. */
 #ifndef ASSAY_QUANTIZE_OWN_TEXT_H
 #define ASSAY_QUANTIZE_OWN_TEXT_H
 
@@ -7,8 +7,8 @@
 #include "engine/model.h"
 #include "kernels/backend.h"
 
-/* If the model's chat template has a form that is known here, every fourth chunk is the answer to a
- * request about its token. Release `chunks->tokens` with free(). */
+/* If the model's chat template has a form that is known here, every fourth chunk is instead the
+ * answer to a request about a random token. Release `chunks->tokens` with free(). */
 int assay_sample_chunks(struct assay_chunks *chunks, const struct assay_model *model, size_t count,
                         size_t context, uint64_t seed, struct assay_backend *backend,
                         struct assay_error *err);
