@@ -42,7 +42,9 @@ def test_rescaled_channels_leave_the_function_alone(converted, tmp_path, case):
     """Only one matrix is encoded, and finely, so the rest shows the rescaling alone."""
     out = tmp_path / "out.gguf"
     rule = ("--tensor-type", r"blk\.1\.attn_output=Q8_0")
-    assay("quantize", converted(case), "-t", "F16", *rule, *CALIBRATION, "--effort", "best", "-o", out)
+    assay(
+        "quantize", converted(case), "-t", "F16", *rule, *CALIBRATION, "--effort", "best", "-o", out
+    )
     before, after = (files.decoded(p)["blk.0.ffn_norm.weight"] for p in (converted(case), out))
     assert np.abs(after / before - 1).max() > 0.02
     assert kld(converted(case), out)[0] < 2e-3
@@ -102,7 +104,9 @@ def test_a_mix_that_needs_calibration_samples_its_own_text(converted, tmp_path):
 def test_a_chat_template_changes_the_sampled_text(converted, tmp_path):
     def make(name, template):
         model = tmp_path / f"{name}.gguf"
-        assay("edit", converted("llama"), "--set", f"tokenizer.chat_template={template}", "-o", model)
+        assay(
+            "edit", converted("llama"), "--set", f"tokenizer.chat_template={template}", "-o", model
+        )
         job = ("quantize", model, "-t", "Q4_0", "--calib", "self", "-c", 64, "--calib-chunks", 4)
         return assay(*job, "-o", tmp_path / name).stderr, files.stored(tmp_path / name)
 
