@@ -21,8 +21,8 @@ struct assay_generation {
     const struct assay_model *model;
     const struct assay_tokenizer *tokenizer;
     struct assay_kv kv;
-    struct assay_paths
-        paths; /* `ubatch` is for the prompts, and not 0; `sequences` is a group, or 0 */
+    /* `ubatch` is for the prompts, and must not be 0; `sequences` is a group, or 0. */
+    struct assay_paths paths;
     struct assay_sampling sampling;
     uint64_t seed;
     size_t most_tokens;

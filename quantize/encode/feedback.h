@@ -17,8 +17,8 @@ struct assay_panel {
     float x[ASSAY_PANEL];
     size_t count;   /* a whole number of blocks */
     const float *w; /* the importance of what is left of each value */
-    const float
-        *pulls; /* [count][ASSAY_PANEL]: what is left of x[j], times pulls[j][k], leaves x[k] */
+    /* [count][ASSAY_PANEL]: what is left of x[j], times pulls[j][k], leaves x[k]. */
+    const float *pulls;
 };
 
 /* Uses up `panel->x`, and returns the sum of w times the square of what was left. */

@@ -40,8 +40,7 @@ struct assay_making {
 /* Whether any draft takes `tensor`, which may be NULL. */
 bool assay_is_drafted(const struct assay_making *making, const struct assay_tensor *tensor);
 
-/* Finds the next group of `stage` from `*role` on, and moves that past it. False if none is left.
- */
+/* Finds the next group of `stage` from `*role` on, and moves that past it. False if none. */
 bool assay_next_group(struct assay_group *group, enum assay_role *role,
                       const struct assay_making *making, const struct assay_stage *stage);
 

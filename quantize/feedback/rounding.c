@@ -16,8 +16,7 @@ int assay_read_weights(struct assay_matrix to, const struct assay_source *source
     return finite ? 0 : assay_refuse_weight(tensor, err);
 }
 
-/* Takes the decoded `blocks` from the weights `w`, and returns the sum of the squares that remain.
- */
+/* Takes the decoded `blocks` from the weights `w`, and returns the squared error. */
 static float leave_errors(float *w, size_t count, const struct assay_type *type, const void *blocks)
 {
     float decoded[ASSAY_PANEL], squares = 0;

@@ -85,8 +85,8 @@ static int try_types(void *watcher, const struct assay_sighting *seen, struct as
                             (float)seen->rows / (float)rows,
                             &survey->losses[tensor * survey->matrices + seen->matrix]};
     int status = sample.rows.data ? 0 : -1;
-    for (size_t r = 0; r < rows && status == 0;
-         r++) /* spread evenly, but not on one place in a head */
+    /* The rows are spread evenly, but not on one place in a head. */
+    for (size_t r = 0; r < rows && status == 0; r++)
         status = assay_read_weights(
             assay_matrix_part(sample.rows, r, 0, 1, cols), survey->source, seen->tensor,
             seen->matrix * seen->rows + r * seen->rows / rows + 7 * r % (seen->rows / rows), err);
