@@ -174,7 +174,7 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
         if (wishes->imatrix_name)
             assay_keys_set_text(keys, "quantize.imatrix.file", wishes->imatrix_name);
         assay_keys_set_text(keys, "quantize.imatrix.dataset", text.failed ? "" : text.data);
-        if (imatrix->count)
+        if (wishes->effort <= ASSAY_FAST)
             assay_keys_set_u32(keys, "quantize.imatrix.entries_count", imatrix->count);
         assay_keys_set_u32(keys, "quantize.imatrix.chunks_count", imatrix->chunk_count);
     }
