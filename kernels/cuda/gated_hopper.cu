@@ -79,17 +79,30 @@ __device__ __forceinline__ void each_tile(const gated_job &job, Visit visit)
     }
 }
 
+/* The guards of a lane's two rows, of the input and the result. */
+struct guards {
+    float in[2], out[2];
+
+    __device__ __forceinline__ guards(const gated_job &job, int first)
+    {
+        for (int h = 0; h < 2; h++) {
+            const int r = min(first + (int)threadIdx.x % WARP / 4 + 8 * h, job.row_count - 1);
+            in[h] = job.in_scale ? job.in_scale[r] : 1;
+            out[h] = job.again ? job.out_scale[r] : 1;
+        }
+    }
+};
+
 /* `own` is the warp's first row in the tile. */
 __device__ __forceinline__ void deliver(const gated_job &job, square &result,
-                                        const float (&sums)[32][4], int row, int output, int own)
+                                        const float (&sums)[32][4], const guards &scales, int row,
+                                        int output, int own)
 {
     const int lane = threadIdx.x % WARP;
 #pragma unroll
     for (int h = 0; h < 2; h++) {
         const int r = own + lane / 4 + 8 * h;
-        const bool real = row + r < job.row_count;
-        const float scale = real && job.in_scale ? job.in_scale[row + r] : 1,
-                    factor = real && job.again ? scale / job.out_scale[row + r] : scale;
+        const float scale = scales.in[h], factor = job.again ? scale / scales.out[h] : scale;
         float peak = 0;
 #pragma unroll
         for (int n = 0; n < 16; n++) {
@@ -157,6 +170,7 @@ __cluster_dims__(PAIR)
                 empty[(turn - 1) % STAGES].arrive_in(threadIdx.x % WARP);
         };
         each_tile(job, [&](int row, int output) {
+            const guards scales(job, row + own);
             float sums[32][4];
             forget(sums);
 #pragma unroll 1
@@ -175,7 +189,7 @@ __cluster_dims__(PAIR)
             await_products();
             pin(sums);
             give_up_last();
-            deliver(job, shared->result, sums, row, output, own);
+            deliver(job, shared->result, sums, scales, row, output, own);
         });
     }
     sync_pair(); /* the other may still arrive at this one's gates */

@@ -7,7 +7,7 @@
 namespace
 {
 
-constexpr int THREADS = 256, WIDE_THREADS = 1024;
+constexpr int THREADS = 256, WIDE_THREADS = 1024, BATCH = 4;
 
 struct operand {
     rows out;
@@ -20,10 +20,11 @@ struct operand {
     }
 };
 
-/* Values 4q to 4q + 3 of a 16-byte aligned row. Zeros stand for those past its end. */
-__device__ __forceinline__ float4 load_quad(const float *x, int q, int cols)
+/* Values 4q to 4q + 3 of a 16-byte aligned row. Zeros stand for those past its end, unless the row
+ * is known to be WHOLE quads. */
+template <bool WHOLE> __device__ __forceinline__ float4 load_quad(const float *x, int q, int cols)
 {
-    if (4 * q + 4 <= cols)
+    if (WHOLE || 4 * q + 4 <= cols)
         return ((const float4 *)x)[q];
     x += 4 * q;
     cols -= 4 * q;
@@ -35,6 +36,27 @@ template <typename F> __device__ __forceinline__ float4 each(float4 a, float4 b,
     return {f(a.x, b.x), f(a.y, b.y), f(a.z, b.z), f(a.w, b.w)};
 }
 
+/* Calls use(q, make(q)) for this thread's quads of a row, in order. It makes several before it uses
+ * one, so that their loads wait together. */
+template <typename Make, typename Use>
+__device__ __forceinline__ void each_quad(int cols, Make make, Use use)
+{
+    const int last = (cols - 1) / 4, step = blockDim.x;
+    for (int first = threadIdx.x; first <= last; first += BATCH * step) {
+        float4 made[BATCH];
+#pragma unroll
+        for (int n = 0; n < BATCH; n++)
+            made[n] = make(min(first + n * step, last));
+#pragma unroll
+        for (int n = 0; n < BATCH; n++) /* or a load would sink into the branch that uses it */
+            asm volatile("" : "+f"(made[n].x));
+#pragma unroll
+        for (int n = 0; n < BATCH; n++)
+            if (first + n * step <= last)
+                use(first + n * step, made[n]);
+    }
+}
+
 /* Writes row blockIdx.x of `out`, whose values `quad(q)` gives. Nearly every row fits fp16 and is
  * written once; one that turns out not to is computed again, scaled down. */
 template <typename F> __device__ void write_operand(operand to, F quad)
@@ -44,21 +66,17 @@ template <typename F> __device__ void write_operand(operand to, F quad)
     ASSAY_PLANT(out.cols -=
                 to.fault.kind == ASSAY_FAULT_TAIL && out.cols > THREADS ? out.cols % THREADS : 0;)
     if (out.type == ASSAY_F32) {
-        for (int q = threadIdx.x; 4 * q < out.cols; q += blockDim.x)
-            out.row<float4>(blockIdx.x)[q] = quad(q);
+        each_quad(out.cols, quad, [&](int q, float4 y) { out.row<float4>(blockIdx.x)[q] = y; });
         return;
     }
     for (int pass = 0; pass < 2; pass++) {
         uint32_t peak = 0;
-#pragma unroll 4
-        for (int q = threadIdx.x; 4 * q < out.cols; q += blockDim.x) {
-            float4 y = quad(q);
+        each_quad(out.cols, quad, [&](int q, float4 y) {
             float most = assay_peak(assay_peak(y.x, y.y), assay_peak(y.z, y.w));
             peak = max(peak, assay_bits_of(most));
-            __half2 low = __floats2half2_rn(y.x * inverse, y.y * inverse);
-            __half2 high = __floats2half2_rn(y.z * inverse, y.w * inverse);
-            out.row<uint2>(blockIdx.x)[q] = {*(uint32_t *)&low, *(uint32_t *)&high};
-        }
+            out.row<uint2>(blockIdx.x)[q] = {pack_pair(y.x * inverse, y.y * inverse),
+                                             pack_pair(y.z * inverse, y.w * inverse)};
+        });
         if (pass == 1 || !row_scale)
             return;
         float scale = assay_guard_scale(assay_float_of(block_reduce(peak, larger())));
@@ -71,6 +89,8 @@ template <typename F> __device__ void write_operand(operand to, F quad)
     }
 }
 
+/* A row that is said to be WHOLE has no bias either. */
+template <bool WHOLE>
 __global__ void __launch_bounds__(THREADS)
     norm_kernel(operand out, rows in, const float *gain, const float *bias, float epsilon,
                 bool centred)
@@ -86,32 +106,31 @@ __global__ void __launch_bounds__(THREADS)
             centre += x[i];
         centre = block_reduce(centre, add()) / cols;
     }
-#pragma unroll 4
-    for (int q = threadIdx.x; 4 * q < cols; q += THREADS) {
-        float4 v = load_quad(x, q, cols);
+    const auto quad = [=](int q) { return load_quad<WHOLE>(x, q, cols); };
+    each_quad(cols, quad, [&](int q, float4 v) {
         const float values[4] = {v.x, v.y, v.z, v.w};
         for (int j = 0; j < 4; j++)
-            squares += 4 * q + j < cols ? (values[j] - centre) * (values[j] - centre) : 0;
-    }
+            squares += WHOLE || 4 * q + j < cols ? (values[j] - centre) * (values[j] - centre) : 0;
+    });
     float factor = 1 / sqrtf(block_reduce(squares, add()) / cols + epsilon);
 
     write_operand(out, [=](int q) {
-        float4 y = each(load_quad(x, q, cols), load_quad(gain, q, cols),
+        float4 y = each(quad(q), load_quad<WHOLE>(gain, q, cols),
                         [=](float v, float g) { return (v - centre) * factor * g; });
-        return bias ? each(y, load_quad(bias, q, cols), add()) : y;
+        return !WHOLE && bias ? each(y, load_quad<WHOLE>(bias, q, cols), add()) : y;
     });
 }
 
+template <bool WHOLE>
 __global__ void __launch_bounds__(WIDE_THREADS)
     activate_kernel(operand out, rows in, rows other, activation function)
 {
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
-    const float *factor = other.data ? other.row<float>(blockIdx.x) : nullptr;
+    const float *factor = other.data ? other.row<float>(blockIdx.x) : x;
     write_operand(out, [=](int q) {
-        float4 factors = factor ? load_quad(factor, q, in.cols) : float4{1, 1, 1, 1};
-        return each(load_quad(x, q, in.cols), factors,
-                    [=](float v, float f) { return function(v) * f; });
+        return each(load_quad<WHOLE>(x, q, in.cols), load_quad<WHOLE>(factor, q, in.cols),
+                    [=](float v, float f) { return function(v) * (other.data ? f : 1); });
     });
 }
 
@@ -142,18 +161,21 @@ void rescale(assay_backend *backend, const assay_op *op, bool invert, const void
 
 void launch_norm(assay_backend *backend, const assay_op *op)
 {
-    launch_in_step(backend, op, op->out.rows, norm_kernel, (unsigned)op->out.rows, THREADS, 0,
-                   operand(op), op->in, (const float *)op->weight.data,
-                   (const float *)op->bias.data, op->epsilon, op->centre);
+    const bool plain = op->in.cols % 4 == 0 && !op->bias.data;
+    launch_in_step(backend, op, op->out.rows, plain ? norm_kernel<true> : norm_kernel<false>,
+                   (unsigned)op->out.rows, THREADS, 0, operand(op), op->in,
+                   (const float *)op->weight.data, (const float *)op->bias.data, op->epsilon,
+                   op->centre);
 }
 
 /* Nothing is summed, so the size of a block changes no bit. A few rows need large ones to be quick.
  */
 void launch_activate(assay_backend *backend, const assay_op *op)
 {
-    launch_in_step(backend, op, op->out.rows, activate_kernel, (unsigned)op->out.rows,
-                   op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0, operand(op),
-                   op->in, op->other, activation(op));
+    launch_in_step(
+        backend, op, op->out.rows, op->in.cols % 4 ? activate_kernel<false> : activate_kernel<true>,
+        (unsigned)op->out.rows, op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
+        operand(op), op->in, op->other, activation(op));
 }
 
 } // namespace
