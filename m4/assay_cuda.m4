@@ -20,7 +20,7 @@ assay_cuda_summary="left out"
 AS_IF([test -n "$NVCC"], [ASSAY_CUDA_LIBRARIES])
 AS_IF([test $assay_cuda = 1], [ASSAY_CUDA_ARCHITECTURES],
     [test "x$with_cuda" != xauto && test "x$with_cuda" != xno],
-    [AC_MSG_ERROR([--with-cuda was given, but nvcc or cuBLAS was not found])])
+    [AC_MSG_ERROR([--with-cuda was given, but nvcc, cuBLAS or cuSOLVER was not found])])
 
 AC_DEFINE_UNQUOTED([ASSAY_WITH_CUDA], [$assay_cuda], [1 if the CUDA module is built.])
 AM_CONDITIONAL([CUDA], [test $assay_cuda = 1])
@@ -40,8 +40,9 @@ AS_IF([test "$assay_cuda_root" != /usr], [
 ])
 assay_saved_cppflags=$CPPFLAGS assay_saved_libs=$LIBS
 CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS" LIBS="$CUDA_LDFLAGS -lcublasLt $LIBS"
-AC_MSG_CHECKING([for cuBLAS])
-AC_LINK_IFELSE([AC_LANG_PROGRAM([#include <cublasLt.h>], [return !cublasLtGetVersion();])],
+AC_MSG_CHECKING([for cuBLAS and cuSOLVER])
+AC_LINK_IFELSE([AC_LANG_PROGRAM([#include <cublasLt.h>
+#include <cusolverDn.h>], [return !cublasLtGetVersion();])],
     [assay_cuda=1; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
 CPPFLAGS=$assay_saved_cppflags LIBS=$assay_saved_libs
 ])

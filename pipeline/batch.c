@@ -27,7 +27,7 @@ static int plan_product(struct assay_product *product, const struct assay_batch 
     if (assay_plan_make(&product->plan, batch->source, &product->wishes, err) != 0)
         return -1;
     product->content = assay_quantizer_open(
-        &product->plan, product->draft ? product->draft : batch->source, batch->offload, err);
+        &product->plan, product->draft ? product->draft : batch->source, batch->chief, err);
     return product->content ? assay_edits_apply(&product->content->keys, batch->order.edits, err)
                             : -1;
 }
@@ -93,14 +93,9 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
         return assay_fail(err, "%s holds no tensors", source->name);
     for (size_t i = 0; i < count; i++)
         batch->products[i].asked = &recipes[i];
-    if (assay_calibration_plan(batch, err) != 0)
+    batch->chief = order->backend ? assay_crew_open(order->backend, err) : NULL;
+    if ((order->backend && !batch->chief) || assay_calibration_plan(batch, err) != 0)
         return -1;
-    if (batch->order.wishes.effort == ASSAY_FAST && order->backend &&
-        !assay_is_cpu(order->backend)) {
-        batch->offload = assay_offload_open(order->backend->name, err);
-        if (!batch->offload)
-            return -1;
-    }
     for (struct assay_product *product = batch->products; product < batch->products + count;
          product++) {
         product->wishes = batch->order.wishes;
@@ -159,7 +154,7 @@ void assay_batch_free(struct assay_batch *batch)
         assay_buffer_free(&product->recipe_path);
     }
     free(batch->products);
-    assay_offload_close(batch->offload);
+    assay_crew_close(batch->chief);
     assay_imatrix_free(&batch->imatrix);
     assay_source_close(batch->rescaled);
     free(batch->chunks.tokens);

@@ -52,7 +52,7 @@ struct assay_batch {
     struct assay_product *products;
     size_t count;
 
-    struct assay_offload *offload;
+    struct assay_worker *chief;    /* of the order's back end, if it has one */
     struct assay_model *model;     /* this and the rest serve calibration */
     struct assay_source *rescaled; /* or NULL; the model is then of this */
     struct assay_chunks chunks;

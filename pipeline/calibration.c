@@ -91,8 +91,10 @@ int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err)
     if (!batch->model)
         return assay_fail(err, "%s; calibrating has to run the model, but --imatrix serves any",
                           err->message);
-    if ((wishes->effort > ASSAY_FAST || has_sizes(batch)) && assay_algebra_open(err) != 0)
-        return -1;
+    if ((wishes->effort > ASSAY_FAST || has_sizes(batch)) && batch->chief &&
+        batch->chief->algebra->open(err) != 0)
+        return assay_fail_machine(err, "%s; only --effort fast with a mix does without",
+                                  err->message);
     assay_imatrix_add_dataset(&batch->imatrix, assay_string_of(order->calibration_text));
     wishes->imatrix = &batch->imatrix;
     wishes->imatrix_to_come = true;
@@ -143,7 +145,7 @@ static int rescale(struct assay_batch *batch, struct assay_error *err)
 static int choose_sizes(struct assay_batch *batch, const char *folder, struct assay_error *err)
 {
     struct assay_sensitivity *sensitivities =
-        assay_sensitivities(batch->model, &batch->chunks, batch->order.backend, folder, err);
+        assay_sensitivities(batch->model, &batch->chunks, batch->chief, folder, err);
     int status = sensitivities ? 0 : -1;
     for (size_t i = 0; i < batch->count && status == 0; i++)
         if (batch->products[i].asked->budget.name[0])
@@ -180,13 +182,17 @@ static int fill_drafts(struct assay_batch *batch, const char *folder, struct ass
         }
     const bool refits = order->wishes.effort == ASSAY_BEST;
     if (status == 0 && count && !refits)
-        status = assay_walk(
-            &(struct assay_making){.model = batch->model, .drafts = drafts, .draft_count = count},
-            &batch->chunks, order->backend, err);
+        status = assay_walk(&(struct assay_making){.model = batch->model,
+                                                   .chief = batch->chief,
+                                                   .drafts = drafts,
+                                                   .draft_count = count},
+                            &batch->chunks, err);
     for (size_t i = 0; status == 0 && refits && i < count; i++)
-        status = assay_walk_refitting(
-            &(struct assay_making){.model = batch->model, .drafts = drafts + i, .draft_count = 1},
-            &batch->chunks, order->activations, order->backend, err);
+        status = assay_walk_refitting(&(struct assay_making){.model = batch->model,
+                                                             .chief = batch->chief,
+                                                             .drafts = drafts + i,
+                                                             .draft_count = 1},
+                                      &batch->chunks, order->activations, err);
     free((void *)drafts);
     return status;
 }

@@ -2,10 +2,10 @@
 #ifndef ASSAY_QUANTIZE_CUDA_ENCODERS_H
 #define ASSAY_QUANTIZE_CUDA_ENCODERS_H
 
-#include "kernels/backend.h"
+#include "quantize/feedback/algebra.h"
 
 /* Raise the number whenever a structure that crosses this line changes. */
-#define ASSAY_ENCODERS_SYMBOL "assay_cuda_encoders_3"
+#define ASSAY_ENCODERS_SYMBOL "assay_cuda_encoders_4"
 
 /* All of it is in the back end's memory. */
 struct assay_encoding {
@@ -22,6 +22,7 @@ struct assay_cuda_encoders {
     /* Gives the card one lattice's struct assay_neighbours, and waits until it has them. */
     void (*load_neighbours)(struct assay_backend *backend, int lattice, const void *neighbours);
     void (*encode)(struct assay_backend *backend, const struct assay_encoding *encoding);
+    const struct assay_algebra *algebra;
 };
 
 #endif

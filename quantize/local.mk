@@ -6,16 +6,16 @@ libcore_la_SOURCES += \
 	quantize/convert/sentencepiece.c quantize/convert/sentencepiece.h \
 	quantize/convert/tensors.c quantize/convert/tensors.h quantize/convert/token_list.c \
 	quantize/convert/token_list.h quantize/convert/tokenizer.c quantize/convert/tokenizer.h \
-	quantize/convert/tokenizer_json.c quantize/convert/tokenizer_json.h \
-	quantize/cuda_encoders.h quantize/encode/encoders.c quantize/encode/encoders.h \
-	quantize/encode/feedback.c quantize/encode/feedback.h quantize/encode/lanes.h \
-	quantize/encode/lattices.h quantize/encode/list.h quantize/encode/neighbours.c \
-	quantize/encode/neighbours.h quantize/encode/plain.c quantize/encode/runs.c \
-	quantize/encode/runs.h quantize/encode/scan.h quantize/encode/search.h \
-	quantize/encode/single_scale.h quantize/encode/two_scales.h quantize/facts.c \
-	quantize/facts.h quantize/feedback/algebra.c quantize/feedback/algebra.h \
+	quantize/convert/tokenizer_json.c quantize/convert/tokenizer_json.h quantize/crew.c \
+	quantize/crew.h quantize/cuda_encoders.h quantize/encode/encoders.c \
+	quantize/encode/encoders.h quantize/encode/feedback.h quantize/encode/lattices.h \
+	quantize/encode/list.h quantize/encode/neighbours.c quantize/encode/neighbours.h \
+	quantize/encode/panel.h quantize/encode/plain.c quantize/encode/runs.h \
+	quantize/encode/scan.h quantize/encode/search.h quantize/encode/single_scale.h \
+	quantize/encode/two_scales.h quantize/facts.c quantize/facts.h quantize/feedback/algebra.h \
 	quantize/feedback/draft.c quantize/feedback/draft.h quantize/feedback/factor.c \
 	quantize/feedback/factor.h quantize/feedback/group.c quantize/feedback/group.h \
+	quantize/feedback/host_algebra.c quantize/feedback/matrix.c quantize/feedback/matrix.h \
 	quantize/feedback/moments.c quantize/feedback/moments.h quantize/feedback/rounding.c \
 	quantize/feedback/rounding.h quantize/feedback/walk.c quantize/feedback/walk.h \
 	quantize/imatrix.c quantize/imatrix.h quantize/imatrix_file.c quantize/imatrix_file.h \
@@ -35,5 +35,6 @@ endif
 
 if CUDA
 assay_cuda_la_SOURCES += \
-	quantize/cuda/encode.cu
+	quantize/cuda/algebra.c quantize/cuda/encode.cu quantize/cuda/feedback.cu \
+	quantize/cuda/internal.h quantize/cuda/moves.cu quantize/cuda/neighbours.cuh
 endif

@@ -1,15 +1,8 @@
-/* Encoding on a GPU. Several threads each drive a stream of their own, so that while one reads or
- * writes the disk, the card works for another. */
+/* Encoding on a GPU, without feedback. */
 #ifndef ASSAY_QUANTIZE_OFFLOAD_H
 #define ASSAY_QUANTIZE_OFFLOAD_H
 
-#include "gguf/source.h"
-
-struct assay_offload;
-
-/* `device` is cuda:N. */
-struct assay_offload *assay_offload_open(const char *device, struct assay_error *err);
-void assay_offload_close(struct assay_offload *offload);
+#include "quantize/crew.h"
 
 /* Some rows of a tensor, and what they are to become. */
 struct assay_strip {
@@ -22,7 +15,7 @@ struct assay_strip {
 };
 
 /* `strip->type` must be quantized. Safe from several threads at once. */
-int assay_offload_encode(struct assay_offload *offload, void *out, const struct assay_strip *strip,
+int assay_offload_encode(struct assay_worker *chief, void *out, const struct assay_strip *strip,
                          struct assay_error *err);
 
 /* Fails with the message for a weight that is not finite. */

@@ -11,7 +11,7 @@ enum {
 struct quantizer {
     const struct assay_plan *plan;
     const struct assay_source *weights;
-    struct assay_offload *offload;
+    struct assay_worker *chief;
     enum assay_isa isa;
     const struct assay_tensor *head; /* if its importances are guessed */
     struct assay_imatrix guess;
@@ -78,7 +78,7 @@ static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_
 static bool is_offloaded(const struct quantizer *quantizer, const struct assay_type *from,
                          const struct assay_type *to)
 {
-    return quantizer->offload && from != to && assay_is_quantized(to);
+    return quantizer->chief && quantizer->chief->encoders && from != to && assay_is_quantized(to);
 }
 
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
@@ -108,7 +108,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
             entry && assay_importance_weights(weights, entry, row / each, tensor->cols) ? weights
                                                                                         : NULL;
         status = is_offloaded(quantizer, strip.tensor->type, tensor->type)
-                     ? assay_offload_encode(quantizer->offload, bytes, &strip, err)
+                     ? assay_offload_encode(quantizer->chief, bytes, &strip, err)
                      : encode_on_cpu(bytes, &strip, quantizer->isa, err);
     }
     free(weights);
@@ -184,14 +184,14 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
 
 struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
                                           const struct assay_source *weights,
-                                          struct assay_offload *offload, struct assay_error *err)
+                                          struct assay_worker *chief, struct assay_error *err)
 {
     const struct assay_source *inner = plan->source;
     struct assay_source *source = assay_source_create(inner->name, sizeof(struct quantizer), err);
     if (!source)
         return NULL;
     *(struct quantizer *)source->state = (struct quantizer){
-        .plan = plan, .weights = weights, .offload = offload, .isa = assay_best_isa()};
+        .plan = plan, .weights = weights, .chief = chief, .isa = assay_best_isa()};
     source->release = release;
     source->read = read_rows;
     assay_buffer_append(&source->files, inner->files.data, inner->files.size);

@@ -190,6 +190,8 @@ static void close_cuda(struct assay_backend *backend)
     if (backend->marker)
         cudaHostUnregister(backend->marker);
     assay_cublas_close(cuda->cublas);
+    if (cuda->solvers)
+        cuda->close_solvers(cuda->solvers);
     for (size_t slot = 0; slot < ASSAY_STAGING_SLOTS; slot++) {
         cudaFreeHost(cuda->staging[slot].host);
         if (cuda->staging[slot].copied)

@@ -35,6 +35,9 @@ struct assay_cuda {
     } staging[ASSAY_STAGING_SLOTS];
     size_t next_slot;
     struct assay_cublas *cublas;
+    /* The quantizer's handles, and what closes them; NULL until it needs some. */
+    struct assay_solvers *solvers;
+    void (*close_solvers)(struct assay_solvers *solvers);
     /* In mapped host memory. DECODE leaves here the name of a weight that fp16 cannot hold. */
     const char **overflowed;
     struct assay_graphs graphs;

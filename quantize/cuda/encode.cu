@@ -1,7 +1,8 @@
 /* The encoders on the GPU. A thread encodes one block, with the CPU's own code. The threads of a
  * warp take the same columns of neighbouring rows, so they read the same importances. */
 #include "kernels/cuda/common.cuh"
-#include "quantize/cuda_encoders.h"
+#include "quantize/cuda/internal.h"
+#include "quantize/cuda/neighbours.cuh"
 #include "quantize/encode/lattices.h"
 #include "quantize/encode/two_scales.h"
 
@@ -69,7 +70,7 @@ const struct {
     assay_type_id type;
     void (*thorough)(encode_job), (*quick)(encode_job);
 } encoders[] = {
-#define ENCODER(type, fit, quick_fit, code)                                                        \
+#define ENCODER(type, fit, quick_fit, code, form)                                                  \
     {type, encode_kernel<fit, code>, encode_kernel<quick_fit, code>},
 #include "quantize/encode/list.h"
 };
@@ -82,13 +83,8 @@ void enter(assay_backend *backend)
 
 void load_neighbours(assay_backend *backend, int lattice, const void *neighbours)
 {
-    assay_cuda *cuda = (assay_cuda *)backend;
-    const size_t size = sizeof *assay_neighbours;
-    assay_cuda_ok(cuda,
-                  cudaMemcpyToSymbolAsync(assay_neighbours, neighbours, size, lattice * size,
-                                          cudaMemcpyHostToDevice, cuda->stream),
-                  "an upload");
-    assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->stream), "an upload");
+    upload_neighbours(backend, lattice, neighbours);
+    assay_load_panel_neighbours_cuda(backend, lattice, neighbours);
 }
 
 void encode(assay_backend *backend, const assay_encoding *encoding)
@@ -114,4 +110,5 @@ void encode(assay_backend *backend, const assay_encoding *encoding)
 } // namespace
 
 extern "C" __attribute__((visibility("default")))
-const assay_cuda_encoders assay_cuda_encoders_3 = {enter, load_neighbours, encode};
+const assay_cuda_encoders assay_cuda_encoders_4 = {enter, load_neighbours, encode,
+                                                   &assay_algebra_cuda};

@@ -1,12 +1,11 @@
 /* The encoders, compiled for AVX2. */
-#include "quantize/encode/encoders.h"
-#include "quantize/encode/lanes.h"
 #include "quantize/encode/lattices.h"
+#include "quantize/encode/panel.h"
+#include "quantize/encode/runs.h"
 #include "quantize/encode/two_scales.h"
 
 const struct assay_encoder assay_encoders_avx2[ASSAY_TYPE_LIMIT] = {
-#define ENCODER(type, fit, quick_fit, code) [type] = {fit, quick_fit, code},
+#define ENCODER(type, fit, quick_fit, code, form)                                                  \
+    [type] = {fit, quick_fit, code, form, encode_panel},
 #include "quantize/encode/list.h"
 };
-
-const struct assay_feedback_loops assay_feedback_avx2 = {try_grids, carry};

@@ -3,6 +3,7 @@
 #define ASSAY_QUANTIZE_ENCODE_ENCODERS_H
 
 #include "kernels/cpu/cpu.h"
+#include "quantize/encode/feedback.h"
 
 /* Encoding has two steps, so that a caller may change values between one group and the next. In
  * both, `w` is the importance of each value of `x`; search.h gives their ranges. */
@@ -14,6 +15,10 @@ struct assay_encoder {
     /* Chooses the codes of group `g`, the 8 values `x`, against the scales as they are stored. It
      * replaces any codes that the group had. */
     void (*code)(void *block, const float *x, const float *w, int g);
+    struct assay_run_form form;
+    /* Encodes with feedback, and leaves in `panel->x` what `out` decodes to. Returns the sum of w
+     * times the square of what was left of each value. */
+    float (*encode_panel)(void *out, const struct assay_encoder *self, struct assay_panel *panel);
 };
 
 extern const struct assay_encoder assay_encoders_plain[ASSAY_TYPE_LIMIT],

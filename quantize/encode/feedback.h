@@ -7,7 +7,7 @@
 #ifndef ASSAY_QUANTIZE_ENCODE_FEEDBACK_H
 #define ASSAY_QUANTIZE_ENCODE_FEEDBACK_H
 
-#include "kernels/cpu/cpu.h"
+#include "quantize/encode/search.h"
 
 enum {
     ASSAY_PANEL = 256 /* columns that are encoded together; a multiple of every block */
@@ -15,14 +15,40 @@ enum {
 
 struct assay_panel {
     float x[ASSAY_PANEL];
-    size_t count;   /* a whole number of blocks */
+    int count; /* a whole number of blocks */
+    int block_weights, block_bytes;
     const float *w; /* the importance of what is left of each value */
     /* [count][ASSAY_PANEL]: what is left of x[j], times pulls[j][k], leaves x[k]. */
     const float *pulls;
 };
 
-/* Uses up `panel->x`, and returns the sum of w times the square of what was left. */
-float assay_encode_panel(void *out, const struct assay_type *type, struct assay_panel *panel,
-                         enum assay_isa isa);
+/* A run's values are scale * level + offset. */
+struct assay_grid {
+    float scale, offset;
+};
+
+struct assay_steps {
+    int scale, offset;
+};
+
+/* How a type's blocks divide into runs that have a scale of their own. */
+struct assay_run_form {
+    int length;
+    /* Moves the scale and offset of run `s` as far as they will go, and returns them as stored. A
+     * codebook type returns zeros. */
+    struct assay_grid (*move)(void *block, int s, struct assay_steps by);
+    struct levels levels;
+    bool has_offset;
+    /* Of a codebook type alone: the values in a point, and the decoder of 8 values. */
+    int dims;
+    void (*decode)(float *out, const void *block, int g);
+};
+
+/* The three kinds of form, as list.h writes them. */
+/* clang-format off */
+#define SCALED(length, move, kind, low, high) {length, move, {kind, low, high}, false, 0, NULL}
+#define SHIFTED(length, move, kind, low, high) {length, move, {kind, low, high}, true, 0, NULL}
+#define POINTS(length, move, dims, decode) {length, move, {EVEN, 0, 0}, false, dims, decode}
+/* clang-format on */
 
 #endif

@@ -1,6 +1,6 @@
 #include "quantize/feedback/factor.h"
 
-#include <math.h>
+#include "base/sort.h"
 
 enum {
     ATTEMPTS = 12
@@ -11,62 +11,98 @@ static size_t last_panel(size_t cols)
     return (cols - 1) / ASSAY_PANEL * ASSAY_PANEL;
 }
 
-/* From the last panel to the first, each taken out of those before it. */
-static bool decompose(struct assay_matrix h, float *spare)
+/* The weights follow the pulls, so that one copy moves both. */
+static int lay_out(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
+                   size_t part_rows, struct assay_error *err)
 {
+    const struct assay_matrix all =
+        assay_zeros_in(&worker->factor, worker, ASSAY_PANEL + 1 + part_rows, cols, err);
+    if (!all.data)
+        return -1;
+    *factor = (struct assay_factor){
+        .parts = assay_matrix_at(part_rows ? assay_matrix_row(all, ASSAY_PANEL + 1) : NULL,
+                                 part_rows, cols),
+        .pulls = assay_matrix_at(all.data, cols, ASSAY_PANEL),
+        .weights = assay_matrix_row(all, ASSAY_PANEL),
+        .unit = 1};
+    return 0;
+}
+
+/* From the last panel to the first, each taken out of those before it. Each U goes to the pulls as
+ * well. `root` is as tall as the Hessian, and a panel wide. */
+static void decompose(struct assay_worker *worker, const struct assay_factor *factor,
+                      struct assay_matrix root)
+{
+    const struct assay_matrix h = factor->parts;
     for (size_t end = h.cols, at; end; end = at) {
-        at = last_panel(end);
-        const size_t n = end - at;
+        root.rows = at = last_panel(end);
+        const size_t n = root.cols = end - at;
         const struct assay_matrix corner = assay_matrix_part(h, at, at, n, n),
                                   above = assay_matrix_part(h, 0, at, at, n),
-                                  u = assay_matrix_at(spare, n, n),
-                                  root = assay_matrix_at(spare + n * n, at, n);
-        if (!assay_inverse_root(u, corner))
-            return false;
-        assay_matrix_copy(corner, u);
-        memset(root.data, 0, at * n * sizeof(float));
-        assay_add_product(root, 1, above, assay_transposed(u));
-        assay_add_square(assay_matrix_part(h, 0, 0, at, at), -1, root);
-        for (size_t r = 0; r < at; r++)
-            memset(assay_matrix_row(above, r), 0, n * sizeof(float));
-        assay_add_product(above, 1, root, u);
+                                  u = assay_matrix_part(factor->pulls, at, 0, n, n);
+        worker->algebra->inverse_root(worker->backend, u, corner);
+        assay_matrix_copy(worker, corner, u);
+        assay_product(worker, root, 0, 1, above, assay_transposed(u));
+        assay_add_square(worker, assay_matrix_part(h, 0, 0, at, at), -1, root);
+        assay_product(worker, above, 0, 1, root, u);
     }
-    return true;
 }
 
-static void derive_pulls(struct assay_factor *factor)
+/* Turns the rows of each U, on the host, into pulls and the weights after them. Returns the unit,
+ * or 0 if a value is not finite. */
+static double derive_pulls(float *rows, size_t cols)
 {
-    const size_t cols = factor->parts.cols;
-    float least = INFINITY;
-    for (size_t j = 0; j < cols; j++)
-        least = fminf(least, assay_matrix_row(factor->parts, j)[j]);
-    factor->unit = 1 / ((double)least * least);
+    float least = INFINITY, *weights = rows + cols * ASSAY_PANEL;
+    int finite = 1;
     for (size_t j = 0; j < cols; j++) {
-        const size_t at = last_panel(j + 1);
-        const float *u = assay_matrix_row(factor->parts, j), share = least / u[j];
-        factor->weights[j] = fmaxf(share * share, 1e-9f);
-        for (size_t k = at; k < assay_min(at + ASSAY_PANEL, cols); k++)
-            assay_matrix_row(factor->pulls, j)[k - at] = k > j ? u[k] / u[j] : 0;
+        float *u = rows + j * ASSAY_PANEL;
+        const float own = weights[j] = u[j % ASSAY_PANEL];
+        least = fminf(least, own);
+        for (size_t k = 0; k < ASSAY_PANEL; k++) {
+            finite &= fabsf(u[k] / own) < INFINITY;
+            u[k] = k > j % ASSAY_PANEL ? u[k] / own : 0;
+        }
     }
+    for (size_t j = 0; j < cols; j++)
+        weights[j] = fmaxf(least / weights[j] * (least / weights[j]), 1e-9f);
+    return finite ? 1 / ((double)least * least) : 0;
 }
 
-int assay_factor_make(struct assay_factor *factor, struct assay_matrix hessian,
-                      const float *damping, struct assay_error *err)
+/* `host` has room for the pulls, the weights and the diagonal. */
+static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
+                       struct assay_matrix hessian, float damping, float *host,
+                       struct assay_error *err)
 {
+    struct assay_backend *backend = worker->backend;
     const size_t cols = hessian.cols;
-    *factor = (struct assay_factor){.parts = assay_matrix_new(cols, cols, err),
-                                    .pulls = assay_matrix_new(cols, ASSAY_PANEL, err),
-                                    .weights = assay_alloc(cols, sizeof(float), err)};
-    if (!factor->parts.data || !factor->pulls.data || !factor->weights)
+    const struct assay_matrix spare =
+                                  assay_matrix_in(&worker->spare, worker, cols, ASSAY_PANEL, err),
+                              column = assay_matrix_at(spare.data, cols, 1);
+    float *diagonal = host + cols * (ASSAY_PANEL + 1);
+    if (!spare.data || lay_out(factor, worker, cols, cols, err) != 0)
         return -1;
+    assay_matrix_copy(worker, column, assay_diagonal(hessian));
+    if (assay_matrix_fetch(diagonal, worker, column, err) != 0)
+        return -1;
+    int attempts = ATTEMPTS;
+    for (size_t j = 0; j < cols; j++)
+        attempts = isfinite(host[j] = diagonal[j]) ? attempts : 0;
+    assay_sort_floats(host, attempts ? cols : 0);
+    damping *= fmaxf(fmaxf(host[cols / 2], 1e-7f * host[cols - 1]), 1e-20f);
     float more = 0; /* as a share of the diagonal */
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        assay_matrix_copy(factor->parts, hessian);
+    for (int attempt = 0; attempt < attempts; attempt++) {
         for (size_t j = 0; j < cols; j++)
-            assay_matrix_row(factor->parts, j)[j] +=
-                damping[j] + more * assay_matrix_row(hessian, j)[j];
-        if (decompose(factor->parts, factor->pulls.data)) {
-            derive_pulls(factor);
+            host[j] = diagonal[j] + (damping + more * diagonal[j]);
+        backend->upload(backend, column.data, host, cols * sizeof *host);
+        assay_matrix_copy(worker, factor->parts, hessian);
+        assay_matrix_copy(worker, assay_diagonal(factor->parts), column);
+        decompose(worker, factor, spare);
+        if (assay_matrix_fetch(host, worker, factor->pulls, err) != 0)
+            return -1;
+        factor->unit = derive_pulls(host, cols);
+        if (factor->unit > 0) {
+            backend->upload(backend, factor->pulls.data, host,
+                            cols * (ASSAY_PANEL + 1) * sizeof *host);
             return 0;
         }
         more = more > 0 ? 10 * more : 1e-5f;
@@ -74,26 +110,43 @@ int assay_factor_make(struct assay_factor *factor, struct assay_matrix hessian,
     return assay_fail(err, "its inputs on the calibration text are too large or not finite");
 }
 
-void assay_factor_free(struct assay_factor *factor)
+int assay_factor_make(struct assay_factor *factor, struct assay_worker *worker,
+                      struct assay_matrix hessian, float damping, struct assay_error *err)
 {
-    free(factor->parts.data);
-    free(factor->pulls.data);
-    free(factor->weights);
-    *factor = (struct assay_factor){0};
+    float *host = assay_alloc(hessian.cols, (ASSAY_PANEL + 2) * sizeof *host, err);
+    const int status = host ? factor_with(factor, worker, hessian, damping, host, err) : -1;
+    free(host);
+    return status;
 }
 
-void assay_factor_solve(struct assay_matrix c, const struct assay_factor *factor,
-                        struct assay_matrix spare)
+int assay_factor_identity(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
+                          struct assay_error *err)
 {
+    float *ones = assay_alloc(cols, sizeof *ones, err);
+    const int status = ones ? lay_out(factor, worker, cols, 0, err) : -1;
+    for (size_t j = 0; ones && j < cols; j++)
+        ones[j] = 1;
+    if (status == 0)
+        worker->backend->upload(worker->backend, factor->weights, ones, cols * sizeof *ones);
+    free(ones);
+    return status;
+}
+
+int assay_factor_solve(struct assay_worker *worker, struct assay_matrix c,
+                       const struct assay_factor *factor, struct assay_error *err)
+{
+    struct assay_matrix spare = assay_matrix_in(&worker->spare, worker, c.rows, ASSAY_PANEL, err);
+    if (!spare.data)
+        return -1;
     for (size_t end = c.cols, at; end; end = at) {
         at = last_panel(end);
-        spare.cols = end - at;
-        const struct assay_matrix panel = assay_matrix_part(c, 0, at, c.rows, spare.cols),
-                                  u = assay_matrix_part(factor->parts, at, at, spare.cols,
-                                                        spare.cols);
-        assay_product(assay_matrix_part(c, 0, 0, c.rows, at), 1, -1, panel,
-                      assay_transposed(assay_matrix_part(factor->parts, 0, at, at, spare.cols)));
-        assay_product(spare, 0, 1, panel, assay_transposed(u));
-        assay_product(panel, 0, 1, spare, u);
+        const size_t n = spare.cols = end - at;
+        const struct assay_matrix panel = assay_matrix_part(c, 0, at, c.rows, n),
+                                  u = assay_matrix_part(factor->parts, at, at, n, n);
+        assay_product(worker, assay_matrix_part(c, 0, 0, c.rows, at), 1, -1, panel,
+                      assay_transposed(assay_matrix_part(factor->parts, 0, at, at, n)));
+        assay_product(worker, spare, 0, 1, panel, assay_transposed(u));
+        assay_product(worker, panel, 0, 1, spare, u);
     }
+    return 0;
 }

@@ -8,25 +8,27 @@
 #define ASSAY_QUANTIZE_FEEDBACK_FACTOR_H
 
 #include "quantize/encode/feedback.h"
-#include "quantize/feedback/algebra.h"
+#include "quantize/feedback/matrix.h"
 
-/* Start from {0}, and free it whatever happens. */
+/* It lies in the memory of the worker that made it, until that makes another. */
 struct assay_factor {
-    struct assay_matrix parts; /* M, and U on the diagonal */
+    struct assay_matrix parts; /* M, and U on the diagonal; without data for the identity */
     struct assay_matrix pulls; /* [cols][ASSAY_PANEL]: each row of U over its diagonal value */
     float *weights;            /* at most 1 */
     double unit;               /* of loss, that a weight of 1 stands for */
 };
 
-/* Factors the upper triangle of `hessian`, with `damping` added to its diagonal: a positive value
- * for each column. Where that leaves it singular, it adds more. */
-int assay_factor_make(struct assay_factor *factor, struct assay_matrix hessian,
-                      const float *damping, struct assay_error *err);
-void assay_factor_free(struct assay_factor *factor);
+/* Factors the upper triangle of `hessian`, with `damping` times the median of its diagonal added to
+ * that. Where this leaves it singular, it adds more. */
+int assay_factor_make(struct assay_factor *factor, struct assay_worker *worker,
+                      struct assay_matrix hessian, float damping, struct assay_error *err);
+
+int assay_factor_identity(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
+                          struct assay_error *err);
 
 /* Replaces the rows c by c H^-1 (I + M): how far each panel's values move, before feedback, if
- * c H^-1 is added to the weights. `spare` is as tall, and a panel wide. */
-void assay_factor_solve(struct assay_matrix c, const struct assay_factor *factor,
-                        struct assay_matrix spare);
+ * c H^-1 is added to the weights. */
+int assay_factor_solve(struct assay_worker *worker, struct assay_matrix c,
+                       const struct assay_factor *factor, struct assay_error *err);
 
 #endif

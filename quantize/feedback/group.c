@@ -1,10 +1,10 @@
 #include "quantize/feedback/group.h"
 
-#include "base/parallel.h"
 #include "quantize/feedback/draft.h"
 #include "quantize/feedback/rounding.h"
+
 enum {
-    STRIP_ROWS = 64
+    STRIP_WEIGHTS = 16 << 20 /* at most */
 };
 
 static size_t index_of(const struct assay_making *making, const struct assay_tensor *tensor)
@@ -37,20 +37,52 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
     return group->count > 0;
 }
 
+static size_t matrices_in(const struct assay_group *group, const struct assay_making *making)
+{
+    return assay_roles[group->roles[0]].stacked ? making->model->shape.experts : 1;
+}
+
+size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
+{
+    const struct assay_model *model = making->model;
+    size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0;
+    for (size_t layer = 0; layer < model->shape.layers; layer++) {
+        struct assay_group group;
+        size_t own = 0;
+        for (enum assay_role role = 0;
+             assay_next_group(&group, &role, making, &model->layers[layer]);) {
+            const size_t cols = group.tensors[0]->cols, matrices = matrices_in(&group, making);
+            size_t *side = matrices > 1 ? &widest_stack : &widest;
+            *side = assay_max(*side, cols);
+            own += assay_moments_bytes(cols, matrices);
+            for (size_t i = 0; i < group.count; i++) {
+                const size_t rows = group.tensors[i]->rows / matrices;
+                largest = assay_max(largest, rows * cols);
+                longest = assay_max(longest, assay_max(rows, cols));
+            }
+        }
+        sums = assay_max(sums, own);
+    }
+    const size_t tile = making->chief->backend->best.tile_rows * longest,
+                 floats =
+                     widest * widest + tile + (refitting ? tile + ASSAY_MAX_READERS * largest : 0),
+                 each = widest_stack * widest_stack + 2 * assay_min(largest, STRIP_WEIGHTS);
+    return sums + floats * sizeof(float) + assay_crew_bytes(each * sizeof(float));
+}
+
 int assay_group_open(struct assay_group *group, const struct assay_making *making, size_t context,
                      struct assay_error *err)
 {
-    const struct assay_role_info *role = &assay_roles[group->roles[0]];
-    return assay_moments_open(&group->moments, group->tensors[0]->cols,
-                              role->stacked ? making->model->shape.experts : 1,
-                              role->reads == ASSAY_ATTN_NORM ? context : 0, err);
+    return assay_moments_open(
+        &group->moments, making->chief, group->tensors[0]->cols, matrices_in(group, making),
+        assay_roles[group->roles[0]].reads == ASSAY_ATTN_NORM ? context : 0, err);
 }
 
 void assay_group_free(struct assay_group *group)
 {
+    for (size_t i = 0; group->moments.chief && i < group->count; i++)
+        assay_area_release(&group->want_memory[i], group->moments.chief->backend);
     assay_moments_free(&group->moments);
-    for (size_t i = 0; i < group->count; i++)
-        free(group->wants[i].data);
     *group = (struct assay_group){0};
 }
 
@@ -59,45 +91,67 @@ struct encoding {
     const struct assay_source *draft;
     const struct assay_sighting *sighting;
     struct assay_matrix wants;
+    size_t strip_rows;
 };
 
-static size_t scratch_floats(size_t cols)
+static int save_blocks(const struct encoding *job, struct assay_worker *worker, size_t first,
+                       size_t rows, struct assay_error *err)
 {
-    return STRIP_ROWS * (2 * cols + ASSAY_PANEL);
+    const struct assay_tensor *tensor = job->sighting->tensor;
+    const size_t index = index_of(job->making, tensor),
+                 bytes = assay_row_bytes(assay_draft_type(job->draft, index), rows * tensor->cols);
+    void *host = assay_alloc(bytes, 1, err);
+    int status = -1;
+    if (host &&
+        worker->backend->download(worker->backend, host, worker->blocks.data, bytes, err) == 0)
+        status = assay_draft_write(job->draft, index, host, first, rows, err);
+    free(host);
+    return status;
 }
 
-static int encode_strip(void *context, size_t index, void *scratch, struct assay_error *err)
+static int encode_strip(void *context, size_t index, struct assay_worker *worker,
+                        struct assay_error *err)
 {
     const struct encoding *job = context;
     const struct assay_sighting *seen = job->sighting;
-    const size_t cols = seen->tensor->cols, row = index * STRIP_ROWS,
-                 rows = assay_min(STRIP_ROWS, seen->rows - row),
-                 first = seen->matrix * seen->rows + row,
-                 tensor = index_of(job->making, seen->tensor);
-    const struct assay_matrix w = assay_matrix_at(scratch, rows, cols),
-                              spare = assay_matrix_at(w.data + rows * cols, rows, ASSAY_PANEL);
-    char *out = (char *)assay_matrix_row(spare, rows);
-    struct assay_matrix shift = {0};
-    if (assay_read_weights(w, job->making->model->source, seen->tensor, first, err) != 0)
+    const struct assay_tensor *tensor = seen->tensor;
+    const size_t row = index * job->strip_rows,
+                 count = assay_min(job->strip_rows, seen->rows - row),
+                 first = seen->matrix * seen->rows + row;
+    const struct assay_type *type = assay_draft_type(job->draft, index_of(job->making, tensor));
+    struct assay_view values;
+    if (assay_worker_read(&values, worker, job->making->model->source, tensor, first, count, err) !=
+        0)
         return -1;
+    struct assay_rows rows = {.tensor = tensor,
+                              .types = &type,
+                              .type_count = 1,
+                              .w = assay_matrix_at(values.data, count, tensor->cols),
+                              .factor = seen->factor};
+    rows.w.stride = values.stride / sizeof(float);
     if (job->wants.data) {
-        shift = assay_matrix_part(job->wants, row, 0, rows, cols);
-        assay_factor_solve(shift, seen->factor, spare);
+        rows.shift = assay_matrix_part(job->wants, row, 0, count, tensor->cols);
+        if (assay_factor_solve(worker, rows.shift, seen->factor, err) != 0)
+            return -1;
     }
-    assay_round_rows(out, assay_draft_type(job->draft, tensor), w, seen->factor, shift, spare);
-    return assay_draft_write(job->draft, tensor, out, first, rows, err);
+    return assay_round_rows(&(double){0}, worker, &rows, err) != 0
+               ? -1
+               : save_blocks(job, worker, first, count, err);
 }
 
-static int encode_matrix(const struct assay_making *making, const struct assay_sighting *seen,
-                         struct assay_matrix wants, struct assay_error *err)
+static int encode_matrix(const struct assay_making *making, struct assay_worker *worker,
+                         const struct assay_sighting *seen, struct assay_matrix wants,
+                         struct assay_error *err)
 {
+    const size_t rows =
+        assay_min(worker->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, seen->tensor->cols));
     for (size_t d = 0; d < making->draft_count; d++)
         if (assay_draft_type(making->drafts[d], index_of(making, seen->tensor)) &&
-            assay_parallel(encode_strip, &(struct encoding){making, making->drafts[d], seen, wants},
-                           assay_ceil_div(seen->rows, STRIP_ROWS),
-                           scratch_floats(seen->tensor->cols) * sizeof(float), err) != 0)
+            assay_share_out(worker, encode_strip,
+                            &(struct encoding){making, making->drafts[d], seen, wants, rows},
+                            assay_ceil_div(seen->rows, rows), err) != 0)
             return -1;
-    return making->watch ? making->watch(making->watcher, seen, err) : 0;
+    return making->watch ? making->watch(making->watcher, worker, seen, err) : 0;
 }
 
 struct sharing {
@@ -106,25 +160,26 @@ struct sharing {
 };
 
 /* The matrix of that number in each of the group's tensors. */
-static int encode_alike(void *context, size_t matrix, void *scratch, struct assay_error *err)
+static int encode_alike(void *context, size_t matrix, struct assay_worker *worker,
+                        struct assay_error *err)
 {
-    (void)scratch;
     const struct assay_group *group = ((const struct sharing *)context)->group;
     const struct assay_making *making = ((const struct sharing *)context)->making;
     const struct assay_moments *moments = &group->moments;
     const bool looked_up = group->tensors[0] == making->model->embedding.weights[ASSAY_TOKEN_EMBD];
-    struct assay_factor factor = {0};
-    int status = 0;
-    if (moments->matrices && assay_moments_factor(&factor, moments, matrix, looked_up, err) != 0)
-        status = assay_fail_in(err, group->tensors[0]->name);
-    for (size_t i = 0; i < group->count && status == 0; i++) {
+    struct assay_factor factor;
+    if ((moments->matrices
+             ? assay_moments_factor(&factor, worker, moments, matrix, looked_up, err)
+             : assay_factor_identity(&factor, worker, group->tensors[0]->cols, err)) != 0)
+        return assay_fail_in(err, group->tensors[0]->name);
+    for (size_t i = 0; i < group->count; i++) {
         const struct assay_sighting seen = {
             group->tensors[i], matrix, group->tensors[i]->rows / assay_max(moments->matrices, 1),
-            moments->matrices ? &factor : NULL, moments};
-        status = encode_matrix(making, &seen, group->wants[i], err);
+            &factor, moments};
+        if (encode_matrix(making, worker, &seen, group->wants[i], err) != 0)
+            return -1;
     }
-    assay_factor_free(&factor);
-    return status;
+    return 0;
 }
 
 int assay_group_encode(struct assay_group *group, const struct assay_making *making,
@@ -134,8 +189,8 @@ int assay_group_encode(struct assay_group *group, const struct assay_making *mak
     assay_moments_close(&group->moments);
     /* Threads share the experts of a stack, or else the rows of one matrix. */
     if ((group->moments.matrices > 1
-             ? assay_parallel(encode_alike, &job, group->moments.matrices, 0, err)
-             : encode_alike(&job, 0, NULL, err)) != 0)
+             ? assay_share_out(making->chief, encode_alike, &job, group->moments.matrices, err)
+             : encode_alike(&job, 0, making->chief, err)) != 0)
         return -1;
     for (size_t d = 0; d < making->draft_count; d++)
         for (size_t i = 0; i < group->count; i++)

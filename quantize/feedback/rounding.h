@@ -2,20 +2,20 @@
 #ifndef ASSAY_QUANTIZE_FEEDBACK_ROUNDING_H
 #define ASSAY_QUANTIZE_FEEDBACK_ROUNDING_H
 
-#include "gguf/source.h"
 #include "quantize/feedback/factor.h"
 
-/* Reads `to.rows` rows, from `first_row` on, and refuses a weight that is not finite. `to` has no
- * gaps between rows. */
-int assay_read_weights(struct assay_matrix to, const struct assay_source *source,
-                       const struct assay_tensor *tensor, size_t first_row,
-                       struct assay_error *err);
+struct assay_rows {
+    const struct assay_tensor *tensor;     /* for messages */
+    const struct assay_type *const *types; /* quantized; each takes an equal share of the rows */
+    size_t type_count;
+    struct assay_matrix w; /* their errors take their place */
+    const struct assay_factor *factor;
+    struct assay_matrix shift; /* from assay_factor_solve, or without data */
+};
 
-/* Encodes the rows `w` as the quantized `type`, on the calling thread, and leaves their errors in
- * their place. Returns the loss. Without a factor, the Hessian is the identity. `shift`, unless it
- * has no data, is from assay_factor_solve. `spare` is as tall as `w`, and a panel wide. */
-double assay_round_rows(char *out, const struct assay_type *type, struct assay_matrix w,
-                        const struct assay_factor *factor, struct assay_matrix shift,
-                        struct assay_matrix spare);
+/* Sets the loss of each type, and refuses a weight that is not finite. The rows of a lone type are
+ * left in `worker->blocks`, without gaps. */
+int assay_round_rows(double *losses, struct assay_worker *worker, const struct assay_rows *rows,
+                     struct assay_error *err);
 
 #endif

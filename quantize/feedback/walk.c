@@ -15,7 +15,6 @@ struct walk {
     /* For a refit: */
     struct assay_model *draft_model;
     struct assay_pass *draft;
-    struct assay_buffer results[2];
     enum assay_role draft_after, original_after; /* how far each wave is through the layer */
 };
 
@@ -30,17 +29,24 @@ static int embed(struct assay_pass *pass, const struct walk *walk, struct assay_
     return assay_pass_embed(pass, walk->chunks->tokens, 0, walk->chunks->count, err);
 }
 
+/* Only a watcher reads the noise. */
+static int count_input(const struct walk *walk, struct assay_group *group,
+                       const struct assay_op *product, struct assay_error *err)
+{
+    if (walk->making->watch && assay_moments_add_noise(&group->moments, &product->in, err) != 0)
+        return -1;
+    return assay_moments_add(&group->moments, product, err);
+}
+
 static int gather_all(struct walk *walk, struct assay_group *groups, size_t count,
                       struct assay_error *err)
 {
     for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
         struct assay_tap tap = {.last = ASSAY_ROLE_LIMIT};
-        struct assay_matrix x;
         if (assay_pass_layer(walk->original, first, tile_at(walk, first), &tap, err) != 0)
             return -1;
         for (struct assay_group *group = groups; group < groups + count; group++)
-            if (assay_moments_add(&x, &group->moments, walk->backend,
-                                  &tap.products[group->roles[0]], err) != 0)
+            if (count_input(walk, group, &tap.products[group->roles[0]], err) != 0)
                 return -1;
     }
     return 0;
@@ -72,10 +78,9 @@ static int gather_head(struct walk *walk, struct assay_group *group, struct assa
         return -1;
     for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
         struct assay_op product = {0};
-        struct assay_matrix x;
         if (assay_pass_head_input(&product.in, walk->original, first * context,
                                   tile_at(walk, first) * context, err) != 0 ||
-            assay_moments_add(&x, &group->moments, walk->backend, &product, err) != 0)
+            count_input(walk, group, &product, err) != 0)
             return -1;
     }
     return 0;
@@ -107,8 +112,11 @@ static int open_walk(struct walk *walk, enum assay_activations activations, stru
         {.model = walk->making->model, .kv = kv},
         {.model = walk->draft_model, .kv = kv, .paths.activations = activations}};
     const size_t context = walk->chunks->context;
-    if (assay_algebra_open(err) != 0 ||
-        assay_fit(walk->backend, tenants, walk->draft_model ? 2 : 1, context, err) != 0)
+    const size_t aside = assay_encoding_bytes(walk->making, walk->draft_model);
+    walk->backend->memory_used += aside;
+    const int status = assay_fit(walk->backend, tenants, walk->draft_model ? 2 : 1, context, err);
+    walk->backend->memory_used -= aside;
+    if (status != 0)
         return -1;
     walk->original =
         assay_pass_open(tenants[0].model, walk->backend, kv, context, tenants[0].paths, err);
@@ -124,15 +132,14 @@ static void close_walk(struct walk *walk)
     assay_pass_close(walk->original);
     assay_pass_close(walk->draft);
     free(walk->draft_model);
-    for (size_t i = 0; i < ASSAY_COUNT(walk->results); i++)
-        assay_buffer_free(&walk->results[i]);
+    assay_crew_rest(walk->making->chief);
 }
 
 int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
-               struct assay_backend *backend, struct assay_error *err)
+               struct assay_error *err)
 {
     const struct assay_model *model = making->model;
-    struct walk walk = {.making = making, .chunks = chunks, .backend = backend};
+    struct walk walk = {.making = making, .chunks = chunks, .backend = making->chief->backend};
     assay_progress_start(&walk.progress, (double)model->shape.layers + 1,
                          "%s against the calibration text",
                          making->watch ? "trying types" : "encoding");
@@ -147,19 +154,25 @@ int assay_walk(const struct assay_making *making, const struct assay_chunks *chu
 }
 
 /* A product that adds to the residual stream is thus asked to mend all that the stream has lost. */
-static int add_want(struct assay_matrix want, struct walk *walk, const struct assay_op *right,
-                    const struct assay_op *wrong, struct assay_matrix x,
-                    const struct assay_moments *moments, struct assay_error *err)
+static int add_want(struct assay_matrix want, const struct assay_op *right,
+                    const struct assay_op *wrong, const struct assay_moments *moments,
+                    struct assay_error *err)
 {
-    struct assay_matrix lack, got;
-    if (assay_fetch_rows(&lack, &walk->results[0], walk->backend, &right->out, err) != 0 ||
-        assay_fetch_rows(&got, &walk->results[1], walk->backend, &wrong->out, err) != 0)
+    struct assay_worker *chief = moments->chief;
+    const size_t rows = right->out.rows;
+    struct assay_blend lack = {.out = assay_matrix_in(&chief->spare, chief, rows, want.rows, err),
+                               .in = right->out,
+                               .scale = 1,
+                               .sink_every = moments->sink_every};
+    if (!lack.out.data)
         return -1;
-#pragma omp parallel for
-    for (size_t i = 0; i < lack.rows * lack.cols; i++)
-        lack.data[i] -= got.data[i];
-    assay_stress_sinks(lack, moments);
-    assay_add_product(want, refit_share / right->scale, assay_transposed(lack), x);
+    assay_blend(chief, lack);
+    lack.in = wrong->out;
+    lack.kept = 1;
+    lack.scale = -1;
+    assay_blend(chief, lack);
+    assay_product(chief, want, 1, refit_share / right->scale, assay_transposed(lack.out),
+                  assay_matrix_at(chief->values.data, rows, want.cols));
     return 0;
 }
 
@@ -169,23 +182,22 @@ static int gather_group(struct walk *walk, struct assay_group *group, struct ass
     const size_t refitted = assay_roles[group->roles[0]].stacked ? 0 : group->count;
     const enum assay_role last = group->roles[group->count - 1];
     for (size_t i = 0; i < refitted; i++) {
-        group->wants[i] = assay_matrix_new(group->tensors[i]->rows, group->tensors[i]->cols, err);
+        group->wants[i] = assay_zeros_in(&group->want_memory[i], walk->making->chief,
+                                         group->tensors[i]->rows, group->tensors[i]->cols, err);
         if (!group->wants[i].data)
             return -1;
     }
     for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
         struct assay_tap right = {walk->draft_after, last, .commits = true},
                          wrong = {walk->draft_after, last, .commits = false};
-        struct assay_matrix x;
         if ((refitted &&
              assay_pass_layer(walk->original, first, tile_at(walk, first), &right, err) != 0) ||
             assay_pass_layer(walk->draft, first, tile_at(walk, first), &wrong, err) != 0 ||
-            assay_moments_add(&x, &group->moments, walk->backend, &wrong.products[group->roles[0]],
-                              err) != 0)
+            count_input(walk, group, &wrong.products[group->roles[0]], err) != 0)
             return -1;
         for (size_t i = 0; i < refitted; i++)
-            if (add_want(group->wants[i], walk, &right.products[group->roles[i]],
-                         &wrong.products[group->roles[i]], x, &group->moments, err) != 0)
+            if (add_want(group->wants[i], &right.products[group->roles[i]],
+                         &wrong.products[group->roles[i]], &group->moments, err) != 0)
                 return -1;
         if (refitted && right.products[last].accumulate)
             walk->original_after = last;
@@ -251,12 +263,11 @@ static int refit_model(struct walk *walk, struct assay_error *err)
 }
 
 int assay_walk_refitting(const struct assay_making *making, const struct assay_chunks *chunks,
-                         enum assay_activations activations, struct assay_backend *backend,
-                         struct assay_error *err)
+                         enum assay_activations activations, struct assay_error *err)
 {
     struct walk walk = {.making = making,
                         .chunks = chunks,
-                        .backend = backend,
+                        .backend = making->chief->backend,
                         .draft_model = assay_model_open(making->drafts[0], err)};
     assay_progress_start(&walk.progress, (double)making->model->shape.layers + 1,
                          "refitting to the calibration text");

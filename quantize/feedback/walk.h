@@ -9,13 +9,12 @@
 
 /* Fills all the drafts from one pass of the original. */
 int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
-               struct assay_backend *backend, struct assay_error *err);
+               struct assay_error *err);
 
 /* Fills one draft, which runs beside the original with those `activations`. Each dense matrix is
  * first moved part of the way to where it would give the original's results from the draft's
  * inputs, and so makes up for the matrices before it (GPTAQ; Li and others, 2025). */
 int assay_walk_refitting(const struct assay_making *making, const struct assay_chunks *chunks,
-                         enum assay_activations activations, struct assay_backend *backend,
-                         struct assay_error *err);
+                         enum assay_activations activations, struct assay_error *err);
 
 #endif

@@ -4,7 +4,6 @@
 #include <xxhash.h>
 
 #include "base/packet.h"
-#include "base/parallel.h"
 #include "eval/check/baseline.h"
 #include "quantize/encode/encoders.h"
 #include "quantize/facts.h"
@@ -15,7 +14,7 @@
 
 enum {
     SAMPLE_ROWS = 32, /* of a tensor; but at least one of each matrix */
-    METHOD = 1,       /* raise it whenever the encoders or the measurement change */
+    METHOD = 2,       /* raise it whenever the encoders or the measurement change */
 };
 
 static const struct assay_packet_kind kind = {"assay-sn", 1, "a model's sensitivities",
@@ -35,25 +34,38 @@ struct survey {
 
 struct sample {
     const struct assay_sighting *sighting;
-    struct assay_matrix rows;
-    float share; /* the matrix's rows for each of these */
+    struct assay_matrix rows; /* on the host */
+    float share;              /* the matrix's rows for each of these */
     struct assay_sensitivity *losses;
+    const struct assay_type *types[ASSAY_TYPE_LIMIT];
+    size_t type_count;
 };
 
-static int try_type(void *context, size_t id, void *scratch, struct assay_error *err)
+static int try_some_types(void *context, size_t index, struct assay_worker *worker,
+                          struct assay_error *err)
 {
-    (void)err;
     const struct sample *sample = context;
-    const struct assay_matrix w = assay_matrix_at(scratch, sample->rows.rows, sample->rows.cols),
-                              spare =
-                                  assay_matrix_at(assay_matrix_row(w, w.rows), w.rows, ASSAY_PANEL);
-    if (!assay_type_fits(&assay_types[id], sample->sighting->tensor))
-        return 0;
-    assay_matrix_copy(w, sample->rows);
-    sample->losses->weights[id] =
-        sample->share * (float)assay_round_rows((char *)assay_matrix_row(spare, w.rows),
-                                                &assay_types[id], w, sample->sighting->factor,
-                                                (struct assay_matrix){0}, spare);
+    const size_t first = index * worker->algebra->types_at_once, each = sample->rows.rows,
+                 count = assay_min(worker->algebra->types_at_once, sample->type_count - first);
+    const struct assay_rows rows = {
+        .tensor = sample->sighting->tensor,
+        .types = sample->types + first,
+        .type_count = count,
+        .w = assay_matrix_in(&worker->values, worker, count * each, sample->rows.cols, err),
+        .factor = sample->sighting->factor};
+    if (!rows.w.data)
+        return -1;
+    const struct assay_matrix original = assay_matrix_part(rows.w, 0, 0, 1, each * rows.w.cols);
+    worker->backend->upload(worker->backend, original.data, sample->rows.data,
+                            original.cols * sizeof(float));
+    for (size_t i = 1; i < count; i++)
+        assay_matrix_copy(worker, assay_matrix_part(rows.w, i * each, 0, 1, original.cols),
+                          original);
+    double losses[ASSAY_TYPE_LIMIT];
+    if (assay_round_rows(losses, worker, &rows, err) != 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        sample->losses->weights[rows.types[i]->id] = sample->share * (float)losses[i];
     return 0;
 }
 
@@ -74,26 +86,34 @@ static void weigh_noise(const struct sample *sample)
     }
 }
 
-static int try_types(void *watcher, const struct assay_sighting *seen, struct assay_error *err)
+static int try_types(void *watcher, struct assay_worker *worker, const struct assay_sighting *seen,
+                     struct assay_error *err)
 {
     const struct survey *survey = watcher;
     const size_t cols = seen->tensor->cols,
                  tensor = (size_t)(seen->tensor - survey->source->tensors),
                  rows = assay_min(assay_ceil_div(SAMPLE_ROWS * seen->rows, seen->tensor->rows),
                                   seen->rows);
-    struct sample sample = {seen, assay_matrix_new(rows, cols, err),
-                            (float)seen->rows / (float)rows,
-                            &survey->losses[tensor * survey->matrices + seen->matrix]};
+    struct sample sample = {
+        .sighting = seen,
+        .rows = assay_matrix_at(assay_alloc(rows * cols, sizeof(float), err), rows, cols),
+        .share = (float)seen->rows / (float)rows,
+        .losses = &survey->losses[tensor * survey->matrices + seen->matrix]};
+    for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
+        if (assay_type_fits(&assay_types[id], seen->tensor))
+            sample.types[sample.type_count++] = &assay_types[id];
     int status = sample.rows.data ? 0 : -1;
     /* The rows are spread evenly, but not on one place in a head. */
     for (size_t r = 0; r < rows && status == 0; r++)
-        status = assay_read_weights(
-            assay_matrix_part(sample.rows, r, 0, 1, cols), survey->source, seen->tensor,
-            seen->matrix * seen->rows + r * seen->rows / rows + 7 * r % (seen->rows / rows), err);
+        status = assay_source_floats(survey->source, seen->tensor, assay_matrix_row(sample.rows, r),
+                                     seen->matrix * seen->rows + r * seen->rows / rows +
+                                         7 * r % (seen->rows / rows),
+                                     1, err);
     if (status == 0) {
         weigh_noise(&sample);
-        status = assay_parallel(try_type, &sample, ASSAY_TYPE_LIMIT,
-                                rows * (2 * cols + ASSAY_PANEL) * sizeof(float), err);
+        status =
+            assay_share_out(worker, try_some_types, &sample,
+                            assay_ceil_div(sample.type_count, worker->algebra->types_at_once), err);
     }
     free(sample.rows.data);
     return status;
@@ -124,7 +144,7 @@ static const struct assay_type *probe_for(const struct assay_tensor *tensor)
 }
 
 static int measure(struct assay_sensitivity *out, const struct assay_model *model,
-                   const struct assay_chunks *chunks, struct assay_backend *backend,
+                   const struct assay_chunks *chunks, struct assay_worker *chief,
                    const char *folder, struct assay_error *err)
 {
     const size_t count = model->source->tensor_count, matrices = assay_max(model->shape.experts, 1);
@@ -138,9 +158,9 @@ static int measure(struct assay_sensitivity *out, const struct assay_model *mode
                                      ? assay_draft_open(model->source, probes, folder, err)
                                      : NULL;
     int status = -1;
-    if (draft && assay_walk(&(struct assay_making){model, &draft, 1, try_types, &survey}, chunks,
-                            backend, err) == 0)
-        status = assay_probe_tensors(klds, model, draft, chunks, backend, err);
+    if (draft && assay_walk(&(struct assay_making){model, chief, &draft, 1, try_types, &survey},
+                            chunks, err) == 0)
+        status = assay_probe_tensors(klds, model, draft, chunks, chief->backend, err);
     for (size_t i = 0; i < count && status == 0; i++)
         if (probes[i])
             convert(&out[i], &survey.losses[i * matrices], matrices, probes[i], klds[i]);
@@ -170,7 +190,7 @@ static int cache_path(char path[PATH_MAX], const struct assay_model_key *key,
 
 struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
                                               const struct assay_chunks *chunks,
-                                              struct assay_backend *backend, const char *folder,
+                                              struct assay_worker *chief, const char *folder,
                                               struct assay_error *err)
 {
     const size_t bytes = model->source->tensor_count * sizeof(struct assay_sensitivity);
@@ -186,7 +206,7 @@ struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
         return (struct assay_sensitivity *)content.data;
     assay_buffer_free(&content);
     if (assay_buffer_resize(&content, bytes, err) != 0 ||
-        measure((struct assay_sensitivity *)content.data, model, chunks, backend, folder, err) != 0)
+        measure((struct assay_sensitivity *)content.data, model, chunks, chief, folder, err) != 0)
         assay_buffer_free(&content);
     else if (!has_path || assay_packet_write(path, &kind, &content, &problem) != 0)
         assay_note("the sensitivities are not kept for next time: %s", problem.message);

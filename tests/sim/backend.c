@@ -1,6 +1,8 @@
 /* The simulated GPU's memory and graphs, and its place in the program. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/device.h"
+#include "quantize/cuda_encoders.h"
+#include "quantize/encode/encoders.h"
 #include "tests/sim/sim.h"
 
 static void land(struct sim *sim)
@@ -112,15 +114,52 @@ struct assay_backend *sim_open(struct assay_error *err)
     return &sim->backend;
 }
 
-/* The linker's --wrap gives these two their names. */
+static void enter(struct assay_backend *backend)
+{
+    (void)backend;
+}
+
+/* The host's own are used. */
+static void load_neighbours(struct assay_backend *backend, int lattice, const void *neighbours)
+{
+    (void)backend;
+    (void)lattice;
+    (void)neighbours;
+}
+
+static void encode(struct assay_backend *backend, const struct assay_encoding *job)
+{
+    backend->finish(backend, &backend->failure);
+    for (size_t r = 0; r < job->in.rows; r++) {
+        const float *x = assay_view_row(&job->in, r);
+        for (size_t j = 0; j < job->in.cols; j++)
+            *job->unusable |= !isfinite(x[j]);
+        assay_encode(assay_view_row(&job->out, r), job->out.type, x, job->importance, job->quick,
+                     job->in.cols, assay_best_isa());
+    }
+}
+
+/* The linker's --wrap gives these their names. */
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 struct assay_backend *__real_assay_device_open(const char *spec, struct assay_error *err);
 struct assay_backend *__wrap_assay_device_open(const char *spec, struct assay_error *err);
 
 struct assay_backend *__wrap_assay_device_open(const char *spec, struct assay_error *err)
 {
-    return strcmp(spec, "auto") == 0 || strcmp(spec, "cuda") == 0
+    return strcmp(spec, "auto") == 0 || strcmp(spec, "sim") == 0 || strcmp(spec, "cuda") == 0
                ? sim_open(err)
                : __real_assay_device_open(spec, err);
+}
+
+const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err);
+
+const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err)
+{
+    static const struct assay_cuda_encoders encoders = {enter, load_neighbours, encode,
+                                                        &assay_host_algebra};
+    if (strcmp(name, ASSAY_ENCODERS_SYMBOL) == 0)
+        return &encoders;
+    assay_fail_machine(err, "the simulated GPU has no %s", name);
+    return NULL;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
