@@ -9,7 +9,7 @@
 enum {
     CARD_QUEUES = 8,          /* as many as a card has by default */
     LIBRARY_BYTES = 64 << 20, /* for each worker */
-    STACK_BYTES = 1 << 30,    /* which the driver sets aside for the threads of the encoders */
+    STACK_BYTES = 3 << 29,    /* which the driver sets aside for the threads of the encoders */
 };
 
 struct hand {
