@@ -118,13 +118,8 @@ static int open_file(struct request *request, const struct arguments *args, stru
     if (refuse_flags(args, others, "--logits", err) != 0 ||
         assay_logits_open(&request->file, args->values[FLAG_LOGITS], err) != 0)
         return -1;
-    if (args->values[FLAG_TEXT]) {
-        trial->protocol.context =
-            args->values[FLAG_CTX] ? trial->protocol.context : file->chunks.context;
-        trial->protocol.wanted =
-            trial->protocol.wanted ? trial->protocol.wanted : file->chunks.count;
-        return trial_start(trial, args, trial->loaded.model, err);
-    }
+    if (args->values[FLAG_TEXT])
+        return trial_start_like(trial, args, &file->chunks, trial->loaded.model, err);
     if (refuse_flags(args, for_text, "tokens that come from a recording", err) != 0 ||
         trial_adopt_chunks(trial, args, &file->chunks, file->name, trial->loaded.model, err) != 0)
         return -1;

@@ -95,12 +95,8 @@ static int choose_chunks(struct comparison *job, const struct arguments *args,
         return trial_start(trial, args, model, err);
 
     const struct assay_chunks *recorded = assay_recorded_chunks(recording);
-    if (model && args->values[FLAG_TEXT]) {
-        trial->protocol.context =
-            args->values[FLAG_CTX] ? trial->protocol.context : recorded->context;
-        trial->protocol.wanted = trial->protocol.wanted ? trial->protocol.wanted : recorded->count;
-        return trial_start(trial, args, model, err);
-    }
+    if (model && args->values[FLAG_TEXT])
+        return trial_start_like(trial, args, recorded, model, err);
     const json_t *settings =
         recording->run ? json_object_get(recording->run->about, "settings") : NULL;
     if (refuse_flags(args, for_text, "tokens that come from a recording", err) != 0 ||

@@ -212,6 +212,15 @@ int trial_start(struct trial *trial, const struct arguments *args, const struct 
     return status != 0 ? -1 : accept_device(trial, err);
 }
 
+int trial_start_like(struct trial *trial, const struct arguments *args,
+                     const struct assay_chunks *recorded, const struct assay_model *model,
+                     struct assay_error *err)
+{
+    trial->protocol.context = args->values[FLAG_CTX] ? trial->protocol.context : recorded->context;
+    trial->protocol.wanted = trial->protocol.wanted ? trial->protocol.wanted : recorded->count;
+    return trial_start(trial, args, model, err);
+}
+
 static const char *plain_name(const char *text)
 {
     const char *name = assay_base_name(text);

@@ -54,6 +54,11 @@ int trial_adopt_chunks(struct trial *trial, const struct arguments *args,
                        const struct assay_chunks *recorded, const char *name,
                        const struct assay_model *model, struct assay_error *err);
 
+/* Starts on --text, with the context and the number of chunks of `recorded` where no flag says. */
+int trial_start_like(struct trial *trial, const struct arguments *args,
+                     const struct assay_chunks *recorded, const struct assay_model *model,
+                     struct assay_error *err);
+
 /* Opens the device that --device names, and cuts the text meanwhile. */
 int trial_start(struct trial *trial, const struct arguments *args, const struct assay_model *model,
                 struct assay_error *err);
