@@ -26,6 +26,11 @@ BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = README.md LICENSE docs scripts pyproject.toml
 
+# A text that is compiled in becomes a list of numbers.
+SUFFIXES = .txt .inc
+.txt.inc:
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' > $@.tmp && mv $@.tmp $@
+
 # Only these files get an instruction set's flags.
 if X86
 noinst_LTLIBRARIES += libavx2.la libavx512.la

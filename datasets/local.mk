@@ -7,5 +7,3 @@ libcore_la_SOURCES += \
 BUILT_SOURCES += datasets/sample.inc
 CLEANFILES += datasets/sample.inc
 EXTRA_DIST += datasets/sample.txt datasets/README.md
-datasets/sample.inc: datasets/sample.txt
-	$(AM_V_GEN)$(MKDIR_P) datasets && od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' > $@.tmp && mv $@.tmp $@

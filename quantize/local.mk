@@ -28,6 +28,10 @@ libcore_la_SOURCES += \
 	quantize/synth/synth.c quantize/synth/synth.h quantize/synth/trainer.c \
 	quantize/synth/trainer.h
 
+BUILT_SOURCES += quantize/openings.inc
+CLEANFILES += quantize/openings.inc
+EXTRA_DIST += quantize/openings.txt
+
 if X86
 libavx2_la_SOURCES += quantize/encode/avx2.c
 libavx512_la_SOURCES += quantize/encode/avx512.c

@@ -33,37 +33,19 @@ static const char *const requests[] = {
     "Explain the history and the uses of: ",
 };
 
-/* A random token nearly always leads into English prose. These, which are model-written, lead
- * elsewhere. */
-static const char *const openings[] = {
-    "class Ledger:\n    def __init__(self, name):\n        self.name = name\n        self.entries "
-    "= []\n\n    def add(self, amount):\n        if amount < 0:\n            ",
-    "Die Geschichte der Stadt beginnt im Mittelalter, als sich am Fluss die ersten",
-    "#include <stdio.h>\n\nstatic int count(const char *text)\n{\n    int n = 0;\n    for (; "
-    "*text; text++) {\n        if (",
-    "这座城市的历史可以追溯到很久以前。当时，人们",
-    "export function render(items) {\n  const list = document.createElement('ul');\n  for (const "
-    "item of items) {\n    ",
-    "La ciudad se encuentra al norte del país, y su historia comienza cuando",
-    "\\begin{theorem}\nLet $f \\colon X \\to \\mathbb{R}$ be continuous, and suppose that $",
-    "История города начинается в те годы, когда на берегу реки",
-    "import sys\n\n\ndef parse(lines):\n    result = {}\n    for line in lines:\n        try:\n    "
-    "        key, value = ",
-    "L'histoire de la région remonte à l'époque où les premiers habitants",
-    "public class Account {\n\tprivate final String owner;\n\n\tpublic Account(String owner) "
-    "{\n\t\tthis.",
-    "この町の歴史は古く、川のほとりに人々が",
-    "{\n  \"name\": \"inventory\",\n  \"items\": [\n    {\n      \"id\": 1,\n      \"",
-    "يعود تاريخ المدينة إلى العصور القديمة، حين كان",
-    "<!DOCTYPE html>\n<html lang=\"en\">\n  <body>\n    <div class=\"main\">\n      <",
-    "# Installation\n\n| option | default | meaning |\n|---|---|---|\n| `",
-};
+/* A random token nearly always leads into English prose. The passages of openings.txt, which are
+ * model-written, lead elsewhere. Those of code are long, since a weak model soon drifts out of it.
+ */
+static const unsigned char openings[] = {
+#include "quantize/openings.inc"
+    0};
+static const char opening_end[] = "\n%%\n";
 
 struct sampling {
     const struct assay_model *model;
     struct assay_tokenizer *tokenizer;
     const struct chat_form *chat; /* or NULL */
-    size_t opened;
+    const char *opening;          /* the next */
     struct assay_buffer word, text;
     struct assay_progress progress;
 };
@@ -80,13 +62,21 @@ static const struct chat_form *find_chat_form(const struct assay_keys *keys)
     return NULL;
 }
 
+static void take_opening(struct sampling *job)
+{
+    const char *start = *job->opening ? job->opening : (const char *)openings,
+               *end = strstr(start, opening_end);
+    assay_buffer_append(&job->word, start, (size_t)(end - start));
+    job->opening = end + strlen(opening_end);
+}
+
 static int write_prompt(struct assay_sequence *sequence, struct sampling *job, size_t index,
                         struct assay_error *err)
 {
     const bool chats = job->chat && index % CHAT_EVERY == CHAT_EVERY - 1;
     job->word.size = job->text.size = 0;
     if (index % 2 && !chats)
-        assay_buffer_puts(&job->word, openings[job->opened++ % ASSAY_COUNT(openings)]);
+        take_opening(job);
     for (int tries = 0; tries < 100 && !job->word.size; tries++) /* a control token has no bytes */
         assay_token_bytes(
             &job->word, job->tokenizer,
@@ -142,7 +132,8 @@ int assay_sample_chunks(struct assay_chunks *chunks, const struct assay_model *m
     const size_t bytes = context * sizeof(int32_t);
     struct sampling job = {.model = model,
                            .tokenizer = assay_tokenizer_open(&model->source->keys, true, err),
-                           .chat = find_chat_form(&model->source->keys)};
+                           .chat = find_chat_form(&model->source->keys),
+                           .opening = ""};
     struct assay_sequence *sequences =
         job.tokenizer ? assay_alloc(count, sizeof *sequences, err) : NULL;
     *chunks =
