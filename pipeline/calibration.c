@@ -180,7 +180,7 @@ static int fill_drafts(struct assay_batch *batch, const char *folder, struct ass
                 open_draft(&product->plan, batch->model->source, folder, err);
             status = product->draft ? 0 : -1;
         }
-    const bool refits = order->wishes.effort == ASSAY_BEST;
+    const bool refits = order->wishes.effort == ASSAY_BEST && assay_can_refit(batch->model);
     if (status == 0 && count && !refits)
         status = assay_walk(&(struct assay_making){.model = batch->model,
                                                    .chief = batch->chief,

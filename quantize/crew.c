@@ -7,7 +7,6 @@
 #include "quantize/encode/neighbours.h"
 
 enum {
-    CARD_QUEUES = 8,          /* as many as a card has by default */
     LIBRARY_BYTES = 64 << 20, /* for each worker */
     STACK_BYTES = 3 << 29,    /* which the driver sets aside for the threads of the encoders */
 };
@@ -19,7 +18,7 @@ struct hand {
 
 struct assay_crew {
     struct assay_worker chief;
-    bool loaded[ASSAY_LATTICE_LIMIT];
+    bool loaded[ASSAY_LATTICE_LIMIT], counted;
     size_t count;
     struct hand hands[];
 };
@@ -29,7 +28,7 @@ struct assay_worker *assay_crew_open(struct assay_backend *backend, struct assay
     const bool on_cpu = assay_is_cpu(backend);
     const struct assay_cuda_encoders *encoders =
         on_cpu ? NULL : assay_module_symbol(ASSAY_ENCODERS_SYMBOL, err);
-    const size_t count = on_cpu ? (size_t)omp_get_max_threads() : CARD_QUEUES;
+    const size_t count = on_cpu ? (size_t)omp_get_max_threads() : ASSAY_CARD_WORKERS;
     struct assay_crew *crew =
         on_cpu || encoders ? assay_alloc(1, sizeof *crew + count * sizeof *crew->hands, err) : NULL;
     if (!crew)
@@ -74,9 +73,11 @@ void assay_crew_close(struct assay_worker *chief)
     free(crew);
 }
 
-size_t assay_crew_bytes(size_t bytes)
+void assay_crew_count_overhead(struct assay_worker *chief)
 {
-    return CARD_QUEUES * (bytes + LIBRARY_BYTES) + STACK_BYTES;
+    if (chief->encoders && !chief->crew->counted)
+        chief->backend->memory_used += (size_t)ASSAY_CARD_WORKERS * LIBRARY_BYTES + STACK_BYTES;
+    chief->crew->counted = true;
 }
 
 int assay_crew_do(struct assay_worker *chief, assay_chore *chore, void *context, size_t index,

@@ -7,6 +7,10 @@
 #include "kernels/area.h"
 #include "quantize/cuda_encoders.h"
 
+enum {
+    ASSAY_CARD_WORKERS = 8 /* as many as a card has queues, by default */
+};
+
 struct assay_crew;
 
 struct assay_worker {
@@ -25,8 +29,9 @@ void assay_crew_close(struct assay_worker *chief);
 /* Gives back the memory that the workers kept. */
 void assay_crew_rest(struct assay_worker *chief);
 
-/* About what a card's other workers take, if each keeps `bytes`. */
-size_t assay_crew_bytes(size_t bytes);
+/* Counts against the chief's limit what the driver and the libraries keep for good once a card does
+ * algebra. Only the first call adds it. */
+void assay_crew_count_overhead(struct assay_worker *chief);
 
 typedef int assay_chore(void *context, size_t index, struct assay_worker *worker,
                         struct assay_error *err);

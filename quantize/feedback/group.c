@@ -12,10 +12,16 @@ static size_t index_of(const struct assay_making *making, const struct assay_ten
     return (size_t)(tensor - making->model->source->tensors);
 }
 
+static const struct assay_type *type_in(const struct assay_making *making, size_t draft,
+                                        const struct assay_tensor *tensor)
+{
+    return assay_draft_type(making->drafts[draft], index_of(making, tensor));
+}
+
 bool assay_is_drafted(const struct assay_making *making, const struct assay_tensor *tensor)
 {
     for (size_t d = 0; tensor && d < making->draft_count; d++)
-        if (assay_draft_type(making->drafts[d], index_of(making, tensor)))
+        if (type_in(making, d, tensor))
             return true;
     return false;
 }
@@ -67,7 +73,7 @@ size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
                  floats =
                      widest * widest + tile + (refitting ? tile + ASSAY_MAX_READERS * largest : 0),
                  each = widest_stack * widest_stack + 2 * assay_min(largest, STRIP_WEIGHTS);
-    return sums + floats * sizeof(float) + assay_crew_bytes(each * sizeof(float));
+    return sums + (floats + ASSAY_CARD_WORKERS * each) * sizeof(float);
 }
 
 int assay_group_open(struct assay_group *group, const struct assay_making *making, size_t context,
@@ -88,7 +94,7 @@ void assay_group_free(struct assay_group *group)
 
 struct encoding {
     const struct assay_making *making;
-    const struct assay_source *draft;
+    const struct assay_type *type; /* which several drafts may want */
     const struct assay_sighting *sighting;
     struct assay_matrix wants;
     size_t strip_rows;
@@ -97,14 +103,17 @@ struct encoding {
 static int save_blocks(const struct encoding *job, struct assay_worker *worker, size_t first,
                        size_t rows, struct assay_error *err)
 {
+    const struct assay_making *making = job->making;
     const struct assay_tensor *tensor = job->sighting->tensor;
-    const size_t index = index_of(job->making, tensor),
-                 bytes = assay_row_bytes(assay_draft_type(job->draft, index), rows * tensor->cols);
+    const size_t bytes = assay_row_bytes(job->type, rows * tensor->cols);
     void *host = assay_alloc(bytes, 1, err);
-    int status = -1;
-    if (host &&
-        worker->backend->download(worker->backend, host, worker->blocks.data, bytes, err) == 0)
-        status = assay_draft_write(job->draft, index, host, first, rows, err);
+    int status =
+        host ? worker->backend->download(worker->backend, host, worker->blocks.data, bytes, err)
+             : -1;
+    for (size_t d = 0; d < making->draft_count && status == 0; d++)
+        if (type_in(making, d, tensor) == job->type)
+            status = assay_draft_write(making->drafts[d], index_of(making, tensor), host, first,
+                                       rows, err);
     free(host);
     return status;
 }
@@ -118,13 +127,12 @@ static int encode_strip(void *context, size_t index, struct assay_worker *worker
     const size_t row = index * job->strip_rows,
                  count = assay_min(job->strip_rows, seen->rows - row),
                  first = seen->matrix * seen->rows + row;
-    const struct assay_type *type = assay_draft_type(job->draft, index_of(job->making, tensor));
     struct assay_view values;
     if (assay_worker_read(&values, worker, job->making->model->source, tensor, first, count, err) !=
         0)
         return -1;
     struct assay_rows rows = {.tensor = tensor,
-                              .types = &type,
+                              .types = &job->type,
                               .type_count = 1,
                               .w = assay_matrix_at(values.data, count, tensor->cols),
                               .factor = seen->factor};
@@ -145,12 +153,17 @@ static int encode_matrix(const struct assay_making *making, struct assay_worker 
 {
     const size_t rows =
         assay_min(worker->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, seen->tensor->cols));
-    for (size_t d = 0; d < making->draft_count; d++)
-        if (assay_draft_type(making->drafts[d], index_of(making, seen->tensor)) &&
-            assay_share_out(worker, encode_strip,
-                            &(struct encoding){making, making->drafts[d], seen, wants, rows},
+    bool done[ASSAY_TYPE_LIMIT] = {0};
+    for (size_t d = 0; d < making->draft_count; d++) {
+        const struct assay_type *type = type_in(making, d, seen->tensor);
+        if (!type || done[type->id])
+            continue;
+        done[type->id] = true;
+        if (assay_share_out(worker, encode_strip,
+                            &(struct encoding){making, type, seen, wants, rows},
                             assay_ceil_div(seen->rows, rows), err) != 0)
             return -1;
+    }
     return making->watch ? making->watch(making->watcher, worker, seen, err) : 0;
 }
 

@@ -113,6 +113,7 @@ static int open_walk(struct walk *walk, enum assay_activations activations, stru
         {.model = walk->draft_model, .kv = kv, .paths.activations = activations}};
     const size_t context = walk->chunks->context;
     const size_t aside = assay_encoding_bytes(walk->making, walk->draft_model);
+    assay_crew_count_overhead(walk->making->chief);
     walk->backend->memory_used += aside;
     const int status = assay_fit(walk->backend, tenants, walk->draft_model ? 2 : 1, context, err);
     walk->backend->memory_used -= aside;
@@ -176,12 +177,10 @@ static int add_want(struct assay_matrix want, const struct assay_op *right,
     return 0;
 }
 
-/* Experts are not refitted: the two streams need not send a token to the same ones. */
 static int gather_group(struct walk *walk, struct assay_group *group, struct assay_error *err)
 {
-    const size_t refitted = assay_roles[group->roles[0]].stacked ? 0 : group->count;
     const enum assay_role last = group->roles[group->count - 1];
-    for (size_t i = 0; i < refitted; i++) {
+    for (size_t i = 0; i < group->count; i++) {
         group->wants[i] = assay_zeros_in(&group->want_memory[i], walk->making->chief,
                                          group->tensors[i]->rows, group->tensors[i]->cols, err);
         if (!group->wants[i].data)
@@ -190,16 +189,15 @@ static int gather_group(struct walk *walk, struct assay_group *group, struct ass
     for (size_t first = 0; first < walk->chunks->count; first += tile_at(walk, first)) {
         struct assay_tap right = {walk->draft_after, last, .commits = true},
                          wrong = {walk->draft_after, last, .commits = false};
-        if ((refitted &&
-             assay_pass_layer(walk->original, first, tile_at(walk, first), &right, err) != 0) ||
+        if (assay_pass_layer(walk->original, first, tile_at(walk, first), &right, err) != 0 ||
             assay_pass_layer(walk->draft, first, tile_at(walk, first), &wrong, err) != 0 ||
             count_input(walk, group, &wrong.products[group->roles[0]], err) != 0)
             return -1;
-        for (size_t i = 0; i < refitted; i++)
+        for (size_t i = 0; i < group->count; i++)
             if (add_want(group->wants[i], &right.products[group->roles[i]],
                          &wrong.products[group->roles[i]], &group->moments, err) != 0)
                 return -1;
-        if (refitted && right.products[last].accumulate)
+        if (right.products[last].accumulate)
             walk->original_after = last;
     }
     return 0;

@@ -11,7 +11,14 @@
 int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
                struct assay_error *err);
 
-/* Fills one draft, which runs beside the original with those `activations`. Each dense matrix is
+/* Not with experts. Their errors in massive activations would be left for attention's output to make
+ * up for, and swamp those of all other tokens (docs/quality.md). */
+static inline bool assay_can_refit(const struct assay_model *model)
+{
+    return !model->shape.experts;
+}
+
+/* Fills one draft, which runs beside the original with those `activations`. Each matrix is
  * first moved part of the way to where it would give the original's results from the draft's
  * inputs, and so makes up for the matrices before it (GPTAQ; Li and others, 2025). */
 int assay_walk_refitting(const struct assay_making *making, const struct assay_chunks *chunks,

@@ -23,7 +23,8 @@ def test_each_effort_fits_the_text_better_in_the_same_types(converted, tmp_path,
         assert result(*job, "-o", path)["effort"] == effort
         assert files.types(path) == files.types(paths["fast"])
     fast, normal, best = kld(converted(case), *paths.values(), flags=(*SHORT[:-1], 12))
-    assert best < normal < 0.8 * fast
+    assert normal < 0.8 * fast
+    assert best < (0.8 * fast if case == "granitemoe" else normal)  # experts rule out the refit
 
 
 def test_a_real_model_gains_on_other_text(real, tmp_path):
@@ -69,6 +70,24 @@ def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
     assert device != result(*job, "--dry-run", "--device", "cpu")["build"]["device"]
     cpu, gpu = kld(converted(case), tmp_path / "cpu", tmp_path / "gpu", flags=(*SHORT[:-1], 12))
     assert gpu == pytest.approx(cpu, rel=0.3)
+
+
+def test_files_made_together_are_those_made_alone(converted, tmp_path):
+    """The two mixes give most tensors the same type, and those are encoded once."""
+    model = converted("llama")
+    assay("run", model, "-t", "Q4_K_S,Q4_K_M", *SHORT, *CALIBRATION[:2], "-o", tmp_path / "both")
+    for file in json.loads((tmp_path / "both" / "report.json").read_text())["files"]:
+        alone = tmp_path / file["type"]
+        assay("quantize", model, "-t", file["type"], *CALIBRATION[:4], "-o", alone)
+        assert files.stored(alone) == files.stored(file["path"])
+
+
+def test_the_gpu_memory_limit_counts_the_hessians(converted, tmp_path):
+    job = ("quantize", converted("llama"), "-t", "Q4_0", *CALIBRATION, "-o", tmp_path / "out")
+    done = assay(*job, "--gpu-memory", "256MiB", program=SIMULATED, status=3)
+    assert "this needs at least" in done.stderr
+    assert not list(tmp_path.iterdir())
+    assay(*job, "--gpu-memory", "256MiB", "--effort", "fast", program=SIMULATED)
 
 
 def test_four_tokens_are_survived(converted, tmp_path):
