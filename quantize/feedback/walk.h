@@ -11,8 +11,8 @@
 int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
                struct assay_error *err);
 
-/* Not with experts. Their errors in massive activations would be left for attention's output to make
- * up for, and swamp those of all other tokens (docs/quality.md). */
+/* Not with experts. Their errors in massive activations would be left for attention's output to
+ * make up for, and swamp those of all other tokens (docs/quality.md). */
 static inline bool assay_can_refit(const struct assay_model *model)
 {
     return !model->shape.experts;
