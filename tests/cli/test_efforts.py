@@ -72,6 +72,15 @@ def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
     assert gpu == pytest.approx(cpu, rel=0.3)
 
 
+@pytest.mark.parametrize(("case", "refits"), [("llama", True), ("granitemoe", False)])
+def test_only_a_model_without_experts_is_refitted(converted, tmp_path, case, refits):
+    """Nothing else in the making of a mix looks at --activations."""
+    job = ("quantize", converted(case), "-t", "Q4_0", *CALIBRATION, "--effort", "best")
+    for kind in ("exact", "llama-cpu"):
+        assay(*job, "--activations", kind, "-o", tmp_path / kind)
+    assert (files.stored(tmp_path / "exact") != files.stored(tmp_path / "llama-cpu")) == refits
+
+
 def test_files_made_together_are_those_made_alone(converted, tmp_path):
     """The two mixes give most tensors the same type, and those are encoded once."""
     model = converted("llama")
