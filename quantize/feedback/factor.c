@@ -68,6 +68,16 @@ static double derive_pulls(float *rows, size_t cols)
     return finite ? 1 / ((double)least * least) : 0;
 }
 
+/* The median of the diagonal, but never a negligible value; NaN if one is not finite. */
+static float usual_value(const float *diagonal, float *spare, size_t cols)
+{
+    for (size_t j = 0; j < cols; j++)
+        if (!isfinite(diagonal[j]))
+            return NAN;
+    assay_sort_floats(memcpy(spare, diagonal, cols * sizeof *spare), cols);
+    return fmaxf(fmaxf(spare[cols / 2], 1e-7f * spare[cols - 1]), 1e-20f);
+}
+
 /* `host` has room for the pulls, the weights and the diagonal. */
 static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
                        struct assay_matrix hessian, float damping, float *host,
@@ -84,13 +94,9 @@ static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
     assay_matrix_copy(worker, column, assay_diagonal(hessian));
     if (assay_matrix_fetch(diagonal, worker, column, err) != 0)
         return -1;
-    int attempts = ATTEMPTS;
-    for (size_t j = 0; j < cols; j++)
-        attempts = isfinite(host[j] = diagonal[j]) ? attempts : 0;
-    assay_sort_floats(host, attempts ? cols : 0);
-    damping *= fmaxf(fmaxf(host[cols / 2], 1e-7f * host[cols - 1]), 1e-20f);
+    damping *= usual_value(diagonal, host, cols);
     float more = 0; /* as a share of the diagonal */
-    for (int attempt = 0; attempt < attempts; attempt++) {
+    for (int attempt = 0; attempt < ATTEMPTS && !isnan(damping); attempt++) {
         for (size_t j = 0; j < cols; j++)
             host[j] = diagonal[j] + (damping + more * diagonal[j]);
         backend->upload(backend, column.data, host, cols * sizeof *host);
