@@ -1,3 +1,4 @@
+#include "base/progress.h"
 #include "cli/writing.h"
 #include "pipeline/models.h"
 
@@ -12,6 +13,10 @@ static int run(const struct arguments *args, struct assay_error *err)
     struct writing writing = {0};
     struct assay_source *source =
         writing_open(&writing, args, err) == 0 ? assay_open_source(args->operands[0], err) : NULL;
+    if (source && source->widened && !type) {
+        assay_note("GGUF has no FP8, so the matrices become BF16; -t F32 keeps them exactly");
+        recipe = (struct assay_recipe){.mix = assay_mix_by_name("BF16", err)};
+    }
     int status = source ? write_model(args, "convert", source, writing.order, &recipe, err) : -1;
     assay_source_close(source);
     writing_close(&writing);

@@ -12,7 +12,7 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
     shape->family = assay_family_by_name(flag_text(args, FLAG_FAMILY, shape->family->name), err);
     if (!shape->family)
         return -1;
-    if (!assay_has_experts(shape->family))
+    if (shape->family != blueprint->native && shape->family->experts != ASSAY_ALWAYS)
         shape->experts = shape->experts_used = 0;
     const struct {
         enum flag flag;
@@ -29,9 +29,10 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
             return -1;
     if (flag_real(&blueprint->outlier, args, FLAG_OUTLIER, 1, 1e9, err) != 0)
         return -1;
-    /* llama.cpp's GPT-2 has no grouped queries. */
+    /* llama.cpp's GPT-2 and OLMoE have no grouped queries. */
     if (!args->values[FLAG_KV_HEADS] &&
-        (shape->family == &assay_gpt2 || shape->heads % shape->kv_heads != 0))
+        (shape->family == &assay_gpt2 || shape->family == &assay_olmoe ||
+         shape->heads % shape->kv_heads != 0))
         shape->kv_heads = shape->heads;
     return 0;
 }

@@ -1,27 +1,5 @@
-/* Self-attention as every family has it, built from HEADS and ATTENTION. */
-#include "engine/step.h"
-
-struct projections {
-    struct assay_view queries, keys, values;
-};
-
-static struct projections project_heads(struct assay_step *step, struct assay_view in)
-{
-    struct projections p;
-    if (!assay_has(step, ASSAY_ATTN_QKV)) {
-        p.queries = assay_project(step, ASSAY_ATTN_Q, in, 1);
-        p.keys = assay_project(step, ASSAY_ATTN_K, in, 1);
-        p.values = assay_project(step, ASSAY_ATTN_V, in, 1);
-        return p;
-    }
-    size_t query_width = assay_shape_dim(step->shape, ASSAY_QUERY_WIDTH);
-    size_t key_width = assay_shape_dim(step->shape, ASSAY_KEY_WIDTH);
-    struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);
-    p.queries = assay_view_cols(all, 0, query_width);
-    p.keys = assay_view_cols(all, query_width, key_width);
-    p.values = assay_view_cols(all, query_width + key_width, key_width);
-    return p;
-}
+/* Self-attention, built from HEADS and ATTENTION. */
+#include "engine/organs.h"
 
 /* Runs one step of `whole` alone, into scratch that becomes its input. */
 static void split_off(struct assay_step *step, struct assay_op *whole, struct assay_op part)
@@ -41,10 +19,13 @@ static void run_heads(struct assay_step *step, struct assay_op op, struct assay_
 {
     bool unfused = step->off & ASSAY_FUSION;
     op.kind = ASSAY_OP_HEADS;
-    op.heads.size = step->shape->head_size;
-    if (op.weight.data && (unfused || assay_is_coarse(op.out.type))) {
-        split_off(step, &op, (struct assay_op){.weight = op.weight, .epsilon = op.epsilon});
+    op.epsilon = (float)step->shape->epsilon;
+    if ((op.weight.data || op.heads.normed) && (unfused || assay_is_coarse(op.out.type))) {
+        split_off(step, &op,
+                  (struct assay_op){
+                      .weight = op.weight, .epsilon = op.epsilon, .heads.normed = op.heads.normed});
         op.weight = (struct assay_view){0};
+        op.heads.normed = false;
     }
     if (op.heads.angles.data && unfused) {
         split_off(step, &op, (struct assay_op){.indices = op.indices, .heads = op.heads});
@@ -60,60 +41,200 @@ static void run_heads(struct assay_step *step, struct assay_op op, struct assay_
     assay_step_run(step, op);
 }
 
-/* For queries and keys. */
-static void position_heads(struct assay_step *step, struct assay_op op, enum assay_role norm)
+static struct assay_op turning(const struct assay_step *step, size_t size, size_t unturned)
 {
-    const struct assay_shape *shape = step->shape;
-    op.weight = step->weights->weights[norm];
-    op.epsilon = (float)shape->epsilon;
-    op.indices = step->positions;
-    op.heads = (struct assay_heads_settings){
-        .angles = step->angles, .adjacent = shape->family->rope == ASSAY_ROPE_ADJACENT};
-    run_heads(step, op, assay_key_rotation(step->kv, shape->head_size));
+    return (struct assay_op){.kind = ASSAY_OP_HEADS,
+                             .indices = step->positions,
+                             .heads = {.size = size,
+                                       .angles = step->angles[assay_this_layer(step).slides],
+                                       .adjacent = step->shape->family->rope == ASSAY_ROPE_ADJACENT,
+                                       .unturned = unturned}};
+}
+
+void assay_turn_heads(struct assay_step *step, const char *name, struct assay_view out,
+                      struct assay_view in, size_t size, size_t unturned)
+{
+    struct assay_op op = turning(step, size, unturned);
+    op.name = name;
+    op.out = out;
+    op.in = in;
+    assay_step_run(step, op);
+}
+
+void assay_norm_heads(struct assay_step *step, struct assay_view out, enum assay_role gain,
+                      struct assay_view in)
+{
+    const struct assay_view weight = step->weights->weights[gain];
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_HEADS,
+                                           .name = assay_roles[gain].name,
+                                           .out = out,
+                                           .in = in,
+                                           .weight = weight,
+                                           .epsilon = (float)step->shape->epsilon,
+                                           .heads.size = weight.cols});
+}
+
+/* Takes queries or keys to `out`. */
+static void position_heads(struct assay_step *step, const struct assay_projections *raw,
+                           struct assay_op to, enum assay_role norm)
+{
+    const size_t size = assay_this_layer(step).head_size;
+    if (raw->absorbed) { /* only rounded, so any run of whole blocks will do for a head */
+        to.heads.size = assay_min(raw->keys.cols & (~raw->keys.cols + 1), 64);
+        run_heads(step, to, (struct assay_rotation){0});
+        return;
+    }
+    const struct assay_op turn = turning(step, size, raw->unturned);
+    to.indices = turn.indices;
+    to.heads = turn.heads;
+    if (!assay_has_trait(step->shape, ASSAY_WHOLE_QK_NORM))
+        to.weight = step->weights->weights[norm];
+    run_heads(step, to, assay_key_rotation(step->kv, size));
+}
+
+static size_t value_size(const struct assay_step *step)
+{
+    return assay_shape_dim(step->shape, ASSAY_VALUE_SIZE, (size_t)step->weights->stage->layer);
 }
 
 static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_part part,
-                                    struct assay_view raw)
+                                    const struct assay_projections *raw)
 {
     static const char *const names[ASSAY_CACHE_PARTS] = {"keys", "values", "recent_keys",
                                                          "recent_values"};
     const struct assay_type *type = assay_cache_type(step->kv, part);
+    const struct assay_layer layer = assay_this_layer(step);
+    const bool keys = part == ASSAY_KEYS || part == ASSAY_RECENT_KEYS, borrows = !raw->keys.type;
     if (!type)
         return (struct assay_view){0};
-    struct assay_op op = {.name = names[part], .in = raw, .slots = step->slots};
-    op.out = step->slots ? step->caches[part] : assay_scratch(step, type, raw.rows, raw.cols);
-    if (part == ASSAY_KEYS || part == ASSAY_RECENT_KEYS)
-        position_heads(step, op, ASSAY_ATTN_K_NORM);
-    else
-        run_heads(step, op, assay_value_rotation(step->kv, step->shape->head_size));
+    struct assay_op op = {
+        .name = names[part], .in = keys ? raw->keys : raw->values, .slots = step->slots};
+    op.out = step->slots ? step->caches[part]
+             : borrows || layer.lends
+                 ? assay_loan_in(step->stream, step->shape, step->kv, layer.owner, part)
+                 : assay_scratch(step, type, op.in.rows, op.in.cols);
+    op.heads.size = value_size(step);
+    op.heads.normed = !keys && assay_has_trait(step->shape, ASSAY_VALUE_NORM);
+    if (!borrows && keys)
+        position_heads(step, raw, op, ASSAY_ATTN_K_NORM);
+    else if (!borrows)
+        run_heads(step, op, assay_value_rotation(step->kv, op.heads.size));
     return op.out;
 }
 
-struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale)
+/* The view of values that goes with one of `keys`. */
+static struct assay_view values_for(struct assay_step *step, enum assay_cache_part part,
+                                    struct assay_view keys, const struct assay_projections *raw)
 {
-    struct projections raw = project_heads(step, in);
+    return raw->absorbed && keys.type ? assay_view_cols(keys, 0, raw->absorbed)
+                                      : fill_cache(step, part, raw);
+}
+
+struct assay_view assay_attend(struct assay_step *step, struct assay_projections raw)
+{
+    const struct assay_shape *shape = step->shape;
+    const struct assay_layer layer = assay_this_layer(step);
+    const size_t rows = raw.queries.rows, size = raw.absorbed ? raw.absorbed : value_size(step);
     struct assay_op op = {.kind = ASSAY_OP_ATTENTION,
                           .name = "attention",
-                          .scale = scale,
+                          .sinks = step->weights->weights[ASSAY_ATTN_SINKS],
+                          .scale = (float)shape->scales.attention,
                           .attention = step->sequences};
-    op.attention.head_size = step->shape->head_size;
+    op.attention.head_size = raw.queries.cols / shape->heads;
     op.attention.tail = step->kv.tail;
-    op.in = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
-    position_heads(step, (struct assay_op){.name = "queries", .out = op.in, .in = raw.queries},
+    op.attention.window = layer.slides ? shape->sliding.window : 0;
+    op.in = assay_scratch_operand(step, rows, raw.queries.cols, false);
+    position_heads(step, &raw,
+                   (struct assay_op){.name = "queries", .out = op.in, .in = raw.queries},
                    ASSAY_ATTN_Q_NORM);
     op.in = assay_round_operand(step, "queries", op.in,
                                 assay_query_rounding(step->activations, step->kv.keys));
-    op.other = fill_cache(step, ASSAY_KEYS, raw.keys);
-    op.third = fill_cache(step, ASSAY_VALUES, raw.values);
-    op.weight = fill_cache(step, ASSAY_RECENT_KEYS, raw.keys);
-    op.bias = fill_cache(step, ASSAY_RECENT_VALUES, raw.values);
-    op.out = assay_scratch_operand(step, in.rows, raw.queries.cols, false);
+    op.other = fill_cache(step, ASSAY_KEYS, &raw);
+    op.third = values_for(step, ASSAY_VALUES, op.other, &raw);
+    op.weight = fill_cache(step, ASSAY_RECENT_KEYS, &raw);
+    op.bias = values_for(step, ASSAY_RECENT_VALUES, op.weight, &raw);
+    op.out = assay_scratch_operand(step, rows, shape->heads * size, false);
+    op.out = raw.absorbed ? assay_tight(op.out) : op.out;
     assay_step_run(step, op);
 
-    struct assay_rotation rotation = assay_value_rotation(step->kv, step->shape->head_size);
-    if (!rotation.size)
+    const struct assay_rotation rotation = assay_value_rotation(step->kv, size);
+    if (!rotation.size || raw.absorbed)
         return op.out;
     /* The rotation is its own inverse, and the queries' memory is free again. */
-    run_heads(step, (struct assay_op){.name = "unrotate", .out = op.in, .in = op.out}, rotation);
-    return op.in;
+    const struct assay_view back = assay_view_cols(op.in, 0, op.out.cols);
+    run_heads(step,
+              (struct assay_op){.name = "unrotate", .out = back, .in = op.out, .heads.size = size},
+              rotation);
+    return back;
+}
+
+static struct assay_view floats_like(struct assay_step *step, struct assay_view like)
+{
+    return assay_scratch(step, &assay_types[ASSAY_F32], like.rows, like.cols);
+}
+
+/* Each head has its query and then its gate. */
+static struct assay_view project_gated(struct assay_step *step, struct assay_view *gates,
+                                       struct assay_view in)
+{
+    const size_t size = assay_this_layer(step).head_size, width = step->shape->heads * size;
+    const struct assay_view both =
+        assay_tight(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * width));
+    struct assay_view halves[2];
+    assay_project_into(step, both, ASSAY_ATTN_Q, in);
+    for (size_t i = 0; i < 2; i++) {
+        halves[i] = assay_tight(assay_scratch(step, both.type, in.rows, width));
+        assay_copy_rows(step, i ? "query_gates" : "ungated_queries",
+                        assay_reshaped(halves[i], size),
+                        assay_view_cols(assay_reshaped(both, 2 * size), i * size, size), false);
+    }
+    *gates = halves[1];
+    return halves[0];
+}
+
+static struct assay_projections project_heads(struct assay_step *step, struct assay_view *gates,
+                                              struct assay_view in)
+{
+    const struct assay_layer layer = assay_this_layer(step);
+    struct assay_projections p = {0};
+    if (assay_has(step, ASSAY_ATTN_QKV)) {
+        const size_t queries = step->shape->heads * layer.head_size,
+                     keys = layer.kv_heads * layer.head_size;
+        const struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);
+        p.queries = assay_view_cols(all, 0, queries);
+        p.keys = assay_view_cols(all, queries, keys);
+        p.values = assay_view_cols(all, queries + keys, keys);
+        return p;
+    }
+    p.queries = assay_has_trait(step->shape, ASSAY_GATED_ATTENTION)
+                    ? project_gated(step, gates, in)
+                    : assay_project(step, ASSAY_ATTN_Q, in, 1);
+    if (assay_has(step, ASSAY_ATTN_K))
+        p.values = p.keys = assay_project(step, ASSAY_ATTN_K, in, 1);
+    if (assay_has(step, ASSAY_ATTN_V))
+        p.values = assay_project(step, ASSAY_ATTN_V, in, 1);
+    return p;
+}
+
+static struct assay_view normed(struct assay_step *step, enum assay_role role, struct assay_view in)
+{
+    const struct assay_view out = floats_like(step, in);
+    assay_norm_into(step, out, role, in, false);
+    return out;
+}
+
+struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in)
+{
+    struct assay_view gates = {0};
+    struct assay_projections raw = project_heads(step, &gates, in);
+    if (assay_has_trait(step->shape, ASSAY_WHOLE_QK_NORM)) {
+        raw.queries = normed(step, ASSAY_ATTN_Q_NORM, raw.queries);
+        raw.keys = normed(step, ASSAY_ATTN_K_NORM, raw.keys);
+    }
+    const struct assay_view out = assay_attend(step, raw);
+    if (!gates.type)
+        return out;
+    const struct assay_view wide = floats_like(step, out);
+    assay_copy_rows(step, "attended", wide, out, false);
+    return assay_activate(step, "attention_gate", ASSAY_SIGMOID, gates, wide);
 }

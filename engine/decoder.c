@@ -16,24 +16,31 @@ struct assay_decoder {
     struct assay_backend *backend;
     struct assay_decoder_plan plan;
     struct assay_step step;
-    struct assay_view caches[ASSAY_CACHE_PARTS]; /* of all the layers, one after another */
-    struct assay_area cache_memory[ASSAY_CACHE_PARTS], residual, batch;
+    struct assay_view (*caches)[ASSAY_CACHE_PARTS]; /* of each layer */
+    struct assay_area cache_memory, residual, batch;
     struct assay_buffer known;     /* the batch on the host */
     struct assay_weights stages[]; /* in the order of assay_stage_at */
 };
 
-static int open_cache(struct assay_decoder *decoder, struct assay_view *view,
-                      struct assay_area *memory, const struct assay_type *type,
-                      struct assay_error *err)
+static int open_caches(struct assay_decoder *decoder, struct assay_error *err)
 {
     const struct assay_shape *shape = &decoder->model->shape;
-    *view = assay_view_of(type, shape->layers * decoder->plan.sequences * decoder->plan.context,
-                          assay_shape_dim(shape, ASSAY_KEY_WIDTH));
-    if (assay_area_reserve(memory, decoder->backend, view->rows * view->stride, err) != 0)
+    const struct assay_decoder_plan *plan = &decoder->plan;
+    const size_t bytes = plan->sequences * assay_sequence_bytes(shape, plan->kv, plan->context);
+    decoder->caches = assay_alloc(shape->layers, sizeof *decoder->caches, err);
+    if (!decoder->caches ||
+        assay_area_reserve(&decoder->cache_memory, decoder->backend, bytes, err) != 0)
         return assay_fail_in(err, "the KV cache");
-    view->data = memory->data;
+    char *next = decoder->cache_memory.data;
     /* NaN in every type, so that a kernel that reads too far is found out. */
-    decoder->backend->fill(decoder->backend, view->data, 0xff, view->rows * view->stride);
+    decoder->backend->fill(decoder->backend, next, 0xff, bytes);
+    for (size_t layer = 0; layer < shape->layers; layer++)
+        for (enum assay_cache_part part = 0; part < ASSAY_CACHE_PARTS; part++) {
+            struct assay_view *view = &decoder->caches[layer][part];
+            *view = assay_cache_of(shape, plan->kv, layer, part, plan->sequences, plan->context);
+            view->data = view->type ? next : NULL;
+            next += view->rows * view->stride;
+        }
     return 0;
 }
 
@@ -48,10 +55,8 @@ static int load(struct assay_decoder *decoder, struct assay_error *err)
                         err) != 0)
         return -1;
     decoder->step.activations = plan->activations;
-    for (size_t part = 0; part < ASSAY_CACHE_PARTS && assay_cache_type(plan->kv, part); part++)
-        if (open_cache(decoder, &decoder->caches[part], &decoder->cache_memory[part],
-                       assay_cache_type(plan->kv, part), err) != 0)
-            return -1;
+    if (open_caches(decoder, err) != 0)
+        return -1;
     for (size_t i = 0; i < assay_stage_count(model); i++) {
         decoder->stages[i] = (struct assay_weights){.off = plan->off, .as_stored = true};
         if ((i != 1 || plan->with_head) &&
@@ -84,8 +89,8 @@ void assay_decoder_close(struct assay_decoder *decoder)
 {
     if (!decoder)
         return;
-    for (size_t part = 0; part < ASSAY_CACHE_PARTS; part++)
-        assay_area_release(&decoder->cache_memory[part], decoder->backend);
+    assay_area_release(&decoder->cache_memory, decoder->backend);
+    free(decoder->caches);
     assay_area_release(&decoder->residual, decoder->backend);
     assay_area_release(&decoder->batch, decoder->backend);
     for (size_t i = 0; i < assay_stage_count(decoder->model); i++)
@@ -123,7 +128,7 @@ static size_t batch_bytes(size_t feeds, size_t rows)
 static struct assay_attention_settings
 fill_batch(const struct batch *batch, const struct assay_feed *feeds, size_t count, size_t context)
 {
-    struct assay_attention_settings sequences = {.span_count = count};
+    struct assay_attention_settings sequences = {.span_count = count, .context = context};
     int32_t row = 0;
     for (size_t i = 0; i < count; i++) {
         const struct assay_feed *feed = &feeds[i];
@@ -150,7 +155,7 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
 {
     struct assay_step *step = &decoder->step;
     const struct assay_shape *shape = step->shape;
-    size_t cache_rows = decoder->caches[0].rows / shape->layers;
+    step->stream = x;
     step->weights = &decoder->stages[0];
     assay_step_begin(step);
     shape->family->embed(step, x);
@@ -160,9 +165,8 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
             assay_graph_begin(decoder->backend);
         }
         step->weights = &decoder->stages[2 + layer];
-        for (size_t part = 0; part < ASSAY_CACHE_PARTS && decoder->caches[part].data; part++)
-            step->caches[part] =
-                assay_view_rows(decoder->caches[part], layer * cache_rows, cache_rows);
+        memcpy(step->caches, decoder->caches[assay_layer_of(shape, layer).owner],
+               sizeof step->caches);
         assay_step_begin(step);
         shape->family->layer(step, x);
     }
@@ -178,7 +182,7 @@ int assay_decoder_step(struct assay_view *result, struct assay_origin *origin,
     for (size_t i = 0; i < count; i++)
         rows += feeds[i].count;
     size_t bytes = batch_bytes(count, rows);
-    struct assay_view x = assay_view_of(&assay_types[ASSAY_F32], rows, step->shape->width);
+    struct assay_view x = assay_stream_of(step->shape, step->kv, rows);
     if (assay_buffer_resize(&decoder->known, bytes, err) != 0)
         return -1;
     const struct batch known = batch_at(decoder->known.data, count, rows);

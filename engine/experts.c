@@ -1,54 +1,82 @@
-/* A mixture of experts, built from ROUTE, EXPERTS and COMBINE. */
-#include "engine/step.h"
+/* Feed-forward networks: dense ones, and mixtures of experts built from ROUTE, EXPERTS and COMBINE.
+ */
+#include "engine/organs.h"
 
 static void *scratch_words(struct assay_step *step, size_t count)
 {
     return assay_scratch(step, &assay_types[ASSAY_I32], 1, count).data;
 }
 
-static struct assay_routing route(struct assay_step *step, struct assay_view in)
+struct assay_routing assay_route(struct assay_step *step, struct assay_op op, size_t used)
 {
-    const struct assay_shape *shape = step->shape;
-    struct assay_op op = {.kind = ASSAY_OP_ROUTE,
-                          .name = "routing",
-                          .in = assay_project(step, ASSAY_FFN_ROUTER, in, 1)};
-    op.routing = (struct assay_routing){.experts = shape->experts,
-                                        .used = shape->experts_used,
-                                        .picks = in.rows * shape->experts_used};
+    op.kind = ASSAY_OP_ROUTE;
+    op.routing =
+        (struct assay_routing){.experts = op.in.cols, .used = used, .picks = op.in.rows * used};
     op.routing.expert = scratch_words(step, op.routing.picks);
     op.routing.weight = scratch_words(step, op.routing.picks);
     op.routing.order = scratch_words(step, op.routing.picks);
-    op.routing.starts = scratch_words(step, shape->experts + 1);
+    op.routing.starts = scratch_words(step, op.routing.experts + 1);
     assay_step_run(step, op);
     return op.routing;
 }
 
-static struct assay_view project_picks(struct assay_step *step, enum assay_role role,
-                                       struct assay_view in, struct assay_routing routing)
+void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accumulate,
+                       struct assay_view logits, struct assay_view in, float scale)
 {
-    struct assay_op op = {.kind = ASSAY_OP_EXPERTS,
-                          .name = assay_roles[role].name,
-                          .in = in,
-                          .weight = step->weights->weights[role],
-                          .routing = routing};
-    op.out = assay_scratch(step, &assay_types[ASSAY_F32], routing.picks,
-                           op.weight.rows / routing.experts);
-    assay_step_multiply(step, op, role);
-    return op.out;
+    const struct assay_shape *shape = step->shape;
+    const struct assay_routing routing =
+        assay_route(step,
+                    (struct assay_op){.name = "routing",
+                                      .in = logits,
+                                      .weight = step->weights->weights[ASSAY_EXPERT_GAINS],
+                                      .bias = step->weights->weights[ASSAY_ROUTER_BIAS],
+                                      .gating = shape->mixture.gating},
+                    shape->experts_used);
+    const struct assay_view inner = assay_gated(step, ASSAY_FFN_GATE_EXPERTS, in, routing);
+    assay_step_run(
+        step, (struct assay_op){.kind = ASSAY_OP_COMBINE,
+                                .name = "combine",
+                                .out = out,
+                                .in = assay_project_picks(step, (struct assay_view){0},
+                                                          ASSAY_FFN_DOWN_EXPERTS, inner, routing),
+                                .scale = scale * (float)shape->mixture.scale,
+                                .accumulate = accumulate,
+                                .routing = routing});
 }
 
-void assay_mix_experts(struct assay_step *step, struct assay_view x, struct assay_view in,
-                       float scale)
+/* With a router of its own, it is a mixture of one. */
+static void add_shared_expert(struct assay_step *step, struct assay_view x, struct assay_view in,
+                              float scale)
 {
-    struct assay_routing routing = route(step, in);
-    struct assay_view gate = project_picks(step, ASSAY_FFN_GATE_EXPERTS, in, routing);
-    struct assay_view up = project_picks(step, ASSAY_FFN_UP_EXPERTS, in, routing);
-    struct assay_view down = project_picks(step, ASSAY_FFN_DOWN_EXPERTS,
-                                           assay_activate(step, ASSAY_SILU, gate, up), routing);
-    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_COMBINE,
-                                           .name = "combine",
-                                           .out = x,
-                                           .in = down,
-                                           .scale = scale,
-                                           .routing = routing});
+    const struct assay_view inner =
+        assay_gated(step, ASSAY_SHARED_GATE, in, (struct assay_routing){0});
+    if (!assay_has(step, ASSAY_SHARED_ROUTER)) {
+        assay_project_onto(step, x, ASSAY_SHARED_DOWN, inner, scale);
+        return;
+    }
+    struct assay_op op = {.kind = ASSAY_OP_COMBINE,
+                          .name = "shared_expert",
+                          .out = x,
+                          .scale = scale,
+                          .accumulate = true};
+    op.in = assay_project(step, ASSAY_SHARED_DOWN, inner, 1);
+    op.routing =
+        assay_route(step,
+                    (struct assay_op){.name = op.name,
+                                      .in = assay_project(step, ASSAY_SHARED_ROUTER, in, 1),
+                                      .gating = {.share = ASSAY_BY_SIGMOID, .unnormalized = true}},
+                    1);
+    assay_step_run(step, op);
+}
+
+void assay_feed_forward(struct assay_step *step, struct assay_view x, struct assay_view in)
+{
+    const float scale = (float)step->shape->scales.residual;
+    if (assay_has(step, ASSAY_FFN_ROUTER))
+        assay_mix_experts(step, x, true, assay_project(step, ASSAY_FFN_ROUTER, in, 1), in, scale);
+    else
+        assay_project_onto(step, x, ASSAY_FFN_DOWN,
+                           assay_gated(step, ASSAY_FFN_GATE, in, (struct assay_routing){0}), scale);
+    if (assay_has(step, ASSAY_SHARED_GATE))
+        add_shared_expert(step, x, in, scale);
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "engine/caches.h"
 #include "kernels/area.h"
 
 enum {
@@ -93,9 +94,9 @@ static int rehearse(struct needs *needs, const struct assay_backend *backend,
         status = assay_pass_logits(&logits, pass, zeros, assay_head_rows(backend), err);
     assay_pass_close(pass);
     free(zeros);
-    *needs = (struct needs){
-        copy.memory_peak + rows * ROW_BYTES,
-        assay_view_of(&assay_types[ASSAY_F32], 1, tenant->model->shape.width).stride + ROW_BYTES};
+    *needs =
+        (struct needs){copy.memory_peak + rows * ROW_BYTES,
+                       assay_stream_of(&tenant->model->shape, tenant->kv, 1).stride + ROW_BYTES};
     return status;
 }
 

@@ -69,11 +69,11 @@ int assay_kv_check(struct assay_kv kv, size_t head_size, struct assay_error *err
     return 0;
 }
 
-double assay_kv_bytes(struct assay_kv kv, size_t values, size_t context)
+double assay_kv_bytes(struct assay_kv kv, size_t keys, size_t values, size_t context)
 {
     double recent = kv.tail < context ? (double)kv.tail / (double)context : 1;
-    size_t old_bytes = assay_row_bytes(kv.keys, values) + assay_row_bytes(kv.values, values);
-    return (1 - recent) * (double)old_bytes + recent * (double)(2 * values * sizeof(uint16_t));
+    size_t old_bytes = assay_row_bytes(kv.keys, keys) + assay_row_bytes(kv.values, values);
+    return (1 - recent) * (double)old_bytes + recent * (double)((keys + values) * sizeof(uint16_t));
 }
 
 static struct assay_rotation rotation(struct assay_kv kv, const struct assay_type *type,

@@ -30,9 +30,9 @@ char *assay_kv_name(char out[ASSAY_KV_NAME], struct assay_kv kv);
 /* Fails if heads of this size cannot be cached so. */
 int assay_kv_check(struct assay_kv kv, size_t head_size, struct assay_error *err);
 
-/* What a token with this many `values`, and as many in its keys, takes on average in a full
+/* What a token with this many values in its `keys` and its `values` takes on average in a full
  * context. */
-double assay_kv_bytes(struct assay_kv kv, size_t values, size_t context);
+double assay_kv_bytes(struct assay_kv kv, size_t keys, size_t values, size_t context);
 
 struct assay_rotation {
     size_t size; /* of the Hadamard matrix; 0 for none */

@@ -6,14 +6,35 @@ struct binding {
     bool *used; /* for each of the source's tensors */
 };
 
+struct assay_tensor assay_role_tensor(const struct assay_shape *shape, enum assay_role role,
+                                      size_t layer, bool bias)
+{
+    const struct assay_role_info *info = &assay_roles[role];
+    const enum assay_dim all[] = {info->cols, info->rows, info->stack, ASSAY_ONE},
+                         *dims = all + (bias && info->form == ASSAY_MATRIX);
+    struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32], .dims = 1, .ne = {1, 1, 1, 1}};
+    assay_role_tensor_name(tensor.name, shape->family, role, layer, bias);
+    for (size_t d = 0; d < 3; d++) {
+        tensor.ne[d] = assay_shape_dim(shape, dims[d], layer);
+        tensor.dims = dims[d] == ASSAY_ONE ? tensor.dims : d + 1;
+    }
+    tensor.cols = tensor.ne[0];
+    tensor.rows = tensor.ne[1] * tensor.ne[2];
+    return tensor;
+}
+
 static int bind_tensor(const struct assay_tensor **out, const struct binding *binding,
-                       const char *name, enum assay_presence presence, size_t cols, size_t rows,
+                       struct assay_tensor wanted, enum assay_presence presence,
                        struct assay_error *err)
 {
+    const char *name = wanted.name;
+    const size_t cols = wanted.cols, rows = wanted.rows;
     const struct assay_tensor *tensor = assay_source_find(binding->source, name);
     if (!tensor && presence == ASSAY_ALWAYS)
         return assay_fail(err, "the tensor %s is missing", name);
-    if (!tensor || presence == ASSAY_NEVER)
+    if (tensor && presence == ASSAY_IDLE)
+        binding->used[tensor - binding->source->tensors] = true;
+    if (!tensor || (presence != ASSAY_ALWAYS && presence != ASSAY_MAYBE))
         return 0;
     if (tensor->cols != cols || tensor->rows != rows)
         return assay_fail(err,
@@ -32,21 +53,15 @@ static int bind_stage(struct assay_stage *stage, const struct binding *binding,
     const struct assay_shape *shape = binding->shape;
     stage->layer = part == ASSAY_IN_LAYER ? (long)layer : -1;
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
-        const struct assay_role_info *info = &assay_roles[role];
-        bool fused = stage->weights[ASSAY_ATTN_QKV] && role >= ASSAY_ATTN_Q && role <= ASSAY_ATTN_V;
-        if (info->part != part || fused)
+        const enum assay_role within = assay_roles[role].within;
+        if (assay_part_of(role) != part || (within && stage->weights[within]))
             continue;
-        char name[ASSAY_NAME_BYTES];
-        size_t cols = assay_shape_dim(shape, info->cols), rows = assay_shape_dim(shape, info->rows);
-        rows *= info->stacked ? shape->experts : 1;
-        assay_role_tensor_name(name, role, layer, false);
-        if (bind_tensor(&stage->weights[role], binding, name, shape->family->has[role].weight, cols,
-                        rows, err) != 0)
-            return -1;
-        assay_role_tensor_name(name, role, layer, true);
-        if (stage->weights[role] &&
-            bind_tensor(&stage->biases[role], binding, name, shape->family->has[role].bias,
-                        info->rows == ASSAY_ONE ? cols : rows, 1, err) != 0)
+        if (bind_tensor(&stage->weights[role], binding,
+                        assay_role_tensor(shape, role, layer, false),
+                        assay_presence_of(shape, role, layer), err) != 0 ||
+            (stage->weights[role] &&
+             bind_tensor(&stage->biases[role], binding, assay_role_tensor(shape, role, layer, true),
+                         shape->family->has[role].bias, err) != 0))
             return -1;
     }
     return 0;
@@ -58,9 +73,10 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
     const struct assay_shape *shape = &model->shape;
     if (bind_stage(&model->embedding, binding, ASSAY_IN_EMBEDDING, 0, err) != 0 ||
         bind_stage(&model->head, binding, ASSAY_IN_HEAD, 0, err) != 0 ||
-        bind_tensor(&model->rope_freqs, binding, "rope_freqs.weight",
-                    shape->family->rope == ASSAY_NO_ROPE ? ASSAY_NEVER : ASSAY_MAYBE,
-                    shape->rope.dims / 2, 1, err) != 0)
+        bind_tensor(&model->rope_freqs, binding,
+                    (struct assay_tensor){
+                        .name = "rope_freqs.weight", .cols = shape->rope.dims / 2, .rows = 1},
+                    shape->family->rope == ASSAY_NO_ROPE ? ASSAY_NEVER : ASSAY_MAYBE, err) != 0)
         return -1;
     if (!model->head.weights[ASSAY_OUTPUT])
         model->head.weights[ASSAY_OUTPUT] = model->embedding.weights[ASSAY_TOKEN_EMBD];
@@ -68,10 +84,13 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
         if (bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
             return -1;
     /* To pass over a tensor would be to run another model than the file's. */
-    for (size_t i = 0; i < binding->source->tensor_count; i++)
-        if (!binding->used[i])
-            return assay_fail(err, "the tensor %s is not supported in the family %s",
-                              binding->source->tensors[i].name, shape->family->name);
+    for (size_t i = 0; i < binding->source->tensor_count; i++) {
+        const char *name = binding->source->tensors[i].name;
+        const bool spare = (size_t)assay_tensor_layer(name) - shape->layers < shape->spare_layers;
+        if (!binding->used[i] && !spare)
+            return assay_fail(err, "the tensor %s is not supported in the family %s", name,
+                              shape->family->name);
+    }
     return 0;
 }
 

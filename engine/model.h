@@ -31,6 +31,17 @@ static inline const struct assay_stage *assay_stage_at(const struct assay_model 
     return index == 0 ? &model->embedding : index == 1 ? &model->head : &model->layers[index - 2];
 }
 
+/* Whose result the matrix `role` of `stage` reads; 0 if it shares its input with no other. */
+static inline enum assay_role assay_role_read(const struct assay_stage *stage, enum assay_role role)
+{
+    const struct assay_role_info *info = &assay_roles[role];
+    return info->rather && stage->weights[info->rather] ? info->rather : info->reads;
+}
+
+/* A role's weight or bias as the shape calls for it, in F32. */
+struct assay_tensor assay_role_tensor(const struct assay_shape *shape, enum assay_role role,
+                                      size_t layer, bool bias);
+
 /* Fails, naming the tensor, if one is missing, has the wrong shape or has no use in the family.
  * Release the result with free(). */
 struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err);

@@ -30,9 +30,8 @@ int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t
     if (context > most)
         return assay_fail(err, "%s takes a context of at most %zu tokens, not %zu",
                           model->source->name, most, context);
-    return assay_kv_check(kv, model->shape.head_size, err) != 0
-               ? assay_fail_in(err, model->source->name)
-               : 0;
+    return assay_caches_check(&model->shape, kv, err) != 0 ? assay_fail_in(err, model->source->name)
+                                                           : 0;
 }
 
 size_t assay_tile_chunks(const struct assay_backend *backend, size_t context)
@@ -170,7 +169,8 @@ static int run_tiles(struct assay_pass *pass, size_t first, size_t count,
         step->sequences.span_count = rows / pass->context;
         step->origin = assay_origin_part(wave, row, rows);
         assay_step_begin(step);
-        function(step, assay_view_rows(pass->residual, row, rows));
+        step->stream = assay_view_rows(pass->residual, row, rows);
+        function(step, step->stream);
     }
     step->origin = wave;
     return assay_step_end(step, err);
@@ -241,8 +241,7 @@ static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks
                             struct assay_error *err)
 {
     pass->first_chunk = first;
-    pass->residual =
-        assay_view_of(&assay_types[ASSAY_F32], chunks * pass->context, pass->model->shape.width);
+    pass->residual = assay_stream_of(&pass->model->shape, pass->step.kv, chunks * pass->context);
     int status = assay_area_reserve(&pass->residual_memory, pass->backend,
                                     pass->residual.rows * pass->residual.stride, err);
     pass->residual.data = pass->residual_memory.data;

@@ -29,8 +29,9 @@ static double scaled_share(const struct assay_rope *rope, size_t j)
 void assay_rope_table(float *table, size_t positions, const struct assay_rope *rope,
                       const float *divisors)
 {
-    double gain =
-        rope->scaling == ASSAY_YARN && rope->factor > 1 ? 1 + 0.1 * assay_log(rope->factor) : 1;
+    const bool lengthened =
+        rope->scaling == ASSAY_YARN && rope->factor > 1 && rope->log_multiplier == 0;
+    double gain = lengthened ? 1 + 0.1 * assay_log(rope->factor) : 1;
     for (size_t j = 0; j < rope->dims / 2; j++) {
         double share = scaled_share(rope, j);
         double frequency = assay_rope_frequency(rope, j) / (divisors ? divisors[j] : 1) *

@@ -4,31 +4,39 @@
 
 #include "engine/rope.h"
 
+static int make_angles(struct assay_step *step, bool sliding, const float *divisors, size_t context,
+                       struct assay_error *err)
+{
+    const struct assay_rope *rope = sliding ? &step->shape->sliding.rope : &step->shape->rope;
+    struct assay_area *memory = &step->angles_memory[sliding];
+    const size_t stride = rope->dims * sizeof(float);
+    float *table = assay_alloc(context, stride, err);
+    if (!table)
+        return -1;
+    assay_rope_table(table, context, rope, divisors);
+    int status = assay_area_fill(memory, step->backend, table, context * stride, err);
+    free(table);
+    step->angles[sliding] = (struct assay_view){.data = memory->data,
+                                                .type = &assay_types[ASSAY_F32],
+                                                .rows = context,
+                                                .cols = rope->dims,
+                                                .stride = stride};
+    return status;
+}
+
 int assay_step_open(struct assay_step *step, const struct assay_model *model,
                     struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,
                     struct assay_error *err)
 {
-    const struct assay_rope *rope = &model->shape.rope;
     float divisors[ASSAY_MAX_HEAD / 2];
     *step = (struct assay_step){.backend = backend, .shape = &model->shape, .kv = kv, .off = off};
     if (model->shape.family->rope == ASSAY_NO_ROPE)
         return 0;
-    if (model->rope_freqs &&
-        assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0)
+    if ((model->rope_freqs &&
+         assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0) ||
+        make_angles(step, false, model->rope_freqs ? divisors : NULL, context, err) != 0)
         return -1;
-    size_t stride = rope->dims * sizeof(float);
-    float *table = assay_alloc(context, stride, err);
-    if (!table)
-        return -1;
-    assay_rope_table(table, context, rope, model->rope_freqs ? divisors : NULL);
-    int status = assay_area_fill(&step->angles_memory, backend, table, context * stride, err);
-    free(table);
-    step->angles = (struct assay_view){.data = step->angles_memory.data,
-                                       .type = &assay_types[ASSAY_F32],
-                                       .rows = context,
-                                       .cols = rope->dims,
-                                       .stride = stride};
-    return status;
+    return model->shape.sliding.window ? make_angles(step, true, NULL, context, err) : 0;
 }
 
 void assay_step_begin(struct assay_step *step)
@@ -48,9 +56,10 @@ void assay_step_release(struct assay_step *step)
 {
     for (size_t i = 0; i < ASSAY_MAX_SCRATCH; i++)
         assay_area_release(&step->scratch[i], step->backend);
-    for (size_t i = 0; i < ASSAY_COUNT(step->decoded); i++)
+    for (size_t i = 0; i < 2; i++) {
         assay_area_release(&step->decoded[i], step->backend);
-    assay_area_release(&step->angles_memory, step->backend);
+        assay_area_release(&step->angles_memory[i], step->backend);
+    }
 }
 
 static struct assay_view view_in(struct assay_step *step, struct assay_area *area,
@@ -174,6 +183,25 @@ bool assay_has(const struct assay_step *step, enum assay_role role)
     return step->weights->stage->weights[role] != NULL;
 }
 
+struct assay_layer assay_this_layer(const struct assay_step *step)
+{
+    return assay_layer_of(step->shape, (size_t)step->weights->stage->layer);
+}
+
+struct assay_view assay_tight(struct assay_view view)
+{
+    view.stride = assay_row_bytes(view.type, view.cols);
+    return view;
+}
+
+struct assay_view assay_reshaped(struct assay_view view, size_t cols)
+{
+    assert(view.stride == assay_tight(view).stride && !view.row_scale);
+    view.rows = view.rows * view.cols / cols;
+    view.cols = cols;
+    return assay_tight(view);
+}
+
 static struct assay_op op_with(const struct assay_step *step, enum assay_op_kind kind,
                                enum assay_role role)
 {
@@ -198,14 +226,22 @@ void assay_look_up(struct assay_step *step, struct assay_view x, enum assay_role
                                            .accumulate = accumulate});
 }
 
-struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x)
+void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_role role,
+                     struct assay_view x, bool accumulate)
 {
     struct assay_op op = op_with(step, ASSAY_OP_NORM, role);
-    op.out = assay_scratch_operand(step, x.rows, x.cols, true);
+    op.out = out;
     op.in = x;
-    op.centre = step->shape->family->layer_norm;
+    op.centre = assay_has_trait(step->shape, ASSAY_LAYER_NORM);
+    op.accumulate = accumulate;
     assay_step_run(step, op);
-    return op.out;
+}
+
+struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x)
+{
+    const struct assay_view out = assay_scratch_operand(step, x.rows, x.cols, true);
+    assay_norm_into(step, out, role, x, false);
+    return out;
 }
 
 static void multiply(struct assay_step *step, struct assay_view out, enum assay_role role,
@@ -226,6 +262,36 @@ struct assay_view assay_project(struct assay_step *step, enum assay_role role, s
         assay_scratch(step, &assay_types[ASSAY_F32], in.rows, step->weights->weights[role].rows);
     multiply(step, out, role, in, scale, false);
     return out;
+}
+
+void assay_project_into(struct assay_step *step, struct assay_view out, enum assay_role role,
+                        struct assay_view in)
+{
+    multiply(step, out, role, in, 1, false);
+}
+
+struct assay_view assay_project_picks(struct assay_step *step, struct assay_view out,
+                                      enum assay_role role, struct assay_view in,
+                                      struct assay_routing routing)
+{
+    struct assay_op op = {.kind = ASSAY_OP_EXPERTS,
+                          .name = assay_roles[role].name,
+                          .in = in,
+                          .weight = step->weights->weights[role],
+                          .routing = routing};
+    op.out = out.type ? out
+                      : assay_scratch(step, &assay_types[ASSAY_F32], routing.picks,
+                                      op.weight.rows / routing.experts);
+    assay_step_multiply(step, op, role);
+    if (step->weights->biases[role].data)
+        assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
+                                               .name = op.name,
+                                               .out = op.out,
+                                               .in = step->weights->biases[role],
+                                               .indices = routing.expert,
+                                               .scale = 1,
+                                               .accumulate = true});
+    return op.out;
 }
 
 void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
@@ -253,21 +319,44 @@ struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
     return step->shape->family->head(step, rows);
 }
 
-struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
+void assay_plain_embed(struct assay_step *step, struct assay_view x)
 {
-    return assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x), 1);
+    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)step->shape->scales.embedding,
+                  false);
 }
 
-struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
-                                 struct assay_view in, struct assay_view factor)
+struct assay_op assay_capping(struct assay_view logits, float cap)
+{
+    return (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
+                             .name = "soft_cap",
+                             .layer = -1,
+                             .out = logits,
+                             .in = logits,
+                             .scale = cap,
+                             .activation = ASSAY_SOFT_CAP};
+}
+
+struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
+{
+    const struct assay_view logits =
+        assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x),
+                      1 / (float)step->shape->scales.logit_divisor);
+    if (step->shape->logit_cap > 0)
+        assay_step_run(step, assay_capping(logits, (float)step->shape->logit_cap));
+    return logits;
+}
+
+struct assay_view assay_activate(struct assay_step *step, const char *name,
+                                 enum assay_activation activation, struct assay_view in,
+                                 struct assay_view factor)
 {
     struct assay_op op = {
-        .kind = ASSAY_OP_ACTIVATE, .name = "ffn_activation", .in = in, .activation = activation};
-    if (step->off & ASSAY_FUSION && factor.data) {
+        .kind = ASSAY_OP_ACTIVATE, .name = name, .in = in, .activation = activation};
+    if (step->off & ASSAY_FUSION && factor.data && activation != ASSAY_CLAMPED) {
         op.out = assay_scratch(step, &assay_types[ASSAY_F32], in.rows, in.cols);
         assay_step_run(step, op);
         op = (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
-                               .name = "ffn_gating",
+                               .name = "gating",
                                .in = op.out,
                                .activation = ASSAY_IDENTITY};
     }
@@ -279,33 +368,53 @@ struct assay_view assay_activate(struct assay_step *step, enum assay_activation 
 
 /* Not under a tap, nor where the gate can be multiplied as it is stored: on the CPU, or for a few
  * tokens. */
-static bool can_fuse_gate(const struct assay_step *step, struct assay_view in)
+static bool can_fuse(const struct assay_step *step, struct assay_op op, enum assay_role gate,
+                     enum assay_role up)
 {
     const struct assay_weights *weights = step->weights;
-    struct assay_op op = op_with(step, ASSAY_OP_MATMUL, ASSAY_FFN_GATE);
-    op.in = in;
-    op.out = assay_view_of(in.type, in.rows, op.weight.rows);
-    if (step->tap || weights->biases[ASSAY_FFN_GATE].data || weights->biases[ASSAY_FFN_UP].data ||
-        rounding_for(step, ASSAY_FFN_GATE) != rounding_for(step, ASSAY_FFN_UP) ||
-        (op.weight.stored && has_kernel(step, op)))
+    struct assay_op product = op;
+    product.kind = op.routing.experts ? ASSAY_OP_EXPERTS : ASSAY_OP_MATMUL;
+    product.weight = weights->weights[gate];
+    if (step->tap || op.activation > ASSAY_IDENTITY || weights->biases[gate].data ||
+        weights->biases[up].data || rounding_for(step, gate) != rounding_for(step, up) ||
+        (product.weight.stored && has_kernel(step, product)))
         return false;
-    op.kind = ASSAY_OP_GATED;
-    op.weight = op.other = assay_view_of(in.type, op.weight.rows, op.weight.cols);
+    op.weight = assay_view_of(op.in.type, product.weight.rows, product.weight.cols);
     return has_kernel(step, op);
 }
 
-struct assay_view assay_gated(struct assay_step *step, enum assay_activation activation,
-                              struct assay_view in)
+static struct assay_view project_any(struct assay_step *step, enum assay_role role,
+                                     struct assay_view in, struct assay_routing routing)
 {
-    if (!can_fuse_gate(step, in)) {
-        struct assay_view gate = assay_project(step, ASSAY_FFN_GATE, in, 1);
-        return assay_activate(step, activation, gate, assay_project(step, ASSAY_FFN_UP, in, 1));
+    return routing.experts ? assay_project_picks(step, (struct assay_view){0}, role, in, routing)
+                           : assay_project(step, role, in, 1);
+}
+
+struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, struct assay_view in,
+                              struct assay_routing routing)
+{
+    const bool joined = !assay_has(step, gate); /* one tensor holds both */
+    gate = joined ? assay_roles[gate].within : gate;
+    const enum assay_role up = gate + !joined;
+    const size_t cols =
+        step->weights->weights[gate].rows / assay_max(routing.experts, 1) / (1 + joined);
+    struct assay_op op = {
+        .kind = ASSAY_OP_GATED,
+        .name = assay_roles[gate].gated,
+        .out = assay_view_of(in.type, routing.experts ? routing.picks : in.rows, cols),
+        .in = in,
+        .activation = step->shape->family->activation,
+        .routing = routing};
+    if (!can_fuse(step, op, gate, up)) {
+        const struct assay_view first = project_any(step, gate, in, routing);
+        return assay_activate(
+            step, "ffn_activation", op.activation, assay_view_cols(first, 0, cols),
+            joined ? assay_view_cols(first, cols, cols) : project_any(step, up, in, routing));
     }
-    struct assay_op op = {.kind = ASSAY_OP_GATED, .name = "ffn_gate_up", .activation = activation};
-    op.in = input_for(step, ASSAY_FFN_GATE, in);
-    op.weight = decoded(step, ASSAY_FFN_GATE, 0);
-    op.other = decoded(step, ASSAY_FFN_UP, 1);
-    op.out = assay_scratch_operand(step, in.rows, op.weight.rows, true);
+    op.in = input_for(step, gate, in);
+    op.weight = decoded(step, gate, 0);
+    op.other = joined ? op.other : decoded(step, up, 1);
+    op.out = assay_scratch_operand(step, op.out.rows, cols, true);
     assay_step_run(step, op);
     return op.out;
 }

@@ -5,11 +5,11 @@
 #define ASSAY_ENGINE_STEP_H
 
 #include "engine/activations.h"
-#include "engine/kv.h"
+#include "engine/caches.h"
 #include "engine/weights.h"
 
 enum {
-    ASSAY_MAX_SCRATCH = 64
+    ASSAY_MAX_SCRATCH = 128
 };
 
 /* Keeps the products of a step for a quantizer to look at. Their views last as its scratch does. */
@@ -28,20 +28,21 @@ struct assay_step {
     struct assay_kv kv;
     unsigned off; /* switches */
     enum assay_activations activations;
-    struct assay_view angles; /* for RoPE, by position */
+    struct assay_view angles[2]; /* for RoPE, by position: of full layers, and of sliding ones */
 
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
      * each sequence. */
     const int32_t *tokens, *positions;
     struct assay_attention_settings sequences;
     struct assay_origin origin;
+    struct assay_view stream; /* its rows of the residual stream, with all that they carry */
 
     /* This layer's persistent cache, and where each row goes in it. Without one, the batch must
-     * hold whole sequences, and their keys and values are scratch. */
+     * hold whole sequences, and their keys and values are scratch, or carried along. */
     struct assay_view caches[ASSAY_CACHE_PARTS];
     const int32_t *slots;
 
-    struct assay_area angles_memory, decoded[2];
+    struct assay_area angles_memory[2], decoded[2];
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
     struct assay_op last_product, last_rounding;
@@ -82,42 +83,64 @@ void assay_copy_rows(struct assay_step *step, const char *name, struct assay_vie
 
 bool assay_has(const struct assay_step *step, enum assay_role role);
 
+struct assay_layer assay_this_layer(const struct assay_step *step);
+
+/* The same memory with no gaps between rows, for a view that is still to be written. */
+struct assay_view assay_tight(struct assay_view view);
+
+/* The values of such a view as rows of `cols`. */
+struct assay_view assay_reshaped(struct assay_view view, size_t cols);
+
 /* x (+)= scale * table[indices] */
 void assay_look_up(struct assay_step *step, struct assay_view x, enum assay_role table,
                    const int32_t *indices, float scale, bool accumulate);
 
-/* The family's kind of norm, as an operand. */
+/* The family's kind of norm: as an operand, or into or onto the F32 `out`. */
 struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x);
+void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_role role,
+                     struct assay_view x, bool accumulate);
 
-/* scale * (in W^T + bias), in F32: returned, or added to `x`. */
+/* scale * (in W^T + bias), in F32: returned, written to `out`, or added to `x`. */
 struct assay_view assay_project(struct assay_step *step, enum assay_role role, struct assay_view in,
                                 float scale);
+void assay_project_into(struct assay_step *step, struct assay_view out, enum assay_role role,
+                        struct assay_view in);
 void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
                         struct assay_view in, float scale);
+
+/* The same for each pick, by its matrix of the stack `role`. `out` may be absent. */
+struct assay_view assay_project_picks(struct assay_step *step, struct assay_view out,
+                                      enum assay_role role, struct assay_view in,
+                                      struct assay_routing routing);
 
 /* Begins a step that takes the rows of `x` that `indices` lists, one for each token of the origin,
  * through the family's head. */
 struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
                                   const int32_t *indices);
 
-/* The head of most families: the final norm, then the output matrix. */
+/* Those of most families: the table of tokens; and the final norm, then the output matrix. Both
+ * apply the shape's scales, and the head its cap. */
+void assay_plain_embed(struct assay_step *step, struct assay_view x);
 struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x);
 
+/* The operation that caps `logits` in place. */
+struct assay_op assay_capping(struct assay_view logits, float cap);
+
 /* activation(in) * factor, as an operand. `factor` may be absent. */
-struct assay_view assay_activate(struct assay_step *step, enum assay_activation activation,
-                                 struct assay_view in, struct assay_view factor);
+struct assay_view assay_activate(struct assay_step *step, const char *name,
+                                 enum assay_activation activation, struct assay_view in,
+                                 struct assay_view factor);
 
-/* The first half of a gated network: activation(in gate^T) * (in up^T), as an operand. */
-struct assay_view assay_gated(struct assay_step *step, enum assay_activation activation,
-                              struct assay_view in);
+/* The F32 `in` as an operand. */
+static inline struct assay_view assay_as_operand(struct assay_step *step, const char *name,
+                                                 struct assay_view in)
+{
+    return assay_activate(step, name, ASSAY_IDENTITY, in, (struct assay_view){0});
+}
 
-/* Self-attention of the normed `in`, up to but not including the output projection: Q, K and V,
- * their norms if the model has them, RoPE, the cache's rotation and rounding. */
-struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in, float scale);
-
-/* x += scale * (the gated SiLU networks of the experts that the router picks for the normed `in`).
- */
-void assay_mix_experts(struct assay_step *step, struct assay_view x, struct assay_view in,
-                       float scale);
+/* The first half of a gated network, activation(in gate^T) * (in up^T), as an operand. `routing`
+ * is zeros unless the network is a stack of experts. */
+struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, struct assay_view in,
+                              struct assay_routing routing);
 
 #endif

@@ -81,10 +81,12 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
         weights->as_stored ? NULL : assay_matrix_type(backend, weights->off);
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct assay_role_info *info = &assay_roles[role];
-        const struct assay_type *type = info->rows == ASSAY_ONE ? f32 : matrix;
         place(layout, weights->stage->weights[role], &weights->weights[role],
-              info->part == ASSAY_IN_EMBEDDING ? NULL : type);
-        if (role == ASSAY_TOKEN_EMBD && weights->stage->weights[role] && weights->token_count) {
+              info->form == ASSAY_LOOKUP   ? NULL
+              : info->form == ASSAY_MATRIX ? matrix
+                                           : f32);
+        if (info->form == ASSAY_LOOKUP && info->rows == ASSAY_VOCABULARY &&
+            weights->stage->weights[role] && weights->token_count) {
             layout->items[layout->count - 1].listed = weights->tokens;
             layout->items[layout->count - 1].rows = weights->token_count;
         }
@@ -145,9 +147,12 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
                        struct assay_error *err)
 {
     struct layout layout = {0};
+    const struct assay_tensor *scale = stage->weights[ASSAY_LAYER_SCALE];
     weights->stage = stage;
+    weights->layer_scale = 1;
     lay_out(&layout, weights, backend);
-    if (reserve(weights, backend, layout.stored_bytes, layout.decoded_bytes, err) != 0)
+    if (reserve(weights, backend, layout.stored_bytes, layout.decoded_bytes, err) != 0 ||
+        (scale && assay_source_floats(source, scale, &weights->layer_scale, 0, 1, err) != 0))
         return -1;
 
     bool serial = weights->off & ASSAY_OVERLAP;

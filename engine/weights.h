@@ -12,13 +12,15 @@ struct assay_weights {
     unsigned off;   /* switches */
     bool as_stored; /* its matrices are left so: it will stay, or memory is short */
 
-    /* If there are any, the table of tokens gets only these rows, in this order. */
+    /* If there are any, the tables of tokens get only these rows, in this order. */
     const int32_t *tokens;
     size_t token_count;
 
     const struct assay_stage *stage;
-    /* As operations take them: vectors in F32, tables as stored, matrices as the back end likes. */
+    /* As operations take them: gains and numbers in F32, tables as stored, matrices as the back end
+     * likes. */
     struct assay_view weights[ASSAY_ROLE_LIMIT], biases[ASSAY_ROLE_LIMIT];
+    float layer_scale; /* that tensor's one number, or 1 */
     struct assay_area stored, decoded;
     bool stored_in_use;
 };

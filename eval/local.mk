@@ -19,9 +19,10 @@ libcore_la_SOURCES += \
 	eval/reports/verdicts.h eval/results.c eval/results.h eval/saved/layout.c \
 	eval/saved/layout.h eval/saved/logits_file.c eval/saved/logits_file.h \
 	eval/saved/logits_writer.c eval/saved/logits_writer.h eval/saved/record.c \
-	eval/saved/record.h eval/saved/run_reader.c eval/saved/run_reader.h \
-	eval/saved/run_writer.c eval/saved/run_writer.h eval/scorer.c eval/scorer.h \
-	eval/selftest/arena.c eval/selftest/arena.h eval/selftest/cases.c eval/selftest/cases.h \
-	eval/selftest/selftest.c eval/selftest/selftest.h eval/selftest/tester.c \
+	eval/saved/record.h eval/saved/run_reader.c eval/saved/run_reader.h eval/saved/run_writer.c \
+	eval/saved/run_writer.h eval/scorer.c eval/scorer.h eval/selftest/arena.c \
+	eval/selftest/arena.h eval/selftest/cases.c eval/selftest/cases.h \
+	eval/selftest/expert_cases.c eval/selftest/listing.h eval/selftest/selftest.c \
+	eval/selftest/selftest.h eval/selftest/sequence_cases.c eval/selftest/tester.c \
 	eval/selftest/tester.h eval/selftest/values.c eval/statistics.c eval/statistics.h \
 	eval/tile.c eval/tile.h

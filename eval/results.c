@@ -1,5 +1,6 @@
 #include "eval/results.h"
 
+#include "engine/caches.h"
 #include <math.h>
 #include <omp.h>
 
@@ -97,10 +98,8 @@ json_t *assay_subject_json(const struct assay_entry *entry, size_t context)
     assay_result_set_count(object, "bytes", model->source->file_bytes);
     assay_result_set_real(object, "bits_per_weight", assay_source_bits(model->source));
     assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
-    assay_result_set_real(
-        object, "kv_bytes_per_token",
-        (double)model->shape.layers *
-            assay_kv_bytes(entry->kv, assay_shape_dim(&model->shape, ASSAY_KEY_WIDTH), context));
+    assay_result_set_real(object, "kv_bytes_per_token",
+                          assay_cache_bytes(&model->shape, entry->kv, context));
     assay_result_set_text(object, "activations", assay_activations_names[entry->paths.activations]);
     return object;
 }

@@ -34,6 +34,7 @@ struct assay_source {
     struct assay_map by_name;
     struct assay_buffer files; /* the paths it reads, each with its terminator */
     uint64_t file_bytes;       /* the size of those that hold tensors */
+    bool widened;              /* some matrices are stored in FP8, and shown in F32 */
 
     /* Gives rows in the tensor's own type. Safe from several threads at once. */
     int (*read)(const struct assay_source *source, const struct assay_tensor *tensor, void *out,

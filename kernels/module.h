@@ -6,7 +6,7 @@
 #include "kernels/backend.h"
 
 /* Raise the number whenever a structure that crosses this line changes. */
-#define ASSAY_MODULE_SYMBOL "assay_cuda_module_3"
+#define ASSAY_MODULE_SYMBOL "assay_cuda_module_4"
 
 struct assay_module {
     /* `types` is the program's table of types. */

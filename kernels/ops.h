@@ -60,7 +60,8 @@ enum assay_switch {
     ASSAY_FUSION = 1 << 4,   /* several steps of a formula in one operation */
     ASSAY_OVERLAP = 1 << 5,  /* uploads, and the starts of kernels, while others run */
     ASSAY_TENSOR_CORES = 1 << 6, /* fp16 operands */
-    ASSAY_ALL_SWITCHES = (1 << 7) - 1,
+    ASSAY_CHUNKED = 1 << 7,      /* a delta net's tokens taken several at once */
+    ASSAY_ALL_SWITCHES = (1 << 8) - 1,
 };
 
 /* The results for one scored position. Logarithms are natural. */
@@ -77,33 +78,35 @@ enum assay_op_kind {
     ASSAY_OP_DECODE,
     /* out[r] (+)= scale * in[indices[r]], decoded. Without indices, in[r]. */
     ASSAY_OP_GATHER,
-    /* out[r] = weight * x / sqrt(mean(x^2) + epsilon) + bias, where x is in[r], less its mean if
-     * `centre` is set. `in` is F32. */
+    /* out[r] (+)= weight * x / sqrt(mean(x^2) + epsilon) + bias, where x is in[r], less its mean if
+     * `centre` is set. `in` is F32, and so is an `out` that is added to. */
     ASSAY_OP_NORM,
     /* out (+)= scale * (in weight^T + bias). `in` is an operand and `out` is F32. */
     ASSAY_OP_MATMUL,
     /* out = activation(in) * other; without `other`, the activation alone. */
     ASSAY_OP_ACTIVATE,
-    /* For each head of each row, in this order and each step optional: RMS norm with gain `weight`;
-     * RoPE; a Hadamard rotation. Then rounding to the type of `out`, which may be a cache type.
-     * With `slots`, the result of row r goes to out[slots[r]]. */
+    /* For each head of each row, in this order and each step optional: RMS norm, with gain `weight`
+     * or none; RoPE; a Hadamard rotation. Then rounding to the type of `out`, which may be a cache
+     * type. With `slots`, the result of row r goes to out[slots[r]]. */
     ASSAY_OP_HEADS,
     /* Causal attention of the queries `in` over the keys `other` and the values `third`, which may
      * be of any cache type and are first rounded to the queries' type: out = softmax(scale * q k^T)
      * v. Head h uses key head h / (query heads per key head). Values may have another size than
      * keys. With a `tail`, a query takes its newest keys and values from `weight` and `bias`
-     * instead, which hold them all in F16. */
+     * instead, which hold them all in F16. `sinks` has a score for each head, which takes part in
+     * the softmax and has no value. */
     ASSAY_OP_ATTENTION,
     /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. The base's
      * logits are `other`; without them only `nll` has meaning. A non-finite logit gives NaN. */
     ASSAY_OP_SCORE,
-    /* Fills `routing` from the router's logits `in`. Each row picks the experts with the largest
-     * logits (the lowest on a tie), weighted by a softmax over those alone. */
+    /* Fills `routing` from the router's logits `in`, by the rules of `gating`. Each row picks the
+     * experts with the largest shares plus `bias`, the lowest on a tie. A pick's weight is its
+     * share, over the sum of those picked unless that is `unnormalized`, times its `weight`. */
     ASSAY_OP_ROUTE,
     /* out[p] = x W^T for each pick p. W is that expert's share of the rows of `weight`, and x is
      * the row of `in` for that pick or, if `in` has fewer rows, for its token. `out` is F32. */
     ASSAY_OP_EXPERTS,
-    /* out[r] += scale * (the rows of `in` for token r's picks, weighted and summed in order). */
+    /* out[r] (+)= scale * (the rows of `in` for token r's picks, weighted and summed in order). */
     ASSAY_OP_COMBINE,
     /* out = in, rounded as `rounding` says. Both are operands, and both or neither have a guard. */
     ASSAY_OP_ROUND,
@@ -116,8 +119,19 @@ enum assay_op_kind {
      * of `origin`; with no tokens, row r counts as position r of sequence 0. */
     ASSAY_OP_DIGEST,
     /* out = activation(in weight^T) * (in other^T): two MATMULs and their ACTIVATE, with nothing
-     * in memory between them. `in` and `out` are operands. A back end need not have it. */
+     * in memory between them. `in` and `out` are operands. With `routing` they are two EXPERTS, and
+     * without `other`, each expert has the rows of both in `weight`. A back end need not have it.
+     */
     ASSAY_OP_GATED,
+    /* out[t][c] = silu(sum over j of weight[c][j] * in[t - (taps - 1) + j][c]), within each of the
+     * spans of `attention`. `state` has the last taps - 1 rows of each sequence. All are F32. */
+    ASSAY_OP_CONVOLVE,
+    /* The gated delta rule (Yang and others, 2025), within each of those spans. A row of `in` has
+     * the heads of q, of k and then of v, and value head h takes q and k, scaled to length 1, from
+     * head h % (key heads). With a = exp(weight[h] * softplus(other[h] + bias[h])) and
+     * b = sigmoid(third[h]), its matrix S becomes a S + b k^T (v - a k S), and out = scale * q S.
+     * `state` has the matrices of each sequence. All are F32. */
+    ASSAY_OP_DELTA,
     ASSAY_OP_LIMIT
 };
 
@@ -125,6 +139,11 @@ enum assay_activation {
     ASSAY_SILU,
     ASSAY_GELU, /* the tanh form */
     ASSAY_IDENTITY,
+    /* GATED takes none of the rest. */
+    ASSAY_SIGMOID,
+    ASSAY_SOFT_CAP, /* scale * tanh(x / scale) */
+    /* gpt-oss's: x sigmoid(1.702 x) of min(x, 7). `other` is held within 7, and 1 is added. */
+    ASSAY_CLAMPED,
 };
 
 /* What llama.cpp makes of a product's activations. The last three are 8 bits, with a scale to each
@@ -139,7 +158,10 @@ enum assay_rounding {
 };
 
 enum {
-    ASSAY_MAX_HEAD = 512 /* and every head size is a multiple of 8 */
+    ASSAY_MAX_HEAD = 512, /* and every head size is a multiple of 8 */
+    ASSAY_MAX_KEY = 576,  /* in ATTENTION alone */
+    ASSAY_MAX_DELTA_HEAD = 128,
+    ASSAY_MAX_TAPS = 8,
 };
 
 struct assay_heads_settings {
@@ -149,7 +171,9 @@ struct assay_heads_settings {
     struct assay_view angles;
     bool adjacent;   /* pairs are (2j, 2j + 1) rather than (j, j + pairs) */
     size_t hadamard; /* rotates each run of this many values; 0 for none */
-    bool signs; /* makes that rotation a random one, by the signs of signs.h before and after */
+    bool signs;  /* makes that rotation a random one, by the signs of signs.h before and after */
+    bool normed; /* even without a gain */
+    size_t unturned; /* values before the first pair; a multiple of 8 */
 };
 
 struct assay_attention_settings {
@@ -158,11 +182,39 @@ struct assay_attention_settings {
     size_t span_count;
     size_t most_rows, most_keys; /* at least those of any one span */
     size_t tail;                 /* keys, the query's own among them */
+    size_t window;               /* the same, of all that a query sees; 0 for no limit */
+    /* A span's row of `state` is its cache_row over this. At position 0 that row is not read, and
+     * counts as zeros; without a state, every span is at position 0. */
+    size_t context;
 };
 
 enum {
-    ASSAY_MAX_EXPERTS = 512
+    ASSAY_MAX_EXPERTS = 512,
+    ASSAY_MAX_GROUPS = 32,
 };
+
+enum assay_share {
+    ASSAY_BY_SOFTMAX,
+    ASSAY_BY_SIGMOID,
+    ASSAY_ALL_ALIKE, /* every logit counts as 0, and every share as 1 */
+};
+
+struct assay_gating {
+    enum assay_share share;
+    bool unnormalized;
+    /* If there are groups, of consecutive experts, only those whose two best add up to the most are
+     * picked from. */
+    size_t groups, groups_used;
+};
+
+static inline bool assay_gating_fits(const struct assay_gating *gating, size_t experts, size_t used)
+{
+    const size_t groups = gating->groups;
+    return (unsigned)gating->share <= ASSAY_ALL_ALIKE &&
+           (!groups ||
+            (groups <= ASSAY_MAX_GROUPS && experts % groups == 0 && experts / groups >= 2 &&
+             gating->groups_used <= groups && gating->groups_used * (experts / groups) >= used));
+}
 
 /* Which experts each token uses. Its k-th choice is pick number token * used + k. The arrays are in
  * the back end's memory. */
@@ -182,6 +234,7 @@ struct assay_op {
     long layer;       /* -1 outside the layers */
     struct assay_view out, in, other, third;
     struct assay_view weight, bias;
+    struct assay_view sinks, state;
     const int32_t *indices, *slots;
     float scale, epsilon;
     bool accumulate, centre;
@@ -190,6 +243,7 @@ struct assay_op {
     struct assay_heads_settings heads;
     struct assay_attention_settings attention;
     struct assay_routing routing;
+    struct assay_gating gating;
     struct assay_origin origin;
     unsigned off; /* the switches that are off */
 
@@ -205,10 +259,30 @@ static inline size_t assay_products_in(const struct assay_op *op)
                                       : op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS;
 }
 
+/* Whether it carries a state along its spans. */
+static inline bool assay_recurs(const struct assay_op *op)
+{
+    return op->kind == ASSAY_OP_CONVOLVE || op->kind == ASSAY_OP_DELTA;
+}
+
 /* The number of values in each head of an ATTENTION's result. */
 static inline size_t assay_value_size(const struct assay_op *op)
 {
     return op->out.cols / (op->in.cols / op->attention.head_size);
+}
+
+/* One of the two matrices of a GATED, from its first row on. `pitch` gets the number of rows from
+ * one expert's to the next's. */
+static inline struct assay_view assay_gated_matrix(size_t *pitch, const struct assay_op *op,
+                                                   bool second)
+{
+    struct assay_view view = second && op->other.data ? op->other : op->weight;
+    *pitch = op->other.data ? op->out.cols : 2 * op->out.cols;
+    if (second && !op->other.data) {
+        view.data = (char *)view.data + op->out.cols * view.stride;
+        view.rows -= op->out.cols;
+    }
+    return view;
 }
 
 static inline struct assay_origin assay_origin_part(struct assay_origin origin, size_t first,

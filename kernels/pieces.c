@@ -22,11 +22,18 @@ static const size_t pointers[ASSAY_PIECE_LIMIT] = {
     [ASSAY_PIECE_WEIGHT] = AT(weight),
     [ASSAY_PIECE_BIAS] = AT(bias),
     [ASSAY_PIECE_ANGLES] = AT(heads.angles),
+    [ASSAY_PIECE_SINKS] = AT(sinks),
+    [ASSAY_PIECE_STATE] = AT(state),
     [ASSAY_PIECE_OUT_GUARD] = AT(out.row_scale),
     [ASSAY_PIECE_IN_GUARD] = AT(in.row_scale),
 };
 
 _Static_assert(offsetof(struct assay_view, data) == 0, "a view starts with its pointer");
+
+struct assay_view *assay_op_view(const struct assay_op *op, enum assay_piece_id id)
+{
+    return (struct assay_view *)((char *)op + pointers[id]);
+}
 
 size_t assay_op_rows(const struct assay_op *op)
 {
@@ -64,7 +71,7 @@ struct assay_piece assay_op_piece(const struct assay_op *op, enum assay_piece_id
     memcpy((void *)&piece.data, member, sizeof piece.data);
     if (!piece.data)
         return piece;
-    if (id >= ASSAY_PIECE_OUT && id <= ASSAY_PIECE_ANGLES) {
+    if (assay_is_view(id)) {
         const struct assay_view *view = (const struct assay_view *)member;
         piece.rows = view->rows;
         piece.stride = view->stride;
@@ -75,12 +82,12 @@ struct assay_piece assay_op_piece(const struct assay_op *op, enum assay_piece_id
                                          : id == ASSAY_PIECE_PLACES ? sizeof(struct assay_place)
                                                                     : 4;
     }
-    bool adds = op->accumulate || op->kind == ASSAY_OP_COMBINE || op->kind == ASSAY_OP_SQUARES ||
-                op->kind == ASSAY_OP_DIGEST;
-    piece.written = op->kind == ASSAY_OP_ROUTE
-                        ? id >= ASSAY_PIECE_PICKS && id <= ASSAY_PIECE_STARTS
-                        : id == ASSAY_PIECE_OUT || id == ASSAY_PIECE_OUT_GUARD;
-    piece.read = !piece.written || (id == ASSAY_PIECE_OUT && adds);
+    bool adds = op->accumulate || op->kind == ASSAY_OP_SQUARES || op->kind == ASSAY_OP_DIGEST;
+    piece.written =
+        op->kind == ASSAY_OP_ROUTE
+            ? id >= ASSAY_PIECE_PICKS && id <= ASSAY_PIECE_STARTS
+            : id == ASSAY_PIECE_OUT || id == ASSAY_PIECE_OUT_GUARD || id == ASSAY_PIECE_STATE;
+    piece.read = !piece.written || id == ASSAY_PIECE_STATE || (id == ASSAY_PIECE_OUT && adds);
     return piece;
 }
 
@@ -120,25 +127,39 @@ static const struct field settings[] = {
     SETTING(heads.signs),
     SETTING(attention.tail),
     SETTING(rounding),
+    /* These come after the views, where the first version of saved operations ended. */
+    SETTING(heads.normed),
+    SETTING(heads.unturned),
+    SETTING(attention.window),
+    SETTING(attention.context),
+    SETTING(gating.share),
+    SETTING(gating.unnormalized),
+    SETTING(gating.groups),
+    SETTING(gating.groups_used),
 };
 
 enum {
-    VIEW_WORDS = 6
+    EARLY_SETTINGS = 21,
+    VIEW_WORDS = 6,
+    ALL_VIEW_WORDS = VIEW_WORDS * (ASSAY_PIECE_STATE - ASSAY_PIECE_OUT + 1),
 };
 
-_Static_assert(ASSAY_COUNT(settings) + VIEW_WORDS * (ASSAY_PIECE_ANGLES - ASSAY_PIECE_OUT + 1) ==
-                   ASSAY_OP_WORDS,
-               "every word is used");
+_Static_assert(ASSAY_COUNT(settings) + ALL_VIEW_WORDS == ASSAY_OP_WORDS, "every word is used");
+
+static size_t word_of(size_t setting)
+{
+    return setting < EARLY_SETTINGS ? setting : setting + ALL_VIEW_WORDS;
+}
 
 void assay_op_to_words(uint64_t words[ASSAY_OP_WORDS], const struct assay_op *op)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(settings); i++, words++) {
-        *words = 0;
-        memcpy(words, (const char *)op + settings[i].offset, settings[i].size);
+    for (size_t i = 0; i < ASSAY_COUNT(settings); i++) {
+        words[word_of(i)] = 0;
+        memcpy(&words[word_of(i)], (const char *)op + settings[i].offset, settings[i].size);
     }
-    for (size_t id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_ANGLES; id++, words += VIEW_WORDS) {
-        const struct assay_view *view =
-            (const struct assay_view *)((const char *)op + pointers[id]);
+    words += EARLY_SETTINGS;
+    for (enum assay_piece_id id = ASSAY_PIECE_OUT; assay_is_view(id); id++, words += VIEW_WORDS) {
+        const struct assay_view *view = assay_op_view(op, id);
         const uint64_t own[VIEW_WORDS] = {view->type ? view->type->id + 1 : 0,
                                           view->rows,
                                           view->cols,
@@ -152,20 +173,21 @@ void assay_op_to_words(uint64_t words[ASSAY_OP_WORDS], const struct assay_op *op
 bool assay_op_from_words(struct assay_op *op, const uint64_t words[ASSAY_OP_WORDS],
                          const struct assay_type *types)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(settings); i++, words++) {
-        uint64_t word = settings[i].size == sizeof(bool) ? *words != 0 : *words;
+    for (size_t i = 0; i < ASSAY_COUNT(settings); i++) {
+        uint64_t word = words[word_of(i)];
+        word = settings[i].size == sizeof(bool) ? word != 0 : word;
         memcpy((char *)op + settings[i].offset, &word, settings[i].size);
     }
-    for (size_t id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_ANGLES; id++, words += VIEW_WORDS) {
+    words += EARLY_SETTINGS;
+    for (enum assay_piece_id id = ASSAY_PIECE_OUT; assay_is_view(id); id++, words += VIEW_WORDS) {
         if (words[0] > ASSAY_TABLE_LIMIT || (words[0] && !types[words[0] - 1].name))
             return false;
-        *(struct assay_view *)((char *)op + pointers[id]) =
-            (struct assay_view){.type = words[0] ? &types[words[0] - 1] : NULL,
-                                .rows = words[1],
-                                .cols = words[2],
-                                .stride = words[3],
-                                .operand = words[4] != 0,
-                                .stored = words[5] != 0};
+        *assay_op_view(op, id) = (struct assay_view){.type = words[0] ? &types[words[0] - 1] : NULL,
+                                                     .rows = words[1],
+                                                     .cols = words[2],
+                                                     .stride = words[3],
+                                                     .operand = words[4] != 0,
+                                                     .stored = words[5] != 0};
     }
     return true;
 }

@@ -24,10 +24,20 @@ enum assay_piece_id {
     ASSAY_PIECE_WEIGHT,
     ASSAY_PIECE_BIAS,
     ASSAY_PIECE_ANGLES,
+    ASSAY_PIECE_SINKS,
+    ASSAY_PIECE_STATE,
     ASSAY_PIECE_OUT_GUARD,
     ASSAY_PIECE_IN_GUARD,
     ASSAY_PIECE_LIMIT
 };
+
+static inline bool assay_is_view(enum assay_piece_id id)
+{
+    return id >= ASSAY_PIECE_OUT && id <= ASSAY_PIECE_STATE;
+}
+
+/* The member of `op` that such a piece is. */
+struct assay_view *assay_op_view(const struct assay_op *op, enum assay_piece_id id);
 
 /* An array is a matrix of one item to a row. */
 struct assay_piece {
@@ -49,7 +59,7 @@ static inline size_t assay_piece_bytes(const struct assay_piece *piece, size_t r
 size_t assay_op_rows(const struct assay_op *op);
 
 enum {
-    ASSAY_OP_WORDS = 63
+    ASSAY_OP_WORDS = 83
 };
 
 /* Everything but the names and the pointers. */

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const assay_switch_names[] = {"split-kv", "flash",   "matvec",       "graphs",
-                                          "fusion",   "overlap", "tensor-cores", NULL};
+const char *const assay_switch_names[] = {"split-kv", "flash",        "matvec",  "graphs", "fusion",
+                                          "overlap",  "tensor-cores", "chunked", NULL};
 
 int assay_switch_parse(unsigned *set, const char *name, struct assay_error *err)
 {

@@ -161,7 +161,9 @@ static struct assay_source *open_draft(const struct assay_plan *plan,
     const struct assay_type **types =
         assay_alloc(weights->tensor_count, sizeof(struct assay_type *), err);
     for (size_t i = 0; types && i < weights->tensor_count; i++)
-        types[i] = assay_plan_encodes(plan, i) ? plan->choices[i].type : NULL;
+        types[i] = assay_plan_encodes(plan, i) && !assay_is_idle(weights, &weights->tensors[i])
+                       ? plan->choices[i].type
+                       : NULL;
     struct assay_source *draft = types ? assay_draft_open(weights, types, folder, err) : NULL;
     free((void *)types);
     return draft;

@@ -37,8 +37,9 @@ static int lay_out(struct calibration *job, struct assay_error *err)
         const struct assay_role_info *role = &assay_roles[i % ASSAY_ROLE_LIMIT];
         const struct assay_tensor *tensor =
             model->layers[i / ASSAY_ROLE_LIMIT].weights[i % ASSAY_ROLE_LIMIT];
-        if (tensor && role->rows != ASSAY_ONE)
-            add_tally(job, &job->tallies[i], tensor, role->stacked ? model->shape.experts : 1);
+        if (tensor && role->form == ASSAY_MATRIX)
+            add_tally(job, &job->tallies[i], tensor,
+                      assay_shape_dim(&model->shape, role->stack, 0));
     }
     add_tally(job, &job->tallies[job->count - 1], model->head.weights[ASSAY_OUTPUT], 1);
 
@@ -68,10 +69,13 @@ static void observe(void *observer, struct assay_backend *backend, const struct 
     const struct calibration *job = observer;
     if (!assay_products_in(op) || op->layer < 0)
         return;
-    for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++)
-        if (op->kind == ASSAY_OP_GATED ? role == ASSAY_FFN_GATE || role == ASSAY_FFN_UP
-                                       : strcmp(op->name, assay_roles[role].name) == 0)
-            count_squares(backend, &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role], op);
+    for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+        const struct tally *tally = &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role];
+        const char *name =
+            op->kind == ASSAY_OP_GATED ? assay_roles[role].gated : assay_roles[role].name;
+        if (tally->tensor && name && strcmp(op->name, name) == 0)
+            count_squares(backend, tally, op);
+    }
 }
 
 static int run_wave(struct calibration *job, struct assay_pass *pass, struct assay_chunks wave,

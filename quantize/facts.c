@@ -84,6 +84,17 @@ static long count_key(const struct assay_keys *keys, const char *suffix, long ot
     return value >= 0 && value <= INT32_MAX ? (long)value : otherwise;
 }
 
+bool assay_is_idle(const struct assay_source *source, const struct assay_tensor *tensor)
+{
+    const struct assay_keys *keys = &source->keys;
+    const long layer = assay_tensor_layer(tensor->name),
+               after = count_key(keys, "block_count", 0) - layer;
+    const bool cached = class_of(source, tensor->name) & (ASSAY_IS_K | ASSAY_IS_V);
+    return layer >= 0 && after > 0 &&
+           (after <= count_key(keys, "nextn_predict_layers", 0) ||
+            (cached && after <= count_key(keys, "attention.shared_kv_layers", 0)));
+}
+
 static unsigned model_facts(const struct assay_keys *keys)
 {
     const char *family = assay_keys_text(keys, "general.architecture", "");

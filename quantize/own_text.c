@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "engine/caches.h"
 #include "engine/generator.h"
 
 enum {
@@ -103,13 +104,12 @@ static void count_token(void *listener, const struct assay_sequence *sequence, i
 static int generate(struct assay_sequence *sequences, struct sampling *job, size_t count,
                     size_t context, struct assay_backend *backend, struct assay_error *err)
 {
-    const struct assay_shape *shape = &job->model->shape;
-    const size_t cache =
-        2 * shape->layers * context * assay_shape_dim(shape, ASSAY_KEY_WIDTH) * sizeof(uint16_t);
+    const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
+    const size_t cache = assay_sequence_bytes(&job->model->shape, kv, context);
     struct assay_generation generation = {
         .model = job->model,
         .tokenizer = job->tokenizer,
-        .kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]},
+        .kv = kv,
         .paths = {.ubatch = context,
                   .sequences = assay_min(BATCH, assay_ceil_div(CACHE_BYTES, cache))},
         .sampling = {1, TOP_K},

@@ -7,6 +7,17 @@
 
 const char *const assay_effort_names[] = {"", "fast", "normal", "best"};
 
+/* As in llama-quantize. */
+static bool needs_imatrix(const struct assay_type *type, const struct assay_mix *mix,
+                          unsigned facts)
+{
+    static const char *const needy[] = {"IQ1_S", "IQ1_M",   "IQ2_XXS", "IQ2_XS",
+                                        "IQ2_S", "IQ3_XXS", NULL};
+    bool small_q2_k = type->id == ASSAY_Q2_K && mix && strcmp(mix->name, "Q2_K_S") == 0;
+    return !(facts & (ASSAY_IS_OUTPUT | ASSAY_IS_EMBEDDING)) &&
+           (small_q2_k || assay_listed(type->name, needy));
+}
+
 static struct assay_choice wish_for(const struct assay_wishes *wishes,
                                     const struct assay_tensor *tensor, unsigned facts)
 {
@@ -31,9 +42,16 @@ static struct assay_choice wish_for(const struct assay_wishes *wishes,
 }
 
 static int choose_type(struct assay_choice *choice, const struct assay_wishes *wishes,
-                       const struct assay_tensor *tensor, unsigned facts, struct assay_error *err)
+                       const struct assay_tensor *tensor, unsigned facts, bool idle,
+                       struct assay_error *err)
 {
+    const struct assay_recipe *recipe = &wishes->recipe;
     *choice = wish_for(wishes, tensor, facts);
+    /* Calibration never reaches it, so it gets a type that does well without. */
+    if (idle && choice->type && choice->rule == recipe->rule_count &&
+        assay_is_quantizable(tensor) && !assay_is_quantized(tensor->type) &&
+        (recipe->budget.name[0] || needs_imatrix(choice->type, recipe->mix, facts)))
+        choice->type = choice->wanted = &assay_types[ASSAY_Q4_K];
     const struct assay_type *type = choice->type;
     if (!type)
         return assay_fail(err, "the recipe gives %s no type; add a mix for the rest, or COPY",
@@ -55,17 +73,6 @@ static int choose_type(struct assay_choice *choice, const struct assay_wishes *w
                           "the original, or give --allow-requantize",
                           tensor->name, tensor->type->name);
     return 0;
-}
-
-/* As in llama-quantize. */
-static bool needs_imatrix(const struct assay_type *type, const struct assay_mix *mix,
-                          unsigned facts)
-{
-    static const char *const needy[] = {"IQ1_S", "IQ1_M",   "IQ2_XXS", "IQ2_XS",
-                                        "IQ2_S", "IQ3_XXS", NULL};
-    bool small_q2_k = type->id == ASSAY_Q2_K && mix && strcmp(mix->name, "Q2_K_S") == 0;
-    return !(facts & (ASSAY_IS_OUTPUT | ASSAY_IS_EMBEDDING)) &&
-           (small_q2_k || assay_listed(type->name, needy));
 }
 
 bool assay_plan_encodes(const struct assay_plan *plan, size_t index)
@@ -123,7 +130,8 @@ int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
     unsigned *facts = plan->choices ? assay_tensor_facts(source, err) : NULL;
     int status = facts ? 0 : -1;
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
-        status = choose_type(&plan->choices[i], wishes, &source->tensors[i], facts[i], err);
+        status = choose_type(&plan->choices[i], wishes, &source->tensors[i], facts[i],
+                             assay_is_idle(source, &source->tensors[i]), err);
     if (status == 0 && wishes->strict)
         status = be_strict(plan, err);
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
@@ -222,7 +230,7 @@ void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
         const struct assay_tensor *tensor = &plan->source->tensors[i];
         const struct assay_importance *entry = plan->choices[i].importance;
         if (!entry && assay_plan_encodes(plan, i) && assay_tensor_layer(tensor->name) >= 0 &&
-            missing++ == 0)
+            !assay_is_idle(plan->source, tensor) && missing++ == 0)
             first_missing = tensor->name;
         experts += entry && entry->matrices > 1 ? entry->matrices : 0;
         first_partial = unseen ? first_partial : tensor->name;

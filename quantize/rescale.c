@@ -134,11 +134,12 @@ static int scale_channels(struct rescaled *state, const struct channels *c, stru
 }
 
 /* The result of a norm, or of the half of a gated network that meets no activation. */
-static bool is_linear(const struct assay_stage *stage, enum assay_role role)
+static bool is_linear(const struct assay_model *model, const struct assay_stage *stage,
+                      enum assay_role role)
 {
-    return assay_roles[role].rows == ASSAY_ONE ||
-           (role == ASSAY_FFN_UP && stage->weights[ASSAY_FFN_GATE]) ||
-           (role == ASSAY_FFN_UP_EXPERTS && stage->weights[ASSAY_FFN_GATE_EXPERTS]);
+    const bool up = role == ASSAY_FFN_UP || role == ASSAY_FFN_UP_EXPERTS || role == ASSAY_SHARED_UP;
+    return assay_roles[role].form == ASSAY_GAIN ||
+           (up && stage->weights[role - 1] && model->shape.family->activation != ASSAY_CLAMPED);
 }
 
 static bool find_channels(struct channels *c, const struct assay_model *model,
@@ -149,12 +150,12 @@ static bool find_channels(struct channels *c, const struct assay_model *model,
     *c = (struct channels){.source = model->source,
                            .maker = stage->weights[role],
                            .bias = stage->biases[role],
-                           .sets = assay_roles[role].stacked ? model->shape.experts : 1};
-    if (!c->maker || !is_linear(stage, role) || frozen[c->maker - first])
+                           .sets = assay_shape_dim(&model->shape, assay_roles[role].stack, 0)};
+    if (!c->maker || !is_linear(model, stage, role) || frozen[c->maker - first])
         return false;
     for (enum assay_role reader = role + 1; reader < ASSAY_ROLE_LIMIT; reader++) {
         const struct assay_tensor *tensor = stage->weights[reader];
-        if (!tensor || assay_roles[reader].reads != role)
+        if (!tensor || assay_role_read(stage, reader) != role)
             continue;
         if (frozen[tensor - first] || tensor == model->embedding.weights[ASSAY_TOKEN_EMBD])
             return false;

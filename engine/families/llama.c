@@ -1,45 +1,51 @@
-/* Llama and the families that share its forward pass: RMS norm, RoPE, and a gated SiLU network.
- * They differ in which tensors they have and in how RoPE pairs a head's values. */
-#include <math.h>
+/* Llama and the families that share its forward pass: RMS norm, RoPE, and a gated network or a
+ * mixture of them. They differ in their tensors, their routers, and how RoPE pairs a head's values.
+ */
+#include "engine/organs.h"
 
-#include "engine/step.h"
-
-static void embed(struct assay_step *step, struct assay_view x)
+void assay_plain_layer(struct assay_step *step, struct assay_view x)
 {
-    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, 1, false);
+    const struct assay_view h = assay_self_attention(step, assay_norm(step, ASSAY_ATTN_NORM, x));
+    assay_project_onto(step, x, ASSAY_ATTN_OUTPUT, h, (float)step->shape->scales.residual);
+    assay_feed_forward(step, x, assay_norm(step, ASSAY_FFN_NORM, x));
 }
 
-static void layer(struct assay_step *step, struct assay_view x)
-{
-    struct assay_view h = assay_norm(step, ASSAY_ATTN_NORM, x);
-    h = assay_self_attention(step, h, 1 / sqrtf((float)step->shape->head_size));
-    assay_project_onto(step, x, ASSAY_ATTN_OUTPUT, h, 1);
-
-    h = assay_gated(step, ASSAY_SILU, assay_norm(step, ASSAY_FFN_NORM, x));
-    assay_project_onto(step, x, ASSAY_FFN_DOWN, h, 1);
-}
-
+/* With experts, it is Mixtral. */
 const struct assay_family assay_llama = {
     .name = "llama",
     .has =
         {
-            [ASSAY_TOKEN_EMBD] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_QKV] = {ASSAY_MAYBE, ASSAY_MAYBE},
-            [ASSAY_ATTN_Q] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_ATTN_K] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_ATTN_V] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_ATTN_OUTPUT] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_FFN_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_GATE] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_FFN_UP] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_FFN_DOWN] = {ASSAY_ALWAYS, ASSAY_MAYBE},
-            [ASSAY_OUTPUT_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_OUTPUT] = {ASSAY_MAYBE, ASSAY_NEVER},
+            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_MAYBE},
+            [ASSAY_ATTN_Q].bias = ASSAY_MAYBE,
+            [ASSAY_ATTN_K].bias = ASSAY_MAYBE,
+            [ASSAY_ATTN_V].bias = ASSAY_MAYBE,
+            [ASSAY_ATTN_OUTPUT].bias = ASSAY_MAYBE,
+            [ASSAY_FFN_GATE].bias = ASSAY_MAYBE,
+            [ASSAY_FFN_UP].bias = ASSAY_MAYBE,
+            [ASSAY_FFN_DOWN].bias = ASSAY_MAYBE,
         },
     .rope = ASSAY_ROPE_ADJACENT,
-    .embed = embed,
-    .layer = layer,
+    .experts = ASSAY_MAYBE,
+    .embed = assay_plain_embed,
+    .layer = assay_plain_layer,
+    .head = assay_plain_head,
+};
+
+const struct assay_family assay_granitemoe = {
+    .name = "granitemoe",
+    .traits = ASSAY_MULTIPLIERS,
+    .has =
+        {
+            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_MAYBE},
+            [ASSAY_ATTN_Q].bias = ASSAY_MAYBE,
+            [ASSAY_ATTN_K].bias = ASSAY_MAYBE,
+            [ASSAY_ATTN_V].bias = ASSAY_MAYBE,
+            [ASSAY_ATTN_OUTPUT].bias = ASSAY_MAYBE,
+        },
+    .rope = ASSAY_ROPE_ADJACENT,
+    .experts = ASSAY_ALWAYS,
+    .embed = assay_plain_embed,
+    .layer = assay_plain_layer,
     .head = assay_plain_head,
 };
 
@@ -47,23 +53,14 @@ const struct assay_family assay_qwen2 = {
     .name = "qwen2",
     .has =
         {
-            [ASSAY_TOKEN_EMBD] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_QKV] = {ASSAY_MAYBE, ASSAY_ALWAYS},
-            [ASSAY_ATTN_Q] = {ASSAY_ALWAYS, ASSAY_ALWAYS},
-            [ASSAY_ATTN_K] = {ASSAY_ALWAYS, ASSAY_ALWAYS},
-            [ASSAY_ATTN_V] = {ASSAY_ALWAYS, ASSAY_ALWAYS},
-            [ASSAY_ATTN_OUTPUT] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_GATE] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_UP] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_DOWN] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_OUTPUT_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_OUTPUT] = {ASSAY_MAYBE, ASSAY_NEVER},
+            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_ALWAYS},
+            [ASSAY_ATTN_Q].bias = ASSAY_ALWAYS,
+            [ASSAY_ATTN_K].bias = ASSAY_ALWAYS,
+            [ASSAY_ATTN_V].bias = ASSAY_ALWAYS,
         },
     .rope = ASSAY_ROPE_HALVES,
-    .embed = embed,
-    .layer = layer,
+    .embed = assay_plain_embed,
+    .layer = assay_plain_layer,
     .head = assay_plain_head,
 };
 
@@ -71,24 +68,46 @@ const struct assay_family assay_qwen3 = {
     .name = "qwen3",
     .has =
         {
-            [ASSAY_TOKEN_EMBD] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_QKV] = {ASSAY_MAYBE, ASSAY_NEVER},
-            [ASSAY_ATTN_Q] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_K] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_V] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_Q_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_K_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_ATTN_OUTPUT] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_GATE] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_UP] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_FFN_DOWN] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_OUTPUT_NORM] = {ASSAY_ALWAYS, ASSAY_NEVER},
-            [ASSAY_OUTPUT] = {ASSAY_MAYBE, ASSAY_NEVER},
+            [ASSAY_ATTN_QKV].weight = ASSAY_MAYBE,
+            [ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS,
+            [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
         },
     .rope = ASSAY_ROPE_HALVES,
-    .embed = embed,
-    .layer = layer,
+    .embed = assay_plain_embed,
+    .layer = assay_plain_layer,
+    .head = assay_plain_head,
+};
+
+const struct assay_family assay_qwen3moe = {
+    .name = "qwen3moe",
+    .traits = ASSAY_OWN_EXPERT_WIDTH,
+    .has =
+        {
+            [ASSAY_ATTN_QKV].weight = ASSAY_MAYBE,
+            [ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS,
+            [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
+        },
+    .rope = ASSAY_ROPE_HALVES,
+    .experts = ASSAY_ALWAYS,
+    .embed = assay_plain_embed,
+    .layer = assay_plain_layer,
+    .head = assay_plain_head,
+};
+
+const struct assay_family assay_olmoe = {
+    .name = "olmoe",
+    .traits = ASSAY_WHOLE_QK_NORM,
+    .has =
+        {
+            [ASSAY_ATTN_QKV].weight = ASSAY_MAYBE,
+            [ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS,
+            [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
+            [ASSAY_OUTPUT].weight = ASSAY_ALWAYS,
+        },
+    .rope = ASSAY_ROPE_HALVES,
+    .experts = ASSAY_ALWAYS,
+    .gating.unnormalized = true,
+    .embed = assay_plain_embed,
+    .layer = assay_plain_layer,
     .head = assay_plain_head,
 };

@@ -12,6 +12,8 @@
 #define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define MARK "[\\p{P}\\p{S}]"
+#define NO_MARK "[^\\r\\n\\p{L}\\p{P}\\p{S}]"
 
 const char assay_gpt2_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
@@ -21,21 +23,62 @@ static const char qwen2[] = CONTRACTION WORD "|\\p{N}" THE_REST;
 static const char tekken[] = LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
                                         "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
 
+static const char qwen35[] =
+    CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES;
+static const char gpt4o[] =
+    LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER "*" CONTRACTION
+               "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
+static const char deepseek3[] = "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|" NO_MARK
+                                "?[\\p{L}\\p{M}]+| ?" MARK "+[\\r\\n]*" SPACES;
+/* DeepSeek V2's list of cased letters. */
+static const char cased_word[] =
+    "\\s?[A-Za-z"
+    "\\x{b5}\\x{c0}-\\x{d6}\\x{d8}-\\x{f6}\\x{f8}-\\x{1ba}\\x{1bc}-\\x{1bf}\\x{1c4}-\\x{293}"
+    "\\x{295}-\\x{2af}\\x{370}-\\x{373}\\x{376}\\x{377}\\x{37b}-\\x{37d}\\x{37f}\\x{386}"
+    "\\x{388}-\\x{38a}\\x{38c}\\x{38e}-\\x{3a1}\\x{3a3}-\\x{3f5}\\x{3f7}-\\x{481}\\x{48a}-\\x{52f}"
+    "\\x{531}-\\x{556}\\x{10a0}-\\x{10c5}\\x{13a0}-\\x{13f5}\\x{13f8}-\\x{13fd}\\x{1c90}-\\x{1cba}"
+    "\\x{1cbd}-\\x{1cbf}\\x{1d00}-\\x{1d2b}\\x{1d6b}-\\x{1d77}\\x{1d79}-\\x{1d9a}"
+    "\\x{1e00}-\\x{1f15}\\x{1f18}-\\x{1f1d}\\x{1f20}-\\x{1f45}\\x{1f48}-\\x{1f4d}"
+    "\\x{1f50}-\\x{1f57}\\x{1f59}\\x{1f5b}\\x{1f5d}\\x{1f5f}-\\x{1f7d}\\x{1f80}-\\x{1fb4}"
+    "\\x{1fb6}-\\x{1fbc}\\x{1fbe}\\x{1fc2}-\\x{1fc4}\\x{1fc6}-\\x{1fcc}\\x{1fd0}-\\x{1fd3}"
+    "\\x{1fd6}-\\x{1fdb}\\x{1fe0}-\\x{1fec}\\x{1ff2}-\\x{1ff4}\\x{1ff6}-\\x{1ffc}\\x{2102}"
+    "\\x{2107}\\x{210a}-\\x{2113}\\x{2115}\\x{2119}-\\x{211d}\\x{2124}\\x{2126}\\x{2128}"
+    "\\x{212a}-\\x{212d}\\x{212f}-\\x{2134}\\x{2139}\\x{213c}-\\x{213f}\\x{2145}-\\x{2149}"
+    "\\x{214e}\\x{2183}\\x{2184}\\x{2c00}-\\x{2c7b}\\x{2c7e}-\\x{2ce4}\\x{2ceb}-\\x{2cee}"
+    "\\x{2cf2}\\x{2cf3}\\x{a640}-\\x{a66d}\\x{a680}-\\x{a69b}\\x{a722}-\\x{a76f}"
+    "\\x{a771}-\\x{a787}\\x{a78b}-\\x{a78e}\\x{ab70}-\\x{abbf}\\x{fb00}-\\x{fb06}"
+    "\\x{fb13}-\\x{fb17}\\x{ff21}-\\x{ff3a}\\x{ff41}-\\x{ff5a}\\x{10400}-\\x{1044f}"
+    "\\x{104b0}-\\x{104d3}\\x{104d8}-\\x{104fb}\\x{10c80}-\\x{10cb2}\\x{10cc0}-\\x{10cf2}"
+    "\\x{118a0}-\\x{118df}\\x{1e900}-\\x{1e943}"
+    "]+";
+
 const struct assay_split_scheme assay_split_schemes[] = {
-    {"gpt-2", {assay_gpt2_pattern}, false, false},
-    {"olmo", {assay_gpt2_pattern}, false, false},
-    {"mpt", {assay_gpt2_pattern}, false, false},
-    {"smollm", {digit, assay_gpt2_pattern}, false, false},
-    {"refact", {digit, assay_gpt2_pattern}, false, false},
-    {"starcoder", {digit, assay_gpt2_pattern}, false, false},
-    {"llama-bpe", {llama3}, true, true},
-    {"llama3", {llama3}, true, true},
-    {"llama-v3", {llama3}, true, true},
-    {"tekken", {tekken}, true, true},
-    {"dbrx", {llama3}, false, false},
-    {"glm4", {llama3}, false, false},
-    {"qwen2", {qwen2}, false, false},
-    {"deepseek-r1-qwen", {qwen2}, false, false},
+    {"gpt-2", .patterns = {assay_gpt2_pattern}},
+    {"olmo", .patterns = {assay_gpt2_pattern}},
+    {"mpt", .patterns = {assay_gpt2_pattern}},
+    {"smollm", .patterns = {digit, assay_gpt2_pattern}},
+    {"refact", .patterns = {digit, assay_gpt2_pattern}},
+    {"starcoder", .patterns = {digit, assay_gpt2_pattern}},
+    {"llama-bpe", {llama3}, .whole_pieces = true, .bos = true},
+    {"llama3", {llama3}, .whole_pieces = true, .bos = true},
+    {"llama-v3", {llama3}, .whole_pieces = true, .bos = true},
+    {"tekken", {tekken}, .whole_pieces = true, .bos = true},
+    {"dbrx", .patterns = {llama3}},
+    {"glm4", .patterns = {llama3}},
+    {"qwen2", .patterns = {qwen2}},
+    {"deepseek-r1-qwen", .patterns = {qwen2}},
+    {"qwen35", .patterns = {qwen35}},
+    {"gpt-4o", {gpt4o}, .maybe_whole = true},
+    {"deepseek-v3",
+     .patterns = {"\\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", deepseek3}},
+    {"deepseek-llm",
+     {"[\\r\\n]", cased_word, "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3001-\u3002]+",
+      "\\s+$", "(?:(?!\\s)[\u0800-\u9fa5\uac00-\ud7ff])+", "\\p{N}+"},
+     .starts = {[1] = "\\s?[A-Za-z\u00b5",
+                [2] = "\\s?[!-/:-~\uff01",
+                [4] = "[\u4e00-\u9fa5\u0800",
+                [5] = digit}},
+    {"gemma4", {"[^\\n]+|\\n+"}, .bos = true},
     {0},
 };
 
@@ -48,13 +91,15 @@ struct assay_splitter {
 static const char white_space[] = "\\t-\\r \\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}"
                                   "\\x{2029}\\x{202f}\\x{205f}\\x{3000}";
 
-/* Rewrites a pattern so that PCRE2 reads it as llama.cpp does: white space as above, and letter
- * case in ASCII alone. */
+/* Rewrites a pattern so that PCRE2 reads it as llama.cpp does: white space as above, letter
+ * case in ASCII alone, and ~ not a symbol. */
 static void translate(struct assay_buffer *out, const char *pattern)
 {
-    static const char *const cased[][2] = {{CONTRACTION, "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])"},
+    static const char *const cased[][2] = {{CONTRACTION, "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))"},
                                            {UPPER, "[^\\P{L}a-z]"},
-                                           {LOWER, "[^\\P{L}A-Z]"}};
+                                           {LOWER, "[^\\P{L}A-Z]"},
+                                           {MARK, "(?:(?!~)" MARK ")"},
+                                           {NO_MARK, "(?:~|" NO_MARK ")"}};
     for (bool in_class = false; *pattern;) {
         size_t i = 0;
         while (i < ASSAY_COUNT(cased) && !assay_starts_with(pattern, cased[i][0]))
@@ -66,6 +111,9 @@ static void translate(struct assay_buffer *out, const char *pattern)
             assay_buffer_puts(out, in_class ? "" : pattern[1] == 's' ? "[" : "[^");
             assay_buffer_puts(out, white_space);
             assay_buffer_puts(out, in_class ? "" : "]");
+            pattern += 2;
+        } else if (*pattern == '\\') {
+            assay_buffer_append(out, pattern, 2);
             pattern += 2;
         } else {
             in_class = *pattern == '[' || (in_class && *pattern != ']');

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 enum {
-    ASSAY_MAX_PATTERNS = 2
+    ASSAY_MAX_PATTERNS = 6
 };
 
 struct assay_split_scheme {
@@ -15,6 +15,10 @@ struct assay_split_scheme {
     const char *patterns[ASSAY_MAX_PATTERNS];
     bool whole_pieces; /* a piece that is a token is not merged */
     bool bos;          /* the default of add_bos_token */
+    /* Where llama.cpp, and so the pattern above, departs from tokenizer.json: how that one's
+     * starts. */
+    const char *starts[ASSAY_MAX_PATTERNS];
+    bool maybe_whole; /* and it may take whole pieces, since merging gives the same */
 };
 
 /* Ends with a NULL name. Of schemes that behave alike, a converter takes the first. */

@@ -19,26 +19,42 @@ struct assay_tokenizer {
     const struct assay_key *types;   /* or NULL */
     int32_t bos;
     double ends[3];
-    bool space_prefix, parse_special;
+    bool byte_level, space_prefix, parse_special;
 };
 
 /* llama.cpp takes these for control tokens, whatever the file says. */
 static const char *const control_spellings[] = {
     "</s>",           "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",     "<|eot_id|>",
     "<|eom_id|>",     "<end_of_turn>", "<EOT>",           "<|fim_prefix|>", "<|fim_suffix|>",
-    "<|fim_middle|>", "<|fim_pad|>",   "<|repo_name|>",   "<|file_sep|>",
+    "<|fim_middle|>", "<|fim_pad|>",   "<|repo_name|>",   "<|file_sep|>",   "<|return|>",
+    "<|call|>",       "<|end|>",       "<eos>",           "<turn|>",        "<|tool_response>",
 };
+
+/* And these, of gpt-oss, for user-defined ones. The last is so only beside <|return|> and <|call|>.
+ */
+static const char *const shown_spellings[] = {"<|start|>", "<|channel|>", "<|message|>",
+                                              "<|constrain|>", "<|end|>"};
 
 static const char space_mark[] = "\xe2\x96\x81";
 
-static bool is_literal(struct assay_string token, int32_t type, bool special)
+static bool is_cut_out(const struct assay_tokenizer *tokenizer, int32_t type)
 {
-    if (special)
-        return token.size > 0 && type >= ASSAY_TOKEN_UNKNOWN && type <= ASSAY_TOKEN_USER_DEFINED;
-    for (size_t i = 0; type == ASSAY_TOKEN_USER_DEFINED && i < ASSAY_COUNT(control_spellings); i++)
+    return type <= ASSAY_TOKEN_USER_DEFINED &&
+           type >= (tokenizer->parse_special ? ASSAY_TOKEN_UNKNOWN : ASSAY_TOKEN_USER_DEFINED);
+}
+
+static bool is_literal(const struct assay_tokenizer *tokenizer, struct assay_string token,
+                       int32_t type, bool harmony)
+{
+    if (token.size == 0 || *token.data != '<') /* as all those spellings start */
+        return token.size > 0 && is_cut_out(tokenizer, type);
+    for (size_t i = 0; i + !harmony < ASSAY_COUNT(shown_spellings); i++)
+        if (assay_string_is(token, shown_spellings[i]))
+            return true;
+    for (size_t i = 0; i < ASSAY_COUNT(control_spellings); i++)
         if (assay_string_is(token, control_spellings[i]))
-            return false;
-    return type == ASSAY_TOKEN_USER_DEFINED && token.size > 0;
+            type = ASSAY_TOKEN_CONTROL;
+    return is_cut_out(tokenizer, type);
 }
 
 static int longest_first(const void *left, const void *right)
@@ -57,11 +73,13 @@ static int read_literals(struct assay_tokenizer *tokenizer, const struct assay_k
         return assay_fail(err, "the tokenizer needs one type for each token");
     tokenizer->types = types;
     struct assay_buffer *literals = &tokenizer->literals, spare = {0};
+    const struct assay_map *ids = &tokenizer->vocabulary.ids;
+    const bool harmony = assay_map_find(ids, assay_string_of("<|return|>")) >= 0 &&
+                         assay_map_find(ids, assay_string_of("<|call|>")) >= 0;
     for (size_t id = 0; id < types->count; id++) {
         struct literal literal = {tokenizer->vocabulary.tokens[id], (int32_t)id};
         /* One that is not UTF-8 would cut a character in two. */
-        if (is_literal(literal.text, (int32_t)assay_key_number(types, id),
-                       tokenizer->parse_special) &&
+        if (is_literal(tokenizer, literal.text, (int32_t)assay_key_number(types, id), harmony) &&
             assay_repair_utf8(&spare, literal.text.data, literal.text.size) == 0)
             assay_buffer_append(literals, &literal, sizeof literal);
     }
@@ -76,22 +94,24 @@ static int read_tokenizer(struct assay_tokenizer *tokenizer, const struct assay_
                           struct assay_error *err)
 {
     const char *model = assay_keys_text(keys, "tokenizer.ggml.model", "none");
-    bool byte_level = strcmp(model, "gpt2") == 0, wants_bos = true;
-    if (!byte_level && strcmp(model, "llama") != 0)
+    const bool byte_level = strcmp(model, "gpt2") == 0, gemma4 = strcmp(model, "gemma4") == 0;
+    bool wants_bos = true;
+    if (!byte_level && !gemma4 && strcmp(model, "llama") != 0)
         return assay_fail(err, "the tokenizer model '%s' is not supported", model);
-    if (byte_level) {
-        tokenizer->splitter =
-            assay_splitter_open(assay_keys_text(keys, "tokenizer.ggml.pre", "default"), err);
+    if (byte_level || gemma4) {
+        tokenizer->splitter = assay_splitter_open(
+            gemma4 ? model : assay_keys_text(keys, "tokenizer.ggml.pre", "default"), err);
         if (!tokenizer->splitter)
             return -1;
         wants_bos = assay_splitter_scheme(tokenizer->splitter)->bos;
     }
-    if (assay_vocabulary_read(&tokenizer->vocabulary, keys, byte_level, err) != 0)
+    if (assay_vocabulary_read(&tokenizer->vocabulary, keys, tokenizer->splitter, err) != 0)
         return -1;
 
+    tokenizer->byte_level = byte_level;
     tokenizer->space_prefix = assay_keys_number(keys, "tokenizer.ggml.add_space_prefix", 1) != 0;
     tokenizer->bos = -1;
-    if (assay_keys_number(keys, "tokenizer.ggml.add_bos_token", wants_bos) != 0) {
+    if (gemma4 || assay_keys_number(keys, "tokenizer.ggml.add_bos_token", wants_bos) != 0) {
         double bos = assay_keys_number(keys, "tokenizer.ggml.bos_token_id", byte_level ? 11 : 1);
         if (!(bos >= 0 && bos < (double)tokenizer->vocabulary.size))
             return assay_fail(err, "the BOS token, %.0f, is outside the vocabulary", bos);
@@ -148,7 +168,7 @@ void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *t
         assay_buffer_append(out, &byte, 1);
     } else if (type == ASSAY_TOKEN_USER_DEFINED) {
         assay_buffer_append(out, token.data, token.size);
-    } else if (type == ASSAY_TOKEN_NORMAL && tokenizer->splitter) {
+    } else if (type == ASSAY_TOKEN_NORMAL && tokenizer->byte_level) {
         assay_append_from_byte_alphabet(out, token);
     } else if (type == ASSAY_TOKEN_NORMAL) {
         assay_append_replacing(out, token, space_mark, " ");
@@ -190,7 +210,8 @@ static void emit_merged(struct job *job)
     job->ids->failed |= !symbols;
     for (size_t i = 0; symbols && i < count; i++) {
         emit(job, symbols[i].id);
-        for (size_t at = 0; symbols[i].id < 0 && vocabulary->scores && at < symbols[i].size; at++) {
+        for (size_t at = 0;
+             symbols[i].id < 0 && !job->tokenizer->byte_level && at < symbols[i].size; at++) {
             char name[8];
             snprintf(name, sizeof name, "<0x%02X>",
                      (unsigned char)text.data[symbols[i].start + at]);
@@ -202,9 +223,15 @@ static void emit_merged(struct job *job)
 static void emit_new_piece(struct job *job, struct assay_string piece)
 {
     job->spelt.size = 0;
-    assay_append_byte_alphabet(&job->spelt, piece);
+    const struct assay_tokenizer *tokenizer = job->tokenizer;
+    if (tokenizer->byte_level)
+        assay_append_byte_alphabet(&job->spelt, piece);
+    else
+        assay_append_replacing(&job->spelt, piece, " ", space_mark);
     int32_t whole = -1;
-    if (assay_splitter_scheme(job->tokenizer->splitter)->whole_pieces && !job->spelt.failed)
+    if ((tokenizer->byte_level ? assay_splitter_scheme(tokenizer->splitter)->whole_pieces
+                               : *piece.data == '\n') &&
+        !job->spelt.failed)
         whole = assay_map_find(&job->tokenizer->vocabulary.ids,
                                (struct assay_string){job->spelt.data, job->spelt.size});
     if (whole >= 0)

@@ -120,6 +120,35 @@ static int audit_some_rows(void *context, size_t index, void *scratch, struct as
     return 0;
 }
 
+/* A state that is left wrong would pass for the next operation's honest input. Its error counts as
+ * that of the span's last row. */
+static void audit_state(struct assay_audit *audit, const struct assay_bounds *bounds,
+                        const struct assay_span *span)
+{
+    const struct assay_snapshot *snapshot = bounds->snapshot;
+    const struct assay_op *op = &bounds->reference->op;
+    const size_t row = (size_t)span->cache_row / op->attention.context,
+                 size = op->kind == ASSAY_OP_DELTA ? bounds->segment * bounds->segment
+                                                   : op->state.cols;
+    const float *exact = assay_view_row(&op->state, row),
+                *found = (const float *)(snapshot->pieces[ASSAY_PIECE_STATE].after.data +
+                                         row * snapshot->op.state.stride);
+    for (size_t first = 0; first < op->state.cols; first += size) {
+        double squares = 0;
+        for (size_t i = first; i < first + size; i++)
+            if (isfinite(found[i]) || isfinite(exact[i]))
+                squares += isfinite(found[i] - exact[i]) ? pow(found[i] - exact[i], 2) : INFINITY;
+        if (squares > 0)
+            keep_worse(audit,
+                       (struct assay_audit){
+                           .row = snapshot->window.first + (size_t)span->first_row +
+                                  (size_t)span->rows - 1,
+                           .col = first / size * bounds->segment,
+                           .excess = sqrt(squares) / assay_state_bound(bounds, exact + first, size),
+                           .error = sqrt(squares) / assay_length(exact + first, size)});
+    }
+}
+
 static int audit_rows(struct assay_audit *audit, const struct assay_snapshot *snapshot,
                       const struct assay_reference *reference, struct assay_error *err)
 {
@@ -133,6 +162,8 @@ static int audit_rows(struct assay_audit *audit, const struct assay_snapshot *sn
                             : -1;
     for (size_t i = 0; status == 0 && i < count; i++)
         keep_worse(audit, work.tasks[i]);
+    for (size_t i = 0; reference->op.state.data && i < reference->op.attention.span_count; i++)
+        audit_state(audit, &work.bounds, &reference->op.attention.spans[i]);
     free(work.tasks);
     return status;
 }

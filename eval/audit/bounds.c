@@ -52,6 +52,24 @@ static double weight_size(const struct assay_view *weight)
     return sqrt(sum / (double)(rows * cols));
 }
 
+/* Of the matrices that the spans of a DELTA start from. */
+static double largest_state(const struct assay_snapshot *snapshot, const struct assay_op *op)
+{
+    const struct assay_view before =
+        assay_held_view(snapshot, snapshot->op.state, ASSAY_PIECE_STATE);
+    double largest = 0;
+    for (size_t i = 0; i < op->attention.span_count; i++) {
+        const struct assay_span *span = &op->attention.spans[i];
+        if (span->position == 0)
+            continue;
+        const struct assay_view own =
+            assay_view_rows(before, (size_t)span->cache_row / op->attention.context, 1);
+        largest =
+            fmax(largest, longest_head(&own, op->attention.head_size * op->attention.head_size));
+    }
+    return largest;
+}
+
 struct assay_bounds assay_bounds_of(const struct assay_snapshot *snapshot,
                                     const struct assay_reference *reference)
 {
@@ -63,11 +81,17 @@ struct assay_bounds assay_bounds_of(const struct assay_snapshot *snapshot,
     if (assay_products_in(op))
         bounds.weight_size = weight_size(&op->weight);
     if (op->kind == ASSAY_OP_GATED)
-        bounds.other_size = weight_size(&op->other);
+        bounds.other_size = op->other.data ? weight_size(&op->other) : bounds.weight_size;
     if (op->kind == ASSAY_OP_ATTENTION) {
         bounds.segment = assay_value_size(op);
         bounds.longest_key = longest_head(&op->other, op->attention.head_size);
         bounds.longest_value = longest_head(&op->third, bounds.segment);
+    }
+    if (op->kind == ASSAY_OP_DELTA) {
+        const struct assay_view values =
+            assay_view_cols(op->in, op->in.cols - op->out.cols, op->out.cols);
+        bounds.segment = op->attention.head_size;
+        bounds.longest_value = longest_head(&values, bounds.segment) + largest_state(snapshot, op);
     }
     return bounds;
 }
@@ -95,7 +119,7 @@ static double gated_bound(const struct assay_bounds *bounds, size_t row)
     const struct assay_op *op = &bounds->reference->op;
     const float *gate = assay_view_row(&bounds->reference->magnitude, row),
                 *up = assay_view_row(&bounds->reference->magnitude, op->out.rows + row);
-    double input = row_length(&op->in, row), squares = 0;
+    double input = row_length(&op->in, row * op->in.rows / op->out.rows), squares = 0;
     for (size_t i = 0; i < op->out.cols; i++) {
         double g = fabsf(gate[i]), u = fabsf(up[i]);
         double error = 1.13 * fmax(g, input * bounds->weight_size) * u +
@@ -145,6 +169,8 @@ double assay_bound(const struct assay_bounds *bounds, size_t row, size_t col)
         return gated_bound(bounds, row);
     if (op->kind == ASSAY_OP_ATTENTION)
         return attention_bound(bounds, row, col);
+    if (op->kind == ASSAY_OP_DELTA) /* a query may be nearly at right angles to all that is kept */
+        return fp32_slack * fabsf(op->scale) * bounds->longest_value + 1e-30;
     if (op->kind == ASSAY_OP_COMBINE)
         return bound + combine_bound(op, row);
     double size =
@@ -152,4 +178,11 @@ double assay_bound(const struct assay_bounds *bounds, size_t row, size_t col)
         row_length(&op->bias, 0);
     return bound + (assay_is_quantized(original->out.type) ? scale_slack : fp32_slack) * size +
            1e-30;
+}
+
+double assay_state_bound(const struct assay_bounds *bounds, const float *exact, size_t count)
+{
+    return bounds->reference->op.kind == ASSAY_OP_DELTA
+               ? fp32_slack * (assay_length(exact, count) + bounds->longest_value)
+               : 0;
 }

@@ -82,22 +82,22 @@ static void narrow_indices(struct building *job, struct assay_op *op)
     op->indices = indices;
 }
 
-static void narrow_attention(struct building *job, struct assay_op *op, bool half_queries)
+static void narrow_spans(struct building *job, struct assay_op *op)
 {
     const struct assay_snapshot *snapshot = job->snapshot;
     const struct assay_span *all = held(job, ASSAY_PIECE_SPANS);
     struct assay_span *spans = own(job, NULL, op->attention.span_count * sizeof *spans);
+    const size_t skipped =
+        op->kind == ASSAY_OP_ATTENTION ? snapshot->pieces[ASSAY_PIECE_OTHER].rows.first : 0;
     size_t count = 0;
     for (size_t i = 0; spans && i < op->attention.span_count; i++)
         if (assay_in_window(snapshot->window, &all[i])) {
             spans[count] = all[i];
             spans[count].first_row -= (int32_t)snapshot->window.first;
-            spans[count++].cache_row -= (int32_t)snapshot->pieces[ASSAY_PIECE_OTHER].rows.first;
+            spans[count++].cache_row -= (int32_t)skipped;
         }
     op->attention.spans = spans;
     op->attention.span_count = count;
-    op->other = widened(job, op->other, half_queries);
-    op->third = widened(job, op->third, half_queries);
 }
 
 static void narrow_routing(struct building *job, struct assay_op *op)
@@ -123,10 +123,8 @@ static void build(struct building *job)
     struct assay_op *op = &job->reference->op;
     *op = snapshot->op;
     op->name = snapshot->name;
-    struct assay_view *views[] = {&op->out,    &op->in,   &op->other,       &op->third,
-                                  &op->weight, &op->bias, &op->heads.angles};
-    for (size_t i = 0; i < ASSAY_COUNT(views); i++)
-        *views[i] = assay_held_view(snapshot, *views[i], ASSAY_PIECE_OUT + i);
+    for (enum assay_piece_id id = ASSAY_PIECE_OUT; assay_is_view(id); id++)
+        *assay_op_view(op, id) = assay_held_view(snapshot, *assay_op_view(op, id), id);
     op->origin.places = held(job, ASSAY_PIECE_PLACES);
     op->slots = op->kind == ASSAY_OP_DIGEST ? held(job, ASSAY_PIECE_SLOTS) : NULL;
 
@@ -139,8 +137,14 @@ static void build(struct building *job)
     if (op->in.operand && op->kind != ASSAY_OP_DIGEST)
         op->in = widened(job, op->in, false);
     narrow_indices(job, op);
-    if (op->kind == ASSAY_OP_ATTENTION)
-        narrow_attention(job, op, snapshot->op.in.type->id == ASSAY_F16);
+    if (op->attention.spans)
+        narrow_spans(job, op);
+    if (op->kind == ASSAY_OP_ATTENTION) {
+        op->other = widened(job, op->other, snapshot->op.in.type->id == ASSAY_F16);
+        op->third = widened(job, op->third, snapshot->op.in.type->id == ASSAY_F16);
+    }
+    if (op->state.data)
+        op->state = widened(job, op->state, false);
     if (op->routing.experts)
         narrow_routing(job, op);
 }
@@ -165,19 +169,6 @@ static void measure_terms(struct building *job, struct assay_backend *cpu)
         assay_queue(cpu, &op);
 }
 
-static void measure_factors(struct building *job, struct assay_backend *cpu)
-{
-    const struct assay_op *op = &job->reference->op;
-    job->reference->magnitude = blank(job, 2 * op->out.rows, op->out.cols);
-    for (size_t i = 0; i < 2 && !job->failed; i++)
-        assay_queue(cpu, &(struct assay_op){.kind = ASSAY_OP_MATMUL,
-                                            .out = assay_view_rows(job->reference->magnitude,
-                                                                   i * op->out.rows, op->out.rows),
-                                            .in = op->in,
-                                            .weight = i ? op->other : op->weight,
-                                            .scale = 1});
-}
-
 int assay_reference_run(struct assay_reference *reference, const struct assay_snapshot *snapshot,
                         struct assay_backend *cpu, struct assay_error *err)
 {
@@ -188,7 +179,7 @@ int assay_reference_run(struct assay_reference *reference, const struct assay_sn
         assay_queue(cpu, &reference->op);
     if (!job.failed && reference->op.kind == ASSAY_OP_ATTENTION)
         measure_terms(&job, cpu);
-    if (!job.failed && reference->op.kind == ASSAY_OP_GATED)
-        measure_factors(&job, cpu);
+    if (!job.failed && reference->op.kind == ASSAY_OP_GATED && !cpu->failed)
+        reference->magnitude = widened(&job, assay_gated_products(cpu, &reference->op), false);
     return job.failed ? assay_fail_machine(err, "out of memory") : cpu->finish(cpu, err);
 }

@@ -43,7 +43,7 @@ static struct assay_range rows_of(const struct assay_snapshot *snapshot, enum as
     if (op->kind == ASSAY_OP_ATTENTION && id >= ASSAY_PIECE_OTHER && id <= ASSAY_PIECE_BIAS)
         return cached_rows(snapshot);
     if (sums || id < ASSAY_PIECE_OUT || (op->kind == ASSAY_OP_GATED && id == ASSAY_PIECE_OTHER) ||
-        (id >= ASSAY_PIECE_WEIGHT && id <= ASSAY_PIECE_ANGLES))
+        (id >= ASSAY_PIECE_WEIGHT && id <= ASSAY_PIECE_STATE))
         return (struct assay_range){0, rows};
     if (op->kind == ASSAY_OP_GATHER && id == ASSAY_PIECE_IN && op->indices)
         return listed_rows(snapshot, ASSAY_PIECE_INDICES);
@@ -133,12 +133,16 @@ void assay_snapshot_focus(struct assay_snapshot *snapshot, size_t row, size_t co
     const struct assay_op *op = &snapshot->op;
     size_t own = row - snapshot->window.first, first = own / ROWS * ROWS,
            first_col = col / COLS * COLS;
-    if (op->kind == ASSAY_OP_EXPERTS)
+    const bool fused = op->kind == ASSAY_OP_GATED && !op->other.data;
+    if (assay_recurs(op)) /* whose every row follows from those before it */
+        return;
+    if (op->routing.experts && assay_products_in(op))
         first_col +=
             (size_t)((const int32_t *)snapshot->pieces[ASSAY_PIECE_PICKS].before.data)[row] *
-            op->out.cols;
+            (op->weight.rows / op->routing.experts);
     if (assay_products_in(op))
-        keep_rows(snapshot, ASSAY_PIECE_WEIGHT, first_col, first_col + COLS);
+        keep_rows(snapshot, ASSAY_PIECE_WEIGHT, first_col,
+                  first_col + (fused ? op->out.cols : 0) + COLS);
     for (enum assay_piece_id id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_OTHER; id++) {
         size_t held = snapshot->pieces[id].rows.count, count = snapshot->window.count;
         if (id == ASSAY_PIECE_IN && op->kind == ASSAY_OP_GATHER && op->indices) {

@@ -9,7 +9,7 @@
 #include "eval/scorer.h"
 
 /* Raise it whenever the bits of either CPU arithmetic change. A test pins them. */
-#define ASSAY_ARITHMETIC_VERSION 1
+#define ASSAY_ARITHMETIC_VERSION 2
 
 struct assay_model_key {
     uint64_t words[2];

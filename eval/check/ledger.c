@@ -4,7 +4,7 @@
 #include "gguf/portable.h"
 
 enum {
-    SITES_PER_LAYER = 96
+    SITES_PER_LAYER = 192
 };
 
 static size_t site_bytes(const struct assay_ledger *ledger)

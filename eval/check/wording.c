@@ -23,7 +23,8 @@ static void append_cure(struct assay_buffer *out, unsigned cure)
                                           "graphs",
                                           "fusion",
                                           "overlap",
-                                          "tensor cores"};
+                                          "tensor cores",
+                                          "chunked delta nets"};
     _Static_assert(ASSAY_ALL_SWITCHES + 1 == 1 << ASSAY_COUNT(phrases), "each switch has a phrase");
     char names[96];
     assay_buffer_puts(out, cure ? "; passes with " : "; no switch cures it");

@@ -1,5 +1,6 @@
 #include "eval/saved/run_reader.h"
 
+#include "engine/step.h"
 #include <math.h>
 
 /* The kind of back end that saved a run remakes its bits. Another sums in another order. */
@@ -30,6 +31,7 @@ static bool read_layout(struct assay_saved_run *run, const json_t *layout)
     chunks->bos = (int32_t)json_integer_value(json_object_get(layout, "bos"));
     run->input_type = assay_type_by_name(assay_json_text(layout, "input_type", ""));
     run->product.scale = (float)assay_json_real(layout, "scale");
+    run->cap = (float)json_number_value(json_object_get(layout, "cap"));
     *head =
         (struct assay_view){.type = assay_type_by_name(assay_json_text(layout, "head_type", "")),
                             .rows = size_in(layout, "vocabulary", 1 << 24),
@@ -191,6 +193,10 @@ static int multiply(struct assay_tile *tile, struct assay_saved_run *run, struct
     op.in.operand = true;
     op.out.data = run->logits.data;
     assay_run(run->backend, &op);
+    if (run->cap > 0) {
+        const struct assay_op capping = assay_capping(op.out, run->cap);
+        assay_run(run->backend, &capping);
+    }
     tile->logits = op.out;
     return 0;
 }

@@ -15,6 +15,7 @@ struct assay_saved_run {
     double gap; /* the most that a remade probe has differed from its witness, in nats */
 
     struct assay_view head;  /* as it is stored */
+    float cap;               /* of the logits; 0 for none */
     struct assay_op product; /* its weight is on the back end once that is set */
     const struct assay_type *input_type;
     struct assay_backend *backend;

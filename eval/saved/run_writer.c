@@ -12,6 +12,7 @@ struct writer {
 
     const struct assay_type *input_type;
     float scale;
+    double cap;
     size_t chunk;                          /* the one being gathered */
     struct assay_buffer inputs, witnesses; /* of that chunk */
     struct assay_buffer tile_inputs, tile_guards, tile_witnesses;
@@ -77,12 +78,12 @@ static int commit(struct assay_recorder *recorder, struct assay_error *err)
     struct writer *writer = (struct writer *)recorder;
     const struct assay_chunks *chunks = writer->chunks;
     json_t *layout = json_pack(
-        "{sI sI sI sI sI si sI sI ss ss sf}", "chunks", (json_int_t)chunks->count, "context",
+        "{sI sI sI sI sI si sI sI ss ss sf sf}", "chunks", (json_int_t)chunks->count, "context",
         (json_int_t)chunks->context, "first_scored", (json_int_t)chunks->first_scored, "lead",
         (json_int_t)chunks->lead, "lack", (json_int_t)chunks->lack, "bos", chunks->bos,
         "vocabulary", (json_int_t)writer->head->rows, "width", (json_int_t)writer->head->cols,
         "head_type", writer->head->type->name, "input_type", writer->input_type->name, "scale",
-        (double)writer->scale);
+        (double)writer->scale, "cap", writer->cap);
     char *text = json_object_set_new(writer->about, "layout", layout) == 0
                      ? json_dumps(writer->about, JSON_COMPACT)
                      : NULL;
@@ -142,6 +143,7 @@ struct assay_recorder *assay_run_writer_open(const char *path, bool replace,
     *writer = (struct writer){.recorder = {take, commit, close_writer, NULL},
                               .chunks = chunks,
                               .head = model->head.weights[ASSAY_OUTPUT],
+                              .cap = model->shape.logit_cap,
                               .about = json_deep_copy(about)};
     if (assay_frames_create(&writer->frames, path, replace, &assay_run_kind, err) == 0 &&
         write_constants(writer, model->source, err) == 0)

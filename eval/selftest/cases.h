@@ -9,7 +9,7 @@ enum {
 };
 
 struct assay_case {
-    char name[112];     /* "kernel/what is special about it" */
+    char name[128];     /* "kernel/what is special about it" */
     struct assay_op op; /* its pointers only say which pieces it has */
     struct assay_span spans[ASSAY_CASE_SPANS];
     size_t first_row; /* of a table or a cache: where the rows in use begin */

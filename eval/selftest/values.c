@@ -57,14 +57,36 @@ static bool is_cached(const struct assay_case *test, size_t row)
     return false;
 }
 
+static bool is_continued(const struct assay_case *test, size_t sequence)
+{
+    for (const struct assay_span *span = test->spans; span < test->spans + ASSAY_CASE_SPANS; span++)
+        if (span->position && (size_t)span->cache_row / test->op.attention.context == sequence)
+            return true;
+    return false;
+}
+
+/* Numbers that would make no sense, or test little, as they come. */
+static void adjust(struct assay_view view, const struct assay_op *op, enum assay_piece_id id)
+{
+    for (size_t r = 0; r < view.rows && view.type->id == ASSAY_F32; r++) {
+        float *x = assay_view_row(&view, r);
+        if (op->kind == ASSAY_OP_ROUTE && id == ASSAY_PIECE_IN && r % 3 == 0 && view.cols > 1)
+            x[1] = x[0]; /* a tie */
+        for (size_t i = 0;
+             op->kind == ASSAY_OP_ACTIVATE && op->activation > ASSAY_IDENTITY && i < view.cols; i++)
+            x[i] *= 5; /* past its limits */
+        for (size_t i = 0; op->kind == ASSAY_OP_DELTA && id == ASSAY_PIECE_WEIGHT && i < view.cols;
+             i++)
+            x[i] = -fabsf(x[i]) * (i % 3 ? 0.02f : 20); /* long memories and short ones */
+    }
+}
+
 static void fill_view(struct assay_snapshot *snapshot, const struct assay_case *test,
                       enum assay_piece_id id, uint64_t *state)
 {
     const struct assay_op *op = &test->op;
-    const struct assay_view *views[] = {&op->out,    &op->in,   &op->other,       &op->third,
-                                        &op->weight, &op->bias, &op->heads.angles};
-    struct assay_view view = assay_held_view(snapshot, *views[id - ASSAY_PIECE_OUT], id);
-    bool cache = op->kind == ASSAY_OP_ATTENTION && id > ASSAY_PIECE_IN;
+    struct assay_view view = assay_held_view(snapshot, *assay_op_view(op, id), id);
+    bool cache = op->kind == ASSAY_OP_ATTENTION && id > ASSAY_PIECE_IN && id <= ASSAY_PIECE_BIAS;
     bool huge =
         test->huge && id == (op->kind == ASSAY_OP_NORM ? ASSAY_PIECE_WEIGHT : ASSAY_PIECE_IN);
     memset(view.data, view.type->decode ? 0xff : 0, snapshot->pieces[id].before.size);
@@ -74,10 +96,10 @@ static void fill_view(struct assay_snapshot *snapshot, const struct assay_case *
         random_blocks(view, state);
     else
         for (size_t r = 0; r < view.rows; r++)
-            if (!cache || is_cached(test, snapshot->pieces[id].rows.first + r))
+            if (cache ? is_cached(test, snapshot->pieces[id].rows.first + r)
+                      : id != ASSAY_PIECE_STATE || is_continued(test, r))
                 random_row(&view, r, huge && r % 2 == 0, state);
-    for (size_t r = 0; op->kind == ASSAY_OP_ROUTE && r < view.rows; r += 3) /* a tie */
-        ((float *)assay_view_row(&view, r))[1] = ((float *)assay_view_row(&view, r))[0];
+    adjust(view, op, id);
 }
 
 /* Each token takes a run of experts. The last expert gets none, where it can be spared. */
@@ -131,7 +153,7 @@ int assay_case_fill(struct assay_snapshot *snapshot, const struct assay_case *te
     for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++) {
         if (assay_snapshot_open_piece(snapshot, id, err) != 0)
             return -1;
-        if (snapshot->pieces[id].before.size && id >= ASSAY_PIECE_OUT && id <= ASSAY_PIECE_ANGLES)
+        if (snapshot->pieces[id].before.size && assay_is_view(id))
             fill_view(snapshot, test, id, &seed);
         else if (snapshot->pieces[id].before.size)
             fill_list(snapshot, test, id, &seed);

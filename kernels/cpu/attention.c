@@ -3,6 +3,7 @@
  * masked key gets a weight of exactly 0, so a query's bits do not depend on its band. */
 #include <string.h>
 
+#include "base/elementary.h"
 #include "base/memory.h"
 #include "kernels/cpu/panels.h"
 
@@ -63,10 +64,11 @@ static void add_values(const struct assay_cpu *cpu, const struct workspace *work
 
 /* With a tail, work[1] has the recent keys and values, and takes over their weights. */
 static void attend_band(const struct assay_cpu_job *job, const struct workspace work[2],
-                        struct assay_view out, struct assay_view queries, size_t position)
+                        struct assay_view out, struct assay_view queries, size_t position,
+                        const float *sink)
 {
     const struct assay_cpu *cpu = job->cpu;
-    size_t tail = job->op->attention.tail;
+    const size_t tail = job->op->attention.tail, window = job->op->attention.window;
     struct assay_view scores = score_band(cpu, work, queries, position);
     struct assay_view recent = tail ? score_band(cpu, work + 1, queries, position) : scores;
 
@@ -75,7 +77,12 @@ static void attend_band(const struct assay_cpu_job *job, const struct workspace 
         float *p = assay_view_row(&scores, r), *newest = assay_view_row(&recent, r);
         size_t seen = position + r + 1, old = seen - assay_min(tail, seen);
         memmove(p + old, newest + old, (seen - old) * sizeof *p);
-        sums[r] = cpu->loops->exponentiate(p, seen, job->op->scale, cpu->loops->largest(p, seen));
+        const size_t first = window ? seen - assay_min(window, seen) : 0;
+        const float top = cpu->loops->largest(p + first, seen - first);
+        memset(p, 0, first * sizeof *p);
+        sums[r] = cpu->loops->exponentiate(p + first, seen - first, job->op->scale, top);
+        if (sink)
+            sums[r] += (float)assay_exp(*sink - job->op->scale * top);
         if (cpu->like_gpu)
             cpu->loops->narrow(p, seen);
         for (size_t k = 0; tail && k < scores.cols; k++)
@@ -112,6 +119,15 @@ static struct assay_view prefetched(struct assay_view view)
     return view;
 }
 
+/* Whole runs of keys that lie before every query's window. They would only add zeros. */
+static size_t unseen_keys(const struct assay_attention_settings *settings,
+                          const struct assay_span *span)
+{
+    const size_t seen = (size_t)span->position + 1;
+    return settings->window ? (seen - assay_min(settings->window, seen)) / ASSAY_DEPTH * ASSAY_DEPTH
+                            : 0;
+}
+
 static int attend_head(void *context, size_t index, void *scratch, struct assay_error *err)
 {
     (void)err;
@@ -121,8 +137,9 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
            value_size = assay_value_size(op);
     size_t head = index % heads, key_head = head / (op->in.cols / op->other.cols);
     const struct assay_span *span = &op->attention.spans[index / heads];
-    size_t rows = (size_t)span->rows, position = (size_t)span->position, keys = position + rows;
-    size_t cache_row = (size_t)span->cache_row;
+    const size_t skipped = unseen_keys(&op->attention, span), rows = (size_t)span->rows,
+                 position = (size_t)span->position - skipped, keys = position + rows,
+                 cache_row = (size_t)span->cache_row + skipped;
 
     struct workspace work[2] = {0};
     for (size_t i = 0, used = 0; i < (op->attention.tail ? 2 : 1); i++) {
@@ -142,7 +159,8 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
     for (size_t r = 0; r < rows; r += BAND) {
         size_t first = (size_t)span->first_row + r, count = assay_min(BAND, rows - r);
         attend_band(job, work, head_of(op->out, first, count, head, value_size),
-                    head_of(op->in, first, count, head, size), position + r);
+                    head_of(op->in, first, count, head, size), position + r,
+                    op->sinks.data ? (const float *)op->sinks.data + head : NULL);
     }
     return 0;
 }

@@ -66,6 +66,6 @@ void assay_narrow_avx2(float *x, size_t count)
 }
 
 const struct assay_isa_loops assay_loops_avx2 = {
-    "AVX2",   PANEL,   tile,         assay_transpose_avx2, assay_narrow_avx2,
-    activate, largest, exponentiate, sum_logits,
+    "AVX2",   PANEL,      tile,    assay_transpose_avx2, assay_narrow_avx2,
+    activate, delta_step, largest, exponentiate,         sum_logits,
 };

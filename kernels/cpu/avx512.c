@@ -36,6 +36,6 @@ static void tile(float *c, size_t c_stride, const float *const *a, const float *
 }
 
 const struct assay_isa_loops assay_loops_avx512 = {
-    "AVX-512", PANEL,   tile,         assay_transpose_avx2, assay_narrow_avx2,
-    activate,  largest, exponentiate, sum_logits,
+    "AVX-512", PANEL,      tile,    assay_transpose_avx2, assay_narrow_avx2,
+    activate,  delta_step, largest, exponentiate,         sum_logits,
 };

@@ -158,6 +158,8 @@ static const struct assay_kernel_entry kernels[] = {
     {.name = "squares", .kind = ASSAY_OP_SQUARES, .launch = assay_squares_cpu},
     {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = assay_digest_cpu},
     {"gated", ASSAY_OP_GATED, assay_gated_cpu, .workspace = assay_gated_bytes_cpu},
+    {.name = "convolve", .kind = ASSAY_OP_CONVOLVE, .launch = assay_convolve_cpu},
+    {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = assay_delta_cpu},
 };
 
 static void close_cpu(struct assay_backend *backend)

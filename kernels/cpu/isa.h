@@ -17,6 +17,12 @@ struct assay_logit_sums {
     double gap; /* exp(y) * (y - x) */
 };
 
+struct assay_delta_token {
+    float query[ASSAY_MAX_DELTA_HEAD], key[ASSAY_MAX_DELTA_HEAD]; /* both scaled */
+    const float *value;
+    float decay, rate;
+};
+
 struct assay_isa_loops {
     const char *name;
     size_t panel; /* columns in a panel; divides ASSAY_MAX_PANEL */
@@ -35,7 +41,10 @@ struct assay_isa_loops {
     void (*narrow)(float *x, size_t count);
 
     /* The rest are the loops of loops.h, compiled for this instruction set. */
-    void (*activate)(float *out, const float *x, size_t count, enum assay_activation activation);
+    void (*activate)(float *out, const float *x, size_t count, enum assay_activation activation,
+                     float cap);
+    void (*delta_step)(float *out, float *state, const struct assay_delta_token *token,
+                       size_t size);
     float (*largest)(const float *x, size_t count);
     float (*exponentiate)(float *x, size_t count, float scale, float largest);
     struct assay_logit_sums (*sum_logits)(const float *logits, float largest, const float *base,

@@ -4,35 +4,66 @@
 #ifndef ASSAY_KERNELS_CPU_LOOPS_H
 #define ASSAY_KERNELS_CPU_LOOPS_H
 
-#include "gguf/portable.h"
 #include "kernels/cpu/isa.h"
+#include "kernels/exponential.h"
 
 enum {
     LANES = 16
 };
 
-/* e^x within 2 units in the last place; 0 below -87 and at most e^88. A NaN stays one. */
-ASSAY_PORTABLE float exponential(float x)
+/* Near 0 the exponential would cancel. A value that is not finite gives NaN. */
+static inline float soft_cap(float x, float cap)
 {
-    const float rounder = 0x1.8p23f; /* adding it leaves an integer in the low bits */
-    float held = x > 88 ? 88 : x;
-    float shifted = held * 1.44269504f + rounder;
-    float twos = shifted - rounder;
-    float r = (held - twos * 0x1.62e4p-1f) - twos * 0x1.7f7d1cp-20f;
-    float tail = 1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)));
-    float series = 1 + (r + r * r * (0.5f + r * (1 / 6.0f + r * tail)));
-    float result = series * assay_float_of((assay_bits_of(shifted) + 127) << 23);
-    return x < -87 ? 0 : result;
+    const float u = x / cap, s = u * u;
+    const float near =
+        u + u * s * (-1 / 3.0f + s * (2 / 15.0f + s * (-17 / 315.0f + s * (62 / 2835.0f))));
+    return cap * (s < 0.0625f ? near : 1 - 2 / (1 + assay_exponential(2 * u))) + 0 * x;
 }
 
-/* Both activations are x * sigmoid(g(x)). */
 static inline void activate(float *out, const float *x, size_t count,
-                            enum assay_activation activation)
+                            enum assay_activation activation, float cap)
 {
-    float linear = activation == ASSAY_GELU ? 1.5957691216f : 1;
-    float cubic = activation == ASSAY_GELU ? 0.0713548163f : 0;
-    for (size_t i = 0; i < count; i++)
-        out[i] = x[i] / (1 + exponential(-x[i] * (linear + cubic * x[i] * x[i])));
+    if (activation == ASSAY_SOFT_CAP) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = soft_cap(x[i], cap);
+    } else if (activation == ASSAY_SIGMOID) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = assay_sigmoid(x[i]);
+    } else { /* the others are v * sigmoid(g(v)) */
+        const bool gelu = activation == ASSAY_GELU, clamped = activation == ASSAY_CLAMPED;
+        const float linear = gelu      ? 1.5957691216f
+                             : clamped ? 1.702f
+                                       : 1,
+                    cubic = gelu ? 0.0713548163f : 0, most = clamped ? 7 : INFINITY;
+        for (size_t i = 0; i < count; i++) {
+            const float v = x[i] > most ? most : x[i];
+            out[i] = v / (1 + assay_exponential(-v * (linear + cubic * v * v)));
+        }
+    }
+}
+
+/* One token of DELTA for one head. Each sum runs down a column of `state`, in order. */
+static inline void delta_step(float *restrict out, float *restrict state,
+                              const struct assay_delta_token *token, size_t size)
+{
+    float change[ASSAY_MAX_DELTA_HEAD] = {0};
+    const float decay = token->decay;
+    for (size_t i = 0; i < size; i++) {
+        const float k = token->key[i];
+        for (size_t j = 0; j < size; j++)
+            change[j] += k * state[i * size + j];
+    }
+    for (size_t j = 0; j < size; j++) {
+        change[j] = token->rate * (token->value[j] - decay * change[j]);
+        out[j] = 0;
+    }
+    for (size_t i = 0; i < size; i++) {
+        const float k = token->key[i], q = token->query[i];
+        for (size_t j = 0; j < size; j++) {
+            state[i * size + j] = decay * state[i * size + j] + k * change[j];
+            out[j] += q * state[i * size + j];
+        }
+    }
 }
 
 /* Passes over NaNs. */
@@ -59,7 +90,7 @@ static inline float exponentiate(float *x, size_t count, float scale, float top)
     float parts[LANES] = {0}, sum = 0;
     size_t i = 0;
     for (size_t at = 0; at < count; at++)
-        x[at] = exponential(scale * (x[at] - top));
+        x[at] = assay_exponential(scale * (x[at] - top));
     for (; i + LANES <= count; i += LANES)
 #pragma omp simd
         for (size_t lane = 0; lane < LANES; lane++)
@@ -82,8 +113,8 @@ static inline struct assay_logit_sums sum_logits(const float *logits, float top,
 #pragma omp simd
         for (size_t lane = 0; lane < lanes; lane++) {
             float x = logits[i + lane] - top, y = base[i + lane] - base_top;
-            float weight = exponential(y);
-            exp_x[lane] += exponential(x);
+            float weight = assay_exponential(y);
+            exp_x[lane] += assay_exponential(x);
             exp_y[lane] += weight;
             gap[lane] += weight * (y - x);
         }

@@ -91,17 +91,28 @@ size_t assay_gated_bytes_cpu(const struct assay_op *op)
     return 2 * op->out.rows * products_of(op).stride;
 }
 
+struct assay_view assay_gated_products(const struct assay_backend *cpu, const struct assay_op *op)
+{
+    struct assay_view both = products_of(op);
+    both.data = cpu->workspace;
+    return both;
+}
+
 /* Step by step: it is here to be the reference. */
 void assay_gated_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_view products[2];
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0, pitch; i < 2; i++) {
         products[i] = assay_view_rows(products_of(op), i * op->out.rows, op->out.rows);
-        assay_matmul_cpu(backend, &(struct assay_op){.kind = ASSAY_OP_MATMUL,
-                                                     .out = products[i],
-                                                     .in = op->in,
-                                                     .weight = i ? op->other : op->weight,
-                                                     .scale = 1});
+        const struct assay_op product = {.out = products[i],
+                                         .in = op->in,
+                                         .weight = assay_gated_matrix(&pitch, op, i),
+                                         .scale = 1,
+                                         .routing = op->routing};
+        if (op->routing.experts)
+            assay_experts_apart_cpu(backend, &product, pitch);
+        else
+            assay_matmul_cpu(backend, &product);
     }
     assay_rows_cpu(backend, &(struct assay_op){.kind = ASSAY_OP_ACTIVATE,
                                                .out = op->out,

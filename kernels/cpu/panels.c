@@ -19,12 +19,12 @@ static void fetch_row(const struct assay_cpu *cpu, float *out, size_t width,
 void assay_pack_transposed(const struct assay_cpu *cpu, float *panels, struct assay_view view)
 {
     const size_t panel = cpu->loops->panel, depth = view.cols, whole = depth / 8 * 8;
-    float rows[8][ASSAY_MAX_HEAD];
+    float rows[8][ASSAY_MAX_KEY];
     for (size_t first = 0; first < assay_round_up(view.rows, panel); first += 8) {
         float *to = panels + first / panel * depth * panel + first % panel;
         for (size_t j = 0; j < 8; j++)
             fetch_row(cpu, rows[j], depth, &view, first + j);
-        cpu->loops->transpose(to, panel, rows[0], ASSAY_MAX_HEAD, whole);
+        cpu->loops->transpose(to, panel, rows[0], ASSAY_MAX_KEY, whole);
         for (size_t k = whole; k < depth; k++)
             for (size_t j = 0; j < 8; j++)
                 to[k * panel + j] = rows[j][k];
@@ -34,7 +34,7 @@ void assay_pack_transposed(const struct assay_cpu *cpu, float *panels, struct as
 void assay_pack(const struct assay_cpu *cpu, float *panels, struct assay_view view)
 {
     const size_t panel = cpu->loops->panel, width = assay_round_up(view.cols, panel);
-    float row[ASSAY_MAX_HEAD];
+    float row[ASSAY_MAX_KEY];
     for (size_t k = 0; k < view.rows; k++) {
         fetch_row(cpu, row, width, &view, k);
         for (size_t first = 0; first < width; first += panel)

@@ -13,10 +13,10 @@ enum {
 };
 
 /* Packs the transpose of `view`, whose rows become columns. It may be of any type, and at most
- * ASSAY_MAX_HEAD wide, which is no less than ASSAY_DEPTH. */
+ * ASSAY_MAX_KEY wide, which is no less than ASSAY_DEPTH. */
 void assay_pack_transposed(const struct assay_cpu *cpu, float *panels, struct assay_view view);
 
-/* Packs `view` as it is. It may be of any type, and at most ASSAY_MAX_HEAD wide. */
+/* Packs `view` as it is. It may be of any type, and at most ASSAY_MAX_KEY wide. */
 void assay_pack(const struct assay_cpu *cpu, float *panels, struct assay_view view);
 
 /* c += scale * a b, for F32 views, where b is the first a.cols rows of panels `depth` deep. */

@@ -67,7 +67,7 @@ static void normalize(float *y, const float *x, size_t count, const struct assay
     float centre = op->centre ? (float)moment(x, count, 0, false) : 0;
     float factor = (float)(1 / sqrt(moment(x, count, centre, true) + op->epsilon));
     for (size_t i = 0; i < count; i++)
-        y[i] = (x[i] - centre) * factor * gain[i];
+        y[i] = (x[i] - centre) * factor * (gain ? gain[i] : 1);
     for (size_t i = 0; bias && i < count; i++)
         y[i] += bias[i];
 }
@@ -75,9 +75,10 @@ static void normalize(float *y, const float *x, size_t count, const struct assay
 static void norm_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
                      float *spare)
 {
-    (void)spare;
     float *y = assay_view_row(&op->out, row);
-    normalize(y, assay_view_row(&op->in, row), op->out.cols, op);
+    normalize(op->accumulate ? spare : y, assay_view_row(&op->in, row), op->out.cols, op);
+    for (size_t i = 0; op->accumulate && i < op->out.cols; i++)
+        y[i] += spare[i];
     settle(cpu, &op->out, y, op->out.cols);
 }
 
@@ -89,12 +90,15 @@ static void activate_row(const struct assay_cpu *cpu, const struct assay_op *op,
     if (op->activation == ASSAY_IDENTITY)
         memcpy(y, assay_view_row(&op->in, row), op->out.cols * sizeof *y);
     else
-        cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation);
-    if (op->other.data) {
-        const float *factor = assay_view_row(&op->other, row);
+        cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation,
+                             op->scale);
+    const float *factor = op->other.data ? assay_view_row(&op->other, row) : NULL;
+    if (factor && op->activation == ASSAY_CLAMPED)
+        for (size_t i = 0; i < op->out.cols; i++)
+            y[i] *= (factor[i] > 7 ? 7 : factor[i] < -7 ? -7 : factor[i]) + 1;
+    else if (factor)
         for (size_t i = 0; i < op->out.cols; i++)
             y[i] *= factor[i];
-    }
     settle(cpu, &op->out, y, op->out.cols);
 }
 
@@ -153,10 +157,11 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     size_t cols = op->out.cols;
     op->in.type->decode(spare, assay_view_row(&op->in, row), cols);
     for (float *head = spare; head < spare + cols; head += heads->size) {
-        if (op->weight.data)
+        if (op->weight.data || heads->normed)
             normalize(head, head, heads->size, op);
         if (heads->angles.data)
-            turn_pairs(head, assay_view_row(&heads->angles, (size_t)op->indices[row]),
+            turn_pairs(head + heads->unturned,
+                       assay_view_row(&heads->angles, (size_t)op->indices[row]),
                        heads->angles.cols / 2, heads->adjacent);
     }
     if (heads->hadamard) {
@@ -181,7 +186,7 @@ static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, 
             spare[i] += weight * x[i];
     }
     for (size_t i = 0; i < op->out.cols; i++)
-        y[i] += op->scale * spare[i];
+        y[i] = (op->accumulate ? y[i] : 0) + op->scale * spare[i];
 }
 
 static size_t index_of(float value, const float *x, size_t count)

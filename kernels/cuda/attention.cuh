@@ -8,6 +8,8 @@ struct attention_job {
     rows out, queries, keys, values, recent_keys, recent_values;
     const assay_span *spans;
     int heads, key_size, value_size, heads_per_key, tail;
+    int window; /* more than any position, if there is none */
+    const float *sinks;
     float scale_log2; /* the score scale, for exponentials in base 2 */
     float *workspace;
     ASSAY_PLANT(assay_fault fault;)
@@ -18,9 +20,17 @@ struct attention_job {
           heads((int)(op->in.cols / op->attention.head_size)),
           key_size((int)op->attention.head_size), value_size((int)assay_value_size(op)),
           heads_per_key((int)(op->in.cols / op->other.cols)), tail((int)op->attention.tail),
-          scale_log2(op->scale * 1.44269504f), workspace((float *)op->workspace)
+          window(op->attention.window ? (int)assay_min(op->attention.window, 1 << 30) : 1 << 30),
+          sinks((const float *)op->sinks.data), scale_log2(op->scale * 1.44269504f),
+          workspace((float *)op->workspace)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)
+    }
+
+    /* What a head's sink adds to a sum of weights whose largest score, scaled, is `top`. */
+    __device__ __forceinline__ float sunk(int head, float top) const
+    {
+        return sinks ? exp2f(sinks[head] * 1.44269504f - top) : 0;
     }
 };
 

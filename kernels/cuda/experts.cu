@@ -30,7 +30,7 @@ struct fetcher {
         for (int n = 0; n < 2; n++) {
             int r = row + n * TILE / 2;
             in[n] = job.in.row<__half>(t.picks[min(r, t.count - 1)] / job.picks_per_row);
-            weight[n] = job.weight.row<__half>((size_t)t.expert * job.out.cols +
+            weight[n] = job.weight.row<__half>((size_t)job.expert_of(t) * job.out.cols +
                                                min(first_output + r, job.out.cols - 1));
         }
     }

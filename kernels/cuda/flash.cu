@@ -149,7 +149,9 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
         const strip value_strip = {cached_values, key_head * value_groups + part,
                                    value_groups - part};
         const int lag = recent ? 0 : tail, end = key_count - lag;
-        const int start = recent ? max(span.position + first + 1 - tail, 0) / KEYS * KEYS : 0;
+        int reach = recent ? min(tail, job.window) : job.window;
+        ASSAY_PLANT(reach += state.fault.kind == ASSAY_FAULT_WINDOW;)
+        const int start = max(span.position + first + 1 - reach, 0) / KEYS * KEYS;
         if (start < end)
             fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + start, end - start);
         for (int key = start; key < end; key += KEYS) {
@@ -167,13 +169,15 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
             ASSAY_PLANT(edge += state.fault.kind == ASSAY_FAULT_MASK;)
             if (edge < KEYS - 1)
                 state.mask(edge, lane);
-            if (recent)
-                state.mask_older(edge - tail, lane);
+            if (edge + lag - reach + 15 >= 0)
+                state.mask_older(edge + lag - reach, lane);
             state.weigh(job.scale_log2);
             state.gather(values, lane);
         }
     }
 
+    for (int h = 0; job.sinks && lane % 4 == 0 && h < 2; h++)
+        state.sum[h] += job.sunk(head, state.top[h]);
     state.finish(own, lane);
     for (int item = lane; item < 16 * D / 8; item += WARP) {
         int r = 16 * warp + item / (D / 8), g = item % (D / 8);
@@ -222,4 +226,5 @@ void assay_add_flash_cuda(assay_backend *backend, const assay_type *)
     add_flash<192, 128, ASSAY_FLASH_KEYS>(backend, "flash_f16_d192", "flash_convert_d192");
     add_flash<256, 256, 32>(backend, "flash_f16_d256", "flash_convert_d256");
     add_flash<512, 256, 16>(backend, "flash_f16_d512", "flash_convert_d512");
+    add_flash<ASSAY_MAX_KEY, 256, 16>(backend, "flash_f16_d576", "flash_convert_d576");
 }

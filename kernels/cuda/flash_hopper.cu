@@ -260,7 +260,8 @@ void launch_hopper(assay_backend *backend, const assay_op *op)
 bool fits(const assay_op *op)
 {
     return op->in.type->id == ASSAY_F16 && op->attention.head_size == TILE &&
-           assay_value_size(op) == TILE && op->attention.most_rows >= TILE && !op->attention.tail;
+           assay_value_size(op) == TILE && op->attention.most_rows >= TILE && !op->attention.tail &&
+           !op->attention.window && !op->sinks.data;
 }
 
 bool fits_as_cached(const assay_op *op)

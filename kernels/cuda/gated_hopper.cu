@@ -4,56 +4,27 @@
  * A block stays on its multiprocessor, and makes one tile of 128 rows by 128 outputs after another.
  * One thread drives the copy engine, and two warpgroups multiply 64 rows each by both matrices.
  * Blocks work in pairs on the same outputs: each fetches one of the matrices for both. A sum runs
- * through its terms in order, so a row's bits do not depend on the rows beside it.
- *
- * No tile sees a whole row, so none can choose its guard. They assume 1 and raise it if they must,
- * and a second launch, which otherwise ends at once, then makes the result again. */
-#include <cuda.h>
-
-#include "kernels/cuda/activation.cuh"
-#include "kernels/cuda/hopper.cuh"
-#include "kernels/guard.h"
+ * through its terms in order, so a row's bits do not depend on the rows beside it. */
+#include "kernels/cuda/hopper_products.cuh"
 
 namespace
 {
 
-constexpr int TILE = 128, DEPTH = 64, STAGES = 4, THREADS = 3 * WARPGROUP, PAIR = 2;
+constexpr int PAIR = 2;
 /* Pairs of tiles, down, whose inputs stay in the L2 cache as the weights go by. */
 [[maybe_unused]] constexpr int BAND = 8;
 
 struct gated_job {
     CUtensorMap in, matrices[PAIR];
-    rows out;
-    const float *in_scale;
-    float *out_scale;
-    int *raised; /* whether any guard was */
+    gating result;
     int row_count, steps;
-    activation function;
-    bool again;
 };
-
-struct block_memory {
-    square matrices[STAGES], result;
-    square::side inputs[STAGES];
-};
-
-constexpr size_t SHARED_BYTES = sizeof(block_memory) + 1024;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 __device__ __forceinline__ void sync_pair()
 {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-/* Whatever lies outside the matrix arrives as zeros. */
-__device__ __forceinline__ void fetch(square::side &to, const CUtensorMap &from, int row,
-                                      int column, gate &full)
-{
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(to)),
-                 "l"(&from), "r"(column), "r"(row), "r"(shared_address(&full))
-                 : "memory");
 }
 
 __device__ __forceinline__ void fetch_for_pair(square::side &to, const CUtensorMap &from, int row,
@@ -70,60 +41,13 @@ template <typename Visit>
 __device__ __forceinline__ void each_tile(const gated_job &job, Visit visit)
 {
     const int down = (job.row_count + PAIR * TILE - 1) / (PAIR * TILE),
-              across = (job.out.cols + TILE - 1) / TILE;
+              across = (job.result.out.cols + TILE - 1) / TILE;
 #pragma unroll 1
     for (int item = blockIdx.x / PAIR; item < down * across; item += gridDim.x / PAIR) {
         const int top = item / (BAND * across) * BAND, height = min(BAND, down - top),
                   own = item - top * across;
         visit(((top + own % height) * PAIR + blockIdx.x % PAIR) * TILE, own / height * TILE);
     }
-}
-
-/* The guards of a lane's two rows, of the input and the result. */
-struct guards {
-    float in[2], out[2];
-
-    __device__ __forceinline__ guards(const gated_job &job, int first)
-    {
-        for (int h = 0; h < 2; h++) {
-            const int r = min(first + (int)threadIdx.x % WARP / 4 + 8 * h, job.row_count - 1);
-            in[h] = job.in_scale ? job.in_scale[r] : 1;
-            out[h] = job.again ? job.out_scale[r] : 1;
-        }
-    }
-};
-
-/* `own` is the warp's first row in the tile. */
-__device__ __forceinline__ void deliver(const gated_job &job, square &result,
-                                        const float (&sums)[32][4], const guards &scales, int row,
-                                        int output, int own)
-{
-    const int lane = threadIdx.x % WARP;
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-        const int r = own + lane / 4 + 8 * h;
-        const float scale = scales.in[h], factor = job.again ? scale / scales.out[h] : scale;
-        float peak = 0;
-#pragma unroll
-        for (int n = 0; n < 16; n++) {
-            float y[2];
-            for (int j = 0; j < 2; j++) {
-                y[j] =
-                    job.function(sums[n][2 * h + j] * scale) * (sums[16 + n][2 * h + j] * factor);
-                peak = fmaxf(peak, fabsf(y[j]));
-            }
-            ((uint32_t *)result.group(r, n))[lane % 4] = pack_pair(y[0], y[1]);
-        }
-        if (const float guard = assay_guard_scale(peak); guard > 1 && job.raised && !job.again) {
-            atomicMax((int *)job.out_scale + row + r, __float_as_int(guard));
-            atomicOr(job.raised, 1);
-        }
-    }
-    result.send(own, [&](int r, int g) {
-        return row + r < job.row_count && output + 8 * g < job.out.cols
-                   ? job.out.row<uint4>(row + r) + output / 8 + g
-                   : nullptr;
-    });
 }
 
 #endif
@@ -135,7 +59,7 @@ __cluster_dims__(PAIR)
     __launch_bounds__(THREADS, 1) gated_kernel(const __grid_constant__ gated_job job)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if (job.again && !*job.raised)
+    if (job.result.is_needless())
         return;
     extern __shared__ block_memory shared[];
     gate *full = (gate *)(shared + 1), *empty = full + STAGES;
@@ -170,7 +94,8 @@ __cluster_dims__(PAIR)
                 empty[(turn - 1) % STAGES].arrive_in(threadIdx.x % WARP);
         };
         each_tile(job, [&](int row, int output) {
-            const guards scales(job, row + own);
+            const auto row_at = [&](int r) { return row + r < job.row_count ? row + r : -1; };
+            const guards scales(job.result, own, row_at, 1);
             float sums[32][4];
             forget(sums);
 #pragma unroll 1
@@ -189,7 +114,7 @@ __cluster_dims__(PAIR)
             await_products();
             pin(sums);
             give_up_last();
-            deliver(job, shared->result, sums, scales, row, output, own);
+            job.result.deliver(shared->result, sums, scales, own, output, row_at);
         });
     }
     sync_pair(); /* the other may still arrive at this one's gates */
@@ -198,65 +123,23 @@ __cluster_dims__(PAIR)
 #endif
 }
 
-__global__ void assume_kernel(float *out_scale, int row_count, int *raised)
-{
-    const int r = blockIdx.x * blockDim.x + threadIdx.x;
-    if (r < row_count)
-        out_scale[r] = 1;
-    if (r == 0)
-        *raised = 0;
-}
-
-/* For the copy engine, which fetches one side of a square at a time. */
-CUtensorMap map_of(assay_cuda *cuda, const assay_view &view)
-{
-    static decltype(cuTensorMapEncodeTiled) *const encode = [] {
-        void *found = nullptr;
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
-                                         cudaEnableDefault);
-        return (decltype(cuTensorMapEncodeTiled) *)found;
-    }();
-    const cuuint64_t sizes[] = {view.cols, view.rows}, stride = view.stride;
-    const cuuint32_t box[] = {DEPTH, TILE}, steps[] = {1, 1};
-    CUtensorMap map = {};
-    if (!encode || encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, view.data, sizes, &stride, box,
-                          steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                          CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
-        assay_cuda_fail(cuda, "a gated product", "the copy engine does not take its matrices");
-    return map;
-}
-
 void launch_gated(assay_backend *backend, const assay_op *op)
 {
     assay_cuda *cuda = (assay_cuda *)backend;
-    gated_job job = {map_of(cuda, op->in),
-                     {map_of(cuda, op->weight), map_of(cuda, op->other)},
-                     op->out,
-                     op->in.row_scale,
-                     op->out.row_scale,
-                     op->out.row_scale ? (int *)op->workspace : nullptr,
-                     (int)op->out.rows,
-                     (int)blocks_for(op->in.cols, DEPTH),
-                     op,
-                     false};
-    const unsigned blocks =
-        PAIR * min(blocks_for(op->out.rows, PAIR * TILE) * blocks_for(op->out.cols, TILE),
-                   cuda->multiprocessors / PAIR);
-    if (job.raised)
-        launch(backend, "assume", assume_kernel, blocks_for(op->out.rows, THREADS), THREADS, 0,
-               job.out_scale, job.row_count, job.raised);
-    ASSAY_PLANT(job.raised =
-                    assay_fault_in(op).kind == ASSAY_FAULT_OVERFLOW ? nullptr : job.raised;)
-    launch(backend, "gated", gated_kernel, blocks, THREADS, SHARED_BYTES, job);
-    job.again = true;
-    if (job.raised)
-        launch(backend, "gated", gated_kernel, blocks, THREADS, SHARED_BYTES, job);
+    const gated_job job = {map_of(cuda, op->in),
+                           {map_of(cuda, op->weight), map_of(cuda, op->other)},
+                           op,
+                           (int)op->out.rows,
+                           (int)blocks_for(op->in.cols, DEPTH)};
+    launch_gating(backend, op, gated_kernel,
+                  PAIR * min(blocks_for(op->out.rows, PAIR * TILE) * blocks_for(op->out.cols, TILE),
+                             cuda->multiprocessors / PAIR),
+                  SHARED_BYTES, job);
 }
 
 bool fits(const assay_op *op)
 {
-    return !op->weight.stored && op->out.cols % 8 == 0;
+    return !op->weight.stored && op->out.cols % 8 == 0 && !op->routing.experts;
 }
 
 } // namespace
@@ -266,5 +149,5 @@ void assay_add_gated_hopper_cuda(assay_backend *backend, const assay_type *types
     if (is_hopper(backend))
         add_kernel(backend, "gated_hopper", ASSAY_OP_GATED, launch_gated, fits, ASSAY_FUSION,
                    &types[ASSAY_F16])
-            .workspace = [](const assay_op *) { return sizeof(int); };
+            .workspace = gating::workspace_bytes;
 }

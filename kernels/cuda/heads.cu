@@ -18,8 +18,8 @@ struct heads_job {
     const int32_t *positions, *slots;
     const float *gain;
     float epsilon;
-    int size, lanes, hadamard;
-    bool adjacent, signs;
+    int size, lanes, hadamard, unturned;
+    bool adjacent, signs, normed;
 };
 
 template <int N> __device__ float head_factor(const float (&x)[N][8], const heads_job &job)
@@ -30,32 +30,57 @@ template <int N> __device__ float head_factor(const float (&x)[N][8], const head
     return 1 / sqrtf(warp_reduce(squares, add(), job.lanes) / job.size + job.epsilon);
 }
 
-/* `first` is the index of x[0] in its head. The other half of a pair is in the same thread if pairs
- * are adjacent, and is otherwise read again from memory, where it is still in the cache. */
-__device__ void turn_pairs(float (&x)[8], const heads_job &job, size_t r, int head, int first,
-                           float factor)
+/* The 8 values of a head that `at` lists, normed. They are read again from memory, where they are
+ * still in the cache. */
+__device__ __forceinline__ void load_partners(float (&y)[8], const heads_job &job,
+                                              const float *head, const int (&at)[8], bool whole,
+                                              float factor)
+{
+    alignas(16) float gain[8];
+    if (whole) {
+        load_group(y, (const char *)head, ASSAY_F32, at[0] / 8);
+        if (job.gain)
+            load_group(gain, (const char *)job.gain, ASSAY_F32, at[0] / 8);
+    } else {
+        for (int j = 0; j < 8; j++) {
+            y[j] = head[at[j]];
+            gain[j] = job.gain ? job.gain[at[j]] : 1;
+        }
+    }
+    for (int j = 0; job.normed && j < 8; j++)
+        y[j] = y[j] * factor * (job.gain ? gain[j] : 1);
+}
+
+/* `first` is the index of x[0] among the head's turned values. The other half of a pair is in the
+ * same thread if pairs are adjacent. */
+__device__ __forceinline__ void turn_pairs(float (&x)[8], const heads_job &job, size_t r, int head,
+                                           int first, float factor)
 {
     const float2 *angles = job.angles.row<float2>(job.positions[r]);
     const int pairs = job.angles.cols / 2;
-    float turned[8];
+    if (first < 0 || first >= 2 * pairs)
+        return;
+    const bool whole = !job.adjacent && pairs % 8 == 0; /* the 8 lie in one half */
+    alignas(16) float partners[8];
+    alignas(16) float2 own[8];
+    int at[8];
     for (int j = 0; j < 8; j++) {
-        int i = first + j;
-        turned[j] = x[j];
-        if (i >= 2 * pairs)
-            continue;
-        bool second = job.adjacent ? j % 2 : i >= pairs;
-        float partner = x[j ^ 1];
-        if (!job.adjacent) {
-            int at = second ? i - pairs : i + pairs;
-            partner = job.in.row<float>(r)[head * job.size + at];
-            partner = job.gain ? partner * factor * job.gain[at] : partner;
-        }
-        float2 angle = angles[job.adjacent ? i / 2 : second ? i - pairs : i];
-        turned[j] =
-            second ? partner * angle.y + x[j] * angle.x : x[j] * angle.x - partner * angle.y;
+        const int i = min(first + j, 2 * pairs - 1);
+        at[j] = job.unturned + (i >= pairs ? i - pairs : i + pairs);
+        partners[j] = x[j ^ 1];
+        if (!whole)
+            own[j] = angles[job.adjacent ? i / 2 : i >= pairs ? i - pairs : i];
     }
-    for (int j = 0; j < 8; j++)
-        x[j] = turned[j];
+    for (int j = 0; whole && j < 8; j += 2)
+        *(float4 *)&own[j] = *(const float4 *)&angles[(first >= pairs ? first - pairs : first) + j];
+    if (!job.adjacent)
+        load_partners(partners, job, job.in.row<float>(r) + head * job.size, at, whole, factor);
+    for (int j = 0; j < 8; j++) {
+        const bool second = job.adjacent ? j % 2 : first + j >= pairs;
+        if (first + j < 2 * pairs)
+            x[j] = second ? partners[j] * own[j].y + x[j] * own[j].x
+                          : x[j] * own[j].x - partners[j] * own[j].y;
+    }
 }
 
 __device__ void butterfly(float &low, float &high)
@@ -156,13 +181,16 @@ template <int N, bool COARSE> __global__ void __launch_bounds__(THREADS) heads_k
         if (live[n])
             load_group(x[n], job.in.row<char>(r), job.in.type, (head * job.size + first[n]) / 8);
     }
-    float factor = job.gain ? head_factor(x, job) : 1;
+    float factor = job.normed ? head_factor(x, job) : 1;
 #pragma unroll
     for (int n = 0; n < N; n++) {
-        for (int j = 0; live[n] && job.gain && j < 8; j++)
-            x[n][j] = x[n][j] * factor * job.gain[first[n] + j];
+        alignas(16) float gain[8];
+        if (live[n] && job.gain)
+            load_group(gain, (const char *)job.gain, ASSAY_F32, first[n] / 8);
+        for (int j = 0; live[n] && job.normed && j < 8; j++)
+            x[n][j] = x[n][j] * factor * (job.gain ? gain[j] : 1);
         if (live[n] && job.angles.data)
-            turn_pairs(x[n], job, r, head, first[n], factor);
+            turn_pairs(x[n], job, r, head, first[n] - job.unturned, factor);
     }
     if (job.signs)
         flip_signs(x, first, job);
@@ -194,8 +222,10 @@ template <int N, bool COARSE> void launch_heads(assay_backend *backend, const as
                      size,
                      lanes,
                      (int)heads->hadamard,
+                     (int)heads->unturned,
                      heads->adjacent,
-                     heads->signs};
+                     heads->signs,
+                     heads->normed || op->weight.data};
     size_t items = op->in.rows * (op->in.cols / heads->size);
     launch_in_step(backend, op, op->in.rows, heads_kernel<N, COARSE>,
                    blocks_for(items, THREADS / lanes), THREADS, 0, job);

@@ -2,6 +2,7 @@
  * guarded against overflow; the prologue and epilogue undo the guard and add the bias. One block
  * owns a row. */
 #include "kernels/cuda/activation.cuh"
+#include "kernels/exponential.h"
 #include "kernels/guard.h"
 
 namespace
@@ -12,9 +13,11 @@ constexpr int THREADS = 256, WIDE_THREADS = 1024, BATCH = 4;
 struct operand {
     rows out;
     float *row_scale;
+    bool accumulate;
     ASSAY_PLANT(assay_fault fault;)
 
-    operand(const assay_op *op) : out(op->out), row_scale(op->out.row_scale)
+    operand(const assay_op *op)
+        : out(op->out), row_scale(op->out.row_scale), accumulate(op->accumulate)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)
     }
@@ -66,7 +69,17 @@ template <typename F> __device__ void write_operand(operand to, F quad)
     ASSAY_PLANT(out.cols -=
                 to.fault.kind == ASSAY_FAULT_TAIL && out.cols > THREADS ? out.cols % THREADS : 0;)
     if (out.type == ASSAY_F32) {
-        each_quad(out.cols, quad, [&](int q, float4 y) { out.row<float4>(blockIdx.x)[q] = y; });
+        const auto store = [&](int q, float4 y) { out.row<float4>(blockIdx.x)[q] = y; };
+        if (to.accumulate)
+            each_quad(
+                out.cols,
+                [&](int q) {
+                    return each(load_quad<false>(out.row<float>(blockIdx.x), q, out.cols), quad(q),
+                                add());
+                },
+                store);
+        else
+            each_quad(out.cols, quad, store);
         return;
     }
     for (int pass = 0; pass < 2; pass++) {
@@ -134,6 +147,29 @@ __global__ void __launch_bounds__(WIDE_THREADS)
     });
 }
 
+/* For the activations that GATED lacks. `out` may be `in`. */
+template <assay_activation KIND>
+__global__ void __launch_bounds__(WIDE_THREADS)
+    shape_kernel(operand out, rows in, rows other, float cap)
+{
+    await_inputs();
+    const float *x = in.row<float>(blockIdx.x);
+    const float *factor = other.data ? other.row<float>(blockIdx.x) : x, inverse = 1 / cap;
+    write_operand(out, [=](int q) {
+        return each(load_quad<false>(x, q, in.cols), load_quad<false>(factor, q, in.cols),
+                    [=](float v, float f) {
+                        if (KIND == ASSAY_CLAMPED) {
+                            v = v > 7 ? 7 : v;
+                            f = (f > 7 ? 7 : f < -7 ? -7 : f) + 1;
+                        }
+                        const float y = KIND == ASSAY_SOFT_CAP  ? cap * tanhf(v * inverse) + 0 * v
+                                        : KIND == ASSAY_SIGMOID ? assay_sigmoid(v)
+                                                                : v * assay_sigmoid(1.702f * v);
+                        return other.data ? y * f : y;
+                    });
+    });
+}
+
 /* out[r] = out[r] * row_scale[r]^(+1 or -1) + bias_scale * bias. A warp owns a row, and leaves at
  * once if there is nothing to do. */
 __global__ void __launch_bounds__(THREADS)
@@ -178,11 +214,26 @@ void launch_activate(assay_backend *backend, const assay_op *op)
         operand(op), op->in, op->other, activation(op));
 }
 
+template <assay_activation KIND> void add_shape(assay_backend *backend, const char *name)
+{
+    add_kernel(
+        backend, name, ASSAY_OP_ACTIVATE,
+        [](assay_backend *on, const assay_op *op) {
+            launch_in_step(on, op, op->out.rows, shape_kernel<KIND>, (unsigned)op->out.rows,
+                           op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
+                           operand(op), op->in, op->other, op->scale);
+        },
+        [](const assay_op *op) { return op->activation == KIND; });
+}
+
 } // namespace
 
 void assay_add_operands_cuda(assay_backend *backend, const assay_type *)
 {
     add_kernel(backend, "norm", ASSAY_OP_NORM, launch_norm);
+    add_shape<ASSAY_SIGMOID>(backend, "activate_sigmoid");
+    add_shape<ASSAY_SOFT_CAP>(backend, "activate_soft_cap");
+    add_shape<ASSAY_CLAMPED>(backend, "activate_clamped");
     add_kernel(backend, "activate", ASSAY_OP_ACTIVATE, launch_activate);
 }
 

@@ -4,23 +4,32 @@
 
 #include "kernels/cuda/common.cuh"
 
+struct pick_tile {
+    int expert;
+    const int32_t *picks;
+    int count;
+};
+
 struct experts_job {
     rows out, in, weight;
     const float *row_scale;
     assay_routing routing;
     int picks_per_row;
+    ASSAY_PLANT(assay_fault fault;)
 
     experts_job(const assay_op *op)
         : out(op->out), in(op->in), weight(op->weight), row_scale(op->in.row_scale),
           routing(op->routing), picks_per_row((int)(op->routing.picks / op->in.rows))
     {
+        ASSAY_PLANT(fault = assay_fault_in(op);)
     }
-};
 
-struct pick_tile {
-    int expert;
-    const int32_t *picks;
-    int count;
+    /* Whose weights the tile is multiplied by. */
+    __device__ __forceinline__ int expert_of(const pick_tile &tile) const
+    {
+        ASSAY_PLANT(if (fault.kind == ASSAY_FAULT_EXPERT && tile.expert == 3) return 2;)
+        return tile.expert;
+    }
 };
 
 /* Enough blocks for the worst case, in square tiles of `size`. */

@@ -105,14 +105,14 @@ __global__ void __launch_bounds__(THREADS) softmax_kernel(attention_job job, ban
     const head_scores h(job, part, blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP);
     if (h.count <= 0)
         return;
-    const int lane = threadIdx.x % WARP, seen = h.keys_seen(0);
+    const int lane = threadIdx.x % WARP, seen = h.keys_seen(0), first = max(seen - job.window, 0);
     float *x = h.scores.row<float>(0), top = -INFINITY, total = 0;
     for (int key = lane; key < seen; key += WARP)
-        top = fmaxf(top, x[key]);
+        top = key < first ? top : fmaxf(top, x[key]);
     top = warp_reduce(top, larger());
     for (int key = lane; key < seen; key += WARP)
-        total += x[key] = exp2f((x[key] - top) * job.scale_log2);
-    total = warp_reduce(total, add());
+        total += x[key] = key < first ? 0 : exp2f((x[key] - top) * job.scale_log2);
+    total = warp_reduce(total, add()) + job.sunk(h.head, top * job.scale_log2);
     for (int key = lane; key < (seen + 7) / 8 * 8; key += WARP)
         x[key] = key < seen ? x[key] / total : 0;
 }

@@ -21,7 +21,7 @@ __host__ __device__ inline size_t part_floats(int value_size)
 }
 
 struct block_state {
-    float queries[HEADS][ASSAY_MAX_HEAD];
+    float queries[HEADS][ASSAY_MAX_KEY];
     float weights[KEYS][HEADS];
     float sums[THREADS * 8 * HEADS]; /* [slot][head][value] */
     float top[HEADS], total[HEADS];
@@ -30,12 +30,14 @@ struct block_state {
 struct share {
     size_t cache_row;
     int count, key_head;
-    int old; /* those before the tail */
+    int old;    /* those before the tail */
+    int unseen; /* and before the window */
 
     __device__ void prefetch_head(const rows &cache, int key_heads) const
     {
         const int bytes = (int)cache.stride / key_heads; /* nearly, if rows are padded */
-        for (int at = 0; (int)threadIdx.x < count && at < bytes; at += 32)
+        for (int at = 0; (int)threadIdx.x < count && (int)threadIdx.x >= unseen && at < bytes;
+             at += 32)
             prefetch(cache.row<char>(cache_row + threadIdx.x) + key_head * bytes + at);
     }
 
@@ -79,7 +81,9 @@ __device__ __forceinline__ void score_keys(block_state &state, const attention_j
             float score = warp_reduce(scores[n][h], add(), KEY_LANES);
             if (threadIdx.x % KEY_LANES == h)
                 state.weights[slot + n * KEY_SLOTS][h] =
-                    slot + n * KEY_SLOTS < keys.count ? score : -INFINITY;
+                    slot + n * KEY_SLOTS < keys.count && slot + n * KEY_SLOTS >= keys.unseen
+                        ? score
+                        : -INFINITY;
         }
 }
 
@@ -146,13 +150,14 @@ template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(atte
     const share keys = {(size_t)span.cache_row + blockIdx.x * KEYS,
                         min(KEYS, span.position + 1 - (int)blockIdx.x * KEYS),
                         (int)blockIdx.y / fours,
-                        span.position + 1 - (int)blockIdx.x * KEYS - job.tail};
+                        span.position + 1 - (int)blockIdx.x * KEYS - job.tail,
+                        span.position + 1 - (int)blockIdx.x * KEYS - job.window};
     const int first_head = keys.key_head * job.heads_per_key + skipped,
               heads = min(HEADS, job.heads_per_key - skipped);
     keys.prefetch_head(job.keys, job.heads / job.heads_per_key);
     keys.prefetch_head(job.values, job.heads / job.heads_per_key);
     await_inputs();
-    if (keys.count <= 0)
+    if (keys.count <= max(keys.unseen, 0))
         return;
 
     for (int item = threadIdx.x, groups = job.key_size / 8; item < HEADS * groups; item += THREADS)
@@ -175,8 +180,9 @@ template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(atte
         for (int slot = 0; slot < slots; slot++)
             sum += state.sums[slot * HEADS * job.value_size + item];
         if (!job.workspace) {
-            store_value(job.out, span.first_row, first_head * job.value_size + item,
-                        sum / state.total[h]);
+            store_value(
+                job.out, span.first_row, first_head * job.value_size + item,
+                sum / (state.total[h] + job.sunk(first_head + h, state.top[h] * job.scale_log2)));
             continue;
         }
         float *part = job.workspace +
@@ -197,18 +203,20 @@ __global__ void join_kernel(attention_job job, int splits)
     const float *parts =
         job.workspace + ((size_t)blockIdx.y * job.heads + blockIdx.x) * splits * stride;
     splits = min(splits, span.position / KEYS + 1);
+    const int first = max(span.position + 1 - job.window, 0) / KEYS;
     float top = -INFINITY, total = 0, sum = 0;
 #pragma unroll 8
-    for (int s = 0; s < splits; s++)
+    for (int s = first; s < splits; s++)
         top = fmaxf(top, parts[s * stride]);
 #pragma unroll 8
-    for (int s = 0; s < splits; s++) {
+    for (int s = first; s < splits; s++) {
         float shrink = exp2f((parts[s * stride] - top) * job.scale_log2);
         ASSAY_PLANT(shrink = job.fault.kind == ASSAY_FAULT_SWITCH_POINT ? 1 : shrink;)
         total = fmaf(shrink, parts[s * stride + 1], total);
         sum = fmaf(shrink, parts[s * stride + 2 + threadIdx.x], sum);
     }
-    store_value(job.out, span.first_row, blockIdx.x * job.value_size + threadIdx.x, sum / total);
+    store_value(job.out, span.first_row, blockIdx.x * job.value_size + threadIdx.x,
+                sum / (total + job.sunk(blockIdx.x, top * job.scale_log2)));
 }
 
 void launch_split(assay_backend *backend, const assay_op *op)

@@ -36,6 +36,43 @@ int assay_config_expect(const json_t *json, const char *name, double only, struc
                : assay_config_refuse(json, name, err);
 }
 
+int assay_config_activation(const struct assay_config *config, const json_t *json,
+                            struct assay_error *err)
+{
+    static const char *const silus[] = {"silu", "swish", NULL}, *const tanh_gelus[] = {
+                                                                    "gelu_new", "gelu_pytorch_tanh",
+                                                                    "gelu_fast", NULL};
+    const bool gelu = config->shape.family->activation == ASSAY_GELU;
+    const char *name = config->shape.family == &assay_gpt2 ? "activation_function"
+                       : gelu                              ? "hidden_activation"
+                                                           : "hidden_act";
+    return !assay_json_member(json, name) ||
+                   assay_listed(assay_json_text(json, name, ""), gelu ? tanh_gelus : silus)
+               ? 0
+               : assay_config_refuse(json, name, err);
+}
+
+bool assay_is_full_layer(const json_t *kinds, size_t layer)
+{
+    return assay_string_is(assay_json_bytes(json_array_get(kinds, layer)), "full_attention");
+}
+
+int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    struct assay_shape *shape = &config->shape;
+    const json_t *kinds = json_object_get(json, "layer_types");
+    const size_t count = json_array_size(kinds);
+    size_t first = 0;
+    while (first < count && !assay_is_full_layer(kinds, first))
+        first++;
+    if (first < count || shape->period <= count)
+        shape->period = first + 1;
+    for (size_t layer = 0; layer < count; layer++)
+        if (assay_is_full_layer(kinds, layer) != ((layer + 1) % shape->period == 0))
+            return assay_config_refuse(json, "layer_types", err);
+    return 0;
+}
+
 static int read_llama3(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     const struct assay_rope *rope = &config->shape.rope;
@@ -73,13 +110,17 @@ static int check_yarn(const struct assay_rope *rope, const json_t *json, struct 
     return 0;
 }
 
+json_t *assay_config_rope_settings(const json_t *json)
+{
+    json_t *older = assay_json_member(json, "rope_scaling");
+    return json_object_size(older) ? older : assay_json_member(json, "rope_parameters");
+}
+
 int assay_config_rope(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     struct assay_shape *shape = &config->shape;
-    const json_t *settings = assay_json_member(json, "rope_scaling");
-    const json_t *newer = assay_json_member(json, "rope_parameters");
-    if (!json_object_size(settings))
-        settings = newer;
+    const json_t *settings = assay_config_rope_settings(json),
+                 *newer = assay_json_member(json, "rope_parameters");
     const char *kind =
         assay_json_text(settings, "rope_type", assay_json_text(settings, "type", "default"));
     double base =
@@ -106,20 +147,51 @@ int assay_config_rope(struct assay_config *config, const json_t *json, struct as
     return shape->rope.scaling == ASSAY_YARN ? check_yarn(&shape->rope, settings, err) : 0;
 }
 
-static int interpret(struct assay_config *config, const json_t *json, struct assay_error *err)
+/* FP8 is known by its scales and MXFP4 by its tensors' names, and each is checked with those. */
+static int read_quantization(struct assay_config *config, const json_t *json,
+                             struct assay_error *err)
 {
-    *config = (struct assay_config){.dialect = assay_dialect_of(json, err)};
-    if (!config->dialect)
-        return -1;
-    const json_t *quantization = assay_json_member(json, "quantization_config");
-    if (quantization)
-        return assay_fail(
-            err,
-            "the checkpoint is already quantized (quantization_config: %s), which is not supported",
-            assay_json_text(quantization, "quant_method", "unnamed method"));
-    config->shape.family = config->dialect->family;
-    return config->dialect->read(config, json, err) != 0 ? -1
-                                                         : assay_shape_check(&config->shape, err);
+    const json_t *settings = assay_json_member(json, "quantization_config"),
+                 *tile = json_object_get(settings, "weight_block_size");
+    const char *method = assay_json_text(settings, "quant_method", "unnamed method");
+    for (size_t i = 0; i < 2; i++) {
+        const json_int_t size = json_integer_value(json_array_get(tile, i));
+        config->tile[i] = size > 0 && size <= INT32_MAX ? (size_t)size : 0;
+    }
+    if (!settings || (strcmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
+        (strcmp(method, "mxfp4") == 0 && config->dialect == &assay_gpt_oss_dialect))
+        return 0;
+    return assay_fail(err,
+                      "the checkpoint is already quantized (quantization_config: %s), which is not "
+                      "supported; only FP8 in blocks and gpt-oss's MXFP4 are",
+                      method);
+}
+
+/* The text model's settings, with the dialect's defaults. */
+static json_t *text_settings(json_t *json, const struct assay_dialect *dialect)
+{
+    json_t *text = json_object_get(json, "text_config"),
+           *tied = json_object_get(json, "tie_word_embeddings"),
+           *defaults = dialect->defaults ? json_loads(dialect->defaults, 0, NULL) : NULL;
+    if (!dialect->wrapper_type || !json_is_object(text))
+        text = json;
+    else if (tied)
+        json_object_set(text, "tie_word_embeddings", tied);
+    json_object_update_missing(text, defaults);
+    json_decref(defaults);
+    return text;
+}
+
+static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    const struct assay_dialect *dialect = assay_dialect_of(json, err);
+    *config = (struct assay_config){.dialect = dialect};
+    if (dialect)
+        assay_shape_begin(&config->shape, dialect->family);
+    if (!dialect || read_quantization(config, json, err) != 0 ||
+        dialect->read(config, text_settings(json, dialect), err) != 0)
+        return assay_fail_unrunnable(err);
+    return assay_shape_settle(&config->shape, err);
 }
 
 int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err)

@@ -38,7 +38,8 @@ json_t *assay_shard_names(const char *folder, struct assay_error *err)
 static int parse_entry(struct assay_stored *tensor, const char *name, const json_t *entry,
                        uint64_t data_start, uint64_t file_size, struct assay_error *err)
 {
-    static const char *const floats[] = {"F32", "F16", "BF16", NULL};
+    static const char *const floats[] = {"F32", "F16", "BF16", NULL}, *const octets[] = {
+                                                                          "F8_E4M3", "U8", NULL};
     const json_t *shape = json_object_get(entry, "shape"),
                  *ends = json_object_get(entry, "data_offsets");
     json_int_t begin = json_integer_value(json_array_get(ends, 0)),
@@ -48,16 +49,19 @@ static int parse_entry(struct assay_stored *tensor, const char *name, const json
     tensor->type = assay_listed(tensor->dtype, floats) ? assay_type_by_name(tensor->dtype) : NULL;
     tensor->dims = json_array_size(shape);
 
-    size_t bytes = tensor->type ? tensor->type->block_bytes : 0;
+    const size_t each =
+        tensor->type ? tensor->type->block_bytes : assay_listed(tensor->dtype, octets);
     bool good =
         json_is_array(shape) && begin >= 0 && end >= begin && strlen(name) < sizeof tensor->name;
+    tensor->values = tensor->rows = tensor->cols = 1;
     for (size_t d = 0; d < tensor->dims; d++) {
         json_int_t size = json_integer_value(json_array_get(shape, d));
-        good = good && size >= 0 && assay_scale_size(&bytes, (size_t)size);
-        if (d < ASSAY_COUNT(tensor->shape))
-            tensor->shape[d] = (size_t)size;
+        good = good && size >= 0 && assay_scale_size(&tensor->values, (size_t)size);
+        tensor->rows = d ? tensor->cols : 1;
+        tensor->cols = (size_t)size;
     }
-    if (!good || (tensor->type && bytes != (uint64_t)(end - begin)))
+    size_t bytes = tensor->values;
+    if (!good || (each && (!assay_scale_size(&bytes, each) || bytes != (uint64_t)(end - begin))))
         return assay_fail(err, "the header's entry for %s is damaged", name);
     if ((uint64_t)end > file_size - data_start)
         return assay_fail(err, "the file is truncated: it ends before tensor %s does", name);

@@ -10,7 +10,8 @@ struct assay_stored {
     char name[256];
     char dtype[16];
     const struct assay_type *type; /* NULL unless F32, F16 or BF16 */
-    size_t dims, shape[3];         /* slowest first; only the first three are kept */
+    size_t dims, values;
+    size_t rows, cols; /* the last two dimensions; 1 where there is none */
     size_t file;
     uint64_t offset, bytes;
 };

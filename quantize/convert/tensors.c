@@ -1,18 +1,18 @@
 #include "quantize/convert/tensors.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "quantize/convert/dialects.h"
-#include "quantize/convert/safetensors.h"
+#include "base/progress.h"
+#include "engine/model.h"
+#include "quantize/convert/names.h"
+#include "quantize/convert/rows.h"
 #include "quantize/facts.h"
 
 /* Where one stored tensor goes. */
 struct mapping {
-    const struct assay_stored *stored;
+    struct assay_conversion how;
     enum assay_role role;
-    enum assay_transform transform;
     size_t layer;
     long expert; /* -1 unless it is one expert of a stack */
     bool bias;
@@ -21,81 +21,107 @@ struct mapping {
 struct checkpoint {
     struct assay_config config;
     struct assay_safetensors weights;
+    struct assay_map by_name;
     struct mapping *mappings; /* a tensor's `origin` indexes them; rope_freqs has `count` */
     size_t count;
 };
 
-static bool skip_prefix(const char **text, const char *prefix)
+static float plus_one(float stored)
 {
-    bool there = assay_starts_with(*text, prefix);
-    *text += there ? strlen(prefix) : 0;
-    return there;
+    return stored + 1;
 }
 
-/* Buffers that older versions of Transformers saved beside the weights. */
-static bool is_buffer(const char *name)
+/* Those of an FP8 tensor have its name and _scale_inv; those of NAME_blocks are NAME_scales. */
+static int find_scales(struct assay_conversion *how, const struct checkpoint *checkpoint,
+                       struct assay_error *err)
 {
-    return assay_ends_with(name, "rotary_emb.inv_freq") || assay_ends_with(name, ".attn.bias") ||
-           assay_ends_with(name, ".attn.masked_bias");
+    const struct assay_stored *stored = how->stored;
+    const size_t *tile = checkpoint->config.tile;
+    const bool fp8 = strcmp(stored->dtype, "F8_E4M3") == 0 && tile[0] && tile[1] &&
+                     stored->dims > 1 && how->cols > 1;
+    if (how->packed ? strcmp(stored->dtype, "U8") != 0 : !stored->type && !fp8)
+        return assay_fail(
+            err,
+            "%s holds %s; only F32, F16, BF16, and FP8 or MXFP4 with their scales are supported",
+            stored->name, stored->dtype);
+    if (stored->type)
+        return 0;
+    char name[sizeof stored->name + 16];
+    snprintf(name, sizeof name, "%.*s%s",
+             (int)(strlen(stored->name) - (fp8 ? 0 : strlen("_blocks"))), stored->name,
+             fp8 ? "_scale_inv" : "_scales");
+    const int32_t at = assay_map_find(&checkpoint->by_name, assay_string_of(name));
+    if (at < 0)
+        return assay_fail(err, "the tensor %s is missing", name);
+    const struct assay_stored *scales = how->scales = &checkpoint->weights.tensors[at];
+    const bool fit =
+        fp8 ? scales->type && scales->rows == assay_ceil_div(stored->rows, tile[0]) &&
+                  scales->cols == assay_ceil_div(stored->cols, tile[1]) &&
+                  scales->values ==
+                      stored->values / stored->rows / stored->cols * scales->rows * scales->cols
+            : strcmp(scales->dtype, "U8") == 0 && scales->values == stored->values / 16;
+    return fit ? 0
+               : assay_fail(err, "%s has a shape or type that does not fit %s", name, stored->name);
 }
 
-static bool skip_number(const char **text, long *number)
+static int check_size(const struct assay_conversion *how, size_t rows,
+                      const struct assay_shape *shape, struct assay_error *err)
 {
-    char *end;
-    if (!isdigit((unsigned char)**text))
-        return false;
-    *number = strtol(*text, &end, 10);
-    *text = end;
-    return true;
+    const struct assay_transform *transform = &how->transform;
+    const struct assay_stored *stored = how->stored;
+    rows *= transform->halved ? 2 : 1;
+    const size_t values = transform->stored_values ? transform->stored_values(shape)
+                                                   : rows * how->cols / (how->packed ? 2 : 1),
+                 cols = how->packed             ? 16
+                        : transform->transposed ? rows / how->matrices
+                        : how->cols > 1         ? how->cols
+                                                : stored->cols;
+    if (stored->values == values && stored->cols == cols && (!how->packed || how->cols % 32 == 0))
+        return 0;
+    return assay_fail(err, "%s has %zu rows of %zu, but the model's settings call for %zu of %zu",
+                      stored->name, stored->values / assay_max(stored->cols, 1), stored->cols,
+                      how->cols > 1 ? values / cols : 1, how->cols > 1 ? cols : values);
 }
 
-/* Stacks of experts are sometimes saved without a suffix. */
-static bool follows_rule(struct mapping *mapping, const struct assay_name_rule *rule,
-                         const char *name)
+static int map_one(struct checkpoint *checkpoint, const struct assay_stored *stored,
+                   const struct assay_destination *to, const struct assay_name_rule *rule,
+                   struct assay_error *err)
 {
-    mapping->expert = -1;
-    for (const char *wanted = rule->name; *wanted; wanted++)
-        if (*wanted == '#' ? !skip_number(&name, &mapping->expert) : *name++ != *wanted)
-            return false;
-    mapping->bias = strcmp(name, ".bias") == 0;
-    mapping->role = rule->role;
-    mapping->transform =
-        mapping->bias && rule->transform == ASSAY_TRANSPOSED ? ASSAY_AS_IS : rule->transform;
-    return mapping->bias || strcmp(name, ".weight") == 0 ||
-           (!*name && assay_roles[rule->role].stacked);
-}
-
-static bool map_name(struct mapping *mapping, const struct assay_dialect *dialect, const char *name)
-{
-    long layer = 0;
-    skip_prefix(&name, dialect->prefix);
-    bool in_layer = skip_prefix(&name, dialect->layers) && skip_number(&name, &layer) &&
-                    skip_prefix(&name, ".");
-    mapping->layer = (size_t)layer;
-    for (size_t list = 0; list < ASSAY_COUNT(dialect->names) && dialect->names[list]; list++)
-        for (const struct assay_name_rule *rule = dialect->names[list]; rule->name; rule++)
-            if (in_layer == (assay_roles[rule->role].part == ASSAY_IN_LAYER) &&
-                follows_rule(mapping, rule, name))
-                return true;
-    return false;
-}
-
-static bool has_fitting_dims(const struct mapping *mapping)
-{
-    const struct assay_stored *stored = mapping->stored;
-    if (mapping->bias || assay_roles[mapping->role].rows == ASSAY_ONE)
-        return stored->dims == 1 && !assay_roles[mapping->role].stacked;
-    if (assay_roles[mapping->role].stacked && mapping->expert < 0)
-        return stored->dims == 3 &&
-               (mapping->transform != ASSAY_GATE_THEN_UP || stored->shape[1] % 2 == 0);
-    return stored->dims == 2;
+    const struct assay_config *config = &checkpoint->config;
+    const struct assay_role_info *info = &assay_roles[rule->role];
+    const struct assay_tensor tensor =
+        assay_role_tensor(&config->shape, rule->role, to->layer, to->bias);
+    const bool vector = to->bias || tensor.dims == 1;
+    struct mapping *mapping = &checkpoint->mappings[checkpoint->count++];
+    *mapping = (struct mapping){{.stored = stored,
+                                 .cols = vector ? 1 : tensor.cols,
+                                 .matrices = to->expert < 0 ? tensor.ne[2] : 1,
+                                 .packed = to->packed},
+                                rule->role,
+                                to->layer,
+                                to->expert,
+                                to->bias};
+    struct assay_conversion *how = &mapping->how;
+    if (rule->transform)
+        how->transform = *rule->transform;
+    how->transform.transposed &= !vector && !to->packed;
+    if (config->dialect->gains_less_one && info->form == ASSAY_GAIN &&
+        rule->role != ASSAY_DELTA_NORM)
+        how->transform.value = plus_one;
+    if (to->expert >= 0 && to->bias)
+        return assay_fail(err, "the tensor %s has no place in the family %s", stored->name,
+                          config->shape.family->name);
+    return check_size(how, vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices,
+                      &config->shape, err) != 0
+               ? -1
+               : find_scales(how, checkpoint, err);
 }
 
 static int in_forward_order(const void *left, const void *right)
 {
     const struct mapping *a = left, *b = right;
-    const size_t x[] = {assay_roles[a->role].part, a->layer, a->role, a->bias, (size_t)a->expert};
-    const size_t y[] = {assay_roles[b->role].part, b->layer, b->role, b->bias, (size_t)b->expert};
+    const size_t x[] = {assay_part_of(a->role), a->layer, a->role, a->bias, (size_t)a->expert};
+    const size_t y[] = {assay_part_of(b->role), b->layer, b->role, b->bias, (size_t)b->expert};
     for (size_t i = 0; i < ASSAY_COUNT(x); i++)
         if (x[i] != y[i])
             return x[i] < y[i] ? -1 : 1;
@@ -105,29 +131,30 @@ static int in_forward_order(const void *left, const void *right)
 static int map_all(struct checkpoint *checkpoint, struct assay_error *err)
 {
     const struct assay_safetensors *weights = &checkpoint->weights;
+    size_t counts[ASSAY_FATES] = {0};
     checkpoint->mappings = assay_alloc(2 * weights->count, sizeof *checkpoint->mappings, err);
-    if (!checkpoint->mappings)
+    if (!checkpoint->mappings || assay_map_init(&checkpoint->by_name, weights->count, err) != 0)
         return -1;
-    for (size_t i = 0; i < weights->count; i++) {
-        const struct assay_stored *stored = &weights->tensors[i];
-        if (is_buffer(stored->name))
-            continue;
-        struct mapping *mapping = &checkpoint->mappings[checkpoint->count++];
-        mapping->stored = stored;
-        if (!map_name(mapping, checkpoint->config.dialect, stored->name))
+    for (size_t i = 0; i < weights->count; i++)
+        assay_map_add(&checkpoint->by_name, assay_string_of(weights->tensors[i].name), (int32_t)i);
+    for (const struct assay_stored *stored = weights->tensors;
+         stored < weights->tensors + weights->count; stored++) {
+        struct assay_destination to;
+        const enum assay_fate fate = assay_fate_of(&to, stored->name, &checkpoint->config);
+        counts[fate]++;
+        if (fate == ASSAY_UNKNOWN)
             return assay_fail(err, "the tensor %s has no place in the family %s", stored->name,
                               checkpoint->config.shape.family->name);
-        if (!stored->type)
-            return assay_fail(err, "%s holds %s; only F32, F16 and BF16 are supported",
-                              stored->name, stored->dtype);
-        if (!has_fitting_dims(mapping))
-            return assay_fail(err, "%s has a shape that does not fit its name", stored->name);
-        if (mapping->transform == ASSAY_GATE_THEN_UP) {
-            mapping[1] = mapping[0];
-            mapping[1].role++;
-            checkpoint->count++;
-        }
+        for (size_t n = 0; fate == ASSAY_CONVERTED && n < to.count; n++)
+            if (map_one(checkpoint, stored, &to, to.rules + n, err) != 0)
+                return -1;
     }
+    if (counts[ASSAY_NOT_OF_TEXT])
+        assay_note("only the text model is taken: %zu tensors for images and sound are left out",
+                   counts[ASSAY_NOT_OF_TEXT]);
+    if (counts[ASSAY_OF_SPARE_LAYER])
+        assay_note("%zu tensors for predicting several tokens (MTP) are left out",
+                   counts[ASSAY_OF_SPARE_LAYER]);
     qsort(checkpoint->mappings, checkpoint->count, sizeof *checkpoint->mappings, in_forward_order);
     return 0;
 }
@@ -157,8 +184,10 @@ static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
     if (last->role != ASSAY_OUTPUT && !checkpoint->config.tied)
         return assay_fail(err,
                           "the tensor lm_head.weight is missing, and the embeddings are not tied");
-    if (last->role == ASSAY_OUTPUT && first->role == ASSAY_TOKEN_EMBD && checkpoint->config.tied &&
-        same_bytes(&checkpoint->weights, first->stored, last->stored))
+    if (last->role == ASSAY_OUTPUT &&
+        checkpoint->config.shape.family->has[ASSAY_OUTPUT].weight != ASSAY_ALWAYS &&
+        first->role == ASSAY_TOKEN_EMBD && checkpoint->config.tied &&
+        same_bytes(&checkpoint->weights, first->how.stored, last->how.stored))
         checkpoint->count--;
     return 0;
 }
@@ -173,115 +202,47 @@ static int check_stack(const struct checkpoint *checkpoint, size_t first, const 
         if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
             b->expert != (long)e)
             return assay_fail(err, "expert %zu of %s is missing", e, name);
-        if (b->stored->type != a->stored->type ||
-            memcmp(b->stored->shape, a->stored->shape, sizeof a->stored->shape) != 0)
-            return assay_fail(err, "%s differs in shape or type from expert 0", b->stored->name);
+        if (b->how.stored->type != a->how.stored->type || b->how.packed != a->how.packed)
+            return assay_fail(err, "%s differs in type from expert 0", b->how.stored->name);
     }
     return 0;
+}
+
+/* Matrices keep their precision, but for routers. FP8 with its scales needs all of F32. */
+static const struct assay_type *type_for(const struct mapping *mapping,
+                                         const struct assay_tensor *tensor)
+{
+    const bool kept = mapping->role == ASSAY_INPUTS_PROJECTION || assay_is_quantizable(tensor);
+    return mapping->how.packed                 ? &assay_types[ASSAY_MXFP4]
+           : kept && mapping->how.stored->type ? mapping->how.stored->type
+                                               : &assay_types[ASSAY_F32];
 }
 
 static int add_tensors(struct assay_source *source, struct assay_error *err)
 {
     const struct checkpoint *checkpoint = source->state;
+    const struct assay_shape *shape = &checkpoint->config.shape;
     for (size_t i = 0; i < checkpoint->count; i++) {
         const struct mapping *mapping = &checkpoint->mappings[i];
-        const struct assay_stored *stored = mapping->stored;
-        struct assay_tensor tensor = {.type = stored->type, .dims = stored->dims, .origin = i};
-        assay_role_tensor_name(tensor.name, mapping->role, mapping->layer, mapping->bias);
-        for (size_t d = 0; d < stored->dims; d++)
-            tensor.ne[d] =
-                stored->shape[mapping->transform == ASSAY_TRANSPOSED ? d : stored->dims - 1 - d];
-        tensor.ne[1] /= mapping->transform == ASSAY_GATE_THEN_UP ? 2 : 1;
+        struct assay_tensor tensor =
+            assay_role_tensor(shape, mapping->role, mapping->layer, mapping->bias);
+        tensor.type = type_for(mapping, &tensor);
+        tensor.origin = i;
+        source->widened |= mapping->how.scales && !mapping->how.packed;
         if (mapping->expert >= 0) {
             if (check_stack(checkpoint, i, tensor.name, err) != 0)
                 return assay_fail_in(err, source->name);
-            tensor.ne[tensor.dims++] = checkpoint->config.shape.experts;
-            i += checkpoint->config.shape.experts - 1;
+            i += shape->experts - 1;
         }
-        tensor.rows = stored->dims > 1 ? tensor.ne[1] : 1;
-        if (!assay_is_quantizable(&tensor))
-            tensor.type = &assay_types[ASSAY_F32];
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
     }
     struct assay_tensor divisors = {.name = "rope_freqs.weight",
                                     .type = &assay_types[ASSAY_F32],
                                     .dims = 1,
-                                    .ne = {checkpoint->config.shape.rope.dims / 2},
+                                    .ne = {shape->rope.dims / 2},
                                     .origin = checkpoint->count};
     return checkpoint->config.has_rope_divisors ? assay_source_add(source, &divisors, err) : 0;
-}
-
-/* Rows of the result are columns of what is stored. Each stored row is read once, in part. */
-static int read_transposed(const struct checkpoint *checkpoint, const struct assay_stored *stored,
-                           char *out, size_t first_row, size_t rows, struct assay_error *err)
-{
-    size_t size = stored->type->block_bytes, cols = stored->shape[0];
-    char *column = assay_alloc(rows, size, err);
-    int status = column ? 0 : -1;
-    for (size_t c = 0; c < cols && status == 0; c++) {
-        status =
-            assay_safetensors_read(&checkpoint->weights, stored, column,
-                                   (c * stored->shape[1] + first_row) * size, rows * size, err);
-        for (size_t r = 0; r < rows; r++)
-            if (size == 4) /* a constant size becomes one move */
-                memcpy(out + (r * cols + c) * 4, column + r * 4, 4);
-            else
-                memcpy(out + (r * cols + c) * 2, column + r * 2, 2);
-    }
-    free(column);
-    return status;
-}
-
-/* An item is a row of a weight, or one value of a bias. */
-static int read_interleaved(const struct checkpoint *checkpoint, const struct assay_stored *stored,
-                            char *out, size_t first, size_t count, struct assay_error *err)
-{
-    size_t head = checkpoint->config.shape.head_size, size = stored->bytes / stored->shape[0];
-    for (size_t i = first; i < first + count; i++, out += size) {
-        size_t from = i / head * head + i % head / 2 + i % 2 * (head / 2);
-        if (assay_safetensors_read(&checkpoint->weights, stored, out, from * size, size, err) != 0)
-            return -1;
-    }
-    return 0;
-}
-
-/* For a stack whose experts do not lie end to end. */
-static int read_experts(const struct checkpoint *checkpoint, const struct assay_tensor *tensor,
-                        char *out, size_t first_row, size_t rows, struct assay_error *err)
-{
-    const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
-    size_t each = tensor->ne[1], row_bytes = tensor->cols * mapping->stored->type->block_bytes;
-    for (size_t row = first_row, count; row < first_row + rows;
-         row += count, out += count * row_bytes) {
-        size_t expert = row / each, at = row % each;
-        count = assay_min(each - at, first_row + rows - row);
-        if (mapping->transform == ASSAY_GATE_THEN_UP)
-            at += (2 * expert + (mapping->role == ASSAY_FFN_UP_EXPERTS)) * each;
-        if (assay_safetensors_read(&checkpoint->weights,
-                                   mapping[mapping->expert < 0 ? 0 : expert].stored, out,
-                                   at * row_bytes, count * row_bytes, err) != 0)
-            return -1;
-    }
-    return 0;
-}
-
-/* In the checkpoint's own precision. */
-static int read_mapped(const struct checkpoint *checkpoint, const struct assay_tensor *tensor,
-                       void *out, size_t first_row, size_t rows, struct assay_error *err)
-{
-    const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
-    const struct assay_stored *stored = mapping->stored;
-    size_t row_bytes = tensor->cols * stored->type->block_bytes;
-    if (mapping->expert >= 0 || mapping->transform == ASSAY_GATE_THEN_UP)
-        return read_experts(checkpoint, tensor, out, first_row, rows, err);
-    if (mapping->transform == ASSAY_TRANSPOSED)
-        return read_transposed(checkpoint, stored, out, first_row, rows, err);
-    if (mapping->transform == ASSAY_INTERLEAVED)
-        return read_interleaved(checkpoint, stored, out, first_row,
-                                stored->dims == 1 ? tensor->cols : rows, err);
-    return assay_safetensors_read(&checkpoint->weights, stored, out, first_row * row_bytes,
-                                  rows * row_bytes, err);
 }
 
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
@@ -292,21 +253,24 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
         memcpy(out, checkpoint->config.rope_divisors, tensor->bytes);
         return 0;
     }
-    const struct assay_type *type = checkpoint->mappings[tensor->origin].stored->type;
-    if (type == tensor->type)
-        return read_mapped(checkpoint, tensor, out, first_row, rows, err);
-    void *narrow = assay_alloc(rows * tensor->cols, type->block_bytes, err);
-    int status = narrow ? read_mapped(checkpoint, tensor, narrow, first_row, rows, err) : -1;
-    if (status == 0)
-        type->decode(out, narrow, rows * tensor->cols);
-    free(narrow);
-    return status;
+    const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
+    const size_t each = mapping->expert < 0 ? tensor->rows : tensor->ne[1],
+                 items = tensor->cols / mapping->how.cols;
+    for (size_t row = first_row, count; row < first_row + rows; row += count) {
+        count = assay_min(each - row % each, first_row + rows - row);
+        if (assay_convert_rows((char *)out + (row - first_row) * tensor->row_bytes, tensor->type,
+                               &mapping[row / each].how, row % each * items, count * items,
+                               &checkpoint->weights, &checkpoint->config, err) != 0)
+            return -1;
+    }
+    return 0;
 }
 
 static void release(void *state)
 {
     struct checkpoint *checkpoint = state;
     free(checkpoint->mappings);
+    assay_map_free(&checkpoint->by_name);
     assay_safetensors_close(&checkpoint->weights);
 }
 

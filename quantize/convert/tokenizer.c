@@ -27,10 +27,14 @@ static bool looks_special(const char *text)
 
 static void add_token(struct assay_token_list *list, double id, const char *text, bool special)
 {
+    /* Gemma 4's marks of thoughts and tools, which a server must see in the text. */
+    static const char *const shown[] = {
+        "<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+        "<|tool_response>", "<tool_response|>", "<|\"|>",       NULL};
     if (!*text ||
         (id >= 0 && id < (double)list->size && list->types[(size_t)id] == ASSAY_TOKEN_UNKNOWN))
         return;
-    if (special || looks_special(text)) {
+    if ((special || looks_special(text)) && !assay_listed(text, shown)) {
         assay_token_list_set(list, id, assay_string_of(text), ASSAY_TOKEN_CONTROL, -1000);
         return;
     }
@@ -71,10 +75,17 @@ static int read_tokens(struct assay_token_list *list, struct assay_keys *keys,
             folder);
     bool sentencepiece =
         !files->tokenizer || assay_tokenizer_json_is_sentencepiece(files->tokenizer);
-    bool space_prefix = true;
-    assay_keys_set_text(keys, "tokenizer.ggml.model", sentencepiece ? "llama" : "gpt2");
+    const bool ranked =
+        sentencepiece && files->tokenizer &&
+        assay_starts_with(assay_json_text(files->config, "model_type", ""), "gemma4");
+    bool space_prefix = !ranked;
+    assay_keys_set_text(keys, "tokenizer.ggml.model",
+                        ranked          ? "gemma4"
+                        : sentencepiece ? "llama"
+                                        : "gpt2");
     assay_keys_set_text(keys, "tokenizer.ggml.pre", "default");
     int status = !sentencepiece ? assay_tokenizer_json_byte_level(list, keys, files->tokenizer, err)
+                 : ranked       ? assay_tokenizer_json_gemma4(list, keys, files->tokenizer, err)
                  : assay_exists(path) ? assay_sentencepiece_read(list, &space_prefix, path, err)
                                       : assay_tokenizer_json_sentencepiece(list, &space_prefix,
                                                                            files->tokenizer, err);
@@ -105,7 +116,8 @@ static long special_id(const struct assay_token_list *list, const struct files *
         json_is_string(token) ? json_string_value(token) : assay_json_text(token, "content", NULL);
     long id = text ? assay_token_list_find(list, text) : -1;
     snprintf(name, sizeof name, "%s_token_id", kind);
-    const json_t *stated = json_object_get(files->config, name);
+    const json_t *stated = assay_json_member(files->config, name);
+    stated = stated ? stated : json_object_get(json_object_get(files->config, "text_config"), name);
     stated = json_is_array(stated) ? json_array_get(stated, 0) : stated;
     double number = json_is_number(stated) ? json_number_value(stated) : -1;
     return id < 0 && number >= 0 && number < (double)list->size ? (long)number : id;

@@ -75,18 +75,36 @@ static const char *pattern_of(const json_t *step)
     return "";
 }
 
+/* A line's end may be spelt as itself or as its escape. */
+static bool same_pattern(const char *found, const char *ours)
+{
+    for (; *found; found++, ours++) {
+        const char *escape = *found == '\n' ? "\\n" : *found == '\r' ? "\\r" : NULL;
+        if (escape ? !assay_starts_with(ours++, escape) : *found != *ours)
+            return false;
+    }
+    return !*ours;
+}
+
+static bool has_pattern(const struct assay_split_scheme *scheme, size_t index, const char *pattern)
+{
+    return index < ASSAY_MAX_PATTERNS && scheme->patterns[index] &&
+           (scheme->starts[index] ? assay_starts_with(pattern, scheme->starts[index])
+                                  : same_pattern(pattern, scheme->patterns[index]));
+}
+
 static bool follows(const json_t *json, const struct assay_split_scheme *scheme)
 {
     size_t used = 0;
     const json_t *step;
     for (size_t i = 0; (step = step_of(json, "pre_tokenizer", "pretokenizers", i)); i++) {
         const char *pattern = pattern_of(step);
-        if (pattern && (used == ASSAY_MAX_PATTERNS || !scheme->patterns[used] ||
-                        strcmp(pattern, scheme->patterns[used++]) != 0))
+        if (pattern && !has_pattern(scheme, used++, pattern))
             return false;
     }
     bool whole = json_is_true(json_object_get(json_object_get(json, "model"), "ignore_merges"));
-    return (used == ASSAY_MAX_PATTERNS || !scheme->patterns[used]) && whole == scheme->whole_pieces;
+    return (used == ASSAY_MAX_PATTERNS || !scheme->patterns[used]) &&
+           (whole == scheme->whole_pieces || scheme->maybe_whole);
 }
 
 static const char *scheme_name(const json_t *json)
@@ -183,6 +201,16 @@ int assay_tokenizer_json_byte_level(struct assay_token_list *list, struct assay_
     assay_keys_set_text(keys, "tokenizer.ggml.pre", name);
     const json_t *model = json_object_get(json, "model");
     set_tokens(list, model, false);
+    return write_merges(keys, json_object_get(model, "merges"), err);
+}
+
+int assay_tokenizer_json_gemma4(struct assay_token_list *list, struct assay_keys *keys,
+                                const json_t *json, struct assay_error *err)
+{
+    if (check_model(json, err) != 0)
+        return -1;
+    const json_t *model = json_object_get(json, "model");
+    set_tokens(list, model, true);
     return write_merges(keys, json_object_get(model, "merges"), err);
 }
 

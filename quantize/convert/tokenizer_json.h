@@ -18,6 +18,10 @@ bool assay_tokenizer_json_is_sentencepiece(const json_t *json);
 int assay_tokenizer_json_byte_level(struct assay_token_list *list, struct assay_keys *keys,
                                     const json_t *json, struct assay_error *err);
 
+/* The same for Gemma 4's kind, which merges characters by rank and falls back on bytes. */
+int assay_tokenizer_json_gemma4(struct assay_token_list *list, struct assay_keys *keys,
+                                const json_t *json, struct assay_error *err);
+
 /* Fills `list` likewise, with scores that fall with the rank of each token's merge. */
 int assay_tokenizer_json_sentencepiece(struct assay_token_list *list, bool *space_prefix,
                                        const json_t *json, struct assay_error *err);

@@ -33,9 +33,9 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
     for (; *role < ASSAY_ROLE_LIMIT && group->count < ASSAY_MAX_READERS; ++*role) {
         if (!assay_is_drafted(making, stage->weights[*role]))
             continue;
-        const struct assay_role_info *first = &assay_roles[group->count ? group->roles[0] : *role];
-        if (assay_roles[*role].reads != first->reads ||
-            assay_roles[*role].stacked != first->stacked)
+        const enum assay_role first = group->roles[0], read = assay_role_read(stage, *role);
+        if (group->count && (!read || read != assay_role_read(stage, first) ||
+                             assay_roles[*role].stack != assay_roles[first].stack))
             break;
         group->roles[group->count] = *role;
         group->tensors[group->count++] = stage->weights[*role];
@@ -45,7 +45,7 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
 
 static size_t matrices_in(const struct assay_group *group, const struct assay_making *making)
 {
-    return assay_roles[group->roles[0]].stacked ? making->model->shape.experts : 1;
+    return assay_shape_dim(&making->model->shape, assay_roles[group->roles[0]].stack, 0);
 }
 
 size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
@@ -79,9 +79,10 @@ size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
 int assay_group_open(struct assay_group *group, const struct assay_making *making, size_t context,
                      struct assay_error *err)
 {
-    return assay_moments_open(
-        &group->moments, making->chief, group->tensors[0]->cols, matrices_in(group, making),
-        assay_roles[group->roles[0]].reads == ASSAY_ATTN_NORM ? context : 0, err);
+    const struct assay_role_info *info = &assay_roles[group->roles[0]];
+    const bool attended = info->reads == ASSAY_ATTN_NORM && info->organ != ASSAY_OF_DELTA_NET;
+    return assay_moments_open(&group->moments, making->chief, group->tensors[0]->cols,
+                              matrices_in(group, making), attended ? context : 0, err);
 }
 
 void assay_group_free(struct assay_group *group)

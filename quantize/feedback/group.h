@@ -6,7 +6,7 @@
 #include "quantize/feedback/moments.h"
 
 enum {
-    ASSAY_MAX_READERS = 3
+    ASSAY_MAX_READERS = 4
 };
 
 /* Start from {0}, and free it whatever happens. */

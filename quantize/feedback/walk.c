@@ -97,9 +97,10 @@ static int encode_ends(struct walk *walk, struct assay_error *err)
          gather_head(walk, &group, err) != 0 || assay_group_encode(&group, walk->making, err) != 0))
         status = -1;
     assay_group_free(&group);
-    if (status == 0 &&
-        model->embedding.weights[ASSAY_TOKEN_EMBD] != model->head.weights[ASSAY_OUTPUT] &&
-        assay_next_group(&group, &(enum assay_role){0}, walk->making, &model->embedding))
+    const bool tied =
+        model->embedding.weights[ASSAY_TOKEN_EMBD] == model->head.weights[ASSAY_OUTPUT];
+    for (enum assay_role role = ASSAY_TOKEN_EMBD + tied;
+         status == 0 && assay_next_group(&group, &role, walk->making, &model->embedding);)
         status = assay_group_encode(&group, walk->making, err);
     assay_progress_add(&walk->progress, 1);
     return status;

@@ -20,7 +20,7 @@ static void offer(struct assay_item *item, const struct assay_sizing *sizing, si
 static bool is_free(const struct assay_plan *plan, size_t index)
 {
     const struct assay_tensor *tensor = &plan->source->tensors[index];
-    return assay_is_quantizable(tensor) &&
+    return assay_is_quantizable(tensor) && !assay_is_idle(plan->source, tensor) &&
            plan->choices[index].rule == plan->wishes->recipe.rule_count &&
            (!assay_is_quantized(tensor->type) || plan->wishes->allow_requantize);
 }

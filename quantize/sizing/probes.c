@@ -130,9 +130,11 @@ static int probe_end(struct probing *job, const struct assay_tensor *tensor,
 static int probe_all(struct probing *job, struct assay_error *err)
 {
     const struct assay_tensor *table = job->model->embedding.weights[ASSAY_TOKEN_EMBD],
+                              *inputs = job->model->embedding.weights[ASSAY_INPUTS_EMBD],
                               *head = job->model->head.weights[ASSAY_OUTPUT];
     if (assay_pass_forward(job->base, job->tokens, 0, job->pieces, NULL, err) != 0 ||
-        probe_end(job, head, err) != 0 || (table != head && probe_end(job, table, err) != 0))
+        probe_end(job, head, err) != 0 || (table != head && probe_end(job, table, err) != 0) ||
+        (inputs && probe_end(job, inputs, err) != 0))
         return -1;
     for (size_t layer = 0; layer < job->model->shape.layers; layer++)
         if (probe_layer(job, layer, err) != 0)

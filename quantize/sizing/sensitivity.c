@@ -147,7 +147,9 @@ static int measure(struct assay_sensitivity *out, const struct assay_model *mode
                    const struct assay_chunks *chunks, struct assay_worker *chief,
                    const char *folder, struct assay_error *err)
 {
-    const size_t count = model->source->tensor_count, matrices = assay_max(model->shape.experts, 1);
+    const size_t count = model->source->tensor_count,
+                 matrices = assay_max(model->shape.experts,
+                                      model->shape.latent.rank ? model->shape.heads : 1);
     struct survey survey = {model->source, matrices,
                             assay_alloc(count * matrices, sizeof *survey.losses, err)};
     const struct assay_type **probes = assay_alloc(count, sizeof(struct assay_type *), err);

@@ -2,71 +2,12 @@
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/elementary.h"
 #include "base/random.h"
+#include "engine/model.h"
 #include "quantize/naming.h"
 #include "quantize/synth/trainer.h"
-
-/* The sizes are those of the published models. */
-static const struct preset {
-    const char *name;
-    const struct assay_family *family;
-    size_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary, context;
-    double rope_base;
-    bool tied;
-    const char *scheme;
-    size_t experts, experts_used;
-} presets[] = {
-    {"tiny", &assay_llama, 2, 256, 512, 4, 2, 0, 1024, 2048, 1e4, false, "llama-bpe", 0, 0},
-    {"gpt2", &assay_gpt2, 12, 768, 3072, 12, 12, 0, 50257, 1024, 0, true, "gpt-2", 0, 0},
-    {"smollm2-135m", &assay_llama, 30, 576, 1536, 9, 3, 0, 49152, 8192, 1e5, true, "smollm", 0, 0},
-    {"qwen2.5-0.5b", &assay_qwen2, 24, 896, 4864, 14, 2, 0, 151936, 32768, 1e6, true, "qwen2", 0,
-     0},
-    {"qwen3-0.6b", &assay_qwen3, 28, 1024, 3072, 16, 8, 128, 151936, 40960, 1e6, true, "qwen2", 0,
-     0},
-    {"granite-1b-a400m", &assay_granitemoe, 24, 1024, 512, 16, 8, 0, 49155, 131072, 1.5e6, true,
-     "gpt-2", 32, 8},
-    {"llama3-8b", &assay_llama, 32, 4096, 14336, 32, 8, 0, 128256, 8192, 5e5, false, "llama-bpe", 0,
-     0},
-};
-
-int assay_blueprint_preset(struct assay_blueprint *blueprint, const char *name,
-                           struct assay_error *err)
-{
-    struct assay_buffer known = {0};
-    const struct preset *p = presets, *end = presets + ASSAY_COUNT(presets);
-    for (; p < end && strcasecmp(p->name, name) != 0; p++)
-        assay_buffer_printf(&known, " %s", p->name);
-    if (p == end)
-        assay_fail(err, "unknown shape '%s'; these are known:%s", name,
-                   known.data ? known.data : "");
-    assay_buffer_free(&known);
-    if (p == end)
-        return -1;
-    *blueprint = (struct assay_blueprint){
-        .name = p->name,
-        .shape = {.family = p->family,
-                  .layers = p->layers,
-                  .width = p->width,
-                  .ffn_width = p->ffn_width,
-                  .heads = p->heads,
-                  .kv_heads = p->kv_heads,
-                  .head_size = p->head_size,
-                  .vocabulary = p->vocabulary,
-                  .context = p->context,
-                  .experts = p->experts,
-                  .experts_used = p->experts_used,
-                  .epsilon = 1e-5,
-                  .rope = {.base = p->rope_base ? p->rope_base : 1e4,
-                           .factor = 1,
-                           .original_context = p->context}},
-        .tied = p->tied,
-        .scheme = p->scheme,
-    };
-    return 0;
-}
 
 struct synth {
     struct assay_shape shape;
@@ -83,9 +24,27 @@ struct distribution {
     bool either_sign;
 };
 
+/* Of a norm's gain. Where embeddings are scaled up, so must the branches be, to matter. */
+static float usual_gain(const struct assay_shape *shape, enum assay_role role, size_t cols)
+{
+    if (role == ASSAY_POST_ATTN_NORM || role == ASSAY_POST_FFN_NORM ||
+        role == ASSAY_POST_INPUT_NORM)
+        return 0.3f * table_spread * (float)shape->scales.embedding;
+    if (role == ASSAY_ATTN_Q_NORM && shape->scales.attention == 1)
+        return 1.5f / sqrtf((float)cols);
+    return role == ASSAY_ROUTER_NORM ? sqrtf((float)cols) : 1;
+}
+
 static struct distribution distribution_of(const struct assay_shape *shape, enum assay_role role,
                                            bool bias, size_t cols)
 {
+    static const struct distribution fixed[ASSAY_ROLE_LIMIT] = {
+        [ASSAY_DELTA_TAPS] = {0, 0.5f, false},      [ASSAY_DELTA_DECAY] = {-0.2f, 0.04f, false},
+        [ASSAY_DELTA_STEP_BIAS] = {-1, 1, false},   [ASSAY_ATTN_SINKS] = {2, 1, false},
+        [ASSAY_ROUTER_BIAS] = {0, 0.02f, false},    [ASSAY_EXPERT_GAINS] = {1, 0.1f, false},
+        [ASSAY_LAYER_SCALE] = {0.95f, 0.02f, false}};
+    if (fixed[role].spread > 0)
+        return fixed[role];
     if (bias)
         return (struct distribution){.spread = role == ASSAY_OUTPUT_NORM ? 0.01f : 0.1f};
     if (role == ASSAY_OUTPUT_NORM) {
@@ -95,9 +54,11 @@ static struct distribution distribution_of(const struct assay_shape *shape, enum
         float gain = (float)(logit_spread / (table_spread * sqrt((double)shape->width)));
         return (struct distribution){gain, 0.1f * gain, true};
     }
-    if (assay_roles[role].rows == ASSAY_ONE)
-        return (struct distribution){.centre = 1, .spread = 0.1f};
-    if (assay_roles[role].part != ASSAY_IN_LAYER)
+    if (assay_roles[role].form == ASSAY_GAIN) {
+        const float gain = usual_gain(shape, role, cols);
+        return (struct distribution){.centre = gain, .spread = 0.1f * gain};
+    }
+    if (assay_roles[role].form == ASSAY_LOOKUP || role == ASSAY_OUTPUT)
         return (struct distribution){.spread = table_spread};
     /* Scores get a spread of about 1.5, and each branch adds a modest step to the stream. */
     bool scores = role == ASSAY_ATTN_Q || role == ASSAY_ATTN_K || role == ASSAY_ATTN_QKV;
@@ -112,20 +73,31 @@ static void plant_outlier(float *x, const struct synth *synth, const struct assa
                           size_t row)
 {
     bool up = tensor->origin == ASSAY_FFN_UP || tensor->origin == ASSAY_FFN_UP_EXPERTS;
-    for (size_t i = 0; up && row % synth->shape.ffn_width == 0 && i < tensor->cols; i++)
+    for (size_t i = 0; up && row % tensor->ne[1] == 0 && i < tensor->cols; i++)
         x[i] *= synth->outlier;
     if (tensor->origin == ASSAY_FFN_DOWN || tensor->origin == ASSAY_FFN_DOWN_EXPERTS)
         x[0] /= synth->outlier;
+}
+
+/* Gemma 4's full layers turn a quarter of their pairs. */
+static void stop_pairs(float *divisors, size_t pairs)
+{
+    for (size_t j = 0; j < pairs; j++)
+        divisors[j] = j < pairs / 4 ? 1 : 1e30f;
 }
 
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     const struct synth *synth = source->state;
+    (void)err;
+    if (tensor->origin == ASSAY_ROLE_LIMIT) {
+        stop_pairs(out, tensor->cols);
+        return 0;
+    }
     struct distribution d = distribution_of(&synth->shape, (enum assay_role)tensor->origin,
                                             assay_ends_with(tensor->name, ".bias"), tensor->cols);
     uint64_t seed = assay_random_stream(synth->seed, (uint64_t)(tensor - source->tensors));
-    (void)err;
     for (size_t r = 0; r < rows; r++) {
         float *x = (float *)out + r * tensor->cols;
         uint64_t state = assay_random_stream(seed, first_row + r);
@@ -133,10 +105,26 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
             x[i] = d.centre + d.spread * assay_random_bell(&state);
         for (size_t i = 0; d.either_sign && i < tensor->cols; i++)
             x[i] = assay_random(&state) & 1 ? -x[i] : x[i];
-        if (synth->outlier > 0 && tensor->dims > 1)
+        if (synth->outlier > 0 && assay_ends_with(tensor->name, ".weight"))
             plant_outlier(x, synth, tensor, first_row + r);
     }
     return 0;
+}
+
+/* Of the tensors that a file may do without, it has those that change the arithmetic. */
+static bool is_wanted(const struct assay_shape *shape, enum assay_role role, size_t layer,
+                      bool tied)
+{
+    const enum assay_role within = assay_roles[role].within;
+    const enum assay_presence presence = assay_presence_of(shape, role, layer);
+    if (within && assay_presence_of(shape, within, layer) == ASSAY_ALWAYS)
+        return false;
+    if (presence != ASSAY_MAYBE)
+        return presence == ASSAY_ALWAYS;
+    return role == ASSAY_OUTPUT        ? !tied
+           : role == ASSAY_ATTN_V      ? shape->local[layer] || !shape->experts
+           : role == ASSAY_ROUTER_BIAS ? shape->mixture.gating.share == ASSAY_BY_SIGMOID
+                                       : assay_roles[role].form == ASSAY_NUMBERS;
 }
 
 static int add_part(struct assay_source *source, enum assay_part part, size_t layer, bool tied,
@@ -144,25 +132,14 @@ static int add_part(struct assay_source *source, enum assay_part part, size_t la
 {
     const struct assay_shape *shape = &((const struct synth *)source->state)->shape;
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
-        const struct assay_role_info *info = &assay_roles[role];
-        bool wanted =
-            role == ASSAY_OUTPUT ? !tied : shape->family->has[role].weight == ASSAY_ALWAYS;
-        if (info->part != part || !wanted)
+        if (assay_part_of(role) != part || !is_wanted(shape, role, layer, tied))
             continue;
-        struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32],
-                                      .dims = info->rows == ASSAY_ONE ? 1 : 2 + info->stacked,
-                                      .ne = {assay_shape_dim(shape, info->cols),
-                                             assay_shape_dim(shape, info->rows), shape->experts},
-                                      .origin = role};
-        assay_role_tensor_name(tensor.name, role, layer, false);
-        if (assay_source_add(source, &tensor, err) != 0)
-            return -1;
-        tensor.ne[0] = tensor.ne[tensor.dims - 1];
-        tensor.dims = 1;
-        assay_role_tensor_name(tensor.name, role, layer, true);
-        if (shape->family->has[role].bias == ASSAY_ALWAYS &&
-            assay_source_add(source, &tensor, err) != 0)
-            return -1;
+        for (int bias = 0; bias <= (shape->family->has[role].bias == ASSAY_ALWAYS); bias++) {
+            struct assay_tensor tensor = assay_role_tensor(shape, role, layer, bias);
+            tensor.origin = role;
+            if (assay_source_add(source, &tensor, err) != 0)
+                return -1;
+        }
     }
     return 0;
 }
@@ -171,24 +148,20 @@ static int build(struct assay_source *source, const struct assay_blueprint *blue
                  struct assay_string text, struct assay_error *err)
 {
     struct assay_shape *shape = &((struct synth *)source->state)->shape;
-    if (shape->head_size == 0)
-        shape->head_size = shape->width / assay_max(shape->heads, 1);
-    shape->rope.dims = shape->head_size;
-    if (assay_has_experts(shape->family)) {
-        shape->experts = shape->experts ? shape->experts : 8;
-        shape->experts_used = shape->experts_used ? shape->experts_used : 2;
-    }
-    /* Near 1, so that the model stays as peaked as the others, yet a multiplier that is lost shows.
-     */
-    shape->scales =
-        (struct assay_scales){1.25, 0.75, 0.875 / sqrt((double)shape->head_size), 1.0625};
-    if (assay_shape_check(shape, err) != 0 ||
+    if (assay_blueprint_shape(shape, blueprint, err) != 0 ||
         add_part(source, ASSAY_IN_EMBEDDING, 0, blueprint->tied, err) != 0)
         return -1;
     for (size_t layer = 0; layer < shape->layers; layer++)
         if (add_part(source, ASSAY_IN_LAYER, layer, blueprint->tied, err) != 0)
             return -1;
-    if (add_part(source, ASSAY_IN_HEAD, 0, blueprint->tied, err) != 0)
+    const struct assay_tensor divisors = {.name = "rope_freqs.weight",
+                                          .type = &assay_types[ASSAY_F32],
+                                          .dims = 1,
+                                          .ne = {shape->rope.dims / 2},
+                                          .origin = ASSAY_ROLE_LIMIT};
+    if (add_part(source, ASSAY_IN_HEAD, 0, blueprint->tied, err) != 0 ||
+        (assay_has_trait(shape, ASSAY_UNEVEN_LAYERS) &&
+         assay_source_add(source, &divisors, err) != 0))
         return -1;
     assay_shape_write(&source->keys, shape);
     assay_keys_set_text(&source->keys, "general.type", "model");
@@ -212,7 +185,7 @@ struct assay_source *assay_synth_open(const struct assay_blueprint *blueprint, u
     if (!source)
         return NULL;
     *(struct synth *)source->state =
-        (struct synth){blueprint->shape, seed, (float)blueprint->outlier};
+        (struct synth){.seed = seed, .outlier = (float)blueprint->outlier};
     source->read = read_rows;
     if (build(source, blueprint, text, err) == 0)
         return source;

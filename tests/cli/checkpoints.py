@@ -1,6 +1,8 @@
 """Tiny random checkpoints saved by Transformers, and Transformers' own results on a checkpoint."""
 
+import copy
 import json
+import random
 
 import sentencepiece
 import tokenizers
@@ -25,6 +27,40 @@ PATTERNS["tekken"] = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}" +
     "]*", "/]*"
 )
 
+PATTERNS["qwen35"] = PATTERNS["qwen2"].replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+ENDING = WORDS.split("|[")[0] + "?"
+PATTERNS["gpt-4o"] = rf"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|\p{{N}}{{1,3}}" + REST.replace("]*", "/]*")
+PATTERNS["deepseek-v3"] = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
+PATTERNS["deepseek-llm"] = [
+    "[\r\n]",
+    "\\s?[A-Za-z\u00b5\u00c0-\u00d6]+",  # the start of a long list
+    "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+    r"\s+$",
+    "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+",
+    r"\p{N}",
+]
+HARMONY = ["<|start|>", "<|end|>", "<|return|>", "<|call|>", "<|channel|>"]
+
+# Text that tests splitting. The tokenizers learn it too, so that a wrong split shows in the ids.
+AWKWARD = [
+    *["👩\u200d👩\u200d👧", "🇫🇷", "😀", "日本語のテキスト", "中文，", "한국어", "नमस्ते", "مرحبا"],
+    *["é", "e\u0301", "ſ", "İ", "\ufeff", "▁", "\x04", "\x7f", "\x1c", "\x85", "\u180e"],
+    *[" ", "  ", "     ", "\r", "\n", "\r\n", "\n\n\n", "\t", "\u00a0", "\u3000"],
+    *["'s", "'S", "'LL", "'", "1", "12345", "½", "٣", "the", " The", "x", ".", "?!", "$", "~"],
+    *["<think>", "<think>>", "<|im_end|>", "<|endoftext|>", "<s>", "<unk>", "\\n"],
+    *["<|start|>", "<|end|>", "<|call|>", "<|channel>", "<eos>", "/", "。", "ա", "Ա", "camelCase"],
+]
+
+
+def awkward_text(seed, count):
+    return "".join(random.Random(seed).choices(AWKWARD, k=count))
+
+
 SIZES = {
     "num_hidden_layers": 2,
     "hidden_size": 256,
@@ -48,6 +84,79 @@ GRANITE = {
     "tie_word_embeddings": True,
 }
 
+EXPERTS = SIZES | {"intermediate_size": 64, "num_experts_per_tok": 3}
+SLIDING, FULL = "sliding_attention", "full_attention"
+GEMMA = SIZES | {"sliding_window": 37, "final_logit_softcapping": 4.0, "head_dim": 64}
+GEMMA3 = GEMMA | {
+    "num_hidden_layers": 3,
+    "layer_types": [SLIDING, FULL, SLIDING],
+    "query_pre_attn_scalar": 64,
+    "rope_parameters": {
+        SLIDING: {"rope_type": "default", "rope_theta": 100.0},
+        FULL: SCALED | {"rope_type": "linear"},
+    },
+}
+GEMMA4 = GEMMA | {
+    "num_hidden_layers": 4,
+    "intermediate_size": 256,
+    "layer_types": [SLIDING, FULL] * 2,
+    "global_head_dim": 128,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+}
+GEMMA4_MOE = GEMMA | {
+    "layer_types": [SLIDING, FULL],
+    "head_dim": 256,
+    "global_head_dim": 512,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 3,
+    "moe_intermediate_size": 96,
+}
+GPT_OSS = EXPERTS | {
+    "num_local_experts": 5,
+    "sliding_window": 37,
+    "rope_parameters": STRETCHED | {"rope_type": "yarn", "truncate": True},
+}
+DEEPSEEK = EXPERTS | {
+    "num_key_value_heads": 4,
+    "intermediate_size": 256,
+    "moe_intermediate_size": 64,
+    "n_routed_experts": 12,
+    "first_k_dense_replace": 1,
+    "routed_scaling_factor": 1.5,
+    "kv_lora_rank": 96,
+    "qk_nope_head_dim": 64,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 64,
+}
+DEEPSEEK3 = DEEPSEEK | {
+    "q_lora_rank": 64,
+    "n_group": 4,
+    "topk_group": 2,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "rope_parameters": STRETCHED | {"rope_type": "yarn", "mscale": 0.7, "mscale_all_dim": 0.7},
+}
+QWEN35 = SIZES | {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", FULL, "linear_attention"],
+    "head_dim": 64,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 500.0, "mrope_section": [3, 3, 2]},
+}
+QWEN_MOE = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+
 # name: family, tokenizer, precision, settings
 CASES = {
     "gpt2": ("gpt2", "gpt-2", "float32", {"n_layer": 2, "n_embd": 256, "n_head": 4}),
@@ -70,6 +179,46 @@ CASES = {
     "qwen2": ("qwen2", "qwen2", "bfloat16", SIZES),
     "qwen3": ("qwen3", "qwen2", "float16", SIZES | {"head_dim": 128}),
 }
+FAMILIES = {
+    "mixtral": ("mixtral", "spm", "bfloat16", EXPERTS | {"num_local_experts": 8}),
+    "qwen3moe": ("qwen3_moe", "qwen2", "bfloat16", SIZES | QWEN_MOE | {"norm_topk_prob": True}),
+    "olmoe": ("olmoe", "gpt-2", "bfloat16", EXPERTS | {"num_experts": 7, "num_key_value_heads": 4}),
+    "gemma3": ("gemma3_text", "bare-spm", "bfloat16", GEMMA3),
+    "gemma4": ("gemma4_text", "gemma4", "bfloat16", GEMMA4),
+    "gemma4moe": ("gemma4_text", "gemma4", "bfloat16", GEMMA4_MOE),
+    "gpt-oss": ("gpt_oss", "gpt-4o", "bfloat16", GPT_OSS),
+    "deepseek-v2": ("deepseek_v2", "deepseek-llm", "bfloat16", DEEPSEEK | {"q_lora_rank": None}),
+    "deepseek-v3": ("deepseek_v3", "deepseek-v3", "bfloat16", DEEPSEEK3),
+    "qwen35": ("qwen3_5_text", "qwen35", "bfloat16", QWEN35),
+    "qwen35moe": (
+        "qwen3_5_moe_text",
+        "qwen35",
+        "bfloat16",
+        QWEN35 | QWEN_MOE | {"shared_expert_intermediate_size": 96},
+    ),
+}
+CASES |= FAMILIES
+
+
+def lessons(awkward):
+    lines = SAMPLE.read_text().splitlines(keepends=True)
+    return lines[:60] + [awkward_text(n, 20) for n in range(500)] if awkward else lines
+
+
+def save_gemma4(folder):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer = tokenizers.normalizers.Replace(" ", "▁")
+    special = ["<pad>", "<eos>", "<bos>", "<unk>", "<|channel>"]
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=540, special_tokens=special, limit_alphabet=100, show_progress=False
+    )
+    tokenizer.train_from_iterator(lessons(True), trainer)
+    content = json.loads(tokenizer.to_str())
+    tokens = content["model"]["vocab"]
+    for token in ["\n\n\n\n", *(f"<0x{byte:02X}>" for byte in range(256))]:
+        tokens.setdefault(token, len(tokens))
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    return {"bos_token": "<bos>", "eos_token": "<eos>", "add_bos_token": True}
 
 
 def save_byte_level(folder, scheme):
@@ -77,17 +226,21 @@ def save_byte_level(folder, scheme):
         tokenizers.models.BPE(ignore_merges=scheme in ("llama-bpe", "tekken"))
     )
     steps = [split.ByteLevel(add_prefix_space=False, use_regex=scheme not in PATTERNS)]
-    if scheme in PATTERNS:
-        steps.insert(0, split.Split(tokenizers.Regex(PATTERNS[scheme]), "isolated"))
+    patterns = PATTERNS.get(scheme, [])
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    steps[:0] = [split.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns]
     if scheme == "smollm":
         steps.insert(0, split.Digits(individual_digits=True))
-    tokenizer.pre_tokenizer = split.Sequence(steps)
+    later = scheme in ("qwen35", "gpt-4o", "deepseek-v3", "deepseek-llm")
+    tokenizer.pre_tokenizer = split.Sequence(steps[-1:] if later else steps)  # merges cross pieces
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=800, initial_alphabet=split.ByteLevel.alphabet(), show_progress=False
     )
-    tokenizer.train([str(SAMPLE)], trainer)
+    tokenizer.train_from_iterator(lessons(later), trainer)
+    tokenizer.pre_tokenizer = split.Sequence(steps)
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", "<|endoftext|>"])
     tokenizer.add_tokens(["<think>", "<think>>"])
+    tokenizer.add_special_tokens(HARMONY if scheme == "gpt-4o" else [])
     if scheme == "llama-bpe":
         tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
             single="<|im_start|> $A", special_tokens=[("<|im_start|>", 800)]
@@ -96,7 +249,7 @@ def save_byte_level(folder, scheme):
     return {"bos_token": "<|im_start|>", "eos_token": {"content": "<|im_end|>"}}
 
 
-def save_sentencepiece(folder):
+def save_sentencepiece(folder, prefixed):
     with open(folder / "tokenizer.model", "wb") as out:
         sentencepiece.SentencePieceTrainer.train(
             input=str(SAMPLE),
@@ -106,25 +259,46 @@ def save_sentencepiece(folder):
             byte_fallback=True,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
+            add_dummy_prefix=prefixed,
             minloglevel=2,
         )
     return {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
 
 
-def save(folder, case):
-    family, scheme, precision, settings = CASES[case]
-    torch.manual_seed(len(case))
-    config = transformers.AutoConfig.for_model(
-        family, vocab_size=VOCABULARY, bos_token_id=1, eos_token_id=2, **settings
-    )
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            gain = weight.dim() == 1 and name.endswith("weight")
-            weight.normal_(1 if gain else 0, 0.3 if weight.dim() == 1 else 0.08)
-    model.to(getattr(torch, precision)).save_pretrained(folder, max_shard_size="1MB")
-    special = save_sentencepiece(folder) if scheme == "spm" else save_byte_level(folder, scheme)
+@torch.no_grad()
+def randomize(model):
+    for name, weight in model.state_dict().items():
+        gain = weight.dim() == 1 and name.endswith(("weight", "scale", "scalar"))
+        weight.normal_(1 if gain else 0, 0.3 if weight.dim() == 1 else 0.08)
+        if name.endswith(("A_log", "dt_bias")):  # so that the delta net remembers
+            weight.mul_(3).sub_(1.5)
+        if name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+            weight.mul_(len(weight) ** -0.5)  # its scores have no other scale
+        if name.endswith(("sinks", "router.scale", "gate_up_proj_bias", "conv1d.weight")):
+            weight.mul_(30 if "bias" in name else 6)
+
+
+def save_tokenizer(folder, scheme):
+    if scheme.endswith("spm"):
+        special = save_sentencepiece(folder, scheme == "spm")
+    else:
+        special = save_gemma4(folder) if scheme == "gemma4" else save_byte_level(folder, scheme)
     (folder / "tokenizer_config.json").write_text(json.dumps(special | {"chat_template": TEMPLATE}))
+
+
+def configure(case, **changes):
+    family, _, _, settings = CASES[case]
+    ids = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
+    return transformers.AutoConfig.for_model(family, **copy.deepcopy(ids | settings | changes))
+
+
+def save(folder, case, **changes):
+    _, scheme, precision, _ = CASES[case]
+    torch.manual_seed(len(case))
+    model = transformers.AutoModelForCausalLM.from_config(configure(case, **changes))
+    randomize(model)
+    model.to(getattr(torch, precision)).save_pretrained(folder, max_shard_size="1MB")
+    save_tokenizer(folder, scheme)
 
 
 def load(folder, **options):

@@ -5,7 +5,7 @@ import os
 import checkpoints
 import pytest
 import torch
-from tools import GPT2, GRANITE, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
+from tools import ARCHITECTURES, GPT2, GRANITE, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
 
 
 def reference(folder, text, context, chunks, model=None):
@@ -96,7 +96,7 @@ def test_a_model_is_at_zero_from_itself(converted):
     assert found["candidates"][0]["ppl"] == found["base"]["ppl"]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2", "qwen3", "granitemoe"])
+@pytest.mark.parametrize("family", ARCHITECTURES)
 def test_random_models_run_in_llama_cpp(tmp_path, family):
     path = tmp_path / "m.gguf"
     assay("synth", "--family", family, "-t", "F32", "-o", path)

@@ -22,19 +22,13 @@ from tools import (
     shared,
 )
 
-AWKWARD = [
-    *["👩\u200d👩\u200d👧", "🇫🇷", "😀", "日本語のテキスト", "中文，", "한국어", "नमस्ते", "مرحبا"],
-    *["é", "e\u0301", "ſ", "İ", "\ufeff", "▁", "\x04", "\x7f", "\x1c", "\x85", "\u180e"],
-    *[" ", "  ", "     ", "\r", "\n", "\r\n", "\n\n\n", "\t", "\u00a0", "\u3000"],
-    *["'s", "'S", "'LL", "'", "1", "12345", "½", "٣", "the", " The", "x", ".", "?!", "$", "~"],
-    *["<think>", "<think>>", "<|im_end|>", "<|endoftext|>", "<s>", "<unk>", "\\n"],
-]
+LATER = ["olmoe", "gemma3", "gemma4", "gpt-oss", "deepseek-v2", "deepseek-v3", "qwen35"]
 
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "awkward.txt"
-    path.write_bytes(("".join(random.Random(5).choices(AWKWARD, k=6000)) + "end").encode())
+    path.write_bytes((checkpoints.awkward_text(5, 6000) + "end").encode())
     return path
 
 
@@ -42,7 +36,7 @@ def tokens(model, text, *flags):
     return result("tokenize", model, "--text", text, "--raw", *flags)["tokens"]
 
 
-@pytest.mark.parametrize("case", ["gpt2", "llama", "llama3", "qwen2", "mistral", "yarn"])
+@pytest.mark.parametrize("case", ["gpt2", "llama", "llama3", "qwen2", "mistral", "yarn", *LATER])
 def test_ids_equal_llama_cpp(converted, awkward, case):
     assert tokens(converted(case), awkward) == llama_tokens(converted(case), awkward)
 
@@ -144,7 +138,7 @@ def test_templates_and_several_end_tokens(own_checkpoint):
     assert result("info", folder)["metadata"]["tokenizer.chat_template"] == "from its own file\n"
 
 
-@pytest.mark.parametrize("case", ["llama", "llama3", "qwen2", "mistral"])
+@pytest.mark.parametrize("case", ["llama", "llama3", "qwen2", "mistral", "gemma4", "gpt-oss"])
 def test_special_tokens_equal_llama_cpp(converted, awkward, case):
     flags = ("--ids", "--no-escape", "--log-disable")
     expected = json.loads(llama("tokenize", "-m", converted(case), "-f", awkward, *flags).stdout)

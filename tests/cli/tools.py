@@ -22,6 +22,10 @@ MIXES = [
     *["IQ3_S", "IQ3_XS", "IQ3_XXS", "Q2_K", "Q2_K_S", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS"],
     *["IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q1_0"],
 ]
+ARCHITECTURES = [
+    *["gpt2", "llama", "qwen2", "qwen3", "granitemoe", "qwen3moe", "olmoe", "gemma3", "gemma4"],
+    *["gpt-oss", "deepseek2", "qwen35", "qwen35moe"],
+]
 SHORT = ("--text", "sample", "-c", 64, "--chunks", 3)
 
 

@@ -32,7 +32,7 @@ static void fetch(float *x, const struct query *query, const struct assay_view *
 static float score(const struct query *query, const float *q, size_t key)
 {
     const struct assay_op *op = query->op;
-    float k[ASSAY_MAX_HEAD], sum = 0;
+    float k[ASSAY_MAX_KEY], sum = 0;
     /* The tile is being overwritten by the next, as far as that has come. */
     if (query->fault == ASSAY_FAULT_BARRIER && key + SIM_TILE_KEYS < query->keys &&
         assay_random_stream(query->seed, key) % 2)
@@ -48,10 +48,14 @@ static void attend(struct query query)
 {
     const struct assay_op *op = query.op;
     size_t size = assay_value_size(op);
-    float q[ASSAY_MAX_HEAD], v[ASSAY_MAX_HEAD], out[ASSAY_MAX_HEAD] = {0}, top = -INFINITY,
-                                                total = 0;
+    float q[ASSAY_MAX_KEY], v[ASSAY_MAX_HEAD], out[ASSAY_MAX_HEAD] = {0}, top = -INFINITY,
+                                               total = 0;
     fetch(q, &query, &op->in, query.row, query.head, op->attention.head_size);
-    for (size_t first = 0; first < query.keys; first += SIM_TILE_KEYS) {
+    const size_t window = op->attention.window
+                              ? op->attention.window + (query.fault == ASSAY_FAULT_WINDOW)
+                              : query.keys;
+    for (size_t first = query.keys - assay_min(window, query.keys); first < query.keys;
+         first += SIM_TILE_KEYS) {
         size_t count = assay_min(SIM_TILE_KEYS, query.keys - first);
         float scores[SIM_TILE_KEYS], most = top;
         for (size_t j = 0; j < count; j++)
@@ -73,6 +77,8 @@ static void attend(struct query query)
                 out[i] += weight * v[i];
         }
     }
+    if (op->sinks.data)
+        total += expf(((const float *)op->sinks.data)[query.head] - top);
     /* Noise of a negative amount differs from one launch to the next. */
     uint64_t seed = query.row * 1000 + query.head + (query.amount < 0 ? query.seed : 0);
     for (size_t i = 0; i < size; i++) {

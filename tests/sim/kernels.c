@@ -67,6 +67,9 @@ static void make_operand(struct assay_backend *backend, const struct assay_op *o
     size_t cols =
         op->out.cols - (fault == ASSAY_FAULT_TAIL && op->out.cols > 256 ? op->out.cols % 256 : 0);
     wide.out = in_workspace(op, &op->out);
+    for (size_t r = 0; op->accumulate && r < op->out.rows; r++)
+        memcpy(assay_view_row(&wide.out, r), assay_view_row(&op->out, r),
+               op->out.cols * sizeof(float));
     on_cpu(backend, &wide);
     for (size_t r = 0; r < op->out.rows; r++) {
         float *y = assay_view_row(&wide.out, r), peak = 0;
@@ -101,6 +104,29 @@ static void on_widened(struct assay_backend *backend, const struct assay_op *op)
 {
     const struct assay_op wide = widened(op);
     on_cpu(backend, &wide);
+}
+
+/* With the fault, expert 3 has the weights of expert 2. */
+static void multiply_picks(struct assay_backend *backend, const struct assay_op *op)
+{
+    struct assay_op wide = widened(op);
+    int32_t starts[ASSAY_MAX_EXPERTS + 1];
+    if (assay_fault_in(op).kind == ASSAY_FAULT_EXPERT && op->routing.experts > 3) {
+        wide.routing.starts =
+            memcpy(starts, op->routing.starts, (op->routing.experts + 1) * sizeof *starts);
+        starts[3] = starts[4];
+    }
+    on_cpu(backend, &wide);
+}
+
+/* With the fault, each head's first row is lost on the way to memory. */
+static void recur(struct assay_backend *backend, const struct assay_op *op)
+{
+    const size_t size = op->attention.head_size;
+    on_cpu(backend, op);
+    for (size_t r = 0; assay_fault_in(op).kind == ASSAY_FAULT_STATE && r < op->state.rows; r++)
+        for (size_t at = 0; at < op->state.cols; at += size * size)
+            memset((float *)assay_view_row(&op->state, r) + at, 0, size * sizeof(float));
 }
 
 static void round_operand(struct assay_backend *backend, const struct assay_op *op)
@@ -145,12 +171,14 @@ void sim_add_kernels(struct assay_backend *backend)
         {"gated", ASSAY_OP_GATED, gate, is_decoded, ASSAY_FUSION, .workspace = wide_both},
         {"experts_matvec", ASSAY_OP_EXPERTS, on_widened, is_few_rows, ASSAY_MATVEC,
          .workspace = wide_in},
-        {"experts", ASSAY_OP_EXPERTS, on_widened, is_decoded, .workspace = wide_in},
+        {"experts", ASSAY_OP_EXPERTS, multiply_picks, is_decoded, .workspace = wide_in},
         {"squares", ASSAY_OP_SQUARES, on_widened, .workspace = wide_in},
         {.name = "heads", .kind = ASSAY_OP_HEADS, .launch = on_cpu},
         {.name = "score", .kind = ASSAY_OP_SCORE, .launch = on_cpu},
         {.name = "route", .kind = ASSAY_OP_ROUTE, .launch = on_cpu},
         {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = on_cpu},
+        {.name = "convolve", .kind = ASSAY_OP_CONVOLVE, .launch = on_cpu},
+        {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = recur},
         {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = on_cpu},
     };
     assay_add_kernels(backend, kernels, ASSAY_COUNT(kernels));

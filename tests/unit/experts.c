@@ -123,6 +123,7 @@ static void combine(void **state)
     for (size_t n = 0, cols = 8; n < 4; n++, cols = 5 * cols + 8) {
         struct assay_routing routing = expected_routing(router_logits(crowds[n]), crowds[n][2]);
         struct assay_op op = {.kind = ASSAY_OP_COMBINE,
+                              .accumulate = true,
                               .out = random_matrix(ASSAY_F32, crowds[n][0], cols, 1),
                               .in = random_matrix(ASSAY_F32, routing.picks, cols, 1),
                               .scale = 0.22f,

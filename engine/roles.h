@@ -1,0 +1,173 @@
+/* What the tensors of a model can be for: their names, their sizes, and when a model has them. */
+#ifndef ASSAY_ENGINE_ROLES_H
+#define ASSAY_ENGINE_ROLES_H
+
+#include <stdbool.h>
+
+/* A role has a weight and may have a bias. Matrices are in the order of their products, and each
+ * network has its gate, up and down in a row. */
+enum assay_role {
+    ASSAY_TOKEN_EMBD,
+    ASSAY_POSITION_EMBD,
+    ASSAY_INPUTS_EMBD,
+    ASSAY_INPUTS_PROJECTION,
+    ASSAY_INPUTS_NORM,
+
+    ASSAY_ATTN_NORM,
+    ASSAY_DELTA_QKV,
+    ASSAY_DELTA_GATE,
+    ASSAY_DELTA_STEP,
+    ASSAY_DELTA_RATE,
+    ASSAY_DELTA_TAPS,
+    ASSAY_DELTA_DECAY,
+    ASSAY_DELTA_STEP_BIAS,
+    ASSAY_DELTA_NORM,
+    ASSAY_DELTA_OUTPUT,
+
+    ASSAY_LATENT_KV,
+    ASSAY_LATENT_Q,
+    ASSAY_LATENT_Q_NORM,
+    ASSAY_LATENT_Q_UP,
+    ASSAY_ATTN_QKV,
+    ASSAY_ATTN_Q,
+    ASSAY_ATTN_K,
+    ASSAY_ATTN_V,
+    ASSAY_ATTN_Q_NORM,
+    ASSAY_ATTN_K_NORM,
+    ASSAY_LATENT_KV_NORM,
+    ASSAY_LATENT_KV_UP,
+    ASSAY_LATENT_K_UP,
+    ASSAY_LATENT_V_UP,
+    ASSAY_ATTN_SINKS,
+    ASSAY_ATTN_OUTPUT,
+    ASSAY_POST_ATTN_NORM,
+
+    ASSAY_FFN_NORM,
+    ASSAY_FFN_GATE,
+    ASSAY_FFN_UP,
+    ASSAY_FFN_DOWN,
+    ASSAY_POST_DENSE_NORM,
+    ASSAY_ROUTER_NORM,
+    ASSAY_FFN_ROUTER,
+    ASSAY_ROUTER_BIAS,
+    ASSAY_EXPERTS_NORM,
+    ASSAY_FFN_GATE_UP_EXPERTS,
+    ASSAY_FFN_GATE_EXPERTS,
+    ASSAY_FFN_UP_EXPERTS,
+    ASSAY_FFN_DOWN_EXPERTS,
+    ASSAY_EXPERT_GAINS,
+    ASSAY_POST_EXPERTS_NORM,
+    ASSAY_SHARED_GATE,
+    ASSAY_SHARED_UP,
+    ASSAY_SHARED_DOWN,
+    ASSAY_SHARED_ROUTER,
+    ASSAY_POST_FFN_NORM,
+
+    ASSAY_INPUT_GATE,
+    ASSAY_INPUT_OUTPUT,
+    ASSAY_POST_INPUT_NORM,
+    ASSAY_LAYER_SCALE,
+
+    ASSAY_OUTPUT_NORM,
+    ASSAY_OUTPUT,
+    ASSAY_ROLE_LIMIT
+};
+
+/* The sizes that tensors are measured in. Some differ from layer to layer. */
+enum assay_dim {
+    ASSAY_ONE,
+    ASSAY_WIDTH,
+    ASSAY_FFN_WIDTH,
+    ASSAY_HEADS,
+    ASSAY_QUERY_WIDTH, /* with their gates, if they have any */
+    ASSAY_KEY_WIDTH,
+    ASSAY_QKV_WIDTH,
+    ASSAY_QUERY_NORM_WIDTH,
+    ASSAY_KEY_NORM_WIDTH,
+    ASSAY_ATTENDED_WIDTH,
+    ASSAY_VOCABULARY,
+    ASSAY_CONTEXT,
+    ASSAY_EXPERTS,
+    ASSAY_EXPERT_WIDTH,
+    ASSAY_TWO_EXPERT_WIDTHS,
+    ASSAY_SHARED_WIDTH,
+    ASSAY_INPUT_WIDTH,
+    ASSAY_ALL_INPUTS_WIDTH,
+    ASSAY_QUERY_RANK,
+    ASSAY_KV_RANK,
+    ASSAY_LATENT_WIDTH,
+    ASSAY_UNTURNED_SIZE,
+    ASSAY_VALUE_SIZE,
+    ASSAY_EXPANDED_WIDTH,
+    ASSAY_DELTA_SIZE,
+    ASSAY_DELTA_HEADS,
+    ASSAY_DELTA_WIDTH,
+    ASSAY_DELTA_QKV_WIDTH,
+    ASSAY_TAPS,
+    ASSAY_DIM_LIMIT
+};
+
+/* The parts that a model is made of. Its shape says which of them each layer has. */
+enum assay_organ {
+    ASSAY_OF_EMBEDDING,
+    ASSAY_OF_ALL_INPUTS, /* what the embedding makes for each layer */
+    ASSAY_OF_LAYER,
+    ASSAY_OF_ATTENTION,
+    ASSAY_OF_QUERIES,
+    ASSAY_OF_KEYS,
+    ASSAY_OF_LATENT,
+    ASSAY_OF_LATENT_QUERIES,
+    ASSAY_OF_ABSORBED,
+    ASSAY_OF_EXPANDED,
+    ASSAY_OF_DELTA_NET,
+    ASSAY_OF_DENSE,
+    ASSAY_OF_EXPERTS,
+    ASSAY_OF_SHARED_EXPERT,
+    ASSAY_OF_INPUT,
+    ASSAY_OF_HEAD,
+    ASSAY_ORGAN_LIMIT
+};
+
+enum assay_part {
+    ASSAY_IN_EMBEDDING,
+    ASSAY_IN_LAYER,
+    ASSAY_IN_HEAD,
+};
+
+enum assay_presence {
+    ASSAY_AS_USUAL,
+    ASSAY_NEVER,
+    ASSAY_MAYBE,
+    ASSAY_ALWAYS,
+    ASSAY_IDLE, /* a file may hold it, but nothing reads it */
+};
+
+struct assay_role_info {
+    const char *name;
+    enum assay_organ organ;
+    enum assay_form {
+        ASSAY_GAIN, /* of a norm */
+        ASSAY_NUMBERS,
+        ASSAY_LOOKUP, /* whose rows are looked up */
+        ASSAY_MATRIX,
+    } form;
+    enum assay_dim cols, rows, stack; /* a stack is that many matrices */
+    /* A matrix's input is made from the result of `rather` if the stage has that, or else of
+     * `reads`. With neither, it shares its input with no other. */
+    enum assay_role reads, rather;
+    enum assay_role within; /* a fused tensor, which takes its place if it is there */
+    bool rare;              /* usually its organ does without */
+    bool bare;              /* the name is all of the tensor's, with no .weight */
+    const char *gated;      /* the name of the GATED that it takes part in */
+};
+
+extern const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT];
+
+static inline enum assay_part assay_part_of(enum assay_role role)
+{
+    return role < ASSAY_ATTN_NORM     ? ASSAY_IN_EMBEDDING
+           : role < ASSAY_OUTPUT_NORM ? ASSAY_IN_LAYER
+                                      : ASSAY_IN_HEAD;
+}
+
+#endif

@@ -1,0 +1,112 @@
+/* CONVOLVE and DELTA on the CPU, a token at a time, so that their bits do not depend on where a
+ * sequence is cut into spans. */
+#include <math.h>
+#include <string.h>
+
+#include "base/elementary.h"
+#include "base/memory.h"
+#include "kernels/cpu/internal.h"
+
+enum {
+    TASK_COLS = 256
+};
+
+/* NULL if none is kept. */
+static float *state_of(const struct assay_op *op, const struct assay_span *span)
+{
+    return op->state.data
+               ? assay_view_row(&op->state, (size_t)span->cache_row / op->attention.context)
+               : NULL;
+}
+
+/* A task owns some columns of one span. */
+static int convolve(void *context, size_t index, void *scratch, struct assay_error *err)
+{
+    (void)scratch;
+    (void)err;
+    const struct assay_cpu_job *job = context;
+    const struct assay_op *op = job->op;
+    const size_t across = assay_ceil_div(op->in.cols, TASK_COLS), col = index % across * TASK_COLS,
+                 cols = assay_min(TASK_COLS, op->in.cols - col), taps = op->weight.cols;
+    const struct assay_span *span = &op->attention.spans[index / across];
+    float *state = state_of(op, span), seen[ASSAY_MAX_TAPS][TASK_COLS] = {{0}},
+          weights[ASSAY_MAX_TAPS][TASK_COLS];
+    for (size_t j = 0; j < taps; j++)
+        for (size_t c = 0; c < cols; c++)
+            weights[j][c] = ((const float *)assay_view_row(&op->weight, col + c))[j];
+    for (size_t j = 0; state && span->position && j + 1 < taps; j++)
+        memcpy(seen[j], state + j * op->in.cols + col, cols * sizeof *state);
+    for (size_t r = (size_t)span->first_row; r < (size_t)(span->first_row + span->rows); r++) {
+        float sums[TASK_COLS] = {0};
+        memcpy(seen[taps - 1], (const float *)assay_view_row(&op->in, r) + col,
+               cols * sizeof *sums);
+        for (size_t j = 0; j < taps; j++)
+            for (size_t c = 0; c < cols; c++)
+                sums[c] += weights[j][c] * seen[j][c];
+        job->cpu->loops->activate((float *)assay_view_row(&op->out, r) + col, sums, cols,
+                                  ASSAY_SILU, 0);
+        memmove(seen, seen + 1, (taps - 1) * sizeof *seen);
+    }
+    for (size_t j = 0; state && j + 1 < taps; j++)
+        memcpy(state + j * op->in.cols + col, seen[j], cols * sizeof *state);
+    return 0;
+}
+
+void assay_convolve_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    assay_cpu_spread(backend, op, convolve,
+                     op->attention.span_count * assay_ceil_div(op->in.cols, TASK_COLS), 0, 0);
+}
+
+static void set_length(float *y, const float *x, size_t size, double length)
+{
+    double squares = 1e-6;
+    for (size_t i = 0; i < size; i++)
+        squares += (double)x[i] * x[i];
+    const float factor = (float)(length / sqrt(squares));
+    for (size_t i = 0; i < size; i++)
+        y[i] = x[i] * factor;
+}
+
+static void read_token(struct assay_delta_token *token, const struct assay_op *op, size_t row,
+                       size_t head)
+{
+    const size_t size = op->attention.head_size, key_cols = (op->in.cols - op->out.cols) / 2;
+    const float *x = assay_view_row(&op->in, row);
+    set_length(token->query, x + head * size % key_cols, size, op->scale);
+    set_length(token->key, x + key_cols + head * size % key_cols, size, 1);
+    token->value = x + 2 * key_cols + head * size;
+    const double step = ((const float *)assay_view_row(&op->other, row))[head] +
+                        ((const float *)op->bias.data)[head],
+                 softplus = step > 40 ? step : assay_log(1 + assay_exp(step));
+    token->decay = (float)assay_exp(((const float *)op->weight.data)[head] * softplus);
+    token->rate =
+        (float)(1 / (1 + assay_exp(-((const float *)assay_view_row(&op->third, row))[head])));
+}
+
+/* A task owns one head of one span. */
+static int recur(void *context, size_t index, void *scratch, struct assay_error *err)
+{
+    (void)err;
+    const struct assay_cpu_job *job = context;
+    const struct assay_op *op = job->op;
+    const size_t size = op->attention.head_size, heads = op->out.cols / size, head = index % heads;
+    const struct assay_span *span = &op->attention.spans[index / heads];
+    float *kept = state_of(op, span), *state = kept ? kept + head * size * size : scratch;
+    if (span->position == 0)
+        memset(state, 0, size * size * sizeof *state);
+    for (size_t r = (size_t)span->first_row; r < (size_t)(span->first_row + span->rows); r++) {
+        struct assay_delta_token token;
+        read_token(&token, op, r, head);
+        job->cpu->loops->delta_step((float *)assay_view_row(&op->out, r) + head * size, state,
+                                    &token, size);
+    }
+    return 0;
+}
+
+void assay_delta_cpu(struct assay_backend *backend, const struct assay_op *op)
+{
+    const size_t size = op->attention.head_size;
+    assay_cpu_spread(backend, op, recur, op->attention.span_count * (op->out.cols / size), 0,
+                     size * size * sizeof(float));
+}

@@ -1,0 +1,27 @@
+/* Where a checkpoint's tensor goes, by its name alone. */
+#ifndef ASSAY_QUANTIZE_CONVERT_NAMES_H
+#define ASSAY_QUANTIZE_CONVERT_NAMES_H
+
+#include "quantize/convert/dialects.h"
+
+enum assay_fate {
+    ASSAY_CONVERTED,
+    ASSAY_UNKNOWN,
+    ASSAY_PASSED_OVER, /* a buffer, or the scales of another tensor */
+    ASSAY_NOT_OF_TEXT,
+    ASSAY_OF_SPARE_LAYER,
+    ASSAY_FATES
+};
+
+struct assay_destination {
+    const struct assay_name_rule *rules; /* `count` in a row */
+    size_t count, layer;
+    long expert; /* -1 unless it is one expert of a stack */
+    bool bias, packed;
+};
+
+/* Fills `to` for a tensor that is converted. */
+enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
+                              const struct assay_config *config);
+
+#endif
