@@ -81,7 +81,7 @@ static const struct flag_info {
     [FLAG_UBATCH] = {"--ubatch", NULL, "N", "feed N tokens at a time, over a persistent cache"},
     [FLAG_SEQUENCES] = {"--sequences", NULL, "N", "with --ubatch: chunks fed side by side (1)"},
     [FLAG_OFF] = {"--off", NULL, "SWITCH,...",
-                  "all, flash, split-kv, matvec, graphs, fusion, overlap, tensor-cores"},
+                  "all, flash, split-kv, matvec, graphs, fusion, overlap, tensor-cores, chunked"},
     [FLAG_REPEAT] = {"--repeat", NULL, "N", "run everything N times (1; 3 in bench)"},
     [FLAG_THOROUGH] = {"--thorough", NULL, NULL,
                        "also sweep caches, micro-batches, lengths and switches"},

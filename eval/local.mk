@@ -9,15 +9,15 @@ libcore_la_SOURCES += \
 	eval/check/hearing.h eval/check/inquest.c eval/check/inquest.h eval/check/ledger.c \
 	eval/check/ledger.h eval/check/local_link.c eval/check/local_link.h eval/check/replay.c \
 	eval/check/replay.h eval/check/result.c eval/check/result.h eval/check/rig.c \
-	eval/check/rig.h eval/check/sweeps.c eval/check/sweeps.h eval/check/verdict.c \
-	eval/check/verdict.h eval/check/wording.c eval/check/wording.h eval/divergence.c \
-	eval/divergence.h eval/gates.c eval/gates.h eval/link.c eval/link.h eval/measure.c \
-	eval/measure.h eval/reports/candidates.c eval/reports/candidates.h eval/reports/cells.h \
-	eval/reports/chart.c eval/reports/chart.h eval/reports/csv.c eval/reports/csv.h \
-	eval/reports/document.c eval/reports/document.h eval/reports/publish.c \
-	eval/reports/publish.h eval/reports/report.c eval/reports/report.h eval/reports/verdicts.c \
-	eval/reports/verdicts.h eval/results.c eval/results.h eval/saved/layout.c \
-	eval/saved/layout.h eval/saved/logits_file.c eval/saved/logits_file.h \
+	eval/check/rig.h eval/check/routes.c eval/check/routes.h eval/check/sweeps.c \
+	eval/check/sweeps.h eval/check/verdict.c eval/check/verdict.h eval/check/wording.c \
+	eval/check/wording.h eval/divergence.c eval/divergence.h eval/gates.c eval/gates.h \
+	eval/link.c eval/link.h eval/measure.c eval/measure.h eval/reports/candidates.c \
+	eval/reports/candidates.h eval/reports/cells.h eval/reports/chart.c eval/reports/chart.h \
+	eval/reports/csv.c eval/reports/csv.h eval/reports/document.c eval/reports/document.h \
+	eval/reports/publish.c eval/reports/publish.h eval/reports/report.c eval/reports/report.h \
+	eval/reports/verdicts.c eval/reports/verdicts.h eval/results.c eval/results.h \
+	eval/saved/layout.c eval/saved/layout.h eval/saved/logits_file.c eval/saved/logits_file.h \
 	eval/saved/logits_writer.c eval/saved/logits_writer.h eval/saved/record.c \
 	eval/saved/record.h eval/saved/run_reader.c eval/saved/run_reader.h eval/saved/run_writer.c \
 	eval/saved/run_writer.h eval/scorer.c eval/scorer.h eval/selftest/arena.c \

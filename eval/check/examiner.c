@@ -4,6 +4,7 @@
 
 #include "engine/fit.h"
 #include "eval/check/inquest.h"
+#include "eval/check/routes.h"
 #include "eval/check/verdict.h"
 #include "eval/statistics.h"
 #include "kernels/cpu/cpu.h"
@@ -84,26 +85,30 @@ static void end_rest(void *resting, struct assay_backend *cpu, const struct assa
 }
 
 /* The device's logits are scored on the CPU, so its head and its own scoring are judged too. */
+static int score_on_cpu(struct examining *job, size_t member, struct assay_error *err)
+{
+    struct assay_examiner *examiner = job->examiner;
+    const struct assay_chunks chunk = assay_chunks_part(job->errand.batch, member, 1);
+    struct assay_side device = examiner->rig.side, *exact = &examiner->baseline.exact;
+    device.first_chunk = member;
+    exact->backend->observer = (void *)examiner->resting;
+    exact->backend->foresee = begin_rest;
+    exact->backend->observe = end_rest;
+    const int status = assay_score_chunks(job->scores, &chunk, &device, exact, err);
+    exact->backend->foresee = exact->backend->observe = NULL;
+    return status;
+}
+
 static int compare_with_cpu(struct examining *job, size_t member, struct assay_error *err)
 {
     struct assay_examiner *examiner = job->examiner;
     struct assay_baseline *baseline = &examiner->baseline;
     struct assay_chunk_check *result = &job->outcome->chunks[member];
     struct assay_chunks chunk = assay_chunks_part(job->errand.batch, member, 1);
-    struct assay_side device = examiner->rig.side;
-    device.first_chunk = member;
     *examiner->resting = true;
     int status = assay_baseline_load(baseline, &job->errand.setup, &chunk, err);
     *examiner->resting = false;
-    if (status != 0)
-        return -1;
-    struct assay_backend *cpu = baseline->exact.backend;
-    cpu->observer = (void *)examiner->resting;
-    cpu->foresee = begin_rest;
-    cpu->observe = end_rest;
-    status = assay_score_chunks(job->scores, &chunk, &device, &baseline->exact, err);
-    cpu->foresee = cpu->observe = NULL;
-    if (status != 0)
+    if (status != 0 || score_on_cpu(job, member, err) != 0)
         return -1;
     result->judge = ASSAY_BY_CPU;
     result->floor = baseline->floor;
@@ -112,6 +117,22 @@ static int compare_with_cpu(struct examining *job, size_t member, struct assay_e
     for (size_t i = 0; i < chunk.scored; i++)
         result->scoring_gap = fmax(result->scoring_gap, fabsf(own[i].nll - job->scores[i].nll));
     return assay_summarize(result, job->scores, &chunk, err);
+}
+
+/* A chunk that the CPU has judged, and that is far off though nothing convicts it, is judged anew
+ * with the same experts on both sides. */
+static int allow_for_ties(struct examining *job, size_t member, struct assay_error *err)
+{
+    const struct assay_chunks *batch = &job->errand.batch;
+    struct assay_chunk_check *chunk = &job->outcome->chunks[member];
+    if (!job->examiner->model->shape.experts || chunk->judge != ASSAY_BY_CPU ||
+        chunk->finding.cause || assay_is_within(chunk, job->errand.floor, ASSAY_SUSPECT_FACTOR))
+        return 0;
+    if (assay_follow_routes(job->examiner, batch, member, err) != 0 ||
+        score_on_cpu(job, member, err) != 0)
+        return -1;
+    chunk->rerouted = true;
+    return assay_trimmed_kld(&chunk->trimmed_kld, job->scores, batch->scored, err);
 }
 
 /* Returns the chunks on which the plain path is far off, though the path under test is not. */
@@ -159,7 +180,8 @@ static int try_setup(struct examining *job, struct assay_error *err)
     const struct assay_errand *errand = &job->errand;
     size_t member = errand->to_cpu ? (size_t)__builtin_ctzll(errand->to_cpu) : 0;
     const struct assay_chunk_check *chunk = &job->outcome->chunks[member];
-    if (errand->to_cpu && compare_with_cpu(job, member, err) != 0)
+    if (errand->to_cpu &&
+        (compare_with_cpu(job, member, err) != 0 || allow_for_ties(job, member, err) != 0))
         return -1;
     if (errand->to_cpu &&
         (chunk->broken.known || !assay_is_within(chunk, errand->floor, errand->trial_factor)))
@@ -181,6 +203,9 @@ static int examine(struct assay_buffer *reply, struct examining *job, struct ass
     if (compare(&misscreened, job, err) != 0 ||
         assay_inquest(job->outcome->chunks, examiner, &job->errand, &job->first, err) != 0)
         return -1;
+    for (size_t i = 0; i < job->errand.batch.count; i++)
+        if (allow_for_ties(job, i, err) != 0)
+            return -1;
     return misscreened ? examine_plain_path(job, misscreened, err) : 0;
 }
 

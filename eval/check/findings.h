@@ -109,6 +109,7 @@ struct assay_chunk_check {
     long broken_position;
 
     bool suspect, replayed;
+    bool rerouted; /* its trimmed KLD is from a CPU that picked the device's experts */
     double excess; /* the most that a replayed operation's error is, over its bound */
     struct assay_finding finding;
     enum assay_verdict verdict;

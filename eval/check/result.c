@@ -74,13 +74,15 @@ static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index)
     json_t *broken = chunk->broken.known ? site_json(&chunk->broken) : json_null();
     if (chunk->broken.known)
         json_object_set_new(broken, "position", index_or_null(chunk->broken_position));
-    return json_pack("{sI so so so so ss ss? sb sb so}", "index", (json_int_t)index, "ppl",
+    return json_pack("{sI so so so so ss ss? sb sb so so}", "index", (json_int_t)index, "ppl",
                      assay_json_number(chunk->judge ? chunk->device_ppl : NAN), "baseline_ppl",
                      assay_json_number(on_cpu ? chunk->baseline_ppl : NAN), "kld_mean",
                      assay_json_number(chunk->judge ? chunk->kld : NAN), "floor",
                      assay_json_number(on_cpu ? chunk->floor : NAN), "verdict",
                      assay_verdict_names[chunk->verdict], "judge", judges[chunk->judge], "suspect",
-                     chunk->suspect, "replayed", chunk->replayed, "not_finite", broken);
+                     chunk->suspect, "replayed", chunk->replayed, "not_finite", broken,
+                     "kld_same_experts",
+                     assay_json_number(chunk->rerouted ? chunk->trimmed_kld : NAN));
 }
 
 json_t *assay_sweep_json(const struct assay_sweep *sweep)

@@ -61,8 +61,10 @@ static void tabulate_chunks(struct assay_document *document, const json_t *check
                           assay_json_real(chunk, "kld_mean") / assay_json_real(check, "floor"));
         assay_cell(document, "%s%s", text_of(chunk, "verdict"),
                    !ok || !replayed ? ""
-                   : suspect        ? ", cleared by replay"
-                                    : ", replayed");
+                   : assay_json_member(chunk, "kld_same_experts")
+                       ? ", cleared by replay and with the same experts"
+                   : suspect ? ", cleared by replay"
+                             : ", replayed");
     }
     assay_table_end(document);
 }

@@ -4,6 +4,7 @@ import copy
 import json
 import random
 
+import safetensors.torch
 import sentencepiece
 import tokenizers
 import torch
@@ -27,9 +28,14 @@ PATTERNS["tekken"] = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}" +
     "]*", "/]*"
 )
 
-PATTERNS["qwen35"] = PATTERNS["qwen2"].replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+PATTERNS["qwen35"] = (
+    PATTERNS["qwen2"].replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+)
 ENDING = WORDS.split("|[")[0] + "?"
-PATTERNS["gpt-4o"] = rf"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|\p{{N}}{{1,3}}" + REST.replace("]*", "/]*")
+PATTERNS["gpt-4o"] = (
+    rf"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|\p{{N}}{{1,3}}"
+    + REST.replace("]*", "/]*")
+)
 PATTERNS["deepseek-v3"] = [
     r"\p{N}{1,3}",
     "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
@@ -299,6 +305,18 @@ def save(folder, case, **changes):
     randomize(model)
     model.to(getattr(torch, precision)).save_pretrained(folder, max_shard_size="1MB")
     save_tokenizer(folder, scheme)
+
+
+def resave(folder, change):
+    """`change` gets the stored tensors by name."""
+    tensors = {}
+    for path in folder.glob("model*.safetensors*"):
+        if path.suffix == ".safetensors":
+            tensors |= safetensors.torch.load(path.read_bytes())
+        path.unlink()
+    change(tensors)
+    whole = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    safetensors.torch.save_file(whole, folder / "model.safetensors", {"format": "pt"})
 
 
 def load(folder, **options):

@@ -21,6 +21,26 @@ def write(path, tensors, architecture="unheard-of", **counts):
     return path
 
 
+def rewrite(source, path, change):
+    """Copies a file in F32. `change` gets its settings, without their prefix, and its tensors."""
+    found = keys(source)
+    architecture = found.pop("general.architecture")[1]
+    own = [name for name in found if name.startswith(f"{architecture}.")]
+    settings = {name.removeprefix(f"{architecture}."): found.pop(name) for name in own}
+    values, tensors = {name: value for name, (_, value) in settings.items()}, decoded(source)
+    change(values, tensors)
+    for name, value in values.items():
+        kinds = settings[name][0] if name in settings else [gguf.GGUFValueType.UINT32]
+        found[f"{architecture}.{name}"] = (kinds, value)
+    writer = gguf.GGUFWriter(path, architecture)
+    for name, (kinds, value) in found.items():
+        writer.add_key_value(name, value, *kinds)
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, np.ascontiguousarray(tensor, np.float32))
+    finish(writer)
+    return path
+
+
 def finish(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

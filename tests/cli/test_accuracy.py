@@ -5,22 +5,19 @@ import os
 import checkpoints
 import pytest
 import torch
-from tools import ARCHITECTURES, GPT2, GRANITE, SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result, shared
-
-
-def reference(folder, text, context, chunks, model=None):
-    keys = result("info", folder)["metadata"]
-    bos = keys["tokenizer.ggml.bos_token_id"] if keys["tokenizer.ggml.add_bos_token"] else None
-    tokens = result("tokenize", folder, "--text", text)["tokens"]
-    return checkpoints.scored(model or checkpoints.load(folder), tokens, bos, context, chunks)
-
-
-def ours(model, text, context, chunks):
-    return result("ppl", model, "--text", text, "-c", context, "--chunks", chunks, "--kv", "f32")
-
-
-def by_chunk(found, name="ppl"):
-    return [chunk[name] for chunk in found["chunks"]]
+from oracles import by_chunk, ours, reference
+from tools import (
+    ARCHITECTURES,
+    GPT2,
+    GRANITE,
+    SAMPLE,
+    SHORT,
+    SMOLLM,
+    assay,
+    llama_ppl,
+    result,
+    shared,
+)
 
 
 @pytest.mark.parametrize("case", checkpoints.CASES)

@@ -8,6 +8,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import files
+import numpy as np
 import pytest
 from tools import ASSAY, SIMULATED, assay, refused, result
 
@@ -19,6 +21,8 @@ MODELS = {
     "outlier": ("--outlier", "1e5"),
     "iq3_s": ("-t", "IQ3_S"),
     "experts": ("--family", "granitemoe", "-t", "MXFP4_MOE"),
+    "gemma4": ("--family", "gemma4", "--experts", 8),
+    "qwen35": ("--family", "qwen35"),
     "gpt2": ("--family", "gpt2", "-t", "IQ2_XS"),
 }
 
@@ -71,6 +75,9 @@ FAULTS = [
     ("index-wrap", "odd", (), (0, "attention", "flash"), ["flash"]),
     ("mask,layer=2", "odd", (), (2, "attention", "flash"), ["flash"]),
     ("decoder", "iq3_s", (), (0, "decode", "decode"), []),
+    ("expert", "experts", (), (0, "experts", "experts"), []),
+    ("window", "gemma4", (), (0, "attention", "flash"), ["flash"]),
+    ("state", "qwen35", DECODING, (0, "delta", "delta"), []),
     ("noise,layer=1,amount=0.003", "odd", (), (1, "attention", "flash"), ["flash"]),
     ("noise,layer=1,amount=0.003", "odd", ("--kv", "q8_0"), (1, "attention", "flash"), ["flash"]),
 ]
@@ -88,6 +95,31 @@ def test_each_fault_is_named(model, fault, name, flags, place, cure):
         assert simulated(fault, "selftest", "--replay", first["evidence"])["failed"] == 1
     if cure:
         assert simulated(fault, *job, "--off", cure[0], status=0)["verdict"] == "pass"
+
+
+def test_a_router_with_near_ties_raises_no_alarm(tmp_path):
+    """Experts come in pairs whose logits differ by less than fp16 can tell, and each token's last
+    pick splits a pair. So the devices often pick different experts."""
+
+    def pair_up(_, tensors):
+        for name in [name for name in tensors if "ffn_gate_inp" in name]:
+            router = tensors[name] = tensors[name].copy()
+            noise = np.random.default_rng(1).normal(1, 3e-4, router[::2].shape)
+            router[1::2] = router[::2] * noise
+
+    plain = tmp_path / "plain.gguf"
+    assay("synth", "--family", "qwen3moe", "--experts-used", 3, "-t", "F32", "-o", plain)
+    tied = files.rewrite(plain, tmp_path / "tied.gguf", pair_up)
+    usual, found = (simulated("", "check", path, *TEXT, "--chunks", 16) for path in (plain, tied))
+    assert found["verdict"] == "pass" and verdicts(found) == "o" * 16
+    assert found["kld_mean"] > 20 * usual["kld_mean"]
+
+    # Ties are rare in the plain model, so the floor has none, and a chunk with one is far above.
+    job = ("check", plain, "--text", "sample", "-c", 100, "--chunks", 60, "--baseline", 1)
+    found = simulated("", *job)
+    tied = [chunk for chunk in found["chunks"] if chunk["kld_same_experts"] is not None]
+    assert found["verdict"] == "pass" and max(c["kld_mean"] for c in tied) > 100 * found["floor"]
+    assert all(chunk["kld_same_experts"] < 4 * found["floor"] for chunk in tied)
 
 
 def test_a_race_in_a_chunk_that_the_cpu_did_not_sample(model):
@@ -177,7 +209,7 @@ def test_thorough_finds_what_only_decoding_meets(model):
     ):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
-    assert found["kernels"]["never_ran"] == ["gated", "squares"]
+    assert found["kernels"]["never_ran"] == ["squares", "convolve", "delta"]
 
 
 def test_baselines_are_cached(model, tmp_path):
@@ -214,10 +246,12 @@ def test_selftest_counts_and_filters():
     assert simulated("", *job)["passed"] == listed > 9
     assert simulated("", *job, "--cases", 100)["passed"] == 100
     failed = simulated("head-map", *job)["backends"][0]["cases"]
-    assert [case["name"][-1] for case in failed] == ["3", "5", "6", "7"]
+    assert {re.search(r"ratio=(\d+)", case["name"])[1] for case in failed} == set("3567")
 
+    job = ("selftest", "flash/offset*d=64/64,ratio=3", "--device", "cuda")
     found = simulated("crash", *job, "norm/")
-    assert found["failed"] == listed and found["passed"] > 0 and found["not_run"] == 0
+    assert found["failed"] == simulated("", *job, "--list")["not_run"] > 0
+    assert found["passed"] > 0 and found["not_run"] == 0
     found = simulated("crash", "selftest", "flash/", "--device", "cuda")
     assert found["failed"] == 20 and found["not_run"] > 100
 

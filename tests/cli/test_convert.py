@@ -84,8 +84,8 @@ def test_card_carries_over_and_no_path_does(own_checkpoint, tmp_path):
         ("use_sliding_window", {"use_sliding_window": True}),
         ("awq", {"quantization_config": {"quant_method": "awq"}}),
         ("blk.2.attn_norm.weight is missing", {"num_hidden_layers": 3}),
-        ("blk.1.attn_norm.weight is not supported", {"num_hidden_layers": 1}),
-        ("ffn_gate.weight has 512 rows", {"intermediate_size": 256}),
+        ("has no place in the family qwen2", {"num_hidden_layers": 1}),
+        ("_proj.weight has", {"intermediate_size": 256}),
         ("number of heads", {"num_attention_heads": "four"}),
     ],
 )

@@ -38,7 +38,7 @@ def test_a_real_model_gains_on_other_text(real, tmp_path):
     assert normal < 0.9 * fast
 
 
-@pytest.mark.parametrize("case", ["gpt2", "llama3", "yarn", "qwen3", "granitemoe"])
+@pytest.mark.parametrize("case", ["gpt2", "llama3", "yarn", "qwen3", "granitemoe", "mixtral"])
 def test_rescaled_channels_leave_the_function_alone(converted, tmp_path, case):
     """Only one matrix is encoded, and finely, so the rest shows the rescaling alone."""
     out = tmp_path / "out.gguf"

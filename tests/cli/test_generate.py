@@ -13,18 +13,18 @@ def generated(model, prompts, *flags, **options):
     return result("generate", model, *flagged, "--ignore-eos", *flags, **options)["sequences"]
 
 
-@pytest.mark.parametrize("case", ["llama", "gpt2", "qwen3", "granitemoe"])
+@pytest.mark.parametrize("case", ["llama", "gpt2", "qwen3", "granitemoe", *checkpoints.FAMILIES])
 def test_greedy_tokens_match_transformers(checkpoint, case, tmp_path):
     folder = checkpoint(case)
     (tmp_path / "prompt").write_text(PROMPTS[1])
     prompt = result("tokenize", folder, "--text", tmp_path / "prompt")["tokens"]
-    (found,) = generated(folder, PROMPTS[1:2], "-n", 24, "--kv", "f32", "--ubatch", 3)
+    (found,) = generated(folder, PROMPTS[1:2], "-n", 40, "--kv", "f32", "--ubatch", 3)
     with torch.no_grad():
         logits = checkpoints.load(folder)(torch.tensor([prompt + found["tokens"][:-1]])).logits
     assert found["tokens"] == logits[0, len(prompt) - 1 :].argmax(-1).tolist()
 
 
-@pytest.mark.parametrize("case", ["llama", "granitemoe"])
+@pytest.mark.parametrize("case", ["llama", "granitemoe", "qwen35"])
 def test_bits_do_not_follow_graphs_or_the_batch(converted, case):
     def run(prompts, *flags):
         return generated(converted(case), prompts, "-n", 40, *flags, program=SIMULATED)

@@ -1,5 +1,7 @@
 """Importance matrices, against Transformers and llama-imatrix."""
 
+import re
+
 import checkpoints
 import files
 import numpy as np
@@ -13,7 +15,7 @@ import gguf
 def means(path):
     tensors = files.decoded(path)
     return {
-        name.removesuffix(".in_sum2"): sums / tensors[name.replace(".in_sum2", ".counts")]
+        name.removesuffix(".in_sum2"): sums / tensors[name.replace(".in_sum2", ".counts")].clip(1)
         for name, sums in tensors.items()
         if name.endswith(".in_sum2")
     }
@@ -24,12 +26,16 @@ def llama_imatrix(model, out, *flags):
     return out
 
 
-@pytest.mark.parametrize("case", ["gpt2", "llama3", "granitemoe"])
+@pytest.mark.parametrize("case", ["gpt2", "llama3", "granitemoe", *checkpoints.FAMILIES])
 def test_sums_equal_llama_imatrix(converted, imatrix, tmp_path, case):
     theirs = llama_imatrix(converted(case), tmp_path / "theirs.gguf", "--process-output")
     found, expected = means(imatrix(case)), means(theirs)
     assert found.keys() - expected.keys() <= {"token_embd.weight"} and expected
     for name, values in expected.items():
+        if re.search(r"attn_[kv]_b", name):  # llama.cpp has one count for all the heads
+            values = values.reshape(found[name].shape)
+        if case.startswith("gemma4") and re.search(r"\.(proj|ffn_gate_inp)\.", name):
+            values = values * (2 if "proj" in name else 256)  # assay scales after these products
         assert found[name].shape == values.shape
         assert np.linalg.norm(found[name] - values) < 0.02 * np.linalg.norm(values), name
     assert (

@@ -180,6 +180,12 @@ def test_statistics_equal_llama_perplexitys(converted, quantized, tmp_path, case
             assert printed == pytest.approx(100 * np.array(percent[name]), abs=digits), name
 
 
+def test_an_operation_of_version_2_still_opens():
+    job = ("selftest", "--replay", Path(__file__).parent / "stored" / "v2.op")
+    assert result(*job, program=SIMULATED)["passed"] == 1
+    assert result(*job, program=SIMULATED, env={"ASSAY_FAULT": "window"}, status=1)["failed"] == 1
+
+
 def test_files_of_version_1_still_open():
     """They were made from a random model, and must never be made again."""
     run, operation = (Path(__file__).parent / "stored" / name for name in ("v1.run", "v1.op"))

@@ -132,7 +132,7 @@ static void a_saved_operation_gives_the_same_bits(void **state)
 static void altered_operations_never_crash(void **state)
 {
     (void)state;
-    static const struct assay_packet_kind format = {"assay-op", 1, "a saved operation", 1 << 30};
+    static const struct assay_packet_kind format = {"assay-op", 2, "a saved operation", 1 << 30};
     size_t refused = 0, run = 0;
     uint64_t seed = 9;
     for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++) {
@@ -142,8 +142,9 @@ static void altered_operations_never_crash(void **state)
         save_case(path, &snapshot, kind);
         require(assay_packet_read(&content, path, &format, &error) == 0);
         for (int round = 0; round < 150; round++) {
-            char *byte = content.data + 96 +
-                         assay_random(&seed) % assay_min(content.size / 8 - 12, 72) * 8,
+            char *byte =
+                     content.data + 96 +
+                     assay_random(&seed) % assay_min(content.size / 8 - 12, 4 + ASSAY_OP_WORDS) * 8,
                  kept = *byte;
             *byte = (char)(round % 2 ? kept ^ 1 << assay_random(&seed) % 8 : 0);
             require(assay_packet_write(path, &format, &content, &error) == 0);

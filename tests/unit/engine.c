@@ -69,6 +69,8 @@ static const struct assay_family *const *families(void)
 
 static const char *cache_for(const struct assay_family *const *family)
 {
+    if ((*family)->traits & ASSAY_LATENT_ATTENTION) /* whose keys are its values */
+        return "int8";
     return (const char *[]){"int8", "f16", "turbo3/q5_1"}[(family - families()) % 3];
 }
 
@@ -203,16 +205,17 @@ static void the_arithmetic_has_its_version(void **state)
     for (const struct assay_family *const *family = families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 2);
+        const char *kv = (*family)->traits & ASSAY_LATENT_ATTENTION ? "q8_0" : "q8_0/f16";
         for (enum assay_arithmetic arithmetic = ASSAY_EXACT; arithmetic <= ASSAY_LIKE_GPU;
              arithmetic++) {
             struct assay_backend *cpu = open_cpu(assay_best_isa(), arithmetic);
-            sum = XXH3_64bits_withSeed(scores_of(&subject, subject.chunks, "q8_0/f16", cpu),
+            sum = XXH3_64bits_withSeed(scores_of(&subject, subject.chunks, kv, cpu),
                                        2 * subject.chunks.scored * sizeof(struct assay_score), sum);
             assay_backend_close(cpu);
         }
         subject_close(&subject);
     }
-    assert_int_equal(sum, 0x4d794aaf7e0a32ceu);
+    assert_int_equal(sum, 0x7c2b3b4d0d14dfdau);
 }
 
 static void sampling_follows_the_softmax(void **state)
