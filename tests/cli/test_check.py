@@ -22,6 +22,7 @@ MODELS = {
     "iq3_s": ("-t", "IQ3_S"),
     "experts": ("--family", "granitemoe", "-t", "MXFP4_MOE"),
     "gemma4": ("--family", "gemma4", "--experts", 8),
+    "mixtral": ("--family", "llama", "--experts", 8, "--width", 128),
     "qwen35": ("--family", "qwen35"),
     "gpt2": ("--family", "gpt2", "-t", "IQ2_XS"),
 }
@@ -97,7 +98,7 @@ def test_each_fault_is_named(model, fault, name, flags, place, cure):
         assert simulated(fault, *job, "--off", cure[0], status=0)["verdict"] == "pass"
 
 
-def test_a_router_with_near_ties_raises_no_alarm(tmp_path):
+def test_a_router_with_near_ties_raises_no_alarm(model, tmp_path):
     """Experts come in pairs whose logits differ by less than fp16 can tell, and each token's last
     pick splits a pair. So the devices often pick different experts."""
 
@@ -114,9 +115,9 @@ def test_a_router_with_near_ties_raises_no_alarm(tmp_path):
     assert found["verdict"] == "pass" and verdicts(found) == "o" * 16
     assert found["kld_mean"] > 20 * usual["kld_mean"]
 
-    # Ties are rare in the plain model, so the floor has none, and a chunk with one is far above.
-    job = ("check", plain, "--text", "sample", "-c", 100, "--chunks", 60, "--baseline", 1)
-    found = simulated("", *job)
+    # Ties are rare in this model, so the floor has none, and a chunk with one is far above.
+    text = ("--text", "sample", "-c", 100, "--chunks", 60)
+    found = simulated("", "check", model("mixtral"), *text, "--baseline", 1)
     tied = [chunk for chunk in found["chunks"] if chunk["kld_same_experts"] is not None]
     assert found["verdict"] == "pass" and max(c["kld_mean"] for c in tied) > 100 * found["floor"]
     assert all(chunk["kld_same_experts"] < 4 * found["floor"] for chunk in tied)
