@@ -12,11 +12,12 @@ AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512vl -mavx512bw -mavx512dq -mpref
 
 module_path = $(shell realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')
 
-# For scripts/bundle and scripts/lint.
+# For the scripts.
+built-sources: $(BUILT_SOURCES)
 print-module-path:
 	@echo '$(module_path)'
 print-tidy-flags:
-	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -DASSAY_FAULTS -DASSAY_MODULE_FROM_BIN="$(module_path)"'
+	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -DASSAY_FAULTS -DASSAY_FUZZ_CASES="." -DASSAY_MODULE_FROM_BIN="$(module_path)"'
 
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =

@@ -58,11 +58,8 @@ static int fetch_rest(struct partial *partial, const char *name, struct assay_er
                                         partial};
         struct assay_reply reply;
         status = assay_http(&reply, &request, err);
-        bool busy = reply.status == 429 || reply.status == 503;
-        if (status == 0 || !(reply.interrupted || busy))
+        if (status == 0 || !reply.interrupted)
             break;
-        if (busy && attempt < MAX_TRIES)
-            sleep(attempt);
     }
     assay_progress_end(&partial->progress);
     return status;
@@ -116,7 +113,7 @@ int assay_download(const char *path, const struct assay_download *download, stru
         return assay_fail_errno(err, "cannot write %s", partial.path);
     flock(partial.fd, LOCK_EX);
     int status = assay_exists(path) ? 0 : complete(&partial, path, err);
-    if (lseek(partial.fd, 0, SEEK_END) == 0)
+    if (lseek(partial.fd, 0, SEEK_END) == 0 || (status == 0 && assay_exists(path)))
         unlink(partial.path);
     close(partial.fd);
     return status;

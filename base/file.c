@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/unicode.h"
 
 int assay_path(char out[PATH_MAX], struct assay_error *err, const char *format, ...)
 {
@@ -88,34 +89,37 @@ int assay_cache_path(char out[PATH_MAX], const char *name, struct assay_error *e
     return assay_fail(err, "nowhere to keep downloads: set ASSAY_CACHE to a folder");
 }
 
-int assay_read_file(struct assay_buffer *out, const char *path, struct assay_error *err)
+int assay_read_file(struct assay_buffer *out, const char *path, size_t most_bytes,
+                    struct assay_error *err)
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
         return assay_fail_errno(err, "%s", path);
-    char block[65536];
-    size_t size;
-    do {
+    struct stat info;
+    char block[65536], limit[32];
+    bool too_long = fstat(fileno(file), &info) == 0 && (uint64_t)info.st_size > most_bytes;
+    for (size_t size = sizeof block; size == sizeof block && !out->failed && !too_long;) {
         size = fread(block, 1, sizeof block, file);
-        assay_buffer_append(out, block, size);
-    } while (size == sizeof block && !out->failed);
-    int status = ferror(file) ? assay_fail_errno(err, "%s", path) : assay_buffer_check(out, err);
+        too_long = size > most_bytes - out->size;
+        assay_buffer_append(out, block, too_long ? 0 : size);
+    }
+    const int status = too_long       ? assay_fail(err, "%s is longer than the limit of %s", path,
+                                                   assay_format_bytes(limit, (double)most_bytes))
+                       : ferror(file) ? assay_fail_errno(err, "%s", path)
+                                      : assay_buffer_check(out, err);
     fclose(file);
     return status;
 }
 
-int assay_read_edited_file(struct assay_buffer *out, const char *path, struct assay_error *err)
+int assay_read_edited_file(struct assay_buffer *out, const char *path, size_t most_bytes,
+                           struct assay_error *err)
 {
-    struct assay_buffer raw = {0};
-    int status = assay_read_file(&raw, path, err);
-    if (status == 0) {
-        size_t mark = assay_starts_with(raw.data, "\xef\xbb\xbf") ? 3 : 0;
-        struct assay_string text = {raw.data + mark, raw.size - mark};
-        assay_append_replacing(out, text, "\r\n", "\n");
-        status = assay_buffer_check(out, err);
-    }
-    assay_buffer_free(&raw);
-    return status;
+    if (assay_read_file(out, path, most_bytes, err) != 0)
+        return -1;
+    if (assay_decode_unicode(out, err) != 0)
+        return assay_fail_in(err, path);
+    assay_unify_newlines(out);
+    return assay_buffer_check(out, err);
 }
 
 int assay_input_open(struct assay_input *input, const char *path, struct assay_error *err)

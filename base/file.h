@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdint.h>
 
+#include "base/limits.h"
 #include "base/memory.h"
 
 /* Formats a path, refusing one that is too long. */
@@ -33,11 +34,13 @@ int assay_cache_path(char out[PATH_MAX], const char *name, struct assay_error *e
 /* The value of an environment variable, or NULL if it is unset or empty. */
 const char *assay_setting(const char *name);
 
-/* Appends the whole of `path`, which may be a pipe, to `out`. */
-int assay_read_file(struct assay_buffer *out, const char *path, struct assay_error *err);
+/* Fills `out`, which is empty, with the whole of `path`. That may be a pipe. */
+int assay_read_file(struct assay_buffer *out, const char *path, size_t most_bytes,
+                    struct assay_error *err);
 
-/* The same for a file that people edit: drops a byte-order mark and turns CRLF into LF. */
-int assay_read_edited_file(struct assay_buffer *out, const char *path, struct assay_error *err);
+/* The same for a file that people edit, by the rules of unicode.h. */
+int assay_read_edited_file(struct assay_buffer *out, const char *path, size_t most_bytes,
+                           struct assay_error *err);
 
 /* A regular file open for reading at any offset, from any thread. Start from {0}. */
 struct assay_input {

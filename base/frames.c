@@ -102,7 +102,7 @@ int assay_frames_open(struct assay_frames *frames, const char *path,
         return fail_damaged(frames, err);
     int status = read_between(&frames->ends, frames, trailer.index, end, err);
     frames->count = frames->ends.size / sizeof(uint64_t);
-    return status;
+    return frames->count > frames->input.size ? fail_damaged(frames, err) : status;
 }
 
 int assay_frames_read(struct assay_buffer *content, struct assay_frames *frames, size_t index,

@@ -6,13 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/file.h"
+#include "base/progress.h"
 #include "base/text.h"
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_URL = 8192
+    MAX_URL = 8192,
+    MAX_TRIES = 5,   /* of a server that is busy */
+    MOST_WAIT = 300, /* seconds */
 };
 
 struct transfer {
@@ -139,6 +143,11 @@ static int judge_status(const char *url, long status, struct assay_error *err)
                           url);
     if (status == 404)
         return assay_fail(err, "%s: HTTP 404; check the name and the revision", url);
+    if (status == 429)
+        return assay_fail_machine(
+            err,
+            "%s: HTTP 429; too many requests. Try again later, or set HF_TOKEN for a higher limit",
+            url);
     return assay_fail_machine(err, "%s: HTTP %ld; try again later", url, status);
 }
 
@@ -175,6 +184,23 @@ static int follow(struct transfer *transfer, struct assay_error *err)
     return assay_fail_machine(err, "%s: too many redirects", request->url);
 }
 
+/* Waits as long as a busy server asks, or else twice as long each time. */
+static int persist(struct transfer *transfer, struct assay_error *err)
+{
+    for (int tries = 1;; tries++) {
+        *transfer->reply = (struct assay_reply){.size = -1};
+        const int status = follow(transfer, err);
+        const long code = transfer->reply->status;
+        curl_off_t asked = 0;
+        curl_easy_getinfo(transfer->curl, CURLINFO_RETRY_AFTER, &asked);
+        if ((code != 429 && code != 503) || tries == MAX_TRIES || asked > MOST_WAIT)
+            return status;
+        const unsigned seconds = asked > 0 ? (unsigned)asked : 1u << tries;
+        assay_note("the server is busy (HTTP %ld); trying again in %u s", code, seconds);
+        sleep(seconds);
+    }
+}
+
 int assay_http(struct assay_reply *reply, const struct assay_request *request,
                struct assay_error *err)
 {
@@ -184,7 +210,7 @@ int assay_http(struct assay_reply *reply, const struct assay_request *request,
     if (!transfer.curl)
         return assay_fail_machine(err, "libcurl does not start");
     configure(&transfer);
-    int status = follow(&transfer, err);
+    int status = persist(&transfer, err);
     curl_easy_cleanup(transfer.curl);
     if (!reply->digest[0])
         memcpy(reply->digest, transfer.plain.digest, sizeof reply->digest);

@@ -68,7 +68,7 @@ static void read_word(char *out, size_t capacity, const char *path)
     struct assay_buffer text = {0};
     struct assay_error ignored;
     out[0] = '\0';
-    if (assay_read_edited_file(&text, path, &ignored) == 0)
+    if (assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, &ignored) == 0)
         snprintf(out, capacity, "%.*s", (int)strcspn(text.data, " \t\n"), text.data);
     assay_buffer_free(&text);
 }

@@ -23,14 +23,42 @@ static void blank_python_constants(char *text, size_t size)
     }
 }
 
-static json_t *parse(struct assay_buffer *text, json_error_t *problem)
+/* Parsed, a value can take a hundred times its bytes. */
+static int check_limits(struct assay_string text, struct assay_error *err)
 {
-    blank_python_constants(text->data, text->size);
-    json_t *value = json_loadb(text->data, text->size, JSON_ALLOW_NUL, problem);
+    size_t values = 1, depth = 0;
+    bool quoted = false;
+    for (const char *at = text.data, *end = at + text.size; at < end; at++) {
+        if (quoted || *at == '"') {
+            quoted ^= *at == '"';
+            at += *at == '\\' && at + 1 < end;
+            continue;
+        }
+        const bool opens = *at == '[' || *at == '{';
+        values += opens || *at == ',';
+        depth += opens - (depth && (*at == ']' || *at == '}'));
+        if (depth > ASSAY_MAX_JSON_DEPTH)
+            return assay_fail(err, "nested deeper than the limit of %d", ASSAY_MAX_JSON_DEPTH);
+        if (values > ASSAY_MAX_JSON_VALUES)
+            return assay_fail(err, "larger than the limit of %d values", ASSAY_MAX_JSON_VALUES);
+    }
+    return 0;
+}
+
+json_t *assay_json_parse(struct assay_string text, struct assay_error *err)
+{
+    json_error_t problem;
+    if (check_limits(text, err) != 0)
+        return NULL;
+    json_t *value = json_loadb(text.data, text.size, JSON_ALLOW_NUL, &problem);
     /* Tokenizer settings often hold a "length" of 10^30. */
-    if (!value && json_error_code(problem) == json_error_numeric_overflow)
+    if (!value && json_error_code(&problem) == json_error_numeric_overflow)
         value =
-            json_loadb(text->data, text->size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, problem);
+            json_loadb(text.data, text.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
+    if (!value && !problem.text[0])
+        assay_fail_machine(err, "too large for the memory");
+    else if (!value)
+        assay_fail(err, "not JSON (line %d: %s)", problem.line, problem.text);
     return value;
 }
 
@@ -48,13 +76,12 @@ int assay_json_load_path(json_t **out, const char *path, struct assay_error *err
 {
     *out = NULL;
     struct assay_buffer text = {0};
-    int status = assay_read_edited_file(&text, path, err);
+    int status = assay_read_edited_file(&text, path, ASSAY_MAX_PARSED_BYTES, err);
     if (status == 0) {
-        json_error_t problem;
-        json_t *value = parse(&text, &problem);
+        blank_python_constants(text.data, text.size);
+        json_t *value = assay_json_parse((struct assay_string){text.data, text.size}, err);
         if (!value)
-            status =
-                assay_fail(err, "%s: not JSON (line %d: %s)", path, problem.line, problem.text);
+            status = assay_fail_in(err, path);
         else if (!json_is_object(value))
             status = assay_fail(err, "%s: expected a JSON object", path);
         else
@@ -94,6 +121,12 @@ double assay_json_real(const json_t *object, const char *name)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
+size_t assay_json_size(const json_t *object, const char *name, size_t most)
+{
+    const json_int_t value = json_integer_value(json_object_get(object, name));
+    return value >= 0 && (size_t)value <= most ? (size_t)value : 0;
+}
+
 json_t *assay_json_string(struct assay_string text)
 {
     struct assay_buffer repaired = {0};
@@ -112,7 +145,9 @@ static int collect(const char *bytes, size_t size, void *buffer)
 int assay_json_write(const char *path, const json_t *value, bool replace, struct assay_error *err)
 {
     struct assay_buffer text = {0};
-    if (!value || json_dump_callback(value, collect, &text, JSON_INDENT(1)) != 0)
+    /* Some control characters lie beyond ASCII, and stdout may be a terminal. */
+    const size_t flags = JSON_INDENT(1) | (assay_is_stream(path) ? JSON_ENSURE_ASCII : 0);
+    if (!value || json_dump_callback(value, collect, &text, flags) != 0)
         text.failed = true;
     assay_buffer_puts(&text, "\n");
     int status = assay_write_file(path, &text, replace, err);

@@ -6,6 +6,9 @@
 
 #include "base/text.h"
 
+/* Within the limits of limits.h. The message of a failure can follow "it is". */
+json_t *assay_json_parse(struct assay_string text, struct assay_error *err);
+
 /* Reads the object in `folder`/`name`. If there is no such file and it is not `required`, succeeds
  * with NULL in `*out`. */
 int assay_json_load(json_t **out, const char *folder, const char *name, bool required,
@@ -28,6 +31,9 @@ json_t *assay_json_number(double value);
 
 /* A member written by assay_json_number: NaN for null. */
 double assay_json_real(const json_t *object, const char *name);
+
+/* A member that is a whole number from 0 to `most`, else 0. */
+size_t assay_json_size(const json_t *object, const char *name, size_t most);
 
 /* A new string, with U+FFFD for bytes that are not UTF-8. */
 json_t *assay_json_string(struct assay_string text);

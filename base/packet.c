@@ -66,9 +66,8 @@ int assay_packet_check_header(const struct assay_input *input, const struct assa
 int assay_packet_unpack(struct assay_buffer *content, const struct assay_buffer *frame,
                         const char *path, size_t most_bytes, struct assay_error *err)
 {
-    /* A block of 128 kB takes at least 4 bytes. */
     unsigned long long size = ZSTD_getFrameContentSize(frame->data, frame->size);
-    if (size > most_bytes || size >> 15 > frame->size)
+    if (size > most_bytes || !assay_is_backed(size, frame->size))
         return assay_fail(err, "%s is truncated or damaged", path);
     if (assay_buffer_resize(content, size, err) != 0)
         return -1;

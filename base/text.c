@@ -117,3 +117,12 @@ char *assay_format_bytes(char out[32], double bytes)
     snprintf(out, 32, "%.*f %s", unit == 0 ? 0 : unit < 3 ? 1 : 2, bytes, units[unit]);
     return out;
 }
+
+int assay_buffer_replace(struct assay_buffer *text, struct assay_buffer *with,
+                         struct assay_error *err)
+{
+    assay_buffer_puts(with, "");
+    assay_buffer_free(text);
+    *text = *with;
+    return assay_buffer_check(text, err);
+}

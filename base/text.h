@@ -31,6 +31,10 @@ void assay_append_printable_lines(struct assay_buffer *out, const char *text, si
 /* Appends `text` to `out` with U+FFFD for each byte that is not UTF-8. Returns their number. */
 size_t assay_repair_utf8(struct assay_buffer *out, const char *text, size_t size);
 
+/* Frees `text`, and gives it the content of `with`. */
+int assay_buffer_replace(struct assay_buffer *text, struct assay_buffer *with,
+                         struct assay_error *err);
+
 /* Appends `text` with every `from` replaced by `to`. */
 void assay_append_replacing(struct assay_buffer *out, struct assay_string text, const char *from,
                             const char *to);

@@ -2,15 +2,6 @@
 
 #include "kernels/device.h"
 
-int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
-                 struct assay_error *err)
-{
-    for (; *flags != FLAG_END; flags++)
-        if (args->values[*flags])
-            return assay_fail(err, "%s does not go with %s", flag_name(*flags), what);
-    return 0;
-}
-
 int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
                struct assay_error *err)
 {
@@ -77,14 +68,9 @@ void describe_llama(json_t *result, const struct assay_llama *llama)
 int deliver_check(json_t *result, const struct trial *trial, const struct arguments *args,
                   struct assay_error *err)
 {
-    const json_t *first = json_array_get(json_object_get(result, "findings"), 0);
     assay_apply_gates(result, &trial->gates);
-    if (deliver(args, result, assay_report_check, err) != 0)
-        return -1;
-    if (strcmp(assay_json_text(result, "verdict", ""), "pass") != 0)
-        return assay_fail_check(err, "%s",
-                                assay_json_text(first, "summary", "some chunks were not run"));
-    return assay_require_gates(result, err);
+    return deliver(args, result, assay_report_check, err) != 0 ? -1
+                                                               : assay_require_pass(result, err);
 }
 
 struct request {

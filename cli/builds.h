@@ -5,10 +5,6 @@
 #include "cli/trial.h"
 #include "pipeline/inquiry.h"
 
-/* Refuses the first of `flags` that was given, saying that it does not go with `what`. */
-int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
-                 struct assay_error *err);
-
 /* Everything about a build but its folder. The trial has been read; its text may be loaded later.
  */
 int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,

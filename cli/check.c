@@ -11,7 +11,8 @@ struct request {
     struct assay_check check;
 };
 
-/* A thorough check takes its long context from the whole text, whatever --chunks says. */
+/* A thorough check takes its long context from the whole text, whatever --chunks says. Its sweeps
+ * go to the first shard. */
 static int plan(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     struct trial *trial = &request->trial;
@@ -21,9 +22,14 @@ static int plan(struct request *request, const struct arguments *args, struct as
     struct assay_chunks text = trial->chunks;
     text.count = text.available;
     if (assay_check_add(&request->check, request->supervisor.brief.setup, &trial->chunks,
-                        trial->baseline, err) != 0)
+                        trial->baseline, err) != 0 ||
+        assay_shard_cut(&trial->shard, &trial->chunks,
+                        &(struct assay_entry){.model = trial->loaded.model}, 1, err) != 0)
         return -1;
-    return thorough ? assay_check_add_thorough(&request->check, &text, err) : 0;
+    struct assay_sweep *asked = assay_sweeps(&request->check);
+    asked->before = trial->shard.part.first;
+    asked->after = trial->chunks.count - asked->before - trial->shard.part.count;
+    return thorough && !asked->before ? assay_check_add_thorough(&request->check, &text, err) : 0;
 }
 
 static int report(const struct request *request, const struct arguments *args,
@@ -39,6 +45,8 @@ static int report(const struct request *request, const struct arguments *args,
     json_object_set_new(settings, "thorough", json_boolean(args->values[FLAG_THOROUGH]));
     assay_result_set_count(result, "processes", request->supervisor.processes);
     int status = assay_result_merge(result, assay_check_json(check), err);
+    if (status == 0)
+        status = assay_shard_describe(result, &request->trial.shard, NULL, 0, err);
     if (status == 0)
         status = deliver_check(result, &request->trial, args, err);
     json_decref(result);
@@ -70,7 +78,7 @@ static int judge(struct request *request, const struct arguments *args, struct a
         return report(request, args, err);
     /* What was finished before the machine failed is still worth having. */
     struct assay_error ignored;
-    if (assay_sweeps(check)->chunks[0].judge)
+    if (assay_sweeps(check)->chunks[assay_sweeps(check)->before].judge)
         report(request, args, &ignored);
     return -1;
 }
@@ -80,7 +88,10 @@ static int run(const struct arguments *args, struct assay_error *err)
     if (args->operand_count > 1 && !args->values[FLAG_LLAMA_CPP])
         return assay_fail(err, "too many arguments; usage: assay check %s", command_check.usage);
     if (args->values[FLAG_LLAMA_CPP] || args->values[FLAG_LOGITS])
-        return check_other_program(args, err);
+        return args->values[FLAG_SHARD]
+                   ? assay_fail(err,
+                                "--shard is for assay's own kernels, not --llama-cpp or --logits")
+                   : check_other_program(args, err);
     if (args->values[FLAG_SWITCH])
         return assay_fail(err,
                           "--switch is for --llama-cpp; assay's own switches are tried without it");
@@ -98,9 +109,9 @@ const struct command command_check = {
     .usage = "MODEL [--logits FILE | --llama-cpp BINDIR [-- FLAGS]]",
     .summary = "Judge our GPU kernels, or a llama.cpp build, against the exact CPU baseline",
     .example = "model-Q8_0.gguf --kv int8 --chunks 64 --thorough",
-    .flags =
-        (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS, FLAG_LOGITS,
-                            FLAG_LLAMA_CPP, FLAG_SWITCH, GATE_FLAGS, FLAG_REPORT, FLAG_END},
+    .flags = (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS,
+                                 FLAG_LOGITS, FLAG_LLAMA_CPP, FLAG_SWITCH, GATE_FLAGS, FLAG_SHARD,
+                                 FLAG_REPORT, FLAG_END},
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run,

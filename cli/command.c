@@ -58,18 +58,23 @@ int publish(const struct arguments *args, enum flag flag, const json_t *results,
     return 0;
 }
 
+int print_result(const json_t *result, assay_reporter *reporter, struct assay_error *err)
+{
+    struct assay_document document = {.medium = ASSAY_TERMINAL};
+    reporter(&document, result);
+    assay_document_end(&document);
+    const int status = assay_write_file("-", &document.text, false, err);
+    assay_document_free(&document);
+    return status;
+}
+
 int deliver(const struct arguments *args, const json_t *result, assay_reporter *reporter,
             struct assay_error *err)
 {
     const char *path = args->values[FLAG_JSON];
     int status = result ? 0 : assay_fail_machine(err, "out of memory");
-    if (status == 0 && (!path || strcmp(path, "-") != 0)) {
-        struct assay_document document = {.medium = ASSAY_TERMINAL};
-        reporter(&document, result);
-        assay_document_end(&document);
-        status = assay_write_file("-", &document.text, false, err);
-        assay_document_free(&document);
-    }
+    if (status == 0 && (!path || strcmp(path, "-") != 0))
+        status = print_result(result, reporter, err);
     /* A closed stdout must not cost the file. */
     if (result && path && assay_json_write(path, result, forced(args), err) != 0)
         return -1;

@@ -33,6 +33,8 @@ int check_result_path(const struct arguments *args, const struct given *result,
 int publish(const struct arguments *args, enum flag flag, const json_t *results,
             struct assay_error *err);
 
+int print_result(const json_t *result, assay_reporter *reporter, struct assay_error *err);
+
 /* Writes `result` where --json and --report say, and prints it through `reporter` unless that was
  * stdout. */
 int deliver(const struct arguments *args, const json_t *result, assay_reporter *reporter,

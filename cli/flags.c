@@ -68,6 +68,8 @@ static const struct flag_info {
     [FLAG_REPORT] = {"--report", NULL, "FILE", "write a report as .html, .md or .csv; repeatable"},
     [FLAG_CTX] = {"--ctx", "-c", "N", "tokens in a chunk (512)"},
     [FLAG_CHUNKS] = {"--chunks", NULL, "N", "use only the first N chunks"},
+    [FLAG_SHARD] = {"--shard", NULL, "I/N",
+                    "take only part I (from 0) of N; assay report merges them"},
     [FLAG_KV] = {"--kv", NULL, "TYPE",
                  "KV cache: f16 (default), q8_0, q4_0, turbo4 and more, or K/V"},
     [FLAG_KV_ROTATE] = {"--kv-rotate", NULL, "on|off",
@@ -204,6 +206,15 @@ void print_flags(FILE *out, const enum flag *allowed)
 const char *flag_name(enum flag flag)
 {
     return flags[flag].name;
+}
+
+int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
+                 struct assay_error *err)
+{
+    for (; *flags != FLAG_END; flags++)
+        if (args->values[*flags])
+            return assay_fail(err, "%s does not go with %s", flag_name(*flags), what);
+    return 0;
 }
 
 const char *flag_text(const struct arguments *args, enum flag flag, const char *otherwise)

@@ -43,6 +43,7 @@ enum flag {
     FLAG_PARSE_SPECIAL,
     FLAG_CTX,
     FLAG_CHUNKS,
+    FLAG_SHARD,
     FLAG_SCORE,
     FLAG_STRIDE,
     FLAG_KV,
@@ -125,6 +126,10 @@ void print_flags(FILE *out, const enum flag *allowed);
 
 /* "--output", for messages. */
 const char *flag_name(enum flag flag);
+
+/* Refuses the first of `flags` that was given, saying that it does not go with `what`. */
+int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
+                 struct assay_error *err);
 
 const char *flag_text(const struct arguments *args, enum flag flag, const char *otherwise);
 

@@ -5,7 +5,7 @@
 
 json_t *comparison_result(const struct comparison *job, struct assay_error *err)
 {
-    const struct assay_chunks *chunks = &job->trial.chunks;
+    const struct assay_chunks *chunks = trial_chunks(&job->trial);
     json_t *result = trial_result(&job->trial, "kld"), *candidates = json_array();
     bool whole = true;
     assay_result_set_text(json_object_get(result, "settings"), "model",
@@ -18,7 +18,8 @@ json_t *comparison_result(const struct comparison *job, struct assay_error *err)
         json_pack("{so so so}", "base", assay_entry_json(job->entries, chunks, NULL), "candidates",
                   candidates, "comparisons",
                   whole ? assay_comparisons_json(job->entries + 1, job->count - 1, chunks) : NULL);
-    if (assay_result_merge(result, members, err) == 0)
+    if (assay_result_merge(result, members, err) == 0 &&
+        assay_shard_describe(result, &job->trial.shard, job->entries, job->count, err) == 0)
         return result;
     json_decref(result);
     return NULL;
@@ -29,7 +30,7 @@ int deliver_comparison(json_t *result, const struct comparison *job, const struc
 {
     assay_apply_gates(result, &job->trial.gates);
     if (deliver(args, result, assay_report_kld, err) != 0 ||
-        assay_require_finite(job->entries, job->count, &job->trial.chunks, err) != 0)
+        assay_require_finite(job->entries, job->count, trial_chunks(&job->trial), err) != 0)
         return -1;
     return assay_require_gates(result, err);
 }
@@ -70,6 +71,9 @@ static int list_entries(struct comparison *job, struct assay_operand *operands,
             any_model |= entry.model != NULL;
         }
     }
+    if (job->count > ASSAY_MAX_CANDIDATES + 1)
+        return assay_fail(err, "there are more candidates and caches than the limit of %d",
+                          ASSAY_MAX_CANDIDATES);
     if (lone && (!any_model || (!args->values[FLAG_KV] && !args->values[FLAG_ACTIVATIONS])))
         return assay_fail(err, "kld needs a candidate, or one model and --kv or --activations");
     if (!job->entries->model && args->values[FLAG_BASE_KV])
@@ -113,7 +117,8 @@ static int run(const struct arguments *args, struct assay_error *err)
     static const enum flag for_builds[] = {FLAG_SWITCH, FLAG_REPEAT, FLAG_TIMEOUT, FLAG_BASELINE,
                                            FLAG_END};
     if (args->values[FLAG_LLAMA_CPP])
-        return compare_builds(args, err);
+        return args->values[FLAG_SHARD] ? assay_fail(err, "--shard does not go with --llama-cpp")
+                                        : compare_builds(args, err);
 
     struct comparison job = {0};
     struct assay_operand *operands = assay_alloc(args->operand_count, sizeof *operands, err);
@@ -122,7 +127,9 @@ static int run(const struct arguments *args, struct assay_error *err)
         trial_read(&job.trial, args, MAX_CACHES, err) == 0 &&
         list_entries(&job, operands, args, err) == 0 && choose_chunks(&job, args, err) == 0 &&
         assay_entries_agree(&job.lexicon, job.entries, job.count, &job.trial.chunks, err) == 0 &&
-        assay_measure(job.entries, job.count, &job.trial.chunks, job.trial.backend, err) == 0)
+        assay_shard_cut(&job.trial.shard, &job.trial.chunks, job.entries, job.count, err) == 0 &&
+        assay_measure(job.entries, job.count, trial_chunks(&job.trial), job.trial.backend, err) ==
+            0)
         result = comparison_result(&job, err);
     for (size_t i = 0; result && i < args->operand_count; i++)
         trial_note_calibration(&job.trial, operands[i].loaded.source);
@@ -143,7 +150,7 @@ const struct command command_kld = {
     .example = "model-BF16.gguf model-Q8_0.gguf model-IQ4_XS.gguf --kv f16,int8 --report kld.html",
     .flags = (const enum flag[]){TRIAL_FLAGS, SCORING_FLAGS, FLAG_BASE_KV, FLAG_LLAMA_CPP,
                                  FLAG_SWITCH, FLAG_BASELINE, FLAG_REPEAT, FLAG_TIMEOUT, GATE_FLAGS,
-                                 FLAG_REPORT, FLAG_END},
+                                 FLAG_SHARD, FLAG_REPORT, FLAG_END},
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run,

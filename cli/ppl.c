@@ -28,14 +28,17 @@ static int open_recorders(struct assay_entry *entry, const struct trial *trial,
     return status;
 }
 
-static int measure(const struct trial *trial, const struct arguments *args, struct assay_error *err)
+static int measure(struct trial *trial, const struct arguments *args, struct assay_error *err)
 {
     struct assay_entry entry = {
         .model = trial->loaded.model, .kv = trial->caches[0], .paths = trial->paths};
+    if (assay_shard_cut(&trial->shard, &trial->chunks, &entry, 1, err) != 0)
+        return -1;
+    const struct assay_chunks *chunks = trial_chunks(trial);
     double started = assay_now();
     int status = open_recorders(&entry, trial, args, err) != 0
                      ? -1
-                     : assay_measure(&entry, 1, &trial->chunks, trial->backend, err);
+                     : assay_measure(&entry, 1, chunks, trial->backend, err);
     for (struct assay_recorder *recorder; (recorder = entry.recorder);) {
         entry.recorder = recorder->next;
         status = status != 0 ? -1 : recorder->commit(recorder, err);
@@ -44,13 +47,15 @@ static int measure(const struct trial *trial, const struct arguments *args, stru
     if (status == 0) {
         json_t *result = trial_result(trial, "ppl");
         json_object_set_new(result, "seconds", assay_json_number(assay_now() - started));
-        status = assay_result_merge(result, assay_entry_json(&entry, &trial->chunks, NULL), err);
+        status = assay_result_merge(result, assay_entry_json(&entry, chunks, NULL), err);
+        if (status == 0)
+            status = assay_shard_describe(result, &trial->shard, &entry, 1, err);
         if (status == 0)
             status = deliver(args, result, assay_report_ppl, err);
         json_decref(result);
     }
     if (status == 0)
-        status = assay_require_finite(&entry, 1, &trial->chunks, err);
+        status = assay_require_finite(&entry, 1, chunks, err);
     assay_entry_free(&entry);
     return status;
 }
@@ -74,7 +79,7 @@ const struct command command_ppl = {
     .summary = "Measure perplexity, in total and for each chunk",
     .example = "model.gguf --kv int8 --chunks 100",
     .flags = (const enum flag[]){TRIAL_FLAGS, SCORING_FLAGS, FLAG_SAVE, FLAG_SAVE_LOGITS,
-                                 FLAG_REPORT, FLAG_END},
+                                 FLAG_SHARD, FLAG_REPORT, FLAG_END},
     .least_operands = 1,
     .most_operands = 1,
     .run = run,

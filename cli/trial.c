@@ -89,8 +89,7 @@ static int read_protocol(struct assay_protocol *protocol, const struct arguments
     return flag_count(&protocol->stride, args, FLAG_STRIDE, 1, protocol->context, err);
 }
 
-static int read_gates(struct assay_gates *gates, const struct arguments *args,
-                      struct assay_error *err)
+int read_gates(struct assay_gates *gates, const struct arguments *args, struct assay_error *err)
 {
     static const enum flag flags[ASSAY_GATES] = {GATE_FLAGS};
     for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
@@ -99,6 +98,20 @@ static int read_gates(struct assay_gates *gates, const struct arguments *args,
             return -1;
     }
     return 0;
+}
+
+static int read_shard(struct assay_shard *shard, const struct arguments *args,
+                      struct assay_error *err)
+{
+    static const enum flag of_the_whole[] = {GATE_FLAGS, FLAG_END},
+                           saving[] = {FLAG_SAVE, FLAG_SAVE_LOGITS, FLAG_END};
+    if (!args->values[FLAG_SHARD])
+        return 0;
+    if (refuse_flags(args, of_the_whole,
+                     "--shard; give it to assay report, which merges the shards", err) != 0 ||
+        refuse_flags(args, saving, "--shard", err) != 0)
+        return -1;
+    return assay_shard_parse(shard, args->values[FLAG_SHARD], err);
 }
 
 int trial_read(struct trial *trial, const struct arguments *args, size_t most_caches,
@@ -111,7 +124,7 @@ int trial_read(struct trial *trial, const struct arguments *args, size_t most_ca
                                 flag_text(args, FLAG_ACTIVATIONS, "exact"), err) != 0 ||
         read_protocol(&trial->protocol, args, err) != 0 ||
         flag_bytes(&trial->gpu_memory, args, FLAG_GPU_MEMORY, err) != 0 ||
-        read_gates(&trial->gates, args, err) != 0 ||
+        read_gates(&trial->gates, args, err) != 0 || read_shard(&trial->shard, args, err) != 0 ||
         (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
         read_caches(trial, args, most_caches, err) != 0)
         return -1;

@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "eval/gates.h"
+#include "eval/shards/shard.h"
 #include "pipeline/models.h"
 
 #define TEXT_FLAGS FLAG_TEXT, FLAG_TEXT_FIELD, FLAG_RAW, FLAG_PARSE_SPECIAL
@@ -31,11 +32,19 @@ struct trial {
     struct assay_loaded loaded;  /* the first operand */
     struct assay_buffer content; /* of the text */
     struct assay_chunks chunks;
+    struct assay_shard shard;
     struct assay_backend *backend;
     struct assay_error no_gpu; /* why the device is the CPU, if it is */
 };
 
+/* Those to be measured, once the shard has been cut. */
+static inline const struct assay_chunks *trial_chunks(const struct trial *trial)
+{
+    return trial->shard.count ? &trial->shard.part : &trial->chunks;
+}
+
 struct assay_text_spec read_text_spec(const struct arguments *args);
+int read_gates(struct assay_gates *gates, const struct arguments *args, struct assay_error *err);
 
 /* Reads the flags. `most_caches` is how many types --kv may list. */
 int trial_read(struct trial *trial, const struct arguments *args, size_t most_caches,

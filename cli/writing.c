@@ -10,7 +10,7 @@
 static int add_template(json_t *edits, const char *path, struct assay_error *err)
 {
     struct assay_buffer text = {0};
-    int status = assay_read_edited_file(&text, path, err);
+    int status = assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, err);
     if (status == 0 &&
         (text.size == 0 || strlen(text.data) != text.size ||
          json_object_set_new(edits, "tokenizer.chat_template", json_string(text.data)) != 0))

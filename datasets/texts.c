@@ -6,7 +6,8 @@
 #include "base/inflate.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "datasets/decoding.h"
+#include "base/unicode.h"
+#include "datasets/json_lines.h"
 #include "datasets/wikitext.h"
 
 /* sample.txt, which a language model wrote for this project. The build turns it into numbers. */
@@ -31,7 +32,8 @@ static const struct named_text {
 static const struct named_text *find_named(const char *spec)
 {
     for (size_t i = 0; i < ASSAY_COUNT(named_texts); i++)
-        if (strcmp(spec, named_texts[i].name) == 0)
+        if (strcmp(spec, named_texts[i].name) == 0 ||
+            (strcasecmp(spec, named_texts[i].name) == 0 && !assay_exists(spec)))
             return &named_texts[i];
     return NULL;
 }
@@ -49,7 +51,7 @@ static int read_raw(struct assay_buffer *raw, const char *spec, struct assay_err
     if (!assay_exists(spec))
         return assay_fail(
             err, "%s: no such text file, and not one of the names wikitext2 and sample", spec);
-    return assay_read_file(raw, spec, err);
+    return assay_read_file(raw, spec, ASSAY_MAX_TEXT_BYTES, err);
 }
 
 static bool is_json_lines(const char *name)
@@ -66,7 +68,7 @@ static bool is_json_lines(const char *name)
 static int decode(struct assay_buffer *text, struct assay_text_spec spec, struct assay_error *err)
 {
     const char *field = !spec.field && is_json_lines(spec.name) ? "text" : spec.field;
-    if (assay_inflate(text, (size_t)1 << 30, err) != 0 ||
+    if (assay_inflate(text, ASSAY_MAX_TEXT_BYTES, err) != 0 ||
         ((!spec.raw || field) && assay_decode_unicode(text, err) != 0) ||
         (field && assay_join_json_lines(text, field, err) != 0))
         return assay_fail_in(err, spec.name);

@@ -67,5 +67,5 @@ int assay_wikitext_read(struct assay_buffer *out, struct assay_error *err)
         return assay_fail_machine(
             err, "wikitext2 cannot be fetched (%s); use --text FILE or --text sample",
             err->message);
-    return assay_read_file(out, path, err);
+    return assay_read_file(out, path, TEXT_BYTES, err);
 }

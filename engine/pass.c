@@ -1,11 +1,8 @@
 #include "engine/pass.h"
 
+#include "base/limits.h"
 #include "engine/decoder.h"
 #include "engine/step.h"
-
-enum {
-    MAX_CONTEXT = 1 << 20
-};
 
 struct assay_pass {
     const struct assay_model *model;
@@ -26,7 +23,7 @@ int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t
                      struct assay_error *err)
 {
     size_t most =
-        model->embedding.weights[ASSAY_POSITION_EMBD] ? model->shape.context : MAX_CONTEXT;
+        model->embedding.weights[ASSAY_POSITION_EMBD] ? model->shape.context : ASSAY_MAX_CONTEXT;
     if (context > most)
         return assay_fail(err, "%s takes a context of at most %zu tokens, not %zu",
                           model->source->name, most, context);

@@ -2,10 +2,11 @@
 
 #include <math.h>
 
+#include "base/limits.h"
+
 enum {
     MAX_WIDTH = 1 << 20,
     MAX_HEADS = 1024,
-    MAX_VOCABULARY = 1 << 24,
 };
 
 struct assay_layer assay_layer_of(const struct assay_shape *shape, size_t layer)
@@ -162,7 +163,7 @@ static int check_sizes(const struct assay_shape *shape, struct assay_error *err)
         {"head size", true, shape->head_size, ASSAY_MAX_HEAD, 8},
         {"sliding layers' number of KV heads", true, shape->sliding.kv_heads, shape->heads, 1},
         {"sliding layers' head size", true, shape->sliding.head_size, ASSAY_MAX_HEAD, 8},
-        {"vocabulary size", true, shape->vocabulary, MAX_VOCABULARY, 1},
+        {"vocabulary size", true, shape->vocabulary, ASSAY_MAX_VOCABULARY, 1},
         {"context length", true, shape->context, INT32_MAX, 1},
         {"width of a layer's input", shape->input_width, shape->input_width, ASSAY_MAX_HEAD, 8},
         {"rank of the queries", shape->latent.query_rank, shape->latent.query_rank, MAX_WIDTH, 1},

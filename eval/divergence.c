@@ -8,7 +8,6 @@
 
 enum {
     POSITION_BINS = 16,
-    WORST_TOKENS = 10,
     TOKENS_BEFORE = 12,
     TOKENS_AFTER = 4,
 };
@@ -158,9 +157,9 @@ static json_t *token_json(const struct figures *job, size_t n, const struct assa
     size_t before = assay_min(position + 1, TOKENS_BEFORE),
            after = assay_min(assay_scored_start(chunks, chunk + 1) - n - 1, TOKENS_AFTER);
     const int32_t *next = chunks->tokens + index + 1;
-    return json_pack("{sI sI so so so so so so}", "chunk", (json_int_t)chunk, "position",
-                     (json_int_t)position, "kld", assay_json_number(job->scores[n].kld), "p",
-                     assay_json_number(expf(-job->scores[n].nll)), "base_p",
+    return json_pack("{sI sI so so so so so so}", "chunk", (json_int_t)(chunks->first + chunk),
+                     "position", (json_int_t)position, "kld", assay_json_number(job->scores[n].kld),
+                     "p", assay_json_number(expf(-job->scores[n].nll)), "base_p",
                      assay_json_number(expf(-job->scores[n].base_nll)), "before",
                      text_json(next - before, before, lexicon), "token",
                      text_json(next, 1, lexicon), "after", text_json(next + 1, after, lexicon));
@@ -171,7 +170,7 @@ static json_t *worst_json(const struct figures *job, const struct assay_lexicon 
     json_t *array = json_array();
     for (size_t i = 0; i < job->count; i++)
         job->values[i] = isnan(job->scores[i].kld) ? INFINITY : job->scores[i].kld;
-    for (int rank = 0; rank < WORST_TOKENS; rank++) {
+    for (int rank = 0; rank < ASSAY_WORST_TOKENS; rank++) {
         size_t worst = 0;
         for (size_t i = 0; i < job->count; i++)
             worst = job->values[i] > job->values[worst] ? i : worst;
@@ -194,7 +193,8 @@ int assay_set_divergence(json_t *object, const struct assay_score *scores,
     set_perplexities(&job);
     json_object_set_new(object, "delta_p", delta_p_json(&job));
     json_object_set_new(object, "by_position", positions_json(&job));
-    json_object_set_new(object, "worst_tokens", worst_json(&job, lexicon));
+    if (chunks->tokens)
+        json_object_set_new(object, "worst_tokens", worst_json(&job, lexicon));
     free(job.values);
     return 0;
 }

@@ -7,6 +7,10 @@
 #include "engine/tokenizer/lexicon.h"
 #include "eval/scorer.h"
 
+enum {
+    ASSAY_WORST_TOKENS = 10
+};
+
 /* Adds them to `object`. `lexicon` may be empty. */
 int assay_set_divergence(json_t *object, const struct assay_score *scores,
                          const struct assay_chunks *chunks, const struct assay_lexicon *lexicon,

@@ -68,3 +68,12 @@ int assay_require_gates(const json_t *result, struct assay_error *err)
                                     assay_json_real(gate, "value"), assay_json_real(gate, "limit"));
     return 0;
 }
+
+int assay_require_pass(const json_t *check, struct assay_error *err)
+{
+    const json_t *first = json_array_get(json_object_get(check, "findings"), 0);
+    if (strcmp(text_of(check, "verdict"), "pass") != 0)
+        return assay_fail_check(err, "%s",
+                                assay_json_text(first, "summary", "some chunks were not run"));
+    return assay_require_gates(check, err);
+}

@@ -22,4 +22,7 @@ void assay_apply_gates(json_t *result, const struct assay_gates *gates);
 /* Fails as a check does, naming the first, if any of them failed. */
 int assay_require_gates(const json_t *result, struct assay_error *err);
 
+/* The same for the result of a check, whose verdict comes first. */
+int assay_require_pass(const json_t *check, struct assay_error *err);
+
 #endif

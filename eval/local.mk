@@ -24,5 +24,6 @@ libcore_la_SOURCES += \
 	eval/selftest/arena.h eval/selftest/cases.c eval/selftest/cases.h \
 	eval/selftest/expert_cases.c eval/selftest/listing.h eval/selftest/selftest.c \
 	eval/selftest/selftest.h eval/selftest/sequence_cases.c eval/selftest/tester.c \
-	eval/selftest/tester.h eval/selftest/values.c eval/statistics.c eval/statistics.h \
-	eval/tile.c eval/tile.h
+	eval/selftest/tester.h eval/selftest/values.c eval/shards/joining.c eval/shards/joining.h \
+	eval/shards/merge.c eval/shards/merge.h eval/shards/shard.c eval/shards/shard.h \
+	eval/statistics.c eval/statistics.h eval/tile.c eval/tile.h

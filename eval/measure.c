@@ -176,7 +176,7 @@ int assay_require_finite(const struct assay_entry *entries, size_t count,
                     "%s%s%s%s gives logits that are not finite, first in chunk %zu at position %zu",
                     assay_entry_name(entry), entry->model ? " with the " : "",
                     entry->model ? assay_kv_name(kv, entry->kv) : "", entry->model ? " cache" : "",
-                    assay_scored_index(chunks, n) / chunks->context,
+                    chunks->first + assay_scored_index(chunks, n) / chunks->context,
                     assay_scored_index(chunks, n) % chunks->context);
     return 0;
 }

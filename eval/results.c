@@ -1,10 +1,10 @@
 #include "eval/results.h"
 
-#include "engine/caches.h"
 #include <math.h>
 #include <omp.h>
 
 #include "base/version.h"
+#include "engine/caches.h"
 #include "eval/divergence.h"
 #include "eval/statistics.h"
 #include "kernels/switches.h"
@@ -115,7 +115,7 @@ json_t *assay_scores_json(const struct assay_score *scores, const struct assay_c
     assay_result_set_count(object, "scored_tokens", assay_scored_total(chunks));
     bool whole = !lexicon || assay_set_divergence(object, scores, chunks, lexicon, &ignored) == 0;
     for (size_t index = 0; index < chunks->count; index++) {
-        json_t *chunk = add_chunk(array, index);
+        json_t *chunk = add_chunk(array, chunks->first + index);
         means =
             assay_means(scores + assay_scored_start(chunks, index), assay_scored_in(chunks, index));
         assay_result_set_real(chunk, "ppl", means.ppl);

@@ -7,7 +7,7 @@
 enum {
     MAX_KEYS = 8192,
     MAX_KEY_NAME = 1024,
-    MAX_TENSORS = 1 << 20,
+    MAX_TENSORS = 1 << 18, /* in all parts */
 };
 
 struct parts {
@@ -18,7 +18,7 @@ struct parts {
 /* A place in a mapped header. Reading past the end gives zeros and sets `ended`. */
 struct cursor {
     const char *data;
-    uint64_t size, at;
+    uint64_t size, at, file_size;
     bool ended;
 };
 
@@ -41,8 +41,11 @@ static uint64_t take_number(struct cursor *cursor, size_t size)
     return value;
 }
 
-static int truncated(struct assay_error *err)
+static int truncated(const struct cursor *cursor, struct assay_error *err)
 {
+    if (cursor->file_size > cursor->size)
+        return assay_fail(err, "its header is damaged, or longer than the limit of %d MiB",
+                          ASSAY_MAX_PARSED_BYTES >> 20);
     return assay_fail(err, "the file is truncated: it ends inside its header");
 }
 
@@ -51,7 +54,7 @@ static int take_name(char *out, size_t capacity, struct cursor *cursor, struct a
     uint64_t size = take_number(cursor, 8);
     const char *bytes = take(cursor, size);
     if (!bytes)
-        return truncated(err);
+        return truncated(cursor, err);
     if (size == 0 || size >= capacity || memchr(bytes, 0, size))
         return assay_fail(err, "damaged header: a name of %" PRIu64 " bytes", size);
     memcpy(out, bytes, size);
@@ -76,7 +79,7 @@ static int parse_key(struct assay_keys *keys, struct cursor *cursor, struct assa
     if (assay_keys_find(keys, name))
         return assay_fail(err, "key %s appears twice", name);
     if (key.count > cursor->size)
-        return truncated(err);
+        return truncated(cursor, err);
     key.type = (enum assay_value_type)type;
 
     uint64_t start = cursor->at;
@@ -84,7 +87,7 @@ static int parse_key(struct assay_keys *keys, struct cursor *cursor, struct assa
     for (size_t i = 0; type == ASSAY_VALUE_STRING && i < key.count && !cursor->ended; i++)
         take(cursor, take_number(cursor, 8));
     if (cursor->ended)
-        return truncated(err);
+        return truncated(cursor, err);
     key.bytes =
         (struct assay_buffer){.data = (char *)cursor->data + start, .size = cursor->at - start};
     assay_keys_set(keys, &key);
@@ -104,14 +107,14 @@ static int parse_tensor(struct assay_tensor *tensor, struct cursor *cursor, stru
     tensor->offset = take_number(cursor, 8);
     tensor->type = assay_type_by_id(id);
     if (cursor->ended)
-        return truncated(err);
+        return truncated(cursor, err);
     if (!tensor->type)
         return assay_fail(err, "tensor %s has type %u, which is retired or belongs to a fork",
                           tensor->name, id);
     return 0;
 }
 
-static int parse_counts(uint64_t *tensors, uint64_t *keys, struct cursor *cursor,
+static int parse_counts(uint64_t *tensors, uint64_t *keys, size_t earlier, struct cursor *cursor,
                         struct assay_error *err)
 {
     const char *magic = take(cursor, 4);
@@ -121,14 +124,16 @@ static int parse_counts(uint64_t *tensors, uint64_t *keys, struct cursor *cursor
     *tensors = take_number(cursor, 8);
     *keys = take_number(cursor, 8);
     if (cursor->ended)
-        return truncated(err);
+        return truncated(cursor, err);
     if (version == 0x03000000)
         return assay_fail(err, "big-endian GGUF files are not supported");
     if (version != 2 && version != 3)
         return assay_fail(err, "GGUF version %" PRIu64 " is not supported", version);
-    if (*keys > MAX_KEYS || *tensors > MAX_TENSORS)
-        return assay_fail(err, "damaged header: %" PRIu64 " keys and %" PRIu64 " tensors", *keys,
-                          *tensors);
+    if (*keys > MAX_KEYS || *tensors > MAX_TENSORS - earlier)
+        return assay_fail(err,
+                          "damaged header: %" PRIu64 " keys and %" PRIu64
+                          " tensors, where the limits are %d and %d",
+                          *keys, *tensors, MAX_KEYS, MAX_TENSORS);
     return 0;
 }
 
@@ -149,7 +154,7 @@ static int place_tensors(struct assay_source *source, size_t first, const struct
                               "damaged or uses a fork's types",
                               tensor->name);
         tensor->offset += data;
-        if (tensor->offset + tensor->bytes > cursor->size)
+        if (tensor->offset + tensor->bytes > cursor->file_size)
             return assay_fail(err, "the file is truncated: it ends before tensor %s does",
                               tensor->name);
         expected += assay_round_up(tensor->bytes, alignment);
@@ -162,7 +167,7 @@ static int parse_header(struct assay_source *source, struct assay_keys *keys, si
 {
     uint64_t tensor_count = 0, key_count = 0;
     size_t first = source->tensor_count;
-    if (parse_counts(&tensor_count, &key_count, cursor, err) != 0)
+    if (parse_counts(&tensor_count, &key_count, first, cursor, err) != 0)
         return assay_fail_in(err, path);
     for (uint64_t i = 0; i < key_count; i++)
         if (parse_key(keys, cursor, err) != 0)
@@ -194,12 +199,13 @@ static int open_part(struct assay_source *source, struct assay_keys *keys, const
     source->file_bytes += file->size;
     if (file->size == 0)
         return assay_fail(err, "%s: not a GGUF file: it is empty", path);
-    void *mapped = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, file->fd, 0);
+    const size_t most = assay_min(file->size, ASSAY_MAX_PARSED_BYTES);
+    void *mapped = mmap(NULL, most, PROT_READ, MAP_PRIVATE, file->fd, 0);
     if (mapped == MAP_FAILED)
         return assay_fail_errno(err, "cannot map %s", path);
-    struct cursor cursor = {.data = mapped, .size = file->size};
+    struct cursor cursor = {.data = mapped, .size = most, .file_size = file->size};
     int status = parse_header(source, keys, part, &cursor, path, err);
-    munmap(mapped, file->size);
+    munmap(mapped, most);
     return status;
 }
 

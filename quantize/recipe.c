@@ -8,6 +8,11 @@
 #include "base/file.h"
 #include "quantize/facts.h"
 
+enum {
+    MAX_RULES = 1 << 15,
+    MAX_RULE_BYTES = 1024,
+};
+
 static const char blank[] = " \t\r\n";
 
 static int compile(struct assay_type_rule *rule, struct assay_error *err)
@@ -34,6 +39,9 @@ static int add_rule(struct assay_recipe *recipe, const char *item, const char *e
                     struct assay_error *err)
 {
     const struct assay_type *type = assay_type_by_name(equals + 1);
+    if (recipe->rule_count == MAX_RULES || strlen(item) > MAX_RULE_BYTES)
+        return assay_fail(err, "a recipe's limit is %d rules, each of %d bytes", MAX_RULES,
+                          MAX_RULE_BYTES);
     if (equals == item || item[strcspn(item, blank)] ||
         ((!type || !type->decode) && strcasecmp(equals + 1, "COPY") != 0))
         return assay_fail(
@@ -72,14 +80,15 @@ int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay
     return 0;
 }
 
-/* Closes up "a = b". */
+/* Closes up "a = b", and leaves one space of any other run. */
 static void tighten(char *text)
 {
     char *to = text;
-    for (const char *from = text; *from; from++) {
-        bool space = *from == ' ' || *from == '\t';
-        if (!space || !(from[strspn(from, " \t")] == '=' || (to > text && to[-1] == '=')))
+    for (const char *from = text; *from;) {
+        const size_t spaces = strspn(from, " \t");
+        if (!spaces || !(from[spaces] == '=' || (to > text && to[-1] == '=')))
             *to++ = *from;
+        from += spaces ? spaces : 1;
     }
     *to = '\0';
 }
@@ -87,7 +96,7 @@ static void tighten(char *text)
 int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assay_error *err)
 {
     struct assay_buffer text = {0};
-    int status = assay_read_edited_file(&text, path, err);
+    int status = assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, err);
     if (status == 0 && strlen(text.data) != text.size)
         status = assay_fail(err, "%s: a recipe is plain text in UTF-8", path);
     if (status == 0)

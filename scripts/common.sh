@@ -29,19 +29,24 @@ need_packages() {
         "${missing[@]}" >/dev/null
 }
 
-build_assay() {
+# Configures $build with the flags given, unless that has been done.
+configure_assay() {
     need_packages build-essential autoconf automake libtool pkg-config ca-certificates libjansson-dev \
         libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libzip-dev libssl-dev libxxhash-dev libzstd-dev \
         zlib1g-dev libopenblas0 libcmocka-dev
     [ -x "$root/configure" ] || autoreconf -i "$root" >/dev/null 2>&1 || autoreconf -i "$root"
+    if [ ! -e "$build/Makefile" ]; then
+        mkdir -p "$build"
+        (cd "$build" && "$(realpath --relative-to=. "$root")/configure" --quiet "$@") >&2
+    fi
+}
+
+build_assay() {
+    local flags
+    read -ra flags <<<"${ASSAY_CONFIGURE:-}"
     # Automake refuses a second build tree beside one made in the source folder, so use that one.
     [ ! -e "$root/config.status" ] || build=$root
-    if [ ! -e "$build/Makefile" ]; then
-        local flags
-        read -ra flags <<<"${ASSAY_CONFIGURE:-}"
-        mkdir -p "$build"
-        (cd "$build" && "$(realpath --relative-to=. "$root")/configure" --quiet "${flags[@]}") >&2
-    fi
+    configure_assay "${flags[@]}"
     echo "Building in $build" >&2
     make -s -C "$build" -j"$(nproc)" >/dev/null
 }

@@ -1,9 +1,15 @@
 # The unit tests. Those that drive the program from outside are run by scripts/test.
-EXTRA_DIST += tests/cli tests/requirements.txt
+EXTRA_DIST += tests/cli tests/fuzz/cases tests/requirements.txt
+
+fuzz_targets = tests/fuzz/targets.c tests/fuzz/targets.h
+EXTRA_PROGRAMS = tests/fuzzer
+tests_fuzzer_SOURCES = tests/fuzz/main.c $(fuzz_targets)
+tests_fuzzer_LDFLAGS = -XCClinker -fsanitize=fuzzer
+tests_fuzzer_LDADD = libcore.la
 
 if CMOCKA
 unit_tests = tests/check_audit tests/check_encoders tests/check_engine tests/check_experts \
-	tests/check_feedback tests/check_kernels tests/check_sizing
+	tests/check_feedback tests/check_kernels tests/check_parsers tests/check_sizing
 check_PROGRAMS = $(unit_tests) tests/assay-sim
 TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
@@ -28,6 +34,8 @@ tests_check_experts_SOURCES = tests/unit/experts.c $(test_bench)
 tests_check_engine_SOURCES = tests/unit/engine.c $(test_support)
 tests_check_feedback_SOURCES = tests/unit/feedback.c $(test_support)
 tests_check_kernels_SOURCES = tests/unit/kernels.c $(test_bench)
+tests_check_parsers_SOURCES = tests/unit/parsers.c $(fuzz_targets) $(test_support)
+tests_check_parsers_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_FUZZ_CASES=\"$(abs_top_srcdir)/tests/fuzz/cases\"
 tests_check_sizing_SOURCES = tests/unit/sizing.c $(test_support)
 else
 check-local:

@@ -58,21 +58,24 @@ bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
 /* It comes from the CPU alone: from the device, a fault in every chunk would hide itself. */
 static int measure_floor(struct checking *job, struct assay_sweep *sweep, struct assay_error *err)
 {
-    double *floors = assay_alloc(sweep->baseline, sizeof *floors, err);
+    const size_t count = sweep->before || sweep->after
+                             ? assay_min(sweep->baseline, ASSAY_SHARD_FLOOR_CHUNKS)
+                             : sweep->baseline;
+    double *floors = assay_alloc(count, sizeof *floors, err);
     int status = floors ? 0 : -1;
     struct assay_progress progress;
-    assay_progress_start(&progress, (double)sweep->baseline, "the CPU baseline for %s",
-                         sweep->label);
-    for (size_t i = 0; i < sweep->baseline && status == 0; i++) {
-        struct assay_chunks chunk =
-            assay_chunks_part(sweep->text, i * sweep->text.count / sweep->baseline, 1);
+    assay_progress_start(&progress, (double)count, "the CPU baseline for %s", sweep->label);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        const size_t at = i * sweep->baseline / count * sweep->text.count / sweep->baseline;
+        struct assay_chunks chunk = assay_chunks_part(sweep->text, at, 1);
         status = assay_baseline_load(&job->baseline, &sweep->setup, &chunk, err);
         floors[i] = job->baseline.floor;
-        sweep->cached += job->baseline.was_cached;
+        sweep->cached +=
+            job->baseline.was_cached && at >= sweep->before && at < assay_sweep_end(sweep);
         assay_progress_add(&progress, 1);
     }
     assay_progress_end(&progress);
-    sweep->floor = status == 0 ? assay_pooled_floor(floors, sweep->baseline) : NAN;
+    sweep->floor = status == 0 ? assay_pooled_floor(floors, count) : NAN;
     assay_baseline_free(&job->baseline);
     free(floors);
     return status;
@@ -101,8 +104,9 @@ static int examine_batch(struct checking *job, struct assay_sweep *sweep, size_t
                          size_t count, struct assay_error *err)
 {
     size_t replayed =
-        assay_min(assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows),
-                  sweep->text.count) -
+        assay_min(sweep->before +
+                      assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows),
+                  assay_sweep_end(sweep)) -
         1;
     size_t ubatch = sweep->setup.paths.ubatch;
     bool slow = ubatch && sweep->setup.context / ubatch > MANY_MICRO_BATCHES;
@@ -189,13 +193,15 @@ static int recover(struct checking *job, struct assay_sweep *sweep, size_t first
 static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct assay_error *err)
 {
     const struct assay_device_facts *facts = &job->check->link->facts;
-    size_t total = sweep->text.count, step = assay_batch_chunks(&sweep->setup, facts->tile_rows);
+    size_t total = assay_sweep_end(sweep),
+           step = assay_batch_chunks(&sweep->setup, facts->tile_rows);
     double started = assay_now();
     int status = measure_floor(job, sweep, err);
     struct assay_progress progress;
-    assay_progress_start(&progress, (double)total, "checking %s on %s", sweep->label, facts->name);
+    assay_progress_start(&progress, (double)(total - sweep->before), "checking %s on %s",
+                         sweep->label, facts->name);
     job->mishaps_in_a_row = 0;
-    for (size_t first = 0;
+    for (size_t first = sweep->before;
          first < total && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW;
          first += step) {
         size_t count = assay_min(step, total - first);
@@ -273,7 +279,7 @@ enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps,
 {
     bool wrong = false, unjudged = false, found = false;
     for (const struct assay_sweep *sweep = sweeps; sweep < sweeps + count; sweep++)
-        for (size_t i = 0; i < sweep->text.count; i++) {
+        for (size_t i = sweep->before; i < assay_sweep_end(sweep); i++) {
             enum assay_verdict verdict = sweep->chunks[i].verdict;
             wrong |= verdict == ASSAY_DRIFT || verdict == ASSAY_COLLAPSE;
             unjudged |= verdict == ASSAY_NOT_RUN;

@@ -12,8 +12,9 @@ struct assay_sweep {
     char label[192];
     struct assay_setup setup;
     struct assay_chunks text;
-    size_t baseline; /* chunks, spread evenly, that go to the CPU and give the floor */
-    bool alone;      /* each chunk must also give the same bits without the others */
+    size_t baseline;      /* chunks, spread evenly, that go to the CPU and give the floor */
+    bool alone;           /* each chunk must also give the same bits without the others */
+    size_t before, after; /* chunks at either end that other shards take */
 
     /* Results. */
     struct assay_chunk_check *chunks;
@@ -21,6 +22,15 @@ struct assay_sweep {
     size_t cached;             /* of the baseline chunks */
     struct assay_buffer sites; /* struct assay_site */
 };
+
+enum {
+    ASSAY_SHARD_FLOOR_CHUNKS = 8 /* the most that a shard takes to the CPU for its floor */
+};
+
+static inline size_t assay_sweep_end(const struct assay_sweep *sweep)
+{
+    return sweep->text.count - sweep->after;
+}
 
 enum assay_check_verdict {
     ASSAY_PASS,

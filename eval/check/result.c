@@ -90,7 +90,7 @@ json_t *assay_sweep_json(const struct assay_sweep *sweep)
     json_t *baseline = json_array(), *chunks = json_array();
     size_t suspects = 0, cleared = 0;
     double kld = 0, judged = 0, excess = 0;
-    for (size_t index = 0; index < sweep->text.count; index++) {
+    for (size_t index = sweep->before; index < assay_sweep_end(sweep); index++) {
         const struct assay_chunk_check *chunk = &sweep->chunks[index];
         json_array_append_new(chunks, chunk_json(chunk, index));
         if (chunk->judge == ASSAY_BY_CPU)

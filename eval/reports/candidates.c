@@ -1,5 +1,6 @@
 #include "eval/reports/candidates.h"
 
+#include "base/limits.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/chart.h"
 
@@ -106,16 +107,21 @@ static size_t rank_of(const json_t *candidates, size_t index)
     return rank;
 }
 
-static void add_comparison(struct assay_document *document, const json_t *candidates,
-                           const json_t *pair, size_t rank)
+/* Of a pair that are neighbours in `ranks`, the better's rank; else the number of candidates. */
+static size_t place_of(const json_t *pair, const size_t *ranks, size_t count)
 {
-    size_t a = (size_t)json_integer_value(json_object_get(pair, "a")),
-           b = (size_t)json_integer_value(json_object_get(pair, "b"));
-    size_t ranks[] = {rank_of(candidates, a), rank_of(candidates, b)};
-    bool swapped = ranks[1] < ranks[0];
+    const size_t a = ranks[assay_json_size(pair, "a", count - 1)],
+                 b = ranks[assay_json_size(pair, "b", count - 1)];
+    return a + 1 == b || b + 1 == a ? assay_min(a, b) : count;
+}
+
+static void add_comparison(struct assay_document *document, const json_t *candidates,
+                           const json_t *pair, const size_t *ranks)
+{
+    const size_t last = json_array_size(candidates) - 1, a = assay_json_size(pair, "a", last),
+                 b = assay_json_size(pair, "b", last);
+    const bool swapped = ranks[b] < ranks[a];
     char label[LABEL_BYTES];
-    if (ranks[swapped] != rank || ranks[!swapped] != rank + 1)
-        return;
     assay_cell(document, "%s", label_of(label, json_array_get(candidates, swapped ? b : a)));
     assay_cell(document, "%s",
                strcmp(text_of(pair, "verdict"), "can't tell") == 0 ? "can't tell" : "better");
@@ -127,13 +133,19 @@ static void add_comparison(struct assay_document *document, const json_t *candid
 void assay_report_ranking(struct assay_document *document, const json_t *result)
 {
     const json_t *candidates = candidates_of(result), *pair;
-    size_t index;
-    if (!length_of(result, "comparisons"))
+    const size_t count = json_array_size(candidates);
+    size_t index, ranks[ASSAY_MAX_CANDIDATES] = {0};
+    const json_t *neighbours[ASSAY_MAX_CANDIDATES + 1] = {NULL};
+    if (!length_of(result, "comparisons") || count < 2 || count > ASSAY_MAX_CANDIDATES)
         return;
+    for (size_t i = 0; i < count; i++)
+        ranks[i] = rank_of(candidates, i);
+    json_array_foreach (json_object_get(result, "comparisons"), index, pair)
+        neighbours[place_of(pair, ranks, count)] = pair;
     assay_table_begin(document, "lllrr", "candidate|is|than the next best|by a KLD of|+/- (95%)");
-    for (size_t rank = 0; rank + 1 < json_array_size(candidates); rank++)
-        json_array_foreach (json_object_get(result, "comparisons"), index, pair)
-            add_comparison(document, candidates, pair, rank);
+    for (size_t rank = 0; rank < count; rank++)
+        if (neighbours[rank])
+            add_comparison(document, candidates, neighbours[rank], ranks);
     assay_table_end(document);
 }
 
@@ -152,7 +164,8 @@ void assay_report_profiles(struct assay_document *document, const json_t *candid
         assay_chart_series(&chunks, label_of(label, candidate));
         assay_chart_series(&positions, label);
         json_array_foreach (json_object_get(candidate, "chunks"), at, item)
-            assay_chart_point(&chunks, (double)at, assay_json_real(item, "kld_mean"),
+            assay_chart_point(&chunks, assay_json_real(item, "index"),
+                              assay_json_real(item, "kld_mean"),
                               !assay_json_member(item, "kld_mean"));
         json_array_foreach (json_object_get(candidate, "by_position"), at, item)
             assay_chart_point(&positions,

@@ -33,7 +33,7 @@ static void append_rows(struct assay_buffer *out, const char *const labels[5],
         const json_t *row = n ? json_array_get(json_object_get(subject, "chunks"), n - 1) : subject;
         for (size_t i = 0; i < 5; i++)
             append_text(out, labels[i]);
-        append_number(out, n ? (double)(n - 1) : NAN, ",");
+        append_number(out, n ? assay_json_real(row, "index") : NAN, ",");
         append_text(out, assay_json_text(row, "verdict", text_of(row, "check")));
         for (size_t i = 0; i < ASSAY_COUNT(figures); i++)
             append_number(out, assay_json_real(row, figures[i]), ",");

@@ -19,6 +19,11 @@ static void describe_setting(struct assay_document *document, const json_t *resu
         text_of(json_object_get(result, "build"), "device"), assay_json_real(settings, "chunks"),
         assay_json_real(settings, "ctx"), text_of(settings, "text"), stride,
         strcmp(text_of(settings, "score"), "all") == 0 ? "every token" : "second halves");
+    const json_t *shard = json_object_get(result, "shard");
+    if (shard)
+        assay_paragraph(document,
+                        "This is only shard %.0f/%.0f; assay report merges the shards' JSON.",
+                        assay_json_real(shard, "index"), assay_json_real(shard, "count"));
     if (strcmp(assay_json_text(settings, "activations", "exact"), "exact") != 0)
         assay_paragraph(document, "Activations are rounded in imitation of %s%s.",
                         text_of(settings, "activations"),
@@ -52,7 +57,7 @@ void assay_report_ppl(struct assay_document *document, const json_t *result)
     assay_table_begin(document, even ? "rrr" : "rr", "chunk|perplexity|so far");
     json_array_foreach (chunks, index, chunk) {
         log_sum += log(assay_json_real(chunk, "ppl"));
-        assay_cell(document, "%zu", index);
+        number_cell(document, "%.0f", chunk, "index");
         number_cell(document, "%.4f", chunk, "ppl");
         if (even)
             assay_number_cell(document, "%.4f", exp(log_sum / (double)(index + 1)));

@@ -29,7 +29,8 @@ static void chart_chunks(struct assay_document *document, const json_t *check, c
     size_t index;
     assay_chart_series(&chart, name);
     json_array_foreach (json_object_get(check, "chunks"), index, chunk)
-        assay_chart_point(&chart, (double)index, assay_json_real(chunk, "kld_mean"),
+        assay_chart_point(&chart, assay_json_real(chunk, "index"),
+                          assay_json_real(chunk, "kld_mean"),
                           assay_listed(text_of(chunk, "verdict"),
                                        (const char *const[]){"collapse", "drift", NULL}));
     assay_chart_draw(document, &chart);
@@ -49,7 +50,7 @@ static void tabulate_chunks(struct assay_document *document, const json_t *check
              suspect = json_is_true(json_object_get(chunk, "suspect"));
         if (!*text_of(chunk, "judge") || (!on_cpu && ok && !replayed))
             continue;
-        assay_cell(document, "%zu", index);
+        number_cell(document, "%.0f", chunk, "index");
         assay_cell(document, "%s",
                    on_cpu                              ? "CPU"
                    : json_object_get(check, "subject") ? "our GPU"

@@ -34,3 +34,15 @@ int assay_probe(struct assay_witness *witnesses, struct assay_tile *tile, struct
     free(scores);
     return status;
 }
+
+bool assay_read_protocol(struct assay_chunks *chunks, const json_t *layout)
+{
+    chunks->count = chunks->available = assay_json_size(layout, "chunks", INT32_MAX);
+    chunks->context = assay_json_size(layout, "context", ASSAY_MAX_CONTEXT);
+    chunks->first_scored = assay_json_size(layout, "first_scored", chunks->context);
+    chunks->scored = chunks->context - 1 - chunks->first_scored;
+    chunks->lead = assay_json_size(layout, "lead", chunks->first_scored);
+    chunks->lack = assay_json_size(layout, "lack", chunks->context);
+    return chunks->count && chunks->first_scored + 1 < chunks->context &&
+           chunks->lack < chunks->scored + (chunks->count == 1 ? chunks->lead : 0);
+}

@@ -5,6 +5,7 @@
 #define ASSAY_EVAL_SAVED_LAYOUT_H
 
 #include "base/frames.h"
+#include "base/json.h"
 #include "eval/tile.h"
 
 extern const struct assay_packet_kind assay_run_kind;
@@ -36,5 +37,8 @@ static inline size_t assay_number_bytes(const struct assay_type *type)
 /* Fills the probes of a witness for each row of `tile`. `memory` is the tile's back end's. */
 int assay_probe(struct assay_witness *witnesses, struct assay_tile *tile, struct assay_area *memory,
                 struct assay_error *err);
+
+/* Reads `chunks`, `context`, `first_scored`, `lead` and `lack`. False unless they fit together. */
+bool assay_read_protocol(struct assay_chunks *chunks, const json_t *layout);
 
 #endif

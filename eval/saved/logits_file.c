@@ -59,6 +59,21 @@ static int check_size(struct assay_logits_file *file, struct assay_error *err)
     return fail_short(file, false, err);
 }
 
+/* The memory grows only as the bytes arrive. */
+static int read_tokens(struct assay_logits_file *file, size_t count, struct assay_error *err)
+{
+    struct assay_buffer tokens = {0};
+    int status = 0;
+    for (size_t done = 0, step; done < count * sizeof(int32_t) && status == 0; done += step) {
+        step = assay_min(count * sizeof(int32_t) - done, 1 << 20);
+        status = assay_buffer_resize(&tokens, done + step, err) != 0
+                     ? -1
+                     : read_bytes(tokens.data + done, file, step, err);
+    }
+    file->chunks.tokens = (int32_t *)tokens.data;
+    return status;
+}
+
 static int read_header(struct assay_logits_file *file, struct assay_error *err)
 {
     char magic[8];
@@ -71,15 +86,15 @@ static int read_header(struct assay_logits_file *file, struct assay_error *err)
         return -1;
     size_t context = sizes[0], count = sizes[2];
     file->vocabulary = sizes[1];
-    if (context < 4 || count < 1 || count * context > 1 << 29 || file->vocabulary < 1 ||
-        file->vocabulary > 1 << 24)
+    if (context < 4 || context > ASSAY_MAX_CONTEXT || count < 1 || count * context > 1 << 25 ||
+        file->vocabulary < 1 || file->vocabulary > ASSAY_MAX_VOCABULARY)
         return assay_fail(
             err, "%s is damaged: it claims %zu chunks of %zu tokens, and a vocabulary of %zu",
             file->name, count, context, file->vocabulary);
 
-    int32_t *tokens = file->chunks.tokens = assay_alloc(count * context, sizeof *tokens, err);
-    if (!tokens || read_bytes(tokens, file, count * context * sizeof *tokens, err) != 0)
+    if (read_tokens(file, count * context, err) != 0)
         return -1;
+    int32_t *tokens = file->chunks.tokens;
     for (size_t i = 0; i < count * context; i++)
         if ((uint32_t)tokens[i] >= file->vocabulary)
             return assay_fail(err, "%s is damaged: it has a token outside its vocabulary",

@@ -1,7 +1,8 @@
 #include "eval/saved/run_reader.h"
 
-#include "engine/step.h"
 #include <math.h>
+
+#include "engine/step.h"
 
 /* The kind of back end that saved a run remakes its bits. Another sums in another order. */
 static const double most_gap = 5e-3;
@@ -11,37 +12,26 @@ static int fail_damaged(const struct assay_saved_run *run, struct assay_error *e
     return assay_fail(err, "%s is damaged: its parts do not fit together", run->frames.input.path);
 }
 
-/* 0 for anything but a number from 0 to `most`. */
-static size_t size_in(const json_t *layout, const char *name, size_t most)
-{
-    json_int_t value = json_integer_value(json_object_get(layout, name));
-    return value >= 0 && (size_t)value <= most ? (size_t)value : 0;
-}
-
 static bool read_layout(struct assay_saved_run *run, const json_t *layout)
 {
     struct assay_chunks *chunks = &run->chunks;
     struct assay_view *head = &run->head;
-    chunks->count = chunks->available = size_in(layout, "chunks", INT32_MAX);
-    chunks->context = size_in(layout, "context", 1 << 20);
-    chunks->first_scored = size_in(layout, "first_scored", chunks->context);
-    chunks->scored = chunks->context - 1 - chunks->first_scored;
-    chunks->lead = size_in(layout, "lead", chunks->first_scored);
-    chunks->lack = size_in(layout, "lack", chunks->context);
+    if (!assay_read_protocol(chunks, layout))
+        return false;
     chunks->bos = (int32_t)json_integer_value(json_object_get(layout, "bos"));
     run->input_type = assay_type_by_name(assay_json_text(layout, "input_type", ""));
     run->product.scale = (float)assay_json_real(layout, "scale");
     run->cap = (float)json_number_value(json_object_get(layout, "cap"));
     *head =
         (struct assay_view){.type = assay_type_by_name(assay_json_text(layout, "head_type", "")),
-                            .rows = size_in(layout, "vocabulary", 1 << 24),
-                            .cols = size_in(layout, "width", 1 << 20),
+                            .rows = assay_json_size(layout, "vocabulary", ASSAY_MAX_VOCABULARY),
+                            .cols = assay_json_size(layout, "width", 1 << 20),
                             .stored = true};
     run->lexicon.count = head->rows;
-    return chunks->count && chunks->first_scored + 1 < chunks->context &&
-           chunks->lack < chunks->scored + (chunks->count == 1 ? chunks->lead : 0) && head->rows &&
-           head->cols && head->type && head->type->decode &&
+    return head->rows && head->cols && head->type && head->type->decode &&
            head->cols % head->type->block_weights == 0 &&
+           assay_is_backed(head->rows * assay_row_bytes(head->type, head->cols),
+                           run->frames.input.size) &&
            (run->input_type == &assay_types[ASSAY_F16] ||
             run->input_type == &assay_types[ASSAY_F32]) &&
            run->frames.count == ASSAY_HEAD_FRAME + assay_ceil_div(head->rows, ASSAY_BAND_ROWS) +
@@ -54,7 +44,7 @@ int assay_run_open(struct assay_saved_run *run, const char *path, struct assay_e
     if (assay_frames_open(&run->frames, path, &assay_run_kind, err) != 0 ||
         assay_frames_read(text, &run->frames, run->frames.count - 1, 1, err) != 0)
         return -1;
-    run->about = json_loadb(text->data, text->size, 0, NULL);
+    run->about = assay_json_parse((struct assay_string){text->data, text->size}, err);
     if (!read_layout(run, json_object_get(run->about, "layout")))
         return fail_damaged(run, err);
 

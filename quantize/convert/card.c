@@ -155,7 +155,8 @@ int assay_convert_card(struct assay_keys *keys, const char *folder, const char *
     if (assay_path(path, err, "%s/README.md", folder) != 0)
         return -1;
     struct assay_buffer raw = {0}, card = {0};
-    int status = assay_exists(path) ? assay_read_edited_file(&raw, path, err) : 0;
+    int status =
+        assay_exists(path) ? assay_read_edited_file(&raw, path, ASSAY_MAX_TYPED_BYTES, err) : 0;
     if (status == 0 && raw.size) {
         assay_repair_utf8(&card, raw.data, raw.size);
         status = assay_buffer_check(&card, err);

@@ -46,15 +46,15 @@ int assay_config_activation(const struct assay_config *config, const json_t *jso
     const char *name = config->shape.family == &assay_gpt2 ? "activation_function"
                        : gelu                              ? "hidden_activation"
                                                            : "hidden_act";
-    return !assay_json_member(json, name) ||
-                   assay_listed(assay_json_text(json, name, ""), gelu ? tanh_gelus : silus)
-               ? 0
-               : assay_config_refuse(json, name, err);
+    for (const char *const *known = gelu ? tanh_gelus : silus; *known; known++)
+        if (strcasecmp(assay_json_text(json, name, ""), *known) == 0)
+            return 0;
+    return assay_json_member(json, name) ? assay_config_refuse(json, name, err) : 0;
 }
 
 bool assay_is_full_layer(const json_t *kinds, size_t layer)
 {
-    return assay_string_is(assay_json_bytes(json_array_get(kinds, layer)), "full_attention");
+    return strcasecmp(assay_json_bytes(json_array_get(kinds, layer)).data, "full_attention") == 0;
 }
 
 int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err)
@@ -136,13 +136,13 @@ int assay_config_rope(struct assay_config *config, const json_t *json, struct as
     if (assay_config_expect(json, "partial_rotary_factor", 1, err) != 0 ||
         assay_config_expect(settings, "partial_rotary_factor", 1, err) != 0)
         return -1;
-    if (strcmp(kind, "default") == 0)
+    if (strcasecmp(kind, "default") == 0)
         return 0;
-    if (strcmp(kind, "llama3") == 0)
+    if (strcasecmp(kind, "llama3") == 0)
         return read_llama3(config, settings, err);
-    if (strcmp(kind, "linear") != 0 && strcmp(kind, "yarn") != 0)
+    if (strcasecmp(kind, "linear") != 0 && strcasecmp(kind, "yarn") != 0)
         return assay_fail(err, "RoPE scaling of the kind '%s' is not supported", kind);
-    shape->rope.scaling = strcmp(kind, "yarn") == 0 ? ASSAY_YARN : ASSAY_LINEAR;
+    shape->rope.scaling = strcasecmp(kind, "yarn") == 0 ? ASSAY_YARN : ASSAY_LINEAR;
     shape->rope.factor = assay_config_real(settings, "factor", NAN);
     return shape->rope.scaling == ASSAY_YARN ? check_yarn(&shape->rope, settings, err) : 0;
 }
@@ -158,8 +158,8 @@ static int read_quantization(struct assay_config *config, const json_t *json,
         const json_int_t size = json_integer_value(json_array_get(tile, i));
         config->tile[i] = size > 0 && size <= INT32_MAX ? (size_t)size : 0;
     }
-    if (!settings || (strcmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
-        (strcmp(method, "mxfp4") == 0 && config->dialect == &assay_gpt_oss_dialect))
+    if (!settings || (strcasecmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
+        (strcasecmp(method, "mxfp4") == 0 && config->dialect == &assay_gpt_oss_dialect))
         return 0;
     return assay_fail(err,
                       "the checkpoint is already quantized (quantization_config: %s), which is not "

@@ -4,7 +4,8 @@
 #include <string.h>
 
 enum {
-    MAX_HEADER = 100 << 20 /* the format's own limit */
+    MAX_SHARDS = 4096,
+    MAX_TENSORS = 1 << 20,
 };
 
 static const char index_name[] = "model.safetensors.index.json";
@@ -25,6 +26,9 @@ json_t *assay_shard_names(const char *folder, struct assay_error *err)
         if (good && !assay_is_inner_path(name))
             good = !assay_fail(err, "%s/%s puts %s outside the folder, in '%s'", folder, index_name,
                                tensor, name);
+        if (good && json_object_size(names) > MAX_SHARDS)
+            good = !assay_fail(err, "%s/%s lists more shards than the limit of %d", folder,
+                               index_name, MAX_SHARDS);
         if (good && json_object_set_new(names, name, json_null()) != 0)
             good = !assay_fail_machine(err, "out of memory");
     }
@@ -78,7 +82,7 @@ static json_t *read_header(uint64_t *data_start, const struct assay_input *file,
     if (assay_input_read(file, start, 0, sizeof start, err) != 0)
         return NULL;
     memcpy(&size, start, sizeof size);
-    if (size > MAX_HEADER || start[8] != '{') {
+    if (size > ASSAY_MAX_PARSED_BYTES || start[8] != '{') {
         assay_fail(err, "%s: not a safetensors file%s", file->path,
                    memcmp(start, "version h", 9) == 0 ? ", but a Git LFS pointer; run git lfs pull"
                                                       : "");
@@ -92,12 +96,40 @@ static json_t *read_header(uint64_t *data_start, const struct assay_input *file,
     char *text = assay_alloc(size, 1, err);
     json_t *header = NULL;
     if (text && assay_input_read(file, text, 8, size, err) == 0) {
-        header = json_loadb(text, size, 0, NULL);
+        header = assay_json_parse((struct assay_string){text, size}, err);
         if (!header)
-            assay_fail(err, "%s: its header is not JSON", file->path);
+            assay_describe(err, err->status, "%s: its header is %s", file->path, err->message);
     }
     free(text);
     return header;
+}
+
+/* Those of the file last opened. Tensors that shared bytes could claim more than the file holds. */
+static int list_tensors(struct assay_safetensors *set, json_t *header, uint64_t data_start,
+                        struct assay_error *err)
+{
+    const uint64_t file_size = set->files[set->file_count - 1].size;
+    const size_t most = set->count + json_object_size(header) + 1;
+    if (most > MAX_TENSORS)
+        return assay_fail(err, "there are more tensors than the limit of %d", MAX_TENSORS);
+    struct assay_stored *tensors = realloc(set->tensors, most * sizeof *tensors);
+    if (!tensors)
+        return assay_fail_machine(err, "out of memory");
+    set->tensors = tensors;
+    uint64_t claimed = data_start;
+    const char *key;
+    json_t *entry;
+    json_object_foreach (header, key, entry) {
+        if (strcmp(key, "__metadata__") == 0)
+            continue;
+        struct assay_stored *tensor = &tensors[set->count++];
+        *tensor = (struct assay_stored){.file = set->file_count - 1};
+        if (parse_entry(tensor, key, entry, data_start, file_size, err) != 0)
+            return -1;
+        if ((claimed += tensor->bytes) > file_size)
+            return assay_fail(err, "its tensors overlap");
+    }
+    return 0;
 }
 
 static int open_shard(struct assay_safetensors *set, const char *folder, const char *name,
@@ -113,21 +145,10 @@ static int open_shard(struct assay_safetensors *set, const char *folder, const c
         return -1;
     set->file_count++;
     uint64_t data_start = 0;
-    json_t *header = read_header(&data_start, file, err), *entry;
+    json_t *header = read_header(&data_start, file, err);
     if (!header)
         return -1;
-    struct assay_stored *tensors =
-        realloc(set->tensors, (set->count + json_object_size(header) + 1) * sizeof *tensors);
-    int status = tensors ? 0 : assay_fail_machine(err, "out of memory");
-    set->tensors = tensors ? tensors : set->tensors;
-    const char *key;
-    json_object_foreach (header, key, entry) {
-        if (status != 0 || strcmp(key, "__metadata__") == 0)
-            continue;
-        tensors[set->count] = (struct assay_stored){.file = set->file_count - 1};
-        if (parse_entry(&tensors[set->count++], key, entry, data_start, file->size, err) != 0)
-            status = assay_fail_in(err, path);
-    }
+    int status = list_tensors(set, header, data_start, err) != 0 ? assay_fail_in(err, path) : 0;
     json_decref(header);
     return status;
 }

@@ -88,7 +88,7 @@ int assay_sentencepiece_read(struct assay_token_list *list, bool *space_prefix, 
                              struct assay_error *err)
 {
     struct assay_buffer file = {0};
-    int status = assay_read_file(&file, path, err);
+    int status = assay_read_file(&file, path, ASSAY_MAX_PARSED_BYTES, err);
     struct assay_string rest = {file.data, status == 0 ? file.size : 0};
     size_t pieces = 0;
     bool damaged = false, bpe = false;

@@ -212,7 +212,7 @@ static int write_templates(struct assay_keys *keys, const struct files *files, c
     if (!assay_exists(path))
         return 0;
     struct assay_buffer text = {0};
-    int status = assay_read_edited_file(&text, path, err);
+    int status = assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, err);
     if (status == 0)
         assay_keys_set_text(keys, "tokenizer.chat_template", text.data);
     assay_buffer_free(&text);

@@ -14,7 +14,7 @@ static const char *type_of(const json_t *step)
 static const json_t *step_of(const json_t *json, const char *stage, const char *list, size_t index)
 {
     const json_t *whole = assay_json_member(json, stage);
-    if (strcmp(type_of(whole), "Sequence") == 0)
+    if (strcasecmp(type_of(whole), "Sequence") == 0)
         return json_array_get(json_object_get(whole, list), index);
     return index == 0 ? whole : NULL;
 }
@@ -22,7 +22,8 @@ static const json_t *step_of(const json_t *json, const char *stage, const char *
 static json_t *parse_merges(const struct assay_buffer *text)
 {
     json_t *merges = json_array();
-    for (const char *line = text->data; *line;) {
+    for (const char *line = text->data;
+         *line && json_array_size(merges) <= ASSAY_MAX_JSON_VALUES;) {
         size_t size = strcspn(line, "\n");
         if (size && !(line == text->data && assay_starts_with(line, "#version")))
             json_array_append_new(merges, assay_json_string((struct assay_string){line, size}));
@@ -44,7 +45,7 @@ int assay_tokenizer_json_load(json_t **out, const char *folder, const char *clas
     struct assay_buffer text = {0};
     int status = assay_path(path, err, "%s/merges.txt", folder) != 0
                      ? -1
-                     : assay_read_edited_file(&text, path, err);
+                     : assay_read_edited_file(&text, path, ASSAY_MAX_PARSED_BYTES, err);
     if (status == 0) {
         *out = json_pack("{s{ss sO so} ss}", "model", "type", "BPE", "vocab", vocabulary, "merges",
                          parse_merges(&text), "implied_scheme",
@@ -64,13 +65,13 @@ bool assay_tokenizer_json_is_sentencepiece(const json_t *json)
 /* The pattern that one step splits by: NULL if it does not split, "" if GGUF has no such step. */
 static const char *pattern_of(const json_t *step)
 {
-    if (strcmp(type_of(step), "ByteLevel") == 0 &&
+    if (strcasecmp(type_of(step), "ByteLevel") == 0 &&
         !json_is_true(json_object_get(step, "add_prefix_space")))
         return json_is_false(json_object_get(step, "use_regex")) ? NULL : assay_gpt2_pattern;
-    if (strcmp(type_of(step), "Digits") == 0 &&
+    if (strcasecmp(type_of(step), "Digits") == 0 &&
         json_is_true(json_object_get(step, "individual_digits")))
         return "\\p{N}";
-    if (strcmp(type_of(step), "Split") == 0)
+    if (strcasecmp(type_of(step), "Split") == 0)
         return assay_json_text(json_object_get(step, "pattern"), "Regex", "");
     return "";
 }
@@ -152,7 +153,10 @@ static int write_merges(struct assay_keys *keys, const json_t *merges, struct as
                             .is_array = true,
                             .count = json_array_size(merges)};
     struct assay_buffer rule = {0};
-    int status = 0;
+    int status = key.count > ASSAY_MAX_JSON_VALUES
+                     ? assay_fail(err, "the tokenizer has more merges than the limit of %d",
+                                  ASSAY_MAX_JSON_VALUES)
+                     : 0;
     for (size_t rank = 0; rank < key.count && status == 0; rank++) {
         struct assay_string halves[2];
         if (!split_merge(halves, json_array_get(merges, rank))) {
@@ -218,10 +222,10 @@ static bool prepends_space(const json_t *json)
 {
     const json_t *step;
     for (size_t i = 0; (step = step_of(json, "normalizer", "normalizers", i)); i++)
-        if (strcmp(type_of(step), "Prepend") == 0)
+        if (strcasecmp(type_of(step), "Prepend") == 0)
             return true;
     for (size_t i = 0; (step = step_of(json, "pre_tokenizer", "pretokenizers", i)); i++)
-        if (strcmp(type_of(step), "Metaspace") == 0)
+        if (strcasecmp(type_of(step), "Metaspace") == 0)
             return strcmp(assay_json_text(step, "prepend_scheme", ""), "never") != 0 &&
                    !json_is_false(json_object_get(step, "add_prefix_space"));
     return false;
@@ -258,7 +262,7 @@ const char *assay_tokenizer_json_first_token(const json_t *json)
 {
     const json_t *step;
     for (size_t i = 0; (step = step_of(json, "post_processor", "processors", i)); i++)
-        if (strcmp(type_of(step), "TemplateProcessing") == 0) {
+        if (strcasecmp(type_of(step), "TemplateProcessing") == 0) {
             const json_t *first = json_array_get(json_object_get(step, "single"), 0);
             return assay_json_text(json_object_get(first, "SpecialToken"), "id", NULL);
         }

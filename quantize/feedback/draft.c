@@ -51,7 +51,7 @@ struct assay_source *assay_draft_open(const struct assay_source *original,
         status = assay_source_add(source, &tensor, err);
     }
     if (status == 0 && assay_source_seal(source, err) == 0 &&
-        assay_scratch_file_open(&draft->file, folder, bytes, err) == 0)
+        assay_scratch_file_open(&draft->file, folder, NULL, bytes, err) == 0)
         return source;
     assay_source_close(source);
     return NULL;

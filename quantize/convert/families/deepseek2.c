@@ -67,12 +67,12 @@ static int read_deepseek(struct assay_config *config, json_t *json, struct assay
     struct assay_mixture *mixture = &shape->mixture;
     const bool v3 = config->dialect == &assay_deepseek_v3_dialect;
     const bool grouped =
-        v3 || strcmp(assay_json_text(json, "topk_method", "greedy"), "greedy") != 0;
+        v3 || strcasecmp(assay_json_text(json, "topk_method", "greedy"), "greedy") != 0;
     if (read_attention(config, json, err) != 0 ||
         assay_config_expect(json, "moe_layer_freq", 1, err) != 0)
         return -1;
-    if (strcmp(assay_json_text(json, "scoring_func", v3 ? "sigmoid" : "softmax"),
-               v3 ? "sigmoid" : "softmax") != 0)
+    if (strcasecmp(assay_json_text(json, "scoring_func", v3 ? "sigmoid" : "softmax"),
+                   v3 ? "sigmoid" : "softmax") != 0)
         return assay_config_refuse(json, "scoring_func", err);
     shape->experts = assay_config_count(json, "n_routed_experts", 0);
     config->spare_layers = assay_config_count(json, "num_nextn_predict_layers", v3);

@@ -41,9 +41,9 @@ static int read_gemma(struct assay_config *config, json_t *json, struct assay_er
     shape->sliding.rope.base = assay_config_real(
         sliding, "rope_theta", assay_config_real(json, "rope_local_base_freq", 1e4));
     shape->logit_cap = assay_config_real(json, "final_logit_softcapping", 0);
-    if (strcmp(assay_json_text(sliding, "rope_type", "default"), "default") != 0)
+    if (strcasecmp(assay_json_text(sliding, "rope_type", "default"), "default") != 0)
         return assay_config_refuse(sliding, "rope_type", err);
-    if (strcmp(sees, "vision") != 0 ||
+    if (strcasecmp(sees, "vision") != 0 ||
         json_is_true(json_object_get(json, "use_bidirectional_attention")))
         return assay_config_refuse(json, "use_bidirectional_attention", err);
     if (json_object_get(by_kind, "full_attention"))
@@ -96,7 +96,7 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
         return -1;
     json_t *rope = json_object_get(json, "rope_parameters");
     double turned = 1;
-    if (strcmp(assay_json_text(rope, "rope_type", ""), "proportional") == 0) {
+    if (strcasecmp(assay_json_text(rope, "rope_type", ""), "proportional") == 0) {
         turned = assay_config_real(rope, "partial_rotary_factor", 1);
         json_object_del(rope, "partial_rotary_factor");
         json_object_del(rope, "rope_type");

@@ -1,0 +1,78 @@
+#include "eval/shards/shard.h"
+
+#include "base/blob.h"
+#include "eval/check/baseline.h"
+#include "eval/results.h"
+
+int assay_shard_parse(struct assay_shard *shard, const char *text, struct assay_error *err)
+{
+    const size_t first = strspn(text, "0123456789");
+    const char *second = text + first + (text[first] == '/');
+    *shard = (struct assay_shard){.index = strtoull(text, NULL, 10),
+                                  .count = strtoull(second, NULL, 10)};
+    if (!first || text[first] != '/' || second[strspn(second, "0123456789")] ||
+        shard->index >= shard->count)
+        return assay_fail(err, "--shard takes I/N, where I counts from 0 to N - 1, not '%s'", text);
+    return 0;
+}
+
+static int skip_records(struct assay_logits_file *file, size_t rows, struct assay_error *err)
+{
+    void *record = assay_alloc(assay_record_bytes(file->vocabulary), 1, err);
+    int status = record ? 0 : -1;
+    while (status == 0 && file->rows_read < rows)
+        status = assay_logits_read(record, file, 1, err);
+    file->clipped = 0;
+    free(record);
+    return status;
+}
+
+int assay_shard_cut(struct assay_shard *shard, const struct assay_chunks *whole,
+                    const struct assay_entry *entries, size_t count, struct assay_error *err)
+{
+    shard->whole = shard->part = *whole;
+    if (!shard->count)
+        return 0;
+    if (shard->count > whole->count)
+        return assay_fail(err, "%zu chunks do not make %zu shards", whole->count, shard->count);
+    const size_t first = shard->index * whole->count / shard->count;
+    shard->part =
+        assay_chunks_part(*whole, first, (shard->index + 1) * whole->count / shard->count - first);
+    assay_fingerprint_add(&shard->content, whole->tokens,
+                          whole->count * whole->context * sizeof *whole->tokens);
+    struct assay_model_key key = {0};
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        const bool is_new = entry->model && (entry == entries || entry->model != entry[-1].model);
+        if ((is_new && assay_model_key_of(&key, entry->model, err) != 0) ||
+            (entry->file && skip_records(entry->file, assay_scored_start(whole, first), err) != 0))
+            return -1;
+        assay_fingerprint_add(&shard->content, &key, sizeof key);
+        assay_fingerprint_add_text(&shard->content,
+                                   entry->model ? NULL : assay_base_name(assay_entry_name(entry)));
+    }
+    return 0;
+}
+
+int assay_shard_describe(json_t *result, const struct assay_shard *shard,
+                         const struct assay_entry *entries, size_t count, struct assay_error *err)
+{
+    const struct assay_chunks *whole = &shard->whole;
+    if (!shard->count)
+        return 0;
+    json_t *scores = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(scores,
+                              assay_blob_json(entries[i].scores, assay_scored_total(&shard->part) *
+                                                                     sizeof *entries->scores));
+    assay_result_set_count(json_object_get(result, "settings"), "chunks", shard->part.count);
+    return assay_result_merge(
+        result,
+        json_pack("{s{sI sI sI sI ss s{sI sI sI sI sI} so}}", "shard", "index",
+                  (json_int_t)shard->index, "count", (json_int_t)shard->count, "first_chunk",
+                  (json_int_t)shard->part.first, "chunks", (json_int_t)shard->part.count, "content",
+                  shard->content.text, "whole", "chunks", (json_int_t)whole->count, "context",
+                  (json_int_t)whole->context, "first_scored", (json_int_t)whole->first_scored,
+                  "lead", (json_int_t)whole->lead, "lack", (json_int_t)whole->lack, "scores",
+                  scores),
+        err);
+}

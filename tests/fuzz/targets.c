@@ -1,0 +1,303 @@
+#include "tests/fuzz/targets.h"
+
+#include <omp.h>
+#include <unistd.h>
+
+#include "engine/tokenizer/tokenizer.h"
+#include "eval/reports/csv.h"
+#include "eval/reports/publish.h"
+#include "eval/results.h"
+#include "eval/saved/run_reader.h"
+#include "eval/shards/merge.h"
+#include "gguf/reader.h"
+#include "kernels/cpu/cpu.h"
+#include "pipeline/batch.h"
+#include "pipeline/plan_file.h"
+#include "quantize/convert/card.h"
+#include "quantize/convert/tensors.h"
+#include "quantize/convert/tokenizer.h"
+#include "quantize/imatrix_file.h"
+
+/* Stands between the files, or the frames, of one input. */
+static const char divider[] = "\n--next--\n";
+
+static const char *const tokenizer_files[] = {"tokenizer.json",
+                                              "tokenizer.model",
+                                              "tokenizer_config.json",
+                                              "vocab.json",
+                                              "merges.txt",
+                                              "added_tokens.json",
+                                              "special_tokens_map.json",
+                                              "chat_template.jinja",
+                                              "generation_config.json",
+                                              "config.json",
+                                              NULL};
+static const char *const checkpoint_files[] = {
+    "config.json", "model.safetensors", "model.safetensors.index.json", "shard", "README.md", NULL};
+
+static struct assay_error error;
+static struct assay_backend *cpu;
+static char folder[PATH_MAX];
+
+static const char *save(const char *name, struct assay_string bytes)
+{
+    FILE *file = fopen(name, "wb");
+    if (!file || fwrite(bytes.data, 1, bytes.size, file) != bytes.size || fclose(file) != 0)
+        abort();
+    return name;
+}
+
+static struct assay_string next_piece(struct assay_string *rest)
+{
+    const char *end = memmem(rest->data, rest->size, divider, strlen(divider));
+    const struct assay_string piece = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    const size_t taken = piece.size + (end ? strlen(divider) : 0);
+    *rest = (struct assay_string){rest->data + taken, rest->size - taken};
+    return piece;
+}
+
+/* The pieces go to the names in turn, and an empty one leaves its file out. */
+static void save_all(const char *const *names, struct assay_string input)
+{
+    for (; *names; names++) {
+        const struct assay_string piece = next_piece(&input);
+        if (piece.size)
+            save(*names, piece);
+        else
+            unlink(*names);
+    }
+}
+
+static bool tokenize(const struct assay_keys *keys)
+{
+    struct assay_tokenizer *tokenizer = assay_tokenizer_open(keys, true, &error);
+    struct assay_buffer ids = {0}, text = {0};
+    struct assay_lexicon lexicon = {0};
+    const bool works =
+        tokenizer &&
+        assay_tokenize(&ids, tokenizer, assay_string_of(" The <s>r\xc3\xa9ver's\n\n12 <|end|>"),
+                       &error) == 0;
+    for (size_t i = 0; works && i < ids.size / sizeof(int32_t); i++)
+        assay_token_bytes(&text, tokenizer, ((const int32_t *)ids.data)[i]);
+    assay_lexicon_make(&lexicon, keys, &error);
+    assay_buffer_free(&lexicon.bytes);
+    assay_buffer_free(&text);
+    assay_buffer_free(&ids);
+    assay_tokenizer_close(tokenizer);
+    return works;
+}
+
+static void read_last_rows(const struct assay_source *source)
+{
+    for (const struct assay_tensor *t = source->tensors; t < source->tensors + source->tensor_count;
+         t++) {
+        float *row = assay_alloc(t->cols, sizeof *row, &error);
+        if (row && t->type->decode)
+            assay_source_floats(source, t, row, t->rows - 1, 1, &error);
+        free(row);
+    }
+}
+
+static void plan_file(const struct assay_source *source, const struct assay_recipe *recipe)
+{
+    struct assay_batch batch = {0};
+    assay_batch_plan(&batch, source, &(struct assay_order){.wishes.allow_requantize = true}, recipe,
+                     1, &error);
+    assay_batch_free(&batch);
+}
+
+/* Takes the entry's chunks through its scoring, and makes its report. */
+static bool measure(struct assay_entry entry, const struct assay_chunks *chunks,
+                    const struct assay_lexicon *lexicon)
+{
+    const bool works = assay_measure(&entry, 1, chunks, cpu, &error) == 0;
+    json_decref(works ? assay_entry_json(&entry, chunks, lexicon) : NULL);
+    assay_entry_free(&entry);
+    return works;
+}
+
+static bool run_model(const struct assay_source *source)
+{
+    struct assay_model *model = assay_model_open(source, &error);
+    const struct assay_chunks chunks = assay_chunks_of((int32_t[4]){0}, 1, 4, -1);
+    const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
+    const bool works =
+        model && measure((struct assay_entry){.model = model, .kv = kv}, &chunks, NULL);
+    free(model);
+    return works;
+}
+
+static bool gguf(struct assay_string input)
+{
+    struct assay_source *source = assay_gguf_open(save("input", input), &error);
+    if (!source)
+        return false;
+    read_last_rows(source);
+    plan_file(source, &(struct assay_recipe){.mix = assay_mix_by_name("Q4_K_M", &error)});
+    const bool tokenizes = tokenize(&source->keys), runs = run_model(source);
+    assay_source_close(source);
+    return tokenizes && runs;
+}
+
+static bool safetensors(struct assay_string input)
+{
+    struct assay_config config;
+    save_all(checkpoint_files, input);
+    struct assay_source *source = assay_config_read(&config, ".", &error) == 0
+                                      ? assay_convert_tensors("input", ".", &config, &error)
+                                      : NULL;
+    if (!source)
+        return false;
+    assay_convert_card(&source->keys, ".", NULL, &error);
+    assay_shape_write(&source->keys, &config.shape);
+    read_last_rows(source);
+    const bool runs = assay_source_seal(source, &error) == 0 && run_model(source);
+    assay_source_close(source);
+    return runs;
+}
+
+static bool tokenizer(struct assay_string input)
+{
+    struct assay_keys keys = {0};
+    save_all(tokenizer_files, input);
+    const bool works = assay_convert_tokenizer(&keys, ".", 840, &error) == 0 && tokenize(&keys);
+    assay_keys_free(&keys);
+    return works;
+}
+
+static bool imatrix(struct assay_string input)
+{
+    struct assay_imatrix sums = {0};
+    bool works = true;
+    for (int files = 0; files < 3 && input.size; files++)
+        works &= assay_imatrix_read(&sums, save("input", next_piece(&input)), &error) == 0;
+    for (const struct assay_importance *entry = sums.entries; entry < sums.entries + sums.count;
+         entry++) {
+        float *weights = assay_alloc(entry->cols, sizeof *weights, &error);
+        if (weights)
+            assay_importance_weights(weights, entry, entry->matrices - 1, entry->cols);
+        free(weights);
+    }
+    assay_imatrix_write(&sums, "output", true, &error);
+    assay_imatrix_free(&sums);
+    return works;
+}
+
+/* Checksums would stop every change, so an input may be the frames unpacked. */
+static bool saved_run(struct assay_string input)
+{
+    struct assay_frames_writer writer = {0};
+    struct assay_saved_run run = {0};
+    if (input.size >= 8 && memcmp(input.data, assay_run_kind.magic, 8) == 0) {
+        save("input", input);
+    } else {
+        int status = assay_frames_create(&writer, "input", true, &assay_run_kind, &error);
+        for (int frames = 0; status == 0 && input.size && frames < 16; frames++) {
+            const struct assay_string piece = next_piece(&input);
+            status = assay_frames_append(&writer, piece.data, piece.size, 1, &error);
+        }
+        if (status != 0 || assay_frames_commit(&writer, &assay_run_kind, &error) != 0)
+            abort();
+        assay_frames_abandon(&writer);
+    }
+    const bool works = assay_run_open(&run, "input", &error) == 0 &&
+                       measure((struct assay_entry){.run = &run}, &run.chunks, &run.lexicon);
+    assay_run_close(&run);
+    return works;
+}
+
+static bool logits(struct assay_string input)
+{
+    struct assay_logits_file file = {0};
+    const bool works =
+        assay_logits_open(&file, save("input", input), &error) == 0 &&
+        measure((struct assay_entry){.file = &file}, &file.chunks, &(struct assay_lexicon){0});
+    assay_logits_close(&file);
+    return works;
+}
+
+static bool recipe(struct assay_string input)
+{
+    struct assay_recipe items = {0};
+    struct assay_buffer text = {0};
+    const bool works = assay_recipe_read(&items, save("input", input), &error) == 0;
+    if (works) {
+        assay_recipe_match(&items, "blk.1.ffn_up.weight", 0);
+        assay_recipe_print(&text, &items);
+    }
+    assay_buffer_free(&text);
+    assay_recipe_free(&items);
+    return works;
+}
+
+static bool plan(struct assay_string input)
+{
+    struct assay_plan_file file = {0};
+    const bool works = assay_plan_file_read(&file, save("input", input), &error) == 0;
+    const struct assay_plan_line *lines = (const struct assay_plan_line *)file.lines.data;
+    size_t at = 0;
+    for (size_t i = 0; works && i < file.lines.size / sizeof *lines; i++)
+        for (size_t word = 0; word < lines[i].count; word++)
+            at += strlen(file.words.data + at) + 1;
+    if (works && at != file.words.size)
+        abort();
+    assay_plan_file_free(&file);
+    return works;
+}
+
+static bool results(struct assay_string input)
+{
+    json_t *all = json_array(), *shards = json_array();
+    bool works = true;
+    for (int files = 0; files < 4 && input.size; files++) {
+        json_t *result = assay_json_parse(next_piece(&input), &error);
+        if (assay_check_result(result, &error) == 0)
+            json_array_append(json_object_get(result, "shard") ? shards : all, result);
+        json_decref(result);
+    }
+    if (json_array_size(shards))
+        works = json_array_append_new(all, assay_merge_shards(shards, &error)) == 0;
+    for (enum assay_medium medium = ASSAY_TERMINAL; medium <= ASSAY_HTML; medium++) {
+        struct assay_document document = {.medium = medium};
+        assay_report_results(&document, all);
+        assay_document_end(&document);
+        assay_append_csv(&document.text, all);
+        if (document.text.size && memchr(document.text.data, '\033', document.text.size))
+            abort();
+        assay_document_free(&document);
+    }
+    works &= json_array_size(all) > 0;
+    json_decref(shards);
+    json_decref(all);
+    return works;
+}
+
+const struct fuzz_target fuzz_targets[] = {
+    {"gguf", gguf},           {"safetensors", safetensors},
+    {"tokenizer", tokenizer}, {"imatrix", imatrix},
+    {"run", saved_run},       {"logits", logits},
+    {"recipe", recipe},       {"plan", plan},
+    {"results", results},     {NULL, NULL},
+};
+
+static void finish(void)
+{
+    const struct assay_string nothing = {"", 0};
+    save_all(tokenizer_files, nothing);
+    save_all(checkpoint_files, nothing);
+    save_all((const char *const[]){"input", "output", NULL}, nothing);
+    rmdir(folder);
+    assay_backend_close(cpu);
+}
+
+void fuzz_start(void)
+{
+    const char *parent = assay_setting("TMPDIR");
+    omp_set_num_threads(1);
+    assay_silence_notes(true);
+    cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
+    if (!cpu || assay_path(folder, &error, "%s/assay-fuzz-XXXXXX", parent ? parent : "/tmp") != 0 ||
+        !mkdtemp(folder) || chdir(folder) != 0)
+        abort();
+    atexit(finish);
+}
