@@ -17,7 +17,7 @@ built-sources: $(BUILT_SOURCES)
 print-module-path:
 	@echo '$(module_path)'
 print-tidy-flags:
-	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -DASSAY_FAULTS -DASSAY_FUZZ_CASES="." -DASSAY_MODULE_FROM_BIN="$(module_path)"'
+	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -Iinclude -DASSAY_FAULTS -DASSAY_FUZZ_CASES="." -DASSAY_MODULE_FROM_BIN="$(module_path)"'
 
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
@@ -25,7 +25,25 @@ libcore_la_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_MODULE_FROM_BIN=\"$(module_path)\"
 libcore_la_LIBADD = $(DEPS_LIBS)
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = README.md LICENSE docs scripts pyproject.toml
+EXTRA_DIST = scripts pyproject.toml
+nobase_dist_doc_DATA = README.md LICENSE datasets/README.md examples/measure.c \
+	docs/architecture.md docs/batches.md docs/benchmarks.md docs/checking.md docs/clusters.md \
+	docs/families.md docs/faults.md docs/formats.md docs/from-llama-cpp.md docs/installing.md \
+	docs/llama-cpp.md docs/making-files.md docs/measuring.md docs/quality.md docs/quality.svg \
+	docs/report.png docs/reports.md
+
+# The public library is the core with all but include/assay.h hidden.
+lib_LTLIBRARIES = libassay.la
+include_HEADERS = include/assay.h
+libassay_la_SOURCES = pipeline/library.c
+libassay_la_LIBADD = libcore.la
+libassay_la_LDFLAGS = -version-info 0:0:0 -export-symbols-regex '^assay_job_'
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = assay.pc
+
+noinst_PROGRAMS = examples/measure
+examples_measure_CPPFLAGS = -I$(top_srcdir)/include
+examples_measure_LDADD = libassay.la
 
 # A text that is compiled in becomes a list of numbers.
 SUFFIXES = .txt .inc

@@ -24,7 +24,7 @@ ASSAY_X86
 ASSAY_CUDA
 ASSAY_PLANTED_FAULTS
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile assay.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([CUDA: $assay_cuda_summary])

@@ -41,17 +41,30 @@ static int hash_file(char hex[SHA256_DIGITS + 1], EVP_MD_CTX *hash, const struct
     return 0;
 }
 
-int assay_verify_digest(const char *path, const char *digest, struct assay_error *err)
+static int digest_of(char hex[SHA256_DIGITS + 1], const char *path, bool git,
+                     struct assay_error *err)
 {
     struct assay_input file = {0};
     if (assay_input_open(&file, path, err) != 0)
         return -1;
-    char found[SHA256_DIGITS + 1] = "";
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    int status = hash_file(found, hash, &file, strlen(digest) == GIT_DIGITS, err);
-    if (status == 0 && strcmp(found, digest) != 0)
-        status = assay_fail_machine(err, "the hash is %s, but should be %s", found, digest);
+    const int status = hash_file(hex, hash, &file, git, err);
     EVP_MD_CTX_free(hash);
     assay_input_close(&file);
     return status;
+}
+
+int assay_verify_digest(const char *path, const char *digest, struct assay_error *err)
+{
+    char found[SHA256_DIGITS + 1] = "";
+    if (digest_of(found, path, strlen(digest) == GIT_DIGITS, err) != 0)
+        return -1;
+    return strcmp(found, digest) == 0
+               ? 0
+               : assay_fail_machine(err, "the hash is %s, but should be %s", found, digest);
+}
+
+int assay_sha256(char hex[65], const char *path, struct assay_error *err)
+{
+    return digest_of(hex, path, false, err);
 }

@@ -52,7 +52,7 @@ int assay_output_check(const char *path, bool replace, struct assay_error *err)
 static int aside_of(char out[PATH_MAX], const char *path, struct assay_error *err)
 {
     const char *name = assay_base_name(path);
-    return assay_path(out, err, "%.*s.%.200s.assay-partial", (int)(name - path), path, name);
+    return assay_path(out, err, "%.*s.%.200s" ASSAY_PARTIAL_ENDING, (int)(name - path), path, name);
 }
 
 static bool lock_if_named(int fd, const char *path)

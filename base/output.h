@@ -7,6 +7,8 @@
 
 #include "base/file.h"
 
+#define ASSAY_PARTIAL_ENDING ".assay-partial"
+
 struct assay_output;
 
 /* Pipes, terminals and the like, and "-", take bytes directly: there is nothing to replace. */

@@ -12,15 +12,17 @@ double assay_now(void);
 /* One line. Control characters are escaped. */
 void assay_note(const char *format, ...) ASSAY_PRINTF(1, 2);
 
+/* For the program, as it ends. On a terminal these two have colour, unless NO_COLOR is set. */
+void assay_print_error(const struct assay_error *err);
+
 /* While it is on, notes are dropped. */
 void assay_silence_notes(bool on);
 
-/* A terminal gets one line that is redrawn, a log a line every few seconds, and a quick job
+/* A terminal gets a bar that is redrawn, a log a line every few seconds, and a quick job
  * nothing at all. */
 struct assay_progress {
     char label[160];
     double total, done, started, shown;
-    bool drawn;
 };
 
 void assay_progress_start(struct assay_progress *progress, double total, const char *format, ...)

@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -125,4 +127,23 @@ int assay_buffer_replace(struct assay_buffer *text, struct assay_buffer *with,
     assay_buffer_free(text);
     *text = *with;
     return assay_buffer_check(text, err);
+}
+
+bool assay_next_word(const char **word, const struct assay_buffer *words)
+{
+    *word = *word ? *word + strlen(*word) + 1 : words->data;
+    return words->size && *word < words->data + words->size;
+}
+
+int assay_parse_count(size_t *value, const char *text, const char *name, size_t least, size_t most,
+                      struct assay_error *err)
+{
+    char *end;
+    errno = 0;
+    unsigned long long number = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno || number < least || number > most)
+        return assay_fail(err, "%s takes a whole number from %zu to %zu, not '%s'", name, least,
+                          most, text);
+    *value = number;
+    return 0;
 }

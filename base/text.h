@@ -18,6 +18,10 @@ bool assay_string_is(struct assay_string string, const char *text);
 bool assay_starts_with(const char *text, const char *prefix);
 bool assay_ends_with(const char *text, const char *suffix);
 
+/* Steps `*word`, which starts as NULL, through words that each have a terminator. False at the end.
+ */
+bool assay_next_word(const char **word, const struct assay_buffer *words);
+
 /* Whether `text` is in the NULL-terminated `list`. */
 bool assay_listed(const char *text, const char *const *list);
 
@@ -45,6 +49,10 @@ static inline size_t assay_utf8_length(char lead)
     unsigned char byte = (unsigned char)lead;
     return byte < 0xc0 ? 1 : byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
 }
+
+/* Reads a whole number. `name` is what asked for it. */
+int assay_parse_count(size_t *value, const char *text, const char *name, size_t least, size_t most,
+                      struct assay_error *err);
 
 /* "144.8 MiB" and the like. Returns `out`. */
 char *assay_format_bytes(char out[32], double bytes);

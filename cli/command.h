@@ -7,7 +7,8 @@
 #include "eval/results.h"
 
 struct command {
-    const char *name, *usage, *summary, *example;
+    const char *name, *usage, *summary;
+    const char *example; /* the arguments of one or more, a line each */
     const enum flag *flags;
     size_t least_operands, most_operands;
     int (*run)(const struct arguments *args, struct assay_error *err);

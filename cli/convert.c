@@ -27,7 +27,8 @@ const struct command command_convert = {
     .name = "convert",
     .usage = "MODEL -o OUT [-t F32|F16|BF16]",
     .summary = "Convert a checkpoint to GGUF, by default in its own precision",
-    .example = "hf:openai-community/gpt2 -o gpt2.gguf",
+    .example = "hf:openai-community/gpt2 -o gpt2.gguf\n"
+               "checkpoint/ -t F16 --split-max-size 45G -o out/",
     .flags = (const enum flag[]){WRITING_FLAGS, FLAG_TYPE, FLAG_DRY_RUN, FLAG_END},
     .least_operands = 1,
     .most_operands = 1,

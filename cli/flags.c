@@ -1,15 +1,16 @@
 #include "cli/flags.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <string.h>
 
-static const struct flag_info {
-    const char *name, *letter;
-    const char *value; /* NULL for a switch */
-    const char *help;
-} flags[FLAG_LIMIT] = {
+#include "base/suggest.h"
+
+static const struct flag_info flags[FLAG_LIMIT] = {
     [FLAG_OUTPUT] = {"--output", "-o", "PATH", "where to write"},
+    [FLAG_PLAN] = {"--plan", NULL, "FILE", "models to run, one to a line with flags of its own"},
+    [FLAG_SLURM] = {"--slurm", NULL, NULL,
+                    "submit the work to Slurm, with sbatch's flags after --"},
+    [FLAG_TASK] = {"--task", NULL, "STAGE:N", "do only this part, as --slurm's jobs do"},
     [FLAG_TYPE] = {"--type", "-t", "TYPE", "the mix of weight types, such as Q8_0 or IQ4_XS"},
     [FLAG_PURE] = {"--pure", NULL, NULL, "give every matrix the mix's base type"},
     [FLAG_STRICT] = {"--strict", NULL, NULL, "refuse a mix that would not be what its name says"},
@@ -118,7 +119,8 @@ static const struct flag_info {
     [FLAG_EXPERTS_USED] = {"--experts-used", NULL, "N", "experts that a token uses"},
     [FLAG_VOCAB] = {"--vocab", NULL, "N", "tokens in the vocabulary"},
     [FLAG_SEED] = {"--seed", NULL, "N", "seed of the random numbers (1)"},
-    [FLAG_DEVICE] = {"--device", NULL, "NAME", "auto (default), cpu, cuda or cuda:N"},
+    [FLAG_DEVICE] = {"--device", NULL, "NAME",
+                     "auto (default), cpu, cuda or cuda:N; run takes a list"},
     [FLAG_GPU_MEMORY] = {"--gpu-memory", NULL, "SIZE",
                          "the most to take, such as 4GiB (what is free)"},
     [FLAG_THREADS] = {"--threads", NULL, "N", "CPU threads (all)"},
@@ -134,9 +136,41 @@ static bool is_allowed(enum flag flag, const enum flag *allowed)
     return *allowed == flag || flag >= FLAG_THREADS;
 }
 
+bool next_flag(enum flag *flag, const enum flag *allowed)
+{
+    while (++*flag < FLAG_LIMIT && !is_allowed(*flag, allowed))
+        continue;
+    return *flag < FLAG_LIMIT;
+}
+
 static bool spells(const char *name, const char *word, size_t size)
 {
     return name && strlen(name) == size && strncmp(name, word, size) == 0;
+}
+
+static int fail_unknown(const char *command, struct assay_string word, const enum flag *allowed,
+                        struct assay_error *err)
+{
+    static const char *const of_llama_cpp[][2] = {{"-m", "the model's name alone"},
+                                                  {"--model", "the model's name alone"},
+                                                  {"-f", "--text"},
+                                                  {"-ngl", "--device"},
+                                                  {"-ctk", "--kv KTYPE/VTYPE"},
+                                                  {"-ctv", "--kv KTYPE/VTYPE"},
+                                                  {"-ub", "--ubatch"},
+                                                  {"--outfile", "-o"},
+                                                  {"--outtype", "-t"},
+                                                  {"--kl-divergence", "assay kld"},
+                                                  {"--kl-divergence-base", "assay kld"}};
+    struct assay_suggestion near = {.word = word};
+    for (size_t i = 0; i < ASSAY_COUNT(of_llama_cpp); i++)
+        if (assay_string_is(word, of_llama_cpp[i][0]))
+            return assay_fail(err, "%s has no flag %s; for llama.cpp's, use %s", command,
+                              of_llama_cpp[i][0], of_llama_cpp[i][1]);
+    for (enum flag flag = FLAG_END; next_flag(&flag, allowed);)
+        assay_suggest(&near, flags[flag].name);
+    return assay_fail(err, "%s has no flag %.*s; %ssee assay %s --help", command, (int)word.size,
+                      word.data, near.text, command);
 }
 
 /* Takes the flag at argv[*at], and its value. */
@@ -151,8 +185,7 @@ static int parse_flag(struct arguments *args, int *at, int argc, char **argv,
              (spells(flags[flag].name, word, size) || spells(flags[flag].letter, word, size))))
         flag++;
     if (flag == FLAG_LIMIT)
-        return assay_fail(err, "%s has no flag %.*s; see assay %s --help", argv[0], (int)size, word,
-                          argv[0]);
+        return fail_unknown(argv[0], (struct assay_string){word, size}, allowed, err);
     const char *value = word[size] ? word + size + 1 : NULL;
     if (value && !flags[flag].value)
         return assay_fail(err, "%s takes no value", flags[flag].name);
@@ -191,16 +224,9 @@ void free_arguments(struct arguments *args)
     free((void *)args->operands);
 }
 
-void print_flags(FILE *out, const enum flag *allowed)
+const struct flag_info *flag_info(enum flag flag)
 {
-    for (enum flag flag = FLAG_END + 1; flag < FLAG_LIMIT; flag++) {
-        const struct flag_info *info = &flags[flag];
-        char spelling[64];
-        snprintf(spelling, sizeof spelling, "%s%s%s %s", info->letter ? info->letter : "",
-                 info->letter ? ", " : "    ", info->name, info->value ? info->value : "");
-        if (is_allowed(flag, allowed))
-            fprintf(out, "  %-32s %s\n", spelling, info->help);
-    }
+    return &flags[flag];
 }
 
 const char *flag_name(enum flag flag)
@@ -231,14 +257,7 @@ int flag_count(size_t *value, const struct arguments *args, enum flag flag, size
 int parse_count(size_t *value, const char *text, enum flag flag, size_t least, size_t most,
                 struct assay_error *err)
 {
-    char *end;
-    errno = 0;
-    unsigned long long number = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno || number < least || number > most)
-        return assay_fail(err, "%s takes a whole number from %zu to %zu, not '%s'",
-                          flags[flag].name, least, most, text);
-    *value = number;
-    return 0;
+    return assay_parse_count(value, text, flags[flag].name, least, most, err);
 }
 
 int flag_real(double *value, const struct arguments *args, enum flag flag, double least,
@@ -300,10 +319,4 @@ int flag_list(struct assay_buffer *items, const struct arguments *args, enum fla
     if (!args->values[flag])
         append_items(items, otherwise);
     return assay_buffer_check(items, err);
-}
-
-bool next_item(const char **item, const struct assay_buffer *items)
-{
-    *item = *item ? *item + strlen(*item) + 1 : items->data;
-    return items->size && *item < items->data + items->size;
 }

@@ -5,11 +5,14 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/memory.h"
+#include "base/text.h"
 
 enum flag {
     FLAG_END, /* ends a command's list */
     FLAG_OUTPUT,
+    FLAG_PLAN,
+    FLAG_SLURM,
+    FLAG_TASK,
     FLAG_TYPE,
     FLAG_PURE,
     FLAG_STRICT,
@@ -101,6 +104,12 @@ enum flag {
     FLAG_LIMIT
 };
 
+struct flag_info {
+    const char *name, *letter;
+    const char *value; /* NULL for a switch */
+    const char *help;
+};
+
 struct given {
     enum flag flag;
     const char *value;
@@ -122,7 +131,10 @@ int parse_arguments(struct arguments *args, int argc, char **argv, const enum fl
                     struct assay_error *err);
 void free_arguments(struct arguments *args);
 
-void print_flags(FILE *out, const enum flag *allowed);
+/* Steps `*flag`, which starts as FLAG_END, through those that a command takes. False at the end. */
+bool next_flag(enum flag *flag, const enum flag *allowed);
+
+const struct flag_info *flag_info(enum flag flag);
 
 /* "--output", for messages. */
 const char *flag_name(enum flag flag);
@@ -156,8 +168,5 @@ int parse_bytes(uint64_t *value, const char *text, enum flag flag, struct assay_
  * each with a terminator. */
 int flag_list(struct assay_buffer *items, const struct arguments *args, enum flag flag,
               const char *otherwise, struct assay_error *err);
-
-/* Steps `*item`, which starts as NULL, through such a list. False at its end. */
-bool next_item(const char **item, const struct assay_buffer *items);
 
 #endif

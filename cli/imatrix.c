@@ -118,7 +118,8 @@ const struct command command_imatrix = {
     .name = "imatrix",
     .usage = "MODEL --text TEXT -o OUT, or --merge FILE... -o OUT",
     .summary = "Collect an importance matrix, or merge several",
-    .example = "model-BF16.gguf --text calibration.txt --chunks 128 -o imatrix.gguf",
+    .example = "model-BF16.gguf --text calibration.txt --chunks 128 -o imatrix.gguf\n"
+               "--merge a.gguf b.dat -o both.gguf",
     .flags = (const enum flag[]){FLAG_OUTPUT, FLAG_MERGE, TEXT_FLAGS, FLAG_CTX, FLAG_CHUNKS,
                                  FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_END},
     .least_operands = 1,

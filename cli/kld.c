@@ -147,7 +147,8 @@ const struct command command_kld = {
     .name = "kld",
     .usage = "BASE [CANDIDATE...], or MODEL --llama-cpp A --llama-cpp B [-- FLAGS]",
     .summary = "Measure the KL divergence of models, caches, saved runs, logits files or builds",
-    .example = "model-BF16.gguf model-Q8_0.gguf model-IQ4_XS.gguf --kv f16,int8 --report kld.html",
+    .example = "model-BF16.gguf model-Q8_0.gguf model-IQ4_XS.gguf --kv f16,int8 --report kld.html\n"
+               "model.gguf --kv q8_0,q4_0,turbo4",
     .flags = (const enum flag[]){TRIAL_FLAGS, SCORING_FLAGS, FLAG_BASE_KV, FLAG_LLAMA_CPP,
                                  FLAG_SWITCH, FLAG_BASELINE, FLAG_REPEAT, FLAG_TIMEOUT, GATE_FLAGS,
                                  FLAG_SHARD, FLAG_REPORT, FLAG_END},

@@ -4,38 +4,11 @@
 #include <string.h>
 
 #include "base/output.h"
+#include "base/progress.h"
 #include "base/version.h"
-#include "cli/command.h"
+#include "cli/help.h"
 #include "kernels/device.h"
 #include "pipeline/worker.h"
-
-static const struct command *const commands[] = {
-    &command_run,    &command_convert, &command_quantize, &command_imatrix,  &command_ppl,
-    &command_kld,    &command_check,   &command_selftest, &command_generate, &command_bench,
-    &command_report, &command_synth,   &command_tokenize, &command_info,     &command_edit,
-    &command_split,  &command_merge,
-};
-
-static void print_overview(FILE *out)
-{
-    fputs("assay makes GGUF files, measures what they lost, and checks the kernels that measured "
-          "it.\n\n"
-          "usage: assay COMMAND [FLAGS]\n\n",
-          out);
-    for (size_t i = 0; i < ASSAY_COUNT(commands); i++)
-        fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nMODEL is a GGUF file, a checkpoint folder, or hf:OWNER/NAME[@REVISION].\n"
-          "assay COMMAND --help lists a command's flags.\n"
-          "Exit codes: 0 passed, 1 a check failed, 2 bad usage or input, 3 the machine failed.\n",
-          out);
-}
-
-static void print_help(const struct command *command)
-{
-    printf("%s.\n\nusage: assay %s %s\n\n", command->summary, command->name, command->usage);
-    print_flags(stdout, command->flags);
-    printf("\nexample:\n  assay %s %s\n", command->name, command->example);
-}
 
 static void on_signal(int number)
 {
@@ -73,35 +46,42 @@ static int run_command(const struct command *command, const struct arguments *ar
     return command->run(args, err);
 }
 
-static int dispatch(int argc, char **argv, struct assay_error *err)
+/* Whether it was one of the requests that only print. */
+static bool answer(int argc, char **argv, bool help)
 {
-    static const char *const pleas[] = {"--help", "-h", "help", NULL};
-    bool help = assay_listed(argv[0], pleas);
-    if (help && argc == 1) {
+    if (help && argc == 1)
         print_overview(stdout);
-        return 0;
-    }
-    if (strcmp(argv[0], "worker") == 0)
-        return assay_work(err);
-    if (strcmp(argv[0], "--version") == 0) {
+    else if (strcmp(argv[0], "--version") == 0)
         printf("assay %s (%s, %s, %s CUDA)\n", assay_version,
                assay_commit ? assay_commit : "no commit", assay_compiler,
                assay_built_with_cuda() ? "with" : "without");
-        return 0;
-    }
-    for (size_t i = 0; i < ASSAY_COUNT(commands); i++) {
-        if (strcmp(argv[help], commands[i]->name) != 0)
-            continue;
-        struct arguments args;
-        int status = parse_arguments(&args, help ? 1 : argc, argv, commands[i]->flags, err);
-        if (help)
-            args.values[FLAG_HELP] = "";
-        if (status == 0)
-            status = run_command(commands[i], &args, err);
-        free_arguments(&args);
-        return status;
-    }
-    return assay_fail(err, "unknown command '%s'; see assay --help", argv[help]);
+    else if (strcmp(argv[0], "--manual") == 0)
+        print_manual();
+    else if (strcmp(argv[0], "--complete") == 0)
+        print_completions(argv[1], argc > 2 ? argv[2] : "");
+    else
+        return false;
+    return true;
+}
+
+static int dispatch(int argc, char **argv, struct assay_error *err)
+{
+    const bool help = assay_listed(argv[0], (const char *const[]){"--help", "-h", "help", NULL});
+    if (answer(argc, argv, help))
+        return fflush(stdout) == 0 ? 0 : assay_fail_errno(err, "cannot write standard output");
+    if (strcmp(argv[0], "worker") == 0)
+        return assay_work(err);
+    const struct command *command = find_command(argv[help], err);
+    if (!command)
+        return -1;
+    struct arguments args;
+    int status = parse_arguments(&args, help ? 1 : argc, argv, command->flags, err);
+    if (help)
+        args.values[FLAG_HELP] = "";
+    if (status == 0)
+        status = run_command(command, &args, err);
+    free_arguments(&args);
+    return status;
 }
 
 int main(int argc, char **argv)
@@ -114,6 +94,6 @@ int main(int argc, char **argv)
     struct assay_error err = {0};
     if (dispatch(argc - 1, argv + 1, &err) == 0)
         return ASSAY_PASSED;
-    fprintf(stderr, "assay: %s\n", err.message);
+    assay_print_error(&err);
     return (int)err.status;
 }

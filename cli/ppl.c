@@ -77,7 +77,9 @@ const struct command command_ppl = {
     .name = "ppl",
     .usage = "MODEL",
     .summary = "Measure perplexity, in total and for each chunk",
-    .example = "model.gguf --kv int8 --chunks 100",
+    .example = "model.gguf --kv int8 --chunks 100\n"
+               "model.gguf --save model.run\n"
+               "model.gguf --shard 0/4 --json shard-0.json",
     .flags = (const enum flag[]){TRIAL_FLAGS, SCORING_FLAGS, FLAG_SAVE, FLAG_SAVE_LOGITS,
                                  FLAG_SHARD, FLAG_REPORT, FLAG_END},
     .least_operands = 1,

@@ -109,7 +109,9 @@ const struct command command_quantize = {
     .usage = "MODEL -o OUT (-t TYPE | --size SIZE | --bpw BITS), or as llama-quantize: IN [OUT] "
              "TYPE [THREADS]",
     .summary = "Write a quantized GGUF file",
-    .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf",
+    .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf\n"
+               "model-BF16.gguf --size 4.5GiB --effort best -o model.gguf\n"
+               "--imatrix imatrix.gguf model-BF16.gguf model-Q4_K_M.gguf Q4_K_M",
     .flags =
         (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE, FLAG_CTX,
                             FLAG_ACTIVATIONS, FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},

@@ -22,9 +22,9 @@ static int add_cache(struct trial *trial, struct assay_kv kv, size_t most, struc
 static int combine_caches(struct trial *trial, const struct assay_buffer lists[3], size_t most,
                           struct assay_error *err)
 {
-    for (const char *type = NULL; next_item(&type, &lists[0]);)
-        for (const char *rotate = NULL; next_item(&rotate, &lists[1]);)
-            for (const char *tail = NULL; next_item(&tail, &lists[2]);) {
+    for (const char *type = NULL; assay_next_word(&type, &lists[0]);)
+        for (const char *rotate = NULL; assay_next_word(&rotate, &lists[1]);)
+            for (const char *tail = NULL; assay_next_word(&tail, &lists[2]);) {
                 struct assay_kv kv;
                 size_t tokens = 0;
                 bool rotated = strcasecmp(rotate, "on") == 0;
@@ -58,7 +58,7 @@ static int read_paths(struct assay_paths *paths, const struct arguments *args,
 {
     struct assay_buffer items = {0};
     int status = args->values[FLAG_OFF] ? flag_list(&items, args, FLAG_OFF, "", err) : 0;
-    for (const char *name = NULL; status == 0 && next_item(&name, &items);)
+    for (const char *name = NULL; status == 0 && assay_next_word(&name, &items);)
         status = assay_switch_parse(&paths->off, name, err);
     assay_buffer_free(&items);
     if (status != 0 || flag_count(&paths->ubatch, args, FLAG_UBATCH, 1, 1 << 20, err) != 0 ||

@@ -40,11 +40,8 @@ static int read_calibration(struct writing *writing, const struct arguments *arg
 {
     struct assay_order *order = &writing->order;
     const char *effort = args->values[FLAG_EFFORT], *imatrix = args->values[FLAG_IMATRIX];
-    for (enum assay_effort level = ASSAY_FAST; effort && level <= ASSAY_BEST; level++)
-        order->wishes.effort =
-            strcasecmp(effort, assay_effort_names[level]) == 0 ? level : order->wishes.effort;
-    if (effort && order->wishes.effort == ASSAY_USUAL)
-        return assay_fail(err, "--effort takes fast, normal or best, not '%s'", effort);
+    if (effort && assay_effort_parse(&order->wishes.effort, effort, err) != 0)
+        return -1;
     for (size_t i = 0; i < args->flag_count; i++)
         if (args->flags[i].flag == FLAG_IMATRIX &&
             assay_imatrix_read(&writing->imatrix, args->flags[i].value, err) != 0)
@@ -159,8 +156,8 @@ int read_budget(struct assay_recipe *recipe, const char *text, enum flag flag,
 void protect_flag_files(struct assay_source *source, const struct arguments *args)
 {
     static const enum flag inputs[] = {
-        FLAG_IMATRIX,          FLAG_CALIB,    FLAG_TEXT,         FLAG_RECIPE,
-        FLAG_TENSOR_TYPE_FILE, FLAG_METADATA, FLAG_CHAT_TEMPLATE};
+        FLAG_IMATRIX,          FLAG_CALIB,    FLAG_TEXT,          FLAG_RECIPE,
+        FLAG_TENSOR_TYPE_FILE, FLAG_METADATA, FLAG_CHAT_TEMPLATE, FLAG_PLAN};
     for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++)
         for (size_t i = 0; i < ASSAY_COUNT(inputs); i++)
             if (given->flag == inputs[i] && !assay_text_is_named(given->value))

@@ -6,4 +6,4 @@ libcore_la_SOURCES += \
 # The sample text is compiled in, so that it is there wherever the program is.
 BUILT_SOURCES += datasets/sample.inc
 CLEANFILES += datasets/sample.inc
-EXTRA_DIST += datasets/sample.txt datasets/README.md
+EXTRA_DIST += datasets/sample.txt

@@ -15,9 +15,10 @@ libcore_la_SOURCES += \
 	eval/link.c eval/link.h eval/measure.c eval/measure.h eval/reports/candidates.c \
 	eval/reports/candidates.h eval/reports/cells.h eval/reports/chart.c eval/reports/chart.h \
 	eval/reports/csv.c eval/reports/csv.h eval/reports/document.c eval/reports/document.h \
-	eval/reports/publish.c eval/reports/publish.h eval/reports/report.c eval/reports/report.h \
-	eval/reports/verdicts.c eval/reports/verdicts.h eval/results.c eval/results.h \
-	eval/saved/layout.c eval/saved/layout.h eval/saved/logits_file.c eval/saved/logits_file.h \
+	eval/reports/failures.c eval/reports/failures.h eval/reports/publish.c \
+	eval/reports/publish.h eval/reports/report.c eval/reports/report.h eval/reports/verdicts.c \
+	eval/reports/verdicts.h eval/results.c eval/results.h eval/saved/layout.c \
+	eval/saved/layout.h eval/saved/logits_file.c eval/saved/logits_file.h \
 	eval/saved/logits_writer.c eval/saved/logits_writer.h eval/saved/record.c \
 	eval/saved/record.h eval/saved/run_reader.c eval/saved/run_reader.h eval/saved/run_writer.c \
 	eval/saved/run_writer.h eval/scorer.c eval/scorer.h eval/selftest/arena.c \

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "config.h"
 #include "kernels/area.h"
 #include "kernels/cpu/cpu.h"
@@ -48,13 +49,18 @@ void assay_device_warm_up(struct assay_backend *backend)
 }
 
 /* Looks relative to the program, so that an installed tree can be moved. The first two places are
- * those of a build tree, seen from `assay` and from a test. */
+ * those of a build tree, seen from `assay` and from a test or libassay; the third is seen from an
+ * installed libassay. */
 static int find_module(char path[PATH_MAX], struct assay_error *err)
 {
-    static const char *const places[] = {".libs", "../.libs", ASSAY_MODULE_FROM_BIN};
+    static const char *const places[] = {".libs", "../.libs", "assay", ASSAY_MODULE_FROM_BIN};
     char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        return assay_fail_machine(err, "cannot find the CUDA module without /proc/self/exe");
+    Dl_info own = {0};
+    const bool in_library = dladdr((const void *)places, &own) && own.dli_fname &&
+                            assay_starts_with(assay_base_name(own.dli_fname), "libassay.");
+    if (in_library ? !realpath(own.dli_fname, program)
+                   : readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return assay_fail_machine(err, "cannot find the CUDA module, for want of its own path");
     int folder = (int)(assay_base_name(program) - program);
     for (size_t i = 0; i < ASSAY_COUNT(places); i++) {
         if (assay_path(path, err, "%.*s%s/assay-cuda.so", folder, program, places[i]) != 0)

@@ -49,7 +49,7 @@ static int place_product(struct assay_product *product, const struct assay_order
             ? -1
             : assay_parts_lay_out(&product->parts, product->content, path.data, order->split, err);
     product->recipe_path.size = 0;
-    if (status == 0 && *size)
+    if (status == 0 && (*size || order->with_recipes))
         assay_buffer_printf(
             &product->recipe_path, "%.*s.recipe",
             (int)(path.size - (assay_ends_with(path.data, ".gguf") ? strlen(".gguf") : 0)),
@@ -119,16 +119,23 @@ void assay_warn_of_plan(const struct assay_plan *plan)
     assay_buffer_free(&lines);
 }
 
+int assay_product_write(const struct assay_product *product, const struct assay_order *order,
+                        struct assay_error *err)
+{
+    if (assay_gguf_write_parts(&product->parts, order->replace, err) != 0)
+        return -1;
+    return product->recipe_path.size ? assay_write_recipe(product, order, err) : 0;
+}
+
 int assay_batch_write(struct assay_batch *batch, struct assay_error *err)
 {
-    if (batch->model && assay_calibration_run(batch, err) != 0)
+    if (batch->model &&
+        (assay_calibration_choose(batch, err) != 0 || assay_calibration_encode(batch, err) != 0))
         return -1;
     for (size_t i = 0; i < batch->count; i++)
         assay_warn_of_plan(&batch->products[i].plan);
     for (size_t i = 0; batch->order.where && i < batch->count; i++)
-        if (assay_gguf_write_parts(&batch->products[i].parts, batch->order.replace, err) != 0 ||
-            (batch->products[i].recipe_path.size &&
-             assay_write_recipe(&batch->products[i], &batch->order, err) != 0))
+        if (assay_product_write(&batch->products[i], &batch->order, err) != 0)
             return -1;
     return 0;
 }
@@ -138,10 +145,10 @@ void assay_describe_product(json_t *result, const struct assay_product *product)
     const char *size = product->asked->budget.name;
     assay_result_set_text(result, "type", *size ? size : assay_plan_label(&product->plan)->name);
     assay_result_set_text(result, "effort", assay_effort_names[product->wishes.effort]);
-    if (*size) {
+    if (product->recipe_path.size)
         assay_result_set_text(result, "recipe", product->recipe_path.data);
+    if (*size)
         assay_result_set_real(result, "expected_kld", product->expected_kld);
-    }
 }
 
 void assay_batch_free(struct assay_batch *batch)

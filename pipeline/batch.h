@@ -8,6 +8,7 @@
 #include "engine/activations.h"
 #include "engine/model.h"
 #include "gguf/parts.h"
+#include "quantize/feedback/draft.h"
 #include "quantize/offload.h"
 #include "quantize/plan.h"
 
@@ -20,6 +21,7 @@ struct assay_order {
     struct assay_split split;
     const char *where; /* a file; or a folder, for conventional names. NULL only plans. */
     bool replace;
+    bool with_recipes; /* beside every file, and not only those of a size */
 
     const char *calibration_text; /* may be ASSAY_OWN_TEXT, which is the default if one is needed */
     bool calibrates_unasked;      /* a type that is useless without an imatrix counts as a need */
@@ -37,12 +39,14 @@ struct assay_product {
     struct assay_parts parts;
 
     const struct assay_recipe *asked;
-    /* If that names a size: */
+    struct assay_buffer recipe_path; /* or empty */
+    /* If it was asked for by size: */
     struct assay_recipe chosen;
-    struct assay_buffer recipe_path;
     double expected_kld;
 
-    struct assay_source *draft; /* or NULL */
+    bool skipped; /* set after planning, it gets no calibration of its own */
+    struct assay_draft_place draft_place; /* may be given a name; else it is beside the output */
+    struct assay_source *draft;           /* or NULL */
 };
 
 /* Start from {0}, do not move it once planned, and free it whatever happens. */
@@ -52,9 +56,10 @@ struct assay_batch {
     struct assay_product *products;
     size_t count;
 
-    struct assay_worker *chief;    /* of the order's back end, if it has one */
-    struct assay_model *model;     /* this and the rest serve calibration */
-    struct assay_source *rescaled; /* or NULL; the model is then of this */
+    struct assay_worker *chief;      /* of the order's back end, if it has one */
+    struct assay_model *model;       /* this and the rest serve calibration */
+    struct assay_source *rescaled;   /* or NULL; the model is then of this */
+    struct assay_fingerprint frozen; /* the matrices that rescaling left alone */
     struct assay_chunks chunks;
     struct assay_imatrix imatrix;
 };
@@ -74,6 +79,10 @@ void assay_warn_of_plan(const struct assay_plan *plan);
 
 /* Calibrates as far as the plans need, warns, and writes the files if there is a `where`. */
 int assay_batch_write(struct assay_batch *batch, struct assay_error *err);
+
+/* The last of those, for one file and its recipe. */
+int assay_product_write(const struct assay_product *product, const struct assay_order *order,
+                        struct assay_error *err);
 
 /* Sets a result's `type` and `effort`; and for a size, `recipe` and `expected_kld`. */
 void assay_describe_product(json_t *result, const struct assay_product *product);

@@ -14,10 +14,10 @@ enum {
     RESCALING_CHUNKS = 16,
 };
 
-static bool has_sizes(const struct assay_batch *batch)
+bool assay_has_sizes(const struct assay_batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++)
-        if (batch->products[i].asked->budget.name[0])
+        if (batch->products[i].asked->budget.name[0] && !batch->products[i].skipped)
             return true;
     return false;
 }
@@ -52,7 +52,7 @@ static int load_text(struct assay_batch *batch, struct assay_error *err)
             err) != 0)
         return -1;
     if (!order->calibration_chunks && batch->chunks.count > USUAL_CHUNKS &&
-        (order->wishes.effort > ASSAY_FAST || has_sizes(batch))) {
+        (order->wishes.effort > ASSAY_FAST || assay_has_sizes(batch))) {
         assay_note("calibrating on the first %d of %zu chunks; --calib-chunks says how many",
                    USUAL_CHUNKS, batch->chunks.count);
         batch->chunks.count = USUAL_CHUNKS;
@@ -72,7 +72,7 @@ int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err)
     struct assay_order *order = &batch->order;
     struct assay_wishes *wishes = &order->wishes;
     const bool needs_text =
-        wishes->effort > ASSAY_FAST || has_sizes(batch) || order->calibration_chunks;
+        wishes->effort > ASSAY_FAST || assay_has_sizes(batch) || order->calibration_chunks;
     if (wishes->imatrix && (needs_text || order->calibration_text))
         return assay_fail(
             err,
@@ -91,7 +91,7 @@ int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err)
     if (!batch->model)
         return assay_fail(err, "%s; calibrating has to run the model, but --imatrix serves any",
                           err->message);
-    if ((wishes->effort > ASSAY_FAST || has_sizes(batch)) && batch->chief &&
+    if ((wishes->effort > ASSAY_FAST || assay_has_sizes(batch)) && batch->chief &&
         batch->chief->algebra->open(err) != 0)
         return assay_fail_machine(err, "%s; only --effort fast with a mix does without",
                                   err->message);
@@ -135,6 +135,8 @@ static int rescale(struct assay_batch *batch, struct assay_error *err)
         assay_chunks_part(batch->chunks, 0, assay_min(batch->chunks.count, RESCALING_CHUNKS));
     if (frozen && assay_calibrate(&imatrix, batch->model, &some, batch->order.backend, err) == 0)
         batch->rescaled = assay_rescale(batch->model, &imatrix, frozen, err);
+    assay_fingerprint_add(&batch->frozen, frozen,
+                          frozen ? source->tensor_count * sizeof *frozen : 0);
     assay_imatrix_free(&imatrix);
     free(frozen);
     free(batch->model);
@@ -148,23 +150,30 @@ static int choose_sizes(struct assay_batch *batch, const char *folder, struct as
         assay_sensitivities(batch->model, &batch->chunks, batch->chief, folder, err);
     int status = sensitivities ? 0 : -1;
     for (size_t i = 0; i < batch->count && status == 0; i++)
-        if (batch->products[i].asked->budget.name[0])
+        if (batch->products[i].asked->budget.name[0] && !batch->products[i].skipped)
             status = assay_size_product(&batch->products[i], batch, sensitivities, err);
     free(sensitivities);
     return status;
 }
 
-static struct assay_source *open_draft(const struct assay_plan *plan,
-                                       const struct assay_source *weights, const char *folder,
+static struct assay_source *open_draft(const struct assay_product *product,
+                                       const struct assay_batch *batch, const char *folder,
                                        struct assay_error *err)
 {
+    const struct assay_plan *plan = &product->plan;
+    const struct assay_source *weights = batch->model->source;
+    struct assay_draft_place place = product->draft_place;
+    place.folder = place.name ? place.folder : folder;
+    assay_fingerprint_add_text(&place.stamp, batch->frozen.text);
+    assay_fingerprint_add(&place.stamp, batch->chunks.tokens,
+                          batch->chunks.count * batch->chunks.context * sizeof(int32_t));
     const struct assay_type **types =
         assay_alloc(weights->tensor_count, sizeof(struct assay_type *), err);
     for (size_t i = 0; types && i < weights->tensor_count; i++)
         types[i] = assay_plan_encodes(plan, i) && !assay_is_idle(weights, &weights->tensors[i])
                        ? plan->choices[i].type
                        : NULL;
-    struct assay_source *draft = types ? assay_draft_open(weights, types, folder, err) : NULL;
+    struct assay_source *draft = types ? assay_draft_open(weights, types, place, err) : NULL;
     free((void *)types);
     return draft;
 }
@@ -177,9 +186,8 @@ static int fill_drafts(struct assay_batch *batch, const char *folder, struct ass
     int status = drafts ? 0 : -1;
     for (struct assay_product *product = batch->products;
          product < batch->products + batch->count && status == 0; product++)
-        if (encodes_any(&product->plan)) {
-            drafts[count++] = product->draft =
-                open_draft(&product->plan, batch->model->source, folder, err);
+        if (encodes_any(&product->plan) && !product->skipped) {
+            drafts[count++] = product->draft = open_draft(product, batch, folder, err);
             status = product->draft ? 0 : -1;
         }
     const bool refits = order->wishes.effort == ASSAY_BEST && assay_can_refit(batch->model);
@@ -199,31 +207,45 @@ static int fill_drafts(struct assay_batch *batch, const char *folder, struct ass
     return status;
 }
 
-int assay_calibration_run(struct assay_batch *batch, struct assay_error *err)
+int assay_calibration_sample(struct assay_batch *batch, struct assay_error *err)
+{
+    const struct assay_order *order = &batch->order;
+    return batch->chunks.tokens
+               ? 0
+               : assay_sample_chunks(&batch->chunks, batch->model,
+                                     order->calibration_chunks ? order->calibration_chunks
+                                                               : USUAL_CHUNKS,
+                                     order->context, order->seed, order->backend, err);
+}
+
+int assay_calibration_choose(struct assay_batch *batch, struct assay_error *err)
 {
     const struct assay_order *order = &batch->order;
     const enum assay_effort effort = order->wishes.effort;
     char folder[PATH_MAX];
-    if (!order->where && !has_sizes(batch))
+    if (!order->where && !assay_has_sizes(batch))
         return 0;
-    if (scratch_folder(folder, batch, err) != 0 ||
-        (!batch->chunks.tokens &&
-         assay_sample_chunks(&batch->chunks, batch->model,
-                             order->calibration_chunks ? order->calibration_chunks : USUAL_CHUNKS,
-                             order->context, order->seed, order->backend, err) != 0))
-        return -1;
-    if (effort == ASSAY_FAST &&
-        assay_calibrate(&batch->imatrix, batch->model, &batch->chunks, order->backend, err) != 0)
+    if (scratch_folder(folder, batch, err) != 0 || assay_calibration_sample(batch, err) != 0 ||
+        (effort == ASSAY_FAST && !batch->imatrix.count &&
+         assay_calibrate(&batch->imatrix, batch->model, &batch->chunks, order->backend, err) != 0))
         return -1;
     batch->imatrix.chunk_count = batch->chunks.count;
     for (size_t i = 0; i < batch->count; i++)
         batch->products[i].wishes.imatrix_to_come = effort != ASSAY_FAST;
-    if ((effort == ASSAY_BEST && rescale(batch, err) != 0) ||
-        (has_sizes(batch) && choose_sizes(batch, folder, err) != 0) ||
-        (effort > ASSAY_FAST && order->where && fill_drafts(batch, folder, err) != 0))
+    if (effort == ASSAY_BEST && rescale(batch, err) != 0)
+        return -1;
+    return assay_has_sizes(batch) ? choose_sizes(batch, folder, err) : 0;
+}
+
+int assay_calibration_encode(struct assay_batch *batch, struct assay_error *err)
+{
+    const struct assay_order *order = &batch->order;
+    char folder[PATH_MAX];
+    if (order->wishes.effort > ASSAY_FAST && order->where &&
+        (scratch_folder(folder, batch, err) != 0 || fill_drafts(batch, folder, err) != 0))
         return -1;
     for (size_t i = 0; i < batch->count; i++)
-        if (assay_batch_replan(&batch->products[i], batch, err) != 0)
+        if (!batch->products[i].skipped && assay_batch_replan(&batch->products[i], batch, err) != 0)
             return -1;
     return 0;
 }

@@ -8,8 +8,18 @@
  * batch gets its model. */
 int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err);
 
-/* Leaves each product with its final plan and, above the fast effort, its encoded tensors. If the
- * order only plans, it does no more than sizes need. */
-int assay_calibration_run(struct assay_batch *batch, struct assay_error *err);
+/* Whether a product that is not skipped is asked for by size. */
+bool assay_has_sizes(const struct assay_batch *batch);
+
+/* Gives the batch its chunks, if the model is to write them and has not yet. */
+int assay_calibration_sample(struct assay_batch *batch, struct assay_error *err);
+
+/* Does that, and all else that comes before the encoding: the imatrix of the fast effort, unless
+ * the batch has it; rescaling; and the types for each size. */
+int assay_calibration_choose(struct assay_batch *batch, struct assay_error *err);
+
+/* Then leaves each product with its final plan and, above the fast effort, its encoded tensors. If
+ * the order only plans, these two do no more than sizes need. */
+int assay_calibration_encode(struct assay_batch *batch, struct assay_error *err);
 
 #endif

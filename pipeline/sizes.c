@@ -65,9 +65,11 @@ int assay_write_recipe(const struct assay_product *product, const struct assay_o
                        struct assay_error *err)
 {
     struct assay_buffer text = {0};
-    assay_buffer_printf(&text, "# Chosen by assay for %s, with %s activations.\n",
-                        product->asked->budget.name, assay_activations_names[order->activations]);
-    assay_recipe_print(&text, &product->chosen);
+    if (product->asked->budget.name[0])
+        assay_buffer_printf(&text, "# Chosen by assay for %s, with %s activations.\n",
+                            product->asked->budget.name,
+                            assay_activations_names[order->activations]);
+    assay_recipe_print(&text, &product->wishes.recipe);
     int status = assay_buffer_check(&text, err) != 0
                      ? -1
                      : assay_write_file(product->recipe_path.data, &text, order->replace, err);

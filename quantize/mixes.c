@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "base/suggest.h"
 
 /* clang-format off */
 /* Most mixes start with one of these three. */
@@ -210,6 +211,7 @@ const struct assay_mix *assay_mix_by_name(const char *name, struct assay_error *
         if (strcasecmp(name, aliases[i][0]) == 0)
             name = aliases[i][1];
     struct assay_buffer known = {0};
+    struct assay_suggestion near = {.word = assay_string_of(name)};
     const struct assay_mix *mix = assay_mixes;
     for (; mix->name; mix++) {
         char number[16];
@@ -217,9 +219,10 @@ const struct assay_mix *assay_mix_by_name(const char *name, struct assay_error *
         if (strcasecmp(name, mix->name) == 0 || strcasecmp(name, number) == 0)
             break;
         assay_buffer_printf(&known, " %s", mix->name);
+        assay_suggest(&near, mix->name);
     }
     if (!mix->name)
-        assay_fail(err, "unknown type '%s'; these are known:%s", name,
+        assay_fail(err, "unknown type '%s'; %sthese are known:%s", name, near.text,
                    known.data ? known.data : "");
     assay_buffer_free(&known);
     return mix->name ? mix : NULL;

@@ -247,3 +247,11 @@ void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
                             "equal importances\n",
                             unseen, assay_max(experts, unseen), first_partial);
 }
+
+int assay_effort_parse(enum assay_effort *effort, const char *name, struct assay_error *err)
+{
+    for (*effort = ASSAY_FAST; *effort <= ASSAY_BEST; ++*effort)
+        if (strcasecmp(name, assay_effort_names[*effort]) == 0)
+            return 0;
+    return assay_fail(err, "the effort is fast, normal or best, not '%s'", name);
+}

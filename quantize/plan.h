@@ -15,6 +15,8 @@ enum assay_effort {
 
 extern const char *const assay_effort_names[ASSAY_BEST + 1];
 
+int assay_effort_parse(enum assay_effort *effort, const char *name, struct assay_error *err);
+
 /* What the user asked for. Everything is borrowed. */
 struct assay_wishes {
     struct assay_recipe recipe;

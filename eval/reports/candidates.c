@@ -32,7 +32,7 @@ static void bytes_cell(struct assay_document *document, const json_t *object, co
     assay_cell(document, "%s", isfinite(bytes) ? assay_format_bytes(size, bytes) : "n/a");
 }
 
-static void tabulate(struct assay_document *document, const json_t *candidates)
+void assay_tabulate_candidates(struct assay_document *document, const json_t *candidates)
 {
     bool imitated = any_has(candidates, "llama"), checked = any_has(candidates, "check");
     char alignment[16], headers[256];
@@ -83,7 +83,7 @@ static void chart_against(struct assay_document *document, const json_t *candida
 void assay_report_candidates(struct assay_document *document, const json_t *candidates)
 {
     bool caches = varies(candidates, "kv_bytes_per_token");
-    tabulate(document, candidates);
+    assay_tabulate_candidates(document, candidates);
     if (!caches || varies(candidates, "bytes"))
         chart_against(
             document, candidates,

@@ -17,4 +17,7 @@ void assay_report_profiles(struct assay_document *document, const json_t *candid
 /* All the statistics of one, and its worst tokens. */
 void assay_report_details(struct assay_document *document, const json_t *candidate);
 
+/* The first of those tables alone. */
+void assay_tabulate_candidates(struct assay_document *document, const json_t *candidates);
+
 #endif

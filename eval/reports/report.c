@@ -5,6 +5,7 @@
 
 #include "eval/reports/candidates.h"
 #include "eval/reports/cells.h"
+#include "eval/reports/failures.h"
 #include "eval/reports/verdicts.h"
 
 static void describe_setting(struct assay_document *document, const json_t *result)
@@ -158,10 +159,32 @@ void assay_report_check(struct assay_document *document, const json_t *result)
                           text_of(settings, "kv"));
 }
 
+/* The files of several models have different bases, so they are not ranked. */
+static void summarize_models(struct assay_document *document, const json_t *result)
+{
+    const json_t *model;
+    size_t index;
+    if (length_of(result, "files"))
+        assay_tabulate_candidates(document, candidates_of(result));
+    assay_table_begin(document, "llrl", "model|folder|files|outcome");
+    json_array_foreach (json_object_get(result, "models"), index, model) {
+        assay_cell(document, "%s", text_of(model, "model"));
+        assay_cell(document, "%s", text_of(model, "folder"));
+        number_cell(document, "%.0f", model, "files");
+        assay_cell(document, "%s", assay_json_real(model, "status") == 0 ? "done" : "failed");
+    }
+    assay_table_end(document);
+    assay_report_failures(document, result);
+}
+
 void assay_report_run(struct assay_document *document, const json_t *result)
 {
     const json_t *files = candidates_of(result),
                  *imitation = json_object_get(json_array_get(files, 0), "llama");
+    if (json_object_get(result, "models")) {
+        summarize_models(document, result);
+        return;
+    }
     report_comparison(document, result);
     if (imitation)
         assay_paragraph(document,
@@ -169,6 +192,7 @@ void assay_report_run(struct assay_document *document, const json_t *result)
                         "the rounding of activations, in imitation of %s.",
                         text_of(imitation, "activations"));
     report_checks(document, files, "The GPU against the CPU");
+    assay_report_failures(document, result);
 }
 
 void assay_report_tensors(struct assay_document *document, const json_t *tensors)

@@ -77,7 +77,7 @@ static int read_tokens(struct assay_token_list *list, struct assay_keys *keys,
         !files->tokenizer || assay_tokenizer_json_is_sentencepiece(files->tokenizer);
     const bool ranked =
         sentencepiece && files->tokenizer &&
-        assay_starts_with(assay_json_text(files->config, "model_type", ""), "gemma4");
+        strncasecmp(assay_json_text(files->config, "model_type", ""), "gemma4", 6) == 0;
     bool space_prefix = !ranked;
     assay_keys_set_text(keys, "tokenizer.ggml.model",
                         ranked          ? "gemma4"

@@ -2,6 +2,7 @@
 
 #include "engine/fit.h"
 #include "engine/step.h"
+#include "quantize/feedback/draft.h"
 
 /* Of the way to the least-squares fit, which also fits the noise of a short text. */
 static const float refit_share = 0.5f;
@@ -12,11 +13,51 @@ struct walk {
     struct assay_backend *backend;
     struct assay_progress progress;
     struct assay_pass *original;
+    size_t steps, kept_steps; /* taken so far; and those that all the drafts had at the start */
     /* For a refit: */
     struct assay_model *draft_model;
     struct assay_pass *draft;
     enum assay_role draft_after, original_after; /* how far each wave is through the layer */
 };
+
+/* A step is a layer, or the embedding and the head. If an earlier process finished the next one,
+ * this makes the drafts show what it wrote for `stage`. */
+static bool is_kept(const struct walk *walk, const struct assay_stage *stage)
+{
+    const struct assay_making *making = walk->making;
+    if (walk->steps >= walk->kept_steps)
+        return false;
+    for (size_t d = 0; d < making->draft_count; d++)
+        for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++)
+            if (stage->weights[role])
+                assay_draft_show(making->drafts[d],
+                                 (size_t)(stage->weights[role] - making->model->source->tensors),
+                                 true);
+    return true;
+}
+
+static int end_step(struct walk *walk, struct assay_error *err)
+{
+    walk->steps++;
+    assay_progress_add(&walk->progress, walk->steps > walk->kept_steps);
+    for (size_t d = 0; d < walk->making->draft_count; d++)
+        if (assay_draft_keep(walk->making->drafts[d], walk->steps, err) != 0)
+            return -1;
+    return 0;
+}
+
+static void start_walk(struct walk *walk, const char *work)
+{
+    const size_t all = walk->making->model->shape.layers + 1;
+    walk->kept_steps = all;
+    for (size_t d = 0; d < walk->making->draft_count; d++)
+        walk->kept_steps = assay_min(walk->kept_steps, assay_draft_steps(walk->making->drafts[d]));
+    if (walk->kept_steps)
+        assay_note("resuming: %zu of %zu layers are finished, with the embedding and head as one",
+                   walk->kept_steps, all);
+    assay_progress_start(&walk->progress, (double)(all - walk->kept_steps),
+                         "%s the calibration text", work);
+}
 
 static size_t tile_at(const struct walk *walk, size_t first)
 {
@@ -56,9 +97,10 @@ static int encode_layer(struct walk *walk, const struct assay_stage *stage, stru
 {
     struct assay_group groups[ASSAY_ROLE_LIMIT];
     size_t count = 0;
+    const bool kept = is_kept(walk, stage);
     int status = assay_pass_load(walk->original, stage, err);
     for (enum assay_role role = 0;
-         status == 0 && assay_next_group(&groups[count], &role, walk->making, stage);)
+         status == 0 && !kept && assay_next_group(&groups[count], &role, walk->making, stage);)
         status = assay_group_open(&groups[count++], walk->making, walk->chunks->context, err);
     if (status == 0)
         status = gather_all(walk, groups, count, err);
@@ -67,8 +109,7 @@ static int encode_layer(struct walk *walk, const struct assay_stage *stage, stru
             status = assay_group_encode(&groups[i], walk->making, err);
         assay_group_free(&groups[i]);
     }
-    assay_progress_add(&walk->progress, 1);
-    return status;
+    return status != 0 ? -1 : end_step(walk, err);
 }
 
 static int gather_head(struct walk *walk, struct assay_group *group, struct assay_error *err)
@@ -92,6 +133,8 @@ static int encode_ends(struct walk *walk, struct assay_error *err)
     const struct assay_model *model = walk->making->model;
     struct assay_group group;
     int status = 0;
+    if (is_kept(walk, &model->head) && is_kept(walk, &model->embedding))
+        return end_step(walk, err);
     if (assay_next_group(&group, &(enum assay_role){0}, walk->making, &model->head) &&
         (assay_pass_load(walk->original, &model->head, err) != 0 ||
          gather_head(walk, &group, err) != 0 || assay_group_encode(&group, walk->making, err) != 0))
@@ -102,8 +145,7 @@ static int encode_ends(struct walk *walk, struct assay_error *err)
     for (enum assay_role role = ASSAY_TOKEN_EMBD + tied;
          status == 0 && assay_next_group(&group, &role, walk->making, &model->embedding);)
         status = assay_group_encode(&group, walk->making, err);
-    assay_progress_add(&walk->progress, 1);
-    return status;
+    return status != 0 ? -1 : end_step(walk, err);
 }
 
 static int open_walk(struct walk *walk, enum assay_activations activations, struct assay_error *err)
@@ -142,9 +184,7 @@ int assay_walk(const struct assay_making *making, const struct assay_chunks *chu
 {
     const struct assay_model *model = making->model;
     struct walk walk = {.making = making, .chunks = chunks, .backend = making->chief->backend};
-    assay_progress_start(&walk.progress, (double)model->shape.layers + 1,
-                         "%s against the calibration text",
-                         making->watch ? "trying types" : "encoding");
+    start_walk(&walk, making->watch ? "trying types against" : "encoding against");
     int status =
         open_walk(&walk, ASSAY_EXACT_ACTIVATIONS, err) != 0 ? -1 : embed(walk.original, &walk, err);
     for (size_t layer = 0; layer < model->shape.layers && status == 0; layer++)
@@ -230,17 +270,18 @@ static int refit_layer(struct walk *walk, size_t layer, struct assay_error *err)
     const struct assay_stage *stage = &walk->making->model->layers[layer],
                              *own = &walk->draft_model->layers[layer];
     struct assay_group group;
+    const bool kept = is_kept(walk, stage);
     int status = assay_pass_load(walk->original, stage, err) != 0
                      ? -1
                      : assay_pass_load(walk->draft, own, err);
     walk->draft_after = walk->original_after = 0;
     for (enum assay_role role = 0;
-         status == 0 && assay_next_group(&group, &role, walk->making, stage);) {
+         status == 0 && !kept && assay_next_group(&group, &role, walk->making, stage);) {
         status = refit_group(walk, &group, own, err);
         assay_group_free(&group);
     }
-    assay_progress_add(&walk->progress, 1);
-    if (status != 0 || advance(walk->draft, walk, ASSAY_ROLE_LIMIT, err) != 0)
+    if (status != 0 || end_step(walk, err) != 0 ||
+        advance(walk->draft, walk, ASSAY_ROLE_LIMIT, err) != 0)
         return -1;
     return advance(walk->original, walk, ASSAY_ROLE_LIMIT, err);
 }
@@ -249,7 +290,7 @@ static int refit_layer(struct walk *walk, size_t layer, struct assay_error *err)
 static int refit_model(struct walk *walk, struct assay_error *err)
 {
     const struct assay_model *model = walk->making->model;
-    if ((assay_is_drafted(walk->making, model->head.weights[ASSAY_OUTPUT]) &&
+    if ((!walk->kept_steps && assay_is_drafted(walk->making, model->head.weights[ASSAY_OUTPUT]) &&
          assay_pass_forward(walk->original, walk->chunks->tokens, 0, walk->chunks->count, NULL,
                             err) != 0) ||
         encode_ends(walk, err) != 0 || embed(walk->original, walk, err) != 0 ||
@@ -268,8 +309,7 @@ int assay_walk_refitting(const struct assay_making *making, const struct assay_c
                         .chunks = chunks,
                         .backend = making->chief->backend,
                         .draft_model = assay_model_open(making->drafts[0], err)};
-    assay_progress_start(&walk.progress, (double)making->model->shape.layers + 1,
-                         "refitting to the calibration text");
+    start_walk(&walk, "refitting to");
     int status =
         walk.draft_model && open_walk(&walk, activations, err) == 0 ? refit_model(&walk, err) : -1;
     close_walk(&walk);

@@ -1,5 +1,5 @@
 /* Taking the calibration text through a model a layer at a time, and encoding each matrix against
- * the inputs that it met. */
+ * the inputs that it met. Through layers that the drafts already have, the text only passes. */
 #ifndef ASSAY_QUANTIZE_FEEDBACK_WALK_H
 #define ASSAY_QUANTIZE_FEEDBACK_WALK_H
 

@@ -156,9 +156,11 @@ static int measure(struct assay_sensitivity *out, const struct assay_model *mode
     double *klds = assay_alloc(count, sizeof *klds, err);
     for (size_t i = 0; probes && i < count; i++)
         probes[i] = probe_for(&model->source->tensors[i]);
-    struct assay_source *draft = survey.losses && probes && klds
-                                     ? assay_draft_open(model->source, probes, folder, err)
-                                     : NULL;
+    struct assay_source *draft =
+        survey.losses && probes && klds
+            ? assay_draft_open(model->source, probes, (struct assay_draft_place){.folder = folder},
+                               err)
+            : NULL;
     int status = -1;
     if (draft && assay_walk(&(struct assay_making){model, chief, &draft, 1, try_types, &survey},
                             chunks, err) == 0)

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "base/suggest.h"
 #include "quantize/synth/synth.h"
 
 /* The sizes are those of the published models. */
@@ -251,10 +252,13 @@ int assay_blueprint_preset(struct assay_blueprint *blueprint, const char *name,
 {
     struct assay_buffer known = {0};
     const struct preset *p = presets, *end = presets + ASSAY_COUNT(presets);
-    for (; p < end && strcasecmp(p->name, name) != 0; p++)
+    struct assay_suggestion near = {.word = assay_string_of(name)};
+    for (; p < end && strcasecmp(p->name, name) != 0; p++) {
         assay_buffer_printf(&known, " %s", p->name);
+        assay_suggest(&near, p->name);
+    }
     if (p == end)
-        assay_fail(err, "unknown shape '%s'; these are known:%s", name,
+        assay_fail(err, "unknown shape '%s'; %sthese are known:%s", name, near.text,
                    known.data ? known.data : "");
     assay_buffer_free(&known);
     if (p == end)

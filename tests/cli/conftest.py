@@ -1,10 +1,11 @@
 import functools
 import shutil
+import subprocess
 
 import checkpoints
 import huggingface_hub
 import pytest
-from tools import SHORT, assay
+from tools import ROOT, SHORT, assay
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -102,3 +103,31 @@ def real(tmp_path_factory, published):
 
     yield make
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """A random model that is quick to quantize. Tests must not change it."""
+
+    @functools.cache
+    def make(seed=1, layers=2):
+        path = tmp_path_factory.mktemp("small") / f"small-{seed}.gguf"
+        sizes = ("--width", 64, "--ffn", 64, "--vocab", 300, "--layers", layers)
+        assay("synth", *sizes, "--seed", seed, "--set", "general.license=mit", "-o", path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    """The environment in which the machine fails as shim.c describes."""
+    library = tmp_path_factory.mktemp("shim") / "shim.so"
+    source = ROOT / "tests" / "cli" / "shim.c"
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True)
+
+    def environment(**settings):
+        named = {f"SHIM_{name.upper()}": str(int(value)) for name, value in settings.items()}
+        return named | {"LD_PRELOAD": str(library)}
+
+    return environment

@@ -9,7 +9,7 @@ import zipfile
 from urllib.parse import unquote
 
 import pytest
-from tools import assay, refused, result, shared
+from tools import assay, refused, result, shared, start
 
 COMMIT = "c0ffee" * 6 + "abcd"
 WIKITEXT = "wikitext-2-raw-v1.zip"
@@ -35,6 +35,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         stored = self.server is hub.storage
         hub.requests.append((stored, self.command, self.path, dict(self.headers)))
         content = hub.files.get(name)
+        if hub.busy:
+            hub.busy -= 1
+            return self.reply(429, {"Retry-After": hub.wait})
         if hub.status or content is None:
             return self.reply(hub.status or 404, {})
         if not name.endswith(".safetensors"):
@@ -57,6 +60,7 @@ class Hub:
     def __init__(self, folder):
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
         self.requests, self.status, self.ranges, self.damage = [], None, True, lambda body: body
+        self.busy, self.wait = 0, 1
         self.front, self.storage = self.serve(), self.serve()
 
     def serve(self):
@@ -150,10 +154,54 @@ def test_an_unknown_family_is_refused_before_its_weights(hub):
     assert not hub.fetches()
 
 
-@pytest.mark.parametrize("code,status", [(401, 2), (403, 2), (404, 2), (500, 3)])
-def test_http_errors(hub, code, status):
+ADVICE = {
+    401: "HF_TOKEN if it is private",
+    403: "terms accepted",
+    404: "the revision",
+    500: "later",
+}
+
+
+@pytest.mark.parametrize("code", ADVICE)
+def test_http_errors(hub, code):
     hub.status = code
-    refused(f"HTTP {code}", "info", "hf:me/tiny", status=status)
+    for words in (f"HTTP {code}", ADVICE[code]):
+        refused(words, "info", "hf:me/tiny", status=3 if code == 500 else 2)
+
+
+def test_a_busy_hub_is_waited_for_but_not_for_long(hub):
+    hub.busy, hub.wait = 2, 9999
+    refused("HTTP 429; too many requests", "info", "hf:me/tiny", status=3)
+    assert len(hub.requests) == 1
+    hub.wait = 1
+    assert "HTTP 429); trying again in 1 s" in assay("info", "hf:me/tiny").stderr
+
+
+def test_a_dropped_download_leaves_nothing_under_its_name(hub, tmp_path):
+    hub.damage = lambda body: body[:100]
+    done = assay("info", "hf:me/tiny", status=3)
+    assert ".safetensors: Transferred a partial file" in done.stderr
+    assert not list(tmp_path.rglob("*.safetensors"))
+    hub.damage = lambda body: body
+    assay("info", "hf:me/tiny")
+    assert_downloaded(hub, tmp_path)
+    assert not list(tmp_path.rglob("*partial"))
+
+
+def test_two_downloads_share_the_cache(hub, tmp_path):
+    both = [start("info", "hf:me/tiny") for _ in range(2)]
+    assert [(process.communicate(), process.returncode)[1] for process in both] == [0, 0]
+    assert_downloaded(hub, tmp_path)
+    assert not list(tmp_path.rglob("*partial"))
+
+
+def test_an_index_cannot_reach_outside_the_cache(hub, tmp_path):
+    hub.files["model.safetensors.index.json"] = (
+        b'{"weight_map": {"a": "../../../../../x.safetensors"}}'
+    )
+    hub.files["x.safetensors"] = b"content"
+    refused("outside the folder", "info", "hf:me/tiny")
+    assert not list(tmp_path.rglob("x.safetensors*"))
 
 
 @pytest.mark.parametrize(

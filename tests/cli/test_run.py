@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tools import SAMPLE, SHORT, SMOLLM, assay, llama_ppl, refused, result
+from tools import SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result
 
 
 def test_files_and_reports(checkpoint, tmp_path):
@@ -33,7 +33,6 @@ def test_files_and_reports(checkpoint, tmp_path):
     q8_0, _, mxfp4, _, iq4_nl, _ = (file["kld_mean"] for file in report["files"])
     assert 0 < 10 * q8_0 < iq4_nl < mxfp4
 
-    refused("--force", *job, "-o", tmp_path / "out")
     assay(*job, "-o", tmp_path / "out", "--force", "--threads", 1)
     assert json.loads((tmp_path / "out/report.json").read_text())["files"] == report["files"]
 

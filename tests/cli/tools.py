@@ -102,3 +102,32 @@ def llama_ppl(model, text, context, chunks, *flags):
 def llama_tokens(model, text):
     flags = ("--ids", "--no-escape", "--no-parse-special", "--log-disable")
     return json.loads(llama("tokenize", "-m", model, "-f", text, *flags).stdout)
+
+
+def start(*arguments, env=None, program=ASSAY):
+    return subprocess.Popen(
+        [program, *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **(env or {})},
+    )
+
+
+def contents(folder):
+    """A run's files by their paths inside its folder, less the reports that name that folder."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and ".assay" not in path.parts)
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in paths
+        if path.stem not in ("report", "summary")
+    }
+
+
+def figures(folder):
+    """The files and comparisons of a run's report, less what depends on its folder or its time."""
+    report = json.loads((folder / "report.json").read_text())
+    for file in report["files"]:
+        del file["path"], file["recipe"]
+        file.pop("check_result", None)
+    return report["files"], report["comparisons"], report["base"]["chunks"]

@@ -89,8 +89,8 @@ static bool tokenize(const struct assay_keys *keys)
 
 static void read_last_rows(const struct assay_source *source)
 {
-    for (const struct assay_tensor *t = source->tensors; t < source->tensors + source->tensor_count;
-         t++) {
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const struct assay_tensor *t = &source->tensors[i];
         float *row = assay_alloc(t->cols, sizeof *row, &error);
         if (row && t->type->decode)
             assay_source_floats(source, t, row, t->rows - 1, 1, &error);
@@ -171,8 +171,8 @@ static bool imatrix(struct assay_string input)
     bool works = true;
     for (int files = 0; files < 3 && input.size; files++)
         works &= assay_imatrix_read(&sums, save("input", next_piece(&input)), &error) == 0;
-    for (const struct assay_importance *entry = sums.entries; entry < sums.entries + sums.count;
-         entry++) {
+    for (size_t i = 0; i < sums.count; i++) {
+        const struct assay_importance *entry = &sums.entries[i];
         float *weights = assay_alloc(entry->cols, sizeof *weights, &error);
         if (weights)
             assay_importance_weights(weights, entry, entry->matrices - 1, entry->cols);

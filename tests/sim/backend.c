@@ -146,7 +146,7 @@ struct assay_backend *__wrap_assay_device_open(const char *spec, struct assay_er
 
 struct assay_backend *__wrap_assay_device_open(const char *spec, struct assay_error *err)
 {
-    return strcmp(spec, "auto") == 0 || strcmp(spec, "sim") == 0 || strcmp(spec, "cuda") == 0
+    return strcmp(spec, "auto") == 0 || strcmp(spec, "sim") == 0 || strncmp(spec, "cuda", 4) == 0
                ? sim_open(err)
                : __real_assay_device_open(spec, err);
 }

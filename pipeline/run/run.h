@@ -1,13 +1,27 @@
 /* The main job: quantize a model to several mixes, measure each against the original with each
- * cache type, check the GPU's kernels on each, and write the reports. */
-#ifndef ASSAY_PIPELINE_RUN_H
-#define ASSAY_PIPELINE_RUN_H
+ * cache type, check the GPU's kernels on each, and write the reports. Work that the folder already
+ * has is not done again. */
+#ifndef ASSAY_PIPELINE_RUN_RUN_H
+#define ASSAY_PIPELINE_RUN_RUN_H
 
 #include "eval/gates.h"
 #include "eval/results.h"
 #include "pipeline/batch.h"
 
+/* One process does the whole job; or else one prepares, one for each file makes it, and one
+ * reports. */
+enum assay_run_stage {
+    ASSAY_WHOLE_RUN,
+    ASSAY_PREPARE, /* what the files share: the calibration, the sensitivities and the base */
+    ASSAY_MAKE,
+    ASSAY_REPORT, /* needs no back end */
+};
+
 struct assay_run_job {
+    enum assay_run_stage stage;
+    size_t file;                       /* the one to make */
+    const struct assay_error *excuses; /* for a report: why each file may be missing */
+
     const struct assay_model *model;
     struct assay_order order; /* its `where` is the folder, and its back end does all the work */
     const struct assay_recipe *files;
@@ -27,8 +41,9 @@ struct assay_run_job {
     const char *no_check; /* why the check cannot be run, or NULL if it can */
 };
 
-/* Everything that can be refused is refused before the first byte is written. If a check fails or a
- * figure is not finite, the job is still finished and `*result` set, but the call fails. */
+/* Everything that can be refused is refused before the first file is written. If a file then fails
+ * in any way, the others are still finished and `*result` is set, but the call fails. Only the
+ * stages that report have a result. */
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err);
 
 #endif

@@ -1,14 +1,8 @@
-#include "pipeline/run.h"
+#include "cli/run/model.h"
 
 #include <string.h>
 
-#include "cli/trial.h"
-#include "cli/writing.h"
 #include "kernels/device.h"
-
-enum {
-    MAX_FILES = 64
-};
 
 struct request {
     struct assay_recipe files[MAX_FILES];
@@ -53,14 +47,46 @@ static int read_files(struct request *request, const struct arguments *args,
         struct assay_buffer items = {0};
         if (args->values[lists[i]] || (lists[i] == FLAG_TYPE && !request->count))
             status = flag_list(&items, args, lists[i], "Q8_0,MXFP4,IQ4_XS", err);
-        for (const char *item = NULL; status == 0 && next_item(&item, &items);)
+        for (const char *item = NULL; status == 0 && assay_next_word(&item, &items);)
             status = add_file(request, args, item, lists[i], err);
         assay_buffer_free(&items);
     }
     return status;
 }
 
-static int carry_out(struct request *request, const struct arguments *args, struct assay_error *err)
+static int read_request(struct request *request, const struct arguments *args,
+                        struct assay_error *err)
+{
+    if (read_files(request, args, err) != 0 || writing_open(&request->writing, args, err) != 0 ||
+        writing_read_job(&request->writing, args, err) != 0 ||
+        trial_read(&request->trial, args, MAX_CACHES, err) != 0)
+        return -1;
+    if (request->count * request->trial.cache_count > ASSAY_MAX_CANDIDATES)
+        return assay_fail(err, "there are more files and caches than the limit of %d",
+                          ASSAY_MAX_CANDIDATES);
+    return 0;
+}
+
+static void close_request(struct request *request)
+{
+    trial_close(&request->trial);
+    writing_close(&request->writing);
+    for (size_t i = 0; i < request->count; i++)
+        assay_recipe_free(&request->files[i]);
+}
+
+int count_files(size_t *count, const struct arguments *args, bool thoroughly,
+                struct assay_error *err)
+{
+    struct request request = {0};
+    const int status = (thoroughly ? read_request : read_files)(&request, args, err);
+    *count = request.count;
+    close_request(&request);
+    return status;
+}
+
+static int carry_out(json_t **result, struct request *request, const struct arguments *args,
+                     struct assay_run_job job, struct assay_error *err)
 {
     struct trial *trial = &request->trial;
     char evidence[PATH_MAX];
@@ -70,7 +96,10 @@ static int carry_out(struct request *request, const struct arguments *args, stru
     request->writing.order.backend = trial->backend;
     trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *heading = trial_result(trial, "run");
-    struct assay_run_job job = {
+    job = (struct assay_run_job){
+        .stage = job.stage,
+        .file = job.file,
+        .excuses = job.excuses,
         .model = trial->loaded.model,
         .order = request->writing.order,
         .files = request->files,
@@ -83,45 +112,28 @@ static int carry_out(struct request *request, const struct arguments *args, stru
         .imitation = request->writing.order.activations,
         .chunks = &trial->chunks,
         .baseline = trial->baseline,
-        .no_check = assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
+        .no_check = trial->backend && assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
         .paths = trial->paths,
         .evidence = evidence,
     };
-    json_t *result;
-    int status = assay_run_job(&result, &job, err);
-    if (result && deliver(args, result, assay_report_run, err) != 0)
-        status = -1;
-    json_decref(result);
+    const int status = assay_run_job(result, &job, err);
     json_decref(heading);
     return status;
 }
 
-static int run(const struct arguments *args, struct assay_error *err)
+int run_model(json_t **result, const struct arguments *args, struct assay_run_job stage,
+              struct assay_error *err)
 {
-    if (!args->values[FLAG_OUTPUT])
-        return assay_fail(err, "run needs a folder for its files: -o DIR");
     struct request request = {0};
+    struct trial *trial = &request.trial;
     int status = -1;
-    if (read_files(&request, args, err) == 0 && writing_open(&request.writing, args, err) == 0 &&
-        writing_read_job(&request.writing, args, err) == 0 &&
-        trial_open(&request.trial, args, MAX_CACHES, err) == 0 &&
-        trial_start(&request.trial, args, request.trial.loaded.model, err) == 0)
-        status = carry_out(&request, args, err);
-    trial_close(&request.trial);
-    writing_close(&request.writing);
-    for (size_t i = 0; i < request.count; i++)
-        assay_recipe_free(&request.files[i]);
+    *result = NULL;
+    if (read_request(&request, args, err) == 0 &&
+        assay_load(&trial->loaded, args->operands[0], err) == 0 &&
+        check_result_paths(args, trial->loaded.source, err) == 0 &&
+        (stage.stage == ASSAY_REPORT ? trial_cut_text(trial, trial->loaded.model, err)
+                                     : trial_start(trial, args, trial->loaded.model, err)) == 0)
+        status = carry_out(result, &request, args, stage, err);
+    close_request(&request);
     return status;
 }
-
-const struct command command_run = {
-    .name = "run",
-    .usage = "MODEL -t TYPE,TYPE... -o DIR",
-    .summary = "Convert, quantize, measure, check and report",
-    .example = "hf:HuggingFaceTB/SmolLM2-135M-Instruct -t Q8_0,IQ4_NL --kv f16,int8 -o out",
-    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, TRIAL_FLAGS, SCORING_FLAGS,
-                                 GATE_FLAGS, FLAG_BASE_KV, FLAG_BASELINE, FLAG_END},
-    .least_operands = 1,
-    .most_operands = 1,
-    .run = run,
-};

@@ -1,0 +1,68 @@
+/* Loaded before the C library, it makes the machine fail as a test asks:
+ *
+ *   SHIM_ROOM=N         the disk is full after N more bytes, though it does not say so beforehand
+ *   SHIM_FREE=N         the disk says that it has N bytes free
+ *   SHIM_NO_TMPFILE=1   there are no files without a name, as on NFS
+ *   SHIM_SIGNAL=S, SHIM_SYNCS=N   the process gets signal S as it flushes a file for the Nth time
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+static long asked(const char *name)
+{
+    const char *value = getenv(name);
+    return value ? strtol(value, NULL, 10) : -1;
+}
+
+int open(const char *path, int flags, ...)
+{
+    const int nameless = (flags & O_TMPFILE) == O_TMPFILE;
+    va_list rest;
+    va_start(rest, flags);
+    const unsigned mode = nameless || flags & O_CREAT ? va_arg(rest, unsigned) : 0;
+    va_end(rest);
+    if (nameless && asked("SHIM_NO_TMPFILE") > 0) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+}
+
+ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
+{
+    static atomic_long written;
+    if (asked("SHIM_ROOM") >= 0 && (written += (long)size) > asked("SHIM_ROOM")) {
+        errno = ENOSPC;
+        return -1;
+    }
+    return syscall(SYS_pwrite64, fd, bytes, size, offset);
+}
+
+int fdatasync(int fd)
+{
+    static atomic_long count;
+    if (++count == asked("SHIM_SYNCS"))
+        raise((int)asked("SHIM_SIGNAL"));
+    return (int)syscall(SYS_fdatasync, fd);
+}
+
+int statvfs(const char *path, struct statvfs *disk)
+{
+    const int status =
+        ((int (*)(const char *, struct statvfs *))dlsym(RTLD_NEXT, "statvfs"))(path, disk);
+    if (status == 0 && asked("SHIM_FREE") >= 0)
+        disk->f_bavail = (unsigned long)asked("SHIM_FREE") / disk->f_frsize;
+    return status;
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -1,0 +1,113 @@
+"""The process is killed, or the machine fails. Inputs stay, nothing is half there, and a second run
+gives the same bytes."""
+
+import os
+import random
+import resource
+import signal
+import time
+
+import pytest
+from tools import SHORT, SIMULATED, assay, contents, figures, start
+
+CALIBRATION = ("--calib", "sample", "--calib-chunks", 2)
+
+
+class Trial:
+    def __init__(self, model, folder):
+        self.model, self.before, self.parent = model, model.read_bytes(), folder
+        self.job = (
+            "run",
+            model,
+            *SHORT,
+            *CALIBRATION,
+            "-t",
+            "Q8_0,Q4_0",
+            "--split-max-tensors",
+            12,
+        )
+        started = time.monotonic()
+        assay(*self.job, "-o", folder / "whole")
+        self.seconds = time.monotonic() - started
+        self.files, self.figures = contents(folder / "whole"), figures(folder / "whole")
+        self.names = self.names_in(folder / "whole")
+
+    @staticmethod
+    def names_in(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*")}
+
+    def recovers(self, out, env=None):
+        """Returns how many files were there at first."""
+        there = {name: content for name, content in contents(out).items() if name in self.files}
+        assert there.items() <= self.files.items() and self.model.read_bytes() == self.before
+        assert not (out / "report.json").exists() or figures(out) == self.figures
+        assay(*self.job, "-o", out, env=env)
+        assert contents(out) == self.files and figures(out) == self.figures
+        assert self.names_in(out) == self.names
+        return len(there)
+
+
+@pytest.fixture
+def trial(small, tmp_path):
+    return Trial(small(), tmp_path)
+
+
+def test_sigkill_at_random_moments(trial, shim):
+    """Every other trial is on a file system that lacks nameless files."""
+    chance, progress = random.Random(5), []
+    while len(progress) < int(os.environ.get("ASSAY_TEST_KILLS", "100")):
+        out = trial.parent / f"{chance.random()}"
+        env = shim(no_tmpfile=len(progress) % 2)
+        with start(*trial.job, "-o", out, env=env) as process:
+            time.sleep(chance.uniform(0, trial.seconds))
+            process.kill()
+        if process.returncode == -signal.SIGKILL:
+            progress.append(trial.recovers(out, env))
+        else:
+            trial.seconds *= 0.95
+    assert len(set(progress)) > 2
+
+
+@pytest.mark.parametrize("nameless", [True, False])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_while_a_file_is_written(trial, shim, number, nameless):
+    for syncs in (1, 17, 18, 29):
+        out = trial.parent / str(syncs)
+        env = shim(no_tmpfile=not nameless)
+        assay(*trial.job, "-o", out, env=env | shim(syncs=syncs, signal=number), status=-number)
+        assert bool(list(out.rglob("*partial"))) == (number == signal.SIGKILL and not nameless)
+        trial.recovers(out, env)
+
+
+def test_a_full_disk(trial, shim):
+    for room in (0, 30_000, 200_000, 350_000):
+        out = trial.parent / str(room)
+        last = assay(*trial.job, "-o", out, env=shim(room=room), status=3).stderr.splitlines()[-1]
+        assert f"cannot write {out}/" in last and last.endswith("No space left on device")
+        trial.recovers(out)
+
+
+def test_a_limit_on_the_size_of_files(trial):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    out = trial.parent / "out"
+    last = assay(*trial.job, "-o", out, preexec_fn=limit, status=3).stderr.splitlines()[-1]
+    assert f"cannot write {out}/" in last and last.endswith("File too large")
+    trial.recovers(out)
+
+
+def test_a_lack_of_gpu_memory(trial):
+    out = trial.parent / "out"
+    done = assay(*trial.job, "-o", out, "--gpu-memory", "64KiB", program=SIMULATED, status=3)
+    assert "needs at least" in done.stderr
+    trial.recovers(out)
+
+
+def test_tasks_end_with_their_parent(small, tmp_path):
+    job = ("run", small(layers=6), small(2), "--text", "sample", "--score", "all", "-o", tmp_path)
+    with start(*job, "-t", "3bpw") as process:
+        assert "samples its own" in process.stderr.readline()
+        process.kill()
+        process.stderr.read()  # which ends when the task has closed it too
+    assert not list(tmp_path.rglob("report.json"))

@@ -1,0 +1,63 @@
+"""Files as people really save them give the clean file's result."""
+
+import json
+import re
+
+import files
+import pytest
+from tools import SAMPLE, SHORT, assay, contents, result
+
+SAVINGS = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "blank": lambda text: ("\n" + text.replace("\n", " \t\n\n") + "\n").encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_checkpoints_files(own_checkpoint, converted, tmp_path, saving):
+    folder = own_checkpoint("qwen2")
+    for path in folder.glob("*.json"):
+        path.write_bytes(SAVINGS[saving](json.dumps(json.loads(path.read_text()), indent=1)))
+    assay("convert", folder, "-t", "F32", "-o", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == converted("qwen2").read_bytes()
+
+
+@pytest.mark.parametrize("case", ["yarn", "gemma4", "deepseek-v3"])
+def test_names_in_another_letter_case(own_checkpoint, converted, tmp_path, case):
+    folder = own_checkpoint(case)
+    for name, members in (("config", r"\w+"), ("tokenizer", "type")):
+        path = folder / f"{name}.json"
+        path.write_text(
+            re.sub(rf'("{members}": )("\w+")', lambda m: m[1] + m[2].upper(), path.read_text())
+        )
+    assay("convert", folder, "-t", "F32", "-o", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == converted(case).read_bytes()
+
+
+@pytest.mark.parametrize("saving", [*SAVINGS, "case"])
+def test_recipes_and_plans(small, tmp_path, saving):
+    def made(name, save, change):
+        recipe, plan = tmp_path / "recipe", tmp_path / "plan"
+        recipe.write_bytes(save(change("# Mine\nffn_down=Q5_0\n@output=Q8_0\n")))
+        plan.write_bytes(
+            save(f"# Mine\n{small()} {change('-t Q4_0 --tensor-type-file')} {recipe}\n")
+        )
+        assay("run", "--plan", plan, *SHORT, "-o", tmp_path / name)
+        (path,) = (tmp_path / name).glob("*/*.gguf")
+        return files.stored(path), contents(tmp_path / name).keys()
+
+    change = str.swapcase if saving == "case" else str
+    clean = made("clean", str.encode, str)
+    assert made("other", SAVINGS.get(saving, str.encode), change) == clean
+    assert clean[0]["blk.0.ffn_down.weight"][0] == "Q5_0"
+
+
+@pytest.mark.parametrize("saving", ["bom", "crlf", "utf16"])
+def test_texts(small, tmp_path, saving):
+    (tmp_path / "TEXT.TXT").write_bytes(SAVINGS[saving](SAMPLE.read_text()))
+    found, expected = (
+        result("tokenize", small(), "--text", t) for t in (tmp_path / "TEXT.TXT", "Sample")
+    )
+    assert found["tokens"] == expected["tokens"]
