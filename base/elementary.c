@@ -48,7 +48,7 @@ void assay_sincos(double *sine, double *cosine, double x)
     }
     s *= rest;
     const double turned[4] = {s, c, -s, -c};
-    unsigned long quadrant = (unsigned long)(long)quarters;
+    unsigned long quadrant = fabs(quarters) < 0x1p62 ? (unsigned long)(long)quarters : 0;
     *sine = turned[quadrant % 4];
     *cosine = turned[(quadrant + 1) % 4];
 }

@@ -29,11 +29,15 @@ need_packages() {
         "${missing[@]}" >/dev/null
 }
 
-# Configures $build with the flags given, unless that has been done.
-configure_assay() {
+need_build_tools() {
     need_packages build-essential autoconf automake libtool pkg-config ca-certificates libjansson-dev \
         libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libzip-dev libssl-dev libxxhash-dev libzstd-dev \
         zlib1g-dev libopenblas0 libcmocka-dev
+}
+
+# Configures $build with the flags given, unless that has been done.
+configure_assay() {
+    need_build_tools
     [ -x "$root/configure" ] || autoreconf -i "$root" >/dev/null 2>&1 || autoreconf -i "$root"
     if [ ! -e "$build/Makefile" ]; then
         mkdir -p "$build"

@@ -15,6 +15,10 @@ TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
 AM_CPPFLAGS += $(CMOCKA_CFLAGS)
 
+# The same as check, without building anything else.
+unit-tests: $(unit_tests)
+	$(MAKE) $(AM_MAKEFLAGS) check-TESTS check_PROGRAMS=
+
 test_support = tests/unit/support.c tests/unit/support.h
 test_bench = tests/unit/bench.c tests/unit/bench.h $(test_support)
 test_sim = kernels/faults.c kernels/faults.h kernels/graphs.c kernels/graphs.h \

@@ -71,7 +71,7 @@ static int read_tokens(struct assay_logits_file *file, size_t count, struct assa
                      : read_bytes(tokens.data + done, file, step, err);
     }
     file->chunks.tokens = (int32_t *)tokens.data;
-    return status;
+    return tokens.data ? status : -1;
 }
 
 static int read_header(struct assay_logits_file *file, struct assay_error *err)

@@ -70,7 +70,7 @@ static void route_token(const struct assay_op *op, size_t token)
     const float *given = assay_view_row(&op->in, token), *bias = op->bias.data,
                 *gain = op->weight.data;
     const size_t count = routing->experts;
-    float merits[ASSAY_MAX_EXPERTS] = {0}, shares[ASSAY_MAX_EXPERTS], poison = 0, sum = 0;
+    float merits[ASSAY_MAX_EXPERTS] = {0}, shares[ASSAY_MAX_EXPERTS] = {0}, poison = 0, sum = 0;
     for (size_t e = 0; e < count && op->gating.share != ASSAY_ALL_ALIKE; e++) {
         poison += 0 * given[e];
         merits[e] = isfinite(given[e]) ? given[e] : 0;

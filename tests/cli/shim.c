@@ -3,17 +3,20 @@
  *   SHIM_ROOM=N         the disk is full after N more bytes, though it does not say so beforehand
  *   SHIM_FREE=N         the disk says that it has N bytes free
  *   SHIM_NO_TMPFILE=1   there are no files without a name, as on NFS
- *   SHIM_SIGNAL=S, SHIM_SYNCS=N   the process gets signal S as it flushes a file for the Nth time
+ *   SHIM_LOCALHOST=1    the host is named localhost, so a daemon that binds to its name is on
+ * loopback SHIM_SIGNAL=S, SHIM_SYNCS=N   the process gets signal S as it flushes a file for the Nth
+ * time
  */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
@@ -40,17 +43,25 @@ int open(const char *path, int flags, ...)
 
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
 {
-    static atomic_long written;
-    if (asked("SHIM_ROOM") >= 0 && (written += (long)size) > asked("SHIM_ROOM")) {
+    static long written;
+    if (asked("SHIM_ROOM") >= 0 && __atomic_add_fetch(&written, (long)size, __ATOMIC_RELAXED) > asked("SHIM_ROOM")) {
         errno = ENOSPC;
         return -1;
     }
     return syscall(SYS_pwrite64, fd, bytes, size, offset);
 }
 
+int gethostname(char *name, size_t size)
+{
+    struct utsname host;
+    uname(&host);
+    snprintf(name, size, "%s", asked("SHIM_LOCALHOST") > 0 ? "localhost" : host.nodename);
+    return 0;
+}
+
 int fdatasync(int fd)
 {
-    static atomic_long count;
+    static long count;
     if (++count == asked("SHIM_SYNCS"))
         raise((int)asked("SHIM_SIGNAL"));
     return (int)syscall(SYS_fdatasync, fd);

@@ -59,7 +59,7 @@ def wait_for(condition):
 
 
 @pytest.fixture(scope="module")
-def slurm():
+def slurm(shim):
     tools = {
         name: shutil.which(name, path=SEARCHED)
         for name in ("munged", "slurmctld", "slurmd", "sbatch")
@@ -83,7 +83,7 @@ def slurm():
         daemons = []
         try:
             for command in commands:
-                daemons.append(subprocess.Popen(command))
+                daemons.append(subprocess.Popen(command, env=os.environ | shim(localhost=1)))
                 wait_for((folder / "munge").exists)
             wait_for(lambda: "idle" in ask("sinfo", "-h", "-o", "%T"))
             yield

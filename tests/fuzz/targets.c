@@ -150,6 +150,9 @@ static bool safetensors(struct assay_string input)
         return false;
     assay_convert_card(&source->keys, ".", NULL, &error);
     assay_shape_write(&source->keys, &config.shape);
+    static const struct assay_string tokens[] = {{"a", 1}, {"b", 1}, {"c", 1}, {"d", 1},
+                                                 {"e", 1}, {"f", 1}, {"g", 1}, {"h", 1}};
+    assay_keys_set_strings(&source->keys, "tokenizer.ggml.tokens", tokens, ASSAY_COUNT(tokens));
     read_last_rows(source);
     const bool runs = assay_source_seal(source, &error) == 0 && run_model(source);
     assay_source_close(source);
@@ -279,6 +282,11 @@ const struct fuzz_target fuzz_targets[] = {
     {"recipe", recipe},       {"plan", plan},
     {"results", results},     {NULL, NULL},
 };
+
+const char *fuzz_refusal(void)
+{
+    return error.message;
+}
 
 static void finish(void)
 {

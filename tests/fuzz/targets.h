@@ -13,6 +13,9 @@ struct fuzz_target {
 /* Ends with a NULL name. */
 extern const struct fuzz_target fuzz_targets[];
 
+/* Why the last input was refused. */
+const char *fuzz_refusal(void);
+
 /* Makes an empty folder the current one, until the process ends. */
 void fuzz_start(void);
 

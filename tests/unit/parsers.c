@@ -43,7 +43,7 @@ static void kept_inputs_and_changed_seeds(void **state)
         const bool is_seed = assay_starts_with(assay_base_name(found.gl_pathv[i]), "seed-"),
                    accepted = target->run((struct assay_string){bytes.data, bytes.size});
         if (is_seed && !accepted)
-            fail_msg("%s is refused", found.gl_pathv[i]);
+            fail_msg("%s is refused: %s", found.gl_pathv[i], fuzz_refusal());
         refused += is_seed ? try_changes(target, &bytes, i) : 0;
         assay_buffer_free(&bytes);
     }
