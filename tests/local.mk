@@ -8,7 +8,7 @@ tests_fuzzer_LDFLAGS = -XCClinker -fsanitize=fuzzer
 tests_fuzzer_LDADD = libcore.la
 
 if CMOCKA
-unit_tests = tests/check_audit tests/check_encoders tests/check_engine tests/check_experts \
+unit_tests = tests/check_engine tests/check_audit tests/check_encoders tests/check_experts \
 	tests/check_feedback tests/check_kernels tests/check_parsers tests/check_sizing
 check_PROGRAMS = $(unit_tests) tests/assay-sim
 TESTS = $(unit_tests)

@@ -143,7 +143,7 @@ static void audit_state(struct assay_audit *audit, const struct assay_bounds *bo
                        (struct assay_audit){
                            .row = snapshot->window.first + (size_t)span->first_row +
                                   (size_t)span->rows - 1,
-                           .col = first / size * bounds->segment,
+                           .col = first / assay_max(size, 1) * bounds->segment,
                            .excess = sqrt(squares) / assay_state_bound(bounds, exact + first, size),
                            .error = sqrt(squares) / assay_length(exact + first, size)});
     }

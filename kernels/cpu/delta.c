@@ -36,7 +36,8 @@ static int convolve(void *context, size_t index, void *scratch, struct assay_err
             weights[j][c] = ((const float *)assay_view_row(&op->weight, col + c))[j];
     for (size_t j = 0; state && span->position && j + 1 < taps; j++)
         memcpy(seen[j], state + j * op->in.cols + col, cols * sizeof *state);
-    for (size_t r = (size_t)span->first_row; r < (size_t)(span->first_row + span->rows); r++) {
+    for (size_t r = (size_t)span->first_row; r < (size_t)span->first_row + (size_t)span->rows;
+         r++) {
         float sums[TASK_COLS] = {0};
         memcpy(seen[taps - 1], (const float *)assay_view_row(&op->in, r) + col,
                cols * sizeof *sums);
@@ -95,7 +96,8 @@ static int recur(void *context, size_t index, void *scratch, struct assay_error 
     float *kept = state_of(op, span), *state = kept ? kept + head * size * size : scratch;
     if (span->position == 0)
         memset(state, 0, size * size * sizeof *state);
-    for (size_t r = (size_t)span->first_row; r < (size_t)(span->first_row + span->rows); r++) {
+    for (size_t r = (size_t)span->first_row; r < (size_t)span->first_row + (size_t)span->rows;
+         r++) {
         struct assay_delta_token token;
         read_token(&token, op, r, head);
         job->cpu->loops->delta_step((float *)assay_view_row(&op->out, r) + head * size, state,

@@ -15,6 +15,7 @@ from tools import (
     SMOLLM,
     assay,
     llama_ppl,
+    long,
     result,
     shared,
 )
@@ -35,7 +36,7 @@ def test_each_family_matches_llama_cpp(converted, case):
     assert ours(converted(case), SAMPLE, 256, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("repo", [SMOLLM, GPT2])
+@pytest.mark.parametrize("repo", [SMOLLM, pytest.param(GPT2, marks=long)])
 def test_real_model_matches_transformers(real, repo):
     text, (folder, _) = shared("data/wiki.test.raw"), real(repo)
     found = by_chunk(ours(folder, text, 512, 4))
@@ -45,6 +46,7 @@ def test_real_model_matches_transformers(real, repo):
 
 
 @pytest.mark.parametrize("repo", [SMOLLM, GPT2])
+@long
 def test_real_model_matches_llama_cpp(real, repo):
     text, (_, model) = shared("data/wiki.test.raw"), real(repo)
     expected, found = llama_ppl(model, text, 512, 2), ours(model, text, 512, 2)["ppl"]

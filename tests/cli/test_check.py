@@ -11,7 +11,7 @@ from pathlib import Path
 import files
 import numpy as np
 import pytest
-from tools import ASSAY, SIMULATED, assay, refused, result
+from tools import ASSAY, SIMULATED, assay, long, refused, result
 
 TEXT = ("--text", "sample", "-c", 64)
 ODD = ("--width", 288, "--heads", 6, "--kv-heads", 2, "--head-size", 64, "--layers", 3)
@@ -190,6 +190,7 @@ def test_a_killed_worker_is_no_pass(model):
     assert process.returncode == 1 and "signal 9" in found["findings"][0]["reason"]
 
 
+@long
 def test_thorough_finds_what_only_decoding_meets(model):
     job = ("check", model("thin"), *TEXT, "--chunks", 2)
     quick = simulated("switch-point", *job, status=0)
@@ -235,6 +236,7 @@ def test_run_reports_a_fault(model, tmp_path):
     assert "layer 0, attention, kernel flash" in (tmp_path / "report.md").read_text()
 
 
+@long
 def test_selftest_of_this_processor():
     found = result("selftest", "--device", "cpu")
     assert found["verdict"] == "pass" and found["passed"] > 900

@@ -7,7 +7,7 @@ import struct
 import files
 import numpy as np
 import pytest
-from tools import ROOT, assay, llama, shared
+from tools import ROOT, assay, llama, long, shared
 
 import gguf
 
@@ -68,6 +68,7 @@ def test_q2_0_levels(tmp_path):
     assert ours(tmp_path, "Q2_0", np.stack([block, block])).tolist() == [-0.5, 0, 0.5, 1] * 32
 
 
+@long
 def test_files_that_llama_quantize_wrote(imatrix, converted, tmp_path):
     """Between them, the three files have every type that it writes."""
     names, seen = sorted(TYPES.keys() - {"NVFP4", "Q2_0"}), set()

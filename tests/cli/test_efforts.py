@@ -5,7 +5,7 @@ import json
 import files
 import numpy as np
 import pytest
-from tools import GPT2, SAMPLE, SHORT, SIMULATED, assay, llama_ppl, refused, result
+from tools import GPT2, SAMPLE, SHORT, SIMULATED, assay, llama_ppl, long, refused, result
 
 CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 24)
 
@@ -27,6 +27,7 @@ def test_each_effort_fits_the_text_better_in_the_same_types(converted, tmp_path,
     assert best < (0.8 * fast if case == "granitemoe" else normal)  # experts rule out the refit
 
 
+@long
 def test_a_real_model_gains_on_other_text(real, tmp_path):
     model, text = real(GPT2)[1], tmp_path / "other.txt"
     text.write_text(SAMPLE.read_text()[-4000:])

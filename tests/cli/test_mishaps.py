@@ -1,14 +1,13 @@
 """The process is killed, or the machine fails. Inputs stay, nothing is half there, and a second run
 gives the same bytes."""
 
-import os
 import random
 import resource
 import signal
 import time
 
 import pytest
-from tools import SHORT, SIMULATED, assay, contents, figures, start
+from tools import QUICK, SHORT, SIMULATED, assay, contents, figures, start
 
 CALIBRATION = ("--calib", "sample", "--calib-chunks", 2)
 
@@ -55,7 +54,7 @@ def trial(small, tmp_path):
 def test_sigkill_at_random_moments(trial, shim):
     """Every other trial is on a file system that lacks nameless files."""
     chance, progress = random.Random(5), []
-    while len(progress) < int(os.environ.get("ASSAY_TEST_KILLS", "100")):
+    while len(progress) < (20 if QUICK else 100):
         out = trial.parent / f"{chance.random()}"
         env = shim(no_tmpfile=len(progress) % 2)
         with start(*trial.job, "-o", out, env=env) as process:

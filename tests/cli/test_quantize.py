@@ -6,7 +6,7 @@ import subprocess
 import files
 import numpy as np
 import pytest
-from tools import ASSAY, MIXES, SAMPLE, SHORT, assay, llama, llama_ppl, refused, result
+from tools import ASSAY, MIXES, SAMPLE, SHORT, assay, llama, llama_ppl, long, refused, result
 
 import gguf
 
@@ -28,6 +28,7 @@ def test_outside_tools_read_the_same_model(converted, imatrix, tmp_path, mix):
     assert llama_ppl(path, SAMPLE, 256, 1) == pytest.approx(ppl, rel=0.02)
 
 
+@long
 def test_no_type_is_worse_than_llama_quantize(converted, imatrix, tmp_path):
     """scripts/compare-quantizers does the same on a real model."""
     original, sums = files.decoded(converted("llama")), files.decoded(imatrix("llama"))

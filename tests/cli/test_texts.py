@@ -7,7 +7,7 @@ import subprocess
 import checkpoints
 import pytest
 import torch
-from tools import GPT2, SAMPLE, assay, refused, result, shared
+from tools import GPT2, SAMPLE, assay, long, refused, result, shared
 
 TEXT = "Un café 🙂\nat noon.\n\nThe end"
 
@@ -103,6 +103,7 @@ def test_strides_match_transformers(checkpoint, tmp_path, case, context, stride)
     assert found["scored_tokens"] == count and found["ppl"] == pytest.approx(ppl, rel=1e-5)
 
 
+@long
 def test_gpt2_matches_transformers_protocol(real, tmp_path):
     text, (folder, _) = tmp_path / "text", real(GPT2)
     text.write_text(shared("data/wiki.test.raw").read_text()[:11000])

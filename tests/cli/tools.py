@@ -27,6 +27,8 @@ ARCHITECTURES = [
     *["gpt-oss", "deepseek2", "qwen35", "qwen35moe"],
 ]
 SHORT = ("--text", "sample", "-c", 64, "--chunks", 3)
+QUICK = bool(os.environ.get("ASSAY_TEST_QUICK"))
+long = pytest.mark.skipif(QUICK, reason="long, and ASSAY_TEST_QUICK is set; .ci/long runs it")
 
 
 def shared(name):

@@ -67,18 +67,30 @@ static const struct assay_family *const *families(void)
     return assay_setting("ASSAY_TEST_MODEL") ? one : assay_families;
 }
 
+/* The sanitizers make a pass ten times as slow. Then only the test of the arithmetic has every
+ * family. */
+static const struct assay_family *const *affordable_families(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    static const struct assay_family *const few[] = {&assay_gemma4, &assay_qwen35moe, NULL};
+    return few;
+#else
+    return families();
+#endif
+}
+
 static const char *cache_for(const struct assay_family *const *family)
 {
     if ((*family)->traits & ASSAY_LATENT_ATTENTION) /* whose keys are its values */
         return "int8";
-    return (const char *[]){"int8", "f16", "turbo3/q5_1"}[(family - families()) % 3];
+    return (const char *[]){"int8", "f16", "turbo3/q5_1"}[(family - affordable_families()) % 3];
 }
 
 static void cpu_bits_repeat(void **state)
 {
     (void)state;
     int threads = omp_get_max_threads();
-    for (const struct assay_family *const *family = families(); *family; family++) {
+    for (const struct assay_family *const *family = affordable_families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 3);
         const char *kv = cache_for(family);
@@ -151,7 +163,7 @@ static void cpu_bits_do_not_follow_the_micro_batch(void **state)
         {.ubatch = 37, .sequences = 3},
         {.off = ASSAY_ALL_SWITCHES}};
     struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
-    for (const struct assay_family *const *family = families(); *family; family++) {
+    for (const struct assay_family *const *family = affordable_families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 3);
         const char *kv = cache_for(family);
@@ -180,7 +192,7 @@ static void gpu_decoding_gives_the_same_bits(void **state)
         {.ubatch = 1, .sequences = 8},
         {.ubatch = 1, .sequences = 8, .off = ASSAY_OVERLAP}};
     struct assay_backend *gpu = gpu_or_skip();
-    for (const struct assay_family *const *family = families(); *family; family++) {
+    for (const struct assay_family *const *family = affordable_families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 8);
         const char *kv = cache_for(family);

@@ -1,0 +1,24 @@
+# Installs what CI needs, and builds with warnings as errors. No kernel runs here, so to save time
+# CUDA is compiled for one GPU, and with little optimization.
+# shellcheck shell=bash
+export ASSAY_CONFIGURE="--enable-werror --with-cuda --with-cuda-arch=90a CFLAGS=-O3"
+if [[ $(PATH=$PATH:/usr/local/cuda/bin nvcc --help) == *Ofast-compile* ]]; then
+    export NVCCFLAGS=--Ofast-compile=max
+fi
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+
+need_packages chromium slurmctld slurmd slurm-client munge python3 python3-venv
+need_python tests/requirements.txt &
+installer=$!
+
+# llama.cpp is the oracle of many tests, which would skip without it.
+if [ -z "${ASSAY_LLAMA_CPP:-}" ] && command -v micromamba >/dev/null; then
+    oracle=${XDG_CACHE_HOME:-$HOME/.cache}/assay-ci/llama.cpp-9222
+    [ -x "$oracle/bin/llama-perplexity" ] ||
+        micromamba create --quiet --yes -p "$oracle" -c conda-forge llama.cpp=9222
+    export ASSAY_LLAMA_CPP=$oracle/bin
+fi
+
+build_assay
+wait $installer
