@@ -1,4 +1,4 @@
-"""The manual's commands run, and its links lead somewhere. Small models stand for those it names."""
+"""The manual's commands run, and its links lead somewhere. Small models stand in for its own."""
 
 import re
 import shlex
