@@ -157,9 +157,10 @@ static json_t *token_json(const struct figures *job, size_t n, const struct assa
     size_t before = assay_min(position + 1, TOKENS_BEFORE),
            after = assay_min(assay_scored_start(chunks, chunk + 1) - n - 1, TOKENS_AFTER);
     const int32_t *next = chunks->tokens + index + 1;
-    return json_pack("{sI sI so so so so so so}", "chunk", (json_int_t)chunks->first + (json_int_t)chunk,
-                     "position", (json_int_t)position, "kld", assay_json_number(job->scores[n].kld),
-                     "p", assay_json_number(expf(-job->scores[n].nll)), "base_p",
+    return json_pack("{sI sI so so so so so so}", "chunk",
+                     (json_int_t)chunks->first + (json_int_t)chunk, "position",
+                     (json_int_t)position, "kld", assay_json_number(job->scores[n].kld), "p",
+                     assay_json_number(expf(-job->scores[n].nll)), "base_p",
                      assay_json_number(expf(-job->scores[n].base_nll)), "before",
                      text_json(next - before, before, lexicon), "token",
                      text_json(next, 1, lexicon), "after", text_json(next + 1, after, lexicon));

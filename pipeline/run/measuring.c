@@ -155,9 +155,10 @@ static int add_entries(struct measuring *job, size_t index, struct assay_error *
         return -1;
     for (size_t i = 0; i < entries_each(asked); i++) {
         struct assay_entry *entry = &job->entries[job->entry_count++];
-        *entry = (struct assay_entry){.model = job->written[index].model,
-                                      .kv = asked->caches[i < asked->cache_count ? i : i - asked->cache_count],
-                                      .paths = asked->paths};
+        *entry = (struct assay_entry){
+            .model = job->written[index].model,
+            .kv = asked->caches[i < asked->cache_count ? i : i - asked->cache_count],
+            .paths = asked->paths};
         entry->paths.activations =
             i < asked->cache_count ? ASSAY_EXACT_ACTIVATIONS : asked->imitation;
     }

@@ -44,7 +44,8 @@ int open(const char *path, int flags, ...)
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
 {
     static long written;
-    if (asked("SHIM_ROOM") >= 0 && __atomic_add_fetch(&written, (long)size, __ATOMIC_RELAXED) > asked("SHIM_ROOM")) {
+    if (asked("SHIM_ROOM") >= 0 &&
+        __atomic_add_fetch(&written, (long)size, __ATOMIC_RELAXED) > asked("SHIM_ROOM")) {
         errno = ENOSPC;
         return -1;
     }
