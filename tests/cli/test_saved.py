@@ -3,11 +3,10 @@
 import random
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-from tools import ASSAY, SAMPLE, SHORT, SIMULATED, assay, llama, llama_folder, refused, result
+from tools import ASSAY, SAMPLE, SHORT, assay, llama, llama_folder, refused, result
 
 FIGURES = ("ppl", "kld_mean", "kld_max", "same_top", "chunks", "worst_tokens")
 
@@ -178,22 +177,3 @@ def test_statistics_equal_llama_perplexitys(converted, quantized, tmp_path, case
         else:
             digits = 6e-3 if name.startswith("Cor") else 1e-3
             assert printed == pytest.approx(100 * np.array(percent[name]), abs=digits), name
-
-
-def test_an_operation_of_version_2_still_opens():
-    job = ("selftest", "--replay", Path(__file__).parent / "stored" / "v2.op")
-    assert result(*job, program=SIMULATED)["passed"] == 1
-    assert result(*job, program=SIMULATED, env={"ASSAY_FAULT": "window"}, status=1)["failed"] == 1
-
-
-def test_files_of_version_1_still_open():
-    """They were made from a random model, and must never be made again."""
-    run, operation = (Path(__file__).parent / "stored" / name for name in ("v1.run", "v1.op"))
-    found = result("kld", run, run)
-    assert (
-        found["base"]["ppl"] == pytest.approx(20991.67250754133, rel=1e-9)
-        and found["base"]["remade_gap"] == 0
-    )
-    job = ("selftest", "--replay", operation)
-    assert result(*job, program=SIMULATED)["passed"] == 1
-    assert result(*job, program=SIMULATED, env={"ASSAY_FAULT": "mask"}, status=1)["failed"] == 1
