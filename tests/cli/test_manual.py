@@ -65,9 +65,8 @@ def words_of(line, folder):
     for pattern, replacement in CHANGES.items():
         line = re.sub(pattern, replacement, line.replace("~/", ""))
     words = [NAMES.get(word, word) for word in shlex.split(line, comments=True)[1:]]
-    if words[0] in ("run", "ppl", "kld", "check") and not {"--text", "--logits", "base.run"} & set(
-        words
-    ):
+    has_text = {"--text", "--logits"} & set(words) or words[:2] == ["kld", "base.run"]
+    if words[0] in ("run", "ppl", "kld", "check") and not has_text:
         words[1:1] = ["--text", "wiki.test.raw"]  # in place of the download
     if words[0] not in ("selftest", "generate", "bench"):
         words.insert(1, "--force")

@@ -88,7 +88,7 @@ def test_run_takes_sizes_beside_mixes(converted, tmp_path):
     assert made["3.5bpw"]["bits_per_weight"] <= 3.5
     assert 891000 <= made["900K"]["bytes"] <= 900000
     assert len(set(files.types(made["900K"]["path"]).values())) > 2
-    assert len(list(tmp_path.glob("*.recipe"))) == 2
+    assert len(list(tmp_path.glob("*.recipe"))) == 3
 
 
 def test_the_least_size_is_named_and_can_be_had(converted, tmp_path):
