@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from tools import ASSAY, SAMPLE, SHORT, assay, llama, llama_folder, refused, result
+from tools import ASSAY, SAMPLE, SHORT, SIMULATED, assay, llama, llama_folder, refused, result
 
 FIGURES = ("ppl", "kld_mean", "kld_max", "same_top", "chunks", "worst_tokens")
 
