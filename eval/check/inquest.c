@@ -177,11 +177,10 @@ static int try_chunks(bool *any_failed, struct assay_chunk_check *chunks, struct
 
 static size_t runs_giving(const struct inquest *job, size_t member, uint64_t signature)
 {
-    size_t count = 0;
-    for (size_t run = 0; run < job->runs; run++)
-        count +=
-            ((const uint64_t *)job->signatures.data)[run * job->errand->batch.count + member] ==
-            signature;
+    const uint64_t *signatures = (const uint64_t *)job->signatures.data;
+    size_t count = 0, total = job->signatures.size / sizeof *signatures;
+    for (size_t i = member; i < total; i += job->errand->batch.count)
+        count += signatures[i] == signature;
     return count;
 }
 
