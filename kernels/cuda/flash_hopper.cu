@@ -14,7 +14,8 @@
 namespace
 {
 
-constexpr int TILE = ASSAY_HOPPER_KEYS, GROUPS = TILE / 8, THREADS = 3 * WARPGROUP;
+constexpr int TILE = ASSAY_HOPPER_KEYS, THREADS = 3 * WARPGROUP;
+[[maybe_unused]] constexpr int GROUPS = TILE / 8;
 constexpr int QUERY_SLOTS = 2, CACHE_SLOTS = 4;
 constexpr size_t SHARED_BYTES = (QUERY_SLOTS + CACHE_SLOTS) * sizeof(square) + 1024;
 
