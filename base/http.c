@@ -138,8 +138,8 @@ static int judge_status(const char *url, long status, struct assay_error *err)
                           url);
     if (status == 403)
         return assay_fail(err,
-                          "%s: HTTP 403; access is denied. A gated model needs its terms accepted "
-                          "and HF_TOKEN set",
+                          "%s: HTTP 403; access is denied. If it is gated, it needs its terms "
+                          "accepted and HF_TOKEN set",
                           url);
     if (status == 404)
         return assay_fail(err, "%s: HTTP 404; check the name and the revision", url);
