@@ -5,6 +5,10 @@
 
 #include "base/output.h"
 
+enum {
+    LONGEST_NUMBER = 32
+};
+
 /* Python writes NaN and Infinity, which JSON lacks. Each becomes null, or for want of room 0. */
 static void blank_python_constants(char *text, size_t size)
 {
@@ -90,6 +94,31 @@ int assay_json_load_path(json_t **out, const char *path, struct assay_error *err
     }
     assay_buffer_free(&text);
     return status;
+}
+
+/* A new reference. */
+static json_t *unquoted(json_t *value)
+{
+    const struct assay_string text = assay_json_bytes(value);
+    json_t *meant = text.size > 0 && text.size <= LONGEST_NUMBER
+                        ? json_loadb(text.data, text.size, JSON_DECODE_ANY, NULL)
+                        : NULL;
+    if (json_is_number(meant) || json_is_boolean(meant))
+        return meant;
+    json_decref(meant);
+    assay_json_unquote(value);
+    return json_incref(value);
+}
+
+void assay_json_unquote(json_t *container)
+{
+    const char *name;
+    json_t *value;
+    size_t index;
+    json_object_foreach (container, name, value)
+        json_object_iter_set_new(container, json_object_key_to_iter(name), unquoted(value));
+    json_array_foreach (container, index, value)
+        json_array_set_new(container, index, unquoted(value));
 }
 
 json_t *assay_json_member(const json_t *object, const char *name)

@@ -184,6 +184,7 @@ static json_t *text_settings(json_t *json, const struct assay_dialect *dialect)
 
 static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
 {
+    assay_json_unquote(json);
     const struct assay_dialect *dialect = assay_dialect_of(json, err);
     *config = (struct assay_config){.dialect = dialect};
     if (dialect)

@@ -241,6 +241,8 @@ int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, size_t 
     if (status == 0)
         status = read_tokens(&list, keys, &files, folder, err);
     if (status == 0) {
+        assay_json_unquote(files.config);
+        assay_json_unquote(files.generation);
         write_special_ids(keys, &list, &files);
         status = write_templates(keys, &files, folder, err);
     }

@@ -36,6 +36,19 @@ def test_names_in_another_letter_case(own_checkpoint, converted, tmp_path, case)
     assert (tmp_path / "out").read_bytes() == converted(case).read_bytes()
 
 
+@pytest.mark.parametrize("case", ["yarn", "gemma4", "deepseek-v3"])
+def test_numbers_and_flags_in_quotes(own_checkpoint, converted, tmp_path, case):
+    folder = own_checkpoint(case)
+    count = 0
+    for path in (folder / "config.json", folder / "generation_config.json"):
+        bare = r"(?m)(?<= )(-?\d[\d.e+-]*|true|false)(?=,?$)"
+        text, found = re.subn(bare, r'"\1"', path.read_text())
+        path.write_text(text)
+        count += found
+    assay("convert", folder, "-t", "F32", "-o", tmp_path / "out")
+    assert count > 10 and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
+
+
 @pytest.mark.parametrize("saving", [*SAVINGS, "case"])
 def test_recipes_and_plans(small, tmp_path, saving):
     def made(name, save, change):
