@@ -106,19 +106,24 @@ static json_t *unquoted(json_t *value)
     if (json_is_number(meant) || json_is_boolean(meant))
         return meant;
     json_decref(meant);
-    assay_json_unquote(value);
+    const char *name;
+    json_t *part;
+    size_t index;
+    json_object_foreach (value, name, part)
+        json_object_iter_set_new(value, json_object_key_to_iter(name), unquoted(part));
+    json_array_foreach (value, index, part)
+        json_array_set_new(value, index, unquoted(part));
     return json_incref(value);
 }
 
-void assay_json_unquote(json_t *container)
+int assay_json_load_config(json_t **out, const char *folder, const char *name, bool required,
+                           struct assay_error *err)
 {
-    const char *name;
-    json_t *value;
-    size_t index;
-    json_object_foreach (container, name, value)
-        json_object_iter_set_new(container, json_object_key_to_iter(name), unquoted(value));
-    json_array_foreach (container, index, value)
-        json_array_set_new(container, index, unquoted(value));
+    json_t *json;
+    const int status = assay_json_load(&json, folder, name, required, err);
+    *out = unquoted(json);
+    json_decref(json);
+    return status;
 }
 
 json_t *assay_json_member(const json_t *object, const char *name)

@@ -17,9 +17,10 @@ int assay_json_load(json_t **out, const char *folder, const char *name, bool req
 /* The same for a file that must exist. */
 int assay_json_load_path(json_t **out, const char *path, struct assay_error *err);
 
-/* Turns each number or flag in quotes, as a trip through YAML or a form leaves it, into that value,
- * at any depth. Not for a file that holds the texts of tokens. */
-void assay_json_unquote(json_t *container);
+/* Like assay_json_load, but a number or a flag in quotes, as a trip through YAML or a form leaves
+ * it, becomes that value. Not for a file that holds the texts of tokens. */
+int assay_json_load_config(json_t **out, const char *folder, const char *name, bool required,
+                           struct assay_error *err);
 
 /* A member that is present and not null, else NULL. */
 json_t *assay_json_member(const json_t *object, const char *name);

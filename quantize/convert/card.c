@@ -131,7 +131,7 @@ static int read_sampling(struct assay_keys *keys, const char *folder, struct ass
         {"min_p", "general.sampling.min_p"},
         {"repetition_penalty", "general.sampling.penalty_repeat"}};
     json_t *json;
-    if (assay_json_load(&json, folder, "generation_config.json", false, err) != 0)
+    if (assay_json_load_config(&json, folder, "generation_config.json", false, err) != 0)
         return -1;
     double top_k = assay_json_real(json, "top_k");
     if (top_k >= 0 && top_k <= INT32_MAX)

@@ -184,7 +184,6 @@ static json_t *text_settings(json_t *json, const struct assay_dialect *dialect)
 
 static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    assay_json_unquote(json);
     const struct assay_dialect *dialect = assay_dialect_of(json, err);
     *config = (struct assay_config){.dialect = dialect};
     if (dialect)
@@ -198,7 +197,7 @@ static int interpret(struct assay_config *config, json_t *json, struct assay_err
 int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err)
 {
     json_t *json;
-    if (assay_json_load(&json, folder, "config.json", true, err) != 0)
+    if (assay_json_load_config(&json, folder, "config.json", true, err) != 0)
         return -1;
     int status = interpret(config, json, err) != 0 ? assay_fail_in(err, "config.json") : 0;
     json_decref(json);

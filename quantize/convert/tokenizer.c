@@ -226,23 +226,25 @@ int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, size_t 
     const struct {
         json_t **json;
         const char *name;
+        int (*load)(json_t **, const char *, const char *, bool, struct assay_error *);
     } wanted[] = {
-        {&files.settings, "tokenizer_config.json"},    {&files.special, "special_tokens_map.json"},
-        {&files.added, "added_tokens.json"},           {&files.config, "config.json"},
-        {&files.generation, "generation_config.json"}, {&files.template, "chat_template.json"},
+        {&files.settings, "tokenizer_config.json", assay_json_load},
+        {&files.special, "special_tokens_map.json", assay_json_load},
+        {&files.added, "added_tokens.json", assay_json_load},
+        {&files.config, "config.json", assay_json_load_config},
+        {&files.generation, "generation_config.json", assay_json_load_config},
+        {&files.template, "chat_template.json", assay_json_load},
     };
     struct assay_token_list list = {0};
     int status = assay_token_list_init(&list, size, err);
     for (size_t i = 0; i < ASSAY_COUNT(wanted) && status == 0; i++)
-        status = assay_json_load(wanted[i].json, folder, wanted[i].name, false, err);
+        status = wanted[i].load(wanted[i].json, folder, wanted[i].name, false, err);
     if (status == 0)
         status = assay_tokenizer_json_load(
             &files.tokenizer, folder, assay_json_text(files.settings, "tokenizer_class", ""), err);
     if (status == 0)
         status = read_tokens(&list, keys, &files, folder, err);
     if (status == 0) {
-        assay_json_unquote(files.config);
-        assay_json_unquote(files.generation);
         write_special_ids(keys, &list, &files);
         status = write_templates(keys, &files, folder, err);
     }

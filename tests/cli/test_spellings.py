@@ -49,6 +49,19 @@ def test_numbers_and_flags_in_quotes(own_checkpoint, converted, tmp_path, case):
     assert count > 10 and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
 
 
+def test_sampling_defaults_in_quotes(own_checkpoint, tmp_path):
+    folder = own_checkpoint("yarn")
+
+    def made(name, settings):
+        (folder / "generation_config.json").write_text(json.dumps(settings))
+        assay("convert", folder, "-t", "F32", "-o", tmp_path / name)
+        return (tmp_path / name).read_bytes()
+
+    bare = made("bare", {"temperature": 0.6, "top_k": 20})
+    assert b"general.sampling.temp" in bare and b"general.sampling.top_k" in bare
+    assert made("quoted", {"temperature": "0.6", "top_k": "20"}) == bare
+
+
 @pytest.mark.parametrize("saving", [*SAVINGS, "case"])
 def test_recipes_and_plans(small, tmp_path, saving):
     def made(name, save, change):
