@@ -138,6 +138,15 @@ const char *assay_json_text(const json_t *object, const char *name, const char *
     return text ? text : otherwise;
 }
 
+bool assay_json_flag(const json_t *object, const char *name, bool otherwise)
+{
+    const json_t *value = json_object_get(object, name);
+    const char *text = assay_json_text(object, name, "");
+    if (json_is_true(value) || strcmp(text, "true") == 0)
+        return true;
+    return otherwise && !json_is_false(value) && strcmp(text, "false") != 0;
+}
+
 struct assay_string assay_json_bytes(const json_t *value)
 {
     const char *text = json_string_value(value);

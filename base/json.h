@@ -28,6 +28,9 @@ json_t *assay_json_member(const json_t *object, const char *name);
 /* A member that is a string, else `otherwise`. */
 const char *assay_json_text(const json_t *object, const char *name, const char *otherwise);
 
+/* A member that is true or false, bare or in quotes, else `otherwise`. */
+bool assay_json_flag(const json_t *object, const char *name, bool otherwise);
+
 /* A string's bytes; empty for any other value. */
 struct assay_string assay_json_bytes(const json_t *value);
 

@@ -57,10 +57,10 @@ static void add_tokens(struct assay_token_list *list, const struct files *files)
         add_token(list, assay_json_real(files->added, key), key, false);
     json_object_foreach (json_object_get(files->settings, "added_tokens_decoder"), key, entry)
         add_token(list, strtod(key, NULL), assay_json_text(entry, "content", ""),
-                  json_is_true(json_object_get(entry, "special")));
+                  assay_json_flag(entry, "special", false));
     json_array_foreach (json_object_get(files->tokenizer, "added_tokens"), index, entry)
         add_token(list, assay_json_real(entry, "id"), assay_json_text(entry, "content", ""),
-                  json_is_true(json_object_get(entry, "special")));
+                  assay_json_flag(entry, "special", false));
 }
 
 static int read_tokens(struct assay_token_list *list, struct assay_keys *keys,
@@ -94,10 +94,9 @@ static int read_tokens(struct assay_token_list *list, struct assay_keys *keys,
     if (list->beyond)
         return assay_fail(err, "the tokenizer has more tokens than the %zu that the model embeds",
                           list->size);
-    const json_t *stated = json_object_get(files->settings, "add_prefix_space");
     if (sentencepiece)
         assay_keys_set_bool(keys, "tokenizer.ggml.add_space_prefix",
-                            json_is_boolean(stated) ? json_is_true(stated) : space_prefix);
+                            assay_json_flag(files->settings, "add_prefix_space", space_prefix));
     add_tokens(list, files);
     if (list->beyond)
         assay_note("added tokens past the model's %zu embeddings are left out", list->size);
@@ -159,16 +158,15 @@ static void write_special_ids(struct assay_keys *keys, const struct assay_token_
     }
     write_other_ends(keys, files, list->size, special_id(list, files, "eos"));
 
-    const json_t *stated = json_object_get(files->settings, "add_bos_token");
     const char *first = assay_tokenizer_json_first_token(files->tokenizer);
     bool implied = files->tokenizer ? first && assay_token_list_find(list, first) ==
                                                    special_id(list, files, "bos")
                                     : true;
     assay_keys_set_bool(keys, "tokenizer.ggml.add_bos_token",
-                        json_is_boolean(stated) ? json_is_true(stated) : implied);
-    stated = json_object_get(files->settings, "add_eos_token");
-    if (json_is_boolean(stated))
-        assay_keys_set_bool(keys, "tokenizer.ggml.add_eos_token", json_is_true(stated));
+                        assay_json_flag(files->settings, "add_bos_token", implied));
+    if (assay_json_member(files->settings, "add_eos_token"))
+        assay_keys_set_bool(keys, "tokenizer.ggml.add_eos_token",
+                            assay_json_flag(files->settings, "add_eos_token", false));
 }
 
 static void write_named_templates(struct assay_keys *keys, const json_t *templates)

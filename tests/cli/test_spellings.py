@@ -5,7 +5,7 @@ import re
 
 import files
 import pytest
-from tools import SAMPLE, SHORT, assay, contents, result
+from tools import SAMPLE, SHORT, assay, contents, edit_json, result
 
 SAVINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -60,6 +60,19 @@ def test_sampling_defaults_in_quotes(own_checkpoint, tmp_path):
     bare = made("bare", {"temperature": 0.6, "top_k": 20})
     assert b"general.sampling.temp" in bare and b"general.sampling.top_k" in bare
     assert made("quoted", {"temperature": "0.6", "top_k": "20"}) == bare
+
+
+@pytest.mark.parametrize("flag", ["add_bos_token", "add_eos_token", "add_prefix_space"])
+def test_a_tokenizers_flags_in_quotes(own_checkpoint, tmp_path, flag):
+    folder = own_checkpoint("linear")
+
+    def made(value):
+        edit_json(folder / "tokenizer_config.json", **{flag: value})
+        assay("convert", folder, "-t", "F32", "-o", tmp_path / "out", "--force")
+        return (tmp_path / "out").read_bytes()
+
+    on, off = made(True), made(False)
+    assert on != off and made("true") == on and made("false") == off
 
 
 @pytest.mark.parametrize("saving", [*SAVINGS, "case"])
