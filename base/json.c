@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/output.h"
 
@@ -138,13 +139,28 @@ const char *assay_json_text(const json_t *object, const char *name, const char *
     return text ? text : otherwise;
 }
 
+static bool spells(const json_t *value, bool flag)
+{
+    if (json_is_boolean(value))
+        return json_is_true(value) == flag;
+    if (json_is_number(value))
+        return json_number_value(value) == flag;
+    const char *text = assay_json_bytes(value).data;
+    return strcasecmp(text, flag ? "true" : "false") == 0 || strcmp(text, flag ? "1" : "0") == 0;
+}
+
 bool assay_json_flag(const json_t *object, const char *name, bool otherwise)
 {
     const json_t *value = json_object_get(object, name);
-    const char *text = assay_json_text(object, name, "");
-    if (json_is_true(value) || strcmp(text, "true") == 0)
-        return true;
-    return otherwise && !json_is_false(value) && strcmp(text, "false") != 0;
+    return spells(value, !otherwise) ? !otherwise : otherwise;
+}
+
+int assay_json_check_flag(const json_t *object, const char *name, struct assay_error *err)
+{
+    const json_t *value = assay_json_member(object, name);
+    if (!value || spells(value, true) || spells(value, false))
+        return 0;
+    return assay_fail(err, "%s must be true or false", name);
 }
 
 struct assay_string assay_json_bytes(const json_t *value)

@@ -28,8 +28,11 @@ json_t *assay_json_member(const json_t *object, const char *name);
 /* A member that is a string, else `otherwise`. */
 const char *assay_json_text(const json_t *object, const char *name, const char *otherwise);
 
-/* A member that is true or false, bare or in quotes, else `otherwise`. */
+/* A member that is true, false, 1 or 0, bare or in quotes and in any case, else `otherwise`. */
 bool assay_json_flag(const json_t *object, const char *name, bool otherwise);
+
+/* Fails if the member is present, not null, and none of those. */
+int assay_json_check_flag(const json_t *object, const char *name, struct assay_error *err);
 
 /* A string's bytes; empty for any other value. */
 struct assay_string assay_json_bytes(const json_t *value);

@@ -59,17 +59,17 @@ int assay_tokenizer_json_load(json_t **out, const char *folder, const char *clas
 
 bool assay_tokenizer_json_is_sentencepiece(const json_t *json)
 {
-    return json_is_true(json_object_get(json_object_get(json, "model"), "byte_fallback"));
+    return assay_json_flag(json_object_get(json, "model"), "byte_fallback", false);
 }
 
 /* The pattern that one step splits by: NULL if it does not split, "" if GGUF has no such step. */
 static const char *pattern_of(const json_t *step)
 {
     if (strcasecmp(type_of(step), "ByteLevel") == 0 &&
-        !json_is_true(json_object_get(step, "add_prefix_space")))
-        return json_is_false(json_object_get(step, "use_regex")) ? NULL : assay_gpt2_pattern;
+        !assay_json_flag(step, "add_prefix_space", false))
+        return assay_json_flag(step, "use_regex", true) ? assay_gpt2_pattern : NULL;
     if (strcasecmp(type_of(step), "Digits") == 0 &&
-        json_is_true(json_object_get(step, "individual_digits")))
+        assay_json_flag(step, "individual_digits", false))
         return "\\p{N}";
     if (strcasecmp(type_of(step), "Split") == 0)
         return assay_json_text(json_object_get(step, "pattern"), "Regex", "");
@@ -103,7 +103,7 @@ static bool follows(const json_t *json, const struct assay_split_scheme *scheme)
         if (pattern && !has_pattern(scheme, used++, pattern))
             return false;
     }
-    bool whole = json_is_true(json_object_get(json_object_get(json, "model"), "ignore_merges"));
+    bool whole = assay_json_flag(json_object_get(json, "model"), "ignore_merges", false);
     return (used == ASSAY_MAX_PATTERNS || !scheme->patterns[used]) &&
            (whole == scheme->whole_pieces || scheme->maybe_whole);
 }
@@ -227,7 +227,7 @@ static bool prepends_space(const json_t *json)
     for (size_t i = 0; (step = step_of(json, "pre_tokenizer", "pretokenizers", i)); i++)
         if (strcasecmp(type_of(step), "Metaspace") == 0)
             return strcmp(assay_json_text(step, "prepend_scheme", ""), "never") != 0 &&
-                   !json_is_false(json_object_get(step, "add_prefix_space"));
+                   assay_json_flag(step, "add_prefix_space", true);
     return false;
 }
 

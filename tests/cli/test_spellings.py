@@ -5,7 +5,7 @@ import re
 
 import files
 import pytest
-from tools import SAMPLE, SHORT, assay, contents, edit_json, result
+from tools import SAMPLE, SHORT, assay, contents, edit_json, refused, result
 
 SAVINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -63,7 +63,7 @@ def test_sampling_defaults_in_quotes(own_checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize("flag", ["add_bos_token", "add_eos_token", "add_prefix_space"])
-def test_a_tokenizers_flags_in_quotes(own_checkpoint, tmp_path, flag):
+def test_a_tokenizers_flags_in_other_spellings(own_checkpoint, tmp_path, flag):
     folder = own_checkpoint("linear")
 
     def made(value):
@@ -72,7 +72,23 @@ def test_a_tokenizers_flags_in_quotes(own_checkpoint, tmp_path, flag):
         return (tmp_path / "out").read_bytes()
 
     on, off = made(True), made(False)
-    assert on != off and made("true") == on and made("false") == off
+    assert on != off
+    assert all(made(value) == on for value in ("true", "True", 1, "1"))
+    assert all(made(value) == off for value in ("false", "FALSE", 0, "0"))
+    for value in ("maybe", 2, [True]):
+        edit_json(folder / "tokenizer_config.json", **{flag: value})
+        words = f"tokenizer_config.json: {flag} must be true or false"
+        refused(words, "convert", folder, "-o", tmp_path / "refused")
+        assert not (tmp_path / "refused").exists()
+
+
+@pytest.mark.parametrize("case", ["llama", "llama3", "gemma4"])
+def test_flags_in_quotes_inside_tokenizer_json(own_checkpoint, converted, tmp_path, case):
+    path = own_checkpoint(case) / "tokenizer.json"
+    text, count = re.subn(r'(?<=": )(true|false)\b', r'"\1"', path.read_text())
+    path.write_text(text)
+    assay("convert", path.parent, "-t", "F32", "-o", tmp_path / "out")
+    assert count > 0 and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
 
 
 @pytest.mark.parametrize("saving", [*SAVINGS, "case"])
