@@ -15,6 +15,7 @@ import pytest
 from tools import SHORT, assay, contents, figures, refused, result
 
 SEARCHED = f"{os.environ['PATH']}:/usr/sbin"
+# A requeued task waits until its revoked credential has expired, so cred_expire is short.
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
@@ -134,8 +135,6 @@ def test_a_requeued_task_resumes(slurm, small, shim, tmp_path):
     task = f"{submitted['jobs'][1]['id']}_0"
     wait_for(lambda: ask("pgrep", "--runstates", "T", "-f", f"task=make:0.*{tmp_path}"))
     subprocess.run(["scontrol", "requeue", task], check=True)
-    wait_for(lambda: "BeginTime" in ask("squeue", "-h", "-t", "PENDING", "-o", "%r", "-j", task))
-    subprocess.run(["scontrol", "update", f"JobId={task}", "StartTime=now"], check=True)
     assert last_job(submitted) == 0
     assert "resuming: " in (tmp_path / "out/.assay/make-0.log").read_text()
     assert contents(tmp_path / "out") == contents(tmp_path / "local")
