@@ -97,6 +97,16 @@ int assay_json_load_path(json_t **out, const char *path, struct assay_error *err
     return status;
 }
 
+static bool spells(const json_t *value, bool flag)
+{
+    if (json_is_boolean(value))
+        return json_is_true(value) == flag;
+    if (json_is_number(value))
+        return json_number_value(value) == flag;
+    const char *text = assay_json_bytes(value).data;
+    return strcasecmp(text, flag ? "true" : "false") == 0 || strcmp(text, flag ? "1" : "0") == 0;
+}
+
 /* A new reference. */
 static json_t *unquoted(json_t *value)
 {
@@ -107,6 +117,8 @@ static json_t *unquoted(json_t *value)
     if (json_is_number(meant) || json_is_boolean(meant))
         return meant;
     json_decref(meant);
+    if (json_is_string(value) && (spells(value, true) || spells(value, false)))
+        return json_boolean(spells(value, true));
     const char *name;
     json_t *part;
     size_t index;
@@ -137,16 +149,6 @@ const char *assay_json_text(const json_t *object, const char *name, const char *
 {
     const char *text = json_string_value(json_object_get(object, name));
     return text ? text : otherwise;
-}
-
-static bool spells(const json_t *value, bool flag)
-{
-    if (json_is_boolean(value))
-        return json_is_true(value) == flag;
-    if (json_is_number(value))
-        return json_number_value(value) == flag;
-    const char *text = assay_json_bytes(value).data;
-    return strcasecmp(text, flag ? "true" : "false") == 0 || strcmp(text, flag ? "1" : "0") == 0;
 }
 
 bool assay_json_flag(const json_t *object, const char *name, bool otherwise)

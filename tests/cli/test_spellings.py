@@ -49,6 +49,15 @@ def test_numbers_and_flags_in_quotes(own_checkpoint, converted, tmp_path, case):
     assert count > 10 and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
 
 
+@pytest.mark.parametrize("case", ["gpt2", "gemma4", "deepseek-v3"])
+def test_a_configs_flags_as_python_spells_them(own_checkpoint, converted, tmp_path, case):
+    path = own_checkpoint(case) / "config.json"
+    flags = {k: str(v) for k, v in json.loads(path.read_text()).items() if isinstance(v, bool)}
+    edit_json(path, **flags)
+    assay("convert", path.parent, "-t", "F32", "-o", tmp_path / "out")
+    assert flags and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
+
+
 def test_sampling_defaults_in_quotes(own_checkpoint, tmp_path):
     folder = own_checkpoint("yarn")
 
