@@ -58,6 +58,35 @@ def test_a_configs_flags_as_python_spells_them(own_checkpoint, converted, tmp_pa
     assert flags and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
 
 
+@pytest.mark.parametrize("case", ["gemma4", "gpt-oss"])
+def test_a_configs_flags_as_numbers(own_checkpoint, converted, tmp_path, case):
+    path = own_checkpoint(case) / "config.json"
+    text, count = re.subn(
+        r'(?<=": )(true|false)\b', lambda m: "01"[m[1] == "true"], path.read_text()
+    )
+    path.write_text(text)
+    assay("convert", path.parent, "-t", "F32", "-o", tmp_path / "out")
+    assert count > 0 and (tmp_path / "out").read_bytes() == converted(case).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("case", "flag", "value", "words"),
+    [
+        ("gpt2", "tie_word_embeddings", "no", "must be true or false"),
+        ("deepseek-v3", "norm_topk_prob", "off", "must be true or false"),
+        ("gemma4", "enable_moe_block", "maybe", "must be true or false"),
+        ("gemma4", "attention_k_eq_v", 2, "must be true or false"),
+        ("gemma4", "use_double_wide_mlp", [False], "must be true or false"),
+        ("gemma4", "use_bidirectional_attention", 1, "= 1 is not supported"),
+    ],
+)
+def test_a_configs_flag_is_never_guessed(own_checkpoint, tmp_path, case, flag, value, words):
+    folder = own_checkpoint(case)
+    edit_json(folder / "config.json", **{flag: value})
+    refused(f"{flag} {words}", "convert", folder, "-o", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_sampling_defaults_in_quotes(own_checkpoint, tmp_path):
     folder = own_checkpoint("yarn")
 

@@ -44,7 +44,7 @@ static int read_gemma(struct assay_config *config, json_t *json, struct assay_er
     if (strcasecmp(assay_json_text(sliding, "rope_type", "default"), "default") != 0)
         return assay_config_refuse(sliding, "rope_type", err);
     if (strcasecmp(sees, "vision") != 0 ||
-        json_is_true(json_object_get(json, "use_bidirectional_attention")))
+        assay_json_flag(json, "use_bidirectional_attention", false))
         return assay_config_refuse(json, "use_bidirectional_attention", err);
     if (json_object_get(by_kind, "full_attention"))
         json_object_set(json, "rope_parameters", json_object_get(by_kind, "full_attention"));

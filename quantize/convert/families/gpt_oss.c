@@ -30,7 +30,7 @@ static const struct assay_name_rule gpt_oss_names[] = {
 static int read_gpt_oss(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     json_t *rope = assay_config_rope_settings(json);
-    if (json_is_false(json_object_get(rope, "truncate"))) {
+    if (!assay_json_flag(rope, "truncate", true)) {
         assay_note("GGUF rounds the ends of YaRN's ramp (truncate), so results differ a little "
                    "from Transformers'");
         json_object_del(rope, "truncate");
