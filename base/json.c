@@ -157,12 +157,14 @@ bool assay_json_flag(const json_t *object, const char *name, bool otherwise)
     return spells(value, !otherwise) ? !otherwise : otherwise;
 }
 
-int assay_json_check_flag(const json_t *object, const char *name, struct assay_error *err)
+int assay_json_check_flags(const json_t *object, const char *const *names, struct assay_error *err)
 {
-    const json_t *value = assay_json_member(object, name);
-    if (!value || spells(value, true) || spells(value, false))
-        return 0;
-    return assay_fail(err, "%s must be true or false", name);
+    for (; *names; names++) {
+        const json_t *value = assay_json_member(object, *names);
+        if (value && !spells(value, true) && !spells(value, false))
+            return assay_fail(err, "%s must be true or false", *names);
+    }
+    return 0;
 }
 
 struct assay_string assay_json_bytes(const json_t *value)

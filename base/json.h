@@ -31,8 +31,8 @@ const char *assay_json_text(const json_t *object, const char *name, const char *
 /* A member that is true, false, 1 or 0, bare or in quotes and in any case, else `otherwise`. */
 bool assay_json_flag(const json_t *object, const char *name, bool otherwise);
 
-/* Fails if the member is present, not null, and none of those. */
-int assay_json_check_flag(const json_t *object, const char *name, struct assay_error *err);
+/* Fails if a member is present, not null, and none of those. NULL ends `names`. */
+int assay_json_check_flags(const json_t *object, const char *const *names, struct assay_error *err);
 
 /* A string's bytes; empty for any other value. */
 struct assay_string assay_json_bytes(const json_t *value);

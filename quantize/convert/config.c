@@ -182,16 +182,10 @@ static json_t *text_settings(json_t *json, const struct assay_dialect *dialect)
     return text;
 }
 
-/* The flags of which either value is supported, so that no later check sees a meaningless one. */
-static int check_flags(const json_t *json, struct assay_error *err)
-{
-    static const char *const flags[] = {"tie_word_embeddings", "norm_topk_prob", "attention_k_eq_v",
-                                        "use_double_wide_mlp", "enable_moe_block"};
-    for (size_t i = 0; i < ASSAY_COUNT(flags); i++)
-        if (assay_json_check_flag(json, flags[i], err) != 0)
-            return -1;
-    return 0;
-}
+/* The flags of which either value is supported. No later check would refuse a meaningless one. */
+static const char *const free_flags[] = {"tie_word_embeddings", "norm_topk_prob",
+                                         "attention_k_eq_v",    "use_double_wide_mlp",
+                                         "enable_moe_block",    NULL};
 
 static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
 {
@@ -200,7 +194,7 @@ static int interpret(struct assay_config *config, json_t *json, struct assay_err
     if (!dialect)
         return assay_fail_unrunnable(err);
     json_t *text = text_settings(json, dialect);
-    if (check_flags(text, err) != 0)
+    if (assay_json_check_flags(text, free_flags, err) != 0)
         return -1;
     assay_shape_begin(&config->shape, dialect->family);
     if (read_quantization(config, json, err) != 0 || dialect->read(config, text, err) != 0)

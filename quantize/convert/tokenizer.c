@@ -218,14 +218,8 @@ static int write_templates(struct assay_keys *keys, const struct files *files, c
 }
 
 /* A guess at one of these would change the tokens of every prompt. */
-static int check_flags(const json_t *settings, struct assay_error *err)
-{
-    static const char *const flags[] = {"add_bos_token", "add_eos_token", "add_prefix_space"};
-    for (size_t i = 0; i < ASSAY_COUNT(flags); i++)
-        if (assay_json_check_flag(settings, flags[i], err) != 0)
-            return assay_fail_in(err, "tokenizer_config.json");
-    return 0;
-}
+static const char *const prompt_flags[] = {"add_bos_token", "add_eos_token", "add_prefix_space",
+                                           NULL};
 
 int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, size_t size,
                             struct assay_error *err)
@@ -247,8 +241,8 @@ int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, size_t 
     int status = assay_token_list_init(&list, size, err);
     for (size_t i = 0; i < ASSAY_COUNT(wanted) && status == 0; i++)
         status = wanted[i].load(wanted[i].json, folder, wanted[i].name, false, err);
-    if (status == 0)
-        status = check_flags(files.settings, err);
+    if (status == 0 && assay_json_check_flags(files.settings, prompt_flags, err) != 0)
+        status = assay_fail_in(err, "tokenizer_config.json");
     if (status == 0)
         status = assay_tokenizer_json_load(
             &files.tokenizer, folder, assay_json_text(files.settings, "tokenizer_class", ""), err);

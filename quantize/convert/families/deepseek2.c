@@ -80,7 +80,7 @@ static int read_deepseek(struct assay_config *config, json_t *json, struct assay
     mixture->dense_layers = assay_config_count(json, "first_k_dense_replace", 0);
     mixture->scale = assay_config_real(json, "routed_scaling_factor", 1);
     mixture->gating = (struct assay_gating){v3 ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX,
-                                            assay_config_real(json, "norm_topk_prob", false) == 0,
+                                            !assay_json_flag(json, "norm_topk_prob", false),
                                             grouped ? assay_config_count(json, "n_group", 0) : 0,
                                             assay_config_count(json, "topk_group", 0)};
     if (!v3 && mixture->gating.groups > 1)

@@ -68,7 +68,7 @@ static void read_uneven_layers(struct assay_shape *shape, const json_t *json)
     const json_t *kinds = json_object_get(json, "layer_types"),
                  *full = json_object_iter_value(
                      json_object_iter(json_object_get(json, "per_layer_config")));
-    const bool grouped = assay_config_real(json, "attention_k_eq_v", false) != 0;
+    const bool grouped = assay_json_flag(json, "attention_k_eq_v", false);
     for (size_t layer = 0; layer < assay_min(shape->layers, ASSAY_MAX_LAYERS); layer++)
         shape->local[layer] =
             layer + 1 < shape->layers &&
@@ -84,7 +84,7 @@ static void read_uneven_layers(struct assay_shape *shape, const json_t *json)
                 : shape->kv_heads);
     shape->borrowers = assay_config_count(json, "num_kv_shared_layers", 0);
     shape->borrower_ffn_width =
-        shape->ffn_width * (assay_config_real(json, "use_double_wide_mlp", false) != 0 ? 2 : 1);
+        shape->ffn_width * (assay_json_flag(json, "use_double_wide_mlp", false) ? 2 : 1);
 }
 
 /* Proportional RoPE turns only the first pairs. GGUF stops the others by dividing their frequency.
@@ -113,7 +113,7 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
             (double)j < floor(turned * (double)shape->head_size / 2) ? 1 : 1e30f;
     shape->input_width = assay_config_count(json, "hidden_size_per_layer_input", 0);
     shape->experts_used = assay_config_count(json, "top_k_experts", 0);
-    if (assay_config_real(json, "enable_moe_block", false) == 0)
+    if (!assay_json_flag(json, "enable_moe_block", false))
         shape->experts = shape->experts_used = shape->mixture.width = 0;
     return assay_config_expect(rope, "factor", 1, err);
 }

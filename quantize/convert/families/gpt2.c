@@ -28,7 +28,7 @@ static int read_gpt2(struct assay_config *config, json_t *json, struct assay_err
     shape->vocabulary = assay_config_count(json, "vocab_size", 50257);
     shape->context = assay_config_count(json, "n_positions", 1024);
     shape->epsilon = assay_config_real(json, "layer_norm_epsilon", 1e-5);
-    config->tied = assay_config_real(json, "tie_word_embeddings", true) != 0;
+    config->tied = assay_json_flag(json, "tie_word_embeddings", true);
     if (assay_config_activation(config, json, err) != 0 ||
         assay_config_expect(json, "scale_attn_weights", true, err) != 0)
         return -1;

@@ -97,7 +97,7 @@ int assay_read_llama(struct assay_config *config, json_t *json, struct assay_err
         assay_config_count(json, "num_local_experts", assay_config_count(json, "num_experts", 0));
     shape->experts_used = assay_config_count(json, "num_experts_per_tok", 0);
     shape->mixture.width = assay_config_count(json, "moe_intermediate_size", shape->ffn_width);
-    config->tied = assay_config_real(json, "tie_word_embeddings", false) != 0;
+    config->tied = assay_json_flag(json, "tie_word_embeddings", false);
     if (assay_config_activation(config, json, err) != 0)
         return -1;
     if (assay_config_expect(json, "use_sliding_window", false, err) != 0 ||
