@@ -30,7 +30,8 @@ nobase_dist_doc_DATA = README.md LICENSE datasets/README.md examples/measure.c \
 	docs/architecture.md docs/batches.md docs/benchmarks.md docs/checking.md docs/clusters.md \
 	docs/families.md docs/faults.md docs/formats.md docs/from-llama-cpp.md docs/installing.md \
 	docs/llama-cpp.md docs/making-files.md docs/measuring.md docs/quality.md docs/quality.svg \
-	docs/report.png docs/reports.md
+	docs/report.png docs/reports.md docs/converting.md docs/downloads.md docs/editing.md \
+	docs/texts.md docs/tokenizers.md
 
 # The public library is the core with all but include/assay.h hidden.
 lib_LTLIBRARIES = libassay.la
@@ -81,12 +82,15 @@ CLEANFILES += $(assay_cuda_la_OBJECTS:.lo=.d)
 endif
 
 include base/local.mk
+include hub/local.mk
 include gguf/local.mk
 include kernels/local.mk
 include engine/local.mk
 include datasets/local.mk
 include eval/local.mk
 include quantize/local.mk
+include quantize/convert/local.mk
+include quantize/convert/tokenizer/local.mk
 include pipeline/local.mk
 include cli/local.mk
 include tests/local.mk

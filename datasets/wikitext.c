@@ -4,9 +4,9 @@
 #include <zip.h>
 
 #include "base/digest.h"
-#include "base/download.h"
-#include "base/hub.h"
 #include "base/output.h"
+#include "hub/download.h"
+#include "hub/hub.h"
 
 static const char address[] = "/datasets/ggml-org/ci/resolve/main/wikitext-2-raw-v1.zip";
 static const char member[] = "wikitext-2-raw/wiki.test.raw";

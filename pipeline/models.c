@@ -2,6 +2,7 @@
 
 #include "gguf/reader.h"
 #include "quantize/convert/checkpoint.h"
+#include "quantize/convert/fetch.h"
 
 struct assay_source *assay_open_source(const char *spec, struct assay_error *err)
 {

@@ -1,22 +1,11 @@
 libcore_la_SOURCES += \
-	quantize/calibrate.c quantize/calibrate.h quantize/convert/card.c quantize/convert/card.h \
-	quantize/convert/checkpoint.c quantize/convert/checkpoint.h quantize/convert/config.c \
-	quantize/convert/config.h quantize/convert/dialects.c quantize/convert/dialects.h \
-	quantize/convert/families/deepseek2.c quantize/convert/families/gemma.c \
-	quantize/convert/families/gpt2.c quantize/convert/families/gpt_oss.c \
-	quantize/convert/families/llama.c quantize/convert/families/qwen35.c \
-	quantize/convert/names.c quantize/convert/names.h quantize/convert/rows.c \
-	quantize/convert/rows.h quantize/convert/safetensors.c quantize/convert/safetensors.h \
-	quantize/convert/sentencepiece.c quantize/convert/sentencepiece.h quantize/convert/tensors.c \
-	quantize/convert/tensors.h quantize/convert/token_list.c quantize/convert/token_list.h \
-	quantize/convert/tokenizer.c quantize/convert/tokenizer.h quantize/convert/tokenizer_json.c \
-	quantize/convert/tokenizer_json.h quantize/crew.c quantize/crew.h quantize/cuda_encoders.h \
-	quantize/encode/encoders.c quantize/encode/encoders.h quantize/encode/feedback.h \
-	quantize/encode/lattices.h quantize/encode/list.h quantize/encode/neighbours.c \
-	quantize/encode/neighbours.h quantize/encode/panel.h quantize/encode/plain.c \
-	quantize/encode/runs.h quantize/encode/scan.h quantize/encode/search.h \
-	quantize/encode/single_scale.h quantize/encode/two_scales.h quantize/facts.c \
-	quantize/facts.h quantize/feedback/algebra.h quantize/feedback/draft.c \
+	quantize/calibrate.c quantize/calibrate.h quantize/crew.c quantize/crew.h \
+	quantize/cuda_encoders.h quantize/encode/encoders.c quantize/encode/encoders.h \
+	quantize/encode/feedback.h quantize/encode/lattices.h quantize/encode/list.h \
+	quantize/encode/neighbours.c quantize/encode/neighbours.h quantize/encode/panel.h \
+	quantize/encode/plain.c quantize/encode/runs.h quantize/encode/scan.h \
+	quantize/encode/search.h quantize/encode/single_scale.h quantize/encode/two_scales.h \
+	quantize/facts.c quantize/facts.h quantize/feedback/algebra.h quantize/feedback/draft.c \
 	quantize/feedback/draft.h quantize/feedback/factor.c quantize/feedback/factor.h \
 	quantize/feedback/group.c quantize/feedback/group.h quantize/feedback/host_algebra.c \
 	quantize/feedback/matrix.c quantize/feedback/matrix.h quantize/feedback/moments.c \

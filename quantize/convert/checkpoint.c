@@ -2,16 +2,13 @@
 
 #include <string.h>
 
-#include "base/hub.h"
 #include "engine/model.h"
 #include "quantize/convert/card.h"
-#include "quantize/convert/safetensors.h"
 #include "quantize/convert/tensors.h"
-#include "quantize/convert/tokenizer.h"
+#include "quantize/convert/tokenizer/tokenizer.h"
 #include "quantize/naming.h"
 
-/* All that conversion reads, but for the weights. */
-static const char *const small_files[] = {
+const char *const assay_checkpoint_files[] = {
     "config.json",
     "generation_config.json",
     "README.md",
@@ -25,15 +22,16 @@ static const char *const small_files[] = {
     "chat_template.jinja",
     "chat_template.json",
     "model.safetensors.index.json",
+    NULL,
 };
 
 static int describe(struct assay_source *source, const struct assay_config *config,
                     const char *folder, const char *title, const char *repo,
                     struct assay_error *err)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(small_files); i++) {
+    for (const char *const *name = assay_checkpoint_files; *name; name++) {
         char path[PATH_MAX];
-        if (assay_path(path, err, "%s/%s", folder, small_files[i]) != 0)
+        if (assay_path(path, err, "%s/%s", folder, *name) != 0)
             return -1;
         assay_source_add_file(source, path);
     }
@@ -54,9 +52,9 @@ static int describe(struct assay_source *source, const struct assay_config *conf
     return assay_keys_check(&source->keys, err);
 }
 
-static struct assay_source *convert(const char *name, const char *folder,
-                                    const struct assay_config *config, const char *title,
-                                    const char *repo, struct assay_error *err)
+struct assay_source *assay_checkpoint_convert(const char *name, const char *folder,
+                                              const struct assay_config *config, const char *title,
+                                              const char *repo, struct assay_error *err)
 {
     struct assay_source *source = assay_convert_tensors(name, folder, config, err);
     if (source && describe(source, config, folder, title, repo, err) == 0)
@@ -90,44 +88,6 @@ struct assay_source *assay_checkpoint_open(const char *folder, struct assay_erro
         return NULL;
     }
     const char *repo = repo_of_snapshot(path);
-    return convert(folder, folder, &config, assay_base_name(repo ? repo : path), repo, err);
-}
-
-static int fetch_weights(const struct assay_hub *hub, struct assay_error *err)
-{
-    char single[PATH_MAX], index[PATH_MAX];
-    if (assay_path(single, err, "%s/model.safetensors", hub->folder) != 0 ||
-        assay_path(index, err, "%s.index.json", single) != 0 ||
-        assay_hub_fetch(hub, "model.safetensors", false, err) != 0)
-        return -1;
-    if (assay_exists(single))
-        return 0;
-    if (!assay_exists(index))
-        return assay_fail(err, "hf:%s has no weights in safetensors files", hub->repo);
-    json_t *names = assay_shard_names(hub->folder, err);
-    int status = names ? 0 : -1;
-    for (void *at = json_object_iter(names); at && status == 0;
-         at = json_object_iter_next(names, at))
-        status = assay_hub_fetch(hub, json_object_iter_key(at), true, err);
-    json_decref(names);
-    return status;
-}
-
-struct assay_source *assay_checkpoint_download(const char *spec, struct assay_error *err)
-{
-    struct assay_hub hub;
-    struct assay_config config;
-    if (assay_hub_open(&hub, spec + strlen("hf:"), err) != 0 ||
-        assay_hub_fetch(&hub, "config.json", true, err) != 0 ||
-        assay_config_read(&config, hub.folder, err) != 0)
-        return NULL;
-    for (size_t i = 1; i < ASSAY_COUNT(small_files); i++)
-        if (assay_hub_fetch(&hub, small_files[i], false, err) != 0)
-            return NULL;
-    struct assay_keys trial = {0};
-    int status = assay_convert_tokenizer(&trial, hub.folder, config.shape.vocabulary, err);
-    assay_keys_free(&trial);
-    if (status != 0 || fetch_weights(&hub, err) != 0 || assay_hub_finish(&hub, err) != 0)
-        return NULL;
-    return convert(spec, hub.folder, &config, assay_base_name(hub.repo), hub.repo, err);
+    return assay_checkpoint_convert(folder, folder, &config, assay_base_name(repo ? repo : path),
+                                    repo, err);
 }

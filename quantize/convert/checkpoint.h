@@ -3,12 +3,18 @@
 #define ASSAY_QUANTIZE_CONVERT_CHECKPOINT_H
 
 #include "gguf/source.h"
+#include "quantize/convert/config.h"
 
-/* Everything but the weights' values is checked before either returns. */
+/* All that conversion reads, but for the weights. config.json is first, and NULL is last. */
+extern const char *const assay_checkpoint_files[];
+
+/* Everything but the weights' values is checked before it returns. */
 struct assay_source *assay_checkpoint_open(const char *folder, struct assay_error *err);
 
-/* `spec` is hf:OWNER/NAME[@REVISION]. A model that cannot be converted is refused before its
- * weights are downloaded. */
-struct assay_source *assay_checkpoint_download(const char *spec, struct assay_error *err);
+/* The same once the config has been read. `name` is for messages, and `title` is the model's name.
+ * `repo` is its OWNER/NAME on the hub, or NULL. */
+struct assay_source *assay_checkpoint_convert(const char *name, const char *folder,
+                                              const struct assay_config *config, const char *title,
+                                              const char *repo, struct assay_error *err);
 
 #endif

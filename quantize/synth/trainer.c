@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "engine/tokenizer/splitter.h"
-#include "quantize/convert/token_list.h"
+#include "quantize/convert/tokenizer/token_list.h"
 
 enum {
     MOST_TEXT = 4 << 20,

@@ -41,7 +41,7 @@ def desk(tmp_path_factory):
     )
     (folder / "wiki.test.raw").write_text(SAMPLE.read_text()[:5000])
     (folder / "fixed.jinja").write_text("{{ messages }}")
-    (folder / "keys.json").write_text(blocks(ROOT / "docs/making-files.md", "json")[0])
+    (folder / "keys.json").write_text(blocks(ROOT / "docs/editing.md", "json")[0])
     (folder / "models.plan").write_text(
         re.search(r"# Quotes[^`]*", (ROOT / "docs/batches.md").read_text())[0]
     )

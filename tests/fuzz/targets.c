@@ -15,7 +15,7 @@
 #include "pipeline/plan_file.h"
 #include "quantize/convert/card.h"
 #include "quantize/convert/tensors.h"
-#include "quantize/convert/tokenizer.h"
+#include "quantize/convert/tokenizer/tokenizer.h"
 #include "quantize/imatrix_file.h"
 
 /* Stands between the files, or the frames, of one input. */

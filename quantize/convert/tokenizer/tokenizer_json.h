@@ -1,9 +1,9 @@
 /* tokenizer.json, or the older pair vocab.json and merges.txt. */
-#ifndef ASSAY_QUANTIZE_CONVERT_TOKENIZER_JSON_H
-#define ASSAY_QUANTIZE_CONVERT_TOKENIZER_JSON_H
+#ifndef ASSAY_QUANTIZE_CONVERT_TOKENIZER_TOKENIZER_JSON_H
+#define ASSAY_QUANTIZE_CONVERT_TOKENIZER_TOKENIZER_JSON_H
 
 #include "base/json.h"
-#include "quantize/convert/token_list.h"
+#include "quantize/convert/tokenizer/token_list.h"
 
 /* Loads tokenizer.json, or makes the like of it from the older pair. Succeeds with NULL in `*out`
  * if the folder has neither. `class_name` is the tokenizer's class, which implies the older pair's

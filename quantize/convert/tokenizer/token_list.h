@@ -1,6 +1,6 @@
 /* A vocabulary being put together, id by id, for the keys of a GGUF file. */
-#ifndef ASSAY_QUANTIZE_CONVERT_TOKEN_LIST_H
-#define ASSAY_QUANTIZE_CONVERT_TOKEN_LIST_H
+#ifndef ASSAY_QUANTIZE_CONVERT_TOKENIZER_TOKEN_LIST_H
+#define ASSAY_QUANTIZE_CONVERT_TOKENIZER_TOKEN_LIST_H
 
 #include "engine/tokenizer/tokenizer.h"
 

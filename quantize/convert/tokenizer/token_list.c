@@ -1,4 +1,4 @@
-#include "quantize/convert/token_list.h"
+#include "quantize/convert/tokenizer/token_list.h"
 
 #include <stdio.h>
 #include <string.h>

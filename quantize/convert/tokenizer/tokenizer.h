@@ -1,7 +1,7 @@
 /* A checkpoint's tokenizer files to the tokenizer.* keys: tokens, special ids and chat templates.
  */
-#ifndef ASSAY_QUANTIZE_CONVERT_TOKENIZER_H
-#define ASSAY_QUANTIZE_CONVERT_TOKENIZER_H
+#ifndef ASSAY_QUANTIZE_CONVERT_TOKENIZER_TOKENIZER_H
+#define ASSAY_QUANTIZE_CONVERT_TOKENIZER_TOKENIZER_H
 
 #include "gguf/keys.h"
 

@@ -1,6 +1,6 @@
 /* Downloads that resume, and that get their name only once they are verified. */
-#ifndef ASSAY_BASE_DOWNLOAD_H
-#define ASSAY_BASE_DOWNLOAD_H
+#ifndef ASSAY_HUB_DOWNLOAD_H
+#define ASSAY_HUB_DOWNLOAD_H
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "base/download.h"
+#include "hub/download.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,8 +8,8 @@
 
 #include "base/digest.h"
 #include "base/file.h"
-#include "base/http.h"
 #include "base/progress.h"
+#include "hub/http.h"
 
 enum {
     MAX_TRIES = 5

@@ -1,4 +1,4 @@
-#include "quantize/convert/tokenizer_json.h"
+#include "quantize/convert/tokenizer/tokenizer_json.h"
 
 #include <string.h>
 

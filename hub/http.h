@@ -1,7 +1,7 @@
 /* HTTP requests, through libcurl. Redirects are followed here, so that one place decides who sees
  * the token: only the scheme, host and port of the first URL. */
-#ifndef ASSAY_BASE_HTTP_H
-#define ASSAY_BASE_HTTP_H
+#ifndef ASSAY_HUB_HTTP_H
+#define ASSAY_HUB_HTTP_H
 
 #include <stdint.h>
 

@@ -1,7 +1,7 @@
 /* Files of one revision of a Hugging Face repository, gathered in a folder of the cache.
  * Honours HF_ENDPOINT, HF_TOKEN (or the token that `hf auth login` saved) and HF_HUB_OFFLINE. */
-#ifndef ASSAY_BASE_HUB_H
-#define ASSAY_BASE_HUB_H
+#ifndef ASSAY_HUB_HUB_H
+#define ASSAY_HUB_HUB_H
 
 #include "base/file.h"
 

@@ -1,4 +1,4 @@
-#include "quantize/convert/tokenizer.h"
+#include "quantize/convert/tokenizer/tokenizer.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/progress.h"
-#include "quantize/convert/sentencepiece.h"
-#include "quantize/convert/tokenizer_json.h"
+#include "quantize/convert/tokenizer/sentencepiece.h"
+#include "quantize/convert/tokenizer/tokenizer_json.h"
 
 /* Any may be NULL. */
 struct files {

@@ -1,4 +1,4 @@
-#include "base/http.h"
+#include "hub/http.h"
 
 #include <ctype.h>
 #include <curl/curl.h>

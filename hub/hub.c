@@ -1,4 +1,4 @@
-#include "base/hub.h"
+#include "hub/hub.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/digest.h"
-#include "base/download.h"
-#include "base/http.h"
 #include "base/output.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "hub/download.h"
+#include "hub/http.h"
 
 void assay_hub_endpoint(struct assay_buffer *url)
 {

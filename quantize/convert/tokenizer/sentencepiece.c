@@ -1,4 +1,4 @@
-#include "quantize/convert/sentencepiece.h"
+#include "quantize/convert/tokenizer/sentencepiece.h"
 
 #include <string.h>
 

@@ -1,0 +1,11 @@
+libcore_la_SOURCES += \
+	quantize/convert/card.c quantize/convert/card.h quantize/convert/checkpoint.c \
+	quantize/convert/checkpoint.h quantize/convert/config.c quantize/convert/config.h \
+	quantize/convert/dialects.c quantize/convert/dialects.h \
+	quantize/convert/families/deepseek2.c quantize/convert/families/gemma.c \
+	quantize/convert/families/gpt2.c quantize/convert/families/gpt_oss.c \
+	quantize/convert/families/llama.c quantize/convert/families/qwen35.c \
+	quantize/convert/fetch.c quantize/convert/fetch.h quantize/convert/names.c \
+	quantize/convert/names.h quantize/convert/rows.c quantize/convert/rows.h \
+	quantize/convert/safetensors.c quantize/convert/safetensors.h quantize/convert/tensors.c \
+	quantize/convert/tensors.h
