@@ -69,9 +69,11 @@ static int read_paths(struct assay_paths *paths, const struct arguments *args,
 
 struct assay_text_spec read_text_spec(const struct arguments *args)
 {
-    return (struct assay_text_spec){flag_text(args, FLAG_TEXT, "wikitext2"),
-                                    args->values[FLAG_TEXT_FIELD], args->values[FLAG_RAW] != NULL,
-                                    args->values[FLAG_PARSE_SPECIAL] != NULL};
+    return (struct assay_text_spec){.name = flag_text(args, FLAG_TEXT, "wikitext2"),
+                                    .field = args->values[FLAG_TEXT_FIELD],
+                                    .encoding = args->values[FLAG_ENCODING],
+                                    .raw = args->values[FLAG_RAW] != NULL,
+                                    .parse_special = args->values[FLAG_PARSE_SPECIAL] != NULL};
 }
 
 static int read_protocol(struct assay_protocol *protocol, const struct arguments *args,

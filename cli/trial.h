@@ -7,7 +7,7 @@
 #include "eval/shards/shard.h"
 #include "pipeline/models.h"
 
-#define TEXT_FLAGS FLAG_TEXT, FLAG_TEXT_FIELD, FLAG_RAW, FLAG_PARSE_SPECIAL
+#define TEXT_FLAGS FLAG_TEXT, FLAG_TEXT_FIELD, FLAG_ENCODING, FLAG_RAW, FLAG_PARSE_SPECIAL
 #define SCORING_FLAGS FLAG_SCORE, FLAG_STRIDE
 #define GATE_FLAGS FLAG_MAX_KLD, FLAG_MAX_CHUNK_KLD, FLAG_MAX_PPL_RATIO
 #define TRIAL_FLAGS                                                                                \

@@ -5,10 +5,11 @@
 #include "base/memory.h"
 
 struct assay_text_spec {
-    const char *name;   /* "wikitext2" (downloaded once), "sample" (built in), or else a path */
-    const char *field;  /* makes it JSON Lines; a name that says so has "text" by default */
-    bool raw;           /* keeps a byte-order mark and CRs, and never takes it for UTF-16 */
-    bool parse_special; /* the spelling of a control token means that token */
+    const char *name;     /* "wikitext2" (downloaded once), "sample" (built in), or else a path */
+    const char *field;    /* makes it JSON Lines; a name that says so has "text" by default */
+    const char *encoding; /* as iconv names it, or NULL */
+    bool raw;             /* keeps a byte-order mark and CRs, and never takes it for UTF-16 */
+    bool parse_special;   /* the spelling of a control token means that token */
 };
 
 /* Appends the text to `out`, as UTF-8 with U+FFFD for stray bytes. It may be compressed. Like
