@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "engine/model.h"
 #include "quantize/convert/card.h"
 #include "quantize/convert/tensors.h"
