@@ -190,14 +190,10 @@ static void open_device(struct trial *trial, const struct arguments *args)
 
 static int accept_device(const struct trial *trial, struct assay_error *err)
 {
-    const struct assay_error *why = &trial->no_gpu;
     if (!trial->backend) {
-        *err = *why;
+        *err = trial->no_gpu;
         return -1;
     }
-    /* There may well be a GPU, and its owner will wonder why it stays idle. */
-    if (why->status == ASSAY_MACHINE_FAILED && !assay_starts_with(why->message, "no GPU"))
-        assay_note("using the CPU: %s", why->message);
     return assay_limit_memory(trial->backend, trial->gpu_memory, err);
 }
 

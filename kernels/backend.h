@@ -65,6 +65,7 @@ struct assay_backend {
     char name[24];    /* cpu, or cuda:N */
     char device[128]; /* in words */
     char driver[64];  /* empty if there is none */
+    bool exclusive;   /* no other process can use the device while this one has it */
 
     const struct assay_type *operand_type;
     /* What weights are decoded to for products that cannot take them as stored; NULL if all can. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "config.h"
 #include "kernels/area.h"
@@ -75,7 +76,8 @@ const void *assay_module_symbol(const char *name, struct assay_error *err)
 {
     char path[PATH_MAX];
     if (!assay_built_with_cuda()) {
-        assay_fail_machine(err, "no GPU can be used: this build of assay was made without CUDA");
+        assay_fail_machine(err,
+                           ASSAY_NO_GPU " can be used: this build of assay was made without CUDA");
         return NULL;
     }
     if (find_module(path, err) != 0)
@@ -94,6 +96,26 @@ static struct assay_backend *open_cuda(int index, struct assay_error *err)
     return module ? module->open(index, assay_types, err) : NULL;
 }
 
+static bool has_driver(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    if (driver)
+        dlclose(driver);
+    return driver != NULL;
+}
+
+/* The owner of a GPU will wonder why it stays idle. Only the module can see whether there is one;
+ * where that does not load, a driver is the sign. */
+static void explain_fallback(const struct assay_error *why)
+{
+    struct assay_error ignored;
+    const bool has_gpu = assay_module_symbol(ASSAY_MODULE_SYMBOL, &ignored)
+                             ? !assay_starts_with(why->message, ASSAY_NO_GPU)
+                             : has_driver();
+    if (has_gpu)
+        assay_note("using the CPU: %s", why->message);
+}
+
 struct assay_backend *assay_device_open(const char *spec, struct assay_error *err)
 {
     bool automatic = strcasecmp(spec, "auto") == 0;
@@ -101,6 +123,7 @@ struct assay_backend *assay_device_open(const char *spec, struct assay_error *er
         struct assay_backend *gpu = open_cuda(0, err);
         if (gpu || !automatic)
             return gpu;
+        explain_fallback(err);
     }
     if (automatic || strcasecmp(spec, "cpu") == 0)
         return assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);

@@ -6,7 +6,7 @@
 
 /* Opens "cpu", "cpu:avx2" and the like, "cuda", "cuda:N" or "auto". A GPU that was asked for by
  * name and is not there is an error. "auto" takes the first GPU, or else the CPU; it then succeeds,
- * but leaves in `err` why no GPU was used. */
+ * but leaves in `err` why no GPU was used, and says so in a note unless there is none at all. */
 struct assay_backend *assay_device_open(const char *spec, struct assay_error *err);
 
 /* Has a GPU's library of products set itself up now, rather than at its first product. The back end

@@ -5,8 +5,11 @@
 
 #include "kernels/backend.h"
 
+/* How the message of a failure starts if the machine has no GPU at all. */
+#define ASSAY_NO_GPU "no GPU"
+
 /* Raise the number whenever a structure that crosses this line changes. */
-#define ASSAY_MODULE_SYMBOL "assay_cuda_module_4"
+#define ASSAY_MODULE_SYMBOL "assay_cuda_module_5"
 
 struct assay_module {
     /* `types` is the program's table of types. */

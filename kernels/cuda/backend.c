@@ -212,10 +212,17 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
     int count = 0, driver = 0;
     cudaDriverGetVersion(&driver);
     if (driver == 0) /* which the runtime would call "insufficient" */
-        return assay_fail_machine(err, "no GPU: this machine has no NVIDIA driver");
+        return assay_fail_machine(err, ASSAY_NO_GPU ": this machine has no NVIDIA driver");
     cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorNoDevice || status == cudaErrorStubLibrary)
+        return assay_fail_machine(err, ASSAY_NO_GPU ": %s", cudaGetErrorString(status));
+    if (status == cudaErrorInsufficientDriver)
+        return assay_fail_machine(
+            err, "the NVIDIA driver is too old: it serves CUDA %d.%d, and this build needs %d",
+            driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
     if (status != cudaSuccess)
-        return assay_fail_machine(err, "no GPU: %s", cudaGetErrorString(status));
+        return assay_fail_machine(err, "the NVIDIA driver does not start: %s",
+                                  cudaGetErrorString(status));
     if (index >= count)
         return assay_fail_machine(err, "there is no cuda:%d: this machine has %d GPU(s)", index,
                                   count);
@@ -232,8 +239,12 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
             err, "this build has no kernels for %s (sm_%d%d); see configure's --with-cuda-arch",
             card.name, card.major, card.minor);
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    int mode = cudaComputeModeDefault;
+    cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, index);
+    backend->exclusive = mode != cudaComputeModeDefault;
     cuda->index = index;
     cuda->generation = card.major;
+    cuda->shared_bytes = card.sharedMemPerBlockOptin;
     cuda->multiprocessors = card.multiProcessorCount;
     snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);
@@ -322,6 +333,6 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     return &cuda->backend;
 }
 
-__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_4 = {
+__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_5 = {
     .open = open_cuda,
 };

@@ -126,23 +126,58 @@ static inline unsigned blocks_for(size_t items, size_t per_block)
     return (unsigned)((items + per_block - 1) / per_block);
 }
 
-/* More than 48 KiB in all must be asked for. */
-template <typename Kernel> void allow_shared(Kernel *kernel, size_t bytes)
+/* The shared memory that one block can have, static and dynamic together. The first is the least
+ * of any card from sm_80 on: that of the RTX 30, 40 and 50 series. */
+constexpr size_t PORTABLE_SHARED_BYTES = 99 * 1024, HOPPER_SHARED_BYTES = 227 * 1024;
+
+/* What a launch asks for. Any amount but 0 has to state its bound, which the compiler checks. */
+class dynamic_shared
 {
-    if (bytes > 32 * 1024)
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)bytes);
+    explicit dynamic_shared(size_t bytes) : bytes(bytes)
+    {
+    }
+
+  public:
+    const size_t bytes;
+
+    dynamic_shared(std::nullptr_t) : bytes(0)
+    {
+    }
+
+    /* `bytes`, or else MOST, for a kernel that has STATIC bytes of its own as well. */
+    template <size_t MOST, size_t STATIC = 0> static dynamic_shared portable(size_t bytes = MOST)
+    {
+        static_assert(MOST + STATIC <= PORTABLE_SHARED_BYTES, "too much for some cards");
+        assert(bytes <= MOST);
+        return dynamic_shared(bytes);
+    }
+
+    /* For a kernel that is only in the table if is_hopper. */
+    template <size_t BYTES> static dynamic_shared hopper()
+    {
+        static_assert(BYTES <= HOPPER_SHARED_BYTES, "too much for Hopper");
+        return dynamic_shared(BYTES);
+    }
+};
+
+/* More than 48 KiB in all must be asked for. */
+template <typename Kernel> void allow_shared(Kernel *kernel, dynamic_shared shared)
+{
+    if (shared.bytes > 32 * 1024)
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             (int)shared.bytes);
 }
 
 /* Queues `kernel` unless the back end has failed, and remembers it if the launch does. */
 template <typename... Parameters, typename... Arguments>
 void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters...), dim3 grid,
-            unsigned threads, size_t shared_bytes, Arguments... arguments)
+            unsigned threads, dynamic_shared shared, Arguments... arguments)
 {
     assay_cuda *cuda = (assay_cuda *)backend;
     if (backend->failed)
         return;
-    allow_shared(kernel, shared_bytes);
-    kernel<<<grid, threads, shared_bytes, cuda->stream>>>(arguments...);
+    allow_shared(kernel, shared);
+    kernel<<<grid, threads, shared.bytes, cuda->stream>>>(arguments...);
     assay_cuda_ok(cuda, cudaGetLastError(), name);
 }
 
@@ -167,8 +202,8 @@ __device__ __forceinline__ void prefetch(const void *address)
  */
 template <typename... Parameters, typename... Arguments>
 void launch_in_step(assay_backend *backend, const assay_op *op, size_t tokens,
-                    void (*kernel)(Parameters...), dim3 grid, unsigned threads, size_t shared_bytes,
-                    Arguments... arguments)
+                    void (*kernel)(Parameters...), dim3 grid, unsigned threads,
+                    dynamic_shared shared, Arguments... arguments)
 {
     assay_cuda *cuda = (assay_cuda *)backend;
     cudaLaunchAttribute early = {};
@@ -176,9 +211,9 @@ void launch_in_step(assay_backend *backend, const assay_op *op, size_t tokens,
     early.val.programmaticStreamSerializationAllowed = 1;
     bool wanted =
         cuda->generation >= 9 && tokens <= ASSAY_VECTOR_ROWS && !(op->off & ASSAY_OVERLAP);
-    cudaLaunchConfig_t settings = {grid,         threads, shared_bytes,
+    cudaLaunchConfig_t settings = {grid,         threads, shared.bytes,
                                    cuda->stream, &early,  wanted ? 1u : 0u};
-    allow_shared(kernel, shared_bytes);
+    allow_shared(kernel, shared);
     if (!backend->failed)
         assay_cuda_ok(cuda, cudaLaunchKernelEx(&settings, kernel, arguments...), op->kernel->name);
 }

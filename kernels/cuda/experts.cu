@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
 void launch_experts(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "experts", experts_kernel, expert_tiles(op, TILE), THREADS,
-           STAGES * sizeof(stage), experts_job(op));
+           dynamic_shared::portable<STAGES * sizeof(stage)>(), experts_job(op));
 }
 
 bool is_decoded_f16(const assay_op *op)

@@ -211,9 +211,11 @@ void launch_experts(assay_backend *backend, const assay_op *op)
                             (int)blocks_for(op->in.cols, DEPTH)};
     const unsigned blocks = min(expert_tiles(op, TILE), cuda->multiprocessors);
     if (gated)
-        launch_gating(backend, op, experts_kernel<true>, blocks, ALL_BYTES, job);
+        launch_gating(backend, op, experts_kernel<true>, blocks,
+                      dynamic_shared::hopper<ALL_BYTES>(), job);
     else
-        launch(backend, op->kernel->name, experts_kernel<false>, blocks, THREADS, ALL_BYTES, job);
+        launch(backend, op->kernel->name, experts_kernel<false>, blocks, THREADS,
+               dynamic_shared::hopper<ALL_BYTES>(), job);
 }
 
 bool fits(const assay_op *op)

@@ -15,8 +15,38 @@ namespace
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, QUERIES = 16 * WARPS;
 
-/* Rows are padded by 16 bytes, so that the eight rows of one ldmatrix fall in different banks. */
-template <int D> using tile_row = __half[D + 8];
+/* Keys or values. Rows are padded by 16 bytes, so that the eight rows of one ldmatrix fall in
+ * different banks. */
+template <int D, int ROWS> struct cache_tile {
+    __half padded[ROWS][D + 8];
+
+    __device__ __half *at(int row, int col)
+    {
+        return &padded[row][col];
+    }
+};
+
+/* The warps' queries lie side by side and share that padding, without which the widest head would
+ * not fit in every card's shared memory. */
+template <int D> struct query_tile {
+    __half padded[16][WARPS * D + 8];
+
+    __device__ __half *at(unsigned row, int col)
+    {
+        return of_warp(row / 16, row % 16, col);
+    }
+
+    __device__ __half *of_warp(int warp, int row, int col)
+    {
+        return &padded[row][warp * D + col];
+    }
+};
+
+template <int DK, int D, int KEYS> struct block_tiles {
+    query_tile<DK> queries;
+    cache_tile<DK, KEYS> keys;
+    cache_tile<D, KEYS> values;
+};
 
 /* Some columns of a matrix, counted in groups of 8. */
 struct strip {
@@ -26,9 +56,8 @@ struct strip {
 
 /* Starts to fill `tile` with `count` rows of a strip, from `first` on. Rows past `count`, and
  * columns past the strip, become zeros. */
-template <int D, int ROWS, bool F16>
-__device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const strip &part, size_t first,
-                                           int count)
+template <int D, int ROWS, bool F16, typename Tile>
+__device__ __forceinline__ void fetch_tile(Tile &tile, const strip &part, size_t first, int count)
 {
     constexpr int GROUPS = D / 8;
     const rows &from = part.from;
@@ -38,7 +67,7 @@ __device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const strip &part,
             const int r = (threadIdx.x + n * THREADS) / GROUPS,
                       g = (threadIdx.x + n * THREADS) % GROUPS;
             const bool wanted = r < count && g < part.groups;
-            copy_async(&tile[r][8 * g],
+            copy_async(tile.at(r, 8 * g),
                        wanted ? from.row<uint4>(first + r) + part.first_group + g
                               : (uint4 *)from.data,
                        wanted);
@@ -50,7 +79,7 @@ __device__ __forceinline__ void fetch_tile(tile_row<D> *tile, const strip &part,
             alignas(16) float x[8] = {};
             if (r < count && g < part.groups)
                 load_any_group(x, from.row<char>(first + r), from.type, part.first_group + g);
-            *(uint4 *)&tile[r][8 * g] = pack_halves(x);
+            *(uint4 *)tile.at(r, 8 * g) = pack_halves(x);
         }
     }
 }
@@ -68,8 +97,8 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
     using running_softmax<D, KEYS>::scores;
     ASSAY_PLANT(flash_fault fault;)
 
-    __device__ __forceinline__ void score(const tile_row<DK> *queries, const tile_row<DK> *keys,
-                                          int lane)
+    __device__ __forceinline__ void score(query_tile<DK> &queries, cache_tile<DK, KEYS> &keys,
+                                          int warp, int lane)
     {
 #pragma unroll
         for (int n = 0; n < KEYS / 8; n++)
@@ -77,10 +106,10 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
 #pragma unroll
         for (int k = 0; k < DK; k += 16) {
             uint32_t a[4], b[4];
-            load_matrices(a, &queries[lane % 16][k + lane / 16 * 8]);
+            load_matrices(a, queries.of_warp(warp, lane % 16, k + lane / 16 * 8));
 #pragma unroll
             for (int n = 0; n < KEYS / 8; n += 2) {
-                load_matrices(b, &keys[8 * n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+                load_matrices(b, keys.at(8 * n + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8));
                 ASSAY_PLANT(fault.blunt(a); fault.blunt(b);)
                 multiply(scores[n], a, b[0], b[1]);
                 multiply(scores[n + 1], a, b[2], b[3]);
@@ -88,7 +117,7 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
         }
     }
 
-    __device__ __forceinline__ void gather(const tile_row<D> *values, int lane)
+    __device__ __forceinline__ void gather(cache_tile<D, KEYS> &values, int lane)
     {
 #pragma unroll
         for (int k = 0; k < KEYS / 8; k += 2) {
@@ -96,7 +125,7 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
             this->pack_weights(a, k / 2);
 #pragma unroll
             for (int n = 0; n < D / 8; n += 2) {
-                load_transposed(b, &values[8 * k + lane % 16][8 * n + lane / 16 * 8]);
+                load_transposed(b, values.at(8 * k + lane % 16, 8 * n + lane / 16 * 8));
                 multiply(out[n], a, b[0], b[1]);
                 multiply(out[n + 1], a, b[2], b[3]);
             }
@@ -104,11 +133,11 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
     }
 
     /* Leaves the finished rows in `tile`, from where they go out in whole 16-byte pieces. */
-    __device__ __forceinline__ void finish(tile_row<DK> *tile, int lane)
+    __device__ __forceinline__ void finish(query_tile<DK> &tile, int warp, int lane)
     {
         ASSAY_PLANT(fault.disturb(out);)
         __syncwarp();
-        this->deliver(lane, [=](int r, int g) { return &tile[r][8 * g]; });
+        this->deliver(lane, [&](int r, int g) { return tile.of_warp(warp, r, 8 * g); });
         __syncwarp();
     }
 };
@@ -119,8 +148,7 @@ template <int DK, int D, int KEYS, bool F16>
 __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 {
     extern __shared__ uint4 shared[];
-    tile_row<DK> *queries = (tile_row<DK> *)shared, *keys = queries + QUERIES;
-    tile_row<D> *values = (tile_row<D> *)(keys + KEYS);
+    auto &[queries, keys, values] = *(block_tiles<DK, D, KEYS> *)shared;
 
     const assay_span span = job.spans[blockIdx.z];
     const int first = (gridDim.y - 1 - blockIdx.y) * QUERIES; /* the longest work starts first */
@@ -133,7 +161,6 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
     const size_t first_row = span.first_row + first;
     int key_head = head / job.heads_per_key;
     size_t cache_row = span.cache_row;
-    tile_row<DK> *own = queries + 16 * warp;
 
     running<DK, D, KEYS> state;
     ASSAY_PLANT(state.fault.begin(job, span, F16, key_head, cache_row);)
@@ -158,7 +185,7 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
             await_tile();
             fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, end - key);
             ASSAY_PLANT(state.fault.delay(warp);)
-            state.score(own, keys, lane);
+            state.score(queries, keys, warp, lane);
 
             ASSAY_PLANT(if (!state.fault.drops_barrier()))
             await_tile();
@@ -178,12 +205,12 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 
     for (int h = 0; job.sinks && lane % 4 == 0 && h < 2; h++)
         state.sum[h] += job.sunk(head, state.top[h]);
-    state.finish(own, lane);
+    state.finish(queries, warp, lane);
     for (int item = lane; item < 16 * D / 8; item += WARP) {
         int r = 16 * warp + item / (D / 8), g = item % (D / 8);
         if (r < count && g < value_groups - part)
             job.out.row<uint4>(first_row + r)[head * value_groups + part + g] =
-                *(uint4 *)&queries[r][8 * g];
+                *(uint4 *)queries.at(r, 8 * g);
     }
 }
 
@@ -195,7 +222,7 @@ template <int DK, int D, int KEYS, bool F16> struct flash {
         dim3 grid(job.heads * blocks_for(job.value_size, D),
                   blocks_for(op->attention.most_rows, QUERIES), (unsigned)op->attention.span_count);
         launch(backend, "flash", flash_kernel<DK, D, KEYS, F16>, grid, THREADS,
-               (QUERIES + KEYS) * sizeof(tile_row<DK>) + KEYS * sizeof(tile_row<D>), job);
+               dynamic_shared::portable<sizeof(block_tiles<DK, D, KEYS>)>(), job);
     }
 
     static bool takes(const assay_op *op)

@@ -255,7 +255,8 @@ void launch_hopper(assay_backend *backend, const assay_op *op)
     }
     const int items = (job.tiles + 1) / 2 * job.span_count * job.heads;
     launch(backend, "flash", flash_hopper_kernel,
-           min(items, ((assay_cuda *)backend)->multiprocessors), THREADS, SHARED_BYTES, job);
+           min(items, ((assay_cuda *)backend)->multiprocessors), THREADS,
+           dynamic_shared::hopper<SHARED_BYTES>(), job);
 }
 
 bool fits(const assay_op *op)

@@ -134,7 +134,7 @@ void launch_gated(assay_backend *backend, const assay_op *op)
     launch_gating(backend, op, gated_kernel,
                   PAIR * min(blocks_for(op->out.rows, PAIR * TILE) * blocks_for(op->out.cols, TILE),
                              cuda->multiprocessors / PAIR),
-                  SHARED_BYTES, job);
+                  dynamic_shared::hopper<SHARED_BYTES>(), job);
 }
 
 bool fits(const assay_op *op)

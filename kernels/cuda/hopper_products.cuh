@@ -139,7 +139,7 @@ static __global__ void assume_kernel(float *out_scale, int row_count, int *raise
 /* The job's `result` is a gating. */
 template <typename Job>
 void launch_gating(assay_backend *backend, const assay_op *op, void (*kernel)(Job), unsigned blocks,
-                   size_t shared_bytes, Job job)
+                   dynamic_shared shared, Job job)
 {
     gating &result = job.result;
     if (result.raised)
@@ -147,10 +147,10 @@ void launch_gating(assay_backend *backend, const assay_op *op, void (*kernel)(Jo
                result.out_scale, (int)op->out.rows, result.raised);
     ASSAY_PLANT(result.raised =
                     assay_fault_in(op).kind == ASSAY_FAULT_OVERFLOW ? nullptr : result.raised;)
-    launch(backend, op->kernel->name, kernel, blocks, THREADS, shared_bytes, job);
+    launch(backend, op->kernel->name, kernel, blocks, THREADS, shared, job);
     result.again = true;
     if (result.raised)
-        launch(backend, op->kernel->name, kernel, blocks, THREADS, shared_bytes, job);
+        launch(backend, op->kernel->name, kernel, blocks, THREADS, shared, job);
 }
 
 #endif

@@ -27,6 +27,7 @@ enum {
 struct assay_cuda {
     struct assay_backend backend;
     int index, generation, multiprocessors; /* of the card; Hopper's generation is 9 */
+    size_t shared_bytes;                    /* the most that it gives one block */
     cudaStream_t stream, copy_stream;
     cudaEvent_t marked;
     struct {

@@ -152,6 +152,8 @@ template <> struct reader<q6_k_format> {
     }
 };
 
+template <int TOKENS> using warp_sums = float[WARPS][TOKENS][OUTPUTS];
+
 /* A row of a stage is copied in aligned groups of 16 bytes, so it may start late in the first. Its
  * length puts the rows that a warp reads together in different banks. */
 template <typename Reader> struct stages {
@@ -243,7 +245,7 @@ __global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_ker
 {
     using ring = stages<Reader>;
     extern __shared__ uint4 shared[];
-    __shared__ float parts[WARPS][TOKENS][OUTPUTS];
+    __shared__ warp_sums<TOKENS> parts;
     typename ring::stage *slots = (typename ring::stage *)shared;
     const unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, first_token = blockIdx.y;
     const unsigned count = (job.in.cols + WARPS * TILE - 1u) / (WARPS * TILE);
@@ -326,7 +328,10 @@ template <typename Reader> void launch_codes(assay_backend *backend, const assay
                    alone ? matvec_codes_kernel<Reader, 1>
                          : matvec_codes_kernel<Reader, ASSAY_VECTOR_ROWS>,
                    dim3(blocks_for(op->out.cols, OUTPUTS), alone ? job.tokens : 1), THREADS,
-                   slots * sizeof(typename ring::stage), job);
+                   dynamic_shared::portable<ring::COUNT * sizeof(typename ring::stage),
+                                            sizeof(warp_sums<ASSAY_VECTOR_ROWS>)>(
+                       slots * sizeof(typename ring::stage)),
+                   job);
 }
 
 } // namespace
