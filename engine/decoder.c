@@ -58,11 +58,14 @@ static int load(struct assay_decoder *decoder, struct assay_error *err)
     if (open_caches(decoder, err) != 0)
         return -1;
     for (size_t i = 0; i < assay_stage_count(model); i++) {
-        decoder->stages[i] = (struct assay_weights){.off = plan->off, .as_stored = true};
+        struct assay_weights *weights = &decoder->stages[i];
+        *weights = (struct assay_weights){.off = plan->off, .as_stored = !plan->decoded};
         if ((i != 1 || plan->with_head) &&
-            assay_weights_load(&decoder->stages[i], decoder->backend, model->source,
-                               assay_stage_at(model, i), err) != 0)
+            assay_weights_load(weights, decoder->backend, model->source, assay_stage_at(model, i),
+                               err) != 0)
             return assay_fail_in(err, "decoding holds the whole model in memory");
+        if (plan->decoded && !weights->stored_in_use)
+            assay_area_release(&weights->stored, decoder->backend);
     }
     return decoder->backend->finish(decoder->backend, err);
 }

@@ -18,6 +18,8 @@ struct assay_decoder_plan {
     unsigned off;     /* switches */
     bool with_head;
     enum assay_activations activations;
+    /* Matrices are decoded once, on loading, rather than in every step of many rows. */
+    bool decoded;
 };
 
 /* The next tokens of one sequence. */

@@ -33,6 +33,12 @@ static void pretend_upload(struct assay_backend *backend, void *to, const void *
     pretend_release(backend, to);
 }
 
+static void pretend_fill(struct assay_backend *backend, void *to, int byte, size_t bytes)
+{
+    (void)byte;
+    pretend_upload(backend, to, NULL, bytes);
+}
+
 static int pretend_stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
                              assay_filler *fill, void *context, struct assay_error *err)
 {
@@ -64,6 +70,7 @@ static void copy_for_rehearsal(struct assay_backend *copy, const struct assay_ba
                                    .pace = backend->pace,
                                    .alloc = pretend_alloc,
                                    .release = pretend_release,
+                                   .fill = pretend_fill,
                                    .upload = pretend_upload,
                                    .stream_in = pretend_stream_in,
                                    .mark = pretend_mark,
@@ -97,6 +104,29 @@ static int rehearse(struct needs *needs, const struct assay_backend *backend,
     *needs =
         (struct needs){copy.memory_peak + rows * ROW_BYTES,
                        assay_stream_of(&tenant->model->shape, tenant->kv, 1).stride + ROW_BYTES};
+    return status;
+}
+
+int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
+                        const struct assay_backend *backend, const struct assay_decoder_plan *plan,
+                        struct assay_error *err)
+{
+    static const int32_t token = 0;
+    struct assay_backend copy;
+    copy_for_rehearsal(&copy, backend);
+    struct assay_feed *feeds = assay_alloc(plan->sequences, sizeof *feeds, err);
+    struct assay_decoder *decoder = feeds ? assay_decoder_open(model, &copy, plan, err) : NULL;
+    int status = -1;
+    if (decoder) {
+        struct assay_view logits;
+        struct assay_origin origin;
+        for (size_t i = 0; i < plan->sequences; i++)
+            feeds[i] = (struct assay_feed){i, {(int32_t)i, (int32_t)plan->context - 1}, &token, 1};
+        status = assay_decoder_step(&logits, &origin, decoder, feeds, plan->sequences, err);
+    }
+    assay_decoder_close(decoder);
+    free(feeds);
+    *bytes = copy.memory_peak;
     return status;
 }
 

@@ -2,6 +2,7 @@
 #ifndef ASSAY_ENGINE_FIT_H
 #define ASSAY_ENGINE_FIT_H
 
+#include "engine/decoder.h"
 #include "engine/pass.h"
 
 /* A pass that will be open; or, with no model, a head alone. */
@@ -17,5 +18,10 @@ struct assay_tenant {
  * slowest would need. Call it before they are opened. */
 int assay_fit(struct assay_backend *backend, const struct assay_tenant *tenants, size_t count,
               size_t context, struct assay_error *err);
+
+/* The memory that a decoder takes at its peak, when each step has one token of every sequence. */
+int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
+                        const struct assay_backend *backend, const struct assay_decoder_plan *plan,
+                        struct assay_error *err);
 
 #endif

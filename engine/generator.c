@@ -38,8 +38,7 @@ static int extend(struct assay_generation *job, struct assay_sequence *sequence,
                                 "finds where they arise",
                                 job->model->source->name, length_of(sequence) - 1);
     assay_buffer_append(&sequence->tokens, &token, sizeof token);
-    sequence->ended = (!job->ignore_end && assay_token_ends(job->tokenizer, token)) ||
-                      length_of(sequence) == job->most_length;
+    sequence->ended = !job->ignore_end && assay_token_ends(job->tokenizer, token);
     if (job->hear)
         job->hear(job->listener, sequence, token);
     return assay_buffer_check(&sequence->tokens, err);
@@ -98,22 +97,18 @@ static int run_group(struct generating *run, size_t first, size_t count, struct 
 int assay_generate(struct assay_generation *job, struct assay_sequence *sequences, size_t count,
                    struct assay_backend *backend, struct assay_error *err)
 {
-    struct assay_decoder_plan plan = {
-        .kv = job->kv,
-        .sequences =
-            assay_min(count, job->paths.sequences ? job->paths.sequences : backend->vector_rows),
-        .off = job->paths.off,
-        .with_head = true,
-        .activations = job->paths.activations};
+    struct assay_decoder_plan plan = {.kv = job->kv,
+                                      .sequences = assay_min(count, backend->vector_rows),
+                                      .off = job->paths.off,
+                                      .with_head = true,
+                                      .activations = job->paths.activations};
     for (size_t i = 0; i < count; i++) {
         sequences[i].prompt_tokens = length_of(&sequences[i]);
-        sequences[i].random ^= job->seed;
+        sequences[i].random = job->seed;
         plan.context = assay_max(plan.context, sequences[i].prompt_tokens + job->most_tokens - 1);
         if (sequences[i].prompt_tokens == 0)
             return assay_fail(err, "prompt %zu has no tokens", i + 1);
     }
-    if (job->most_length)
-        plan.context = assay_min(plan.context, job->most_length);
     if (assay_pass_check(job->model, job->kv, plan.context, err) != 0)
         return -1;
     struct generating run = {.job = job,

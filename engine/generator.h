@@ -1,6 +1,6 @@
 /* Continuing prompts, a token at a time. A sequence's bits do not depend on the others: each prompt
  * is prefilled alone, and they are decoded in groups no larger than the kernels for a few rows
- * take. A job may ask for larger groups instead. */
+ * take. */
 #ifndef ASSAY_ENGINE_GENERATOR_H
 #define ASSAY_ENGINE_GENERATOR_H
 
@@ -8,25 +8,24 @@
 #include "engine/sampler.h"
 #include "engine/tokenizer/tokenizer.h"
 
-/* Start with the prompt in `tokens`, and zeros; or with a `random` to mix into the seed. */
+/* Start with the prompt in `tokens`, and zeros. */
 struct assay_sequence {
     struct assay_buffer tokens; /* int32_t: the prompt, then what was generated */
     size_t prompt_tokens;
     uint64_t checksum; /* of every logit that a token was chosen from */
     uint64_t random;
-    bool ended; /* by an end token, which is the last of `tokens`, or at the most length */
+    bool ended; /* by an end token, which is the last of `tokens` */
 };
 
 struct assay_generation {
     const struct assay_model *model;
     const struct assay_tokenizer *tokenizer;
     struct assay_kv kv;
-    /* `ubatch` is for the prompts, and must not be 0; `sequences` is a group, or 0. */
+    /* `ubatch` is for the prompts, and must not be 0. */
     struct assay_paths paths;
     struct assay_sampling sampling;
     uint64_t seed;
     size_t most_tokens;
-    size_t most_length; /* with the prompt, and longer than any; 0 for no limit */
     bool ignore_end;
 
     /* If set, is told of each new token. */

@@ -102,8 +102,11 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
     pass->step.weights = &pass->weights;
     pass->step.activations = paths.activations;
     if (status == 0 && paths.ubatch) {
-        struct assay_decoder_plan plan = {kv,        context, paths.sequences,
-                                          paths.off, false,   paths.activations};
+        struct assay_decoder_plan plan = {.kv = kv,
+                                          .context = context,
+                                          .sequences = paths.sequences,
+                                          .off = paths.off,
+                                          .activations = paths.activations};
         pass->decoder = assay_decoder_open(model, backend, &plan, err);
     }
     if (status == 0 && (paths.ubatch ? pass->decoder != NULL : upload_layout(pass, err) == 0))

@@ -1,15 +1,15 @@
 #include "quantize/own_text.h"
 
+#include "base/progress.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "engine/caches.h"
-#include "engine/generator.h"
+#include "engine/continuations.h"
+#include "engine/tokenizer/tokenizer.h"
 
 enum {
-    BATCH = 64,
-    CACHE_BYTES = 1 << 30, /* for a batch, unless one sequence needs more */
     TOP_K = 256,
     CHAT_EVERY = 4,
+    EXCERPT_BYTES = 32, /* of an opening, that start a short passage */
 };
 
 /* Templates are not run: a form is known by a token that its template holds. */
@@ -42,13 +42,13 @@ static const unsigned char openings[] = {
     0};
 static const char opening_end[] = "\n%%\n";
 
-struct sampling {
+struct prompting {
     const struct assay_model *model;
     struct assay_tokenizer *tokenizer;
+    bool is_short;                /* passages have no room for a whole opening, or a request */
     const struct chat_form *chat; /* or NULL */
     const char *opening;          /* the next */
-    struct assay_buffer word, text;
-    struct assay_progress progress;
+    struct assay_buffer word, text, tokens;
 };
 
 static const struct chat_form *find_chat_form(const struct assay_keys *keys)
@@ -63,7 +63,7 @@ static const struct chat_form *find_chat_form(const struct assay_keys *keys)
     return NULL;
 }
 
-static void take_opening(struct sampling *job)
+static void take_opening(struct prompting *job)
 {
     const char *start = *job->opening ? job->opening : (const char *)openings,
                *end = strstr(start, opening_end);
@@ -71,89 +71,133 @@ static void take_opening(struct sampling *job)
     job->opening = end + strlen(opening_end);
 }
 
-static int write_prompt(struct assay_sequence *sequence, struct sampling *job, size_t index,
+static bool continues_character(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+/* Some whole characters from anywhere in the next opening. */
+static void take_excerpt(struct prompting *job, uint64_t *random)
+{
+    take_opening(job);
+    if (job->word.failed || job->word.size <= EXCERPT_BYTES)
+        return;
+    char *bytes = job->word.data;
+    size_t start = assay_random(random) % (job->word.size - EXCERPT_BYTES),
+           end = start + EXCERPT_BYTES;
+    while (continues_character(bytes[start]))
+        start--;
+    while (continues_character(bytes[end]))
+        end--;
+    job->word.size = end - start;
+    memmove(bytes, bytes + start, job->word.size);
+}
+
+/* Leaves it in `job->tokens`. */
+static int write_prompt(struct prompting *job, size_t index, uint64_t *random,
                         struct assay_error *err)
 {
     const bool chats = job->chat && index % CHAT_EVERY == CHAT_EVERY - 1;
-    job->word.size = job->text.size = 0;
-    if (index % 2 && !chats)
+    job->word.size = job->text.size = job->tokens.size = 0;
+    if (index % 2 && job->is_short)
+        take_excerpt(job, random);
+    else if (index % 2 && !chats)
         take_opening(job);
     for (int tries = 0; tries < 100 && !job->word.size; tries++) /* a control token has no bytes */
-        assay_token_bytes(
-            &job->word, job->tokenizer,
-            (int32_t)(assay_random(&sequence->random) % job->model->shape.vocabulary));
+        assay_token_bytes(&job->word, job->tokenizer,
+                          (int32_t)(assay_random(random) % job->model->shape.vocabulary));
     if (chats)
         assay_buffer_printf(&job->text, "%s%s", job->chat->before,
                             requests[index / CHAT_EVERY % ASSAY_COUNT(requests)]);
     assay_repair_utf8(&job->text, job->word.data, job->word.size);
     assay_buffer_puts(&job->text, chats ? job->chat->after : "");
-    if (assay_buffer_check(&job->word, err) != 0 || assay_buffer_check(&job->text, err) != 0 ||
-        assay_tokenize(&sequence->tokens, job->tokenizer,
-                       (struct assay_string){job->text.data, job->text.size}, err) != 0)
+    if (assay_buffer_check(&job->word, err) != 0 || assay_buffer_check(&job->text, err) != 0)
         return -1;
-    return sequence->tokens.size ? 0 : assay_buffer_resize(&sequence->tokens, sizeof(int32_t), err);
+    return assay_tokenize(&job->tokens, job->tokenizer,
+                          (struct assay_string){job->text.data, job->text.size}, err);
 }
 
-static void count_token(void *listener, const struct assay_sequence *sequence, int32_t token)
+/* A prompt that has no tokens becomes token 0. */
+static int write_prompts(struct assay_continuations *passages, struct prompting *job, uint64_t seed,
+                         struct assay_error *err)
 {
-    (void)sequence;
-    (void)token;
-    assay_progress_add(listener, 1);
+    passages->tokens = assay_alloc(passages->count * passages->length, sizeof(int32_t), err);
+    passages->prompt_lengths = assay_alloc(passages->count, sizeof(size_t), err);
+    passages->random = assay_alloc(passages->count, sizeof(uint64_t), err);
+    if (!passages->tokens || !passages->prompt_lengths || !passages->random)
+        return -1;
+    for (size_t i = 0; i < passages->count; i++) {
+        passages->random[i] = assay_random_stream(seed, i);
+        if (write_prompt(job, i, &passages->random[i], err) != 0)
+            return -1;
+        const size_t length = assay_min(job->tokens.size / sizeof(int32_t), passages->length - 1);
+        if (length)
+            memcpy(passages->tokens + i * passages->length, job->tokens.data,
+                   length * sizeof(int32_t));
+        passages->prompt_lengths[i] = assay_max(length, 1);
+    }
+    return 0;
 }
 
-static int generate(struct assay_sequence *sequences, struct sampling *job, size_t count,
-                    size_t context, struct assay_backend *backend, struct assay_error *err)
+/* A chunk takes the next `each` passages, as far as it has room. Only its first keeps the `lead`
+ * tokens that the tokenizer puts before any text. */
+static void join_passages(struct assay_chunks *chunks, const struct assay_continuations *passages,
+                          size_t each, size_t lead)
 {
-    const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
-    const size_t cache = assay_sequence_bytes(&job->model->shape, kv, context);
-    struct assay_generation generation = {
-        .model = job->model,
-        .tokenizer = job->tokenizer,
-        .kv = kv,
-        .paths = {.ubatch = context,
-                  .sequences = assay_min(BATCH, assay_ceil_div(CACHE_BYTES, cache))},
-        .sampling = {1, TOP_K},
-        .most_tokens = context,
-        .most_length = context,
-        .ignore_end = true,
-        .hear = count_token,
-        .listener = &job->progress};
-    assay_progress_start(&job->progress, (double)(count * context),
-                         "sampling calibration text on %s", backend->name);
-    int status = assay_generate(&generation, sequences, count, backend, err);
-    assay_progress_end(&job->progress);
-    return status;
+    for (size_t chunk = 0; chunk < chunks->count; chunk++)
+        for (size_t i = 0, filled = 0; filled < chunks->context; i++) {
+            const size_t skipped = i ? lead : 0,
+                         taken = assay_min(passages->length - skipped, chunks->context - filled);
+            memcpy(chunks->tokens + chunk * chunks->context + filled,
+                   passages->tokens + (chunk * each + i) * passages->length + skipped,
+                   taken * sizeof(int32_t));
+            filled += taken;
+        }
 }
 
 int assay_sample_chunks(struct assay_chunks *chunks, const struct assay_model *model, size_t count,
                         size_t context, uint64_t seed, struct assay_backend *backend,
                         struct assay_error *err)
 {
-    const size_t bytes = context * sizeof(int32_t);
-    struct sampling job = {.model = model,
-                           .tokenizer = assay_tokenizer_open(&model->source->keys, true, err),
-                           .chat = find_chat_form(&model->source->keys),
-                           .opening = ""};
-    struct assay_sequence *sequences =
-        job.tokenizer ? assay_alloc(count, sizeof *sequences, err) : NULL;
+    int status = -1;
+    struct assay_decoder_plan plan;
+    struct prompting job = {.model = model, .opening = ""};
+    struct assay_continuations passages = {
+        .model = model, .backend = backend, .sampling = {1, TOP_K}, .length = context};
     *chunks =
-        assay_chunks_of(sequences ? assay_alloc(count, bytes, err) : NULL, count, context, -1);
-    int status = sequences && chunks->tokens ? 0 : -1;
-    for (size_t i = 0; i < count && status == 0; i++) {
-        sequences[i].random = assay_random_stream(seed, i);
-        status = write_prompt(&sequences[i], &job, i, err);
-        sequences[i].tokens.size = assay_min(sequences[i].tokens.size, bytes - sizeof(int32_t));
+        assay_chunks_of(assay_alloc(count * context, sizeof(int32_t), err), count, context, -1);
+    if (!chunks->tokens ||
+        assay_plan_continuations(&plan, model, backend, count, context, err) != 0)
+        goto done;
+    job.tokenizer = assay_tokenizer_open(&model->source->keys, true, err);
+    if (!job.tokenizer)
+        goto done;
+
+    job.is_short = !plan.sequences;
+    if (job.is_short) {
+        passages.length = assay_min(context, ASSAY_SHORT_PASSAGE);
+        assay_note(
+            "the model does not fit in the memory of %s, so it writes passages of %zu tokens",
+            backend->name, passages.length);
+    } else {
+        job.chat = find_chat_form(&model->source->keys);
     }
+    const size_t lead = assay_tokenizer_bos(job.tokenizer) >= 0,
+                 each = assay_ceil_div(context - lead, passages.length - lead);
+    passages.count = count * each;
+    if (write_prompts(&passages, &job, seed, err) != 0)
+        goto done;
+    status = job.is_short ? assay_continue_streamed(&passages, err)
+                          : assay_continue_resident(&passages, &plan, err);
     if (status == 0)
-        status = generate(sequences, &job, count, context, backend, err);
-    for (size_t i = 0; sequences && i < count; i++) {
-        if (status == 0)
-            memcpy(chunks->tokens + i * context, sequences[i].tokens.data, bytes);
-        assay_buffer_free(&sequences[i].tokens);
-    }
-    free(sequences);
+        join_passages(chunks, &passages, each, lead);
+done:
+    free(passages.tokens);
+    free(passages.prompt_lengths);
+    free(passages.random);
     assay_buffer_free(&job.word);
     assay_buffer_free(&job.text);
+    assay_buffer_free(&job.tokens);
     assay_tokenizer_close(job.tokenizer);
     return status;
 }

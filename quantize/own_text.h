@@ -7,8 +7,15 @@
 #include "engine/model.h"
 #include "kernels/backend.h"
 
+enum {
+    ASSAY_SHORT_PASSAGE = 32 /* tokens */
+};
+
 /* If the model's chat template has a form that is known here, every fourth chunk is instead the
- * answer to a request about a random token. Release `chunks->tokens` with free(). */
+ * answer to a request about a random token.
+ *
+ * A model that does not fit in the back end's memory writes many short passages instead, which are
+ * joined into chunks. Release `chunks->tokens` with free(). */
 int assay_sample_chunks(struct assay_chunks *chunks, const struct assay_model *model, size_t count,
                         size_t context, uint64_t seed, struct assay_backend *backend,
                         struct assay_error *err);

@@ -119,8 +119,12 @@ static int bench_decoder(json_t *result, struct running *run, size_t context,
 {
     const struct assay_bench *bench = run->bench;
     const size_t ubatch = bench->paths.ubatch ? bench->paths.ubatch : UBATCH;
-    struct assay_decoder_plan plan = {bench->kv,        context, 1,
-                                      bench->paths.off, true,    bench->paths.activations};
+    struct assay_decoder_plan plan = {.kv = bench->kv,
+                                      .context = context,
+                                      .sequences = 1,
+                                      .off = bench->paths.off,
+                                      .with_head = true,
+                                      .activations = bench->paths.activations};
     double bandwidth = 0;
     if (assay_pass_check(bench->model, bench->kv, context, err) != 0 ||
         (bench->decode && assay_copy_bandwidth(&bandwidth, bench->backend, err) != 0))
