@@ -86,6 +86,7 @@ include hub/local.mk
 include gguf/local.mk
 include kernels/local.mk
 include engine/local.mk
+include engine/tokenizer/local.mk
 include datasets/local.mk
 include eval/local.mk
 include quantize/local.mk

@@ -12,8 +12,6 @@
 #define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define MARK "[\\p{P}\\p{S}]"
-#define NO_MARK "[^\\r\\n\\p{L}\\p{P}\\p{S}]"
 
 const char assay_gpt2_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
@@ -28,8 +26,10 @@ static const char qwen35[] =
 static const char gpt4o[] =
     LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER "*" CONTRACTION
                "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
-static const char deepseek3[] = "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|" NO_MARK
-                                "?[\\p{L}\\p{M}]+| ?" MARK "+[\\r\\n]*" SPACES;
+static const char deepseek3[] =
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?"
+    "[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*" SPACES;
+static const char lines[] = "[^\\n]+|\\n+";
 /* DeepSeek V2's list of cased letters. */
 static const char cased_word[] =
     "\\s?[A-Za-z"
@@ -52,33 +52,42 @@ static const char cased_word[] =
     "\\x{118a0}-\\x{118df}\\x{1e900}-\\x{1e943}"
     "]+";
 
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The names are those of llama.cpp's llama-vocab.cpp. */
 const struct assay_split_scheme assay_split_schemes[] = {
-    {"gpt-2", .patterns = {assay_gpt2_pattern}},
-    {"olmo", .patterns = {assay_gpt2_pattern}},
-    {"mpt", .patterns = {assay_gpt2_pattern}},
-    {"smollm", .patterns = {digit, assay_gpt2_pattern}},
-    {"refact", .patterns = {digit, assay_gpt2_pattern}},
-    {"starcoder", .patterns = {digit, assay_gpt2_pattern}},
-    {"llama-bpe", {llama3}, .whole_pieces = true, .bos = true},
-    {"llama3", {llama3}, .whole_pieces = true, .bos = true},
-    {"llama-v3", {llama3}, .whole_pieces = true, .bos = true},
-    {"tekken", {tekken}, .whole_pieces = true, .bos = true},
-    {"dbrx", .patterns = {llama3}},
-    {"glm4", .patterns = {llama3}},
-    {"qwen2", .patterns = {qwen2}},
-    {"deepseek-r1-qwen", .patterns = {qwen2}},
-    {"qwen35", .patterns = {qwen35}},
-    {"gpt-4o", {gpt4o}, .maybe_whole = true},
-    {"deepseek-v3",
+    {NAMES("gpt-2", "olmo", "mpt", "phi-2", "gigachat", "a.x-4.0", "mellum", "exaone4", "jais",
+           "trillion", "granite-docling", "modern-bert", "roberta-bpe", "jina-es", "jina-de",
+           "jina-v1-en", "jina-v2-es", "jina-v2-de", "jina-v2-code"),
+     .patterns = {assay_gpt2_pattern}},
+    {NAMES("smollm", "refact", "starcoder", "command-r", "codeshell", "exaone", "minerva-7b",
+           "mellum2"),
+     .patterns = {digit, assay_gpt2_pattern}},
+    {NAMES("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "jina-v5-nano",
+           "lfm2"),
+     .patterns = {llama3}, .whole = ASSAY_WHOLE_ALL, .bos = true},
+    {NAMES("glm4", "glm5"), .patterns = {llama3}, .whole = ASSAY_WHOLE_ALL, .recent = true},
+    {NAMES("dbrx", "smaug-bpe", "chatglm-bpe"), .patterns = {llama3}},
+    {NAMES("tekken", "pixtral"), .patterns = {tekken}, .whole = ASSAY_WHOLE_ALL, .bos = true},
+    {NAMES("qwen2", "deepseek-r1-qwen", "kormo", "f2llmv2", "domyn-edge", "megrez", "stablelm2",
+           "hunyuan", "solar-open", "grok-2"),
+     .patterns = {qwen2}},
+    {NAMES("qwen35"), .patterns = {qwen35}},
+    {NAMES("gpt-4o", "llama4", "kanana2", "talkie", "minimax-m2"), .patterns = {gpt4o}},
+    {NAMES("granite-embed-multi-97m", "inkling2"), .patterns = {gpt4o}, .whole = ASSAY_WHOLE_ALL,
+     .recent = true},
+    {NAMES("deepseek-v3", "hunyuan-dense", "joyai-llm", "hy_v4"),
      .patterns = {"\\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", deepseek3}},
-    {"deepseek-llm",
+    {NAMES("deepseek-llm"),
      {"[\\r\\n]", cased_word, "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3001-\u3002]+",
       "\\s+$", "(?:(?!\\s)[\u0800-\u9fa5\uac00-\ud7ff])+", "\\p{N}+"},
      .starts = {[1] = "\\s?[A-Za-z\u00b5",
                 [2] = "\\s?[!-/:-~\uff01",
                 [4] = "[\u4e00-\u9fa5\u0800",
                 [5] = digit}},
-    {"gemma4", {"[^\\n]+|\\n+"}, .bos = true},
+    {NAMES("gemma4", "granite-embed-multi-311m"), .patterns = {lines},
+     .whole = ASSAY_WHOLE_NEWLINES, .characters = true, .bos = true, .always_bos = true},
+    {NAMES("sarvam-moe", "domyn-small"), .patterns = {lines}, .characters = true},
     {0},
 };
 
@@ -91,15 +100,13 @@ struct assay_splitter {
 static const char white_space[] = "\\t-\\r \\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}"
                                   "\\x{2029}\\x{202f}\\x{205f}\\x{3000}";
 
-/* Rewrites a pattern so that PCRE2 reads it as llama.cpp does: white space as above, letter
- * case in ASCII alone, and ~ not a symbol. */
+/* Rewrites a pattern so that PCRE2 reads it as llama.cpp does: white space as above, and letter
+ * case in ASCII alone. */
 static void translate(struct assay_buffer *out, const char *pattern)
 {
     static const char *const cased[][2] = {{CONTRACTION, "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))"},
-                                           {UPPER, "[^\\P{L}a-z]"},
-                                           {LOWER, "[^\\P{L}A-Z]"},
-                                           {MARK, "(?:(?!~)" MARK ")"},
-                                           {NO_MARK, "(?:~|" NO_MARK ")"}};
+                                           {UPPER, "[^\\p{C}\\p{N}\\p{P}\\p{S}\\p{Z}a-z]"},
+                                           {LOWER, "[^\\p{C}\\p{N}\\p{P}\\p{S}\\p{Z}A-Z]"}};
     for (bool in_class = false; *pattern;) {
         size_t i = 0;
         while (i < ASSAY_COUNT(cased) && !assay_starts_with(pattern, cased[i][0]))
@@ -142,10 +149,10 @@ static pcre2_code *compile(const char *pattern, struct assay_error *err)
 struct assay_splitter *assay_splitter_open(const char *name, struct assay_error *err)
 {
     const struct assay_split_scheme *scheme = assay_split_schemes;
-    while (scheme->name && strcmp(scheme->name, name) != 0)
+    while (scheme->names && !assay_listed(name, scheme->names))
         scheme++;
-    if (!scheme->name) {
-        assay_fail(err, "the pre-tokenizer '%s' is not supported", name);
+    if (!scheme->names) {
+        assay_fail(err, "the pre-tokenizer '%s' is not supported (tokenizer.ggml.pre)", name);
         return NULL;
     }
     struct assay_splitter *splitter = assay_alloc(1, sizeof *splitter, err);

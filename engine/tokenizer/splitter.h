@@ -9,19 +9,29 @@ enum {
     ASSAY_MAX_PATTERNS = 6
 };
 
+/* Which pieces are not merged if they are tokens. */
+enum assay_whole_pieces {
+    ASSAY_WHOLE_NONE,
+    ASSAY_WHOLE_NEWLINES,
+    ASSAY_WHOLE_ALL, /* tokenizer.json's ignore_merges */
+};
+
 struct assay_split_scheme {
-    const char *name; /* the value of tokenizer.ggml.pre */
+    /* The values of tokenizer.ggml.pre that mean it, up to a NULL. A converter writes the first. */
+    const char *const *names;
     /* As tokenizer.json spells them. Each splits the pieces that the one before left. */
     const char *patterns[ASSAY_MAX_PATTERNS];
-    bool whole_pieces; /* a piece that is a token is not merged */
-    bool bos;          /* the default of add_bos_token */
+    enum assay_whole_pieces whole;
+    bool characters; /* tokens are spelt as SentencePiece's, not in the byte alphabet */
+    bool bos;        /* the default of add_bos_token */
+    bool always_bos; /* whatever that key says */
+    bool recent;     /* llama.cpp b9222 does not load it with this meaning */
     /* Where llama.cpp, and so the pattern above, departs from tokenizer.json: how that one's
      * starts. */
     const char *starts[ASSAY_MAX_PATTERNS];
-    bool maybe_whole; /* and it may take whole pieces, since merging gives the same */
 };
 
-/* Ends with a NULL name. Of schemes that behave alike, a converter takes the first. */
+/* Ends with NULL names. Of schemes that split alike, a converter takes the first. */
 extern const struct assay_split_scheme assay_split_schemes[];
 
 /* The pattern that a ByteLevel pre-tokenizer implies. */

@@ -5,131 +5,99 @@
 #include <xxhash.h>
 
 #include "engine/tokenizer/merger.h"
-#include "engine/tokenizer/splitter.h"
+#include "engine/tokenizer/special.h"
+#include "engine/tokenizer/state.h"
 
-struct literal {
-    struct assay_string text;
-    int32_t id;
-};
-
-struct assay_tokenizer {
-    struct assay_vocabulary vocabulary;
-    struct assay_splitter *splitter; /* NULL for SentencePiece */
-    struct assay_buffer literals;    /* the user-defined tokens, longest first */
-    const struct assay_key *types;   /* or NULL */
-    int32_t bos;
-    double ends[3];
-    bool byte_level, space_prefix, parse_special;
-};
-
-/* llama.cpp takes these for control tokens, whatever the file says. */
-static const char *const control_spellings[] = {
-    "</s>",           "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",     "<|eot_id|>",
-    "<|eom_id|>",     "<end_of_turn>", "<EOT>",           "<|fim_prefix|>", "<|fim_suffix|>",
-    "<|fim_middle|>", "<|fim_pad|>",   "<|repo_name|>",   "<|file_sep|>",   "<|return|>",
-    "<|call|>",       "<|end|>",       "<eos>",           "<turn|>",        "<|tool_response>",
-};
-
-/* And these, of gpt-oss, for user-defined ones. The last is so only beside <|return|> and <|call|>.
- */
-static const char *const shown_spellings[] = {"<|start|>", "<|channel|>", "<|message|>",
-                                              "<|constrain|>", "<|end|>"};
-
-static const char space_mark[] = "\xe2\x96\x81";
-
-static bool is_cut_out(const struct assay_tokenizer *tokenizer, int32_t type)
-{
-    return type <= ASSAY_TOKEN_USER_DEFINED &&
-           type >= (tokenizer->parse_special ? ASSAY_TOKEN_UNKNOWN : ASSAY_TOKEN_USER_DEFINED);
-}
-
-static bool is_literal(const struct assay_tokenizer *tokenizer, struct assay_string token,
-                       int32_t type, bool harmony)
-{
-    if (token.size == 0 || *token.data != '<') /* as all those spellings start */
-        return token.size > 0 && is_cut_out(tokenizer, type);
-    for (size_t i = 0; i + !harmony < ASSAY_COUNT(shown_spellings); i++)
-        if (assay_string_is(token, shown_spellings[i]))
-            return true;
-    for (size_t i = 0; i < ASSAY_COUNT(control_spellings); i++)
-        if (assay_string_is(token, control_spellings[i]))
-            type = ASSAY_TOKEN_CONTROL;
-    return is_cut_out(tokenizer, type);
-}
-
-static int longest_first(const void *left, const void *right)
-{
-    const struct literal *a = left, *b = right;
-    return a->text.size != b->text.size ? (a->text.size < b->text.size ? 1 : -1) : a->id - b->id;
-}
-
-static int read_literals(struct assay_tokenizer *tokenizer, const struct assay_keys *keys,
+static int read_literals(struct assay_tokenizer *tokenizer, bool parse_special,
                          struct assay_error *err)
 {
-    const struct assay_key *types = assay_tokenizer_array(keys, "token_type", ASSAY_VALUE_I32);
-    if (!types)
-        return 0;
-    if (types->count != tokenizer->vocabulary.size)
-        return assay_fail(err, "the tokenizer needs one type for each token");
-    tokenizer->types = types;
-    struct assay_buffer *literals = &tokenizer->literals, spare = {0};
-    const struct assay_map *ids = &tokenizer->vocabulary.ids;
-    const bool harmony = assay_map_find(ids, assay_string_of("<|return|>")) >= 0 &&
-                         assay_map_find(ids, assay_string_of("<|call|>")) >= 0;
-    for (size_t id = 0; id < types->count; id++) {
-        struct literal literal = {tokenizer->vocabulary.tokens[id], (int32_t)id};
+    struct assay_buffer spare = {0};
+    for (size_t id = 0; id < tokenizer->vocabulary.size; id++) {
+        const struct assay_string text = tokenizer->vocabulary.tokens[id];
+        const unsigned traits = tokenizer->traits[id];
+        const bool is_cut_out =
+            traits & ASSAY_IS_CONTROL ? parse_special : (traits & ASSAY_IS_LITERAL) != 0;
+        spare.size = 0;
         /* One that is not UTF-8 would cut a character in two. */
-        if (is_literal(tokenizer, literal.text, (int32_t)assay_key_number(types, id), harmony) &&
-            assay_repair_utf8(&spare, literal.text.data, literal.text.size) == 0)
-            assay_buffer_append(literals, &literal, sizeof literal);
+        if (is_cut_out && text.size && assay_repair_utf8(&spare, text.data, text.size) == 0)
+            assay_literals_add(&tokenizer->literals, text, (int32_t)id);
     }
     assay_buffer_free(&spare);
-    if (literals->size)
-        qsort(literals->data, literals->size / sizeof(struct literal), sizeof(struct literal),
-              longest_first);
-    return assay_buffer_check(literals, err);
+    return assay_literals_index(&tokenizer->literals, err);
 }
 
-static int read_tokenizer(struct assay_tokenizer *tokenizer, const struct assay_keys *keys,
-                          struct assay_error *err)
+static bool flag_of(const struct assay_keys *keys, const char *name, bool otherwise)
+{
+    return assay_keys_number(keys, name, otherwise) != 0;
+}
+
+/* Reads the id in the key `name`. One outside the vocabulary is -1, unless it is `needed`. */
+static int read_id(int32_t *id, const struct assay_tokenizer *tokenizer,
+                   const struct assay_keys *keys, const char *name, double otherwise, bool needed,
+                   struct assay_error *err)
+{
+    const double stated = assay_keys_number(keys, name, otherwise);
+    *id = stated >= 0 && stated < (double)tokenizer->vocabulary.size ? (int32_t)stated : -1;
+    if (needed && *id < 0)
+        return assay_fail(err, "%s is missing, or outside the vocabulary", name);
+    return 0;
+}
+
+static int read_special_tokens(struct assay_tokenizer *tokenizer, const struct assay_keys *keys,
+                               struct assay_error *err)
+{
+    const struct assay_split_scheme *scheme = tokenizer->scheme;
+    const bool adds_bos = flag_of(keys, "tokenizer.ggml.add_bos_token", !scheme || scheme->bos) ||
+                          (scheme && scheme->always_bos),
+               adds_eos = flag_of(keys, "tokenizer.ggml.add_eos_token", false);
+    int32_t bos = scheme ? 11 : 1, eos = scheme ? 11 : 2; /* llama.cpp's defaults */
+    if (scheme && scheme->characters)
+        bos = eos = -1;
+    if (read_id(&bos, tokenizer, keys, "tokenizer.ggml.bos_token_id", bos, adds_bos, err) != 0 ||
+        read_id(&eos, tokenizer, keys, "tokenizer.ggml.eos_token_id", eos, adds_eos, err) != 0)
+        return -1;
+    tokenizer->bos = adds_bos ? bos : -1;
+    tokenizer->eos = adds_eos ? eos : -1;
+    tokenizer->traits = assay_token_traits(&tokenizer->vocabulary, keys, eos, err);
+    return tokenizer->traits ? 0 : -1;
+}
+
+static int read_kind(struct assay_tokenizer *tokenizer, const struct assay_keys *keys,
+                     struct assay_error *err)
 {
     const char *model = assay_keys_text(keys, "tokenizer.ggml.model", "none");
-    const bool byte_level = strcmp(model, "gpt2") == 0, gemma4 = strcmp(model, "gemma4") == 0;
-    bool wants_bos = true;
-    if (!byte_level && !gemma4 && strcmp(model, "llama") != 0)
-        return assay_fail(err, "the tokenizer model '%s' is not supported", model);
-    if (byte_level || gemma4) {
-        tokenizer->splitter = assay_splitter_open(
-            gemma4 ? model : assay_keys_text(keys, "tokenizer.ggml.pre", "default"), err);
-        if (!tokenizer->splitter)
-            return -1;
-        wants_bos = assay_splitter_scheme(tokenizer->splitter)->bos;
+    if (strcmp(model, "llama") == 0) {
+        tokenizer->space_prefix = flag_of(keys, "tokenizer.ggml.add_space_prefix", true);
+        return 0;
     }
-    if (assay_vocabulary_read(&tokenizer->vocabulary, keys, tokenizer->splitter, err) != 0)
+    const char *name = assay_keys_text(keys, "tokenizer.ggml.pre", "default");
+    if (strcmp(model, "gemma4") == 0)
+        name = model;
+    else if (strcmp(model, "gpt2") != 0)
+        return assay_fail(err, "the tokenizer model '%s' is not supported (tokenizer.ggml.model)",
+                          model);
+    tokenizer->splitter = assay_splitter_open(name, err);
+    if (!tokenizer->splitter)
         return -1;
+    tokenizer->scheme = assay_splitter_scheme(tokenizer->splitter);
+    tokenizer->byte_level = !tokenizer->scheme->characters;
 
-    tokenizer->byte_level = byte_level;
-    tokenizer->space_prefix = assay_keys_number(keys, "tokenizer.ggml.add_space_prefix", 1) != 0;
-    tokenizer->bos = -1;
-    if (gemma4 || assay_keys_number(keys, "tokenizer.ggml.add_bos_token", wants_bos) != 0) {
-        double bos = assay_keys_number(keys, "tokenizer.ggml.bos_token_id", byte_level ? 11 : 1);
-        if (!(bos >= 0 && bos < (double)tokenizer->vocabulary.size))
-            return assay_fail(err, "the BOS token, %.0f, is outside the vocabulary", bos);
-        tokenizer->bos = (int32_t)bos;
-    }
-    tokenizer->ends[0] = assay_keys_number(keys, "tokenizer.ggml.eos_token_id", -1);
-    tokenizer->ends[1] = assay_keys_number(keys, "tokenizer.ggml.eot_token_id", -1);
-    tokenizer->ends[2] = assay_keys_number(keys, "tokenizer.ggml.eom_token_id", -1);
-    return read_literals(tokenizer, keys, err);
+    static const char key[] = "tokenizer.ggml.metaspace.prepend_scheme";
+    const char *prepend = assay_keys_text(keys, key, "never");
+    tokenizer->first_prefix = strcmp(prepend, "first") == 0 && !tokenizer->byte_level;
+    if (!tokenizer->first_prefix && strcmp(prepend, "never") != 0)
+        return assay_fail(err, "%s = '%s' is not supported with this tokenizer", key, prepend);
+    return 0;
 }
 
 struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys, bool parse_special,
                                              struct assay_error *err)
 {
     struct assay_tokenizer *tokenizer = assay_alloc(1, sizeof *tokenizer, err);
-    if (tokenizer)
-        tokenizer->parse_special = parse_special;
-    if (tokenizer && read_tokenizer(tokenizer, keys, err) == 0)
+    if (tokenizer && read_kind(tokenizer, keys, err) == 0 &&
+        assay_vocabulary_read(&tokenizer->vocabulary, keys, tokenizer->scheme, err) == 0 &&
+        read_special_tokens(tokenizer, keys, err) == 0 &&
+        read_literals(tokenizer, parse_special, err) == 0)
         return tokenizer;
     assay_tokenizer_close(tokenizer);
     return NULL;
@@ -139,7 +107,8 @@ void assay_tokenizer_close(struct assay_tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
-    assay_buffer_free(&tokenizer->literals);
+    assay_literals_free(&tokenizer->literals);
+    free(tokenizer->traits);
     assay_splitter_close(tokenizer->splitter);
     assay_vocabulary_free(&tokenizer->vocabulary);
     free(tokenizer);
@@ -152,7 +121,7 @@ int32_t assay_tokenizer_bos(const struct assay_tokenizer *tokenizer)
 
 bool assay_token_ends(const struct assay_tokenizer *tokenizer, int32_t id)
 {
-    return id == tokenizer->ends[0] || id == tokenizer->ends[1] || id == tokenizer->ends[2];
+    return (size_t)id < tokenizer->vocabulary.size && tokenizer->traits[id] & ASSAY_IS_END;
 }
 
 void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *tokenizer,
@@ -161,8 +130,7 @@ void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *t
     if ((size_t)id >= tokenizer->vocabulary.size)
         return;
     struct assay_string token = tokenizer->vocabulary.tokens[id];
-    int type =
-        tokenizer->types ? (int)assay_key_number(tokenizer->types, (size_t)id) : ASSAY_TOKEN_NORMAL;
+    const int32_t type = assay_token_type(&tokenizer->vocabulary, id);
     if (type == ASSAY_TOKEN_BYTE && token.size == strlen("<0x00>")) {
         char byte = (char)strtol((const char[]){token.data[3], token.data[4], '\0'}, NULL, 16);
         assay_buffer_append(out, &byte, 1);
@@ -171,7 +139,7 @@ void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *t
     } else if (type == ASSAY_TOKEN_NORMAL && tokenizer->byte_level) {
         assay_append_from_byte_alphabet(out, token);
     } else if (type == ASSAY_TOKEN_NORMAL) {
-        assay_append_replacing(out, token, space_mark, " ");
+        assay_append_replacing(out, token, ASSAY_SPACE_MARK, " ");
     }
 }
 
@@ -191,6 +159,8 @@ struct job {
     struct assay_buffer spelt; /* a piece in the vocabulary's alphabet */
     struct assay_merger merger;
     struct memory *memories; /* by hash */
+    const char *done;        /* where the text that has no ids yet starts */
+    int32_t last_literal;    /* that ends there, or -1 */
 };
 
 /* Text that no token can spell is left out, as in llama.cpp. */
@@ -220,6 +190,15 @@ static void emit_merged(struct job *job)
     }
 }
 
+/* Merges `text` as one piece, spelt with space marks. */
+static void emit_marked(struct job *job, struct assay_string text, bool prefixed)
+{
+    job->spelt.size = 0;
+    assay_buffer_puts(&job->spelt, prefixed ? ASSAY_SPACE_MARK : "");
+    assay_append_replacing(&job->spelt, text, " ", ASSAY_SPACE_MARK);
+    emit_merged(job);
+}
+
 static void emit_new_piece(struct job *job, struct assay_string piece)
 {
     job->spelt.size = 0;
@@ -227,12 +206,13 @@ static void emit_new_piece(struct job *job, struct assay_string piece)
     if (tokenizer->byte_level)
         assay_append_byte_alphabet(&job->spelt, piece);
     else
-        assay_append_replacing(&job->spelt, piece, " ", space_mark);
+        assay_append_replacing(&job->spelt, piece, " ", ASSAY_SPACE_MARK);
+    const bool may_be_whole =
+        tokenizer->scheme->whole == ASSAY_WHOLE_ALL ||
+        (tokenizer->scheme->whole == ASSAY_WHOLE_NEWLINES && *piece.data == '\n');
     int32_t whole = -1;
-    if ((tokenizer->byte_level ? assay_splitter_scheme(tokenizer->splitter)->whole_pieces
-                               : *piece.data == '\n') &&
-        !job->spelt.failed)
-        whole = assay_map_find(&job->tokenizer->vocabulary.ids,
+    if (may_be_whole && !job->spelt.failed)
+        whole = assay_map_find(&tokenizer->vocabulary.ids,
                                (struct assay_string){job->spelt.data, job->spelt.size});
     if (whole >= 0)
         emit(job, whole);
@@ -255,54 +235,92 @@ static void emit_piece(void *context, struct assay_string piece)
     *memory = (struct memory){piece, at, job->ids->size - at};
 }
 
-/* `text` holds no literal, and is at the start or follows one. */
-static int emit_stretch(struct job *job, struct assay_string text, struct assay_error *err)
+/* Emits the first line of `text` behind a space mark, unless it has one, and returns the rest. */
+static struct assay_string emit_first_line(struct job *job, struct assay_string text)
 {
-    if (job->tokenizer->splitter)
-        return assay_split(job->tokenizer->splitter, text, emit_piece, job, err);
-    if (text.size == 0)
+    const size_t mark = strlen(ASSAY_SPACE_MARK);
+    if (*text.data == ' ' || (text.size >= mark && memcmp(text.data, ASSAY_SPACE_MARK, mark) == 0))
+        return text;
+    const char *newline = memchr(text.data, '\n', text.size);
+    const size_t size = newline ? (size_t)(newline - text.data) : text.size;
+    emit_marked(job, (struct assay_string){text.data, size}, true);
+    return (struct assay_string){text.data + size, text.size - size};
+}
+
+static bool is_space(char byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+static bool has_trait(const struct job *job, int32_t id, enum assay_token_trait trait)
+{
+    return id >= 0 && job->tokenizer->traits[id] & trait;
+}
+
+/* Emits the text up to `end`, where `next_literal` starts; that is -1 at the end of the text. */
+static int emit_stretch(struct job *job, const char *end, int32_t next_literal,
+                        struct assay_error *err)
+{
+    const struct assay_tokenizer *tokenizer = job->tokenizer;
+    const char *start = job->done;
+    if (has_trait(job, job->last_literal, ASSAY_STRIPS_RIGHT))
+        while (start < end && is_space(*start))
+            start++;
+    if (has_trait(job, next_literal, ASSAY_STRIPS_LEFT))
+        while (start < end && is_space(end[-1]))
+            end--;
+    if (start == end)
         return 0;
-    job->spelt.size = 0;
-    assay_buffer_puts(&job->spelt, job->tokenizer->space_prefix ? space_mark : "");
-    assay_append_replacing(&job->spelt, text, " ", space_mark);
-    emit_merged(job);
+    struct assay_string text = {start, (size_t)(end - start)};
+    if (!tokenizer->splitter) {
+        emit_marked(job, text, tokenizer->space_prefix);
+        return 0;
+    }
+    if (tokenizer->first_prefix && job->last_literal < 0)
+        text = emit_first_line(job, text);
+    return assay_split(tokenizer->splitter, text, emit_piece, job, err);
+}
+
+static int emit_literal(void *context, struct assay_string place, int32_t id,
+                        struct assay_error *err)
+{
+    struct job *job = context;
+    if (emit_stretch(job, place.data, id, err) != 0)
+        return -1;
+    emit(job, id);
+    job->done = place.data + place.size;
+    job->last_literal = id;
     return 0;
 }
 
-/* Cuts out the literals from number `first` on. The recursion is only as deep as the number of
- * different ones that occur. */
-static int emit_text(struct job *job, struct assay_string text, size_t first,
-                     struct assay_error *err)
-{
-    const struct literal *literals = (const struct literal *)job->tokenizer->literals.data;
-    size_t count = job->tokenizer->literals.size / sizeof *literals;
-    for (size_t i = first; i < count && text.size; i++) {
-        struct assay_string wanted = literals[i].text;
-        for (const char *found; (found = memmem(text.data, text.size, wanted.data, wanted.size));) {
-            size_t before = (size_t)(found - text.data);
-            if (emit_text(job, (struct assay_string){text.data, before}, i + 1, err) != 0)
-                return -1;
-            emit(job, literals[i].id);
-            text = (struct assay_string){found + wanted.size, text.size - before - wanted.size};
-        }
-    }
-    return emit_stretch(job, text, err);
-}
-
-int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
-                   struct assay_string text, struct assay_error *err)
+int assay_tokenize_prompt(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
+                          struct assay_string text, struct assay_error *err)
 {
     if (text.size > (size_t)512 << 20)
         return assay_fail(err, "the text is longer than the limit of 512 MiB");
     struct job job = {.tokenizer = tokenizer,
                       .ids = ids,
-                      .memories = assay_alloc(MEMORIES, sizeof *job.memories, err)};
+                      .memories = assay_alloc(MEMORIES, sizeof *job.memories, err),
+                      .done = text.data,
+                      .last_literal = -1};
     if (!job.memories)
         return -1;
     emit(&job, tokenizer->bos);
-    int status = emit_text(&job, text, 0, err);
+    int status = assay_literals_find(&tokenizer->literals, text, emit_literal, &job, err);
+    if (status == 0 && text.size)
+        status = emit_stretch(&job, text.data + text.size, -1, err);
     free(job.memories);
     assay_merger_free(&job.merger);
     assay_buffer_free(&job.spelt);
     return status != 0 ? -1 : assay_buffer_check(ids, err);
+}
+
+int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
+                   struct assay_string text, struct assay_error *err)
+{
+    if (assay_tokenize_prompt(ids, tokenizer, text, err) != 0)
+        return -1;
+    if (tokenizer->eos >= 0)
+        assay_buffer_append(ids, &tokenizer->eos, sizeof tokenizer->eos);
+    return assay_buffer_check(ids, err);
 }

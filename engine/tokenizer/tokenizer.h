@@ -14,6 +14,9 @@ enum assay_token_type {
     ASSAY_TOKEN_BYTE,
 };
 
+/* U+2581, which stands for a space in SentencePiece's tokens. */
+#define ASSAY_SPACE_MARK "\xe2\x96\x81"
+
 struct assay_tokenizer;
 
 /* Borrows from `keys`, which must outlive it. Unless `parse_special` is set, the spelling of a
@@ -25,9 +28,14 @@ void assay_tokenizer_close(struct assay_tokenizer *tokenizer);
 /* The token that starts every sequence, or -1 if the model uses none. */
 int32_t assay_tokenizer_bos(const struct assay_tokenizer *tokenizer);
 
-/* Appends int32_t ids to `ids`, that token first. `text` must be valid UTF-8. */
+/* Appends int32_t ids to `ids`: that token first, and EOS last if the model asks for it. `text`
+ * must be valid UTF-8. */
 int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
                    struct assay_string text, struct assay_error *err);
+
+/* The same without EOS, for a text that the model is to continue. */
+int assay_tokenize_prompt(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
+                          struct assay_string text, struct assay_error *err);
 
 /* Fails, naming the difference, unless ids mean the same in both models. */
 int assay_same_vocabulary(const struct assay_keys *a, const struct assay_keys *b,
@@ -38,7 +46,7 @@ int assay_same_vocabulary(const struct assay_keys *a, const struct assay_keys *b
 void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *tokenizer,
                        int32_t id);
 
-/* Whether `id` ends a text or a turn. */
+/* Whether llama.cpp stops generating at `id`. */
 bool assay_token_ends(const struct assay_tokenizer *tokenizer, int32_t id);
 
 #endif

@@ -19,7 +19,7 @@ static int read_tokens(struct assay_vocabulary *vocabulary, const struct assay_k
 {
     const struct assay_key *key = assay_tokenizer_array(keys, "tokens", ASSAY_VALUE_STRING);
     if (!key || key->count == 0)
-        return assay_fail(err, "the tokenizer has no list of tokens");
+        return assay_fail(err, "the tokenizer has no list of tokens (tokenizer.ggml.tokens)");
     vocabulary->size = key->count;
     vocabulary->tokens = assay_alloc(key->count, sizeof *vocabulary->tokens, err);
     if (!vocabulary->tokens || assay_map_init(&vocabulary->ids, key->count, err) != 0)
@@ -56,39 +56,68 @@ static int read_merges(struct assay_vocabulary *vocabulary, const struct assay_k
 {
     const struct assay_key *key = assay_tokenizer_array(keys, "merges", ASSAY_VALUE_STRING);
     if (!key)
-        return assay_fail(err, "the tokenizer has no list of merges");
+        return assay_fail(err, "the tokenizer has no list of merges (tokenizer.ggml.merges)");
     vocabulary->merges = assay_alloc(key->count, sizeof *vocabulary->merges, err);
     if (!vocabulary->merges || assay_map_init(&vocabulary->ranks, key->count, err) != 0)
         return -1;
     struct assay_buffer joined = {0};
-    for (size_t rank = 0, cursor = 0; rank < key->count; rank++) {
+    for (size_t i = 0, cursor = 0; i < key->count; i++) {
+        const int32_t rank = (int32_t)vocabulary->merge_count;
         struct assay_merge *merge = &vocabulary->merges[rank];
-        if (parse_merge(merge, &vocabulary->ids, assay_key_next_string(key, &cursor), &joined))
-            assay_map_add(&vocabulary->ranks,
-                          (struct assay_string){(const char *)merge->pair, sizeof merge->pair},
-                          (int32_t)rank);
+        const struct assay_string pair = {(const char *)merge->pair, sizeof merge->pair};
+        if (parse_merge(merge, &vocabulary->ids, assay_key_next_string(key, &cursor), &joined) &&
+            assay_map_add(&vocabulary->ranks, pair, rank) == rank)
+            vocabulary->merge_count++;
     }
     int status = assay_buffer_check(&joined, err);
     assay_buffer_free(&joined);
     return status;
 }
 
+static int read_types(struct assay_vocabulary *vocabulary, const struct assay_keys *keys,
+                      struct assay_error *err)
+{
+    if (!assay_keys_find(keys, "tokenizer.ggml.token_type"))
+        return 0;
+    const struct assay_key *key = assay_tokenizer_array(keys, "token_type", ASSAY_VALUE_I32);
+    if (!key || key->count < vocabulary->size)
+        return assay_fail(err, "tokenizer.ggml.token_type needs one type for each token");
+    vocabulary->types = (const int32_t *)key->bytes.data;
+    return 0;
+}
+
+static int read_scores(struct assay_vocabulary *vocabulary, const struct assay_keys *keys,
+                       struct assay_error *err)
+{
+    const struct assay_key *key = assay_tokenizer_array(keys, "scores", ASSAY_VALUE_F32);
+    if (!key)
+        key = assay_tokenizer_array(keys, "scores", ASSAY_VALUE_I32);
+    if (!key || key->count < vocabulary->size)
+        return assay_fail(err, "tokenizer.ggml.scores needs one score for each token");
+    vocabulary->scores = assay_alloc(vocabulary->size, sizeof *vocabulary->scores, err);
+    if (!vocabulary->scores)
+        return -1;
+    for (size_t id = 0; id < vocabulary->size; id++)
+        vocabulary->scores[id] = (float)assay_key_number(key, id);
+    return 0;
+}
+
 int assay_vocabulary_read(struct assay_vocabulary *vocabulary, const struct assay_keys *keys,
                           bool with_merges, struct assay_error *err)
 {
-    if (read_tokens(vocabulary, keys, err) != 0)
+    if (read_tokens(vocabulary, keys, err) != 0 || read_types(vocabulary, keys, err) != 0)
         return -1;
-    if (with_merges)
-        return read_merges(vocabulary, keys, err);
-    const struct assay_key *scores = assay_tokenizer_array(keys, "scores", ASSAY_VALUE_F32);
-    if (!scores || scores->count != vocabulary->size)
-        return assay_fail(err, "the tokenizer needs one score for each token");
-    vocabulary->scores = (const float *)scores->bytes.data;
-    return 0;
+    return with_merges ? read_merges(vocabulary, keys, err) : read_scores(vocabulary, keys, err);
+}
+
+int32_t assay_token_type(const struct assay_vocabulary *vocabulary, int32_t id)
+{
+    return vocabulary->types ? vocabulary->types[id] : ASSAY_TOKEN_NORMAL;
 }
 
 void assay_vocabulary_free(struct assay_vocabulary *vocabulary)
 {
+    free(vocabulary->scores);
     assay_map_free(&vocabulary->ranks);
     free(vocabulary->merges);
     assay_map_free(&vocabulary->ids);

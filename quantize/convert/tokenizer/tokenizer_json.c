@@ -105,14 +105,14 @@ static bool follows(const json_t *json, const struct assay_split_scheme *scheme)
     }
     bool whole = assay_json_flag(json_object_get(json, "model"), "ignore_merges", false);
     return (used == ASSAY_MAX_PATTERNS || !scheme->patterns[used]) &&
-           (whole == scheme->whole_pieces || scheme->maybe_whole);
+           (whole == (scheme->whole == ASSAY_WHOLE_ALL) || strcmp(scheme->names[0], "gpt-4o") == 0);
 }
 
 static const char *scheme_name(const json_t *json)
 {
-    for (const struct assay_split_scheme *scheme = assay_split_schemes; scheme->name; scheme++)
+    for (const struct assay_split_scheme *scheme = assay_split_schemes; scheme->names; scheme++)
         if (follows(json, scheme))
-            return scheme->name;
+            return scheme->names[0];
     return assay_json_text(json, "implied_scheme", NULL);
 }
 
