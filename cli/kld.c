@@ -1,6 +1,8 @@
 #include "cli/kld.h"
 
 #include "cli/builds.h"
+#include "eval/identity.h"
+
 #include "pipeline/operands.h"
 
 json_t *comparison_result(const struct comparison *job, struct assay_error *err)
@@ -28,6 +30,13 @@ json_t *comparison_result(const struct comparison *job, struct assay_error *err)
 int deliver_comparison(json_t *result, const struct comparison *job, const struct arguments *args,
                        struct assay_error *err)
 {
+    /* It takes a reading of the whole base, and only a result that is stored can be joined to
+     * another. */
+    json_t *base = json_object_get(result, "base");
+    if (args->values[FLAG_JSON] && job->entries->model &&
+        assay_set_content(base, job->entries->model, err) != 0)
+        return -1;
+    assay_set_identity(base, &job->trial.chunks);
     assay_apply_gates(result, &job->trial.gates);
     if (deliver(args, result, assay_report_kld, err) != 0 ||
         assay_require_finite(job->entries, job->count, trial_chunks(&job->trial), err) != 0)
@@ -126,7 +135,8 @@ static int run(const struct arguments *args, struct assay_error *err)
     if (operands && refuse_flags(args, for_builds, "kld unless it has --llama-cpp", err) == 0 &&
         trial_read(&job.trial, args, MAX_CACHES, err) == 0 &&
         list_entries(&job, operands, args, err) == 0 && choose_chunks(&job, args, err) == 0 &&
-        assay_entries_agree(&job.lexicon, job.entries, job.count, &job.trial.chunks, err) == 0 &&
+        assay_entries_agree(&job.lexicon, job.entries, job.count, &job.trial.chunks,
+                            &job.trial.content, job.trial.text.parse_special, err) == 0 &&
         assay_shard_cut(&job.trial.shard, &job.trial.chunks, job.entries, job.count, err) == 0 &&
         assay_measure(job.entries, job.count, trial_chunks(&job.trial), job.trial.backend, err) ==
             0)

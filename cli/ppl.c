@@ -1,6 +1,8 @@
 #include "cli/trial.h"
+#include "eval/identity.h"
 #include "eval/saved/logits_writer.h"
 #include "eval/saved/run_writer.h"
+#include "eval/tokenizers.h"
 
 static int add_recorder(struct assay_entry *entry, struct assay_recorder *recorder)
 {
@@ -19,11 +21,16 @@ static int open_recorders(struct assay_entry *entry, const struct trial *trial,
         add_recorder(entry, assay_logits_writer_open(logits, forced(args), &trial->chunks,
                                                      entry->model->shape.vocabulary, err)) != 0)
         return -1;
-    json_t *about = trial_result(trial, "ppl");
-    json_object_set_new(about, "subject", assay_subject_json(entry, trial->chunks.context));
-    int status = run ? add_recorder(entry, assay_run_writer_open(run, forced(args), entry->model,
-                                                                 &trial->chunks, about, err))
-                     : 0;
+    if (!run)
+        return 0;
+    json_t *about = trial_result(trial, "ppl"),
+           *subject = assay_subject_json(entry, trial->chunks.context);
+    int status = assay_set_content(subject, entry->model, err);
+    json_object_set_new(about, "subject", subject);
+    json_object_set_new(about, "tokenizer", assay_tokenizer_json(&entry->model->source->keys));
+    if (status == 0)
+        status = add_recorder(entry, assay_run_writer_open(run, forced(args), entry->model,
+                                                           &trial->chunks, about, err));
     json_decref(about);
     return status;
 }

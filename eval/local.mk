@@ -12,19 +12,20 @@ libcore_la_SOURCES += \
 	eval/check/rig.h eval/check/routes.c eval/check/routes.h eval/check/sweeps.c \
 	eval/check/sweeps.h eval/check/verdict.c eval/check/verdict.h eval/check/wording.c \
 	eval/check/wording.h eval/divergence.c eval/divergence.h eval/gates.c eval/gates.h \
-	eval/link.c eval/link.h eval/measure.c eval/measure.h eval/reports/candidates.c \
-	eval/reports/candidates.h eval/reports/cells.h eval/reports/chart.c eval/reports/chart.h \
-	eval/reports/csv.c eval/reports/csv.h eval/reports/document.c eval/reports/document.h \
-	eval/reports/failures.c eval/reports/failures.h eval/reports/publish.c \
-	eval/reports/publish.h eval/reports/report.c eval/reports/report.h eval/reports/verdicts.c \
-	eval/reports/verdicts.h eval/results.c eval/results.h eval/saved/layout.c \
-	eval/saved/layout.h eval/saved/logits_file.c eval/saved/logits_file.h \
-	eval/saved/logits_writer.c eval/saved/logits_writer.h eval/saved/record.c \
-	eval/saved/record.h eval/saved/run_reader.c eval/saved/run_reader.h eval/saved/run_writer.c \
-	eval/saved/run_writer.h eval/scorer.c eval/scorer.h eval/selftest/arena.c \
-	eval/selftest/arena.h eval/selftest/cases.c eval/selftest/cases.h \
+	eval/identity.c eval/identity.h eval/link.c eval/link.h eval/measure.c eval/measure.h \
+	eval/reports/candidates.c eval/reports/candidates.h eval/reports/cells.h \
+	eval/reports/chart.c eval/reports/chart.h eval/reports/csv.c eval/reports/csv.h \
+	eval/reports/document.c eval/reports/document.h eval/reports/failures.c \
+	eval/reports/failures.h eval/reports/publish.c eval/reports/publish.h eval/reports/report.c \
+	eval/reports/report.h eval/reports/verdicts.c eval/reports/verdicts.h eval/results.c \
+	eval/results.h eval/saved/layout.c eval/saved/layout.h eval/saved/logits_file.c \
+	eval/saved/logits_file.h eval/saved/logits_writer.c eval/saved/logits_writer.h \
+	eval/saved/record.c eval/saved/record.h eval/saved/run_reader.c eval/saved/run_reader.h \
+	eval/saved/run_writer.c eval/saved/run_writer.h eval/scorer.c eval/scorer.h \
+	eval/selftest/arena.c eval/selftest/arena.h eval/selftest/cases.c eval/selftest/cases.h \
 	eval/selftest/expert_cases.c eval/selftest/listing.h eval/selftest/selftest.c \
 	eval/selftest/selftest.h eval/selftest/sequence_cases.c eval/selftest/tester.c \
 	eval/selftest/tester.h eval/selftest/values.c eval/shards/joining.c eval/shards/joining.h \
 	eval/shards/merge.c eval/shards/merge.h eval/shards/shard.c eval/shards/shard.h \
-	eval/statistics.c eval/statistics.h eval/tile.c eval/tile.h
+	eval/statistics.c eval/statistics.h eval/tile.c eval/tile.h eval/tokenizers.c \
+	eval/tokenizers.h

@@ -89,8 +89,11 @@ json_t *assay_subject_json(const struct assay_entry *entry, size_t context)
     json_t *object = json_pack("{sn sn sn sn sn}", "bytes", "bits_per_weight", "kv",
                                "kv_bytes_per_token", "activations");
     char kv[ASSAY_KV_NAME];
-    if (entry->run)
-        json_object_update_existing(object, json_object_get(entry->run->about, "subject"));
+    if (entry->run) {
+        json_t *saved = json_object_get(entry->run->about, "subject");
+        json_object_update_existing(object, saved);
+        json_object_set(object, "content", json_object_get(saved, "content"));
+    }
     assay_result_set_text(object, "name", assay_entry_name(entry));
     assay_result_set_text(object, "source", model ? "model" : entry->run ? "run" : "logits");
     if (!model)

@@ -134,27 +134,31 @@ static int score(struct assay_job *job, struct assay_entry *entries, size_t coun
 {
     struct assay_error *err = &job->error;
     struct assay_protocol protocol = {.context = 512};
+    const struct assay_text_spec spec = {.name = setting(job, "text", "wikitext2")};
+    struct assay_buffer content = {0};
     struct assay_lexicon lexicon = {0};
     struct assay_backend *backend = NULL;
-    const char *text = setting(job, "text", "wikitext2");
+
     if (read_count(&protocol.context, job, "ctx", 4) == 0 &&
         read_count(&protocol.wanted, job, "chunks", 1) == 0 &&
         assay_kv_parse(&entries[0].kv, "f16", err) == 0 &&
         assay_kv_parse(&entries[count - 1].kv, setting(job, "kv", "f16"), err) == 0 &&
-        assay_chunks_load(chunks, (struct assay_text_spec){.name = text},
-                          &entries->model->source->keys, protocol, err) == 0 &&
-        assay_entries_agree(&lexicon, entries, count, chunks, err) == 0)
+        assay_text_load(&content, spec, err) == 0 &&
+        assay_chunks_cut(chunks, &content, spec, &entries->model->source->keys, protocol, err) ==
+            0 &&
+        assay_entries_agree(&lexicon, entries, count, chunks, &content, false, err) == 0)
         backend = assay_device_open(setting(job, "device", "auto"), err);
     int status = backend ? assay_measure(entries, count, chunks, backend, err) : -1;
     if (status == 0) {
         job->result = assay_result_new("ppl", backend);
-        assay_result_set_chunks(job->result, text, chunks);
+        assay_result_set_chunks(job->result, spec.name, chunks);
         status = assay_result_merge(
             job->result, assay_entry_json(&entries[count - 1], chunks, count > 1 ? &lexicon : NULL),
             err);
     }
     assay_backend_close(backend);
     assay_buffer_free(&lexicon.bytes);
+    assay_buffer_free(&content);
     return status != 0 ? -1 : assay_require_finite(entries, count, chunks, err);
 }
 

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "eval/tokenizers.h"
+
 int assay_operand_open(struct assay_operand *operand, const char *spec, struct assay_error *err)
 {
     struct stat info;
@@ -70,20 +72,27 @@ static int check_lexicon(struct assay_lexicon *lexicon, const struct assay_entry
 
 /* Models are compared with each other by assay_entries_check, which is quicker. */
 int assay_entries_agree(struct assay_lexicon *lexicon, const struct assay_entry *entries,
-                        size_t count, const struct assay_chunks *chunks, struct assay_error *err)
+                        size_t count, const struct assay_chunks *chunks,
+                        const struct assay_buffer *text, bool parse_special,
+                        struct assay_error *err)
 {
     bool met_model = false;
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
-        const struct assay_chunks *recorded = assay_recorded_chunks(entry);
         if (vocabulary_of(entry) != vocabulary_of(entries))
             return assay_fail(err, "%s: its vocabulary has %zu tokens, but the base's has %zu",
                               assay_entry_name(entry), vocabulary_of(entry),
                               vocabulary_of(entries));
-        if (((entry->run || (entry->model && !met_model)) &&
-             check_lexicon(lexicon, entry, err) != 0) ||
-            (recorded && assay_same_chunks(chunks, recorded, err) != 0))
+        if ((entry->run || (entry->model && !met_model)) && check_lexicon(lexicon, entry, err) != 0)
             return assay_fail_in(err, assay_entry_name(entry));
         met_model |= entry->model != NULL;
     }
-    return assay_entries_check(entries, count, chunks->context, err);
+    if (assay_entries_check(entries, count, chunks->context, err) != 0 ||
+        assay_entries_tokenize_alike(entries, count, chunks, text, parse_special, err) != 0)
+        return -1;
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        const struct assay_chunks *recorded = assay_recorded_chunks(entry);
+        if (recorded && assay_same_chunks(chunks, recorded, err) != 0)
+            return assay_fail_in(err, assay_entry_name(entry));
+    }
+    return 0;
 }

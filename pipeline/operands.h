@@ -22,9 +22,11 @@ struct assay_entry assay_operand_entry(struct assay_operand *operand);
 /* The chunks that an entry was recorded on; NULL for a model. */
 const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry);
 
-/* Fails, naming the difference, unless every entry has the same vocabulary and can give these
- * chunks. Makes the `lexicon` of the first that has one. */
+/* Fails, naming the difference, unless every entry has the same vocabulary, tokenizes alike (see
+ * eval/tokenizers.h) and can give these chunks. Makes the `lexicon` of the first that has one. */
 int assay_entries_agree(struct assay_lexicon *lexicon, const struct assay_entry *entries,
-                        size_t count, const struct assay_chunks *chunks, struct assay_error *err);
+                        size_t count, const struct assay_chunks *chunks,
+                        const struct assay_buffer *text, bool parse_special,
+                        struct assay_error *err);
 
 #endif

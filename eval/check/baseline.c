@@ -6,65 +6,11 @@
 
 #include "base/file.h"
 #include "base/packet.h"
-#include "base/parallel.h"
+
 #include "eval/statistics.h"
 #include "kernels/cpu/cpu.h"
 
 static const struct assay_packet_kind kind = {"assay-bl", 1, "a cached baseline", (size_t)64 << 30};
-
-enum {
-    SLAB_BYTES = 4 << 20
-};
-
-struct hashing {
-    const struct assay_source *source;
-    XXH128_hash_t *hashes; /* of each tensor */
-};
-
-static int hash_tensor(void *context, size_t index, void *slab, struct assay_error *err)
-{
-    const struct hashing *job = context;
-    const struct assay_tensor *tensor = &job->source->tensors[index];
-    size_t step = assay_ceil_div(SLAB_BYTES, tensor->row_bytes);
-    XXH128_hash_t chain[2] = {
-        XXH3_128bits_withSeed(tensor->name, strlen(tensor->name), tensor->type->id)};
-    for (size_t row = 0; row < tensor->rows; row += step) {
-        size_t rows = assay_min(step, tensor->rows - row);
-        if (job->source->read(job->source, tensor, slab, row, rows, err) != 0)
-            return -1;
-        chain[1] = XXH3_128bits(slab, rows * tensor->row_bytes);
-        chain[0] = XXH3_128bits(chain, sizeof chain);
-    }
-    job->hashes[index] = chain[0];
-    return 0;
-}
-
-/* Names and tokenizers do not enter the arithmetic. */
-int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
-                       struct assay_error *err)
-{
-    const struct assay_source *source = model->source;
-    struct assay_buffer all = {0};
-    size_t longest = 0;
-    for (size_t i = 0; i < source->tensor_count; i++)
-        longest = assay_max(longest, source->tensors[i].row_bytes);
-    int status = assay_buffer_resize(&all, source->tensor_count * sizeof(XXH128_hash_t), err);
-    if (status == 0)
-        status = assay_parallel(hash_tensor, &(struct hashing){source, (XXH128_hash_t *)all.data},
-                                source->tensor_count, SLAB_BYTES + longest, err);
-    assay_buffer_puts(&all, model->shape.family->name);
-    for (const struct assay_key *k = source->keys.items;
-         k < source->keys.items + source->keys.count; k++)
-        if (!assay_starts_with(k->name, "general.") && !assay_starts_with(k->name, "tokenizer.")) {
-            assay_buffer_printf(&all, "%s %d %zu ", k->name, (int)k->type, k->bytes.size);
-            assay_buffer_append(&all, k->bytes.data, k->bytes.size);
-        }
-    XXH128_hash_t hash = XXH3_128bits(all.data, all.size);
-    *key = (struct assay_model_key){{hash.high64, hash.low64}};
-    status = status != 0 ? -1 : assay_buffer_check(&all, err);
-    assay_buffer_free(&all);
-    return status;
-}
 
 static void close_side(struct assay_side *side)
 {

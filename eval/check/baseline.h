@@ -6,18 +6,11 @@
 #define ASSAY_EVAL_CHECK_BASELINE_H
 
 #include "eval/check/findings.h"
+#include "eval/identity.h"
 #include "eval/scorer.h"
 
 /* Raise it whenever the bits of either CPU arithmetic change. A test pins them. */
 #define ASSAY_ARITHMETIC_VERSION 2
-
-struct assay_model_key {
-    uint64_t words[2];
-};
-
-/* Reads the whole model. */
-int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
-                       struct assay_error *err);
 
 /* Set the first part, and leave the rest zeros. */
 struct assay_baseline {

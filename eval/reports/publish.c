@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/output.h"
+#include "eval/identity.h"
 #include "eval/reports/candidates.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/csv.h"
@@ -91,21 +92,25 @@ static void report_overview(struct assay_document *document, const json_t *resul
     const json_t *result;
     json_t *all = json_array();
     size_t index, sources = 0;
-    double base_ppl = NAN;
+    const json_t *first = NULL;
     bool alike = true;
     json_array_foreach (results, index, result) {
-        double own = assay_json_real(json_object_get(result, "base"), "ppl");
+        const json_t *base = json_object_get(result, "base");
         if (json_array_extend(all, (json_t *)candidates_of(result)) != 0)
             continue;
-        base_ppl = sources++ ? base_ppl : own;
-        alike &= fabs(own / base_ppl - 1) < 1e-3;
+        if (sources++ == 0)
+            first = base;
+        alike &= assay_same_base(first, base);
     }
-    if (sources > 1 && alike)
+    if (sources > 1 && alike) {
+        assay_paragraph(document, "These results share their text and their base, %s.",
+                        text_of(first, "name"));
         assay_report_candidates(document, all);
-    else if (sources > 1)
+    } else if (sources > 1) {
         assay_paragraph(
             document,
             "These results have different bases or texts, so they are not put side by side.");
+    }
     json_decref(all);
 }
 
@@ -128,17 +133,25 @@ void assay_report_results(struct assay_document *document, const json_t *results
     }
 }
 
-int assay_publish(const char *path, const json_t *results, bool replace, struct assay_error *err)
+void assay_append_report(struct assay_buffer *out, const char *name, const json_t *results)
 {
     struct assay_document document = {.medium =
-                                          has_ending(path, ".html") ? ASSAY_HTML : ASSAY_MARKDOWN};
-    if (has_ending(path, ".csv"))
+                                          has_ending(name, ".html") ? ASSAY_HTML : ASSAY_MARKDOWN};
+    if (has_ending(name, ".csv"))
         assay_append_csv(&document.text, results);
     else
         assay_report_results(&document, results);
     assay_document_end(&document);
-    int status = results ? assay_write_file(path, &document.text, replace, err)
-                         : assay_fail_machine(err, "out of memory");
+    assay_buffer_append(out, document.text.data, document.text.size);
+    out->failed |= document.text.failed || !results;
     assay_document_free(&document);
+}
+
+int assay_publish(const char *path, const json_t *results, bool replace, struct assay_error *err)
+{
+    struct assay_buffer text = {0};
+    assay_append_report(&text, path, results);
+    const int status = assay_write_file(path, &text, replace, err);
+    assay_buffer_free(&text);
     return status;
 }

@@ -1,7 +1,10 @@
 #include "eval/shards/shard.h"
 
+#include <unistd.h>
+
 #include "base/blob.h"
-#include "eval/check/baseline.h"
+#include "base/digest.h"
+#include "eval/identity.h"
 #include "eval/results.h"
 
 int assay_shard_parse(struct assay_shard *shard, const char *text, struct assay_error *err)
@@ -27,6 +30,41 @@ static int skip_records(struct assay_logits_file *file, size_t rows, struct assa
     return status;
 }
 
+/* A logits file is known by its first record; through a pipe, only by its name. */
+static int add_logits_file(struct assay_fingerprint *content, const struct assay_logits_file *file,
+                           struct assay_error *err)
+{
+    const size_t bytes = assay_record_bytes(file->vocabulary);
+    void *record = assay_alloc(bytes, 1, err);
+    if (!record)
+        return -1;
+    if (pread(file->fd, record, bytes, lseek(file->fd, 0, SEEK_CUR)) == (ssize_t)bytes)
+        assay_fingerprint_add(content, record, bytes);
+    else
+        assay_fingerprint_add_text(content, assay_base_name(file->name));
+    free(record);
+    return 0;
+}
+
+static int add_entry(struct assay_fingerprint *content, const struct assay_entry *entry,
+                     struct assay_error *err)
+{
+    char sum[65];
+    struct assay_model_key key;
+    if (entry->file)
+        return add_logits_file(content, entry->file, err);
+    if (entry->run) {
+        if (assay_sha256(sum, assay_entry_name(entry), err) != 0)
+            return -1;
+        assay_fingerprint_add_text(content, sum);
+        return 0;
+    }
+    if (assay_model_key_of(&key, entry->model, err) != 0)
+        return -1;
+    assay_fingerprint_add(content, &key, sizeof key);
+    return 0;
+}
+
 int assay_shard_cut(struct assay_shard *shard, const struct assay_chunks *whole,
                     const struct assay_entry *entries, size_t count, struct assay_error *err)
 {
@@ -40,15 +78,14 @@ int assay_shard_cut(struct assay_shard *shard, const struct assay_chunks *whole,
         assay_chunks_part(*whole, first, (shard->index + 1) * whole->count / shard->count - first);
     assay_fingerprint_add(&shard->content, whole->tokens,
                           whole->count * whole->context * sizeof *whole->tokens);
-    struct assay_model_key key = {0};
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
-        const bool is_new = entry->model && (entry == entries || entry->model != entry[-1].model);
-        if ((is_new && assay_model_key_of(&key, entry->model, err) != 0) ||
-            (entry->file && skip_records(entry->file, assay_scored_start(whole, first), err) != 0))
+        const bool is_repeated = entry > entries && entry->model && entry->model == entry[-1].model;
+        if (is_repeated)
+            assay_fingerprint_add_text(&shard->content, "the same model");
+        else if (add_entry(&shard->content, entry, err) != 0)
             return -1;
-        assay_fingerprint_add(&shard->content, &key, sizeof key);
-        assay_fingerprint_add_text(&shard->content,
-                                   entry->model ? NULL : assay_base_name(assay_entry_name(entry)));
+        if (entry->file && skip_records(entry->file, assay_scored_start(whole, first), err) != 0)
+            return -1;
     }
     return 0;
 }

@@ -1,0 +1,42 @@
+/* Whether two models, or the bases of two results, are the same. Only content counts: no path or
+ * name, nor the order of tensors and keys, nor the device that measured. */
+#ifndef ASSAY_EVAL_IDENTITY_H
+#define ASSAY_EVAL_IDENTITY_H
+
+#include "base/fingerprint.h"
+#include "base/json.h"
+#include "datasets/chunks.h"
+#include "engine/model.h"
+
+/* Of the tensors alone. Reads them all. */
+int assay_weights_identity(struct assay_fingerprint *identity, const struct assay_source *source,
+                           struct assay_error *err);
+
+/* Whether a key can change what a model makes of some tokens. */
+bool assay_key_enters_arithmetic(const char *name);
+
+/* Of the `weights`, and of such keys. */
+struct assay_fingerprint assay_model_identity(struct assay_fingerprint weights,
+                                              const struct assay_model *model);
+
+/* The same in one step, as the name of something that is cached. */
+struct assay_model_key {
+    uint64_t words[2];
+};
+int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
+                       struct assay_error *err);
+
+/* Sets `content` in the JSON of a base, to its model's identity. Reads the whole model. */
+int assay_set_content(json_t *base, const struct assay_model *model, struct assay_error *err);
+
+/* Sets its `identity`, from its `content`, its cache and the chunks; unless it has no `content`. */
+void assay_set_identity(json_t *base, const struct assay_chunks *chunks);
+
+/* Whether figures against these two belong on one scale. A base without an identity, such as a
+ * logits file, must have the other's perplexity in every chunk, to the last digit. */
+bool assay_same_base(const json_t *a, const json_t *b);
+
+void assay_fingerprint_add_chunks(struct assay_fingerprint *print,
+                                  const struct assay_chunks *chunks);
+
+#endif

@@ -1,0 +1,138 @@
+#include "eval/tokenizers.h"
+
+#include "base/fingerprint.h"
+#include "base/output.h"
+#include "engine/tokenizer/agreement.h"
+
+json_t *assay_tokenizer_json(const struct assay_keys *keys)
+{
+    json_t *prints = json_object();
+    for (const struct assay_key *key = keys->items; key < keys->items + keys->count; key++) {
+        struct assay_fingerprint print = {0};
+        if (!assay_starts_with(key->name, "tokenizer.ggml."))
+            continue;
+        assay_fingerprint_add(&print, key->bytes.data, key->bytes.size);
+        json_object_set_new(prints, key->name, json_string(print.text));
+    }
+    return prints;
+}
+
+/* Appends the keys of `a` that `b` lacks or, if `or_differs`, has otherwise. */
+static void list_keys(struct assay_buffer *names, json_t *a, const json_t *b, bool or_differs)
+{
+    const char *name;
+    json_t *print;
+    json_object_foreach (a, name, print)
+        if (!json_object_get(b, name) ||
+            (or_differs && !json_equal(print, json_object_get(b, name))))
+            assay_buffer_printf(names, "%s%s", names->size ? ", " : "", name);
+}
+
+static struct assay_text_spec text_of_run(const struct assay_saved_run *run)
+{
+    const json_t *settings = json_object_get(run->about, "settings");
+    return (struct assay_text_spec){.name = assay_json_text(settings, "text", ""),
+                                    .field = assay_json_text(settings, "text_field", NULL),
+                                    .encoding = assay_json_text(settings, "encoding", NULL),
+                                    .raw = json_is_true(json_object_get(settings, "raw")),
+                                    .parse_special =
+                                        json_is_true(json_object_get(settings, "parse_special"))};
+}
+
+enum outcome {
+    ALIKE,
+    DIFFERENT,
+    NO_TEXT
+};
+
+/* Chunks of another length or number are no matter of tokenizers, and are refused elsewhere. */
+static enum outcome compare_cut(const struct assay_chunks *cut, const struct assay_saved_run *run)
+{
+    const struct assay_chunks *saved = &run->chunks;
+    const size_t tokens = assay_min(cut->count, saved->count) * saved->context;
+    if (cut->bos != saved->bos)
+        return DIFFERENT;
+    if (cut->context != saved->context || cut->first_scored != saved->first_scored)
+        return ALIKE;
+    return memcmp(cut->tokens, saved->tokens, tokens * sizeof *cut->tokens) == 0 ? ALIKE
+                                                                                 : DIFFERENT;
+}
+
+/* Cuts the text that a run was saved from once more, by the tokenizer in `keys`. */
+static enum outcome cut_again(const struct assay_saved_run *run, const struct assay_keys *keys)
+{
+    const struct assay_text_spec spec = text_of_run(run);
+    const struct assay_protocol protocol = {
+        .context = run->chunks.context,
+        .wanted = run->chunks.count,
+        .score_all = run->chunks.first_scored == run->chunks.lead,
+        .stride = assay_json_size(json_object_get(run->about, "settings"), "stride",
+                                  run->chunks.context)};
+    struct assay_chunks cut = {0};
+    struct assay_error ignored;
+    enum outcome outcome = NO_TEXT;
+    if ((assay_text_is_named(spec.name) || !assay_is_stream(spec.name)) &&
+        assay_chunks_load(&cut, spec, keys, protocol, &ignored) == 0)
+        outcome = compare_cut(&cut, run);
+    free(cut.tokens);
+    return outcome;
+}
+
+/* `cut` is the text as that model cut it, or NULL if the text was not given. A run that has no
+ * fingerprints can only be tried on a text that is sure not to have changed. */
+static int agree_with_run(const struct assay_saved_run *run, const struct assay_keys *keys,
+                          const struct assay_chunks *cut, struct assay_error *err)
+{
+    json_t *saved = json_object_get(run->about, "tokenizer"), *own = assay_tokenizer_json(keys);
+    struct assay_buffer names = {0};
+    if (saved) {
+        list_keys(&names, own, saved, true);
+        list_keys(&names, saved, own, false);
+    }
+    json_decref(own);
+    enum outcome outcome = ALIKE;
+    if (names.size)
+        outcome = cut ? compare_cut(cut, run) : cut_again(run, keys);
+    else if (!saved && cut)
+        outcome = cut->bos == run->chunks.bos ? ALIKE : DIFFERENT;
+    else if (!saved && assay_text_is_named(text_of_run(run).name))
+        outcome = cut_again(run, keys);
+
+    int status = 0;
+    if (outcome == DIFFERENT)
+        status = assay_fail(err, "it tokenizes the text otherwise than the model of %s%s%s",
+                            run->frames.input.path, names.size ? "; they differ in " : "",
+                            names.size ? names.data : "");
+    else if (outcome == NO_TEXT && names.size)
+        status = assay_fail(err,
+                            "it differs from the model of %s in %s; give that run's text with "
+                            "--text, to see whether they tokenize it alike",
+                            run->frames.input.path, names.data);
+    assay_buffer_free(&names);
+    return status;
+}
+
+int assay_entries_tokenize_alike(const struct assay_entry *entries, size_t count,
+                                 const struct assay_chunks *chunks, const struct assay_buffer *text,
+                                 bool parse_special, struct assay_error *err)
+{
+    const struct assay_string content = {text->data, text->size};
+    const struct assay_model *first = NULL, *last = NULL;
+    const struct assay_saved_run *run = NULL;
+    for (size_t i = count; i-- > 0;) {
+        first = entries[i].model ? entries[i].model : first;
+        run = entries[i].run ? entries[i].run : run;
+    }
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        if (!entry->model || entry->model == last)
+            continue;
+        last = entry->model;
+        const struct assay_keys *keys = &entry->model->source->keys;
+        if ((content.data || !run) &&
+            assay_tokenizers_agree(&first->source->keys, keys, content, parse_special, err) != 0)
+            return assay_fail_in(err, assay_entry_name(entry));
+        if (run && agree_with_run(run, keys, content.data ? chunks : NULL, err) != 0)
+            return assay_fail_in(err, assay_entry_name(entry));
+    }
+    return 0;
+}
