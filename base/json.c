@@ -205,14 +205,23 @@ static int collect(const char *bytes, size_t size, void *buffer)
     return 0;
 }
 
+static void append_dump(struct assay_buffer *out, const json_t *value, size_t flags)
+{
+    if (!value || json_dump_callback(value, collect, out, JSON_INDENT(1) | flags) != 0)
+        out->failed = true;
+    assay_buffer_puts(out, "\n");
+}
+
+void assay_json_append(struct assay_buffer *out, const json_t *value)
+{
+    append_dump(out, value, 0);
+}
+
 int assay_json_write(const char *path, const json_t *value, bool replace, struct assay_error *err)
 {
     struct assay_buffer text = {0};
     /* Some control characters lie beyond ASCII, and stdout may be a terminal. */
-    const size_t flags = JSON_INDENT(1) | (assay_is_stream(path) ? JSON_ENSURE_ASCII : 0);
-    if (!value || json_dump_callback(value, collect, &text, flags) != 0)
-        text.failed = true;
-    assay_buffer_puts(&text, "\n");
+    append_dump(&text, value, assay_is_stream(path) ? JSON_ENSURE_ASCII : 0);
     int status = assay_write_file(path, &text, replace, err);
     assay_buffer_free(&text);
     return status;

@@ -52,4 +52,7 @@ json_t *assay_json_string(struct assay_string text);
 /* Writes `value` through assay_write_file. NULL counts as having run out of memory. */
 int assay_json_write(const char *path, const json_t *value, bool replace, struct assay_error *err);
 
+/* Appends what that writes to a file. */
+void assay_json_append(struct assay_buffer *out, const json_t *value);
+
 #endif

@@ -8,8 +8,10 @@
 
 struct command {
     const char *name, *usage, *summary;
+    const char *details; /* a paragraph for its help; or NULL */
     const char *example; /* the arguments of one or more, a line each */
     const enum flag *flags;
+    const enum flag *lists; /* see refuse_repeats */
     size_t least_operands, most_operands;
     int (*run)(const struct arguments *args, struct assay_error *err);
 };

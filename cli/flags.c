@@ -30,7 +30,8 @@ static const struct flag_info flags[FLAG_LIMIT] = {
     [FLAG_IMATRIX] = {"--imatrix", NULL, "FILE", "an importance matrix, in either format"},
     [FLAG_CALIB] = {"--calib", NULL, "TEXT", "calibrate on this text; self is the model's own"},
     [FLAG_CALIB_CHUNKS] = {"--calib-chunks", NULL, "N", "and on so many chunks of it (128)"},
-    [FLAG_EFFORT] = {"--effort", NULL, "LEVEL", "fast, normal (the default with a text) or best"},
+    [FLAG_EFFORT] = {"--effort", NULL, "LEVEL",
+                     "fast, normal or best (in run, and with a text: normal)"},
     [FLAG_MERGE] = {"--merge", NULL, NULL, "the operands are imatrix files to add up"},
     [FLAG_SPLIT_MAX_SIZE] = {"--split-max-size", NULL, "SIZE",
                              "write parts of at most SIZE, such as 45G"},
@@ -132,11 +133,16 @@ static const struct flag_info flags[FLAG_LIMIT] = {
     [FLAG_HELP] = {"--help", "-h", NULL, "show this"},
 };
 
+static bool is_among(enum flag flag, const enum flag *list)
+{
+    while (*list != FLAG_END && *list != flag)
+        list++;
+    return *list == flag;
+}
+
 static bool is_allowed(enum flag flag, const enum flag *allowed)
 {
-    while (*allowed != FLAG_END && *allowed != flag)
-        allowed++;
-    return *allowed == flag || flag >= FLAG_THREADS;
+    return is_among(flag, allowed) || flag >= FLAG_THREADS;
 }
 
 bool next_flag(enum flag *flag, const enum flag *allowed)
@@ -235,6 +241,21 @@ const struct flag_info *flag_info(enum flag flag)
 const char *flag_name(enum flag flag)
 {
     return flags[flag].name;
+}
+
+int refuse_repeats(const struct arguments *args, const enum flag *lists, struct assay_error *err)
+{
+    static const enum flag single[] = {
+        FLAG_OUTPUT,      FLAG_PLAN,       FLAG_TASK,     FLAG_TYPE,  FLAG_RECIPE,
+        FLAG_LIKE,        FLAG_SIZE,       FLAG_BPW,      FLAG_CALIB, FLAG_CHAT_TEMPLATE,
+        FLAG_TEXT,        FLAG_TEXT_FIELD, FLAG_ENCODING, FLAG_SHARD, FLAG_SAVE,
+        FLAG_SAVE_LOGITS, FLAG_LOGITS,     FLAG_REPLAY,   FLAG_JSON,  FLAG_END};
+    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++)
+        if (is_among(given->flag, single) && !(lists && is_among(given->flag, lists)) &&
+            strcmp(given->value, args->values[given->flag]) != 0)
+            return assay_fail(err, "%s takes one value, but was given both %s and %s",
+                              flag_name(given->flag), given->value, args->values[given->flag]);
+    return 0;
 }
 
 int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,

@@ -142,6 +142,11 @@ const struct flag_info *flag_info(enum flag flag);
 /* "--output", for messages. */
 const char *flag_name(enum flag flag);
 
+/* Refuses a flag that names a text, a file or a type and is given twice, since one of the two would
+ * be passed over. The command takes several of those in `lists`, which may be NULL. Of any other
+ * setting, the last counts. */
+int refuse_repeats(const struct arguments *args, const enum flag *lists, struct assay_error *err);
+
 /* Refuses the first of `flags` that was given, saying that it does not go with `what`. */
 int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
                  struct assay_error *err);

@@ -72,6 +72,8 @@ void print_help(const struct command *command)
         printf("  %*s%-*s %s\n", indent, "", 32 - indent, spelling_of(spelling, flag),
                flag_info(flag)->help);
     }
+    if (command->details)
+        printf("\n%s\n", command->details);
     puts("\nexamples:");
     for (struct assay_string line = {0}; next_example(&line, command);)
         printf("  assay %s %.*s\n", command->name, (int)line.size, line.data);
@@ -97,6 +99,8 @@ static void print_section(const struct command *command)
     snprintf(start, sizeof start, "assay %s ", command->name);
     printf(".SS %s\n%s.\n.PP\n", command->name, command->summary);
     roff(start, assay_string_of(command->usage));
+    if (command->details)
+        roff(".PP\n", assay_string_of(command->details));
     for (enum flag flag = FLAG_END; next_flag(&flag, command->flags) && flag < FLAG_THREADS;) {
         roff(".TP\n.B ", assay_string_of(spelling_of(spelling, flag)));
         roff("\\&", assay_string_of(flag_info(flag)->help));

@@ -24,4 +24,4 @@ libcli_la_SOURCES = \
 	cli/ppl.c cli/quantize.c cli/report.c cli/run/model.c cli/run/model.h cli/run/roster.c \
 	cli/run/roster.h cli/run/run.c cli/run/stages.c cli/run/stages.h cli/selftest.c cli/split.c \
 	cli/synth.c cli/tokenize.c cli/trial.c cli/trial.h cli/watching.c cli/watching.h \
-	cli/writing.c cli/writing.h
+	cli/writing.c cli/writing.h cli/texts.c cli/texts.h

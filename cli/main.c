@@ -39,7 +39,8 @@ static int run_command(const struct command *command, const struct arguments *ar
                           args->operand_count < command->least_operands ? "few" : "many",
                           command->name, command->usage);
     size_t threads = 0;
-    if (flag_count(&threads, args, FLAG_THREADS, 1, 1024, err) != 0)
+    if (refuse_repeats(args, command->lists, err) != 0 ||
+        flag_count(&threads, args, FLAG_THREADS, 1, 1024, err) != 0)
         return -1;
     if (threads)
         omp_set_num_threads((int)threads);

@@ -77,6 +77,11 @@ static int quantize(struct request *request, struct writing *writing, struct ass
         return assay_fail(
             err,
             "--like decides every type, so it cannot go with a mix, a size, --recipe or --pure");
+    static const enum flag reading[] = {READING_FLAGS, FLAG_END};
+    const char *text = args->values[FLAG_CALIB];
+    if ((!text || strcmp(text, ASSAY_OWN_TEXT) == 0) &&
+        refuse_flags(args, reading, "quantize unless --calib names a text", err) != 0)
+        return -1;
     if (args->values[FLAG_SIZE] && args->values[FLAG_BPW])
         return assay_fail(err, "give --size or --bpw, not both");
     if (!like && !request->mix && !args->values[size] && !args->values[FLAG_RECIPE])
@@ -112,9 +117,9 @@ const struct command command_quantize = {
     .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf\n"
                "model-BF16.gguf --size 4.5GiB --effort best -o model.gguf\n"
                "--imatrix imatrix.gguf model-BF16.gguf model-Q4_K_M.gguf Q4_K_M",
-    .flags =
-        (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE, FLAG_CTX,
-                            FLAG_ACTIVATIONS, FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
+    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE,
+                                 READING_FLAGS, FLAG_CTX, FLAG_ACTIVATIONS, FLAG_DEVICE,
+                                 FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
     .least_operands = 1,
     .most_operands = 4,
     .run = run,

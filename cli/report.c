@@ -91,6 +91,7 @@ const struct command command_report = {
     .example = "out/report.json more.json -o all.html -o card.md\n"
                "shard-*.json --json whole.json --max-kld 0.05",
     .flags = (const enum flag[]){FLAG_OUTPUT, GATE_FLAGS, FLAG_END},
+    .lists = (const enum flag[]){FLAG_OUTPUT, FLAG_END},
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run,

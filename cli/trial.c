@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "datasets/overlap.h"
 #include "engine/tokenizer/tokenizer.h"
 #include "kernels/device.h"
 #include "kernels/switches.h"
@@ -65,15 +66,6 @@ static int read_paths(struct assay_paths *paths, const struct arguments *args,
         flag_count(&paths->sequences, args, FLAG_SEQUENCES, 1, 64, err) != 0)
         return -1;
     return paths->sequences && !paths->ubatch ? assay_fail(err, "--sequences needs --ubatch") : 0;
-}
-
-struct assay_text_spec read_text_spec(const struct arguments *args)
-{
-    return (struct assay_text_spec){.name = flag_text(args, FLAG_TEXT, "wikitext2"),
-                                    .field = args->values[FLAG_TEXT_FIELD],
-                                    .encoding = args->values[FLAG_ENCODING],
-                                    .raw = args->values[FLAG_RAW] != NULL,
-                                    .parse_special = args->values[FLAG_PARSE_SPECIAL] != NULL};
 }
 
 static int read_protocol(struct assay_protocol *protocol, const struct arguments *args,
@@ -232,19 +224,11 @@ int trial_start_like(struct trial *trial, const struct arguments *args,
     return trial_start(trial, args, model, err);
 }
 
-static const char *plain_name(const char *text)
-{
-    const char *name = assay_base_name(text);
-    return strcmp(name, "wiki.test.raw") == 0 ? "wikitext2" : name;
-}
-
 void trial_note_calibration(const struct trial *trial, const struct assay_source *source)
 {
-    const char *name = plain_name(trial->text.name);
-    if (source && strcmp(plain_name(assay_keys_text(&source->keys, "quantize.imatrix.dataset", "")),
-                         name) == 0)
+    if (source && assay_was_calibrated_on(&source->keys, trial->text.name))
         assay_note("%s was calibrated on %s; measuring on the same passages flatters it",
-                   source->name, name);
+                   source->name, assay_base_name(trial->text.name));
 }
 
 json_t *trial_result(const struct trial *trial, const char *command)
@@ -264,6 +248,10 @@ json_t *trial_result(const struct trial *trial, const char *command)
                                                : json_null());
     if (trial->backend && trial->backend->memory_limit)
         assay_result_set_count(result, "gpu_memory_peak", trial->backend->memory_peak);
+    if (trial->text.field)
+        assay_result_set_text(settings, "text_field", trial->text.field);
+    if (trial->text.encoding)
+        assay_result_set_text(settings, "encoding", trial->text.encoding);
     json_object_set_new(settings, "raw", json_boolean(trial->text.raw));
     json_object_set_new(settings, "parse_special", json_boolean(trial->text.parse_special));
     return result;

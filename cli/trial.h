@@ -3,11 +3,11 @@
 #define ASSAY_CLI_TRIAL_H
 
 #include "cli/command.h"
+#include "cli/texts.h"
 #include "eval/gates.h"
 #include "eval/shards/shard.h"
 #include "pipeline/models.h"
 
-#define TEXT_FLAGS FLAG_TEXT, FLAG_TEXT_FIELD, FLAG_ENCODING, FLAG_RAW, FLAG_PARSE_SPECIAL
 #define SCORING_FLAGS FLAG_SCORE, FLAG_STRIDE
 #define GATE_FLAGS FLAG_MAX_KLD, FLAG_MAX_CHUNK_KLD, FLAG_MAX_PPL_RATIO
 #define TRIAL_FLAGS                                                                                \
@@ -43,7 +43,6 @@ static inline const struct assay_chunks *trial_chunks(const struct trial *trial)
     return trial->shard.count ? &trial->shard.part : &trial->chunks;
 }
 
-struct assay_text_spec read_text_spec(const struct arguments *args);
 int read_gates(struct assay_gates *gates, const struct arguments *args, struct assay_error *err);
 
 /* Reads the flags. `most_caches` is how many types --kv may list. */

@@ -2,15 +2,20 @@
 
 #include <strings.h>
 
+int read_timeout(double *timeout, const struct arguments *args, struct assay_error *err)
+{
+    *timeout = 60;
+    return flag_real(timeout, args, FLAG_TIMEOUT, 0, 1e6, err);
+}
+
 int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
                   struct assay_error *err)
 {
     const char *folder = args->values[FLAG_EVIDENCE];
     char *evidence = supervisor->brief.evidence;
-    *supervisor =
-        (struct assay_supervisor){.timeout = 60, .coredump = args->values[FLAG_COREDUMP] != NULL};
+    *supervisor = (struct assay_supervisor){.coredump = args->values[FLAG_COREDUMP] != NULL};
     *repeat = 1;
-    if (flag_real(&supervisor->timeout, args, FLAG_TIMEOUT, 0, 1e6, err) != 0 ||
+    if (read_timeout(&supervisor->timeout, args, err) != 0 ||
         flag_count(repeat, args, FLAG_REPEAT, 1, 100000, err) != 0)
         return -1;
     if (folder && assay_exists(folder) && !assay_is_folder(folder))

@@ -7,6 +7,9 @@
 
 #define WATCHING_FLAGS FLAG_REPEAT, FLAG_TIMEOUT, FLAG_COREDUMP, FLAG_EVIDENCE
 
+/* Of the watchdog, in seconds. */
+int read_timeout(double *timeout, const struct arguments *args, struct assay_error *err);
+
 /* Sets all of a supervisor that those flags decide, and --repeat. */
 int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
                   struct assay_error *err);

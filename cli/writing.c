@@ -76,6 +76,7 @@ int writing_open(struct writing *writing, const struct arguments *args, struct a
         .where = flag_text(args, FLAG_OUTPUT, "."),
         .replace = forced(args),
         .calibration_text = args->values[FLAG_CALIB],
+        .reading = read_calibration_spec(args),
         .context = 512,
     };
     for (size_t i = 0; i < args->flag_count; i++)

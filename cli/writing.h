@@ -3,6 +3,7 @@
 #define ASSAY_CLI_WRITING_H
 
 #include "cli/command.h"
+#include "cli/texts.h"
 #include "pipeline/batch.h"
 
 #define WRITING_FLAGS                                                                              \

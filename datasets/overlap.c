@@ -1,5 +1,9 @@
 #include "datasets/overlap.h"
 
+#include <string.h>
+
+#include "base/file.h"
+
 #include "base/map.h"
 
 enum {
@@ -30,4 +34,27 @@ int assay_overlap(double *share, const struct assay_chunks *text, const struct a
     *share = (double)shared / (double)assay_max(runs_in(text), 1);
     assay_map_free(&known);
     return 0;
+}
+
+static bool is_name_of(struct assay_string name, const char *text)
+{
+    static const char *const wikitext[] = {"wikitext2", "wiki.test.raw", NULL};
+    if (assay_listed(text, wikitext))
+        return assay_string_is(name, wikitext[0]) || assay_string_is(name, wikitext[1]);
+    return assay_string_is(name, text);
+}
+
+/* The names of a merged imatrix are joined by commas, and llama-quantize's is a path. */
+bool assay_was_calibrated_on(const struct assay_keys *keys, const char *text)
+{
+    for (const char *names = assay_keys_text(keys, "quantize.imatrix.dataset", ""); *names;) {
+        const char *comma = strstr(names, ", "), *end = comma ? comma : names + strlen(names),
+                   *start = end;
+        while (start > names && start[-1] != '/')
+            start--;
+        if (is_name_of((struct assay_string){start, (size_t)(end - start)}, assay_base_name(text)))
+            return true;
+        names = comma ? comma + 2 : end;
+    }
+    return false;
 }

@@ -91,20 +91,27 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
     batch->count = count;
     if (source->tensor_count == 0)
         return assay_fail(err, "%s holds no tensors", source->name);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         batch->products[i].asked = &recipes[i];
+        batch->products[i].wishes = order->wishes;
+        batch->products[i].wishes.recipe = recipes[i];
+    }
     batch->chief = order->backend ? assay_crew_open(order->backend, err) : NULL;
     if ((order->backend && !batch->chief) || assay_calibration_plan(batch, err) != 0)
         return -1;
     for (struct assay_product *product = batch->products; product < batch->products + count;
          product++) {
-        product->wishes = batch->order.wishes;
-        product->wishes.recipe = *product->asked;
+
         if ((product->asked->budget.name[0] ? assay_size_product(product, batch, NULL, err)
                                             : assay_batch_replan(product, batch, err)) != 0)
             return -1;
     }
     return order->where ? check_places(batch, err) : 0;
+}
+
+bool assay_is_uncalibrated(const struct assay_product *product)
+{
+    return !product->wishes.imatrix && assay_encodes_below_8_bits(&product->plan);
 }
 
 void assay_warn_of_plan(const struct assay_plan *plan)
@@ -119,12 +126,14 @@ void assay_warn_of_plan(const struct assay_plan *plan)
     assay_buffer_free(&lines);
 }
 
-int assay_product_write(const struct assay_product *product, const struct assay_order *order,
-                        struct assay_error *err)
+static int write_product(const struct assay_product *product, const struct assay_order *order,
+                         struct assay_error *err)
 {
     if (assay_gguf_write_parts(&product->parts, order->replace, err) != 0)
         return -1;
-    return product->recipe_path.size ? assay_write_recipe(product, order, err) : 0;
+    return product->recipe_path.size
+               ? assay_write_recipe(product, product->recipe_path.data, order, err)
+               : 0;
 }
 
 int assay_batch_write(struct assay_batch *batch, struct assay_error *err)
@@ -132,10 +141,14 @@ int assay_batch_write(struct assay_batch *batch, struct assay_error *err)
     if (batch->model &&
         (assay_calibration_choose(batch, err) != 0 || assay_calibration_encode(batch, err) != 0))
         return -1;
-    for (size_t i = 0; i < batch->count; i++)
+    for (size_t i = 0; i < batch->count; i++) {
         assay_warn_of_plan(&batch->products[i].plan);
+        if (batch->order.where && assay_is_uncalibrated(&batch->products[i]))
+            assay_note(
+                "the file is uncalibrated; with --calib self, or a text, it would lose much less");
+    }
     for (size_t i = 0; batch->order.where && i < batch->count; i++)
-        if (assay_product_write(&batch->products[i], &batch->order, err) != 0)
+        if (write_product(&batch->products[i], &batch->order, err) != 0)
             return -1;
     return 0;
 }
@@ -157,13 +170,17 @@ void assay_batch_free(struct assay_batch *batch)
          product++) {
         clear_product(product);
         assay_source_close(product->draft);
+        if (product->rescaled_source)
+            free(product->rescaled);
         assay_recipe_free(&product->chosen);
         assay_buffer_free(&product->recipe_path);
     }
+    for (size_t i = 0; i < batch->count; i++)
+        assay_source_close(batch->products[i].rescaled_source);
     free(batch->products);
     assay_crew_close(batch->chief);
     assay_imatrix_free(&batch->imatrix);
-    assay_source_close(batch->rescaled);
+
     free(batch->chunks.tokens);
     free(batch->model);
 }

@@ -24,7 +24,10 @@ struct assay_order {
     bool with_recipes; /* beside every file, and not only those of a size */
 
     const char *calibration_text; /* may be ASSAY_OWN_TEXT, which is the default if one is needed */
-    bool calibrates_unasked;      /* a type that is useless without an imatrix counts as a need */
+    struct assay_text_spec reading; /* how it is read; the name is not used */
+    bool calibrates_unasked;        /* a type that is useless without an imatrix counts as a need */
+    /* So does any type below 8 bits, unless a text, an imatrix or an effort was given. */
+    bool calibrates_by_default;
     size_t calibration_chunks, context; /* 0 chunks for the usual number */
     uint64_t seed;
     enum assay_activations activations; /* that the files will be run with */
@@ -44,6 +47,14 @@ struct assay_product {
     struct assay_recipe chosen;
     double expected_kld;
 
+    /* Whether the model is run on the batch's text for it. No other file has a say in that. */
+    bool calibrated;
+    /* At the best effort, the model with its channels rescaled. Files for which the same matrices
+     * are `frozen` share that of the first, which alone has the source. */
+    struct assay_model *rescaled;
+    struct assay_source *rescaled_source;
+    struct assay_fingerprint frozen;
+
     bool skipped; /* set after planning, it gets no calibration of its own */
     struct assay_draft_place draft_place; /* may be given a name; else it is beside the output */
     struct assay_source *draft;           /* or NULL */
@@ -56,11 +67,13 @@ struct assay_batch {
     struct assay_product *products;
     size_t count;
 
-    struct assay_worker *chief;      /* of the order's back end, if it has one */
-    struct assay_model *model;       /* this and the rest serve calibration */
-    struct assay_source *rescaled;   /* or NULL; the model is then of this */
-    struct assay_fingerprint frozen; /* the matrices that rescaling left alone */
+    struct assay_worker *chief; /* of the order's back end, if it has one */
+    struct assay_model *model;  /* this and the rest serve calibration */
+    bool has_default_text;      /* none was given */
+    enum assay_effort effort;   /* of the files that are calibrated */
+    bool has_default_effort;    /* which is normal, or fast if the device has no room for that */
     struct assay_chunks chunks;
+    double overlap; /* the share of the order's test text that is in those */
     struct assay_imatrix imatrix;
 };
 
@@ -74,15 +87,14 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
 int assay_batch_replan(struct assay_product *product, const struct assay_batch *batch,
                        struct assay_error *err);
 
+/* Whether the file will have a type below 8 bits that no text or imatrix has informed. */
+bool assay_is_uncalibrated(const struct assay_product *product);
+
 /* Notes on stderr how a file will differ from its name, and the gaps in the imatrix. */
 void assay_warn_of_plan(const struct assay_plan *plan);
 
 /* Calibrates as far as the plans need, warns, and writes the files if there is a `where`. */
 int assay_batch_write(struct assay_batch *batch, struct assay_error *err);
-
-/* The last of those, for one file and its recipe. */
-int assay_product_write(const struct assay_product *product, const struct assay_order *order,
-                        struct assay_error *err);
 
 /* Sets a result's `type` and `effort`; and for a size, `recipe` and `expected_kld`. */
 void assay_describe_product(json_t *result, const struct assay_product *product);

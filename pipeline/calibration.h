@@ -4,9 +4,15 @@
 
 #include "pipeline/batch.h"
 
-/* Settles the order's text and effort, from what its products ask for. If there is a text, the
- * batch gets its model. */
+/* Decides which products are calibrated, on what text and at what effort. If any is, the batch gets
+ * its model. */
 int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err);
+
+bool assay_encodes_below_8_bits(const struct assay_plan *plan);
+
+/* Whether the text is the model's own; and how many chunks of it there are, or will be. */
+bool assay_samples_own_text(const struct assay_batch *batch);
+size_t assay_calibration_chunks(const struct assay_batch *batch);
 
 /* Whether a product that is not skipped is asked for by size. */
 bool assay_has_sizes(const struct assay_batch *batch);

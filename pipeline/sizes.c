@@ -61,8 +61,8 @@ int assay_size_product(struct assay_product *product, const struct assay_batch *
     return status;
 }
 
-int assay_write_recipe(const struct assay_product *product, const struct assay_order *order,
-                       struct assay_error *err)
+int assay_write_recipe(const struct assay_product *product, const char *path,
+                       const struct assay_order *order, struct assay_error *err)
 {
     struct assay_buffer text = {0};
     if (product->asked->budget.name[0])
@@ -72,7 +72,7 @@ int assay_write_recipe(const struct assay_product *product, const struct assay_o
     assay_recipe_print(&text, &product->wishes.recipe);
     int status = assay_buffer_check(&text, err) != 0
                      ? -1
-                     : assay_write_file(product->recipe_path.data, &text, order->replace, err);
+                     : assay_write_file(path, &text, order->replace, err);
     assay_buffer_free(&text);
     return status;
 }

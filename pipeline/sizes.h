@@ -11,7 +11,7 @@ int assay_size_product(struct assay_product *product, const struct assay_batch *
                        const struct assay_sensitivity *sensitivities, struct assay_error *err);
 
 /* Writes the choice beside the file. */
-int assay_write_recipe(const struct assay_product *product, const struct assay_order *order,
-                       struct assay_error *err);
+int assay_write_recipe(const struct assay_product *product, const char *path,
+                       const struct assay_order *order, struct assay_error *err);
 
 #endif

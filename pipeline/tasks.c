@@ -135,7 +135,8 @@ static int call_sbatch(size_t *job, const struct assay_buffer *command, struct a
     char reply[256] = "";
     if (pipe2(ends, O_CLOEXEC) != 0)
         return assay_fail_errno(err, "cannot start sbatch");
-    const int status = start(&pid, "sbatch", command, ends[1], err);
+    const int status =
+        start(&pid, command->failed ? "sbatch" : command->data, command, ends[1], err);
     close(ends[1]);
     for (ssize_t size = 0, got;
          status == 0 && (got = read(ends[0], reply + size, sizeof reply - 1 - (size_t)size)) > 0;)
@@ -148,7 +149,69 @@ static int call_sbatch(size_t *job, const struct assay_buffer *command, struct a
     return *job ? 0 : assay_fail_machine(err, "sbatch did not take the job");
 }
 
-/* Later flags win, so the user's can change all but the array and the order of the jobs. */
+/* If flag number `*at` is `name`, in any of the ways that sbatch takes it, returns its value and
+ * moves to its last word. */
+static const char *take_value(size_t *at, const struct assay_slurm *slurm, const char *name)
+{
+    const char *word = slurm->flags[*at];
+    const bool is_letter = name[1] != '-';
+    if (!assay_starts_with(word, name))
+        return NULL;
+    word += strlen(name);
+    if (!*word)
+        return *at + 1 < slurm->flag_count ? slurm->flags[++*at] : "";
+    if (is_letter)
+        return word;
+    return *word == '=' ? word + 1 : NULL;
+}
+
+static bool take_gpu_flag(size_t *at, const struct assay_slurm *slurm)
+{
+    static const char *const names[] = {
+        "-G",         "--gpus",       "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task",
+        "--gpu-bind", "--gpu-freq",   "--cpus-per-gpu",  "--mem-per-gpu",     "--ntasks-per-gpu",
+        "--gres",     "--gres-flags", "--tres-per-task", "--tres-bind"};
+    for (size_t i = 0; i < ASSAY_COUNT(names); i++)
+        if (take_value(at, slurm, names[i]))
+            return true;
+    return false;
+}
+
+/* Returns what the user gave as the array, of which only a limit such as %4 counts; or "". */
+static const char *add_users_flags(struct assay_buffer *command, const struct assay_slurm *slurm)
+{
+    const char *array = assay_setting("SBATCH_ARRAY_INX");
+    for (size_t at = 0; at < slurm->flag_count; at++) {
+        const char *given = take_value(&at, slurm, "--array");
+        if (!given)
+            given = take_value(&at, slurm, "-a");
+        if (given)
+            array = given;
+        else if (!slurm->without_gpu || !take_gpu_flag(&at, slurm))
+            assay_buffer_printf(command, "%s%c", slurm->flags[at], 0);
+    }
+    return array ? array : "";
+}
+
+/* sbatch reads these as it does its flags. */
+static void unset_gpu_variables(struct assay_buffer *command)
+{
+    static const char *const variables[] = {"GPUS",          "GPUS_PER_NODE", "GPUS_PER_SOCKET",
+                                            "GPUS_PER_TASK", "GPU_BIND",      "GPU_FREQ",
+                                            "CPUS_PER_GPU",  "MEM_PER_GPU",   "GRES",
+                                            "GRES_FLAGS",    "TRES_PER_TASK", "TRES_BIND"};
+    for (size_t i = 0; i < ASSAY_COUNT(variables); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "SBATCH_%s", variables[i]);
+        if (!assay_setting(name))
+            continue;
+        if (!command->size)
+            assay_buffer_printf(command, "env%c", 0);
+        assay_buffer_printf(command, "-u%c%s%c", 0, name, 0);
+    }
+}
+
+/* Later flags win, so the user's can change all but the array's range and the order of the jobs. */
 int assay_tasks_submit(size_t *job, const struct assay_tasks *tasks,
                        const struct assay_slurm *slurm, size_t after, struct assay_error *err)
 {
@@ -156,17 +219,18 @@ int assay_tasks_submit(size_t *job, const struct assay_tasks *tasks,
     if (write_script(script, tasks, slurm->folder, err) != 0)
         return -1;
     struct assay_buffer command = {0};
+    if (slurm->without_gpu)
+        unset_gpu_variables(&command);
     assay_buffer_printf(&command,
                         "sbatch%c--requeue%c--open-mode=append%c--job-name=assay-%s%c--output=", 0,
                         0, 0, tasks->stage, 0);
     assay_append_replacing(&command, assay_string_of(slurm->folder), "%", "%%");
     assay_buffer_printf(&command, "/%s-%%a.log%c", tasks->stage, 0);
-    for (size_t i = 0; i < slurm->flag_count; i++)
-        assay_buffer_printf(&command, "%s%c", slurm->flags[i], 0);
+    const char *throttle = strchrnul(add_users_flags(&command, slurm), '%');
     if (after)
         assay_buffer_printf(&command, "--dependency=afterany:%zu%c", after, 0);
-    assay_buffer_printf(&command, "--parsable%c--array=0-%zu%c%s%c", 0, tasks->count - 1, 0, script,
-                        0);
+    assay_buffer_printf(&command, "--parsable%c--array=0-%zu%s%c%s%c", 0, tasks->count - 1,
+                        throttle, 0, script, 0);
     const int status = call_sbatch(job, &command, err);
     assay_buffer_free(&command);
     return status;

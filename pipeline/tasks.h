@@ -23,6 +23,7 @@ struct assay_slurm {
     const char *folder;       /* for the scripts and the logs */
     const char *const *flags; /* the user's, for sbatch */
     size_t flag_count;
+    bool without_gpu; /* leaves out those that ask for one */
 };
 
 /* Submits them as one job array, to start when the job `after` has ended, well or not. That may be

@@ -73,10 +73,16 @@ void assay_crew_close(struct assay_worker *chief)
     free(crew);
 }
 
+size_t assay_crew_overhead(const struct assay_worker *chief)
+{
+    return chief->encoders && !chief->crew->counted
+               ? (size_t)ASSAY_CARD_WORKERS * LIBRARY_BYTES + STACK_BYTES
+               : 0;
+}
+
 void assay_crew_count_overhead(struct assay_worker *chief)
 {
-    if (chief->encoders && !chief->crew->counted)
-        chief->backend->memory_used += (size_t)ASSAY_CARD_WORKERS * LIBRARY_BYTES + STACK_BYTES;
+    chief->backend->memory_used += assay_crew_overhead(chief);
     chief->crew->counted = true;
 }
 

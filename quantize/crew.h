@@ -33,6 +33,9 @@ void assay_crew_rest(struct assay_worker *chief);
  * algebra. Only the first call adds it. */
 void assay_crew_count_overhead(struct assay_worker *chief);
 
+/* What that has yet to count. */
+size_t assay_crew_overhead(const struct assay_worker *chief);
+
 typedef int assay_chore(void *context, size_t index, struct assay_worker *worker,
                         struct assay_error *err);
 

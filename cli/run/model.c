@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cli/watching.h"
 #include "kernels/device.h"
 
 struct request {
@@ -9,6 +10,7 @@ struct request {
     size_t count;
     struct writing writing;
     struct trial trial;
+    double timeout;
 };
 
 static const char *name_of(const struct assay_recipe *file)
@@ -46,7 +48,7 @@ static int read_files(struct request *request, const struct arguments *args,
     for (size_t i = 0; i < ASSAY_COUNT(lists) && status == 0; i++) {
         struct assay_buffer items = {0};
         if (args->values[lists[i]] || (lists[i] == FLAG_TYPE && !request->count))
-            status = flag_list(&items, args, lists[i], "Q8_0,MXFP4,IQ4_XS", err);
+            status = flag_list(&items, args, lists[i], DEFAULT_MIXES, err);
         for (const char *item = NULL; status == 0 && assay_next_word(&item, &items);)
             status = add_file(request, args, item, lists[i], err);
         assay_buffer_free(&items);
@@ -59,7 +61,8 @@ static int read_request(struct request *request, const struct arguments *args,
 {
     if (read_files(request, args, err) != 0 || writing_open(&request->writing, args, err) != 0 ||
         writing_read_job(&request->writing, args, err) != 0 ||
-        trial_read(&request->trial, args, MAX_CACHES, err) != 0)
+        trial_read(&request->trial, args, MAX_CACHES, err) != 0 ||
+        read_timeout(&request->timeout, args, err) != 0)
         return -1;
     if (request->count * request->trial.cache_count > ASSAY_MAX_CANDIDATES)
         return assay_fail(err, "there are more files and caches than the limit of %d",
@@ -85,6 +88,20 @@ int count_files(size_t *count, const struct arguments *args, bool thoroughly,
     return status;
 }
 
+void list_local_paths(struct assay_buffer *paths, const struct arguments *args)
+{
+    char cache[PATH_MAX];
+    struct assay_error ignored;
+    for (size_t i = 0; i < args->operand_count; i++)
+        assay_buffer_printf(paths, "%s%c", args->operands[i], 0);
+    for (size_t i = 0; i < args->flag_count; i++)
+        if (assay_exists(args->flags[i].value) || args->flags[i].flag == FLAG_TEXT ||
+            args->flags[i].flag == FLAG_CALIB)
+            assay_buffer_printf(paths, "%s%c", args->flags[i].value, 0);
+    if (assay_cache_path(cache, "any", &ignored) == 0)
+        assay_buffer_printf(paths, "%s%c", cache, 0);
+}
+
 static int carry_out(json_t **result, struct request *request, const struct arguments *args,
                      struct assay_run_job job, struct assay_error *err)
 {
@@ -96,6 +113,8 @@ static int carry_out(json_t **result, struct request *request, const struct argu
     request->writing.order.backend = trial->backend;
     trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *heading = trial_result(trial, "run");
+    struct assay_buffer local_paths = {0};
+    list_local_paths(&local_paths, args);
     job = (struct assay_run_job){
         .stage = job.stage,
         .file = job.file,
@@ -111,12 +130,17 @@ static int carry_out(json_t **result, struct request *request, const struct argu
         .gates = trial->gates,
         .imitation = request->writing.order.activations,
         .chunks = &trial->chunks,
+        .text = {trial->content.data, trial->content.size},
+        .local_paths = &local_paths,
         .baseline = trial->baseline,
+        .timeout = request->timeout,
+        .gpu_memory = trial->gpu_memory,
         .no_check = trial->backend && assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
         .paths = trial->paths,
         .evidence = evidence,
     };
     const int status = assay_run_job(result, &job, err);
+    assay_buffer_free(&local_paths);
     json_decref(heading);
     return status;
 }

@@ -40,6 +40,26 @@ static int name_folder(char folder[PATH_MAX], const char *parent, const char *mo
     return assay_path(folder, err, "%s/%.*s", parent, size ? size : -1, size ? name : "model");
 }
 
+/* One spelling for a folder, which need not exist yet. Links are followed as far as there are any.
+ */
+static void spell_out(char out[PATH_MAX], const char *folder)
+{
+    char next[PATH_MAX];
+    struct assay_error ignored;
+    if (!realpath(*folder == '/' ? "/" : ".", out))
+        *out = '\0';
+    for (size_t size; *(folder += strspn(folder, "/")); folder += size) {
+        size = strcspn(folder, "/");
+        const struct assay_string part = {folder, size};
+        if (assay_string_is(part, "..") && strrchr(out, '/'))
+            *strrchr(out, '/') = '\0';
+        else if (!assay_string_is(part, ".") &&
+                 assay_path(next, &ignored, "%s/%.*s", out, (int)size, folder) == 0 &&
+                 !realpath(next, out))
+            memcpy(out, next, sizeof next);
+    }
+}
+
 static int place(struct roster *roster, struct member *member, const char *parent,
                  const struct arguments *line, struct assay_error *err)
 {
@@ -50,8 +70,9 @@ static int place(struct roster *roster, struct member *member, const char *paren
          : own        ? assay_path(member->folder, err, "%s/%s", parent, own)
                       : name_folder(member->folder, parent, line->operands[0], err)) != 0)
         return -1;
+    spell_out(member->real_folder, member->folder);
     for (const struct member *other = roster->members; other < member; other++)
-        if (strcmp(other->folder, member->folder) == 0)
+        if (strcmp(other->real_folder, member->real_folder) == 0)
             return assay_fail(
                 err, "%s and %s would share the folder %s; in a plan, -o NAME gives one another",
                 other->args.operands[0], line->operands[0], member->folder);
@@ -87,7 +108,8 @@ static int add_line(struct roster *roster, const struct arguments *args,
 {
     static const enum flag allowed[] = {MODEL_FLAGS, FLAG_END},
                            of_the_run[] = {FLAG_DEVICE, FLAG_THREADS, FLAG_JSON, FLAG_HELP,
-                                           FLAG_END};
+                                           FLAG_END},
+                           lists[] = {MODEL_LISTS, FLAG_END};
     char **words = assay_alloc(line->count + 1, sizeof *words, err);
     if (!words)
         return -1;
@@ -99,6 +121,8 @@ static int add_line(struct roster *roster, const struct arguments *args,
     if (status == 0 && own.operand_count != 1)
         status =
             assay_fail(err, "a line has one model and its flags; put a name with spaces in quotes");
+    if (status == 0)
+        status = refuse_repeats(&own, lists, err);
     if (status == 0)
         status = refuse_flags(&own, of_the_run, "one model of a plan", err) != 0
                      ? -1

@@ -10,7 +10,8 @@
 struct member {
     struct arguments args;
     char folder[PATH_MAX];
-    size_t first_file, files; /* numbered through the whole run */
+    char real_folder[PATH_MAX]; /* the same for any spelling of it */
+    size_t first_file, files;   /* numbered through the whole run */
 };
 
 /* Start from {0}, and free it whatever happens. */

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "base/output.h"
+#include "base/progress.h"
 #include "cli/run/model.h"
 #include "cli/run/stages.h"
 #include "eval/reports/cells.h"
@@ -115,6 +116,18 @@ static void report_jobs(struct assay_document *document, const json_t *result)
         text_of(result, "logs"));
 }
 
+/* It needs no GPU, but some partitions take no job without one. */
+static int submit_report(size_t *job, const struct assay_tasks *tasks,
+                         const struct assay_slurm *slurm, size_t after, struct assay_error *err)
+{
+    struct assay_slurm modest = *slurm;
+    modest.without_gpu = true;
+    if (assay_tasks_submit(job, tasks, &modest, after, err) == 0)
+        return 0;
+    assay_note("submitting the report again, with the flags of the other stages");
+    return assay_tasks_submit(job, tasks, slurm, after, err);
+}
+
 static int submit(const struct staging *run, const struct assay_buffer *words,
                   struct assay_error *err)
 {
@@ -122,14 +135,16 @@ static int submit(const struct staging *run, const struct assay_buffer *words,
     const struct assay_tasks stages[] = {{"prepare", run->roster.count, words},
                                          {"make", run->roster.files, words},
                                          {"report", 1, words}};
-    const struct assay_slurm slurm = {run->folder.state,
-                                      args->operands + args->operand_count - args->after_dashes,
-                                      args->after_dashes};
+    const struct assay_slurm slurm = {.folder = run->folder.state,
+                                      .flags =
+                                          args->operands + args->operand_count - args->after_dashes,
+                                      .flag_count = args->after_dashes};
     json_t *result = assay_result_new("run", NULL), *jobs = json_array();
     int status = clear_outcomes(run, &stages[1], err);
     for (size_t i = 0, job = 0; i < ASSAY_COUNT(stages) && status == 0; i++) {
         const size_t before = job;
-        status = assay_tasks_submit(&job, &stages[i], &slurm, before, err);
+        status = (i + 1 < ASSAY_COUNT(stages) ? assay_tasks_submit : submit_report)(
+            &job, &stages[i], &slurm, before, err);
         if (status != 0 && before)
             assay_describe(err, err->status,
                            "%s for the stage %s; job %zu, the stage before, is still queued",
@@ -207,13 +222,18 @@ static int run(const struct arguments *args, struct assay_error *err)
 const struct command command_run = {
     .name = "run",
     .usage =
-        "MODEL... -t TYPE,TYPE... -o DIR, or --plan FILE -o DIR; either with --slurm [-- FLAGS]",
+        "MODEL... [-t TYPE,TYPE...] -o DIR, or --plan FILE -o DIR; either with --slurm [-- FLAGS]",
+    .details =
+        "Without -t it makes " DEFAULT_MIXES ".\n"
+        "Every type below 8 bits is calibrated, at the normal effort and on text that the model\n"
+        "writes; --effort fast does without.",
     .summary = "Convert, quantize, measure, check and report; run again, it resumes",
     .example =
         "hf:HuggingFaceTB/SmolLM2-135M-Instruct -t Q8_0,IQ4_NL --kv f16,int8 -o out\n"
         "a.gguf b.gguf -t Q4_K_M,3.2bpw --calib calibration.txt --device cuda:0,cuda:1 -o out\n"
         "--plan models.plan -o out --slurm -- --gres=gpu:1 --time=2:00:00",
     .flags = (const enum flag[]){MODEL_FLAGS, FLAG_PLAN, FLAG_SLURM, FLAG_TASK, FLAG_END},
+    .lists = (const enum flag[]){MODEL_LISTS, FLAG_END},
     .least_operands = 0,
     .most_operands = SIZE_MAX,
     .run = run,

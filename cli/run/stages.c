@@ -3,7 +3,8 @@
 #include "cli/run/model.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/failures.h"
-#include "eval/reports/publish.h"
+#include "pipeline/run/public.h"
+#include "pipeline/run/publication.h"
 
 static const struct assay_fingerprint always;
 
@@ -95,16 +96,15 @@ static void add_model(json_t *summary, const struct member *member, const json_t
 
 static int write_summary(const struct staging *run, const json_t *summary, struct assay_error *err)
 {
-    char json[PATH_MAX], page[PATH_MAX];
-    json_t *results = json_pack("[O]", summary);
-    int status = -1;
-    if (assay_path(json, err, "%s/summary.json", run->folder.path) == 0 &&
-        assay_path(page, err, "%s/summary.md", run->folder.path) == 0 &&
-        assay_folder_claim(&run->folder, "summary.json", err) == 0 &&
-        assay_folder_claim(&run->folder, "summary.md", err) == 0 &&
-        assay_json_write(json, summary, true, err) == 0)
-        status = assay_publish(page, results, true, err);
-    json_decref(results);
+    struct assay_buffer local_paths = {0};
+    for (size_t i = 0; i < run->roster.count; i++)
+        list_local_paths(&local_paths, &run->roster.members[i].args);
+    json_t *public = assay_public_result(summary, run->folder.path, &local_paths);
+    int status = assay_folder_write_report(&run->folder, "summary.json", public, err);
+    if (status == 0)
+        status = assay_folder_write_report(&run->folder, "summary.md", public, err);
+    json_decref(public);
+    assay_buffer_free(&local_paths);
     return status;
 }
 

@@ -185,6 +185,10 @@ void assay_report_run(struct assay_document *document, const json_t *result)
         summarize_models(document, result);
         return;
     }
+    if (!json_array_size(files)) {
+        assay_report_failures(document, result);
+        return;
+    }
     report_comparison(document, result);
     if (imitation)
         assay_paragraph(document,

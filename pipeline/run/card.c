@@ -1,9 +1,8 @@
-/* What a folder needs to be published. Nothing here names a local path. */
-#include "base/output.h"
-#include "base/progress.h"
+/* The model card, and Ollama's Modelfile. */
 #include "eval/reports/candidates.h"
 #include "eval/reports/cells.h"
-#include "pipeline/run/running.h"
+#include "pipeline/batch.h"
+#include "pipeline/run/publication.h"
 
 static const char hub[] = "https://huggingface.co/";
 
@@ -26,15 +25,14 @@ static const char *repo_of(const struct assay_keys *keys)
 }
 
 static void add_front_matter(struct assay_buffer *out, const struct assay_keys *keys,
-                             bool calibrated)
+                             const char *licence, bool calibrated)
 {
-    static const char *const texts[][2] = {{"license:", "general.license"},
-                                           {"license_name:", "general.license.name"},
-                                           {"license_link:", "general.license.link"}};
     const struct assay_key *languages = assay_keys_find(keys, "general.languages");
     assay_buffer_puts(out, "---\n");
-    for (size_t i = 0; i < ASSAY_COUNT(texts); i++)
-        add_yaml(out, texts[i][0], assay_string_of(assay_keys_text(keys, texts[i][1], "")));
+    add_yaml(out, "license:", assay_string_of(assay_keys_text(keys, "general.license", "")));
+    add_yaml(out,
+             "license_name:", assay_string_of(assay_keys_text(keys, "general.license.name", "")));
+    add_yaml(out, "license_link:", assay_string_of(licence));
     add_yaml(out, "base_model:", assay_string_of(repo_of(keys)));
     assay_buffer_puts(out, *repo_of(keys) ? "base_model_relation: quantized\n" : "");
     for (size_t i = 0, cursor = 0;
@@ -59,75 +57,125 @@ static void types_cell(struct assay_document *document, const json_t *file)
     assay_buffer_free(&list);
 }
 
-static void add_files(struct assay_document *document, const json_t *files, size_t caches)
+static const char *calibration_of(const json_t *file)
 {
-    assay_table_begin(document, "lrrl", "file|size|bits per weight|types, by share of the weights");
-    for (size_t i = 0; i < json_array_size(files); i += caches) {
-        const json_t *file = json_array_get(files, i);
+    const char *text = assay_json_text(file, "calibration", "none");
+    if (strcmp(text, ASSAY_OWN_TEXT) == 0)
+        return "text that the model wrote";
+    return *text ? text : "an imatrix";
+}
+
+static void add_files(struct assay_document *document, const json_t *made)
+{
+    const json_t *file;
+    size_t index;
+    assay_table_begin(
+        document, "lrrlll",
+        "file|size|bits per weight|types, by share of the weights|effort|calibration");
+    json_array_foreach (made, index, file) {
         char size[32];
         assay_cell(document, "%s", text_of(file, "name"));
         assay_cell(document, "%s", assay_format_bytes(size, assay_json_real(file, "bytes")));
         number_cell(document, "%.2f", file, "bits_per_weight");
         types_cell(document, file);
+        assay_cell(document, "%s", text_of(file, "effort"));
+        assay_cell(document, "%s", calibration_of(file));
     }
     assay_table_end(document);
 }
 
-static void add_method(struct assay_document *document, const struct assay_running *run,
-                       const json_t *result)
+/* Each caveat stands once, after the files that it is true of. */
+static void add_caveats(struct assay_document *document, const json_t *made)
+{
+    json_t *files_by_caveat = json_object(), *names;
+    const json_t *file, *caveat, *name;
+    const char *sentence;
+    size_t index, at;
+    json_array_foreach (made, index, file)
+        json_array_foreach (json_object_get(file, "caveats"), at, caveat) {
+            sentence = json_is_string(caveat) ? json_string_value(caveat) : "";
+            if (!json_object_get(files_by_caveat, sentence))
+                json_object_set_new(files_by_caveat, sentence, json_array());
+            json_array_append(json_object_get(files_by_caveat, sentence),
+                              json_object_get(file, "name"));
+        }
+    if (json_object_size(files_by_caveat))
+        assay_heading(document, 2, "Before you use them");
+    json_object_foreach (files_by_caveat, sentence, names) {
+        struct assay_buffer subject = {0};
+        if (json_array_size(names) == json_array_size(made))
+            assay_buffer_puts(&subject, "Every file");
+        else
+            json_array_foreach (names, at, name)
+                assay_buffer_printf(&subject, "%s%s", at ? ", " : "", assay_json_bytes(name).data);
+        assay_paragraph(document, "%s: %s", subject.size ? subject.data : "", sentence);
+        assay_buffer_free(&subject);
+    }
+    json_decref(files_by_caveat);
+}
+
+static void add_figures(struct assay_document *document, const json_t *result)
 {
     const json_t *settings = json_object_get(result, "settings");
-    const struct assay_order *order = &run->batch.order;
+    assay_heading(document, 2, "What each file lost");
+    assay_tabulate_candidates(document, candidates_of(result));
     assay_paragraph(document,
                     "Measured on %.0f chunks of %.0f tokens from %s, where the original has a "
                     "perplexity of %.4f. "
                     "KLD is the divergence from the original, in nats; lower is better. Same top "
                     "is how often both put the same token first.",
                     assay_json_real(settings, "chunks"), assay_json_real(settings, "ctx"),
-                    assay_base_name(text_of(settings, "text")),
+                    text_of(settings, "text"),
                     assay_json_real(json_object_get(result, "base"), "ppl"));
-    assay_heading(document, 2, "How they were made");
-    assay_paragraph(document,
-                    "By assay %s, at the %s effort%s%s. Each file's recipe is beside it%s, and "
-                    "SHA256SUMS has the sums.",
-                    text_of(json_object_get(result, "build"), "version"),
-                    assay_effort_names[order->wishes.effort],
-                    order->calibration_text ? ", calibrated on " : "",
-                    !order->calibration_text ? ""
-                    : strcmp(order->calibration_text, ASSAY_OWN_TEXT) == 0
-                        ? "text that the model wrote"
-                        : assay_base_name(order->calibration_text),
-                    run->imatrix ? ", as is the importance matrix" : "");
 }
 
-static void write_card(struct assay_document *card, const struct assay_running *run,
-                       const struct assay_keys *keys, const json_t *result)
+static bool is_any_calibrated(const json_t *made)
 {
-    const json_t *files = candidates_of(result);
-    add_front_matter(&card->text, keys, run->imatrix != NULL);
-    assay_heading(card, 1, "%s in GGUF", text_of(result, "title"));
-    assay_paragraph(card, "Quantizations of %s, for llama.cpp and the programs built on it.",
+    for (size_t i = 0; i < json_array_size(made); i++)
+        if (json_object_get(json_array_get(made, i), "calibration"))
+            return true;
+    return false;
+}
+
+void assay_append_card(struct assay_buffer *out, const json_t *publication,
+                       const struct assay_keys *keys, const char *licence)
+{
+    const json_t *result = json_object_get(publication, "result"),
+                 *made = json_object_get(publication, "made");
+    struct assay_document card = {.medium = ASSAY_MARKDOWN, .text = *out};
+    add_front_matter(&card.text, keys, licence, is_any_calibrated(made));
+    assay_heading(&card, 1, "%s in GGUF", text_of(result, "title"));
+    assay_paragraph(&card, "Quantizations of %s, for llama.cpp and the programs built on it.",
                     *repo_of(keys) ? repo_of(keys) : text_of(result, "title"));
-    add_files(card, files, run->job->cache_count);
-    assay_heading(card, 2, "What each file lost");
-    assay_tabulate_candidates(card, files);
-    add_method(card, run, result);
-    assay_heading(card, 2, "Running one");
-    assay_buffer_printf(&card->text,
+    add_files(&card, made);
+    add_caveats(&card, made);
+    if (length_of(result, "files"))
+        add_figures(&card, result);
+    assay_heading(&card, 2, "How they were made");
+    assay_paragraph(
+        &card, "By assay %s. Each file's recipe is beside it%s, and SHA256SUMS has the sums.",
+        text_of(json_object_get(result, "build"), "version"),
+        assay_json_member(publication, "imatrix") ? ", as is the latest importance matrix" : "");
+    assay_heading(&card, 2, "Running one");
+    assay_buffer_printf(&card.text,
                         "\n```sh\nllama-cli -m %s\nollama create NAME -f Modelfile\n```\n",
-                        text_of(json_array_get(files, 0), "name"));
+                        text_of(json_array_get(made, 0), "name"));
+    *out = card.text;
+    card.text = (struct assay_buffer){0};
+    assay_document_free(&card);
 }
 
 /* Ollama takes the chat template from the file. */
-static void write_modelfile(struct assay_buffer *out, const struct assay_keys *keys,
-                            const json_t *files, size_t caches)
+void assay_append_modelfile(struct assay_buffer *out, const json_t *publication,
+                            const struct assay_keys *keys)
 {
     static const char *const numbers[][2] = {{"temperature", "general.sampling.temp"},
                                              {"top_k", "general.sampling.top_k"},
                                              {"top_p", "general.sampling.top_p"},
                                              {"min_p", "general.sampling.min_p"},
                                              {"repeat_penalty", "general.sampling.penalty_repeat"}};
-    for (size_t i = 0; i < json_array_size(files); i += caches) {
+    const json_t *files = json_object_get(publication, "made");
+    for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         if (length_of(file, "parts") > 2)
             assay_buffer_puts(
@@ -138,56 +186,4 @@ static void write_modelfile(struct assay_buffer *out, const struct assay_keys *k
         if (isfinite(assay_keys_number(keys, numbers[i][1], NAN)))
             assay_buffer_printf(out, "PARAMETER %s %g\n", numbers[i][0],
                                 assay_keys_number(keys, numbers[i][1], 0));
-}
-
-static int write_sums(const struct assay_running *run, struct assay_error *err)
-{
-    struct assay_buffer text = {0};
-    const json_t *part;
-    size_t index;
-    char path[PATH_MAX];
-    for (size_t i = 0; i <= run->job->file_count; i++)
-        json_array_foreach (
-            json_object_get(i < run->job->file_count ? run->items[i].made : run->imatrix, "parts"),
-            index, part)
-            assay_buffer_printf(&text, "%s  %s\n", text_of(part, "sha256"), text_of(part, "name"));
-    int status = -1;
-    if (assay_folder_claim(&run->folder, "SHA256SUMS", err) == 0 &&
-        assay_path(path, err, "%s/SHA256SUMS", run->folder.path) == 0)
-        status = assay_write_file(path, &text, true, err);
-    assay_buffer_free(&text);
-    return status;
-}
-
-/* The folder may be the checkpoint's own. */
-static int offer(const struct assay_running *run, const char *name,
-                 const struct assay_buffer *content, struct assay_error *err)
-{
-    char path[PATH_MAX];
-    if (assay_path(path, err, "%s/%s", run->folder.path, name) != 0)
-        return -1;
-    if (assay_source_protect(run->job->model->source, path, err) == 0)
-        return assay_folder_offer(&run->folder, name, content, err);
-    assay_note("%s is an input, and is left alone", path);
-    return 0;
-}
-
-int assay_run_publish(const struct assay_running *run, const json_t *result,
-                      struct assay_error *err)
-{
-    const struct assay_keys *keys = &run->batch.products->content->keys;
-    struct assay_document card = {.medium = ASSAY_MARKDOWN};
-    struct assay_buffer modelfile = {0};
-    if (!*assay_keys_text(keys, "general.license", ""))
-        assay_note(
-            "%s states no licence; give it with --set general.license=NAME before you publish",
-            text_of(result, "title"));
-    write_card(&card, run, keys, result);
-    write_modelfile(&modelfile, keys, candidates_of(result), run->job->cache_count);
-    int status = -1;
-    if (write_sums(run, err) == 0 && offer(run, "README.md", &card.text, err) == 0)
-        status = offer(run, "Modelfile", &modelfile, err);
-    assay_buffer_free(&modelfile);
-    assay_document_free(&card);
-    return status;
 }

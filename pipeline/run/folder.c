@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/digest.h"
@@ -20,9 +21,11 @@ int assay_folder_open(struct assay_folder *folder, const char *path, bool replac
         size--;
     folder->replace = replace;
     if (assay_path(folder->path, err, "%.*s", (int)size, path) != 0 ||
-        assay_path(folder->state, err, "%s/.assay", folder->path) != 0)
+        assay_path(folder->state, err, "%s/.assay", folder->path) != 0 ||
+        assay_path(folder->staging, err, "%s/staging", folder->state) != 0 ||
+        assay_make_folder(folder->staging, err) != 0)
         return -1;
-    return assay_make_folder(folder->state, err);
+    return assay_folder_upgrade(folder, err);
 }
 
 void assay_folder_close(struct assay_folder *folder)
@@ -32,21 +35,21 @@ void assay_folder_close(struct assay_folder *folder)
     assay_buffer_free(&folder->locks);
 }
 
-/* An empty file. Returns its descriptor, or -1. */
-static int touch(const struct assay_folder *folder, const char *name, const char *ending,
-                 struct assay_error *err)
+/* Makes the file if need be. Returns its descriptor, or -1. */
+static int open_to_append(const struct assay_folder *folder, const char *name, const char *ending,
+                          struct assay_error *err)
 {
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/%s%s", folder->state, name, ending) != 0)
         return -1;
-    const int fd = open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0666);
+    const int fd = open(path, O_CREAT | O_RDWR | O_APPEND | O_CLOEXEC, 0666);
     return fd < 0 ? assay_fail_errno(err, "cannot write %s", path) : fd;
 }
 
 int assay_folder_lock(struct assay_folder *folder, const char *name, bool shared,
                       struct assay_error *err)
 {
-    const int fd = touch(folder, name, ".lock", err), kind = shared ? LOCK_SH : LOCK_EX;
+    const int fd = open_to_append(folder, name, ".lock", err), kind = shared ? LOCK_SH : LOCK_EX;
     if (fd < 0)
         return -1;
     assay_buffer_append(&folder->locks, &fd, sizeof fd);
@@ -61,9 +64,9 @@ int assay_folder_lock(struct assay_folder *folder, const char *name, bool shared
     return flock(fd, kind) == 0 ? 0 : assay_fail_errno(err, "cannot lock %s", folder->path);
 }
 
-void assay_folder_remove(const struct assay_folder *folder, const char *ending)
+static void remove_from(const char *directory, const char *ending)
 {
-    DIR *listing = opendir(folder->state);
+    DIR *listing = opendir(directory);
     if (!listing)
         return;
     for (const struct dirent *entry; (entry = readdir(listing));)
@@ -72,20 +75,145 @@ void assay_folder_remove(const struct assay_folder *folder, const char *ending)
     closedir(listing);
 }
 
-int assay_folder_check(const struct assay_folder *folder, const char *name, struct assay_error *err)
+void assay_folder_remove(const struct assay_folder *folder, const char *ending)
 {
-    char path[PATH_MAX], claim[PATH_MAX];
-    if (assay_path(path, err, "%s/%s", folder->path, name) != 0 ||
-        assay_path(claim, err, "%s/%s.claim", folder->state, name) != 0)
-        return -1;
-    return assay_output_check(path, folder->replace || assay_exists(claim), err);
+    remove_from(folder->state, ending);
 }
 
-int assay_folder_claim(const struct assay_folder *folder, const char *name, struct assay_error *err)
+void assay_folder_clear_staging(const struct assay_folder *folder)
 {
-    const int fd =
-        assay_folder_check(folder, name, err) == 0 ? touch(folder, name, ".claim", err) : -1;
-    return fd < 0 ? -1 : close(fd);
+    remove_from(folder->staging, "");
+}
+
+static void remove_state(const struct assay_folder *folder, const char *name, const char *ending)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    if (assay_path(path, &ignored, "%s/%s%s", folder->state, name, ending) == 0)
+        unlink(path);
+}
+
+/* Empty if there is no claim. */
+static void read_claim(struct assay_buffer *sums, const struct assay_folder *folder,
+                       const char *name)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    if (assay_path(path, &ignored, "%s/%s.claim", folder->state, name) != 0 ||
+        assay_read_file(sums, path, ASSAY_MAX_TYPED_BYTES, &ignored) != 0)
+        sums->size = 0;
+}
+
+int assay_folder_check(const struct assay_folder *folder, const char *name, struct assay_error *err)
+{
+    char path[PATH_MAX], sum[65];
+    struct assay_buffer sums = {0};
+    if (assay_path(path, err, "%s/%s", folder->path, name) != 0)
+        return -1;
+    if (!folder->replace && assay_exists(path))
+        read_claim(&sums, folder, name);
+    int status = assay_output_check(path, folder->replace || sums.size, err);
+    if (status == 0 && sums.size)
+        status = assay_sha256(sum, path, err);
+    if (status == 0 && sums.size && !strstr(sums.data, sum))
+        status = assay_fail(
+            err, "%s is not as assay wrote it; move it away, or --force replaces it", path);
+    assay_buffer_free(&sums);
+    return status;
+}
+
+int assay_folder_claim(const struct assay_folder *folder, const char *name, const char *sha256,
+                       struct assay_error *err)
+{
+    struct assay_buffer sums = {0};
+    read_claim(&sums, folder, name);
+    const bool is_known = sums.size && strstr(sums.data, sha256);
+    assay_buffer_free(&sums);
+    if (is_known)
+        return 0;
+    const int fd = open_to_append(folder, name, ".claim", err);
+    if (fd < 0)
+        return -1;
+    const int status = dprintf(fd, "%s\n", sha256) < 0
+                           ? assay_fail_errno(err, "cannot write in %s", folder->state)
+                           : 0;
+    close(fd);
+    return status;
+}
+
+void assay_folder_disown(const struct assay_folder *folder, const char *name)
+{
+    remove_state(folder, name, ".claim");
+}
+
+int assay_folder_install(const struct assay_folder *folder, const char *name, const char *sha256,
+                         struct assay_error *err)
+{
+    char from[PATH_MAX], to[PATH_MAX];
+    struct stat old;
+    if (assay_path(from, err, "%s/%s", folder->staging, name) != 0 ||
+        assay_path(to, err, "%s/%s", folder->path, name) != 0 ||
+        assay_folder_check(folder, name, err) != 0 ||
+        assay_folder_claim(folder, name, sha256, err) != 0)
+        return -1;
+    if (stat(to, &old) == 0)
+        chmod(from, old.st_mode & 0777); /* a private file stays private */
+    return rename(from, to) == 0 ? 0 : assay_fail_errno(err, "cannot write %s", to);
+}
+
+int assay_folder_discard(const struct assay_folder *folder, const char *name,
+                         struct assay_error *err)
+{
+    char path[PATH_MAX];
+    if (assay_path(path, err, "%s/%s", folder->path, name) != 0 ||
+        assay_folder_check(folder, name, err) != 0)
+        return -1;
+    return unlink(path) == 0 || errno == ENOENT ? 0
+                                                : assay_fail_errno(err, "cannot remove %s", path);
+}
+
+int assay_folder_write(const struct assay_folder *folder, const char *name,
+                       const struct assay_buffer *content, struct assay_error *err)
+{
+    char staged[PATH_MAX], sum[65];
+    if (assay_path(staged, err, "%s/%s", folder->staging, name) != 0 ||
+        assay_write_file(staged, content, true, err) != 0 || assay_sha256(sum, staged, err) != 0)
+        return -1;
+    return assay_folder_install(folder, name, sum, err);
+}
+
+int assay_folder_offer(const struct assay_folder *folder, const char *name,
+                       const struct assay_buffer *content, struct assay_error *err)
+{
+    if (assay_folder_check(folder, name, err) == 0)
+        return assay_folder_write(folder, name, content, err);
+    if (err->status != ASSAY_BAD_INPUT)
+        return -1;
+    assay_note("%s/%s is not as assay wrote it, and is left alone; run --force replaces it",
+               folder->path, name);
+    return 0;
+}
+
+static int in_byte_order(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+int assay_folder_list(struct assay_buffer *names, const struct assay_folder *folder,
+                      const char *ending, struct assay_error *err)
+{
+    struct dirent **entries;
+    const int count = scandir(folder->state, &entries, NULL, in_byte_order);
+    if (count < 0)
+        return assay_fail_errno(err, "%s", folder->state);
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (assay_ends_with(name, ending))
+            assay_buffer_printf(names, "%.*s%c", (int)(strlen(name) - strlen(ending)), name, 0);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return assay_buffer_check(names, err);
 }
 
 json_t *assay_folder_recall(const struct assay_folder *folder, const char *name,
@@ -97,7 +225,7 @@ json_t *assay_folder_recall(const struct assay_folder *folder, const char *name,
     if (assay_path(path, &ignored, "%s/%s.record", folder->state, name) == 0 &&
         assay_json_load_path(&record, path, &ignored) == 0 &&
         assay_json_real(record, "schema") == 1 &&
-        strcmp(assay_json_text(record, "fingerprint", "?"), print->text) == 0)
+        (!print || strcmp(assay_json_text(record, "fingerprint", "?"), print->text) == 0))
         return record;
     json_decref(record);
     return NULL;
@@ -109,18 +237,22 @@ int assay_folder_remember(const struct assay_folder *folder, const char *name,
 {
     char path[PATH_MAX];
     assay_result_set_count(record, "schema", 1);
-    assay_result_set_text(record, "fingerprint", print->text);
-    return assay_path(path, err, "%s/%s.record", folder->state, name) != 0
-               ? -1
-               : assay_json_write(path, record, true, err);
+    if (print)
+        assay_result_set_text(record, "fingerprint", print->text);
+    if (assay_path(path, err, "%s/%s.record", folder->state, name) != 0)
+        return -1;
+    return assay_json_write(path, record, true, err);
 }
 
-int assay_folder_add_part(json_t *record, const struct assay_folder *folder, const char *name,
-                          struct assay_error *err)
+void assay_folder_forget(const struct assay_folder *folder, const char *name)
+{
+    remove_state(folder, name, ".record");
+}
+
+int assay_add_part(json_t *record, const char *directory, const char *name, struct assay_error *err)
 {
     char path[PATH_MAX], sum[65];
-    if (assay_path(path, err, "%s/%s", folder->path, name) != 0 ||
-        assay_sha256(sum, path, err) != 0)
+    if (assay_path(path, err, "%s/%s", directory, name) != 0 || assay_sha256(sum, path, err) != 0)
         return -1;
     if (!json_object_get(record, "parts"))
         json_object_set_new(record, "parts", json_array());
@@ -130,53 +262,31 @@ int assay_folder_add_part(json_t *record, const struct assay_folder *folder, con
     return 0;
 }
 
-bool assay_folder_has_parts(const struct assay_folder *folder, const json_t *record)
+bool assay_folder_find_part(char path[PATH_MAX], const struct assay_folder *folder,
+                            const json_t *part)
 {
-    const json_t *parts = json_object_get(record, "parts"), *part;
-    size_t index;
-    json_array_foreach (parts, index, part) {
-        char path[PATH_MAX];
-        struct assay_error ignored;
-        const char *name = assay_json_text(part, "name", "/");
-        if (strpbrk(name, "/\n") || assay_path(path, &ignored, "%s/%s", folder->path, name) != 0 ||
-            !assay_exists(path))
-            return false;
-        if (assay_verify_digest(path, assay_json_text(part, "sha256", ""), &ignored) != 0) {
-            assay_note("%s has changed since it was made, and no longer counts", path);
-            return false;
-        }
-    }
-    return index > 0;
+    struct assay_error ignored;
+    const char *name = assay_json_text(part, "name", "/");
+    return !strpbrk(name, "/\n") && assay_path(path, &ignored, "%s/%s", folder->path, name) == 0 &&
+           assay_exists(path);
 }
 
-/* The record has the fingerprints of the last two versions, since the second may never be written.
- */
-int assay_folder_offer(const struct assay_folder *folder, const char *name,
-                       const struct assay_buffer *content, struct assay_error *err)
+bool assay_is_recipe(const json_t *part)
 {
-    const struct assay_fingerprint always = {0};
-    struct assay_fingerprint there = {0}, offered = {0};
-    struct assay_buffer found = {0};
-    char path[PATH_MAX];
-    if (assay_buffer_check(content, err) != 0 ||
-        assay_path(path, err, "%s/%s", folder->path, name) != 0)
-        return -1;
-    if (assay_read_file(&found, path, ASSAY_MAX_TYPED_BYTES, err) == 0)
-        assay_fingerprint_add(&there, found.data, found.size);
-    assay_fingerprint_add(&offered, content->data, content->size);
-    assay_buffer_free(&found);
+    return assay_ends_with(assay_json_text(part, "name", ""), ".recipe");
+}
 
-    json_t *record = assay_folder_recall(folder, name, &always);
-    const bool ours = assay_listed(
-        there.text, (const char *const[]){offered.text, assay_json_text(record, "earlier", "?"),
-                                          assay_json_text(record, "latest", "?"), NULL});
-    json_decref(record);
-    if (!ours && !folder->replace && assay_exists(path)) {
-        assay_note("%s is not as assay wrote it, and is left alone; --force replaces it", path);
-        return 0;
+bool assay_folder_has_parts(const struct assay_folder *folder, const json_t *record)
+{
+    const json_t *part;
+    size_t index;
+    json_array_foreach (json_object_get(record, "parts"), index, part) {
+        char path[PATH_MAX];
+        struct assay_error ignored;
+        if (!assay_is_recipe(part) &&
+            (!assay_folder_find_part(path, folder, part) ||
+             assay_verify_digest(path, assay_json_text(part, "sha256", ""), &ignored) != 0))
+            return false;
     }
-    record = json_pack("{ss ss}", "earlier", there.text, "latest", offered.text);
-    const int status = assay_folder_remember(folder, name, &always, record, err);
-    json_decref(record);
-    return status != 0 ? -1 : assay_write_file(path, content, true, err);
+    return index > 0;
 }

@@ -1,8 +1,9 @@
 /* An output folder, and what it remembers in .assay/ so that a run can be taken up again.
  *
- * A *claim* says that a name is the run's own to replace, and is made before the file. A *record*
- * says that some work is finished, and is written after it, under a fingerprint of all that it
- * depends on. A process may therefore die at any moment. */
+ * A *claim* lists the SHA-256 of everything that assay has written under a name, and gets each sum
+ * before the file does. A file is replaced only if its content is among them. A *record* says that
+ * some work is finished, and is written after it, under a fingerprint of all that it depends on. A
+ * process may therefore die at any moment. */
 #ifndef ASSAY_PIPELINE_RUN_FOLDER_H
 #define ASSAY_PIPELINE_RUN_FOLDER_H
 
@@ -13,11 +14,12 @@
 /* Start from {0}, and close it whatever happens. */
 struct assay_folder {
     char path[PATH_MAX], state[PATH_MAX];
-    bool replace; /* files that are not claimed, too */
+    char staging[PATH_MAX]; /* where a file is written, and waits until it is claimed */
+    bool replace;           /* files that are not as assay wrote them, too */
     struct assay_buffer locks;
 };
 
-/* Makes both folders. */
+/* Makes the folders, and brings what an earlier version left there up to date. */
 int assay_folder_open(struct assay_folder *folder, const char *path, bool replace,
                       struct assay_error *err);
 void assay_folder_close(struct assay_folder *folder);
@@ -30,31 +32,65 @@ int assay_folder_lock(struct assay_folder *folder, const char *name, bool shared
 /* Removes what .assay/ has with that ending. */
 void assay_folder_remove(const struct assay_folder *folder, const char *ending);
 
-/* Refuses a file of the folder that exists and is someone else's. */
+/* Removes what a process that died left in the staging folder. No other may be at work. */
+void assay_folder_clear_staging(const struct assay_folder *folder);
+
+/* Fails unless the name is free, or its file may be replaced. This is the only place that decides.
+ */
 int assay_folder_check(const struct assay_folder *folder, const char *name,
                        struct assay_error *err);
 
-/* The same, and then claims the name. */
-int assay_folder_claim(const struct assay_folder *folder, const char *name,
+int assay_folder_claim(const struct assay_folder *folder, const char *name, const char *sha256,
                        struct assay_error *err);
 
-/* The record, which the caller owns; or NULL if there is none under that fingerprint. */
+/* Forgets that assay ever wrote under the name. */
+void assay_folder_disown(const struct assay_folder *folder, const char *name);
+
+/* Moves a file of the staging folder into place, if the check allows. */
+int assay_folder_install(const struct assay_folder *folder, const char *name, const char *sha256,
+                         struct assay_error *err);
+
+/* Removes a file, if the check allows. */
+int assay_folder_discard(const struct assay_folder *folder, const char *name,
+                         struct assay_error *err);
+
+/* Writes a small file, if the check allows. */
+int assay_folder_write(const struct assay_folder *folder, const char *name,
+                       const struct assay_buffer *content, struct assay_error *err);
+
+/* The same, but a file that may not be replaced stays, with a note. */
+int assay_folder_offer(const struct assay_folder *folder, const char *name,
+                       const struct assay_buffer *content, struct assay_error *err);
+
+/* Appends the names of what .assay/ has with that ending, less the ending, in order and each with a
+ * terminator. */
+int assay_folder_list(struct assay_buffer *names, const struct assay_folder *folder,
+                      const char *ending, struct assay_error *err);
+
+/* The record, which the caller owns; or NULL if there is none under that fingerprint. A `print` of
+ * NULL stands for any; when remembering, for the one that the record has. */
 json_t *assay_folder_recall(const struct assay_folder *folder, const char *name,
                             const struct assay_fingerprint *print);
 int assay_folder_remember(const struct assay_folder *folder, const char *name,
                           const struct assay_fingerprint *print, json_t *record,
                           struct assay_error *err);
+void assay_folder_forget(const struct assay_folder *folder, const char *name);
 
-/* Appends a file's `name` and `sha256` to the record's `parts`. */
-int assay_folder_add_part(json_t *record, const struct assay_folder *folder, const char *name,
-                          struct assay_error *err);
+/* Appends the `name` and `sha256` of the file in `directory` to the record's `parts`. */
+int assay_add_part(json_t *record, const char *directory, const char *name,
+                   struct assay_error *err);
 
-/* Whether the record has parts, and each is still there with that content. Notes one that is not.
+/* Where a part is. False if there is no such file. */
+bool assay_folder_find_part(char path[PATH_MAX], const struct assay_folder *folder,
+                            const json_t *part);
+
+/* Whether the record has parts, and each is still there with that content. A recipe does not count.
  */
 bool assay_folder_has_parts(const struct assay_folder *folder, const json_t *record);
 
-/* Writes a file that people may go on to edit. Once they have, it stays, with a note. */
-int assay_folder_offer(const struct assay_folder *folder, const char *name,
-                       const struct assay_buffer *content, struct assay_error *err);
+bool assay_is_recipe(const json_t *part);
+
+/* upgrade.c */
+int assay_folder_upgrade(const struct assay_folder *folder, struct assay_error *err);
 
 #endif

@@ -1,8 +1,11 @@
 /* The calibration that the files share, and then each file. */
 #include "base/blob.h"
 #include "base/progress.h"
+#include "eval/reports/cells.h"
+#include "gguf/writer.h"
 #include "pipeline/calibration.h"
 #include "pipeline/run/running.h"
+#include "pipeline/sizes.h"
 #include "quantize/calibrate.h"
 #include "quantize/imatrix_file.h"
 
@@ -11,7 +14,7 @@ static bool recall_text(struct assay_running *run)
     struct assay_batch *batch = &run->batch;
     struct assay_buffer bytes = {0};
     struct assay_error ignored;
-    json_t *record = assay_folder_recall(&run->folder, "own-text", &run->calibration);
+    json_t *record = assay_folder_recall(&run->folder, ASSAY_OWN_TEXT_RECORD, &run->calibration);
     const size_t count = assay_json_size(record, "chunks", 1 << 20), context = batch->order.context;
     bool sound = count && assay_blob_read(&bytes, json_object_get(record, "tokens"),
                                           count * context * sizeof(int32_t), &ignored) == 0;
@@ -36,19 +39,29 @@ static int get_text(struct assay_running *run, struct assay_error *err)
         "{sI so}", "chunks", (json_int_t)chunks->count, "tokens",
         assay_blob_json(chunks->tokens, chunks->count * chunks->context * sizeof *chunks->tokens));
     const int status =
-        assay_folder_remember(&run->folder, "own-text", &run->calibration, record, err);
+        assay_folder_remember(&run->folder, ASSAY_OWN_TEXT_RECORD, &run->calibration, record, err);
     json_decref(record);
     return status;
+}
+
+static int install_part(const struct assay_folder *folder, const json_t *part,
+                        struct assay_error *err)
+{
+    return assay_folder_install(folder, text_of(part, "name"), text_of(part, "sha256"), err);
 }
 
 static int publish_imatrix(struct assay_running *run, const struct assay_imatrix *imatrix,
                            const char *path, struct assay_error *err)
 {
-    if (assay_folder_claim(&run->folder, ASSAY_IMATRIX_NAME, err) != 0 ||
-        assay_imatrix_write(imatrix, path, true, err) != 0)
-        return -1;
-    run->imatrix = json_object();
-    if (assay_folder_add_part(run->imatrix, &run->folder, ASSAY_IMATRIX_NAME, err) != 0)
+    char staged[PATH_MAX];
+    if (assay_exists(path) && !run->folder.replace)
+        assay_note("%s is replaced by that of this run's calibration", path);
+    run->imatrix = json_pack("{ss}", "weights", run->weights.text);
+    if (assay_path(staged, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.staging) != 0 ||
+        assay_imatrix_write(imatrix, staged, true, err) != 0 ||
+        assay_add_part(run->imatrix, run->folder.staging, ASSAY_IMATRIX_NAME, err) != 0 ||
+        install_part(&run->folder, json_array_get(json_object_get(run->imatrix, "parts"), 0),
+                     err) != 0)
         return -1;
     return assay_folder_remember(&run->folder, ASSAY_IMATRIX_NAME, &run->calibration, run->imatrix,
                                  err);
@@ -58,7 +71,7 @@ static int publish_imatrix(struct assay_running *run, const struct assay_imatrix
 static int get_imatrix(struct assay_running *run, struct assay_error *err)
 {
     struct assay_batch *batch = &run->batch;
-    const bool is_used = batch->model && batch->order.wishes.effort == ASSAY_FAST;
+    const bool is_used = batch->model && batch->effort == ASSAY_FAST;
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
         return -1;
@@ -96,50 +109,109 @@ static json_t *types_json(const struct assay_source *content)
     }
 }
 
-/* Its record lists the recipe after the file's own parts. */
+/* Writes the file's parts and then its recipe into the staging folder, and lists them in `record`.
+ */
+static int stage_parts(json_t *record, const struct assay_running *run,
+                       const struct assay_item *item, struct assay_error *err)
+{
+    const struct assay_folder *folder = &run->folder;
+    const struct assay_order *order = &run->batch.order;
+    char path[PATH_MAX], recipe[PATH_MAX];
+    struct assay_parts parts = {0};
+    int status = -1;
+    if (assay_path(path, err, "%s/%s.gguf", folder->staging, item->name) != 0 ||
+        assay_path(recipe, err, "%s/%s.recipe", folder->staging, item->name) != 0 ||
+        assay_parts_lay_out(&parts, item->product->content, path, order->split, err) != 0 ||
+        assay_gguf_write_parts(&parts, true, err) != 0 ||
+        assay_write_recipe(item->product, recipe, order, err) != 0)
+        goto done;
+    for (size_t i = 0; i < parts.count; i++)
+        if (assay_add_part(record, folder->staging, assay_base_name(parts.items[i].path), err) != 0)
+            goto done;
+    status = assay_add_part(record, folder->staging, assay_base_name(recipe), err);
+done:
+    assay_parts_free(&parts);
+    return status;
+}
+
+/* Old and new parts must never load as one model. So unless one file takes the place of one, all
+ * the old go first, and the first of the new comes last. */
+static int install_parts(const json_t *record, const struct assay_running *run,
+                         const struct assay_item *item, struct assay_error *err)
+{
+    const json_t *parts = json_object_get(record, "parts");
+    const bool is_one_file = json_array_size(parts) == 2;
+    struct assay_buffer places = {0};
+    assay_item_places(&places, item);
+    int status = assay_buffer_check(&places, err);
+    for (const char *name = NULL; status == 0 && assay_next_word(&name, &places);)
+        if (!assay_ends_with(name, ".recipe") &&
+            !(is_one_file && strcmp(name, text_of(json_array_get(parts, 0), "name")) == 0))
+            status = assay_folder_discard(&run->folder, name, err);
+    assay_buffer_free(&places);
+    for (size_t i = json_array_size(parts); status == 0 && i-- > 0;)
+        status = install_part(&run->folder, json_array_get(parts, i), err);
+    return status;
+}
+
 static int make(struct assay_running *run, struct assay_item *item, struct assay_error *err)
 {
     struct assay_product *product = item->product;
+    const struct assay_fingerprint print = assay_settings_fingerprint(item->settings);
+    json_t *record = json_pack("{ss sO s{so}}", "weights", run->weights.text, "settings",
+                               item->settings, "about", "types", types_json(product->content));
+    if (!record)
+        return assay_fail_machine(err, "out of memory");
     assay_warn_of_plan(&product->plan);
-    if (assay_item_places(run, item, true, err) != 0 ||
-        assay_product_write(product, &run->batch.order, err) != 0)
+    assay_describe_product(json_object_get(record, "about"), product);
+    json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
+    if (stage_parts(record, run, item, err) != 0 || install_parts(record, run, item, err) != 0 ||
+        assay_folder_remember(&run->folder, item->name, &print, record, err) != 0) {
+        json_decref(record);
         return -1;
-    json_t *about = json_pack("{so}", "types", types_json(product->content)),
-           *record = json_pack("{so}", "about", about);
-    int status = record ? 0 : assay_fail_machine(err, "out of memory");
-    if (record)
-        assay_describe_product(about, product);
-    for (size_t i = 0; i <= product->parts.count && status == 0; i++)
-        status = assay_folder_add_part(record, &run->folder,
-                                       assay_base_name(i < product->parts.count
-                                                           ? product->parts.items[i].path
-                                                           : product->recipe_path.data),
-                                       err);
-    if (status == 0 &&
-        assay_folder_remember(&run->folder, item->name, &item->making, record, err) == 0)
-        item->made = json_incref(record);
-    json_decref(record);
-    if (item->made)
-        assay_draft_discard(product->draft);
-    return item->made ? 0 : -1;
+    }
+    item->made = record;
+    assay_draft_discard(product->draft);
+    return 0;
+}
+
+static void note_standing(const struct assay_running *run, const struct assay_item *item)
+{
+    char path[PATH_MAX];
+    if (!item->product && !item->made)
+        assay_note("%s has changed since it was made, so the card and the sums leave it out",
+                   item->name);
+    else if (!item->product && !item->measured)
+        assay_note("%s, of an earlier run, is measured too, so that the card can list it",
+                   item->name);
+    else if (item->product && item->reused)
+        assay_note("%s is already made%s", item->name, item->measured ? " and measured" : "");
+    else if (item->product &&
+             assay_folder_find_part(path, &run->folder,
+                                    json_array_get(json_object_get(item->before, "parts"), 0)) &&
+             assay_changed_setting(item->before, item))
+        assay_note("%s is replaced, since the %s is not the same", path,
+                   assay_changed_setting(item->before, item));
 }
 
 int assay_run_make(struct assay_running *run, struct assay_error *err)
 {
     struct assay_batch *batch = &run->batch;
     const bool prepares = run->job->stage == ASSAY_PREPARE;
-    bool any = false;
-    for (const struct assay_item *item = run->items; item < run->items + batch->count; item++) {
-        any |= assay_is_unmade(item);
-        if (item->reused && !prepares)
-            assay_note("%s is already made%s", item->name, item->measured ? " and measured" : "");
+    bool calibrates = false;
+    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++) {
+        calibrates |= assay_is_unmade(item) && item->product->calibrated;
+        if (!prepares || !item->product)
+            note_standing(run, item);
     }
-    if (batch->order.wishes.imatrix && (any || !run->imatrix) &&
+    const bool lacks_imatrix =
+        assay_run_has_imatrix(run) && !run->imatrix && run->job->stage != ASSAY_MAKE;
+    if ((calibrates || lacks_imatrix) &&
         ((batch->model && get_text(run, err) != 0) || get_imatrix(run, err) != 0))
         return -1;
     if (prepares) /* which leaves the sensitivities in the cache */
         return assay_has_sizes(batch) ? assay_calibration_choose(batch, err) : 0;
-    if (any && batch->model &&
+    if (calibrates &&
         (assay_calibration_choose(batch, err) != 0 || assay_calibration_encode(batch, err) != 0))
         return -1;
     for (struct assay_item *item = run->items; item < run->items + batch->count; item++)

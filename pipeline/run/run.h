@@ -1,6 +1,6 @@
 /* The main job: quantize a model to several mixes, measure each against the original with each
  * cache type, check the GPU's kernels on each, and write the reports. Work that the folder already
- * has is not done again. */
+ * has is not done again, and the model's files from earlier runs stay in its reports. */
 #ifndef ASSAY_PIPELINE_RUN_RUN_H
 #define ASSAY_PIPELINE_RUN_RUN_H
 
@@ -35,15 +35,19 @@ struct assay_run_job {
 
     const json_t *heading; /* what the result starts with */
     const struct assay_chunks *chunks;
-    size_t baseline; /* chunks that each check takes to the CPU */
+    struct assay_string text;               /* that they were cut from */
+    const struct assay_buffer *local_paths; /* see public.h */
+    size_t baseline;                        /* chunks that each check takes to the CPU */
 
+    double timeout;       /* seconds that the device may stand still in a check; 0 for no limit */
+    size_t gpu_memory;    /* for a check; 0 for all */
     const char *evidence; /* the folder for what a failed check saves */
     const char *no_check; /* why the check cannot be run, or NULL if it can */
 };
 
 /* Everything that can be refused is refused before the first file is written. If a file then fails
  * in any way, the others are still finished and `*result` is set, but the call fails. Only the
- * stages that report have a result. */
+ * stages that report have a result, which is of the files that were asked for. */
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "quantize/feedback/group.h"
 
+#include "quantize/facts.h"
 #include "quantize/feedback/draft.h"
 #include "quantize/feedback/rounding.h"
 
@@ -20,6 +21,8 @@ static const struct assay_type *type_in(const struct assay_making *making, size_
 
 bool assay_is_drafted(const struct assay_making *making, const struct assay_tensor *tensor)
 {
+    if (!making->drafts)
+        return tensor && assay_is_quantizable(tensor);
     for (size_t d = 0; tensor && d < making->draft_count; d++)
         if (type_in(making, d, tensor))
             return true;

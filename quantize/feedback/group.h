@@ -32,7 +32,7 @@ struct assay_sighting {
 struct assay_making {
     const struct assay_model *model;
     struct assay_worker *chief;
-    struct assay_source *const *drafts; /* of its source */
+    struct assay_source *const *drafts; /* of its source; NULL stands for any, to reckon memory */
     size_t draft_count;
     /* If set, is shown each matrix that a draft takes: those of one stack from several threads. */
     int (*watch)(void *watcher, struct assay_worker *worker, const struct assay_sighting *sighting,

@@ -1,5 +1,6 @@
 #include "quantize/feedback/walk.h"
 
+#include "engine/caches.h"
 #include "engine/fit.h"
 #include "engine/step.h"
 #include "quantize/feedback/draft.h"
@@ -168,6 +169,24 @@ static int open_walk(struct walk *walk, enum assay_activations activations, stru
         walk->draft =
             assay_pass_open(tenants[1].model, walk->backend, kv, context, tenants[1].paths, err);
     return (walk->draft_model ? walk->draft : walk->original) ? 0 : -1;
+}
+
+bool assay_walk_fits(const struct assay_model *model, struct assay_worker *chief, size_t chunks,
+                     size_t context)
+{
+    struct assay_backend *backend = chief->backend;
+    const struct assay_tenant tenant = {
+        .model = model, .kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]}};
+    /* The whole text's residual stream stays on the device. */
+    const size_t aside =
+        assay_crew_overhead(chief) +
+        assay_encoding_bytes(&(struct assay_making){.model = model, .chief = chief}, false) +
+        chunks * context * assay_stream_of(&model->shape, tenant.kv, 1).stride;
+    struct assay_error ignored;
+    backend->memory_used += aside;
+    const bool fits = assay_fit(backend, &tenant, 1, context, &ignored) == 0;
+    backend->memory_used -= aside;
+    return fits;
 }
 
 static void close_walk(struct walk *walk)

@@ -11,6 +11,10 @@
 int assay_walk(const struct assay_making *making, const struct assay_chunks *chunks,
                struct assay_error *err);
 
+/* Whether the device has room for that, with any drafts and so many chunks of `context` tokens. */
+bool assay_walk_fits(const struct assay_model *model, struct assay_worker *chief, size_t chunks,
+                     size_t context);
+
 /* Not with experts. Their errors in massive activations would be left for attention's output to
  * make up for, and swamp those of all other tokens (docs/quality.md). */
 static inline bool assay_can_refit(const struct assay_model *model)
