@@ -10,22 +10,41 @@ enum {
     LONGEST_NUMBER = 32
 };
 
-/* Python writes NaN and Infinity, which JSON lacks. Each becomes null, or for want of room 0. */
-static void blank_python_constants(char *text, size_t size)
+/* The length of the constant at `text`, or 0. */
+static size_t python_constant(const char *text)
 {
-    static const char *const constants[][2] = {
-        {"-Infinity", "null     "}, {"Infinity", "null    "}, {"NaN", "0  "}};
+    static const char *const constants[] = {"-Infinity", "Infinity", "NaN"};
+    for (size_t i = 0; i < ASSAY_COUNT(constants); i++)
+        if (text[0] == constants[i][0] && assay_starts_with(text, constants[i]))
+            return strlen(constants[i]);
+    return 0;
+}
+
+/* Python writes NaN and Infinity, which JSON lacks. Each becomes the object that Transformers 5
+ * writes for it, so that no reader takes it for a number or for a member that is absent. */
+static int wrap_python_constants(struct assay_buffer *text, struct assay_error *err)
+{
+    struct assay_buffer wrapped = {0};
+    size_t copied = 0, count = 0;
     bool quoted = false;
-    for (size_t at = 0; at < size; at++) {
-        if (quoted && text[at] == '\\')
+    for (size_t at = 0; at < text->size && count <= ASSAY_MAX_JSON_VALUES; at++) {
+        const size_t size = quoted ? 0 : python_constant(text->data + at);
+        if (size) {
+            assay_buffer_append(&wrapped, text->data + copied, at - copied);
+            assay_buffer_printf(&wrapped, "{\"__float__\":\"%.*s\"}", (int)size, text->data + at);
+            copied = at + size;
+            at = copied - 1;
+            count++;
+        } else if (quoted && text->data[at] == '\\') {
             at++;
-        else if (text[at] == '"')
+        } else if (text->data[at] == '"') {
             quoted = !quoted;
-        else if (!quoted && (text[at] == '-' || text[at] == 'I' || text[at] == 'N'))
-            for (size_t i = 0; i < ASSAY_COUNT(constants); i++)
-                if (assay_starts_with(text + at, constants[i][0]))
-                    memcpy(text + at, constants[i][1], strlen(constants[i][1]));
+        }
     }
+    if (count == 0)
+        return 0;
+    assay_buffer_append(&wrapped, text->data + copied, text->size - copied);
+    return assay_buffer_replace(text, &wrapped, err);
 }
 
 /* Parsed, a value can take a hundred times its bytes. */
@@ -77,24 +96,29 @@ int assay_json_load(json_t **out, const char *folder, const char *name, bool req
     return required || assay_exists(path) ? assay_json_load_path(out, path, err) : 0;
 }
 
-int assay_json_load_path(json_t **out, const char *path, struct assay_error *err)
+int assay_json_load_any(json_t **out, const char *path, struct assay_error *err)
 {
     *out = NULL;
     struct assay_buffer text = {0};
-    int status = assay_read_edited_file(&text, path, ASSAY_MAX_PARSED_BYTES, err);
-    if (status == 0) {
-        blank_python_constants(text.data, text.size);
-        json_t *value = assay_json_parse((struct assay_string){text.data, text.size}, err);
-        if (!value)
-            status = assay_fail_in(err, path);
-        else if (!json_is_object(value))
-            status = assay_fail(err, "%s: expected a JSON object", path);
-        else
-            *out = json_incref(value);
-        json_decref(value);
+    if (assay_read_edited_file(&text, path, ASSAY_MAX_PARSED_BYTES, err) == 0 &&
+        wrap_python_constants(&text, err) == 0) {
+        *out = assay_json_parse((struct assay_string){text.data, text.size}, err);
+        if (!*out)
+            assay_fail_in(err, path);
     }
     assay_buffer_free(&text);
-    return status;
+    return *out ? 0 : -1;
+}
+
+int assay_json_load_path(json_t **out, const char *path, struct assay_error *err)
+{
+    if (assay_json_load_any(out, path, err) != 0)
+        return -1;
+    if (json_is_object(*out))
+        return 0;
+    json_decref(*out);
+    *out = NULL;
+    return assay_fail(err, "%s: expected a JSON object", path);
 }
 
 static bool spells(const json_t *value, bool flag)

@@ -10,12 +10,15 @@
 json_t *assay_json_parse(struct assay_string text, struct assay_error *err);
 
 /* Reads the object in `folder`/`name`. If there is no such file and it is not `required`, succeeds
- * with NULL in `*out`. */
+ * with NULL in `*out`. Python's NaN and infinities become objects such as {"__float__": "NaN"}. */
 int assay_json_load(json_t **out, const char *folder, const char *name, bool required,
                     struct assay_error *err);
 
 /* The same for a file that must exist. */
 int assay_json_load_path(json_t **out, const char *path, struct assay_error *err);
+
+/* The same for one that may also hold an array. */
+int assay_json_load_any(json_t **out, const char *path, struct assay_error *err);
 
 /* Like assay_json_load, but a number or a flag in quotes, as a trip through YAML or a form leaves
  * it, becomes that value. Not for a file that holds the texts of tokens. */

@@ -1,169 +1,199 @@
 #include "quantize/convert/card.h"
 
-#include <ctype.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
-#include "base/json.h"
+#include "quantize/convert/front_matter.h"
+#include "quantize/convert/local_paths.h"
 
 enum {
-    MAX_VALUES = 256,
-    MAX_VALUE = 512,
+    MAX_VALUES = 1024,
 };
 
-struct values {
-    struct assay_string items[MAX_VALUES];
-    size_t count;
+static const char hub[] = "https://huggingface.co/";
+
+struct card {
+    json_t *fields;
+    const char *folder, *repo;
 };
 
-static void add_value(struct values *values, const char *text, size_t size)
+/* Borrowed. NULL past the last. */
+static const char *text_at(const struct card *card, const char *field, size_t index)
 {
-    const char *comment = memmem(text, size, " #", 2);
-    size = comment ? (size_t)(comment - text) : size;
-    while (size && strchr(" \t\"'", text[size - 1]))
-        size--;
-    for (; size && strchr(" \t\"'", *text); size--)
-        text++;
-    if (size && size < MAX_VALUE && values->count < MAX_VALUES)
-        values->items[values->count++] = (struct assay_string){text, size};
+    return json_string_value(json_array_get(json_object_get(card->fields, field), index));
 }
 
-/* The little of YAML that cards use: `key: value`, `key: [a, b]`, or `key:` and lines of `- item`.
- */
-static void find_values(struct values *values, const char *front, const char *key)
+/* The hub's copy of a card was not written on this machine. */
+static bool names_local_file(const struct card *card, const char *text)
 {
-    char start[64];
-    snprintf(start, sizeof start, "\n%s:", key);
-    const char *at = strstr(front, start);
-    values->count = 0;
-    if (!at)
+    return !card->repo && strchr(text, '/') && assay_is_near(text, card->folder);
+}
+
+/* Frees `text`. An empty one makes no key. */
+static void set_built_text(struct assay_keys *keys, const char *name, struct assay_buffer *text)
+{
+    keys->failed |= text->failed;
+    if (text->size)
+        assay_keys_set_text(keys, name, text->data);
+    assay_buffer_free(text);
+}
+
+/* Several are joined by commas, as llama.cpp's converter joins licences. */
+static void write_text(struct assay_keys *keys, const char *name, const struct card *card,
+                       const char *field)
+{
+    struct assay_buffer joined = {0};
+    const char *text;
+    for (size_t i = 0; (text = text_at(card, field, i)); i++)
+        if (!assay_holds_path(text) && !names_local_file(card, text))
+            assay_buffer_printf(&joined, "%s%s", joined.size ? "," : "", text);
+    set_built_text(keys, name, &joined);
+}
+
+static void append_escaped_path(struct assay_buffer *out, const char *path)
+{
+    for (const unsigned char *c = (const unsigned char *)path; *c; c++)
+        assay_buffer_printf(out, *c > ' ' && *c < 127 && !strchr("\"<>", *c) ? "%c" : "%%%02X", *c);
+}
+
+static bool is_file_of(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    return assay_path(path, &ignored, "%s/%s", folder, name) == 0 && assay_exists(path) &&
+           !assay_is_folder(path);
+}
+
+static void write_license_link(struct assay_keys *keys, const struct card *card)
+{
+    const char *link = text_at(card, "license_link", 0);
+    if (!link)
         return;
-    at += strlen(start);
-    at += strspn(at, " \t");
-    for (bool listed = *at == '['; listed; listed = *at == ',') {
-        size_t size = strcspn(++at, ",]\n");
-        add_value(values, at, size);
-        at += size;
+    const bool relative = assay_is_inner_path(link) && link[0] != '~' && !strpbrk(link, ":\\");
+    struct assay_buffer address = {0};
+    if (relative && card->repo) {
+        assay_buffer_printf(&address, "%s%s/blob/main/", hub, card->repo);
+        append_escaped_path(&address, link + (assay_starts_with(link, "./") ? 2 : 0));
+    } else if (assay_is_public_address(link) || (relative && is_file_of(card->folder, link))) {
+        assay_buffer_puts(&address, link);
     }
-    if (*at != ']' && *at != '>' && *at != '|')
-        add_value(values, at, strcspn(at, "\n"));
-    while ((at = strchr(at, '\n')) && assay_starts_with(at += strspn(at, "\n "), "- "))
-        add_value(values, at + 2, strcspn(at + 2, "\n"));
+    set_built_text(keys, "general.license.link", &address);
 }
 
-static void set_text(struct assay_keys *keys, const char *name, const char *prefix,
-                     struct assay_string value)
+/* Trainers put paths among the tags, as in base_model:adapter:runs/7, so none with a slash is kept.
+ */
+static void write_list(struct assay_keys *keys, const char *name, const struct card *card,
+                       const char *field)
 {
-    char text[MAX_VALUE + 64];
-    size_t used = (size_t)snprintf(text, sizeof text, "%s", prefix);
-    assay_printable(text + used, sizeof text - used, value.data, value.size);
-    assay_keys_set_text(keys, name, text);
+    struct assay_key key = {.name = (char *)name, .type = ASSAY_VALUE_STRING, .is_array = true};
+    json_t *seen = json_object();
+    const char *text;
+    for (size_t i = 0; (text = text_at(card, field, i)); i++) {
+        if (strpbrk(text, "/\\") || json_object_get(seen, text))
+            continue;
+        keys->failed |= json_object_set_new(seen, text, json_null()) != 0;
+        assay_append_gguf_string(&key.bytes, assay_string_of(text));
+        key.count++;
+    }
+    keys->failed |= key.bytes.failed;
+    if (key.count)
+        assay_keys_set(keys, &key);
+    assay_buffer_free(&key.bytes);
+    json_decref(seen);
 }
 
-/* OWNER/NAME. Cards that a trainer wrote often give a local path instead. */
-static const char *repo_slash(struct assay_string value)
+/* `repo` is OWNER/NAME. */
+static void write_repo(struct assay_keys *keys, const char *owner_key, const char *address_key,
+                       const char *repo)
 {
-    const char *slash = memchr(value.data, '/', value.size), *end = value.data + value.size;
-    for (const char *c = value.data; c < end; c++)
-        if (c != slash && !isalnum((unsigned char)*c) && (c == value.data || !strchr("-_.", *c)))
-            return NULL;
-    return slash && slash > value.data && slash + 1 < end ? slash : NULL;
+    struct assay_buffer owner = {0}, address = {0};
+    assay_repair_utf8(&owner, repo, strcspn(repo, "/"));
+    set_built_text(keys, owner_key, &owner);
+    assay_buffer_puts(&address, hub);
+    append_escaped_path(&address, repo);
+    set_built_text(keys, address_key, &address);
 }
 
-static void write_base_models(struct assay_keys *keys, const struct values *values)
+/* OWNER/NAME, or NULL. Cards that a trainer wrote often give a local path instead. */
+static const char *base_repo(const struct card *card, const char *text)
+{
+    if (assay_starts_with(text, hub))
+        return assay_is_repo_name(text + strlen(hub)) ? text + strlen(hub) : NULL;
+    if (!assay_is_repo_name(text) || assay_looks_like_trainers_path(text) ||
+        names_local_file(card, text))
+        return NULL;
+    return text;
+}
+
+static void write_base_models(struct assay_keys *keys, const struct card *card)
 {
     size_t count = 0;
-    for (const struct assay_string *repo = values->items; repo < values->items + values->count;
-         repo++) {
-        const char *slash = repo_slash(*repo);
-        if (!slash)
+    const char *text;
+    for (size_t i = 0; (text = text_at(card, "base_model", i)); i++) {
+        const char *repo = base_repo(card, text);
+        if (!repo)
             continue;
-        char key[64];
-        size_t owner = (size_t)(slash - repo->data);
-        assay_keys_set_u32(keys, "general.base_model.count", count + 1);
-        snprintf(key, sizeof key, "general.base_model.%zu.name", count);
-        set_text(keys, key, "", (struct assay_string){slash + 1, repo->size - owner - 1});
-        snprintf(key, sizeof key, "general.base_model.%zu.organization", count);
-        set_text(keys, key, "", (struct assay_string){repo->data, owner});
-        snprintf(key, sizeof key, "general.base_model.%zu.repo_url", count++);
-        set_text(keys, key, "https://huggingface.co/", *repo);
+        char name[64], owner[64], address[64];
+        snprintf(name, sizeof name, "general.base_model.%zu.name", count);
+        snprintf(owner, sizeof owner, "general.base_model.%zu.organization", count);
+        snprintf(address, sizeof address, "general.base_model.%zu.repo_url", count);
+        assay_keys_set_u32(keys, "general.base_model.count", ++count);
+        assay_keys_set_text(keys, name, assay_base_name(repo));
+        write_repo(keys, owner, address, repo);
     }
 }
 
-static void read_front_matter(struct assay_keys *keys, char *card)
+/* Each may cost a search of the disk, and a base model three keys. */
+static int check_counts(const struct card *card, struct assay_error *err)
 {
-    static const char *const texts[][2] = {{"license", "general.license"},
-                                           {"license_name", "general.license.name"},
-                                           {"license_link", "general.license.link"}};
-    static const char *const lists[][2] = {{"tags", "general.tags"},
-                                           {"language", "general.languages"}};
-    card += strspn(card, " \n");
-    char *end = assay_starts_with(card, "---") ? strstr(card, "\n---") : NULL;
-    if (!end)
-        return;
-    *end = '\0';
-    struct values values;
-    for (size_t i = 0; i < ASSAY_COUNT(texts); i++) {
-        find_values(&values, card, texts[i][0]);
-        if (values.count && values.items[0].data[0] != '/')
-            set_text(keys, texts[i][1], "", values.items[0]);
-    }
-    for (size_t i = 0; i < ASSAY_COUNT(lists); i++) {
-        find_values(&values, card, lists[i][0]);
-        size_t kept = 0;
-        for (size_t n = 0; n < values.count; n++) /* trainers put paths among the tags too */
-            if (!memchr(values.items[n].data, '/', values.items[n].size))
-                values.items[kept++] = values.items[n];
-        if (kept)
-            assay_keys_set_strings(keys, lists[i][1], values.items, kept);
-    }
-    find_values(&values, card, "base_model");
-    write_base_models(keys, &values);
-}
-
-static int read_sampling(struct assay_keys *keys, const char *folder, struct assay_error *err)
-{
-    static const char *const reals[][2] = {
-        {"temperature", "general.sampling.temp"},
-        {"top_p", "general.sampling.top_p"},
-        {"min_p", "general.sampling.min_p"},
-        {"repetition_penalty", "general.sampling.penalty_repeat"}};
-    json_t *json;
-    if (assay_json_load_config(&json, folder, "generation_config.json", false, err) != 0)
-        return -1;
-    double top_k = assay_json_real(json, "top_k");
-    if (top_k >= 0 && top_k <= INT32_MAX)
-        assay_keys_set_scalar(keys, "general.sampling.top_k", ASSAY_VALUE_I32,
-                              &(int32_t){(int32_t)top_k});
-    for (size_t i = 0; i < ASSAY_COUNT(reals); i++)
-        if (isfinite(assay_json_real(json, reals[i][0])))
-            assay_keys_set_f32(keys, reals[i][1], assay_json_real(json, reals[i][0]));
-    json_decref(json);
+    static const char *const fields[] = {"license", "license_name", "base_model"};
+    for (size_t i = 0; i < ASSAY_COUNT(fields); i++)
+        if (text_at(card, fields[i], MAX_VALUES))
+            return assay_fail(err, "%s has more values than the limit of %d", fields[i],
+                              MAX_VALUES);
     return 0;
+}
+
+static int read_card(struct card *card, const char *path, struct assay_error *err)
+{
+    static const char *const fields[] = {
+        "license", "license_name", "license_link", "tags", "language", "base_model", NULL};
+    struct assay_buffer raw = {0}, text = {0};
+    int status = -1;
+    if (assay_read_edited_file(&raw, path, ASSAY_MAX_TYPED_BYTES, err) != 0)
+        goto done;
+    assay_repair_utf8(&text, raw.data, raw.size);
+    if (assay_buffer_check(&text, err) != 0)
+        goto done;
+    card->fields = assay_front_matter(text.size ? text.data : "", fields, err);
+    status = card->fields && check_counts(card, err) == 0 ? 0 : assay_fail_in(err, path);
+done:
+    assay_buffer_free(&text);
+    assay_buffer_free(&raw);
+    return status;
 }
 
 int assay_convert_card(struct assay_keys *keys, const char *folder, const char *repo,
                        struct assay_error *err)
 {
     char path[PATH_MAX];
-    if (repo) {
-        set_text(keys, "general.organization", "", (struct assay_string){repo, strcspn(repo, "/")});
-        set_text(keys, "general.source.repo_url", "https://huggingface.co/", assay_string_of(repo));
-    }
+    if (repo)
+        write_repo(keys, "general.organization", "general.source.repo_url", repo);
     if (assay_path(path, err, "%s/README.md", folder) != 0)
         return -1;
-    struct assay_buffer raw = {0}, card = {0};
-    int status =
-        assay_exists(path) ? assay_read_edited_file(&raw, path, ASSAY_MAX_TYPED_BYTES, err) : 0;
-    if (status == 0 && raw.size) {
-        assay_repair_utf8(&card, raw.data, raw.size);
-        status = assay_buffer_check(&card, err);
+    if (!assay_exists(path))
+        return 0;
+    struct card card = {.folder = folder, .repo = repo};
+    const int status = read_card(&card, path, err);
+    if (status == 0) {
+        write_text(keys, "general.license", &card, "license");
+        write_text(keys, "general.license.name", &card, "license_name");
+        write_license_link(keys, &card);
+        write_list(keys, "general.tags", &card, "tags");
+        write_list(keys, "general.languages", &card, "language");
+        write_base_models(keys, &card);
     }
-    if (status == 0 && card.size)
-        read_front_matter(keys, card.data);
-    assay_buffer_free(&card);
-    assay_buffer_free(&raw);
-    return status != 0 ? -1 : read_sampling(keys, folder, err);
+    json_decref(card.fields);
+    return status;
 }

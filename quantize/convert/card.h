@@ -1,11 +1,11 @@
-/* What a checkpoint says about itself, as general.* keys: its model card's front matter and its
- * defaults for sampling. */
+/* What a checkpoint's model card says about it, as general.* keys. No local path becomes a key. */
 #ifndef ASSAY_QUANTIZE_CONVERT_CARD_H
 #define ASSAY_QUANTIZE_CONVERT_CARD_H
 
 #include "gguf/keys.h"
 
-/* `repo` is OWNER/NAME if the checkpoint is known to come from the hub, else NULL. */
+/* `repo` is OWNER/NAME if the checkpoint is known to come from the hub, else NULL. Only without it
+ * can general.license.link be relative, and then it names a file in `folder`. */
 int assay_convert_card(struct assay_keys *keys, const char *folder, const char *repo,
                        struct assay_error *err);
 

@@ -5,26 +5,11 @@
 #include "base/file.h"
 #include "engine/model.h"
 #include "quantize/convert/card.h"
+#include "quantize/convert/caveats.h"
+#include "quantize/convert/sampling.h"
 #include "quantize/convert/tensors.h"
 #include "quantize/convert/tokenizer/tokenizer.h"
 #include "quantize/naming.h"
-
-const char *const assay_checkpoint_files[] = {
-    "config.json",
-    "generation_config.json",
-    "README.md",
-    "tokenizer.json",
-    "tokenizer.model",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "model.safetensors.index.json",
-    NULL,
-};
 
 static int describe(struct assay_source *source, const struct assay_config *config,
                     const char *folder, const char *title, const char *repo,
@@ -36,10 +21,10 @@ static int describe(struct assay_source *source, const struct assay_config *conf
             return -1;
         assay_source_add_file(source, path);
     }
-    assay_keys_set_text(&source->keys, "general.architecture", config->shape.family->name);
     assay_keys_set_text(&source->keys, "general.type", "model");
     assay_set_name(source, title);
-    if (assay_convert_card(&source->keys, folder, repo, err) != 0)
+    if (assay_convert_card(&source->keys, folder, repo, err) != 0 ||
+        assay_convert_sampling(&source->keys, folder, err) != 0)
         return -1;
     assay_shape_write(&source->keys, &config->shape);
     /* Binding the tensors first vouches for the size of the vocabulary. */
@@ -50,6 +35,7 @@ static int describe(struct assay_source *source, const struct assay_config *conf
     free(model);
     if (assay_convert_tokenizer(&source->keys, folder, config->shape.vocabulary, err) != 0)
         return -1;
+    assay_note_caveats(&source->keys);
     return assay_keys_check(&source->keys, err);
 }
 
@@ -57,6 +43,8 @@ struct assay_source *assay_checkpoint_convert(const char *name, const char *fold
                                               const struct assay_config *config, const char *title,
                                               const char *repo, struct assay_error *err)
 {
+    if (assay_check_side_files(folder, err) != 0)
+        return NULL;
     struct assay_source *source = assay_convert_tensors(name, folder, config, err);
     if (source && describe(source, config, folder, title, repo, err) == 0)
         return source;
@@ -82,7 +70,8 @@ struct assay_source *assay_checkpoint_open(const char *folder, struct assay_erro
 {
     char path[PATH_MAX];
     struct assay_config config;
-    if (assay_config_read(&config, folder, err) != 0)
+    /* An adapter comes without a config. */
+    if (assay_check_side_files(folder, err) != 0 || assay_config_read(&config, folder, err) != 0)
         return NULL;
     if (!realpath(folder, path)) {
         assay_fail_errno(err, "%s", folder);

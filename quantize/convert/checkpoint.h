@@ -4,9 +4,7 @@
 
 #include "gguf/source.h"
 #include "quantize/convert/config.h"
-
-/* All that conversion reads, but for the weights. config.json is first, and NULL is last. */
-extern const char *const assay_checkpoint_files[];
+#include "quantize/convert/side_files.h"
 
 /* Everything but the weights' values is checked before it returns. */
 struct assay_source *assay_checkpoint_open(const char *folder, struct assay_error *err);

@@ -3,7 +3,7 @@
 #ifndef ASSAY_QUANTIZE_CONVERT_DIALECTS_H
 #define ASSAY_QUANTIZE_CONVERT_DIALECTS_H
 
-#include "quantize/convert/config.h"
+#include "quantize/convert/rope_settings.h"
 
 /* How a tensor is made from what is stored. Any member may be absent. Rows count on through a
  * stack, and each value of a vector or a bias is a row. */
@@ -32,7 +32,7 @@ struct assay_dialect {
     const char *layers;                     /* comes before a layer's number; usually layers. */
     const struct assay_name_rule *names[4]; /* the first list with a match decides */
     bool gains_less_one;                    /* as the norms are stored, but for the delta net's */
-    const char *defaults;                   /* JSON, for settings that a config may leave out */
+    const char *defaults;                   /* JSON: those of its class in Transformers */
     /* It may change `json`. */
     int (*read)(struct assay_config *config, json_t *json, struct assay_error *err);
 };
@@ -40,11 +40,12 @@ struct assay_dialect {
 extern const struct assay_dialect assay_gpt2_dialect, assay_llama_dialect, assay_mistral_dialect,
     assay_mixtral_dialect, assay_qwen2_dialect, assay_qwen3_dialect, assay_qwen3moe_dialect,
     assay_olmoe_dialect, assay_granitemoe_dialect, assay_gemma3_dialect, assay_gemma4_dialect,
-    assay_gpt_oss_dialect, assay_deepseek_v2_dialect, assay_deepseek_v3_dialect,
-    assay_qwen35_dialect, assay_qwen35moe_dialect;
+    assay_gemma4_unified_dialect, assay_gpt_oss_dialect, assay_deepseek_v2_dialect,
+    assay_deepseek_v3_dialect, assay_qwen35_dialect, assay_qwen35moe_dialect;
 
-/* Fails by name for a family that cannot be converted. */
-const struct assay_dialect *assay_dialect_of(const json_t *json, struct assay_error *err);
+/* Sets the config's `dialect` and `wrapped`. Fails by name for a family or a class that cannot be
+ * converted. */
+int assay_choose_dialect(struct assay_config *config, const json_t *json, struct assay_error *err);
 
 /* What most families share: Llama's names, those of experts under mlp., and Llama's settings. */
 extern const struct assay_name_rule assay_common_names[], assay_expert_names[];

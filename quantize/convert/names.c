@@ -20,26 +20,29 @@ static bool skip_number(const char **text, long *number)
     return true;
 }
 
-/* Older versions of Transformers saved some buffers beside the weights. */
-static bool is_passed_over(const char *name)
+static bool starts_with_any(const char *name, const char *const *starts)
 {
-    static const char *const endings[] = {"rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias",
-                                          "_scale_inv", "_proj_scales"};
-    for (size_t i = 0; i < ASSAY_COUNT(endings); i++)
-        if (assay_ends_with(name, endings[i]))
-            return true;
-    return false;
+    while (*starts && !assay_starts_with(name, *starts))
+        starts++;
+    return *starts;
 }
 
-static bool is_not_of_text(const char *name)
+static bool ends_with_any(const char *name, const char *const *endings)
 {
-    static const char *const starts[] = {"vision_tower.", "multi_modal_projector.", "visual.",
-                                         "audio_tower.",  "embed_vision.",          "embed_audio."};
-    for (size_t i = 0; i < ASSAY_COUNT(starts); i++)
-        if (assay_starts_with(name, starts[i]))
-            return true;
-    return false;
+    while (*endings && !assay_ends_with(name, *endings))
+        endings++;
+    return *endings;
 }
+
+/* Older versions of Transformers saved these beside the weights. It now makes them afresh. */
+static const char *const buffers[] = {
+    "inv_freq",     ".cos_cached", ".sin_cached",       ".position_ids",
+    ".embed_scale", ".attn.bias",  ".attn.masked_bias", NULL};
+static const char *const not_of_text[] = {
+    "vision_tower.",          "vision_model.", "vision_embedder.",
+    "multi_modal_projector.", "visual.",       "audio_tower.",
+    "embed_vision.",          "embed_audio.",  NULL};
+static const char *const other_heads[] = {"v_head.", "multiple_choice_head.", NULL};
 
 static bool follows_rule(struct assay_destination *to, const struct assay_name_rule *rule,
                          const char *name)
@@ -67,18 +70,32 @@ static bool find_rules(struct assay_destination *to, const struct assay_dialect 
     return false;
 }
 
+/* Of the tensors that GGUF's family may have or lack. */
+static bool is_switched_off(const struct assay_destination *to, const struct assay_config *config)
+{
+    const enum assay_role role = to->rules->role;
+    if (to->bias && config->shape.family->has[role].bias == ASSAY_MAYBE)
+        return assay_roles[role].organ == ASSAY_OF_DENSE ? !config->mlp_biases
+                                                         : !config->attention_biases;
+    return role == ASSAY_ATTN_V && config->keys_are_values && !config->shape.local[to->layer];
+}
+
 enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
                               const struct assay_config *config)
 {
     const struct assay_dialect *dialect = config->dialect;
     long layer = 0;
-    if (is_passed_over(name))
+    if (ends_with_any(name, buffers) || assay_ends_with(name, "_proj_scales"))
         return ASSAY_PASSED_OVER;
+    if (assay_ends_with(name, "_scale_inv"))
+        return config->tile[0] ? ASSAY_PASSED_OVER : ASSAY_SWITCHED_OFF;
     while (skip_prefix(&name, "model.") || skip_prefix(&name, "language_model.") ||
            skip_prefix(&name, "transformer."))
         continue;
-    if (dialect->wrapper_type && is_not_of_text(name))
+    if (dialect->wrapper_type && starts_with_any(name, not_of_text))
         return ASSAY_NOT_OF_TEXT;
+    if (starts_with_any(name, other_heads))
+        return ASSAY_OF_OTHER_HEAD;
     const bool in_layer = skip_prefix(&name, dialect->layers ? dialect->layers : "layers.") &&
                           skip_number(&name, &layer) && skip_prefix(&name, ".");
     to->layer = (size_t)layer;
@@ -89,7 +106,29 @@ enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
         return ASSAY_UNKNOWN;
     const enum assay_presence presence =
         assay_presence_of(&config->shape, to->rules->role, to->layer);
-    return presence == ASSAY_IDLE    ? ASSAY_PASSED_OVER
-           : presence == ASSAY_NEVER ? ASSAY_UNKNOWN
-                                     : ASSAY_CONVERTED;
+    if (presence == ASSAY_NEVER)
+        return ASSAY_UNKNOWN;
+    if (presence == ASSAY_IDLE)
+        return ASSAY_PASSED_OVER;
+    return is_switched_off(to, config) ? ASSAY_SWITCHED_OFF : ASSAY_CONVERTED;
+}
+
+int assay_refuse_tensor(const char *name, const struct assay_config *config,
+                        struct assay_error *err)
+{
+    static const char *const of_quantizers[] = {
+        ".qweight",     ".qzeros",  ".scales",  ".g_idx",  ".weight_packed", ".weight_scale",
+        ".input_scale", ".k_scale", ".v_scale", ".absmax", ".SCB",           NULL};
+    if (strstr(name, ".lora_") || strstr(name, ".base_layer."))
+        return assay_fail(err,
+                          "the tensor %s shows an adapter that was not merged into the weights, "
+                          "which is not supported",
+                          name);
+    if (ends_with_any(name, of_quantizers))
+        return assay_fail(err,
+                          "the tensor %s shows that the checkpoint is already quantized, in a way "
+                          "that is not supported",
+                          name);
+    return assay_fail(err, "the tensor %s has no place in the family %s", name,
+                      config->shape.family->name);
 }

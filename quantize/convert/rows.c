@@ -25,7 +25,7 @@ static size_t stored_row(const struct reading *job, size_t row)
 static const uint8_t *fetch(struct reading *job, const struct assay_stored *stored, size_t first,
                             size_t count)
 {
-    const size_t size = stored->type ? stored->type->block_bytes : 1;
+    const size_t size = stored->value_bytes;
     if (assay_buffer_resize(&job->bytes, count * size, job->err) != 0 ||
         assay_safetensors_read(job->files, stored, job->bytes.data, first * size, count * size,
                                job->err) != 0)
@@ -73,6 +73,14 @@ static const float *fetch_floats(struct reading *job, size_t first, size_t count
         stored->type->decode(x, bytes, count);
         return x;
     }
+    if (stored->is_double) {
+        for (size_t i = 0; i < count; i++) {
+            double wide;
+            memcpy(&wide, bytes + i * sizeof wide, sizeof wide);
+            x[i] = (float)wide;
+        }
+        return x;
+    }
     for (size_t i = 0; i < count; i++)
         x[i] = from_fp8(bytes[i]);
     return apply_scales(x, job, first / stored->cols, first % stored->cols, count) == 0 ? x : NULL;
@@ -89,6 +97,7 @@ static int read_straight(float *out, struct reading *job, size_t first, size_t c
         for (size_t c = 0; c < cols; c++) {
             out[c] = x[transform->col ? transform->col(&job->config->shape, c) : c];
             out[c] = transform->value ? transform->value(out[c]) : out[c];
+            out[c] *= job->how->gain;
         }
     }
     return 0;
@@ -173,8 +182,8 @@ int assay_convert_rows(void *out, const struct assay_type *type, const struct as
 {
     const struct assay_transform *transform = &how->transform;
     struct reading job = {.how = how, .files = files, .config = config, .err = err};
-    const bool same =
-        type == how->stored->type && !transform->transposed && !transform->col && !transform->value;
+    const bool same = type == how->stored->type && !transform->transposed && !transform->col &&
+                      !transform->value && how->gain == 1;
     const int status = how->packed ? repack(out, &job, first, count)
                        : same      ? copy_rows(out, &job, first, count)
                                    : read_as_floats(out, type, &job, first, count);

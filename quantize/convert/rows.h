@@ -11,6 +11,7 @@ struct assay_conversion {
     const struct assay_stored *scales; /* of FP8's tiles or MXFP4's blocks; otherwise NULL */
     struct assay_transform transform;
     size_t cols, matrices; /* a vector has one column */
+    float gain;            /* multiplies the values of a vector */
     bool packed;           /* MXFP4 */
 };
 

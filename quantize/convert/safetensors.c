@@ -8,9 +8,10 @@ enum {
     MAX_TENSORS = 1 << 20,
 };
 
-static const char index_name[] = "model.safetensors.index.json";
+static const char usual_file[] = "model.safetensors",
+                  usual_index[] = "model.safetensors.index.json";
 
-json_t *assay_shard_names(const char *folder, struct assay_error *err)
+static json_t *read_index(const char *folder, const char *index_name, struct assay_error *err)
 {
     json_t *index, *names = NULL, *shard;
     if (assay_json_load(&index, folder, index_name, true, err) != 0)
@@ -39,6 +40,11 @@ json_t *assay_shard_names(const char *folder, struct assay_error *err)
     return NULL;
 }
 
+json_t *assay_shard_names(const char *folder, struct assay_error *err)
+{
+    return read_index(folder, usual_index, err);
+}
+
 static int parse_entry(struct assay_stored *tensor, const char *name, const json_t *entry,
                        uint64_t data_start, uint64_t file_size, struct assay_error *err)
 {
@@ -53,8 +59,12 @@ static int parse_entry(struct assay_stored *tensor, const char *name, const json
     tensor->type = assay_listed(tensor->dtype, floats) ? assay_type_by_name(tensor->dtype) : NULL;
     tensor->dims = json_array_size(shape);
 
-    const size_t each =
-        tensor->type ? tensor->type->block_bytes : assay_listed(tensor->dtype, octets);
+    tensor->is_double = strcmp(tensor->dtype, "F64") == 0;
+    tensor->value_bytes = tensor->is_double ? sizeof(double) : assay_listed(tensor->dtype, octets);
+    if (tensor->type)
+        tensor->value_bytes = tensor->type->block_bytes;
+
+    const size_t each = tensor->value_bytes;
     bool good =
         json_is_array(shape) && begin >= 0 && end >= begin && strlen(name) < sizeof tensor->name;
     tensor->values = tensor->rows = tensor->cols = 1;
@@ -162,16 +172,20 @@ static bool holds(const char *folder, const char *name)
 
 /* As in Transformers, a single file wins over an index, and any other weight file is passed over.
  */
-int assay_safetensors_open(struct assay_safetensors *set, const char *folder,
+int assay_safetensors_open(struct assay_safetensors *set, const char *folder, const char *chosen,
                            struct assay_error *err)
 {
-    bool single = holds(folder, "model.safetensors");
-    if (!single && !holds(folder, index_name))
+    if (*chosen && !holds(folder, chosen))
+        return assay_fail(err, "%s lacks %s, which its config names as transformers_weights",
+                          folder, chosen);
+    if (!*chosen)
+        chosen = holds(folder, usual_file) ? usual_file : usual_index;
+    if (!holds(folder, chosen))
         return assay_fail(
-            err, "%s has neither model.safetensors nor %s%s", folder, index_name,
+            err, "%s has neither %s nor %s%s", folder, usual_file, usual_index,
             holds(folder, "pytorch_model.bin") ? "; PyTorch's .bin files are not supported" : "");
-    json_t *names =
-        single ? json_pack("{sn}", "model.safetensors") : assay_shard_names(folder, err);
+    const bool single = !assay_ends_with(chosen, ".index.json");
+    json_t *names = single ? json_pack("{sn}", chosen) : read_index(folder, chosen, err);
     if (!names)
         return single ? assay_fail_machine(err, "out of memory") : -1;
     set->files = assay_alloc(json_object_size(names), sizeof *set->files, err);

@@ -10,6 +10,8 @@ struct assay_stored {
     char name[256];
     char dtype[16];
     const struct assay_type *type; /* NULL unless F32, F16 or BF16 */
+    bool is_double;
+    size_t value_bytes; /* 0 if the dtype is unknown */
     size_t dims, values;
     size_t rows, cols; /* the last two dimensions; 1 where there is none */
     size_t file;
@@ -24,8 +26,9 @@ struct assay_safetensors {
     size_t count;
 };
 
-/* Checks that every shard is there and whole. Close it even if this fails. */
-int assay_safetensors_open(struct assay_safetensors *set, const char *folder,
+/* `chosen` names a file or an index, or is empty for the usual ones. Checks that every shard is
+ * there and whole. Close it even if this fails. */
+int assay_safetensors_open(struct assay_safetensors *set, const char *folder, const char *chosen,
                            struct assay_error *err);
 void assay_safetensors_close(struct assay_safetensors *set);
 

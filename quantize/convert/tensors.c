@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/progress.h"
 #include "engine/model.h"
+#include "quantize/convert/caveats.h"
 #include "quantize/convert/names.h"
 #include "quantize/convert/rows.h"
 #include "quantize/facts.h"
@@ -39,18 +39,23 @@ static int find_scales(struct assay_conversion *how, const struct checkpoint *ch
     const size_t *tile = checkpoint->config.tile;
     const bool fp8 = strcmp(stored->dtype, "F8_E4M3") == 0 && tile[0] && tile[1] &&
                      stored->dims > 1 && how->cols > 1;
-    if (how->packed ? strcmp(stored->dtype, "U8") != 0 : !stored->type && !fp8)
+    const bool floats = stored->type || stored->is_double;
+    if (how->packed ? strcmp(stored->dtype, "U8") != 0 : !floats && !fp8)
         return assay_fail(
             err,
-            "%s holds %s; only F32, F16, BF16, and FP8 or MXFP4 with their scales are supported",
+            "%s holds %s; only F64, F32, F16, BF16, and FP8 or MXFP4 with their scales "
+            "are supported",
             stored->name, stored->dtype);
-    if (stored->type)
-        return 0;
     char name[sizeof stored->name + 16];
     snprintf(name, sizeof name, "%.*s%s",
-             (int)(strlen(stored->name) - (fp8 ? 0 : strlen("_blocks"))), stored->name,
-             fp8 ? "_scale_inv" : "_scales");
+             (int)(strlen(stored->name) - (how->packed ? strlen("_blocks") : 0)), stored->name,
+             how->packed ? "_scales" : "_scale_inv");
     const int32_t at = assay_map_find(&checkpoint->by_name, assay_string_of(name));
+    if (floats && at >= 0 && tile[0])
+        return assay_fail(err, "%s holds %s, but has the scales of FP8 in %s", stored->name,
+                          stored->dtype, name);
+    if (floats)
+        return 0;
     if (at < 0)
         return assay_fail(err, "the tensor %s is missing", name);
     const struct assay_stored *scales = how->scales = &checkpoint->weights.tensors[at];
@@ -93,14 +98,16 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
         assay_role_tensor(&config->shape, rule->role, to->layer, to->bias);
     const bool vector = to->bias || tensor.dims == 1;
     struct mapping *mapping = &checkpoint->mappings[checkpoint->count++];
-    *mapping = (struct mapping){{.stored = stored,
-                                 .cols = vector ? 1 : tensor.cols,
-                                 .matrices = to->expert < 0 ? tensor.ne[2] : 1,
-                                 .packed = to->packed},
-                                rule->role,
-                                to->layer,
-                                to->expert,
-                                to->bias};
+    *mapping =
+        (struct mapping){{.stored = stored,
+                          .cols = vector ? 1 : tensor.cols,
+                          .matrices = to->expert < 0 ? tensor.ne[2] : 1,
+                          .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1,
+                          .packed = to->packed},
+                         rule->role,
+                         to->layer,
+                         to->expert,
+                         to->bias};
     struct assay_conversion *how = &mapping->how;
     if (rule->transform)
         how->transform = *rule->transform;
@@ -109,8 +116,7 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
         rule->role != ASSAY_DELTA_NORM)
         how->transform.value = plus_one;
     if (to->expert >= 0 && to->bias)
-        return assay_fail(err, "the tensor %s has no place in the family %s", stored->name,
-                          config->shape.family->name);
+        return assay_refuse_tensor(stored->name, config, err);
     return check_size(how, vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices,
                       &config->shape, err) != 0
                ? -1
@@ -128,11 +134,34 @@ static int in_forward_order(const void *left, const void *right)
     return 0;
 }
 
-static int map_all(struct checkpoint *checkpoint, struct assay_error *err)
+static void add_caveats(struct assay_keys *keys, const struct assay_config *config,
+                        const size_t counts[ASSAY_FATES])
+{
+    for (size_t i = 0; i < config->caveat_count; i++)
+        assay_add_caveat(keys, "%s", config->caveats[i]);
+    if (counts[ASSAY_NOT_OF_TEXT])
+        assay_add_caveat(
+            keys, "Only the text model is taken: %zu tensors for images and sound are left out.",
+            counts[ASSAY_NOT_OF_TEXT]);
+    if (counts[ASSAY_OF_SPARE_LAYER])
+        assay_add_caveat(keys, "%zu tensors for predicting several tokens (MTP) are left out.",
+                         counts[ASSAY_OF_SPARE_LAYER]);
+    if (counts[ASSAY_OF_OTHER_HEAD])
+        assay_add_caveat(keys,
+                         "%zu tensors of a value head or a multiple-choice head are left out.",
+                         counts[ASSAY_OF_OTHER_HEAD]);
+    if (counts[ASSAY_SWITCHED_OFF])
+        assay_add_caveat(keys,
+                         "%zu tensors that the config does not call for (biases, scales or "
+                         "projections of values) are left out, as Transformers leaves them out.",
+                         counts[ASSAY_SWITCHED_OFF]);
+}
+
+static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struct assay_error *err)
 {
     const struct assay_safetensors *weights = &checkpoint->weights;
     size_t counts[ASSAY_FATES] = {0};
-    checkpoint->mappings = assay_alloc(2 * weights->count, sizeof *checkpoint->mappings, err);
+    checkpoint->mappings = assay_alloc(2 * weights->count + 1, sizeof *checkpoint->mappings, err);
     if (!checkpoint->mappings || assay_map_init(&checkpoint->by_name, weights->count, err) != 0)
         return -1;
     for (size_t i = 0; i < weights->count; i++)
@@ -143,18 +172,12 @@ static int map_all(struct checkpoint *checkpoint, struct assay_error *err)
         const enum assay_fate fate = assay_fate_of(&to, stored->name, &checkpoint->config);
         counts[fate]++;
         if (fate == ASSAY_UNKNOWN)
-            return assay_fail(err, "the tensor %s has no place in the family %s", stored->name,
-                              checkpoint->config.shape.family->name);
+            return assay_refuse_tensor(stored->name, &checkpoint->config, err);
         for (size_t n = 0; fate == ASSAY_CONVERTED && n < to.count; n++)
             if (map_one(checkpoint, stored, &to, to.rules + n, err) != 0)
                 return -1;
     }
-    if (counts[ASSAY_NOT_OF_TEXT])
-        assay_note("only the text model is taken: %zu tensors for images and sound are left out",
-                   counts[ASSAY_NOT_OF_TEXT]);
-    if (counts[ASSAY_OF_SPARE_LAYER])
-        assay_note("%zu tensors for predicting several tokens (MTP) are left out",
-                   counts[ASSAY_OF_SPARE_LAYER]);
+    add_caveats(keys, &checkpoint->config, counts);
     qsort(checkpoint->mappings, checkpoint->count, sizeof *checkpoint->mappings, in_forward_order);
     return 0;
 }
@@ -162,9 +185,11 @@ static int map_all(struct checkpoint *checkpoint, struct assay_error *err)
 static bool same_bytes(const struct assay_safetensors *weights, const struct assay_stored *a,
                        const struct assay_stored *b)
 {
+    if (a == b)
+        return true;
     char x[32768], y[sizeof x];
     struct assay_error ignored; /* converting the tensor will meet it again */
-    bool same = a->type == b->type && a->bytes == b->bytes;
+    bool same = strcmp(a->dtype, b->dtype) == 0 && a->bytes == b->bytes;
     for (uint64_t at = 0; same && at < a->bytes; at += sizeof x) {
         size_t size = assay_min(sizeof x, a->bytes - at);
         same = assay_safetensors_read(weights, a, x, at, size, &ignored) == 0 &&
@@ -174,36 +199,85 @@ static bool same_bytes(const struct assay_safetensors *weights, const struct ass
     return same;
 }
 
-/* The embedding sorts first and the head last. A tied head that was saved all the same is dropped.
- */
+/* Shards may repeat a tensor, and a file may hold one under two prefixes. */
+static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
+{
+    struct mapping *mappings = checkpoint->mappings;
+    size_t kept = 0;
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        if (kept == 0 || in_forward_order(&mappings[kept - 1], &mappings[i]) != 0)
+            mappings[kept++] = mappings[i];
+        else if (!same_bytes(&checkpoint->weights, mappings[kept - 1].how.stored,
+                             mappings[i].how.stored))
+            return assay_fail(err, "the tensor %s is stored twice, with different values",
+                              mappings[i].how.stored->name);
+    }
+    checkpoint->count = kept;
+    return 0;
+}
+
+/* The embedding sorts first and the head last. If they are tied, either may stand for both, and
+ * GGUF holds the head only if the family must have one. As in Transformers, two that differ stay
+ * apart whatever the config says. */
 static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
 {
     if (checkpoint->count == 0)
         return assay_fail(err, "the checkpoint holds no weights");
-    const struct mapping *first = checkpoint->mappings, *last = first + checkpoint->count - 1;
-    if (last->role != ASSAY_OUTPUT && !checkpoint->config.tied)
+    struct mapping *first = checkpoint->mappings, *last = first + checkpoint->count - 1;
+    const bool has_head = last->role == ASSAY_OUTPUT,
+               needs_head =
+                   checkpoint->config.shape.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS;
+    if (!checkpoint->config.tied && !has_head)
         return assay_fail(err,
                           "the tensor lm_head.weight is missing, and the embeddings are not tied");
-    if (last->role == ASSAY_OUTPUT &&
-        checkpoint->config.shape.family->has[ASSAY_OUTPUT].weight != ASSAY_ALWAYS &&
-        first->role == ASSAY_TOKEN_EMBD && checkpoint->config.tied &&
+    if (!checkpoint->config.tied || last->bias)
+        return 0;
+    if (has_head && first->role != ASSAY_TOKEN_EMBD) {
+        memmove(first + 1, first, checkpoint->count++ * sizeof *first);
+        *first = *++last;
+        first->role = ASSAY_TOKEN_EMBD;
+    }
+    if (has_head && !needs_head &&
         same_bytes(&checkpoint->weights, first->how.stored, last->how.stored))
         checkpoint->count--;
+    if (!has_head && needs_head && first->role == ASSAY_TOKEN_EMBD) {
+        last[1] = *first;
+        last[1].role = ASSAY_OUTPUT;
+        checkpoint->count++;
+    }
     return 0;
 }
 
-/* Checks that the mappings from `first` on are experts 0, 1, 2, ... of one stack, all alike. */
-static int check_stack(const struct checkpoint *checkpoint, size_t first, const char *name,
-                       struct assay_error *err)
+/* GGUF takes a layer without values to use its keys for them, which the config must agree with. */
+static int check_values(const struct checkpoint *checkpoint, struct assay_error *err)
+{
+    const struct assay_shape *shape = &checkpoint->config.shape;
+    bool found[ASSAY_MAX_LAYERS] = {false};
+    for (size_t i = 0; i < checkpoint->count; i++)
+        found[checkpoint->mappings[i].layer] |= checkpoint->mappings[i].role == ASSAY_ATTN_V;
+    for (size_t layer = 0; layer < shape->layers; layer++)
+        if (!found[layer] && assay_presence_of(shape, ASSAY_ATTN_V, layer) == ASSAY_MAYBE &&
+            (shape->local[layer] || !checkpoint->config.keys_are_values))
+            return assay_fail(
+                err, "layer %zu has no v_proj, and attention_k_eq_v does not cover it", layer);
+    return 0;
+}
+
+/* Checks that the mappings from `first` on are experts 0, 1, 2, ... of one stack. If their
+ * precisions differ, `tensor` becomes F32. */
+static int settle_stack(struct assay_tensor *tensor, const struct checkpoint *checkpoint,
+                        size_t first, struct assay_error *err)
 {
     const struct mapping *a = &checkpoint->mappings[first];
     for (size_t e = 0; e < checkpoint->config.shape.experts; e++) {
         const struct mapping *b = a + e;
         if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
             b->expert != (long)e)
-            return assay_fail(err, "expert %zu of %s is missing", e, name);
-        if (b->how.stored->type != a->how.stored->type || b->how.packed != a->how.packed)
+            return assay_fail(err, "expert %zu of %s is missing", e, tensor->name);
+        if (b->how.packed != a->how.packed)
             return assay_fail(err, "%s differs in type from expert 0", b->how.stored->name);
+        if (b->how.stored->type != a->how.stored->type)
+            tensor->type = &assay_types[ASSAY_F32];
     }
     return 0;
 }
@@ -230,7 +304,7 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         tensor.origin = i;
         source->widened |= mapping->how.scales && !mapping->how.packed;
         if (mapping->expert >= 0) {
-            if (check_stack(checkpoint, i, tensor.name, err) != 0)
+            if (settle_stack(&tensor, checkpoint, i, err) != 0)
                 return assay_fail_in(err, source->name);
             i += shape->experts - 1;
         }
@@ -277,13 +351,17 @@ static void release(void *state)
 static int fill(struct assay_source *source, const char *folder, struct assay_error *err)
 {
     struct checkpoint *checkpoint = source->state;
-    if (assay_safetensors_open(&checkpoint->weights, folder, err) != 0)
+    if (assay_safetensors_open(&checkpoint->weights, folder, checkpoint->config.weights_file,
+                               err) != 0)
         return -1;
     for (size_t i = 0; i < checkpoint->weights.file_count; i++) {
         assay_source_add_file(source, checkpoint->weights.files[i].path);
         source->file_bytes += checkpoint->weights.files[i].size;
     }
-    if (map_all(checkpoint, err) != 0 || settle_head(checkpoint, err) != 0)
+    assay_keys_set_text(&source->keys, "general.architecture",
+                        checkpoint->config.shape.family->name);
+    if (map_all(checkpoint, &source->keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
+        settle_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0)
         return assay_fail_in(err, source->name);
     return add_tensors(source, err);
 }

@@ -5,8 +5,9 @@
 #include "gguf/source.h"
 #include "quantize/convert/config.h"
 
-/* A source that has the tensors in `folder`, in the order of the forward pass, but no keys yet and
- * no seal. Matrices keep their precision, and all else becomes F32. */
+/* A source that has the tensors in `folder`, in the order of the forward pass, but no seal yet, and
+ * no keys but its architecture and caveats. Matrices keep their precision, and all else becomes
+ * F32. */
 struct assay_source *assay_convert_tensors(const char *name, const char *folder,
                                            const struct assay_config *config,
                                            struct assay_error *err);

@@ -1,13 +1,22 @@
 """Checkpoints as they are really published."""
 
+import itertools
 import json
+import math
+import re
+import shutil
 
+import checkpoints
+import files
 import pytest
 import safetensors.torch
 import torch
 from tools import SHORT, assay, edit_json, refused, result
 
 import gguf
+
+LINEAR = {"rope_type": "linear", "factor": 2.0}
+SLIDING = {"use_sliding_window": True, "sliding_window": 16}
 
 
 def merge_shards(folder, change=lambda tensors: None):
@@ -76,17 +85,29 @@ def test_card_carries_over_and_no_path_does(own_checkpoint, tmp_path):
     "words,changes",
     [
         ("mamba", {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}),
-        ("OtherForCausalLM", {"architectures": ["OtherForCausalLM"]}),
+        ("OwnForCausalLM", {"architectures": ["OwnForCausalLM"], "auto_map": {"AutoModel": "a.B"}}),
+        ("Qwen2ForRewardModel", {"architectures": ["Qwen2ForRewardModel"]}),
+        ("Qwen2BiModel", {"architectures": ["Qwen2BiModel"]}),
+        ("is_causal = false", {"is_causal": False}),
+        ("per_layer_config", {"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}),
+        ("chunked_attention", {"layer_types": ["full_attention", "chunked_attention"]}),
+        ("'llama3' is not supported in", {"rope_parameters": checkpoints.LLAMA3}),
+        ("by kind of layer", {"rope_parameters": {"full_attention": {"rope_theta": 50}}}),
+        ("rope_scaling hides", {"rope_parameters": {"rope_theta": 50}, "rope_scaling": LINEAR}),
+        ("compressed-tensors", {"compression_config": {"quant_method": "compressed-tensors"}}),
+        ("transformers_weights", {"transformers_weights": "../other.safetensors"}),
+        ("transformers_weights", {"transformers_weights": "absent.safetensors"}),
         ("hidden_act", {"hidden_act": "relu"}),
         ("longrope", {"rope_parameters": {"rope_type": "longrope"}}),
         ("beta_fast", {"rope_parameters": {"rope_type": "yarn", "factor": 2, "beta_fast": 8}}),
         ("partial_rotary_factor", {"partial_rotary_factor": 0.5}),
-        ("use_sliding_window", {"use_sliding_window": True}),
+        ("use_sliding_window", SLIDING | {"layer_types": None, "max_window_layers": 1}),
+        ("use_sliding_window", SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}),
         ("awq", {"quantization_config": {"quant_method": "awq"}}),
         ("blk.2.attn_norm.weight is missing", {"num_hidden_layers": 3}),
         ("has no place in the family qwen2", {"num_hidden_layers": 1}),
         ("_proj.weight has", {"intermediate_size": 256}),
-        ("number of heads", {"num_attention_heads": "four"}),
+        ("num_attention_heads must be a whole number", {"num_attention_heads": "four"}),
     ],
 )
 def test_settings_are_refused_by_name(own_checkpoint, tmp_path, words, changes):
@@ -94,6 +115,169 @@ def test_settings_are_refused_by_name(own_checkpoint, tmp_path, words, changes):
     edit_json(folder / "config.json", **changes)
     refused(words, "convert", folder, "-o", tmp_path / "m.gguf")
     assert not (tmp_path / "m.gguf").exists()
+
+
+@pytest.mark.parametrize(
+    "case,words,changes",
+    [
+        ("gpt2", "add_cross_attention", {"add_cross_attention": True}),
+        ("gpt-oss", "attention_bias", {"attention_bias": False}),
+        ("gemma3", "by kind of layer", {"rope_parameters": LINEAR}),
+        ("gemma3", "sliding_attention", {"rope_parameters": {"sliding_attention": LINEAR}}),
+        ("gemma4", "sets sliding_window", {"per_layer_config": {"1": {"sliding_window": 5}}}),
+        ("gemma4", "use_bidirectional_attention", {"use_bidirectional_attention": "all"}),
+        ("gemma4moe", "attention_k_eq_v", {"attention_k_eq_v": False}),
+        ("deepseek-v2", "topk_method", {"topk_method": "noaux_tc"}),
+        ("deepseek-v2", "mscale_all_dim", {"rope_parameters": LINEAR | {"mscale_all_dim": 1}}),
+        ("deepseek-v3", "rope_interleave", {"rope_interleave": False}),
+    ],
+)
+def test_a_familys_own_settings_are_refused_by_name(own_checkpoint, case, words, changes):
+    folder = own_checkpoint(case)
+    edit_json(folder / "config.json", **changes)
+    refused(words, "info", folder)
+
+
+def numbers_in(settings):
+    """Each number or flag in a config, as the object that holds it and its name."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from numbers_in(value)
+        elif isinstance(value, int | float):
+            yield settings, name
+
+
+@pytest.mark.parametrize("case", ["gpt2", "llama3", "gemma3", "gemma4moe", "deepseek-v3", "qwen35"])
+def test_a_setting_that_is_not_finite_never_becomes_a_default(own_checkpoint, case):
+    """Each is either one that the model does not depend on, or refused by its name."""
+    path = own_checkpoint(case) / "config.json"
+    config = json.loads(path.read_text())
+    unused = re.compile(
+        r"drop|_token_id|^summary_|^use_cache|initializer|pretraining_tp|router_|_upcast_|^qk_head"
+        r"|^attention_bias|^vocab_size_per|^_"
+    )
+    values = itertools.cycle([math.nan, math.inf, -math.inf, {"__float__": "NaN"}, "many", [1]])
+    settings = [(holder, name) for holder, name in numbers_in(config) if not unused.search(name)]
+    assert len(settings) > 8
+    for holder, name in settings:
+        sound, holder[name] = holder[name], next(values)
+        path.write_text(json.dumps(config))
+        refused(name, "info", path.parent)
+        holder[name] = sound
+    path.write_text(json.dumps(config | {"time_step_limit": [0, math.inf], "note": "NaN"}))
+    assay("info", path.parent)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"temperature": math.inf},
+        {"top_p": math.nan},
+        {"top_k": 2.5},
+        {"min_p": "low"},
+        {"suppress_tokens": ["a"]},
+    ],
+)
+def test_a_sampling_default_is_never_guessed(own_checkpoint, setting):
+    folder = own_checkpoint("qwen2")
+    edit_json(folder / "generation_config.json", **setting)
+    refused(f"generation_config.json: {next(iter(setting))} must be", "info", folder)
+
+
+def test_suppressed_tokens_carry_over(own_checkpoint, tmp_path):
+    folder = own_checkpoint("gemma4")
+    edit_json(folder / "generation_config.json", suppress_tokens=[7, 9])
+    assay("convert", folder, "-o", tmp_path / "m")
+    kinds = [gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.INT32]
+    assert files.keys(tmp_path / "m")["tokenizer.ggml.suppress_tokens"] == (kinds, [7, 9])
+
+
+MODULE = "sentence_transformers.models."
+
+
+@pytest.mark.parametrize(
+    "name,content,words",
+    [
+        ("adapter_config.json", {"peft_type": "LORA"}, "adapters such as LoRA"),
+        ("adapter_model.safetensors", {}, "adapters such as LoRA"),
+        ("1_Pooling/config.json", {"pooling_mode_lasttoken": True}, "pooling"),
+        ("modules.json", [{"type": f"{MODULE}Transformer"}, {"type": f"{MODULE}Dense"}], "Dense"),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "NVFP4"),
+    ],
+)
+def test_files_that_change_the_model_are_refused(own_checkpoint, name, content, words):
+    folder = own_checkpoint("qwen2")
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(json.dumps(content))
+    refused(words, "info", folder)
+    (folder / "config.json").unlink()
+    refused(words, "info", folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["generation_config.json", "README.md", "chat_template.jinja", "model.safetensors"]
+)
+def test_a_side_file_that_cannot_be_read_is_not_absent(own_checkpoint, name):
+    path = own_checkpoint("qwen2") / name
+    path.unlink(missing_ok=True)
+    path.symlink_to("../blobs/deleted")
+    refused(f"{name} is a link to a file that is missing", "info", path.parent)
+    path.unlink()
+    path.mkdir()
+    refused(f"{name}: not a regular file", "info", path.parent)
+
+
+@pytest.mark.parametrize(
+    "case,name,words",
+    [
+        ("qwen2", "model.layers.0.mlp.up_proj.lora_A.weight", "an adapter that was not merged"),
+        ("qwen2", "model.layers.0.mlp.up_proj.input_scale", "already quantized"),
+        ("qwen2", "score.weight", "has no place"),
+        ("qwen2", "norm.weight", "stored twice, with different values"),
+        ("deepseek-v2", "model.layers.1.mlp.gate.e_score_correction_bias", "has no place"),
+    ],
+)
+def test_a_tensor_is_not_passed_over(own_checkpoint, case, name, words):
+    folder = own_checkpoint(case)
+    checkpoints.resave(folder, lambda tensors: tensors.update({name: torch.ones(256)}))
+    refused(words, "info", folder)
+
+
+def test_scales_beside_floats_are_refused(own_checkpoint):
+    folder, name = own_checkpoint("qwen2"), "model.layers.0.mlp.up_proj.weight_scale_inv"
+    checkpoints.resave(folder, lambda tensors: tensors.update({name: torch.ones(4, 2)}))
+    settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    edit_json(folder / "config.json", quantization_config=settings)
+    refused("holds BF16, but has the scales of FP8", "info", folder)
+
+
+@pytest.mark.parametrize(
+    "case,changes,words",
+    [
+        ("mistral", {"sliding_window": 37}, "beyond 37 tokens"),
+        (
+            "mistral",
+            {"sliding_window": None, "max_position_embeddings": None},
+            "beyond 4096 tokens",
+        ),
+        ("mixtral", {"sliding_window": 37}, "no sliding window"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "no dynamic RoPE"),
+        ("gpt-oss", {"rope_parameters": None}, "YaRN's ramp"),
+        ("deepseek-v3", {"rms_norm_eps": 1e-5}, "rms_norm_eps"),
+        ("qwen2", {"architectures": ["OtherForCausalLM"]}, "the class OtherForCausalLM"),
+    ],
+)
+def test_a_departure_stays_with_the_files(
+    own_checkpoint, converted, tmp_path, case, changes, words
+):
+    folder = own_checkpoint(case)
+    edit_json(folder / "config.json", **changes)
+    note = assay("convert", folder, "-o", tmp_path / "m").stderr
+    shutil.rmtree(folder)
+    assay("quantize", tmp_path / "m", "-t", "Q8_0", "-o", tmp_path / "q")
+    (caveat,) = result("info", tmp_path / "q")["metadata"]["assay.caveats"]
+    assert words in caveat and caveat.endswith(".") and caveat in note
+    assert "assay.caveats" not in files.keys(converted(case))
 
 
 @pytest.mark.parametrize("value,words", [(1e6, "beyond the range of F16"), (torch.nan, "NaN")])

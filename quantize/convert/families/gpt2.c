@@ -17,20 +17,28 @@ static const struct assay_name_rule gpt2_names[] = {
     {0},
 };
 
+/* Transformers also takes Llama's name for a size, and prefers it. */
+static size_t size_of(struct assay_config *config, const json_t *json, const char *name,
+                      const char *alias)
+{
+    return assay_config_count(config, json, alias, assay_config_count(config, json, name, 0));
+}
+
 static int read_gpt2(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_shape *shape = &config->shape;
-    shape->layers = assay_config_count(json, "n_layer", 12);
-    shape->width = assay_config_count(json, "n_embd", 768);
-    shape->ffn_width = assay_config_count(json, "n_inner", 4 * shape->width);
-    shape->heads = shape->kv_heads = assay_config_count(json, "n_head", 12);
+    shape->layers = size_of(config, json, "n_layer", "num_hidden_layers");
+    shape->width = size_of(config, json, "n_embd", "hidden_size");
+    shape->ffn_width = assay_config_count(config, json, "n_inner", 4 * shape->width);
+    shape->heads = shape->kv_heads = size_of(config, json, "n_head", "num_attention_heads");
     shape->head_size = shape->width / assay_max(shape->heads, 1);
-    shape->vocabulary = assay_config_count(json, "vocab_size", 50257);
-    shape->context = assay_config_count(json, "n_positions", 1024);
-    shape->epsilon = assay_config_real(json, "layer_norm_epsilon", 1e-5);
-    config->tied = assay_json_flag(json, "tie_word_embeddings", true);
+    shape->vocabulary = assay_config_count(config, json, "vocab_size", 0);
+    shape->context = size_of(config, json, "n_positions", "max_position_embeddings");
+    shape->epsilon = assay_config_real(config, json, "layer_norm_epsilon", 1e-5);
+    config->tied = assay_config_flag(config, json, "tie_word_embeddings", true);
     if (assay_config_activation(config, json, err) != 0 ||
-        assay_config_expect(json, "scale_attn_weights", true, err) != 0)
+        assay_config_expect_on(json, "scale_attn_weights", err) != 0 ||
+        assay_config_expect(json, "add_cross_attention", false, err) != 0)
         return -1;
     return assay_config_expect(json, "scale_attn_by_inverse_layer_idx", false, err);
 }
@@ -41,5 +49,7 @@ const struct assay_dialect assay_gpt2_dialect = {
     .family = &assay_gpt2,
     .names = {gpt2_names},
     .layers = "h.",
+    .defaults = "{\"vocab_size\":50257, \"n_positions\":1024, \"n_embd\":768, \"n_layer\":12, "
+                "\"n_head\":12}",
     .read = read_gpt2,
 };

@@ -1,5 +1,4 @@
 /* gpt-oss, whose experts come in MXFP4 or, transposed, as floats. */
-#include "base/progress.h"
 #include "quantize/convert/dialects.h"
 
 /* The rows of gate and up take turns. */
@@ -27,16 +26,24 @@ static const struct assay_name_rule gpt_oss_names[] = {
     {0},
 };
 
+static const char default_rope[] = "{\"rope_type\":\"yarn\", \"factor\":32, \"truncate\":false, "
+                                   "\"original_max_position_embeddings\":4096}";
+
 static int read_gpt_oss(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    json_t *rope = assay_config_rope_settings(json);
-    if (!assay_json_flag(rope, "truncate", true)) {
-        assay_note("GGUF rounds the ends of YaRN's ramp (truncate), so results differ a little "
-                   "from Transformers'");
+    if (!assay_json_member(json, "rope_parameters") &&
+        json_object_set_new(json, "rope_parameters", json_loads(default_rope, 0, NULL)) != 0)
+        return assay_fail_machine(err, "out of memory");
+    json_t *rope = assay_config_rope_settings(config, json);
+    if (!assay_config_flag(config, rope, "truncate", true)) {
+        assay_config_caveat(config,
+                            "GGUF rounds the ends of YaRN's ramp (truncate), so results differ "
+                            "a little from Transformers'.");
         json_object_del(rope, "truncate");
     }
-    config->shape.sliding.window = assay_config_count(json, "sliding_window", 0);
-    if (assay_config_expect(json, "swiglu_limit", 7, err) != 0 ||
+    config->shape.sliding.window = assay_config_count(config, json, "sliding_window", 0);
+    if (assay_config_expect_on(json, "attention_bias", err) != 0 ||
+        assay_config_expect(json, "swiglu_limit", 7, err) != 0 ||
         assay_config_expect(json, "swiglu_alpha", 1.702, err) != 0 ||
         assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
         return -1;
@@ -50,7 +57,10 @@ const struct assay_dialect assay_gpt_oss_dialect = {
     .class_name = "GptOssForCausalLM",
     .family = &assay_gpt_oss,
     .names = {gpt_oss_names, assay_common_names},
-    .defaults = "{\"head_dim\":64, \"sliding_window\":128, \"num_experts_per_tok\":4, "
-                "\"rms_norm_eps\":1e-05, \"rope_theta\":150000}",
+    .defaults = "{\"vocab_size\":201088, \"hidden_size\":2880, \"intermediate_size\":2880, "
+                "\"num_hidden_layers\":36, \"num_attention_heads\":64, \"num_key_value_heads\":8, "
+                "\"max_position_embeddings\":131072, \"head_dim\":64, \"sliding_window\":128, "
+                "\"num_experts\":128, \"num_experts_per_tok\":4, \"rms_norm_eps\":1e-05, "
+                "\"rope_theta\":150000}",
     .read = read_gpt_oss,
 };

@@ -1,5 +1,4 @@
 /* Llama, and the families that differ from it only in small ways. */
-#include "base/progress.h"
 #include "quantize/convert/dialects.h"
 
 const struct assay_name_rule assay_common_names[] = {
@@ -80,67 +79,113 @@ static const struct assay_name_rule llama_names[] = {
     {0},
 };
 
+/* Their number has two names. The dialects give their defaults under the second. */
+static void read_experts(struct assay_config *config, const json_t *json)
+{
+    struct assay_shape *shape = &config->shape;
+    shape->experts = assay_config_count(config, json, "num_local_experts",
+                                        assay_config_count(config, json, "num_experts", 0));
+    shape->experts_used = assay_config_count(config, json, "num_experts_per_tok", 0);
+    shape->mixture.width =
+        assay_config_count(config, json, "moe_intermediate_size", shape->ffn_width);
+}
+
 int assay_read_llama(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_shape *shape = &config->shape;
-    shape->layers = assay_config_count(json, "num_hidden_layers", 0);
-    shape->width = assay_config_count(json, "hidden_size", 0);
-    shape->ffn_width = assay_config_count(json, "intermediate_size", 0);
-    shape->heads = assay_config_count(json, "num_attention_heads", 0);
-    shape->kv_heads = assay_config_count(json, "num_key_value_heads", shape->heads);
+    shape->layers = assay_config_count(config, json, "num_hidden_layers", 0);
+    shape->width = assay_config_count(config, json, "hidden_size", 0);
+    shape->ffn_width = assay_config_count(config, json, "intermediate_size", 0);
+    shape->heads = assay_config_count(config, json, "num_attention_heads", 0);
+    shape->kv_heads = assay_config_count(config, json, "num_key_value_heads", shape->heads);
     shape->head_size =
-        assay_config_count(json, "head_dim", shape->width / assay_max(shape->heads, 1));
-    shape->vocabulary = assay_config_count(json, "vocab_size", 0);
-    shape->context = assay_config_count(json, "max_position_embeddings", 2048);
-    shape->epsilon = assay_config_real(json, "rms_norm_eps", 1e-6);
-    shape->experts =
-        assay_config_count(json, "num_local_experts", assay_config_count(json, "num_experts", 0));
-    shape->experts_used = assay_config_count(json, "num_experts_per_tok", 0);
-    shape->mixture.width = assay_config_count(json, "moe_intermediate_size", shape->ffn_width);
-    config->tied = assay_json_flag(json, "tie_word_embeddings", false);
-    if (assay_config_activation(config, json, err) != 0)
-        return -1;
-    if (assay_config_expect(json, "use_sliding_window", false, err) != 0 ||
+        assay_config_count(config, json, "head_dim", shape->width / assay_max(shape->heads, 1));
+    shape->vocabulary = assay_config_count(config, json, "vocab_size", 0);
+    shape->context = assay_config_count(config, json, "max_position_embeddings", 0);
+    shape->epsilon = assay_config_real(config, json, "rms_norm_eps", 1e-6);
+    if (shape->family->experts == ASSAY_ALWAYS || config->dialect == &assay_mixtral_dialect)
+        read_experts(config, json);
+    config->tied = assay_config_flag(config, json, "tie_word_embeddings", false);
+    if (assay_config_activation(config, json, err) != 0 ||
         assay_config_expect(json, "clip_qkv", 0, err) != 0)
         return -1;
     return assay_config_rope(config, json, err);
 }
 
+static int read_llama_with_biases(struct assay_config *config, json_t *json,
+                                  struct assay_error *err)
+{
+    config->attention_biases = assay_config_flag(config, json, "attention_bias", false);
+    config->mlp_biases = assay_config_flag(config, json, "mlp_bias", false);
+    return assay_read_llama(config, json, err);
+}
+
+/* The window, if it can hide anything in some layer; else 0. Without layer_types, the layers from
+ * `first` on have it. */
+static size_t window_in_use(struct assay_config *config, const json_t *json, const json_t *kinds,
+                            size_t first)
+{
+    const size_t window = assay_config_count(config, json, "sliding_window", 0);
+    bool slides = !kinds && first < config->shape.layers;
+    for (size_t layer = 0; layer < json_array_size(kinds); layer++)
+        slides |= !assay_is_full_layer(kinds, layer);
+    return slides && window < config->shape.context ? window : 0;
+}
+
 /* GGUF's llama has no sliding window, so the model is only the same within one. */
 static int read_mistral(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    size_t window = assay_config_count(json, "sliding_window", 0);
-    if (assay_read_llama(config, json, err) != 0)
+    if (assay_read_llama(config, json, err) != 0 ||
+        assay_config_layer_kinds(config, json, err) != 0)
         return -1;
-    if (window && window < config->shape.context)
-        assay_note("GGUF has no sliding window for this family: beyond %zu tokens, results differ "
-                   "from Transformers'",
-                   window);
+    const json_t *kinds = config->shape.experts ? NULL : assay_json_member(json, "layer_types");
+    const size_t window = window_in_use(config, json, kinds, 0);
+    if (window)
+        assay_config_caveat(config,
+                            "GGUF has no sliding window for this family, so beyond %zu tokens "
+                            "results differ from Transformers'.",
+                            window);
     return 0;
+}
+
+static int read_qwen(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    if (assay_read_llama(config, json, err) != 0 ||
+        assay_config_layer_kinds(config, json, err) != 0)
+        return -1;
+    if (!assay_config_flag(config, json, "use_sliding_window", false))
+        return 0;
+    const size_t window =
+        config->shape.experts
+            ? window_in_use(config, json, NULL, 0)
+            : window_in_use(config, json, assay_json_member(json, "layer_types"),
+                            assay_config_count(config, json, "max_window_layers", 0));
+    return window ? assay_config_refuse(json, "use_sliding_window", err) : 0;
 }
 
 static int read_granitemoe(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     config->shape.scales = (struct assay_scales){
-        .embedding = assay_config_real(json, "embedding_multiplier", 1),
-        .residual = assay_config_real(json, "residual_multiplier", 1),
-        .attention = assay_config_real(json, "attention_multiplier", 1),
-        .logit_divisor = assay_config_real(json, "logits_scaling", 1),
+        .embedding = assay_config_real(config, json, "embedding_multiplier", 1),
+        .residual = assay_config_real(config, json, "residual_multiplier", 1),
+        .attention = assay_config_real(config, json, "attention_multiplier", 1),
+        .logit_divisor = assay_config_real(config, json, "logits_scaling", 1),
     };
-    return assay_read_llama(config, json, err);
+    return read_llama_with_biases(config, json, err);
 }
 
 /* GGUF's architecture fixes whether the picks' weights are made to add up to 1, and that every
  * layer has experts. */
 static int read_mixture(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    if (json_array_size(json_object_get(json, "mlp_only_layers")))
+    if (json_array_size(assay_config_list(config, json, "mlp_only_layers")))
         return assay_config_refuse(json, "mlp_only_layers", err);
-    return assay_config_expect(json, "norm_topk_prob", !config->shape.mixture.gating.unnormalized,
-                               err) != 0 ||
-                   assay_config_expect(json, "decoder_sparse_step", 1, err) != 0
-               ? -1
-               : assay_read_llama(config, json, err);
+    if (assay_config_flag(config, json, "norm_topk_prob", false) ==
+        config->shape.mixture.gating.unnormalized)
+        return assay_config_refuse(json, "norm_topk_prob", err);
+    if (assay_config_expect(json, "decoder_sparse_step", 1, err) != 0)
+        return -1;
+    return read_qwen(config, json, err);
 }
 
 const struct assay_dialect assay_llama_dialect = {
@@ -148,7 +193,10 @@ const struct assay_dialect assay_llama_dialect = {
     .class_name = "LlamaForCausalLM",
     .family = &assay_llama,
     .names = {llama_names, assay_common_names},
-    .read = assay_read_llama,
+    .defaults = "{\"vocab_size\":32000, \"hidden_size\":4096, \"intermediate_size\":11008, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":32, "
+                "\"max_position_embeddings\":2048}",
+    .read = read_llama_with_biases,
 };
 
 const struct assay_dialect assay_mistral_dialect = {
@@ -156,6 +204,9 @@ const struct assay_dialect assay_mistral_dialect = {
     .class_name = "MistralForCausalLM",
     .family = &assay_llama,
     .names = {llama_names, assay_common_names},
+    .defaults = "{\"vocab_size\":32000, \"hidden_size\":4096, \"intermediate_size\":14336, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":32, \"num_key_value_heads\":8, "
+                "\"max_position_embeddings\":131072, \"sliding_window\":4096}",
     .read = read_mistral,
 };
 
@@ -164,8 +215,10 @@ const struct assay_dialect assay_mixtral_dialect = {
     .class_name = "MixtralForCausalLM",
     .family = &assay_llama,
     .names = {sparse_names, assay_expert_names, llama_names, assay_common_names},
-    .defaults = "{\"num_local_experts\":8, \"num_experts_per_tok\":2, \"rope_theta\":1000000.0,"
-                " \"rms_norm_eps\":1e-05}",
+    .defaults = "{\"vocab_size\":32000, \"hidden_size\":4096, \"intermediate_size\":14336, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":32, \"num_key_value_heads\":8, "
+                "\"max_position_embeddings\":131072, \"num_experts\":8, "
+                "\"num_experts_per_tok\":2, \"rope_theta\":1000000, \"rms_norm_eps\":1e-05}",
     .read = read_mistral,
 };
 
@@ -174,7 +227,10 @@ const struct assay_dialect assay_granitemoe_dialect = {
     .class_name = "GraniteMoeForCausalLM",
     .family = &assay_granitemoe,
     .names = {sparse_names, llama_names, assay_common_names},
-    .defaults = "{\"num_local_experts\":8, \"num_experts_per_tok\":2}",
+    .defaults = "{\"vocab_size\":32000, \"hidden_size\":4096, \"intermediate_size\":11008, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":32, "
+                "\"max_position_embeddings\":2048, \"num_experts\":8, "
+                "\"num_experts_per_tok\":2}",
     .read = read_granitemoe,
 };
 
@@ -183,7 +239,11 @@ const struct assay_dialect assay_qwen2_dialect = {
     .class_name = "Qwen2ForCausalLM",
     .family = &assay_qwen2,
     .names = {assay_common_names},
-    .read = assay_read_llama,
+    .defaults = "{\"vocab_size\":151936, \"hidden_size\":4096, \"intermediate_size\":22016, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":32, "
+                "\"num_key_value_heads\":32, \"max_position_embeddings\":32768, "
+                "\"sliding_window\":4096, \"max_window_layers\":28}",
+    .read = read_qwen,
 };
 
 const struct assay_dialect assay_qwen3_dialect = {
@@ -191,7 +251,11 @@ const struct assay_dialect assay_qwen3_dialect = {
     .class_name = "Qwen3ForCausalLM",
     .family = &assay_qwen3,
     .names = {assay_common_names},
-    .read = assay_read_llama,
+    .defaults = "{\"vocab_size\":151936, \"hidden_size\":4096, \"intermediate_size\":22016, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":32, "
+                "\"num_key_value_heads\":32, \"max_position_embeddings\":32768, \"head_dim\":128, "
+                "\"sliding_window\":4096, \"max_window_layers\":28}",
+    .read = read_qwen,
 };
 
 const struct assay_dialect assay_qwen3moe_dialect = {
@@ -199,7 +263,11 @@ const struct assay_dialect assay_qwen3moe_dialect = {
     .class_name = "Qwen3MoeForCausalLM",
     .family = &assay_qwen3moe,
     .names = {assay_expert_names, assay_common_names},
-    .defaults = "{\"norm_topk_prob\":false}",
+    .defaults = "{\"vocab_size\":151936, \"hidden_size\":2048, \"intermediate_size\":6144, "
+                "\"num_hidden_layers\":24, \"num_attention_heads\":32, \"num_key_value_heads\":4, "
+                "\"max_position_embeddings\":32768, \"sliding_window\":4096, "
+                "\"moe_intermediate_size\":768, \"num_experts\":128, \"num_experts_per_tok\":8, "
+                "\"norm_topk_prob\":false}",
     .read = read_mixture,
 };
 
@@ -208,6 +276,9 @@ const struct assay_dialect assay_olmoe_dialect = {
     .class_name = "OlmoeForCausalLM",
     .family = &assay_olmoe,
     .names = {assay_expert_names, assay_common_names},
-    .defaults = "{\"rms_norm_eps\":1e-05}",
+    .defaults = "{\"vocab_size\":50304, \"hidden_size\":2048, \"intermediate_size\":2048, "
+                "\"num_hidden_layers\":16, \"num_attention_heads\":16, "
+                "\"max_position_embeddings\":4096, \"num_experts\":64, \"num_experts_per_tok\":8, "
+                "\"rms_norm_eps\":1e-05}",
     .read = read_mixture,
 };

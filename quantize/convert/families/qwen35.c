@@ -52,20 +52,23 @@ static const struct assay_name_rule qwen35_names[] = {
 static int read_qwen35(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_shape *shape = &config->shape;
-    json_t *rope = assay_config_rope_settings(json);
-    const double turned = assay_config_real(rope, "partial_rotary_factor",
-                                            assay_config_real(json, "partial_rotary_factor", 1));
+    json_t *rope = assay_config_rope_settings(config, json);
+    const double turned =
+        assay_config_real(config, rope, "partial_rotary_factor",
+                          assay_config_real(config, json, "partial_rotary_factor", 1));
     json_object_del(rope, "partial_rotary_factor");
     json_object_del(json, "partial_rotary_factor");
-    shape->period = assay_config_count(json, "full_attention_interval", shape->period);
+    shape->period = assay_config_count(config, json, "full_attention_interval", shape->period);
     if (assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
         return -1;
     shape->rope.dims = turned > 0 && turned <= 1 ? (size_t)(turned * (double)shape->head_size) : 0;
-    shape->mixture.shared_width = assay_config_count(json, "shared_expert_intermediate_size", 0);
-    shape->delta = (struct assay_delta_net){assay_config_count(json, "linear_conv_kernel_dim", 4),
-                                            assay_config_count(json, "linear_key_head_dim", 128),
-                                            assay_config_count(json, "linear_num_key_heads", 16),
-                                            assay_config_count(json, "linear_num_value_heads", 32)};
+    shape->mixture.shared_width =
+        assay_config_count(config, json, "shared_expert_intermediate_size", 0);
+    shape->delta =
+        (struct assay_delta_net){assay_config_count(config, json, "linear_conv_kernel_dim", 4),
+                                 assay_config_count(config, json, "linear_key_head_dim", 128),
+                                 assay_config_count(config, json, "linear_num_key_heads", 16),
+                                 assay_config_count(config, json, "linear_num_value_heads", 32)};
     return assay_config_expect(json, "linear_value_head_dim", (double)shape->delta.size, err);
 }
 
@@ -77,8 +80,10 @@ const struct assay_dialect assay_qwen35_dialect = {
     .family = &assay_qwen35,
     .names = {qwen35_names, assay_common_names},
     .gains_less_one = true,
-    .defaults = "{\"head_dim\":256, \"partial_rotary_factor\":0.25, "
-                "\"max_position_embeddings\":32768}",
+    .defaults = "{\"vocab_size\":248320, \"hidden_size\":4096, \"intermediate_size\":12288, "
+                "\"num_hidden_layers\":32, \"num_attention_heads\":16, \"num_key_value_heads\":4, "
+                "\"max_position_embeddings\":32768, \"head_dim\":256, "
+                "\"partial_rotary_factor\":0.25}",
     .read = read_qwen35,
 };
 
@@ -90,7 +95,11 @@ const struct assay_dialect assay_qwen35moe_dialect = {
     .family = &assay_qwen35moe,
     .names = {qwen35_names, assay_expert_names, assay_common_names},
     .gains_less_one = true,
-    .defaults = "{\"head_dim\":256, \"partial_rotary_factor\":0.25, "
-                "\"max_position_embeddings\":32768}",
+    .defaults = "{\"vocab_size\":248320, \"hidden_size\":2048, \"num_hidden_layers\":40, "
+                "\"num_attention_heads\":16, \"num_key_value_heads\":2, "
+                "\"max_position_embeddings\":32768, \"head_dim\":256, "
+                "\"partial_rotary_factor\":0.25, \"moe_intermediate_size\":512, "
+                "\"shared_expert_intermediate_size\":512, \"num_experts\":256, "
+                "\"num_experts_per_tok\":8}",
     .read = read_qwen35,
 };
