@@ -1,0 +1,33 @@
+"""Runs llama.cpp's convert_hf_to_gguf.py on several checkpoints, leaving out their tokenizers.
+
+    their_converter.py SOURCE FOLDER...
+
+Each FOLDER gets a file theirs.gguf. This is a program because the converter needs its own gguf
+package, which is newer than the tests'.
+"""
+
+import runpy
+import sys
+from pathlib import Path
+
+
+def main(source, *folders):
+    sys.path[:0] = [source, f"{source}/gguf-py"]
+    from conversion.base import TextModel
+
+    prepare = TextModel.prepare_metadata
+
+    def prepare_without_tokenizer(model, vocab_only):
+        model.set_vocab = lambda: None  # it knows only the published tokenizers
+        prepare(model, vocab_only)
+
+    TextModel.prepare_metadata = prepare_without_tokenizer
+    for folder in folders:
+        sys.argv = ["convert", folder, "--outfile", f"{folder}/theirs.gguf"]
+        if "qwen3_5" in Path(folder, "config.json").read_text():
+            sys.argv.append("--no-mtp")
+        runpy.run_path(f"{source}/convert_hf_to_gguf.py", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
