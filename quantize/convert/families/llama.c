@@ -101,7 +101,7 @@ int assay_read_llama(struct assay_config *config, json_t *json, struct assay_err
     shape->head_size =
         assay_config_count(config, json, "head_dim", shape->width / assay_max(shape->heads, 1));
     shape->vocabulary = assay_config_count(config, json, "vocab_size", 0);
-    shape->context = assay_config_count(config, json, "max_position_embeddings", 0);
+    shape->context = assay_config_count(config, json, "max_position_embeddings", 2048);
     shape->epsilon = assay_config_real(config, json, "rms_norm_eps", 1e-6);
     if (shape->family->experts == ASSAY_ALWAYS || config->dialect == &assay_mixtral_dialect)
         read_experts(config, json);
