@@ -23,7 +23,6 @@ const char *const assay_checkpoint_files[] = {
     "model.safetensors.index.json",
     "adapter_config.json",
     "modules.json",
-    "1_Pooling/config.json",
     "hf_quant_config.json",
     NULL,
 };
@@ -82,6 +81,7 @@ static int check_modules_file(const char *folder, struct assay_error *err)
     return status;
 }
 
+/* A download need not fetch it: Sentence Transformers finds it through modules.json. */
 static int check_pooling_file(const char *folder, struct assay_error *err)
 {
     static const char name[] = "1_Pooling/config.json";

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-/* All that conversion reads, but for the weights. config.json is first, and NULL is last. */
+/* What a download must fetch, but for the weights. config.json is first, and NULL is last. */
 extern const char *const assay_checkpoint_files[];
 
 /* Refuses a folder in which one of those is there but cannot be read, or makes the model other than
