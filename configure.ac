@@ -15,7 +15,7 @@ AC_OPENMP
 AS_CASE([$ac_cv_prog_c_openmp], [unsupported|""], [AC_MSG_ERROR([assay needs a compiler with OpenMP])])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([sqrt], [m])
-PKG_CHECK_MODULES([DEPS], [jansson >= 2.11 libpcre2-8 libutf8proc libcurl >= 7.66 libzip libarchive yaml-0.1 libcrypto libxxhash >= 0.8 libzstd zlib])
+PKG_CHECK_MODULES([DEPS], [jansson >= 2.11 libpcre2-8 libutf8proc libcurl >= 7.66 libarchive yaml-0.1 libcrypto libxxhash >= 0.8 libzstd])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([CMOCKA], [test $have_cmocka = yes])
 

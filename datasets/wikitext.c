@@ -1,10 +1,10 @@
 #include "datasets/wikitext.h"
 
 #include <unistd.h>
-#include <zip.h>
 
 #include "base/digest.h"
 #include "base/output.h"
+#include "base/unpack.h"
 #include "hub/download.h"
 #include "hub/hub.h"
 
@@ -18,24 +18,23 @@ enum {
 
 static int unpack(const char *path, const char *archive, struct assay_error *err)
 {
-    struct assay_buffer text = {.data = assay_alloc(TEXT_BYTES, 1, err), .size = TEXT_BYTES};
-    if (!text.data)
-        return -1;
-    zip_t *zip = zip_open(archive, ZIP_RDONLY, NULL);
-    zip_file_t *file = zip ? zip_fopen(zip, member, 0) : NULL;
-    int status =
-        file && zip_fread(file, text.data, TEXT_BYTES) == TEXT_BYTES
-            ? assay_write_file(path, &text, true, err)
-            : assay_fail_machine(err, "the download is not an archive that holds %s", member);
-    if (file)
-        zip_fclose(file);
-    if (zip)
-        zip_discard(zip);
-    assay_buffer_free(&text);
-    if (status == 0 && assay_verify_digest(path, digest, err) != 0) {
-        unlink(path);
-        return -1;
+    struct assay_buffer text = {0};
+    struct assay_unpacking job = {.wanted = member, .most_bytes = ASSAY_MAX_TEXT_BYTES};
+    int status = -1;
+    if (assay_read_file(&text, archive, ASSAY_MAX_TEXT_BYTES, err) != 0 ||
+        assay_unpack(&text, &job, err) != 0)
+        goto done;
+    if (!job.member[0]) {
+        assay_fail_machine(err, "the download is not an archive that holds %s", member);
+        goto done;
     }
+    if (assay_write_file(path, &text, true, err) != 0)
+        goto done;
+    status = assay_verify_digest(path, digest, err);
+    if (status != 0)
+        unlink(path);
+done:
+    assay_buffer_free(&text);
     return status;
 }
 

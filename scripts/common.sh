@@ -31,8 +31,8 @@ need_packages() {
 
 need_build_tools() {
     need_packages build-essential autoconf automake libtool pkg-config ca-certificates libjansson-dev \
-        libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libzip-dev libssl-dev libxxhash-dev libzstd-dev \
-        zlib1g-dev libarchive-dev libyaml-dev libopenblas0 libcmocka-dev
+        libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libxxhash-dev libzstd-dev \
+        libarchive-dev libyaml-dev libopenblas0 libcmocka-dev
 }
 
 # Configures $build with the flags given, unless that has been done.

@@ -2,16 +2,30 @@
  * and the fuzzers start from it; any other once broke a parser. Most of what these tests can find
  * shows only under the sanitizers. */
 #include <glob.h>
+#include <zstd.h>
 
 #include "base/file.h"
-#include "base/inflate.h"
 #include "base/random.h"
 #include "tests/fuzz/targets.h"
 #include "tests/unit/support.h"
 
 enum {
-    CHANGES = 20 /* of each seed */
+    CHANGES = 20, /* of each seed */
+    MOST_BYTES = 1 << 20,
 };
+
+/* Takes off zstd alone, since a case may itself be a compressed file. */
+static void read_case(struct assay_buffer *bytes, const char *path)
+{
+    struct assay_buffer packed = {0};
+    require(assay_read_file(&packed, path, MOST_BYTES, &error) == 0 &&
+            assay_buffer_resize(bytes, MOST_BYTES, &error) == 0);
+    const size_t size = ZSTD_decompress(bytes->data, bytes->size, packed.data, packed.size);
+    if (ZSTD_isError(size))
+        fail_msg("%s: %s", path, ZSTD_getErrorName(size));
+    require(assay_buffer_resize(bytes, size, &error) == 0);
+    assay_buffer_free(&packed);
+}
 
 /* Returns how many of the changed copies were refused. Headers come first, and get most changes. */
 static size_t try_changes(const struct fuzz_target *target, struct assay_buffer *bytes,
@@ -38,8 +52,7 @@ static void kept_inputs_and_changed_seeds(void **state)
     assert_int_equal(glob(pattern, 0, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         struct assay_buffer bytes = {0};
-        require(assay_read_file(&bytes, found.gl_pathv[i], 1 << 20, &error) == 0 &&
-                assay_inflate(&bytes, 1 << 20, &error) == 0);
+        read_case(&bytes, found.gl_pathv[i]);
         const bool is_seed = assay_starts_with(assay_base_name(found.gl_pathv[i]), "seed-"),
                    accepted = target->run((struct assay_string){bytes.data, bytes.size});
         if (is_seed && !accepted)

@@ -1,0 +1,153 @@
+#include "datasets/decode.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/progress.h"
+#include "base/text.h"
+#include "base/unicode.h"
+#include "base/unpack.h"
+#include "datasets/records.h"
+
+/* The length of the one of `endings` that `name` has, in any letter case; or 0. */
+static size_t ending_size(struct assay_string name, const char *const *endings)
+{
+    for (; *endings; endings++) {
+        const size_t size = strlen(*endings);
+        if (name.size >= size && strncasecmp(name.data + name.size - size, *endings, size) == 0)
+            return size;
+    }
+    return 0;
+}
+
+static bool is_named_json(const char *path)
+{
+    static const char *const json[] = {".json", ".jsonl", ".ndjson", ".jsonlines", NULL},
+                             *const compressed[] = {".gz",  ".gzip", ".bz2", ".bzip2",
+                                                    ".xz",  ".lzma", ".lz",  ".lz4",
+                                                    ".zst", ".zstd", ".z",   NULL};
+    struct assay_string name = assay_string_of(path);
+    for (size_t size; (size = ending_size(name, compressed));)
+        name.size -= size;
+    return ending_size(name, json) > 0;
+}
+
+/* `path` is NULL if the Parquet file was inside another. */
+static int fail_parquet(const char *path, struct assay_error *err)
+{
+    struct assay_buffer quoted = {0};
+    assay_append_replacing(&quoted, assay_string_of(path ? path : "UNPACKED.parquet"), "'",
+                           "'\\''");
+    if (assay_buffer_check(&quoted, err) == 0)
+        assay_fail(err,
+                   "it is Parquet, which assay does not read; export it with: python3 -c 'import "
+                   "sys, pandas; pandas.read_parquet(sys.argv[1]).to_json(sys.stdout, "
+                   "orient=\"records\", lines=True)' '%s' > text.jsonl",
+                   quoted.data);
+    assay_buffer_free(&quoted);
+    return -1;
+}
+
+/* No encoding would make a text of these. */
+static int refuse_containers(const struct assay_buffer *bytes, const char *path,
+                             struct assay_error *err)
+{
+    if (bytes->size == 0)
+        return 0;
+    if (assay_starts_with(bytes->data, "PAR1") && memchr(bytes->data, '\0', bytes->size))
+        return fail_parquet(path, err);
+    if (assay_starts_with(bytes->data, "PK\3\4"))
+        return assay_fail(err, "it is a zip file that is truncated or damaged");
+    return 0;
+}
+
+static int add_advice(struct assay_error *err)
+{
+    if (err->status != ASSAY_BAD_INPUT)
+        return -1;
+    return assay_fail(
+        err, "%s; --encoding NAME gives its encoding, and --raw takes its bytes as they are",
+        err->message);
+}
+
+/* Fails unless `decoded` is also what the byte-order mark of `bytes` would give. */
+static int check_against_mark(const struct assay_buffer *decoded, const struct assay_buffer *bytes,
+                              const char *encoding, struct assay_error *err)
+{
+    const char *marked = assay_marked_encoding(bytes);
+    if (!marked)
+        return 0;
+    struct assay_buffer other = {0};
+    int status = assay_to_utf8(&other, bytes, marked, err);
+    if (other.size != decoded->size) /* some of iconv's names drop the mark */
+        assay_drop_mark(&other);
+    if (status == 0 &&
+        (other.size != decoded->size || memcmp(other.data, decoded->data, other.size) != 0))
+        status = assay_fail(err, "it starts with the byte-order mark of %s, but --encoding is %s",
+                            marked, encoding);
+    assay_buffer_free(&other);
+    return status;
+}
+
+static int from_encoding(struct assay_buffer *text, const char *encoding,
+                         struct assay_text_spec spec, struct assay_error *err)
+{
+    struct assay_buffer out = {0};
+    int status = assay_to_utf8(&out, text, encoding, err);
+    if (status == 0 && spec.encoding)
+        status = check_against_mark(&out, text, encoding, err);
+    if (status == 0 && !spec.raw && assay_plain_utf8_size(&out) < out.size)
+        status =
+            assay_fail(err, "it is not text in %s: that gives a NUL or no character at offset %zu",
+                       encoding, assay_plain_utf8_size(&out));
+    return assay_buffer_replace(text, &out, err) != 0 ? -1 : status;
+}
+
+static int make_utf8(struct assay_buffer *text, struct assay_text_spec spec,
+                     struct assay_error *err)
+{
+    if (spec.encoding)
+        return from_encoding(text, spec.encoding, spec, err);
+    if (spec.raw && !spec.field)
+        return 0;
+    const char *marked = assay_marked_encoding(text);
+    if (marked && assay_starts_with(marked, "UTF-16"))
+        return from_encoding(text, marked, spec, err) == 0 ? 0 : add_advice(err);
+    const size_t offset = assay_plain_utf8_size(text);
+    if (offset == text->size)
+        return 0;
+    if (marked && assay_starts_with(marked, "UTF-32"))
+        assay_fail(err, "it is not UTF-8 at offset 0, which has the byte-order mark of UTF-32");
+    else
+        assay_fail(err, "it is not UTF-8 text at offset %zu, which has the byte 0x%02x", offset,
+                   (unsigned char)text->data[offset]);
+    return add_advice(err);
+}
+
+static int decode(struct assay_buffer *text, struct assay_text_spec spec,
+                  struct assay_unpacking *unpacking, struct assay_error *err)
+{
+    if (assay_unpack(text, unpacking, err) != 0 ||
+        refuse_containers(text, unpacking->layers ? NULL : spec.name, err) != 0)
+        return -1;
+    if (!spec.field && is_named_json(unpacking->member[0] ? unpacking->member : spec.name))
+        spec.field = "text";
+    if (make_utf8(text, spec, err) != 0)
+        return -1;
+    if (!spec.raw || spec.field)
+        assay_drop_mark(text);
+    return spec.field ? assay_join_records(text, spec.field, err) : 0;
+}
+
+int assay_text_decode(struct assay_buffer *text, struct assay_text_spec spec, size_t most_bytes,
+                      struct assay_error *err)
+{
+    struct assay_unpacking unpacking = {.most_bytes = most_bytes};
+    if (decode(text, spec, &unpacking, err) != 0)
+        return assay_fail_in(err, spec.name);
+    const size_t changed = spec.raw ? 0 : assay_unify_newlines(text);
+    if (changed)
+        assay_note("%s: %zu CRLF line end(s) were read as LF; --raw keeps them, as llama.cpp does",
+                   spec.name, changed);
+    return assay_buffer_check(text, err);
+}
