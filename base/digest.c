@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/progress.h"
 
 enum {
     GIT_DIGITS = 40,
@@ -19,7 +20,7 @@ bool assay_is_digest(const char *text)
 }
 
 static int hash_file(char hex[SHA256_DIGITS + 1], EVP_MD_CTX *hash, const struct assay_input *file,
-                     bool git, struct assay_error *err)
+                     bool git, struct assay_progress *progress, struct assay_error *err)
 {
     unsigned char block[65536];
     bool good = hash && EVP_DigestInit_ex(hash, git ? EVP_sha1() : EVP_sha256(), NULL);
@@ -32,6 +33,7 @@ static int hash_file(char hex[SHA256_DIGITS + 1], EVP_MD_CTX *hash, const struct
         if (assay_input_read(file, block, at, size, err) != 0)
             return -1;
         good = EVP_DigestUpdate(hash, block, size);
+        assay_progress_add(progress, (double)size);
     }
     unsigned size = 0;
     if (!good || !EVP_DigestFinal_ex(hash, block, &size))
@@ -48,7 +50,10 @@ static int digest_of(char hex[SHA256_DIGITS + 1], const char *path, bool git,
     if (assay_input_open(&file, path, err) != 0)
         return -1;
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    const int status = hash_file(hex, hash, &file, git, err);
+    struct assay_progress progress;
+    assay_progress_start(&progress, (double)file.size, "hashing %s", assay_base_name(path));
+    const int status = hash_file(hex, hash, &file, git, &progress, err);
+    assay_progress_end(&progress);
     EVP_MD_CTX_free(hash);
     assay_input_close(&file);
     return status;

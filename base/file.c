@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -75,18 +76,76 @@ const char *assay_setting(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* Appends the home folder that a leading ~ or ~USER stands for. Returns what follows that. */
+static const char *expand_home(struct assay_buffer *out, const char *text)
+{
+    char user[256];
+    const size_t size = strcspn(text, "/");
+    if (*text != '~' || size >= sizeof user)
+        return text;
+    snprintf(user, sizeof user, "%.*s", (int)size - 1, text + 1);
+    const char *home = *user ? NULL : assay_setting("HOME");
+    if (!home) {
+        const struct passwd *account = *user ? getpwnam(user) : getpwuid(getuid());
+        if (!account)
+            return text;
+        home = account->pw_dir;
+    }
+    assay_buffer_puts(out, home);
+    return text + size;
+}
+
+/* Appends the value of a leading $NAME or ${NAME} that is set, or else one byte. Returns what
+ * follows that. */
+static const char *expand_variable(struct assay_buffer *out, const char *text)
+{
+    char name[256];
+    int size = 0;
+    if (assay_starts_with(text, "${"))
+        sscanf(text, "${%255[A-Za-z0-9_]}%n", name, &size);
+    else if (*text == '$')
+        sscanf(text, "$%255[A-Za-z0-9_]%n", name, &size);
+    const char *value = size ? getenv(name) : NULL;
+    if (!value) {
+        assay_buffer_append(out, text, 1);
+        return text + 1;
+    }
+    assay_buffer_puts(out, value);
+    return text + size;
+}
+
+bool assay_path_setting(char out[PATH_MAX], const char *name)
+{
+    const char *text = assay_setting(name);
+    if (!text)
+        return false;
+    struct assay_buffer path = {0};
+    for (const char *rest = expand_home(&path, text); *rest;)
+        rest = expand_variable(&path, rest);
+    const bool has_path = path.size && !path.failed;
+    if (has_path)
+        snprintf(out, PATH_MAX, "%s", path.data);
+    assay_buffer_free(&path);
+    return has_path;
+}
+
 int assay_cache_path(char out[PATH_MAX], const char *name, struct assay_error *err)
 {
-    const char *root = assay_setting("ASSAY_CACHE");
-    if (root)
+    char root[PATH_MAX];
+    if (assay_path_setting(root, "ASSAY_CACHE"))
         return assay_path(out, err, "%s/%s", root, name);
-    root = assay_setting("XDG_CACHE_HOME");
-    if (root)
+    if (assay_path_setting(root, "XDG_CACHE_HOME"))
         return assay_path(out, err, "%s/assay/%s", root, name);
-    root = assay_setting("HOME");
-    if (root)
-        return assay_path(out, err, "%s/.cache/assay/%s", root, name);
+    const char *home = assay_setting("HOME");
+    if (home)
+        return assay_path(out, err, "%s/.cache/assay/%s", home, name);
     return assay_fail(err, "nowhere to keep downloads: set ASSAY_CACHE to a folder");
+}
+
+void assay_mark_read(const char *path)
+{
+    const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+    utimensat(AT_FDCWD, path, times, 0);
 }
 
 int assay_read_file(struct assay_buffer *out, const char *path, size_t most_bytes,

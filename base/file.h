@@ -34,6 +34,13 @@ int assay_cache_path(char out[PATH_MAX], const char *name, struct assay_error *e
 /* The value of an environment variable, or NULL if it is unset or empty. */
 const char *assay_setting(const char *name);
 
+/* The same for a path, with ~, ~USER, $NAME and ${NAME} expanded: a service's or a container's
+ * settings pass through no shell. False if there is none. */
+bool assay_path_setting(char out[PATH_MAX], const char *name);
+
+/* Sets the time of access, by which the cache is pruned, where the file system would not. */
+void assay_mark_read(const char *path);
+
 /* Fills `out`, which is empty, with the whole of `path`. That may be a pipe. */
 int assay_read_file(struct assay_buffer *out, const char *path, size_t most_bytes,
                     struct assay_error *err);

@@ -19,7 +19,7 @@ struct command {
 extern const struct command command_run, command_convert, command_quantize, command_ppl,
     command_kld, command_check, command_synth, command_tokenize, command_info, command_imatrix,
     command_edit, command_split, command_merge, command_selftest, command_generate, command_bench,
-    command_report;
+    command_report, command_cache;
 
 bool forced(const struct arguments *args);
 

@@ -13,7 +13,7 @@ static const struct command *const commands[] = {
     &command_run,    &command_convert, &command_quantize, &command_imatrix,  &command_ppl,
     &command_kld,    &command_check,   &command_selftest, &command_generate, &command_bench,
     &command_report, &command_synth,   &command_tokenize, &command_info,     &command_edit,
-    &command_split,  &command_merge,
+    &command_split,  &command_merge,   &command_cache,
 };
 
 static const char purpose[] =
@@ -115,8 +115,8 @@ void print_manual(void)
 {
     static const char *const environment[][2] = {
         {"ASSAY_CACHE",
-         "the folder for downloads and baselines; else $XDG_CACHE_HOME/assay or ~/.cache/assay"},
-        {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME, HF_HUB_CACHE",
+         "the folder that assay cache lists; else $XDG_CACHE_HOME/assay or ~/.cache/assay"},
+        {"HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME, HF_HUB_CACHE",
          "as for Hugging Face's own tools"},
         {"NO_COLOR", "if set, a terminal gets no colour"}};
     char spelling[64];

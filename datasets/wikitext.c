@@ -1,12 +1,13 @@
 #include "datasets/wikitext.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/digest.h"
 #include "base/output.h"
 #include "base/unpack.h"
 #include "hub/download.h"
-#include "hub/hub.h"
 
 static const char address[] = "/datasets/ggml-org/ci/resolve/main/wikitext-2-raw-v1.zip";
 static const char member[] = "wikitext-2-raw/wiki.test.raw";
@@ -41,30 +42,37 @@ done:
 static int fetch(const char *path, struct assay_error *err)
 {
     char archive[PATH_MAX];
-    struct assay_buffer url = {0};
-    assay_hub_endpoint(&url);
-    assay_buffer_puts(&url, address);
+    struct assay_client client = {0};
+    const struct assay_download download = {
+        .client = &client, .address = address, .name = assay_base_name(address), .size = -1};
     int status = -1;
-    if (assay_buffer_check(&url, err) == 0 && assay_path(archive, err, "%s.zip", path) == 0 &&
-        assay_download(archive, &(struct assay_download){.url = url.data, .size = -1}, err) == 0) {
+    if (assay_client_open(&client, err) == 0 && assay_path(archive, err, "%s.zip", path) == 0 &&
+        assay_download(archive, &download, err) == 0) {
         status = unpack(path, archive, err);
         unlink(archive);
     }
-    assay_buffer_free(&url);
+    assay_client_close(&client);
     return status;
+}
+
+bool assay_is_wikitext(const char *path)
+{
+    struct stat info;
+    struct assay_error ignored;
+    return stat(path, &info) == 0 && info.st_size == TEXT_BYTES &&
+           assay_verify_digest(path, digest, &ignored) == 0;
 }
 
 int assay_wikitext_read(struct assay_buffer *out, struct assay_error *err)
 {
     char path[PATH_MAX];
-    if (assay_cache_path(path, "datasets/wiki.test.raw", err) != 0)
+    if (assay_cache_path(path, ASSAY_WIKITEXT_IN_CACHE, err) != 0)
         return -1;
     /* The second look is for another process that fetched it meanwhile. */
-    struct assay_error ignored;
-    if (assay_verify_digest(path, digest, &ignored) != 0 && fetch(path, err) != 0 &&
-        assay_verify_digest(path, digest, &ignored) != 0)
+    if (!assay_is_wikitext(path) && fetch(path, err) != 0 && !assay_is_wikitext(path))
         return assay_fail_machine(
             err, "wikitext2 cannot be fetched (%s); use --text FILE or --text sample",
             err->message);
+    utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW); /* when it was last used */
     return assay_read_file(out, path, TEXT_BYTES, err);
 }

@@ -4,16 +4,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/progress.h"
-#include "hub/http.h"
-
-enum {
-    MAX_TRIES = 5
-};
 
 struct partial {
     char path[PATH_MAX];
@@ -29,9 +25,8 @@ static int receive(void *context, uint64_t offset, const void *bytes, size_t siz
     struct partial *partial = context;
     int64_t expected = partial->download->size;
     if (expected >= 0 && offset + size > (uint64_t)expected)
-        return assay_fail_machine(err,
-                                  "%s: the server sends more than the expected %" PRId64 " bytes",
-                                  partial->download->url, expected);
+        return assay_fail_machine(err, "the server sends more than the expected %" PRId64 " bytes",
+                                  expected);
     if (offset != partial->size && ftruncate(partial->fd, (off_t)offset) != 0)
         return assay_fail_errno(err, "cannot write %s", partial->path);
     for (size_t done = 0; done < size;) {
@@ -40,27 +35,25 @@ static int receive(void *context, uint64_t offset, const void *bytes, size_t siz
             return assay_fail_errno(err, "cannot write %s", partial->path);
         done += (size_t)put;
     }
+    assay_progress_add(&partial->progress, (double)(offset + size) - (double)partial->size);
     partial->size = offset + size;
-    assay_progress_add(&partial->progress, (double)size);
     return 0;
 }
 
-static int fetch_rest(struct partial *partial, const char *name, struct assay_error *err)
+static int fetch_rest(struct partial *partial, struct assay_error *err)
 {
     const struct assay_download *download = partial->download;
     if ((int64_t)partial->size == download->size)
         return 0;
-    int status = -1;
+    const struct assay_request request = {.path = download->address,
+                                          .offset = partial->size,
+                                          .size = download->size < 0 ? 0 : (uint64_t)download->size,
+                                          .receive = receive,
+                                          .context = partial};
+    struct assay_reply reply;
     assay_progress_start(&partial->progress, (double)download->size - (double)partial->size,
-                         "downloading %s", name);
-    for (unsigned attempt = 1; attempt <= MAX_TRIES; attempt++) {
-        struct assay_request request = {download->url, download->token, partial->size, receive,
-                                        partial};
-        struct assay_reply reply;
-        status = assay_http(&reply, &request, err);
-        if (status == 0 || !reply.interrupted)
-            break;
-    }
+                         "downloading %s", download->name);
+    const int status = assay_http(&reply, download->client, &request, err);
     assay_progress_end(&partial->progress);
     return status;
 }
@@ -70,9 +63,9 @@ static int verify(const struct partial *partial, struct assay_error *err)
     const struct assay_download *download = partial->download;
     if (download->size >= 0 && (int64_t)partial->size != download->size)
         return assay_fail_machine(err, "%s: got %" PRIu64 " bytes, but expected %" PRId64,
-                                  download->url, partial->size, download->size);
+                                  download->name, partial->size, download->size);
     if (download->digest && assay_verify_digest(partial->path, download->digest, err) != 0)
-        return assay_fail_in(err, download->url);
+        return assay_fail_in(err, download->name);
     return 0;
 }
 
@@ -91,7 +84,7 @@ static int complete(struct partial *partial, const char *path, struct assay_erro
         start_over(partial, err) != 0)
         return -1;
     for (bool resumed = partial->size > 0;; resumed = false) {
-        if (fetch_rest(partial, assay_base_name(path), err) != 0)
+        if (fetch_rest(partial, err) != 0)
             return -1;
         if (verify(partial, err) == 0)
             break;
@@ -103,18 +96,39 @@ static int complete(struct partial *partial, const char *path, struct assay_erro
     return 0;
 }
 
+/* The process that held the lock before may have renamed or removed the file. */
+static int open_locked(struct partial *partial, struct assay_error *err)
+{
+    for (;;) {
+        struct stat held, named;
+        partial->fd = open(partial->path, O_CREAT | O_WRONLY | O_APPEND | O_CLOEXEC, 0666);
+        if (partial->fd < 0)
+            return assay_fail_errno(err, "cannot write %s", partial->path);
+        flock(partial->fd, LOCK_EX);
+        if (fstat(partial->fd, &held) != 0 ||
+            (stat(partial->path, &named) == 0 && held.st_ino == named.st_ino))
+            return 0;
+        close(partial->fd);
+    }
+}
+
 int assay_download(const char *path, const struct assay_download *download, struct assay_error *err)
 {
     struct partial partial = {.download = download};
-    if (assay_make_parent(path, err) != 0 || assay_path(partial.path, err, "%s.partial", path) != 0)
+    struct assay_error ignored;
+    if (assay_make_parent(path, err) != 0 ||
+        assay_path(partial.path, err, "%s" ASSAY_DOWNLOAD_ENDING, path) != 0 ||
+        open_locked(&partial, err) != 0)
         return -1;
-    partial.fd = open(partial.path, O_CREAT | O_WRONLY | O_APPEND | O_CLOEXEC, 0666);
-    if (partial.fd < 0)
-        return assay_fail_errno(err, "cannot write %s", partial.path);
-    flock(partial.fd, LOCK_EX);
-    int status = assay_exists(path) ? 0 : complete(&partial, path, err);
-    if (lseek(partial.fd, 0, SEEK_END) == 0 || (status == 0 && assay_exists(path)))
-        unlink(partial.path);
+    int status = 0;
+    if (download->digest ? assay_verify_digest(path, download->digest, &ignored) == 0
+                         : assay_exists(path)) {
+        unlink(partial.path); /* another process has fetched it */
+    } else {
+        status = complete(&partial, path, err);
+        if (status != 0 && (partial.size == 0 || !download->digest))
+            unlink(partial.path);
+    }
     close(partial.fd);
     return status;
 }

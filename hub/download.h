@@ -2,15 +2,16 @@
 #ifndef ASSAY_HUB_DOWNLOAD_H
 #define ASSAY_HUB_DOWNLOAD_H
 
-#include <stdint.h>
+#include "hub/http.h"
 
-#include "base/error.h"
+#define ASSAY_DOWNLOAD_ENDING ".partial"
 
 struct assay_download {
-    const char *url;
-    const char *token;  /* or NULL */
-    int64_t size;       /* or -1 if unknown */
-    const char *digest; /* see digest.h; NULL if unknown */
+    const struct assay_client *client;
+    const char *address; /* as in a request */
+    const char *name;    /* for messages */
+    int64_t size;        /* or -1 if unknown */
+    const char *digest;  /* see digest.h; NULL if unknown */
 };
 
 /* Fetches into `path`.partial, continuing from what an earlier try left there, and renames it to

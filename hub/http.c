@@ -1,70 +1,54 @@
 #include "hub/http.h"
 
-#include <ctype.h>
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/progress.h"
-#include "base/text.h"
+#include "hub/url.h"
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_URL = 8192,
-    MAX_TRIES = 5,   /* of a server that is busy */
-    MOST_WAIT = 300, /* seconds */
+    MAX_RETRIES = 5,     /* in a row that gain nothing */
+    LONGEST_BACKOFF = 8, /* seconds */
+    LONGEST_WAIT = 300,  /* that a server may ask for */
 };
 
 struct transfer {
-    CURL *curl;
+    const struct assay_client *client;
     const struct assay_request *request;
     struct assay_reply *reply;
-    struct assay_reply plain; /* ETag and Content-Length, which X-Linked-* headers override */
-    uint64_t received;
-    bool refused; /* by the receiver, which has filled `err` */
+    uint64_t asked; /* the offset that this try starts from */
+    uint64_t held;  /* how much of the file the receiver has */
+    bool receiving; /* this try has reached the body */
+    bool refused;   /* by the receiver, which has filled `err` */
     struct assay_error *err;
 };
 
-void assay_url_append(struct assay_buffer *url, const char *text, const char *keep)
+int assay_client_open(struct assay_client *client, struct assay_error *err)
 {
-    for (; *text; text++) {
-        unsigned char byte = (unsigned char)*text;
-        if ((byte < 128 && isalnum(byte)) || strchr("-._~", byte) || strchr(keep, byte))
-            assay_buffer_append(url, text, 1);
-        else
-            assay_buffer_printf(url, "%%%02X", byte);
-    }
+    if (assay_hub_is_offline())
+        return assay_fail_machine(err, "it is not downloaded, and HF_HUB_OFFLINE is set");
+    if (assay_endpoint_read(&client->endpoint, err) != 0)
+        return -1;
+    client->curl = curl_easy_init();
+    return client->curl ? 0 : assay_fail_machine(err, "libcurl does not start");
 }
 
-/* If `line` is the header `name`, copies its value without quotes or a weak tag's mark. */
-static bool header_value(char out[80], const char *line, const char *name)
+void assay_client_close(struct assay_client *client)
 {
-    if (strncasecmp(line, name, strlen(name)) != 0)
-        return false;
-    const char *value = line + strlen(name);
-    value += strspn(value, " \t");
-    value += assay_starts_with(value, "W/") ? 2 : 0;
-    value += *value == '"';
-    snprintf(out, 80, "%.*s", (int)strcspn(value, "\"\r\n"), value);
-    return true;
+    curl_easy_cleanup(client->curl);
+    assay_endpoint_free(&client->endpoint);
+    client->curl = NULL;
 }
 
 static size_t on_header(char *bytes, size_t unit, size_t count, void *context)
 {
     struct transfer *transfer = context;
-    char line[256], number[80];
-    snprintf(line, sizeof line, "%.*s", (int)assay_min(unit * count, sizeof line - 1), bytes);
-    header_value(transfer->reply->commit, line, "x-repo-commit:");
-    header_value(transfer->reply->digest, line, "x-linked-etag:");
-    header_value(transfer->plain.digest, line, "etag:");
-    if (header_value(number, line, "x-linked-size:"))
-        transfer->reply->size = strtoll(number, NULL, 10);
-    if (header_value(number, line, "content-length:"))
-        transfer->plain.size = strtoll(number, NULL, 10);
+    assay_headers_add(&transfer->reply->last, (struct assay_string){bytes, unit * count});
     return unit * count;
 }
 
@@ -72,56 +56,52 @@ static size_t on_body(char *bytes, size_t unit, size_t count, void *context)
 {
     struct transfer *transfer = context;
     const struct assay_request *request = transfer->request;
+    const size_t size = unit * count;
     long status = 0;
-    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(transfer->client->curl, CURLINFO_RESPONSE_CODE, &status);
     if (status != 200 && status != 206)
-        return unit * count;
+        return size;
     /* A server that ignores the range sends the file from its start. */
-    uint64_t offset = (status == 206 ? request->offset : 0) + transfer->received;
+    if (!transfer->receiving && status == 200)
+        transfer->held = 0;
+    transfer->receiving = true;
     transfer->refused =
-        request->receive(request->context, offset, bytes, unit * count, transfer->err) != 0;
-    transfer->received += unit * count;
-    return transfer->refused ? 0 : unit * count;
+        request->receive(request->context, transfer->held, bytes, size, transfer->err) != 0;
+    transfer->held += size;
+    return transfer->refused ? 0 : size;
 }
 
-static bool same_origin(const char *a, const char *b)
+/* How long a server may be silent. */
+static long timeout_seconds(const struct assay_request *request)
 {
-    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
-    CURLU *x = curl_url(), *y = curl_url();
-    bool same = x && y && curl_url_set(x, CURLUPART_URL, a, 0) == CURLUE_OK &&
-                curl_url_set(y, CURLUPART_URL, b, 0) == CURLUE_OK;
-    for (size_t i = 0; same && i < ASSAY_COUNT(parts); i++) {
-        char *p = NULL, *q = NULL;
-        same = curl_url_get(x, parts[i], &p, CURLU_DEFAULT_PORT) == CURLUE_OK &&
-               curl_url_get(y, parts[i], &q, CURLU_DEFAULT_PORT) == CURLUE_OK &&
-               strcasecmp(p, q) == 0;
-        curl_free(p);
-        curl_free(q);
-    }
-    curl_url_cleanup(x);
-    curl_url_cleanup(y);
-    return same;
+    const char *setting =
+        assay_setting(request->receive ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT");
+    const long seconds = setting ? strtol(setting, NULL, 10) : 0;
+    if (seconds > 0)
+        return (long)assay_min((size_t)seconds, 86400);
+    return request->once ? 10 : 60;
 }
 
 static void configure(struct transfer *transfer)
 {
-    CURL *curl = transfer->curl;
+    CURL *curl = transfer->client->curl;
+    curl_easy_reset(curl);
     const char *authorities = assay_setting("CURL_CA_BUNDLE");
     if (!authorities)
         authorities = assay_setting("SSL_CERT_FILE");
     if (authorities)
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
-    if (transfer->request->offset) {
+    if (transfer->asked) {
         char range[32];
-        snprintf(range, sizeof range, "%" PRIu64 "-", transfer->request->offset);
+        snprintf(range, sizeof range, "%" PRIu64 "-", transfer->asked);
         curl_easy_setopt(curl, CURLOPT_RANGE, range);
     }
+    const long timeout = timeout_seconds(transfer->request);
     curl_easy_setopt(curl, CURLOPT_NOBODY, transfer->request->receive ? 0L : 1L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "assay");
-    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 20L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, timeout < 20 ? timeout : 20L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 60L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, timeout);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L * 1024);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
@@ -129,92 +109,185 @@ static void configure(struct transfer *transfer)
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
 }
 
-static int judge_status(const char *url, long status, struct assay_error *err)
+/* A login in the endpoint takes the token's place, as both need the same header. */
+static void set_address(const struct assay_client *client, const char *url)
 {
-    if (status == 200 || status == 206)
-        return 0;
-    if (status == 401)
-        return assay_fail(err, "%s: HTTP 401; check the name, or set HF_TOKEN if it is private",
-                          url);
-    if (status == 403)
-        return assay_fail(err,
-                          "%s: HTTP 403; access is denied. If it is gated, it needs its terms "
-                          "accepted and HF_TOKEN set",
-                          url);
-    if (status == 404)
-        return assay_fail(err, "%s: HTTP 404; check the name and the revision", url);
-    if (status == 429)
-        return assay_fail_machine(
-            err,
-            "%s: HTTP 429; too many requests. Try again later, or set HF_TOKEN for a higher limit",
-            url);
-    return assay_fail_machine(err, "%s: HTTP %ld; try again later", url, status);
+    const struct assay_endpoint *endpoint = &client->endpoint;
+    const bool is_hub = assay_same_origin(url, endpoint->url.data),
+               has_login = is_hub && endpoint->login.size,
+               has_token = is_hub && !has_login && endpoint->token.size;
+    curl_easy_setopt(client->curl, CURLOPT_URL, url);
+    curl_easy_setopt(client->curl, CURLOPT_HTTPAUTH, has_token ? CURLAUTH_BEARER : CURLAUTH_BASIC);
+    curl_easy_setopt(client->curl, CURLOPT_USERPWD, has_login ? endpoint->login.data : NULL);
+    curl_easy_setopt(client->curl, CURLOPT_XOAUTH2_BEARER, has_token ? endpoint->token.data : NULL);
 }
 
-static int follow(struct transfer *transfer, struct assay_error *err)
+static bool is_network_failure(CURLcode code)
+{
+    static const CURLcode codes[] = {
+        CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT,
+        CURLE_SSL_CONNECT_ERROR,    CURLE_OPERATION_TIMEDOUT,
+        CURLE_SEND_ERROR,           CURLE_RECV_ERROR,
+        CURLE_GOT_NOTHING,          CURLE_PARTIAL_FILE,
+        CURLE_WEIRD_SERVER_REPLY,   CURLE_HTTP2,
+        CURLE_HTTP2_STREAM,
+    };
+    for (size_t i = 0; i < ASSAY_COUNT(codes); i++)
+        if (code == codes[i])
+            return true;
+    return false;
+}
+
+static const struct status_rule {
+    long status;
+    bool transient;
+    enum assay_status blame;
+    const char *advice;
+} status_rules[] = {
+    {401, false, ASSAY_BAD_INPUT, "; check the name, or set HF_TOKEN if it is private"},
+    {403, false, ASSAY_BAD_INPUT,
+     "; access is denied. If it is gated, it needs its terms accepted and HF_TOKEN set"},
+    {404, false, ASSAY_BAD_INPUT, "; check the name and the revision"},
+    {407, false, ASSAY_MACHINE_FAILED, "; the proxy needs a login"},
+    {408, true, ASSAY_MACHINE_FAILED, "; try again later"},
+    {429, true, ASSAY_MACHINE_FAILED,
+     "; too many requests. Try again later, or set HF_TOKEN for a higher limit"},
+    {500, true, ASSAY_MACHINE_FAILED, "; try again later"},
+    {502, true, ASSAY_MACHINE_FAILED, "; try again later"},
+    {503, true, ASSAY_MACHINE_FAILED, "; try again later"},
+    {504, true, ASSAY_MACHINE_FAILED, "; try again later"},
+    {0, false, ASSAY_MACHINE_FAILED, ""},
+};
+
+static int fail_status(const struct transfer *transfer, struct assay_error *err)
+{
+    struct assay_reply *reply = transfer->reply;
+    const struct status_rule *rule = status_rules;
+    while (rule->status && rule->status != reply->status)
+        rule++;
+    reply->transient = rule->transient;
+    /* A file that the hub has described is not absent because its storage lacks it. */
+    reply->absent =
+        reply->status == 404 && !reply->digest[0] &&
+        (!reply->last.error_code[0] || strcmp(reply->last.error_code, "EntryNotFound") == 0);
+    struct assay_buffer words = {0};
+    assay_append_redacted(&words, &transfer->client->endpoint, reply->last.error_message);
+    assay_describe(err, rule->blame, "HTTP %ld%s%s%s", reply->status, rule->advice,
+                   words.size ? ". The server says: " : "", words.size ? words.data : "");
+    assay_buffer_free(&words);
+    return -1;
+}
+
+/* The hub describes a file as it redirects, and that outweighs what the storage says. */
+static void take_description(struct assay_reply *reply, bool is_file)
+{
+    const struct assay_headers *last = &reply->last;
+    if (!reply->commit[0])
+        memcpy(reply->commit, last->commit, sizeof reply->commit);
+    if (!reply->digest[0])
+        memcpy(reply->digest, last->linked_etag, sizeof reply->digest);
+    if (!reply->digest[0] && is_file)
+        memcpy(reply->digest, last->etag, sizeof reply->digest);
+    if (reply->size < 0)
+        reply->size = last->linked_size;
+    if (reply->size < 0 && is_file)
+        reply->size = last->length;
+}
+
+/* One try, from `url` through its redirects. */
+static int follow(struct transfer *transfer, const char *url, struct assay_error *err)
 {
     const struct assay_request *request = transfer->request;
     struct assay_reply *reply = transfer->reply;
-    char url[MAX_URL];
-    const char *next = request->url;
+    CURL *curl = transfer->client->curl;
     for (int hop = 0; hop <= MAX_REDIRECTS; hop++) {
-        if (strlen(next) >= sizeof url ||
-            (strncasecmp(next, "https://", 8) != 0 && strncasecmp(next, "http://", 7) != 0))
-            return assay_fail(err, "%.200s: not a usable http or https address", next);
-        snprintf(url, sizeof url, "%s", next);
-        transfer->plain = (struct assay_reply){.size = -1};
-        curl_easy_setopt(transfer->curl, CURLOPT_URL, url);
-        curl_easy_setopt(transfer->curl, CURLOPT_XOAUTH2_BEARER,
-                         same_origin(url, request->url) ? request->token : NULL);
-        CURLcode code = curl_easy_perform(transfer->curl);
-        curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &reply->status);
+        if (!assay_is_http_url(url))
+            return assay_fail_machine(err, "it redirects to what is not an http or https address");
+        set_address(transfer->client, url);
+        assay_headers_clear(&reply->last);
+        CURLcode code = curl_easy_perform(curl);
         if (transfer->refused)
             return -1;
+        curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
+        const bool is_file = reply->status == 200 || reply->status == 206;
+        if (code == CURLE_OK && is_file && transfer->held < request->size)
+            code = CURLE_PARTIAL_FILE;
         if (code != CURLE_OK) {
-            reply->interrupted = transfer->received > 0;
-            return assay_fail_machine(err, "%s: %s", request->url, curl_easy_strerror(code));
+            reply->status = 0;
+            reply->transient = is_network_failure(code);
+            return assay_fail_machine(err, "%s", curl_easy_strerror(code));
         }
-        curl_easy_getinfo(transfer->curl, CURLINFO_REDIRECT_URL, &next);
-        if (!next)
-            return judge_status(request->url, reply->status, err);
+        take_description(reply, is_file);
+        curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &url);
+        if (!url)
+            return is_file ? 0 : fail_status(transfer, err);
         /* The hub has described the file; its storage need not be asked. */
         if (!request->receive && reply->digest[0] && reply->size >= 0)
             return 0;
     }
-    return assay_fail_machine(err, "%s: too many redirects", request->url);
+    return assay_fail_machine(err, "too many redirects");
 }
 
-/* Waits as long as a busy server asks, or else twice as long each time. */
-static int persist(struct transfer *transfer, struct assay_error *err)
+/* As long as the server asks, or else twice as long each time. -1 if it asks too much. */
+static long seconds_to_wait(const struct transfer *transfer, int retries)
 {
-    for (int tries = 1;; tries++) {
-        *transfer->reply = (struct assay_reply){.size = -1};
-        const int status = follow(transfer, err);
-        const long code = transfer->reply->status;
-        curl_off_t asked = 0;
-        curl_easy_getinfo(transfer->curl, CURLINFO_RETRY_AFTER, &asked);
-        if ((code != 429 && code != 503) || tries == MAX_TRIES || asked > MOST_WAIT)
-            return status;
-        const unsigned seconds = asked > 0 ? (unsigned)asked : 1u << tries;
-        assay_note("the server is busy (HTTP %ld); trying again in %u s", code, seconds);
-        sleep(seconds);
+    const struct assay_reply *reply = transfer->reply;
+    /* The quota's seconds are rounded down. */
+    if (reply->status == 429 && reply->last.rate_limit_wait >= 0)
+        return reply->last.rate_limit_wait > LONGEST_WAIT ? -1 : reply->last.rate_limit_wait + 1;
+    curl_off_t asked = 0;
+    curl_easy_getinfo(transfer->client->curl, CURLINFO_RETRY_AFTER, &asked);
+    if (reply->status && asked > 0)
+        return asked > LONGEST_WAIT ? -1 : asked;
+    return (long)assay_min((size_t)1 << retries, LONGEST_BACKOFF);
+}
+
+static int persist(struct transfer *transfer, const char *url, struct assay_error *err)
+{
+    struct assay_reply *reply = transfer->reply;
+    uint64_t furthest = transfer->held;
+    for (int retries = 0;;) {
+        *reply = (struct assay_reply){.size = -1};
+        transfer->asked = transfer->held;
+        transfer->receiving = false;
+        configure(transfer);
+        if (follow(transfer, url, err) == 0)
+            return 0;
+        if (!reply->transient || transfer->request->once)
+            return -1;
+        if (transfer->held > furthest) {
+            furthest = transfer->held;
+            retries = 0;
+            continue;
+        }
+        const long seconds = seconds_to_wait(transfer, retries);
+        if (seconds < 0 || retries++ == MAX_RETRIES) {
+            reply->transient = false;
+            return -1;
+        }
+        if (reply->status)
+            assay_note("the server is busy (HTTP %ld); trying again in %ld s", reply->status,
+                       seconds);
+        else
+            assay_note("the connection failed (%s); trying again in %ld s", err->message, seconds);
+        sleep((unsigned)seconds);
     }
 }
 
-int assay_http(struct assay_reply *reply, const struct assay_request *request,
-               struct assay_error *err)
+int assay_http(struct assay_reply *reply, const struct assay_client *client,
+               const struct assay_request *request, struct assay_error *err)
 {
     *reply = (struct assay_reply){.size = -1};
     struct transfer transfer = {
-        .curl = curl_easy_init(), .request = request, .reply = reply, .err = err};
-    if (!transfer.curl)
-        return assay_fail_machine(err, "libcurl does not start");
-    configure(&transfer);
-    int status = persist(&transfer, err);
-    curl_easy_cleanup(transfer.curl);
-    if (!reply->digest[0])
-        memcpy(reply->digest, transfer.plain.digest, sizeof reply->digest);
-    if (reply->size < 0)
-        reply->size = transfer.plain.size;
+        .client = client, .request = request, .reply = reply, .held = request->offset, .err = err};
+    struct assay_buffer url = {0};
+    assay_buffer_printf(&url, "%s%s", client->endpoint.url.data, request->path);
+    int status = assay_buffer_check(&url, err);
+    if (status == 0)
+        status = persist(&transfer, url.data, err);
+    if (status != 0)
+        assay_describe(err, err->status, "%s%.*s: %s", client->endpoint.host,
+                       (int)strcspn(request->path, "?"), request->path, err->message);
+    assay_buffer_free(&url);
     return status;
 }

@@ -1,77 +1,18 @@
 #include "hub/hub.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/digest.h"
-#include "base/output.h"
+#include "base/folder.h"
 #include "base/progress.h"
-#include "base/text.h"
-#include "hub/download.h"
-#include "hub/http.h"
-
-void assay_hub_endpoint(struct assay_buffer *url)
-{
-    const char *endpoint = assay_setting("HF_ENDPOINT");
-    if (!endpoint)
-        endpoint = "https://huggingface.co";
-    size_t size = strlen(endpoint);
-    while (size && endpoint[size - 1] == '/')
-        size--;
-    assay_buffer_append(url, endpoint, size);
-}
-
-/* `name` in the folder of Hugging Face's own tools. False if there can be none. */
-static bool home_path(char out[PATH_MAX], const char *name)
-{
-    static const char *const roots[][2] = {
-        {"HF_HOME", ""}, {"XDG_CACHE_HOME", "/huggingface"}, {"HOME", "/.cache/huggingface"}};
-    struct assay_error ignored;
-    for (size_t i = 0; i < ASSAY_COUNT(roots); i++) {
-        const char *root = assay_setting(roots[i][0]);
-        if (root)
-            return assay_path(out, &ignored, "%s%s/%s", root, roots[i][1], name) == 0;
-    }
-    return false;
-}
-
-/* `kind`/`name` in their cache of this repository. False if it is not there. */
-static bool their_path(char out[PATH_MAX], const struct assay_hub *hub, const char *kind,
-                       const char *name)
-{
-    char home[PATH_MAX];
-    struct assay_error ignored;
-    const char *cache = assay_setting("HF_HUB_CACHE");
-    if (!cache && !home_path(home, "hub"))
-        return false;
-    int owner = (int)strcspn(hub->repo, "/");
-    return assay_path(out, &ignored, "%s/models--%.*s--%s/%s/%s", cache ? cache : home, owner,
-                      hub->repo, hub->repo + owner + 1, kind, name) == 0 &&
-           assay_exists(out);
-}
-
-static int our_path(char out[PATH_MAX], const struct assay_hub *hub, const char *kind,
-                    const char *name, struct assay_error *err)
-{
-    char inner[PATH_MAX];
-    if (assay_path(inner, err, "hub/%s/%s/%s", hub->repo, kind, name) != 0)
-        return -1;
-    return assay_cache_path(out, inner, err);
-}
-
-/* The first word of a small file, or "". */
-static void read_word(char *out, size_t capacity, const char *path)
-{
-    struct assay_buffer text = {0};
-    struct assay_error ignored;
-    out[0] = '\0';
-    if (assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, &ignored) == 0)
-        snprintf(out, capacity, "%.*s", (int)strcspn(text.data, " \t\n"), text.data);
-    assay_buffer_free(&text);
-}
+#include "hub/blobs.h"
+#include "hub/hf_cache.h"
+#include "hub/listing.h"
+#include "hub/url.h"
 
 static int parse_spec(struct assay_hub *hub, const char *spec, struct assay_error *err)
 {
@@ -84,157 +25,320 @@ static int parse_spec(struct assay_hub *hub, const char *spec, struct assay_erro
         slashes += *c == '/';
         good = good && (isalnum((unsigned char)*c) || strchr("-_./", *c));
     }
-    if (!good || slashes != 1 || !assay_is_inner_path(hub->repo) ||
-        assay_ends_with(hub->repo, "/") || !assay_is_inner_path(revision))
+    if (!good || slashes != 1 || strchr("./", *hub->repo) || strstr(hub->repo, "/.") ||
+        assay_ends_with(hub->repo, "/") || !assay_is_inner_path(revision) || *revision == '.')
         return assay_fail(err, "hf:%s: expected hf:OWNER/NAME or hf:OWNER/NAME@REVISION", spec);
     return 0;
 }
 
-static const char *token_of(const struct assay_hub *hub)
-{
-    return hub->token[0] ? hub->token : NULL;
-}
-
-/* Asks the server about `name`, leaving its address in `url`. */
-static int inquire(struct assay_reply *reply, struct assay_buffer *url, const struct assay_hub *hub,
-                   const char *name, struct assay_error *err)
-{
-    *reply = (struct assay_reply){0};
-    assay_hub_endpoint(url);
-    assay_buffer_printf(url, "/%s/resolve/", hub->repo);
-    assay_url_append(url, hub->commit[0] ? hub->commit : hub->revision, "");
-    assay_buffer_puts(url, "/");
-    assay_url_append(url, name, "/");
-    if (assay_buffer_check(url, err) != 0)
-        return -1;
-    return assay_http(reply, &(struct assay_request){.url = url->data, .token = token_of(hub)},
-                      err);
-}
-
-static bool find_earlier_download(struct assay_hub *hub)
-{
-    char path[PATH_MAX], commit[sizeof hub->revision];
-    struct assay_error ignored;
-    if (our_path(path, hub, "refs", hub->revision, &ignored) == 0) {
-        read_word(commit, sizeof commit, path);
-        if (assay_is_inner_path(commit) &&
-            our_path(hub->folder, hub, "snapshots", commit, &ignored) == 0 &&
-            assay_is_folder(hub->folder))
-            return true;
-    }
-    snprintf(commit, sizeof commit, "%s", hub->revision);
-    if (their_path(path, hub, "refs", hub->revision))
-        read_word(commit, sizeof commit, path);
-    return assay_is_digest(commit) && their_path(hub->folder, hub, "snapshots", commit);
-}
-
-static const char *snapshot_name(const struct assay_hub *hub)
+/* The commit, once the hub has named it. */
+static const char *exact_revision(const struct assay_hub *hub)
 {
     return hub->commit[0] ? hub->commit : hub->revision;
 }
 
-int assay_hub_open(struct assay_hub *hub, const char *spec, struct assay_error *err)
+/* Asks the hub about `name`, leaving its address in `address`. */
+static int inquire(struct assay_reply *reply, struct assay_buffer *address,
+                   const struct assay_hub *hub, const char *name, bool once,
+                   struct assay_error *err)
 {
-    char path[PATH_MAX];
-    *hub = (struct assay_hub){0};
-    if (parse_spec(hub, spec, err) != 0)
+    *reply = (struct assay_reply){0};
+    assay_buffer_printf(address, "/%s/resolve/", hub->repo);
+    assay_url_append(address, exact_revision(hub), "");
+    assay_buffer_puts(address, "/");
+    assay_url_append(address, name, "/");
+    if (assay_buffer_check(address, err) != 0)
         return -1;
-    const char *token = assay_setting("HF_TOKEN"), *offline = assay_setting("HF_HUB_OFFLINE");
-    if (token)
-        snprintf(hub->token, sizeof hub->token, "%.*s", (int)strcspn(token, "\r\n"), token);
-    else if (home_path(path, "token"))
-        read_word(hub->token, sizeof hub->token, path);
-
-    struct assay_reply reply = {0};
-    struct assay_buffer url = {0};
-    int status =
-        offline && strchr("1tTyY", offline[0])
-            ? assay_fail_machine(err, "hf:%s: not downloaded, and HF_HUB_OFFLINE is set", spec)
-            : inquire(&reply, &url, hub, "config.json", err);
-    assay_buffer_free(&url);
-    if (status != 0) {
-        hub->offline = reply.status == 0 && find_earlier_download(hub);
-        if (hub->offline)
-            assay_note("the hub was not reached; using the earlier download of %s", spec);
-        return hub->offline ? 0 : -1;
-    }
-    if (assay_is_digest(reply.commit))
-        memcpy(hub->commit, reply.commit, sizeof hub->commit);
-    return our_path(hub->folder, hub, "snapshots", snapshot_name(hub), err);
+    return assay_http(reply, &hub->client,
+                      &(struct assay_request){.path = address->data, .once = once}, err);
 }
 
-/* Links `path` to Hugging Face's copy of the file, if there is a sound one. */
-static bool borrow(const char *path, const struct assay_hub *hub, const char *name,
-                   const char *digest)
+static int fail_hub(struct assay_hub *hub, const struct assay_reply *reply)
 {
-    char theirs[PATH_MAX], target[PATH_MAX], inner[PATH_MAX];
+    hub->failed = true;
+    hub->transient = reply->transient;
+    return -1;
+}
+
+/* With no hash from the server, a commit's file that an earlier process left is taken by its size.
+ */
+static bool keep_by_size(struct assay_hub *hub, const char *name, const char *path, int64_t size)
+{
+    char digest[80];
+    struct stat info;
     struct assay_error ignored;
-    if (!their_path(theirs, hub, "blobs", digest) &&
-        (assay_path(inner, &ignored, "%s/%s", snapshot_name(hub), name) != 0 ||
-         !their_path(theirs, hub, "snapshots", inner)))
+    if (!hub->commit[0] || assay_revision_digest(&hub->stored, name) || stat(path, &info) != 0 ||
+        info.st_size != size)
         return false;
-    return assay_verify_digest(theirs, digest, &ignored) == 0 && realpath(theirs, target) &&
-           assay_make_parent(path, &ignored) == 0 &&
-           (symlink(target, path) == 0 || errno == EEXIST);
+    return (assay_blob_of_link(digest, path) || assay_sha256(digest, path, &ignored) == 0) &&
+           assay_revision_restore(&hub->stored, name, digest);
 }
 
-static int fetch(const char *path, const struct assay_hub *hub, const char *name,
-                 const struct assay_download *download, struct assay_error *err)
+static int store(struct assay_hub *hub, const char *path, const struct assay_download *download,
+                 struct assay_error *err)
 {
-    struct assay_error ignored;
+    char digest[80];
+    const char *name = download->name;
     if (!download->digest)
         assay_note("the server gives no hash for %s, so only its size is checked", name);
-    else if (assay_exists(path) && assay_verify_digest(path, download->digest, &ignored) == 0)
+    if (download->digest ? assay_revision_restore(&hub->stored, name, download->digest)
+                         : keep_by_size(hub, name, path, download->size))
         return 0;
-    unlink(path); /* out of date, or a link to a file that is gone */
-    if (download->digest && borrow(path, hub, name, download->digest))
-        return 0;
-    return assay_download(path, download, err);
+    if (assay_blob_download(digest, download, err) != 0)
+        return -1;
+    return assay_revision_add(&hub->stored, name, digest, err);
 }
 
-int assay_hub_fetch(const struct assay_hub *hub, const char *name, bool required,
-                    struct assay_error *err)
+/* Whether `name` is in the record, and the folder has it so or can be given it. */
+static bool restore_recorded(struct assay_hub *hub, const char *name)
+{
+    char digest[80];
+    const char *recorded = assay_revision_digest(&hub->stored, name);
+    if (!recorded)
+        return false;
+    snprintf(digest, sizeof digest, "%s", recorded); /* restoring replaces the record's entry */
+    return assay_revision_restore(&hub->stored, name, digest);
+}
+
+static int fetch_from_hub(struct assay_hub *hub, const char *name, const char *path, bool required,
+                          struct assay_error *err)
+{
+    const bool recorded = hub->commit[0] && assay_revision_digest(&hub->stored, name);
+    /* A commit's files never change. */
+    if (recorded && restore_recorded(hub, name))
+        return 0;
+    if (recorded)
+        assay_note("%s has changed on disk or is gone, and is fetched again", name);
+    /* No earlier download can serve without a file that is known to exist. */
+    const bool needed = recorded || (required && !assay_exists(path));
+    struct assay_reply reply;
+    struct assay_buffer address = {0};
+    int status = inquire(&reply, &address, hub, name, hub->once && !needed, err);
+    if (status == 0) {
+        const struct assay_download download = {&hub->client, address.data, name, reply.size,
+                                                assay_is_digest(reply.digest) ? reply.digest
+                                                                              : NULL};
+        status = store(hub, path, &download, err);
+    } else if (reply.absent && !required && !recorded) {
+        assay_revision_drop(&hub->stored, name);
+        status = 0;
+    } else if (!needed) {
+        fail_hub(hub, &reply);
+    }
+    assay_buffer_free(&address);
+    return status;
+}
+
+int assay_hub_fetch(struct assay_hub *hub, const char *name, bool required, struct assay_error *err)
 {
     char path[PATH_MAX];
     if (!assay_is_inner_path(name))
         return assay_fail(err, "hf:%s names a file outside itself: %s", hub->repo, name);
     if (assay_path(path, err, "%s/%s", hub->folder, name) != 0)
         return -1;
-    /* A commit's files never change. */
-    if (assay_exists(path) && (hub->offline || hub->commit[0]))
-        return 0;
-    if (hub->offline)
-        return required ? assay_fail_machine(err, "hf:%s: the earlier download lacks %s", hub->repo,
-                                             name)
-                        : 0;
+    if (hub->origin == ASSAY_FROM_HUB)
+        return fetch_from_hub(hub, name, path, required, err);
+    if (!assay_exists(path) && (required || assay_is_symlink(path)))
+        return assay_fail_machine(err, "hf:%s: the earlier download lacks %s", hub->repo, name);
+    return 0;
+}
 
+/* The files that an earlier download put in the listing's folder. */
+static int list_stored(struct assay_buffer *names, const struct assay_hub *hub,
+                       const struct assay_listing *listing, struct assay_error *err)
+{
+    char path[PATH_MAX];
+    struct assay_buffer inside = {0};
+    if (assay_path(path, err, "%s/%s", hub->folder, listing->folder) != 0)
+        return -1;
+    const int status = assay_folder_names(&inside, path, err);
+    for (const char *name = NULL; assay_next_word(&name, &inside);)
+        if (assay_ends_with(name, listing->ending))
+            assay_buffer_printf(names, "%s/%s%c", listing->folder, name, '\0');
+    assay_buffer_free(&inside);
+    return status != 0 ? -1 : assay_buffer_check(names, err);
+}
+
+static int fetch_all(struct assay_hub *hub, const struct assay_buffer *names, bool required,
+                     struct assay_error *err)
+{
+    for (const char *name = NULL; assay_next_word(&name, names);)
+        if (assay_hub_fetch(hub, name, required, err) != 0)
+            return -1;
+    return 0;
+}
+
+int assay_hub_fetch_folder(struct assay_hub *hub, const char *folder, const char *ending,
+                           struct assay_error *err)
+{
+    struct assay_listing listing = {.folder = folder, .ending = ending};
+    struct assay_buffer stored = {0};
     struct assay_reply reply;
-    struct assay_buffer url = {0};
-    int status = inquire(&reply, &url, hub, name, err);
-    if (status == 0) {
-        struct assay_download download = {url.data, token_of(hub), reply.size,
-                                          assay_is_digest(reply.digest) ? reply.digest : NULL};
-        status = fetch(path, hub, name, &download, err);
-    } else if (reply.status == 404 && !required) {
-        status = 0;
+    int status = -1;
+    if (hub->origin == ASSAY_FROM_HUB &&
+        assay_listing_fetch(&listing, &reply, &hub->client, hub->repo, exact_revision(hub),
+                            hub->once, err) != 0) {
+        fail_hub(hub, &reply);
+        goto done;
     }
-    assay_buffer_free(&url);
+    if (list_stored(&stored, hub, &listing, err) != 0 ||
+        fetch_all(hub, &listing.names, true, err) != 0)
+        goto done;
+    status = fetch_all(hub, &stored, false, err);
+done:
+    assay_buffer_free(&stored);
+    assay_buffer_free(&listing.names);
     return status;
 }
 
-int assay_hub_finish(const struct assay_hub *hub, struct assay_error *err)
+static int open_stored(struct assay_hub *hub, enum assay_hub_origin origin, const char *commit,
+                       struct assay_error *err)
 {
-    char path[PATH_MAX], known[sizeof hub->revision];
-    if (hub->offline)
-        return 0;
-    if (our_path(path, hub, "refs", hub->revision, err) != 0)
+    assay_revision_close(&hub->stored);
+    hub->origin = origin;
+    if (assay_revision_open(&hub->stored, hub->repo, commit, err) != 0)
         return -1;
-    read_word(known, sizeof known, path);
-    if (strcmp(known, snapshot_name(hub)) == 0)
+    memcpy(hub->folder, hub->stored.folder, sizeof hub->folder);
+    return 0;
+}
+
+/* The commit of assay's finished download of the revision. Once the hub has named one, no other. */
+static bool find_ours(char commit[256], const struct assay_hub *hub)
+{
+    if (assay_revision_find(commit, hub->repo, hub->revision) &&
+        (!hub->commit[0] || strcmp(commit, hub->commit) == 0))
+        return true;
+    return hub->commit[0] && assay_revision_find(commit, hub->repo, hub->commit);
+}
+
+static bool find_theirs(char folder[PATH_MAX], const struct assay_hub *hub)
+{
+    char commit[256];
+    snprintf(commit, sizeof commit, "%s", exact_revision(hub));
+    if (assay_hf_cache_find(folder, hub->repo, "refs", exact_revision(hub)))
+        assay_read_ref(commit, folder);
+    return assay_is_digest(commit) && assay_hf_cache_find(folder, hub->repo, "snapshots", commit);
+}
+
+static bool has_earlier(const struct assay_hub *hub)
+{
+    char commit[256], folder[PATH_MAX];
+    return find_ours(commit, hub) || find_theirs(folder, hub);
+}
+
+static int resolve(struct assay_hub *hub, struct assay_error *err)
+{
+    struct assay_reply reply;
+    struct assay_buffer address = {0};
+    const int status = inquire(&reply, &address, hub, "config.json", hub->once, err);
+    assay_buffer_free(&address);
+    if (strcmp(reply.last.error_code, "EntryNotFound") == 0 && status != 0)
+        return assay_fail(err, "hf:%s has no config.json, so it is not a whole model's checkpoint",
+                          hub->repo);
+    if (strcmp(reply.last.error_code, "RevisionNotFound") == 0 && status != 0)
+        return -1;
+    if (status != 0)
+        return fail_hub(hub, &reply);
+    char earlier[256];
+    if (assay_is_digest(reply.commit)) {
+        memcpy(hub->commit, reply.commit, sizeof hub->commit);
+    } else if (hub->once && find_ours(earlier, hub) && strcmp(earlier, hub->revision) != 0) {
+        /* Such as the sign-in page of a network. */
+        hub->failed = hub->transient = true;
+        return assay_fail_machine(err, "%s names no commit, as the hub would",
+                                  hub->client.endpoint.host);
+    }
+    return 0;
+}
+
+static int use_hub(struct assay_hub *hub, assay_gather *gather, struct assay_error *err)
+{
+    hub->failed = false;
+    if (!hub->commit[0] && resolve(hub, err) != 0)
+        return -1;
+    hub->once = hub->once && has_earlier(hub);
+    if (open_stored(hub, ASSAY_FROM_HUB, exact_revision(hub), err) != 0 || gather(hub, err) != 0)
+        return -1;
+    struct assay_error problem;
+    if (assay_revision_finish(&hub->stored, hub->revision, &problem) != 0)
+        assay_note("the download is not recorded as finished: %s", problem.message);
+    return 0;
+}
+
+static int use_ours(struct assay_hub *hub, const char *commit, assay_gather *gather,
+                    struct assay_error *err)
+{
+    const char *name;
+    json_t *file;
+    if (open_stored(hub, ASSAY_FROM_CACHE, commit, err) != 0)
+        return -1;
+    json_object_foreach (hub->stored.files, name, file)
+        if (!restore_recorded(hub, name))
+            return assay_fail_machine(
+                err, "hf:%s: in the earlier download, %s has changed on disk or is gone", hub->repo,
+                name);
+    if (gather(hub, err) != 0)
+        return -1;
+    struct assay_error ignored; /* the cache may be read-only */
+    assay_revision_finish(&hub->stored, hub->revision, &ignored);
+    return 0;
+}
+
+/* There must be one. If both kinds fail, the message is about assay's own. */
+static int use_earlier(struct assay_hub *hub, assay_gather *gather, struct assay_error *err)
+{
+    char commit[256];
+    struct assay_error ignored;
+    const bool has_ours = find_ours(commit, hub);
+    if (has_ours && use_ours(hub, commit, gather, err) == 0)
         return 0;
-    struct assay_buffer text = {0};
-    assay_buffer_printf(&text, "%s\n", snapshot_name(hub));
-    int status = assay_make_parent(path, err) != 0 ? -1 : assay_write_file(path, &text, true, err);
-    assay_buffer_free(&text);
-    return status;
+    if (!find_theirs(hub->folder, hub))
+        return has_ours ? -1
+                        : assay_fail_machine(err, "hf:%s: the earlier download is gone", hub->repo);
+    hub->origin = ASSAY_FROM_HF_CACHE;
+    return gather(hub, has_ours ? &ignored : err);
+}
+
+int assay_hub_open(struct assay_hub *hub, const char *spec, assay_gather *gather,
+                   struct assay_error *err)
+{
+    *hub = (struct assay_hub){.lock = -1};
+    if (parse_spec(hub, spec, err) != 0)
+        return -1;
+    hub->lock = assay_blobs_lock(false);
+    hub->once = has_earlier(hub);
+    if (assay_hub_is_offline() && hub->once) {
+        if (use_earlier(hub, gather, err) != 0)
+            return -1;
+        assay_note("HF_HUB_OFFLINE is set; using the earlier download of %s", spec);
+        return 0;
+    }
+    if (assay_client_open(&hub->client, err) != 0)
+        return assay_failure(assay_describe(err, err->status, "hf:%s: %s", spec, err->message));
+    if (use_hub(hub, gather, err) == 0)
+        return 0;
+    if (!hub->failed || !hub->once)
+        return -1;
+
+    struct assay_error problem;
+    if (use_earlier(hub, gather, &problem) == 0) {
+        assay_note("the hub failed, so the earlier download of %s is used (%s)", spec,
+                   err->message);
+        return 0;
+    }
+    hub->once = false;
+    if (hub->transient && use_hub(hub, gather, err) == 0)
+        return 0;
+    if (hub->failed)
+        assay_describe(err, err->status, "%s (%s)", problem.message, err->message);
+    return -1;
+}
+
+void assay_hub_close(struct assay_hub *hub)
+{
+    assay_revision_close(&hub->stored);
+    assay_client_close(&hub->client);
+    if (hub->lock >= 0)
+        close(hub->lock);
+    hub->lock = -1;
 }

@@ -1,32 +1,49 @@
-/* Files of one revision of a Hugging Face repository, gathered in a folder of the cache.
- * Honours HF_ENDPOINT, HF_TOKEN (or the token that `hf auth login` saved) and HF_HUB_OFFLINE. */
+/* Files of one revision of a Hugging Face repository, gathered in a folder: from the hub, or, when
+ * that fails or may not be asked, from a finished download. */
 #ifndef ASSAY_HUB_HUB_H
 #define ASSAY_HUB_HUB_H
 
-#include "base/file.h"
+#include "hub/http.h"
+#include "hub/revision.h"
+
+enum assay_hub_origin {
+    ASSAY_FROM_HUB,
+    ASSAY_FROM_CACHE,
+    ASSAY_FROM_HF_CACHE, /* whose snapshot may be partial; see hf_cache.h */
+};
 
 struct assay_hub {
     char repo[256];     /* OWNER/NAME */
     char revision[256]; /* as asked for */
-    char commit[80];    /* what that means now; empty if the server does not say */
-    char token[512];
     char folder[PATH_MAX];
-    bool offline; /* `folder` holds an earlier download, and nothing is fetched */
+    enum assay_hub_origin origin;
+
+    /* The rest is hub.c's. */
+    char commit[80]; /* that the hub named, or empty */
+    struct assay_revision stored;
+    struct assay_client client;
+    int lock;
+    bool once;      /* an earlier download may serve, so the hub is not waited for */
+    bool failed;    /* the hub did, in a way that lets one serve */
+    bool transient; /* and it may not fail again */
 };
 
-/* $HF_ENDPOINT without its final slashes, or the public hub. */
-void assay_hub_endpoint(struct assay_buffer *url);
+/* Fetches all that the caller needs. It is called again for each origin that is tried. */
+typedef int assay_gather(struct assay_hub *hub, struct assay_error *err);
 
-/* Resolves `spec`, OWNER/NAME[@REVISION], by asking for its config.json. If no server answers, a
- * finished earlier download serves, with a note. */
-int assay_hub_open(struct assay_hub *hub, const char *spec, struct assay_error *err);
+/* Resolves `spec`, OWNER/NAME[@REVISION], by asking for its config.json, and lets `gather` fill the
+ * folder. Nothing is pruned until the hub is closed, which it must be even if this fails. */
+int assay_hub_open(struct assay_hub *hub, const char *spec, assay_gather *gather,
+                   struct assay_error *err);
+void assay_hub_close(struct assay_hub *hub);
 
-/* Makes `name` appear in the folder, from Hugging Face's own cache if it is there. A file that the
- * repository lacks is an error only if it is `required`. */
-int assay_hub_fetch(const struct assay_hub *hub, const char *name, bool required,
+/* For `gather`: makes `name` appear in the folder, sound. A file that the repository lacks is an
+ * error only if it is `required`. */
+int assay_hub_fetch(struct assay_hub *hub, const char *name, bool required,
                     struct assay_error *err);
 
-/* Records that the folder is complete, for later use without a network. */
-int assay_hub_finish(const struct assay_hub *hub, struct assay_error *err);
+/* The same for every file directly in `folder` that has this `ending`. */
+int assay_hub_fetch_folder(struct assay_hub *hub, const char *folder, const char *ending,
+                           struct assay_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+libcore_la_SOURCES += pipeline/cache.c pipeline/cache.h
 libcore_la_SOURCES += \
 	pipeline/batch.c pipeline/batch.h pipeline/calibration.c pipeline/calibration.h \
 	pipeline/inquiry.c pipeline/inquiry.h pipeline/llama.c pipeline/llama.h pipeline/models.c \

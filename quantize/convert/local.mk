@@ -1,3 +1,4 @@
+libcore_la_SOURCES += quantize/convert/partial.c quantize/convert/partial.h
 libcore_la_SOURCES += \
 	quantize/convert/card.c quantize/convert/card.h quantize/convert/caveats.c \
 	quantize/convert/caveats.h quantize/convert/checkpoint.c quantize/convert/checkpoint.h \

@@ -1,105 +1,58 @@
-"""Downloads, against two servers on loopback: a hub, and the storage that it redirects to."""
+"""Downloads, against a hub on loopback."""
+# ruff: noqa: F811 - the fixtures are imported
 
-import hashlib
-import http.server
+import base64
 import io
 import json
-import threading
+import os
+import re
+import shutil
 import zipfile
-from urllib.parse import unquote
 
+import huggingface_hub
 import pytest
-from tools import assay, refused, result, shared, start
+from mock_hub import COMMIT, SIGNATURE, digest, hub, no_sleep  # noqa: F401
+from tools import SHORT, assay, refused, result, shared, start
 
-COMMIT = "c0ffee" * 6 + "abcd"
 WIKITEXT = "wikitext-2-raw-v1.zip"
+INFO = ("info", "hf:me/tiny")
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
+TEMPLATES = {f"additional_chat_templates/{name}.jinja": name.encode() for name in ("rag", "a b")}
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def reply(self, status, headers, body=b""):
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body)} | headers).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def do_HEAD(self):
-        self.do_GET()
-
-    def do_GET(self):
-        hub, name = self.server.hub, unquote(self.path).split("/")[-1]
-        stored = self.server is hub.storage
-        hub.requests.append((stored, self.command, self.path, dict(self.headers)))
-        content = hub.files.get(name)
-        if hub.busy:
-            hub.busy -= 1
-            return self.reply(429, {"Retry-After": hub.wait})
-        if hub.status or content is None:
-            return self.reply(hub.status or 404, {})
-        if not name.endswith(".safetensors"):
-            tag = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
-            return self.reply(200, {"ETag": f'W/"{tag}"', "X-Repo-Commit": COMMIT}, content)
-        if not stored:
-            described = {
-                "Location": f"{hub.address(hub.storage)}/{name}",
-                "X-Linked-ETag": f'"{hashlib.sha256(content).hexdigest()}"',
-                "X-Linked-Size": len(content),
-            }
-            return self.reply(302, described)
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
-        body, last = hub.damage(content[start:]), len(content) - 1
-        part = {"Content-Range": f"bytes {start}-{last}/{last + 1}"} if start else {}
-        return self.reply(206 if start else 200, part | {"Content-Length": last + 1 - start}, body)
+def snapshot(tmp_path, commit=COMMIT):
+    return tmp_path / "cache/hub/me/tiny/snapshots" / commit
 
 
-class Hub:
-    def __init__(self, folder):
-        self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
-        self.requests, self.status, self.ranges, self.damage = [], None, True, lambda body: body
-        self.busy, self.wait = 0, 1
-        self.front, self.storage = self.serve(), self.serve()
-
-    def serve(self):
-        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        server.hub = self
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        return server
-
-    def address(self, server):
-        return f"http://127.0.0.1:{server.server_port}"
-
-    def stop(self):
-        for server in (self.front, self.storage):
-            server.shutdown()
-            server.server_close()
-
-    def fetches(self):
-        return [headers for stored, _, _, headers in self.requests if stored]
-
-
-@pytest.fixture
-def hub(checkpoint, tmp_path, monkeypatch):
-    hub = Hub(checkpoint("qwen2"))
-    monkeypatch.setenv("HF_ENDPOINT", hub.address(hub.front) + "/")
-    monkeypatch.setenv("ASSAY_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for name in ("HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE"):
-        monkeypatch.delenv(name, raising=False)
-    yield hub
-    hub.stop()
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if not path.is_dir())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def assert_downloaded(hub, tmp_path):
-    folder = tmp_path / "cache/hub/me/tiny/snapshots" / COMMIT
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == hub.files
+    assert files_in(snapshot(tmp_path, hub.commit or "main")) == hub.files
+
+
+def assert_stored_once(hub, tmp_path):
+    paths = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    held = [path.read_bytes() for path in paths if not path.is_symlink()]
+    assert [held.count(hub.files[name]) for name in hub.shards] == [1] * len(hub.shards)
+
+
+def fails(words, *arguments, status=3, **options):
+    """As `refused`, after any notes. Returns all that was said."""
+    done = assay(*arguments, status=status, **options)
+    *notes, last = done.stderr.splitlines()
+    assert done.stdout == "" and words in last and all(n.startswith("note: ") for n in notes)
+    return done.stderr
+
+
+def waits(stderr):
+    return [int(seconds) for seconds in re.findall(r"trying again in (\d+) s", stderr)]
 
 
 def test_the_token_stays_with_the_hub(hub, tmp_path):
+    hub.files |= TEMPLATES
     keys = result("info", "hf:me/tiny@refs/pr/1", env={"HF_TOKEN": "sesame"})["metadata"]
     assert keys["general.source.repo_url"] == "https://huggingface.co/me/tiny"
     assert hub.requests[0][2] == "/me/tiny/resolve/refs%2Fpr%2F1/config.json"
@@ -109,90 +62,448 @@ def test_the_token_stays_with_the_hub(hub, tmp_path):
     assert_downloaded(hub, tmp_path)
 
 
+LONG = "hf_oauth_" + "x" * 3000
+
+
+@pytest.mark.parametrize(
+    "env,token",
+    [
+        ({}, "saved"),
+        ({"HF_TOKEN": f" {LONG}\r\n"}, LONG),
+        ({"HUGGING_FACE_HUB_TOKEN": "older"}, "older"),
+        ({"HF_TOKEN_PATH": "~/my keys/token"}, LONG),
+        ({"HF_HOME": "${HOME}/$PLACE", "PLACE": "my keys"}, LONG),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "on"}, None),
+    ],
+    ids=range(6),
+)
+def test_where_the_token_comes_from(hub, tmp_path, env, token):
+    for folder, content in (("hf", "saved"), ("my keys", f"\ufeff\n{LONG}\r\n")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "token").write_text(content)
+    hub.fail(404)
+    assay(*INFO, status=2, env=env | {"HOME": str(tmp_path)})
+    assert hub.requests[0][3].get("Authorization") == (token and f"Bearer {token}")
+
+
 def test_nothing_is_fetched_twice_and_no_network_is_needed(hub):
-    expected = result("info", "hf:me/tiny")
-    hub.requests.clear()
-    assert result("info", "hf:me/tiny") == expected
-    assert {method for _, method, _, _ in hub.requests} == {"HEAD"}
+    expected = result(*INFO)
+    assert hub.gets() == sorted(hub.files)
+    assert result(*INFO) == expected and hub.gets() == []
     hub.stop()
-    done = assay("info", "hf:me/tiny", "--json", "-")
-    assert json.loads(done.stdout) == expected and "earlier download" in done.stderr
-    refused("127.0.0.1", "info", "hf:me/other", status=3)
+    for spec in ("hf:me/tiny", f"hf:me/tiny@{COMMIT}"):
+        done = assay("info", spec, "--json", "-")
+        assert json.loads(done.stdout)["metadata"] == expected["metadata"]
+        assert "earlier download" in done.stderr and not waits(done.stderr)
+    fails("127.0.0.1", "info", "hf:me/other")
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_broken_download_resumes(hub, tmp_path, ranges):
-    hub.damage = lambda body: body[:1000]
-    refused(".safetensors", "info", "hf:me/tiny", status=3)
-    assert not list(tmp_path.rglob("*.safetensors"))
-    hub.damage, hub.ranges, hub.requests = lambda body: body, ranges, []
-    assay("info", "hf:me/tiny")
-    assert hub.fetches()[0]["Range"] == "bytes=5000-"
+@pytest.mark.parametrize("name", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_asks_nothing(hub, converted, name):
+    for value in ("1", "ON", "on", "Yes", "true"):
+        refused("HF_HUB_OFFLINE is set", *INFO, status=3, env={name: value})
+    refused("HF_HUB_OFFLINE is set", "ppl", converted("gpt2"), status=3, env={name: "ON"})
+    assert not hub.requests
+    assay(*INFO, env={name: "OFF"})
+    hub.requests.clear()
+    assay(*INFO, env={name: "ON"})
+    assert not hub.requests
+
+
+# Failures of the hub
+
+PASSING = [408, 429, 500, 502, 503, 504, "reset"]
+SIGN_IN = (200, {}, b"<html>Sign in</html>")
+
+
+@pytest.mark.parametrize("answer", PASSING)
+def test_every_request_survives_a_passing_failure(hub, tmp_path, answer):
+    hub.files |= TEMPLATES
+    for words in ("HEAD /me/tiny/resolve/main/", "tokenizer.json", "cursor=1", "storage GET"):
+        hub.fail(answer, words, times=2)
+    assert waits(assay(*INFO).stderr) == [1, 2] * 4
     assert_downloaded(hub, tmp_path)
 
 
-def test_a_wrong_hash_is_not_kept(hub, tmp_path):
-    hub.damage = lambda body: body[:-1] + bytes([body[-1] ^ 1])
-    refused("the hash is", "info", "hf:me/tiny", status=3)
-    assert not list(tmp_path.rglob("model-*"))
+@pytest.mark.parametrize("answer", [*PASSING, 401, 403, 404, SIGN_IN], ids=str)
+def test_a_finished_download_serves_at_once_when_the_hub_fails(hub, answer):
+    expected = result(*INFO)
+    for after in (0, 2) if answer not in (404, SIGN_IN) else (0,):
+        hub.faults.clear()
+        hub.fail(answer, after=after)
+        done = assay(*INFO, "--json", "-")
+        assert json.loads(done.stdout) == expected
+        assert "earlier download" in done.stderr and not waits(done.stderr)
 
 
-def test_hugging_faces_cache_is_reused_if_sound(hub, tmp_path):
-    blobs = tmp_path / "hf/hub/models--me--tiny/blobs"
-    blobs.mkdir(parents=True)
-    shards = [content for name, content in hub.files.items() if name.endswith(".safetensors")]
-    for index, content in enumerate(shards):
-        (blobs / hashlib.sha256(content).hexdigest()).write_bytes(content if index else b"rotten")
-    assay("info", "hf:me/tiny")
-    assert len(shards) > 1 and len(hub.fetches()) == 1
-    assert_downloaded(hub, tmp_path)
+def test_an_earlier_commit_does_not_stand_in_for_a_known_one(hub):
+    assay(*INFO)
+    hub.fail((404, {"X-Error-Code": "RevisionNotFound"}), times=1)
+    refused("HTTP 404", *INFO)
+    hub.commit = "2" * 40
+    hub.fail(502, "tokenizer.json")
+    assert waits(fails("HTTP 502", *INFO)) == [1, 2, 4, 8, 8]
+    assay(*INFO, env=OFFLINE)
+    fails("not downloaded", "info", f"hf:me/tiny@{hub.commit}", env=OFFLINE)
 
 
-def test_an_unknown_family_is_refused_before_its_weights(hub):
-    hub.files["config.json"] = b'{"model_type": "mamba"}'
-    refused("mamba", "info", "hf:me/tiny")
-    assert not hub.fetches()
-
-
-ADVICE = {
-    401: "HF_TOKEN if it is private",
-    403: "terms accepted",
-    404: "the revision",
-    500: "later",
-}
+ADVICE = {401: "HF_TOKEN if it is private", 403: "terms accepted", 404: "revision", 500: "later"}
 
 
 @pytest.mark.parametrize("code", ADVICE)
 def test_http_errors(hub, code):
-    hub.status = code
-    for words in (f"HTTP {code}", ADVICE[code]):
-        refused(words, "info", "hf:me/tiny", status=3 if code == 500 else 2)
+    words = "Your request to access this repo is awaiting a review. " * 8 + "\x1b[2J"
+    hub.fail((code, {"X-Error-Message": words}))
+    said = fails(f"HTTP {code}", *INFO, status=3 if code == 500 else 2)
+    assert ADVICE[code] in said and words.replace("\x1b", "\\x1b") in said
+    assert len(hub.requests) == (6 if code == 500 else 1)
 
 
-def test_a_busy_hub_is_waited_for_but_not_for_long(hub):
-    hub.busy, hub.wait = 2, 9999
-    refused("HTTP 429; too many requests", "info", "hf:me/tiny", status=3)
-    assert len(hub.requests) == 1
-    hub.wait = 1
-    assert "HTTP 429); trying again in 1 s" in assay("info", "hf:me/tiny").stderr
+@pytest.mark.parametrize(
+    "headers,seconds",
+    [
+        ({"RateLimit": '"resolvers";r=0;t=55', "Retry-After": 9}, [56]),
+        ({"ratelimit": '"api" ; r = 7 ; t = 99, "resolvers" ; t = 300 ; r = 0'}, [301]),
+        ({"RateLimit": '"api";r=7;t=99', "Retry-After": 9}, [9]),
+        ({"RateLimit": '"api";r=0;t=soon', "RateLimit-Policy": '"x";q=5;w=300;t=9'}, [1]),
+        ({"RateLimit": '"api";r=0;t=' + "9" * 30}, []),
+        ({"Retry-After": 9999}, []),
+    ],
+    ids=range(6),
+)
+def test_a_busy_hub_is_waited_for_but_not_for_long(hub, headers, seconds):
+    hub.fail((429, headers), times=1)
+    assert waits(assay(*INFO, status=0 if seconds else 3).stderr) == seconds
 
 
-def test_a_dropped_download_leaves_nothing_under_its_name(hub, tmp_path):
-    hub.damage = lambda body: body[:100]
-    done = assay("info", "hf:me/tiny", status=3)
-    assert ".safetensors: Transferred a partial file" in done.stderr
-    assert not list(tmp_path.rglob("*.safetensors"))
-    hub.damage = lambda body: body
-    assay("info", "hf:me/tiny")
+@pytest.mark.parametrize("lengths", [True, False])
+def test_a_download_that_gains_goes_on(hub, tmp_path, lengths):
+    step = len(hub.files[hub.shards[0]]) // 12
+    hub.damage, hub.lengths = lambda body: body[:step], lengths
+    assert not waits(assay(*INFO).stderr)
+    assert_downloaded(hub, tmp_path)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_broken_download_resumes_even_after_a_commit(hub, tmp_path, ranges):
+    hub.damage, hub.ranges = lambda body: body[:1000], False
+    fails(".safetensors: Transferred a partial file", *INFO)
+    assert len(hub.fetches()) == 7 and not list(tmp_path.rglob("*.safetensors"))
+    fails("not downloaded", *INFO, env=OFFLINE)
+    hub.damage, hub.ranges, hub.requests, hub.commit = lambda body: body, ranges, [], "2" * 40
+    assay(*INFO)
+    assert hub.fetches()[0]["Range"] == "bytes=1000-"
     assert_downloaded(hub, tmp_path)
     assert not list(tmp_path.rglob("*partial"))
 
 
-def test_two_downloads_share_the_cache(hub, tmp_path):
-    both = [start("info", "hf:me/tiny") for _ in range(2)]
-    assert [(process.communicate(), process.returncode)[1] for process in both] == [0, 0]
+def test_a_wrong_hash_is_not_kept(hub, tmp_path):
+    hub.damage = lambda body: body[:-1] + bytes([body[-1] ^ 1])
+    refused("the hash is", *INFO, status=3)
+    assert not list(tmp_path.rglob("model-*"))
+    assert not list(tmp_path.rglob(digest(hub.shards[0], hub.files[hub.shards[0]]) + "*"))
+
+
+def test_downloads_share_the_cache(hub, tmp_path):
+    every = [start(*INFO) for _ in range(3)]
+    assert [(process.communicate(), process.returncode)[1] for process in every] == [0] * 3
+    assert len(hub.fetches()) == len(hub.shards)
     assert_downloaded(hub, tmp_path)
     assert not list(tmp_path.rglob("*partial"))
+
+
+# Secrets
+
+
+def test_a_login_in_the_endpoint_is_sent_to_the_hub_alone(hub, tmp_path):
+    assay(*INFO, env={"HF_ENDPOINT": hub.address(hub.front).replace("//", "//me:a%2Fb@c@")})
+    expected = "Basic " + base64.b64encode(b"me:a/b@c").decode()
+    for stored, _, _, headers in hub.requests:
+        assert headers.get("Authorization") == (None if stored else expected)
+
+
+@pytest.mark.parametrize(
+    "endpoint",
+    [
+        *[
+            "http://alice:SECRET@{}",
+            "http://SECRET@{}/",
+            "http://a:SECRET%2F1@{}",
+            "http://{}/SECRET",
+        ],
+        *["http://{}?key=SECRET", "http://{}#SECRET", "alice:SECRET@{}", "ftp://a:SECRET@{}"],
+        *[
+            "http://a:SECRET/1@{}",
+            "http://SECRET:1/x@{}",
+            "http://a:SECRET#1@{}",
+            "http://a:SECRET",
+        ],
+    ],
+)
+def test_no_secret_of_the_endpoint_is_shown(hub, converted, endpoint):
+    endpoint = endpoint.format(f"127.0.0.1:{hub.front.server_port}")
+    echo = f"No {endpoint}/me for Bearer hf_T0KEN, at https://bob:PASS@cdn/x?{SIGNATURE}&a=b"
+    hub.fail((403, {"X-Error-Message": echo}))
+    env = {"HF_ENDPOINT": endpoint, "HF_TOKEN": "hf_T0KEN"}
+    said = fails("", *INFO, status=2, env=env) + fails("", "ppl", converted("gpt2"), env=env)
+    assert ("The server says: No " if hub.requests else "HF_ENDPOINT is not of the form") in said
+    assert not re.search("SECRET|T0KEN|PASS\\b|s1gned", said)
+
+
+@pytest.mark.parametrize(
+    "words,answer",
+    [
+        ("storage", 403),
+        ("storage", "reset"),
+        ("", (302, {"Location": f"ftp://127.0.0.1/a?{SIGNATURE}"})),
+        ("", (302, {"Location": f"/again?{SIGNATURE}"})),
+    ],
+    ids=range(4),
+)
+def test_no_secret_reaches_a_summary(hub, small, tmp_path, words, answer):
+    hub.fail(answer, words)
+    env = {"HF_ENDPOINT": hub.address(hub.front).replace("//", "//alice:SECRET@")}
+    job = ("run", "hf:me/tiny", small(), "-t", "Q8_0", *SHORT, "-o", tmp_path / "out")
+    done = assay(*job, status=2 if answer == 403 else 3, env=env)
+    assert "me/tiny/resolve" in (tmp_path / "out/summary.md").read_text()
+    written = [*files_in(tmp_path / "out").values(), (done.stdout + done.stderr).encode()]
+    assert not [text for text in written if re.search(b"SECRET|s1gned", text)]
+
+
+def test_a_proxys_password_is_not_shown(hub):
+    hub.fail(407)
+    proxy = hub.address(hub.storage).replace("//", "//bob:SECRET@")
+    assert "SECRET" not in fails("HTTP 407", *INFO, env={"http_proxy": proxy, "no_proxy": ""})
+    assert hub.requests[0][0]
+
+
+# What is stored
+
+
+def test_files_are_stored_once(hub, tmp_path):
+    assay(*INFO)
+    hub.gets()
+    hub.commit, hub.files["README.md"] = "2" * 40, b"A typo."
+    assay(*INFO)
+    assay("info", "hf:you/fork")
+    assert hub.gets() == ["README.md"]
+    assert_downloaded(hub, tmp_path)
+    assert_stored_once(hub, tmp_path)
+    (tmp_path / "cache").rename(tmp_path / "moved")
+    assay(*INFO, env=OFFLINE | {"ASSAY_CACHE": "~/moved", "HOME": str(tmp_path)})
+
+
+def flip_unseen(path):
+    """Keeps the size and the time of modification."""
+    before, content = path.stat(), path.read_bytes()
+    path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("name", ["shard", "tokenizer_config.json"])
+@pytest.mark.parametrize(
+    "change",
+    [flip_unseen, lambda p: os.truncate(p, 9), lambda p: p.resolve().unlink()],
+    ids=range(3),
+)
+def test_a_file_that_changed_on_disk_is_fetched_again(hub, tmp_path, name, change):
+    name = hub.shards[1] if name == "shard" else name
+    assay(*INFO)
+    hub.gets()
+    change(snapshot(tmp_path) / name)
+    refused(f"{name} has changed on disk or is gone", *INFO, status=3, env=OFFLINE)
+    hub.fail(502, times=2)
+    assay(*INFO)
+    assert hub.gets() == [name]
+    assert_downloaded(hub, tmp_path)
+
+
+def test_a_sound_blob_mends_its_snapshot(hub, tmp_path):
+    assay(*INFO)
+    os.utime(snapshot(tmp_path) / hub.shards[0], (0, 0))
+    (snapshot(tmp_path) / "tokenizer_config.json").unlink()
+    (snapshot(tmp_path) / "config.json").unlink()
+    (snapshot(tmp_path) / "config.json").write_text("{}")
+    assay(*INFO, env=OFFLINE)
+    assert_downloaded(hub, tmp_path)
+
+
+@pytest.mark.parametrize("hashes", [True, False])
+def test_a_server_that_names_no_commit(hub, tmp_path, hashes):
+    hub.commit, hub.hashes, hub.files["chat_template.jinja"] = None, hashes, b"old"
+    assert result(*INFO)["metadata"]["tokenizer.chat_template"] == "old"
+    del hub.files["chat_template.jinja"]
+    hub.files["README.md"] = b"---\nlicense: mit\n---\n"
+    keys = result(*INFO)["metadata"]
+    assert keys["general.license"] == "mit" and keys.get("tokenizer.chat_template") != "old"
+    assert result(*INFO, env=OFFLINE)["metadata"] == keys
+    assert_downloaded(hub, tmp_path)
+    assert_stored_once(hub, tmp_path)
+
+
+@pytest.mark.parametrize("then", ["the same commit", "a new commit", "no hashes"])
+def test_the_cache_of_the_first_release_is_used(hub, tmp_path, then):
+    expected = result(*INFO, env={"ASSAY_CACHE": str(tmp_path / "other")})
+    hub.gets()
+    old = hub.write_released_cache(tmp_path / "cache")
+    assert result(*INFO, env=OFFLINE) == expected
+    hub.hashes = then != "no hashes"
+    hub.fail(502, after=3, times=1)
+    assert result(*INFO) == expected
+    hub.commit = "2" * 40 if then == "a new commit" else COMMIT
+    assert result(*INFO) == expected
+    assert hub.gets() == [] and files_in(old) == hub.files
+    assert_stored_once(hub, tmp_path)
+    assert result(*INFO, env=OFFLINE) == expected
+
+
+def test_what_the_first_release_left_unsound_is_not_used(hub, tmp_path):
+    old, (first, second, *_) = hub.write_released_cache(tmp_path / "cache"), hub.shards
+    flip_unseen(old / first)
+    os.truncate((old / second).rename(old / f"{second}.partial"), 777)
+    (old / "tokenizer_config.json").unlink()
+    (old / "tokenizer_config.json").symlink_to(tmp_path / "a deleted blob")
+    refused("lacks tokenizer_config.json", *INFO, status=3, env=OFFLINE)
+    assay(*INFO)
+    assert [headers.get("Range") for headers in hub.fetches()] == [None, "bytes=777-"]
+    assert_downloaded(hub, tmp_path)
+
+
+# Hugging Face's own cache
+
+
+@pytest.mark.parametrize("name", ["HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"])
+def test_hugging_faces_cache_is_reused_if_sound(hub, tmp_path, name):
+    blobs = tmp_path / "theirs" / ("hub" if name == "HF_HOME" else "") / "models--me--tiny/blobs"
+    blobs.mkdir(parents=True)
+    for index, shard in enumerate(hub.shards):
+        (blobs / digest(shard, hub.files[shard])).write_bytes(hub.files[shard] if index else b"rot")
+    theirs, env = files_in(blobs), {name: "~/theirs", "HOME": str(tmp_path)}
+    assay(*INFO, env=env)
+    assert len(hub.shards) > 1 and len(hub.fetches()) == 1 and files_in(blobs) == theirs
+    assert_downloaded(hub, tmp_path)
+    shutil.rmtree(blobs)
+    assay(*INFO, env=env)
+    assert_downloaded(hub, tmp_path)
+
+
+def their_snapshot(hub, tmp_path, without, listed):
+    repo = tmp_path / "hf/hub/models--me--tiny"
+    content = {f"snapshots/{COMMIT}/{n}": c for n, c in hub.files.items() if n not in without}
+    content["refs/main"] = COMMIT.encode()
+    if listed:
+        tree = {"format_version": 1, "files": {name: {"size": 1} for name in hub.files}}
+        content[f"trees/{COMMIT}.json"] = json.dumps(tree).encode()
+    for name, data in content.items():
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).write_bytes(data)
+    return repo
+
+
+@pytest.mark.parametrize(
+    "lacking,listed",
+    [
+        *[("tokenizer_config.json", False), ("chat_template.jinja", False)],
+        *[("chat_template.jinja", True), ("generation_config.json", True)],
+        *[("additional_chat_templates/rag.jinja", True), ("model.safetensors.index.json", True)],
+        ("shard", False),
+    ],
+)
+def test_a_partial_snapshot_is_refused(hub, tmp_path, lacking, listed):
+    lacking = hub.shards[-1] if lacking == "shard" else lacking
+    settings = json.loads(hub.files["tokenizer_config.json"]) | {"chat_template": None}
+    hub.files |= TEMPLATES | {"chat_template.jinja": b"T", "generation_config.json": b"{}"}
+    hub.files["tokenizer_config.json"] = json.dumps(settings).encode()
+    their_snapshot(hub, tmp_path, [lacking], listed)
+    fails(lacking, *INFO, env=OFFLINE)
+    hub.fail(502, times=2)
+    assert result(*INFO)["metadata"]["tokenizer.chat_template"] == "T"
+
+
+@pytest.mark.parametrize("proof", ["listing", ".no_exist/{}/chat_template.jinja", ".gitattributes"])
+def test_a_snapshot_that_is_known_to_have_no_template_serves(hub, tmp_path, proof):
+    settings = json.loads(hub.files["tokenizer_config.json"]) | {"chat_template": None}
+    hub.files["tokenizer_config.json"] = json.dumps(settings).encode()
+    hub.files.pop("chat_template.jinja", None)
+    if proof == ".gitattributes":
+        hub.files[proof] = b""
+    repo = their_snapshot(hub, tmp_path, [], proof == "listing")
+    if "{}" in proof:
+        (repo / proof.format(COMMIT)).parent.mkdir(parents=True)
+        (repo / proof.format(COMMIT)).touch()
+    assert "tokenizer.chat_template" not in result(*INFO, env=OFFLINE)["metadata"]
+
+
+def test_the_absences_that_huggingface_hub_notes_are_read(hub, tmp_path):
+    hub.files.pop("chat_template.jinja", None)
+    hub.files["tokenizer_config.json"] = b"{}"
+    repo = their_snapshot(hub, tmp_path, [], False)
+    fails("chat_template.jinja", *INFO, env=OFFLINE)
+    hub.fail((404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}))
+    where = {"cache_dir": repo.parent, "endpoint": hub.address(hub.front), "token": False}
+    with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
+        huggingface_hub.hf_hub_download("me/tiny", "chat_template.jinja", **where)
+    assay(*INFO, env=OFFLINE)
+
+
+# What is fetched
+
+
+def test_every_named_template_is_fetched_and_nothing_beside_them(hub, tmp_path):
+    others = {f"additional_chat_templates/{name}": b"" for name in ("notes.md", "../../a.jinja")}
+    hub.files |= others | TEMPLATES
+    assay(*INFO)
+    hub.files = {name: content for name, content in hub.files.items() if name not in others}
+    assert_downloaded(hub, tmp_path)
+    (snapshot(tmp_path) / next(iter(TEMPLATES))).resolve().unlink()
+    refused("rag.jinja has changed on disk or is gone", *INFO, status=3, env=OFFLINE)
+
+
+@pytest.mark.parametrize("answer", [400, 403, 404, 405, 501, SIGN_IN], ids=str)
+def test_a_mirror_without_listings(hub, answer):
+    hub.fail(answer, "/api/")
+    assay(*INFO)
+
+
+@pytest.mark.parametrize(
+    "words,answer",
+    [
+        *[("/api/", 500), ("/api/", "reset"), ("/api/", (200, {}, b'[{"path": "a"}'))],
+        *[("cursor=1", 404), ("/api/", (200, {"Link": '<x>; rel="next"'}, b"[]"))],
+    ],
+    ids=range(5),
+)
+def test_a_listing_in_doubt_is_fatal(hub, words, answer):
+    hub.files |= TEMPLATES
+    hub.fail(answer, words)
+    fails("cannot list additional_chat_templates/", *INFO)
+    assert not hub.fetches()
+
+
+@pytest.mark.parametrize(
+    "link,name",
+    [
+        ("", "LICENSE"),
+        ("./LICENSE.md", "LICENSE.md"),
+        ("legal/Model License.txt", "legal/Model License.txt"),
+        ("https://huggingface.co/me/tiny/blob/main/USE%20POLICY#top", "USE POLICY"),
+        *[(link, None) for link in ("NOWHERE", "../../../x", "https://example.org/x", ".")],
+    ],
+)
+def test_the_licence_lies_beside_the_weights(hub, tmp_path, link, name):
+    hub.files["README.md"] = f"---\nlicense: other\nlicense_link: {link}\n---\n".encode()
+    hub.files |= {"x": b"other"} | ({name: b"Terms."} if name else {})
+    assay(*INFO)
+    del hub.files["x"]
+    assert_downloaded(hub, tmp_path)
+
+
+def test_what_cannot_be_converted_is_refused_before_its_weights(hub):
+    hub.files["config.json"] = b'{"model_type": "mamba"}'
+    refused("mamba", *INFO)
+    del hub.files["config.json"]
+    refused("has no config.json", *INFO)
+    assert not hub.fetches()
 
 
 def test_an_index_cannot_reach_outside_the_cache(hub, tmp_path):
@@ -200,21 +511,22 @@ def test_an_index_cannot_reach_outside_the_cache(hub, tmp_path):
         b'{"weight_map": {"a": "../../../../../x.safetensors"}}'
     )
     hub.files["x.safetensors"] = b"content"
-    refused("outside the folder", "info", "hf:me/tiny")
+    refused("outside the folder", *INFO)
     assert not list(tmp_path.rglob("x.safetensors*"))
 
 
 @pytest.mark.parametrize(
-    "spec", ["hf:tiny", "hf:me/../x", "hf:../x", "hf:me/tiny@../x", "hf:a b/c"]
+    "spec", ["tiny", "me/../x", "../x", "me/tiny@../x", "a b/c", ".blobs/x", "me/.", "me/tiny@."]
 )
 def test_bad_names(hub, spec):
-    refused("expected hf:OWNER/NAME", "info", spec)
+    refused("expected hf:OWNER/NAME", "info", f"hf:{spec}")
     assert not hub.requests
 
 
 def archive(content):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.writestr("wikitext-2-raw/wiki.train.raw", "Another split.")
         packed.writestr("wikitext-2-raw/wiki.test.raw", content)
     return out.getvalue()
 
@@ -230,6 +542,8 @@ def test_wikitext_is_fetched_checked_and_cached(hub, converted, tmp_path):
     ]
     (tmp_path / "cache/datasets/wiki.test.raw").write_text("damaged")
     assert assay("tokenize", model).stdout == expected
+    assert result("cache", "wikitext2", "--prune")["bytes"] == text.stat().st_size
+    assert not list((tmp_path / "cache/datasets").iterdir())
 
 
 @pytest.mark.parametrize("served", [archive(b"x" * 1_290_590), b"<html>", None], ids=range(3))

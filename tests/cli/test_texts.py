@@ -137,7 +137,8 @@ def test_an_encoding_does_not_garble_a_named_text(converted):
 
 
 @pytest.mark.parametrize(
-    "start", ["#mtree\n. type=dir", "begin 644 a\n#86)C\n`\nend", "070707" * 20, "BZh9", "PAR1", "["]
+    "start",
+    ["#mtree\n. type=dir", "begin 644 a\n#86)C\n`\nend", "070707" * 20, "BZh9", "PAR1", "["],
 )
 def test_prose_that_starts_like_something_else(checkpoint, tokens, start):
     theirs = tokenizers.Tokenizer.from_file(str(checkpoint("llama") / "tokenizer.json"))
@@ -185,7 +186,7 @@ def test_what_is_not_a_text(converted, tmp_path, case):
 
 
 def test_the_line_that_exports_parquet_quotes_the_path(converted, tmp_path):
-    path = tmp_path / "it's $(a) \"b\".parquet"
+    path = tmp_path / 'it\'s $(a) "b".parquet'
     path.write_bytes(PARQUET)
     line = assay("ppl", converted("llama"), "--text", path, status=2).stderr.split("with: ")[1]
     python, _, code, *rest = shlex.split(line)

@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include "datasets/decode.h"
 #include "engine/tokenizer/tokenizer.h"
 #include "eval/reports/csv.h"
 #include "eval/reports/publish.h"
@@ -10,6 +11,8 @@
 #include "eval/saved/run_reader.h"
 #include "eval/shards/merge.h"
 #include "gguf/reader.h"
+#include "hub/inventory.h"
+#include "hub/listing.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/batch.h"
 #include "pipeline/plan_file.h"
@@ -275,12 +278,93 @@ static bool results(struct assay_string input)
     return works;
 }
 
+/* The file's name, then --encoding or nothing, then its bytes. */
+static bool text_file(struct assay_string input)
+{
+    char name[64], encoding[32];
+    struct assay_string piece = next_piece(&input);
+    snprintf(name, sizeof name, "%.*s", (int)piece.size, piece.data);
+    piece = next_piece(&input);
+    snprintf(encoding, sizeof encoding, "%.*s", (int)piece.size, piece.data);
+    struct assay_buffer text = {0}, repaired = {0};
+    assay_buffer_append(&text, input.data, input.size);
+    const struct assay_text_spec spec = {.name = name, .encoding = *encoding ? encoding : NULL};
+    const bool works = assay_text_decode(&text, spec, 1 << 20, &error) == 0;
+    if (works && assay_repair_utf8(&repaired, text.data, text.size) != 0)
+        abort();
+    assay_buffer_free(&repaired);
+    assay_buffer_free(&text);
+    return works;
+}
+
+/* An endpoint, then the headers of its reply, then a page of a listing. */
+static bool hub_reply(struct assay_string input)
+{
+    static const char token[] = "hf_secret";
+    char address[256];
+    struct assay_endpoint endpoint = {0};
+    struct assay_headers headers;
+    struct assay_buffer shown = {0};
+    struct assay_listing listing = {.folder = "templates", .ending = ".jinja"};
+    const struct assay_string given = next_piece(&input);
+    snprintf(address, sizeof address, "%.*s", (int)given.size, given.data);
+    const bool usable = assay_endpoint_parse(&endpoint, address, token, &error) == 0;
+
+    assay_headers_clear(&headers);
+    for (struct assay_string rest = next_piece(&input); rest.size;) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        const size_t size = end ? (size_t)(end - rest.data) + 1 : rest.size;
+        assay_headers_add(&headers, (struct assay_string){rest.data, size});
+        rest = (struct assay_string){rest.data + size, rest.size - size};
+    }
+    assay_append_redacted(&shown, &endpoint, headers.error_message);
+    if (usable && (strchr(endpoint.url.data, '@') || (shown.size && strstr(shown.data, token))))
+        abort();
+
+    const bool listed = assay_listing_add_page(&listing, input, &error) == 0;
+    for (const char *name = NULL; assay_next_word(&name, &listing.names);)
+        if (!assay_is_inner_path(name))
+            abort();
+    assay_buffer_free(&listing.names);
+    assay_buffer_free(&shown);
+    assay_endpoint_free(&endpoint);
+    return usable && listed;
+}
+
+/* The record of a download, then a ref. */
+static bool download_record(struct assay_string input)
+{
+    static const char *const files[] = {"hub/a/b/records/main.json", "hub/a/b/refs/main", NULL};
+    struct assay_inventory inventory = {0};
+    if (assay_make_parent(files[0], &error) != 0 || assay_make_parent(files[1], &error) != 0)
+        abort();
+    save_all(files, input);
+    const bool works = assay_inventory_add_downloads(&inventory, "downloads", &error) == 0 &&
+                       assay_inventory_count(&inventory) == 1 &&
+                       assay_inventory_at(&inventory, 0)->blobs.size > 0;
+    assay_inventory_free(&inventory);
+    save_all(files, (struct assay_string){"", 0});
+    static const char *const folders[] = {"hub/a/b/records", "hub/a/b/refs", "hub/a/b", "hub/a",
+                                          "hub"};
+    for (size_t i = 0; i < ASSAY_COUNT(folders); i++)
+        rmdir(folders[i]);
+    return works;
+}
+
 const struct fuzz_target fuzz_targets[] = {
-    {"gguf", gguf},           {"safetensors", safetensors},
-    {"tokenizer", tokenizer}, {"imatrix", imatrix},
-    {"run", saved_run},       {"logits", logits},
-    {"recipe", recipe},       {"plan", plan},
-    {"results", results},     {NULL, NULL},
+    {"gguf", gguf},
+    {"safetensors", safetensors},
+    {"tokenizer", tokenizer},
+    {"imatrix", imatrix},
+    {"run", saved_run},
+    {"logits", logits},
+    {"recipe", recipe},
+    {"plan", plan},
+    {"results", results},
+    {"text", text_file},
+    {"hub", hub_reply},
+    {"download", download_record},
+    {NULL, NULL},
 };
 
 const char *fuzz_refusal(void)
@@ -305,7 +389,7 @@ void fuzz_start(void)
     assay_silence_notes(true);
     cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
     if (!cpu || assay_path(folder, &error, "%s/assay-fuzz-XXXXXX", parent ? parent : "/tmp") != 0 ||
-        !mkdtemp(folder) || chdir(folder) != 0)
+        !mkdtemp(folder) || chdir(folder) != 0 || setenv("ASSAY_CACHE", folder, 1) != 0)
         abort();
     atexit(finish);
 }

@@ -1,0 +1,172 @@
+"""Two servers on loopback: a hub, and the storage that it redirects to."""
+
+import hashlib
+import http.server
+import json
+import socket
+import struct
+import subprocess
+import threading
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pytest
+
+COMMIT = "c0ffee" * 6 + "abcd"
+SIGNATURE = "Signature=s1gned"
+SETTINGS = [
+    *["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"],
+    *["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"],
+]
+
+
+def digest(name, content):
+    if name.endswith(".safetensors"):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, headers=None, body=b""):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
+            if value is not None:
+                self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.rfile.close()
+        self.connection.close()
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        hub, url = self.server.hub, urlsplit(self.path)
+        stored = self.server is hub.storage
+        hub.requests.append((stored, self.command, self.path, dict(self.headers)))
+        if fault := hub.fault(f"{'storage' if stored else 'hub'} {self.command} {self.path}"):
+            return self.reset() if fault == "reset" else self.reply(*fault)
+        if stored:
+            return self.send_stored(hub, unquote(url.path[1:]))
+        if "/tree/" in url.path:
+            return self.send_listing(hub, url)
+        return self.send_file(hub, unquote(url.path.split("/resolve/")[1].split("/", 1)[1]))
+
+    def send_listing(self, hub, url):
+        """One entry to a page."""
+        folder = url.path.split("/")[-1] + "/"
+        names = [name for name in hub.files if name.startswith(folder)]
+        if not names:
+            return self.reply(404, {"X-Error-Code": "EntryNotFound"})
+        at = int(parse_qs(url.query).get("cursor", [0])[0])
+        link = f'<{hub.address(hub.storage)}{url.path}?cursor={at + 1}>; rel="next"'
+        page = json.dumps([{"type": "file", "path": names[at]}]).encode()
+        return self.reply(200, {"Link": link if names[at + 1 :] else None}, page)
+
+    def send_file(self, hub, name):
+        content = hub.files.get(name)
+        if content is None:
+            return self.reply(404, {"X-Error-Code": "EntryNotFound"})
+        tag = f'"{digest(name, content)}"' if hub.hashes else None
+        if not name.endswith(".safetensors"):
+            headers = {"ETag": tag and f"W/{tag}", "X-Repo-Commit": hub.commit}
+            return self.reply(200, headers, content)
+        location = f"{hub.address(hub.storage)}/{name}?{SIGNATURE}"
+        described = {"Location": location, "X-Linked-ETag": tag, "X-Linked-Size": len(content)}
+        return self.reply(302, described)
+
+    def send_stored(self, hub, name):
+        content = hub.files[name]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
+        last = len(content) - 1
+        headers = {
+            "Content-Range": f"bytes {start}-{last}/{last + 1}" if start else None,
+            "Content-Length": last + 1 - start if hub.lengths else None,
+        }
+        return self.reply(206 if start else 200, headers, hub.damage(content[start:]))
+
+
+class Hub:
+    def __init__(self, folder):
+        self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        self.shards = sorted(name for name in self.files if name.endswith(".safetensors"))
+        self.commit, self.requests, self.faults = COMMIT, [], []
+        self.ranges = self.hashes = self.lengths = True
+        self.damage = lambda body: body
+        self.front, self.storage = self.serve(), self.serve()
+
+    def serve(self):
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.hub, server.handle_error = self, lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return server
+
+    def address(self, server):
+        return f"http://127.0.0.1:{server.server_port}"
+
+    def stop(self):
+        for server in (self.front, self.storage):
+            server.shutdown()
+            server.server_close()
+
+    def fail(self, answer, words="", times=10**6, after=0):
+        """Gives `answer` to requests like "storage GET /path" that hold `words`: a status, the
+        arguments of a reply, or "reset"."""
+        answer = (answer,) if isinstance(answer, int) else answer
+        self.faults.append({"answer": answer, "words": words, "times": times, "after": after})
+
+    def fault(self, request):
+        for fault in self.faults:
+            if fault["words"] in request:
+                fault["after"] -= 1
+                if -fault["times"] <= fault["after"] < 0:
+                    return fault["answer"]
+        return None
+
+    def fetches(self):
+        return [headers for stored, how, _, headers in self.requests if stored and how == "GET"]
+
+    def gets(self):
+        """The files that the hub was asked for since the last call."""
+        paths = [path for stored, how, path, _ in self.requests if how == "GET" and not stored]
+        self.requests.clear()
+        return sorted(path.split("/", 5)[-1] for path in paths if "/resolve/" in path)
+
+    def write_released_cache(self, cache):
+        """What version 0.1.0 leaves of hf:me/tiny. Returns the snapshot."""
+        repo = cache / "hub/me/tiny"
+        (repo / "snapshots" / self.commit).mkdir(parents=True)
+        for name, content in self.files.items():
+            (repo / "snapshots" / self.commit / name).write_bytes(content)
+        (repo / "refs").mkdir(exist_ok=True)
+        (repo / "refs/main").write_text(f"{self.commit}\n")
+        return repo / "snapshots" / self.commit
+
+
+@pytest.fixture(scope="session")
+def no_sleep(tmp_path_factory):
+    """A library that skips the waits between tries. The notes tell how long they are."""
+    library = tmp_path_factory.mktemp("no-sleep") / "no-sleep.so"
+    source = b"unsigned sleep(unsigned seconds) { return 0; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, check=True)
+    return library
+
+
+@pytest.fixture
+def hub(checkpoint, no_sleep, tmp_path, monkeypatch):
+    hub = Hub(checkpoint("qwen2"))
+    monkeypatch.setenv("HF_ENDPOINT", hub.address(hub.front) + "/")
+    monkeypatch.setenv("ASSAY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("LD_PRELOAD", str(no_sleep))
+    for name in SETTINGS:
+        monkeypatch.delenv(name, raising=False)
+    yield hub
+    hub.stop()
