@@ -124,6 +124,18 @@ static int make_utf8(struct assay_buffer *text, struct assay_text_spec spec,
     return add_advice(err);
 }
 
+/* Old Macs, and some of Excel's exports, end lines so. Beside an LF, a lone CR is no line end. */
+static void unify_bare_crs(struct assay_buffer *text, const char *name)
+{
+    if (!text->size || memchr(text->data, '\n', text->size) ||
+        !memchr(text->data, '\r', text->size))
+        return;
+    for (size_t i = 0; i < text->size; i++)
+        if (text->data[i] == '\r')
+            text->data[i] = '\n';
+    assay_note("%s: its CR line ends were read as LF; --raw keeps them, as llama.cpp does", name);
+}
+
 static int decode(struct assay_buffer *text, struct assay_text_spec spec,
                   struct assay_unpacking *unpacking, struct assay_error *err)
 {
@@ -134,8 +146,10 @@ static int decode(struct assay_buffer *text, struct assay_text_spec spec,
         spec.field = "text";
     if (make_utf8(text, spec, err) != 0)
         return -1;
-    if (!spec.raw || spec.field)
+    if (!spec.raw || spec.field) {
         assay_drop_mark(text);
+        unify_bare_crs(text, spec.name);
+    }
     return spec.field ? assay_join_records(text, spec.field, err) : 0;
 }
 

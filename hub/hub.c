@@ -233,7 +233,9 @@ static int resolve(struct assay_hub *hub, struct assay_error *err)
     const int status = inquire(&reply, &address, hub, "config.json", hub->once, err);
     assay_buffer_free(&address);
     if (strcmp(reply.last.error_code, "EntryNotFound") == 0 && status != 0)
-        return assay_fail(err, "hf:%s has no config.json, so it is not a whole model's checkpoint",
+        return assay_fail(err,
+                          "hf:%s has no config.json, so it is not a checkpoint; an adapter such as "
+                          "LoRA must be merged into its model first",
                           hub->repo);
     if (strcmp(reply.last.error_code, "RevisionNotFound") == 0 && status != 0)
         return -1;

@@ -149,13 +149,18 @@ class Hub:
         return repo / "snapshots" / self.commit
 
 
+def build_library(path, source):
+    """For LD_PRELOAD."""
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path]
+    subprocess.run(command, input=source.encode(), check=True)
+    return str(path)
+
+
 @pytest.fixture(scope="session")
 def no_sleep(tmp_path_factory):
-    """A library that skips the waits between tries. The notes tell how long they are."""
-    library = tmp_path_factory.mktemp("no-sleep") / "no-sleep.so"
-    source = b"unsigned sleep(unsigned seconds) { return 0; }"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, check=True)
-    return library
+    """Skips the waits between tries. The notes tell how long they are."""
+    source = "unsigned sleep(unsigned seconds) { return 0; }"
+    return build_library(tmp_path_factory.mktemp("no-sleep") / "library.so", source)
 
 
 @pytest.fixture
@@ -165,7 +170,7 @@ def hub(checkpoint, no_sleep, tmp_path, monkeypatch):
     monkeypatch.setenv("ASSAY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("LD_PRELOAD", str(no_sleep))
+    monkeypatch.setenv("LD_PRELOAD", no_sleep)
     for name in SETTINGS:
         monkeypatch.delenv(name, raising=False)
     yield hub

@@ -11,7 +11,7 @@ import zipfile
 
 import huggingface_hub
 import pytest
-from mock_hub import COMMIT, SIGNATURE, digest, hub, no_sleep  # noqa: F401
+from mock_hub import COMMIT, SIGNATURE, build_library, digest, hub, no_sleep  # noqa: F401
 from tools import SHORT, assay, refused, result, shared, start
 
 WIKITEXT = "wikitext-2-raw-v1.zip"
@@ -291,6 +291,16 @@ def test_files_are_stored_once(hub, tmp_path):
     assert_stored_once(hub, tmp_path)
     (tmp_path / "cache").rename(tmp_path / "moved")
     assay(*INFO, env=OFFLINE | {"ASSAY_CACHE": "~/moved", "HOME": str(tmp_path)})
+
+
+def test_a_file_system_without_links(hub, tmp_path):
+    source = "#include <errno.h>\nint symlink() { errno = EPERM; return -1; }"
+    env = {"LD_PRELOAD": build_library(tmp_path / "no-links.so", source)}
+    assay(*INFO, env=env)
+    assay(*INFO, env=env | OFFLINE)
+    assert not (snapshot(tmp_path) / "config.json").is_symlink()
+    assert_downloaded(hub, tmp_path)
+    assert_stored_once(hub, tmp_path)
 
 
 def flip_unseen(path):

@@ -57,6 +57,8 @@ FORMS = {
     "windows.txt": (TEXT + "\n").replace("\n", "\r\n").encode("utf-16"),
     "big-endian.txt": ("\ufeff" + TEXT).encode("utf-16-be"),
     "two-members.txt.gz": gzip.compress(PLAIN[:7]) + gzip.compress(PLAIN[7:]) + gzip.compress(b""),
+    "old-mac.txt": (PLAIN + b"\n").replace(b"\n", b"\r"),
+    "old-mac.jsonl": lines("text").replace(b"\n", b""),
     "padded.gz": gzip.compress(PLAIN) + bytes(999),
     "two-frames.zst": (PLAIN[:7], PLAIN[7:]),
     "two-streams.xz": lzma.compress(PLAIN[:7]) + lzma.compress(PLAIN[7:]),
@@ -104,6 +106,7 @@ def test_fields_and_raw_bytes(tokens, converted, tmp_path):
     assert "3 CRLF" in assay("tokenize", converted("llama"), "--text", tmp_path / "crlf").stderr
     assert tokens("marked", FORMS["marked.txt"], "--raw") != plain
     assert tokens("strays", b"a\0\xe9", "--raw") == tokens("mended", "a\0\ufffd".encode(), "--raw")
+    assert tokens("bar", b"1%\r2%\nend") == tokens("bar", b"1%\r2%\nend", "--raw")
     assert tokens("empty.gz", gzip.compress(b"")) == tokens("empty", b"")
 
 
