@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-int assay_folder_names(struct assay_buffer *names, const char *folder, struct assay_error *err)
+int assay_list_folder(struct assay_buffer *names, const char *folder, struct assay_error *err)
 {
     struct dirent **entries;
     const int count = scandir(folder, &entries, NULL, alphasort);
@@ -28,7 +28,7 @@ static int append_files(struct assay_buffer *names, const char *folder, size_t s
                         struct assay_error *err)
 {
     struct assay_buffer inside = {0};
-    int status = assay_folder_names(&inside, folder, err);
+    int status = assay_list_folder(&inside, folder, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &inside);) {
         char path[PATH_MAX];
         if (assay_path(path, err, "%s/%s", folder, name) != 0)
@@ -42,7 +42,7 @@ static int append_files(struct assay_buffer *names, const char *folder, size_t s
     return status != 0 ? -1 : assay_buffer_check(names, err);
 }
 
-int assay_folder_files(struct assay_buffer *names, const char *folder, struct assay_error *err)
+int assay_list_tree(struct assay_buffer *names, const char *folder, struct assay_error *err)
 {
     return append_files(names, folder, strlen(folder) + 1, err);
 }

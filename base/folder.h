@@ -5,11 +5,11 @@
 
 #include "base/file.h"
 
-int assay_folder_names(struct assay_buffer *names, const char *folder, struct assay_error *err);
+int assay_list_folder(struct assay_buffer *names, const char *folder, struct assay_error *err);
 
 /* Everything below `folder` that is not a folder, by its path from there. A link is listed, and not
  * followed. */
-int assay_folder_files(struct assay_buffer *names, const char *folder, struct assay_error *err);
+int assay_list_tree(struct assay_buffer *names, const char *folder, struct assay_error *err);
 
 /* Whether `path` is a symbolic link, even one that leads nowhere. */
 bool assay_is_symlink(const char *path);

@@ -151,7 +151,7 @@ static int list_stored(struct assay_buffer *names, const struct assay_hub *hub,
     struct assay_buffer inside = {0};
     if (assay_path(path, err, "%s/%s", hub->folder, listing->folder) != 0)
         return -1;
-    const int status = assay_folder_names(&inside, path, err);
+    const int status = assay_list_folder(&inside, path, err);
     for (const char *name = NULL; assay_next_word(&name, &inside);)
         if (assay_ends_with(name, listing->ending))
             assay_buffer_printf(names, "%s/%s%c", listing->folder, name, '\0');

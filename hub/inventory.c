@@ -102,7 +102,7 @@ static int add_snapshot(struct assay_cache_item *item, const struct assay_revisi
                         struct assay_error *err)
 {
     struct assay_buffer names = {0};
-    int status = assay_folder_files(&names, revision->folder, err);
+    int status = assay_list_tree(&names, revision->folder, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
         char path[PATH_MAX], digest[80];
         status = assay_path(path, err, "%s/%s", revision->folder, name);
@@ -202,9 +202,8 @@ static int add_repository(struct repository *repo, struct assay_error *err)
     static const struct {
         const char *name;
         int (*list)(struct assay_buffer *names, const char *folder, struct assay_error *err);
-    } parts[] = {{"snapshots", assay_folder_names},
-                 {"records", assay_folder_files},
-                 {"refs", assay_folder_files}};
+    } parts[] = {
+        {"snapshots", assay_list_folder}, {"records", assay_list_tree}, {"refs", assay_list_tree}};
     int status = 0;
     repo->commits = json_object();
     for (size_t i = 0; i < ASSAY_COUNT(parts) && status == 0; i++) {
@@ -231,7 +230,7 @@ static int add_owner(struct repository *repo, const char *hub, const char *owner
     struct assay_buffer names = {0};
     if (assay_path(folder, err, "%s%s", hub, owner) != 0)
         return -1;
-    int status = assay_folder_names(&names, folder, err);
+    int status = assay_list_folder(&names, folder, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
         if ((size_t)snprintf(repo->name, sizeof repo->name, "%s/%s", owner, name) >=
             sizeof repo->name)
@@ -269,7 +268,7 @@ static int add_unused_blobs(struct assay_inventory *inventory, const char *kind,
             }
     if (assay_cache_path(path, ASSAY_BLOBS_IN_CACHE, err) != 0)
         goto done;
-    status = assay_folder_names(&names, path, err);
+    status = assay_list_folder(&names, path, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
         if (!is_blob_name(name) || json_object_get(used, name))
             continue;
@@ -295,7 +294,7 @@ int assay_inventory_add_downloads(struct assay_inventory *inventory, const char 
         return -1;
     struct repository repo = {.inventory = inventory, .kind = kind, .hub_size = strlen(hub)};
     struct assay_buffer owners = {0};
-    int status = assay_folder_names(&owners, hub, err);
+    int status = assay_list_folder(&owners, hub, err);
     for (const char *owner = NULL; status == 0 && assay_next_word(&owner, &owners);)
         if (*owner != '.')
             status = add_owner(&repo, hub, owner, err);

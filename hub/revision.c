@@ -149,7 +149,7 @@ static bool take_from_snapshots(const struct assay_revision *revision, const cha
     struct assay_error ignored;
     bool found = false;
     if (assay_repo_path(folder, revision->repo, "snapshots", "", &ignored) == 0)
-        assay_folder_names(&commits, folder, &ignored);
+        assay_list_folder(&commits, folder, &ignored);
     for (const char *commit = NULL; !found && assay_next_word(&commit, &commits);)
         found = strcmp(commit, revision->commit) != 0 &&
                 assay_path(path, &ignored, "%s%s/%s", folder, commit, name) == 0 &&

@@ -79,7 +79,7 @@ static int add_item(struct assay_inventory *inventory, const struct matcher *mat
         return -1;
     struct assay_error ignored; /* a folder that cannot be read is another's */
     if (assay_is_folder(path) && !assay_is_symlink(path))
-        assay_folder_names(&inside, path, &ignored);
+        assay_list_folder(&inside, path, &ignored);
     else
         add_if_ours(&item, matcher, path, path + skip);
     for (const char *file = NULL; assay_next_word(&file, &inside);)
@@ -96,7 +96,7 @@ static int add_kind(struct assay_inventory *inventory, const struct matcher *mat
     struct assay_buffer names = {0};
     if (assay_cache_path(folder, kind, err) != 0)
         return -1;
-    int status = assay_folder_names(&names, folder, err);
+    int status = assay_list_folder(&names, folder, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);)
         status = add_item(inventory, matcher, kind, folder, name, err);
     assay_buffer_free(&names);
