@@ -211,11 +211,11 @@ static bool find_ours(char commit[256], const struct assay_hub *hub)
     return hub->commit[0] && assay_revision_find(commit, hub->repo, hub->commit);
 }
 
-static bool find_theirs(char folder[PATH_MAX], const struct assay_hub *hub)
+static bool find_theirs(char folder[PATH_MAX], const struct assay_hub *hub, const char *revision)
 {
     char commit[256];
-    snprintf(commit, sizeof commit, "%s", exact_revision(hub));
-    if (assay_hf_cache_find(folder, hub->repo, "refs", exact_revision(hub)))
+    snprintf(commit, sizeof commit, "%s", revision);
+    if (assay_hf_cache_find(folder, hub->repo, "refs", revision))
         assay_read_ref(commit, folder);
     return assay_is_digest(commit) && assay_hf_cache_find(folder, hub->repo, "snapshots", commit);
 }
@@ -223,7 +223,7 @@ static bool find_theirs(char folder[PATH_MAX], const struct assay_hub *hub)
 static bool has_earlier(const struct assay_hub *hub)
 {
     char commit[256], folder[PATH_MAX];
-    return find_ours(commit, hub) || find_theirs(folder, hub);
+    return find_ours(commit, hub) || find_theirs(folder, hub, exact_revision(hub));
 }
 
 static int resolve(struct assay_hub *hub, struct assay_error *err)
@@ -286,7 +286,8 @@ static int use_ours(struct assay_hub *hub, const char *commit, assay_gather *gat
     return 0;
 }
 
-/* There must be one. If both kinds fail, the message is about assay's own. */
+/* There must be one. Hugging Face's stands in for assay's own only if it is of the same commit. If
+ * both fail, the message is about assay's. */
 static int use_earlier(struct assay_hub *hub, assay_gather *gather, struct assay_error *err)
 {
     char commit[256];
@@ -294,7 +295,7 @@ static int use_earlier(struct assay_hub *hub, assay_gather *gather, struct assay
     const bool has_ours = find_ours(commit, hub);
     if (has_ours && use_ours(hub, commit, gather, err) == 0)
         return 0;
-    if (!find_theirs(hub->folder, hub))
+    if (!find_theirs(hub->folder, hub, has_ours ? commit : exact_revision(hub)))
         return has_ours ? -1
                         : assay_fail_machine(err, "hf:%s: the earlier download is gone", hub->repo);
     hub->origin = ASSAY_FROM_HF_CACHE;

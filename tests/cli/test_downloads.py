@@ -444,6 +444,14 @@ def test_a_snapshot_that_is_known_to_have_no_template_serves(hub, tmp_path, proo
     assert "tokenizer.chat_template" not in result(*INFO, env=OFFLINE)["metadata"]
 
 
+def test_their_snapshot_of_another_commit_does_not_stand_in(hub, tmp_path):
+    their_snapshot(hub, tmp_path, [], True)
+    hub.commit, hub.files["README.md"] = "2" * 40, b"Newer."
+    assay(*INFO)
+    (snapshot(tmp_path, hub.commit) / "README.md").write_text("Changed.")
+    refused("README.md has changed on disk", *INFO, status=3, env=OFFLINE)
+
+
 def test_the_absences_that_huggingface_hub_notes_are_read(hub, tmp_path):
     hub.files.pop("chat_template.jinja", None)
     hub.files["tokenizer_config.json"] = b"{}"
