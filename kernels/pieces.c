@@ -98,14 +98,19 @@ void assay_op_point(struct assay_op *op, enum assay_piece_id id, void *data)
 
 struct field {
     size_t offset, size;
+    bool is_type; /* its word is the type's id plus 1, or 0 for none */
 };
 
-#define SETTING(member)                                                                            \
-    {                                                                                              \
-        AT(member), sizeof((struct assay_op *)0)->member                                           \
-    }
+/* NOLINTBEGIN(bugprone-macro-parentheses): a member's name cannot have them */
+// clang-format off
+#define SETTING(member) {AT(member), sizeof((struct assay_op *)0)->member, false}
+#define VIEW(view) {AT(view.type), sizeof(void *), true}, SETTING(view.rows), SETTING(view.cols), \
+    SETTING(view.stride), SETTING(view.operand), SETTING(view.stored)
+// clang-format on
+/* NOLINTEND(bugprone-macro-parentheses) */
 
-static const struct field settings[] = {
+/* A word each. A setting that is left out here would be missing from the key of a CUDA graph. */
+static const struct field fields[] = {
     SETTING(kind),
     SETTING(off),
     SETTING(scale),
@@ -127,7 +132,15 @@ static const struct field settings[] = {
     SETTING(heads.signs),
     SETTING(attention.tail),
     SETTING(rounding),
-    /* These come after the views, where the first version of saved operations ended. */
+    VIEW(out),
+    VIEW(in),
+    VIEW(other),
+    VIEW(third),
+    VIEW(weight),
+    VIEW(bias),
+    VIEW(heads.angles),
+    VIEW(sinks),
+    VIEW(state),
     SETTING(heads.normed),
     SETTING(heads.unturned),
     SETTING(attention.window),
@@ -138,56 +151,34 @@ static const struct field settings[] = {
     SETTING(gating.groups_used),
 };
 
-enum {
-    EARLY_SETTINGS = 21,
-    VIEW_WORDS = 6,
-    ALL_VIEW_WORDS = VIEW_WORDS * (ASSAY_PIECE_STATE - ASSAY_PIECE_OUT + 1),
-};
-
-_Static_assert(ASSAY_COUNT(settings) + ALL_VIEW_WORDS == ASSAY_OP_WORDS, "every word is used");
-
-static size_t word_of(size_t setting)
-{
-    return setting < EARLY_SETTINGS ? setting : setting + ALL_VIEW_WORDS;
-}
+_Static_assert(ASSAY_COUNT(fields) == ASSAY_OP_WORDS, "every word is used");
 
 void assay_op_to_words(uint64_t words[ASSAY_OP_WORDS], const struct assay_op *op)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(settings); i++) {
-        words[word_of(i)] = 0;
-        memcpy(&words[word_of(i)], (const char *)op + settings[i].offset, settings[i].size);
-    }
-    words += EARLY_SETTINGS;
-    for (enum assay_piece_id id = ASSAY_PIECE_OUT; assay_is_view(id); id++, words += VIEW_WORDS) {
-        const struct assay_view *view = assay_op_view(op, id);
-        const uint64_t own[VIEW_WORDS] = {view->type ? view->type->id + 1 : 0,
-                                          view->rows,
-                                          view->cols,
-                                          view->stride,
-                                          view->operand,
-                                          view->stored};
-        memcpy(words, own, sizeof own);
+    for (size_t i = 0; i < ASSAY_OP_WORDS; i++) {
+        const void *member = (const char *)op + fields[i].offset;
+        words[i] = 0;
+        if (fields[i].is_type) {
+            const struct assay_type *type = *(const struct assay_type *const *)member;
+            words[i] = type ? type->id + 1 : 0;
+        } else {
+            memcpy(&words[i], member, fields[i].size);
+        }
     }
 }
 
 bool assay_op_from_words(struct assay_op *op, const uint64_t words[ASSAY_OP_WORDS],
                          const struct assay_type *types)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(settings); i++) {
-        uint64_t word = words[word_of(i)];
-        word = settings[i].size == sizeof(bool) ? word != 0 : word;
-        memcpy((char *)op + settings[i].offset, &word, settings[i].size);
-    }
-    words += EARLY_SETTINGS;
-    for (enum assay_piece_id id = ASSAY_PIECE_OUT; assay_is_view(id); id++, words += VIEW_WORDS) {
-        if (words[0] > ASSAY_TABLE_LIMIT || (words[0] && !types[words[0] - 1].name))
+    for (size_t i = 0; i < ASSAY_OP_WORDS; i++) {
+        void *member = (char *)op + fields[i].offset;
+        const uint64_t word = fields[i].size == sizeof(bool) ? words[i] != 0 : words[i];
+        if (!fields[i].is_type)
+            memcpy(member, &word, fields[i].size);
+        else if (word > ASSAY_TABLE_LIMIT || (word && !types[word - 1].name))
             return false;
-        *assay_op_view(op, id) = (struct assay_view){.type = words[0] ? &types[words[0] - 1] : NULL,
-                                                     .rows = words[1],
-                                                     .cols = words[2],
-                                                     .stride = words[3],
-                                                     .operand = words[4] != 0,
-                                                     .stored = words[5] != 0};
+        else
+            *(const struct assay_type **)member = word ? &types[word - 1] : NULL;
     }
     return true;
 }

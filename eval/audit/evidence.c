@@ -8,13 +8,7 @@
 #include "base/text.h"
 #include "eval/audit/soundness.h"
 
-static const struct assay_packet_kind kind = {"assay-op", 2, "a saved operation", (size_t)16 << 30},
-                                      first_kind = {"assay-op", 1, "a saved operation",
-                                                    (size_t)16 << 30};
-
-enum {
-    FIRST_WORDS = 63 /* of version 1, which also lacked the pieces SINKS and STATE */
-};
+static const struct assay_packet_kind kind = {"assay-op", 2, "a saved operation", (size_t)16 << 30};
 
 /* Then the held rows of each piece that is read, in order. */
 struct header {
@@ -54,16 +48,13 @@ int assay_evidence_save(char name[96], const struct assay_snapshot *snapshot, co
 
 /* Returns what is wrong with the content, or NULL. */
 static const char *unpack(struct assay_snapshot *snapshot, const struct assay_buffer *content,
-                          bool first_version, struct assay_error *err)
+                          struct assay_error *err)
 {
     struct header header = {0};
-    size_t at = first_version ? offsetof(struct header, words[FIRST_WORDS]) : sizeof header;
+    size_t at = sizeof header;
     if (content->size < at)
         return "it ends early";
     memcpy(&header, content->data, at);
-    if (first_version)
-        header.pieces = header.pieces % (1u << ASSAY_PIECE_SINKS) |
-                        header.pieces >> ASSAY_PIECE_SINKS << ASSAY_PIECE_OUT_GUARD;
     assay_printable(snapshot->name, sizeof snapshot->name, header.name,
                     strnlen(header.name, sizeof header.name));
     assay_printable(snapshot->kernel, sizeof snapshot->kernel, header.kernel,
@@ -72,7 +63,6 @@ static const char *unpack(struct assay_snapshot *snapshot, const struct assay_bu
     snapshot->op.layer = header.layer;
     if (!assay_op_from_words(&snapshot->op, header.words, assay_types))
         return "it has an unknown type";
-    snapshot->op.accumulate |= first_version && snapshot->op.kind == ASSAY_OP_COMBINE;
     for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
         assay_op_point(&snapshot->op, id, header.pieces >> id & 1 ? snapshot : NULL);
     if (!assay_sizes_are_sound(snapshot))
@@ -95,9 +85,8 @@ static const char *unpack(struct assay_snapshot *snapshot, const struct assay_bu
 int assay_evidence_load(struct assay_snapshot *snapshot, const char *path, struct assay_error *err)
 {
     struct assay_buffer content = {0};
-    const bool first_version = assay_packet_read(&content, path, &first_kind, err) == 0;
-    int status = first_version ? 0 : assay_packet_read(&content, path, &kind, err);
-    const char *problem = status == 0 ? unpack(snapshot, &content, first_version, err) : NULL;
+    const int status = assay_packet_read(&content, path, &kind, err);
+    const char *problem = status == 0 ? unpack(snapshot, &content, err) : NULL;
     assay_buffer_free(&content);
     return problem ? assay_fail(err, "%s cannot be replayed: %s", path, problem) : status;
 }

@@ -16,11 +16,17 @@ def test_a_run_of_version_1():
     assert base["remade_gap"] == 0
 
 
-@pytest.mark.parametrize(("name", "fault"), [("v1.op", "mask"), ("v2.op", "window")])
-def test_an_operation(name, fault):
-    job = ("selftest", "--replay", STORED / name)
+def test_an_operation_of_version_2(tmp_path):
+    job = ("selftest", "--replay", STORED / "v2.op")
     assert result(*job, program=SIMULATED)["passed"] == 1
-    assert result(*job, program=SIMULATED, env={"ASSAY_FAULT": fault}, status=1)["failed"] == 1
+    assert result(*job, program=SIMULATED, env={"ASSAY_FAULT": "window"}, status=1)["failed"] == 1
+
+    content = bytearray((STORED / "v2.op").read_bytes())
+    content[8] = 1
+    (tmp_path / "v1.op").write_bytes(content)
+    refused(
+        "version 1, but this assay reads version 2", *job[:2], tmp_path / "v1.op", program=SIMULATED
+    )
 
 
 @pytest.mark.parametrize(
