@@ -13,6 +13,7 @@ enum {
     ASSAY_UPPER = 121,
 };
 
+/* Any number of threads may call these. Those beyond what the library allows wait their turn. */
 struct assay_blas {
     char name[64];
     void (*sgemm)(int order, int a_form, int b_form, int rows, int cols, int depth, float scale,
