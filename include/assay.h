@@ -34,8 +34,10 @@ void assay_job_free(struct assay_job *job);
  * default, which is given here. A value is checked when a call uses it.
  *
  *   both          device (auto), ctx (512)
- *   quantizing    calib, calib-chunks, imatrix, effort, force (any value replaces an output)
- *   measuring     text (wikitext2), chunks (all), kv (f16) */
+ *   quantizing    calib, calib-chunks, imatrix, effort, force (false)
+ *   measuring     text (wikitext2), chunks (all), kv (f16)
+ *
+ * `force` is true, yes, on or 1, or false, no, off or 0, in any letter case. */
 int assay_job_set(struct assay_job *job, const char *name, const char *value);
 
 /* Writes `model` in a mix such as "Q4_K_M", or "F16" to convert it. `output` is a file, which

@@ -1,6 +1,8 @@
 /* The public interface, which include/assay.h describes. */
 #include "include/assay.h"
 
+#include <strings.h>
+
 #include "eval/results.h"
 #include "kernels/device.h"
 #include "pipeline/batch.h"
@@ -69,15 +71,28 @@ static int read_count(size_t *value, struct assay_job *job, const char *name, si
     return text ? assay_parse_count(value, text, name, least, ASSAY_MAX_CONTEXT, &job->error) : 0;
 }
 
+static int read_boolean(bool *value, struct assay_job *job, const char *name)
+{
+    static const char *const words[][2] = {
+        {"false", "true"}, {"no", "yes"}, {"off", "on"}, {"0", "1"}};
+    const char *text = setting(job, name, "false");
+    for (size_t i = 0; i < ASSAY_COUNT(words); i++) {
+        *value = strcasecmp(text, words[i][true]) == 0;
+        if (*value || strcasecmp(text, words[i][false]) == 0)
+            return 0;
+    }
+    return assay_fail(&job->error, "%s takes true or false, not '%s'", name, text);
+}
+
 static int read_order(struct assay_order *order, struct assay_imatrix *imatrix,
                       struct assay_job *job)
 {
     const char *effort = setting(job, "effort", NULL), *sums = setting(job, "imatrix", NULL);
-    order->replace = setting(job, "force", NULL) != NULL;
     order->calibration_text = setting(job, "calib", NULL);
     order->wishes.imatrix = sums ? imatrix : NULL;
     order->wishes.imatrix_name = sums ? assay_base_name(sums) : NULL;
-    if (read_count(&order->context, job, "ctx", 4) != 0 ||
+    if (read_boolean(&order->replace, job, "force") != 0 ||
+        read_count(&order->context, job, "ctx", 4) != 0 ||
         read_count(&order->calibration_chunks, job, "calib-chunks", 1) != 0 ||
         (effort && assay_effort_parse(&order->wishes.effort, effort, &job->error) != 0) ||
         (sums && assay_imatrix_read(imatrix, sums, &job->error) != 0))
