@@ -1,6 +1,5 @@
 #include "eval/reports/candidates.h"
 
-#include "base/limits.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/chart.h"
 
@@ -96,15 +95,35 @@ void assay_report_candidates(struct assay_document *document, const json_t *cand
                       "kv_bytes_per_token", 1 << 10);
 }
 
-static size_t rank_of(const json_t *candidates, size_t index)
+struct standing {
+    double kld;
+    size_t index;
+};
+
+static int compare_standings(const void *left, const void *right)
 {
-    double own = fmin(assay_json_real(json_array_get(candidates, index), "kld_mean"), INFINITY);
-    size_t rank = 0;
-    for (size_t other = 0; other < json_array_size(candidates); other++) {
-        double kld = fmin(assay_json_real(json_array_get(candidates, other), "kld_mean"), INFINITY);
-        rank += kld < own || (kld == own && other < index);
+    const struct standing *a = left, *b = right;
+    if (a->kld != b->kld)
+        return a->kld < b->kld ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+/* The rank of each by its KLD, those without one last. NULL if memory ran out. */
+static size_t *rank_candidates(const json_t *candidates)
+{
+    const size_t count = json_array_size(candidates);
+    struct standing *standings = calloc(count, sizeof *standings);
+    size_t *ranks = standings ? calloc(count, sizeof *ranks) : NULL;
+    if (ranks) {
+        for (size_t i = 0; i < count; i++)
+            standings[i] = (struct standing){
+                fmin(assay_json_real(json_array_get(candidates, i), "kld_mean"), INFINITY), i};
+        qsort(standings, count, sizeof *standings, compare_standings);
+        for (size_t rank = 0; rank < count; rank++)
+            ranks[standings[rank].index] = rank;
     }
-    return rank;
+    free(standings);
+    return ranks;
 }
 
 /* Of a pair that are neighbours in `ranks`, the better's rank; else the number of candidates. */
@@ -134,12 +153,14 @@ void assay_report_ranking(struct assay_document *document, const json_t *result)
 {
     const json_t *candidates = candidates_of(result), *pair;
     const size_t count = json_array_size(candidates);
-    size_t index, ranks[ASSAY_MAX_CANDIDATES] = {0};
-    const json_t *neighbours[ASSAY_MAX_CANDIDATES + 1] = {NULL};
-    if (!length_of(result, "comparisons") || count < 2 || count > ASSAY_MAX_CANDIDATES)
+    if (!length_of(result, "comparisons") || count < 2)
         return;
-    for (size_t i = 0; i < count; i++)
-        ranks[i] = rank_of(candidates, i);
+    size_t index, *ranks = rank_candidates(candidates);
+    const json_t **neighbours = calloc(count + 1, sizeof(const json_t *));
+    if (!ranks || !neighbours) {
+        document->text.failed = true;
+        goto done;
+    }
     json_array_foreach (json_object_get(result, "comparisons"), index, pair)
         neighbours[place_of(pair, ranks, count)] = pair;
     assay_table_begin(document, "lllrr", "candidate|is|than the next best|by a KLD of|+/- (95%)");
@@ -147,6 +168,9 @@ void assay_report_ranking(struct assay_document *document, const json_t *result)
         if (neighbours[rank])
             add_comparison(document, candidates, neighbours[rank], ranks);
     assay_table_end(document);
+done:
+    free((void *)neighbours);
+    free(ranks);
 }
 
 void assay_report_profiles(struct assay_document *document, const json_t *candidates)
