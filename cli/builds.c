@@ -1,6 +1,7 @@
 #include "cli/builds.h"
 
 #include "kernels/device.h"
+#include "pipeline/llama_settings.h"
 
 int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
                struct assay_error *err)
@@ -57,12 +58,13 @@ static json_t *strings_json(const char *const *strings, size_t count)
     return array;
 }
 
-void describe_llama(json_t *result, const struct assay_llama *llama)
+int describe_llama(json_t *result, const struct assay_llama *llama, struct assay_error *err)
 {
     json_t *settings = json_object_get(result, "settings");
     json_object_set_new(settings, "llama_flags", strings_json(llama->flags, llama->flag_count));
     json_object_set_new(settings, "switches", strings_json(llama->switches, llama->switch_count));
     assay_result_set_real(settings, "timeout", llama->timeout);
+    return assay_llama_record_settings(settings, err);
 }
 
 int deliver_check(json_t *result, const struct trial *trial, const struct arguments *args,
@@ -133,11 +135,11 @@ static int judge(struct request *request, const struct arguments *args, struct a
     trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *result = trial_result(trial, "check");
     assay_result_set_count(json_object_get(result, "settings"), "repeat", inquiry.repeat);
-    if (!from_file)
-        describe_llama(result, &request->llama);
-    int status = assay_result_merge(result, verdicts, err) != 0
-                     ? -1
-                     : deliver_check(result, trial, args, err);
+    int status = assay_result_merge(result, verdicts, err);
+    if (status == 0 && !from_file)
+        status = describe_llama(result, &request->llama, err);
+    if (status == 0)
+        status = deliver_check(result, trial, args, err);
     json_decref(result);
     return status;
 }

@@ -14,8 +14,8 @@ int read_llama(struct assay_llama *llama, const struct trial *trial, const struc
 int read_inquiry(struct assay_inquiry *inquiry, const struct trial *trial,
                  const struct arguments *args, const char *folder, struct assay_error *err);
 
-/* Records the flags and switches in the result's settings. */
-void describe_llama(json_t *result, const struct assay_llama *llama);
+/* Records the flags, the switches and whatever else reaches the build in the result's settings. */
+int describe_llama(json_t *result, const struct assay_llama *llama, struct assay_error *err);
 
 /* `check --llama-cpp` and `check --logits`. */
 int check_other_program(const struct arguments *args, struct assay_error *err);

@@ -159,13 +159,14 @@ static int report(struct request *request, const struct arguments *args, struct 
     json_t *result = comparison_result(job, err);
     if (!result)
         return -1;
-    describe_llama(result, request->builds);
     assay_result_set_text(json_object_get(result, "settings"), "activations", "exact");
     json_object_set_new(result, "between", between_json(job));
     for (size_t i = 0; i < request->count; i++)
         assay_llama_end(&request->processes[i]);
 
-    int status = job->trial.loaded.model ? add_verdicts(result, &wrong, request, args, err) : 0;
+    int status = describe_llama(result, request->builds, err);
+    if (status == 0 && job->trial.loaded.model)
+        status = add_verdicts(result, &wrong, request, args, err);
     if (!job->trial.loaded.model)
         assay_result_set_text(
             result, "conclusion",

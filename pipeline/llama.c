@@ -11,6 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "pipeline/llama_settings.h"
+
 /* Where it finds them. */
 enum {
     LOGITS_FD = 3,
@@ -22,7 +24,8 @@ static const char rotation_off[] = "LLAMA_ATTN_ROT_DISABLE=";
 /* Words, each with its terminator. */
 struct command_line {
     struct assay_buffer words, settings;
-    size_t own_bytes; /* of the words that the user did not give */
+    struct assay_buffer asked; /* the user's flags, with which `words` ends */
+    struct assay_kv kv;        /* that all this comes to */
 };
 
 static void add_word(struct assay_buffer *words, const char *text, size_t size)
@@ -37,50 +40,137 @@ static void add_flag(struct assay_buffer *words, const char *flag, const char *v
     add_word(words, value, strlen(value));
 }
 
-static void add_number(struct assay_buffer *words, const char *flag, size_t value)
+static void add_number(struct assay_buffer *words, const char *flag, long value)
 {
-    char text[32];
-    snprintf(text, sizeof text, "%zu", value);
-    if (value)
-        add_flag(words, flag, text);
+    assay_buffer_printf(words, "%s%c%ld%c", flag, '\0', value, '\0');
 }
 
-static void add_cache(struct assay_buffer *words, const char *flag, const struct assay_type *type)
+/* A variable that stands for an option becomes its flag, since assay's own would override it. */
+static int add_switch(struct command_line *line, const char *text, struct assay_error *err)
+{
+    text += strspn(text, " ");
+    if (*text == '-') {
+        for (; *text; text += strcspn(text, " "), text += strspn(text, " "))
+            add_word(&line->asked, text, strcspn(text, " "));
+        return 0;
+    }
+    const struct assay_string name = {text, strcspn(text, "=")};
+    if (name.size == 0 || !text[name.size])
+        return assay_fail(err, "--switch takes NAME=VALUE or flags, not '%s'", text);
+    const struct assay_llama_option *option = assay_llama_option(name);
+    if (option && option->names[0][0] == '-')
+        add_flag(&line->asked, option->names[0], text + name.size + 1);
+    else
+        add_word(&line->settings, text, strlen(text));
+    return 0;
+}
+
+static const struct assay_llama_option *option_named(const char *name)
+{
+    return assay_llama_option(assay_string_of(name));
+}
+
+static const struct assay_llama_option *option_of_flag(const char *word)
+{
+    return word[0] == '-' ? option_named(word) : NULL;
+}
+
+/* Where the user last gave that option, or NULL. */
+static const char *find_asked(const struct command_line *line, const char *name)
+{
+    const char *found = NULL;
+    for (const char *word = NULL; assay_next_word(&word, &line->asked);)
+        if (option_of_flag(word) == option_named(name))
+            found = word;
+    return found;
+}
+
+static int refuse_reserved(const struct command_line *line, struct assay_error *err)
+{
+    for (const char *word = NULL; assay_next_word(&word, &line->asked);)
+        if (option_of_flag(word) && option_of_flag(word)->reserved)
+            return assay_fail(err, "llama-perplexity's %s is set by assay, and cannot be passed on",
+                              word);
+    return 0;
+}
+
+/* Passes `*type`, even the default one; or sets it, if the user has passed another. */
+static int settle_cache(struct command_line *line, const char *flag, const struct assay_type **type,
+                        struct assay_error *err)
 {
     char name[ASSAY_KV_NAME];
-    if (type->id != ASSAY_F16)
-        add_flag(words, flag, assay_kv_name(name, (struct assay_kv){.keys = type, .values = type}));
+    struct assay_kv named = {.keys = *type, .values = *type};
+    const char *asked = find_asked(line, flag);
+    if (!asked)
+        add_flag(&line->words, flag, assay_kv_name(name, named));
+    else if (assay_kv_parse(&named, asked + strlen(asked) + 1, err) != 0)
+        return -1;
+    *type = named.keys;
+    return 0;
+}
+
+static void settle_rotation(struct command_line *line)
+{
+    const char *setting = assay_setting("LLAMA_ATTN_ROT_DISABLE");
+    if (line->kv.unrotated)
+        assay_buffer_printf(&line->settings, "%s1%c", rotation_off, '\0');
+    for (const char *word = NULL; assay_next_word(&word, &line->settings);)
+        if (assay_starts_with(word, rotation_off)) {
+            setting = word + strlen(rotation_off);
+            break; /* as getenv does */
+        }
+    line->kv = assay_kv_with(line->kv, !setting || strtol(setting, NULL, 10) == 0, line->kv.tail);
+}
+
+static int undo_config(struct command_line *line, struct assay_error *err)
+{
+    json_t *config = NULL, *value;
+    const char *key;
+    int status = assay_llama_read_config(&config, err);
+    json_object_foreach (config, key, value) {
+        const struct assay_llama_option *option = option_named(key);
+        if (status != 0 || !option || option->always_overridden || find_asked(line, key))
+            continue;
+        if (!option->undo[0])
+            status =
+                assay_fail(err,
+                           "llama.cpp's config.ini sets %s, which changes what a build computes, "
+                           "and which no flag undoes; remove it",
+                           key);
+        for (size_t i = 0; i < ASSAY_COUNT(option->undo) && option->undo[i]; i++)
+            add_word(&line->words, option->undo[i], strlen(option->undo[i]));
+    }
+    json_decref(config);
+    return status;
 }
 
 static int compose(struct command_line *line, const struct assay_llama *llama, unsigned set,
                    struct assay_error *err)
 {
     struct assay_buffer *words = &line->words;
+    for (size_t i = 0; i < llama->flag_count; i++)
+        add_word(&line->asked, llama->flags[i], strlen(llama->flags[i]));
+    for (size_t i = 0; i < llama->switch_count; i++)
+        if (set >> i & 1 && add_switch(line, llama->switches[i], err) != 0)
+            return -1;
+    if (assay_buffer_check(&line->asked, err) != 0 || refuse_reserved(line, err) != 0)
+        return -1;
+
     assay_buffer_printf(words, "%s/llama-perplexity%c", llama->folder, '\0');
     add_flag(words, "-m", llama->model);
     add_flag(words, "-f", "/dev/fd/4");
     add_flag(words, "--kl-divergence-base", "/dev/fd/3");
-    add_number(words, "-c", llama->context);
-    add_number(words, "--chunks", llama->chunks);
-    add_number(words, "-t", llama->threads);
-    add_cache(words, "-ctk", llama->kv.keys);
-    add_cache(words, "-ctv", llama->kv.values);
-    line->own_bytes = words->size;
-    for (size_t i = 0; i < llama->flag_count; i++)
-        add_word(words, llama->flags[i], strlen(llama->flags[i]));
-
-    for (size_t i = 0; i < llama->switch_count; i++) {
-        const char *text = llama->switches[i] + strspn(llama->switches[i], " ");
-        if (*text != '-' && (*text == '=' || !strchr(text, '=')))
-            return assay_fail(err, "--switch takes NAME=VALUE or flags, not '%s'", text);
-        if (set >> i & 1 && *text != '-')
-            add_word(&line->settings, text, strlen(text));
-        else
-            for (; set >> i & 1 && *text; text += strcspn(text, " "), text += strspn(text, " "))
-                add_word(words, text, strcspn(text, " "));
-    }
-    if (llama->kv.unrotated)
-        assay_buffer_printf(&line->settings, "%s1%c", rotation_off, '\0');
+    add_number(words, "-c", (long)llama->context);
+    add_number(words, "--chunks", llama->chunks ? (long)llama->chunks : -1);
+    if (llama->threads)
+        add_number(words, "-t", (long)llama->threads);
+    line->kv = llama->kv;
+    if (settle_cache(line, "-ctk", &line->kv.keys, err) != 0 ||
+        settle_cache(line, "-ctv", &line->kv.values, err) != 0 || undo_config(line, err) != 0)
+        return -1;
+    settle_rotation(line);
+    for (const char *word = NULL; assay_next_word(&word, &line->asked);)
+        add_word(words, word, strlen(word));
     return assay_buffer_check(words, err) != 0 ? -1 : assay_buffer_check(&line->settings, err);
 }
 
@@ -88,57 +178,16 @@ static void forget(struct command_line *line)
 {
     assay_buffer_free(&line->words);
     assay_buffer_free(&line->settings);
-}
-
-static int read_flags(struct assay_kv *kv, const struct command_line *line, struct assay_error *err)
-{
-    static const char *const ours[] = {"-m",
-                                       "--model",
-                                       "-f",
-                                       "--file",
-                                       "-bf",
-                                       "--binary-file",
-                                       "-p",
-                                       "--prompt",
-                                       "-c",
-                                       "--ctx-size",
-                                       "--chunks",
-                                       "--kl-divergence",
-                                       "--kl-divergence-base",
-                                       "--save-all-logits",
-                                       "--ppl-stride",
-                                       NULL};
-    static const char *const keys[] = {"-ctk", "--cache-type-k", NULL}, *const values[] = {
-                                                                            "-ctv",
-                                                                            "--cache-type-v", NULL};
-    const char *end = line->words.data + line->words.size;
-    for (const char *word = line->words.data + line->own_bytes, *next; word < end; word = next) {
-        struct assay_kv named;
-        next = word + strlen(word) + 1;
-        if (assay_listed(word, ours))
-            return assay_fail(err, "llama-perplexity's %s is set by assay, and cannot be passed on",
-                              word);
-        if (!assay_listed(word, keys) && !assay_listed(word, values))
-            continue;
-        if (assay_kv_parse(&named, next, err) != 0)
-            return -1;
-        *(assay_listed(word, keys) ? &kv->keys : &kv->values) = named.keys;
-    }
-    return 0;
+    assay_buffer_free(&line->asked);
 }
 
 int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsigned set,
                       struct assay_error *err)
 {
     struct command_line line = {0};
-    *kv = llama->kv;
-    int status = compose(&line, llama, set, err) != 0 ? -1 : read_flags(kv, &line, err);
-    const char *setting = assay_setting("LLAMA_ATTN_ROT_DISABLE");
-    for (size_t at = line.settings.size; status == 0 && at-- > 0;)
-        if (assay_starts_with(line.settings.data + at, rotation_off))
-            setting = line.settings.data + at + strlen(rotation_off);
-    *kv = assay_kv_with(*kv, !setting || strtol(setting, NULL, 10) == 0, kv->tail);
-
+    int status = compose(&line, llama, set, err);
+    if (status == 0)
+        *kv = line.kv;
     if (status == 0 &&
         (kv->tail || kv->keys->id >= ASSAY_TYPE_LIMIT || kv->values->id >= ASSAY_TYPE_LIMIT))
         status = assay_fail(err, "llama.cpp has neither assay's turbo caches nor a tail");
@@ -157,16 +206,18 @@ bool assay_llama_has_cuda(const char *folder)
             assay_exists(path));
 }
 
-/* Pointers to the words, then to the settings in `more` that they do not override, then NULL. */
+/* Pointers to the words, then to the settings in `more` that they do not override and that do
+ * not change the job, then NULL. */
 static char **list_of(struct assay_buffer *list, const struct assay_buffer *words,
                       char *const *more)
 {
     for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
         assay_buffer_append(list, (const void *)&(char *){words->data + at}, sizeof(char *));
     for (; more && *more; more++) {
-        bool overridden = false;
+        const struct assay_string name = {*more, strcspn(*more, "=")};
+        bool overridden = assay_llama_option(name) != NULL;
         for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
-            overridden |= strncmp(words->data + at, *more, strcspn(*more, "=") + 1) == 0;
+            overridden |= strncmp(words->data + at, *more, name.size + 1) == 0;
         if (!overridden)
             assay_buffer_append(list, (const void *)more, sizeof *more);
     }

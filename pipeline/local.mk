@@ -1,7 +1,7 @@
-libcore_la_SOURCES += pipeline/cache.c pipeline/cache.h
 libcore_la_SOURCES += \
-	pipeline/batch.c pipeline/batch.h pipeline/calibration.c pipeline/calibration.h \
-	pipeline/inquiry.c pipeline/inquiry.h pipeline/llama.c pipeline/llama.h pipeline/models.c \
+	pipeline/batch.c pipeline/batch.h pipeline/cache.c pipeline/cache.h pipeline/calibration.c \
+	pipeline/calibration.h pipeline/inquiry.c pipeline/inquiry.h pipeline/llama.c \
+	pipeline/llama.h pipeline/llama_settings.c pipeline/llama_settings.h pipeline/models.c \
 	pipeline/models.h pipeline/operands.c pipeline/operands.h pipeline/plan_file.c \
 	pipeline/plan_file.h pipeline/protocol.c pipeline/protocol.h pipeline/run/card.c \
 	pipeline/run/checking.c pipeline/run/earlier.c pipeline/run/editing.c pipeline/run/editing.h \

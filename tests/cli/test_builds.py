@@ -114,6 +114,62 @@ def test_the_cache_follows_the_flags(model, fake):
     )
 
 
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    (tmp_path / "llama.cpp").mkdir()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    return tmp_path / "llama.cpp" / "config.ini"
+
+
+def test_settings_that_change_the_job_are_overridden(model, config):
+    job = ("check", model, *TEXT, "--threads", 1, "--llama-cpp", llama_folder())
+    plain = result(*job)["chunks"]
+    env = {"LLAMA_ARG_CACHE_TYPE_K": "q4_0", "LLAMA_ARG_CACHE_TYPE_V": "q4_0"}
+    env |= {"LLAMA_ARG_ROPE_FREQ_BASE": "500", "LLAMA_ARG_ROPE_SCALE": "4"}
+    found = result(*job, env=env)
+    assert found["chunks"] == plain and set(found["settings"]["llama_overridden"]) == env.keys()
+    assert found["settings"]["llama_environment"].items() >= env.items()
+
+    config.write_bytes(
+        b"ctk = q4_0 ; small\r\noffline=true\r\n[other]\nlora = a.gguf\n[ * ]\nctk=q5_0\n"
+        b"cache-type-v\t=  q4_0\n# ngl = 3\nLLAMA_ARG_ROPE_FREQ_BASE = 500\nrope-scale = 4\n"
+        b"ppl-stride = 8\nescape = true\nyarn-attn-factor = 2\nhf-file = b.gguf\nchunks = 1"
+    )
+    found = result(*job)
+    assert found["chunks"] == plain
+    recorded = found["settings"]["llama_config"]
+    assert (recorded["ctk"], recorded["cache-type-v"], len(recorded)) == ("q4_0", "q4_0", 10)
+    assert recorded.keys() - found["settings"]["llama_overridden"] == {"offline"}
+    found = result("kld", *job[1:], env=env)
+    assert (
+        found["candidates"][0]["check"] == "pass" and found["settings"]["llama_config"] == recorded
+    )
+
+    config.write_text("[*]\nlora = a.gguf\n")
+    refused("config.ini sets lora", *job)
+
+
+def test_other_settings_reach_the_build_and_secrets_stay_out(model, config):
+    job = ("check", model, *TEXT, "--threads", 1, "--llama-cpp", llama_folder())
+    config.write_text('hft = s3cret\napi-key = s3cret\nwebui-config = {"a": "s3cret"}\n')
+    env = dict.fromkeys(["HF_TOKEN", "LLAMA_API_KEY", "OTHER"], "s3cret")
+    env |= {"LLAMA_ARG_MODEL_URL": "http://me:s3cret@localhost/", "LLAMA_ARG_FLASH_ATTN": "off"}
+    found = result(*job, env=env)
+    assert "s3cret" not in str(found)
+    assert found["settings"]["llama_environment"]["LLAMA_ARG_FLASH_ATTN"] == "off"
+    assert found["chunks"] == result(*job, "--", "-fa", "off")["chunks"] != result(*job)["chunks"]
+
+
+def test_the_cache_follows_every_spelling(model):
+    job = ("check", model, *TEXT, "--threads", 1, "--llama-cpp", llama_folder())
+    found = result(*job, "--", "--cache_type_k", "q4_0")
+    assert found["settings"]["kv"] == "q4_0/f16" and found["verdict"] == "pass"
+    refused("--ctx-size is set by assay", *job, "--switch", "LLAMA_ARG_CTX_SIZE=32")
+    cure = "LLAMA_ARG_ROPE_FREQ_BASE=0"
+    found = result(*job, "--switch", cure, "--", "--rope-freq-base", 500, status=1)
+    assert found["findings"][0]["cure"] == [cure]
+
+
 def test_kld_says_which_build_is_wrong(model, fake):
     job = ("kld", model, *TEXT, "--llama-cpp", fake("sound"), "--llama-cpp", fake("wrong"))
     for flags in ((), ("--repeat", 2)):
