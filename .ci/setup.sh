@@ -12,12 +12,16 @@ need_packages chromium slurmctld slurmd slurm-client munge python3 python3-venv
 need_python tests/requirements.txt &
 installer=$!
 
-# llama.cpp is the oracle of many tests, which would skip without it.
-if [ -z "${ASSAY_LLAMA_CPP:-}" ] && command -v micromamba >/dev/null; then
-    oracle=${XDG_CACHE_HOME:-$HOME/.cache}/assay-ci/llama.cpp-9222
-    [ -x "$oracle/bin/llama-perplexity" ] ||
-        micromamba create --quiet --yes -p "$oracle" -c conda-forge llama.cpp=9222
-    export ASSAY_LLAMA_CPP=$oracle/bin
+# Today's llama.cpp is the oracle of many tests, and CI fails rather than skip them.
+ASSAY_LLAMA_CPP=${ASSAY_LLAMA_CPP:-$(scripts/build-llama-cpp)}
+export ASSAY_LLAMA_CPP
+
+# An old one shows that it still loads our files.
+old=${XDG_CACHE_HOME:-$HOME/.cache}/assay-ci/llama.cpp-9222
+if [ -z "${ASSAY_OLD_LLAMA_CPP:-}" ] && command -v micromamba >/dev/null; then
+    [ -x "$old/bin/llama-perplexity" ] ||
+        micromamba create --quiet --yes -p "$old" -c conda-forge llama.cpp=9222
+    export ASSAY_OLD_LLAMA_CPP=$old/bin
 fi
 
 build_assay

@@ -1,5 +1,7 @@
 import functools
+import os
 import shutil
+import signal
 import subprocess
 
 import checkpoints
@@ -8,11 +10,38 @@ import pytest
 from tools import ROOT, SHORT, assay
 
 
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and every program that a test starts
+    would inherit that. A handler is not inherited."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ASSAY_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plain_llama_cpp(tmp_path_factory):
+    """The user's own settings do not reach the oracle."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+def old_llama(monkeypatch):
+    """Within the test, llama.cpp is conda-forge's b9222. It multiplies a batch of 32 tokens or more
+    through BLAS, and so does not round its activations."""
+    folder = os.environ.get("ASSAY_OLD_LLAMA_CPP")
+    if not folder:
+        pytest.skip("ASSAY_OLD_LLAMA_CPP does not name the bin folder of llama.cpp b9222")
+    monkeypatch.setenv("ASSAY_LLAMA_CPP", folder)
 
 
 @pytest.fixture(scope="session")

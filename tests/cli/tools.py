@@ -72,7 +72,9 @@ def edit_json(path, **changes):
 def llama_folder():
     folder = os.environ.get("ASSAY_LLAMA_CPP")
     if not folder:
-        pytest.skip("ASSAY_LLAMA_CPP does not name the bin folder of a llama.cpp")
+        pytest.skip(
+            "ASSAY_LLAMA_CPP does not name the bin folder that scripts/build-llama-cpp prints"
+        )
     return Path(folder)
 
 
@@ -106,13 +108,14 @@ def llama_tokens(model, text):
     return json.loads(llama("tokenize", "-m", model, "-f", text, *flags).stdout)
 
 
-def start(*arguments, env=None, program=ASSAY):
+def start(*arguments, env=None, program=ASSAY, **options):
     return subprocess.Popen(
         [program, *map(str, arguments)],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         encoding="utf-8",
         env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **(env or {})},
+        **options,
     )
 
 
