@@ -2,6 +2,7 @@
 
 #include "gguf/edits.h"
 #include "gguf/reader.h"
+#include "gguf/superseded.h"
 #include "gguf/writer.h"
 
 int copy_plan(struct copy *copy, const struct arguments *args, const struct assay_order *order,
@@ -12,9 +13,14 @@ int copy_plan(struct copy *copy, const struct arguments *args, const struct assa
     protect_flag_files(copy->source, args);
     if (assay_edits_apply(&copy->source->keys, order->edits, err) != 0)
         return assay_fail_in(err, copy->source->name);
-    if (assay_parts_lay_out(&copy->parts, copy->source, path, order->split, err) != 0)
-        return -1;
-    return assay_gguf_check(&copy->parts, order->replace, err);
+    return assay_parts_lay_out(&copy->parts, copy->source, path, order->split, err);
+}
+
+void copy_close(struct copy *copy)
+{
+    assay_parts_free(&copy->parts);
+    assay_source_close(copy->source);
+    copy->source = NULL;
 }
 
 static void report(struct assay_document *document, const json_t *result)
@@ -30,36 +36,31 @@ static void report(struct assay_document *document, const json_t *result)
     assay_table_end(document);
 }
 
-static void list_parts(json_t *files, const struct assay_parts *parts)
+int list_written(json_t *files, const char *path, const struct assay_file_part *part,
+                 struct assay_error *err)
 {
-    for (const struct assay_file_part *part = parts->items; part < parts->items + parts->count;
-         part++)
-        json_array_append_new(
-            files, json_pack("{so sI sI}", "path", assay_json_string(assay_string_of(part->path)),
-                             "tensors", (json_int_t)part->count, "bytes", (json_int_t)part->bytes));
+    json_t *file = json_pack("{so sI sI}", "path", assay_json_string(assay_string_of(path)),
+                             "tensors", (json_int_t)part->count, "bytes", (json_int_t)part->bytes);
+    return json_array_append_new(files, file) == 0 ? 0 : assay_fail_machine(err, "out of memory");
 }
 
-int copies_write(const struct copy *copies, size_t count, const struct arguments *args,
-                 const char *command, bool replace, struct assay_error *err)
+int list_copy(json_t *files, const struct copy *copy, struct assay_error *err)
 {
-    json_t *result = assay_result_new(command, NULL), *files = json_array();
-    int status = assay_result_merge(result, json_pack("{so}", "files", files), err);
-    for (size_t i = 0; i < count && status == 0; i++) {
-        status = assay_gguf_write_parts(&copies[i].parts, replace, err);
-        if (status != 0 && i > 0)
-            assay_note("the %zu file(s) before %s were written", i, copies[i].source->name);
-        list_parts(files, &copies[i].parts);
-    }
+    for (size_t i = 0; i < copy->parts.count; i++)
+        if (list_written(files, copy->parts.items[i].path, &copy->parts.items[i], err) != 0)
+            return -1;
+    return 0;
+}
+
+int deliver_written(const struct arguments *args, const char *command, json_t *files,
+                    struct assay_error *err)
+{
+    json_t *result = assay_result_new(command, NULL);
+    int status = assay_result_merge(result, json_pack("{sO}", "files", files), err);
     if (status == 0)
         status = deliver(args, result, report, err);
     json_decref(result);
     return status;
-}
-
-void copy_close(struct copy *copy)
-{
-    assay_parts_free(&copy->parts);
-    assay_source_close(copy->source);
 }
 
 int copy_model(const struct arguments *args, const char *command, bool in_parts,
@@ -69,21 +70,31 @@ int copy_model(const struct arguments *args, const char *command, bool in_parts,
         return assay_fail(err, "%s needs one output: -o OUT", command);
     const char *out = flag_text(args, FLAG_OUTPUT, args->operands[args->operand_count - 1]);
     struct writing writing = {0};
-    struct copy copy = {0};
-    int status = writing_open(&writing, args, err);
     struct assay_split *split = &writing.order.split;
+    struct copy copy = {0};
+    json_t *files = json_array();
+    int status = -1;
+    if (writing_open(&writing, args, err) != 0)
+        goto done;
     split->always = in_parts;
-    if (status == 0 && in_parts && !split->most_bytes && !split->most_tensors)
-        status = assay_fail(err, "split needs --split-max-size or --split-max-tensors");
-    if (status == 0 && (assay_is_folder(out) || assay_ends_with(out, "/")))
-        status = assay_fail(err, "%s is a folder; give the name of a file", out);
-    if (status == 0) {
-        copy.source = assay_gguf_open(args->operands[0], err);
-        if (copy_plan(&copy, args, &writing.order, out, err) != 0 ||
-            check_result_paths(args, copy.source, err) != 0 ||
-            copies_write(&copy, 1, args, command, writing.order.replace, err) != 0)
-            status = -1;
+    if (in_parts && !split->most_bytes && !split->most_tensors) {
+        assay_fail(err, "split needs --split-max-size or --split-max-tensors");
+        goto done;
     }
+    if (assay_is_folder(out) || assay_ends_with(out, "/")) {
+        assay_fail(err, "%s is a folder; give the name of a file", out);
+        goto done;
+    }
+    copy.source = assay_gguf_open(args->operands[0], err);
+    if (copy_plan(&copy, args, &writing.order, out, err) != 0 ||
+        assay_superseded_find(&copy.parts, err) != 0 ||
+        check_result_paths(args, copy.source, err) != 0 ||
+        assay_gguf_write_parts(&copy.parts, writing.order.replace, err) != 0 ||
+        list_copy(files, &copy, err) != 0)
+        goto done;
+    status = deliver_written(args, command, files, err);
+done:
+    json_decref(files);
     copy_close(&copy);
     writing_close(&writing);
     return status;

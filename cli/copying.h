@@ -11,15 +11,22 @@ struct copy {
 };
 
 /* Applies the order's edits to copy->source, which the caller has opened (NULL if that failed), and
- * checks that the result can be written to `path`. */
+ * lays out the result for `path`. */
 int copy_plan(struct copy *copy, const struct arguments *args, const struct assay_order *order,
               const char *path, struct assay_error *err);
 
-/* Writes the copies, and delivers the result as that of `command`. */
-int copies_write(const struct copy *copies, size_t count, const struct arguments *args,
-                 const char *command, bool replace, struct assay_error *err);
-
 void copy_close(struct copy *copy);
+
+/* Adds a file that was written, under the name `path`, to the array `files`. */
+int list_written(json_t *files, const char *path, const struct assay_file_part *part,
+                 struct assay_error *err);
+
+/* The same for all the parts of a copy. */
+int list_copy(json_t *files, const struct copy *copy, struct assay_error *err);
+
+/* Delivers that array as the result of `command`. */
+int deliver_written(const struct arguments *args, const char *command, json_t *files,
+                    struct assay_error *err);
 
 /* The whole of `command` IN OUT, where OUT may also be given by -o. */
 int copy_model(const struct arguments *args, const char *command, bool in_parts,

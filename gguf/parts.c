@@ -97,8 +97,9 @@ int assay_parts_lay_out(struct assay_parts *parts, const struct assay_source *so
 {
     *parts = (struct assay_parts){
         .source = source,
+        .name = assay_copy_string(path, err),
         .items = assay_alloc(source->tensor_count + 1, sizeof *parts->items, err)};
-    if (!parts->items)
+    if (!parts->name || !parts->items)
         return -1;
     for (size_t next = 0; next < source->tensor_count || parts->count == 0; parts->count++) {
         parts->items[parts->count].first = next;
@@ -131,5 +132,7 @@ void assay_parts_free(struct assay_parts *parts)
         free(parts->items[i].path);
     }
     free(parts->items);
+    free(parts->name);
+    assay_buffer_free(&parts->superseded);
     *parts = (struct assay_parts){0};
 }

@@ -28,7 +28,9 @@ struct assay_parts {
     const struct assay_source *source;
     struct assay_file_part *items;
     size_t count;
-    uint64_t bytes; /* of all the files */
+    uint64_t bytes;                 /* of all the files */
+    char *name;                     /* the path that they are named after */
+    struct assay_buffer superseded; /* paths to remove once they are written; see superseded.h */
 };
 
 /* Parts are named after `path`, less its .gguf. Borrows `source`. Free them even if this fails. */

@@ -1,17 +1,30 @@
 #include "gguf/reader.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/output.h"
+#include "base/replacing.h"
 
 enum {
     MAX_KEYS = 8192,
     MAX_KEY_NAME = 1024,
     MAX_TENSORS = 1 << 18, /* in all parts */
+    OPEN_PERCENT = 25,     /* of the limit of open files */
+};
+
+/* One that would take too many of the descriptors is opened for each read, and has -1 for its own.
+ */
+struct part {
+    struct assay_input file;
+    struct stat info;
 };
 
 struct parts {
-    struct assay_input *files;
+    struct part *items;
     size_t count;
 };
 
@@ -109,7 +122,9 @@ static int parse_tensor(struct assay_tensor *tensor, struct cursor *cursor, stru
     if (cursor->ended)
         return truncated(cursor, err);
     if (!tensor->type)
-        return assay_fail(err, "tensor %s has type %u, which is retired or belongs to a fork",
+        return assay_fail(err,
+                          "tensor %s has type %u, which is unknown: it may be newer than this "
+                          "assay, retired, or a fork's",
                           tensor->name, id);
     return 0;
 }
@@ -187,14 +202,16 @@ static int open_part(struct assay_source *source, struct assay_keys *keys, const
                      struct assay_error *err)
 {
     struct parts *parts = source->state;
-    struct assay_input *files = realloc(parts->files, (parts->count + 1) * sizeof *files);
-    if (!files)
+    struct part *items = realloc(parts->items, (parts->count + 1) * sizeof *items);
+    if (!items)
         return assay_fail_machine(err, "out of memory");
-    parts->files = files;
-    struct assay_input *file = &files[parts->count];
+    parts->items = items;
+    struct assay_input *file = &items[parts->count].file;
     if (assay_input_open(file, path, err) != 0)
         return -1;
     size_t part = parts->count++;
+    if (fstat(file->fd, &items[part].info) != 0)
+        return assay_fail_errno(err, "%s", path);
     assay_source_add_file(source, path);
     source->file_bytes += file->size;
     if (file->size == 0)
@@ -206,6 +223,10 @@ static int open_part(struct assay_source *source, struct assay_keys *keys, const
     struct cursor cursor = {.data = mapped, .size = most, .file_size = file->size};
     int status = parse_header(source, keys, part, &cursor, path, err);
     munmap(mapped, most);
+    if (part > 0 && assay_is_past_share(file->fd, OPEN_PERCENT)) {
+        close(file->fd);
+        file->fd = -1;
+    }
     return status;
 }
 
@@ -214,6 +235,24 @@ int assay_part_path(char out[PATH_MAX], struct assay_string prefix, size_t index
 {
     return assay_path(out, err, "%.*s-%05zu-of-%05zu.gguf", (int)prefix.size, prefix.data,
                       index + 1, count);
+}
+
+bool assay_parse_part_path(struct assay_part_name *name, const char *path)
+{
+    static const char form[] = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf";
+    const size_t size = strlen(path), ending_size = strlen("-00001-of-00003.gguf");
+    if (size < ending_size || fnmatch(form, path + size - ending_size, 0) != 0)
+        return false;
+    const char *ending = path + size - ending_size;
+    *name = (struct assay_part_name){.prefix = {path, size - ending_size},
+                                     .index = strtoul(ending + strlen("-"), NULL, 10) - 1,
+                                     .count = strtoul(ending + strlen("-00001-of-"), NULL, 10)};
+    return name->index < name->count;
+}
+
+static int changed(const struct part *part, struct assay_error *err)
+{
+    return assay_fail(err, "%s changed while it was being read", part->file.path);
 }
 
 static int open_other_parts(struct assay_source *source, const char *first, struct assay_error *err)
@@ -244,6 +283,11 @@ static int open_other_parts(struct assay_source *source, const char *first, stru
         if (status != 0)
             return -1;
     }
+    /* Whoever replaces the parts removes the first before any other. */
+    const struct part *opened = ((const struct parts *)source->state)->items;
+    struct stat now;
+    if (stat(first, &now) != 0 || !assay_is_unchanged(&opened->info, &now))
+        return changed(opened, err);
     double promised = assay_keys_number(&source->keys, "split.tensors.count", -1);
     if (promised != (double)source->tensor_count)
         return assay_fail(err, "%s: the parts hold %zu tensors, but should hold %.0f", first,
@@ -254,18 +298,28 @@ static int open_other_parts(struct assay_source *source, const char *first, stru
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
-    const struct parts *parts = source->state;
-    return assay_input_read(&parts->files[tensor->origin], out,
-                            tensor->offset + first_row * tensor->row_bytes,
-                            rows * tensor->row_bytes, err);
+    const struct part *part = &((const struct parts *)source->state)->items[tensor->origin];
+    const uint64_t offset = tensor->offset + first_row * tensor->row_bytes;
+    if (part->file.fd >= 0)
+        return assay_input_read(&part->file, out, offset, rows * tensor->row_bytes, err);
+
+    struct assay_input file = {0};
+    struct stat now;
+    if (assay_input_open(&file, part->file.path, err) != 0)
+        return -1;
+    const int status = fstat(file.fd, &now) == 0 && assay_is_unchanged(&part->info, &now)
+                           ? assay_input_read(&file, out, offset, rows * tensor->row_bytes, err)
+                           : changed(part, err);
+    assay_input_close(&file);
+    return status;
 }
 
 static void release(void *state)
 {
     struct parts *parts = state;
     for (size_t i = 0; i < parts->count; i++)
-        assay_input_close(&parts->files[i]);
-    free(parts->files);
+        assay_input_close(&parts->items[i].file);
+    free(parts->items);
 }
 
 static struct assay_source *open_source(const char *path, bool alone, struct assay_error *err)

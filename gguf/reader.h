@@ -16,4 +16,12 @@ struct assay_source *assay_gguf_open_alone(const char *path, struct assay_error 
 int assay_part_path(char out[PATH_MAX], struct assay_string prefix, size_t index, size_t count,
                     struct assay_error *err);
 
+struct assay_part_name {
+    struct assay_string prefix;
+    size_t index, count;
+};
+
+/* The reverse. False if `path` is not named as a part. Borrows it. */
+bool assay_parse_part_path(struct assay_part_name *name, const char *path);
+
 #endif

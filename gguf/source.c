@@ -132,6 +132,8 @@ int assay_source_floats(const struct assay_source *source, const struct assay_te
 int assay_source_protect(const struct assay_source *source, const char *path,
                          struct assay_error *err)
 {
+    if (!assay_exists(path))
+        return 0;
     for (size_t at = 0; at < source->files.size; at += strlen(source->files.data + at) + 1)
         if (assay_same_file(source->files.data + at, path))
             return assay_fail(err, "the output %s is also an input; choose another name", path);

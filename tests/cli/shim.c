@@ -3,9 +3,10 @@
  *   SHIM_ROOM=N         the disk is full after N more bytes, though it does not say so beforehand
  *   SHIM_FREE=N         the disk says that it has N bytes free
  *   SHIM_NO_TMPFILE=1   there are no files without a name, as on NFS
- *   SHIM_LOCALHOST=1    the host is named localhost, so a daemon that binds to its name is on
- * loopback SHIM_SIGNAL=S, SHIM_SYNCS=N   the process gets signal S as it flushes a file for the Nth
- * time
+ *   SHIM_LOCALHOST=1    the host is named localhost, so a daemon binds to loopback
+ *   SHIM_SIGNAL=S       the process gets signal S...
+ *   SHIM_SYNCS=N        ...as it flushes a file for the Nth time
+ *   SHIM_MOVES=N        ...or just before it links, renames or removes one for the Nth time
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -66,6 +67,31 @@ int fdatasync(int fd)
     if (++count == asked("SHIM_SYNCS"))
         raise((int)asked("SHIM_SIGNAL"));
     return (int)syscall(SYS_fdatasync, fd);
+}
+
+static void count_move(void)
+{
+    static long count;
+    if (++count == asked("SHIM_MOVES"))
+        raise((int)asked("SHIM_SIGNAL"));
+}
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
+{
+    count_move();
+    return (int)syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
+}
+
+int rename(const char *from, const char *to)
+{
+    count_move();
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+int unlink(const char *path)
+{
+    count_move();
+    return unlinkat(AT_FDCWD, path, 0);
 }
 
 int statvfs(const char *path, struct statvfs *disk)
