@@ -16,8 +16,7 @@ enum {
     OPEN_PERCENT = 25,     /* of the limit of open files */
 };
 
-/* One that would take too many of the descriptors is opened for each read, and has -1 for its own.
- */
+/* When descriptors are few, it is opened for each read, and its own is -1. */
 struct part {
     struct assay_input file;
     struct stat info;
