@@ -6,7 +6,7 @@ import re
 import pytest
 import vocabularies
 from tools import assay, llama_folder, refused
-from vocabularies import ASCII_CAPITALS, OTHER_CAPITALS, WORDS, llama_ids, our_ids, text_of
+from vocabularies import ASCII_CAPITALS, OTHER_CAPITALS, WORDS, llama_ids, our_ids, saved, text_of
 
 SCHEMES = ["gpt-2", "smollm", "llama-bpe", "qwen2", "qwen35", "tekken", "gpt-4o", "deepseek-v3"]
 CONTROL, USER_DEFINED = 3, 4
@@ -19,11 +19,6 @@ UNSUPPORTED = [
     *["seed-coder", "soprano", "spark2_5", "superbpe", "tekken-num3", "tiny_aya", "ufakzeka"],
     *["viking", "whitespace", "youtu", "zonos3"],
 ]
-
-
-def saved(path, text):
-    path.write_bytes(text.encode())
-    return path
 
 
 def llama_source(name):

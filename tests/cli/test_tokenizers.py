@@ -1,4 +1,4 @@
-"""Token ids, special tokens and chat templates."""
+"""Token ids, from a checkpoint's files."""
 
 import json
 import random
@@ -121,21 +121,6 @@ def test_template_and_end_tokens_of_real_models(real, repo):
     assert keys["tokenizer.ggml.bos_token_id"] == theirs.bos_token_id
     assert keys["general.license"] == {SMOLLM: "apache-2.0", GPT2: "mit"}[repo]
     assert not any(str(Path.home()) in str(value) for value in keys.values())
-
-
-def test_templates_and_several_end_tokens(own_checkpoint):
-    folder = own_checkpoint("qwen2")
-    assert result("info", folder)["metadata"]["tokenizer.chat_template"] == checkpoints.TEMPLATE
-    named = [{"name": "default", "template": "plain"}, {"name": "tool use", "template": "tools"}]
-    edit_json(folder / "tokenizer_config.json", chat_template=named)
-    edit_json(folder / "generation_config.json", eos_token_id=[801, 802])
-    keys = result("info", folder)["metadata"]
-    assert keys["tokenizer.chat_template"] == "plain"
-    assert keys["tokenizer.chat_template.tool_use"] == "tools"
-    assert keys["tokenizer.chat_templates"] == ["tool_use"]
-    assert (keys["tokenizer.ggml.eos_token_id"], keys["tokenizer.ggml.eot_token_id"]) == (801, 802)
-    (folder / "chat_template.jinja").write_text("from its own file\n")
-    assert result("info", folder)["metadata"]["tokenizer.chat_template"] == "from its own file\n"
 
 
 @pytest.mark.parametrize("case", ["llama", "llama3", "qwen2", "mistral", "gemma4", "gpt-oss"])

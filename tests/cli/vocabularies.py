@@ -1,8 +1,10 @@
 """Text in many scripts, and small vocabularies whose ids show any wrong split."""
 
+import contextlib
 import functools
 import json
 import random
+import struct
 
 import checkpoints
 import files
@@ -136,3 +138,55 @@ def llama_ids(model, text, *flags):
     parsing = () if "--parse-special" in flags else ("--no-parse-special",)
     quiet = ("--ids", "--no-escape", "--log-disable")
     return json.loads(llama("tokenize", "-m", model, "-f", text, *quiet, *parsing).stdout)
+
+
+def tokenizers_ids(folder, text):
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return tokenizer.encode(text.read_bytes().decode()).ids
+
+
+def keys_of(model):
+    """The keys under `tokenizer.`. The gguf package takes seconds over a real vocabulary."""
+    data, at = model.read_bytes(), 16
+
+    def take(kind):
+        nonlocal at
+        if kind == gguf.GGUFValueType.ARRAY:
+            item = take(gguf.GGUFValueType.UINT32)
+            return [take(item) for _ in range(take(gguf.GGUFValueType.UINT64))]
+        is_text = kind == gguf.GGUFValueType.STRING
+        form = f"{take(gguf.GGUFValueType.UINT64)}s" if is_text else "BbHhIif?--Qqd"[kind]
+        (value,) = struct.unpack_from(f"<{form}", data, at)
+        at += struct.calcsize(f"<{form}")
+        return value.decode() if is_text else value
+
+    keys = {}
+    for _ in range(take(gguf.GGUFValueType.UINT64)):
+        name = take(gguf.GGUFValueType.STRING)
+        keys[name] = take(take(gguf.GGUFValueType.UINT32))
+    return {k.removeprefix("tokenizer."): v for k, v in keys.items() if k.startswith("tokenizer.")}
+
+
+def saved(path, text):
+    path.write_bytes(text.encode())
+    return path
+
+
+@contextlib.contextmanager
+def edit_tokenizer(folder):
+    content = json.loads((folder / "tokenizer.json").read_text())
+    yield content
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+
+
+def template_of(first=None, last=None):
+    """A post-processor that adds these pairs of a text and an id."""
+    ends = [end for end in (first, last) if end]
+    pieces = [end and {"SpecialToken": {"id": end[0], "type_id": 0}} for end in (first, last)]
+    pieces.insert(1, {"Sequence": {"id": "A", "type_id": 0}})
+    return {
+        "type": "TemplateProcessing",
+        "single": [piece for piece in pieces if piece],
+        "pair": [],
+        "special_tokens": {t: {"id": t, "ids": [n], "tokens": [t]} for t, n in ends},
+    }

@@ -14,7 +14,11 @@ enum {
     PIECE_TYPE = 3,
     TRAINER_MODEL_TYPE = 3,
     TRAINER_BPE = 2,
+    TRAINER_SPACE_AS_SUFFIX = 24,
+    NORMALIZER_CHARSMAP = 2,
     NORMALIZER_DUMMY_PREFIX = 3,
+    NORMALIZER_REMOVE_SPACES = 4,
+    NORMALIZER_ESCAPE_SPACES = 5,
 };
 
 struct field {
@@ -84,23 +88,42 @@ static void read_piece(struct assay_token_list *list, size_t id, struct assay_st
         assay_token_list_set(list, (double)id, text, (enum assay_token_type)type, score);
 }
 
-int assay_sentencepiece_read(struct assay_token_list *list, bool *space_prefix, const char *path,
-                             struct assay_error *err)
+static const char *unsupported_setting(struct assay_string trainer, struct assay_string normalizer,
+                                       bool *damaged)
+{
+    struct assay_string rest = normalizer;
+    for (struct field field; take_field(&field, &rest, damaged);)
+        if (field.number == NORMALIZER_CHARSMAP && field.bytes.size)
+            return "a normalizer other than identity (precompiled_charsmap)";
+    if (integer_in(normalizer, NORMALIZER_REMOVE_SPACES, 1, damaged))
+        return "remove_extra_whitespaces = true";
+    if (!integer_in(normalizer, NORMALIZER_ESCAPE_SPACES, 1, damaged))
+        return "escape_whitespaces = false";
+    if (integer_in(trainer, TRAINER_SPACE_AS_SUFFIX, 0, damaged))
+        return "treat_whitespace_as_suffix = true";
+    return NULL;
+}
+
+int assay_sentencepiece_read(struct assay_token_list *list, struct assay_sentencepiece *settings,
+                             const char *path, struct assay_error *err)
 {
     struct assay_buffer file = {0};
     int status = assay_read_file(&file, path, ASSAY_MAX_PARSED_BYTES, err);
     struct assay_string rest = {file.data, status == 0 ? file.size : 0};
     size_t pieces = 0;
-    bool damaged = false, bpe = false;
-    *space_prefix = true;
+    bool damaged = false;
+    struct assay_string trainer = {0}, normalizer = {0};
     for (struct field field; take_field(&field, &rest, &damaged);) {
         if (field.number == MODEL_PIECE)
             read_piece(list, pieces++, field.bytes, &damaged);
         if (field.number == MODEL_TRAINER)
-            bpe = integer_in(field.bytes, TRAINER_MODEL_TYPE, 0, &damaged) == TRAINER_BPE;
+            trainer = field.bytes;
         if (field.number == MODEL_NORMALIZER)
-            *space_prefix = integer_in(field.bytes, NORMALIZER_DUMMY_PREFIX, 1, &damaged);
+            normalizer = field.bytes;
     }
+    const bool bpe = integer_in(trainer, TRAINER_MODEL_TYPE, 0, &damaged) == TRAINER_BPE;
+    settings->space_prefix = integer_in(normalizer, NORMALIZER_DUMMY_PREFIX, 1, &damaged);
+    settings->unsupported = unsupported_setting(trainer, normalizer, &damaged);
     assay_buffer_free(&file);
     if (status == 0 && (damaged || pieces == 0))
         return assay_fail(err, "%s: damaged, or not a SentencePiece model", path);

@@ -4,8 +4,13 @@
 
 #include "quantize/convert/tokenizer/token_list.h"
 
-/* Fills `list` with the pieces, and says whether a space goes before the text. */
-int assay_sentencepiece_read(struct assay_token_list *list, bool *space_prefix, const char *path,
-                             struct assay_error *err);
+struct assay_sentencepiece {
+    bool space_prefix;       /* a space goes before the text */
+    const char *unsupported; /* a setting that GGUF cannot hold, or NULL */
+};
+
+/* Fills `list` with the pieces. */
+int assay_sentencepiece_read(struct assay_token_list *list, struct assay_sentencepiece *settings,
+                             const char *path, struct assay_error *err);
 
 #endif

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/map.h"
-
 int assay_token_list_init(struct assay_token_list *list, size_t size, struct assay_error *err)
 {
     list->size = size;
@@ -19,6 +17,7 @@ void assay_token_list_free(struct assay_token_list *list)
     for (size_t i = 0; i < list->kept.size / sizeof(char *); i++)
         free(((char **)list->kept.data)[i]);
     assay_buffer_free(&list->kept);
+    assay_map_free(&list->ids);
     free(list->scores);
     free(list->types);
     free(list->texts);
@@ -43,12 +42,31 @@ void assay_token_list_set(struct assay_token_list *list, double id, struct assay
     list->scores[(size_t)id] = score;
 }
 
+int assay_token_list_index(struct assay_token_list *list, struct assay_error *err)
+{
+    if (assay_map_init(&list->ids, list->size, err) != 0)
+        return -1;
+    for (size_t id = 0; id < list->size; id++) {
+        if (list->texts[id].size == 0)
+            continue;
+        const int32_t first = assay_map_add(&list->ids, list->texts[id], (int32_t)id);
+        if (list->types[first] == ASSAY_TOKEN_NORMAL)
+            list->types[first] = list->types[id];
+    }
+    return 0;
+}
+
 long assay_token_list_find(const struct assay_token_list *list, const char *text)
 {
-    for (size_t id = list->size; id-- > 0;)
-        if (list->texts[id].data && assay_string_is(list->texts[id], text))
-            return (long)id;
-    return -1;
+    return assay_map_find(&list->ids, assay_string_of(text));
+}
+
+void assay_token_list_append(struct assay_token_list *list, size_t id, const char *text,
+                             enum assay_token_type type)
+{
+    assay_token_list_set(list, (double)id, assay_string_of(text), type, -1000);
+    if (id < list->size && !list->failed)
+        assay_map_add(&list->ids, list->texts[id], (int32_t)id);
 }
 
 int assay_token_list_write(struct assay_token_list *list, struct assay_keys *keys, bool scored,

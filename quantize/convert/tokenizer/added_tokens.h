@@ -1,0 +1,12 @@
+/* Tokens that a checkpoint adds to its vocabulary, or makes special. */
+#ifndef ASSAY_QUANTIZE_CONVERT_TOKENIZER_ADDED_TOKENS_H
+#define ASSAY_QUANTIZE_CONVERT_TOKENIZER_ADDED_TOKENS_H
+
+#include "quantize/convert/tokenizer/files.h"
+#include "quantize/convert/tokenizer/token_list.h"
+
+/* Puts them in `list`, which holds the rest of the vocabulary, and indexes it. */
+int assay_add_tokens(struct assay_token_list *list, const struct assay_tokenizer_files *files,
+                     struct assay_error *err);
+
+#endif
