@@ -4,6 +4,8 @@
 #include <pcre2.h>
 #include <string.h>
 
+#include "engine/tokenizer/unicode15.h"
+
 /* The patterns are those published with each model's tokenizer. */
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
@@ -186,6 +188,7 @@ struct walk {
     pcre2_match_data *match;
     void (*take)(void *context, struct assay_string piece);
     void *context;
+    const char *text, *matched; /* the text, and the like of it that the patterns see */
 };
 
 /* Matches and the text between them all become pieces. Returns 0 or PCRE2's error. */
@@ -194,7 +197,8 @@ static int split_from(const struct walk *walk, size_t level, struct assay_string
     if (text.size == 0)
         return 0;
     if (level == ASSAY_MAX_PATTERNS || !walk->splitter->codes[level]) {
-        walk->take(walk->context, text);
+        const char *start = walk->text + (text.data - walk->matched);
+        walk->take(walk->context, (struct assay_string){start, text.size});
         return 0;
     }
     int status = 0;
@@ -218,9 +222,17 @@ int assay_split(const struct assay_splitter *splitter, struct assay_string text,
                 void take(void *context, struct assay_string piece), void *context,
                 struct assay_error *err)
 {
-    struct walk walk = {splitter, pcre2_match_data_create(1, NULL), take, context};
-    int status = walk.match ? split_from(&walk, 0, text) : PCRE2_ERROR_NOMEMORY;
+    struct assay_buffer copy = {0};
+    if (assay_replace_unicode15(&copy, text, err) != 0) {
+        assay_buffer_free(&copy);
+        return -1;
+    }
+    const struct assay_string matched = {copy.size ? copy.data : text.data, text.size};
+    struct walk walk = {splitter,    pcre2_match_data_create(1, NULL), take, context, text.data,
+                        matched.data};
+    int status = walk.match ? split_from(&walk, 0, matched) : PCRE2_ERROR_NOMEMORY;
     pcre2_match_data_free(walk.match);
+    assay_buffer_free(&copy);
     return status == 0 ? 0
                        : assay_fail_machine(err, "PCRE2 cannot split the text (error %d)", status);
 }

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+import tokenizers
 import vocabularies
 from tools import assay, llama_folder, refused
 from vocabularies import ASCII_CAPITALS, OTHER_CAPITALS, WORDS, llama_ids, our_ids, saved, text_of
@@ -48,6 +49,28 @@ def test_pieces_equal_tokenizers(tmp_path, scheme):
 def test_pieces_equal_llama_cpp(tmp_path, scripts, scheme):
     model = vocabularies.write_unsplit(tmp_path / "model", scheme)
     assert our_ids(model, scripts) == llama_ids(model, scripts)
+
+
+@pytest.mark.parametrize("scheme", ["gpt-4o", "deepseek-v3"])
+def test_the_category_of_each_character_equals_llama_cpp(tmp_path, scheme):
+    """Both ends of each range in its table, beside a letter, a digit, a dot and a space."""
+    table = llama_source("src/unicode-data.cpp").read_text().split("};")[0]
+    starts = [int(code, 16) for code in re.findall(r"\{0x(\w+), 0x0*[1-9]", table)]
+    # A newer PCRE2 knows characters that llama.cpp takes for unassigned, which has the flag 1.
+    flags = re.findall(r"\{0x\w+, 0x0*([1-9]\w*)", table)
+    ranges = [
+        (a, b - 1) for a, b, flag in zip(starts, starts[1:], flags, strict=False) if flag != "1"
+    ]
+    codes = [code for ends in ranges for code in ends if code > 32 and not 0xD800 <= code < 0xE000]
+    text = "".join(f"a{c}\n1{c}\n.{c}\n{c}a\n {c}\n" for c in map(chr, codes)) + "."
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    pairs = [(a, b) for a in "a1.Ġ" for b in alphabet] + [
+        (a, "a") for a in alphabet if a not in "a1.Ġ"
+    ]
+    tokens, merges = [*alphabet, *map("".join, pairs)], list(map(" ".join, pairs))
+    model = vocabularies.write(tmp_path / "model", tokens, model="gpt2", pre=scheme, merges=merges)
+    assert len(codes) > 2000
+    assert our_ids(model, saved(tmp_path / "text", text)) == llama_ids(model, tmp_path / "text")
 
 
 def test_every_name_in_llama_cpp_gives_its_ids_or_is_refused(tmp_path):

@@ -1,6 +1,4 @@
 /* Whether two tokenizers agree, and where generation ends. */
-#include <string.h>
-
 #include "engine/tokenizer/agreement.h"
 #include "engine/tokenizer/tokenizer.h"
 #include "tests/unit/support.h"
