@@ -197,7 +197,7 @@ static struct assay_projections project_heads(struct assay_step *step, struct as
 {
     const struct assay_layer layer = assay_this_layer(step);
     struct assay_projections p = {0};
-    if (assay_has(step, ASSAY_ATTN_QKV)) {
+    if (!assay_has(step, ASSAY_ATTN_Q)) { /* one product gives all three */
         const size_t queries = step->shape->heads * layer.head_size,
                      keys = layer.kv_heads * layer.head_size;
         const struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);

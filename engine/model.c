@@ -23,6 +23,16 @@ struct assay_tensor assay_role_tensor(const struct assay_shape *shape, enum assa
     return tensor;
 }
 
+struct assay_uses assay_uses_of(const struct assay_stage *stage, enum assay_role role)
+{
+    struct assay_uses uses = {.roles = {role}};
+    for (enum assay_role slice = role + 1; slice < ASSAY_ROLE_LIMIT; slice++)
+        if (stage->slices[slice].rows && assay_roles[slice].within == role)
+            uses.roles[uses.count++] = slice;
+    uses.count = assay_max(uses.count, 1);
+    return uses;
+}
+
 static int bind_tensor(const struct assay_tensor **out, const struct binding *binding,
                        struct assay_tensor wanted, enum assay_presence presence,
                        struct assay_error *err)
@@ -34,7 +44,8 @@ static int bind_tensor(const struct assay_tensor **out, const struct binding *bi
         return assay_fail(err, "the tensor %s is missing", name);
     if (tensor && presence == ASSAY_IDLE)
         binding->used[tensor - binding->source->tensors] = true;
-    if (!tensor || (presence != ASSAY_ALWAYS && presence != ASSAY_MAYBE))
+    if (!tensor ||
+        (presence != ASSAY_ALWAYS && presence != ASSAY_MAYBE && presence != ASSAY_PREFERRED))
         return 0;
     if (tensor->cols != cols || tensor->rows != rows)
         return assay_fail(err,
@@ -47,24 +58,72 @@ static int bind_tensor(const struct assay_tensor **out, const struct binding *bi
     return 0;
 }
 
+static int bind_bias(struct assay_stage *stage, const struct binding *binding, enum assay_role role,
+                     size_t layer, struct assay_error *err)
+{
+    return bind_tensor(&stage->biases[role], binding,
+                       assay_role_tensor(binding->shape, role, layer, true),
+                       binding->shape->family->has[role].bias, err);
+}
+
+static int bind_role(struct assay_stage *stage, const struct binding *binding, enum assay_role role,
+                     size_t layer, struct assay_error *err)
+{
+    const struct assay_shape *shape = binding->shape;
+    if (bind_tensor(&stage->weights[role], binding, assay_role_tensor(shape, role, layer, false),
+                    assay_presence_of(shape, role, layer), err) != 0)
+        return -1;
+    return stage->weights[role] ? bind_bias(stage, binding, role, layer, err) : 0;
+}
+
+/* The biases are joined too, or else each slice has its own. */
+static int bind_slice(struct assay_stage *stage, const struct binding *binding,
+                      enum assay_role role, size_t layer, struct assay_error *err)
+{
+    const struct assay_shape *shape = binding->shape;
+    const struct assay_role_info *info = &assay_roles[role];
+    if (info->stack != ASSAY_ONE || assay_presence_of(shape, info->within, layer) == ASSAY_ALWAYS ||
+        assay_presence_of(shape, role, layer) == ASSAY_IDLE)
+        return 0;
+    stage->slices[role].rows = assay_shape_dim(shape, info->rows, layer);
+    for (const struct assay_role_info *other = assay_roles; other < assay_roles + ASSAY_ROLE_LIMIT;
+         other++)
+        if (other->within == info->within && other->place < info->place)
+            stage->slices[role].first_row += assay_shape_dim(shape, other->rows, layer);
+    return stage->biases[info->within] ? 0 : bind_bias(stage, binding, role, layer, err);
+}
+
 static int bind_stage(struct assay_stage *stage, const struct binding *binding,
                       enum assay_part part, size_t layer, struct assay_error *err)
 {
-    const struct assay_shape *shape = binding->shape;
     stage->layer = part == ASSAY_IN_LAYER ? (long)layer : -1;
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const enum assay_role within = assay_roles[role].within;
-        if (assay_part_of(role) != part || (within && stage->weights[within]))
+        if (assay_part_of(role) != part)
             continue;
-        if (bind_tensor(&stage->weights[role], binding,
-                        assay_role_tensor(shape, role, layer, false),
-                        assay_presence_of(shape, role, layer), err) != 0 ||
-            (stage->weights[role] &&
-             bind_tensor(&stage->biases[role], binding, assay_role_tensor(shape, role, layer, true),
-                         shape->family->has[role].bias, err) != 0))
+        const int status = within && stage->weights[within]
+                               ? bind_slice(stage, binding, role, layer, err)
+                               : bind_role(stage, binding, role, layer, err);
+        if (status != 0)
             return -1;
     }
     return 0;
+}
+
+/* Only a delta net has a decay. */
+static int check_kind(const struct binding *binding, size_t layer, struct assay_error *err)
+{
+    const struct assay_shape *shape = binding->shape;
+    char name[ASSAY_NAME_BYTES];
+    assay_role_tensor_name(name, shape->family, ASSAY_DELTA_DECAY, layer, false);
+    const bool recurs = assay_layer_of(shape, layer).recurs,
+               decays = assay_source_find(binding->source, name);
+    if (!assay_has_trait(shape, ASSAY_DELTA_NET) || recurs == decays)
+        return 0;
+    return assay_fail(err, "the tensor %s is %s, but by %s.%s its layer has %s delta net", name,
+                      decays ? "there" : "missing", shape->family->name,
+                      shape->period ? "full_attention_interval" : "attention.recurrent_layers",
+                      recurs ? "a" : "no");
 }
 
 static int bind_model(struct assay_model *model, const struct binding *binding,
@@ -81,7 +140,8 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
     if (!model->head.weights[ASSAY_OUTPUT])
         model->head.weights[ASSAY_OUTPUT] = model->embedding.weights[ASSAY_TOKEN_EMBD];
     for (size_t layer = 0; layer < shape->layers; layer++)
-        if (bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
+        if (check_kind(binding, layer, err) != 0 ||
+            bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
             return -1;
     /* To pass over a tensor would be to run another model than the file's. */
     for (size_t i = 0; i < binding->source->tensor_count; i++) {

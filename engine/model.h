@@ -5,10 +5,19 @@
 #include "engine/shape.h"
 #include "gguf/source.h"
 
+/* The rows that a role has in the joined matrix that holds it. */
+struct assay_slice {
+    size_t first_row, rows;
+};
+
 /* The tensors that are needed together. NULL where there is none. */
 struct assay_stage {
     long layer; /* -1 for the embedding and the head */
     const struct assay_tensor *weights[ASSAY_ROLE_LIMIT], *biases[ASSAY_ROLE_LIMIT];
+    /* A joined matrix is multiplied a slice at a time, so that a model's operations are the same
+     * in either form. But a stack of experts is taken whole, as is a matrix that a family always
+     * joins. */
+    struct assay_slice slices[ASSAY_ROLE_LIMIT];
 };
 
 struct assay_model {
@@ -37,6 +46,23 @@ static inline enum assay_role assay_role_read(const struct assay_stage *stage, e
     const struct assay_role_info *info = &assay_roles[role];
     return info->rather && stage->weights[info->rather] ? info->rather : info->reads;
 }
+
+/* The tensor that has the weights of `role`: its own, a joined one of which it is a slice, or NULL.
+ */
+static inline const struct assay_tensor *assay_holder_of(const struct assay_stage *stage,
+                                                         enum assay_role role)
+{
+    return stage->weights[stage->slices[role].rows ? assay_roles[role].within : role];
+}
+
+/* The roles by which a matrix is multiplied, in the order of their products. */
+struct assay_uses {
+    size_t count;
+    enum assay_role roles[ASSAY_MAX_JOINED];
+};
+
+/* The slices of the matrix `role`, or else that role alone. */
+struct assay_uses assay_uses_of(const struct assay_stage *stage, enum assay_role role);
 
 /* A role's weight or bias as the shape calls for it, in F32. */
 struct assay_tensor assay_role_tensor(const struct assay_shape *shape, enum assay_role role,

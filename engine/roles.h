@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-/* A role has a weight and may have a bias. Matrices are in the order of their products, and each
- * network has its gate, up and down in a row. */
+/* A role has a weight and may have a bias. Matrices are in the order of their products, each
+ * network has its gate, up and down in a row, and a joined matrix comes before those within it. */
 enum assay_role {
     ASSAY_TOKEN_EMBD,
     ASSAY_POSITION_EMBD,
@@ -14,8 +14,10 @@ enum assay_role {
     ASSAY_INPUTS_NORM,
 
     ASSAY_ATTN_NORM,
+    ASSAY_DELTA_QKV_GATE,
     ASSAY_DELTA_QKV,
     ASSAY_DELTA_GATE,
+    ASSAY_DELTA_RATE_STEP,
     ASSAY_DELTA_STEP,
     ASSAY_DELTA_RATE,
     ASSAY_DELTA_TAPS,
@@ -101,8 +103,10 @@ enum assay_dim {
     ASSAY_EXPANDED_WIDTH,
     ASSAY_DELTA_SIZE,
     ASSAY_DELTA_HEADS,
+    ASSAY_TWICE_DELTA_HEADS,
     ASSAY_DELTA_WIDTH,
     ASSAY_DELTA_QKV_WIDTH,
+    ASSAY_DELTA_QKV_GATE_WIDTH,
     ASSAY_TAPS,
     ASSAY_DIM_LIMIT
 };
@@ -139,7 +143,8 @@ enum assay_presence {
     ASSAY_NEVER,
     ASSAY_MAYBE,
     ASSAY_ALWAYS,
-    ASSAY_IDLE, /* a file may hold it, but nothing reads it */
+    ASSAY_PREFERRED, /* assay writes this joined matrix, but a file may have those within it */
+    ASSAY_IDLE,      /* a file may hold it, but nothing reads it */
 };
 
 struct assay_role_info {
@@ -155,10 +160,15 @@ struct assay_role_info {
     /* A matrix's input is made from the result of `rather` if the stage has that, or else of
      * `reads`. With neither, it shares its input with no other. */
     enum assay_role reads, rather;
-    enum assay_role within; /* a fused tensor, which takes its place if it is there */
+    enum assay_role within; /* a joined matrix, which takes its place if it is there */
+    unsigned place;         /* in that one's rows, among the others within it */
     bool rare;              /* usually its organ does without */
     bool bare;              /* the name is all of the tensor's, with no .weight */
     const char *gated;      /* the name of the GATED that it takes part in */
+};
+
+enum {
+    ASSAY_MAX_JOINED = 3 /* roles within one */
 };
 
 extern const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT];

@@ -30,6 +30,7 @@ size_t assay_shape_dim(const struct assay_shape *shape, enum assay_dim dim, size
     const struct assay_latent *latent = &shape->latent;
     const struct assay_delta_net *delta = &shape->delta;
     const size_t queries = shape->heads * own.head_size, keys = own.kv_heads * own.head_size,
+                 gates = assay_has_trait(shape, ASSAY_GATED_ATTENTION) ? queries : 0,
                  unturned = own.head_size - shape->rope.dims,
                  value_size = latent->rank ? latent->value_size : own.head_size;
     const size_t sizes[ASSAY_DIM_LIMIT] = {
@@ -37,9 +38,9 @@ size_t assay_shape_dim(const struct assay_shape *shape, enum assay_dim dim, size
         [ASSAY_WIDTH] = shape->width,
         [ASSAY_FFN_WIDTH] = own.ffn_width,
         [ASSAY_HEADS] = shape->heads,
-        [ASSAY_QUERY_WIDTH] = assay_has_trait(shape, ASSAY_GATED_ATTENTION) ? 2 * queries : queries,
+        [ASSAY_QUERY_WIDTH] = queries + gates,
         [ASSAY_KEY_WIDTH] = keys,
-        [ASSAY_QKV_WIDTH] = queries + 2 * keys,
+        [ASSAY_QKV_WIDTH] = queries + gates + 2 * keys,
         [ASSAY_QUERY_NORM_WIDTH] =
             assay_has_trait(shape, ASSAY_WHOLE_QK_NORM) ? queries : own.head_size,
         [ASSAY_KEY_NORM_WIDTH] = assay_has_trait(shape, ASSAY_WHOLE_QK_NORM) ? keys : own.head_size,
@@ -60,8 +61,10 @@ size_t assay_shape_dim(const struct assay_shape *shape, enum assay_dim dim, size
         [ASSAY_EXPANDED_WIDTH] = shape->heads * (unturned + value_size),
         [ASSAY_DELTA_SIZE] = delta->size,
         [ASSAY_DELTA_HEADS] = delta->value_heads,
+        [ASSAY_TWICE_DELTA_HEADS] = 2 * delta->value_heads,
         [ASSAY_DELTA_WIDTH] = delta->value_heads * delta->size,
         [ASSAY_DELTA_QKV_WIDTH] = (2 * delta->key_heads + delta->value_heads) * delta->size,
+        [ASSAY_DELTA_QKV_GATE_WIDTH] = 2 * (delta->key_heads + delta->value_heads) * delta->size,
         [ASSAY_TAPS] = delta->taps,
     };
     return sizes[dim];

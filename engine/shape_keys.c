@@ -46,6 +46,12 @@ static const char *epsilon_key(const struct assay_shape *shape)
                                                     : "attention.layer_norm_rms_epsilon";
 }
 
+static const struct assay_key *find(const struct assay_keys *keys, const char *suffix)
+{
+    char name[128];
+    return assay_keys_find(keys, assay_model_key(name, keys, suffix));
+}
+
 static double number(const struct assay_keys *keys, const char *suffix, double otherwise)
 {
     char name[128];
@@ -105,8 +111,7 @@ static int read_rope(struct assay_shape *shape, const struct assay_keys *keys,
 static size_t count_in(const struct assay_keys *keys, const char *suffix, size_t layer,
                        size_t otherwise)
 {
-    char name[128];
-    const struct assay_key *key = assay_keys_find(keys, assay_model_key(name, keys, suffix));
+    const struct assay_key *key = find(keys, suffix);
     if (!key || !key->is_array)
         return count(keys, suffix, otherwise);
     const double value = layer < key->count ? assay_key_number(key, layer) : 0;
@@ -114,25 +119,38 @@ static size_t count_in(const struct assay_keys *keys, const char *suffix, size_t
 }
 
 static const char pattern_key[] = "attention.sliding_window_pattern",
+                  recurrent_key[] = "attention.recurrent_layers",
                   kv_heads_key[] = "attention.head_count_kv", ffn_key[] = "feed_forward_length";
+
+/* Which layers are local: a list says, or else a period. */
+static void read_kinds(struct assay_shape *shape, const struct assay_keys *keys)
+{
+    const struct assay_key *pattern = find(keys, pattern_key);
+    const char *list = NULL;
+    if (assay_has_trait(shape, ASSAY_DELTA_NET) && find(keys, recurrent_key))
+        list = recurrent_key;
+    else if (assay_has_trait(shape, ASSAY_WINDOW) && pattern && pattern->is_array)
+        list = pattern_key;
+    else if (assay_has_trait(shape, ASSAY_WINDOW))
+        shape->period = count(keys, pattern_key, shape->period);
+    if (list)
+        shape->period = 0;
+    /* With a period of 0, they all are. */
+    for (size_t layer = 0; layer < assay_min(shape->layers, ASSAY_MAX_LAYERS); layer++)
+        shape->local[layer] = !list || count_in(keys, list, layer, 0);
+}
 
 /* Each size is taken from the last layer of its kind; the tensors' shapes vouch for the others. */
 static void read_layers(struct assay_shape *shape, const struct assay_keys *keys)
 {
-    char name[128];
-    const struct assay_key *pattern =
-        assay_keys_find(keys, assay_model_key(name, keys, pattern_key));
-    const bool listed = assay_has_trait(shape, ASSAY_WINDOW) && pattern && pattern->is_array;
-    if (assay_has_trait(shape, ASSAY_WINDOW))
-        shape->period = listed ? 0 : count(keys, pattern_key, shape->period);
+    read_kinds(shape, keys);
     shape->kv_heads = shape->sliding.kv_heads = count_in(keys, kv_heads_key, 0, shape->heads);
     shape->ffn_width = count_in(keys, ffn_key, 0, 0);
     shape->borrower_ffn_width = count_in(keys, ffn_key, shape->layers - 1, 0);
-    for (size_t layer = 0; listed && layer < assay_min(shape->layers, ASSAY_MAX_LAYERS); layer++) {
-        shape->local[layer] = count_in(keys, pattern_key, layer, 0);
+    const bool listed = assay_has_trait(shape, ASSAY_WINDOW) && !shape->period;
+    for (size_t layer = 0; listed && layer < assay_min(shape->layers, ASSAY_MAX_LAYERS); layer++)
         *(shape->local[layer] ? &shape->sliding.kv_heads : &shape->kv_heads) =
             count_in(keys, kv_heads_key, layer, shape->heads);
-    }
 }
 
 static int read_gating(struct assay_shape *shape, const struct assay_keys *keys,

@@ -118,7 +118,8 @@ struct assay_view assay_round_operand(struct assay_step *step, const char *name,
 
 static enum assay_rounding rounding_for(const struct assay_step *step, enum assay_role role)
 {
-    return assay_input_rounding(step->activations, step->weights->stage->weights[role]->type);
+    return assay_input_rounding(step->activations,
+                                assay_holder_of(step->weights->stage, role)->type);
 }
 
 /* Several matrices in a row often take the same input. */
@@ -180,7 +181,7 @@ void assay_copy_rows(struct assay_step *step, const char *name, struct assay_vie
 
 bool assay_has(const struct assay_step *step, enum assay_role role)
 {
-    return step->weights->stage->weights[role] != NULL;
+    return assay_holder_of(step->weights->stage, role) != NULL;
 }
 
 struct assay_layer assay_this_layer(const struct assay_step *step)

@@ -12,8 +12,8 @@ struct item {
     struct assay_view *view;
     const struct assay_type *decoded_type; /* NULL to use it as stored */
     size_t stored_at, decoded_at;
-    const int32_t *listed; /* its rows, or NULL for all */
-    size_t rows;
+    const int32_t *listed; /* its rows, or NULL for consecutive ones */
+    size_t first_row, rows;
 };
 
 struct layout {
@@ -23,8 +23,7 @@ struct layout {
 
 struct reading {
     const struct assay_source *source;
-    const struct assay_tensor *tensor;
-    const int32_t *listed;
+    const struct item *item;
     char *host;
     size_t first_row, rows, rows_per_task;
 };
@@ -33,13 +32,14 @@ static int read_some(void *context, size_t index, void *scratch, struct assay_er
 {
     (void)scratch;
     const struct reading *job = context;
+    const struct item *item = job->item;
     const size_t first = index * job->rows_per_task,
                  end = assay_min(first + job->rows_per_task, job->rows),
-                 run = job->listed ? 1 : end - first;
+                 run = item->listed ? 1 : end - first;
     for (size_t row = first; row < end; row += run) {
-        size_t from =
-            job->listed ? (size_t)job->listed[job->first_row + row] : job->first_row + row;
-        if (job->source->read(job->source, job->tensor, job->host + row * job->tensor->row_bytes,
+        const size_t at = job->first_row + row,
+                     from = item->listed ? (size_t)item->listed[at] : item->first_row + at;
+        if (job->source->read(job->source, item->tensor, job->host + row * item->tensor->row_bytes,
                               from, run, err) != 0)
             return -1;
     }
@@ -53,22 +53,30 @@ static int fill(void *context, void *host, size_t first_row, size_t rows, struct
     job->host = host;
     job->first_row = first_row;
     job->rows = rows;
-    job->rows_per_task = assay_ceil_div(TASK_BYTES, job->tensor->row_bytes);
+    job->rows_per_task = assay_ceil_div(TASK_BYTES, job->item->tensor->row_bytes);
     return assay_parallel(read_some, job, assay_ceil_div(rows, job->rows_per_task), 0, err);
 }
 
-static void place(struct layout *layout, const struct assay_tensor *tensor, struct assay_view *view,
+/* Each slice gets memory of its own, aligned as a tensor's is. One of no rows stands for them all.
+ */
+static void place(struct layout *layout, const struct assay_tensor *tensor,
+                  struct assay_slice slice, struct assay_view *view,
                   const struct assay_type *decoded_type)
 {
     *view = (struct assay_view){0};
     if (!tensor)
         return;
-    layout->items[layout->count++] = (struct item){
-        tensor, view,        decoded_type, layout->stored_bytes, layout->decoded_bytes,
-        NULL,   tensor->rows};
-    layout->stored_bytes += assay_round_up(tensor->bytes, ALIGNMENT);
+    const size_t rows = slice.rows ? slice.rows : tensor->rows;
+    layout->items[layout->count++] = (struct item){.tensor = tensor,
+                                                   .view = view,
+                                                   .decoded_type = decoded_type,
+                                                   .stored_at = layout->stored_bytes,
+                                                   .decoded_at = layout->decoded_bytes,
+                                                   .first_row = slice.first_row,
+                                                   .rows = rows};
+    layout->stored_bytes += assay_round_up(rows * tensor->row_bytes, ALIGNMENT);
     if (decoded_type) {
-        *view = assay_view_of(decoded_type, tensor->rows, tensor->cols);
+        *view = assay_view_of(decoded_type, rows, tensor->cols);
         layout->decoded_bytes += assay_round_up(view->rows * view->stride, ALIGNMENT);
     }
 }
@@ -79,18 +87,21 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
     const struct assay_type *f32 = &assay_types[ASSAY_F32];
     const struct assay_type *matrix =
         weights->as_stored ? NULL : assay_matrix_type(backend, weights->off);
-    for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+    const struct assay_stage *stage = weights->stage;
+    for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct assay_role_info *info = &assay_roles[role];
-        place(layout, weights->stage->weights[role], &weights->weights[role],
+        const bool sliced = assay_uses_of(stage, role).roles[0] != role;
+        place(layout, sliced ? NULL : assay_holder_of(stage, role), stage->slices[role],
+              &weights->weights[role],
               info->form == ASSAY_LOOKUP   ? NULL
               : info->form == ASSAY_MATRIX ? matrix
                                            : f32);
-        if (info->form == ASSAY_LOOKUP && info->rows == ASSAY_VOCABULARY &&
-            weights->stage->weights[role] && weights->token_count) {
+        if (info->form == ASSAY_LOOKUP && info->rows == ASSAY_VOCABULARY && stage->weights[role] &&
+            weights->token_count) {
             layout->items[layout->count - 1].listed = weights->tokens;
             layout->items[layout->count - 1].rows = weights->token_count;
         }
-        place(layout, weights->stage->biases[role], &weights->biases[role], f32);
+        place(layout, stage->biases[role], (struct assay_slice){0}, &weights->biases[role], f32);
     }
 }
 
@@ -116,6 +127,19 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
                                           .out = *item->view,
                                           .in = stored,
                                           .off = weights->off});
+}
+
+static void slice_biases(struct assay_weights *weights)
+{
+    const struct assay_stage *stage = weights->stage;
+    for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+        const enum assay_role within = assay_roles[role].within;
+        const struct assay_slice slice = stage->slices[role];
+        if (!slice.rows || !stage->biases[within])
+            continue;
+        weights->biases[role] = assay_view_of(&assay_types[ASSAY_F32], 1, slice.rows);
+        weights->biases[role].data = (float *)weights->biases[within].data + slice.first_row;
+    }
 }
 
 static int reserve(struct assay_weights *weights, struct assay_backend *backend,
@@ -162,7 +186,7 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         backend->mark(backend);
     weights->stored_in_use = false;
     for (const struct item *item = layout.items; item < layout.items + layout.count; item++) {
-        struct reading reading = {.source = source, .tensor = item->tensor, .listed = item->listed};
+        struct reading reading = {.source = source, .item = item};
         if (backend->stream_in(backend, (char *)weights->stored.data + item->stored_at, item->rows,
                                item->tensor->row_bytes, fill, &reading, err) != 0)
             return -1;
@@ -171,6 +195,7 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         return -1;
     for (size_t i = 0; i < layout.count; i++)
         make_ready(weights, backend, &layout.items[i]);
+    slice_biases(weights);
     backend->mark(backend);
     return 0;
 }

@@ -8,6 +8,7 @@
 struct tally {
     const struct assay_tensor *tensor; /* NULL where nothing is counted */
     struct assay_view sums;            /* as SQUARES takes them */
+    enum assay_role use;               /* whose product is counted */
 };
 
 struct calibration {
@@ -18,11 +19,14 @@ struct calibration {
     struct assay_area memory;
 };
 
-static void add_tally(struct calibration *job, struct tally *tally,
-                      const struct assay_tensor *tensor, size_t matrices)
+static void add_tally(struct calibration *job, struct tally *tally, const struct assay_stage *stage,
+                      enum assay_role role)
 {
+    const struct assay_tensor *tensor = stage->weights[role];
+    const size_t matrices = assay_shape_dim(&job->model->shape, assay_roles[role].stack, 0);
     *tally =
-        (struct tally){tensor, assay_view_of(&assay_types[ASSAY_F64], matrices, tensor->cols + 1)};
+        (struct tally){tensor, assay_view_of(&assay_types[ASSAY_F64], matrices, tensor->cols + 1),
+                       assay_uses_of(stage, role).roles[0]};
     job->bytes += matrices * tally->sums.stride;
 }
 
@@ -34,14 +38,12 @@ static int lay_out(struct calibration *job, struct assay_error *err)
     if (!job->tallies)
         return -1;
     for (size_t i = 0; i + 1 < job->count; i++) {
-        const struct assay_role_info *role = &assay_roles[i % ASSAY_ROLE_LIMIT];
-        const struct assay_tensor *tensor =
-            model->layers[i / ASSAY_ROLE_LIMIT].weights[i % ASSAY_ROLE_LIMIT];
-        if (tensor && role->form == ASSAY_MATRIX)
-            add_tally(job, &job->tallies[i], tensor,
-                      assay_shape_dim(&model->shape, role->stack, 0));
+        const struct assay_stage *stage = &model->layers[i / ASSAY_ROLE_LIMIT];
+        const enum assay_role role = (enum assay_role)(i % ASSAY_ROLE_LIMIT);
+        if (stage->weights[role] && assay_roles[role].form == ASSAY_MATRIX)
+            add_tally(job, &job->tallies[i], stage, role);
     }
-    add_tally(job, &job->tallies[job->count - 1], model->head.weights[ASSAY_OUTPUT], 1);
+    add_tally(job, &job->tallies[job->count - 1], &model->head, ASSAY_OUTPUT);
 
     void *zeros = assay_alloc(job->bytes, 1, err);
     int status = zeros ? assay_area_fill(&job->memory, job->backend, zeros, job->bytes, err) : -1;
@@ -71,8 +73,8 @@ static void observe(void *observer, struct assay_backend *backend, const struct 
         return;
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct tally *tally = &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role];
-        const char *name =
-            op->kind == ASSAY_OP_GATED ? assay_roles[role].gated : assay_roles[role].name;
+        const struct assay_role_info *use = &assay_roles[tally->use];
+        const char *name = op->kind == ASSAY_OP_GATED ? use->gated : use->name;
         if (tally->tensor && name && strcmp(op->name, name) == 0)
             count_squares(backend, tally, op);
     }

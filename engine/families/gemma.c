@@ -108,6 +108,7 @@ const struct assay_family assay_gemma4 = {
               ASSAY_DENSE_BESIDE_EXPERTS,
     .has =
         {
+            [ASSAY_ATTN_QKV].weight = ASSAY_MAYBE,
             [ASSAY_ATTN_V].weight = ASSAY_MAYBE,
             [ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
@@ -115,7 +116,7 @@ const struct assay_family assay_gemma4 = {
             [ASSAY_POST_DENSE_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_ROUTER_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_EXPERTS_NORM].weight = ASSAY_ALWAYS,
-            [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_ALWAYS,
+            [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_PREFERRED,
             [ASSAY_EXPERT_GAINS].weight = ASSAY_MAYBE,
             [ASSAY_POST_EXPERTS_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_POST_FFN_NORM].weight = ASSAY_ALWAYS,

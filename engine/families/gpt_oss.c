@@ -6,7 +6,7 @@ const struct assay_family assay_gpt_oss = {
     .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_WINDOW,
     .has =
         {
-            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_ALWAYS},
+            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_MAYBE},
             [ASSAY_ATTN_Q].bias = ASSAY_ALWAYS,
             [ASSAY_ATTN_K].bias = ASSAY_ALWAYS,
             [ASSAY_ATTN_V].bias = ASSAY_ALWAYS,

@@ -53,7 +53,7 @@ const struct assay_family assay_qwen2 = {
     .name = "qwen2",
     .has =
         {
-            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_ALWAYS},
+            [ASSAY_ATTN_QKV] = {.weight = ASSAY_MAYBE, .bias = ASSAY_MAYBE},
             [ASSAY_ATTN_Q].bias = ASSAY_ALWAYS,
             [ASSAY_ATTN_K].bias = ASSAY_ALWAYS,
             [ASSAY_ATTN_V].bias = ASSAY_ALWAYS,

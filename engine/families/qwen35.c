@@ -16,6 +16,9 @@ const struct assay_family assay_qwen35 = {
     .traits = ASSAY_DELTA_NET | ASSAY_GATED_ATTENTION,
     .has =
         {
+            [ASSAY_DELTA_QKV_GATE].weight = ASSAY_MAYBE,
+            [ASSAY_DELTA_RATE_STEP].weight = ASSAY_MAYBE,
+            [ASSAY_ATTN_QKV].weight = ASSAY_MAYBE,
             [ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_FFN_NORM].name = "post_attention_norm",
@@ -33,6 +36,9 @@ const struct assay_family assay_qwen35moe = {
         ASSAY_DELTA_NET | ASSAY_GATED_ATTENTION | ASSAY_OWN_EXPERT_WIDTH | ASSAY_OWN_SHARED_WIDTH,
     .has =
         {
+            [ASSAY_DELTA_QKV_GATE].weight = ASSAY_MAYBE,
+            [ASSAY_DELTA_RATE_STEP].weight = ASSAY_MAYBE,
+            [ASSAY_ATTN_QKV].weight = ASSAY_MAYBE,
             [ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
             [ASSAY_FFN_NORM].name = "post_attention_norm",

@@ -32,7 +32,7 @@ bool assay_is_drafted(const struct assay_making *making, const struct assay_tens
 bool assay_next_group(struct assay_group *group, enum assay_role *role,
                       const struct assay_making *making, const struct assay_stage *stage)
 {
-    *group = (struct assay_group){0};
+    *group = (struct assay_group){.stage = stage};
     for (; *role < ASSAY_ROLE_LIMIT && group->count < ASSAY_MAX_READERS; ++*role) {
         if (!assay_is_drafted(making, stage->weights[*role]))
             continue;

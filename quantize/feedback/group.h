@@ -11,6 +11,7 @@ enum {
 
 /* Start from {0}, and free it whatever happens. */
 struct assay_group {
+    const struct assay_stage *stage;
     size_t count;
     enum assay_role roles[ASSAY_MAX_READERS];
     const struct assay_tensor *tensors[ASSAY_MAX_READERS];

@@ -71,6 +71,13 @@ static int embed(struct assay_pass *pass, const struct walk *walk, struct assay_
     return assay_pass_embed(pass, walk->chunks->tokens, 0, walk->chunks->count, err);
 }
 
+/* Any of a group's products shows its input. */
+static const struct assay_op *first_product(const struct assay_tap *tap,
+                                            const struct assay_group *group)
+{
+    return &tap->products[assay_uses_of(group->stage, group->roles[0]).roles[0]];
+}
+
 /* Only a watcher reads the noise. */
 static int count_input(const struct walk *walk, struct assay_group *group,
                        const struct assay_op *product, struct assay_error *err)
@@ -88,7 +95,7 @@ static int gather_all(struct walk *walk, struct assay_group *groups, size_t coun
         if (assay_pass_layer(walk->original, first, tile_at(walk, first), &tap, err) != 0)
             return -1;
         for (struct assay_group *group = groups; group < groups + count; group++)
-            if (count_input(walk, group, &tap.products[group->roles[0]], err) != 0)
+            if (count_input(walk, group, first_product(&tap, group), err) != 0)
                 return -1;
     }
     return 0;
@@ -237,9 +244,29 @@ static int add_want(struct assay_matrix want, const struct assay_op *right,
     return 0;
 }
 
+/* Each product of a joined matrix has its own rows of the want. */
+static int add_wants(const struct assay_group *group, const struct assay_tap *right,
+                     const struct assay_tap *wrong, struct assay_error *err)
+{
+    for (size_t i = 0; i < group->count; i++) {
+        const struct assay_uses uses = assay_uses_of(group->stage, group->roles[i]);
+        for (size_t u = 0; u < uses.count; u++) {
+            const enum assay_role role = uses.roles[u];
+            const struct assay_matrix want =
+                assay_matrix_part(group->wants[i], group->stage->slices[role].first_row, 0,
+                                  right->products[role].out.cols, group->wants[i].cols);
+            if (add_want(want, &right->products[role], &wrong->products[role], &group->moments,
+                         err) != 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
 static int gather_group(struct walk *walk, struct assay_group *group, struct assay_error *err)
 {
-    const enum assay_role last = group->roles[group->count - 1];
+    const struct assay_uses uses = assay_uses_of(group->stage, group->roles[group->count - 1]);
+    const enum assay_role last = uses.roles[uses.count - 1];
     for (size_t i = 0; i < group->count; i++) {
         group->wants[i] = assay_zeros_in(&group->want_memory[i], walk->making->chief,
                                          group->tensors[i]->rows, group->tensors[i]->cols, err);
@@ -251,12 +278,9 @@ static int gather_group(struct walk *walk, struct assay_group *group, struct ass
                          wrong = {walk->draft_after, last, .commits = false};
         if (assay_pass_layer(walk->original, first, tile_at(walk, first), &right, err) != 0 ||
             assay_pass_layer(walk->draft, first, tile_at(walk, first), &wrong, err) != 0 ||
-            count_input(walk, group, &wrong.products[group->roles[0]], err) != 0)
+            count_input(walk, group, first_product(&wrong, group), err) != 0 ||
+            add_wants(group, &right, &wrong, err) != 0)
             return -1;
-        for (size_t i = 0; i < group->count; i++)
-            if (add_want(group->wants[i], &right.products[group->roles[i]],
-                         &wrong.products[group->roles[i]], &group->moments, err) != 0)
-                return -1;
         if (right.products[last].accumulate)
             walk->original_after = last;
     }

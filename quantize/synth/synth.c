@@ -111,16 +111,21 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     return 0;
 }
 
+static bool is_written(enum assay_presence presence)
+{
+    return presence == ASSAY_ALWAYS || presence == ASSAY_PREFERRED;
+}
+
 /* Of the tensors that a file may do without, it has those that change the arithmetic. */
 static bool is_wanted(const struct assay_shape *shape, enum assay_role role, size_t layer,
                       bool tied)
 {
     const enum assay_role within = assay_roles[role].within;
     const enum assay_presence presence = assay_presence_of(shape, role, layer);
-    if (within && assay_presence_of(shape, within, layer) == ASSAY_ALWAYS)
+    if (within && is_written(assay_presence_of(shape, within, layer)))
         return false;
     if (presence != ASSAY_MAYBE)
-        return presence == ASSAY_ALWAYS;
+        return is_written(presence);
     return role == ASSAY_OUTPUT        ? !tied
            : role == ASSAY_ATTN_V      ? shape->local[layer] || !shape->experts
            : role == ASSAY_ROUTER_BIAS ? shape->mixture.gating.share == ASSAY_BY_SIGMOID
