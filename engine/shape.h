@@ -107,7 +107,7 @@ void assay_shape_begin(struct assay_shape *shape, const struct assay_family *fam
  * cannot run. */
 int assay_shape_settle(struct assay_shape *shape, struct assay_error *err);
 
-/* Reads and checks a shape. */
+/* Reads and checks a shape. Refuses any key that engine/known_keys.h does not let pass. */
 int assay_shape_read(struct assay_shape *shape, const struct assay_keys *keys,
                      struct assay_error *err);
 

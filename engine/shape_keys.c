@@ -2,43 +2,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/shape.h"
+#include "engine/known_keys.h"
 #include "engine/tokenizer/vocabulary.h"
 #include "gguf/source.h"
 
 static const char *const scaling_names[] = {
     [ASSAY_UNSCALED] = "none", [ASSAY_LINEAR] = "linear", [ASSAY_YARN] = "yarn"};
-
-#define AT(member) offsetof(struct assay_shape, member)
-
-/* The keys that are just one member, in the families with that trait. */
-static const struct plain_key {
-    enum assay_trait trait;
-    const char *name;
-    size_t offset;
-    bool real;
-    bool optional; /* it is not written if it is 0 */
-} plain_keys[] = {
-    {ASSAY_OWN_EXPERT_WIDTH, "expert_feed_forward_length", AT(mixture.width), false, true},
-    {ASSAY_OWN_SHARED_WIDTH, "expert_shared_feed_forward_length", AT(mixture.shared_width), false,
-     true},
-    {ASSAY_STATED_GATING, "leading_dense_block_count", AT(mixture.dense_layers), false, false},
-    {ASSAY_STATED_GATING, "expert_group_count", AT(mixture.gating.groups), false, true},
-    {ASSAY_STATED_GATING, "expert_group_used_count", AT(mixture.gating.groups_used), false, true},
-    {ASSAY_WINDOW, "attention.sliding_window", AT(sliding.window), false, true},
-    {ASSAY_OWN_SLIDING_ROPE, "rope.freq_base_swa", AT(sliding.rope.base), true, false},
-    {ASSAY_UNEVEN_LAYERS, "attention.key_length_swa", AT(sliding.head_size), false, false},
-    {ASSAY_UNEVEN_LAYERS, "attention.shared_kv_layers", AT(borrowers), false, false},
-    {ASSAY_LAYER_INPUTS, "embedding_length_per_layer_input", AT(input_width), false, false},
-    {ASSAY_SOFT_CAPPED, "final_logit_softcapping", AT(logit_cap), true, false},
-    {ASSAY_LATENT_ATTENTION, "attention.q_lora_rank", AT(latent.query_rank), false, false},
-    {ASSAY_LATENT_ATTENTION, "attention.kv_lora_rank", AT(latent.rank), false, false},
-    {ASSAY_DELTA_NET, "full_attention_interval", AT(period), false, false},
-    {ASSAY_DELTA_NET, "ssm.conv_kernel", AT(delta.taps), false, false},
-    {ASSAY_DELTA_NET, "ssm.state_size", AT(delta.size), false, false},
-    {ASSAY_DELTA_NET, "ssm.group_count", AT(delta.key_heads), false, false},
-    {ASSAY_DELTA_NET, "ssm.time_step_rank", AT(delta.value_heads), false, false},
-};
 
 static const char *epsilon_key(const struct assay_shape *shape)
 {
@@ -58,14 +27,10 @@ static double number(const struct assay_keys *keys, const char *suffix, double o
     return assay_keys_number(keys, assay_model_key(name, keys, suffix), otherwise);
 }
 
-/* 0, which assay_shape_settle refuses, for anything but one whole number. */
+/* For a key that the family reads, and whose form has therefore been checked. */
 static size_t count(const struct assay_keys *keys, const char *suffix, size_t otherwise)
 {
-    char name[128];
-    if (!assay_keys_find(keys, assay_model_key(name, keys, suffix)))
-        return otherwise;
-    double value = number(keys, suffix, 0);
-    return value >= 0 && value <= UINT32_MAX && value == floor(value) ? (size_t)value : 0;
+    return (size_t)number(keys, suffix, (double)otherwise);
 }
 
 /* llama.cpp takes 0 for none. */
@@ -86,8 +51,6 @@ static int read_rope(struct assay_shape *shape, const struct assay_keys *keys,
         scaling++;
     if (scaling == ASSAY_COUNT(scaling_names))
         return assay_fail(err, "RoPE scaling of the kind '%s' is not supported", kind);
-    if (number(keys, "rope.scaling.attn_factor", 1) != 1)
-        return assay_fail(err, "rope.scaling.attn_factor is not supported");
     double factor = number(keys, "rope.scaling.factor", number(keys, "rope.scale_linear", 0));
     bool scaled = scaling != ASSAY_UNSCALED && factor != 0;
     shape->rope = (struct assay_rope){
@@ -114,8 +77,7 @@ static size_t count_in(const struct assay_keys *keys, const char *suffix, size_t
     const struct assay_key *key = find(keys, suffix);
     if (!key || !key->is_array)
         return count(keys, suffix, otherwise);
-    const double value = layer < key->count ? assay_key_number(key, layer) : 0;
-    return value >= 0 && value <= UINT32_MAX ? (size_t)value : 0;
+    return layer < key->count ? (size_t)assay_key_number(key, layer) : 0;
 }
 
 static const char pattern_key[] = "attention.sliding_window_pattern",
@@ -157,7 +119,10 @@ static int read_gating(struct assay_shape *shape, const struct assay_keys *keys,
                        struct assay_error *err)
 {
     struct assay_mixture *mixture = &shape->mixture;
-    const size_t function = count(keys, "expert_gating_func", 1);
+    size_t function = count(keys, "expert_gating_func", 0);
+    /* Early files of GLM-4.7-Flash lack the key, and llama.cpp knows them by these sizes. */
+    if (!function && (shape->layers == 47 || shape->layers == 48) && shape->vocabulary == 154880)
+        function = 2;
     if (function > 2)
         return assay_fail(err, "expert_gating_func %zu is not supported", function);
     mixture->gating.share = function == 2 ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX;
@@ -173,7 +138,9 @@ static int read_heads(struct assay_shape *shape, const struct assay_keys *keys,
     shape->head_size =
         count(keys, "attention.key_length", shape->width / assay_max(shape->heads, 1));
     const size_t value_size = count(keys, "attention.value_length", shape->head_size);
-    shape->sliding.rope.dims = count(keys, "rope.dimension_count_swa", shape->sliding.head_size);
+    if (assay_has_trait(shape, ASSAY_UNEVEN_LAYERS))
+        shape->sliding.rope.dims =
+            count(keys, "rope.dimension_count_swa", shape->sliding.head_size);
     if (!assay_has_trait(shape, ASSAY_LATENT_ATTENTION))
         return value_size == shape->head_size
                    ? 0
@@ -183,6 +150,19 @@ static int read_heads(struct assay_shape *shape, const struct assay_keys *keys,
     shape->latent.value_size = count(keys, "attention.value_length_mla", value_size);
     shape->kv_heads = shape->heads;
     return 0;
+}
+
+static void read_members(struct assay_shape *shape, const struct assay_keys *keys)
+{
+    for (const struct assay_known_key *key = assay_known_keys; key->name; key++) {
+        void *member = (char *)shape + key->member;
+        if (!key->member || !assay_reads_key(shape->family, key))
+            continue;
+        if (key->form == ASSAY_REAL)
+            *(double *)member = number(keys, key->name, *(double *)member);
+        else
+            *(size_t *)member = count(keys, key->name, *(size_t *)member);
+    }
 }
 
 static int read_keys(struct assay_shape *shape, const struct assay_keys *keys,
@@ -200,14 +180,7 @@ static int read_keys(struct assay_shape *shape, const struct assay_keys *keys,
     shape->experts_used = count(keys, "expert_used_count", 0);
     shape->epsilon = number(keys, epsilon_key(shape), NAN);
     shape->sliding.rope.base = 10000;
-    for (const struct plain_key *key = plain_keys; key < plain_keys + ASSAY_COUNT(plain_keys);
-         key++) {
-        void *member = (char *)shape + key->offset;
-        if (assay_has_trait(shape, key->trait) && key->real)
-            *(double *)member = number(keys, key->name, *(double *)member);
-        else if (assay_has_trait(shape, key->trait))
-            *(size_t *)member = count(keys, key->name, *(size_t *)member);
-    }
+    read_members(shape, keys);
     read_layers(shape, keys);
     if (read_heads(shape, keys, err) != 0 ||
         (assay_has_trait(shape, ASSAY_STATED_GATING) && read_gating(shape, keys, err) != 0))
@@ -216,10 +189,6 @@ static int read_keys(struct assay_shape *shape, const struct assay_keys *keys,
         multiplier(keys, "embedding_scale", 1), multiplier(keys, "residual_scale", 1),
         multiplier(keys, "attention.scale", 1 / sqrt((double)shape->head_size)),
         number(keys, "logit_scale", NAN)};
-    if (assay_has_trait(shape, ASSAY_MULTIPLIERS) &&
-        number(keys, "rope.scaling.finetuned", true) == 0)
-        return assay_fail(
-            err, "rope.scaling.finetuned is false, which switches RoPE off; that is not supported");
     return read_rope(shape, keys, err);
 }
 
@@ -228,10 +197,14 @@ int assay_shape_read(struct assay_shape *shape, const struct assay_keys *keys,
 {
     const struct assay_family *family =
         assay_family_by_name(assay_keys_text(keys, "general.architecture", ""), err);
-    if (family)
-        assay_shape_begin(shape, family);
-    return !family || read_keys(shape, keys, err) != 0 ? assay_fail_unrunnable(err)
-                                                       : assay_shape_settle(shape, err);
+    if (!family || assay_check_key_names(keys, family, err) != 0)
+        return assay_fail_unrunnable(err);
+    assay_shape_begin(shape, family);
+    if (read_keys(shape, keys, err) != 0)
+        return assay_fail_unrunnable(err);
+    if (assay_shape_settle(shape, err) != 0)
+        return -1;
+    return assay_check_unread_keys(keys, shape, err) != 0 ? assay_fail_unrunnable(err) : 0;
 }
 
 static void write_count(struct assay_keys *keys, const char *suffix, size_t value)
@@ -334,6 +307,19 @@ static void write_delta_net(struct assay_keys *keys, const struct assay_shape *s
     write_count(keys, "ssm.inner_size", assay_shape_dim(shape, ASSAY_DELTA_WIDTH, 0));
 }
 
+static void write_members(struct assay_keys *keys, const struct assay_shape *shape)
+{
+    for (const struct assay_known_key *key = assay_known_keys; key->name; key++) {
+        const void *member = (const char *)shape + key->member;
+        if (!key->member || !assay_reads_key(shape->family, key))
+            continue;
+        if (key->form == ASSAY_REAL)
+            write_real(keys, key->name, *(const double *)member);
+        else if (*(const size_t *)member || !key->optional)
+            write_count(keys, key->name, *(const size_t *)member);
+    }
+}
+
 void assay_shape_write(struct assay_keys *keys, const struct assay_shape *shape)
 {
     assay_keys_set_text(keys, "general.architecture", shape->family->name);
@@ -354,12 +340,5 @@ void assay_shape_write(struct assay_keys *keys, const struct assay_shape *shape)
         write_real(keys, "attention.scale", shape->scales.attention);
         write_real(keys, "logit_scale", shape->scales.logit_divisor);
     }
-    for (const struct plain_key *key = plain_keys; key < plain_keys + ASSAY_COUNT(plain_keys);
-         key++) {
-        const void *member = (const char *)shape + key->offset;
-        if (assay_has_trait(shape, key->trait) && key->real)
-            write_real(keys, key->name, *(const double *)member);
-        else if (assay_has_trait(shape, key->trait) && (*(const size_t *)member || !key->optional))
-            write_count(keys, key->name, *(const size_t *)member);
-    }
+    write_members(keys, shape);
 }
