@@ -52,7 +52,7 @@ static int bind_tensor(const struct assay_tensor **out, const struct binding *bi
                           "%s has %zu rows of %zu, but the model's settings call for %zu of %zu",
                           name, tensor->rows, tensor->cols, rows, cols);
     if (!tensor->type->decode)
-        return assay_fail(err, "%s holds %s, not weights", name, tensor->type->name);
+        return assay_fail(err, "%s holds %s, which assay cannot decode", name, tensor->type->name);
     binding->used[tensor - binding->source->tensors] = true;
     *out = tensor;
     return 0;

@@ -15,11 +15,13 @@ enum assay_type_id {
     ASSAY_Q5_0 = 6,
     ASSAY_Q5_1 = 7,
     ASSAY_Q8_0 = 8,
+    ASSAY_Q8_1 = 9,
     ASSAY_Q2_K = 10,
     ASSAY_Q3_K = 11,
     ASSAY_Q4_K = 12,
     ASSAY_Q5_K = 13,
     ASSAY_Q6_K = 14,
+    ASSAY_Q8_K = 15,
     ASSAY_IQ2_XXS = 16,
     ASSAY_IQ2_XS = 17,
     ASSAY_IQ3_XXS = 18,
@@ -41,6 +43,7 @@ enum assay_type_id {
     ASSAY_NVFP4 = 40,
     ASSAY_Q1_0 = 41,
     ASSAY_Q2_0 = 42,
+    ASSAY_F8_E4M3 = 43,
     ASSAY_TYPE_LIMIT,
     /* These are assay's own, for KV caches. No GGUF file holds them. */
     ASSAY_TURBO3 = 100,
@@ -53,7 +56,7 @@ struct assay_type {
     const char *name; /* NULL where the table has a gap */
     size_t block_weights, block_bytes;
     /* Both take `count` values, a whole number of blocks. `decode` is exact, and NULL for types
-     * that hold no weights. `round` is the plain rounding of floats and caches, else NULL. */
+     * that can only be copied. `round` is the plain rounding of floats and caches, else NULL. */
     void (*decode)(float *restrict out, const void *restrict blocks, size_t count);
     void (*round)(void *restrict blocks, const float *restrict values, size_t count);
 };
@@ -72,6 +75,12 @@ static inline size_t assay_row_bytes(const struct assay_type *type, size_t cols)
 static inline bool assay_is_quantized(const struct assay_type *type)
 {
     return type->block_weights > 1;
+}
+
+/* False for tables of integers and the like. Some types that hold weights have no decoder. */
+static inline bool assay_holds_weights(const struct assay_type *type)
+{
+    return type->decode || assay_is_quantized(type) || type->id == ASSAY_F8_E4M3;
 }
 
 /* Whether it has under 8 bits to a value. */

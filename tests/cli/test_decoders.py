@@ -1,13 +1,13 @@
 """Every decoder, bit for bit against outside ones."""
 
-import os
+import ctypes
 import re
 import struct
 
 import files
 import numpy as np
 import pytest
-from tools import ROOT, assay, llama, long, shared
+from tools import ROOT, SHORT, assay, llama, llama_folder, long, refused, result, shared
 
 import gguf
 
@@ -40,7 +40,7 @@ def random_blocks(name, decode):
     return blocks[usable], expected[usable].ravel()
 
 
-@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"Q2_0"}))
+@pytest.mark.parametrize("name", sorted(TYPES))
 def test_random_blocks_against_ggml(tmp_path, name):
     blocks, expected = random_blocks(
         name, lambda b: files.ggml_decode(name, b, len(b) * TYPES[name][1])
@@ -54,13 +54,57 @@ def test_random_blocks_against_gguf(tmp_path, name):
     np.testing.assert_array_equal(ours(tmp_path, name, blocks), expected)
 
 
-def test_q2_0_against_a_newer_ggml(tmp_path, monkeypatch):
-    """b9222 lacks the type."""
-    monkeypatch.setenv("ASSAY_LLAMA_CPP", os.environ.get("ASSAY_NEWER_LLAMA_CPP", ""))
-    if not os.environ["ASSAY_LLAMA_CPP"]:
-        pytest.skip("ASSAY_NEWER_LLAMA_CPP does not name a build that has Q2_0")
-    blocks, expected = random_blocks("Q2_0", lambda b: files.ggml_decode("Q2_0", b, len(b) * 64))
-    assert ours(tmp_path, "Q2_0", blocks).tobytes() == expected.tobytes()
+def ggml_types():
+    """name: id, values, bytes"""
+    header = (llama_folder().parent / "source/ggml/include/ggml.h").read_text()
+    library = ctypes.CDLL(next(llama_folder().glob("libggml-base.so*")))
+    return {
+        name: (
+            int(number),
+            library.ggml_blck_size(int(number)),
+            library.ggml_type_size(int(number)),
+        )
+        for name, number in re.findall(r"^ +GGML_TYPE_(\w+) += (\d+),", header, re.M)
+        if name != "COUNT"
+    }
+
+
+def test_every_type_of_ggml_is_listed_and_copied(tmp_path):
+    kinds, data = ggml_types(), b""
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(kinds), 0)
+    for name, (number, values, size) in kinds.items():
+        header += struct.pack("<Q", len(name)) + name.encode()
+        header += struct.pack("<IQQIQ", 2, 256, 32, number, len(data))
+        data += np.random.default_rng(number).bytes(32 * 256 // values * size)
+    path, joined = tmp_path / "all.gguf", tmp_path / "joined.gguf"
+    path.write_bytes(header + bytes(-len(header) % 32) + data)
+    listed = result("info", path)["tensors"]
+    assert "F8_E4M3" in kinds and [t["type"] for t in listed] == list(kinds)
+    assert sum(t["bytes"] for t in listed) == len(data)
+    assay("edit", path, "--set", "general.name=All", "--in-place")
+    assay("split", path, "--split-max-size", "100K", "-o", tmp_path / "part.gguf")
+    assay("merge", min(tmp_path.glob("part-*")), "-o", joined)
+    assert joined.read_bytes().endswith(data)
+
+
+def test_a_type_without_a_decoder_is_refused_by_name(small, tmp_path):
+    name, path = b"blk.1.ffn_up.weight", tmp_path / "fp8.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    for key, (kinds, value) in files.keys(small()).items():
+        writer.add_key_value(key, value, *kinds)
+    for key, values in files.decoded(small()).items():
+        writer.add_tensor(key, values.astype("i1") if key == name.decode() else values)
+    files.finish(writer)
+    content = bytearray(path.read_bytes())  # gguf lacks the type, so it takes the place of I8
+    struct.pack_into("<I", content, content.index(name) + len(name) + 4 + 2 * 8, 43)
+    path.write_bytes(content)
+    out, words = ("-o", tmp_path / "out.gguf"), f"{name.decode()} holds F8_E4M3"
+    refused(words, "ppl", path, *SHORT)
+    refused(words, "convert", path, "-t", "F16", *out)
+    refused(words, "quantize", path, "-t", "Q4_K_M", *out)
+    refused("F8_E4M3 can be read but not written", "quantize", small(), "--like", path, *out)
+    assay("quantize", path, "-t", "Q8_0", "--tensor-type", "1.ffn_up=COPY", *out)
+    assert {"F8_E4M3", "Q8_0"} < {t["type"] for t in result("info", out[1])["tensors"]}
 
 
 def test_q2_0_levels(tmp_path):
@@ -70,7 +114,7 @@ def test_q2_0_levels(tmp_path):
 
 @long
 def test_files_that_llama_quantize_wrote(imatrix, converted, tmp_path):
-    """Between them, the three files have every type that it writes."""
+    """Between them, the files have every type that it writes and gguf can list."""
     names, seen = sorted(TYPES.keys() - {"NVFP4", "Q2_0"}), set()
     matrices = [
         f"{layer}.{n}" for layer in range(2) for n in ("attn_q", "attn_k", "attn_v", "attn_output")
