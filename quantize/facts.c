@@ -2,59 +2,109 @@
 
 #include <string.h>
 
-/* Names and classes are those of llama-quantize. */
+/* Names and classes are those of llama-quantize. Each list has parts of names; one that starts with
+ * ^ is the start of a name. */
+/* clang-format off */
 static const char *const copied_parts[] = {
-    "_norm.weight",
-    "ffn_gate_inp.weight",
-    "ssm_conv1d",
-    "per_layer_model_proj",
-    "altup",
-    "laurel",
-    "shortconv.conv.weight",
-    "attn_rel_b.weight",
-    ".position_embd",
-    ".patch_embd",
-    ".patch_merger",
-    ".rel_pos",
-    "sam.pos_embd",
-    "sam.neck.",
-    "sam.net_",
-    "time_mix_first.weight",
-    "time_mix_w0.weight",
-    "time_mix_w1.weight",
-    "time_mix_w2.weight",
-    "time_mix_v0.weight",
-    "time_mix_v1.weight",
-    "time_mix_v2.weight",
-    "time_mix_a0.weight",
-    "time_mix_a1.weight",
-    "time_mix_a2.weight",
-    "time_mix_g1.weight",
-    "time_mix_g2.weight",
-    "time_mix_decay_w1.weight",
-    "time_mix_decay_w2.weight",
-    "time_mix_lerp_fused.weight",
+    "_norm.weight", "^position_embd.weight", "^token_types.weight", "attn_rel_b.weight",
+    /* What picks experts or tokens. */
+    "ffn_gate_inp.weight", "ffn_gate_tid2eid.weight", "engram_gate.weight",
+    "indexer.k_proj.weight", "indexer.q_proj.weight",
+    /* Gemma's. */
+    "per_layer_model_proj", "altup", "laurel",
+    /* Convolutions. */
+    "ssm_conv1d", "shortconv.conv.weight", "conv2d_spatial.weight", "conv_dw", "^a.conv1d.",
+    /* For images and sound. */
+    ".position_embd", ".patch_embd", ".patch_merger", ".rel_pos", "sam.pos_embd", "sam.neck.",
+    "sam.net_", "^a.gen.wav.quant.", "a.rvq.codebook", "mm.a.code_embd",
+    /* RWKV's. */
+    "time_mix_first.weight", "time_mix_w0.weight", "time_mix_w1.weight", "time_mix_w2.weight",
+    "time_mix_v0.weight", "time_mix_v1.weight", "time_mix_v2.weight", "time_mix_a0.weight",
+    "time_mix_a1.weight", "time_mix_a2.weight", "time_mix_g1.weight", "time_mix_g2.weight",
+    "time_mix_decay_w1.weight", "time_mix_decay_w2.weight", "time_mix_lerp_fused.weight",
+    NULL,
 };
 
+#define INKLING_PARTS \
+    "_conv.weight", "_clip.weight", "_res_query.weight", "attn_rel_bias.weight", ".loop_"
+#define INDEXER_PARTS "indexer.attn_q_b", "indexer.attn_k", "indexer.proj"
+
+static const struct architecture {
+    const char *name;
+    const char *copied[16], *kept_at_8_bits[4];
+    long layers_of_70b; /* by which llama.cpp knows that size */
+    unsigned facts;
+} architectures[] = {
+    {"deci", .layers_of_70b = 80},
+    {"falcon", .facts = ASSAY_FALCON},
+    {"glm5-next",
+     .copied = {INDEXER_PARTS, "indexer_compressor_gate", "indexer_compressor_ape", "hc_",
+                "ssm_f_a.weight", "ssm_f_b.weight", "ssm_g_a.weight", "ssm_g_b.weight",
+                "ssm_beta.weight", "attn_kv_a_mqa.weight", "attn_k_b.weight", "attn_v_b.weight"},
+     .kept_at_8_bits = {"attn_q_a", "attn_q_b", "nextn.eh_proj"}},
+    {"inkling2", .copied = {INKLING_PARTS}},
+    {"inkling2_loop", .copied = {INKLING_PARTS}},
+    {"jais2", .layers_of_70b = 68},
+    {"kimi-k31", .copied = {INDEXER_PARTS}},
+    {"limite", .copied = {"attn_gate.weight", "attn_ve_gate.weight", "mudd_"}},
+    {"llama", .layers_of_70b = 80},
+    {"llama-embed", .layers_of_70b = 80},
+    {"metis16",
+     .copied = {"^depth_mem_", "^cont_", "stream_embd", "attn_pass_lora", "ffn_exp_embd", "hc_"}},
+    {"muse-spark", .kept_at_8_bits = {"ffn_latent", "attn_gate.weight"}},
+    {"olmo", .layers_of_70b = 80},
+    {"qwen2", .layers_of_70b = 80},
+    {"vllm-decision2", .copied = {"^decision."}},
+    {"xing4_0", .copied = {"hc_"}},
+    {"zaya1", .copied = {"ffn_router_", "cca_conv_grp"}},
+};
+
+/* The first that matches decides. */
 static const struct {
-    const char *part;
+    const char *parts[5];
     enum assay_fact class;
 } classes[] = {
-    {"attn_v.weight", ASSAY_IS_V},    {"attn_qkv.weight", ASSAY_IS_V},
-    {"attn_kv_b.weight", ASSAY_IS_V}, {"attn_k.weight", ASSAY_IS_K},
-    {"attn_q.weight", ASSAY_IS_Q},    {"attn_output.weight", ASSAY_IS_O},
-    {"ffn_up", ASSAY_IS_UP},          {"ffn_gate", ASSAY_IS_GATE},
-    {"ffn_down", ASSAY_IS_DOWN},
+    {{"attn_v.weight", "attn_qkv.weight", "attn_qkv_gate.weight", "attn_kv_b.weight"}, ASSAY_IS_V},
+    {{"attn_k.weight"}, ASSAY_IS_K},
+    {{"attn_q.weight"}, ASSAY_IS_Q},
+    {{"attn_output.weight"}, ASSAY_IS_O},
+    {{"ffn_up"}, ASSAY_IS_UP},
+    {{"ffn_gate"}, ASSAY_IS_GATE},
+    {{"ffn_down"}, ASSAY_IS_DOWN},
 };
+/* clang-format on */
+
+static const char *const expert_parts[] = {"_exps.", "_chexps.", NULL};
+static const char *const borrowed_parts[] = {"attn_k.weight", "attn_v.weight", NULL};
+
+static bool has_part(const char *name, const char *const *parts)
+{
+    for (; *parts; parts++)
+        if (**parts == '^' ? assay_starts_with(name, *parts + 1) : strstr(name, *parts) != NULL)
+            return true;
+    return false;
+}
+
+static const struct architecture *architecture_of(const struct assay_keys *keys)
+{
+    static const struct architecture usual;
+    const char *name = assay_keys_text(keys, "general.architecture", "");
+    for (size_t i = 0; i < ASSAY_COUNT(architectures); i++)
+        if (strcmp(name, architectures[i].name) == 0)
+            return &architectures[i];
+    return &usual;
+}
 
 bool assay_is_quantizable(const struct assay_tensor *tensor)
 {
-    static const char *const copied[] = {"position_embd.weight", "token_types.weight", NULL};
-    for (size_t i = 0; i < ASSAY_COUNT(copied_parts); i++)
-        if (strstr(tensor->name, copied_parts[i]))
-            return false;
-    return tensor->rows > 1 && tensor->type->decode && assay_ends_with(tensor->name, "weight") &&
-           !assay_listed(tensor->name, copied);
+    return tensor->rows > 1 && assay_holds_weights(tensor->type) &&
+           assay_ends_with(tensor->name, "weight") && !has_part(tensor->name, copied_parts);
+}
+
+bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor)
+{
+    return assay_is_quantizable(tensor) &&
+           !has_part(tensor->name, architecture_of(&source->keys)->copied);
 }
 
 bool assay_is_embedding(const char *name)
@@ -70,7 +120,7 @@ static unsigned class_of(const struct assay_source *source, const char *name)
     if (assay_is_embedding(name))
         return assay_source_find(source, "output.weight") ? ASSAY_IS_EMBEDDING : ASSAY_IS_OUTPUT;
     for (size_t i = 0; i < ASSAY_COUNT(classes); i++)
-        if (strstr(name, classes[i].part))
+        if (has_part(name, classes[i].parts))
             return classes[i].class;
     return 0;
 }
@@ -89,7 +139,7 @@ bool assay_is_idle(const struct assay_source *source, const struct assay_tensor 
     const struct assay_keys *keys = &source->keys;
     const long layer = assay_tensor_layer(tensor->name),
                after = count_key(keys, "block_count", 0) - layer;
-    const bool cached = class_of(source, tensor->name) & (ASSAY_IS_K | ASSAY_IS_V);
+    const bool cached = has_part(tensor->name, borrowed_parts);
     return layer >= 0 && after > 0 &&
            (after <= count_key(keys, "nextn_predict_layers", 0) ||
             (cached && after <= count_key(keys, "attention.shared_kv_layers", 0)));
@@ -97,16 +147,33 @@ bool assay_is_idle(const struct assay_source *source, const struct assay_tensor 
 
 static unsigned model_facts(const struct assay_keys *keys)
 {
-    const char *family = assay_keys_text(keys, "general.architecture", "");
-    long heads = count_key(keys, "attention.head_count", 0);
-    long kv_heads = count_key(keys, "attention.head_count_kv", heads);
-    long experts = count_key(keys, "expert_count", 0);
-    bool large =
-        count_key(keys, "block_count", 0) == 80 &&
-        (strcmp(family, "qwen2") == 0 || (strcmp(family, "llama") == 0 && heads != kv_heads));
+    const struct architecture *architecture = architecture_of(keys);
+    const long heads = count_key(keys, "attention.head_count", 0),
+               kv_heads = count_key(keys, "attention.head_count_kv", heads),
+               experts = count_key(keys, "expert_count", 0),
+               layers =
+                   count_key(keys, "block_count", 0) - count_key(keys, "nextn_predict_layers", 0);
+    bool large = architecture->layers_of_70b && layers == architecture->layers_of_70b;
+    if (large && assay_starts_with(architecture->name, "llama"))
+        large = heads != kv_heads; /* or else it is the 65B model */
     return (kv_heads && heads / kv_heads >= 4 ? ASSAY_GQA_4 : 0) |
            (experts >= 4 ? ASSAY_4_EXPERTS_OR_MORE : 0) | (experts == 8 ? ASSAY_8_EXPERTS : 0) |
-           (large ? ASSAY_70B : 0);
+           (large ? ASSAY_70B : 0) | architecture->facts;
+}
+
+/* llama.cpp counts a layer each time that it runs, and Granite Switch's router as one more. */
+static long count_layers(const struct assay_keys *keys)
+{
+    const char *name = assay_keys_text(keys, "general.architecture", "");
+    long layers = count_key(keys, "block_count", 0);
+    if (strcmp(name, "graniteswitch") == 0)
+        layers += 1;
+    else if (strcmp(name, "nanbeige") == 0)
+        layers *= count_key(keys, "num_loops", 1);
+    else if (strcmp(name, "inkling2_loop") == 0)
+        layers += (count_key(keys, "loop.count", 1) - 1) *
+                  (count_key(keys, "loop.end", 0) - count_key(keys, "loop.start", 0));
+    return layers >= 0 && layers <= INT32_MAX ? layers : 0;
 }
 
 static unsigned place_facts(long i, long n)
@@ -125,6 +192,31 @@ static int by_layer_and_name(const void *left, const void *right, void *tensors)
     return x != y ? (x > y) - (x < y) : strcmp(a, b);
 }
 
+/* How many tensors of each class have come so far, in llama-quantize's order. */
+struct places {
+    long layers, v_count;
+    bool routed;
+    long v, up, gate, down;
+};
+
+static unsigned take_place(struct places *places, const char *name, unsigned class)
+{
+    long counted;
+    if (class == ASSAY_IS_V)
+        return place_facts(places->v++, places->v_count);
+    if (class == ASSAY_IS_UP)
+        counted = places->up++;
+    else if (class == ASSAY_IS_GATE)
+        counted = places->gate++;
+    else if (class == ASSAY_IS_DOWN)
+        counted = places->down++;
+    else
+        return 0;
+    const long layer = assay_tensor_layer(name);
+    return place_facts(places->routed && layer >= 0 ? layer : counted, places->layers) |
+           (counted < places->layers / 8 ? ASSAY_EARLY_COUNTED : 0);
+}
+
 unsigned *assay_tensor_facts(const struct assay_source *source, struct assay_error *err)
 {
     size_t count = source->tensor_count, *order = assay_alloc(count, sizeof *order, err);
@@ -133,24 +225,23 @@ unsigned *assay_tensor_facts(const struct assay_source *source, struct assay_err
         free(order);
         return NULL;
     }
-    unsigned shared = model_facts(&source->keys);
-    long layers = count_key(&source->keys, "block_count", 0), v_count = 0, v_seen = 0,
-         down_seen = 0;
+    const struct architecture *architecture = architecture_of(&source->keys);
+    const unsigned shared = model_facts(&source->keys);
+    struct places places = {.layers = count_layers(&source->keys),
+                            .routed = count_key(&source->keys, "expert_count", 0) > 1};
     for (size_t i = 0; i < count; i++) {
-        const struct assay_tensor *tensor = &source->tensors[i];
         order[i] = i;
-        facts[i] = shared | (tensor->ne[2] > 1 ? ASSAY_STACKED : 0);
-        facts[i] |= assay_is_quantizable(tensor) ? class_of(source, tensor->name) : 0;
-        v_count += (facts[i] & ASSAY_IS_V) != 0;
+        places.v_count += class_of(source, source->tensors[i].name) == ASSAY_IS_V;
     }
     qsort_r(order, count, sizeof *order, by_layer_and_name, source->tensors);
     for (size_t n = 0; n < count; n++) {
-        size_t i = order[n];
-        facts[i] |= facts[i] & ASSAY_IS_V
-                        ? place_facts(v_seen++, v_count)
-                        : place_facts(assay_tensor_layer(source->tensors[i].name), layers);
-        if ((facts[i] & ASSAY_IS_DOWN) && down_seen++ < layers / 8)
-            facts[i] |= ASSAY_EARLY_COUNTED;
+        const struct assay_tensor *tensor = &source->tensors[order[n]];
+        const unsigned class =
+            assay_is_quantizable_in(source, tensor) ? class_of(source, tensor->name) : 0;
+        facts[order[n]] =
+            shared | class | take_place(&places, tensor->name, class) |
+            (has_part(tensor->name, expert_parts) ? 0 : ASSAY_UNROUTED) |
+            (has_part(tensor->name, architecture->kept_at_8_bits) ? ASSAY_KEPT_AT_8_BITS : 0);
     }
     free(order);
     return facts;

@@ -9,6 +9,10 @@
 /* False for vectors, norms, routers and the other tensors that every mix copies. */
 bool assay_is_quantizable(const struct assay_tensor *tensor);
 
+/* False also for those that every mix copies in the architecture of `source` alone. No family that
+ * the engine runs has any. */
+bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor);
+
 /* Whether evaluation never reads it, so that no text can say anything of it: those of the layers
  * that predict several tokens, and the keys and values of layers that borrow theirs. */
 bool assay_is_idle(const struct assay_source *source, const struct assay_tensor *tensor);

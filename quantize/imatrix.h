@@ -4,6 +4,7 @@
 #define ASSAY_QUANTIZE_IMATRIX_H
 
 #include "gguf/source.h"
+#include "quantize/stand_ins.h"
 
 struct assay_importance {
     char name[ASSAY_NAME_BYTES]; /* of the weight tensor */
@@ -15,7 +16,8 @@ struct assay_importance {
 /* Start from {0}. */
 struct assay_imatrix {
     struct assay_importance *entries;
-    size_t count;
+    size_t count, capacity;
+    struct assay_map by_name;
     struct assay_key datasets; /* the names of the texts */
     size_t chunk_count, chunk_size;
 };
@@ -26,10 +28,20 @@ void assay_imatrix_free(struct assay_imatrix *imatrix);
 const struct assay_importance *assay_imatrix_find(const struct assay_imatrix *imatrix,
                                                   const char *name);
 
+/* The entry of that name, whatever its size; or else one of `values` sums for a tensor that has
+ * that relation to it; or NULL. */
+const struct assay_importance *assay_imatrix_serving(const struct assay_imatrix *imatrix,
+                                                     const char *name, size_t values,
+                                                     enum assay_relation relation);
+
 /* Adds to the entry of that name, which is made if need be. Sums and counts must be finite and not
  * negative, and an existing entry must have as many sums. */
 int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importance *entry,
                       struct assay_error *err);
+
+/* Adds all of `other`. Each entry of the result counts both texts, however the two join tensors. */
+int assay_imatrix_merge(struct assay_imatrix *imatrix, const struct assay_imatrix *other,
+                        struct assay_error *err);
 
 /* Records a text, by the last part of its path alone. */
 void assay_imatrix_add_dataset(struct assay_imatrix *imatrix, struct assay_string path);

@@ -126,7 +126,7 @@ static int read_legacy(struct assay_imatrix *imatrix, const struct assay_input *
     return 0;
 }
 
-int assay_imatrix_read(struct assay_imatrix *imatrix, const char *path, struct assay_error *err)
+static int read_either(struct assay_imatrix *imatrix, const char *path, struct assay_error *err)
 {
     struct assay_input file = {0};
     char magic[4];
@@ -136,6 +136,18 @@ int assay_imatrix_read(struct assay_imatrix *imatrix, const char *path, struct a
         status = memcmp(magic, "GGUF", 4) == 0 ? read_gguf(imatrix, path, err)
                                                : read_legacy(imatrix, &file, err);
     assay_input_close(&file);
+    return status;
+}
+
+int assay_imatrix_read(struct assay_imatrix *imatrix, const char *path, struct assay_error *err)
+{
+    if (!imatrix->count)
+        return read_either(imatrix, path, err);
+    struct assay_imatrix other = {0};
+    int status = read_either(&other, path, err);
+    if (status == 0 && assay_imatrix_merge(imatrix, &other, err) != 0)
+        status = assay_fail_in(err, path);
+    assay_imatrix_free(&other);
     return status;
 }
 

@@ -15,7 +15,8 @@ libcore_la_SOURCES += \
 	quantize/naming.c quantize/naming.h quantize/offload.c quantize/offload.h \
 	quantize/own_text.c quantize/own_text.h quantize/plan.c quantize/plan.h quantize/quantizer.c \
 	quantize/quantizer.h quantize/recipe.c quantize/recipe.h quantize/rescale.c \
-	quantize/rescale.h quantize/sizing/budget.c quantize/sizing/budget.h \
+	quantize/rescale.h quantize/rule_index.c quantize/rule_index.h \
+	quantize/stand_ins.c quantize/stand_ins.h quantize/sizing/budget.c quantize/sizing/budget.h \
 	quantize/sizing/knapsack.c quantize/sizing/knapsack.h quantize/sizing/probes.c \
 	quantize/sizing/probes.h quantize/sizing/sensitivity.c quantize/sizing/sensitivity.h \
 	quantize/synth/blueprint.c quantize/synth/synth.c quantize/synth/synth.h \

@@ -42,6 +42,12 @@ static const struct assay_rule q5_0[] = {
     {0},
 };
 
+static const struct assay_rule q4_k_m_falcon[] = {
+    {ASSAY_IS_DOWN | ASSAY_FALCON | ASSAY_FIRST_16TH, ASSAY_Q6_K},
+    {ASSAY_IS_DOWN | ASSAY_FALCON | ASSAY_BOOSTED, ASSAY_Q5_K},
+    {0},
+};
+
 static const struct assay_rule k_medium[] = {
     {ASSAY_IS_V | ASSAY_BOOSTED, ASSAY_Q6_K},
     {ASSAY_IS_DOWN | ASSAY_BOOSTED, ASSAY_Q6_K},
@@ -50,6 +56,7 @@ static const struct assay_rule k_medium[] = {
 
 static const struct assay_rule q4_k_s[] = {
     {ASSAY_IS_V | ASSAY_FIRST_4, ASSAY_Q5_K},
+    {ASSAY_IS_DOWN | ASSAY_FALCON, ASSAY_Q4_K},
     {ASSAY_IS_DOWN | ASSAY_EARLY, ASSAY_Q5_K},
     {0},
 };
@@ -62,6 +69,8 @@ static const struct assay_rule iq4[] = {
 
 static const struct assay_rule q3_k_l[] = {
     {ASSAY_IS_V, ASSAY_Q5_K},
+    {ASSAY_IS_O | ASSAY_FALCON, ASSAY_Q4_K},
+    {ASSAY_IS_DOWN | ASSAY_FALCON, ASSAY_Q4_K},
     {ASSAY_IS_O | ASSAY_8_EXPERTS, ASSAY_Q3_K},
     {ASSAY_IS_O, ASSAY_Q5_K},
     {ASSAY_IS_DOWN, ASSAY_Q5_K},
@@ -71,14 +80,18 @@ static const struct assay_rule q3_k_l[] = {
 static const struct assay_rule q3_k_m[] = {
     {ASSAY_IS_V | ASSAY_FIRST_2, ASSAY_Q5_K},
     {ASSAY_IS_V, ASSAY_Q4_K},
+    {ASSAY_IS_O | ASSAY_FALCON, ASSAY_Q3_K},
     {ASSAY_IS_O, ASSAY_Q4_K},
     {ASSAY_IS_DOWN | ASSAY_FIRST_16TH, ASSAY_Q5_K},
+    {ASSAY_IS_DOWN | ASSAY_BOOSTED, ASSAY_Q4_K},
+    {ASSAY_IS_DOWN | ASSAY_FALCON, ASSAY_Q3_K},
     {ASSAY_IS_DOWN, ASSAY_Q4_K},
     {0},
 };
 
 static const struct assay_rule iq3_m[] = {
     {ASSAY_IS_V, ASSAY_Q4_K},
+    {ASSAY_IS_O | ASSAY_FALCON, ASSAY_IQ3_S},
     {ASSAY_IS_O, ASSAY_Q4_K},
     {ASSAY_IS_DOWN | ASSAY_EARLY, ASSAY_Q4_K},
     {ASSAY_IS_DOWN | ASSAY_8_EXPERTS | ASSAY_BOOSTED, ASSAY_Q4_K},
@@ -107,6 +120,7 @@ static const struct assay_rule iq3_xxs_ends[] = {
 static const struct assay_rule iq3_xxs[] = {
     {ASSAY_IS_V | ASSAY_GQA_4, ASSAY_Q4_K},
     {ASSAY_IS_V | ASSAY_WITHOUT_IMATRIX, ASSAY_IQ3_S},
+    {ASSAY_IS_O | ASSAY_FALCON, ASSAY_IQ3_XXS},
     {ASSAY_IS_O, ASSAY_IQ3_S},
     {ASSAY_IS_DOWN | ASSAY_EARLY | ASSAY_WITHOUT_IMATRIX, ASSAY_Q4_K},
     {ASSAY_IS_DOWN | ASSAY_WITHOUT_IMATRIX, ASSAY_Q3_K},
@@ -117,6 +131,7 @@ static const struct assay_rule iq3_xxs[] = {
 
 static const struct assay_rule q2_k[] = {
     {ASSAY_IS_V, ASSAY_Q3_K},
+    {ASSAY_IS_O | ASSAY_FALCON, ASSAY_Q2_K},
     {ASSAY_IS_O, ASSAY_Q3_K},
     {ASSAY_IS_DOWN, ASSAY_Q3_K},
     {0},
@@ -153,7 +168,7 @@ static const struct assay_rule ternary[] = {
 };
 
 static const struct assay_rule mxfp4_moe[] = {
-    {ASSAY_STACKED, ASSAY_MXFP4},
+    {ASSAY_UNROUTED, ASSAY_Q8_0},
     {0},
 };
 
@@ -173,13 +188,13 @@ const struct assay_mix assay_mixes[] = {
     {"Q5_K_S", 16, ASSAY_Q5_K, {usual}},
     {"Q5_1", 9, ASSAY_Q5_1, {usual}},
     {"Q5_0", 8, ASSAY_Q5_0, {usual, q5_0}},
-    {"Q4_K_M", 15, ASSAY_Q4_K, {usual_and_o, k_medium}},
+    {"Q4_K_M", 15, ASSAY_Q4_K, {usual_and_o, q4_k_m_falcon, k_medium}},
     {"Q4_K_S", 14, ASSAY_Q4_K, {usual_and_o, q4_k_s}},
     {"Q4_1", 3, ASSAY_Q4_1, {usual}},
     {"Q4_0", 2, ASSAY_Q4_0, {usual, q4_0}},
     {"IQ4_NL", 25, ASSAY_IQ4_NL, {usual_and_o, iq4}},
     {"IQ4_XS", 30, ASSAY_IQ4_XS, {usual_and_o, iq4}},
-    {"MXFP4_MOE", 38, ASSAY_Q8_0, {mxfp4_moe}},
+    {"MXFP4_MOE", 38, ASSAY_MXFP4, {mxfp4_moe}},
     {"MXFP4", 38, ASSAY_MXFP4, {mxfp4}},
     {"Q3_K_L", 13, ASSAY_Q3_K, {usual, q3_k_l}},
     {"Q3_K_M", 12, ASSAY_Q3_K, {usual_and_o, q3_k_m}},
@@ -239,6 +254,10 @@ static enum assay_type_id first_match(const struct assay_mix *mix, unsigned fact
 
 const struct assay_type *assay_mix_choose(const struct assay_mix *mix, unsigned facts)
 {
+    const bool kept =
+        (facts & ASSAY_KEPT_AT_8_BITS) || ((facts & ASSAY_FALCON) && (facts & ASSAY_IS_OUTPUT));
+    if (kept && assay_is_quantized(&assay_types[mix->base]))
+        return &assay_types[ASSAY_Q8_0];
     enum assay_type_id id = first_match(mix, facts);
     /* In the 70B models eight heads share each V, which makes bits there cheap. */
     bool cheap = (facts & ASSAY_70B) && (facts & ASSAY_IS_V) && mix->rules[0] != smallest;
@@ -253,9 +272,10 @@ const struct assay_type *assay_fallback_type(const struct assay_type *type, size
         {ASSAY_IQ3_S, ASSAY_IQ4_NL},  {ASSAY_IQ4_XS, ASSAY_IQ4_NL}, {ASSAY_Q2_K, ASSAY_Q4_0},
         {ASSAY_Q3_K, ASSAY_Q4_0},     {ASSAY_TQ1_0, ASSAY_Q4_0},    {ASSAY_TQ2_0, ASSAY_Q4_0},
         {ASSAY_Q4_K, ASSAY_Q5_0},     {ASSAY_Q5_K, ASSAY_Q5_1},     {ASSAY_Q6_K, ASSAY_Q8_0},
+        {ASSAY_Q2_0, ASSAY_Q4_0},
     };
     for (size_t i = 0; i < ASSAY_COUNT(fallbacks); i++)
         if (fallbacks[i][0] == type->id)
             return &assay_types[cols % 32 == 0 ? fallbacks[i][1] : ASSAY_F16];
-    return NULL;
+    return type->block_weights <= 32 ? &assay_types[ASSAY_F16] : NULL;
 }

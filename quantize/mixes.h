@@ -1,5 +1,5 @@
 /* The named mixes, as data: which type each kind of tensor gets. All but MXFP4 are llama.cpp's, and
- * assign what llama-quantize b9222 assigns. */
+ * assign what llama-quantize assigns. */
 #ifndef ASSAY_QUANTIZE_MIXES_H
 #define ASSAY_QUANTIZE_MIXES_H
 
@@ -17,22 +17,25 @@ enum assay_fact {
     ASSAY_IS_UP = 1 << 6,
     ASSAY_IS_GATE = 1 << 7,
     ASSAY_IS_DOWN = 1 << 8,
-    /* Its place i of n: among the V tensors for those, otherwise among the layers. */
+    /* Its place i of n: among the V tensors for those. The others count layers if there are
+     * experts, and else the tensors of their class, of as many as there are layers. */
     ASSAY_FIRST_2 = 1 << 9,
     ASSAY_FIRST_4 = 1 << 10,
     ASSAY_FIRST_16TH = 1 << 11,
-    ASSAY_EARLY = 1 << 12,         /* the first eighth */
-    ASSAY_MIDDLE = 1 << 13,        /* neither the first eighth nor the last */
-    ASSAY_BOOSTED = 1 << 14,       /* not in the middle, or every third one there */
-    ASSAY_EARLY_COUNTED = 1 << 15, /* early, counting DOWN tensors rather than layers */
-    ASSAY_STACKED = 1 << 16,       /* it has a third dimension */
+    ASSAY_EARLY = 1 << 12,          /* the first eighth */
+    ASSAY_MIDDLE = 1 << 13,         /* neither the first eighth nor the last */
+    ASSAY_BOOSTED = 1 << 14,        /* not in the middle, or every third one there */
+    ASSAY_EARLY_COUNTED = 1 << 15,  /* early, counting tensors even with experts */
+    ASSAY_UNROUTED = 1 << 16,       /* it is not a stack of experts */
+    ASSAY_KEPT_AT_8_BITS = 1 << 17, /* by a rule of its architecture */
     /* And of the model or the job. */
-    ASSAY_GQA_4 = 1 << 17, /* at least 4 heads to a KV head */
-    ASSAY_4_EXPERTS_OR_MORE = 1 << 18,
-    ASSAY_8_EXPERTS = 1 << 19,
-    ASSAY_70B = 1 << 20,
-    ASSAY_WITH_IMATRIX = 1 << 21,
-    ASSAY_WITHOUT_IMATRIX = 1 << 22,
+    ASSAY_GQA_4 = 1 << 18, /* at least 4 heads to a KV head */
+    ASSAY_4_EXPERTS_OR_MORE = 1 << 19,
+    ASSAY_8_EXPERTS = 1 << 20,
+    ASSAY_70B = 1 << 21,
+    ASSAY_FALCON = 1 << 22,
+    ASSAY_WITH_IMATRIX = 1 << 23,
+    ASSAY_WITHOUT_IMATRIX = 1 << 24,
 };
 
 /* A list of rules ends with one that asks for no facts. */

@@ -18,12 +18,13 @@ static bool needs_imatrix(const struct assay_type *type, const struct assay_mix 
            (small_q2_k || assay_listed(type->name, needy));
 }
 
-static struct assay_choice wish_for(const struct assay_wishes *wishes,
+static struct assay_choice wish_for(const struct assay_plan *plan,
                                     const struct assay_tensor *tensor, unsigned facts)
 {
+    const struct assay_wishes *wishes = plan->wishes;
     const struct assay_recipe *recipe = &wishes->recipe;
     struct assay_choice choice = {tensor->type, tensor->type, NULL, recipe->rule_count};
-    if (!assay_is_quantizable(tensor))
+    if (!assay_is_quantizable_in(plan->source, tensor))
         return choice;
     choice.rule = assay_recipe_match(recipe, tensor->name, facts);
     if (choice.rule < recipe->rule_count) {
@@ -41,16 +42,43 @@ static struct assay_choice wish_for(const struct assay_wishes *wishes,
     return choice;
 }
 
-static int choose_type(struct assay_choice *choice, const struct assay_wishes *wishes,
-                       const struct assay_tensor *tensor, unsigned facts, bool idle,
+static size_t importances_for(const struct assay_tensor *tensor)
+{
+    return tensor->cols * (tensor->rows / tensor->ne[1]);
+}
+
+/* NULL if there is none. */
+static const struct assay_importance *entry_for(const struct assay_plan *plan,
+                                                const struct assay_tensor *tensor)
+{
+    if (!plan->wishes->imatrix)
+        return NULL;
+    /* An idle matrix may share its input with one that runs, but nothing depends on its result. */
+    return assay_imatrix_serving(plan->wishes->imatrix, tensor->name, importances_for(tensor),
+                                 assay_is_idle(plan->source, tensor) ? ASSAY_SAME_ROWS
+                                                                     : ASSAY_SAME_INPUT);
+}
+
+/* Whether the choice needs a calibration that never reaches the tensor. llama-imatrix can. */
+static bool is_beyond_calibration(const struct assay_plan *plan, const struct assay_tensor *tensor,
+                                  const struct assay_choice *choice, unsigned facts)
+{
+    const struct assay_recipe *recipe = &plan->wishes->recipe;
+    if (!choice->type || choice->rule < recipe->rule_count || assay_is_quantized(tensor->type) ||
+        !assay_is_idle(plan->source, tensor) || !assay_is_quantizable_in(plan->source, tensor))
+        return false;
+    return recipe->budget.name[0] ||
+           (needs_imatrix(choice->type, recipe->mix, facts) && !entry_for(plan, tensor));
+}
+
+static int choose_type(struct assay_plan *plan, size_t index, unsigned facts,
                        struct assay_error *err)
 {
-    const struct assay_recipe *recipe = &wishes->recipe;
-    *choice = wish_for(wishes, tensor, facts);
-    /* Calibration never reaches it, so it gets a type that does well without. */
-    if (idle && choice->type && choice->rule == recipe->rule_count &&
-        assay_is_quantizable(tensor) && !assay_is_quantized(tensor->type) &&
-        (recipe->budget.name[0] || needs_imatrix(choice->type, recipe->mix, facts)))
+    const struct assay_tensor *tensor = &plan->source->tensors[index];
+    struct assay_choice *choice = &plan->choices[index];
+    *choice = wish_for(plan, tensor, facts);
+    plan->deciding[choice->rule] = true;
+    if (is_beyond_calibration(plan, tensor, choice, facts))
         choice->type = choice->wanted = &assay_types[ASSAY_Q4_K];
     const struct assay_type *type = choice->type;
     if (!type)
@@ -63,11 +91,14 @@ static int choose_type(struct assay_choice *choice, const struct assay_wishes *w
                           tensor->name, type->name, type->block_weights, tensor->cols);
     if (choice->type == tensor->type)
         return 0;
+    if (!tensor->type->decode)
+        return assay_fail(err, "%s holds %s, which assay cannot decode; it can only be copied",
+                          tensor->name, tensor->type->name);
     if (!assay_can_encode(choice->type))
         return assay_fail(err, "%s: %s can be read but not written", tensor->name,
                           choice->type->name);
     if (assay_is_quantized(tensor->type) && assay_is_quantized(choice->type) &&
-        !wishes->allow_requantize)
+        !plan->wishes->allow_requantize)
         return assay_fail(err,
                           "%s is already %s, and quantizing it again adds to the loss; start from "
                           "the original, or give --allow-requantize",
@@ -89,9 +120,8 @@ static int find_importance(struct assay_plan *plan, size_t index, unsigned facts
     struct assay_choice *choice = &plan->choices[index];
     if (!assay_plan_encodes(plan, index) || wishes->imatrix_to_come)
         return 0;
-    const struct assay_importance *entry =
-        wishes->imatrix ? assay_imatrix_find(wishes->imatrix, tensor->name) : NULL;
-    size_t wanted = tensor->cols * (tensor->rows / tensor->ne[1]);
+    const struct assay_importance *entry = entry_for(plan, tensor);
+    const size_t wanted = importances_for(tensor);
     if (entry && entry->cols * entry->matrices != wanted)
         return assay_fail(
             err, "the imatrix has %zu values for %s, which needs %zu; it is of another model",
@@ -126,12 +156,14 @@ int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
                     const struct assay_wishes *wishes, struct assay_error *err)
 {
     *plan = (struct assay_plan){
-        source, wishes, assay_alloc(source->tensor_count, sizeof *plan->choices, err), false};
-    unsigned *facts = plan->choices ? assay_tensor_facts(source, err) : NULL;
+        .source = source,
+        .wishes = wishes,
+        .choices = assay_alloc(source->tensor_count, sizeof *plan->choices, err),
+        .deciding = assay_alloc(wishes->recipe.rule_count + 1, sizeof *plan->deciding, err)};
+    unsigned *facts = plan->choices && plan->deciding ? assay_tensor_facts(source, err) : NULL;
     int status = facts ? 0 : -1;
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
-        status = choose_type(&plan->choices[i], wishes, &source->tensors[i], facts[i],
-                             assay_is_idle(source, &source->tensors[i]), err);
+        status = choose_type(plan, i, facts[i], err);
     if (status == 0 && wishes->strict)
         status = be_strict(plan, err);
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
@@ -143,7 +175,9 @@ int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
 void assay_plan_free(struct assay_plan *plan)
 {
     free(plan->choices);
+    free(plan->deciding);
     plan->choices = NULL;
+    plan->deciding = NULL;
 }
 
 struct census {
@@ -210,14 +244,10 @@ void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan)
 {
     const struct assay_recipe *recipe = &plan->wishes->recipe;
     describe_surprise(out, plan);
-    for (size_t rule = 0; rule < recipe->rule_count; rule++) {
-        size_t i = 0;
-        while (i < plan->source->tensor_count && plan->choices[i].rule != rule)
-            i++;
-        if (i == plan->source->tensor_count)
+    for (size_t rule = 0; rule < recipe->rule_count; rule++)
+        if (!plan->deciding[rule])
             assay_buffer_printf(out, "the rule for '%s' decides no tensor's type\n",
                                 recipe->rules[rule].pattern);
-    }
 }
 
 void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)

@@ -40,6 +40,7 @@ struct assay_plan {
     const struct assay_source *source;
     const struct assay_wishes *wishes;
     struct assay_choice *choices; /* for each of the source's tensors */
+    bool *deciding;               /* for each rule: whether it chose a type */
     bool lacks_imatrix;           /* for a type that is useless without */
 };
 

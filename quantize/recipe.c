@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "quantize/facts.h"
+#include "quantize/stand_ins.h"
 
 enum {
     MAX_RULES = 1 << 15,
@@ -35,6 +36,19 @@ static int compile(struct assay_type_rule *rule, struct assay_error *err)
                       (const char *)reason);
 }
 
+static int make_room(struct assay_recipe *recipe, struct assay_error *err)
+{
+    if (recipe->rule_count < recipe->rule_capacity)
+        return 0;
+    const size_t capacity = 2 * recipe->rule_capacity + 8;
+    struct assay_type_rule *rules = realloc(recipe->rules, capacity * sizeof *rules);
+    if (!rules)
+        return assay_fail_machine(err, "out of memory");
+    recipe->rules = rules;
+    recipe->rule_capacity = capacity;
+    return 0;
+}
+
 static int add_rule(struct assay_recipe *recipe, const char *item, const char *equals,
                     struct assay_error *err)
 {
@@ -43,20 +57,19 @@ static int add_rule(struct assay_recipe *recipe, const char *item, const char *e
         return assay_fail(err, "a recipe's limit is %d rules, each of %d bytes", MAX_RULES,
                           MAX_RULE_BYTES);
     if (equals == item || item[strcspn(item, blank)] ||
-        ((!type || !type->decode) && strcasecmp(equals + 1, "COPY") != 0))
+        ((!type || !assay_holds_weights(type)) && strcasecmp(equals + 1, "COPY") != 0))
         return assay_fail(
             err, "'%s' is not PATTERN=TYPE, with a tensor type such as Q4_K and no spaces", item);
-    struct assay_type_rule *rules =
-        realloc(recipe->rules, (recipe->rule_count + 1) * sizeof *rules);
-    if (!rules)
-        return assay_fail_machine(err, "out of memory");
-    recipe->rules = rules;
-    struct assay_type_rule *rule = &rules[recipe->rule_count++];
+    if (make_room(recipe, err) != 0)
+        return -1;
+    struct assay_type_rule *rule = &recipe->rules[recipe->rule_count++];
     *rule = (struct assay_type_rule){.pattern = assay_copy_string(item, err), .type = type};
     if (!rule->pattern)
         return -1;
     rule->pattern[equals - item] = '\0';
-    return compile(rule, err);
+    if (compile(rule, err) != 0)
+        return -1;
+    return assay_rule_index_add(&recipe->index, rule->code ? rule->pattern : "", err);
 }
 
 int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay_error *err)
@@ -131,17 +144,40 @@ int assay_recipe_name(struct assay_recipe *recipe, const char *name, const struc
     return status;
 }
 
+static double bits_in(const struct assay_type *type)
+{
+    return 8 * (double)type->block_bytes / (double)type->block_weights;
+}
+
+/* NULL if `other` has the matrix in no form. */
+static const struct assay_type *type_in(const struct assay_source *other, const char *name)
+{
+    const struct assay_tensor *twin = assay_source_find(other, name);
+    if (twin)
+        return twin->type;
+    const struct assay_type *widest = NULL;
+    struct assay_stand_ins stand_ins;
+    assay_list_stand_ins(&stand_ins, name, ASSAY_SAME_ROWS);
+    for (size_t i = 0; i < stand_ins.count; i++) {
+        twin = assay_source_find(other, stand_ins.names[i]);
+        if (twin && (!widest || bits_in(twin->type) > bits_in(widest)))
+            widest = twin->type;
+    }
+    return widest;
+}
+
 int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,
                          const struct assay_source *other, struct assay_error *err)
 {
     int status = 0;
     for (size_t i = 0; i < source->tensor_count && status == 0; i++) {
-        const struct assay_tensor *tensor = &source->tensors[i],
-                                  *twin = assay_source_find(other, tensor->name);
-        if (assay_is_quantizable(tensor))
-            status = twin ? assay_recipe_name(recipe, tensor->name, twin->type, err)
-                          : assay_fail(err, "%s has no tensor %s to take a type from", other->name,
-                                       tensor->name);
+        const struct assay_tensor *tensor = &source->tensors[i];
+        if (!assay_is_quantizable_in(source, tensor))
+            continue;
+        const struct assay_type *type = type_in(other, tensor->name);
+        status = type ? assay_recipe_name(recipe, tensor->name, type, err)
+                      : assay_fail(err, "%s has no tensor %s to take a type from", other->name,
+                                   tensor->name);
     }
     /* Every matrix has its rule, so the other file's mix only gives this one its label. */
     double label = assay_keys_number(&other->keys, "general.file_type", -1);
@@ -158,23 +194,35 @@ void assay_recipe_free(struct assay_recipe *recipe)
         free(recipe->rules[i].pattern);
     }
     free(recipe->rules);
+    assay_rule_index_free(&recipe->index);
     *recipe = (struct assay_recipe){0};
+}
+
+struct subject {
+    const struct assay_recipe *recipe;
+    const char *name;
+    unsigned facts;
+    pcre2_match_data *match;
+};
+
+static bool matches(void *context, size_t number)
+{
+    const struct subject *subject = context;
+    const struct assay_type_rule *rule = &subject->recipe->rules[number];
+    if (rule->code)
+        return pcre2_match(rule->code, (PCRE2_SPTR)subject->name, PCRE2_ZERO_TERMINATED, 0, 0,
+                           subject->match, NULL) >= 0;
+    if (strcasecmp(rule->pattern, "@output") == 0)
+        return subject->facts & ASSAY_IS_OUTPUT;
+    return assay_is_embedding(subject->name);
 }
 
 size_t assay_recipe_match(const struct assay_recipe *recipe, const char *name, unsigned facts)
 {
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    size_t i = 0;
-    for (; i < recipe->rule_count; i++) {
-        const struct assay_type_rule *rule = &recipe->rules[i];
-        if (rule->code ? pcre2_match(rule->code, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0,
-                                     match, NULL) >= 0
-            : strcasecmp(rule->pattern, "@output") == 0 ? (facts & ASSAY_IS_OUTPUT) != 0
-                                                        : assay_is_embedding(name))
-            break;
-    }
-    pcre2_match_data_free(match);
-    return i;
+    struct subject subject = {recipe, name, facts, pcre2_match_data_create(1, NULL)};
+    const size_t rule = assay_rule_index_find(&recipe->index, name, matches, &subject);
+    pcre2_match_data_free(subject.match);
+    return rule;
 }
 
 void assay_recipe_print(struct assay_buffer *out, const struct assay_recipe *recipe)

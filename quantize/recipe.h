@@ -13,6 +13,7 @@
 
 #include "gguf/source.h"
 #include "quantize/mixes.h"
+#include "quantize/rule_index.h"
 
 struct assay_type_rule {
     char *pattern;
@@ -33,7 +34,8 @@ struct assay_recipe {
     const struct assay_mix *mix;
     bool copy, pure;
     struct assay_type_rule *rules;
-    size_t rule_count;
+    size_t rule_count, rule_capacity;
+    struct assay_rule_index index;
 };
 
 int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay_error *err);
@@ -43,7 +45,8 @@ int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assa
 int assay_recipe_name(struct assay_recipe *recipe, const char *name, const struct assay_type *type,
                       struct assay_error *err);
 
-/* Adds a rule for each matrix of `source`, giving it the type that it has in `other`. */
+/* Adds a rule for each matrix of `source`, giving it the type that it has in `other`. If the
+ * two do not join it alike, that is the widest type of the tensors there that have its rows. */
 int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,
                          const struct assay_source *other, struct assay_error *err);
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 import transformers
 from oracles import assert_matches_transformers, by_chunk, ours
-from tools import SAMPLE, SHORT, SIMULATED, assay, edit_json, llama_ppl, refused, result
+from test_mixes import assert_same_types
+from tools import SAMPLE, SHORT, SIMULATED, assay, edit_json, llama, llama_ppl, refused, result
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
@@ -134,6 +135,29 @@ def test_a_files_mtp_layer_is_kept_and_not_run(converted, tmp_path, case):
         before, after = (files.decoded(p)["blk.3.attn_q.weight"] for p in (path, out))
         assert np.linalg.norm(after - before) < 0.1 * np.linalg.norm(before)
     assert llama_ppl(out, SAMPLE, 256, 1) == pytest.approx(ours(out, SAMPLE, 256, 1)["ppl"], 0.1)
+
+
+def test_an_imatrix_may_cover_the_mtp_layer(converted, tmp_path):
+    path, sums = files.rewrite(converted("qwen35"), tmp_path / "mtp", add_mtp_layer), tmp_path / "i"
+    llama(
+        "imatrix",
+        "-m",
+        path,
+        "-f",
+        SAMPLE,
+        "-c",
+        64,
+        "--chunks",
+        1,
+        "-t",
+        1,
+        "-o",
+        sums,
+        "--nextn",
+        "-b",
+        64,
+    )
+    assert_same_types(path, ["IQ2_XS", "Q4_K_M"], "--imatrix", sums)
 
 
 def expand_latents(settings, tensors):

@@ -132,8 +132,20 @@ def test_each_expert_follows_its_own_importances(converted, imatrix, tmp_path):
     assert by_column.argmin(1).tolist() == list(range(6))
 
 
+def test_an_entry_serves_the_tensors_that_share_its_input(converted, imatrix, tmp_path):
+    def thin(tensors):
+        for name in [n for n in tensors if re.search(r"attn_[qv]\.|ffn_gate", n)]:
+            del tensors[name]
+
+    job = ("quantize", converted("qwen2"), "-t", "Q2_K_S", "--imatrix")
+    assay(*job, imatrix("qwen2"), "-o", tmp_path / "whole")
+    done = assay(*job, altered(imatrix("qwen2"), tmp_path / "im", thin), "-o", tmp_path / "thin")
+    assert "no entry" not in done.stderr
+    assert files.stored(tmp_path / "thin") == files.stored(tmp_path / "whole")
+
+
 def test_gaps_are_reported_before_any_work(converted, imatrix, tmp_path):
-    model, name = converted("qwen2"), "blk.1.ffn_up.weight"
+    model, name = converted("qwen2"), "blk.1.ffn_down.weight"
     gap = altered(imatrix("qwen2"), tmp_path / "gap", lambda t: t.pop(f"{name}.in_sum2"))
     nan = altered(imatrix("qwen2"), tmp_path / "nan", lambda t: t[f"{name}.in_sum2"].fill(np.nan))
     job = ("quantize", model, "-o", tmp_path / "q.gguf", "-t")
