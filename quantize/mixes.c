@@ -236,7 +236,10 @@ const struct assay_mix *assay_mix_by_name(const char *name, struct assay_error *
         assay_buffer_printf(&known, " %s", mix->name);
         assay_suggest(&near, mix->name);
     }
-    if (!mix->name)
+    const struct assay_type *type = assay_type_by_name(name);
+    if (!mix->name && type && type->decode)
+        assay_fail(err, "%s can be read but not written", type->name);
+    else if (!mix->name)
         assay_fail(err, "unknown type '%s'; %sthese are known:%s", name, near.text,
                    known.data ? known.data : "");
     assay_buffer_free(&known);

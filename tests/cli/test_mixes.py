@@ -215,6 +215,7 @@ def test_overrides(converted):
     refused("not a regular expression", "quantize", model, "Q4_0", "--tensor-type", "(=Q4_0")
     refused("PATTERN=TYPE", "quantize", model, "Q4_0", "--tensor-type", "a=Q4_K_M")
     refused("can be read but not written", "quantize", model, "Q4_0", "--tensor-type", "up=NVFP4")
+    refused("Q2_0 can be read but not written", "quantize", model, "-t", "q2_0")
 
 
 @pytest.mark.parametrize("seed", range(12))
