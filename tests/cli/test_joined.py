@@ -145,7 +145,7 @@ def test_each_effort_gives_a_joined_matrix_the_rows_of_its_parts(
     assert files.types(joined).keys() == files.types(theirs("qwen35")).keys()
     if effort == "best":  # whose sums go in another order, and so round some weights otherwise
         found = result("kld", converted("qwen35"), joined, apart, *SHORT[:-1], 4)["candidates"]
-        assert found[0]["kld_mean"] == pytest.approx(found[1]["kld_mean"], rel=0.1)
+        assert found[0]["kld_mean"] == pytest.approx(found[1]["kld_mean"], rel=0.05)
     else:
         expected = join(files.decoded(apart), DELTA | QKV)
         for name, values in files.decoded(joined).items():
