@@ -1,4 +1,4 @@
-AC_INIT([assay], [0.1.0])
+AC_INIT([assay], [0.2.0])
 AC_CONFIG_SRCDIR([gguf/source.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

@@ -13,6 +13,10 @@ enum {
     ASSAY_MAX_JSON_VALUES = 1 << 22,
     ASSAY_MAX_JSON_DEPTH = 64,
     ASSAY_MAX_VOCABULARY = 1 << 22,
+    ASSAY_MAX_ADDED_BYTES = 16 << 20,   /* of all added tokens; their index takes 84 for each */
+    ASSAY_MAX_TEKKEN_BYTES = 384,       /* of a token; each way to cut it in two is looked up */
+    ASSAY_MAX_TEKKEN_SPECIAL = 1 << 16, /* tokens */
+    ASSAY_MAX_CHAT_TEMPLATES = 256,
     ASSAY_MAX_CONTEXT = 1 << 20,
     ASSAY_MAX_CANDIDATES = 256, /* in one comparison, with each of their caches */
 };

@@ -1,6 +1,7 @@
 #include "base/progress.h"
 #include "cli/writing.h"
 #include "pipeline/models.h"
+#include "quantize/convert/caveats.h"
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
@@ -15,6 +16,7 @@ static int run(const struct arguments *args, struct assay_error *err)
         writing_open(&writing, args, err) == 0 ? assay_open_source(args->operands[0], err) : NULL;
     if (source && source->widened && !type) {
         assay_note("GGUF has no FP8, so the matrices become BF16; -t F32 keeps them exactly");
+        assay_add_caveat(&source->keys, "The checkpoint's FP8 matrices were rounded to BF16.");
         recipe = (struct assay_recipe){.mix = assay_mix_by_name("BF16", err)};
     }
     int status = source ? write_model(args, "convert", source, writing.order, &recipe, err) : -1;

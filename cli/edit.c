@@ -8,6 +8,7 @@
 #include "gguf/reader.h"
 #include "gguf/superseded.h"
 #include "gguf/writer.h"
+#include "pipeline/run/editing.h"
 
 /* A whole file, or the first part of a split model, which has all its metadata. */
 struct model {
@@ -213,11 +214,14 @@ static int replace_file(const struct editing *job, struct model *model, struct a
     return 0;
 }
 
-/* The only place where edit replaces an input: model->real is the old file before the call, and
- * the new one after it. */
 static int edit_in_place(struct editing *job, struct model *model, struct assay_error *err)
 {
-    if (replace_file(job, model, err) != 0)
+    struct assay_folder_edit edit = {0};
+    int status = -1;
+    if (assay_folder_edit_begin(&edit, model->real, err) == 0 && replace_file(job, model, err) == 0)
+        status = assay_folder_edit_end(&edit, err);
+    assay_folder_edit_close(&edit);
+    if (status != 0)
         return -1;
     return list_written(job->files, model->path, &model->written, err);
 }

@@ -58,8 +58,8 @@ static int read_prompts(struct request *request, const struct arguments *args,
         if (assay_repair_utf8(&text, given->value, strlen(given->value)) > 0)
             status = assay_fail(err, "prompt %zu is not UTF-8", request->count + 1);
         else
-            status = assay_tokenize(&request->sequences[request->count++].tokens,
-                                    request->tokenizer, assay_string_of(given->value), err);
+            status = assay_tokenize_prompt(&request->sequences[request->count++].tokens,
+                                           request->tokenizer, assay_string_of(given->value), err);
         assay_buffer_free(&text);
     }
     return status;

@@ -71,8 +71,11 @@ static int protect(const char *input, const struct arguments *args, struct assay
 static int merge(struct assay_imatrix *imatrix, const struct arguments *args,
                  struct assay_error *err)
 {
+    static const enum flag for_a_model[] = {TRIAL_FLAGS, FLAG_END};
     if (args->values[FLAG_TEXT])
         return assay_fail(err, "--merge joins imatrix files, and takes no --text");
+    if (refuse_flags(args, for_a_model, "--merge", err) != 0)
+        return -1;
     for (size_t i = 0; i < args->operand_count; i++)
         if (protect(args->operands[i], args, err) != 0 ||
             assay_imatrix_read(imatrix, args->operands[i], err) != 0)

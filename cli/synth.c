@@ -44,14 +44,14 @@ static int run(const struct arguments *args, struct assay_error *err)
     struct assay_blueprint blueprint;
     struct assay_buffer text = {0};
     struct assay_source *source = NULL;
+    struct assay_text_spec spec = read_text_spec(args);
     size_t seed = 1;
+    spec.name = flag_text(args, FLAG_TEXT, "sample");
     if (writing_open(&writing, args, err) == 0 &&
         read_recipe(&recipe, args, flag_text(args, FLAG_TYPE, "F16"), err) == 0 &&
         read_blueprint(&blueprint, args, err) == 0 &&
         flag_count(&seed, args, FLAG_SEED, 0, SIZE_MAX, err) == 0 &&
-        assay_text_load(&text,
-                        (struct assay_text_spec){.name = flag_text(args, FLAG_TEXT, "sample")},
-                        err) == 0)
+        assay_text_load(&text, spec, err) == 0)
         source =
             assay_synth_open(&blueprint, seed, (struct assay_string){text.data, text.size}, err);
     writing.order.wishes.imatrix_optional = true;
@@ -68,11 +68,11 @@ const struct command command_synth = {
     .usage = "-o OUT [--shape NAME] [-t TYPE]",
     .summary = "Write a seeded random model, with a tokenizer learned from --text (sample)",
     .example = "--shape llama3-8b -t Q8_0 -o llama3-8b.gguf",
-    .flags = (const enum flag[]){WRITING_FLAGS,  FLAG_DEVICE, FLAG_EXPERTS, FLAG_EXPERTS_USED,
-                                 FLAG_TYPE,      FLAG_PURE,   FLAG_DRY_RUN, FLAG_TEXT,
-                                 FLAG_CTX,       FLAG_SHAPE,  FLAG_FAMILY,  FLAG_LAYERS,
-                                 FLAG_WIDTH,     FLAG_FFN,    FLAG_HEADS,   FLAG_KV_HEADS,
-                                 FLAG_HEAD_SIZE, FLAG_VOCAB,  FLAG_SEED,    FLAG_OUTLIER,
-                                 FLAG_END},
+    .flags = (const enum flag[]){WRITING_FLAGS,   FLAG_DEVICE,   FLAG_EXPERTS,  FLAG_EXPERTS_USED,
+                                 FLAG_TYPE,       FLAG_PURE,     FLAG_DRY_RUN,  FLAG_TEXT,
+                                 FLAG_TEXT_FIELD, FLAG_ENCODING, FLAG_RAW,      FLAG_CTX,
+                                 FLAG_SHAPE,      FLAG_FAMILY,   FLAG_LAYERS,   FLAG_WIDTH,
+                                 FLAG_FFN,        FLAG_HEADS,    FLAG_KV_HEADS, FLAG_HEAD_SIZE,
+                                 FLAG_VOCAB,      FLAG_SEED,     FLAG_OUTLIER,  FLAG_END},
     .run = run,
 };

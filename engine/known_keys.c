@@ -159,7 +159,7 @@ const struct assay_known_key assay_known_keys[] = {
     {"attention.kv_lora_rank", ASSAY_LATENT_ATTENTION, ASSAY_WHOLE, if_zero,
      .member = AT(latent.rank)},
     {"full_attention_interval", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero_or_one,
-     .member = AT(period)},
+     .member = AT(period), .optional = true},
     {"ssm.conv_kernel", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,
      .member = AT(delta.taps)},
     {"ssm.state_size", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,

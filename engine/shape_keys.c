@@ -275,6 +275,10 @@ static void write_layers(struct assay_keys *keys, const struct assay_shape *shap
         write_count(keys, "rope.dimension_count_swa", shape->sliding.rope.dims);
         assay_keys_set_numbers(keys, assay_model_key(name, keys, pattern_key), ASSAY_VALUE_BOOL,
                                shape->local, shape->layers);
+    } else if (!shape->period && assay_has_trait(shape, ASSAY_WINDOW | ASSAY_DELTA_NET)) {
+        const char *list = assay_has_trait(shape, ASSAY_WINDOW) ? pattern_key : recurrent_key;
+        assay_keys_set_numbers(keys, assay_model_key(name, keys, list), ASSAY_VALUE_BOOL,
+                               shape->local, shape->layers);
     } else if (assay_has_trait(shape, ASSAY_WINDOW)) {
         write_count(keys, pattern_key, shape->period);
     }

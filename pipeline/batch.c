@@ -5,6 +5,7 @@
 #include "base/output.h"
 #include "eval/results.h"
 #include "gguf/edits.h"
+#include "gguf/superseded.h"
 #include "gguf/writer.h"
 #include "kernels/device.h"
 #include "pipeline/calibration.h"
@@ -48,6 +49,8 @@ static int place_product(struct assay_product *product, const struct assay_order
         assay_buffer_check(&path, err) != 0
             ? -1
             : assay_parts_lay_out(&product->parts, product->content, path.data, order->split, err);
+    if (status == 0 && order->where)
+        status = assay_superseded_find(&product->parts, err);
     product->recipe_path.size = 0;
     if (status == 0 && (*size || order->with_recipes))
         assay_buffer_printf(
@@ -143,7 +146,8 @@ int assay_batch_write(struct assay_batch *batch, struct assay_error *err)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
         assay_warn_of_plan(&batch->products[i].plan);
-        if (batch->order.where && assay_is_uncalibrated(&batch->products[i]))
+        if (batch->order.where && batch->order.calibrates_unasked &&
+            assay_is_uncalibrated(&batch->products[i]))
             assay_note(
                 "the file is uncalibrated; with --calib self, or a text, it would lose much less");
     }

@@ -113,8 +113,8 @@ static int write_prompt(struct prompting *job, size_t index, uint64_t *random,
     assay_buffer_puts(&job->text, chats ? job->chat->after : "");
     if (assay_buffer_check(&job->word, err) != 0 || assay_buffer_check(&job->text, err) != 0)
         return -1;
-    return assay_tokenize(&job->tokens, job->tokenizer,
-                          (struct assay_string){job->text.data, job->text.size}, err);
+    return assay_tokenize_prompt(&job->tokens, job->tokenizer,
+                                 (struct assay_string){job->text.data, job->text.size}, err);
 }
 
 /* A prompt that has no tokens becomes token 0. */

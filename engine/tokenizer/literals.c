@@ -1,8 +1,6 @@
 #include "engine/tokenizer/literals.h"
 
-enum {
-    MOST_BYTES = 16 << 20 /* of all literals together; the automaton takes up to 84 for each */
-};
+#include "base/limits.h"
 
 struct edge {
     int32_t from, byte;
@@ -71,9 +69,9 @@ int assay_literals_index(struct assay_literals *literals, struct assay_error *er
         return -1;
     if (literals->count == 0)
         return 0;
-    if (literals->bytes > MOST_BYTES)
+    if (literals->bytes > ASSAY_MAX_ADDED_BYTES)
         return assay_fail(err, "the tokenizer's added tokens are longer than the limit of %d MiB",
-                          MOST_BYTES >> 20);
+                          ASSAY_MAX_ADDED_BYTES >> 20);
     struct assay_literal *items = (struct assay_literal *)literals->items.data;
     qsort(items, literals->count, sizeof *items, longest_first);
     literals->nodes = assay_alloc(literals->bytes + 1, sizeof *literals->nodes, err);

@@ -114,6 +114,8 @@ static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
     if (!has_path || (there && !is_read))
         complain(baseline, &problem);
     baseline->was_cached = is_read && file->size == bytes;
+    if (is_read)
+        assay_mark_read(path);
     if (baseline->was_cached)
         return assay_pass_import(baseline->exact.pass, ((const struct content *)file->data)->rows,
                                  chunk->first_scored, chunk->scored, err);

@@ -24,12 +24,26 @@ static const char *repo_of(const struct assay_keys *keys)
     return assay_starts_with(address, hub) ? address + strlen(hub) : "";
 }
 
+/* The key joins several with commas. */
+static void add_licences(struct assay_buffer *out, const char *names)
+{
+    if (!strchr(names, ',')) {
+        add_yaml(out, "license:", assay_string_of(names));
+        return;
+    }
+    assay_buffer_puts(out, "license:\n");
+    for (size_t size; *(names += strspn(names, ", ")); names += size) {
+        size = strcspn(names, ",");
+        add_yaml(out, "-", (struct assay_string){names, size});
+    }
+}
+
 static void add_front_matter(struct assay_buffer *out, const struct assay_keys *keys,
                              const char *licence, bool calibrated)
 {
     const struct assay_key *languages = assay_keys_find(keys, "general.languages");
     assay_buffer_puts(out, "---\n");
-    add_yaml(out, "license:", assay_string_of(assay_keys_text(keys, "general.license", "")));
+    add_licences(out, assay_keys_text(keys, "general.license", ""));
     add_yaml(out,
              "license_name:", assay_string_of(assay_keys_text(keys, "general.license.name", "")));
     add_yaml(out, "license_link:", assay_string_of(licence));

@@ -6,6 +6,7 @@
 #include "eval/reports/publish.h"
 #include "eval/results.h"
 #include "gguf/reader.h"
+#include "quantize/convert/caveats.h"
 
 const char *const assay_report_names[] = {"report.json", "report.md",  "report.html",
                                           "report.csv",  "SHA256SUMS", NULL};
@@ -110,7 +111,7 @@ static int find_licence(const char **link, const struct assay_folder *folder,
 
 static void add_facts(json_t *file, const struct assay_source *source)
 {
-    const struct assay_key *caveats = assay_keys_find(&source->keys, "assay.caveats");
+    const struct assay_key *caveats = assay_keys_find(&source->keys, ASSAY_CAVEATS_KEY);
     assay_result_set_count(file, "bytes", source->file_bytes);
     assay_result_set_real(file, "bits_per_weight", assay_source_bits(source));
     if (assay_keys_find(&source->keys, "quantize.imatrix.dataset"))

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "eval/reports/cells.h"
+#include "gguf/superseded.h"
 #include "kernels/device.h"
 #include "pipeline/run/publication.h"
 #include "pipeline/run/running.h"
@@ -27,7 +28,7 @@ static void list_item(struct assay_running *run, size_t index)
 }
 
 /* --force forgets only at the start, so that a later task can still resume. A file's record stays,
- * to say which parts it had. */
+ * without its fingerprint, for as long as the file does. */
 static bool starts_afresh(const struct assay_running *run)
 {
     return run->folder.replace && run->job->stage <= ASSAY_PREPARE;
@@ -41,6 +42,9 @@ static int open_item(struct assay_running *run, struct assay_item *item, struct 
         return 0;
     if (run->job->stage == ASSAY_MAKE &&
         assay_folder_lock(&run->folder, item->name, false, err) != 0)
+        return -1;
+    item->product->parts.superseded.size = 0; /* it was planned before the folder was locked */
+    if (assay_superseded_find(&item->product->parts, err) != 0)
         return -1;
     item->before = assay_folder_recall(&run->folder, item->name, NULL);
     if (item->before && starts_afresh(run))
@@ -105,18 +109,12 @@ static int recall_item(void *context, size_t index, void *scratch, struct assay_
     return 0;
 }
 
-/* The old parts come first, and among them the one that a program is given. */
 void assay_item_places(struct assay_buffer *names, const struct assay_item *item)
 {
     const struct assay_parts *parts = &item->product->parts;
-    const json_t *part;
-    size_t index;
-    json_array_foreach (json_object_get(item->before, "parts"), index, part)
-        if (!assay_is_recipe(part) && !strchr(text_of(part, "name"), '/'))
-            assay_buffer_printf(names, "%s%c", text_of(part, "name"), 0);
-    const bool has_old_names = parts->count + 1 == index && names->size &&
-                               strcmp(names->data, assay_base_name(parts->items[0].path)) == 0;
-    for (size_t i = 0; !has_old_names && i < parts->count; i++)
+    for (const char *path = NULL; assay_next_word(&path, &parts->superseded);)
+        assay_buffer_printf(names, "%s%c", assay_base_name(path), 0);
+    for (size_t i = 0; i < parts->count; i++)
         assay_buffer_printf(names, "%s%c", assay_base_name(parts->items[i].path), 0);
     assay_buffer_printf(names, "%s%c", assay_base_name(item->product->recipe_path.data), 0);
 }

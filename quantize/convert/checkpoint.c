@@ -6,6 +6,7 @@
 #include "engine/model.h"
 #include "quantize/convert/card.h"
 #include "quantize/convert/caveats.h"
+#include "quantize/convert/partial.h"
 #include "quantize/convert/sampling.h"
 #include "quantize/convert/tensors.h"
 #include "quantize/convert/tokenizer/tokenizer.h"
@@ -71,7 +72,9 @@ struct assay_source *assay_checkpoint_open(const char *folder, struct assay_erro
     char path[PATH_MAX];
     struct assay_config config;
     /* An adapter comes without a config. */
-    if (assay_check_side_files(folder, err) != 0 || assay_config_read(&config, folder, err) != 0)
+    if (assay_check_side_files(folder, err) != 0 ||
+        assay_refuse_partial_snapshot(folder, false, err) != 0 ||
+        assay_config_read(&config, folder, err) != 0)
         return NULL;
     if (!realpath(folder, path)) {
         assay_fail_errno(err, "%s", folder);

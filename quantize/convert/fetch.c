@@ -47,21 +47,16 @@ static int fetch_licence(struct assay_hub *hub, struct assay_error *err)
     return status;
 }
 
-static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
+static bool holds(const struct assay_hub *hub, const char *name)
 {
-    char single[PATH_MAX], index[PATH_MAX];
-    if (assay_path(single, err, "%s/model.safetensors", hub->folder) != 0 ||
-        assay_path(index, err, "%s.index.json", single) != 0)
-        return -1;
-    const bool has_index = assay_exists(index);
-    if (assay_hub_fetch(hub, "model.safetensors", !has_index && hub->origin != ASSAY_FROM_HUB,
-                        err) != 0)
-        return -1;
-    if (assay_exists(single))
-        return 0;
-    if (!has_index)
-        return assay_fail(err, "hf:%s has no weights in safetensors files", hub->repo);
-    json_t *names = assay_shard_names(hub->folder, err);
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    return assay_path(path, &ignored, "%s/%s", hub->folder, name) == 0 && assay_exists(path);
+}
+
+static int fetch_shards(struct assay_hub *hub, const char *index, struct assay_error *err)
+{
+    json_t *names = assay_shard_names(hub->folder, index, err);
     int status = names ? 0 : -1;
     for (void *at = json_object_iter(names); at && status == 0;
          at = json_object_iter_next(names, at))
@@ -70,12 +65,36 @@ static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
     return status;
 }
 
+static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
+{
+    static const char single[] = "model.safetensors", index[] = "model.safetensors.index.json";
+    struct assay_config config;
+    if (assay_config_read(&config, hub->folder, err) != 0)
+        return -1;
+    const char *chosen = config.weights_file;
+    if (*chosen) {
+        if (assay_hub_fetch(hub, chosen, true, err) != 0)
+            return -1;
+        return assay_ends_with(chosen, ".index.json") ? fetch_shards(hub, chosen, err) : 0;
+    }
+    const bool has_index = holds(hub, index);
+    if (assay_hub_fetch(hub, single, !has_index && hub->origin != ASSAY_FROM_HUB, err) != 0)
+        return -1;
+    if (holds(hub, single))
+        return 0;
+    if (!has_index)
+        return assay_fail(err, "hf:%s has no weights in safetensors files", hub->repo);
+    return fetch_shards(hub, index, err);
+}
+
 /* Refuses what the small files show cannot be converted. */
 static int try_small_files(const char *folder, struct assay_error *err)
 {
     struct assay_config config;
     struct assay_keys trial = {0};
-    int status = assay_config_read(&config, folder, err);
+    int status = assay_check_side_files(folder, err);
+    if (status == 0)
+        status = assay_config_read(&config, folder, err);
     if (status == 0)
         status = assay_convert_tokenizer(&trial, folder, config.shape.vocabulary, err);
     assay_keys_free(&trial);

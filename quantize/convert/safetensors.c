@@ -11,7 +11,7 @@ enum {
 static const char usual_file[] = "model.safetensors",
                   usual_index[] = "model.safetensors.index.json";
 
-static json_t *read_index(const char *folder, const char *index_name, struct assay_error *err)
+json_t *assay_shard_names(const char *folder, const char *index_name, struct assay_error *err)
 {
     json_t *index, *names = NULL, *shard;
     if (assay_json_load(&index, folder, index_name, true, err) != 0)
@@ -38,11 +38,6 @@ static json_t *read_index(const char *folder, const char *index_name, struct ass
         return names;
     json_decref(names);
     return NULL;
-}
-
-json_t *assay_shard_names(const char *folder, struct assay_error *err)
-{
-    return read_index(folder, usual_index, err);
 }
 
 static int parse_entry(struct assay_stored *tensor, const char *name, const json_t *entry,
@@ -185,7 +180,7 @@ int assay_safetensors_open(struct assay_safetensors *set, const char *folder, co
             err, "%s has neither %s nor %s%s", folder, usual_file, usual_index,
             holds(folder, "pytorch_model.bin") ? "; PyTorch's .bin files are not supported" : "");
     const bool single = !assay_ends_with(chosen, ".index.json");
-    json_t *names = single ? json_pack("{sn}", chosen) : read_index(folder, chosen, err);
+    json_t *names = single ? json_pack("{sn}", chosen) : assay_shard_names(folder, chosen, err);
     if (!names)
         return single ? assay_fail_machine(err, "out of memory") : -1;
     set->files = assay_alloc(json_object_size(names), sizeof *set->files, err);

@@ -36,7 +36,7 @@ void assay_safetensors_close(struct assay_safetensors *set);
 int assay_safetensors_read(const struct assay_safetensors *set, const struct assay_stored *tensor,
                            void *out, uint64_t at, size_t size, struct assay_error *err);
 
-/* The files that the index in `folder` names, as the keys of a new object. */
-json_t *assay_shard_names(const char *folder, struct assay_error *err);
+/* The files that an index in `folder` names, as the keys of a new object. */
+json_t *assay_shard_names(const char *folder, const char *index_name, struct assay_error *err);
 
 #endif

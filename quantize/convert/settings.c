@@ -191,8 +191,17 @@ int assay_config_period(struct assay_config *config, const json_t *json, struct 
         first++;
     if (first < count || shape->period <= count)
         shape->period = first + 1;
-    for (size_t layer = 0; layer < count; layer++)
-        if (assay_is_full_layer(kinds, layer) != ((layer + 1) % shape->period == 0))
-            return assay_config_refuse(json, "layer_types", err);
+    for (size_t layer = 0; layer < assay_min(count, ASSAY_MAX_LAYERS); layer++) {
+        shape->local[layer] = !assay_is_full_layer(kinds, layer);
+        if (shape->period && shape->local[layer] == ((layer + 1) % shape->period == 0))
+            shape->period = 0;
+    }
+    if (shape->period)
+        return 0;
+    if (count != shape->layers)
+        return assay_fail(err, "layer_types must give the kind of each of the %zu layers",
+                          shape->layers);
+    assay_config_caveat(config, "The kinds of layer follow no period, which older builds of "
+                                "llama.cpp, such as b9222, misread or refuse.");
     return 0;
 }

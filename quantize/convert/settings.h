@@ -40,7 +40,7 @@ bool assay_is_full_layer(const json_t *kinds, size_t layer);
 int assay_config_layer_kinds(struct assay_config *config, const json_t *json,
                              struct assay_error *err);
 
-/* Takes the shape's period from that setting if it is there, and refuses a list without one. */
+/* Takes the shape's period from that setting if it is there, or else each layer's kind. */
 int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err);
 
 #endif

@@ -206,8 +206,10 @@ struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
     char path[PATH_MAX];
     const bool has_path = cache_path(path, &key, chunks, &problem) == 0;
     if (has_path && assay_packet_read(&content, path, &kind, &problem) == 0 &&
-        content.size == bytes)
+        content.size == bytes) {
+        assay_mark_read(path);
         return (struct assay_sensitivity *)content.data;
+    }
     assay_buffer_free(&content);
     if (assay_buffer_resize(&content, bytes, err) != 0 ||
         measure((struct assay_sensitivity *)content.data, model, chunks, chief, folder, err) != 0)

@@ -424,7 +424,9 @@ def test_a_partial_snapshot_is_refused(hub, tmp_path, lacking, listed):
     settings = json.loads(hub.files["tokenizer_config.json"]) | {"chat_template": None}
     hub.files |= TEMPLATES | {"chat_template.jinja": b"T", "generation_config.json": b"{}"}
     hub.files["tokenizer_config.json"] = json.dumps(settings).encode()
-    their_snapshot(hub, tmp_path, [lacking], listed)
+    folder = their_snapshot(hub, tmp_path, [lacking], listed) / "snapshots" / COMMIT
+    if listed:
+        refused(f"it lacks {lacking}", "info", folder)
     fails(lacking, *INFO, env=OFFLINE)
     hub.fail(502, times=2)
     assert result(*INFO)["metadata"]["tokenizer.chat_template"] == "T"
@@ -522,6 +524,21 @@ def test_what_cannot_be_converted_is_refused_before_its_weights(hub):
     del hub.files["config.json"]
     refused("has no config.json", *INFO)
     assert not hub.fetches()
+
+
+def test_pooling_is_refused_before_the_weights(hub):
+    hub.files["modules.json"] = b'[{"type": "sentence_transformers.models.Pooling"}]'
+    refused("pooling", *INFO)
+    assert not hub.fetches()
+
+
+def test_the_weights_that_the_config_names_are_fetched(hub, tmp_path):
+    index = "other.safetensors.index.json"
+    hub.files[index] = hub.files.pop("model.safetensors.index.json")
+    config = json.loads(hub.files["config.json"]) | {"transformers_weights": index}
+    hub.files["config.json"] = json.dumps(config).encode()
+    assert result(*INFO) == result(*INFO, env=OFFLINE)
+    assert_downloaded(hub, tmp_path)
 
 
 def test_an_index_cannot_reach_outside_the_cache(hub, tmp_path):

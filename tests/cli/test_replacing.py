@@ -133,6 +133,21 @@ def test_another_number_of_parts_replaces_them_all(small, tmp_path):
     assert set(tmp_path.iterdir()) == neighbours | {tmp_path / "m.gguf"}
 
 
+@pytest.mark.parametrize("command", ["quantize", "run"])
+def test_whatever_writes_a_model_replaces_its_other_parts(small, tmp_path, command):
+    job = (command, small(), "-t", "Q8_0", "-o", f"{tmp_path}/", *(SHORT * (command == "run")))
+    assay(*job)
+    (whole,) = tmp_path.glob("*.gguf")
+    assay(*job, "--split-max-tensors", 8, "--force")
+    assert len(models_in(tmp_path)) == 3 and not whole.exists()
+    mine = whole.with_name(f"{whole.stem}-00001-of-00009.gguf")
+    mine.write_text("mine")
+    assay(*job, status=2)
+    assert mine.exists()
+    assay(*job, "--force")
+    assert list(models_in(tmp_path)) == [whole.name]
+
+
 def test_copies_of_one_name_clash_and_one_replaces_the_parts(small, tmp_path):
     parts = split(small(1), tmp_path / "out", 8)
     other = shutil.copy(small(2), tmp_path / "m.gguf")

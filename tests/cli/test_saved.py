@@ -143,7 +143,9 @@ def printed_statistics(model, logits):
 @pytest.mark.parametrize("writer", ["assay", "llama.cpp"])
 @pytest.mark.parametrize("case", ["llama", "llama3"])
 def test_statistics_equal_llama_perplexitys(converted, quantized, tmp_path, case, writer):
-    logits, small = tmp_path / "logits", quantized(case, "Q4_0")
+    logits, small = tmp_path / "logits", tmp_path / "decoded.gguf"
+    # In F32 again, so that llama.cpp does not round its activations.
+    assay("quantize", quantized(case, "Q4_0"), "-t", "F32", "--allow-requantize", "-o", small)
     size = ("-c", 128, "--chunks", 4)
     if writer == "assay":
         llama_folder()

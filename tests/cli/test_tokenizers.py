@@ -98,7 +98,7 @@ def test_every_spelling_of_merges(own_checkpoint):
 def test_stray_bytes_become_replacement_characters(converted, tmp_path):
     (tmp_path / "bad").write_bytes(b"caf\xe9 au \xff lait \xe2\x82")
     (tmp_path / "mended").write_text("caf\ufffd au \ufffd lait \ufffd\ufffd")
-    done = assay("tokenize", converted("gpt2"), "--text", tmp_path / "bad")
+    done = assay("tokenize", converted("gpt2"), "--text", tmp_path / "bad", "--raw")
     assert "4 byte(s)" in done.stderr and "U+FFFD" in done.stderr
     assert list(map(int, done.stdout.split())) == tokens(converted("gpt2"), tmp_path / "mended")
 

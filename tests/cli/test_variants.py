@@ -203,3 +203,14 @@ def test_gemma_3_without_a_sliding_layer_runs_in_llama_cpp(own_checkpoint, tmp_p
     assay("convert", folder, "-t", "F32", "-o", tmp_path / "m")
     found = ours(folder, SAMPLE, 256, 1)["ppl"]
     assert llama_ppl(tmp_path / "m", SAMPLE, 256, 1) == pytest.approx(found, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "case,local", [("gemma3", checkpoints.SLIDING), ("qwen35", "linear_attention")]
+)
+def test_kinds_of_layer_without_a_period(tmp_path, case, local):
+    checkpoints.save(tmp_path, case, layer_types=[local, checkpoints.FULL, checkpoints.FULL])
+    assert_matches_transformers(tmp_path)
+    assert "no period" in assay("convert", tmp_path, "-t", "F32", "-o", tmp_path / "m").stderr
+    found = ours(tmp_path, SAMPLE, 256, 1)["ppl"]
+    assert llama_ppl(tmp_path / "m", SAMPLE, 256, 1) == pytest.approx(found, rel=1e-3)

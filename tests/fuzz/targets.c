@@ -15,8 +15,11 @@
 #include "hub/listing.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/batch.h"
+#include "pipeline/llama_settings.h"
 #include "pipeline/plan_file.h"
 #include "quantize/convert/card.h"
+#include "quantize/convert/sampling.h"
+#include "quantize/convert/side_files.h"
 #include "quantize/convert/tensors.h"
 #include "quantize/convert/tokenizer/tokenizer.h"
 #include "quantize/imatrix_file.h"
@@ -34,9 +37,13 @@ static const char *const tokenizer_files[] = {"tokenizer.json",
                                               "chat_template.jinja",
                                               "generation_config.json",
                                               "config.json",
+                                              "tekken.json",
+                                              "chat_template.json",
                                               NULL};
 static const char *const checkpoint_files[] = {
     "config.json", "model.safetensors", "model.safetensors.index.json", "shard", "README.md", NULL};
+static const char *const card_files[] = {"README.md", "generation_config.json", "modules.json",
+                                         "hf_quant_config.json", NULL};
 
 static struct assay_error error;
 static struct assay_backend *cpu;
@@ -162,6 +169,19 @@ static bool safetensors(struct assay_string input)
     return runs;
 }
 
+static bool card(struct assay_string input)
+{
+    struct assay_keys keys = {0};
+    save_all(card_files, input);
+    const bool works = assay_convert_card(&keys, ".", NULL, &error) == 0 &&
+                       assay_convert_card(&keys, ".", "owner/name", &error) == 0 &&
+                       assay_convert_sampling(&keys, ".", &error) == 0 &&
+                       assay_check_side_files(".", &error) == 0;
+    assay_keys_free(&keys);
+    save_all(card_files, assay_string_of(""));
+    return works;
+}
+
 static bool tokenizer(struct assay_string input)
 {
     struct assay_keys keys = {0};
@@ -249,6 +269,19 @@ static bool plan(struct assay_string input)
         abort();
     assay_plan_file_free(&file);
     return works;
+}
+
+/* Nothing is refused, so it counts as taken if it sets an option that assay knows. */
+static bool llama_config(struct assay_string input)
+{
+    json_t *config = json_object(), *value;
+    const char *key;
+    bool known = false;
+    assay_llama_parse_config(config, input);
+    json_object_foreach (config, key, value)
+        known |= assay_llama_option(assay_string_of(key)) != NULL;
+    json_decref(config);
+    return known;
 }
 
 static bool results(struct assay_string input)
@@ -354,6 +387,7 @@ static bool download_record(struct assay_string input)
 const struct fuzz_target fuzz_targets[] = {
     {"gguf", gguf},
     {"safetensors", safetensors},
+    {"card", card},
     {"tokenizer", tokenizer},
     {"imatrix", imatrix},
     {"run", saved_run},
@@ -364,6 +398,7 @@ const struct fuzz_target fuzz_targets[] = {
     {"text", text_file},
     {"hub", hub_reply},
     {"download", download_record},
+    {"config", llama_config},
     {NULL, NULL},
 };
 

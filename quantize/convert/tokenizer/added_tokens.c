@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/progress.h"
+#include "quantize/convert/caveats.h"
 
 /* The first token to take white space with it. */
 struct stripper {
@@ -205,7 +205,8 @@ static int add_all_named(struct adding *job, json_t *settings, struct assay_erro
 }
 
 /* Phi's tokenizers all have such tokens, and their GGUF files are in wide use without the flags. */
-static int check_stripping(const struct adding *job, struct assay_error *err)
+static int check_stripping(struct assay_keys *keys, const struct adding *job,
+                           struct assay_error *err)
 {
     const struct stripper *found = &job->stripper;
     if (!found->flag)
@@ -214,8 +215,9 @@ static int check_stripping(const struct adding *job, struct assay_error *err)
     if (!json_object_get(listed, "<|im_sep|>") &&
         !(json_object_get(listed, "<|assistant|>") && json_object_get(listed, "<|end|>")))
         return refuse_flag(found->file, found->text, found->flag, err);
-    assay_note("GGUF cannot hold the lstrip and rstrip of Phi's tokens; llama.cpp strips after "
-               "them only in a model with Phi-3 in its name");
+    assay_add_caveat(
+        keys, "GGUF cannot hold the lstrip and rstrip of Phi's tokens; llama.cpp strips after "
+              "them only in a model with Phi-3 in its name.");
     return 0;
 }
 
@@ -236,8 +238,8 @@ static void unmark_spaces(struct assay_token_list *list)
     assay_buffer_free(&plain);
 }
 
-int assay_add_tokens(struct assay_token_list *list, const struct assay_tokenizer_files *files,
-                     struct assay_error *err)
+int assay_add_tokens(struct assay_token_list *list, struct assay_keys *keys,
+                     const struct assay_tokenizer_files *files, struct assay_error *err)
 {
     if (list->beyond)
         return assay_fail(err, "the tokenizer has more tokens than the %zu that the model embeds",
@@ -254,12 +256,13 @@ int assay_add_tokens(struct assay_token_list *list, const struct assay_tokenizer
     job.file = "special_tokens_map.json";
     if (assay_tokenizer_uses_map(files) && add_all_named(&job, files->special, err) != 0)
         goto done;
-    if (check_stripping(&job, err) != 0)
+    if (check_stripping(keys, &job, err) != 0)
         goto done;
     if (!files->stages.byte_level)
         unmark_spaces(list);
     if (list->beyond)
-        assay_note("added tokens past the model's %zu embeddings are left out", list->size);
+        assay_add_caveat(keys, "Added tokens past the model's %zu embeddings are left out.",
+                         list->size);
     status = 0;
 done:
     json_decref(job.listed);

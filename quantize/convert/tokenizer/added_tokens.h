@@ -5,8 +5,9 @@
 #include "quantize/convert/tokenizer/files.h"
 #include "quantize/convert/tokenizer/token_list.h"
 
-/* Puts them in `list`, which holds the rest of the vocabulary, and indexes it. */
-int assay_add_tokens(struct assay_token_list *list, const struct assay_tokenizer_files *files,
-                     struct assay_error *err);
+/* Puts them in `list`, which holds the rest of the vocabulary, and indexes it. What is lost becomes
+ * a caveat in `keys`. */
+int assay_add_tokens(struct assay_token_list *list, struct assay_keys *keys,
+                     const struct assay_tokenizer_files *files, struct assay_error *err);
 
 #endif

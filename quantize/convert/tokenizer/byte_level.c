@@ -87,7 +87,7 @@ int assay_convert_byte_level(struct assay_keys *keys, struct assay_token_list *l
     if (assay_tokenizer_json_tokens(list, model, true, err) != 0 ||
         assay_tokenizer_json_merges(keys, model, err) != 0)
         return assay_fail_in(err, files->origin);
-    if (assay_add_tokens(list, files, err) != 0 ||
+    if (assay_add_tokens(list, keys, files, err) != 0 ||
         assay_token_list_write(list, keys, false, err) != 0 || assay_keys_check(keys, err) != 0)
         return -1;
     const char *name = files->scheme;

@@ -126,7 +126,7 @@ int assay_convert_characters(struct assay_keys *keys, struct assay_token_list *l
     const int status = files->tokenizer && assay_tokenizer_is_for(files, "gemma4")
                            ? read_gemma4(keys, list, files, err)
                            : read_sentencepiece(keys, list, files, err);
-    if (status != 0 || assay_add_tokens(list, files, err) != 0)
+    if (status != 0 || assay_add_tokens(list, keys, files, err) != 0)
         return -1;
     if (check_bytes(list, json_object_get(files->tokenizer, "model"), err) != 0 ||
         (stages->splits_words && check_unsplit(list, err) != 0))

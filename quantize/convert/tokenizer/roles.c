@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/progress.h"
+#include "quantize/convert/caveats.h"
 
 static const char eot_key[] = "tokenizer.ggml.eot_token_id",
                   eom_key[] = "tokenizer.ggml.eom_token_id";
@@ -156,7 +156,8 @@ static void write_end(const struct casting *job, const struct assay_tokenizer *t
     if (assay_keys_find(keys, key))
         key = key == eot_key ? eom_key : eot_key;
     if (assay_keys_find(keys, key))
-        assay_note("GGUF has no room for more end tokens, so token %ld is not marked as one", id);
+        assay_add_caveat(
+            keys, "GGUF has no room for more end tokens, so token %ld is not marked as one.", id);
     else
         assay_keys_set_u32(keys, key, (size_t)id);
 }

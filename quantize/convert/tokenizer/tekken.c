@@ -6,11 +6,6 @@
 #include "base/limits.h"
 #include "engine/tokenizer/splitter.h"
 
-enum {
-    LONGEST_TOKEN = 384, /* bytes; each way to cut one in two is looked up */
-    MOST_SPECIAL_TOKENS = 1 << 16,
-};
-
 /* Files up to version 7 list no special tokens, and mistral-common gives them these. */
 static const char *const usual_special_tokens[] = {"<unk>",
                                                    "<s>",
@@ -84,11 +79,11 @@ static int add_special_tokens(struct building *job, const json_t *listed, size_t
 static int add_token(struct building *job, const json_t *entry, size_t rank, size_t id,
                      struct assay_error *err)
 {
-    unsigned char bytes[LONGEST_TOKEN];
+    unsigned char bytes[ASSAY_MAX_TEKKEN_BYTES];
     const struct assay_string coded = assay_json_bytes(json_object_get(entry, "token_bytes"));
     if (coded.size > sizeof bytes / 3 * 4)
         return assay_fail(err, "token %zu is longer than the limit of %d bytes", rank,
-                          LONGEST_TOKEN);
+                          ASSAY_MAX_TEKKEN_BYTES);
     int size = EVP_DecodeBlock(bytes, (const unsigned char *)coded.data, (int)coded.size);
     for (size_t end = coded.size; end > 0 && coded.data[end - 1] == '='; end--)
         size--;
@@ -118,8 +113,8 @@ static int by_left(const void *a, const void *b)
 /* Any two tokens that spell a third are joined, at that one's rank. */
 static int add_merges(struct building *job, const char *token, struct assay_error *err)
 {
-    char left[2 * LONGEST_TOKEN];
-    struct cut cuts[LONGEST_TOKEN];
+    char left[2 * ASSAY_MAX_TEKKEN_BYTES];
+    struct cut cuts[ASSAY_MAX_TEKKEN_BYTES];
     size_t count = 0;
     for (size_t at = assay_utf8_length(*token); token[at]; at += assay_utf8_length(token[at])) {
         *(char *)mempcpy(left, token, at) = '\0';
@@ -142,8 +137,8 @@ static int build(struct building *job, const json_t *file, struct assay_error *e
 {
     const json_t *config = json_object_get(file, "config"),
                  *tokens = json_object_get(file, "vocab");
-    const size_t special =
-                     assay_json_size(config, "default_num_special_tokens", MOST_SPECIAL_TOKENS),
+    const size_t special = assay_json_size(config, "default_num_special_tokens",
+                                           ASSAY_MAX_TEKKEN_SPECIAL),
                  size = assay_json_size(config, "default_vocab_size", ASSAY_MAX_VOCABULARY);
     if (!assay_json_text(config, "pattern", NULL) || special == 0 || size <= special)
         return assay_fail(err, "its config needs a pattern, default_num_special_tokens and a "

@@ -6,10 +6,6 @@
 
 #include "base/file.h"
 
-enum {
-    MOST_TEMPLATES = 256
-};
-
 static const char extra_folder[] = "additional_chat_templates", extension[] = ".jinja";
 
 /* `templates` maps names to texts. A later one replaces an earlier one of its name. */
@@ -21,9 +17,9 @@ static int add(json_t *templates, const char *name, json_t *text, struct assay_e
         return assay_fail(err, "the chat template '%s' holds a zero byte", name);
     if (json_object_set(templates, name, text) != 0)
         return assay_fail_machine(err, "out of memory");
-    if (json_object_size(templates) > MOST_TEMPLATES)
+    if (json_object_size(templates) > ASSAY_MAX_CHAT_TEMPLATES)
         return assay_fail(err, "there are more chat templates than the limit of %d",
-                          MOST_TEMPLATES);
+                          ASSAY_MAX_CHAT_TEMPLATES);
     return 0;
 }
 
