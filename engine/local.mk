@@ -8,8 +8,4 @@ libcore_la_SOURCES += \
 	engine/kv.h engine/latent.c engine/model.c engine/model.h engine/organs.h engine/pass.c \
 	engine/pass.h engine/roles.c engine/roles.h engine/rope.c engine/rope.h engine/sampler.c \
 	engine/sampler.h engine/shape.c engine/shape.h engine/shape_keys.c engine/step.c \
-	engine/step.h engine/tokenizer/lexicon.c engine/tokenizer/lexicon.h \
-	engine/tokenizer/merger.c engine/tokenizer/merger.h engine/tokenizer/splitter.c \
-	engine/tokenizer/splitter.h engine/tokenizer/tokenizer.c engine/tokenizer/tokenizer.h \
-	engine/tokenizer/vocabulary.c engine/tokenizer/vocabulary.h engine/weights.c \
-	engine/weights.h
+	engine/step.h engine/weights.c engine/weights.h

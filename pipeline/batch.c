@@ -112,7 +112,7 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
     return order->where ? check_places(batch, err) : 0;
 }
 
-bool assay_is_uncalibrated(const struct assay_product *product)
+static bool is_uncalibrated(const struct assay_product *product)
 {
     return !product->wishes.imatrix && assay_encodes_below_8_bits(&product->plan);
 }
@@ -144,16 +144,15 @@ int assay_batch_write(struct assay_batch *batch, struct assay_error *err)
     if (batch->model &&
         (assay_calibration_choose(batch, err) != 0 || assay_calibration_encode(batch, err) != 0))
         return -1;
-    for (size_t i = 0; i < batch->count; i++) {
+    for (size_t i = 0; i < batch->count; i++)
         assay_warn_of_plan(&batch->products[i].plan);
-        if (batch->order.where && batch->order.calibrates_unasked &&
-            assay_is_uncalibrated(&batch->products[i]))
+    for (size_t i = 0; batch->order.where && i < batch->count; i++) {
+        if (write_product(&batch->products[i], &batch->order, err) != 0)
+            return -1;
+        if (batch->order.calibrates_unasked && is_uncalibrated(&batch->products[i]))
             assay_note(
                 "the file is uncalibrated; with --calib self, or a text, it would lose much less");
     }
-    for (size_t i = 0; batch->order.where && i < batch->count; i++)
-        if (write_product(&batch->products[i], &batch->order, err) != 0)
-            return -1;
     return 0;
 }
 

@@ -87,9 +87,6 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
 int assay_batch_replan(struct assay_product *product, const struct assay_batch *batch,
                        struct assay_error *err);
 
-/* Whether the file will have a type below 8 bits that no text or imatrix has informed. */
-bool assay_is_uncalibrated(const struct assay_product *product);
-
 /* Notes on stderr how a file will differ from its name, and the gaps in the imatrix. */
 void assay_warn_of_plan(const struct assay_plan *plan);
 
