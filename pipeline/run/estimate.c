@@ -23,12 +23,15 @@ struct costs {
 };
 
 static const struct costs
-    cpu_costs = {.forward = 1.3, .algebra = 1, .step = 30, .rounding = 20000, .fast = 2000},
-    gpu_costs = {.forward = 1.3, .algebra = 15, .step = 2000, .rounding = 1e6, .fast = 1e5};
+    cpu_costs = {.forward = 1.1, .algebra = 1, .step = 90, .rounding = 12000, .fast = 2000},
+    gpu_costs = {.forward = 1.3, .algebra = 15, .step = 2200, .rounding = 4e6, .fast = 1e5};
 
-static const double disk_bytes_per_second = 0.6e9, /* written, then read for the SHA-256 */
-    worker_seconds = 3,                            /* to start, and to load a file */
-    check_passes = 3.5;                            /* of the CPU, for each chunk of a baseline */
+static const double disk_bytes_per_second = 0.6e9; /* written, then read for the SHA-256 */
+
+/* Of a check: to start its worker; passes of the CPU for each chunk of the baseline, and for the
+ * one replay; and the cost of a chunk on the GPU, most of which is the plain path's. */
+static const double worker_seconds = 2, baseline_passes = 2, replay_passes = 2.5,
+                    plain_path_cost = 14;
 
 /* Operations in a second; NaN if that cannot be measured. A GPU's are its library's, so no kernel
  * of ours runs before its check. */
@@ -165,13 +168,17 @@ static double estimate_seconds(const struct assay_running *run, size_t files)
                  measured = (double)(files * job->cache_count),
                  passes = 1 + measured * (job->imitation ? 2 : 1);
 
-    double seconds = (making_operations(run, census, costs) +
-                      passes * (double)job->chunks->count * chunk * costs->forward) /
-                     (isnan(gpu_speed) ? cpu_speed : gpu_speed);
+    const double speed = isnan(gpu_speed) ? cpu_speed : gpu_speed,
+                 text = (double)job->chunks->count * chunk,
+                 cpu_passes =
+                     baseline_passes * (double)assay_min(job->baseline, job->chunks->count) +
+                     replay_passes;
+
+    double seconds =
+        (making_operations(run, census, costs) + passes * text * costs->forward) / speed;
     if (!job->no_check)
-        seconds += measured * (worker_seconds +
-                               check_passes * (double)assay_min(job->baseline, job->chunks->count) *
-                                   chunk / cpu_speed);
+        seconds += measured * (worker_seconds + cpu_passes * chunk / cpu_speed +
+                               plain_path_cost * text / speed);
     for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
         if (assay_is_unmade(&run->items[i]))
             seconds += (double)run->items[i].product->parts.bytes / disk_bytes_per_second;
