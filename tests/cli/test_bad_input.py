@@ -115,7 +115,7 @@ def test_a_failed_write_leaves_the_old_file(model, tmp_path):
     ],
 )
 def test_bad_usage(model, words, flags):
-    refused(words, "ppl", model, *SHORT, *flags)
+    refused(words, "ppl", model, *(SHORT[2:] if "--text" in flags else SHORT), *flags)
 
 
 def test_requests_that_the_model_cannot_honour(model, converted):

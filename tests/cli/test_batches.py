@@ -40,21 +40,20 @@ def test_only_what_is_missing_or_stale_is_done_again(small, tmp_path):
     moved.rename(out)
 
     (path,) = out.glob("*Q4_0.gguf")
-    path.write_bytes(path.read_bytes()[:-1] + b"!")
-    assert remade(out, *job) == ({"Q4_0"}, 1)
     path.unlink()
     next(out.glob(".assay/*Q8_0.measured.record")).write_text("{")
     assert remade(out, *job) == ({"Q4_0"}, 2)
     assert (contents(out), figures(out)) == first
 
     assert remade(out, *job, "-t", "Q5_0") == ({"Q5_0"}, 1)
-    assert remade(out, *job, "--kv", "f32") == (set(), 2)
+    assert remade(out, *job, "--kv", "f32") == (set(), 3)
+    next(out.glob("*Q5_0.gguf")).unlink()
     assert remade(out, *job, "--effort", "fast") == (both, 2)
     assert remade(out, *job, "--effort", "fast", "--set", "general.author=Me") == (both, 2)
     text.write_text(SAMPLE.read_text()[2000:4000])
     assert remade(out, *job) == everything
+    assert remade(out, *job, "--force") == everything
     shutil.copy(small(2), model)
-    assert remade(out, *job) == everything
     assert remade(out, *job, "--force") == everything
 
 
@@ -135,7 +134,8 @@ def test_one_file_that_fails_leaves_the_rest(small, tmp_path):
 
 
 def test_a_crash_costs_one_model(small, tmp_path):
-    job = ("run", small(layers=6), small(2), *SHORT, "-t", "Q8_0", "-o", tmp_path)
+    """It comes while calibrating, where no worker stands between."""
+    job = ("run", small(layers=6), small(2), *SHORT, *CALIBRATION, "-t", "Q8_0", "-o", tmp_path)
     found = result(*job, program=SIMULATED, env={"ASSAY_FAULT": "crash,layer=4"}, status=3)
     assert [model["status"] for model in found["models"]] == [3, 0]
 
@@ -163,6 +163,9 @@ def test_a_plan_gives_each_model_its_flags(small, tmp_path):
         ("b.gguf --threads 1", "--threads does not go with"),
         ("b.gguf -o ../up", "inside the run's"),
         ("other/a.gguf", "would share the folder"),
+        ("b.gguf -o ./a/", "would share the folder"),
+        ("b.gguf -o a//.", "would share the folder"),
+        ("b.gguf --text x --text y", "--text takes one value"),
     ],
 )
 def test_a_bad_plan_is_refused_before_any_work(tmp_path, line, words):

@@ -89,7 +89,7 @@ def test_files_made_together_are_those_made_alone(converted, tmp_path):
     for file in json.loads((tmp_path / "both" / "report.json").read_text())["files"]:
         alone = tmp_path / file["type"]
         assay("quantize", model, "-t", file["type"], *CALIBRATION[:4], "-o", alone)
-        assert files.stored(alone) == files.stored(file["path"])
+        assert files.stored(alone) == files.stored(tmp_path / "both" / file["path"])
 
 
 def test_the_gpu_memory_limit_counts_the_hessians(converted, tmp_path):
@@ -153,7 +153,7 @@ def test_measuring_on_the_calibration_text_gets_a_warning(converted, tmp_path):
     assert "flatter" not in assay(*job, "--calib", other, "-o", tmp_path / "other").stderr
     report = json.loads((tmp_path / "other" / "report.json").read_text())
     assert report["files"][0]["effort"] == "normal"
-    path = report["files"][0]["path"]
+    path = tmp_path / "other" / report["files"][0]["path"]
     for command in (("ppl", path), ("kld", converted("llama"), path)):
         assert "calibrated on other.txt" in assay(*command, "-c", 64, "--text", other).stderr
         assert "calibrated on" not in assay(*command, *SHORT).stderr

@@ -105,8 +105,8 @@ def test_a_lack_of_gpu_memory(trial):
 
 def test_tasks_end_with_their_parent(small, tmp_path):
     job = ("run", small(layers=6), small(2), "--text", "sample", "--score", "all", "-o", tmp_path)
-    with start(*job, "-t", "3bpw") as process:
-        assert "samples its own" in process.stderr.readline()
+    with start(*job, "-t", "6bpw") as process:
+        assert any("samples its own" in line for line in process.stderr)
         process.kill()
         process.stderr.read()  # which ends when the task has closed it too
     assert not list(tmp_path.rglob("report.json"))

@@ -3,7 +3,6 @@
 import html.parser
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from tools import SAMPLE, SHORT, SMOLLM, assay, llama_ppl, result
@@ -20,12 +19,13 @@ def test_files_and_reports(checkpoint, tmp_path):
     ]
     for file in report["files"]:
         assert file["name"] == f"Tiny-llama-1.4M-{file['type']}.gguf"
-        assert file["bytes"] == Path(file["path"]).stat().st_size
+        path = tmp_path / "out" / file["path"]
+        assert file["bytes"] == path.stat().st_size
         assert file["check"] == "not-run" and "no GPU" in file["check_reason"]
-        alone = result("kld", checkpoint("llama"), file["path"], "--kv", file["kv"], *SHORT)
+        alone = result("kld", checkpoint("llama"), path, "--kv", file["kv"], *SHORT)
         assert alone["candidates"][0]["chunks"] == file["chunks"]
         flags = ("--kv", file["kv"], "--activations", "llama-cpu", *SHORT)
-        rounded = result("kld", checkpoint("llama"), file["path"], *flags)["candidates"][0]
+        rounded = result("kld", checkpoint("llama"), path, *flags)["candidates"][0]
         assert rounded["chunks"] == file["llama"]["chunks"] != file["chunks"]
         for name in ("report.md", "report.html"):
             text = (tmp_path / "out" / name).read_text()
@@ -63,7 +63,8 @@ def test_names_stay_text(checkpoint, tmp_path):
 def test_the_main_job_on_a_real_model(real, tmp_path):
     real(SMOLLM)
     text = ("--text", "sample", "-c", 256, "--chunks", 1, "--kv", "f32")
-    report = result("run", f"hf:{SMOLLM}", "-t", "Q8_0,MXFP4,IQ4_NL", *text, "-o", tmp_path)
+    types = ("-t", "Q8_0,MXFP4,IQ4_NL", "--calib-chunks", 1)
+    report = result("run", f"hf:{SMOLLM}", *types, *text, "-o", tmp_path)
     assert report["files"][0]["name"] == "SmolLM2-135M-Instruct-Q8_0.gguf"
     assert 0 < report["files"][0]["kld_mean"] < 0.003
     for file in report["files"]:

@@ -87,7 +87,7 @@ def test_run_takes_sizes_beside_mixes(converted, tmp_path):
     assert set(made) == {"Q4_0", "3.5bpw", "900K"}
     assert made["3.5bpw"]["bits_per_weight"] <= 3.5
     assert 891000 <= made["900K"]["bytes"] <= 900000
-    assert len(set(files.types(made["900K"]["path"]).values())) > 2
+    assert len(set(files.types(tmp_path / made["900K"]["path"]).values())) > 2
     assert len(list(tmp_path.glob("*.recipe"))) == 3
 
 

@@ -107,7 +107,9 @@ def test_a_plan_on_slurm_gives_the_files_of_a_local_run(slurm, small, tmp_path):
     plan.write_text(f"{small(1)} -t Q8_0,5bpw\n{tmp_path}/absent.gguf\n{small(2)}\n")
     job = ("run", "--plan", plan, *SHORT, "-t", "Q4_0", "--calib", "sample", "--calib-chunks", 4)
     assay(*job, "-o", tmp_path / "local", status=2)
-    submitted = result(*job, "-o", out, "--slurm", "--", "--time=7", "--comment=two words")
+    submitted = result(
+        *job, "-o", out, "--slurm", "--", "--time=7", "--comment=two words", "-a", "0-99%2"
+    )
     plan.write_text("changed meanwhile")
     assert [(j["stage"], j["tasks"]) for j in submitted["jobs"]] == [
         ("prepare", 3),
@@ -115,6 +117,7 @@ def test_a_plan_on_slurm_gives_the_files_of_a_local_run(slurm, small, tmp_path):
         ("report", 1),
     ]
     facts = ask("scontrol", "show", "job", str(submitted["jobs"][2]["id"]))
+    assert "ArrayTaskThrottle=2" in facts
     assert "TimeLimit=00:07:00" in facts and "Comment=two words" in facts
     assert f"Dependency=afterany:{submitted['jobs'][1]['id']}" in facts
 
@@ -150,3 +153,33 @@ def test_without_slurm(small, tmp_path):
     refused("cannot start sbatch", *job, env={"PATH": str(tmp_path)}, status=3)
     refused("--gres=gpu:1", *job, "--device", "cuda:0,cuda:1")
     refused("unknown cache type", *job, "--kv", "f17")
+
+
+def submitted_with(small, folder, *flags, env=None, fussy=False):
+    """The words and the SBATCH_ variables of each job that a stand-in for sbatch takes."""
+    sbatch, log = folder / "sbatch", folder / "log"
+    refusal = 'case "$*" in *gres*) ;; *) exit 1 ;; esac' if fussy else ""
+    sbatch.write_text(f'#!/bin/sh\n{refusal}\necho "$@" $(env | grep ^SBATCH_) >>{log}\necho 7\n')
+    sbatch.chmod(0o755)
+    job = ("run", small(), "-t", "Q8_0,Q4_0", "-o", folder / "out", "--slurm", "--", *flags)
+    assay(*job, env={"PATH": f"{folder}:{os.environ['PATH']}", **(env or {})})
+    return [line.split() for line in log.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("flags", [["--array=%3"], ["--array", "0-9%3"], ["-a1-5:2%3"]])
+def test_the_limit_on_tasks_at_once_is_kept(small, tmp_path, flags):
+    jobs = submitted_with(small, tmp_path, *flags)
+    arrays = [[word for word in job if word.startswith(("-a", "--array"))] for job in jobs]
+    assert arrays == [["--array=0-0%3"], ["--array=0-1%3"], ["--array=0-0%3"]]
+
+
+def test_the_report_asks_for_no_gpu(small, tmp_path):
+    asking = ["--gres", "gpu:1", "-G2", "--mem-per-gpu=9G"]
+    jobs = submitted_with(small, tmp_path, *asking, "--time=7", env={"SBATCH_GPUS": "1"})
+    wanted = {*asking, "SBATCH_GPUS=1", "--time=7"}
+    assert [wanted & set(job) for job in jobs] == [wanted, wanted, {"--time=7"}]
+
+
+def test_a_partition_may_insist_on_a_gpu(small, tmp_path):
+    jobs = submitted_with(small, tmp_path, "--gres=gpu:1", fussy=True)
+    assert ["--gres=gpu:1" in job for job in jobs] == [True] * 3

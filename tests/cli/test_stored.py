@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from tools import SIMULATED, assay, edit_json, refused, result
+from tools import SHORT, SIMULATED, assay, edit_json, refused, result
 
 STORED = Path(__file__).parent / "stored"
 
@@ -48,3 +49,36 @@ def test_a_later_schema_is_refused(tmp_path):
     later = shutil.copy(STORED / "v1-ppl.json", tmp_path / "later.json")
     edit_json(later, schema=json.loads(later.read_text())["schema"] + 1)
     refused("its schema is 2, but this assay reads schema 1", "report", later)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A model and, in out/, its calibrated Q8_0 and Q4_0 as version 0.1.0 left them."""
+    subprocess.run(["tar", "-xf", STORED / "v1-folder.tar.xz", "-C", tmp_path], check=True)
+    return tmp_path
+
+
+def test_a_folder_of_the_first_release_is_taken_over(folder):
+    out = folder / "out"
+    (out / "report.md").write_text("my notes")
+    old = {path: path.read_bytes() for path in out.glob("*Q8_0.*")}
+    assay("run", folder / "model.gguf", *SHORT, "-t", "Q4_0,Q5_0", "-o", out)
+    assert {path: path.read_bytes() for path in old} == old
+    for name in ("README.md", "SHA256SUMS", "report.md", "Modelfile"):
+        listed = (out / name).read_text().replace("\\", "")
+        assert [mix for mix in ("Q8_0", "Q4_0", "Q5_0") if f"{mix}.gguf" not in listed] == []
+    subprocess.run(["sha256sum", "--quiet", "-c", "SHA256SUMS"], cwd=out, check=True)
+    assert (out / ".assay" / "report.md.kept").read_text() == "my notes"
+
+
+def test_what_was_changed_in_such_a_folder_stays(folder, small):
+    out, job = folder / "out", (*SHORT, "-t", "Q4_0", "-o", folder / "out")
+    (path,) = out.glob("*Q4_0.gguf")
+    (out / "README.md").write_text("mine")
+    assert "of another model" in assay("run", small(2, layers=1), *job, status=2).stderr
+    assay("edit", path, "--set", "general.author=Me", "--in-place")
+    subprocess.run(["sha256sum", "--quiet", "-c", "SHA256SUMS"], cwd=out, check=True)
+    refused("is not as assay wrote it", "run", folder / "model.gguf", *job)
+    assay("run", folder / "model.gguf", *SHORT, "-t", "Q8_0", "-o", out)
+    assert (out / "README.md").read_text() == "mine"
+    assert result("info", path)["metadata"]["general.author"] == "Me"
