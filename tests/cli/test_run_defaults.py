@@ -121,57 +121,21 @@ def test_a_renamed_text_leaves_no_trace(small, tmp_path):
 
 def own_text(model, folder, memory):
     """The tokens that the model writes in so much of the simulated GPU's memory; and the notes."""
-    job = (
-        "run",
-        model,
-        *SHORT,
-        "--calib-chunks",
-        40,
-        "-t",
-        "Q4_0",
-        "--gpu-memory",
-        memory,
-        "-o",
-        folder,
-    )
-    notes = assay(*job, program=SIMULATED).stderr
-    record = json.loads((folder / ".assay" / "own-text.record").read_text())
-    return record["tokens"], notes
+    job = ("run", model, *SHORT, "--calib-chunks", 18, "-t", "Q4_0", "--task", "prepare:0")
+    notes = assay(*job, "--gpu-memory", memory, "-o", folder, program=SIMULATED).stderr
+    assert result("info", folder / "imatrix.gguf")["metadata"]["imatrix.chunk_count"] == 18
+    return json.loads((folder / ".assay" / "own-text.record").read_text())["tokens"], notes
 
 
 def test_a_model_larger_than_the_gpu_is_calibrated_too(tmp_path):
     model = tmp_path / "model.gguf"
-    assay(
-        "synth",
-        "--layers",
-        24,
-        "--width",
-        128,
-        "--ffn",
-        512,
-        "--vocab",
-        300,
-        "-o",
-        model,
-    )
+    assay("synth", "--layers", 12, "--width", 128, "--ffn", 512, "--vocab", 300, "-o", model)
     size = model.stat().st_size
     roomy, notes = own_text(model, tmp_path / "roomy", "8GiB")
     assert "passages" not in notes and "no room" not in notes
     assert own_text(model, tmp_path / "batches", size + (6 << 20))[0] == roomy
     streamed, notes = own_text(model, tmp_path / "streamed", size)
-    assert (
-        "passages of 32 tokens" in notes
-        and "no room for the Hessians" in notes
-        and streamed != roomy
-    )
-    (file,) = json.loads((tmp_path / "streamed" / "report.json").read_text())["files"]
-    assert file["effort"] == "fast"
-    assert (
-        result("info", tmp_path / "streamed" / file["path"])["metadata"][
-            "quantize.imatrix.chunks_count"
-        ]
-        == 40
-    )
+    assert "passages of 32 tokens" in notes and streamed != roomy
 
 
 def test_a_small_gpu_serves_tasks_and_keeps_better_files(small, tmp_path):

@@ -2,7 +2,7 @@
 #include <omp.h>
 #include <xxhash.h>
 
-#include "engine/sampler.h"
+#include "engine/continuations.h"
 #include "eval/check/baseline.h"
 #include "eval/measure.h"
 #include "eval/statistics.h"
@@ -248,6 +248,74 @@ static void sampling_follows_the_softmax(void **state)
     assert_int_equal(assay_sample(logits, 6, (struct assay_sampling){0, 40}, &seed), -1);
 }
 
+enum {
+    CONTINUED = 11,
+    CONTINUED_LENGTH = 19
+};
+
+/* Of prompts of 1 to 4 tokens. With no `sequences` side by side, the weights are streamed. */
+static const int32_t *continue_text(const struct subject *subject, struct assay_backend *backend,
+                                    size_t sequences, bool decoded)
+{
+    struct assay_continuations job = {.model = subject->model,
+                                      .backend = backend,
+                                      .sampling = {1, 40},
+                                      .count = CONTINUED,
+                                      .length = CONTINUED_LENGTH,
+                                      .tokens =
+                                          scrap(CONTINUED, CONTINUED_LENGTH * sizeof(int32_t)),
+                                      .prompt_lengths = scrap(CONTINUED, sizeof(size_t)),
+                                      .random = scrap(CONTINUED, sizeof(uint64_t))};
+    for (size_t i = 0; i < job.count; i++) {
+        job.prompt_lengths[i] = 1 + i % 4;
+        job.random[i] = assay_random_stream(1, i);
+        memcpy(job.tokens + i * job.length, subject->chunks.tokens + i,
+               job.prompt_lengths[i] * sizeof(int32_t));
+    }
+    struct assay_decoder_plan plan;
+    require(assay_plan_continuations(&plan, job.model, backend, job.count, job.length, &error) ==
+            0);
+    plan.sequences = sequences;
+    plan.decoded = decoded;
+    require((sequences ? assay_continue_resident(&job, &plan, &error)
+                       : assay_continue_streamed(&job, &error)) == 0);
+    for (size_t i = 0; i < job.count; i++)
+        assert_memory_equal(job.tokens + i * job.length, subject->chunks.tokens + i,
+                            job.prompt_lengths[i] * sizeof(int32_t));
+    return job.tokens;
+}
+
+/* A GPU's two schedules have other kernels, so only the CPU's are compared. */
+static void check_continuations(struct assay_backend *backend)
+{
+    const size_t bytes = sizeof(int32_t) * CONTINUED * CONTINUED_LENGTH;
+    for (const struct assay_family *const *family = assay_families; *family; family++) {
+        struct subject subject;
+        subject_open(&subject, *family, 1);
+        const int32_t *expected =
+            continue_text(&subject, backend, CONTINUED, backend->matrix_type != NULL);
+        assert_memory_not_equal(expected + 4, expected + CONTINUED_LENGTH + 4,
+                                (CONTINUED_LENGTH - 4) * sizeof(int32_t));
+        assert_memory_equal(continue_text(&subject, backend, 5, false), expected, bytes);
+        if (!backend->matrix_type)
+            assert_memory_equal(continue_text(&subject, backend, 0, false), expected, bytes);
+        subject_close(&subject);
+    }
+    assay_backend_close(backend);
+}
+
+static void cpu_continuations_do_not_follow_the_schedule(void **state)
+{
+    (void)state;
+    check_continuations(open_cpu(assay_best_isa(), ASSAY_EXACT));
+}
+
+static void gpu_continuations_do_not_follow_the_batch(void **state)
+{
+    (void)state;
+    check_continuations(gpu_or_skip());
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -258,6 +326,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(gpu_decoding_gives_the_same_bits, free_scraps),
         cmocka_unit_test_teardown(the_arithmetic_has_its_version, free_scraps),
         cmocka_unit_test(sampling_follows_the_softmax),
+        cmocka_unit_test_teardown(cpu_continuations_do_not_follow_the_schedule, free_scraps),
+        cmocka_unit_test_teardown(gpu_continuations_do_not_follow_the_batch, free_scraps),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
