@@ -77,21 +77,50 @@ static int read_entry(struct assay_buffer *out, struct archive *reader, size_t m
 typedef int layer_reader(struct assay_buffer *out, struct archive *reader, struct assay_string in,
                          struct assay_unpacking *job, struct assay_error *err);
 
+/* libarchive stops in silence at a stream whose start is damaged. Zeros are a tape's padding. */
+static bool has_unread_bytes(struct archive *reader, struct assay_string in)
+{
+    for (size_t at = (size_t)archive_filter_bytes(reader, -1); at < in.size; at++)
+        if (in.data[at])
+            return true;
+    return false;
+}
+
+static int read_stream(struct assay_buffer *out, struct archive *reader, struct assay_string in,
+                       size_t most_bytes, struct assay_error *err)
+{
+    struct archive_entry *entry;
+    assay_buffer_puts(out, "");
+    const int entries = next_entry(&entry, reader, err);
+    if (entries < 0 || (entries > 0 && read_entry(out, reader, most_bytes, err) != 0))
+        return -1;
+    if (archive_filter_code(reader, 0) == ARCHIVE_FILTER_GZIP &&
+        !assay_gzip_sums_match(in, (struct assay_string){out->data, out->size}))
+        return assay_fail(err, "its gzip data is truncated or damaged (the checksum is wrong)");
+    if (has_unread_bytes(reader, in))
+        return assay_fail(err,
+                          "it is truncated or damaged: other bytes follow its compressed data");
+    return 1;
+}
+
+/* `reader` would undo all the compressions at once. Only the outermost is undone, so that each is
+ * checked. */
 static int decompress(struct assay_buffer *out, struct archive *reader, struct assay_string in,
                       struct assay_unpacking *job, struct assay_error *err)
 {
     const int filters = archive_filter_count(reader) - 1;
-    if (filters == 0)
-        return 0;
-    struct archive_entry *entry;
-    assay_buffer_puts(out, "");
-    const int entries = next_entry(&entry, reader, err);
-    if (entries < 0 || (entries > 0 && read_entry(out, reader, job->most_bytes, err) != 0))
-        return -1;
-    if (filters == 1 && archive_filter_code(reader, 0) == ARCHIVE_FILTER_GZIP &&
-        !assay_gzip_sums_match(in, (struct assay_string){out->data, out->size}))
-        return assay_fail(err, "its gzip data is truncated or damaged (the checksum is wrong)");
-    return 1;
+    if (filters <= 1)
+        return filters ? read_stream(out, reader, in, job->most_bytes, err) : 0;
+    struct archive *outer = archive_read_new();
+    if (!outer)
+        return assay_fail_machine(err, "out of memory");
+    archive_read_append_filter(outer, archive_filter_code(reader, filters - 1));
+    archive_read_support_format_raw(outer);
+    const int taken = archive_read_open_memory(outer, in.data, in.size) == ARCHIVE_OK
+                          ? read_stream(out, outer, in, job->most_bytes, err)
+                          : fail_damaged(outer, err);
+    archive_read_free(outer);
+    return taken;
 }
 
 /* What macOS and Windows add to a folder unasked. */

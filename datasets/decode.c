@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/progress.h"
 #include "base/text.h"
 #include "base/unicode.h"
@@ -23,9 +24,10 @@ static size_t ending_size(struct assay_string name, const char *const *endings)
 static bool is_named_json(const char *path)
 {
     static const char *const json[] = {".json", ".jsonl", ".ndjson", ".jsonlines", NULL},
-                             *const compressed[] = {".gz",  ".gzip", ".bz2", ".bzip2",
-                                                    ".xz",  ".lzma", ".lz",  ".lz4",
-                                                    ".zst", ".zstd", ".z",   NULL};
+                             *const compressed[] = {".gz",   ".gzip", ".bz2", ".bzip2", ".xz",
+                                                    ".lzma", ".lz",   ".lz4", ".zst",   ".zstd",
+                                                    ".z",    ".zip",  ".tar", ".tgz",   ".7z",
+                                                    ".rar",  NULL};
     struct assay_string name = assay_string_of(path);
     for (size_t size; (size = ending_size(name, compressed));)
         name.size -= size;
@@ -56,6 +58,8 @@ static int refuse_containers(const struct assay_buffer *bytes, const char *path,
         return 0;
     if (assay_starts_with(bytes->data, "PAR1") && memchr(bytes->data, '\0', bytes->size))
         return fail_parquet(path, err);
+    if (bytes->size < 1024 && assay_starts_with(bytes->data, "version https://git-lfs"))
+        return assay_fail(err, "it is a Git LFS pointer, not the text; git lfs pull fetches that");
     if (assay_starts_with(bytes->data, "PK\3\4"))
         return assay_fail(err, "it is a zip file that is truncated or damaged");
     return 0;
@@ -142,7 +146,9 @@ static int decode(struct assay_buffer *text, struct assay_text_spec spec,
     if (assay_unpack(text, unpacking, err) != 0 ||
         refuse_containers(text, unpacking->layers ? NULL : spec.name, err) != 0)
         return -1;
-    if (!spec.field && is_named_json(unpacking->member[0] ? unpacking->member : spec.name))
+    /* A file in an archive has the say, if its name has an ending. */
+    const bool has_ending = strchr(assay_base_name(unpacking->member), '.') != NULL;
+    if (!spec.field && is_named_json(has_ending ? unpacking->member : spec.name))
         spec.field = "text";
     if (make_utf8(text, spec, err) != 0)
         return -1;

@@ -201,7 +201,6 @@ const struct assay_known_key assay_known_keys[] = {
     {"rope.scaling.attn_factor", .is_harmless = if_one},
     {"rope.scaling.finetuned", .is_harmless = if_rope_stays_on},
     {"ssm.inner_size", .is_harmless = if_delta_width},
-    {"use_parallel_residual", .is_harmless = if_zero},
 
     /* llama.cpp's converter writes these, but llama.cpp runs YaRN with its own constants. */
     {"rope.scaling.yarn_attn_factor", .is_harmless = always},
@@ -215,9 +214,12 @@ const struct assay_known_key assay_known_keys[] = {
     {"classifier_free_guidance", .is_harmless = always},
     {"decision.", .is_harmless = always},
     {"deepstack_mapping", .is_harmless = always},
+    {"mm.", .is_harmless = always},
     {"n_deepstack_layers", .is_harmless = always},
     {"rope.section_order", .is_harmless = always},
     {"tensor_data_layout", .is_harmless = always},
+    {"use_parallel_residual", .is_harmless = always}, /* only GPT-NeoX reads it */
+    {"vision.", .is_harmless = always},
     {0},
 };
 /* clang-format on */

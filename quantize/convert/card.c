@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/progress.h"
 #include "quantize/convert/front_matter.h"
 #include "quantize/convert/local_paths.h"
 
@@ -120,10 +121,14 @@ static const char *base_repo(const struct card *card, const char *text)
 {
     if (assay_starts_with(text, hub))
         return assay_is_repo_name(text + strlen(hub)) ? text + strlen(hub) : NULL;
-    if (!assay_is_repo_name(text) || assay_looks_like_trainers_path(text) ||
-        names_local_file(card, text))
+    if (!assay_is_repo_name(text))
         return NULL;
-    return text;
+    if (!assay_looks_like_trainers_path(text) && !names_local_file(card, text))
+        return text;
+    assay_note("the card's base_model %s is taken for a local path, and left out; if it is on the "
+               "hub, give its whole address",
+               text);
+    return NULL;
 }
 
 static void write_base_models(struct assay_keys *keys, const struct card *card)

@@ -49,24 +49,6 @@ static int write_numbers(struct assay_keys *keys, const json_t *json, struct ass
     return 0;
 }
 
-static int write_suppressed(struct assay_keys *keys, const json_t *list, struct assay_error *err)
-{
-    const size_t count = json_array_size(list);
-    int32_t *tokens = assay_alloc(count, sizeof *tokens, err);
-    if (!tokens)
-        return -1;
-    bool good = !list || json_is_array(list);
-    for (size_t i = 0; good && i < count; i++) {
-        good = is_whole(json_array_get(list, i));
-        tokens[i] = good ? (int32_t)json_number_value(json_array_get(list, i)) : 0;
-    }
-    if (good && count)
-        assay_keys_set_numbers(keys, "tokenizer.ggml.suppress_tokens", ASSAY_VALUE_I32, tokens,
-                               count);
-    free(tokens);
-    return good ? 0 : assay_fail(err, "suppress_tokens must be a list of token ids");
-}
-
 int assay_convert_sampling(struct assay_keys *keys, const char *folder, struct assay_error *err)
 {
     static const char name[] = "generation_config.json";
@@ -77,8 +59,7 @@ int assay_convert_sampling(struct assay_keys *keys, const char *folder, struct a
     if (samplers)
         assay_keys_set_text(keys, "general.sampling.sequence", samplers);
     int status = 0;
-    if (write_numbers(keys, json, err) != 0 ||
-        write_suppressed(keys, assay_json_member(json, "suppress_tokens"), err) != 0)
+    if (write_numbers(keys, json, err) != 0)
         status = assay_fail_in(err, name);
     json_decref(json);
     return status;

@@ -15,6 +15,8 @@ struct adding {
     json_t *listed;   /* the texts that came with an id, as keys */
     size_t next_id;   /* of a token that comes with none */
     struct stripper stripper;
+    bool has_fixed_ids; /* tokenizer.json has been read, and no other file may give one of its ids
+                           away */
 };
 
 /* As llama.cpp's converter has it. */
@@ -69,6 +71,11 @@ static int add_listed(struct adding *job, double id, const char *text, const jso
         return 0;
     if (check_flags(job, entry, text, err) != 0)
         return -1;
+    const struct assay_string held =
+        id < (double)job->list->size ? job->list->texts[(size_t)id] : (struct assay_string){0};
+    if (job->has_fixed_ids && held.data && !assay_string_is(held, text))
+        return assay_fail(err, "token %.0f is '%.*s' in tokenizer.json, but '%.80s' in %s", id,
+                          (int)assay_min(held.size, 80), held.data, text, job->file);
     job->list->failed |= json_object_set_new(job->listed, text, json_true()) != 0;
     assay_token_list_set(job->list, id, assay_string_of(text),
                          type_of(text, assay_json_flag(entry, "special", false)), -1000);
@@ -108,45 +115,24 @@ static int add_from_decoder(struct adding *job, json_t *decoder, struct assay_er
     return 0;
 }
 
-/* Transformers would give one of two tokens with the same id another, which no weight stands for.
- */
-static int check_agreement(const json_t *tokens, const json_t *decoder, struct assay_error *err)
-{
-    const json_t *entry;
-    size_t index;
-    json_array_foreach (tokens, index, entry) {
-        char id[32];
-        snprintf(id, sizeof id, "%.0f", assay_json_real(entry, "id"));
-        const char *text = assay_json_text(entry, "content", ""),
-                   *other = assay_json_text(json_object_get(decoder, id), "content", text);
-        if (strcmp(text, other) != 0)
-            return assay_fail(err,
-                              "token %s is '%.80s' in tokenizer.json, but '%.80s' in "
-                              "tokenizer_config.json's added_tokens_decoder",
-                              id, text, other);
-    }
-    return 0;
-}
-
-/* Three files may list them with their ids, and as in Transformers the last has the last word. */
+/* As in Transformers, added_tokens.json counts only without added_tokens_decoder. Of two tokens
+ * with one id, Transformers would give one another id, which no weight stands for. */
 static int add_all_listed(struct adding *job, const struct assay_tokenizer_files *files,
                           struct assay_error *err)
 {
-    json_t *tokens = assay_json_member(files->tokenizer, "added_tokens"),
-           *decoder = assay_json_member(files->settings, "added_tokens_decoder");
+    json_t *decoder = assay_json_member(files->settings, "added_tokens_decoder");
     const char *text;
     const json_t *id;
-    job->file = "added_tokens.json";
-    json_object_foreach (files->added, text, id)
-        if (add_listed(job, id_in(id), text, NULL, err) != 0)
-            return -1;
     job->file = files->origin;
-    if (add_from_tokenizer(job, tokens, err) != 0)
+    if (add_from_tokenizer(job, assay_json_member(files->tokenizer, "added_tokens"), err) != 0)
         return -1;
-    job->file = "tokenizer_config.json";
-    if (add_from_decoder(job, decoder, err) != 0)
-        return -1;
-    return check_agreement(tokens, decoder, err);
+    job->has_fixed_ids = files->tokenizer != NULL;
+    job->file = "added_tokens.json";
+    json_object_foreach (decoder ? NULL : files->added, text, id)
+        if (!json_object_get(job->listed, text) && add_listed(job, id_in(id), text, NULL, err) != 0)
+            return -1;
+    job->file = "tokenizer_config.json's added_tokens_decoder";
+    return add_from_decoder(job, decoder, err);
 }
 
 /* Transformers makes a special token of each that a setting names, at the end if it is new. */

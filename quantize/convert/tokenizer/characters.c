@@ -1,5 +1,6 @@
 #include "quantize/convert/tokenizer/characters.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -119,6 +120,40 @@ static int check_unsplit(const struct assay_token_list *list, struct assay_error
     return 0;
 }
 
+/* Reads one alternative of a pattern into `piece`, and returns where it ends; NULL if it is more
+ * than escaped characters. */
+static const char *read_literal(struct assay_buffer *piece, const char *pattern)
+{
+    piece->size = 0;
+    for (; *pattern && *pattern != '|'; pattern++) {
+        if (*pattern == '\\' && pattern[1] && !isalnum((unsigned char)pattern[1]))
+            pattern++;
+        else if (strchr("\\()[]{}?*+^$.", *pattern))
+            return NULL;
+        assay_buffer_append(piece, pattern, 1);
+    }
+    return piece->size && !piece->failed ? pattern : NULL;
+}
+
+/* Transformers writes SentencePiece's user-defined pieces as a Split on any of them. */
+static int mark_whole_pieces(struct assay_token_list *list, const char *pattern,
+                             struct assay_error *err)
+{
+    struct assay_buffer piece = {0};
+    int status = assay_token_list_index(list, err);
+    while (status == 0 && *pattern) {
+        pattern = read_literal(&piece, pattern + (*pattern == '|'));
+        const long id = pattern ? assay_token_list_find(list, piece.data) : -1;
+        if (id < 0)
+            status = assay_fail(err, "the pre_tokenizer Split is not supported, unless on whole "
+                                     "tokens; a GGUF file would give other tokens");
+        else if (list->types[id] == ASSAY_TOKEN_NORMAL)
+            list->types[id] = ASSAY_TOKEN_USER_DEFINED;
+    }
+    assay_buffer_free(&piece);
+    return status;
+}
+
 int assay_convert_characters(struct assay_keys *keys, struct assay_token_list *list,
                              const struct assay_tokenizer_files *files, struct assay_error *err)
 {
@@ -126,7 +161,11 @@ int assay_convert_characters(struct assay_keys *keys, struct assay_token_list *l
     const int status = files->tokenizer && assay_tokenizer_is_for(files, "gemma4")
                            ? read_gemma4(keys, list, files, err)
                            : read_sentencepiece(keys, list, files, err);
-    if (status != 0 || assay_add_tokens(list, keys, files, err) != 0)
+    if (status != 0)
+        return -1;
+    if (stages->whole_pieces && mark_whole_pieces(list, stages->whole_pieces, err) != 0)
+        return assay_fail_in(err, files->origin);
+    if (assay_add_tokens(list, keys, files, err) != 0)
         return -1;
     if (check_bytes(list, json_object_get(files->tokenizer, "model"), err) != 0 ||
         (stages->splits_words && check_unsplit(list, err) != 0))

@@ -74,6 +74,12 @@ static int read_normalizer(struct reading *reading, const json_t *step, struct a
         stages->space_prefix = true;
         return 0;
     }
+    /* Transformers has this make Metaspace prefix a text that starts with a space, as SentencePiece
+     * does. */
+    if (reading->marks_spaces && is_type(step, "Replace") &&
+        member_is(json_object_get(step, "pattern"), "Regex", "\\A" ASSAY_SPACE_MARK) &&
+        member_is(step, "content", ASSAY_SPACE_MARK ASSAY_SPACE_MARK))
+        return 0;
     return refuse("normalizer", step, "", err);
 }
 
@@ -102,6 +108,12 @@ static int read_marking(struct reading *reading, const json_t *step, struct assa
     if (is_type(step, "Split") && reading->marks_spaces && is_on_spaces(step) &&
         !assay_json_flag(step, "invert", false))
         return 0;
+    const char *pattern = assay_json_text(json_object_get(step, "pattern"), "Regex", NULL);
+    if (is_type(step, "Split") && pattern && member_is(step, "behavior", "Isolated") &&
+        !reading->stages->whole_pieces) {
+        reading->stages->whole_pieces = pattern;
+        return 0;
+    }
     return refuse("pre_tokenizer", step, "", err);
 }
 
