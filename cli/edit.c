@@ -214,11 +214,14 @@ static int replace_file(const struct editing *job, struct model *model, struct a
     return 0;
 }
 
+/* A run's folder may have the file, or a link to it. */
 static int edit_in_place(struct editing *job, struct model *model, struct assay_error *err)
 {
     struct assay_folder_edit edit = {0};
     int status = -1;
-    if (assay_folder_edit_begin(&edit, model->real, err) == 0 && replace_file(job, model, err) == 0)
+    if (assay_folder_edit_begin(&edit, model->real, err) == 0 &&
+        (edit.path || assay_folder_edit_begin(&edit, model->path, err) == 0) &&
+        replace_file(job, model, err) == 0)
         status = assay_folder_edit_end(&edit, err);
     assay_folder_edit_close(&edit);
     if (status != 0)

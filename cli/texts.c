@@ -9,7 +9,7 @@ static bool is_file(const char *name)
     return name && strcmp(name, ASSAY_OWN_TEXT) != 0 && !assay_text_is_named(name);
 }
 
-/* An encoding is for the text that is a file, if only one is. A field is for the text that is named
+/* An encoding is for a text that is a file and needs it. A field is for the text that is named
  * as JSON, if only one is. */
 static struct assay_text_spec read_spec(const struct arguments *args, const char *name,
                                         const char *other)
@@ -21,7 +21,9 @@ static struct assay_text_spec read_spec(const struct arguments *args, const char
                                    .parse_special = args->values[FLAG_PARSE_SPECIAL] != NULL};
     if (!is_file(other))
         return spec;
+    spec.prefers_utf8 = true;
     if (!is_file(name))
+
         spec.field = spec.encoding = NULL;
     else if (!strcasestr(assay_base_name(name), "json") &&
              strcasestr(assay_base_name(other), "json"))

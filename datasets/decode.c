@@ -110,6 +110,12 @@ static int from_encoding(struct assay_buffer *text, const char *encoding,
 static int make_utf8(struct assay_buffer *text, struct assay_text_spec spec,
                      struct assay_error *err)
 {
+    if (spec.encoding && spec.prefers_utf8 &&
+        (assay_marked_encoding(text) || assay_plain_utf8_size(text) == text->size)) {
+        assay_note("%s is Unicode as it is, so --encoding is taken to be for the other text",
+                   spec.name);
+        spec.encoding = NULL;
+    }
     if (spec.encoding)
         return from_encoding(text, spec.encoding, spec, err);
     if (spec.raw && !spec.field)

@@ -3,6 +3,7 @@
 #include "base/fingerprint.h"
 #include "base/output.h"
 #include "engine/tokenizer/agreement.h"
+#include "engine/tokenizer/lexicon.h"
 
 json_t *assay_tokenizer_json(const struct assay_keys *keys)
 {
@@ -39,6 +40,10 @@ static struct assay_text_spec text_of_run(const struct assay_saved_run *run)
                                         json_is_true(json_object_get(settings, "parse_special"))};
 }
 
+enum {
+    LEAST_COMPARED_BYTES = 8
+};
+
 enum outcome {
     ALIKE,
     DIFFERENT,
@@ -58,7 +63,40 @@ static enum outcome compare_cut(const struct assay_chunks *cut, const struct ass
                                                                                  : DIFFERENT;
 }
 
-/* Cuts the text that a run was saved from once more, by the tokenizer in `keys`. */
+static void spell(struct assay_buffer *out, const struct assay_lexicon *lexicon,
+                  const int32_t *tokens, size_t count)
+{
+    for (size_t i = 0; i < count && (size_t)tokens[i] < lexicon->count; i++) {
+        const struct assay_string piece = assay_lexicon_text(lexicon, tokens[i]);
+        assay_buffer_append(out, piece.data, piece.size);
+    }
+}
+
+/* Whether two cuts that differ spell the same, as those of one text do, from their first difference
+ * to the end of its chunk. */
+static bool spell_alike(const struct assay_chunks *a, const struct assay_chunks *b,
+                        const struct assay_keys *keys)
+{
+    struct assay_lexicon lexicon = {0};
+    struct assay_buffer x = {0}, y = {0};
+    struct assay_error ignored;
+    size_t at = 0;
+    while (a->tokens[at] == b->tokens[at])
+        at++;
+    if (assay_lexicon_make(&lexicon, keys, &ignored) == 0) {
+        spell(&x, &lexicon, a->tokens + at, a->context - at % a->context);
+        spell(&y, &lexicon, b->tokens + at, a->context - at % a->context);
+    }
+    const size_t shared = assay_min(x.size, y.size);
+    const bool alike = shared >= LEAST_COMPARED_BYTES && memcmp(x.data, y.data, shared) == 0;
+    assay_buffer_free(&x);
+    assay_buffer_free(&y);
+    assay_buffer_free(&lexicon.bytes);
+    return alike;
+}
+
+/* Cuts the text that a run was saved from once more, by the tokenizer in `keys`. A file that has
+ * changed since is no longer that text. */
 static enum outcome cut_again(const struct assay_saved_run *run, const struct assay_keys *keys)
 {
     const struct assay_text_spec spec = text_of_run(run);
@@ -74,12 +112,26 @@ static enum outcome cut_again(const struct assay_saved_run *run, const struct as
     if ((assay_text_is_named(spec.name) || !assay_is_stream(spec.name)) &&
         assay_chunks_load(&cut, spec, keys, protocol, &ignored) == 0)
         outcome = compare_cut(&cut, run);
+    if (outcome == DIFFERENT && cut.bos == run->chunks.bos && !assay_text_is_named(spec.name) &&
+        !spell_alike(&cut, &run->chunks, keys))
+        outcome = NO_TEXT;
     free(cut.tokens);
     return outcome;
 }
 
-/* `cut` is the text as that model cut it, or NULL if the text was not given. A run that has no
- * fingerprints can only be tried on a text that is sure not to have changed. */
+static bool has_other_bos(const struct assay_saved_run *run, const struct assay_keys *keys)
+{
+    struct assay_buffer ids = {0};
+    struct assay_error ignored;
+    int32_t bos;
+    const int status = assay_text_tokens(&ids, &(struct assay_buffer){.data = (char[]){""}}, false,
+                                         keys, &bos, &ignored);
+    assay_buffer_free(&ids);
+    return status == 0 && bos != run->chunks.bos;
+}
+
+/* `cut` is the text as that model cut it, or NULL if the text was not given. A run of assay 0.1.0
+ * has no fingerprints, so its text is always tried. */
 static int agree_with_run(const struct assay_saved_run *run, const struct assay_keys *keys,
                           const struct assay_chunks *cut, struct assay_error *err)
 {
@@ -93,9 +145,9 @@ static int agree_with_run(const struct assay_saved_run *run, const struct assay_
     enum outcome outcome = ALIKE;
     if (names.size)
         outcome = cut ? compare_cut(cut, run) : cut_again(run, keys);
-    else if (!saved && cut)
-        outcome = cut->bos == run->chunks.bos ? ALIKE : DIFFERENT;
-    else if (!saved && assay_text_is_named(text_of_run(run).name))
+    else if (!saved && has_other_bos(run, keys))
+        outcome = DIFFERENT;
+    else if (!saved && !cut)
         outcome = cut_again(run, keys);
 
     int status = 0;

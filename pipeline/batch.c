@@ -10,6 +10,7 @@
 #include "kernels/device.h"
 #include "pipeline/calibration.h"
 #include "pipeline/sizes.h"
+#include "quantize/convert/local_paths.h"
 #include "quantize/naming.h"
 #include "quantize/quantizer.h"
 
@@ -119,6 +120,10 @@ static bool is_uncalibrated(const struct assay_product *product)
 
 void assay_warn_of_plan(const struct assay_plan *plan)
 {
+    const struct assay_keys *keys = &plan->source->keys;
+    for (size_t i = 0; i < keys->count; i++)
+        if (assay_is_local_address(keys, keys->items[i].name))
+            assay_note("%s has a local path, and is left out", keys->items[i].name);
     struct assay_buffer lines = {0};
     assay_plan_caveats(&lines, plan);
     assay_plan_gaps(&lines, plan);

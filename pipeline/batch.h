@@ -87,7 +87,8 @@ int assay_batch_plan(struct assay_batch *batch, const struct assay_source *sourc
 int assay_batch_replan(struct assay_product *product, const struct assay_batch *batch,
                        struct assay_error *err);
 
-/* Notes on stderr how a file will differ from its name, and the gaps in the imatrix. */
+/* Notes on stderr how a file will differ from its name, the keys that it loses, and the gaps in the
+ * imatrix. */
 void assay_warn_of_plan(const struct assay_plan *plan);
 
 /* Calibrates as far as the plans need, warns, and writes the files if there is a `where`. */

@@ -136,10 +136,14 @@ static int choose_effort(struct assay_batch *batch, struct assay_error *err)
             order->backend->name);
         batch->effort = ASSAY_FAST;
     }
-    if ((batch->effort > ASSAY_FAST || assay_has_sizes(batch)) &&
-        batch->chief->algebra->open(err) != 0)
+    if ((batch->effort == ASSAY_FAST && !assay_has_sizes(batch)) ||
+        batch->chief->algebra->open(err) == 0)
+        return 0;
+    if (!batch->has_default_effort || assay_has_sizes(batch))
         return assay_fail_machine(err, "%s; only --effort fast with a mix does without",
                                   err->message);
+    assay_note("%s, so the effort is fast, with an imatrix", err->message);
+    batch->effort = ASSAY_FAST;
     return 0;
 }
 
@@ -156,8 +160,12 @@ int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err)
             err,
             "--imatrix cannot go with --calib, --calib-chunks, a size or an effort above fast, "
             "which all run the model on a text; assay imatrix --merge joins several");
-    if (!choose_products(batch, all))
+    if (!choose_products(batch, all)) {
+        if (order->calibration_chunks)
+            assay_note(
+                "no type is below 8 bits, so nothing is calibrated; --calib self does it anyway");
         return 0;
+    }
     if (!order->calibration_text)
         choose_own_text(batch);
     batch->model = assay_model_open(batch->source, err);

@@ -1,6 +1,7 @@
 #include "quantize/quantizer.h"
 
 #include "gguf/rounding.h"
+#include "quantize/convert/local_paths.h"
 #include "quantize/encode/encoders.h"
 
 enum {
@@ -196,6 +197,9 @@ struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
     source->read = read_rows;
     assay_buffer_append(&source->files, inner->files.data, inner->files.size);
     assay_keys_copy(&source->keys, &inner->keys);
+    for (size_t i = 0; i < inner->keys.count; i++)
+        if (assay_is_local_address(&inner->keys, inner->keys.items[i].name))
+            assay_keys_remove(&source->keys, inner->keys.items[i].name);
     record_making(&source->keys, plan);
 
     int status = guess_head(source->state, err);

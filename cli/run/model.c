@@ -120,6 +120,7 @@ static int carry_out(json_t **result, struct request *request, const struct argu
         .file = job.file,
         .excuses = job.excuses,
         .model = trial->loaded.model,
+        .model_path = args->operands[0],
         .order = request->writing.order,
         .files = request->files,
         .file_count = request->count,

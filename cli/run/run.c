@@ -5,9 +5,11 @@
 
 #include "base/output.h"
 #include "base/progress.h"
+#include "base/replacing.h"
 #include "cli/run/model.h"
 #include "cli/run/stages.h"
 #include "eval/reports/cells.h"
+#include "pipeline/run/publication.h"
 #include "pipeline/tasks.h"
 
 static int run_here(const struct arguments *args, struct assay_error *err)
@@ -200,6 +202,23 @@ static int share_out(struct staging *run, size_t models, const struct assay_buff
     return status;
 }
 
+/* The folders of several models are inside the run's. */
+static int check_json_path(const struct arguments *args, struct assay_error *err)
+{
+    const char *path = args->values[FLAG_JSON];
+    char real[PATH_MAX], folder[PATH_MAX];
+    if (!path || !realpath(args->values[FLAG_OUTPUT], folder) ||
+        assay_real_path(real, path, err) != 0)
+        return 0;
+    if (assay_starts_with(real, folder) && real[strlen(folder)] == '/' &&
+        assay_is_published_name(assay_base_name(real)))
+        return assay_fail(
+            err,
+            "--json %s would take the place of one of the run's own files; choose another name",
+            path);
+    return 0;
+}
+
 static int run(const struct arguments *args, struct assay_error *err)
 {
     if (!args->values[FLAG_OUTPUT])
@@ -210,7 +229,8 @@ static int run(const struct arguments *args, struct assay_error *err)
     struct staging staging = {.args = args};
     struct assay_buffer devices = {0};
     int status = -1;
-    if (flag_list(&devices, args, FLAG_DEVICE, "auto", err) == 0 &&
+    if (check_json_path(args, err) == 0 &&
+        flag_list(&devices, args, FLAG_DEVICE, "auto", err) == 0 &&
         roster_read(&staging.roster, args, models, err) == 0)
         status = share_out(&staging, models, &devices, err);
     assay_buffer_free(&devices);

@@ -3,6 +3,7 @@
 #include "eval/reports/cells.h"
 #include "pipeline/batch.h"
 #include "pipeline/run/publication.h"
+#include "quantize/convert/local_paths.h"
 
 static const char hub[] = "https://huggingface.co/";
 
@@ -21,7 +22,9 @@ static void add_yaml(struct assay_buffer *out, const char *lead, struct assay_st
 static const char *repo_of(const struct assay_keys *keys)
 {
     const char *address = assay_keys_text(keys, "general.source.repo_url", "");
-    return assay_starts_with(address, hub) ? address + strlen(hub) : "";
+    return assay_starts_with(address, hub) && assay_is_repo_name(address + strlen(hub))
+               ? address + strlen(hub)
+               : "";
 }
 
 /* The key joins several with commas. */
@@ -98,21 +101,33 @@ static void add_files(struct assay_document *document, const json_t *made)
     assay_table_end(document);
 }
 
+static void list_under(json_t *files_by_caveat, const json_t *caveats, json_t *name)
+{
+    const json_t *caveat;
+    size_t index;
+    json_array_foreach (caveats, index, caveat) {
+        const char *sentence = json_is_string(caveat) ? json_string_value(caveat) : "";
+        if (!json_object_get(files_by_caveat, sentence))
+            json_object_set_new(files_by_caveat, sentence, json_array());
+        json_t *names = json_object_get(files_by_caveat, sentence);
+        if (!json_equal(json_array_get(names, json_array_size(names) - 1), name))
+            json_array_append(names, name);
+    }
+}
+
 /* Each caveat stands once, after the files that it is true of. */
 static void add_caveats(struct assay_document *document, const json_t *made)
 {
     json_t *files_by_caveat = json_object(), *names;
-    const json_t *file, *caveat, *name;
+    const json_t *file, *name;
     const char *sentence;
     size_t index, at;
-    json_array_foreach (made, index, file)
-        json_array_foreach (json_object_get(file, "caveats"), at, caveat) {
-            sentence = json_is_string(caveat) ? json_string_value(caveat) : "";
-            if (!json_object_get(files_by_caveat, sentence))
-                json_object_set_new(files_by_caveat, sentence, json_array());
-            json_array_append(json_object_get(files_by_caveat, sentence),
-                              json_object_get(file, "name"));
-        }
+    json_array_foreach (made, index, file) {
+        list_under(files_by_caveat, json_object_get(file, "caveats"),
+                   json_object_get(file, "name"));
+        list_under(files_by_caveat, json_object_get(file, "conversion_caveats"),
+                   json_object_get(file, "name"));
+    }
     if (json_object_size(files_by_caveat))
         assay_heading(document, 2, "Before you use them");
     json_object_foreach (files_by_caveat, sentence, names) {

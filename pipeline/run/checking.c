@@ -1,6 +1,6 @@
-/* The check of the GPU against the CPU on each file. It runs in a worker process under the
- * watchdog, and before the file is measured, so that a kernel that crashes or hangs is named there
- * and never reaches this process. */
+/* The check of the GPU against the CPU: on the original before calibrating, and on each file
+ * before it is measured. It runs in a worker process under the watchdog, so that a kernel that
+ * crashes or hangs is named there and never reaches this process. */
 #include "base/progress.h"
 #include "eval/check/local_link.h"
 #include "eval/check/result.h"
@@ -57,6 +57,31 @@ static json_t *check_here(const struct assay_run_job *job, const struct assay_mo
     return result;
 }
 
+static json_t *check_model(const struct assay_run_job *job, const struct assay_model *model,
+                           const char *path, struct assay_kv cache, struct assay_error *err)
+{
+    const struct assay_setup setup = assay_setup_of(cache, job->chunks->context, job->paths);
+    return job->order.backend->exclusive ? check_here(job, model, setup, err)
+                                         : check_in_worker(job, model, path, setup, err);
+}
+
+int assay_check_original(json_t **result, const struct assay_run_job *job, struct assay_error *err)
+{
+    const struct assay_chunks first = assay_chunks_part(*job->chunks, 0, 1);
+    struct assay_run_job brief = *job;
+    brief.chunks = &first;
+    brief.baseline = 1;
+    *result = check_model(&brief, job->model, job->model_path, job->base_cache, err);
+    if (!*result)
+        return -1;
+    if (strcmp(text_of(*result, "verdict"), "pass") == 0)
+        return 0;
+    return assay_fail_check(
+        err, "%s failed its check on the original, so it may not calibrate: %s",
+        job->order.backend->name,
+        text_of(json_array_get(json_object_get(*result, "findings"), 0), "summary"));
+}
+
 static int require_no_crash(const json_t *result, struct assay_error *err)
 {
     const json_t *finding;
@@ -72,11 +97,7 @@ int assay_item_check(struct assay_item *item, const struct assay_run_job *job,
 {
     item->checks = json_array();
     for (size_t c = 0; c < job->cache_count; c++) {
-        const struct assay_setup setup =
-            assay_setup_of(job->caches[c], job->chunks->context, job->paths);
-        json_t *result = job->order.backend->exclusive
-                             ? check_here(job, model, setup, err)
-                             : check_in_worker(job, model, path, setup, err);
+        json_t *result = check_model(job, model, path, job->caches[c], err);
         if (!result)
             return -1;
         if (json_array_append_new(item->checks, result) != 0)

@@ -17,7 +17,7 @@ struct assay_folder_edit {
     } before;
 };
 
-/* Before the file at `path`, which is no link, is replaced. Waits for a run that is at work in its
+/* Before the file at `path` is replaced. Waits for a run that is at work in its
  * folder. */
 int assay_folder_edit_begin(struct assay_folder_edit *edit, const char *path,
                             struct assay_error *err);

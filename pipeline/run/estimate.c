@@ -127,17 +127,17 @@ static double making_operations(const struct assay_running *run, struct census c
                  walk = forward + tokens * census.hessians * costs->algebra,
                  rounding = census.feedback * costs->algebra + census.weights * costs->rounding;
     double operations = 0;
-    bool calibrates = false;
+
     for (const struct assay_item *item = run->items; item < run->items + batch->count; item++) {
         if (!assay_is_unmade(item))
             continue;
         const enum assay_effort effort = item->product->wishes.effort;
-        calibrates |= item->product->calibrated;
+
         if (run->job->stage != ASSAY_PREPARE)
             operations += effort == ASSAY_FAST ? census.weights * costs->fast
                                                : rounding + (effort == ASSAY_BEST ? 4 * walk : 0);
     }
-    if (!calibrates)
+    if (!assay_run_calibrates(run))
         return operations;
     if (run->job->stage != ASSAY_PREPARE && batch->effort == ASSAY_NORMAL)
         operations += walk;
@@ -179,6 +179,8 @@ static double estimate_seconds(const struct assay_running *run, size_t files)
     if (!job->no_check)
         seconds += measured * (worker_seconds + cpu_passes * chunk / cpu_speed +
                                plain_path_cost * text / speed);
+    if (!job->no_check && assay_run_calibrates(run))
+        seconds += worker_seconds + (baseline_passes + replay_passes) * chunk / cpu_speed;
     for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
         if (assay_is_unmade(&run->items[i]))
             seconds += (double)run->items[i].product->parts.bytes / disk_bytes_per_second;

@@ -1,6 +1,7 @@
 /* The calibration that the files share, and then each file. */
 #include "base/blob.h"
 #include "base/progress.h"
+#include "datasets/overlap.h"
 #include "eval/reports/cells.h"
 #include "gguf/writer.h"
 #include "pipeline/calibration.h"
@@ -162,6 +163,9 @@ static int make(struct assay_running *run, struct assay_item *item, struct assay
                                item->settings, "about", "types", types_json(product->content));
     if (!record)
         return assay_fail_machine(err, "out of memory");
+    if (product->calibrated && run->batch.overlap >= ASSAY_NOTABLE_OVERLAP)
+        json_object_set(record, "overlapping_text",
+                        json_object_get(json_object_get(run->job->heading, "settings"), "text"));
     assay_warn_of_plan(&product->plan);
     assay_describe_product(json_object_get(record, "about"), product);
     json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
@@ -194,26 +198,69 @@ static void note_standing(const struct assay_running *run, const struct assay_it
                    assay_changed_setting(item->before, item));
 }
 
+static bool awaits_calibration(const struct assay_item *item)
+{
+    return assay_is_unmade(item) && item->product->calibrated;
+}
+
+bool assay_run_calibrates(const struct assay_running *run)
+{
+    for (size_t i = 0; i < run->item_count; i++)
+        if (awaits_calibration(&run->items[i]))
+            return true;
+    return false;
+}
+
+/* A calibration is kept for later runs, so no GPU makes one before it has passed a check. If it
+ * fails that, so do the files that wait for it. */
+static bool passes_check(struct assay_running *run, struct assay_error *err)
+{
+    json_t *result = NULL;
+    const bool passes = run->job->no_check || assay_check_original(&result, run->job, err) == 0;
+    for (struct assay_item *item = run->items; !passes && item < run->items + run->item_count;
+         item++)
+        if (awaits_calibration(item)) {
+            item->failure = *err;
+            item->checks = json_pack("[O*]", result);
+        }
+    json_decref(result);
+    return passes;
+}
+
+static int calibrate(struct assay_running *run, struct assay_error *err)
+{
+    struct assay_batch *batch = &run->batch;
+    const enum assay_run_stage stage = run->job->stage;
+    const bool calibrates = assay_run_calibrates(run),
+               lacks_imatrix = assay_run_has_imatrix(run) && !run->imatrix && stage != ASSAY_MAKE;
+    if (!calibrates && !lacks_imatrix)
+        return 0;
+    if (batch->model && !passes_check(run, err)) {
+        if (calibrates && stage == ASSAY_PREPARE)
+            assay_note("%s", err->message);
+        return calibrates ? 0 : -1;
+    }
+    if ((batch->model && get_text(run, err) != 0) || get_imatrix(run, err) != 0)
+        return -1;
+    if (stage == ASSAY_PREPARE) /* which leaves the sensitivities in the cache */
+        return assay_has_sizes(batch) ? assay_calibration_choose(batch, err) : 0;
+    if (!calibrates)
+        return 0;
+    return assay_calibration_choose(batch, err) != 0 ? -1 : assay_calibration_encode(batch, err);
+}
+
 int assay_run_make(struct assay_running *run, struct assay_error *err)
 {
     struct assay_batch *batch = &run->batch;
     const bool prepares = run->job->stage == ASSAY_PREPARE;
-    bool calibrates = false;
-    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++) {
-        calibrates |= assay_is_unmade(item) && item->product->calibrated;
+    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++)
         if (!prepares || !item->product)
             note_standing(run, item);
-    }
-    const bool lacks_imatrix =
-        assay_run_has_imatrix(run) && !run->imatrix && run->job->stage != ASSAY_MAKE;
-    if ((calibrates || lacks_imatrix) &&
-        ((batch->model && get_text(run, err) != 0) || get_imatrix(run, err) != 0))
+    if (calibrate(run, err) != 0)
         return -1;
-    if (prepares) /* which leaves the sensitivities in the cache */
-        return assay_has_sizes(batch) ? assay_calibration_choose(batch, err) : 0;
-    if (calibrates &&
-        (assay_calibration_choose(batch, err) != 0 || assay_calibration_encode(batch, err) != 0))
-        return -1;
+    if (prepares)
+        return 0;
+
     for (struct assay_item *item = run->items; item < run->items + batch->count; item++)
         if (assay_is_unmade(item) && make(run, item, err) != 0)
             item->failure = *err;

@@ -60,7 +60,8 @@ int assay_run_save_base(struct assay_running *run, struct assay_error *err)
     return status;
 }
 
-/* What a reader of the figures should know. Of another run's calibration only the name is known. */
+/* What a reader of the figures should know. Of another run's calibration only its name is known,
+ * and the name of a test text that it overlapped. */
 static json_t *caveats_of(const struct assay_running *run, const struct assay_item *item,
                           const struct assay_source *file)
 {
@@ -73,6 +74,10 @@ static json_t *caveats_of(const struct assay_running *run, const struct assay_it
         json_array_append_new(caveats, json_sprintf("%.0f%% of the test text is in the calibration "
                                                     "text too, which flatters the figures.",
                                                     100 * run->batch.overlap));
+    else if (!has_tokens && json_equal(json_object_get(item->made, "overlapping_text"),
+                                       json_object_get(settings, "text")))
+        json_array_append_new(caveats, json_string("Some of the test text is in the calibration "
+                                                   "text too, which flatters the figures."));
     else if (!has_tokens && assay_was_calibrated_on(&file->keys, text_of(settings, "text")))
         json_array_append_new(caveats, json_string("The calibration text has the test text's name; "
                                                    "any overlap flatters the figures."));

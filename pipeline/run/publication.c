@@ -71,12 +71,11 @@ static int offer(const struct assay_folder *folder, const struct assay_source *m
 static int copy_licence(const struct assay_folder *folder, const struct assay_source *model,
                         const char *link, struct assay_error *err)
 {
-    static const char *const taken[] = {"README.md", "Modelfile", NULL};
+
     const char *name = assay_base_name(link), *first = model->files.data;
     char from[PATH_MAX], to[PATH_MAX];
     struct assay_buffer text = {0};
-    if (!assay_is_inner_path(link) || *name == '.' || assay_listed(name, taken) ||
-        assay_listed(name, assay_report_names) || !first)
+    if (!assay_is_inner_path(link) || *name == '.' || assay_is_published_name(name) || !first)
         return 0;
     if (assay_path(from, err, "%.*s%s", (int)(assay_base_name(first) - first), first, link) != 0 ||
         assay_path(to, err, "%s/%s", folder->path, name) != 0)
@@ -109,77 +108,105 @@ static int find_licence(const char **link, const struct assay_folder *folder,
     return 0;
 }
 
-static void add_facts(json_t *file, const struct assay_source *source)
+static void set_facts(json_t *file, const struct assay_source *source)
 {
-    const struct assay_key *caveats = assay_keys_find(&source->keys, ASSAY_CAVEATS_KEY);
+    const struct assay_key *key = assay_keys_find(&source->keys, ASSAY_CAVEATS_KEY);
+    json_t *caveats = json_array();
     assay_result_set_count(file, "bytes", source->file_bytes);
     assay_result_set_real(file, "bits_per_weight", assay_source_bits(source));
+    json_object_del(file, "calibration");
     if (assay_keys_find(&source->keys, "quantize.imatrix.dataset"))
         assay_result_set_text(file, "calibration",
                               assay_keys_text(&source->keys, "quantize.imatrix.dataset", ""));
-    for (size_t i = 0, cursor = 0;
-         caveats && caveats->type == ASSAY_VALUE_STRING && i < caveats->count; i++)
-        json_array_append_new(json_object_get(file, "caveats"),
-                              assay_json_string(assay_key_next_string(caveats, &cursor)));
+    for (size_t i = 0, cursor = 0; key && key->type == ASSAY_VALUE_STRING && i < key->count; i++)
+        json_array_append_new(caveats, assay_json_string(assay_key_next_string(key, &cursor)));
+    json_object_set_new(file, "conversion_caveats", caveats);
 }
 
-/* Adds what each file says of itself, and returns the first that is still there. */
-static struct assay_source *read_files(json_t *publication, const struct assay_folder *folder,
-                                       struct assay_error *err)
+/* Adds the general keys of `other` that `keys` lacks. */
+static void join_keys(struct assay_keys *keys, const struct assay_source *first,
+                      const struct assay_source *other)
+{
+    static const char *const shared[] = {"general.license", "tokenizer.chat_template"};
+    for (size_t i = 0; i < ASSAY_COUNT(shared); i++)
+        if (strcmp(assay_keys_text(&first->keys, shared[i], ""),
+                   assay_keys_text(&other->keys, shared[i], "")) != 0)
+            assay_note("%s and %s differ in %s; assay edit --in-place makes them agree",
+                       assay_base_name(first->name), assay_base_name(other->name), shared[i]);
+    for (const struct assay_key *key = other->keys.items;
+         key < other->keys.items + other->keys.count; key++)
+        if (assay_starts_with(key->name, "general.") && !assay_keys_find(keys, key->name))
+            assay_keys_set(keys, key);
+}
+
+/* Sets what each file says of itself; one that is gone keeps what it said last. Each of the general
+ * `keys` is that of the first file that has it. */
+static void read_files(struct assay_keys *keys, json_t *publication,
+                       const struct assay_folder *folder)
 {
     struct assay_source *first = NULL;
     json_t *file;
     size_t index;
-    assay_fail(err, "%s has none of its files", folder->path);
     json_array_foreach (json_object_get(publication, "made"), index, file) {
         char path[PATH_MAX];
+        struct assay_error ignored;
         struct assay_source *source =
-            assay_folder_find_part(path, folder, file) ? assay_gguf_open(path, err) : NULL;
-        if (source)
-            add_facts(file, source);
-        if (first)
+            assay_folder_find_part(path, folder, file) ? assay_gguf_open(path, &ignored) : NULL;
+        if (!source)
+            continue;
+        first = first ? first : source;
+        set_facts(file, source);
+        join_keys(keys, first, source);
+        if (source != first)
             assay_source_close(source);
-        else
-            first = source;
     }
-    return first;
+    assay_source_close(first);
 }
 
 static int write_card(const struct assay_folder *folder, const json_t *publication,
-                      const struct assay_source *model, struct assay_error *err)
+                      const struct assay_keys *keys, const struct assay_source *model,
+                      struct assay_error *err)
 {
-    int status = -1;
     struct assay_buffer card = {0}, modelfile = {0};
-    json_t *described = json_deep_copy(publication);
-    struct assay_source *first = read_files(described, folder, err);
     const char *licence;
-    if (!first || find_licence(&licence, folder, model, &first->keys, err) != 0)
-        goto done;
-    if (model && !*assay_keys_text(&first->keys, "general.license", ""))
+    if (assay_keys_check(keys, err) != 0 || find_licence(&licence, folder, model, keys, err) != 0)
+        return -1;
+    if (model && !*assay_keys_text(keys, "general.license", ""))
         assay_note(
             "%s states no licence; give it with --set general.license=NAME before you publish",
             text_of(json_object_get(publication, "result"), "title"));
-    assay_append_card(&card, described, &first->keys, licence);
-    assay_append_modelfile(&modelfile, described, &first->keys);
-    if (offer(folder, model, "README.md", &card, err) == 0)
+    assay_append_card(&card, publication, keys, licence);
+    assay_append_modelfile(&modelfile, publication, keys);
+    int status = offer(folder, model, "README.md", &card, err);
+    if (status == 0)
         status = offer(folder, model, "Modelfile", &modelfile, err);
-done:
     assay_buffer_free(&modelfile);
     assay_buffer_free(&card);
-    assay_source_close(first);
-    json_decref(described);
     return status;
 }
 
 int assay_folder_publish(const struct assay_folder *folder, json_t *publication,
                          const struct assay_source *model, struct assay_error *err)
 {
-    if (assay_folder_remember(folder, ASSAY_PUBLICATION_RECORD, NULL, publication, err) != 0 ||
-        write_sums(folder, publication, err) != 0)
-        return -1;
-    for (const char *const *name = assay_report_names; assay_starts_with(*name, "report."); name++)
-        if (assay_folder_write_report(folder, *name, json_object_get(publication, "result"), err) !=
-            0)
-            return -1;
-    return write_card(folder, publication, model, err);
+    struct assay_keys keys = {0};
+    read_files(&keys, publication, folder);
+    int status = assay_folder_remember(folder, ASSAY_PUBLICATION_RECORD, NULL, publication, err);
+    for (const char *const *name = assay_report_names;
+         status == 0 && assay_starts_with(*name, "report."); name++)
+        status =
+            assay_folder_write_report(folder, *name, json_object_get(publication, "result"), err);
+    if (status == 0 && length_of(publication, "made"))
+        status = write_sums(folder, publication, err) != 0
+                     ? -1
+                     : write_card(folder, publication, &keys, model, err);
+    assay_keys_free(&keys);
+    return status;
+}
+
+bool assay_is_published_name(const char *name)
+{
+    static const char *const others[] = {"README.md", "Modelfile", "summary.json", "summary.md",
+                                         NULL};
+    return assay_listed(name, assay_report_names) || assay_listed(name, others) ||
+           assay_ends_with(name, ".gguf") || assay_ends_with(name, ".recipe");
 }

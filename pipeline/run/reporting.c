@@ -153,14 +153,23 @@ static int describe(json_t *result, const struct assay_running *run, size_t coun
     return status;
 }
 
-/* A file of an earlier run is still held to the limits of that run, which `earlier` has. */
+static bool has_any_limit(const struct assay_gates *gates)
+{
+    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++)
+        if (gates->set[gate])
+            return true;
+    return false;
+}
+
+/* A file of an earlier run is still held to the limits of that run, which `earlier` has, unless it
+ * is asked for with others. */
 static struct assay_gates gates_of(const struct assay_running *run, const struct assay_item *item,
                                    const json_t *earlier)
 {
     struct assay_gates gates = {0};
     const json_t *file;
     size_t index;
-    if (item->product)
+    if (item->product && (!item->reused || has_any_limit(&run->job->gates)))
         return run->job->gates;
     json_array_foreach (json_object_get(earlier, "made"), index, file)
         if (json_equal(
@@ -235,6 +244,15 @@ static json_t *imatrix_json(const struct assay_running *run)
     return NULL;
 }
 
+/* Whether a file that was asked for is there, or a failed check says why it is not. */
+static bool has_outcome(const struct assay_running *run)
+{
+    for (size_t i = 0; i < run->job->file_count; i++)
+        if (run->items[i].made || json_array_size(run->items[i].checks))
+            return true;
+    return false;
+}
+
 static int publish(const struct assay_running *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
@@ -252,20 +270,12 @@ static int publish(const struct assay_running *run, struct assay_error *err)
         json_pack("{so so so?}", "result", report, "made", made, "imatrix", imatrix_json(run));
     if (status == 0 && !publication)
         status = assay_fail_machine(err, "out of memory");
-    if (status == 0 && json_array_size(made))
+    if (status == 0 && (json_array_size(made) || has_outcome(run)))
         status = assay_folder_publish(&run->folder, publication, job->model->source, err);
     json_decref(publication);
     json_decref(earlier);
     json_decref(whole);
     return status;
-}
-
-static bool has_made_any(const struct assay_running *run)
-{
-    for (size_t i = 0; i < run->job->file_count; i++)
-        if (run->items[i].made)
-            return true;
-    return false;
 }
 
 int assay_run_report(json_t **result, struct assay_running *run, struct assay_error *err)
@@ -274,7 +284,7 @@ int assay_run_report(json_t **result, struct assay_running *run, struct assay_er
     json_t *report = json_deep_copy(run->job->heading);
     if (describe(report, run, run->job->file_count, err) != 0 || publish(run, err) != 0)
         goto done;
-    *result = has_made_any(run) ? json_incref(report) : NULL;
+    *result = has_outcome(run) ? json_incref(report) : NULL;
     if (assay_require_success(report, err) != 0)
         goto done;
     assay_folder_remove(&run->folder, ".base");

@@ -23,6 +23,7 @@ struct assay_run_job {
     const struct assay_error *excuses; /* for a report: why each file may be missing */
 
     const struct assay_model *model;
+    const char *model_path;   /* as it was given, for a worker to load */
     struct assay_order order; /* its `where` is the folder, and its back end does all the work */
     const struct assay_recipe *files;
     size_t file_count;

@@ -83,11 +83,16 @@ void assay_run_note_estimate(const struct assay_running *run);
 
 /* making.c. A failure of one file goes to its item, as it does in the next two. */
 int assay_run_make(struct assay_running *run, struct assay_error *err);
+bool assay_run_calibrates(
+    const struct assay_running *run); /* for a file that is still to be made */
 
 /* checking.c: sets the item's `checks`. `model` is its file, which is at `path`. Fails if a kernel
  * crashed or hung. */
 int assay_item_check(struct assay_item *item, const struct assay_run_job *job,
                      const struct assay_model *model, const char *path, struct assay_error *err);
+
+/* Checks one chunk of the original. Fails unless it passes; `*result` is set if it was run. */
+int assay_check_original(json_t **result, const struct assay_run_job *job, struct assay_error *err);
 
 /* measuring.c */
 int assay_run_save_base(struct assay_running *run, struct assay_error *err);

@@ -163,7 +163,20 @@ static int check_room(const struct assay_running *run, struct assay_error *err)
     return assay_require_room(run->folder.path, total + (drafted ? largest : 0), err);
 }
 
-/* An imatrix that was given may be the folder's own, from an earlier run. */
+/* It gets a record, so that it stays among the sums, but no claim. */
+static int adopt_imatrix(struct assay_running *run, struct assay_error *err)
+{
+    json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, NULL);
+    run->imatrix = json_pack("{ss}", "weights", run->weights.text);
+    int status = assay_add_part(run->imatrix, run->folder.path, ASSAY_IMATRIX_NAME, err);
+    if (status == 0 &&
+        !json_equal(json_object_get(record, "parts"), json_object_get(run->imatrix, "parts")))
+        status = assay_folder_remember(&run->folder, ASSAY_IMATRIX_NAME, NULL, run->imatrix, err);
+    json_decref(record);
+    return status;
+}
+
+/* An imatrix that was given may be in the folder already. */
 static int find_imatrix(struct assay_running *run, struct assay_error *err)
 {
     char path[PATH_MAX];
@@ -171,8 +184,7 @@ static int find_imatrix(struct assay_running *run, struct assay_error *err)
         return -1;
     if (run->job->order.wishes.imatrix &&
         assay_source_protect(run->job->model->source, path, err) != 0) {
-        run->imatrix = json_object();
-        return assay_add_part(run->imatrix, run->folder.path, ASSAY_IMATRIX_NAME, err);
+        return adopt_imatrix(run, err);
     }
     json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, &run->calibration);
     run->imatrix = assay_folder_has_parts(&run->folder, record) ? json_incref(record) : NULL;

@@ -34,6 +34,14 @@ bool assay_holds_path(const char *text)
     return false;
 }
 
+bool assay_is_local_address(const struct assay_keys *keys, const char *name)
+{
+    static const char hub[] = "https://huggingface.co/";
+    const char *address = assay_keys_text(keys, name, "");
+    return assay_starts_with(name, "general.") && assay_ends_with(name, "url") &&
+           assay_holds_path(address + (assay_starts_with(address, hub) ? strlen(hub) : 0));
+}
+
 static bool is_repo_part(const char *part, size_t size)
 {
     if (size == 0 || size > LONGEST_REPO_PART || strchr("-.", part[0]) ||

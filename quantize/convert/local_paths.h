@@ -2,10 +2,14 @@
 #ifndef ASSAY_QUANTIZE_CONVERT_LOCAL_PATHS_H
 #define ASSAY_QUANTIZE_CONVERT_LOCAL_PATHS_H
 
-#include <stdbool.h>
+#include "gguf/keys.h"
 
 /* Whether a word of `text` can only be a path: it starts at a root, a home or a dot. */
 bool assay_holds_path(const char *text);
+
+/* Whether a key that should be an address has a path, as converters write one for a local base
+ * model. */
+bool assay_is_local_address(const struct assay_keys *keys, const char *name);
 
 /* HTTP or HTTPS, with no user or password. */
 bool assay_is_public_address(const char *text);

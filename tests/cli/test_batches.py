@@ -134,10 +134,9 @@ def test_one_file_that_fails_leaves_the_rest(small, tmp_path):
 
 
 def test_a_crash_costs_one_model(small, tmp_path):
-    """It comes while calibrating, where no worker stands between."""
     job = ("run", small(layers=6), small(2), *SHORT, *CALIBRATION, "-t", "Q8_0", "-o", tmp_path)
-    found = result(*job, program=SIMULATED, env={"ASSAY_FAULT": "crash,layer=4"}, status=3)
-    assert [model["status"] for model in found["models"]] == [3, 0]
+    found = result(*job, program=SIMULATED, env={"ASSAY_FAULT": "crash,layer=4"}, status=1)
+    assert [model["status"] for model in found["models"]] == [1, 0]
 
 
 def test_a_plan_gives_each_model_its_flags(small, tmp_path):

@@ -208,7 +208,9 @@ def test_older_spellings_of_gemma_3s_settings(own_checkpoint, converted, tmp_pat
     tokens = {"added_tokens_decoder": {"840": {"content": "<image_soft_token>", "special": True}}}
     edit_json(folder / "tokenizer_config.json", **tokens)  # one past the table, as in the 1B model
     assay("convert", folder, "-t", "F32", "-o", tmp_path / "m")
-    assert files.keys(tmp_path / "m") == files.keys(converted("gemma3"))
+    keys = files.keys(tmp_path / "m")
+    assert "Added tokens past" in str(keys.pop("assay.caveats"))
+    assert keys == files.keys(converted("gemma3"))
 
 
 def test_departures_from_transformers_get_a_note(own_checkpoint):

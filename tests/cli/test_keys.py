@@ -38,6 +38,7 @@ HARMLESS = {
         *["llama.attention.rope_pattern=[true,true]", "llama.rope.scaling.finetuned=false"],
         *["llama.tensor_data_layout=reference", "llama.rope.scaling.yarn_beta_fast=1.0"],
         *["llama2.pooling_type=3", "assay.note=1", "quantize.note=1", "my.note=1"],
+        *["llama.use_parallel_residual=true", "llama.vision.block_count=2", "llama.mm.tokens=4"],
     ],
     "qwen35": [
         *[

@@ -70,7 +70,7 @@ def results(tmp_path_factory, converted, quantized):
     shutil.copy(quantized("llama", "Q4_0"), folder / HOSTILE)
     (folder / "text").write_text("<b>x</b><script>|`*_ \x1b[2J\0" * 60)
     models = (converted("llama"), HOSTILE, converted("llama"), quantized("llama", "Q8_0"))
-    flags = (*SHORT[2:], "--text", "text", "--kv", "int8,q4_0", "--json", "kld.json")
+    flags = (*SHORT[2:], "--text", "text", "--raw", "--kv", "int8,q4_0", "--json", "kld.json")
     assay("kld", *models, *flags, "--report", "kld.html", cwd=folder)
     job = ("check", HOSTILE, *SHORT, "--json", "check.json", "--report", "check.md")
     assay(*job, program=SIMULATED, env={"ASSAY_FAULT": "barrier,chunk=1"}, status=1, cwd=folder)

@@ -121,19 +121,31 @@ def test_a_renamed_text_leaves_no_trace(small, tmp_path):
 
 def own_text(model, folder, memory):
     """The tokens that the model writes in so much of the simulated GPU's memory; and the notes."""
-    job = ("run", model, *SHORT, "--calib-chunks", 18, "-t", "Q4_0", "--task", "prepare:0")
+    job = (
+        "run",
+        model,
+        *SHORT,
+        "-c",
+        40,
+        "--calib-chunks",
+        10,
+        "-t",
+        "Q4_0",
+        "--task",
+        "prepare:0",
+    )
     notes = assay(*job, "--gpu-memory", memory, "-o", folder, program=SIMULATED).stderr
-    assert result("info", folder / "imatrix.gguf")["metadata"]["imatrix.chunk_count"] == 18
+    assert result("info", folder / "imatrix.gguf")["metadata"]["imatrix.chunk_count"] == 10
     return json.loads((folder / ".assay" / "own-text.record").read_text())["tokens"], notes
 
 
 def test_a_model_larger_than_the_gpu_is_calibrated_too(tmp_path):
     model = tmp_path / "model.gguf"
-    assay("synth", "--layers", 12, "--width", 128, "--ffn", 512, "--vocab", 300, "-o", model)
+    assay("synth", "--layers", 24, "--width", 256, "--ffn", 256, "--vocab", 300, "-o", model)
     size = model.stat().st_size
     roomy, notes = own_text(model, tmp_path / "roomy", "8GiB")
     assert "passages" not in notes and "no room" not in notes
-    assert own_text(model, tmp_path / "batches", size + (6 << 20))[0] == roomy
+    assert own_text(model, tmp_path / "tight", size + (12 << 20))[0] == roomy
     streamed, notes = own_text(model, tmp_path / "streamed", size)
     assert "passages of 32 tokens" in notes and streamed != roomy
 
@@ -147,3 +159,25 @@ def test_a_small_gpu_serves_tasks_and_keeps_better_files(small, tmp_path):
     )
     assert made(*job, program=SIMULATED)["Q4_0"]["effort"] == "normal"
     assert made(*job, *little, program=SIMULATED)["Q4_0"]["effort"] == "normal"
+
+
+def test_without_openblas_the_default_effort_is_fast(small, tmp_path):
+    (tmp_path / "libopenblas.so.0").write_text("no library")
+    job, lacking = (small(), *SHORT, *FEW, "-t", "Q4_0"), {"LD_LIBRARY_PATH": str(tmp_path)}
+    assert made(*job, "-o", tmp_path / "a", env=lacking)["Q4_0"]["effort"] == "fast"
+    assert (tmp_path / "a" / "imatrix.gguf").exists()
+    assay("run", *job, "--effort", "normal", "-o", tmp_path / "b", env=lacking, status=3)
+
+
+def test_an_encoding_is_for_the_text_that_needs_it(small, tmp_path):
+    text = SAMPLE.read_text().encode("ascii", "ignore").decode().replace("e", "é")
+    for encoding in ("utf-8", "cp1252"):
+        (tmp_path / encoding).write_text(text, encoding=encoding)
+    found = []
+    for index, (test, calibration) in enumerate([("utf-8", "cp1252"), ("cp1252", "utf-8")]):
+        texts = ("--text", tmp_path / test, "--calib", tmp_path / calibration)
+        job = (*texts, "--encoding", "CP1252", *SHORT[2:], *FEW, "-o", tmp_path / f"{index}")
+        found.append(result("run", small(), "-t", "Q4_0", *job))
+    plain = result("ppl", small(), "--text", tmp_path / "utf-8", *SHORT[2:])
+    assert [each["base"]["ppl"] for each in found] == [plain["ppl"]] * 2
+    assert found[0]["files"][0]["kld_mean"] == found[1]["files"][0]["kld_mean"]

@@ -172,7 +172,9 @@ def test_nothing_that_is_published_names_a_local_folder(small, tmp_path, relativ
     )
     models = (at / "m.gguf", at / "broken.gguf", at / "absent" / "lost.gguf")
     faulty = {"program": SIMULATED, "env": {"ASSAY_FAULT": "mask"}, "cwd": tmp_path, "status": 2}
-    found = result("run", *models, *texts, "-t", "Q4_0", "-o", at / "out", **faulty)
+    job = ("run", *models, *texts, "-t", "Q4_0", "-o", at / "out")
+    assay(*job, cwd=tmp_path, status=2)
+    found = result(*job, **faulty)
     assert found["files"][0]["path"].startswith(f"{at}/out/m/")
     published = [p for p in (private / "out").rglob("*") if p.is_file() and ".assay" not in p.parts]
     assert {"summary.md", "report.html", "README.md", "imatrix.gguf"} <= {p.name for p in published}
@@ -227,3 +229,73 @@ def test_the_watchdog_names_a_kernel_that_crashes_or_hangs(small, tmp_path, faul
     assert (finding["cause"], finding["layer"], finding["op"]) == (fault, 1, "attention")
     assert "layer 1, attention" in card(tmp_path) and len(summed(tmp_path)) == 2
     assert result(*job, program=SIMULATED)["files"][0]["check"] == "pass"
+
+
+@pytest.mark.parametrize("fault", ["mask", "crash,layer=1", "hang,layer=1"])
+def test_a_gpu_that_fails_its_check_calibrates_nothing(small, tmp_path, fault):
+    job = ("run", small(), *SHORT, "--calib-chunks", 2, "--timeout", 0.5, "-t", "Q4_0", "-o")
+    found = result(*job, tmp_path / "a", program=SIMULATED, env={"ASSAY_FAULT": fault}, status=1)
+    (failure,) = found["failures"]
+    assert failure["check_result"]["findings"][0]["op"] == "attention"
+    assert "may not calibrate" in (tmp_path / "a" / "report.md").read_text()
+    assert not list((tmp_path / "a").glob("*.gguf"))
+    shutil.rmtree(tmp_path / "a" / "evidence", ignore_errors=True)
+    for name in "ab":
+        assay(*job, tmp_path / name, "--timeout", 0, program=SIMULATED)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+def test_the_card_keeps_what_earlier_runs_said(small, tmp_path):
+    text, calibration = (shutil.copy(SAMPLE, tmp_path / name) for name in ("test", "calibration"))
+    job = ("run", small(), "--text", text, *SHORT[2:], "-o", tmp_path / "out")
+    first = ("--calib", calibration, "--calib-chunks", 2)
+    assay(*job, "-t", "Q4_0", *first, "--max-kld", 1e-9, status=1)
+    assay(*job, "-t", "Q4_0", *first)
+    notes = assay(*job, "-t", "Q8_0", "--chunks", 2, "--remove", "general.license").stderr
+    assert "differ in general.license" in notes
+    for words in ('license: "mit"', "flatters", "failed the publisher's gate"):
+        assert words in card(tmp_path / "out")
+
+
+def test_an_edit_keeps_the_card_true_when_files_have_moved(small, tmp_path):
+    out = tmp_path / "out"
+    assay("run", small(), *FAST, "-t", "Q4_0,Q8_0", "-o", out)
+    linked, gone = only(out, "Q8_0.gguf"), only(out, "Q4_0.gguf")
+    linked.symlink_to(linked.rename(tmp_path / "larger-disk.gguf"))
+    row = next(line for line in card(out).splitlines() if gone.name in line)
+    gone.rename(tmp_path / "uploaded")
+    for base in (10001, 10002):
+        assay("edit", linked, "--set", f"llama.rope.freq_base={base}", "--in-place")
+    assert row in card(out) and f"\n{linked.name}: Keys that can change" in card(out)
+    (tmp_path / "uploaded").rename(gone)
+    assert linked.is_symlink() and linked.name in summed(out)
+
+
+def test_the_result_cannot_take_the_place_of_a_file(small, tmp_path):
+    job = ("run", small(), *FAST, "-t", "Q8_0", "-o", tmp_path, "--force", "--json")
+    assay(*job, tmp_path / "mine.json")
+    for path in (tmp_path / "report.json", only(tmp_path, ".gguf")):
+        refused("run's own files", *job, path)
+
+
+def test_a_given_imatrix_in_the_folder_stays_in_the_sums(converted, imatrix, tmp_path):
+    own = shutil.copy(imatrix("llama"), tmp_path / "imatrix.gguf")
+    job = ("run", converted("llama"), *SHORT, "-o", tmp_path)
+    assay(*job, "-t", "Q4_0", "--imatrix", own)
+    assay(*job, "-t", "Q8_0")
+    assert "imatrix.gguf" in summed(tmp_path)
+    refused("imatrix.gguf", *job, "-t", "Q5_0")
+
+
+def test_a_path_in_the_originals_addresses_is_not_published(small, tmp_path):
+    hub = "https://huggingface.co/"
+    keys = (
+        f"general.source.repo_url={hub}/home/secret/base",
+        "general.base_model.0.repo_url=/home/secret/base",
+        f"general.base_model.1.repo_url={hub}Birds/Heron",
+    )
+    assay("edit", small(), *(word for key in keys for word in ("--set", key)), "-o", tmp_path / "m")
+    notes = assay("run", tmp_path / "m", *FAST, "-t", "Q8_0", "-o", tmp_path / "out").stderr
+    assert "general.source.repo_url has a local path" in notes
+    content = only(tmp_path / "out", ".gguf").read_bytes() + card(tmp_path / "out").encode()
+    assert b"/home/secret" not in content and b"Birds/Heron" in content

@@ -19,7 +19,8 @@ def figures(found):
 def save(tmp_path):
     def of(model, name, *flags, **options):
         flag = "--save-logits" if name.endswith("logits") else "--save"
-        assay("ppl", model, *SHORT, *flags, flag, tmp_path / name, "--force", **options)
+        short = SHORT[2:] if "--text" in flags else SHORT
+        assay("ppl", model, *short, *flags, flag, tmp_path / name, "--force", **options)
         return tmp_path / name
 
     return of

@@ -137,7 +137,7 @@ def test_recipes_and_plans(small, tmp_path, saving):
         plan.write_bytes(
             save(f"# Mine\n{small()} {change('-t Q4_0 --tensor-type-file')} {recipe}\n")
         )
-        assay("run", "--plan", plan, *SHORT, "-o", tmp_path / name)
+        assay("run", "--plan", plan, *SHORT, "--effort", "fast", "-o", tmp_path / name)
         (path,) = (tmp_path / name).glob("*/*.gguf")
         return files.stored(path), contents(tmp_path / name).keys()
 

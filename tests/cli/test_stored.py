@@ -82,3 +82,20 @@ def test_what_was_changed_in_such_a_folder_stays(folder, small):
     assay("run", folder / "model.gguf", *SHORT, "-t", "Q8_0", "-o", out)
     assert (out / "README.md").read_text() == "mine"
     assert result("info", path)["metadata"]["general.author"] == "Me"
+
+
+def test_a_run_of_the_first_release_still_finds_a_broken_tokenizer(folder):
+    words = 'It was 12345678 or 1234567 words, and she said: "they\'RE at the end".\n\n'
+    text = (words + "  Then  the others went there.\n") * 4
+    job, there = ("kld", STORED / "v1-file.run"), {"cwd": folder}
+    (folder / "merges.json").write_text('{"tokenizer.ggml.merges": ["t h"]}')
+    assay("edit", "model.gguf", "--metadata", "merges.json", "-o", "merges.gguf", **there)
+    adds = result("info", folder / "model.gguf")["metadata"]["tokenizer.ggml.add_bos_token"]
+    flipped = f"tokenizer.ggml.add_bos_token={not adds}".lower()
+    assay("edit", "model.gguf", "--set", flipped, "-o", "bos.gguf", **there)
+    refused("tokenizes the text otherwise", *job, "bos.gguf", **there)
+    (folder / "words.txt").write_text(text)
+    refused("tokenizes the text otherwise", *job, "merges.gguf", **there)
+    for content in (text, text.replace("she", "he")):
+        (folder / "words.txt").write_text(content)
+        assert result(*job, "model.gguf", **there)["candidates"][0]["kld_mean"] < 1e-6

@@ -80,6 +80,8 @@ FORMS = {
     "packed.json.xz": lzma.compress(ARRAY.encode()),
     "packed.ndjson.bz2": bz2.compress(lines("text")),
     "records.zip": zipped({"données.json": lines("text")}),
+    "unnamed.json.zip": zipped({"-": lines("text")}),
+    "twice.gz.xz": lzma.compress(gzip.compress(PLAIN)),
     "records.tar": tarred({"c4/part.json.gz": gzip.compress(lines("text"))}),
 }
 
@@ -172,6 +174,9 @@ REFUSALS = [
     ("a.tar", tarred({"a": PLAIN * 99})[:1024], "truncated or damaged"),
     ("a.gz", gzip.compress(PLAIN)[:-3], "truncated or damaged"),
     ("a.gz", gzip.compress(PLAIN) + b"x" + gzip.compress(b"more")[1:], "truncated or damaged"),
+    ("a.bz2", bz2.compress(PLAIN) + b"x" + bz2.compress(PLAIN * 99)[1:], "truncated or damaged"),
+    ("a.gz.xz", lzma.compress(gzip.compress(PLAIN)[:-3]), "truncated or damaged"),
+    ("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
     ("a.jsonl", lines("text") + b"\n{", "line 4 is not JSON"),
     ("a.jsonl", lines("body"), "line 1 has no string 'text'"),
     ("a.json", json.dumps([*records("text"), {}]).encode(), "record 3 has no string 'text'"),

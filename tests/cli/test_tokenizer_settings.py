@@ -111,7 +111,7 @@ def doubled(template, index):
         ("behavior", {"pre_tokenizer": steps(split("MergedWithNext"), BYTES)}),
         ("behavior", {"pre_tokenizer": steps(split("Removed"), BYTES)}),
         ("Split after ByteLevel", {"pre_tokenizer": steps(BYTES, split())}),
-        ("pre_tokenizer Split", {"pre_tokenizer": split()}),
+        ("neither ByteLevel nor Metaspace", {"pre_tokenizer": split()}),
         ("pre_tokenizer Digits", {"pre_tokenizer": steps({"type": "Digits"}, BYTES)}),
         ("patterns of its pre_tokenizer", {"pre_tokenizer": BYTES}),
         ("pre_tokenizer is not supported", {"pre_tokenizer": None}),
@@ -318,6 +318,7 @@ def test_tokenizer_json_wins_over_an_older_tokenizer_model(sentencepiece_json, t
         ("normalizer Lowercase", {"normalizer": {"type": "Lowercase"}}),
         ("normalizer Replace", {"normalizer": SPACES | {"pattern": {"Regex": " {2,}"}}}),
         ("replacement", {"pre_tokenizer": METASPACE | {"replacement": "_"}}),
+        ("Split", {"pre_tokenizer": steps(METASPACE, split() | {"pattern": {"Regex": "a+"}})}),
         ("pre_tokenizer Digits", {"pre_tokenizer": steps(METASPACE, {"type": "Digits"})}),
     ],
 )
@@ -359,6 +360,31 @@ def test_user_defined_pieces_equal_sentencepiece(own_checkpoint, text, prefix, s
     theirs = sentencepiece.SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
     saved(text, "In 1221 the<br>first  one.")
     assert our_ids(folder, text) == theirs.encode(text.read_text(), add_bos=True)
+
+
+@pytest.mark.parametrize("prefix", [True, False])
+def test_sentencepiece_as_transformers_saves_it(own_checkpoint, text, prefix):
+    folder = own_checkpoint("mistral")
+    train_sentencepiece(folder, add_dummy_prefix=prefix, user_defined_symbols=["<think>", "s."])
+    (folder / "tokenizer_config.json").unlink()
+    tokenizer = transformers.TokenizersBackend.from_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "tokenizer.model").unlink(missing_ok=True)
+    assert "Split" in (folder / "tokenizer.json").read_text()
+    assert ("2 are ordinary tokens" in assay("info", folder).stderr) == prefix
+    if prefix:
+        saved(text, " A text without those piece")
+    assert_ids_equal_tokenizers(folder, text)
+
+
+def test_added_tokens_json_cannot_give_an_id_away(own_checkpoint):
+    folder = own_checkpoint("qwen2")
+    before = keys(folder)
+    (folder / "added_tokens.json").write_text('{"<x>": 801}')
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder={})
+    assert keys(folder) == before
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder=None)
+    is_refused("'<x>' in added_tokens.json", folder)
 
 
 def test_a_post_processor_cannot_change_the_templates_tokens(own_checkpoint):

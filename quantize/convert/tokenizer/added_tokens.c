@@ -131,7 +131,7 @@ static int add_all_listed(struct adding *job, const struct assay_tokenizer_files
     json_object_foreach (decoder ? NULL : files->added, text, id)
         if (!json_object_get(job->listed, text) && add_listed(job, id_in(id), text, NULL, err) != 0)
             return -1;
-    job->file = "tokenizer_config.json's added_tokens_decoder";
+    job->file = "tokenizer_config.json";
     return add_from_decoder(job, decoder, err);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "quantize/convert/caveats.h"
 #include "quantize/convert/tokenizer/added_tokens.h"
 #include "quantize/convert/tokenizer/sentencepiece.h"
 #include "quantize/convert/tokenizer/tokenizer_json.h"
@@ -135,10 +136,13 @@ static const char *read_literal(struct assay_buffer *piece, const char *pattern)
     return piece->size && !piece->failed ? pattern : NULL;
 }
 
-/* Transformers writes SentencePiece's user-defined pieces as a Split on any of them. */
-static int mark_whole_pieces(struct assay_token_list *list, const char *pattern,
-                             struct assay_error *err)
+/* Transformers writes SentencePiece's user-defined pieces as a Split on any of them. With a space
+ * prefix they stay ordinary, as they do in tokenizer.model. */
+static int mark_whole_pieces(struct assay_keys *keys, struct assay_token_list *list,
+                             const char *pattern, struct assay_error *err)
 {
+    const bool has_prefix = assay_keys_number(keys, "tokenizer.ggml.add_space_prefix", 0) != 0;
+    size_t ordinary = 0;
     struct assay_buffer piece = {0};
     int status = assay_token_list_index(list, err);
     while (status == 0 && *pattern) {
@@ -147,9 +151,16 @@ static int mark_whole_pieces(struct assay_token_list *list, const char *pattern,
         if (id < 0)
             status = assay_fail(err, "the pre_tokenizer Split is not supported, unless on whole "
                                      "tokens; a GGUF file would give other tokens");
+        else if (list->types[id] == ASSAY_TOKEN_NORMAL && has_prefix)
+            ordinary++;
         else if (list->types[id] == ASSAY_TOKEN_NORMAL)
             list->types[id] = ASSAY_TOKEN_USER_DEFINED;
     }
+    if (ordinary && status == 0)
+        assay_add_caveat(keys,
+                         "llama.cpp would put a space after each user-defined piece, so %zu are "
+                         "ordinary tokens, and may be split.",
+                         ordinary);
     assay_buffer_free(&piece);
     return status;
 }
@@ -161,12 +172,10 @@ int assay_convert_characters(struct assay_keys *keys, struct assay_token_list *l
     const int status = files->tokenizer && assay_tokenizer_is_for(files, "gemma4")
                            ? read_gemma4(keys, list, files, err)
                            : read_sentencepiece(keys, list, files, err);
-    if (status != 0)
+    if (status != 0 || assay_add_tokens(list, keys, files, err) != 0)
         return -1;
-    if (stages->whole_pieces && mark_whole_pieces(list, stages->whole_pieces, err) != 0)
+    if (stages->whole_pieces && mark_whole_pieces(keys, list, stages->whole_pieces, err) != 0)
         return assay_fail_in(err, files->origin);
-    if (assay_add_tokens(list, keys, files, err) != 0)
-        return -1;
     if (check_bytes(list, json_object_get(files->tokenizer, "model"), err) != 0 ||
         (stages->splits_words && check_unsplit(list, err) != 0))
         return assay_fail_in(err, files->origin);
