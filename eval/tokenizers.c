@@ -171,14 +171,13 @@ int assay_entries_tokenize_alike(const struct assay_entry *entries, size_t count
     const struct assay_string content = {text->data, text->size};
     const struct assay_model *first = NULL, *last = NULL;
     const struct assay_saved_run *run = NULL;
-    for (size_t i = count; i-- > 0;) {
-        first = entries[i].model ? entries[i].model : first;
-        run = entries[i].run ? entries[i].run : run;
-    }
+    for (size_t i = 0; i < count && !run; i++)
+        run = entries[i].run;
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
         if (!entry->model || entry->model == last)
             continue;
         last = entry->model;
+        first = first ? first : last;
         const struct assay_keys *keys = &entry->model->source->keys;
         if ((content.data || !run) &&
             assay_tokenizers_agree(&first->source->keys, keys, content, parse_special, err) != 0)

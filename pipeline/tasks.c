@@ -157,12 +157,12 @@ static const char *take_value(size_t *at, const struct assay_slurm *slurm, const
     const bool is_letter = name[1] != '-';
     if (!assay_starts_with(word, name))
         return NULL;
-    word += strlen(name);
-    if (!*word)
+    const size_t size = strlen(name);
+    if (!word[size])
         return *at + 1 < slurm->flag_count ? slurm->flags[++*at] : "";
     if (is_letter)
-        return word;
-    return *word == '=' ? word + 1 : NULL;
+        return word + size;
+    return word[size] == '=' ? word + size + 1 : NULL;
 }
 
 static bool take_gpu_flag(size_t *at, const struct assay_slurm *slurm)
@@ -182,13 +182,13 @@ static const char *add_users_flags(struct assay_buffer *command, const struct as
 {
     const char *array = assay_setting("SBATCH_ARRAY_INX");
     for (size_t at = 0; at < slurm->flag_count; at++) {
-        const char *given = take_value(&at, slurm, "--array");
-        if (!given)
-            given = take_value(&at, slurm, "-a");
+        const char *word = slurm->flags[at];
+        const char *given =
+            take_value(&at, slurm, assay_starts_with(word, "--") ? "--array" : "-a");
         if (given)
             array = given;
         else if (!slurm->without_gpu || !take_gpu_flag(&at, slurm))
-            assay_buffer_printf(command, "%s%c", slurm->flags[at], 0);
+            assay_buffer_printf(command, "%s%c", word, 0);
     }
     return array ? array : "";
 }

@@ -65,13 +65,18 @@ static json_t *check_model(const struct assay_run_job *job, const struct assay_m
                                          : check_in_worker(job, model, path, setup, err);
 }
 
-int assay_check_original(json_t **result, const struct assay_run_job *job, struct assay_error *err)
+int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
+                         struct assay_error *err)
 {
-    const struct assay_chunks first = assay_chunks_part(*job->chunks, 0, 1);
+    struct assay_chunks first;
+    if (assay_chunks_recut(&first, job->chunks, assay_min(context, job->chunks->context), 1, err) !=
+        0)
+        return -1;
     struct assay_run_job brief = *job;
     brief.chunks = &first;
     brief.baseline = 1;
     *result = check_model(&brief, job->model, job->model_path, job->base_cache, err);
+    free(first.tokens);
     if (!*result)
         return -1;
     if (strcmp(text_of(*result, "verdict"), "pass") == 0)

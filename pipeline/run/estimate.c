@@ -180,7 +180,8 @@ static double estimate_seconds(const struct assay_running *run, size_t files)
         seconds += measured * (worker_seconds + cpu_passes * chunk / cpu_speed +
                                plain_path_cost * text / speed);
     if (!job->no_check && assay_run_calibrates(run))
-        seconds += worker_seconds + (baseline_passes + replay_passes) * chunk / cpu_speed;
+        seconds += worker_seconds + (baseline_passes + replay_passes) *
+                                        (double)run->batch.order.context * census.token / cpu_speed;
     for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
         if (assay_is_unmade(&run->items[i]))
             seconds += (double)run->items[i].product->parts.bytes / disk_bytes_per_second;

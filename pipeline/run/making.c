@@ -216,7 +216,8 @@ bool assay_run_calibrates(const struct assay_running *run)
 static bool passes_check(struct assay_running *run, struct assay_error *err)
 {
     json_t *result = NULL;
-    const bool passes = run->job->no_check || assay_check_original(&result, run->job, err) == 0;
+    const bool passes = run->job->no_check ||
+                        assay_check_original(&result, run->job, run->batch.order.context, err) == 0;
     for (struct assay_item *item = run->items; !passes && item < run->items + run->item_count;
          item++)
         if (awaits_calibration(item)) {

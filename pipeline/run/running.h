@@ -91,8 +91,10 @@ bool assay_run_calibrates(
 int assay_item_check(struct assay_item *item, const struct assay_run_job *job,
                      const struct assay_model *model, const char *path, struct assay_error *err);
 
-/* Checks one chunk of the original. Fails unless it passes; `*result` is set if it was run. */
-int assay_check_original(json_t **result, const struct assay_run_job *job, struct assay_error *err);
+/* Checks the original on one chunk of at most `context` tokens. Fails unless it passes; `*result`
+ * is set if it was run. */
+int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
+                         struct assay_error *err);
 
 /* measuring.c */
 int assay_run_save_base(struct assay_running *run, struct assay_error *err);
