@@ -256,11 +256,14 @@ int assay_fit_check(struct assay_backend *device, const struct assay_model *mode
 {
     const struct assay_tenant plain = {
         .model = model, .kv = assay_setup_kv(setup), .paths = plain_paths(setup->paths)};
+    /* Where even the checksums pass the limit, it is still the fit that says how much is needed. */
     struct assay_ledger ledger;
-    int status =
-        assay_ledger_open(&ledger, device, model->shape.layers, ASSAY_MAX_BATCH, err) != 0
-            ? -1
-            : assay_fit(device, (struct assay_tenant[]){plain, plain}, 2, setup->context, err);
+    const size_t limit = device->memory_limit;
+    device->memory_limit = 0;
+    int status = assay_ledger_open(&ledger, device, model->shape.layers, ASSAY_MAX_BATCH, err);
+    device->memory_limit = limit;
+    if (status == 0)
+        status = assay_fit(device, (struct assay_tenant[]){plain, plain}, 2, setup->context, err);
     assay_ledger_close(&ledger);
     return status;
 }
