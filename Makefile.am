@@ -23,6 +23,7 @@ noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
 libcore_la_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_MODULE_FROM_BIN=\"$(module_path)\"
 libcore_la_LIBADD = $(DEPS_LIBS)
+pkglib_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = scripts pyproject.toml
@@ -63,7 +64,7 @@ endif
 
 # The module has its own copy of the little it needs from outside the cuda/ folders, and cudart linked in.
 if CUDA
-pkglib_LTLIBRARIES = assay-cuda.la
+pkglib_LTLIBRARIES += assay-cuda.la
 assay_cuda_la_SOURCES = base/error.c base/memory.c base/text.c
 assay_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(FAULT_CPPFLAGS)
 assay_cuda_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
@@ -84,6 +85,7 @@ endif
 include base/local.mk
 include hub/local.mk
 include gguf/local.mk
+include probe/local.mk
 include kernels/local.mk
 include engine/local.mk
 include engine/tokenizer/local.mk

@@ -1,7 +1,10 @@
 #include "cli/builds.h"
 
+#include "cli/watching.h"
+#include "eval/reports/cells.h"
 #include "kernels/device.h"
-#include "pipeline/llama_settings.h"
+#include "pipeline/builds/llama_settings.h"
+#include "pipeline/builds/rerun.h"
 
 int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
                struct assay_error *err)
@@ -33,21 +36,27 @@ int read_llama(struct assay_llama *llama, const struct trial *trial, const struc
     return flag_real(&llama->timeout, args, FLAG_TIMEOUT, 0, 1e6, err);
 }
 
-int read_inquiry(struct assay_inquiry *inquiry, const struct trial *trial,
-                 const struct arguments *args, const char *folder, struct assay_error *err)
+int read_build_check(struct assay_build_check *check, char evidence[PATH_MAX],
+                     const struct trial *trial, const struct arguments *args, const char *folder,
+                     struct assay_error *err)
 {
     enum assay_activations likely =
         folder && assay_llama_has_cuda(folder) ? ASSAY_LLAMA_CUDA : ASSAY_LLAMA_CPU;
-    *inquiry = (struct assay_inquiry){
+    *check = (struct assay_build_check){
         .model = trial->loaded.model,
         .chunks = &trial->chunks,
-        .gpu = assay_is_cpu(trial->backend) ? NULL : trial->backend,
-        .baseline = trial->baseline,
+        .gpu = !trial->backend || assay_is_cpu(trial->backend) ? NULL : trial->backend,
+        .baseline = args->values[FLAG_BASELINE] ? trial->baseline : 0,
         .activations = args->values[FLAG_ACTIVATIONS] ? trial->paths.activations : likely,
+        .activations_given = args->values[FLAG_ACTIVATIONS] != NULL,
         .kv = trial->caches[0],
         .repeat = 1,
+        .thorough = args->values[FLAG_THOROUGH] != NULL,
+        .evidence = evidence,
         .name = folder};
-    return flag_count(&inquiry->repeat, args, FLAG_REPEAT, 1, 100000, err);
+    return flag_count(&check->repeat, args, FLAG_REPEAT, 1, 100000, err) != 0
+               ? -1
+               : read_evidence(evidence, args, err);
 }
 
 static json_t *strings_json(const char *const *strings, size_t count)
@@ -79,31 +88,61 @@ struct request {
     struct trial trial;
     struct assay_llama llama;
     struct assay_logits_file file;
+    struct assay_error no_model; /* why the trial has none */
 };
+
+/* Replay needs no engine of ours, so a model that it lacks is left to the build. */
+static int open_without_model(struct request *request, const struct arguments *args,
+                              struct assay_error *err)
+{
+    static const enum flag for_kld[] = {FLAG_BASELINE, FLAG_ACTIVATIONS, GATE_FLAGS, FLAG_END};
+    struct trial *trial = &request->trial;
+    if (request->no_model.status != ASSAY_BAD_INPUT) {
+        *err = request->no_model;
+        return -1;
+    }
+    if (refuse_flags(args, for_kld, "a model that has no baseline", err) != 0)
+        return -1;
+    assay_note("there is no baseline, so replay alone judges the build: %s",
+               request->no_model.message);
+    return assay_text_load(&trial->content, trial->text, err);
+}
 
 /* Switches are checked now, though they are used only after a failure. */
 static int open_build(struct request *request, const struct arguments *args,
                       struct assay_error *err)
 {
+    static const enum flag ours[] = {FLAG_COREDUMP, FLAG_END};
     struct trial *trial = &request->trial;
     struct assay_kv kv;
-    if (read_llama(&request->llama, trial, args, err) != 0)
+    if (refuse_flags(args, ours, "--llama-cpp", err) != 0 || trial_read(trial, args, 1, err) != 0 ||
+        read_llama(&request->llama, trial, args, err) != 0)
         return -1;
     request->llama.folder = args->values[FLAG_LLAMA_CPP];
+    request->llama.chunks = request->llama.chunks ? request->llama.chunks : ASSAY_BUILD_CHUNKS;
     if (assay_llama_check(&kv, &request->llama, ~0u, err) != 0 ||
         assay_llama_check(&trial->caches[0], &request->llama, 0, err) != 0)
         return -1;
-    return trial_start(trial, args, trial->loaded.model, err);
+    const bool has_model = assay_load(&trial->loaded, args->operands[0], &request->no_model) == 0;
+    if (check_result_paths(args, trial->loaded.source, err) != 0)
+        return -1;
+    if (!has_model)
+        return open_without_model(request, args, err);
+    if (trial_start(trial, args, trial->loaded.model, err) != 0)
+        return -1;
+    trial->chunks.count = assay_min(trial->chunks.count, request->llama.chunks);
+    return 0;
 }
 
 static int open_file(struct request *request, const struct arguments *args, struct assay_error *err)
 {
-    static const enum flag others[] = {FLAG_LLAMA_CPP, FLAG_SWITCH, FLAG_REPEAT, FLAG_TIMEOUT,
-                                       FLAG_UBATCH,    FLAG_OFF,    FLAG_END};
+    static const enum flag others[] = {FLAG_LLAMA_CPP, FLAG_SWITCH, FLAG_REPEAT,   FLAG_TIMEOUT,
+                                       FLAG_UBATCH,    FLAG_OFF,    FLAG_THOROUGH, FLAG_COREDUMP,
+                                       FLAG_EVIDENCE,  FLAG_END};
     static const enum flag for_text[] = {TEXT_FLAGS, FLAG_END};
     struct trial *trial = &request->trial;
     const struct assay_logits_file *file = &request->file;
-    if (refuse_flags(args, others, "--logits", err) != 0 ||
+    if (refuse_flags(args, others, "--logits", err) != 0 || trial_open(trial, args, 1, err) != 0 ||
         assay_logits_open(&request->file, args->values[FLAG_LOGITS], err) != 0)
         return -1;
     if (args->values[FLAG_TEXT])
@@ -116,25 +155,32 @@ static int open_file(struct request *request, const struct arguments *args, stru
 
 static int judge(struct request *request, const struct arguments *args, struct assay_error *err)
 {
-    static const enum flag ours[] = {FLAG_THOROUGH, FLAG_COREDUMP, FLAG_EVIDENCE, FLAG_END};
     struct trial *trial = &request->trial;
-    struct assay_inquiry inquiry;
+    struct assay_build_check check;
+    char evidence[PATH_MAX];
     bool from_file = args->values[FLAG_LOGITS] != NULL;
-    if (refuse_flags(args, ours, from_file ? "--logits" : "--llama-cpp", err) != 0 ||
-        trial_open(trial, args, 1, err) != 0 ||
-        (from_file ? open_file : open_build)(request, args, err) != 0 ||
-        read_inquiry(&inquiry, trial, args, request->llama.folder, err) != 0)
+    if ((from_file ? open_file : open_build)(request, args, err) != 0 ||
+        read_build_check(&check, evidence, trial, args, request->llama.folder, err) != 0)
         return -1;
-    inquiry.llama = from_file ? NULL : &request->llama;
-    inquiry.file = from_file ? &request->file : NULL;
-    inquiry.name = from_file ? request->file.name : inquiry.name;
+    check.no_model = request->no_model.message;
+    check.llama = from_file ? NULL : &request->llama;
+    check.file = from_file ? &request->file : NULL;
+    check.name = from_file ? request->file.name : check.name;
 
     json_t *verdicts;
-    if (assay_inquire(&verdicts, &inquiry, err) != 0)
+    if (assay_check_build(&verdicts, &check, err) != 0)
         return -1;
     trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *result = trial_result(trial, "check");
-    assay_result_set_count(json_object_get(result, "settings"), "repeat", inquiry.repeat);
+    json_t *settings = json_object_get(result, "settings");
+    assay_result_set_count(settings, "repeat", check.repeat);
+    json_object_set_new(settings, "thorough", json_boolean(check.thorough));
+    if (!check.model) {
+        assay_result_set_text(settings, "model", args->operands[0]);
+        assay_result_set_text(settings, "text", trial->text.name);
+        assay_result_set_count(settings, "ctx", request->llama.context);
+        assay_result_set_count(settings, "chunks", length_of(verdicts, "chunks"));
+    }
     int status = assay_result_merge(result, verdicts, err);
     if (status == 0 && !from_file)
         status = describe_llama(result, &request->llama, err);
@@ -154,5 +200,46 @@ int check_other_program(const struct arguments *args, struct assay_error *err)
                             : judge(&request, args, err);
     assay_logits_close(&request.file);
     trial_close(&request.trial);
+    return status;
+}
+
+static void print_rerun(struct assay_document *document, const json_t *result)
+{
+    const json_t *finding = json_array_get(json_object_get(result, "findings"), 0),
+                 *backend = json_array_get(json_object_get(result, "backends"), 0);
+    if (finding)
+        assay_paragraph(document, "Fail: %s.", text_of(finding, "reason"));
+    else
+        assay_paragraph(
+            document,
+            "Pass: the saved graph is right on %s (%s), and gives the same bits in %.0f runs.",
+            text_of(backend, "name"), text_of(backend, "device"),
+            assay_json_real(json_object_get(result, "replay"), "least_runs"));
+}
+
+int rerun_in_build(const struct arguments *args, struct assay_error *err)
+{
+    static const enum flag ours[] = {FLAG_CASES,    FLAG_LIST,     FLAG_REPEAT,
+                                     FLAG_COREDUMP, FLAG_EVIDENCE, FLAG_END};
+    const char *path = args->values[FLAG_REPLAY], *folder = args->values[FLAG_LLAMA_CPP];
+    json_t *found = NULL;
+    double timeout;
+    if (!path || args->operand_count)
+        return assay_fail(err,
+                          "with --llama-cpp, selftest runs only the graph that --replay names");
+    if (refuse_flags(args, ours, "--llama-cpp", err) != 0 ||
+        read_timeout(&timeout, args, err) != 0 || check_result_paths(args, NULL, err) != 0 ||
+        assay_rerun_graph(&found, path, folder, args->values[FLAG_DEVICE], timeout, err) != 0) {
+        json_decref(found);
+        return -1;
+    }
+    json_t *result = assay_result_new("selftest", NULL);
+    assay_result_set_text(json_object_get(result, "settings"), "replay", path);
+    assay_result_set_text(result, "subject", folder);
+    int status = assay_result_merge(result, found, err);
+    if (status == 0)
+        status =
+            deliver(args, result, print_rerun, err) != 0 ? -1 : assay_require_pass(result, err);
+    json_decref(result);
     return status;
 }

@@ -2,11 +2,16 @@
  * cannot run the model. */
 #include "cli/builds.h"
 #include "cli/kld.h"
+#include "eval/reports/cells.h"
 #include "pipeline/operands.h"
 
 enum {
     MAX_BUILDS = 8
 };
+
+/* A build that is significantly worse than another fails if its KLD is so many times the other's,
+ * and so many times the floor. Sound builds lie within 1.2 times the floor. */
+static const double worse_ratio = 1.5;
 
 struct request {
     struct comparison job;
@@ -93,19 +98,20 @@ static int measure(struct request *request, const struct arguments *args, struct
     return assay_measure(job->entries, job->count, &trial->chunks, trial->backend, err);
 }
 
-/* The scores at hand are enough, unless the build has to run again. */
-static int judge_build(json_t *candidate, struct request *request, size_t index,
+/* `better` names a build that this one is known to be worse than; or is NULL. */
+static int judge_build(json_t *candidate, struct request *request, size_t index, const char *better,
                        const struct arguments *args, struct assay_error *err)
 {
     const struct trial *trial = &request->job.trial;
-    const struct assay_llama *llama = &request->builds[index];
-    struct assay_inquiry inquiry;
-    json_t *check = NULL;
-    if (read_inquiry(&inquiry, trial, args, llama->folder, err) != 0)
+    struct assay_build_check check;
+    char evidence[PATH_MAX];
+    json_t *result = NULL;
+    if (read_build_check(&check, evidence, trial, args, request->builds[index].folder, err) != 0)
         return -1;
-    inquiry.llama = inquiry.repeat > 1 || llama->switch_count ? llama : NULL;
-    inquiry.scores = request->job.entries[1 + index].scores;
-    if (assay_inquire(&check, &inquiry, err) != 0)
+    check.llama = &request->builds[index];
+    check.scores = request->job.entries[1 + index].scores;
+    check.better_build = better;
+    if (assay_check_build(&result, &check, err) != 0)
         return -1;
 
     json_t *ours = assay_subject_json(request->job.entries, trial->chunks.context);
@@ -114,22 +120,89 @@ static int judge_build(json_t *candidate, struct request *request, size_t index,
          *name; name++)
         json_object_set(candidate, *name, json_object_get(ours, *name));
     json_decref(ours);
-    json_object_set(candidate, "check", json_object_get(check, "verdict"));
-    return json_object_set_new(candidate, "check_result", check) == 0
+    json_object_set(candidate, "check", json_object_get(result, "verdict"));
+    return json_object_set_new(candidate, "check_result", result) == 0
                ? 0
                : assay_fail_machine(err, "out of memory");
+}
+
+static bool has_passed(const json_t *candidate)
+{
+    return strcmp(text_of(candidate, "check"), "pass") == 0;
+}
+
+/* Whether `candidate` rounds its matmuls in some way that `other` does not. */
+static bool gives_up_more(const json_t *candidate, const json_t *other)
+{
+    const json_t *own, *theirs;
+    size_t i, j;
+    json_array_foreach (json_object_get(json_object_get(candidate, "check_result"), "precision"), i,
+                        own) {
+        bool is_shared = strcmp(text_of(own, "in"), "matmuls") != 0;
+        json_array_foreach (json_object_get(json_object_get(other, "check_result"), "precision"), j,
+                            theirs)
+            is_shared |= strcmp(text_of(own, "what"), text_of(theirs, "what")) == 0 &&
+                         strcmp(text_of(theirs, "in"), "matmuls") == 0;
+        if (!is_shared)
+            return true;
+    }
+    return false;
+}
+
+static bool is_significantly_worse(const json_t *result, size_t worse, size_t better)
+{
+    const json_t *pair;
+    size_t index;
+    json_array_foreach (json_object_get(result, "comparisons"), index, pair)
+        if (assay_json_size(pair, "a", MAX_BUILDS) == assay_min(worse, better) &&
+            assay_json_size(pair, "b", MAX_BUILDS) == assay_max(worse, better))
+            return strcmp(text_of(pair, "verdict"), worse < better ? "worse" : "better") == 0;
+    return false;
+}
+
+/* Gives each its ratio to the best. One that fails by it is checked again, to learn where. */
+static int compare_with_best(json_t *result, struct request *request, const struct arguments *args,
+                             struct assay_error *err)
+{
+    json_t *candidates = json_object_get(result, "candidates"), *candidate;
+    size_t best = 0, index;
+    json_array_foreach (candidates, index, candidate)
+        if (assay_json_real(candidate, "kld_mean") <
+            assay_json_real(json_array_get(candidates, best), "kld_mean"))
+            best = index;
+    const json_t *other = json_array_get(candidates, best);
+    json_array_foreach (candidates, index, candidate) {
+        const double kld = assay_json_real(candidate, "kld_mean"),
+                     ratio = kld / assay_json_real(other, "kld_mean"),
+                     floor = assay_json_real(json_object_get(candidate, "check_result"), "floor");
+        assay_result_set_real(candidate, "best_ratio", ratio);
+        if (has_passed(candidate) && ratio > worse_ratio && kld > worse_ratio * floor &&
+            is_significantly_worse(result, index, best) && !gives_up_more(candidate, other) &&
+            judge_build(candidate, request, index, request->builds[best].folder, args, err) != 0)
+            return -1;
+    }
+    return 0;
 }
 
 static int add_verdicts(json_t *result, struct assay_buffer *wrong, struct request *request,
                         const struct arguments *args, struct assay_error *err)
 {
-    for (size_t i = 0; i < request->count; i++) {
-        json_t *candidate = json_array_get(json_object_get(result, "candidates"), i);
-        if (judge_build(candidate, request, i, args, err) != 0)
+    json_t *candidates = json_object_get(result, "candidates"), *candidate;
+    size_t index;
+    json_array_foreach (candidates, index, candidate)
+        if (judge_build(candidate, request, index, NULL, args, err) != 0)
             return -1;
-        if (strcmp(assay_json_text(candidate, "check", ""), "pass") != 0)
-            assay_buffer_printf(wrong, "%s%s", wrong->size ? ", " : "Wrong, by the baseline: ",
-                                request->builds[i].folder);
+    if (request->count > 1 && compare_with_best(result, request, args, err) != 0)
+        return -1;
+    json_array_foreach (candidates, index, candidate) {
+        const json_t *first = json_array_get(
+            json_object_get(json_object_get(candidate, "check_result"), "findings"), 0);
+        if (has_passed(candidate))
+            continue;
+        assay_buffer_printf(wrong, "%s%s", wrong->size ? ", " : "Wrong, by the baseline: ",
+                            request->builds[index].folder);
+        if (assay_json_member(first, "op") || assay_json_member(first, "layer"))
+            assay_buffer_printf(wrong, " (%s)", text_of(first, "summary"));
     }
     assay_result_set_text(result, "conclusion",
                           wrong->size ? wrong->data : "Every build agrees with the baseline.");
@@ -168,9 +241,9 @@ static int report(struct request *request, const struct arguments *args, struct 
     if (status == 0 && job->trial.loaded.model)
         status = add_verdicts(result, &wrong, request, args, err);
     if (!job->trial.loaded.model)
-        assay_result_set_text(
-            result, "conclusion",
-            "There is no baseline for this model, so neither build can be called wrong.");
+        assay_result_set_text(result, "conclusion",
+                              "There is no baseline for this model, so neither build can be called "
+                              "wrong; assay check can still replay each.");
     if (status == 0)
         status = deliver_comparison(result, job, args, err);
     if (status == 0 && wrong.size)

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "cli/builds.h"
 #include "cli/watching.h"
 #include "eval/audit/evidence.h"
 #include "eval/reports/cells.h"
@@ -165,6 +166,8 @@ static int describe_file(json_t *result, const char *path, struct assay_error *e
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
+    if (args->values[FLAG_LLAMA_CPP])
+        return rerun_in_build(args, err);
     struct request request = {
         .test = {.filters = args->operands,
                  .filter_count = args->operand_count,
@@ -195,9 +198,10 @@ const struct command command_selftest = {
     .name = "selftest",
     .usage = "[PATTERN...]",
     .summary = "Test every kernel, or those that match, against its plain-C reference",
-    .example = "'flash*ratio=3' matvec_q4_k --device cuda",
-    .flags = (const enum flag[]){FLAG_DEVICE, FLAG_REPLAY, FLAG_CASES, FLAG_LIST, WATCHING_FLAGS,
-                                 FLAG_END},
+    .example = "'flash*ratio=3' matvec_q4_k --device cuda\n"
+               "--replay MUL_MAT-0123456789ab.graph --llama-cpp llama.cpp/build/bin",
+    .flags = (const enum flag[]){FLAG_DEVICE, FLAG_REPLAY, FLAG_LLAMA_CPP, FLAG_CASES, FLAG_LIST,
+                                 WATCHING_FLAGS, FLAG_END},
     .most_operands = SIZE_MAX,
     .run = run,
 };

@@ -8,16 +8,9 @@ int read_timeout(double *timeout, const struct arguments *args, struct assay_err
     return flag_real(timeout, args, FLAG_TIMEOUT, 0, 1e6, err);
 }
 
-int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
-                  struct assay_error *err)
+int read_evidence(char evidence[PATH_MAX], const struct arguments *args, struct assay_error *err)
 {
     const char *folder = args->values[FLAG_EVIDENCE];
-    char *evidence = supervisor->brief.evidence;
-    *supervisor = (struct assay_supervisor){.coredump = args->values[FLAG_COREDUMP] != NULL};
-    *repeat = 1;
-    if (read_timeout(&supervisor->timeout, args, err) != 0 ||
-        flag_count(repeat, args, FLAG_REPEAT, 1, 100000, err) != 0)
-        return -1;
     if (folder && assay_exists(folder) && !assay_is_folder(folder))
         return assay_fail(err, "--evidence needs a folder, and %s is not one", folder);
     if (folder)
@@ -26,6 +19,17 @@ int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const str
     return assay_cache_path(evidence, "evidence", err) == 0
                ? 0
                : assay_path(evidence, err, "assay-evidence");
+}
+
+int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
+                  struct assay_error *err)
+{
+    *supervisor = (struct assay_supervisor){.coredump = args->values[FLAG_COREDUMP] != NULL};
+    *repeat = 1;
+    if (read_timeout(&supervisor->timeout, args, err) != 0 ||
+        flag_count(repeat, args, FLAG_REPEAT, 1, 100000, err) != 0)
+        return -1;
+    return read_evidence(supervisor->brief.evidence, args, err);
 }
 
 int set_worker_device(struct assay_supervisor *supervisor, const char *spec,

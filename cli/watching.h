@@ -10,6 +10,9 @@
 /* Of the watchdog, in seconds. */
 int read_timeout(double *timeout, const struct arguments *args, struct assay_error *err);
 
+/* The folder of --evidence. */
+int read_evidence(char evidence[PATH_MAX], const struct arguments *args, struct assay_error *err);
+
 /* Sets all of a supervisor that those flags decide, and --repeat. */
 int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
                   struct assay_error *err);

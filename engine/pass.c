@@ -339,15 +339,20 @@ int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t
     return 0;
 }
 
-int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, size_t count,
-                      struct assay_error *err)
+void assay_pass_overwrite(struct assay_pass *pass, const float *rows, size_t first, size_t count)
 {
     const struct assay_view *x = &pass->residual;
-    if (reserve_residual(pass, 0, 1, err) != 0)
-        return -1;
     for (size_t r = 0; r < count; r++)
         pass->backend->upload(pass->backend, assay_view_row(x, first + r), rows + r * x->cols,
                               x->cols * sizeof *rows);
+}
+
+int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, size_t count,
+                      struct assay_error *err)
+{
+    if (reserve_residual(pass, 0, 1, err) != 0)
+        return -1;
+    assay_pass_overwrite(pass, rows, first, count);
     return pass->weights.stage == &pass->model->head
                ? 0
                : assay_pass_load(pass, &pass->model->head, err);

@@ -66,7 +66,11 @@ size_t assay_tile_chunks(const struct assay_backend *backend, size_t context);
 int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t count,
                       struct assay_error *err);
 
-/* The reverse. The pass then holds a wave of one chunk, of which only those tokens may be used. */
+/* The reverse, between two layers. */
+void assay_pass_overwrite(struct assay_pass *pass, const float *rows, size_t first, size_t count);
+
+/* The same after the last. The pass then holds a wave of one chunk, of which only those tokens may
+ * be used. */
 int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, size_t count,
                       struct assay_error *err);
 

@@ -13,6 +13,7 @@ libcore_la_SOURCES += \
 	eval/check/sweeps.h eval/check/verdict.c eval/check/verdict.h eval/check/wording.c \
 	eval/check/wording.h eval/divergence.c eval/divergence.h eval/gates.c eval/gates.h \
 	eval/identity.c eval/identity.h eval/link.c eval/link.h eval/measure.c eval/measure.h \
+	eval/reports/builds.c eval/reports/builds.h \
 	eval/reports/candidates.c eval/reports/candidates.h eval/reports/cells.h \
 	eval/reports/chart.c eval/reports/chart.h eval/reports/csv.c eval/reports/csv.h \
 	eval/reports/document.c eval/reports/document.h eval/reports/failures.c \

@@ -4,6 +4,10 @@ libcore_la_SOURCES += \
 	gguf/reader.c gguf/reader.h gguf/rounding.h gguf/source.c gguf/source.h gguf/superseded.c \
 	gguf/superseded.h gguf/types.c gguf/types.h gguf/writer.c gguf/writer.h
 
+# Apart from the other AVX2 code, since the probe needs it too.
 if X86
-libavx2_la_SOURCES += gguf/avx2.c
+noinst_LTLIBRARIES += libhalves.la
+libhalves_la_SOURCES = gguf/avx2.c
+libhalves_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
+libcore_la_LIBADD += libhalves.la
 endif

@@ -52,7 +52,7 @@ void assay_device_warm_up(struct assay_backend *backend)
 /* Looks relative to the program, so that an installed tree can be moved. The first two places are
  * those of a build tree, seen from `assay` and from a test or libassay; the third is seen from an
  * installed libassay. */
-static int find_module(char path[PATH_MAX], struct assay_error *err)
+int assay_find_module(char path[PATH_MAX], const char *name, struct assay_error *err)
 {
     static const char *const places[] = {".libs", "../.libs", "assay", ASSAY_MODULE_FROM_BIN};
     char program[PATH_MAX] = "";
@@ -61,15 +61,15 @@ static int find_module(char path[PATH_MAX], struct assay_error *err)
                             assay_starts_with(assay_base_name(own.dli_fname), "libassay.");
     if (in_library ? !realpath(own.dli_fname, program)
                    : readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        return assay_fail_machine(err, "cannot find the CUDA module, for want of its own path");
+        return assay_fail_machine(err, "cannot find %s, for want of its own path", name);
     int folder = (int)(assay_base_name(program) - program);
     for (size_t i = 0; i < ASSAY_COUNT(places); i++) {
-        if (assay_path(path, err, "%.*s%s/assay-cuda.so", folder, program, places[i]) != 0)
+        if (assay_path(path, err, "%.*s%s/%s", folder, program, places[i], name) != 0)
             return -1;
         if (assay_exists(path))
             return 0;
     }
-    return assay_fail_machine(err, "the CUDA module %s is missing", path);
+    return assay_fail_machine(err, "the module %s is missing", path);
 }
 
 const void *assay_module_symbol(const char *name, struct assay_error *err)
@@ -80,7 +80,7 @@ const void *assay_module_symbol(const char *name, struct assay_error *err)
                            ASSAY_NO_GPU " can be used: this build of assay was made without CUDA");
         return NULL;
     }
-    if (find_module(path, err) != 0)
+    if (assay_find_module(path, "assay-cuda.so", err) != 0)
         return NULL;
     /* Never closed: the CUDA runtime inside it must outlive every back end. */
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

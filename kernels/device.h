@@ -2,6 +2,8 @@
 #ifndef ASSAY_KERNELS_DEVICE_H
 #define ASSAY_KERNELS_DEVICE_H
 
+#include <limits.h>
+
 #include "kernels/backend.h"
 
 /* Opens "cpu", "cpu:avx2" and the like, "cuda", "cuda:N" or "auto". A GPU that was asked for by
@@ -20,5 +22,8 @@ bool assay_built_with_cuda(void);
 
 /* Loads the module, and finds one of the tables that it exports. */
 const void *assay_module_symbol(const char *name, struct assay_error *err);
+
+/* The path of a library that is installed with assay: the CUDA module, or the probe. */
+int assay_find_module(char path[PATH_MAX], const char *name, struct assay_error *err);
 
 #endif

@@ -20,7 +20,8 @@ const char *const assay_cache_kinds[] = {downloads, "baselines", "sensitivities"
 
 #define KEY "[0-9a-f]{32}"
 #define ASIDE(name) "\\." name "\\" ASSAY_PARTIAL_ENDING /* see output.h */
-#define OPERATION "[^/.]+-[0-9a-f]{12}\\.op"
+#define FINDING "[^/.]+-[0-9a-f]{12}"
+#define OPERATION FINDING "\\.op"
 
 /* The files that are not from the hub. An item is the first part of the path in the kind's folder.
  */
@@ -34,7 +35,9 @@ static const struct file_rule {
     {"sensitivities", "^" KEY "$", "assay-sn"},
     {"sensitivities", "^" ASIDE(KEY) "$", NULL},
     {"evidence", "^" OPERATION "$", "assay-op"},
-    {"evidence", "^" ASIDE(OPERATION) "$", NULL},
+    {"evidence", "^" FINDING "\\.graph$", "assay-gr"},
+    {"evidence", "^" FINDING "\\.(md|txt)$", NULL},
+    {"evidence", "^" ASIDE(FINDING "\\.(op|graph|md|txt)") "$", NULL},
     {"evidence", "^core-[0-9]+-[0-9]+\\.nvcudmp$", NULL},
 };
 

@@ -58,6 +58,7 @@ enum assay_cause {
     ASSAY_BATCH_MATTERS, /* the chunk's bits differ alone and among others */
     ASSAY_MISSCORED,
     ASSAY_UNEXPLAINED,
+    ASSAY_WRONG_GRAPH, /* of another program: each operation is right, but a layer is not */
     ASSAY_CRASH,
     ASSAY_HANG,
 };
@@ -83,7 +84,8 @@ enum assay_judge {
     ASSAY_UNJUDGED,
     ASSAY_BY_PLAIN_PATH,
     ASSAY_BY_CPU,
-    ASSAY_BY_GPU, /* ours, for another program */
+    ASSAY_BY_GPU,    /* ours, for another program */
+    ASSAY_BY_REPLAY, /* alone, of another program: there is no KLD */
 };
 
 enum assay_verdict {

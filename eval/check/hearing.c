@@ -51,6 +51,23 @@ static int advance_gpu(struct hearing *job, size_t index, struct assay_error *er
     return gpu->pass ? 0 : -1;
 }
 
+static int hear_without_baseline(struct hearing *job, size_t index, struct assay_error *err)
+{
+    const struct assay_chunks chunk = assay_chunks_part(job->sweep->text, index, 1);
+    if (assay_score_chunks(job->scores, &chunk, &job->file, NULL, err) != 0)
+        return -1;
+    const double ppl = assay_means(job->scores, chunk.scored).ppl;
+    job->sweep->chunks[index] = (struct assay_chunk_check){
+        .judge = ASSAY_BY_REPLAY,
+        .device_ppl = ppl,
+        .kld = NAN,
+        .trimmed_kld = NAN,
+        .floor = NAN,
+        .finding.cause = isfinite(ppl) ? ASSAY_NO_CAUSE : ASSAY_UNEXPLAINED,
+        .verdict = isfinite(ppl) ? ASSAY_OK : ASSAY_COLLAPSE};
+    return 0;
+}
+
 static int hear_chunk(struct hearing *job, size_t index, struct assay_error *err)
 {
     struct assay_sweep *sweep = job->sweep;
@@ -80,7 +97,7 @@ int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logi
     int status = job.scores ? 0 : -1;
     for (size_t i = 0; i < sweep->text.count && status == 0; i++) {
         file->checksum = 0;
-        status = hear_chunk(&job, i, err);
+        status = (baseline ? hear_chunk : hear_without_baseline)(&job, i, err);
         checksums[i] = file->checksum;
         assay_progress_add(&progress, 1);
     }
@@ -111,7 +128,7 @@ static int learn_floor(struct assay_sweep *sweep, size_t index, struct assay_bas
 }
 
 /* A suspect gets its own floor, which may clear it; but no floor clears one that is grossly off. */
-int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline,
+int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline, double allowance,
                       struct assay_error *err)
 {
     double *floors = assay_alloc(sweep->text.count, sizeof *floors, err);
@@ -121,7 +138,7 @@ int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline
         status = assay_is_sampled(sweep, heard) ? learn_floor(sweep, heard, baseline, err) : 0;
         floors[known++] = sweep->chunks[heard].floor;
     }
-    sweep->floor = assay_pooled_floor(floors, known);
+    sweep->floor = allowance * assay_pooled_floor(floors, known);
     free(floors);
 
     for (size_t i = 0; i < heard && status == 0; i++) {

@@ -1,4 +1,4 @@
-/* Another program's logits against the baseline. It cannot be replayed, so KLD alone judges it. */
+/* Another program's logits against the baseline.  */
 #ifndef ASSAY_EVAL_CHECK_HEARING_H
 #define ASSAY_EVAL_CHECK_HEARING_H
 
@@ -8,7 +8,8 @@
 /* Both take a baseline that is `for_llama`, and a sweep whose text is borrowed. */
 
 /* Scores the chunks of `file` in order, and gives each a checksum. With a `gpu`, that judges those
- * that the sweep does not sample. After a failure, those that were heard have a judge. */
+ * that the sweep does not sample. After a failure, those that were heard have a judge. Without a
+ * `baseline`, they get only a perplexity, and fail if that is not finite. */
 int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logits_file *file,
                struct assay_baseline *baseline, struct assay_backend *gpu, struct assay_error *err);
 
@@ -16,8 +17,9 @@ int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logi
 int assay_hear_scores(struct assay_sweep *sweep, const struct assay_score *scores,
                       enum assay_judge judge, struct assay_error *err);
 
-/* Measures the floor, and gives every chunk that was heard its verdict. */
-int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline,
+/* Measures the floor, takes it `allowance` times, and gives every chunk that was heard its verdict.
+ */
+int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline, double allowance,
                       struct assay_error *err);
 
 #endif

@@ -19,9 +19,6 @@ static const double least_floor = 1e-7;
 /* Two honest scorings of the same logits differ by about 1e-6. */
 static const double most_scoring_gap = 1e-3;
 
-/* A KLD that wrecks a chunk's perplexity, however many chunks share it. */
-static const double ruinous_kld = 0.1;
-
 /* Fewer chunks than this cannot show that most are raised. */
 static const size_t least_for_drift = 3;
 
@@ -63,7 +60,7 @@ double assay_pooled_floor(const double *floors, size_t count)
 }
 
 /* A chunk on which the CPU's own roundings matter more is allowed more. */
-static double multiple_of_floor(const struct assay_chunk_check *chunk, double floor)
+double assay_floor_ratio(const struct assay_chunk_check *chunk, double floor)
 {
     double multiple = chunk->trimmed_kld / fmax(floor, chunk->floor > 0 ? chunk->floor : floor);
     return isnan(multiple) ? INFINITY : multiple;
@@ -71,7 +68,7 @@ static double multiple_of_floor(const struct assay_chunk_check *chunk, double fl
 
 bool assay_is_within(const struct assay_chunk_check *chunk, double floor, double factor)
 {
-    return multiple_of_floor(chunk, floor) <= factor;
+    return assay_floor_ratio(chunk, floor) <= factor;
 }
 
 static bool is_misscored(const struct assay_chunk_check *chunk)
@@ -95,7 +92,7 @@ static int common_level(double *level, const struct assay_chunk_check *chunks, s
         return -1;
     for (size_t i = 0; i < count; i++)
         if (chunks[i].judge != ASSAY_UNJUDGED)
-            multiples[judged++] = (float)multiple_of_floor(&chunks[i], floor);
+            multiples[judged++] = (float)assay_floor_ratio(&chunks[i], floor);
     assay_sort_floats(multiples, judged);
     double median = judged >= least_for_drift ? multiples[(judged - 1) / 2] : 1;
     *level = median > ASSAY_SUSPECT_FACTOR ? median : 1;
@@ -106,7 +103,7 @@ static int common_level(double *level, const struct assay_chunk_check *chunks, s
 static void judge_chunk(struct assay_chunk_check *chunk, double floor, double level)
 {
     struct assay_finding *finding = &chunk->finding;
-    double multiple = multiple_of_floor(chunk, floor);
+    double multiple = assay_floor_ratio(chunk, floor);
     bool broken = isnan(chunk->device_ppl) || !isfinite(multiple);
     if (!finding->cause &&
         (broken || multiple > ASSAY_GROSS_FACTOR || (level > 1 && multiple > ASSAY_SUSPECT_FACTOR)))
@@ -114,7 +111,7 @@ static void judge_chunk(struct assay_chunk_check *chunk, double floor, double le
     if (!finding->cause && is_misscored(chunk))
         finding->cause = ASSAY_MISSCORED;
     bool collapsed = broken || is_misscored(chunk) || multiple > ASSAY_COLLAPSE_FACTOR * level ||
-                     (chunk->trimmed_kld > ruinous_kld && multiple > ASSAY_COLLAPSE_FACTOR);
+                     (chunk->trimmed_kld > ASSAY_RUINOUS_KLD && multiple > ASSAY_COLLAPSE_FACTOR);
     bool numbers_wrong =
         finding->cause && finding->cause != ASSAY_CRASH && finding->cause != ASSAY_HANG;
     chunk->verdict = !numbers_wrong ? ASSAY_OK : collapsed ? ASSAY_COLLAPSE : ASSAY_DRIFT;
@@ -134,9 +131,10 @@ int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
 
 enum assay_verdict assay_verdict_by_kld(const struct assay_chunk_check *chunk, double floor)
 {
-    double multiple = multiple_of_floor(chunk, floor);
+    double multiple = assay_floor_ratio(chunk, floor);
     if (multiple <= ASSAY_SUSPECT_FACTOR)
         return ASSAY_OK;
-    return multiple > ASSAY_COLLAPSE_FACTOR || chunk->trimmed_kld > ruinous_kld ? ASSAY_COLLAPSE
-                                                                                : ASSAY_DRIFT;
+    return multiple > ASSAY_COLLAPSE_FACTOR || chunk->trimmed_kld > ASSAY_RUINOUS_KLD
+               ? ASSAY_COLLAPSE
+               : ASSAY_DRIFT;
 }

@@ -10,6 +10,9 @@
 #define ASSAY_COLLAPSE_FACTOR 20.0
 #define ASSAY_GROSS_FACTOR 100.0
 
+/* A KLD that wrecks a chunk's perplexity, however many chunks share it. */
+#define ASSAY_RUINOUS_KLD 0.1
+
 extern const char *const assay_verdict_names[];
 
 /* Mean KLD without the worst 1% of tokens (at least one): a lone token proves nothing. */
@@ -23,8 +26,11 @@ int assay_summarize(struct assay_chunk_check *chunk, const struct assay_score *s
 /* Passes over those that are not finite, and is NaN if all are. */
 double assay_pooled_floor(const double *floors, size_t count);
 
-/* Whether the chunk's KLD is at most `factor` times the pooled floor, or its own if that is higher.
- * NaN is not. */
+/* The chunk's trimmed KLD over the pooled floor, or over its own if that is higher. NaN is
+ * infinite. */
+double assay_floor_ratio(const struct assay_chunk_check *chunk, double floor);
+
+/* Whether that is at most `factor`. */
 bool assay_is_within(const struct assay_chunk_check *chunk, double floor, double factor);
 
 bool assay_is_suspect(const struct assay_chunk_check *chunk, double floor);
@@ -33,7 +39,7 @@ bool assay_is_suspect(const struct assay_chunk_check *chunk, double floor);
 int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
                 struct assay_error *err);
 
-/* For another program, which cannot be replayed: every suspect fails. */
+/* For another program: every suspect fails, until a replay clears it. */
 enum assay_verdict assay_verdict_by_kld(const struct assay_chunk_check *chunk, double floor);
 
 #endif

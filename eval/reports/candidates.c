@@ -34,16 +34,19 @@ static void bytes_cell(struct assay_document *document, const json_t *object, co
 void assay_tabulate_candidates(struct assay_document *document, const json_t *candidates)
 {
     bool imitated = any_has(candidates, "llama"), checked = any_has(candidates, "check");
+    const bool ranked = any_has(candidates, "best_ratio");
     char alignment[16], headers[256];
     const json_t *candidate;
     size_t index;
-    snprintf(alignment, sizeof alignment, "llrrrrrrrr%s%s", imitated ? "r" : "",
+    snprintf(alignment, sizeof alignment, "llrrrrrrrr%s%s", imitated || ranked ? "r" : "",
              checked ? "l" : "");
     snprintf(headers, sizeof headers,
              "file|cache|size|bits|cache bytes a token|perplexity|%s|+/- (95%%)|99%% KLD|same "
              "top%s|check",
              imitated ? "KLD, weights alone" : "mean KLD",
-             imitated ? "|KLD as llama.cpp runs it" : "");
+             imitated ? "|KLD as llama.cpp runs it"
+             : ranked ? "|times the best"
+                      : "");
     assay_table_begin(document, alignment, headers);
     json_array_foreach (candidates, index, candidate) {
         assay_cell(document, "%s", text_of(candidate, "name"));
@@ -59,6 +62,8 @@ void assay_tabulate_candidates(struct assay_document *document, const json_t *ca
         assay_number_cell(document, "%.1f%%", 100 * assay_json_real(candidate, "same_top"));
         if (imitated)
             number_cell(document, "%.6f", json_object_get(candidate, "llama"), "kld_mean");
+        else if (ranked)
+            number_cell(document, "%.2f", candidate, "best_ratio");
         if (checked)
             assay_cell(document, "%s", assay_json_text(candidate, "check", "n/a"));
     }

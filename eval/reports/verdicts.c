@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "eval/reports/builds.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/chart.h"
 
@@ -36,6 +37,14 @@ static void chart_chunks(struct assay_document *document, const json_t *check, c
     assay_chart_draw(document, &chart);
 }
 
+/* The ratio that decides, which leaves out the worst tokens. Older results lack it. */
+static double floor_ratio(const json_t *chunk, const json_t *sweep)
+{
+    return json_object_get(chunk, "floor_ratio")
+               ? assay_json_real(chunk, "floor_ratio")
+               : assay_json_real(chunk, "kld_mean") / assay_json_real(sweep, "floor");
+}
+
 /* Leaves out the chunks that the CPU did not judge, unless there is more to say of them. */
 static void tabulate_chunks(struct assay_document *document, const json_t *check)
 {
@@ -52,14 +61,14 @@ static void tabulate_chunks(struct assay_document *document, const json_t *check
             continue;
         number_cell(document, "%.0f", chunk, "index");
         assay_cell(document, "%s",
-                   on_cpu                              ? "CPU"
-                   : json_object_get(check, "subject") ? "our GPU"
-                                                       : "plain path");
+                   on_cpu                                           ? "CPU"
+                   : strcmp(text_of(chunk, "judge"), "replay") == 0 ? "replay"
+                   : json_object_get(check, "subject")              ? "our GPU"
+                                                                    : "plain path");
         number_cell(document, "%.4f", chunk, "ppl");
         number_cell(document, "%.4f", chunk, "baseline_ppl");
         number_cell(document, "%.2e", chunk, "kld_mean");
-        assay_number_cell(document, "%.1f",
-                          assay_json_real(chunk, "kld_mean") / assay_json_real(check, "floor"));
+        assay_number_cell(document, "%.1f", floor_ratio(chunk, check));
         assay_cell(document, "%s%s", text_of(chunk, "verdict"),
                    !ok || !replayed ? ""
                    : assay_json_member(chunk, "kld_same_experts")
@@ -74,9 +83,15 @@ static void tabulate_sweeps(struct assay_document *document, const json_t *check
 {
     const json_t *sweep, *kernels = json_object_get(check, "kernels");
     size_t index;
-    assay_table_begin(document, "lrrrl", "sweep|chunks|mean KLD|floor|verdict");
+    assay_table_begin(document, "lrrrrl",
+                      "sweep|chunks|mean KLD|floor|most times the floor|verdict");
     json_array_foreach (json_object_get(check, "sweeps"), index, sweep) {
         const char *verdict = "ok";
+        const json_t *chunk;
+        size_t at;
+        double ratio = NAN;
+        json_array_foreach (json_object_get(sweep, "chunks"), at, chunk)
+            ratio = fmax(ratio, floor_ratio(chunk, sweep));
         for (const char *const *worse = (const char *const[]){"not-run", "drift", "collapse", NULL};
              *worse; worse++)
             verdict = count_with(sweep, "verdict", *worse) ? *worse : verdict;
@@ -85,9 +100,12 @@ static void tabulate_sweeps(struct assay_document *document, const json_t *check
         assay_cell(document, "%zu", length_of(sweep, "chunks"));
         number_cell(document, "%.2e", sweep, "kld_mean");
         number_cell(document, "%.2e", sweep, "floor");
+        assay_number_cell(document, "%.1f", ratio);
         assay_cell(document, "%s", verdict);
     }
     assay_table_end(document);
+    if (!json_object_get(kernels, "never_ran"))
+        return;
     list_names(document, "Kernels that ran", json_object_get(kernels, "ran"));
     list_names(document, "Kernels that never ran", json_object_get(kernels, "never_ran"));
 }
@@ -127,7 +145,9 @@ static void tabulate_headroom(struct assay_document *document, const json_t *che
 static bool are_alike(const json_t *a, const json_t *b)
 {
     return json_equal(json_object_get(a, "kernel"), json_object_get(b, "kernel")) &&
-           json_equal(json_object_get(a, "op"), json_object_get(b, "op"));
+           json_equal(json_object_get(a, "op"), json_object_get(b, "op")) &&
+           (!json_object_get(a, "backend") ||
+            json_equal(json_object_get(a, "backend"), json_object_get(b, "backend")));
 }
 
 /* The first finding in each kernel stands for the rest. Each line that sums one up comes after its
@@ -144,7 +164,14 @@ static void list_findings(struct assay_document *document, const json_t *check)
             if (earlier)
                 break;
         }
-        if (earlier || lines++ >= MOST_LINES)
+        /* Once a build's fault has been traced, the chunks that only KLD failed say nothing more.
+         */
+        const bool is_untraced =
+            index > 0 && json_is_null(json_object_get(finding, "backend")) &&
+            !assay_json_member(finding, "layer") &&
+            assay_json_member(json_array_get(findings, 0), "upstream_report") &&
+            strcmp(text_of(finding, "cause"), "unexplained") == 0;
+        if (earlier || is_untraced || lines++ >= MOST_LINES)
             continue;
         struct assay_buffer grounds = {0};
         const char *evidence = assay_json_text(finding, "evidence", NULL);
@@ -153,7 +180,9 @@ static void list_findings(struct assay_document *document, const json_t *check)
         if (later)
             assay_buffer_printf(&grounds, " %zu more %s likewise.", later,
                                 later == 1 ? "chunk fails" : "chunks fail");
-        if (evidence)
+        if (assay_json_member(finding, "upstream_report"))
+            assay_append_evidence(&grounds, finding);
+        else if (evidence)
             assay_buffer_printf(&grounds,
                                 assay_ends_with(evidence, ".op")
                                     ? " To run it alone: assay selftest --replay %s"
@@ -171,7 +200,9 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
     const char *verdict = text_of(check, "verdict");
     bool foreign = json_object_get(check, "subject");
     char remark[128];
-    chart_chunks(document, check, model);
+    const bool has_kld = !count_with(check, "judge", "replay");
+    if (has_kld)
+        chart_chunks(document, check, model);
     if (document->medium == ASSAY_HTML)
         assay_fold_begin(document, "The chunks in detail");
     tabulate_chunks(document, check);
@@ -180,23 +211,28 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
         tabulate_sweeps(document, check);
     assay_fold_end(document);
 
+    const char *outcome = strcmp(verdict, "pass") == 0   ? "Pass"
+                          : strcmp(verdict, "fail") == 0 ? "Fail"
+                                                         : "Incomplete";
+    assay_report_replay(document, check);
     if (foreign)
         snprintf(remark, sizeof remark, "That floor has the roundings of %.32s.",
                  text_of(check, "floor_activations"));
     else
         snprintf(remark, sizeof remark, "Suspects: %g, of which replay cleared %g.",
                  assay_json_real(check, "suspects"), assay_json_real(check, "cleared"));
-    assay_paragraph(
-        document,
-        "%s: %s with the %s cache. Of %zu chunks, the CPU judged %zu and %s %zu; %zu were not run. "
-        "Mean KLD from the baseline is %.2e, and the floor is %.2e. %s",
-        strcmp(verdict, "pass") == 0   ? "Pass"
-        : strcmp(verdict, "fail") == 0 ? "Fail"
-                                       : "Incomplete",
-        model, kv, length_of(check, "chunks"), count_with(check, "judge", "cpu"),
-        foreign ? "our GPU" : "the device's plain path",
-        count_with(check, "judge", foreign ? "gpu" : "plain"),
-        count_with(check, "verdict", "not-run"), assay_json_real(check, "kld_mean"),
-        assay_json_real(check, "floor"), remark);
+    if (has_kld)
+        assay_paragraph(document,
+                        "%s: %s with the %s cache. Of %zu chunks, the CPU judged %zu and %s %zu; "
+                        "%zu were not run. "
+                        "Mean KLD from the baseline is %.2e, and the floor is %.2e. %s",
+                        outcome, model, kv, length_of(check, "chunks"),
+                        count_with(check, "judge", "cpu"),
+                        foreign ? "our GPU" : "the device's plain path",
+                        count_with(check, "judge", foreign ? "gpu" : "plain"),
+                        count_with(check, "verdict", "not-run"), assay_json_real(check, "kld_mean"),
+                        assay_json_real(check, "floor"), remark);
+    else
+        assay_paragraph(document, "%s: %s with the %s cache, by replay alone.", outcome, model, kv);
     list_findings(document, check);
 }

@@ -24,23 +24,31 @@ static int fail_short(struct assay_logits_file *file, bool stalled, struct assay
 }
 
 /* The wait is counted in ticks, so that time in which this process was stopped is not. */
+int assay_logits_await(struct assay_logits_file *file, struct assay_error *err)
+{
+    struct pollfd source = {.fd = file->fd, .events = POLLIN};
+    uint64_t beat = 0;
+    for (size_t ticks = 0; poll(&source, 1, TICK_MILLISECONDS) <= 0;) {
+        ticks = file->heartbeat && *file->heartbeat != beat ? 0 : ticks + 1;
+        beat = file->heartbeat ? *file->heartbeat : 0;
+        if (file->timeout > 0 && (double)ticks * TICK_MILLISECONDS >= 1000 * file->timeout)
+            return fail_short(file, true, err);
+    }
+    return 0;
+}
+
 static int read_bytes(void *out, struct assay_logits_file *file, size_t size,
                       struct assay_error *err)
 {
-    struct pollfd source = {.fd = file->fd, .events = POLLIN};
-    for (size_t done = 0, ticks = 0; done < size;) {
-        if (file->timeout > 0 && poll(&source, 1, TICK_MILLISECONDS) <= 0) {
-            if ((double)++ticks * TICK_MILLISECONDS >= 1000 * file->timeout)
-                return fail_short(file, true, err);
-            continue;
-        }
+    for (size_t done = 0; done < size;) {
+        if (file->timeout > 0 && assay_logits_await(file, err) != 0)
+            return -1;
         ssize_t got = read(file->fd, (char *)out + done, size - done);
         if (got < 0 && errno != EINTR)
             return assay_fail_errno(err, "%s", file->name);
         if (got == 0)
             return fail_short(file, false, err);
         done += got > 0 ? (size_t)got : 0;
-        ticks = 0;
     }
     return 0;
 }
@@ -104,10 +112,10 @@ static int read_header(struct assay_logits_file *file, struct assay_error *err)
 }
 
 int assay_logits_adopt(struct assay_logits_file *file, int fd, const char *name, double timeout,
-                       struct assay_error *err)
+                       const volatile uint64_t *heartbeat, struct assay_error *err)
 {
     *file = (struct assay_logits_file){
-        .name = assay_copy_string(name, err), .fd = fd, .timeout = timeout};
+        .name = assay_copy_string(name, err), .fd = fd, .timeout = timeout, .heartbeat = heartbeat};
     if (!file->name) {
         close(fd);
         return -1;
@@ -121,7 +129,7 @@ int assay_logits_open(struct assay_logits_file *file, const char *path, struct a
     bool piped = strcmp(path, "-") == 0;
     int fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? assay_fail_errno(err, "%s", path)
-                  : assay_logits_adopt(file, fd, piped ? "stdin" : path, 0, err);
+                  : assay_logits_adopt(file, fd, piped ? "stdin" : path, 0, NULL, err);
 }
 
 void assay_logits_close(struct assay_logits_file *file)
@@ -149,4 +157,17 @@ int assay_logits_read(void *records, struct assay_logits_file *file, size_t coun
             file->checksum);
     }
     return 0;
+}
+
+int assay_logits_skip(struct assay_logits_file *file, size_t count, struct assay_error *err)
+{
+    const size_t bytes = assay_record_bytes(file->vocabulary);
+    void *record = assay_alloc(bytes, 1, err);
+    int status = record ? 0 : -1;
+    for (; count > 0 && status == 0; count--) {
+        status = read_bytes(record, file, bytes, err);
+        file->rows_read += status == 0;
+    }
+    free(record);
+    return status;
 }

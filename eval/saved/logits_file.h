@@ -12,7 +12,8 @@
 struct assay_logits_file {
     char *name;
     int fd;
-    double timeout; /* seconds to wait for a byte; 0 for no limit */
+    double timeout;                     /* seconds to wait for a byte; 0 for no limit */
+    const volatile uint64_t *heartbeat; /* or NULL; the wait starts again whenever it changes */
     struct assay_chunks chunks;
     size_t vocabulary;
 
@@ -29,8 +30,13 @@ struct assay_logits_file {
 /* Both read the header. `path` may be "-" for stdin. The second takes over `fd`. */
 int assay_logits_open(struct assay_logits_file *file, const char *path, struct assay_error *err);
 int assay_logits_adopt(struct assay_logits_file *file, int fd, const char *name, double timeout,
-                       struct assay_error *err);
+                       const volatile uint64_t *heartbeat, struct assay_error *err);
 void assay_logits_close(struct assay_logits_file *file);
+
+/* Waits until the next record starts to come, or the file ends. */
+int assay_logits_await(struct assay_logits_file *file, struct assay_error *err);
+
+int assay_logits_skip(struct assay_logits_file *file, size_t count, struct assay_error *err);
 
 /* The next `count` records. */
 int assay_logits_read(void *records, struct assay_logits_file *file, size_t count,

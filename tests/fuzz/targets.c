@@ -15,7 +15,7 @@
 #include "hub/listing.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/batch.h"
-#include "pipeline/llama_settings.h"
+#include "pipeline/builds/llama_settings.h"
 #include "pipeline/plan_file.h"
 #include "quantize/convert/card.h"
 #include "quantize/convert/sampling.h"

@@ -1,4 +1,4 @@
-#include "pipeline/llama.h"
+#include "pipeline/builds/llama.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,12 +11,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "pipeline/llama_settings.h"
+#include "pipeline/builds/llama_settings.h"
 
 /* Where it finds them. */
 enum {
     LOGITS_FD = 3,
     TEXT_FD = 4,
+    LAST_FD = ASSAY_PROBE_LIBRARY_FD,
 };
 
 static const char rotation_off[] = "LLAMA_ATTN_ROT_DISABLE=";
@@ -144,19 +145,55 @@ static int undo_config(struct command_line *line, struct assay_error *err)
     return status;
 }
 
+/* The single program takes the tool's name as its first word. */
+static void add_program(struct assay_buffer *words, const char *folder)
+{
+    char path[PATH_MAX], single[PATH_MAX];
+    struct assay_error ignored;
+    const char *program = folder;
+    if (assay_is_folder(folder) && assay_path(path, &ignored, "%s/llama-perplexity", folder) == 0 &&
+        assay_path(single, &ignored, "%s/llama", folder) == 0)
+        program = !assay_exists(path) && assay_exists(single) ? single : path;
+    add_word(words, program, strlen(program));
+    if (strcmp(assay_base_name(program), "llama") == 0)
+        add_word(words, "perplexity", strlen("perplexity"));
+}
+
+/* The probe comes after the user's own libraries, so that it judges what they do too. It goes by
+ * its descriptor, since LD_PRELOAD cannot name a path with a space. ggml would start a debugger at
+ * a crash. */
+static void add_preload(struct command_line *line)
+{
+    static const char name[] = "LD_PRELOAD=";
+    struct assay_buffer settings = {0};
+    const char *own = assay_setting("LD_PRELOAD");
+    for (const char *word = NULL; assay_next_word(&word, &line->settings);)
+        if (assay_starts_with(word, name))
+            own = word + strlen(name);
+        else
+            add_word(&settings, word, strlen(word));
+    assay_buffer_printf(&settings, "%s%s /proc/self/fd/%d%cGGML_NO_BACKTRACE=1%c", name,
+                        own ? own : "", ASSAY_PROBE_LIBRARY_FD, '\0', '\0');
+    settings.failed |= line->settings.failed;
+    assay_buffer_free(&line->settings);
+    line->settings = settings;
+}
+
 static int compose(struct command_line *line, const struct assay_llama *llama, unsigned set,
                    struct assay_error *err)
 {
     struct assay_buffer *words = &line->words;
     for (size_t i = 0; i < llama->flag_count; i++)
         add_word(&line->asked, llama->flags[i], strlen(llama->flags[i]));
+    if (llama->own_flags && *llama->own_flags && add_switch(line, llama->own_flags, err) != 0)
+        return -1;
     for (size_t i = 0; i < llama->switch_count; i++)
         if (set >> i & 1 && add_switch(line, llama->switches[i], err) != 0)
             return -1;
     if (assay_buffer_check(&line->asked, err) != 0 || refuse_reserved(line, err) != 0)
         return -1;
 
-    assay_buffer_printf(words, "%s/llama-perplexity%c", llama->folder, '\0');
+    add_program(words, llama->folder);
     add_flag(words, "-m", llama->model);
     add_flag(words, "-f", "/dev/fd/4");
     add_flag(words, "--kl-divergence-base", "/dev/fd/3");
@@ -169,6 +206,8 @@ static int compose(struct command_line *line, const struct assay_llama *llama, u
         settle_cache(line, "-ctv", &line->kv.values, err) != 0 || undo_config(line, err) != 0)
         return -1;
     settle_rotation(line);
+    if (llama->probe)
+        add_preload(line);
     for (const char *word = NULL; assay_next_word(&word, &line->asked);)
         add_word(words, word, strlen(word));
     return assay_buffer_check(words, err) != 0 ? -1 : assay_buffer_check(&line->settings, err);
@@ -227,20 +266,31 @@ static char **list_of(struct assay_buffer *list, const struct assay_buffer *word
 
 /* Returns an error number. The descriptors are first moved out of each other's way. */
 static int spawn(struct assay_llama_process *process, const struct command_line *line, int logits,
-                 int text)
+                 int text, const struct assay_probe *probe)
 {
+    const int given[LAST_FD + 1] = {[LOGITS_FD] = logits,
+                                    [TEXT_FD] = text,
+                                    [ASSAY_PROBE_PAGE_FD] = probe ? probe->page_fd : 0,
+                                    [ASSAY_PROBE_DATA_FD] = probe ? probe->data_fd : 0,
+                                    [ASSAY_PROBE_LIBRARY_FD] = probe ? probe->library_fd : 0};
+    const int last = probe ? LAST_FD : TEXT_FD;
     struct assay_buffer lists[2] = {0};
     char **argv = list_of(&lists[0], &line->words, NULL),
          **envp = list_of(&lists[1], &line->settings, environ);
     posix_spawn_file_actions_t actions;
     int problem = argv && envp ? posix_spawn_file_actions_init(&actions) : ENOMEM;
     if (!problem) {
-        int spare = (logits > text ? logits : text) + TEXT_FD + 1;
+        int spare = LAST_FD;
+        for (int fd = LOGITS_FD; fd <= last; fd++)
+            spare = given[fd] > spare ? given[fd] : spare;
         posix_spawn_file_actions_adddup2(&actions, process->log, STDOUT_FILENO);
         posix_spawn_file_actions_adddup2(&actions, process->log, STDERR_FILENO);
-        posix_spawn_file_actions_adddup2(&actions, text, spare);
-        posix_spawn_file_actions_adddup2(&actions, logits, LOGITS_FD);
-        posix_spawn_file_actions_adddup2(&actions, spare, TEXT_FD);
+        for (int fd = LOGITS_FD; fd <= last; fd++)
+            posix_spawn_file_actions_adddup2(&actions, given[fd], spare + fd);
+        for (int fd = LOGITS_FD; fd <= last; fd++) {
+            posix_spawn_file_actions_adddup2(&actions, spare + fd, fd);
+            posix_spawn_file_actions_addclose(&actions, spare + fd);
+        }
         posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
         problem = posix_spawn(&process->pid, argv[0], &actions, NULL, argv, envp);
         posix_spawn_file_actions_destroy(&actions);
@@ -271,7 +321,7 @@ int assay_llama_start(struct assay_llama_process *process, const struct assay_ll
     if (status == 0) {
         int problem = text < 0 || process->log < 0 || pipe2(ends, O_CLOEXEC) != 0
                           ? errno
-                          : spawn(process, &line, ends[1], text);
+                          : spawn(process, &line, ends[1], text, llama->probe);
         status = problem ? assay_fail_machine(err, "cannot start %s: %s", line.words.data,
                                               strerror(problem))
                          : 0;
@@ -280,7 +330,8 @@ int assay_llama_start(struct assay_llama_process *process, const struct assay_ll
     close(text);
     close(ends[1]);
     if (status == 0)
-        return assay_logits_adopt(&process->file, ends[0], llama->folder, llama->timeout, err);
+        return assay_logits_adopt(&process->file, ends[0], llama->folder, llama->timeout,
+                                  llama->probe ? &llama->probe->page->heartbeat : NULL, err);
     close(ends[0]);
     return -1;
 }
@@ -297,7 +348,10 @@ static void last_words(char out[256], int log)
     char *rest = NULL;
     for (char *line = strtok_r(tail, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         last = line;
-        error = strcasestr(line, "error") || strcasestr(line, "failed") ? line : error;
+        error = strcasestr(line, "error") || strcasestr(line, "failed") ||
+                        strstr(line, "you need at least")
+                    ? line
+                    : error;
     }
     snprintf(out, 256, "%.255s", error ? error : last);
 }

@@ -1,4 +1,4 @@
-#include "pipeline/llama_settings.h"
+#include "pipeline/builds/llama_settings.h"
 
 #include <string.h>
 #include <unistd.h>

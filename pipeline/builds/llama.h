@@ -7,6 +7,7 @@
 
 #include "engine/kv.h"
 #include "eval/saved/logits_file.h"
+#include "pipeline/builds/probe.h"
 
 enum {
     ASSAY_MAX_LLAMA_SWITCHES = 8
@@ -14,7 +15,8 @@ enum {
 
 /* Everything is borrowed. */
 struct assay_llama {
-    const char *folder, *model;
+    const char *folder; /* has llama-perplexity or llama; or is one of them */
+    const char *model;
     const struct assay_buffer *text;
     size_t context, chunks; /* 0 chunks for all */
     size_t threads;         /* 0 leaves that to it */
@@ -22,6 +24,8 @@ struct assay_llama {
     double timeout;
     const char *const *flags;
     size_t flag_count;
+    const char *own_flags;           /* after those, with spaces between them; or NULL */
+    const struct assay_probe *probe; /* to preload; or NULL */
     /* Each is NAME=VALUE for the environment, or flags with spaces between them. */
     const char *switches[ASSAY_MAX_LLAMA_SWITCHES];
     size_t switch_count;

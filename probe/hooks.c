@@ -1,0 +1,233 @@
+/* The three functions of the build's that the probe stands in front of. While the scheduler runs a
+ * graph, each back end's graph_compute is swapped for ours: compilers inline the function that
+ * calls it, so that one cannot be interposed. One thread is assumed to evaluate graphs. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "probe/cupti.h"
+#include "probe/inspect.h"
+#include "probe/report.h"
+#include "probe/rerun.h"
+#include "probe/save.h"
+#include "probe/support.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+EXPORTED int ggml_backend_sched_graph_compute_async(void *scheduler, struct ggml_graph *graph);
+EXPORTED void llama_memory_clear(void *memory, bool data);
+EXPORTED void llama_backend_init(void);
+
+static struct {
+    struct assay_token_span tokens; /* of this evaluation */
+    size_t batch_start;             /* the token at which the cache was last cleared */
+    size_t splits;
+    bool is_wanted, has_sampled;
+    size_t backend_count;
+    struct {
+        void *backend;
+        ggml_graph_compute *compute;
+    } swapped[ASSAY_PROBE_MAX_BACKENDS];
+} state;
+
+static void find_page(void)
+{
+    struct stat info;
+    if (fstat(ASSAY_PROBE_PAGE_FD, &info) != 0 || (size_t)info.st_size < sizeof *probe_page)
+        return;
+    struct assay_probe_page *page = mmap(NULL, (size_t)info.st_size, PROT_READ | PROT_WRITE,
+                                         MAP_SHARED, ASSAY_PROBE_PAGE_FD, 0);
+    if (page != MAP_FAILED && memcmp(page->magic, ASSAY_PROBE_MAGIC, sizeof page->magic) == 0 &&
+        page->bytes == sizeof *page)
+        probe_page = page;
+}
+
+/* False if the probe is to stand aside. */
+static bool start(void)
+{
+    static bool has_tried, works;
+    if (has_tried)
+        return works;
+    has_tried = true;
+    find_page();
+    if (!probe_page)
+        return false;
+    probe_page->started = true;
+    probe_page->activity = ASSAY_IN_PROBE;
+    works = probe_find_ggml();
+    probe_page->activity = ASSAY_IN_BUILD;
+    return works;
+}
+
+static void write_all(const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t written = write(ASSAY_PROBE_DATA_FD, (const char *)bytes + done, size - done);
+        if (written <= 0)
+            probe_give_up("it cannot write a layer's output");
+        done += (size_t)written;
+    }
+}
+
+/* llama.cpp names the residual stream after each layer "l_out-N". */
+static void write_layers(struct probe_split *split)
+{
+    size_t first = 0;
+    for (size_t i = 0; i < split->count; i++) {
+        const struct ggml_tensor *node = split->nodes[i];
+        const char *name = ggml.get_name(node);
+        char *end = NULL;
+        const long layer = strncmp(name, "l_out-", 6) == 0 ? strtol(name + 6, &end, 10) : -1;
+        if (layer < 0 || *end || node->type != ASSAY_F32 || probe_is_empty(node) ||
+            node->nb[0] != sizeof(float))
+            continue;
+        probe_run(split, (struct probe_range){first, i + 1}, true);
+        first = i + 1;
+        const struct probe_tensor rows = probe_on_host(node, probe_download(node));
+        const struct assay_layer_output header = {(uint32_t)layer, (uint32_t)probe_rows(&rows),
+                                                  (uint32_t)rows.ne[0]};
+        write_all(&header, sizeof header);
+        for (size_t r = 0; r < header.rows; r++)
+            write_all(probe_row(&rows, r), header.width * sizeof(float));
+        free(rows.data);
+    }
+    probe_run(split, (struct probe_range){first, split->count}, true);
+}
+
+static _Noreturn void save_and_exit(struct probe_split *split)
+{
+    const struct assay_probe_place *place = &probe_page->plan.place;
+    const struct probe_range range = {place->first_node, place->end_node};
+    if (range.end > split->count)
+        probe_give_up("the graph has changed since the last run");
+    probe_run_groups(split, (struct probe_range){0, range.first});
+    const struct probe_memory inputs = probe_download_inputs(split, range, true);
+    probe_describe(&probe_page->findings[0], split, range);
+    probe_save(split, range, &inputs);
+    _exit(0);
+}
+
+static int take_split(void *backend, struct ggml_graph *graph)
+{
+    size_t at = 0;
+    while (state.swapped[at].backend != backend)
+        at++;
+    struct probe_split split = {.backend = backend,
+                                .compute = state.swapped[at].compute,
+                                .graph = graph,
+                                .tokens = state.tokens,
+                                .number = state.splits++};
+    const struct assay_probe_plan *plan = &probe_page->plan;
+    probe_count_work(&split);
+    probe_mark(&split, (struct probe_range){0, (size_t)graph->node_count}, ASSAY_IN_BUILD);
+    if (!state.is_wanted || !graph->node_count ||
+        (plan->task == ASSAY_PROBE_SAVE && split.number != plan->place.split))
+        return split.compute(backend, graph);
+
+    probe_split_open(&split, NULL, 0);
+    probe_page->activity = ASSAY_IN_PROBE;
+    if (strncmp(ggml.backend_name(backend), "CUDA", 4) == 0)
+        probe_start_cupti();
+    if (plan->task == ASSAY_PROBE_SAVE)
+        save_and_exit(&split);
+    if (plan->task == ASSAY_PROBE_LAYERS)
+        write_layers(&split);
+    else if (probe_inspect(&split))
+        state.is_wanted = false;
+    probe_split_close(&split);
+    probe_mark(&split, probe_whole(&split), ASSAY_IN_BUILD);
+    return split.status;
+}
+
+/* By the lookup of their embeddings, which is the first that any model makes. */
+static size_t count_tokens(const struct ggml_graph *graph)
+{
+    for (int i = 0; i < graph->node_count; i++) {
+        const struct ggml_tensor *node = graph->nodes[i];
+        if (probe_is_op(node, "GET_ROWS") && !probe_is_empty(node))
+            return (size_t)(node->ne[1] * node->ne[2] * node->ne[3]);
+    }
+    return 1;
+}
+
+static void begin_evaluation(const struct ggml_graph *graph)
+{
+    struct assay_probe_page *page = probe_page;
+    const struct assay_token_span *spans = assay_probe_spans(page);
+    const size_t count = count_tokens(graph);
+    page->previous = state.tokens;
+    state.tokens = (struct assay_token_span){state.tokens.end, state.tokens.end + count};
+    state.splits = 0;
+    state.is_wanted = false;
+    for (size_t i = 0; i < page->plan.span_count; i++)
+        state.is_wanted |= spans[i].first < state.tokens.end && state.tokens.first < spans[i].end;
+    if (page->plan.has_sample && !state.has_sampled && state.tokens.end > page->plan.sample_from &&
+        graph->node_count && !probe_is_empty(graph->nodes[graph->node_count - 1]))
+        state.is_wanted = state.has_sampled = true;
+    if (page->plan.task == ASSAY_PROBE_SAVE)
+        state.is_wanted &= state.tokens.end == page->plan.place.tokens.end;
+    state.is_wanted &= page->finding_count < ASSAY_PROBE_MAX_FINDINGS;
+    page->batch_tokens = assay_max(page->batch_tokens, state.tokens.end - state.batch_start);
+    if (state.is_wanted) {
+        page->evaluations++;
+        page->most_tokens = assay_max(page->most_tokens, count);
+    }
+}
+
+static ggml_graph_compute **compute_slot(void *backend)
+{
+    return (ggml_graph_compute **)backend + ggml_layout.compute_slot;
+}
+
+int ggml_backend_sched_graph_compute_async(void *scheduler, struct ggml_graph *graph)
+{
+    static ggml_graph_compute *original;
+    original = original ? original : (ggml_graph_compute *)dlsym(RTLD_NEXT, __func__);
+    if (!start())
+        return original(scheduler, graph);
+
+    begin_evaluation(graph);
+    state.backend_count =
+        assay_min((size_t)ggml.backend_sched_get_n_backends(scheduler), ASSAY_PROBE_MAX_BACKENDS);
+    for (size_t i = 0; i < state.backend_count; i++) {
+        void *backend = state.swapped[i].backend =
+            ggml.backend_sched_get_backend(scheduler, (int)i);
+        state.swapped[i].compute = *compute_slot(backend);
+        *compute_slot(backend) = take_split;
+    }
+    const int status = original(scheduler, graph);
+    for (size_t i = 0; i < state.backend_count; i++)
+        *compute_slot(state.swapped[i].backend) = state.swapped[i].compute;
+    return status;
+}
+
+/* llama-perplexity clears the cache before each batch of chunks. Fewer tokens than a chunk has were
+ * a warm-up, and are not counted. */
+void llama_memory_clear(void *memory, bool data)
+{
+    if (probe_page && state.tokens.end - state.batch_start < probe_page->plan.context) {
+        state.tokens = (struct assay_token_span){state.batch_start, state.batch_start};
+        if (probe_page->plan.task == ASSAY_PROBE_LAYERS && state.batch_start == 0 &&
+            (ftruncate(ASSAY_PROBE_DATA_FD, 0) != 0 ||
+             lseek(ASSAY_PROBE_DATA_FD, 0, SEEK_SET) != 0))
+            probe_give_up("it cannot write a layer's output");
+    }
+    state.batch_start = state.tokens.end;
+    ((void (*)(void *, bool))dlsym(RTLD_NEXT, __func__))(memory, data);
+}
+
+/* By now the build has loaded its back ends, and it has yet to look for a model. */
+void llama_backend_init(void)
+{
+    ((void (*)(void))dlsym(RTLD_NEXT, __func__))();
+    const bool works = start();
+    if (!probe_page || probe_page->plan.task != ASSAY_PROBE_RERUN)
+        return;
+    probe_page->activity = ASSAY_IN_PROBE;
+    if (works)
+        probe_rerun();
+    _exit(0);
+}
