@@ -2,9 +2,10 @@
  * graph, each back end's graph_compute is swapped for ours: compilers inline the function that
  * calls it, so that one cannot be interposed. One thread is assumed to evaluate graphs. */
 #include <dlfcn.h>
-#include <stdio.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,6 +56,8 @@ static bool start(void)
     find_page();
     if (!probe_page)
         return false;
+    prctl(PR_SET_PDEATHSIG,
+          SIGKILL); /* or a build that hangs would outlive an assay that is killed */
     probe_page->started = true;
     probe_page->activity = ASSAY_IN_PROBE;
     works = probe_find_ggml();

@@ -85,3 +85,18 @@ def ggml_round(name, values):
         f"quantize_row_{name}_ref", values, np.empty(values.size, np.uint8), values.size
     )
     return ggml_decode(name, blocks, values.size).reshape(values.shape)
+
+
+def as_arcee(model, path):
+    """llama.cpp runs an arcee model, which is a llama without a gate, and our engine does not."""
+    reader = gguf.GGUFReader(model)
+    writer = gguf.GGUFWriter(path, "arcee")
+    for name, field in reader.fields.items():
+        if not name.startswith(("GGUF.", "general.architecture")):
+            kind, inner = field.types[0], field.types[1] if len(field.types) > 1 else None
+            writer.add_key_value(name.replace("llama.", "arcee."), field.contents(), kind, inner)
+    for tensor in reader.tensors:
+        if "ffn_gate" not in tensor.name:
+            writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    finish(writer)
+    return path

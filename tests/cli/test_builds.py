@@ -6,8 +6,6 @@ import files
 import pytest
 from tools import ASSAY, SAMPLE, SIMULATED, assay, llama, llama_folder, refused, result
 
-import gguf
-
 TEXT = ("--text", "sample", "-c", 64, "--chunks", 4)
 
 
@@ -182,18 +180,7 @@ def test_kld_says_which_build_is_wrong(model, fake):
 
 
 def test_two_builds_without_a_baseline(model, tmp_path):
-    """llama.cpp runs an arcee model, which is a llama without a gate, and our engine does not."""
-    reader, path = gguf.GGUFReader(model), tmp_path / "arcee.gguf"
-    writer = gguf.GGUFWriter(path, "arcee")
-    for name, field in reader.fields.items():
-        if not name.startswith(("GGUF.", "general.architecture")):
-            kind, inner = field.types[0], field.types[1] if len(field.types) > 1 else None
-            writer.add_key_value(name.replace("llama.", "arcee."), field.contents(), kind, inner)
-    for tensor in reader.tensors:
-        if "ffn_gate" not in tensor.name:
-            writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    files.finish(writer)
-
+    path = files.as_arcee(model, tmp_path / "arcee.gguf")
     job = ("kld", path, *TEXT, "--threads", 1, "--llama-cpp", llama_folder())
     refused("two builds could still be compared", *job)
     found = result(*job, "--llama-cpp", llama_folder(), "--max-kld", 0)
