@@ -8,7 +8,7 @@ fi
 # shellcheck source=scripts/common.sh
 . scripts/common.sh
 
-need_packages chromium slurmctld slurmd slurm-client munge python3 python3-venv
+need_packages chromium slurmctld slurmd slurm-client munge python3 python3-venv mesa-vulkan-drivers
 need_python tests/requirements.txt &
 installer=$!
 

@@ -2,6 +2,7 @@
  * graph, each back end's graph_compute is swapped for ours: compilers inline the function that
  * calls it, so that one cannot be interposed. One thread is assumed to evaluate graphs. */
 #include <dlfcn.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -58,6 +59,10 @@ static bool start(void)
         return false;
     prctl(PR_SET_PDEATHSIG,
           SIGKILL); /* or a build that hangs would outlive an assay that is killed */
+    /* A replay allocates and frees gigabytes. Kept in the heap, they are not faulted in each time.
+     */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
     probe_page->started = true;
     probe_page->activity = ASSAY_IN_PROBE;
     works = probe_find_ggml();

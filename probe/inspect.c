@@ -8,6 +8,10 @@
 #include "probe/report.h"
 #include "probe/support.h"
 
+enum {
+    RUNS_TO_REPLAY_A_GRAPH = 4 /* CUDA captures one in the second run of the same nodes */
+};
+
 /* On a slow device there are fewer repeats than usual. */
 static const double repeat_seconds = 3, confirm_seconds = 20;
 /* Adding the same terms in another order, as atomic additions do, moves a row by less than this. */
@@ -26,6 +30,8 @@ typedef bool range_test(struct probe_split *split, const struct suspect *suspect
 
 static bool varies(struct probe_split *split, const struct suspect *suspect, size_t tries)
 {
+    probe_upload_all(&suspect->inputs);
+    probe_run_afresh(split, suspect->range);
     struct probe_repeats repeats = probe_repeat(split, suspect->range, &suspect->inputs,
                                                 (struct probe_effort){tries, tries, 0, true, true});
     probe_memory_free(&repeats.first);
@@ -186,26 +192,17 @@ static struct probe_range leading_to(const struct probe_split *split,
     return range;
 }
 
-/* False if the bits vary only by the order of a sum. */
-static bool report_race(struct probe_split *split, const struct suspect *whole,
-                        const struct probe_repeats *seen)
+/* Shrinks a range that varies. False if it does so only by the order of a sum. The commonest bits
+ * may be the wrong ones, as when a CUDA graph is, so the reference counts the bad runs if it can.
+ */
+static bool place_race(struct probe_split *split, const struct suspect *near,
+                       struct assay_probe_finding finding, size_t tries)
 {
-    const size_t tries = tries_for(seen->odd_runs, seen->runs) + 1;
-    struct assay_probe_finding finding = {.cause = ASSAY_RACE,
-                                          .error = seen->error,
-                                          .excess = NAN,
-                                          .runs = seen->runs,
-                                          .bad_runs = seen->odd_runs};
-    struct suspect near = part_of(split, whole, leading_to(split, &seen->first, seen->output));
-    if (!varies(split, &near, 2 * tries)) {
-        probe_memory_free(&near.inputs);
-        probe_report_unplaced(split, seen->first.copies[seen->output].node, finding);
-        return true;
-    }
-    struct suspect guilty = shrink(split, &near, varies, 2 * tries);
-    const size_t runs = assay_max(tries, PROBE_USUAL_RUNS);
-    struct probe_repeats again = probe_repeat(split, guilty.range, &guilty.inputs,
-                                              (struct probe_effort){runs, runs, 0, false, true});
+    struct suspect guilty = shrink(split, near, varies, tries);
+    struct probe_repeats again =
+        probe_repeat(split, guilty.range, &guilty.inputs,
+                     (struct probe_effort){assay_max(tries / 2, PROBE_USUAL_RUNS), PROBE_MOST_RUNS,
+                                           0, false, true});
     bool is_race = true;
     if (again.odd_runs) {
         const struct probe_type type = probe_type_of(again.first.copies[again.output].tensor->type);
@@ -214,11 +211,42 @@ static bool report_race(struct probe_split *split, const struct suspect *whole,
         finding.runs = again.runs;
         finding.bad_runs = again.odd_runs;
     }
-    if (is_race)
-        probe_report(split, guilty.range, &guilty.inputs, finding);
+    struct assay_probe_finding judged = {.cause = ASSAY_RACE};
+    if (is_race) {
+        count_bad_runs(&judged, split, &guilty);
+        probe_report(split, guilty.range, &guilty.inputs, judged.bad_runs ? judged : finding);
+    }
     probe_page->unordered += !is_race;
     probe_memory_free(&again.first);
     probe_memory_free(&guilty.inputs);
+    return is_race;
+}
+
+/* For a fault that shows first in `output`, one of the whole split's. False if it is no fault. */
+static bool report_from_whole(struct probe_split *split, const struct suspect *near,
+                              const struct probe_copy *output, struct assay_probe_finding finding,
+                              size_t tries)
+{
+    if (!varies(split, near, tries)) {
+        probe_report_unplaced(split, output->node, finding);
+        return true;
+    }
+    finding.cause = ASSAY_RACE;
+    return place_race(split, near, finding, tries);
+}
+
+static bool report_race(struct probe_split *split, const struct suspect *whole,
+                        const struct probe_repeats *seen)
+{
+    const struct assay_probe_finding finding = {.cause = ASSAY_RACE,
+                                                .error = seen->error,
+                                                .excess = NAN,
+                                                .runs = seen->runs,
+                                                .bad_runs = seen->odd_runs};
+    struct suspect near = part_of(split, whole, leading_to(split, &seen->first, seen->output));
+    const bool is_race = report_from_whole(
+        split, &near, &seen->first.copies[seen->output], finding,
+        assay_max(2 * tries_for(seen->odd_runs, seen->runs), 2 * (size_t)PROBE_USUAL_RUNS));
     probe_memory_free(&near.inputs);
     return is_race;
 }
@@ -248,14 +276,13 @@ static bool compare_with_uncut(struct probe_split *split, const struct suspect *
         probe_memory_free(&fusion.inputs);
     } else {
         const double bound = flipped_codes_error + probe_storage_tolerance(&type);
-        failed = !(error <= bound);
-        if (failed)
-            probe_report_unplaced(split, differing->node,
-                                  (struct assay_probe_finding){.cause = ASSAY_WRONG_UNCUT,
-                                                               .error = error,
-                                                               .excess = error / bound,
-                                                               .runs = uncut->runs,
-                                                               .bad_runs = uncut->runs});
+        const struct assay_probe_finding finding = {.cause = ASSAY_WRONG_UNCUT,
+                                                    .error = error,
+                                                    .excess = error / bound,
+                                                    .runs = uncut->runs,
+                                                    .bad_runs = uncut->runs};
+        failed = (!(error <= bound) || varies(split, &near, RUNS_TO_REPLAY_A_GRAPH)) &&
+                 report_from_whole(split, &near, differing, finding, RUNS_TO_REPLAY_A_GRAPH);
     }
     probe_page->changed_by_cut += !failed;
     probe_memory_free(&near.inputs);

@@ -180,22 +180,6 @@ void probe_describe(struct assay_probe_finding *finding, const struct probe_spli
     }
 }
 
-/* A replayed CUDA graph is one launch, with no names. CUDA replays one only while its nodes stay
- * the same in every byte, so the first gets another name for this run. */
-static void learn_kernels(struct assay_probe_site *site, struct probe_split *split,
-                          struct probe_range range, const struct probe_memory *inputs)
-{
-    struct ggml_tensor *first = split->nodes[range.first];
-    char name[GGML_TENSOR_ROOM];
-    PROBE_SET_TEXT(name, ggml.get_name(first));
-    ggml.set_name(first, "renamed");
-    probe_upload_all(inputs);
-    probe_run(split, range, true);
-    ggml.set_name(first, name);
-    site->kernel_count = probe_page->site.kernel_count;
-    memcpy(site->kernels, probe_page->site.kernels, sizeof site->kernels);
-}
-
 static void add_finding(const struct assay_probe_finding *finding)
 {
     if (probe_page->finding_count < ASSAY_PROBE_MAX_FINDINGS)
@@ -206,8 +190,13 @@ void probe_report(struct probe_split *split, struct probe_range range,
                   const struct probe_memory *inputs, struct assay_probe_finding finding)
 {
     probe_describe(&finding, split, range);
-    if (strncmp(finding.site.backend, "CUDA", 4) == 0)
-        learn_kernels(&finding.site, split, range, inputs);
+    if (strncmp(finding.site.backend, "CUDA", 4) ==
+        0) { /* a graph's replay is one launch, with no names */
+        probe_upload_all(inputs);
+        probe_run_afresh(split, range);
+        finding.site.kernel_count = probe_page->site.kernel_count;
+        memcpy(finding.site.kernels, probe_page->site.kernels, sizeof finding.site.kernels);
+    }
     if (!probe_page->finding_count && probe_page->plan.task != ASSAY_PROBE_RERUN)
         probe_save(split, range, inputs);
     add_finding(&finding);

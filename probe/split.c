@@ -143,6 +143,19 @@ void probe_run(struct probe_split *split, struct probe_range range, bool as_new)
     split->status = split->status ? split->status : status;
 }
 
+/* CUDA replays a graph only while its nodes stay the same in every byte, so the first gets another
+ * name for this run. */
+void probe_run_afresh(struct probe_split *split, struct probe_range range)
+{
+    struct ggml_tensor *first = split->nodes[range.first];
+    char name[GGML_TENSOR_ROOM], other[GGML_TENSOR_ROOM] = "";
+    PROBE_SET_TEXT(name, ggml.get_name(first));
+    PROBE_APPEND(other, "%s ", name);
+    ggml.set_name(first, other);
+    probe_run(split, range, true);
+    ggml.set_name(first, name);
+}
+
 void probe_run_groups(struct probe_split *split, struct probe_range range)
 {
     for (size_t first = range.first, end; first < range.end; first = end) {

@@ -50,6 +50,9 @@ size_t probe_group_end(const struct probe_split *split, size_t first);
  * graph, unless `as_new`. */
 void probe_run(struct probe_split *split, struct probe_range range, bool as_new);
 
+/* Runs it so that no CUDA graph is replayed, in this run or the next. */
+void probe_run_afresh(struct probe_split *split, struct probe_range range);
+
 /* Runs it a group at a time. */
 void probe_run_groups(struct probe_split *split, struct probe_range range);
 

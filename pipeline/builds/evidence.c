@@ -40,6 +40,7 @@ int assay_save_graph(struct assay_build_fault *fault, const struct assay_build_j
 /* Indented, so that nothing in it can end it. */
 static void add_code(struct assay_document *document, const char *text)
 {
+    assay_buffer_puts(&document->text, "\n");
     for (const char *line = text; *line; line += *line == '\n') {
         const size_t size = strcspn(line, "\n");
         assay_buffer_puts(&document->text, "    ");
@@ -47,7 +48,6 @@ static void add_code(struct assay_document *document, const char *text)
         assay_buffer_puts(&document->text, "\n");
         line += size;
     }
-    assay_buffer_puts(&document->text, "\n");
 }
 
 static void add_row(struct assay_document *document, const char *name, const char *value)

@@ -176,7 +176,7 @@ size_t assay_likely_cures(const char *switches[4], const struct assay_build_faul
         {"CPU", "MUL_MAT", "--no-repack"},
     };
     const struct assay_probe_site *site = &fault->found.site;
-    const bool is_one_node = site->op[0] && !site->fusion[0];
+    const bool is_one_node = site->op[0] && !site->fusion[0] && fault->cause != ASSAY_BITS_DIFFER;
     size_t count = 0;
     for (size_t i = 0; i < ASSAY_COUNT(cures) && count < 4 && site->backend[0]; i++)
         if (assay_starts_with(site->backend, cures[i].backend) &&

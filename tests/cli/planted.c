@@ -91,7 +91,8 @@ static bool is_target(const struct tensor *node)
 static void spoil(struct tensor *node)
 {
     static unsigned runs;
-    const size_t bytes = ggml_nbytes(node), count = bytes / sizeof(float), cols = (size_t)node->ne[0];
+    const size_t bytes = ggml_nbytes(node), count = bytes / sizeof(float),
+                 cols = (size_t)node->ne[0];
     const size_t row = count / cols / 2 * cols;
     const bool in_one_row = is_planted("row") || is_planted("race") || is_planted("order");
     float by = strtof(setting("PLANT_BY", "0.1"), NULL);
@@ -136,7 +137,8 @@ static int compute_with_fault(void *backend, struct graph *graph)
         spoil(graph->nodes[i]);
         first = i + 1;
     }
-    return first ? run_part(which, graph, first, graph->count) : backends[which].compute(backend, graph);
+    return first ? run_part(which, graph, first, graph->count)
+                 : backends[which].compute(backend, graph);
 }
 
 static void *plant_in(void *backend)

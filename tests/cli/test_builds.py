@@ -94,6 +94,13 @@ def test_only_a_repeat_meets_a_flaky_build(model, fake):
     assert (first["repeatable"], first["bad_runs"], first["runs"]) == (False, 1, 3)
 
 
+def test_a_static_build_decodes_too_and_is_told_what_it_lacks(model, fake):
+    found = result("check", model, *TEXT, "--llama-cpp", fake("decoding"), status=1)
+    assert verdicts(found) == "oooo" and found["findings"][0]["summary"].endswith(", in decoding")
+    assert found["covered"][2] == "decoding, by KLD" and found["replay"] is None
+    assert "-DBUILD_SHARED_LIBS=ON" in found["not_covered"][0]
+
+
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_a_mishap_keeps_the_finished_chunks(model, fake, fault):
     found = result("check", model, *TEXT, "--llama-cpp", fake(fault), "--timeout", 3, status=1)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import files
 import pytest
-from tools import ASSAY, ROOT, assay, llama_folder, refused, result
+from tools import ASSAY, ROOT, assay, llama_folder, long, refused, result
+
+import gguf
 
 TEXT = ("--text", "sample", "-c", 64, "--chunks", 2, "--threads", 1)
 LAVAPIPE = Path("/usr/share/vulkan/icd.d")
@@ -76,17 +78,37 @@ def build(request):
 
 
 @pytest.fixture
-def model(quantized):
-    return quantized("llama", "Q8_0")
+def model(quantized, request):
+    return quantized("llama", "F16" if "vulkan" in request.node.name else "Q8_0")
 
 
 def site(finding):
     return finding["layer"], finding["op"]
 
 
+def wrap(folder, env, order="{} $LD_PRELOAD"):
+    """Makes `folder` a build that is today's behind a script, which gives it that environment."""
+    settings = env | {"LD_PRELOAD": order.format(env["LD_PRELOAD"])} if env else {}
+    words = " ".join(f'{name}="{value}"' for name, value in settings.items())
+    program = folder / "llama-perplexity"
+    program.write_text(f'#!/bin/sh\n{words} exec {llama_folder() / program.name} "$@"\n')
+    program.chmod(0o755)
+    return folder
+
+
+# Lavapipe takes minutes to compile the shaders of each quantized type.
 @pytest.mark.parametrize(
-    "case,mix,kv",
-    [("llama", "F16", "f16"), ("qwen3", "Q4_K_M", "q8_0"), ("granitemoe", "IQ2_XS", "f16")],
+    "build,case,mix,kv",
+    [
+        ("today", "llama", "F16", "f16"),
+        ("today", "gpt-oss", "Q4_K_M", "q8_0"),
+        ("today", "qwen35moe", "IQ2_XS", "f16"),
+        ("old", "qwen3", "Q4_K_M", "q8_0"),
+        ("old", "granitemoe", "IQ2_XS", "f16"),
+        ("vulkan", "llama", "F16", "f16"),
+        pytest.param("vulkan", "granitemoe", "Q8_0", "q8_0", marks=long),
+    ],
+    indirect=["build"],
 )
 def test_a_sound_build_passes(build, quantized, case, mix, kv):
     found = build.check(quantized(case, mix), "--kv", kv)
@@ -103,6 +125,7 @@ def test_a_sound_build_passes(build, quantized, case, mix, kv):
     assert any("--thorough" in line for line in found["not_covered"])
 
 
+@long
 def test_precision_is_reported_with_its_switch(vulkan, quantized):
     def given_up(**options):
         found = vulkan.check(quantized("llama", "F16"), **options)
@@ -124,7 +147,7 @@ def test_small_errors_are_named(build, model, plant):
     finding = build.finding(model, env, "--switch", "A=1")
     assert site(finding) == (1, "MUL_MAT") and finding["tokens"] == 1
     assert finding["error"] == pytest.approx(0.03, rel=0.25)
-    assert "runs of decoding; no switch" in finding["summary"] and "q8_0[" in finding["nodes"]
+    assert "runs of decoding; no switch" in finding["summary"] and "ffn_down.weight" in finding["nodes"]
 
 
 @pytest.mark.parametrize(
@@ -193,10 +216,15 @@ def test_a_wrong_graph_is_named_by_its_layer(today, quantized, plant, at, layer)
     assert found["suspects"] == 2 and all(chunk["replayed"] for chunk in found["chunks"])
 
 
-def test_a_suspect_that_is_right_is_cleared(today, quantized):
-    """The floor is given as that of a build that does not round its activations."""
-    found = today.check(quantized("granitemoe", "Q8_0"), "--activations", "exact", status=1)
-    assert found["suspects"] > 0
+def test_near_ties_in_a_router_are_cleared(today, quantized, plant, tmp_path):
+    """Two experts get the same router weights, and noise far within the bound decides between them."""
+    tied = Path(shutil.copy(quantized("granitemoe", "F16"), tmp_path))
+    for tensor in gguf.GGUFReader(tied, "r+").tensors:
+        if tensor.name == "blk.0.ffn_gate_inp.weight":
+            tensor.data[1] = tensor.data[0]
+    found = today.check(tied, env=plant("MUL_MAT", "blk.0.ffn_gate_inp", by=1e-5))
+    assert found["verdict"] == "pass" and found["cleared"] == found["suspects"] > 0
+    assert max(chunk["floor_ratio"] for chunk in found["chunks"]) > 20
 
 
 def test_the_report_and_the_test_line(today, model, plant, tmp_path):
@@ -216,8 +244,8 @@ def test_the_report_and_the_test_line(today, model, plant, tmp_path):
     refused("no device CUDA7", *job, finding["evidence"], "--device", "CUDA7", status=3)
 
 
-def test_a_saved_graph_runs_in_another_build(model, plant, request):
-    finding = Build("CPU").finding(model, plant("FLASH_ATTN_EXT", "cache_k_l0"))
+def test_a_saved_graph_runs_in_another_build(quantized, plant, request):
+    finding = Build("CPU").finding(quantized("llama", "F16"), plant("FLASH_ATTN_EXT", "cache_k_l0"))
     other = request.getfixturevalue("vulkan")
     for device in ("CPU", "Vulkan0"):
         job = ("selftest", "--replay", finding["evidence"], "--llama-cpp", other.folder)
@@ -225,7 +253,7 @@ def test_a_saved_graph_runs_in_another_build(model, plant, request):
         assert found["verdict"] == "pass" and found["backends"][0]["name"] == device
 
 
-def test_git_bisect_finds_the_commit(today, model, plant, library, tmp_path):
+def test_git_bisect_finds_the_commit(today, model, plant, tmp_path):
     """Each commit's build is the real one behind a script, which plants the fault from the fifth on."""
     env = plant("MUL_MAT", "blk.1.ffn_up")
     finding = today.finding(model, env)
@@ -240,12 +268,9 @@ def test_git_bisect_finds_the_commit(today, model, plant, library, tmp_path):
         return done.stdout
 
     git("init", "--quiet")
-    program = tree / "build" / "bin" / "llama-perplexity"
     for number in range(8):
-        settings = env | {"PLANT_IN_RERUN": 1, "LD_PRELOAD": f"{library} $LD_PRELOAD"}
-        words = " ".join(f'{name}="{value}"' for name, value in settings.items()) * (number >= 4)
-        program.write_text(f'#!/bin/sh\n# {number}\n{words} exec {today.folder}/{program.name} "$@"\n')
-        program.chmod(0o755)
+        wrap(tree / "build" / "bin", env | {"PLANT_IN_RERUN": 1} if number >= 4 else {})
+        (tree / "number").write_text(str(number))
         git("add", ".")
         git("commit", "--quiet", "-m", f"commit {number}")
     git("bisect", "start", "HEAD", "HEAD~7")
@@ -254,8 +279,9 @@ def test_git_bisect_finds_the_commit(today, model, plant, library, tmp_path):
     assert git("log", "-1", "--format=%s", "refs/bisect/bad") == "commit 4\n"
 
 
-def test_an_unknown_layout_is_refused(today, model, plant):
-    found = today.check(model, env=plant("", "", "layout"))
+def test_an_unknown_layout_is_refused(model, plant, tmp_path):
+    folder = wrap(tmp_path, plant("", "", "layout"), order="$LD_PRELOAD {}")
+    found = result("check", model, *TEXT, "--llama-cpp", folder)
     assert found["verdict"] == "pass" and found["replay"] is None
     assert any("a layout that the probe does not know" in line for line in found["not_covered"])
 
@@ -298,12 +324,8 @@ def test_thorough_meets_a_fault_at_one_batch_size(today, model, plant):
     assert len(found["sweeps"]) > 30 and not any("thorough" in line for line in found["not_covered"])
 
 
-def test_kld_names_where_a_build_is_worse(today, model, plant, library, tmp_path):
-    settings = plant("MUL_MAT", "blk.1.ffn_down") | {"LD_PRELOAD": f"{library} $LD_PRELOAD"}
-    words = " ".join(f'{name}="{value}"' for name, value in settings.items())
-    program = tmp_path / "llama-perplexity"
-    program.write_text(f'#!/bin/sh\n{words} exec {today.folder}/{program.name} "$@"\n')
-    program.chmod(0o755)
+def test_kld_names_where_a_build_is_worse(today, model, plant, tmp_path):
+    wrap(tmp_path, plant("MUL_MAT", "blk.1.ffn_down"))
     job = ("kld", model, *TEXT, "--llama-cpp", today.folder, "--llama-cpp", tmp_path)
     found = result(*job, status=1)
     assert [candidate["check"] for candidate in found["candidates"]] == ["pass", "fail"]
@@ -312,9 +334,24 @@ def test_kld_names_where_a_build_is_worse(today, model, plant, library, tmp_path
     assert "times the best" in assay(*job, status=1).stdout
 
 
+def test_kld_fails_a_worse_build_that_passes_alone(today, model, plant, tmp_path):
+    wrap(tmp_path, plant("RMS_NORM", "l_out-1", "setting", by=0.8))
+    text = ("--text", "sample", "-c", 64, "--chunks", 8, "--threads", 1)
+    assert result("check", model, *text, "--llama-cpp", tmp_path)["suspects"] == 0
+    found = result("kld", model, *text, "--llama-cpp", today.folder, "--llama-cpp", tmp_path, status=1)
+    worse = found["candidates"][1]
+    assert worse["check"] == "fail" and 1.5 < worse["best_ratio"] < 4
+    assert "significantly worse than" in worse["check_result"]["findings"][0]["reason"]
+
+
 def test_kld_passes_builds_that_differ_by_design(today, model):
     """The old build multiplies large batches through BLAS, without rounding its activations."""
     old = os.environ.get("ASSAY_OLD_LLAMA_CPP") or pytest.skip("ASSAY_OLD_LLAMA_CPP is not set")
     found = result("kld", model, *TEXT, "--llama-cpp", old, "--llama-cpp", today.folder)
     assert found["candidates"][1]["best_ratio"] > 5
     assert found["conclusion"] == "Every build agrees with the baseline."
+
+
+def test_a_stored_graph_still_runs(today):
+    stored = {"evidence": ROOT / "tests" / "cli" / "stored" / "v1.graph"}
+    assert today.rerun(stored)["replay"]["operations"] == 2

@@ -16,6 +16,7 @@
 #include "kernels/cpu/cpu.h"
 #include "pipeline/batch.h"
 #include "pipeline/builds/llama_settings.h"
+#include "pipeline/builds/saved_graph.h"
 #include "pipeline/plan_file.h"
 #include "quantize/convert/card.h"
 #include "quantize/convert/sampling.h"
@@ -284,6 +285,15 @@ static bool llama_config(struct assay_string input)
     return known;
 }
 
+static bool saved_graph(struct assay_string input)
+{
+    struct assay_buffer graph = {0};
+    assay_buffer_append(&graph, input.data, input.size);
+    const bool accepted = !graph.failed && !assay_saved_graph_problem(&graph);
+    assay_buffer_free(&graph);
+    return accepted;
+}
+
 static bool results(struct assay_string input)
 {
     json_t *all = json_array(), *shards = json_array();
@@ -399,6 +409,7 @@ const struct fuzz_target fuzz_targets[] = {
     {"hub", hub_reply},
     {"download", download_record},
     {"config", llama_config},
+    {"graph", saved_graph},
     {NULL, NULL},
 };
 
