@@ -12,6 +12,7 @@
 
 #include "probe/cupti.h"
 #include "probe/inspect.h"
+#include "probe/layers.h"
 #include "probe/report.h"
 #include "probe/rerun.h"
 #include "probe/save.h"
@@ -70,41 +71,6 @@ static bool start(void)
     return works;
 }
 
-static void write_all(const void *bytes, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        const ssize_t written = write(ASSAY_PROBE_DATA_FD, (const char *)bytes + done, size - done);
-        if (written <= 0)
-            probe_give_up("it cannot write a layer's output");
-        done += (size_t)written;
-    }
-}
-
-/* llama.cpp names the residual stream after each layer "l_out-N". */
-static void write_layers(struct probe_split *split)
-{
-    size_t first = 0;
-    for (size_t i = 0; i < split->count; i++) {
-        const struct ggml_tensor *node = split->nodes[i];
-        const char *name = ggml.get_name(node);
-        char *end = NULL;
-        const long layer = strncmp(name, "l_out-", 6) == 0 ? strtol(name + 6, &end, 10) : -1;
-        if (layer < 0 || *end || node->type != ASSAY_F32 || probe_is_empty(node) ||
-            node->nb[0] != sizeof(float))
-            continue;
-        probe_run(split, (struct probe_range){first, i + 1}, true);
-        first = i + 1;
-        const struct probe_tensor rows = probe_on_host(node, probe_download(node));
-        const struct assay_layer_output header = {(uint32_t)layer, (uint32_t)probe_rows(&rows),
-                                                  (uint32_t)rows.ne[0]};
-        write_all(&header, sizeof header);
-        for (size_t r = 0; r < header.rows; r++)
-            write_all(probe_row(&rows, r), header.width * sizeof(float));
-        free(rows.data);
-    }
-    probe_run(split, (struct probe_range){first, split->count}, true);
-}
-
 static _Noreturn void save_and_exit(struct probe_split *split)
 {
     const struct assay_probe_place *place = &probe_page->plan.place;
@@ -142,7 +108,7 @@ static int take_split(void *backend, struct ggml_graph *graph)
     if (plan->task == ASSAY_PROBE_SAVE)
         save_and_exit(&split);
     if (plan->task == ASSAY_PROBE_LAYERS)
-        write_layers(&split);
+        probe_write_layers(&split);
     else if (probe_inspect(&split))
         state.is_wanted = false;
     probe_split_close(&split);
@@ -218,10 +184,8 @@ void llama_memory_clear(void *memory, bool data)
 {
     if (probe_page && state.tokens.end - state.batch_start < probe_page->plan.context) {
         state.tokens = (struct assay_token_span){state.batch_start, state.batch_start};
-        if (probe_page->plan.task == ASSAY_PROBE_LAYERS && state.batch_start == 0 &&
-            (ftruncate(ASSAY_PROBE_DATA_FD, 0) != 0 ||
-             lseek(ASSAY_PROBE_DATA_FD, 0, SEEK_SET) != 0))
-            probe_give_up("it cannot write a layer's output");
+        if (probe_page->plan.task == ASSAY_PROBE_LAYERS && state.batch_start == 0)
+            probe_forget_layers();
     }
     state.batch_start = state.tokens.end;
     ((void (*)(void *, bool))dlsym(RTLD_NEXT, __func__))(memory, data);

@@ -9,7 +9,8 @@ libprobe_la_SOURCES = \
 pkglib_LTLIBRARIES += assay-probe.la
 assay_probe_la_SOURCES = \
 	gguf/types.c probe/cupti.c probe/cupti.h probe/ggml.c probe/ggml.h probe/hooks.c \
-	probe/inspect.c probe/inspect.h probe/memory.c probe/memory.h probe/reference.c \
+	probe/inspect.c probe/inspect.h probe/layers.c probe/layers.h \
+	probe/memory.c probe/memory.h probe/reference.c \
 	probe/reference.h probe/repeats.c probe/repeats.h probe/replay.c probe/replay.h \
 	probe/report.c probe/report.h probe/rerun.c probe/rerun.h probe/save.c probe/save.h \
 	probe/saved_format.h probe/split.c probe/split.h probe/weights.c probe/weights.h

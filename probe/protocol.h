@@ -133,6 +133,9 @@ enum assay_probe_activity {
     ASSAY_IN_PROBE, /* copying tensors, or judging them */
 };
 
+/* Stands for the last layer too, whose output some families give another name. */
+#define ASSAY_HEAD_INPUT UINT32_MAX
+
 /* Precedes [rows][width] floats. */
 struct assay_layer_output {
     uint32_t layer, rows, width;

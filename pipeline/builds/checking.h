@@ -117,7 +117,7 @@ struct assay_layer_verdict {
     bool departs;
     long layer;   /* the first that does; -1 for the head */
     double error; /* relative to what that layer adds */
-    double kld;   /* of the chunk in that run, without its worst tokens */
+    double kld;   /* of the chunk in that run; or else an estimate from its roundings */
 };
 
 int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build_job *job,

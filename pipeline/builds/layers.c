@@ -18,9 +18,13 @@ static const double layer_bound = 2.5;
 static const double least_error = 1e-3;
 /* The share of the tokens that must be right. In a mixture, some pick other experts. */
 static const double dense_share = 0.95, mixture_share = 0.75;
-/* A relative error in the head moves each logit by that much of the logits' size, taken as 10. It
- * is allowed 3 times. */
-static const double logit_size = 30;
+/* A relative error moves each logit by that much of the logits' size, which is taken as 10. */
+static const double logit_size = 10, head_bound = 3;
+
+static double kld_of_error(double error)
+{
+    return pow(logit_size * error, 2) / 2;
+}
 
 struct job {
     const struct assay_model *model;
@@ -32,8 +36,8 @@ struct job {
     float *errors;                               /* [context] */
 };
 
-/* Puts the layer's rows at the end of `theirs`, and returns how many there are. The last layer has
- * only those that are scored. */
+/* Puts the layer's rows at the end of `theirs`, and returns how many there are. The last layers may
+ * have only those that are scored. */
 static size_t gather_rows(struct job *job, size_t layer)
 {
     const size_t width = job->model->shape.width, context = job->chunk.context;
@@ -104,8 +108,10 @@ static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *j
 {
     const size_t context = job->chunk.context, layers = job->model->shape.layers;
     for (size_t layer = 0; layer < layers && !verdict->departs; layer++) {
-        const size_t first = context - gather_rows(job, layer);
-        verdict->is_known = first <= (layer + 1 == layers ? job->chunk.first_scored : 0);
+        size_t first = context - gather_rows(job, layer);
+        if (first == context && layer + 1 == layers)
+            first -= gather_rows(job, ASSAY_HEAD_INPUT);
+        verdict->is_known = first <= job->chunk.first_scored;
         if (!verdict->is_known)
             return 0;
         if (assay_pass_export(job->input, job->exact.pass, 0, context, err) != 0 ||
@@ -143,7 +149,7 @@ static int compare_head(struct assay_layer_verdict *verdict, struct job *job,
     verdict->error = NAN;
     verdict->departs =
         !(head_kld <= ASSAY_SUSPECT_FACTOR * fmax(sweep->floor, check->baseline.floor) +
-                          pow(logit_size * job->cost, 2) / 2);
+                          kld_of_error(head_bound * job->cost));
     return failed ? -1 : 0;
 }
 
@@ -193,8 +199,8 @@ int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build
         assay_logits_await(&run.process.file, err) == 0)
         status = compare(verdict, &work, job, &sweep->latest, &run, err);
     status = assay_build_end(&run, status, err);
-    if (run.mishap)
-        *verdict = (struct assay_layer_verdict){0};
+    if (run.mishap || !verdict->is_known)
+        *verdict = (struct assay_layer_verdict){.kld = kld_of_error(work.cost)};
     assay_build_close(&run);
     for (struct assay_side *side = &work.exact; side;
          side = side == &work.exact ? &work.rounded : NULL) {

@@ -218,7 +218,7 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
         return -1;
     if (!layers.departs) {
         if (!job->request->better_build)
-            clear_suspects(sweep, job, layers.is_known ? layers.kld : 0);
+            clear_suspects(sweep, job, layers.kld);
         return 0;
     }
     const struct assay_build_fault fault = {

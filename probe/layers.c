@@ -1,0 +1,72 @@
+#include "probe/layers.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "probe/support.h"
+
+static void write_all(const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t written = write(ASSAY_PROBE_DATA_FD, (const char *)bytes + done, size - done);
+        if (written <= 0)
+            probe_give_up("it cannot write a layer's output");
+        done += (size_t)written;
+    }
+}
+
+void probe_forget_layers(void)
+{
+    if (ftruncate(ASSAY_PROBE_DATA_FD, 0) != 0 || lseek(ASSAY_PROBE_DATA_FD, 0, SEEK_SET) != 0)
+        probe_give_up("it cannot write a layer's output");
+}
+
+static void write_output(const struct ggml_tensor *tensor, uint32_t layer)
+{
+    if (tensor->type != ASSAY_F32 || probe_is_empty(tensor) || tensor->nb[0] != sizeof(float))
+        return;
+    const struct probe_tensor rows = probe_on_host(tensor, probe_download(tensor));
+    const struct assay_layer_output header = {layer, (uint32_t)probe_rows(&rows),
+                                              (uint32_t)rows.ne[0]};
+    write_all(&header, sizeof header);
+    for (size_t r = 0; r < header.rows; r++)
+        write_all(probe_row(&rows, r), header.width * sizeof(float));
+    free(rows.data);
+}
+
+/* llama.cpp names the residual stream after each layer "l_out-N". */
+static long layer_ended_by(const struct ggml_tensor *node)
+{
+    const char *name = ggml.get_name(node);
+    char *end = NULL;
+    const long layer = strncmp(name, "l_out-", 6) == 0 ? strtol(name + 6, &end, 10) : -1;
+    return end && !*end ? layer : -1;
+}
+
+/* Whether it is the norm whose weight is the head's. */
+static bool is_final_norm(const struct probe_split *split, size_t index)
+{
+    const size_t next = probe_next_node(split, index + 1);
+    const struct ggml_tensor *weight =
+        next < split->count ? probe_sources(split->nodes[next])[1] : NULL;
+    return probe_is_op(split->nodes[index], "NORM RMS_NORM") && weight &&
+           strstr(ggml.get_name(weight), "output_norm.") && !strstr(ggml.get_name(weight), "blk.");
+}
+
+void probe_write_layers(struct probe_split *split)
+{
+    size_t first = 0;
+    for (size_t i = 0; i < split->count; i++) {
+        const struct ggml_tensor *node = split->nodes[i];
+        const long layer = layer_ended_by(node);
+        const bool starts_head = is_final_norm(split, i);
+        if (layer < 0 && !starts_head)
+            continue;
+        const size_t end = starts_head ? i : i + 1;
+        probe_run(split, (struct probe_range){first, end}, true);
+        write_output(starts_head ? probe_sources(node)[0] : node,
+                     starts_head ? ASSAY_HEAD_INPUT : (uint32_t)layer);
+        first = end;
+    }
+    probe_run(split, (struct probe_range){first, split->count}, true);
+}
