@@ -32,7 +32,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md LICENSE datasets/README.md example
 	docs/families.md docs/faults.md docs/formats.md docs/from-llama-cpp.md docs/installing.md \
 	docs/llama-cpp.md docs/making-files.md docs/measuring.md docs/quality.md docs/quality.svg \
 	docs/report.png docs/reports.md docs/converting.md docs/downloads.md docs/editing.md \
-	docs/texts.md docs/tokenizers.md
+	docs/replay.md docs/texts.md docs/tokenizers.md
 
 # The public library is the core with all but include/assay.h hidden.
 lib_LTLIBRARIES = libassay.la

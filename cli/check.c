@@ -109,7 +109,7 @@ const struct command command_check = {
     .usage = "MODEL [--logits FILE | --llama-cpp BINDIR [-- FLAGS]]",
     .summary = "Judge our GPU kernels, or a llama.cpp build, against the exact CPU baseline",
     .example = "model-Q8_0.gguf --kv int8 --chunks 64 --thorough\n"
-               "model-F16.gguf --llama-cpp llama.cpp/build/bin --chunks 32 -- -ngl 99",
+               "model-F16.gguf --llama-cpp llama.cpp/build/bin -- -ngl 99",
     .flags = (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS,
                                  FLAG_LOGITS, FLAG_LLAMA_CPP, FLAG_SWITCH, GATE_FLAGS, FLAG_SHARD,
                                  FLAG_REPORT, FLAG_END},

@@ -199,7 +199,7 @@ const struct command command_selftest = {
     .usage = "[PATTERN...]",
     .summary = "Test every kernel, or those that match, against its plain-C reference",
     .example = "'flash*ratio=3' matvec_q4_k --device cuda\n"
-               "--replay MUL_MAT-0123456789ab.graph --llama-cpp llama.cpp/build/bin",
+               "--replay fault.graph --llama-cpp llama.cpp/build/bin",
     .flags = (const enum flag[]){FLAG_DEVICE, FLAG_REPLAY, FLAG_LLAMA_CPP, FLAG_CASES, FLAG_LIST,
                                  WATCHING_FLAGS, FLAG_END},
     .most_operands = SIZE_MAX,

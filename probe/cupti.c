@@ -60,7 +60,7 @@ static void record_launch(const char *symbol)
     while (at < page->kernel_count && strcmp(page->kernels[at], name) != 0)
         at++;
     if (at == page->kernel_count && at < ASSAY_PROBE_MAX_KERNELS)
-        PROBE_SET_TEXT(page->kernels[page->kernel_count++], name);
+        probe_set_text(page->kernels[page->kernel_count++], ASSAY_PROBE_KERNEL_NAME, name);
 }
 
 static void on_call(void *user, int domain, uint32_t id, const struct call *call)

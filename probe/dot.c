@@ -103,10 +103,11 @@ struct probe_weight_rows probe_weight_rows_of(const struct probe_tensor *matrix,
     struct probe_weight_rows weights = {
         .cols = cols, .values = probe_alloc_bytes(count * (2 * cols + runs) * sizeof(float))};
     weights.squares = weights.values + count * cols;
-    weights.offsets = has_offsets(&matrix->type) ? weights.squares + count * cols : NULL;
+    const bool with_offsets = has_offsets(&matrix->type);
+    weights.offsets = with_offsets ? weights.squares + count * cols : NULL;
     for (size_t r = 0; r < count; r++) {
         float *values = weights.values + r * cols, *squares = weights.squares + r * cols;
-        if (weights.offsets)
+        if (with_offsets)
             decode_offsets(weights.offsets + r * runs, values, matrix, rows[r]);
         probe_decode_row(values, matrix, rows[r]);
         for (size_t i = 0; i < cols; i++)

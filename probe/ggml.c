@@ -91,7 +91,7 @@ static struct ggml_tensor *find_tensor_layout(void *context)
 
     layout->sources = find_words(sum, (uintptr_t)view, (uintptr_t)view);
     layout->view = find_words(view, (uintptr_t)root, 24);
-    layout->source_count = (layout->view - layout->sources) / sizeof root;
+    layout->source_count = (layout->view - layout->sources) / sizeof(void *);
     const char *stored = ggml.get_name(root);
     layout->extra = (size_t)(stored - (char *)root) + strlen(stored) + 1;
     layout->tensor_bytes = layout->extra + sizeof(void *);

@@ -111,6 +111,7 @@ void probe_save(const struct probe_split *split, struct probe_range range,
     struct job job = {.split = split, .range = range, .inputs = inputs};
     struct probe_memory outputs = probe_list_outputs(split, range);
     const size_t first = probe_next_node(split, range.first);
+    job.records = probe_alloc(1, sizeof *job.records);
     for (size_t i = first; i < range.end; i++)
         if (probe_computes(split->nodes[i]) ||
             probe_is_op(split->nodes[i], "VIEW RESHAPE PERMUTE TRANSPOSE"))

@@ -13,8 +13,8 @@ extern struct assay_probe_page *probe_page;
 _Noreturn void probe_give_up(const char *format, ...) ASSAY_PRINTF(1, 2);
 
 /* They give up rather than fail. The first zeroes its items. */
-void *probe_alloc(size_t count, size_t size);
-void *probe_alloc_bytes(size_t bytes);
+__attribute__((returns_nonnull)) void *probe_alloc(size_t count, size_t size);
+__attribute__((returns_nonnull)) void *probe_alloc_bytes(size_t bytes);
 
 /* Gives `items`, of which there are `count`, room for one more. */
 void *probe_grow(void *items, size_t count, size_t size);

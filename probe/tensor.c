@@ -63,7 +63,7 @@ uint64_t probe_checksum(const struct probe_tensor *tensor)
 {
     const size_t blocks = adjacent_blocks(tensor);
     uint64_t sum = 0;
-    for (size_t r = 0; r < probe_rows(tensor); r++) {
+    for (size_t r = 0; tensor->data && r < probe_rows(tensor); r++) {
         const char *row = probe_row(tensor, r);
         for (size_t at = 0; at * tensor->type.block_weights < tensor->ne[0]; at += blocks)
             sum = XXH64(row + at * tensor->nb[0], blocks * tensor->type.block_bytes, sum);

@@ -118,25 +118,27 @@ static int seek_cure(struct assay_build_job *job, struct assay_error *err)
     return status;
 }
 
-static int save_reports(const struct assay_build_job *job, struct assay_error *err)
+/* A finding is worth having without its files. */
+static void save_reports(const struct assay_build_job *job)
 {
-    int status = 0;
     for (size_t s = 0; s < assay_build_sweep_count(job); s++) {
         const struct assay_build_sweep *sweep = &assay_build_sweeps(job)[s];
         /* Backwards, so that the chunk whose cure was sought has the last word. */
-        for (size_t i = sweep->runs ? sweep->kept.text.count : 0; i-- > 0 && status == 0;) {
-            const struct assay_build_fault *fault = assay_build_fault(job, sweep->fault_of[i]);
+        for (size_t i = sweep->runs ? sweep->kept.text.count : 0; i-- > 0;) {
+            struct assay_build_fault *fault = assay_build_fault(job, sweep->fault_of[i]);
             struct assay_buffer summary = {0};
+            struct assay_error problem;
             if (!fault || !fault->evidence[0])
                 continue;
             assay_append_build_summary(&summary, job, sweep, i);
-            status = assay_buffer_check(&summary, err) != 0
-                         ? -1
-                         : assay_save_report(fault, job, sweep, summary.data, err);
+            if (assay_buffer_check(&summary, &problem) != 0 ||
+                assay_save_report(fault, job, sweep, summary.data, &problem) != 0) {
+                assay_note("the finding's files are not saved: %s", problem.message);
+                fault->evidence[0] = '\0';
+            }
             assay_buffer_free(&summary);
         }
     }
-    return status;
 }
 
 static int check(struct assay_build_job *job, struct assay_error *err)
@@ -154,7 +156,8 @@ static int check(struct assay_build_job *job, struct assay_error *err)
         (request->model && assay_model_key_of(&job->baseline.key, request->model, err) != 0) ||
         run_sweeps(job, err) != 0 || seek_cure(job, err) != 0)
         return -1;
-    return save_reports(job, err);
+    save_reports(job);
+    return 0;
 }
 
 int assay_check_build(json_t **result, const struct assay_build_check *request,

@@ -135,6 +135,6 @@ int assay_save_report(const struct assay_build_fault *fault, const struct assay_
 /* result.c */
 json_t *assay_build_result(const struct assay_build_job *job);
 void assay_append_build_summary(struct assay_buffer *out, const struct assay_build_job *job,
-                                const struct assay_build_sweep *sweep, size_t chunk);
+                                const struct assay_build_sweep *sweep, size_t index);
 
 #endif

@@ -2,6 +2,7 @@
  * Markdown to paste. That names no folder of the user's. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <xxhash.h>
 
 #include "base/output.h"
@@ -14,11 +15,11 @@ int assay_save_graph(struct assay_build_fault *fault, const struct assay_build_j
                      const struct assay_probe *probe, struct assay_error *err)
 {
     struct assay_buffer graph = {0};
-    char op[sizeof fault->found.site.op] = "graph", path[PATH_MAX];
-    for (size_t i = 0; fault->found.site.op[0] && i < sizeof op; i++)
-        op[i] = fault->found.site.op[i] && !isalnum((unsigned char)fault->found.site.op[i])
-                    ? '_'
-                    : fault->found.site.op[i];
+    char op[sizeof fault->found.site.op], path[PATH_MAX];
+    snprintf(op, sizeof op, "%s", fault->found.site.op[0] ? fault->found.site.op : "graph");
+    for (char *letter = op; *letter; letter++)
+        if (!isalnum((unsigned char)*letter))
+            *letter = '_';
     int status = probe ? assay_probe_read_data(&graph, probe, err) : 0;
     fault->has_graph = status == 0 && probe && !assay_saved_graph_problem(&graph);
 
@@ -35,6 +36,17 @@ int assay_save_graph(struct assay_build_fault *fault, const struct assay_build_j
                      : assay_saved_graph_write(path, &graph, err);
     assay_buffer_free(&graph);
     return status;
+}
+
+/* Appends `text` with only the last part of each word that is a path. */
+static void append_without_folders(struct assay_buffer *out, const char *text)
+{
+    while (*text) {
+        const size_t size = assay_max(strcspn(text, " "), 1);
+        const char *slash = memrchr(text, '/', size), *kept = slash ? slash + 1 : text;
+        assay_buffer_append(out, kept, (size_t)(text + size - kept));
+        text += size;
+    }
 }
 
 /* Indented, so that nothing in it can end it. */
@@ -132,10 +144,12 @@ int assay_save_report(const struct assay_build_fault *fault, const struct assay_
 {
     struct assay_document document = {.medium = ASSAY_MARKDOWN};
     struct assay_buffer grounds = {0}, lines = {0};
-    assay_append_grounds(&grounds, fault);
+    assay_append_grounds(&lines, fault);
+    append_without_folders(&grounds, lines.failed ? "" : lines.data);
+    lines.size = 0;
     assay_heading(&document, 1, "%s", summary);
     assay_paragraph(&document, "Found by assay check, in %s: %s.", sweep->purpose,
-                    grounds.failed ? "" : grounds.data);
+                    grounds.data ? grounds.data : "");
     add_setting(&document, job, sweep);
     if (fault->found.nodes[0])
         add_code(&document, fault->found.nodes);

@@ -15,8 +15,10 @@ static int add_fault(size_t *number, struct assay_build_job *job,
     bool is_new = !sweep->switches;
     for (size_t n = 1; n <= count; n++)
         is_new &= !assay_same_fault(assay_build_fault(job, n), &fault);
-    if (is_new && assay_save_graph(&fault, job, probe, err) != 0)
-        return -1;
+    if (is_new && assay_save_graph(&fault, job, probe, err) != 0) {
+        assay_note("the finding's files are not saved: %s", err->message);
+        fault.evidence[0] = '\0';
+    }
     assay_buffer_append(&job->faults, &fault, sizeof fault);
     *number = count + 1;
     return assay_buffer_check(&job->faults, err);

@@ -58,6 +58,7 @@ def desk(tmp_path_factory):
     assay("check", *job, "--json", "check.json", cwd=folder, program=SIMULATED)
     for name in ("first.gguf", "second.dat"):
         shutil.copy(folder / "imatrix.gguf", folder / name)
+    shutil.copy(ROOT / "tests/cli/stored/v1.graph", folder / "fault.graph")
     return folder
 
 

@@ -147,7 +147,10 @@ def test_small_errors_are_named(build, model, plant):
     finding = build.finding(model, env, "--switch", "A=1")
     assert site(finding) == (1, "MUL_MAT") and finding["tokens"] == 1
     assert finding["error"] == pytest.approx(0.03, rel=0.25)
-    assert "runs of decoding; no switch" in finding["summary"] and "ffn_down.weight" in finding["nodes"]
+    assert (
+        "runs of decoding; no switch" in finding["summary"]
+        and "ffn_down.weight" in finding["nodes"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -217,7 +220,7 @@ def test_a_wrong_graph_is_named_by_its_layer(today, quantized, plant, at, layer)
 
 
 def test_near_ties_in_a_router_are_cleared(today, quantized, plant, tmp_path):
-    """Two experts get the same router weights, and noise far within the bound decides between them."""
+    """Two experts get the same router weights, and noise within the bound decides the tie."""
     tied = Path(shutil.copy(quantized("granitemoe", "F16"), tmp_path))
     for tensor in gguf.GGUFReader(tied, "r+").tensors:
         if tensor.name == "blk.0.ffn_gate_inp.weight":
@@ -244,6 +247,13 @@ def test_the_report_and_the_test_line(today, model, plant, tmp_path):
     refused("no device CUDA7", *job, finding["evidence"], "--device", "CUDA7", status=3)
 
 
+def test_a_finding_survives_a_folder_that_cannot_be_made(today, model, plant, tmp_path):
+    (tmp_path / "file").touch()
+    env = plant("MUL_MAT", "blk.1.attn_q")
+    finding = today.finding(model, env, "--evidence", tmp_path / "file" / "found")
+    assert site(finding) == (1, "MUL_MAT") and finding["evidence"] is None
+
+
 def test_a_saved_graph_runs_in_another_build(quantized, plant, request):
     finding = Build("CPU").finding(quantized("llama", "F16"), plant("FLASH_ATTN_EXT", "cache_k_l0"))
     other = request.getfixturevalue("vulkan")
@@ -254,7 +264,7 @@ def test_a_saved_graph_runs_in_another_build(quantized, plant, request):
 
 
 def test_git_bisect_finds_the_commit(today, model, plant, tmp_path):
-    """Each commit's build is the real one behind a script, which plants the fault from the fifth on."""
+    """Each commit's build is the real one behind a script. From the fifth, it has the fault."""
     env = plant("MUL_MAT", "blk.1.ffn_up")
     finding = today.finding(model, env)
     tree = tmp_path / "tree"
@@ -321,7 +331,9 @@ def test_thorough_meets_a_fault_at_one_batch_size(today, model, plant):
     covered = " ".join(found["covered"])
     for words in ("batch of 8,", "attention off", "q4_0 cache", "4 sequences", "a context of"):
         assert words in covered
-    assert len(found["sweeps"]) > 30 and not any("thorough" in line for line in found["not_covered"])
+    assert len(found["sweeps"]) > 30 and not any(
+        "thorough" in line for line in found["not_covered"]
+    )
 
 
 def test_kld_names_where_a_build_is_worse(today, model, plant, tmp_path):
@@ -338,7 +350,9 @@ def test_kld_fails_a_worse_build_that_passes_alone(today, model, plant, tmp_path
     wrap(tmp_path, plant("RMS_NORM", "l_out-1", "setting", by=0.8))
     text = ("--text", "sample", "-c", 64, "--chunks", 8, "--threads", 1)
     assert result("check", model, *text, "--llama-cpp", tmp_path)["suspects"] == 0
-    found = result("kld", model, *text, "--llama-cpp", today.folder, "--llama-cpp", tmp_path, status=1)
+    found = result(
+        "kld", model, *text, "--llama-cpp", today.folder, "--llama-cpp", tmp_path, status=1
+    )
     worse = found["candidates"][1]
     assert worse["check"] == "fail" and 1.5 < worse["best_ratio"] < 4
     assert "significantly worse than" in worse["check_result"]["findings"][0]["reason"]
