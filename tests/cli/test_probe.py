@@ -230,6 +230,24 @@ def test_near_ties_in_a_router_are_cleared(today, quantized, plant, tmp_path):
     assert max(chunk["floor_ratio"] for chunk in found["chunks"]) > 20
 
 
+def test_kernels_are_named_through_cupti(model, plant, tmp_path):
+    """With a stand-in for CUPTI, since no test machine has a GPU."""
+    nvcc = shutil.which("nvcc", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
+    toolkit = Path(nvcc or pytest.skip("there is no CUDA toolkit")).resolve().parents[1]
+    header = next(toolkit.rglob("cupti.h"), None) or pytest.skip("the toolkit has no CUPTI")
+    library, source = tmp_path / "libcupti.so", ROOT / "tests" / "cli" / "cuda" / "mock_cupti.c"
+    flags = ("-D_GNU_SOURCE", "-shared", "-fPIC", f"-I{header.parent}", f"-I{toolkit}/include")
+    subprocess.run(["cc", *flags, "-Wl,-soname,libcupti.so", source, "-o", library], check=True)
+
+    env = plant("MUL_MAT", "blk.1.attn_q")
+    env["LD_PRELOAD"] += f" {library}"
+    found = Build("CUDA0").check(model, env=env, status=1)
+    first = found["findings"][0]
+    assert first["summary"].startswith("layer 1, MUL_MAT on CUDA0, kernel mul_mat_q<12,64,false>: ")
+    assert found["kernels"]["ran"] == ["quantize_q8_1", "mul_mat_q<12,64,false>"]
+    assert found["floor_activations"] == "llama-cuda"
+
+
 def test_the_report_and_the_test_line(today, model, plant, tmp_path):
     env = plant("MUL_MAT", "blk.1.attn_q")
     finding = today.finding(model, env, "--evidence", tmp_path / "found")
