@@ -22,6 +22,8 @@ int read_llama(struct assay_llama *llama, const struct trial *trial, const struc
     if (llama->flag_count > args->after_dashes)
         return assay_fail(
             err, "--llama-cpp takes one model, and then llama-perplexity's flags after --");
+    if (!assay_exists(llama->model) && !assay_starts_with(llama->model, "hf:"))
+        return assay_fail(err, "%s: no such file", llama->model);
     if (!assay_exists(llama->model) || assay_is_folder(llama->model))
         return assay_fail(err, "llama.cpp needs a GGUF file, and %s is not one", llama->model);
     for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++) {
@@ -169,7 +171,9 @@ static int judge(struct request *request, const struct arguments *args, struct a
 
     json_t *verdicts;
     if (assay_check_build(&verdicts, &check, err) != 0)
-        return -1;
+        return trial->loaded.source || err->status != ASSAY_BAD_INPUT
+                   ? -1
+                   : assay_fail_in(err, check.no_model);
     trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *result = trial_result(trial, "check");
     json_t *settings = json_object_get(result, "settings");
@@ -190,14 +194,20 @@ static int judge(struct request *request, const struct arguments *args, struct a
     return status;
 }
 
-int check_other_program(const struct arguments *args, struct assay_error *err)
+static size_t count_builds(const struct arguments *args)
 {
-    struct request request = {0};
     size_t builds = 0;
     for (size_t i = 0; i < args->flag_count; i++)
         builds += args->flags[i].flag == FLAG_LLAMA_CPP;
-    int status = builds > 1 ? assay_fail(err, "check takes one build; kld compares several")
-                            : judge(&request, args, err);
+    return builds;
+}
+
+int check_other_program(const struct arguments *args, struct assay_error *err)
+{
+    struct request request = {0};
+    int status = count_builds(args) > 1
+                     ? assay_fail(err, "check takes one build; kld compares several")
+                     : judge(&request, args, err);
     assay_logits_close(&request.file);
     trial_close(&request.trial);
     return status;
@@ -224,12 +234,16 @@ int rerun_in_build(const struct arguments *args, struct assay_error *err)
     const char *path = args->values[FLAG_REPLAY], *folder = args->values[FLAG_LLAMA_CPP];
     json_t *found = NULL;
     double timeout;
+    const char *device = flag_text(args, FLAG_DEVICE, "auto");
+    if (count_builds(args) > 1)
+        return assay_fail(err, "selftest takes one build");
     if (!path || args->operand_count)
         return assay_fail(err,
                           "with --llama-cpp, selftest runs only the graph that --replay names");
     if (refuse_flags(args, ours, "--llama-cpp", err) != 0 ||
         read_timeout(&timeout, args, err) != 0 || check_result_paths(args, NULL, err) != 0 ||
-        assay_rerun_graph(&found, path, folder, args->values[FLAG_DEVICE], timeout, err) != 0) {
+        assay_rerun_graph(&found, path, folder, strcmp(device, "auto") == 0 ? NULL : device,
+                          timeout, err) != 0) {
         json_decref(found);
         return -1;
     }

@@ -201,7 +201,7 @@ static int add_verdicts(json_t *result, struct assay_buffer *wrong, struct reque
             continue;
         assay_buffer_printf(wrong, "%s%s", wrong->size ? ", " : "Wrong, by the baseline: ",
                             request->builds[index].folder);
-        if (assay_json_member(first, "op") || assay_json_member(first, "layer"))
+        if (strcmp(text_of(first, "cause"), "unexplained") != 0)
             assay_buffer_printf(wrong, " (%s)", text_of(first, "summary"));
     }
     assay_result_set_text(result, "conclusion",
@@ -262,6 +262,8 @@ int compare_builds(const struct arguments *args, struct assay_error *err)
         status = report(&request, args, err);
     for (size_t i = 0; i < request.count; i++) {
         assay_llama_explain(&request.processes[i], err);
+        if (request.processes[i].file.state != ASSAY_FLOWING && err->status == ASSAY_CHECK_FAILED)
+            assay_fail_check(err, "%s; assay check names the operation", err->message);
         assay_llama_stop(&request.processes[i]);
     }
     comparison_close(&request.job);

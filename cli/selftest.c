@@ -152,6 +152,9 @@ static int conclude(const struct request *request, const struct arguments *args,
 /* Refuses a damaged file before a device is started. */
 static int describe_file(json_t *result, const char *path, struct assay_error *err)
 {
+    if (assay_ends_with(path, ".graph"))
+        return assay_fail(err, "%s is a graph of llama.cpp's, so it needs --llama-cpp BINDIR",
+                          path);
     struct assay_snapshot snapshot = {0};
     int status = assay_evidence_load(&snapshot, path, err);
     if (status == 0) {

@@ -36,6 +36,7 @@ struct head {
     double *weights;   /* [keys]: scores, and then probabilities */
     double *variances; /* [keys]: of the scores */
     double *out;       /* [value size] */
+    float *rounded;    /* [value size]: the same, summed in fp16 */
     struct probe_activations query;
 };
 
@@ -47,11 +48,12 @@ static struct head open_head(const struct job *job, size_t first_head, size_t st
                         .value_size = size,
                         .values = probe_alloc(count * size, sizeof(float)),
                         .absent = probe_alloc(count, sizeof(bool)),
-                        .mask = probe_alloc(count, sizeof(float)),
+                        .mask = probe_alloc(count + size, sizeof(float)),
                         .weights = probe_alloc(2 * count + size, sizeof(double)),
                         .query = probe_activations_for(a->k.ne[0], job->rounding)};
     head.variances = head.weights + count;
     head.out = head.variances + count;
+    head.rounded = head.mask + count;
 
     const char **rows = probe_alloc(count, sizeof *rows);
     for (size_t j = 0; j < count; j++) {
@@ -112,6 +114,25 @@ static double softmax(struct head *head, const struct probe_attention *a, size_t
     return 1 / total;
 }
 
+/* Roundings of a long sum need not cancel: once it is large, it drops every small term. So the sum
+ * is tried in fp16. Returns the square of its error. */
+static double try_fp16_sum(const struct head *head, double top, size_t step)
+{
+    const size_t size = head->value_size;
+    float *restrict sums = memset(head->rounded, 0, size * sizeof *sums);
+    for (size_t j = 0; j < head->key_count; j++) {
+        const float p = (float)(head->weights[j] / top), *value = head->values + j * size;
+        for (size_t i = 0; p != 0 && i < size; i++)
+            sums[i] += p * value[i];
+        for (size_t i = 0; (j + 1) % step == 0 && i < size; i++)
+            sums[i] = probe_to_11_bits(sums[i]);
+    }
+    double error = 0;
+    for (size_t i = 0; i < size; i++)
+        error += pow(sums[i] * top - head->out[i], 2);
+    return error;
+}
+
 /* A score's error moves the result along the line to its value. Those errors share the rounding of
  * the query, so they may partly add up rather than cancel. Probabilities and values are rounded
  * once, and the running sum at every step. */
@@ -158,7 +179,9 @@ static void judge_pair(const struct job *job, struct head *head, size_t query, s
     for (size_t j = 0; j < head->key_count; j++)
         for (size_t i = 0; head->weights[j] != 0 && i < size; i++)
             head->out[i] += head->weights[j] * head->values[j * size + i];
-    const double variance = output_variance(head, top, job->value_step) / (double)size;
+    const double variance =
+        (output_variance(head, top, job->value_step) + try_fp16_sum(head, top, job->value_step)) /
+        (double)size;
     const float *result = (const float *)probe_row(&a->result, row);
     for (size_t i = 0; i < size; i++)
         probe_segment_add(&job->segments[row], result[i],

@@ -172,12 +172,12 @@ struct probe_deviation probe_compare_picks(const struct probe_tensor *result,
 bool probe_is_finite(const struct probe_tensor *tensor)
 {
     int faults = 0;
-    if (!probe_is_type(&tensor->type, ASSAY_F32) || tensor->nb[0] != sizeof(float))
-        return true;
+    float *row = probe_alloc_bytes(tensor->ne[0] * sizeof *row);
     for (size_t r = 0; r < probe_rows(tensor); r++) {
-        const float *row = (const float *)probe_row(tensor, r);
+        probe_decode_row(row, tensor, probe_row(tensor, r));
         for (size_t i = 0; i < tensor->ne[0]; i++)
             faults |= !(fabsf(row[i]) < INFINITY);
     }
+    free(row);
     return !faults;
 }

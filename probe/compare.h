@@ -24,7 +24,7 @@ struct probe_deviation probe_compare_picks(const struct probe_tensor *result,
                                            const struct probe_tensor *reference,
                                            const struct probe_tensor *scores, bool ordered);
 
-/* Whether each value of an F32 tensor is finite. True for other types. */
+/* Its type must have a decoder. */
 bool probe_is_finite(const struct probe_tensor *tensor);
 
 #endif

@@ -135,7 +135,7 @@ static void round_run(struct probe_activations *x, size_t first, float largest)
     const float step = largest / 127, inverse = to_int8 ? 127 / largest : 0;
     const float relative = (float)x->rounding.variance, least = (float)(fp16_least * fp16_least),
                 noise = (float)x->rounding.noise * largest;
-    float sum = 0, squares = 0, lost = 0;
+    float sum = 0, squares = 0, lost = 0, codes = 0, code_squares = 0;
     for (size_t i = first; i < assay_min(first + OFFSET_RUN, x->cols); i++) {
         const float value = x->values[i], scaled = value * inverse;
         const float code = (scaled + 0x1.8p23f) - 0x1.8p23f;
@@ -146,9 +146,13 @@ static void round_run(struct probe_activations *x, size_t first, float largest)
         sum += value;
         squares += value * value;
         lost += value - x->values[i];
+        codes += code;
+        code_squares += code * code;
     }
     x->lost[first / OFFSET_RUN] = lost;
-    x->sizes[first / OFFSET_RUN] = sum * sum + squares;
+    /* A subnormal step is off by as much as one of the least normal size. */
+    x->sizes[first / OFFSET_RUN] =
+        sum * sum + squares + least / (float)PROBE_FP16_VARIANCE * (codes * codes + code_squares);
     x->squares += squares;
 }
 
@@ -203,6 +207,17 @@ static void add_offsets(struct probe_estimate *estimate, const float *offsets,
     }
 }
 
+static double sum_in_fp16(const float *a, const float *b, size_t count, size_t step)
+{
+    float sum = 0;
+    for (size_t first = 0; first < count; first += step) {
+        for (size_t i = first; i < assay_min(first + step, count); i++)
+            sum += a[i] * b[i];
+        sum = probe_to_11_bits(sum);
+    }
+    return sum;
+}
+
 struct probe_estimate probe_dot(const struct probe_weight_rows *weights, size_t row,
                                 const struct probe_activations *x)
 {
@@ -213,6 +228,10 @@ struct probe_estimate probe_dot(const struct probe_weight_rows *weights, size_t 
     struct probe_estimate estimate = {
         value, sum_products(weights->squares + row * cols, x->variances, cols) +
                    x->rounding.variance * value * value + subnormals};
+    if (x->rounding.step)
+        estimate.variance += pow(
+            sum_in_fp16(weights->values + row * cols, x->values, cols, x->rounding.step) - value,
+            2);
     if (weights->offsets)
         add_offsets(&estimate, weights->offsets + row * (cols / OFFSET_RUN), x);
     return estimate;

@@ -3,6 +3,7 @@
 #ifndef ASSAY_PROBE_DOT_H
 #define ASSAY_PROBE_DOT_H
 
+#include "gguf/portable.h"
 #include "probe/protocol.h"
 #include "probe/tensor.h"
 
@@ -31,6 +32,7 @@ struct probe_rounding {
     bool exact_sums; /* the weights' offsets meet the sums of the activations before rounding */
     double variance; /* of the rest, over the squares of the terms and of the result */
     double noise;    /* of each activation, over the largest in its block */
+    size_t step; /* if not 0, a sum in fp16 with that step is tried, and its error allowed too */
 };
 
 /* Lists the ways of rounding what meets a row of `cols` weights. The first keeps floats. The steps
@@ -38,6 +40,13 @@ struct probe_rounding {
 size_t probe_list_roundings(struct probe_rounding roundings[PROBE_MAX_ROUNDINGS],
                             const struct probe_type *weights, size_t cols, size_t float_step,
                             size_t int8_step);
+
+/* To fp16's 11 bits, whatever its size. */
+static inline float probe_to_11_bits(float value)
+{
+    const uint32_t bits = assay_bits_of(value);
+    return assay_float_of((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
+}
 
 /* Decoded rows. Release `values` with free(). */
 struct probe_weight_rows {

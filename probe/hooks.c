@@ -66,7 +66,12 @@ static bool start(void)
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     probe_page->started = true;
     probe_page->activity = ASSAY_IN_PROBE;
-    works = probe_find_ggml();
+    /* With that, CUDA reorders a graph as it runs it, and joins its streams only at attention. */
+    const char *streams = getenv("GGML_CUDA_GRAPH_OPT");
+    if (streams && strcmp(streams, "1") == 0)
+        PROBE_APPEND(probe_page->problem, "a graph cannot be cut under GGML_CUDA_GRAPH_OPT=1");
+    else
+        works = probe_find_ggml();
     probe_page->activity = ASSAY_IN_BUILD;
     return works;
 }

@@ -212,6 +212,8 @@ struct probe_deviation probe_judge_matmul(const struct probe_matmul *matmul,
         probe_list_roundings(sample.roundings, &matmul->weights.type, matmul->weights.ne[0],
                              arithmetic->matmul_step, arithmetic->int8_step);
     const enum assay_precision coarsest = allow_format(sample.roundings, matmul, arithmetic);
+    /* Attention's terms are many, small and alike, and a sum in fp16 may drop them all. */
+    sample.roundings[0].step = matmul->of_cache ? arithmetic->matmul_step : 0;
     double used;
     struct probe_deviation deviation = probe_judge_sample(&sample, &used);
     if (deviation.precision == ASSAY_FP32)

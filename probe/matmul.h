@@ -10,6 +10,7 @@
 struct probe_matmul {
     struct probe_tensor result, weights, input, experts;
     bool wants_bf16;
+    bool of_cache; /* the matrix is no weight, as in attention that is not fused */
 };
 
 struct probe_deviation probe_judge_matmul(const struct probe_matmul *matmul,

@@ -199,9 +199,13 @@ static struct probe_deviation judge_by_ours(const struct probe_split *split, siz
     if (probe_is_matmul(node) && is_familiar(node, probe_is_op(node, "MUL_MAT") ? 2 : 3, 4)) {
         const char *forced = getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE");
         const struct probe_matmul matmul = {
-            *result, in[0], in[1], in[2],
+            *result,
+            in[0],
+            in[1],
+            in[2],
             split->arithmetic.has_bf16 &&
-                (node->params[0] == BF16_PRECISION || (forced && strcasecmp(forced, "bf16") == 0))};
+                (node->params[0] == BF16_PRECISION || (forced && strcasecmp(forced, "bf16") == 0)),
+            !strstr(ggml.get_name(probe_root(probe_sources(node)[0])), ".weight")};
         return probe_judge_matmul(&matmul, &split->arithmetic, seed);
     }
     if (probe_is_matmul(node) || !is_familiar(node, ATTENTION_SOURCES, ATTENTION_PARAMS))
@@ -219,15 +223,19 @@ static struct probe_deviation judge_by_ours(const struct probe_split *split, siz
     return probe_judge_attention(&attention, &split->arithmetic, seed);
 }
 
-/* The sample may miss a value that is not finite. Its inputs excuse one, as do the unused cells of
- * a cache, which a matmul multiplies too. */
+/* The sample may miss a value that is not finite. Any operand that has one excuses it, even in an
+ * unused cell of a cache. */
 static bool overflows(const struct ggml_tensor *node, const struct probe_memory *before,
                       const struct probe_tensor *result)
 {
-    const bool is_matmul = probe_is_matmul(node);
-    const struct probe_tensor input = probe_look_up(before, probe_sources(node)[is_matmul]);
-    return (!is_matmul || probe_is_weight(probe_root(probe_sources(node)[0]))) &&
-           !probe_is_finite(result) && probe_is_finite(&input);
+    if (probe_is_finite(result))
+        return false;
+    for (size_t s = 0; s < (probe_is_matmul(node) ? 2 : 3); s++) {
+        const struct probe_tensor operand = probe_look_up(before, probe_sources(node)[s]);
+        if (!probe_is_finite(&operand))
+            return false;
+    }
+    return true;
 }
 
 struct probe_deviation probe_judge_node(const struct probe_split *split, size_t index,

@@ -177,6 +177,8 @@ void probe_rerun(void)
             probe_give_up("%s cannot run this %s in this build", probe_page->plan.device,
                           job.records[i].op);
     }
+    /* CUDA's search for a router to fuse may look past the last node. */
+    split.graph->nodes[split.graph->node_count] = job.tensors[0];
     struct ggml_tensor **outputs = job.tensors + job.count;
     probe_split_open(&split, outputs, mark_outputs(outputs, &job));
     probe_count_work(&split);

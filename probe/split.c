@@ -147,10 +147,11 @@ void probe_run(struct probe_split *split, struct probe_range range, bool as_new)
  * name for this run. */
 void probe_run_afresh(struct probe_split *split, struct probe_range range)
 {
+    static unsigned runs;
     struct ggml_tensor *first = split->nodes[range.first];
     char name[GGML_TENSOR_ROOM], other[GGML_TENSOR_ROOM] = "";
     PROBE_SET_TEXT(name, ggml.get_name(first));
-    PROBE_APPEND(other, "%s ", name);
+    PROBE_APPEND(other, "%s (%u)", name, ++runs);
     ggml.set_name(first, other);
     probe_run(split, range, true);
     ggml.set_name(first, name);

@@ -139,6 +139,9 @@ int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline
         floors[known++] = sweep->chunks[heard].floor;
     }
     sweep->floor = allowance * assay_pooled_floor(floors, known);
+    if (heard &&
+        isnan(sweep->floor)) /* the imitated roundings overflowed, which the build's need not */
+        sweep->floor = assay_pooled_floor(&(double){0}, 1);
     free(floors);
 
     for (size_t i = 0; i < heard && status == 0; i++) {

@@ -200,12 +200,15 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
     const char *verdict = text_of(check, "verdict");
     bool foreign = json_object_get(check, "subject");
     char remark[128];
-    const bool has_kld = !count_with(check, "judge", "replay");
+    const bool has_run =
+                   !foreign || count_with(check, "verdict", "not-run") < length_of(check, "chunks"),
+               has_kld = has_run && !count_with(check, "judge", "replay");
     if (has_kld)
         chart_chunks(document, check, model);
     if (document->medium == ASSAY_HTML)
         assay_fold_begin(document, "The chunks in detail");
-    tabulate_chunks(document, check);
+    if (has_run)
+        tabulate_chunks(document, check);
     tabulate_headroom(document, check);
     if (length_of(check, "sweeps"))
         tabulate_sweeps(document, check);
@@ -233,6 +236,7 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
                         count_with(check, "verdict", "not-run"), assay_json_real(check, "kld_mean"),
                         assay_json_real(check, "floor"), remark);
     else
-        assay_paragraph(document, "%s: %s with the %s cache, by replay alone.", outcome, model, kv);
+        assay_paragraph(document, "%s: %s with the %s cache, %s.", outcome, model, kv,
+                        has_run ? "by replay alone" : "which finished no chunk");
     list_findings(document, check);
 }

@@ -164,10 +164,8 @@ int assay_logits_skip(struct assay_logits_file *file, size_t count, struct assay
     const size_t bytes = assay_record_bytes(file->vocabulary);
     void *record = assay_alloc(bytes, 1, err);
     int status = record ? 0 : -1;
-    for (; count > 0 && status == 0; count--) {
-        status = read_bytes(record, file, bytes, err);
-        file->rows_read += status == 0;
-    }
+    for (; count > 0 && status == 0; count--)
+        status = assay_logits_read(record, file, 1, err);
     free(record);
     return status;
 }

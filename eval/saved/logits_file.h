@@ -36,6 +36,7 @@ void assay_logits_close(struct assay_logits_file *file);
 /* Waits until the next record starts to come, or the file ends. */
 int assay_logits_await(struct assay_logits_file *file, struct assay_error *err);
 
+/* Reads them only into the checksum. */
 int assay_logits_skip(struct assay_logits_file *file, size_t count, struct assay_error *err);
 
 /* The next `count` records. */

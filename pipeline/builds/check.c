@@ -74,8 +74,9 @@ static int try_switches(bool *cured, void *context, unsigned set, struct assay_e
     const struct assay_finding *finding = &failed->kept.chunks[job->failed_chunk].finding;
     const struct assay_build_fault *fault =
         assay_build_fault(job, failed->fault_of[job->failed_chunk]);
-    const size_t runs = !fault ? assay_runs_to_clear(finding->bad_runs, finding->runs)
-                               : 1 + (fault->found.bad_runs < fault->found.runs);
+    const size_t runs = !fault || finding->bad_runs < finding->runs
+                            ? assay_runs_to_clear(finding->bad_runs, finding->runs)
+                            : 1 + (fault->found.bad_runs < fault->found.runs);
     const size_t batch = assay_max(ASSAY_LLAMA_BATCH / failed->context, 1);
     struct assay_build_sweep trial = {
         .context = failed->context,
@@ -83,7 +84,8 @@ static int try_switches(bool *cured, void *context, unsigned set, struct assay_e
         .sample_from = fault && fault->found.site.place.tokens.end > failed->sample_from
                            ? fault->found.site.place.tokens.end - 1
                            : failed->sample_from,
-        .switches = set};
+        .switches = set,
+        .is_trial = true};
     memcpy(trial.purpose, failed->purpose, sizeof trial.purpose);
     memcpy(trial.flags, failed->flags, sizeof trial.flags);
 
@@ -110,10 +112,18 @@ static int seek_cure(struct assay_build_job *job, struct assay_error *err)
         job->failed = NULL;
         return 0;
     }
+    const bool is_traced = fault != NULL;
     assay_note("looking for switches that cure it");
     job->totals[1] = job->totals[0];
-    const int status = assay_smallest_cure(&job->cure, (1u << job->llama.switch_count) - 1, 0,
-                                           try_switches, job, err);
+    bool is_gone = false; /* with no switch, and then any would seem to cure it */
+    int status = is_traced ? try_switches(&is_gone, job, 0, err) : 0;
+    if (status == 0 && !is_gone)
+        status = assay_smallest_cure(&job->cure, (1u << job->llama.switch_count) - 1, 0,
+                                     try_switches, job, err);
+    if (is_gone) {
+        assay_note("the fault did not come again, so no switch can be tried");
+        job->failed = NULL;
+    }
     job->totals[0] = job->totals[1];
     return status;
 }

@@ -17,6 +17,7 @@ struct assay_build_sweep {
     size_t context, count; /* of its chunks */
     size_t sample_from;    /* as the probe's plan has it */
     unsigned switches;     /* a set of the user's, or of the likely cures */
+    bool is_trial;         /* of switches */
     char skipped[320];     /* why it was not run; or empty */
 
     struct assay_sweep kept, latest; /* whose text is `kept`'s to free */
@@ -71,6 +72,8 @@ struct assay_build_run {
     struct assay_llama_process process;
     enum assay_cause mishap; /* a crash or a hang */
     char detail[160];
+    uint64_t *checksums; /* after assay_build_replay, for each of the sweep's chunks; 0 if it was
+                            not run */
 };
 
 int assay_build_start(struct assay_build_run *run, const struct assay_build_job *job,
@@ -83,7 +86,7 @@ int assay_build_start(struct assay_build_run *run, const struct assay_build_job 
 int assay_build_end(struct assay_build_run *run, int status, struct assay_error *err);
 void assay_build_close(struct assay_build_run *run);
 
-/* Both steps, for a run whose logits are of no interest. It takes the chunks that its spans need.
+/* Both steps, for a run whose logits are not scored. It takes the chunks that its spans need.
  */
 int assay_build_replay(struct assay_build_run *run, const struct assay_build_job *job,
                        const struct assay_build_sweep *sweep, struct assay_probe_plan plan,
@@ -115,6 +118,8 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
 struct assay_layer_verdict {
     bool is_known; /* false if the build does not show its layers' outputs */
     bool departs;
+    enum assay_cause mishap; /* of that run, and then nothing is known */
+    char detail[160];
     long layer;   /* the first that does; -1 for the head */
     double error; /* relative to what that layer adds */
     double kld;   /* of the chunk in that run; or else an estimate from its roundings */

@@ -118,7 +118,8 @@ static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *j
             run_layer(job->expected, job, job->exact.pass, layer, first, err) != 0 ||
             run_layer(job->imitated, job, job->rounded.pass, layer, first, err) != 0)
             return -1;
-        const double rounding = usual_error(job, job->imitated, first);
+        const double imitated = usual_error(job, job->imitated, first),
+                     rounding = isfinite(imitated) ? imitated : 0;
         verdict->layer = (long)layer;
         verdict->error = usual_error(job, job->theirs, first);
         verdict->departs =
@@ -200,7 +201,9 @@ int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build
         status = compare(verdict, &work, job, &sweep->latest, &run, err);
     status = assay_build_end(&run, status, err);
     if (run.mishap || !verdict->is_known)
-        *verdict = (struct assay_layer_verdict){.kld = kld_of_error(work.cost)};
+        *verdict =
+            (struct assay_layer_verdict){.kld = kld_of_error(work.cost), .mishap = run.mishap};
+    memcpy(verdict->detail, run.detail, sizeof verdict->detail);
     assay_build_close(&run);
     for (struct assay_side *side = &work.exact; side;
          side = side == &work.exact ? &work.rounded : NULL) {

@@ -50,6 +50,7 @@ void assay_build_close(struct assay_build_run *run)
 {
     assay_llama_stop(&run->process);
     assay_probe_close(&run->probe);
+    free(run->checksums);
 }
 
 int assay_build_replay(struct assay_build_run *run, const struct assay_build_job *job,
@@ -61,9 +62,15 @@ int assay_build_replay(struct assay_build_run *run, const struct assay_build_job
     const size_t needed = plan.span_count ? spans[plan.span_count - 1].end : 1,
                  chunks = assay_round_up(assay_ceil_div(needed, sweep->context), side_by_side);
     struct assay_logits_file *file = &run->process.file;
+    run->checksums = assay_alloc(sweep->count, sizeof *run->checksums, err);
+    if (!run->checksums)
+        return -1;
     int status =
         assay_build_start(run, job, sweep, assay_min(chunks, sweep->count), plan, spans, err);
-    if (status == 0)
-        status = assay_logits_skip(file, assay_scored_total(&file->chunks), err);
+    for (size_t i = 0; status == 0 && i < assay_min(file->chunks.count, sweep->count); i++) {
+        file->checksum = 0;
+        status = assay_logits_skip(file, file->chunks.scored, err);
+        run->checksums[i] = status == 0 ? file->checksum : 0;
+    }
     return assay_build_end(run, status, err);
 }

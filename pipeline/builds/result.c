@@ -56,6 +56,9 @@ void assay_append_build_summary(struct assay_buffer *out, const struct assay_bui
                             job->request->name);
     if (sweep != assay_build_sweeps(job))
         assay_buffer_printf(out, fault ? " of %s" : ", in %s", sweep->purpose);
+    if (fault && finding->bad_runs < finding->runs)
+        assay_buffer_printf(out, ", in %zu of %zu starts of the build", finding->bad_runs,
+                            finding->runs);
     if (!fault && finding->runs > 1)
         assay_buffer_printf(out, ", %srepeatable (%zu of %zu runs)",
                             finding->bad_runs == finding->runs ? "" : "not ", finding->bad_runs,

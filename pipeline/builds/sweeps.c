@@ -18,7 +18,7 @@ enum {
 static const size_t thresholds[] = {2, 3, 5, 8, 9, 16, 17, 24, 25, 31, 32, 33, 63, 64, 65, 129};
 
 /* `batch` is the rows of an evaluation, or 0 to leave that to the user. The last whole one is
- * replayed.
+ * replayed, or else the first that gives logits.
  */
 static void ASSAY_PRINTF(6, 7) add(struct assay_build_job *job, size_t context, size_t count,
                                    size_t batch, const char *flags, const char *purpose, ...)
@@ -26,7 +26,7 @@ static void ASSAY_PRINTF(6, 7) add(struct assay_build_job *job, size_t context, 
     struct assay_build_sweep sweep = {
         .context = context,
         .count = count,
-        .sample_from = (batch && batch < context ? context / batch * batch : context) - 1};
+        .sample_from = batch ? assay_max(context / batch * batch, 1) - 1 : context / 2};
     va_list arguments;
     va_start(arguments, purpose);
     vsnprintf(sweep.purpose, sizeof sweep.purpose, purpose, arguments);

@@ -12,7 +12,7 @@ static int add_fault(size_t *number, struct assay_build_job *job,
                      const struct assay_probe *probe, struct assay_error *err)
 {
     const size_t count = job->faults.size / sizeof fault;
-    bool is_new = !sweep->switches;
+    bool is_new = !sweep->is_trial;
     for (size_t n = 1; n <= count; n++)
         is_new &= !assay_same_fault(assay_build_fault(job, n), &fault);
     if (is_new && assay_save_graph(&fault, job, probe, err) != 0) {
@@ -48,8 +48,9 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
     const struct assay_probe_page *page = run->probe.page;
     struct assay_chunk_check *chunks = sweep->latest.chunks;
     const struct assay_token_span sampled = batch_of(sweep, sweep->sample_from);
-    for (size_t i = sampled.first; page->plan.has_sample && page->evaluations && i < sampled.end;
-         i++)
+    const bool is_whole = page->plan.has_sample &&
+                          page->most_tokens >= (sampled.end - sampled.first) * sweep->context;
+    for (size_t i = sampled.first; is_whole && i < sampled.end; i++)
         chunks[i].replayed = true;
 
     for (size_t f = 0; f < page->finding_count; f++) {
@@ -103,9 +104,11 @@ int assay_trace_mishap(struct assay_build_job *job, struct assay_build_sweep *sw
         .cause = run->mishap,
         .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
     memcpy(fault.detail, run->detail, sizeof fault.detail);
-    if (!page->site.place.tokens.end || sweep->switches)
+    if (!page->site.place.tokens.end || sweep->is_trial)
         return 0;
-    if (page->activity != ASSAY_IN_RANGE) {
+    const bool lacks_kernel = assay_starts_with(page->site.backend, "CUDA") &&
+                              !page->site.kernel_count; /* as in a CUDA graph */
+    if (page->activity != ASSAY_IN_RANGE || lacks_kernel) {
         const struct assay_token_span span = {
             assay_min(page->previous.first, page->site.place.tokens.first),
             page->site.place.tokens.end};
@@ -129,6 +132,29 @@ static bool is_open(const struct assay_chunk_check *chunk)
     return chunk->finding.cause == ASSAY_UNEXPLAINED;
 }
 
+static void set_mishap(struct assay_chunk_check *chunk, enum assay_cause mishap, const char *detail)
+{
+    chunk->finding.cause = mishap;
+    memcpy(chunk->finding.detail, detail, sizeof chunk->finding.detail);
+}
+
+/* A replay clears only the logits that it gave again. Those of a rare race it does not. */
+static void mark_replayed(const struct assay_build_job *job, struct assay_build_sweep *sweep,
+                          const struct assay_build_run *run)
+{
+    const bool bits_must_repeat = !job->totals->unordered && !job->totals->changed_by_cut;
+    for (size_t i = 0; i < sweep->latest.text.count; i++) {
+        struct assay_chunk_check *chunk = &sweep->latest.chunks[i];
+        const uint64_t earlier = sweep->checksums[sweep->count + i];
+        if (!is_open(chunk) || !run->checksums[i] ||
+            run->probe.page->finding_count == ASSAY_PROBE_MAX_FINDINGS)
+            continue;
+        chunk->replayed = true;
+        if (bits_must_repeat && earlier && earlier != run->checksums[i])
+            chunk->finding.cause = ASSAY_BITS_DIFFER;
+    }
+}
+
 /* Sets `*is_right` if all were replayed to their end, and no operation was wrong. */
 static int replay_suspects(bool *is_right, struct assay_build_job *job,
                            struct assay_build_sweep *sweep, struct assay_error *err)
@@ -149,12 +175,19 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
     int status = assay_build_replay(&run, job, sweep, plan, spans, err);
     if (status == 0) {
         const struct assay_probe_page *page = run.probe.page;
-        for (size_t i = 0; i < sweep->latest.text.count; i++)
-            chunks[i].replayed |= is_open(&chunks[i]) && !run.mishap &&
-                                  page->finding_count < ASSAY_PROBE_MAX_FINDINGS;
         *is_right = !run.mishap && !page->finding_count;
         assay_coverage_add(job->totals, page);
+        mark_replayed(job, sweep, &run);
         status = assay_take_findings(job, sweep, &run, err);
+    }
+    size_t stopped = 0;
+    while (status == 0 && stopped < sweep->latest.text.count &&
+           (!is_open(&chunks[stopped]) || run.checksums[stopped]))
+        stopped++;
+    if (status == 0 && run.mishap && run.probe.page->activity != ASSAY_IN_PROBE &&
+        stopped < sweep->latest.text.count) {
+        set_mishap(&chunks[stopped], run.mishap, run.detail);
+        status = assay_trace_mishap(job, sweep, stopped, &run, err);
     }
     assay_build_close(&run);
     free(spans);
@@ -214,12 +247,15 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
         return 0;
     if (replay_suspects(&is_right, job, sweep, err) != 0)
         return -1;
-    if (!is_right || !job->request->model || !isfinite(sweep->latest.chunks[worst].trimmed_kld))
+    if (!is_right || !job->request->model || !is_open(&sweep->latest.chunks[worst]) ||
+        !isfinite(sweep->latest.chunks[worst].trimmed_kld))
         return 0;
     if (assay_compare_layers(&layers, job, sweep, worst, err) != 0)
         return -1;
+    if (layers.mishap)
+        set_mishap(&sweep->latest.chunks[worst], layers.mishap, layers.detail);
     if (!layers.departs) {
-        if (!job->request->better_build)
+        if (!job->request->better_build && !layers.mishap)
             clear_suspects(sweep, job, layers.kld);
         return 0;
     }

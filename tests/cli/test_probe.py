@@ -354,6 +354,58 @@ def test_thorough_meets_a_fault_at_one_batch_size(today, model, plant):
     )
 
 
+def by_launch(folder, *settings):
+    """A build whose Nth launch has the Nth environment, and whose later ones are sound."""
+    for number, env in enumerate([*settings, {}], 1):
+        (folder / str(number)).mkdir()
+        wrap(folder / str(number), env)
+    program, last = folder / "llama-perplexity", len(settings) + 1
+    program.write_text(
+        f'#!/bin/sh\necho >>{folder}/count\nn=$(wc -l <{folder}/count)\n'
+        f'exec {folder}/$((n < {last} ? n : {last}))/{program.name} "$@"\n'
+    )
+    program.chmod(0o755)
+    return folder
+
+
+def test_a_replay_does_not_clear_logits_that_it_did_not_give(model, plant, tmp_path):
+    build = by_launch(tmp_path, plant("RMS_NORM", "l_out-1", "setting", by=2))
+    found = result("check", model, *TEXT, "--llama-cpp", build, status=1)
+    assert all(4 < chunk["floor_ratio"] < 20 for chunk in found["chunks"])
+    assert [finding["cause"] for finding in found["findings"]] == ["bits-differ"] * 2
+
+
+@pytest.mark.parametrize("launch", [2, 3])
+def test_a_crash_while_a_suspect_is_examined_counts(model, plant, tmp_path, launch):
+    wrong = plant("RMS_NORM", "l_out-1", "setting", by=2)
+    build = by_launch(tmp_path, *[wrong] * (launch - 1), plant("ROPE", "Kcur-1", "crash"))
+    found = result("check", model, *TEXT, "--llama-cpp", build, status=1)
+    assert "crash" in [finding["cause"] for finding in found["findings"]]
+
+
+def test_no_switch_cures_a_fault_that_does_not_come_again(model, plant, tmp_path):
+    build = by_launch(tmp_path, plant("MUL_MAT", "blk.1.ffn_down"))
+    finding = result("check", model, *TEXT, "--llama-cpp", build, status=1)["findings"][0]
+    assert site(finding) == (1, "MUL_MAT") and finding["cure"] is None
+
+
+def test_a_full_batch_is_replayed_rather_than_what_is_left(today, model, plant):
+    env = plant("MUL_MAT", "blk.1.ffn_down", by=0.03, tokens=7)
+    assert today.finding(model, env, flags=("-b", 64, "-ub", 7))["tokens"] == 7
+
+
+def test_a_kernel_is_not_blamed_for_the_model(today, quantized, tmp_path):
+    broken = Path(shutil.copy(quantized("llama", "F16"), tmp_path))
+    for tensor in gguf.GGUFReader(broken, "r+").tensors:
+        if tensor.name == "blk.1.ffn_up.weight":
+            tensor.data[3, 3] = float("nan")
+    findings = today.check(broken, status=1)["findings"]
+    assert findings and all(f["op"] is None and "not finite" in f["reason"] for f in findings)
+    broken.write_bytes(broken.read_bytes()[:-99])
+    done = assay("check", broken, *TEXT, "--llama-cpp", today.folder, status=2)
+    assert "truncated" in done.stderr.splitlines()[-1]
+
+
 def test_kld_names_where_a_build_is_worse(today, model, plant, tmp_path):
     wrap(tmp_path, plant("MUL_MAT", "blk.1.ffn_down"))
     job = ("kld", model, *TEXT, "--llama-cpp", today.folder, "--llama-cpp", tmp_path)

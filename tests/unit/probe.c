@@ -188,6 +188,34 @@ static void sound_attention_passes_and_one_percent_fails(void **state)
     }
 }
 
+/* One key has most of the weight, and the others' values are alike, so a sum in fp16 drops them. */
+static void a_sum_that_drops_small_terms_is_sound(void **state)
+{
+    enum {
+        MANY = 4096
+    };
+    const struct probe_arithmetic cpu = probe_arithmetic_of("CPU");
+    const struct probe_attention a = {.result = tensor_of(ASSAY_F32, HEAD_SIZE, 1, 1),
+                                      .q = tensor_of(ASSAY_F32, HEAD_SIZE, 1, 1),
+                                      .k = tensor_of(ASSAY_F16, HEAD_SIZE, MANY, 1),
+                                      .v = tensor_of(ASSAY_F16, HEAD_SIZE, MANY, 1),
+                                      .mask = tensor_of(ASSAY_F16, MANY, 1, 1),
+                                      .scale = 1};
+    float sum = 0, total = 0;
+    (void)state;
+    for (size_t j = 0; j < MANY; j++) {
+        ((uint16_t *)a.mask.data)[j] = assay_to_f16(j ? -9 : 0);
+        for (size_t i = 0; i < HEAD_SIZE; i++)
+            ((uint16_t *)probe_row(&a.v, j))[i] = assay_to_f16(1);
+        sum = to_half(sum + (j ? expf(-9) : 1));
+        total += j ? expf(-9) : 1;
+    }
+    for (size_t i = 0; i < HEAD_SIZE; i++)
+        ((float *)a.result.data)[i] = sum / total;
+    const struct probe_deviation deviation = probe_judge_attention(&a, &cpu, 0);
+    assert_true(deviation.error > 0.3 && deviation.excess < 1);
+}
+
 static void picks_may_differ_only_where_scores_tie(void **state)
 {
     const struct probe_tensor scores = tensor_of(ASSAY_F32, 4, 1, 1),
@@ -213,6 +241,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(sound_matmuls_pass_and_one_wrong_row_fails, free_scraps),
         cmocka_unit_test_teardown(sound_attention_passes_and_one_percent_fails, free_scraps),
+        cmocka_unit_test_teardown(a_sum_that_drops_small_terms_is_sound, free_scraps),
         cmocka_unit_test_teardown(picks_may_differ_only_where_scores_tie, free_scraps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
