@@ -361,7 +361,7 @@ def by_launch(folder, *settings):
         wrap(folder / str(number), env)
     program, last = folder / "llama-perplexity", len(settings) + 1
     program.write_text(
-        f'#!/bin/sh\necho >>{folder}/count\nn=$(wc -l <{folder}/count)\n'
+        f"#!/bin/sh\necho >>{folder}/count\nn=$(wc -l <{folder}/count)\n"
         f'exec {folder}/$((n < {last} ? n : {last}))/{program.name} "$@"\n'
     )
     program.chmod(0o755)
