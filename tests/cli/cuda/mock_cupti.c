@@ -9,15 +9,15 @@ enum {
     SYNCHRONIZE_SLOT = 8,
 };
 
-static CUpti_CallbackFunc callback;
+static CUpti_CallbackFunc subscribed;
 static int is_enabled;
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc function,
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback,
                            void *userdata)
 {
     (void)userdata;
     *subscriber = NULL;
-    callback = function;
+    subscribed = callback;
     return CUPTI_SUCCESS;
 }
 
@@ -34,7 +34,7 @@ static void call(const char *function, const char *symbol)
     CUpti_CallbackData data = {.functionName = function, .symbolName = symbol};
     for (data.callbackSite = CUPTI_API_ENTER; is_enabled && data.callbackSite <= CUPTI_API_EXIT;
          data.callbackSite++)
-        callback(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &data);
+        subscribed(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &data);
 }
 
 static void launch(void *backend)
