@@ -67,14 +67,14 @@ static json_t *finding_json(const struct assay_check *check, const struct assay_
     return object;
 }
 
-static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index, double floor)
+static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index)
 {
     static const char *const judges[] = {NULL, "plain", "cpu", "gpu", "replay"};
     bool on_cpu = chunk->judge == ASSAY_BY_CPU;
     json_t *broken = chunk->broken.known ? site_json(&chunk->broken) : json_null();
     if (chunk->broken.known)
         json_object_set_new(broken, "position", index_or_null(chunk->broken_position));
-    return json_pack("{sI so so so so ss ss? sb sb so so so}", "index", (json_int_t)index, "ppl",
+    return json_pack("{sI so so so so ss ss? sb sb so so}", "index", (json_int_t)index, "ppl",
                      assay_json_number(chunk->judge ? chunk->device_ppl : NAN), "baseline_ppl",
                      assay_json_number(on_cpu ? chunk->baseline_ppl : NAN), "kld_mean",
                      assay_json_number(chunk->judge ? chunk->kld : NAN), "floor",
@@ -82,8 +82,7 @@ static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index, d
                      assay_verdict_names[chunk->verdict], "judge", judges[chunk->judge], "suspect",
                      chunk->suspect, "replayed", chunk->replayed, "not_finite", broken,
                      "kld_same_experts",
-                     assay_json_number(chunk->rerouted ? chunk->trimmed_kld : NAN), "floor_ratio",
-                     assay_json_number(chunk->judge ? assay_floor_ratio(chunk, floor) : NAN));
+                     assay_json_number(chunk->rerouted ? chunk->trimmed_kld : NAN));
 }
 
 json_t *assay_sweep_json(const struct assay_sweep *sweep)
@@ -93,7 +92,7 @@ json_t *assay_sweep_json(const struct assay_sweep *sweep)
     double kld = 0, judged = 0, excess = 0;
     for (size_t index = sweep->before; index < assay_sweep_end(sweep); index++) {
         const struct assay_chunk_check *chunk = &sweep->chunks[index];
-        json_array_append_new(chunks, chunk_json(chunk, index, sweep->floor));
+        json_array_append_new(chunks, chunk_json(chunk, index));
         if (chunk->judge == ASSAY_BY_CPU)
             json_array_append_new(baseline, json_integer((json_int_t)index));
         if (chunk->judge == ASSAY_BY_CPU || chunk->judge == ASSAY_BY_GPU) {

@@ -37,7 +37,7 @@ static void chart_chunks(struct assay_document *document, const json_t *check, c
     assay_chart_draw(document, &chart);
 }
 
-/* The ratio that decides, which leaves out the worst tokens. Older results lack it. */
+/* The ratio that decides, which leaves out the worst tokens. Only a build's check records it. */
 static double floor_ratio(const json_t *chunk, const json_t *sweep)
 {
     return json_object_get(chunk, "floor_ratio")

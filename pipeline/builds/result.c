@@ -166,23 +166,36 @@ static void list_coverage(json_t *result, const struct assay_build_job *job)
     json_object_set_new(result, "not_covered", not_covered);
 }
 
+static json_t *sweep_json(const struct assay_sweep *sweep)
+{
+    json_t *object = assay_sweep_json(sweep), *chunk;
+    size_t index;
+    json_array_foreach (json_object_get(object, "chunks"), index, chunk)
+        assay_result_set_real(chunk, "floor_ratio",
+                              sweep->chunks[index].judge
+                                  ? assay_floor_ratio(&sweep->chunks[index], sweep->floor)
+                                  : NAN);
+    json_object_del(object, "worst_excess");
+    return object;
+}
+
 json_t *assay_build_result(const struct assay_build_job *job)
 {
     const struct assay_build_sweep *sweeps = assay_build_sweeps(job);
-    json_t *result = assay_sweep_json(&sweeps->kept), *others = json_array();
+    json_t *result = sweep_json(&sweeps->kept), *others = json_array();
     enum assay_check_verdict verdict = ASSAY_PASS;
     for (size_t s = 0; s < assay_build_sweep_count(job); s++) {
         if (!sweeps[s].runs)
             continue;
         const enum assay_check_verdict own = assay_overall_verdict(&sweeps[s].kept, 1);
         verdict = verdict == ASSAY_FAIL || own == ASSAY_PASS ? verdict : own;
-        json_t *sweep = s ? assay_sweep_json(&sweeps[s].kept) : NULL;
+        json_t *sweep = s ? sweep_json(&sweeps[s].kept) : NULL;
         assay_result_set_text(sweep, "name", sweeps[s].kept.label);
         assay_result_set_text(sweep, "purpose", sweeps[s].purpose);
-        json_object_del(sweep, "worst_excess");
+
         json_array_append_new(others, sweep);
     }
-    json_object_del(result, "worst_excess");
+
     assay_result_set_text(result, "verdict", assay_check_verdict_names[verdict]);
     assay_result_set_text(result, "subject", job->request->name);
     assay_result_set_text(result, "floor_activations", assay_activations_names[job->activations]);
