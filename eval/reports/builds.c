@@ -22,12 +22,7 @@ static void tabulate_precision(struct assay_document *document, const json_t *ch
 
 static void list_lines(struct assay_document *document, const char *lead, const json_t *lines)
 {
-    struct assay_buffer list = {0};
-    const json_t *line;
-    size_t index;
-    json_array_foreach (lines, index, line)
-        assay_buffer_printf(&list, "%s%s", index ? "; " : "",
-                            json_is_string(line) ? json_string_value(line) : "");
+    struct assay_buffer list = joined(lines, "; ");
     if (list.data)
         assay_paragraph(document, "%s: %s.", lead, list.data);
     assay_buffer_free(&list);

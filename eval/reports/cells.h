@@ -25,16 +25,23 @@ static inline void number_cell(struct assay_document *document, const char *form
     assay_number_cell(document, format, assay_json_real(object, name));
 }
 
+/* Joins an array of strings. Its `data` is NULL for an empty one. */
+static inline struct assay_buffer joined(const json_t *strings, const char *separator)
+{
+    struct assay_buffer list = {0};
+    const json_t *string;
+    size_t index;
+    json_array_foreach (strings, index, string)
+        assay_buffer_printf(&list, "%s%s", index ? separator : "",
+                            json_is_string(string) ? json_string_value(string) : "");
+    return list;
+}
+
 /* "LEAD (N): a, b, c.", of an array of strings. */
 static inline void list_names(struct assay_document *document, const char *lead,
                               const json_t *names)
 {
-    struct assay_buffer list = {0};
-    const json_t *name;
-    size_t index;
-    json_array_foreach (names, index, name)
-        assay_buffer_printf(&list, "%s%s", index ? ", " : "",
-                            json_is_string(name) ? json_string_value(name) : "");
+    struct assay_buffer list = joined(names, ", ");
     assay_paragraph(document, "%s (%zu): %s.", lead, json_array_size(names),
                     list.data ? list.data : "none");
     assay_buffer_free(&list);

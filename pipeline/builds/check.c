@@ -112,11 +112,11 @@ static int seek_cure(struct assay_build_job *job, struct assay_error *err)
         job->failed = NULL;
         return 0;
     }
-    const bool is_traced = fault != NULL;
+
     assay_note("looking for switches that cure it");
     job->totals[1] = job->totals[0];
     bool is_gone = false; /* with no switch, and then any would seem to cure it */
-    int status = is_traced ? try_switches(&is_gone, job, 0, err) : 0;
+    int status = fault ? try_switches(&is_gone, job, 0, err) : 0;
     if (status == 0 && !is_gone)
         status = assay_smallest_cure(&job->cure, (1u << job->llama.switch_count) - 1, 0,
                                      try_switches, job, err);
