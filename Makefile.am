@@ -37,7 +37,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md LICENSE datasets/README.md example
 # The public library is the core with all but include/assay.h hidden.
 lib_LTLIBRARIES = libassay.la
 include_HEADERS = include/assay.h
-libassay_la_SOURCES = pipeline/library.c
+libassay_la_SOURCES = api/library.c
 libassay_la_LIBADD = libcore.la
 libassay_la_LDFLAGS = -version-info 0:0:0 -export-symbols-regex '^assay_job_'
 pkgconfigdir = $(libdir)/pkgconfig
@@ -88,12 +88,11 @@ include gguf/local.mk
 include probe/local.mk
 include kernels/local.mk
 include engine/local.mk
-include engine/tokenizer/local.mk
+include models/local.mk
 include datasets/local.mk
 include eval/local.mk
 include quantize/local.mk
-include quantize/convert/local.mk
-include quantize/convert/tokenizer/local.mk
-include pipeline/local.mk
+include run/local.mk
+include api/local.mk
 include cli/local.mk
 include tests/local.mk

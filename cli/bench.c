@@ -1,6 +1,6 @@
 #include "eval/bench/bench.h"
 
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 #include "eval/reports/cells.h"
 #include "kernels/device.h"
 

@@ -1,10 +1,10 @@
 #include "cli/builds.h"
 
 #include "cli/watching.h"
+#include "eval/check/llama_cpp/llama_settings.h"
+#include "eval/check/llama_cpp/rerun.h"
 #include "eval/reports/cells.h"
 #include "kernels/device.h"
-#include "pipeline/builds/llama_settings.h"
-#include "pipeline/builds/rerun.h"
 
 int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
                struct assay_error *err)

@@ -2,8 +2,8 @@
 #ifndef ASSAY_CLI_BUILDS_H
 #define ASSAY_CLI_BUILDS_H
 
-#include "cli/trial.h"
-#include "pipeline/builds/check.h"
+#include "cli/eval_context.h"
+#include "eval/check/llama_cpp/check.h"
 
 /* Everything about a build but its folder. The trial has been read; its text may be loaded later.
  */

@@ -2,10 +2,10 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "api/cache.h"
 #include "base/file.h"
 #include "cli/command.h"
 #include "hub/blobs.h"
-#include "pipeline/cache.h"
 
 enum {
     DAY_SECONDS = 24 * 60 * 60

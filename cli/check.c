@@ -2,8 +2,8 @@
 
 #include "cli/builds.h"
 #include "cli/watching.h"
-#include "eval/check/result.h"
-#include "eval/check/sweeps.h"
+#include "eval/check/controller/result.h"
+#include "eval/check/controller/sweeps.h"
 
 struct request {
     struct trial trial;

@@ -1,7 +1,7 @@
 #include "base/progress.h"
 #include "cli/writing.h"
-#include "pipeline/models.h"
-#include "quantize/convert/caveats.h"
+#include "models/hf/caveats.h"
+#include "models/open.h"
 
 static int run(const struct arguments *args, struct assay_error *err)
 {

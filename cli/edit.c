@@ -8,7 +8,7 @@
 #include "gguf/reader.h"
 #include "gguf/superseded.h"
 #include "gguf/writer.h"
-#include "pipeline/run/editing.h"
+#include "run/editing.h"
 
 /* A whole file, or the first part of a split model, which has all its metadata. */
 struct model {

@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 #include "engine/generator.h"
 
 struct request {

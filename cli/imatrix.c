@@ -1,7 +1,7 @@
 #include "base/output.h"
-#include "cli/trial.h"
-#include "quantize/calibrate.h"
-#include "quantize/imatrix_file.h"
+#include "cli/eval_context.h"
+#include "quantize/imatrix/collect.h"
+#include "quantize/imatrix/file.h"
 
 static json_t *entry_json(const struct assay_importance *entry)
 {

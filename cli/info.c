@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "pipeline/models.h"
+#include "models/open.h"
 
 enum {
     LONGEST_LIST = 512, /* a longer one, such as the tokens, is only counted */

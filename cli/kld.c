@@ -3,7 +3,7 @@
 #include "cli/builds.h"
 #include "eval/identity.h"
 
-#include "pipeline/operands.h"
+#include "eval/kld_inputs.h"
 
 json_t *comparison_result(const struct comparison *job, struct assay_error *err)
 {

@@ -2,7 +2,7 @@
 #ifndef ASSAY_CLI_KLD_H
 #define ASSAY_CLI_KLD_H
 
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 
 /* Start from {0}. */
 struct comparison {

@@ -2,8 +2,8 @@
  * cannot run the model. */
 #include "cli/builds.h"
 #include "cli/kld.h"
+#include "eval/kld_inputs.h"
 #include "eval/reports/cells.h"
-#include "pipeline/operands.h"
 
 enum {
     MAX_BUILDS = 8

@@ -7,8 +7,8 @@
 #include "base/progress.h"
 #include "base/version.h"
 #include "cli/help.h"
+#include "eval/supervisor/worker.h"
 #include "kernels/device.h"
-#include "pipeline/worker.h"
 
 static void on_signal(int number)
 {

@@ -1,4 +1,4 @@
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 #include "eval/identity.h"
 #include "eval/saved/logits_writer.h"
 #include "eval/saved/run_writer.h"

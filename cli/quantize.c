@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/writing.h"
-#include "pipeline/models.h"
+#include "models/open.h"
 
 struct request {
     const char *mix;

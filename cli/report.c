@@ -1,4 +1,4 @@
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/publish.h"
 #include "eval/shards/merge.h"

@@ -1,4 +1,4 @@
-#include "quantize/synth/synth.h"
+#include "models/synth/synth.h"
 
 #include "cli/writing.h"
 #include "datasets/texts.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "pipeline/batch.h"
+#include "quantize/job.h"
 
 static bool is_file(const char *name)
 {

@@ -1,4 +1,4 @@
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 
 static void report(struct assay_document *document, const json_t *result)
 {

@@ -3,7 +3,7 @@
 #define ASSAY_CLI_WATCHING_H
 
 #include "cli/command.h"
-#include "pipeline/supervisor.h"
+#include "eval/supervisor/supervisor.h"
 
 #define WATCHING_FLAGS FLAG_REPEAT, FLAG_TIMEOUT, FLAG_COREDUMP, FLAG_EVIDENCE
 

@@ -5,7 +5,7 @@
 #include "datasets/texts.h"
 #include "gguf/edits.h"
 #include "kernels/device.h"
-#include "quantize/imatrix_file.h"
+#include "quantize/imatrix/file.h"
 
 static int add_template(json_t *edits, const char *path, struct assay_error *err)
 {

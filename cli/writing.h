@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/texts.h"
-#include "pipeline/batch.h"
+#include "quantize/job.h"
 
 #define WRITING_FLAGS                                                                              \
     FLAG_OUTPUT, FLAG_SPLIT_MAX_SIZE, FLAG_SPLIT_MAX_TENSORS, FLAG_METADATA, FLAG_SET,             \

@@ -1,6 +1,9 @@
 libcore_la_SOURCES += \
-	datasets/chunks.c datasets/chunks.h datasets/decode.c datasets/decode.h datasets/overlap.c \
-	datasets/overlap.h datasets/records.c datasets/records.h datasets/texts.c datasets/texts.h \
+	datasets/chunks.c datasets/chunks.h \
+	datasets/decode.c datasets/decode.h \
+	datasets/overlap.c datasets/overlap.h \
+	datasets/records.c datasets/records.h \
+	datasets/texts.c datasets/texts.h \
 	datasets/wikitext.c datasets/wikitext.h
 
 # The sample text is compiled in, so that it is there wherever the program is.

@@ -1,5 +1,5 @@
 /* Self-attention, built from HEADS and ATTENTION. */
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 /* Runs one step of `whole` alone, into scratch that becomes its input. */
 static void split_off(struct assay_step *step, struct assay_op *whole, struct assay_op part)

@@ -3,8 +3,8 @@
 #ifndef ASSAY_ENGINE_CACHES_H
 #define ASSAY_ENGINE_CACHES_H
 
+#include "engine/hparams.h"
 #include "engine/kv.h"
-#include "engine/shape.h"
 
 /* A delta net keeps these in place of keys and values. */
 enum {

@@ -1,7 +1,7 @@
 /* The gated delta net, built from CONVOLVE and DELTA. */
 #include <math.h>
 
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 struct assay_view assay_delta_net(struct assay_step *step, struct assay_view in)
 {

@@ -1,6 +1,6 @@
 /* Feed-forward networks: dense ones, and mixtures of experts built from ROUTE, EXPERTS and COMBINE.
  */
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 static void *scratch_words(struct assay_step *step, size_t count)
 {

@@ -4,7 +4,7 @@
 #ifndef ASSAY_ENGINE_KNOWN_KEYS_H
 #define ASSAY_ENGINE_KNOWN_KEYS_H
 
-#include "engine/shape.h"
+#include "engine/hparams.h"
 
 struct assay_known_key {
     const char *name; /* after the architecture's; if it ends in a dot, any that starts so */

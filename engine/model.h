@@ -2,7 +2,7 @@
 #ifndef ASSAY_ENGINE_MODEL_H
 #define ASSAY_ENGINE_MODEL_H
 
-#include "engine/shape.h"
+#include "engine/hparams.h"
 #include "gguf/source.h"
 
 /* The rows that a role has in the joined matrix that holds it. */

@@ -3,7 +3,7 @@
 #ifndef ASSAY_ENGINE_ROPE_H
 #define ASSAY_ENGINE_ROPE_H
 
-#include "engine/shape.h"
+#include "engine/hparams.h"
 
 /* The radians per position of pair `j`, before any scaling. */
 double assay_rope_frequency(const struct assay_rope *rope, size_t j);

@@ -4,8 +4,8 @@
 #define ASSAY_EVAL_RESULTS_H
 
 #include "base/json.h"
-#include "eval/link.h"
 #include "eval/measure.h"
+#include "eval/supervisor/link.h"
 
 /* What every result starts with: `schema`, `command`, `build` and an empty `settings`. `backend`
  * may be NULL. */

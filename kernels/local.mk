@@ -1,12 +1,31 @@
 libcore_la_SOURCES += \
-	kernels/area.c kernels/area.h kernels/backend.c kernels/backend.h kernels/cpu/attention.c \
-	kernels/cpu/blas.c kernels/cpu/blas.h kernels/cpu/cpu.c kernels/cpu/cpu.h \
-	kernels/cpu/delta.c kernels/cpu/digest.c kernels/cpu/experts.c kernels/cpu/internal.h \
-	kernels/cpu/isa.h kernels/cpu/loops.h kernels/cpu/matmul.c kernels/cpu/panels.c \
-	kernels/cpu/panels.h kernels/cpu/plain.c kernels/cpu/routing.c kernels/cpu/rows.c \
-	kernels/cpu/squares.c kernels/device.c kernels/device.h kernels/digest.h \
-	kernels/exponential.h kernels/guard.h kernels/module.h kernels/ops.h kernels/pieces.c \
-	kernels/pieces.h kernels/round.h kernels/signs.h kernels/switches.c kernels/switches.h
+	kernels/area.c kernels/area.h \
+	kernels/backend.c kernels/backend.h \
+	kernels/cpu/attention.c \
+	kernels/cpu/blas.c kernels/cpu/blas.h \
+	kernels/cpu/cpu.c kernels/cpu/cpu.h \
+	kernels/cpu/delta.c \
+	kernels/cpu/digest.c \
+	kernels/cpu/experts.c \
+	kernels/cpu/internal.h \
+	kernels/cpu/isa.h \
+	kernels/cpu/loops.h \
+	kernels/cpu/matmul.c \
+	kernels/cpu/panels.c kernels/cpu/panels.h \
+	kernels/cpu/plain.c \
+	kernels/cpu/routing.c \
+	kernels/cpu/rows.c \
+	kernels/cpu/squares.c \
+	kernels/device.c kernels/device.h \
+	kernels/digest.h \
+	kernels/exponential.h \
+	kernels/guard.h \
+	kernels/module.h \
+	kernels/ops.h \
+	kernels/pieces.c kernels/pieces.h \
+	kernels/round.h \
+	kernels/signs.h \
+	kernels/switches.c kernels/switches.h
 
 if X86
 libavx2_la_SOURCES += kernels/cpu/avx2.c
@@ -20,9 +39,9 @@ assay_cuda_la_SOURCES += \
 	kernels/cuda/digest.cu kernels/cuda/experts.cu kernels/cuda/experts_hopper.cu \
 	kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh kernels/cuda/flash_hopper.cu \
 	kernels/cuda/formats.cuh kernels/cuda/gated_hopper.cu kernels/cuda/heads.cu \
-	kernels/cuda/hopper.cuh kernels/cuda/hopper_products.cuh kernels/cuda/internal.h \
+	kernels/cuda/hopper.cuh kernels/cuda/hopper_matmul.cuh kernels/cuda/internal.h \
 	kernels/cuda/matmul.c kernels/cuda/matvec.cu kernels/cuda/matvec.cuh \
-	kernels/cuda/matvec_codes.cu kernels/cuda/operands.cu kernels/cuda/picks.cuh \
+	kernels/cuda/matvec_codes.cu kernels/cuda/matmul_inputs.cu kernels/cuda/picks.cuh \
 	kernels/cuda/plain.cu kernels/cuda/round.cu kernels/cuda/routing.cu kernels/cuda/score.cu \
 	kernels/cuda/softmax.cuh kernels/cuda/split_kv.cu kernels/cuda/squares.cu \
 	kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h kernels/graphs.c \

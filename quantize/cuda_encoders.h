@@ -2,7 +2,7 @@
 #ifndef ASSAY_QUANTIZE_CUDA_ENCODERS_H
 #define ASSAY_QUANTIZE_CUDA_ENCODERS_H
 
-#include "quantize/feedback/algebra.h"
+#include "quantize/gptq/algebra.h"
 
 /* Raise the number whenever a structure that crosses this line changes. */
 #define ASSAY_ENCODERS_SYMBOL "assay_cuda_encoders_4"

@@ -2,29 +2,8 @@
 
 #include <string.h>
 
-/* Names and classes are those of llama-quantize. Each list has parts of names; one that starts with
- * ^ is the start of a name. */
+/* Names and classes are those of llama-quantize. Each list is one for assay_name_has_part. */
 /* clang-format off */
-static const char *const copied_parts[] = {
-    "_norm.weight", "^position_embd.weight", "^token_types.weight", "attn_rel_b.weight",
-    /* What picks experts or tokens. */
-    "ffn_gate_inp.weight", "ffn_gate_tid2eid.weight", "engram_gate.weight",
-    "indexer.k_proj.weight", "indexer.q_proj.weight",
-    /* Gemma's. */
-    "per_layer_model_proj", "altup", "laurel",
-    /* Convolutions. */
-    "ssm_conv1d", "shortconv.conv.weight", "conv2d_spatial.weight", "conv_dw", "^a.conv1d.",
-    /* For images and sound. */
-    ".position_embd", ".patch_embd", ".patch_merger", ".rel_pos", "sam.pos_embd", "sam.neck.",
-    "sam.net_", "^a.gen.wav.quant.", "a.rvq.codebook", "mm.a.code_embd",
-    /* RWKV's. */
-    "time_mix_first.weight", "time_mix_w0.weight", "time_mix_w1.weight", "time_mix_w2.weight",
-    "time_mix_v0.weight", "time_mix_v1.weight", "time_mix_v2.weight", "time_mix_a0.weight",
-    "time_mix_a1.weight", "time_mix_a2.weight", "time_mix_g1.weight", "time_mix_g2.weight",
-    "time_mix_decay_w1.weight", "time_mix_decay_w2.weight", "time_mix_lerp_fused.weight",
-    NULL,
-};
-
 #define INKLING_PARTS \
     "_conv.weight", "_clip.weight", "_res_query.weight", "attn_rel_bias.weight", ".loop_"
 #define INDEXER_PARTS "indexer.attn_q_b", "indexer.attn_k", "indexer.proj"
@@ -77,14 +56,6 @@ static const struct {
 static const char *const expert_parts[] = {"_exps.", "_chexps.", NULL};
 static const char *const borrowed_parts[] = {"attn_k.weight", "attn_v.weight", NULL};
 
-static bool has_part(const char *name, const char *const *parts)
-{
-    for (; *parts; parts++)
-        if (**parts == '^' ? assay_starts_with(name, *parts + 1) : strstr(name, *parts) != NULL)
-            return true;
-    return false;
-}
-
 static const struct architecture *architecture_of(const struct assay_keys *keys)
 {
     static const struct architecture usual;
@@ -95,16 +66,10 @@ static const struct architecture *architecture_of(const struct assay_keys *keys)
     return &usual;
 }
 
-bool assay_is_quantizable(const struct assay_tensor *tensor)
-{
-    return tensor->rows > 1 && assay_holds_weights(tensor->type) &&
-           assay_ends_with(tensor->name, "weight") && !has_part(tensor->name, copied_parts);
-}
-
 bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor)
 {
     return assay_is_quantizable(tensor) &&
-           !has_part(tensor->name, architecture_of(&source->keys)->copied);
+           !assay_name_has_part(tensor->name, architecture_of(&source->keys)->copied);
 }
 
 bool assay_is_embedding(const char *name)
@@ -120,7 +85,7 @@ static unsigned class_of(const struct assay_source *source, const char *name)
     if (assay_is_embedding(name))
         return assay_source_find(source, "output.weight") ? ASSAY_IS_EMBEDDING : ASSAY_IS_OUTPUT;
     for (size_t i = 0; i < ASSAY_COUNT(classes); i++)
-        if (has_part(name, classes[i].parts))
+        if (assay_name_has_part(name, classes[i].parts))
             return classes[i].class;
     return 0;
 }
@@ -139,7 +104,7 @@ bool assay_is_idle(const struct assay_source *source, const struct assay_tensor 
     const struct assay_keys *keys = &source->keys;
     const long layer = assay_tensor_layer(tensor->name),
                after = count_key(keys, "block_count", 0) - layer;
-    const bool cached = has_part(tensor->name, borrowed_parts);
+    const bool cached = assay_name_has_part(tensor->name, borrowed_parts);
     return layer >= 0 && after > 0 &&
            (after <= count_key(keys, "nextn_predict_layers", 0) ||
             (cached && after <= count_key(keys, "attention.shared_kv_layers", 0)));
@@ -240,8 +205,9 @@ unsigned *assay_tensor_facts(const struct assay_source *source, struct assay_err
             assay_is_quantizable_in(source, tensor) ? class_of(source, tensor->name) : 0;
         facts[order[n]] =
             shared | class | take_place(&places, tensor->name, class) |
-            (has_part(tensor->name, expert_parts) ? 0 : ASSAY_UNROUTED) |
-            (has_part(tensor->name, architecture->kept_at_8_bits) ? ASSAY_KEPT_AT_8_BITS : 0);
+            (assay_name_has_part(tensor->name, expert_parts) ? 0 : ASSAY_UNROUTED) |
+            (assay_name_has_part(tensor->name, architecture->kept_at_8_bits) ? ASSAY_KEPT_AT_8_BITS
+                                                                             : 0);
     }
     free(order);
     return facts;

@@ -3,14 +3,11 @@
 #ifndef ASSAY_QUANTIZE_FACTS_H
 #define ASSAY_QUANTIZE_FACTS_H
 
-#include "gguf/source.h"
+#include "gguf/quantizable.h"
 #include "quantize/mixes.h"
 
-/* False for vectors, norms, routers and the other tensors that every mix copies. */
-bool assay_is_quantizable(const struct assay_tensor *tensor);
-
-/* False also for those that every mix copies in the architecture of `source` alone. No family that
- * the engine runs has any. */
+/* Like assay_is_quantizable, but false also for the tensors that every mix copies in the
+ * architecture of `source` alone. No family that the engine runs has any. */
 bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor);
 
 /* Whether evaluation never reads it, so that no text can say anything of it: those of the layers

@@ -2,7 +2,7 @@
 #ifndef ASSAY_QUANTIZE_OFFLOAD_H
 #define ASSAY_QUANTIZE_OFFLOAD_H
 
-#include "quantize/crew.h"
+#include "quantize/pool.h"
 
 /* Some rows of a tensor, and what they are to become. */
 struct assay_strip {

@@ -3,7 +3,7 @@
 #ifndef ASSAY_QUANTIZE_PLAN_H
 #define ASSAY_QUANTIZE_PLAN_H
 
-#include "quantize/imatrix.h"
+#include "quantize/imatrix/imatrix.h"
 #include "quantize/recipe.h"
 
 enum assay_effort {

@@ -1,7 +1,7 @@
 #include "quantize/quantizer.h"
 
 #include "gguf/rounding.h"
-#include "quantize/convert/local_paths.h"
+#include "models/hf/local_paths.h"
 #include "quantize/encode/encoders.h"
 
 enum {

@@ -9,8 +9,8 @@ tests_fuzzer_LDADD = libcore.la
 
 if CMOCKA
 unit_tests = tests/check_engine tests/check_audit tests/check_encoders tests/check_experts \
-	tests/check_feedback tests/check_kernels tests/check_parsers tests/check_probe \
-	tests/check_sizing tests/check_tokenizers
+	tests/check_gptq tests/check_kernels tests/check_parsers tests/check_probe \
+	tests/check_allocate tests/check_tokenizers
 check_PROGRAMS = $(unit_tests) tests/assay-sim
 TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
@@ -37,13 +37,13 @@ tests_check_audit_LDFLAGS = $(sim_ldflags)
 tests_check_encoders_SOURCES = tests/unit/encoders.c $(test_support)
 tests_check_experts_SOURCES = tests/unit/experts.c $(test_bench)
 tests_check_engine_SOURCES = tests/unit/engine.c $(test_support)
-tests_check_feedback_SOURCES = tests/unit/feedback.c $(test_support)
+tests_check_gptq_SOURCES = tests/unit/gptq.c $(test_support)
 tests_check_kernels_SOURCES = tests/unit/kernels.c $(test_bench)
 tests_check_parsers_SOURCES = tests/unit/parsers.c $(fuzz_targets) $(test_support)
 tests_check_parsers_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_FUZZ_CASES=\"$(abs_top_srcdir)/tests/fuzz/cases\"
 tests_check_probe_SOURCES = tests/unit/probe.c $(test_support)
 tests_check_probe_LDADD = libprobe.la $(LDADD)
-tests_check_sizing_SOURCES = tests/unit/sizing.c $(test_support)
+tests_check_allocate_SOURCES = tests/unit/allocate.c $(test_support)
 tests_check_tokenizers_SOURCES = tests/unit/tokenizers.c $(test_support)
 else
 check-local:

@@ -2,9 +2,9 @@
 #ifndef ASSAY_CLI_RUN_MODEL_H
 #define ASSAY_CLI_RUN_MODEL_H
 
-#include "cli/trial.h"
+#include "cli/eval_context.h"
 #include "cli/writing.h"
-#include "pipeline/run/run.h"
+#include "run/run.h"
 
 /* Those that may differ from one model of a run to the next. */
 #define MODEL_FLAGS                                                                                \

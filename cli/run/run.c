@@ -9,8 +9,8 @@
 #include "cli/run/model.h"
 #include "cli/run/stages.h"
 #include "eval/reports/cells.h"
-#include "pipeline/run/publication.h"
-#include "pipeline/tasks.h"
+#include "run/publication.h"
+#include "run/tasks.h"
 
 static int run_here(const struct arguments *args, struct assay_error *err)
 {

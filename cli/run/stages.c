@@ -3,8 +3,8 @@
 #include "cli/run/model.h"
 #include "eval/reports/cells.h"
 #include "eval/reports/failures.h"
-#include "pipeline/run/public.h"
-#include "pipeline/run/publication.h"
+#include "run/public.h"
+#include "run/publication.h"
 
 static const struct assay_fingerprint always;
 

@@ -3,8 +3,8 @@
 #ifndef ASSAY_CLI_RUN_STAGES_H
 #define ASSAY_CLI_RUN_STAGES_H
 
-#include "cli/run/roster.h"
-#include "pipeline/run/folder.h"
+#include "cli/run/model_list.h"
+#include "run/folder.h"
 
 /* Start from {0} but for `args`. */
 struct staging {

@@ -1,6 +1,6 @@
 /* DeepSeek V2 and V3: latent attention, a few dense layers, then experts with a shared one. */
 #include "base/elementary.h"
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 static void settle(struct assay_shape *shape)
 {

@@ -2,7 +2,7 @@
  * add experts beside the dense network, and a third branch that reads the layer's own embedding. */
 #include <math.h>
 
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 static void settle_gemma3(struct assay_shape *shape)
 {

@@ -1,5 +1,5 @@
 /* GPT-2: learned positions, layer norm, one matrix for Q, K and V, and a plain GELU network. */
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 static void embed(struct assay_step *step, struct assay_view x)
 {

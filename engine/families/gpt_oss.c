@@ -1,5 +1,5 @@
 /* gpt-oss: every other layer slides, heads have sinks, all has a bias, and experts are clamped. */
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 const struct assay_family assay_gpt_oss = {
     .name = "gpt-oss",

@@ -1,7 +1,7 @@
 /* Llama and the families that share its forward pass: RMS norm, RoPE, and a gated network or a
  * mixture of them. They differ in their tensors, their routers, and how RoPE pairs a head's values.
  */
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 void assay_plain_layer(struct assay_step *step, struct assay_view x)
 {

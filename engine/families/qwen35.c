@@ -1,5 +1,5 @@
 /* Qwen3.5: gated delta nets, with gated attention in every fourth layer. */
-#include "engine/organs.h"
+#include "engine/sublayers.h"
 
 static void layer(struct assay_step *step, struct assay_view x)
 {

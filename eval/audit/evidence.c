@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/packet.h"
 #include "base/text.h"
-#include "eval/audit/soundness.h"
+#include "eval/audit/validate.h"
 
 static const struct assay_packet_kind kind = {"assay-op", 2, "a saved operation", (size_t)16 << 30};
 

@@ -4,7 +4,7 @@
 #define ASSAY_EVAL_SELFTEST_SELFTEST_H
 
 #include "base/json.h"
-#include "eval/link.h"
+#include "eval/supervisor/link.h"
 
 struct assay_selftest {
     /* A case is chosen if "BACKEND/KERNEL/DETAILS" contains one of these shell patterns, or if

@@ -5,7 +5,7 @@
  * its weights leave memory once. One warpgroup gathers the picks' rows and drives the copy engine,
  * and two multiply 64 rows each. A sum runs through its terms in order, so a pick's bits do not
  * depend on the picks beside it. */
-#include "kernels/cuda/hopper_products.cuh"
+#include "kernels/cuda/hopper_matmul.cuh"
 #include "kernels/cuda/picks.cuh"
 
 namespace

@@ -5,7 +5,7 @@
  * One thread drives the copy engine, and two warpgroups multiply 64 rows each by both matrices.
  * Blocks work in pairs on the same outputs: each fetches one of the matrices for both. A sum runs
  * through its terms in order, so a row's bits do not depend on the rows beside it. */
-#include "kernels/cuda/hopper_products.cuh"
+#include "kernels/cuda/hopper_matmul.cuh"
 
 namespace
 {

@@ -1,7 +1,7 @@
 /* The encoders, compiled for AVX-512. */
 #include "quantize/encode/lattices.h"
 #include "quantize/encode/panel.h"
-#include "quantize/encode/runs.h"
+#include "quantize/encode/sub_blocks.h"
 #include "quantize/encode/two_scales.h"
 
 const struct assay_encoder assay_encoders_avx512[ASSAY_TYPE_LIMIT] = {

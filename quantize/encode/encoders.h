@@ -3,7 +3,7 @@
 #define ASSAY_QUANTIZE_ENCODE_ENCODERS_H
 
 #include "kernels/cpu/cpu.h"
-#include "quantize/encode/feedback.h"
+#include "quantize/encode/gptq.h"
 
 /* Encoding has two steps, so that a caller may change values between one group and the next. In
  * both, `w` is the importance of each value of `x`; search.h gives their ranges. */

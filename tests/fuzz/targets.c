@@ -5,6 +5,8 @@
 
 #include "datasets/decode.h"
 #include "engine/tokenizer/tokenizer.h"
+#include "eval/check/llama_cpp/llama_settings.h"
+#include "eval/check/llama_cpp/saved_graph.h"
 #include "eval/reports/csv.h"
 #include "eval/reports/publish.h"
 #include "eval/results.h"
@@ -14,16 +16,14 @@
 #include "hub/inventory.h"
 #include "hub/listing.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/batch.h"
-#include "pipeline/builds/llama_settings.h"
-#include "pipeline/builds/saved_graph.h"
-#include "pipeline/plan_file.h"
-#include "quantize/convert/card.h"
-#include "quantize/convert/sampling.h"
-#include "quantize/convert/side_files.h"
-#include "quantize/convert/tensors.h"
-#include "quantize/convert/tokenizer/tokenizer.h"
-#include "quantize/imatrix_file.h"
+#include "models/hf/card.h"
+#include "models/hf/sampling.h"
+#include "models/hf/side_files.h"
+#include "models/hf/tensors.h"
+#include "models/hf/tokenizer/tokenizer.h"
+#include "quantize/imatrix/file.h"
+#include "quantize/job.h"
+#include "run/plan_file.h"
 
 /* Stands between the files, or the frames, of one input. */
 static const char divider[] = "\n--next--\n";

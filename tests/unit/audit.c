@@ -3,7 +3,7 @@
 
 #include "base/packet.h"
 #include "eval/audit/evidence.h"
-#include "eval/check/cure.h"
+#include "eval/check/controller/workaround.h"
 #include "eval/check/verdict.h"
 #include "eval/selftest/tester.h"
 #include "tests/sim/sim.h"

@@ -2,7 +2,7 @@
 
 #include "datasets/texts.h"
 #include "kernels/device.h"
-#include "pipeline/models.h"
+#include "models/open.h"
 
 struct assay_error error;
 

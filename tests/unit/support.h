@@ -14,8 +14,8 @@
 #include "base/random.h"
 #include "datasets/chunks.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/batch.h"
-#include "quantize/synth/synth.h"
+#include "models/synth/synth.h"
+#include "quantize/job.h"
 
 extern struct assay_error error;
 

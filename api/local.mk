@@ -1,0 +1,2 @@
+libcore_la_SOURCES += \
+	api/cache.c api/cache.h

@@ -1,0 +1,31 @@
+/* The models of a run, from its operands and its plan, each with the arguments that it would have
+ * alone. */
+#ifndef ASSAY_CLI_RUN_MODEL_LIST_H
+#define ASSAY_CLI_RUN_MODEL_LIST_H
+
+#include "base/file.h"
+#include "cli/flags.h"
+#include "run/plan_file.h"
+
+struct member {
+    struct arguments args;
+    char folder[PATH_MAX];
+    char real_folder[PATH_MAX]; /* the same for any spelling of it */
+    size_t first_file, files;   /* numbered through the whole run */
+};
+
+/* Start from {0}, and free it whatever happens. */
+struct roster {
+    struct assay_plan_file plan;
+    struct member *members;
+    size_t count, files;
+    bool lone; /* one model and no plan, so its folder is the run's */
+};
+
+/* `models` is how many of the operands are. Unless this is a task, every flag of every model is
+ * checked. */
+int roster_read(struct roster *roster, const struct arguments *args, size_t models,
+                struct assay_error *err);
+void roster_free(struct roster *roster);
+
+#endif

@@ -1,0 +1,317 @@
+#include "eval/check/controller/check.h"
+
+#include <math.h>
+
+#include "eval/check/controller/workaround.h"
+#include "eval/check/verdict.h"
+#include "eval/check/worker/check_worker.h"
+
+enum {
+    /* Runs that show how repeatable a failure is: the first one, and any other. A run of many
+     * micro-batches is slow, and counts as one of the others. */
+    FIRST_FAILURE_RUNS = 20,
+    LATER_FAILURE_RUNS = 3,
+    MANY_MICRO_BATCHES = 16,
+    MOST_MISHAPS_IN_A_ROW = 5, /* after which the rest of a sweep is left */
+    MOST_CURES = 3,            /* each for another kernel */
+};
+
+struct checking {
+    struct assay_check *check;
+    struct assay_baseline baseline;
+    struct assay_buffer request, reply;
+    struct assay_mishap mishap;
+    size_t mishaps_in_a_row;
+    bool has_failed;
+};
+
+static const struct assay_outcome *outcome_of(const struct checking *job)
+{
+    return (const struct assay_outcome *)job->reply.data;
+}
+
+static int send_errand(struct checking *job, struct assay_errand errand,
+                       const struct assay_sweep *sweep, struct assay_error *err)
+{
+    struct assay_link *link = job->check->link;
+    errand.model_key = job->baseline.key;
+    errand.floor = sweep->floor;
+    errand.alone = sweep->alone && errand.batch.count > 1;
+    job->request.size = 0;
+    assay_buffer_append(&job->request, &errand, sizeof errand);
+    assay_buffer_append(&job->request, errand.batch.tokens,
+                        errand.batch.count * errand.batch.context * sizeof(int32_t));
+    if (assay_buffer_check(&job->request, err) != 0 ||
+        link->call(link, &job->reply, &job->mishap, &job->request, err) != 0)
+        return -1;
+    for (size_t i = 0; !job->mishap.kind && i < link->facts.kernel_count; i++)
+        job->check->kernel_runs[i] += outcome_of(job)->kernel_runs[i];
+    return 0;
+}
+
+bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
+{
+    size_t number = assay_ceil_div(chunk * sweep->baseline, sweep->text.count);
+    return number < sweep->baseline && number * sweep->text.count / sweep->baseline == chunk;
+}
+
+/* It comes from the CPU alone: from the device, a fault in every chunk would hide itself. */
+static int measure_floor(struct checking *job, struct assay_sweep *sweep, struct assay_error *err)
+{
+    const size_t count = sweep->before || sweep->after
+                             ? assay_min(sweep->baseline, ASSAY_SHARD_FLOOR_CHUNKS)
+                             : sweep->baseline;
+    double *floors = assay_alloc(count, sizeof *floors, err);
+    int status = floors ? 0 : -1;
+    struct assay_progress progress;
+    assay_progress_start(&progress, (double)count, "the CPU baseline for %s", sweep->label);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        const size_t at = i * sweep->baseline / count * sweep->text.count / sweep->baseline;
+        struct assay_chunks chunk = assay_chunks_part(sweep->text, at, 1);
+        status = assay_baseline_load(&job->baseline, &sweep->setup, &chunk, err);
+        floors[i] = job->baseline.floor;
+        sweep->cached +=
+            job->baseline.was_cached && at >= sweep->before && at < assay_sweep_end(sweep);
+        assay_progress_add(&progress, 1);
+    }
+    assay_progress_end(&progress);
+    sweep->floor = status == 0 ? assay_pooled_floor(floors, count) : NAN;
+    assay_baseline_free(&job->baseline);
+    free(floors);
+    return status;
+}
+
+static void merge_sites(struct assay_sweep *sweep, const struct assay_site *sites, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct assay_site *known = (struct assay_site *)sweep->sites.data;
+        size_t known_count = sweep->sites.size / sizeof *known, step = 0, at = 0;
+        for (; step < known_count; step++) {
+            at = (i + step) % known_count;
+            if (known[at].layer == sites[i].layer && known[at].kind == sites[i].kind &&
+                strcmp(known[at].name, sites[i].name) == 0)
+                break;
+        }
+        if (step < known_count)
+            known[at].peak = fmaxf(known[at].peak, sites[i].peak);
+        else
+            assay_buffer_append(&sweep->sites, &sites[i], sizeof *sites);
+    }
+}
+
+/* The chunk that is always replayed is the last of the first batch, where offsets are largest. */
+static int examine_batch(struct checking *job, struct assay_sweep *sweep, size_t first,
+                         size_t count, struct assay_error *err)
+{
+    size_t replayed =
+        assay_min(sweep->before +
+                      assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows),
+                  assay_sweep_end(sweep)) -
+        1;
+    size_t ubatch = sweep->setup.paths.ubatch;
+    bool slow = ubatch && sweep->setup.context / ubatch > MANY_MICRO_BATCHES;
+    struct assay_errand errand = {.setup = sweep->setup,
+                                  .batch = assay_chunks_part(sweep->text, first, count),
+                                  .runs = job->check->repeat,
+                                  .runs_on_failure = job->has_failed || slow ? LATER_FAILURE_RUNS
+                                                                             : FIRST_FAILURE_RUNS};
+    for (size_t i = 0; i < count; i++) {
+        errand.to_cpu |= (uint64_t)assay_is_sampled(sweep, first + i) << i;
+        errand.to_replay |= (uint64_t)(first + i == replayed) << i;
+    }
+    if (send_errand(job, errand, sweep, err) != 0)
+        return -1;
+    job->mishaps_in_a_row = job->mishap.kind ? job->mishaps_in_a_row + 1 : 0;
+    if (job->mishap.kind)
+        return 0;
+    const struct assay_outcome *outcome = outcome_of(job);
+    memcpy(sweep->chunks + first, outcome->chunks, count * sizeof *sweep->chunks);
+    merge_sites(sweep, (const struct assay_site *)(outcome + 1),
+                (job->reply.size - sizeof *outcome) / sizeof(struct assay_site));
+    for (size_t i = first; i < first + count && !job->has_failed; i++) {
+        job->has_failed = sweep->chunks[i].finding.cause != ASSAY_NO_CAUSE;
+        if (job->has_failed)
+            assay_note("chunk %zu fails in the kernel %s; going on", i,
+                       sweep->chunks[i].finding.site.kernel);
+    }
+    return assay_buffer_check(&sweep->sites, err);
+}
+
+static struct assay_finding finding_of(const struct assay_mishap *mishap,
+                                       const struct assay_sweep *sweep, size_t first, size_t count)
+{
+    const struct assay_marker *marker = &mishap->marker;
+    struct assay_finding finding = {
+        .cause = mishap->kind == ASSAY_HUNG ? ASSAY_HANG : ASSAY_CRASH,
+        .site = {.known = marker->kernel[0] != '\0',
+                 .kind = (enum assay_op_kind)marker->kind,
+                 .layer = marker->layer},
+        .setup = sweep->setup,
+        .first_chunk = first,
+        .chunk_count = count,
+        .whole_batch = count > 1,
+        .position = -1,
+        .runs = 2,
+        .bad_runs = 1,
+    };
+    memcpy(finding.site.name, marker->name, sizeof finding.site.name);
+    memcpy(finding.site.kernel, marker->kernel, sizeof finding.site.kernel);
+    memcpy(finding.detail, mishap->detail, sizeof finding.detail);
+    memcpy(finding.evidence, mishap->dump, sizeof finding.evidence);
+    return finding;
+}
+
+/* After a mishap the batch's chunks run one by one, which saves the sound ones and shows which is
+ * not. */
+static int recover(struct checking *job, struct assay_sweep *sweep, size_t first, size_t count,
+                   struct assay_error *err)
+{
+    struct assay_finding original = finding_of(&job->mishap, sweep, first, count);
+    bool recurred = false;
+    int status = 0;
+    assay_note("%s; going on in a fresh process", job->mishap.detail);
+    for (size_t i = first;
+         i < first + count && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW; i++) {
+        status = examine_batch(job, sweep, i, 1, err);
+        if (status != 0 || !job->mishap.kind)
+            continue;
+        struct assay_finding *finding = &sweep->chunks[i].finding;
+        *finding = finding_of(&job->mishap, sweep, i, 1);
+        finding->bad_runs = finding->runs;
+        if (!recurred) /* only the first mishap leaves a core dump */
+            memcpy(finding->evidence, original.evidence, sizeof finding->evidence);
+        finding->repeatable = recurred = true;
+    }
+    size_t spare = first;
+    while (spare < first + count && sweep->chunks[spare].finding.cause)
+        spare++;
+    if (!recurred && spare < first + count)
+        sweep->chunks[spare].finding = original;
+    return status;
+}
+
+static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct assay_error *err)
+{
+    const struct assay_device_facts *facts = &job->check->link->facts;
+    size_t total = assay_sweep_end(sweep),
+           step = assay_batch_chunks(&sweep->setup, facts->tile_rows);
+    double started = assay_now();
+    int status = measure_floor(job, sweep, err);
+    struct assay_progress progress;
+    assay_progress_start(&progress, (double)(total - sweep->before), "checking %s on %s",
+                         sweep->label, facts->name);
+    job->mishaps_in_a_row = 0;
+    for (size_t first = sweep->before;
+         first < total && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW;
+         first += step) {
+        size_t count = assay_min(step, total - first);
+        status = examine_batch(job, sweep, first, count, err);
+        if (status == 0 && job->mishap.kind)
+            status = recover(job, sweep, first, count, err);
+        assay_progress_add(&progress, (double)count);
+    }
+    assay_progress_end(&progress);
+    sweep->seconds = assay_now() - started;
+    struct assay_error problem;
+    if (assay_judge(sweep->chunks, total, sweep->floor, status == 0 ? err : &problem) != 0)
+        status = -1;
+    return status;
+}
+
+struct curing {
+    struct checking *job;
+    const struct assay_sweep *sweep;
+    size_t chunk;
+};
+
+static int try_switches(bool *cured, void *context, unsigned set, struct assay_error *err)
+{
+    const struct curing *cure = context;
+    const struct assay_finding *finding = &cure->sweep->chunks[cure->chunk].finding;
+    uint64_t member =
+        finding->whole_batch ? 0 : (uint64_t)1 << (cure->chunk - finding->first_chunk);
+    struct assay_errand errand = {
+        .setup = finding->setup,
+        .batch = assay_chunks_part(cure->sweep->text, finding->first_chunk, finding->chunk_count),
+        .to_cpu = member,
+        .to_replay = finding->site.known || finding->cause == ASSAY_MISSCORED ? member : 0,
+        .runs = assay_runs_to_clear(finding->bad_runs, finding->runs),
+        .is_trial = true,
+        .trial_layer = finding->site.known ? finding->site.layer : -1,
+        .trial_factor =
+            finding->cause == ASSAY_UNEXPLAINED ? ASSAY_SUSPECT_FACTOR : ASSAY_GROSS_FACTOR,
+    };
+    errand.setup.paths.off |= set;
+    if (send_errand(cure->job, errand, cure->sweep, err) != 0)
+        return -1;
+    *cured = !cure->job->mishap.kind && outcome_of(cure->job)->trial_passed;
+    return 0;
+}
+
+/* Once for each kernel that failed. The switches of decoding mean nothing to whole waves. */
+static int seek_cures(struct checking *job, struct assay_error *err)
+{
+    const char *kernels[MOST_CURES + 1] = {NULL};
+    size_t sought = 0;
+    for (size_t s = 0; s < assay_sweep_count(job->check); s++) {
+        struct assay_sweep *sweep = &assay_sweeps(job->check)[s];
+        for (size_t i = 0; i < sweep->text.count && sought < MOST_CURES; i++) {
+            struct assay_finding *finding = &sweep->chunks[i].finding;
+            const struct assay_paths *paths = &finding->setup.paths;
+            if (!finding->cause || assay_listed(finding->site.kernel, kernels))
+                continue;
+            kernels[sought++] = finding->site.kernel;
+            unsigned idle = paths->ubatch ? 0 : ASSAY_SPLIT_KV | ASSAY_MATVEC | ASSAY_GRAPHS;
+            /* A replay, which has no graphs, gave other bits. */
+            unsigned likeliest = finding->cause == ASSAY_BITS_DIFFER ? ASSAY_GRAPHS : 0;
+            assay_note("looking for switches that cure chunk %zu", i);
+            if (assay_smallest_cure(&finding->cure, ASSAY_ALL_SWITCHES & ~idle & ~paths->off,
+                                    likeliest, try_switches, &(struct curing){job, sweep, i},
+                                    err) != 0)
+                return -1;
+            finding->cure_sought = true;
+        }
+    }
+    return 0;
+}
+
+enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps, size_t count)
+{
+    bool wrong = false, unjudged = false, found = false;
+    for (const struct assay_sweep *sweep = sweeps; sweep < sweeps + count; sweep++)
+        for (size_t i = sweep->before; i < assay_sweep_end(sweep); i++) {
+            enum assay_verdict verdict = sweep->chunks[i].verdict;
+            wrong |= verdict == ASSAY_DRIFT || verdict == ASSAY_COLLAPSE;
+            unjudged |= verdict == ASSAY_NOT_RUN;
+            found |= sweep->chunks[i].finding.cause != ASSAY_NO_CAUSE;
+        }
+    return wrong ? ASSAY_FAIL : unjudged ? ASSAY_INCOMPLETE : found ? ASSAY_FAIL : ASSAY_PASS;
+}
+
+int assay_check_run(struct assay_check *check, struct assay_error *err)
+{
+    struct checking job = {.check = check, .baseline.model = check->model};
+    struct assay_sweep *sweeps = assay_sweeps(check);
+    size_t count = assay_sweep_count(check);
+    check->verdict = ASSAY_INCOMPLETE;
+    int status = assay_model_key_of(&job.baseline.key, check->model, err);
+    for (size_t s = 0; s < count && status == 0; s++)
+        status = run_sweep(&job, &sweeps[s], err);
+    if (status == 0)
+        status = seek_cures(&job, err);
+    check->verdict = assay_overall_verdict(sweeps, count);
+    assay_buffer_free(&job.request);
+    assay_buffer_free(&job.reply);
+    return status;
+}
+
+void assay_check_free(struct assay_check *check)
+{
+    for (size_t s = 0; s < assay_sweep_count(check); s++) {
+        struct assay_sweep *sweep = &assay_sweeps(check)[s];
+        assay_buffer_free(&sweep->sites);
+        free(sweep->text.tokens);
+        free(sweep->chunks);
+    }
+    assay_buffer_free(&check->sweeps);
+}

@@ -1,0 +1,19 @@
+/* What a check is to run: the setup that was asked for, and the others that a thorough one adds. */
+#ifndef ASSAY_EVAL_CHECK_CONTROLLER_SWEEPS_H
+#define ASSAY_EVAL_CHECK_CONTROLLER_SWEEPS_H
+
+#include "eval/check/controller/check.h"
+
+/* Copies `text`. */
+int assay_check_add(struct assay_check *check, struct assay_setup setup,
+                    const struct assay_chunks *text, size_t baseline, struct assay_error *err);
+
+/* Adds the rest, after the first. They keep its switches off, and cut their chunks from `text`,
+ * which may have more of them than the first sweep has. */
+int assay_check_add_thorough(struct assay_check *check, const struct assay_chunks *text,
+                             struct assay_error *err);
+
+/* Sets its label to the flags that ask for its setup. */
+void assay_label_sweep(struct assay_sweep *sweep);
+
+#endif

@@ -1,0 +1,22 @@
+/* The search for the smallest set of switches that cures a failure. */
+#ifndef ASSAY_EVAL_CHECK_CONTROLLER_WORKAROUND_H
+#define ASSAY_EVAL_CHECK_CONTROLLER_WORKAROUND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* Whether the failure is gone with the switches in `set`. */
+typedef int assay_cure_trial(bool *cured, void *context, unsigned set, struct assay_error *err);
+
+/* Tries each of the `candidates` alone, the `likeliest` first; then all together and, if that
+ * cures, their other subsets from the smallest up. `*cure` is 0 if there is none. */
+int assay_smallest_cure(unsigned *cure, unsigned candidates, unsigned likeliest,
+                        assay_cure_trial *trial, void *context, struct assay_error *err);
+
+/* How many runs must all pass, for a fault that struck `bad` of `runs` times to have under a 1%
+ * chance of hiding. At most 100. */
+size_t assay_runs_to_clear(size_t bad, size_t runs);
+
+#endif

@@ -1,0 +1,397 @@
+#include "eval/check/llama_cpp/llama.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "eval/check/llama_cpp/llama_settings.h"
+
+/* Where it finds them. */
+enum {
+    LOGITS_FD = 3,
+    TEXT_FD = 4,
+    LAST_FD = ASSAY_PROBE_LIBRARY_FD,
+};
+
+static const char rotation_off[] = "LLAMA_ATTN_ROT_DISABLE=";
+
+/* Words, each with its terminator. */
+struct command_line {
+    struct assay_buffer words, settings;
+    struct assay_buffer asked; /* the user's flags, with which `words` ends */
+    struct assay_kv kv;        /* that all this comes to */
+};
+
+static void add_word(struct assay_buffer *words, const char *text, size_t size)
+{
+    assay_buffer_append(words, text, size);
+    assay_buffer_append(words, "", 1);
+}
+
+static void add_flag(struct assay_buffer *words, const char *flag, const char *value)
+{
+    add_word(words, flag, strlen(flag));
+    add_word(words, value, strlen(value));
+}
+
+static void add_number(struct assay_buffer *words, const char *flag, long value)
+{
+    assay_buffer_printf(words, "%s%c%ld%c", flag, '\0', value, '\0');
+}
+
+/* A variable that stands for an option becomes its flag, since assay's own would override it. */
+static int add_switch(struct command_line *line, const char *text, struct assay_error *err)
+{
+    text += strspn(text, " ");
+    if (*text == '-') {
+        for (; *text; text += strcspn(text, " "), text += strspn(text, " "))
+            add_word(&line->asked, text, strcspn(text, " "));
+        return 0;
+    }
+    const struct assay_string name = {text, strcspn(text, "=")};
+    if (name.size == 0 || !text[name.size])
+        return assay_fail(err, "--switch takes NAME=VALUE or flags, not '%s'", text);
+    const struct assay_llama_option *option = assay_llama_option(name);
+    if (option && option->names[0][0] == '-')
+        add_flag(&line->asked, option->names[0], text + name.size + 1);
+    else
+        add_word(&line->settings, text, strlen(text));
+    return 0;
+}
+
+static const struct assay_llama_option *option_named(const char *name)
+{
+    return assay_llama_option(assay_string_of(name));
+}
+
+static const struct assay_llama_option *option_of_flag(const char *word)
+{
+    return word[0] == '-' ? option_named(word) : NULL;
+}
+
+/* Where the user last gave that option, or NULL. */
+static const char *find_asked(const struct command_line *line, const char *name)
+{
+    const char *found = NULL;
+    for (const char *word = NULL; assay_next_word(&word, &line->asked);)
+        if (option_of_flag(word) == option_named(name))
+            found = word;
+    return found;
+}
+
+static int refuse_reserved(const struct command_line *line, struct assay_error *err)
+{
+    for (const char *word = NULL; assay_next_word(&word, &line->asked);)
+        if (option_of_flag(word) && option_of_flag(word)->reserved)
+            return assay_fail(err, "llama-perplexity's %s is set by assay, and cannot be passed on",
+                              word);
+    return 0;
+}
+
+/* Passes `*type`, even the default one; or sets it, if the user has passed another. */
+static int settle_cache(struct command_line *line, const char *flag, const struct assay_type **type,
+                        struct assay_error *err)
+{
+    char name[ASSAY_KV_NAME];
+    struct assay_kv named = {.keys = *type, .values = *type};
+    const char *asked = find_asked(line, flag);
+    if (!asked)
+        add_flag(&line->words, flag, assay_kv_name(name, named));
+    else if (assay_kv_parse(&named, asked + strlen(asked) + 1, err) != 0)
+        return -1;
+    *type = named.keys;
+    return 0;
+}
+
+static void settle_rotation(struct command_line *line)
+{
+    const char *setting = assay_setting("LLAMA_ATTN_ROT_DISABLE");
+    if (line->kv.unrotated)
+        assay_buffer_printf(&line->settings, "%s1%c", rotation_off, '\0');
+    for (const char *word = NULL; assay_next_word(&word, &line->settings);)
+        if (assay_starts_with(word, rotation_off)) {
+            setting = word + strlen(rotation_off);
+            break; /* as getenv does */
+        }
+    line->kv = assay_kv_with(line->kv, !setting || strtol(setting, NULL, 10) == 0, line->kv.tail);
+}
+
+static int undo_config(struct command_line *line, struct assay_error *err)
+{
+    json_t *config = NULL, *value;
+    const char *key;
+    int status = assay_llama_read_config(&config, err);
+    json_object_foreach (config, key, value) {
+        const struct assay_llama_option *option = option_named(key);
+        if (status != 0 || !option || option->always_overridden || find_asked(line, key))
+            continue;
+        if (!option->undo[0])
+            status =
+                assay_fail(err,
+                           "llama.cpp's config.ini sets %s, which changes what a build computes, "
+                           "and which no flag undoes; remove it",
+                           key);
+        for (size_t i = 0; i < ASSAY_COUNT(option->undo) && option->undo[i]; i++)
+            add_word(&line->words, option->undo[i], strlen(option->undo[i]));
+    }
+    json_decref(config);
+    return status;
+}
+
+/* The single program takes the tool's name as its first word. */
+static void add_program(struct assay_buffer *words, const char *folder)
+{
+    char path[PATH_MAX], single[PATH_MAX];
+    struct assay_error ignored;
+    const char *program = folder;
+    if (assay_is_folder(folder) && assay_path(path, &ignored, "%s/llama-perplexity", folder) == 0 &&
+        assay_path(single, &ignored, "%s/llama", folder) == 0)
+        program = !assay_exists(path) && assay_exists(single) ? single : path;
+    add_word(words, program, strlen(program));
+    if (strcmp(assay_base_name(program), "llama") == 0)
+        add_word(words, "perplexity", strlen("perplexity"));
+}
+
+/* The probe comes after the user's own libraries, so that it judges what they do too. It goes by
+ * its descriptor, since LD_PRELOAD cannot name a path with a space. ggml would start a debugger at
+ * a crash. */
+static void add_preload(struct command_line *line)
+{
+    static const char name[] = "LD_PRELOAD=";
+    struct assay_buffer settings = {0};
+    const char *own = assay_setting("LD_PRELOAD");
+    for (const char *word = NULL; assay_next_word(&word, &line->settings);)
+        if (assay_starts_with(word, name))
+            own = word + strlen(name);
+        else
+            add_word(&settings, word, strlen(word));
+    assay_buffer_printf(&settings, "%s%s /proc/self/fd/%d%cGGML_NO_BACKTRACE=1%c", name,
+                        own ? own : "", ASSAY_PROBE_LIBRARY_FD, '\0', '\0');
+    settings.failed |= line->settings.failed;
+    assay_buffer_free(&line->settings);
+    line->settings = settings;
+}
+
+static int compose(struct command_line *line, const struct assay_llama *llama, unsigned set,
+                   struct assay_error *err)
+{
+    struct assay_buffer *words = &line->words;
+    for (size_t i = 0; i < llama->flag_count; i++)
+        add_word(&line->asked, llama->flags[i], strlen(llama->flags[i]));
+    if (llama->own_flags && *llama->own_flags && add_switch(line, llama->own_flags, err) != 0)
+        return -1;
+    for (size_t i = 0; i < llama->switch_count; i++)
+        if (set >> i & 1 && add_switch(line, llama->switches[i], err) != 0)
+            return -1;
+    if (assay_buffer_check(&line->asked, err) != 0 || refuse_reserved(line, err) != 0)
+        return -1;
+
+    add_program(words, llama->folder);
+    add_flag(words, "-m", llama->model);
+    add_flag(words, "-f", "/dev/fd/4");
+    add_flag(words, "--kl-divergence-base", "/dev/fd/3");
+    add_number(words, "-c", (long)llama->context);
+    add_number(words, "--chunks", llama->chunks ? (long)llama->chunks : -1);
+    if (llama->threads)
+        add_number(words, "-t", (long)llama->threads);
+    line->kv = llama->kv;
+    if (settle_cache(line, "-ctk", &line->kv.keys, err) != 0 ||
+        settle_cache(line, "-ctv", &line->kv.values, err) != 0 || undo_config(line, err) != 0)
+        return -1;
+    settle_rotation(line);
+    if (llama->probe)
+        add_preload(line);
+    for (const char *word = NULL; assay_next_word(&word, &line->asked);)
+        add_word(words, word, strlen(word));
+    return assay_buffer_check(words, err) != 0 ? -1 : assay_buffer_check(&line->settings, err);
+}
+
+static void forget(struct command_line *line)
+{
+    assay_buffer_free(&line->words);
+    assay_buffer_free(&line->settings);
+    assay_buffer_free(&line->asked);
+}
+
+int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsigned set,
+                      struct assay_error *err)
+{
+    struct command_line line = {0};
+    int status = compose(&line, llama, set, err);
+    if (status == 0)
+        *kv = line.kv;
+    if (status == 0 &&
+        (kv->tail || kv->keys->id >= ASSAY_TYPE_LIMIT || kv->values->id >= ASSAY_TYPE_LIMIT))
+        status = assay_fail(err, "llama.cpp has neither assay's turbo caches nor a tail");
+    if (status == 0 && access(line.words.data, X_OK) != 0)
+        status = assay_fail_errno(err, "%s", line.words.data);
+    forget(&line);
+    return status;
+}
+
+bool assay_llama_has_cuda(const char *folder)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    return (assay_path(path, &ignored, "%s/libggml-cuda.so", folder) == 0 && assay_exists(path)) ||
+           (assay_path(path, &ignored, "%s/../lib/libggml-cuda.so", folder) == 0 &&
+            assay_exists(path));
+}
+
+/* Pointers to the words, then to the settings in `more` that they do not override and that do
+ * not change the job, then NULL. */
+static char **list_of(struct assay_buffer *list, const struct assay_buffer *words,
+                      char *const *more)
+{
+    for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
+        assay_buffer_append(list, (const void *)&(char *){words->data + at}, sizeof(char *));
+    for (; more && *more; more++) {
+        const struct assay_string name = {*more, strcspn(*more, "=")};
+        bool overridden = assay_llama_option(name) != NULL;
+        for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
+            overridden |= strncmp(words->data + at, *more, name.size + 1) == 0;
+        if (!overridden)
+            assay_buffer_append(list, (const void *)more, sizeof *more);
+    }
+    assay_buffer_append(list, (const void *)&(char *){NULL}, sizeof(char *));
+    return list->failed ? NULL : (char **)list->data;
+}
+
+/* Returns an error number. The descriptors are first moved out of each other's way. */
+static int spawn(struct assay_llama_process *process, const struct command_line *line, int logits,
+                 int text, const struct assay_probe *probe)
+{
+    const int given[LAST_FD + 1] = {[LOGITS_FD] = logits,
+                                    [TEXT_FD] = text,
+                                    [ASSAY_PROBE_PAGE_FD] = probe ? probe->page_fd : 0,
+                                    [ASSAY_PROBE_DATA_FD] = probe ? probe->data_fd : 0,
+                                    [ASSAY_PROBE_LIBRARY_FD] = probe ? probe->library_fd : 0};
+    const int last = probe ? LAST_FD : TEXT_FD;
+    struct assay_buffer lists[2] = {0};
+    char **argv = list_of(&lists[0], &line->words, NULL),
+         **envp = list_of(&lists[1], &line->settings, environ);
+    posix_spawn_file_actions_t actions;
+    int problem = argv && envp ? posix_spawn_file_actions_init(&actions) : ENOMEM;
+    if (!problem) {
+        int spare = LAST_FD;
+        for (int fd = LOGITS_FD; fd <= last; fd++)
+            spare = given[fd] > spare ? given[fd] : spare;
+        posix_spawn_file_actions_adddup2(&actions, process->log, STDOUT_FILENO);
+        posix_spawn_file_actions_adddup2(&actions, process->log, STDERR_FILENO);
+        for (int fd = LOGITS_FD; fd <= last; fd++)
+            posix_spawn_file_actions_adddup2(&actions, given[fd], spare + fd);
+        for (int fd = LOGITS_FD; fd <= last; fd++) {
+            posix_spawn_file_actions_adddup2(&actions, spare + fd, fd);
+            posix_spawn_file_actions_addclose(&actions, spare + fd);
+        }
+        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        problem = posix_spawn(&process->pid, argv[0], &actions, NULL, argv, envp);
+        posix_spawn_file_actions_destroy(&actions);
+    }
+    assay_buffer_free(&lists[0]);
+    assay_buffer_free(&lists[1]);
+    return problem;
+}
+
+/* It drops one final newline, so one is added. */
+static int text_in_memory(const struct assay_buffer *text)
+{
+    int fd = memfd_create("assay-text", MFD_CLOEXEC);
+    if (fd < 0 ||
+        (write(fd, text->data, text->size) == (ssize_t)text->size && write(fd, "\n", 1) == 1))
+        return fd;
+    close(fd);
+    return -1;
+}
+
+int assay_llama_start(struct assay_llama_process *process, const struct assay_llama *llama,
+                      unsigned set, struct assay_error *err)
+{
+    struct command_line line = {0};
+    int ends[2] = {-1, -1}, text = text_in_memory(llama->text),
+        status = compose(&line, llama, set, err);
+    *process = (struct assay_llama_process){.log = memfd_create("assay-log", MFD_CLOEXEC)};
+    if (status == 0) {
+        int problem = text < 0 || process->log < 0 || pipe2(ends, O_CLOEXEC) != 0
+                          ? errno
+                          : spawn(process, &line, ends[1], text, llama->probe);
+        status = problem ? assay_fail_machine(err, "cannot start %s: %s", line.words.data,
+                                              strerror(problem))
+                         : 0;
+    }
+    forget(&line);
+    close(text);
+    close(ends[1]);
+    if (status == 0)
+        return assay_logits_adopt(&process->file, ends[0], llama->folder, llama->timeout,
+                                  llama->probe ? &llama->probe->page->heartbeat : NULL, err);
+    close(ends[0]);
+    return -1;
+}
+
+/* The last line that speaks of an error, or else the last of all. */
+static void last_words(char out[256], int log)
+{
+    char tail[8192];
+    off_t size = lseek(log, 0, SEEK_END),
+          start = size > (off_t)sizeof tail - 1 ? size - (off_t)sizeof tail + 1 : 0;
+    ssize_t got = pread(log, tail, sizeof tail - 1, start);
+    tail[got > 0 ? got : 0] = '\0';
+    const char *last = "nothing", *error = NULL;
+    char *rest = NULL;
+    for (char *line = strtok_r(tail, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        last = line;
+        error = strcasestr(line, "error") || strcasestr(line, "failed") ||
+                        strstr(line, "you need at least")
+                    ? line
+                    : error;
+    }
+    snprintf(out, 256, "%.255s", error ? error : last);
+}
+
+void assay_llama_explain(struct assay_llama_process *process, struct assay_error *err)
+{
+    const struct assay_logits_file *file = &process->file;
+    if (file->state != ASSAY_ENDED_EARLY || !process->pid)
+        return;
+    int status = 0;
+    for (int waited = 0; process->pid && waited < 500; waited++, poll(NULL, 0, 10))
+        process->pid = waitpid(process->pid, &status, WNOHANG) == 0 ? process->pid : 0;
+
+    char said[256];
+    last_words(said, process->log);
+    if (WIFSIGNALED(status))
+        assay_fail_check(err, "%s died of signal %d (%s), having said: %s", file->name,
+                         WTERMSIG(status), strsignal(WTERMSIG(status)), said);
+    else
+        assay_describe(err, file->chunks.count ? ASSAY_CHECK_FAILED : ASSAY_BAD_INPUT,
+                       "%s ended with status %d before its logits did, having said: %s", file->name,
+                       WEXITSTATUS(status), said);
+}
+
+/* One that is stuck inside a driver is left behind. */
+void assay_llama_end(struct assay_llama_process *process)
+{
+    if (process->pid)
+        kill(process->pid, SIGKILL);
+    for (int waited = 0; process->pid && waited < 3000 && waitpid(process->pid, NULL, WNOHANG) == 0;
+         waited++)
+        poll(NULL, 0, 10);
+    process->pid = 0;
+}
+
+void assay_llama_stop(struct assay_llama_process *process)
+{
+    assay_llama_end(process);
+    if (process->log > 0)
+        close(process->log);
+    assay_logits_close(&process->file);
+    *process = (struct assay_llama_process){0};
+}

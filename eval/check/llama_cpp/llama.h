@@ -1,0 +1,60 @@
+/* A build's llama-perplexity as a process, started without a shell, whose logits come through a
+ * pipe. It exits with 0 after many errors, so only its output counts. */
+#ifndef ASSAY_EVAL_CHECK_LLAMA_CPP_LLAMA_H
+#define ASSAY_EVAL_CHECK_LLAMA_CPP_LLAMA_H
+
+#include <sys/types.h>
+
+#include "engine/kv.h"
+#include "eval/check/llama_cpp/probe.h"
+#include "eval/saved/logits_file.h"
+
+enum {
+    ASSAY_MAX_LLAMA_SWITCHES = 8
+};
+
+/* Everything is borrowed. */
+struct assay_llama {
+    const char *folder; /* has llama-perplexity or llama; or is one of them */
+    const char *model;
+    const struct assay_buffer *text;
+    size_t context, chunks; /* 0 chunks for all */
+    size_t threads;         /* 0 leaves that to it */
+    struct assay_kv kv;
+    double timeout;
+    const char *const *flags;
+    size_t flag_count;
+    const char *own_flags;           /* after those, with spaces between them; or NULL */
+    const struct assay_probe *probe; /* to preload; or NULL */
+    /* Each is NAME=VALUE for the environment, or flags with spaces between them. */
+    const char *switches[ASSAY_MAX_LLAMA_SWITCHES];
+    size_t switch_count;
+};
+
+/* Start from {0}, and stop it whatever happens. */
+struct assay_llama_process {
+    struct assay_logits_file file;
+    pid_t pid;
+    int log;
+};
+
+/* Whether the folder has a CUDA back end beside the program, or in ../lib. */
+bool assay_llama_has_cuda(const char *folder);
+
+/* The cache that it would use with the switches in `set`. Refuses what it cannot be asked. */
+int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsigned set,
+                      struct assay_error *err);
+
+/* Starts it, and reads the header of its logits. */
+int assay_llama_start(struct assay_llama_process *process, const struct assay_llama *llama,
+                      unsigned set, struct assay_error *err);
+
+/* If its logits stalled or ended early, puts why in `err`: as a failed check, unless it gave up by
+ * itself before it had begun. */
+void assay_llama_explain(struct assay_llama_process *process, struct assay_error *err);
+
+/* Ends the process. The second also frees what it left. */
+void assay_llama_end(struct assay_llama_process *process);
+void assay_llama_stop(struct assay_llama_process *process);
+
+#endif

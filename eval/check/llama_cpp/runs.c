@@ -1,0 +1,264 @@
+/* The runs of one sweep, and the verdicts on their chunks. */
+#include <math.h>
+#include <stdio.h>
+
+#include "eval/check/llama_cpp/checking.h"
+#include "eval/check/llama_cpp/coverage.h"
+#include "eval/check/verdict.h"
+
+enum {
+    CPU_BASELINE = 8,
+    GPU_BASELINE = 1, /* where our GPU judges the rest, and replay the suspects */
+};
+
+/* The floor is taken so many times higher where it says less: if the build rounds in a way that it
+ * does not imitate, or if a short chunk has no replay to clear it. */
+static const double floor_allowance = 5;
+
+int assay_logits_fit(const struct assay_logits_file *file, const struct assay_chunks *chunks,
+                     size_t vocabulary, struct assay_error *err)
+{
+    if (file->vocabulary != vocabulary)
+        return assay_fail(err, "%s: its vocabulary has %zu tokens, but the base's has %zu",
+                          file->name, file->vocabulary, vocabulary);
+    return assay_same_chunks(chunks, &file->chunks, err) != 0 ? assay_fail_in(err, file->name) : 0;
+}
+
+void assay_build_sweep_free(struct assay_build_sweep *sweep)
+{
+    free(sweep->kept.text.tokens);
+    free(sweep->kept.chunks);
+    free(sweep->checksums);
+    free(sweep->fault_of);
+}
+
+static bool is_asked(const struct assay_build_job *job, const struct assay_build_sweep *sweep)
+{
+    return !sweep->flags[0] && sweep->context == assay_build_sweeps(job)->context;
+}
+
+static int open_sweep(struct assay_build_sweep *sweep, const struct assay_build_job *job,
+                      struct assay_error *err)
+{
+    const struct assay_build_check *request = job->request;
+    struct assay_llama llama = job->llama;
+    struct assay_kv kv = request->kv;
+    llama.own_flags = sweep->flags;
+    if ((request->llama && assay_llama_check(&kv, &llama, sweep->switches, err) != 0) ||
+        (request->model && assay_pass_check(request->model, kv, sweep->context, err) != 0))
+        return -1;
+    struct assay_sweep *kept = &sweep->kept;
+    char cache[ASSAY_KV_NAME];
+    *kept =
+        (struct assay_sweep){.setup = assay_setup_of(kv, sweep->context, (struct assay_paths){0}),
+                             .text = {.count = sweep->count, .context = sweep->context},
+                             .chunks = assay_alloc(2 * sweep->count, sizeof *kept->chunks, err),
+                             .floor = NAN};
+    snprintf(kept->label, sizeof kept->label, "-c %zu --kv %s%s%s", sweep->context,
+             assay_kv_name(cache, kv), sweep->flags[0] ? " -- " : "", sweep->flags);
+    sweep->checksums = assay_alloc(2 * sweep->count, sizeof *sweep->checksums, err);
+    sweep->fault_of = assay_alloc(sweep->count, sizeof *sweep->fault_of, err);
+    if (!kept->chunks || !sweep->checksums || !sweep->fault_of)
+        return -1;
+    sweep->latest = *kept;
+    sweep->latest.chunks = kept->chunks + sweep->count;
+    return 0;
+}
+
+/* The sweep that was asked for must have our tokens. The others take the build's, as do all where
+ * our engine lacks the model. */
+static int take_text(struct assay_build_sweep *sweep, const struct assay_build_job *job,
+                     const struct assay_logits_file *file, struct assay_error *err)
+{
+    const struct assay_build_check *request = job->request;
+    const bool is_ours = !file || (request->model && is_asked(job, sweep));
+    struct assay_chunks from = is_ours ? *request->chunks : file->chunks;
+    from.bos = request->model ? request->chunks->bos : -1;
+    if (from.context != sweep->context)
+        return assay_fail(err, "%s: its context is %zu tokens, not %zu", request->name,
+                          from.context, sweep->context);
+    if (!sweep->kept.text.tokens &&
+        assay_chunks_recut(&sweep->kept.text, &from, sweep->context,
+                           assay_min(from.count, sweep->count), err) != 0)
+        return -1;
+    sweep->latest.text = sweep->kept.text;
+    return file && request->model
+               ? assay_logits_fit(file, &sweep->kept.text, request->model->shape.vocabulary, err)
+               : 0;
+}
+
+/* `page` is NULL without a probe. */
+static void settle_floor(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                         const struct assay_probe_page *page)
+{
+    const struct assay_build_check *request = job->request;
+    const size_t usual = request->gpu && page ? GPU_BASELINE : CPU_BASELINE;
+    if (page && !request->activations_given && sweep == assay_build_sweeps(job))
+        job->activations = assay_activations_seen(page);
+    sweep->kept.setup.paths.activations = sweep->latest.setup.paths.activations = job->activations;
+    sweep->kept.baseline = sweep->latest.baseline =
+        assay_min(request->baseline ? request->baseline : usual, sweep->kept.text.count);
+}
+
+static int hear_file(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                     struct assay_logits_file *file, const struct assay_probe *probe,
+                     struct assay_error *err)
+{
+    if (take_text(sweep, job, file, err) != 0 || assay_logits_await(file, err) != 0)
+        return -1;
+    settle_floor(job, sweep, probe && assay_probe_works(probe) ? probe->page : NULL);
+    return assay_hear(&sweep->latest, sweep->checksums + sweep->count, file,
+                      job->request->model ? &job->baseline : NULL, job->request->gpu, err);
+}
+
+/* Notes why, if there can be no replay. True if the probe spoilt this run. */
+static bool is_spoilt(struct assay_build_job *job, const struct assay_build_run *run)
+{
+    const struct assay_probe_page *page = run->probe.page;
+    const bool died_in_probe = page && run->mishap && page->activity == ASSAY_IN_PROBE;
+    if (!page || (assay_probe_works(&run->probe) && !died_in_probe) ||
+        (!page->started && run->mishap))
+        return false;
+    if (!page->started)
+        snprintf(job->no_probe, sizeof job->no_probe,
+                 "the probe cannot enter a static build. With cmake -DBUILD_SHARED_LIBS=ON, faults "
+                 "far under the floor are found, and named by layer, operation and kernel");
+    else
+        snprintf(job->no_probe, sizeof job->no_probe, "the probe %s: %s",
+                 died_in_probe ? "gave up" : "stood aside",
+                 page->problem[0] ? page->problem : run->detail);
+    assay_note("KLD alone judges %s, since %s", job->llama.folder, job->no_probe);
+    return died_in_probe;
+}
+
+static int run_build(struct assay_build_run *run, struct assay_build_job *job,
+                     struct assay_build_sweep *sweep, bool has_scores, struct assay_error *err)
+{
+    const struct assay_probe_plan plan = {
+        .task = ASSAY_PROBE_REPLAY, .has_sample = true, .sample_from = sweep->sample_from};
+    struct assay_sweep *latest = &sweep->latest;
+    memset(latest->chunks, 0, sweep->count * sizeof *latest->chunks);
+    if (!has_scores) {
+        int status = assay_build_start(run, job, sweep, sweep->count, plan, NULL, err);
+        if (status == 0)
+            status = hear_file(job, sweep, &run->process.file, &run->probe, err);
+        return assay_build_end(run, status, err);
+    }
+    if ((!job->no_probe[0] && assay_build_replay(run, job, sweep, plan, NULL, err) != 0) ||
+        take_text(sweep, job, NULL, err) != 0)
+        return -1;
+    settle_floor(job, sweep, assay_probe_works(&run->probe) ? run->probe.page : NULL);
+    return assay_hear_scores(latest, job->request->scores,
+                             job->request->gpu ? ASSAY_BY_GPU : ASSAY_BY_CPU, err);
+}
+
+static int judge_by_kld(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                        struct assay_error *err)
+{
+    const bool says_less =
+        job->no_probe[0] ? !is_asked(job, sweep) : assay_unimitated_cost(job->totals, false) > 0;
+    return job->request->model ? assay_judge_heard(&sweep->latest, &job->baseline,
+                                                   says_less ? floor_allowance : 1, err)
+                               : 0;
+}
+
+/* A mishap is blamed on the first chunk whose logits did not all come. */
+static int judge_build(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                       const struct assay_build_run *run, struct assay_error *err)
+{
+    const struct assay_probe_page *page = job->no_probe[0] ? NULL : run->probe.page;
+    const struct assay_logits_file *file = &run->process.file;
+    if (page) {
+        assay_coverage_add(job->totals, page);
+        sweep->batch_tokens = assay_max(sweep->batch_tokens, page->batch_tokens);
+
+        sweep->most_tokens = page->most_tokens;
+    }
+    if (judge_by_kld(job, sweep, err) != 0 ||
+        (page && assay_take_findings(job, sweep, run, err) != 0))
+        return -1;
+    if (!run->mishap)
+        return page ? assay_trace_suspects(job, sweep, err) : 0;
+
+    const size_t chunk = file->rows_read ? file->rows_read / file->chunks.scored : 0;
+    struct assay_finding *finding = &sweep->latest.chunks[chunk].finding;
+    if (finding->cause && sweep->fault_of[chunk])
+        return 0; /* the probe had already found what was wrong */
+    finding->cause = run->mishap;
+    memcpy(finding->detail, run->detail, sizeof finding->detail);
+    return page && !sweep->fault_of[chunk] ? assay_trace_mishap(job, sweep, chunk, run, err) : 0;
+}
+
+static int run_latest(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                      struct assay_error *err)
+{
+    const struct assay_build_check *request = job->request;
+    if (request->file)
+        return hear_file(job, sweep, request->file, NULL, err) != 0 ? -1
+                                                                    : judge_by_kld(job, sweep, err);
+    const bool has_scores = request->scores && sweep == assay_build_sweeps(job) &&
+                            request->repeat == 1 && !request->llama->switch_count;
+    struct assay_build_run run = {0};
+    int status = run_build(&run, job, sweep, has_scores, err);
+    if (status == 0 && is_spoilt(job, &run)) {
+        assay_build_close(&run);
+        run = (struct assay_build_run){0};
+        status = run_build(&run, job, sweep, has_scores, err);
+    }
+    if (status == 0 && job->no_probe[0] && !request->model)
+        status = assay_fail(err, "%s; nor can the build be replayed: %s", request->no_model,
+                            job->no_probe);
+    if (status == 0)
+        status = judge_build(job, sweep, &run, err);
+    assay_build_close(&run);
+    return status;
+}
+
+static void merge_chunk(struct assay_build_sweep *sweep, size_t index, bool bits_must_repeat)
+{
+    struct assay_chunk_check *kept = &sweep->kept.chunks[index],
+                             latest = sweep->latest.chunks[index];
+    const uint64_t checksum = sweep->checksums[sweep->count + index];
+    size_t runs = kept->finding.runs + (latest.judge || latest.finding.cause),
+           bad_runs = kept->finding.bad_runs;
+    const bool differs =
+        bits_must_repeat && kept->judge && latest.judge && sweep->checksums[index] != checksum;
+    if (differs && !kept->finding.cause && !latest.finding.cause) {
+        latest.finding.cause = ASSAY_BITS_DIFFER;
+        latest.verdict = ASSAY_DRIFT;
+    }
+    bad_runs += latest.finding.cause || (differs && kept->finding.cause == ASSAY_BITS_DIFFER);
+    if (!kept->judge)
+        sweep->checksums[index] = checksum;
+    if (!kept->finding.cause && (latest.finding.cause || !kept->judge))
+        *kept = latest;
+    kept->finding.runs = runs;
+    kept->finding.bad_runs = bad_runs;
+}
+
+int assay_run_build_sweep(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                          struct assay_error *err)
+{
+    const double started = assay_now();
+    if ((!sweep->runs && open_sweep(sweep, job, err) != 0) || run_latest(job, sweep, err) != 0)
+        return -1;
+    struct assay_sweep *kept = &sweep->kept;
+    for (size_t i = 0; i < kept->text.count; i++)
+        merge_chunk(sweep, i, !job->totals->unordered);
+    kept->floor = isnan(kept->floor) ? sweep->latest.floor : kept->floor;
+    kept->cached = sweep->runs++ ? kept->cached : sweep->latest.cached;
+    kept->seconds += assay_now() - started;
+    return 0;
+}
+
+size_t assay_first_failure(const struct assay_build_sweep *sweep)
+{
+    const size_t count = sweep->runs ? sweep->kept.text.count : 0;
+    size_t first = sweep->count;
+    for (size_t i = 0; i < count; i++) {
+        if (sweep->fault_of[i])
+            return i;
+        first = first == sweep->count && sweep->kept.chunks[i].finding.cause ? i : first;
+    }
+    return first;
+}

@@ -1,0 +1,156 @@
+#include "eval/check/llama_cpp/scoring.h"
+
+#include <math.h>
+
+#include "engine/fit.h"
+#include "eval/check/verdict.h"
+#include "eval/statistics.h"
+
+struct hearing {
+    struct assay_sweep *sweep;
+    struct assay_baseline *baseline;
+    struct assay_side file, gpu;
+    size_t wave_first, wave_end; /* the chunks that the GPU holds */
+    struct assay_score *scores;
+};
+
+static int take_scores(struct assay_sweep *sweep, size_t index, const struct assay_score *scores,
+                       enum assay_judge judge, struct assay_error *err)
+{
+    struct assay_chunk_check *chunk = &sweep->chunks[index];
+    double base_nll = 0;
+    for (size_t i = 0; i < sweep->text.scored; i++)
+        base_nll += scores[i].base_nll;
+    *chunk = (struct assay_chunk_check){.judge = judge,
+                                        .device_ppl = assay_means(scores, sweep->text.scored).ppl,
+                                        .baseline_ppl = exp(base_nll / (double)sweep->text.scored),
+                                        .floor = NAN};
+    return assay_summarize(chunk, scores, &sweep->text, err);
+}
+
+static int advance_gpu(struct hearing *job, size_t index, struct assay_error *err)
+{
+    const struct assay_sweep *sweep = job->sweep;
+    struct assay_side *gpu = &job->gpu;
+    const struct assay_tenant tenant = {.model = job->baseline->model,
+                                        .kv = assay_setup_kv(&sweep->setup)};
+    if (!gpu->pass && assay_fit(gpu->backend, &tenant, 1, sweep->setup.context, err) == 0)
+        gpu->pass = assay_pass_open(tenant.model, gpu->backend, tenant.kv, sweep->setup.context,
+                                    tenant.paths, err);
+    if (gpu->pass && index >= job->wave_end) {
+        struct assay_chunks wave = assay_chunks_part(
+            sweep->text, index,
+            assay_min(assay_max(gpu->backend->pace.tile_rows / sweep->setup.context, 1),
+                      sweep->text.count - index));
+        job->wave_first = index;
+        job->wave_end = index + wave.count;
+        if (assay_pass_forward(gpu->pass, wave.tokens, wave.first, wave.count, NULL, err) != 0)
+            return -1;
+    }
+    gpu->first_chunk = index - job->wave_first;
+    return gpu->pass ? 0 : -1;
+}
+
+static int hear_without_baseline(struct hearing *job, size_t index, struct assay_error *err)
+{
+    const struct assay_chunks chunk = assay_chunks_part(job->sweep->text, index, 1);
+    if (assay_score_chunks(job->scores, &chunk, &job->file, NULL, err) != 0)
+        return -1;
+    const double ppl = assay_means(job->scores, chunk.scored).ppl;
+    job->sweep->chunks[index] = (struct assay_chunk_check){
+        .judge = ASSAY_BY_REPLAY,
+        .device_ppl = ppl,
+        .kld = NAN,
+        .trimmed_kld = NAN,
+        .floor = NAN,
+        .finding.cause = isfinite(ppl) ? ASSAY_NO_CAUSE : ASSAY_UNEXPLAINED,
+        .verdict = isfinite(ppl) ? ASSAY_OK : ASSAY_COLLAPSE};
+    return 0;
+}
+
+static int hear_chunk(struct hearing *job, size_t index, struct assay_error *err)
+{
+    struct assay_sweep *sweep = job->sweep;
+    struct assay_chunks chunk = assay_chunks_part(sweep->text, index, 1);
+    bool on_cpu = !job->gpu.backend || assay_is_sampled(sweep, index);
+    if ((on_cpu ? assay_baseline_load(job->baseline, &sweep->setup, &chunk, err)
+                : advance_gpu(job, index, err)) != 0 ||
+        assay_score_chunks(job->scores, &chunk, &job->file,
+                           on_cpu ? &job->baseline->exact : &job->gpu, err) != 0 ||
+        take_scores(sweep, index, job->scores, on_cpu ? ASSAY_BY_CPU : ASSAY_BY_GPU, err) != 0)
+        return -1;
+    sweep->chunks[index].floor = on_cpu ? job->baseline->floor : NAN;
+    sweep->cached += on_cpu && job->baseline->was_cached;
+    return 0;
+}
+
+int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logits_file *file,
+               struct assay_baseline *baseline, struct assay_backend *gpu, struct assay_error *err)
+{
+    struct hearing job = {.sweep = sweep,
+                          .baseline = baseline,
+                          .file.file = file,
+                          .gpu.backend = gpu,
+                          .scores = assay_alloc(sweep->text.scored, sizeof *job.scores, err)};
+    struct assay_progress progress;
+    assay_progress_start(&progress, (double)sweep->text.count, "judging %s", file->name);
+    int status = job.scores ? 0 : -1;
+    for (size_t i = 0; i < sweep->text.count && status == 0; i++) {
+        file->checksum = 0;
+        status = (baseline ? hear_chunk : hear_without_baseline)(&job, i, err);
+        checksums[i] = file->checksum;
+        assay_progress_add(&progress, 1);
+    }
+    assay_progress_end(&progress);
+    assay_pass_close(job.gpu.pass);
+    free(job.scores);
+    return status;
+}
+
+int assay_hear_scores(struct assay_sweep *sweep, const struct assay_score *scores,
+                      enum assay_judge judge, struct assay_error *err)
+{
+    for (size_t i = 0; i < sweep->text.count; i++)
+        if (take_scores(sweep, i, scores + i * sweep->text.scored, judge, err) != 0)
+            return -1;
+    return 0;
+}
+
+static int learn_floor(struct assay_sweep *sweep, size_t index, struct assay_baseline *baseline,
+                       struct assay_error *err)
+{
+    struct assay_chunks chunk = assay_chunks_part(sweep->text, index, 1);
+    if (!isnan(sweep->chunks[index].floor))
+        return 0;
+    int status = assay_baseline_load(baseline, &sweep->setup, &chunk, err);
+    sweep->chunks[index].floor = baseline->floor;
+    return status;
+}
+
+/* A suspect gets its own floor, which may clear it; but no floor clears one that is grossly off. */
+int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline, double allowance,
+                      struct assay_error *err)
+{
+    double *floors = assay_alloc(sweep->text.count, sizeof *floors, err);
+    size_t known = 0, heard = 0;
+    int status = floors ? 0 : -1;
+    for (; heard < sweep->text.count && sweep->chunks[heard].judge && status == 0; heard++) {
+        status = assay_is_sampled(sweep, heard) ? learn_floor(sweep, heard, baseline, err) : 0;
+        floors[known++] = sweep->chunks[heard].floor;
+    }
+    sweep->floor = allowance * assay_pooled_floor(floors, known);
+    if (heard &&
+        isnan(sweep->floor)) /* the imitated roundings overflowed, which the build's need not */
+        sweep->floor = assay_pooled_floor(&(double){0}, 1);
+    free(floors);
+
+    for (size_t i = 0; i < heard && status == 0; i++) {
+        struct assay_chunk_check *chunk = &sweep->chunks[i];
+        chunk->suspect = !assay_is_within(chunk, sweep->floor, ASSAY_SUSPECT_FACTOR);
+        if (chunk->suspect && assay_is_within(chunk, sweep->floor, ASSAY_GROSS_FACTOR))
+            status = learn_floor(sweep, i, baseline, err);
+        chunk->verdict = assay_verdict_by_kld(chunk, sweep->floor);
+        chunk->finding.cause = chunk->verdict == ASSAY_OK ? ASSAY_NO_CAUSE : ASSAY_UNEXPLAINED;
+    }
+    return status;
+}

@@ -1,0 +1,271 @@
+/* From a chunk that failed, or is suspect, to the layer and the operation. */
+#include <math.h>
+
+#include "eval/check/llama_cpp/checking.h"
+#include "eval/check/llama_cpp/coverage.h"
+#include "eval/check/verdict.h"
+
+/* Sets `*number` to that of the fault. Its files are written once for each kind; not by a trial of
+ * switches. `probe` is NULL unless that has saved its graph. */
+static int add_fault(size_t *number, struct assay_build_job *job,
+                     const struct assay_build_sweep *sweep, struct assay_build_fault fault,
+                     const struct assay_probe *probe, struct assay_error *err)
+{
+    const size_t count = job->faults.size / sizeof fault;
+    bool is_new = !sweep->is_trial;
+    for (size_t n = 1; n <= count; n++)
+        is_new &= !assay_same_fault(assay_build_fault(job, n), &fault);
+    if (is_new && assay_save_graph(&fault, job, probe, err) != 0) {
+        assay_note("the finding's files are not saved: %s", err->message);
+        fault.evidence[0] = '\0';
+    }
+    assay_buffer_append(&job->faults, &fault, sizeof fault);
+    *number = count + 1;
+    return assay_buffer_check(&job->faults, err);
+}
+
+static void blame(struct assay_build_sweep *sweep, size_t index, size_t number,
+                  enum assay_cause cause)
+{
+    struct assay_chunk_check *chunk = &sweep->latest.chunks[index];
+    sweep->fault_of[index] = sweep->fault_of[index] ? sweep->fault_of[index] : number;
+    chunk->finding.cause = cause;
+    chunk->verdict = chunk->verdict == ASSAY_COLLAPSE ? ASSAY_COLLAPSE : ASSAY_DRIFT;
+}
+
+/* The chunks that ran side by side with the token. */
+static struct assay_token_span batch_of(const struct assay_build_sweep *sweep, size_t token)
+{
+    const size_t chunks = assay_max(sweep->batch_tokens / sweep->context, 1),
+                 first = token / sweep->context / chunks * chunks, count = sweep->latest.text.count;
+    return (struct assay_token_span){assay_min(first, count - 1), assay_min(first + chunks, count)};
+}
+
+/* A fault is blamed on the suspects of its batch, or else on the batch's first chunk. */
+int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                        const struct assay_build_run *run, struct assay_error *err)
+{
+    const struct assay_probe_page *page = run->probe.page;
+    struct assay_chunk_check *chunks = sweep->latest.chunks;
+    const struct assay_token_span sampled = batch_of(sweep, sweep->sample_from);
+    const bool is_whole = page->plan.has_sample &&
+                          page->most_tokens >= (sampled.end - sampled.first) * sweep->context;
+    for (size_t i = sampled.first; is_whole && i < sampled.end; i++)
+        chunks[i].replayed = true;
+
+    for (size_t f = 0; f < page->finding_count; f++) {
+        const struct assay_build_fault fault = assay_fault_of(&page->findings[f]);
+        const struct assay_token_span batch = batch_of(sweep, fault.found.site.place.tokens.first);
+        size_t number, blamed = 0;
+        if (add_fault(&number, job, sweep, fault, f == 0 && page->has_saved ? &run->probe : NULL,
+                      err) != 0)
+            return -1;
+        for (size_t i = batch.first; i < batch.end; i++)
+            if (chunks[i].finding.cause) {
+                blame(sweep, i, number, fault.cause);
+                blamed++;
+            }
+        if (!blamed)
+            blame(sweep, batch.first, number, fault.cause);
+    }
+    return 0;
+}
+
+/* Its inputs are saved by a run that stops just before it. */
+static int save_mishap(size_t *number, struct assay_build_job *job,
+                       const struct assay_build_sweep *sweep, struct assay_build_fault fault,
+                       struct assay_error *err)
+{
+    const struct assay_probe_place *place = &fault.found.site.place;
+    const struct assay_probe_plan plan = {
+        .task = ASSAY_PROBE_SAVE, .place = *place, .span_count = 1};
+    struct assay_build_run run = {0};
+    int status = fault.found.site.op[0]
+                     ? assay_build_replay(&run, job, sweep, plan, &place->tokens, err)
+                     : 0;
+    const bool has_saved = run.probe.page && run.probe.page->has_saved;
+    if (has_saved) {
+        const struct assay_probe_finding *described = run.probe.page->findings;
+        memcpy(fault.found.nodes, described->nodes, sizeof described->nodes);
+        memcpy(fault.found.test_lines, described->test_lines, sizeof described->test_lines);
+    }
+    if (status == 0)
+        status = add_fault(number, job, sweep, fault, has_saved ? &run.probe : NULL, err);
+    assay_build_close(&run);
+    return status;
+}
+
+/* A device reports an error late, so the evaluation before is cut too. */
+int assay_trace_mishap(struct assay_build_job *job, struct assay_build_sweep *sweep, size_t chunk,
+                       const struct assay_build_run *run, struct assay_error *err)
+{
+    const struct assay_probe_page *page = run->probe.page;
+    struct assay_build_fault fault = {
+        .cause = run->mishap,
+        .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
+    memcpy(fault.detail, run->detail, sizeof fault.detail);
+    if (!page->site.place.tokens.end || sweep->is_trial)
+        return 0;
+    const bool lacks_kernel = assay_starts_with(page->site.backend, "CUDA") &&
+                              !page->site.kernel_count; /* as in a CUDA graph */
+    if (page->activity != ASSAY_IN_RANGE || lacks_kernel) {
+        const struct assay_token_span span = {
+            assay_min(page->previous.first, page->site.place.tokens.first),
+            page->site.place.tokens.end};
+        const struct assay_probe_plan plan = {.task = ASSAY_PROBE_CUTS_ONLY, .span_count = 1};
+        struct assay_build_run again = {0};
+        assay_note("it %s; running it again, an operation at a time", run->detail);
+        const int status = assay_build_replay(&again, job, sweep, plan, &span, err);
+        fault.found.runs++;
+        fault.found.bad_runs += status == 0 && again.mishap;
+        if (status == 0 && again.mishap && again.probe.page->activity == ASSAY_IN_RANGE)
+            fault.found.site = again.probe.page->site;
+        assay_build_close(&again);
+        if (status != 0)
+            return -1;
+    }
+    return save_mishap(&sweep->fault_of[chunk], job, sweep, fault, err);
+}
+
+static bool is_open(const struct assay_chunk_check *chunk)
+{
+    return chunk->finding.cause == ASSAY_UNEXPLAINED;
+}
+
+static void set_mishap(struct assay_chunk_check *chunk, enum assay_cause mishap, const char *detail)
+{
+    chunk->finding.cause = mishap;
+    memcpy(chunk->finding.detail, detail, sizeof chunk->finding.detail);
+}
+
+/* A replay clears only the logits that it gave again. Those of a rare race it does not. */
+static void mark_replayed(const struct assay_build_job *job, struct assay_build_sweep *sweep,
+                          const struct assay_build_run *run)
+{
+    const bool bits_must_repeat = !job->totals->unordered && !job->totals->changed_by_cut;
+    for (size_t i = 0; i < sweep->latest.text.count; i++) {
+        struct assay_chunk_check *chunk = &sweep->latest.chunks[i];
+        const uint64_t earlier = sweep->checksums[sweep->count + i];
+        if (!is_open(chunk) || !run->checksums[i] ||
+            run->probe.page->finding_count == ASSAY_PROBE_MAX_FINDINGS)
+            continue;
+        chunk->replayed = true;
+        if (bits_must_repeat && earlier && earlier != run->checksums[i])
+            chunk->finding.cause = ASSAY_BITS_DIFFER;
+    }
+}
+
+/* Sets `*is_right` if all were replayed to their end, and no operation was wrong. */
+static int replay_suspects(bool *is_right, struct assay_build_job *job,
+                           struct assay_build_sweep *sweep, struct assay_error *err)
+{
+    struct assay_chunk_check *chunks = sweep->latest.chunks;
+    struct assay_token_span *spans = assay_alloc(sweep->count, sizeof *spans, err);
+    struct assay_probe_plan plan = {.task = ASSAY_PROBE_REPLAY};
+    if (!spans)
+        return -1;
+    for (size_t i = 0; i < sweep->latest.text.count; i++) {
+        const struct assay_token_span batch = batch_of(sweep, i * sweep->context);
+        if (is_open(&chunks[i]))
+            spans[plan.span_count++] =
+                (struct assay_token_span){batch.first * sweep->context, batch.end * sweep->context};
+    }
+    struct assay_build_run run = {0};
+    assay_note("replaying %zu suspect chunk(s) of %s", plan.span_count, sweep->purpose);
+    int status = assay_build_replay(&run, job, sweep, plan, spans, err);
+    if (status == 0) {
+        const struct assay_probe_page *page = run.probe.page;
+        *is_right = !run.mishap && !page->finding_count;
+        assay_coverage_add(job->totals, page);
+        mark_replayed(job, sweep, &run);
+        status = assay_take_findings(job, sweep, &run, err);
+    }
+    size_t stopped = 0;
+    while (status == 0 && stopped < sweep->latest.text.count &&
+           (!is_open(&chunks[stopped]) || run.checksums[stopped]))
+        stopped++;
+    if (status == 0 && run.mishap && run.probe.page->activity != ASSAY_IN_PROBE &&
+        stopped < sweep->latest.text.count) {
+        set_mishap(&chunks[stopped], run.mishap, run.detail);
+        status = assay_trace_mishap(job, sweep, stopped, &run, err);
+    }
+    assay_build_close(&run);
+    free(spans);
+    return status;
+}
+
+/* A run in which each operation and each layer was right shows what KLD is innocent. A run with
+ * other batches may have other near-ties in its routers, and those can cost anything short of ruin.
+ */
+static void clear_suspects(struct assay_build_sweep *sweep, const struct assay_build_job *job,
+                           double innocent_kld)
+{
+    for (size_t i = 0; i < sweep->latest.text.count; i++) {
+        struct assay_chunk_check *chunk = &sweep->latest.chunks[i];
+        const bool is_innocent =
+            assay_is_within(chunk, fmax(sweep->latest.floor, innocent_kld),
+                            ASSAY_COLLAPSE_FACTOR) ||
+            (job->request->model->shape.experts && chunk->trimmed_kld < ASSAY_RUINOUS_KLD);
+        if (is_open(chunk) && is_innocent) {
+            chunk->verdict = ASSAY_OK;
+            chunk->finding.cause = ASSAY_NO_CAUSE;
+        }
+    }
+}
+
+/* The number of chunks, if none is a suspect. A build that is worse than another has its worst one.
+ */
+static size_t worst_suspect(const struct assay_build_job *job, struct assay_build_sweep *sweep)
+{
+    struct assay_chunk_check *chunks = sweep->latest.chunks;
+    const size_t count = sweep->latest.text.count;
+    size_t worst = count;
+    for (size_t i = 0; i < count; i++)
+        if ((is_open(&chunks[i]) || job->request->better_build) &&
+            (worst == count || !(chunks[i].trimmed_kld <= chunks[worst].trimmed_kld)))
+            worst = i;
+    if (worst < count && !chunks[worst].finding.cause) {
+        chunks[worst].suspect = true;
+        chunks[worst].verdict = ASSAY_DRIFT;
+        chunks[worst].finding.cause = ASSAY_UNEXPLAINED;
+    }
+    return worst;
+}
+
+/* Once an operation has been convicted, the other suspects fail by their KLD. */
+int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                         struct assay_error *err)
+{
+    const size_t count = sweep->latest.text.count;
+    for (size_t i = 0; i < count; i++)
+        if (sweep->fault_of[i])
+            return 0;
+    const size_t worst = worst_suspect(job, sweep);
+    struct assay_layer_verdict layers;
+    bool is_right = false;
+    if (worst == count)
+        return 0;
+    if (replay_suspects(&is_right, job, sweep, err) != 0)
+        return -1;
+    if (!is_right || !job->request->model || !is_open(&sweep->latest.chunks[worst]) ||
+        !isfinite(sweep->latest.chunks[worst].trimmed_kld))
+        return 0;
+    if (assay_compare_layers(&layers, job, sweep, worst, err) != 0)
+        return -1;
+    if (layers.mishap)
+        set_mishap(&sweep->latest.chunks[worst], layers.mishap, layers.detail);
+    if (!layers.departs) {
+        if (!job->request->better_build && !layers.mishap)
+            clear_suspects(sweep, job, layers.kld);
+        return 0;
+    }
+    const struct assay_build_fault fault = {
+        .cause = ASSAY_WRONG_GRAPH, .found = {.site.layer = layers.layer, .error = layers.error}};
+    size_t number;
+    if (add_fault(&number, job, sweep, fault, NULL, err) != 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        if (is_open(&sweep->latest.chunks[i]))
+            blame(sweep, i, number, ASSAY_WRONG_GRAPH);
+    return 0;
+}

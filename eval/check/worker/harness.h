@@ -1,0 +1,37 @@
+/* The device, set up one way, running batches of chunks under watch. */
+#ifndef ASSAY_EVAL_CHECK_WORKER_HARNESS_H
+#define ASSAY_EVAL_CHECK_WORKER_HARNESS_H
+
+#include "eval/check/worker/replay.h"
+#include "eval/scorer.h"
+
+enum {
+    ASSAY_MAX_BATCH = 64
+};
+
+/* Start from {0}. */
+struct assay_rig {
+    struct assay_setup setup;
+    struct assay_side side;
+    struct assay_ledger ledger;
+    struct assay_score *scores; /* the device's own, of the last batch */
+    struct assay_replay *replay;
+    uint64_t sound_weights; /* their signature in a replay that passed; 0 before there is one */
+};
+
+/* The chunks that go through the device together: as many as `ppl` gives to one operation, up to
+ * ASSAY_MAX_BATCH. */
+size_t assay_batch_chunks(const struct assay_setup *setup, size_t tile_rows);
+
+/* Does nothing if the rig is already set up so. Close it even if this fails. */
+int assay_rig_open(struct assay_rig *rig, const struct assay_model *model,
+                   struct assay_backend *device, const struct assay_setup *setup,
+                   struct assay_error *err);
+void assay_rig_close(struct assay_rig *rig);
+
+/* Takes `batch` through the model and scores it. `replay` may be NULL. */
+int assay_rig_run(struct assay_record *record, struct assay_rig *rig,
+                  const struct assay_chunks *batch, struct assay_replay *replay,
+                  struct assay_error *err);
+
+#endif

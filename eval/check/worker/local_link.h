@@ -1,0 +1,19 @@
+/* A link to an examiner in this process, for a caller that already has the device. It has no
+ * watchdog. */
+#ifndef ASSAY_EVAL_CHECK_WORKER_LOCAL_LINK_H
+#define ASSAY_EVAL_CHECK_WORKER_LOCAL_LINK_H
+
+#include "eval/check/worker/check_worker.h"
+#include "eval/supervisor/link.h"
+
+struct assay_local_link {
+    struct assay_link link;
+    struct assay_examiner examiner;
+    bool resting;
+};
+
+void assay_local_link_open(struct assay_local_link *local, const struct assay_model *model,
+                           struct assay_backend *device, const char *evidence);
+void assay_local_link_close(struct assay_local_link *local);
+
+#endif

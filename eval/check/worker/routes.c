@@ -1,0 +1,66 @@
+#include "eval/check/worker/routes.h"
+
+struct routes {
+    const struct assay_shape *shape;
+    size_t chunk, context;
+    float *logits; /* [layer][position][expert] */
+};
+
+/* Where the logits of a row of `op` are kept; NULL if it is not one of the chunk's routers'. */
+static float *kept_for(const struct routes *routes, const struct assay_op *op, size_t row)
+{
+    const struct assay_place place = op->origin.known[row];
+    if (op->in.cols != routes->shape->experts || op->gating.share == ASSAY_ALL_ALIKE ||
+        (size_t)place.sequence != routes->chunk)
+        return NULL;
+    return routes->logits +
+           ((size_t)op->layer * routes->context + (size_t)place.position) * op->in.cols;
+}
+
+static void take(void *routes, struct assay_backend *device, const struct assay_op *op)
+{
+    struct assay_error ignored; /* the back end remembers it */
+    for (size_t row = 0; op->kind == ASSAY_OP_ROUTE && row < op->origin.count; row++) {
+        float *kept = kept_for(routes, op, row);
+        if (kept)
+            device->download(device, kept, assay_view_row(&op->in, row), op->in.cols * sizeof *kept,
+                             &ignored);
+    }
+}
+
+static void give(void *routes, struct assay_backend *cpu, const struct assay_op *op)
+{
+    for (size_t row = 0; op->kind == ASSAY_OP_ROUTE && row < op->origin.count; row++) {
+        const float *kept = kept_for(routes, op, row);
+        if (kept)
+            cpu->upload(cpu, assay_view_row(&op->in, row), kept, op->in.cols * sizeof *kept);
+    }
+}
+
+static int run(const struct assay_side *side, const struct assay_chunks *chunks,
+               assay_observer *foresee, struct routes *routes, struct assay_error *err)
+{
+    side->backend->observer = routes;
+    side->backend->foresee = foresee;
+    const int status =
+        assay_pass_forward(side->pass, chunks->tokens, chunks->first, chunks->count, NULL, err);
+    side->backend->foresee = NULL;
+    return status;
+}
+
+int assay_follow_routes(struct assay_examiner *examiner, const struct assay_chunks *batch,
+                        size_t member, struct assay_error *err)
+{
+    const struct assay_shape *shape = &examiner->model->shape;
+    const struct assay_chunks chunk = assay_chunks_part(*batch, member, 1);
+    struct routes routes = {
+        shape, chunk.first, chunk.context,
+        assay_alloc(shape->layers * chunk.context, shape->experts * sizeof(float), err)};
+    int status = routes.logits ? run(&examiner->rig.side, batch, take, &routes, err) : -1;
+    *examiner->resting = true;
+    if (status == 0)
+        status = run(&examiner->baseline.exact, &chunk, give, &routes, err);
+    *examiner->resting = false;
+    free(routes.logits);
+    return status;
+}

@@ -1,0 +1,98 @@
+#include "eval/kld_inputs.h"
+
+#include <sys/stat.h>
+
+#include "eval/tokenizers.h"
+
+int assay_operand_open(struct assay_operand *operand, const char *spec, struct assay_error *err)
+{
+    struct stat info;
+    struct assay_input input = {0};
+    struct assay_error ignored;
+    char magic[9] = "";
+    bool exists = stat(spec, &info) == 0,
+         piped = strcmp(spec, "-") == 0 ||
+                 (exists && (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode)));
+    if (exists && S_ISREG(info.st_mode) && assay_input_open(&input, spec, &ignored) == 0)
+        assay_input_read(&input, magic, 0, sizeof magic - 1, &ignored);
+    assay_input_close(&input);
+
+    if (piped || strcmp(magic, ASSAY_LOGITS_MAGIC) == 0)
+        return assay_logits_open(&operand->file, spec, err);
+    if (strcmp(magic, assay_run_kind.magic) == 0)
+        return assay_run_open(&operand->run, spec, err);
+    return assay_load(&operand->loaded, spec, err);
+}
+
+void assay_operand_close(struct assay_operand *operand)
+{
+    assay_unload(&operand->loaded);
+    assay_run_close(&operand->run);
+    assay_logits_close(&operand->file);
+}
+
+struct assay_entry assay_operand_entry(struct assay_operand *operand)
+{
+    return (struct assay_entry){.model = operand->loaded.model,
+                                .run = operand->run.about ? &operand->run : NULL,
+                                .file = operand->file.name ? &operand->file : NULL};
+}
+
+const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry)
+{
+    return entry->run ? &entry->run->chunks : entry->file ? &entry->file->chunks : NULL;
+}
+
+static size_t vocabulary_of(const struct assay_entry *entry)
+{
+    return entry->model ? entry->model->shape.vocabulary
+           : entry->run ? entry->run->lexicon.count
+                        : entry->file->vocabulary;
+}
+
+static int check_lexicon(struct assay_lexicon *lexicon, const struct assay_entry *entry,
+                         struct assay_error *err)
+{
+    struct assay_lexicon own = {0};
+    int status = entry->model ? assay_lexicon_make(&own, &entry->model->source->keys, err) : 0;
+    if (entry->run) {
+        own.count = entry->run->lexicon.count;
+        assay_buffer_append(&own.bytes, entry->run->lexicon.bytes.data,
+                            entry->run->lexicon.bytes.size);
+        status = assay_buffer_check(&own.bytes, err);
+    }
+    if (status == 0 && !lexicon->count) {
+        *lexicon = own;
+        return 0;
+    }
+    status = status != 0 ? -1 : assay_same_lexicon(lexicon, &own, err);
+    assay_buffer_free(&own.bytes);
+    return status;
+}
+
+/* Models are compared with each other by assay_entries_check, which is quicker. */
+int assay_entries_agree(struct assay_lexicon *lexicon, const struct assay_entry *entries,
+                        size_t count, const struct assay_chunks *chunks,
+                        const struct assay_buffer *text, bool parse_special,
+                        struct assay_error *err)
+{
+    bool met_model = false;
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        if (vocabulary_of(entry) != vocabulary_of(entries))
+            return assay_fail(err, "%s: its vocabulary has %zu tokens, but the base's has %zu",
+                              assay_entry_name(entry), vocabulary_of(entry),
+                              vocabulary_of(entries));
+        if ((entry->run || (entry->model && !met_model)) && check_lexicon(lexicon, entry, err) != 0)
+            return assay_fail_in(err, assay_entry_name(entry));
+        met_model |= entry->model != NULL;
+    }
+    if (assay_entries_check(entries, count, chunks->context, err) != 0 ||
+        assay_entries_tokenize_alike(entries, count, chunks, text, parse_special, err) != 0)
+        return -1;
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        const struct assay_chunks *recorded = assay_recorded_chunks(entry);
+        if (recorded && assay_same_chunks(chunks, recorded, err) != 0)
+            return assay_fail_in(err, assay_entry_name(entry));
+    }
+    return 0;
+}

@@ -1,0 +1,32 @@
+/* What `kld` compares: models, saved runs and logits files, told apart by their content. */
+#ifndef ASSAY_EVAL_KLD_INPUTS_H
+#define ASSAY_EVAL_KLD_INPUTS_H
+
+#include "eval/measure.h"
+#include "models/open.h"
+
+/* Start from {0}, and close it whatever happens, before the back end that it was measured on. */
+struct assay_operand {
+    struct assay_loaded loaded;
+    struct assay_saved_run run;
+    struct assay_logits_file file;
+};
+
+/* A pipe, or "-", is a logits file. */
+int assay_operand_open(struct assay_operand *operand, const char *spec, struct assay_error *err);
+void assay_operand_close(struct assay_operand *operand);
+
+/* An entry with only its source set. */
+struct assay_entry assay_operand_entry(struct assay_operand *operand);
+
+/* The chunks that an entry was recorded on; NULL for a model. */
+const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry);
+
+/* Fails, naming the difference, unless every entry has the same vocabulary, tokenizes alike (see
+ * eval/tokenizers.h) and can give these chunks. Makes the `lexicon` of the first that has one. */
+int assay_entries_agree(struct assay_lexicon *lexicon, const struct assay_entry *entries,
+                        size_t count, const struct assay_chunks *chunks,
+                        const struct assay_buffer *text, bool parse_special,
+                        struct assay_error *err);
+
+#endif

@@ -1,0 +1,36 @@
+/* How a check or a self-test asks for device work: a request goes out as bytes and a reply comes
+ * back. The other end may be another process, which may die. */
+#ifndef ASSAY_EVAL_SUPERVISOR_LINK_H
+#define ASSAY_EVAL_SUPERVISOR_LINK_H
+
+#include "kernels/backend.h"
+
+/* What is known of a device without opening it. */
+struct assay_device_facts {
+    char name[24], device[128], driver[64];
+    size_t tile_rows, vector_rows, key_edges[ASSAY_MAX_EDGES];
+    size_t kernel_count;
+    char kernels[ASSAY_MAX_KERNELS][32];
+};
+
+struct assay_device_facts assay_facts_of(const struct assay_backend *backend);
+
+struct assay_mishap {
+    enum {
+        ASSAY_NO_MISHAP,
+        ASSAY_CRASHED,
+        ASSAY_HUNG
+    } kind;
+    struct assay_marker marker; /* its kernel is empty if none had started */
+    char detail[160];
+    char dump[96]; /* the name of a core dump, or empty */
+};
+
+struct assay_link {
+    struct assay_device_facts facts;
+    /* A mishap is no failure: the reply is then empty, and the next call gets a fresh process. */
+    int (*call)(struct assay_link *link, struct assay_buffer *reply, struct assay_mishap *mishap,
+                const struct assay_buffer *request, struct assay_error *err);
+};
+
+#endif

@@ -1,0 +1,248 @@
+#include "eval/supervisor/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <omp.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/progress.h"
+
+enum {
+    TICK_MILLISECONDS = 50,
+    START_SECONDS = 120, /* the least that a driver is given to start */
+    END_SECONDS = 30,    /* for a process to end, or a core dump to be written */
+};
+
+/* Out of the way of the descriptors that the worker is to have. */
+static int moved_up(int fd)
+{
+    int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, ASSAY_WORKER_PAGE + 1);
+    if (fd >= 0)
+        close(fd);
+    return copy;
+}
+
+/* By exec, since neither CUDA nor OpenMP survives a fork. Only this process writes to stdout. */
+static int spawn(struct assay_supervisor *supervisor, int socket, int page)
+{
+    posix_spawn_file_actions_t actions;
+    char *const argv[] = {"assay", "worker", NULL};
+    int problem = posix_spawn_file_actions_init(&actions);
+    if (problem)
+        return problem;
+    posix_spawn_file_actions_adddup2(&actions, socket, ASSAY_WORKER_SOCKET);
+    posix_spawn_file_actions_adddup2(&actions, page, ASSAY_WORKER_PAGE);
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    problem = posix_spawn(&supervisor->pid, "/proc/self/exe", &actions, NULL, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return problem;
+}
+
+/* Each worker has a page of its own, which a dying one cannot spoil for the next. */
+static int start_process(struct assay_supervisor *supervisor, struct assay_error *err)
+{
+    int ends[2] = {-1, -1}, page = moved_up(memfd_create("assay-beacon", MFD_CLOEXEC));
+    void *beacon = MAP_FAILED;
+    if (page >= 0 && ftruncate(page, sysconf(_SC_PAGESIZE)) == 0 &&
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
+        beacon =
+            mmap(NULL, sizeof *supervisor->beacon, PROT_READ | PROT_WRITE, MAP_SHARED, page, 0);
+    int problem =
+        beacon == MAP_FAILED ? errno : spawn(supervisor, ends[1] = moved_up(ends[1]), page);
+    close(page);
+    close(ends[1]);
+    if (problem) {
+        if (beacon != MAP_FAILED)
+            munmap(beacon, sizeof *supervisor->beacon);
+        close(ends[0]);
+        supervisor->pid = 0;
+        return assay_fail_machine(err, "cannot start a worker process: %s", strerror(problem));
+    }
+    supervisor->socket = ends[0];
+    supervisor->beacon = beacon;
+    supervisor->processes++;
+    return 0;
+}
+
+static bool has_ended(pid_t pid, int *status, double seconds)
+{
+    for (double until = assay_now() + seconds; waitpid(pid, status, WNOHANG) == 0; poll(NULL, 0, 5))
+        if (assay_now() > until)
+            return false;
+    return true;
+}
+
+static void dump_pipe(char path[PATH_MAX + 8], const struct assay_supervisor *supervisor)
+{
+    snprintf(path, PATH_MAX + 8, "%s.pipe", supervisor->brief.dump);
+}
+
+/* Returns its status. One that is stuck inside the driver is left behind. */
+static int end_process(struct assay_supervisor *supervisor, bool by_force)
+{
+    int status = 0;
+    char pipe[PATH_MAX + 8];
+    close(supervisor->socket);
+    if (by_force || !has_ended(supervisor->pid, &status, END_SECONDS)) {
+        kill(supervisor->pid, SIGKILL);
+        if (!has_ended(supervisor->pid, &status, END_SECONDS))
+            assay_note("the worker process %ld does not end, and is left behind",
+                       (long)supervisor->pid);
+    }
+    dump_pipe(pipe, supervisor);
+    if (supervisor->brief.dump[0])
+        unlink(pipe);
+    munmap(supervisor->beacon, sizeof *supervisor->beacon);
+    supervisor->pid = 0;
+    return status;
+}
+
+static off_t dump_size(const struct assay_supervisor *supervisor)
+{
+    struct stat file;
+    return supervisor->brief.dump[0] && stat(supervisor->brief.dump, &file) == 0 ? file.st_size
+                                                                                 : -1;
+}
+
+/* False if nothing moved for `timeout` seconds first. Time in which this process did not run,
+ * because it was stopped, does not count. */
+static bool await_reply(const struct assay_supervisor *supervisor, double timeout)
+{
+    const volatile struct assay_beacon *beacon = supervisor->beacon;
+    struct pollfd socket = {.fd = supervisor->socket, .events = POLLIN};
+    uint64_t seen = 0;
+    double still = 0, last = assay_now();
+    while (poll(&socket, 1, TICK_MILLISECONDS) <= 0) {
+        uint64_t pulse = beacon->marker.time + (uint64_t)dump_size(supervisor);
+        double now = assay_now();
+        still = pulse != seen || beacon->resting ? 0 : still + fmin(now - last, 0.5);
+        seen = pulse;
+        last = now;
+        if (timeout > 0 && still >= timeout)
+            return false;
+    }
+    return true;
+}
+
+/* The driver writes one when a byte arrives in its pipe. It is whole once it has stopped growing.
+ */
+static void dump_hung_worker(const struct assay_supervisor *supervisor)
+{
+    char path[PATH_MAX + 8];
+    dump_pipe(path, supervisor);
+    int pipe = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    bool asked = pipe >= 0 && write(pipe, "1", 1) == 1;
+    for (int waited = 0; asked && waited < END_SECONDS; waited += 2)
+        if (await_reply(supervisor, 2) || dump_size(supervisor) > 0)
+            break;
+    if (pipe >= 0)
+        close(pipe);
+}
+
+static void record_mishap(struct assay_mishap *mishap, struct assay_supervisor *supervisor,
+                          bool hung, const char *said)
+{
+    *mishap = (struct assay_mishap){.kind = hung ? ASSAY_HUNG : ASSAY_CRASHED,
+                                    .marker = supervisor->beacon->marker};
+    mishap->marker.name[sizeof mishap->marker.name - 1] =
+        mishap->marker.kernel[sizeof mishap->marker.kernel - 1] = '\0';
+    if (supervisor->beacon->resting || (unsigned)mishap->marker.kind >= ASSAY_OP_LIMIT)
+        mishap->marker = (struct assay_marker){0};
+    if (hung && supervisor->brief.dump[0])
+        dump_hung_worker(supervisor);
+    int status = end_process(supervisor, hung);
+    if (hung)
+        snprintf(mishap->detail, sizeof mishap->detail, "the device stood still for %g s",
+                 supervisor->timeout);
+    else if (said)
+        snprintf(mishap->detail, sizeof mishap->detail, "%.159s", said);
+    else if (WIFSIGNALED(status))
+        snprintf(mishap->detail, sizeof mishap->detail, "the worker process died of signal %d (%s)",
+                 WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else
+        snprintf(mishap->detail, sizeof mishap->detail, "the worker process ended with status %d",
+                 WEXITSTATUS(status));
+    if (dump_size(supervisor) > 0)
+        snprintf(mishap->dump, sizeof mishap->dump, "%.95s",
+                 assay_base_name(supervisor->brief.dump));
+    else if (supervisor->brief.dump[0])
+        assay_note("the driver wrote no core dump");
+    supervisor->brief.dump[0] = '\0';
+}
+
+static int exchange(struct assay_buffer *reply, struct assay_mishap *mishap,
+                    struct assay_supervisor *supervisor, const struct assay_buffer *request,
+                    double timeout, struct assay_error *err)
+{
+    struct assay_envelope envelope = {0};
+    *mishap = (struct assay_mishap){0};
+    bool sent = assay_send_message(supervisor->socket, &envelope, request),
+         hung = sent && !await_reply(supervisor, timeout);
+    bool answered = sent && !hung && assay_receive_message(supervisor->socket, &envelope, reply);
+    if (assay_buffer_check(reply, err) != 0)
+        return -1;
+    if (!answered || envelope.crashed) {
+        reply->size = 0;
+        record_mishap(mishap, supervisor, hung, answered ? envelope.failure.message : NULL);
+    } else if (envelope.failed) {
+        *err = envelope.failure;
+        end_process(supervisor, false);
+        return -1;
+    }
+    return 0;
+}
+
+static int start_worker(struct assay_supervisor *supervisor, struct assay_error *err)
+{
+    const struct assay_buffer brief = {.data = (char *)&supervisor->brief,
+                                       .size = sizeof supervisor->brief};
+    struct assay_buffer reply = {0};
+    struct assay_mishap mishap;
+    double timeout = supervisor->timeout > 0 ? fmax(supervisor->timeout, START_SECONDS) : 0;
+    int status = start_process(supervisor, err) != 0
+                     ? -1
+                     : exchange(&reply, &mishap, supervisor, &brief, timeout, err);
+    if (status == 0 && mishap.kind)
+        status = assay_fail_machine(err, "a worker does not start: %s", mishap.detail);
+    if (status == 0 && reply.size == sizeof supervisor->link.facts)
+        memcpy(&supervisor->link.facts, reply.data, sizeof supervisor->link.facts);
+    assay_buffer_free(&reply);
+    return status;
+}
+
+static int call(struct assay_link *link, struct assay_buffer *reply, struct assay_mishap *mishap,
+                const struct assay_buffer *request, struct assay_error *err)
+{
+    struct assay_supervisor *supervisor = (struct assay_supervisor *)link;
+    if (!supervisor->pid && start_worker(supervisor, err) != 0)
+        return -1;
+    return exchange(reply, mishap, supervisor, request, supervisor->timeout, err);
+}
+
+int assay_supervisor_open(struct assay_supervisor *supervisor, struct assay_error *err)
+{
+    struct assay_brief *brief = &supervisor->brief;
+    supervisor->link.call = call;
+    brief->threads = omp_get_max_threads();
+    if (supervisor->coredump &&
+        (assay_make_folder(brief->evidence, err) != 0 ||
+         assay_path(brief->dump, err, "%s/core-%lld-%ld.nvcudmp", brief->evidence,
+                    (long long)time(NULL), (long)getpid()) != 0))
+        return -1;
+    return start_worker(supervisor, err);
+}
+
+void assay_supervisor_close(struct assay_supervisor *supervisor)
+{
+    if (supervisor->pid)
+        end_process(supervisor, false);
+}

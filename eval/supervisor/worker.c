@@ -1,0 +1,120 @@
+#include "eval/supervisor/worker.h"
+
+#include <malloc.h>
+#include <omp.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "eval/check/worker/check_worker.h"
+#include "eval/selftest/tester.h"
+#include "eval/supervisor/protocol.h"
+#include "kernels/device.h"
+#include "models/open.h"
+
+struct worker {
+    struct assay_beacon *beacon;
+    struct assay_brief brief;
+    struct assay_loaded loaded;
+    struct assay_backend *device;
+    struct assay_examiner examiner;
+    struct assay_tester tester;
+};
+
+/* The driver reads these when it starts. A dump leaves out the card's main memory, unless the
+ * user's own setting says otherwise. */
+static void ask_for_dumps(const char *path)
+{
+    char pipe[PATH_MAX + 8];
+    snprintf(pipe, sizeof pipe, "%s.pipe", path);
+    setenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1", 1);
+    setenv("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1", 1);
+    setenv("CUDA_COREDUMP_FILE", path, 1);
+    setenv("CUDA_COREDUMP_PIPE", pipe, 1);
+    setenv("CUDA_COREDUMP_GENERATION_FLAGS", "skip_global_memory,skip_abort", 0);
+}
+
+static int begin(struct assay_buffer *reply, struct worker *worker, struct assay_error *err)
+{
+    const struct assay_brief *brief = &worker->brief;
+    omp_set_num_threads(brief->threads);
+    if (brief->dump[0])
+        ask_for_dumps(brief->dump);
+    worker->device = brief->device[0] ? assay_device_open(brief->device, err)
+                                      : assay_cpu_open(brief->isa, ASSAY_EXACT, err);
+    if (!worker->device || assay_limit_memory(worker->device, brief->gpu_memory, err) != 0 ||
+        worker->device->watch(worker->device, &worker->beacon->marker, err) != 0)
+        return -1;
+    worker->beacon->resting = true;
+    assay_silence_notes(true); /* the supervisor has opened the model too */
+    int status = brief->model[0] ? assay_load(&worker->loaded, brief->model, err) : 0;
+    assay_silence_notes(false);
+    if (status == 0 && worker->loaded.model)
+        status = assay_fit_check(worker->device, worker->loaded.model, &brief->setup, err);
+    worker->beacon->resting = false;
+    worker->examiner = (struct assay_examiner){.model = worker->loaded.model,
+                                               .device = worker->device,
+                                               .evidence = brief->evidence,
+                                               .resting = &worker->beacon->resting};
+    worker->tester.arena.backend = worker->device;
+    struct assay_device_facts facts = assay_facts_of(worker->device);
+    assay_buffer_append(reply, &facts, sizeof facts);
+    return status != 0 ? -1 : assay_buffer_check(reply, err);
+}
+
+static int answer(struct assay_buffer *reply, struct worker *worker,
+                  const struct assay_buffer *request, struct assay_error *err)
+{
+    if (worker->device)
+        return worker->loaded.model ? assay_examine(reply, &worker->examiner, request, err)
+                                    : assay_test(reply, &worker->tester, request, err);
+    memcpy(&worker->brief, request->data, assay_min(sizeof worker->brief, request->size));
+    return begin(reply, worker, err);
+}
+
+static void serve(struct worker *worker)
+{
+    struct assay_buffer request = {0}, reply = {0};
+    struct assay_envelope envelope;
+    while (assay_receive_message(ASSAY_WORKER_SOCKET, &envelope, &request)) {
+        reply.size = 0;
+        envelope.failed = answer(&reply, worker, &request, &envelope.failure) != 0;
+        envelope.crashed = envelope.failed && worker->device && worker->device->crashed;
+        if (envelope.crashed)
+            envelope.failure = worker->device->failure;
+        if (!assay_send_message(ASSAY_WORKER_SOCKET, &envelope, &reply) || envelope.failed)
+            break;
+    }
+    assay_buffer_free(&request);
+    assay_buffer_free(&reply);
+}
+
+int assay_work(struct assay_error *err)
+{
+    struct stat socket;
+    struct worker *worker = assay_alloc(1, sizeof *worker, err);
+    if (!worker)
+        return -1;
+    worker->beacon = fstat(ASSAY_WORKER_SOCKET, &socket) == 0 && S_ISSOCK(socket.st_mode)
+                         ? mmap(NULL, sizeof *worker->beacon, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                ASSAY_WORKER_PAGE, 0)
+                         : MAP_FAILED;
+    if (worker->beacon == MAP_FAILED) {
+        free(worker);
+        return assay_fail(err, "a worker is started by check and selftest, not by hand");
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* An audit takes and frees large buffers for every operation; fresh pages would cost more than
+     * it does. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
+    serve(worker);
+    assay_tester_free(&worker->tester);
+    assay_examiner_free(&worker->examiner);
+    assay_backend_close(worker->device);
+    assay_unload(&worker->loaded);
+    free(worker);
+    return 0;
+}

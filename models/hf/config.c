@@ -1,0 +1,112 @@
+#include "models/hf/config.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "models/hf/mappings.h"
+
+/* FP8 is known by its scales and MXFP4 by its tensors' names, and each is checked with those. */
+static int read_quantization(struct assay_config *config, const json_t *json, const char *name,
+                             struct assay_error *err)
+{
+    const json_t *settings = assay_json_member(json, name),
+                 *tile = json_object_get(settings, "weight_block_size");
+    const char *method = assay_json_text(settings, "quant_method", "unnamed method");
+    if (!settings || (json_is_object(settings) && json_object_size(settings) == 0))
+        return 0;
+    for (size_t i = 0; i < 2; i++) {
+        const json_int_t size = json_integer_value(json_array_get(tile, i));
+        config->tile[i] = size > 0 && size <= INT32_MAX ? (size_t)size : 0;
+    }
+    if ((strcasecmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
+        (strcasecmp(method, "mxfp4") == 0 && config->dialect == &assay_gpt_oss_dialect))
+        return 0;
+    return assay_fail(err,
+                      "the checkpoint is already quantized (%s: %s), which is not supported; only "
+                      "FP8 in blocks and gpt-oss's MXFP4 are",
+                      name, method);
+}
+
+/* What Transformers honours in any family, and in a wrapper as in its text model. */
+static int read_common(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    if (read_quantization(config, json, "quantization_config", err) != 0 ||
+        read_quantization(config, json, "compression_config", err) != 0 ||
+        assay_config_expect_on(json, "is_causal", err) != 0)
+        return -1;
+    if (!assay_has_trait(&config->shape, ASSAY_UNEVEN_LAYERS) &&
+        json_object_size(assay_config_object(config, json, "per_layer_config")))
+        return assay_config_refuse(json, "per_layer_config", err);
+    return 0;
+}
+
+static int read_weights_file(struct assay_config *config, const json_t *json,
+                             struct assay_error *err)
+{
+    const char *name = assay_config_text(config, json, "transformers_weights", NULL);
+    if (!name)
+        return 0;
+    if (!assay_is_inner_path(name) || strlen(name) >= sizeof config->weights_file ||
+        !(assay_ends_with(name, ".safetensors") ||
+          assay_ends_with(name, ".safetensors.index.json")))
+        return assay_config_refuse(json, "transformers_weights", err);
+    snprintf(config->weights_file, sizeof config->weights_file, "%s", name);
+    return 0;
+}
+
+/* The text model's settings. Its head is tied if it says so, and otherwise as its wrapper's is. */
+static json_t *text_settings(struct assay_config *config, json_t *json)
+{
+    static const char tied[] = "tie_word_embeddings";
+    json_t *text =
+        config->dialect->wrapper_type ? assay_config_object(config, json, "text_config") : NULL;
+    if (!text)
+        return json;
+    if (!assay_config_flag(config, text, tied, false)) {
+        json_object_del(text, tied);
+        json_object_set(text, tied, assay_json_member(json, tied));
+    }
+    return text;
+}
+
+static int add_defaults(struct assay_config *config, json_t *text, struct assay_error *err)
+{
+    static const char kv_heads[] = "num_key_value_heads";
+    json_t *defaults = json_loads(config->dialect->defaults, 0, NULL);
+    /* With fewer heads than that, only a KV head for each can be meant. */
+    if (assay_json_real(text, "num_attention_heads") < assay_json_real(defaults, kv_heads))
+        json_object_del(defaults, kv_heads);
+    const int status = json_object_update_missing(text, defaults);
+    json_decref(defaults);
+    return status != 0 ? assay_fail_machine(err, "out of memory") : 0;
+}
+
+static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    *config = (struct assay_config){.query_gain = 1};
+    if (assay_choose_dialect(config, json, err) != 0)
+        return -1;
+    assay_shape_begin(&config->shape, config->dialect->family);
+    json_t *text = text_settings(config, json);
+    if (add_defaults(config, text, err) != 0 || read_weights_file(config, json, err) != 0)
+        return -1;
+    const bool supported = read_common(config, json, err) == 0 &&
+                           read_common(config, text, err) == 0 &&
+                           config->dialect->read(config, text, err) == 0;
+    if (config->malformed.status) {
+        *err = config->malformed;
+        return -1;
+    }
+    return supported ? assay_shape_settle(&config->shape, err) : assay_fail_unrunnable(err);
+}
+
+int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err)
+{
+    json_t *json;
+    if (assay_json_load_config(&json, folder, "config.json", true, err) != 0)
+        return -1;
+    int status = interpret(config, json, err) != 0 ? assay_fail_in(err, "config.json") : 0;
+    json_decref(json);
+    return status;
+}

@@ -1,0 +1,33 @@
+/* config.json. A setting that changes the arithmetic in a way GGUF cannot hold is refused by name,
+ * unless llama.cpp has a close stand-in for it: that gets a caveat. */
+#ifndef ASSAY_MODELS_HF_CONFIG_H
+#define ASSAY_MODELS_HF_CONFIG_H
+
+#include "base/json.h"
+#include "engine/hparams.h"
+
+struct assay_config {
+    const struct assay_dialect *dialect;
+    struct assay_shape shape;
+    char weights_file[256]; /* the setting transformers_weights; usually empty */
+    bool wrapped;           /* in a multimodal model */
+    bool tied;              /* the embedding is the head too */
+    size_t spare_layers;    /* that may follow the last, and are left out */
+    size_t tile[2];         /* of an FP8 matrix, the rows and columns that share a scale */
+    double query_gain;      /* folded into the norm of the queries */
+    /* Whether Transformers would use tensors that the family may have or lack. */
+    bool attention_biases, mlp_biases;
+    bool keys_are_values; /* in the full layers */
+    /* What each pair's frequency is divided by, which GGUF holds as a tensor. */
+    bool has_rope_divisors;
+    float rope_divisors[ASSAY_MAX_HEAD / 2];
+
+    char caveats[8][256]; /* sentences for caveats.h */
+    size_t caveat_count;
+    struct assay_error malformed; /* the first setting of the wrong kind, if its status is set */
+};
+
+/* Reads and checks `folder`/config.json. */
+int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err);
+
+#endif

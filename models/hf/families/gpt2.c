@@ -1,0 +1,55 @@
+/* GPT-2, whose layers' matrices are stored transposed. */
+#include "models/hf/mappings.h"
+
+static const struct assay_transform transposed = {.transposed = true};
+
+static const struct assay_name_rule gpt2_names[] = {
+    {"wte", ASSAY_TOKEN_EMBD, NULL},
+    {"wpe", ASSAY_POSITION_EMBD, NULL},
+    {"ln_1", ASSAY_ATTN_NORM, NULL},
+    {"attn.c_attn", ASSAY_ATTN_QKV, &transposed},
+    {"attn.c_proj", ASSAY_ATTN_OUTPUT, &transposed},
+    {"ln_2", ASSAY_FFN_NORM, NULL},
+    {"mlp.c_fc", ASSAY_FFN_UP, &transposed},
+    {"mlp.c_proj", ASSAY_FFN_DOWN, &transposed},
+    {"ln_f", ASSAY_OUTPUT_NORM, NULL},
+    {"lm_head", ASSAY_OUTPUT, NULL},
+    {0},
+};
+
+/* Transformers also takes Llama's name for a size, and prefers it. */
+static size_t size_of(struct assay_config *config, const json_t *json, const char *name,
+                      const char *alias)
+{
+    return assay_config_count(config, json, alias, assay_config_count(config, json, name, 0));
+}
+
+static int read_gpt2(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    struct assay_shape *shape = &config->shape;
+    shape->layers = size_of(config, json, "n_layer", "num_hidden_layers");
+    shape->width = size_of(config, json, "n_embd", "hidden_size");
+    shape->ffn_width = assay_config_count(config, json, "n_inner", 4 * shape->width);
+    shape->heads = shape->kv_heads = size_of(config, json, "n_head", "num_attention_heads");
+    shape->head_size = shape->width / assay_max(shape->heads, 1);
+    shape->vocabulary = assay_config_count(config, json, "vocab_size", 0);
+    shape->context = size_of(config, json, "n_positions", "max_position_embeddings");
+    shape->epsilon = assay_config_real(config, json, "layer_norm_epsilon", 1e-5);
+    config->tied = assay_config_flag(config, json, "tie_word_embeddings", true);
+    if (assay_config_activation(config, json, err) != 0 ||
+        assay_config_expect_on(json, "scale_attn_weights", err) != 0 ||
+        assay_config_expect(json, "add_cross_attention", false, err) != 0)
+        return -1;
+    return assay_config_expect(json, "scale_attn_by_inverse_layer_idx", false, err);
+}
+
+const struct assay_dialect assay_gpt2_dialect = {
+    .model_type = "gpt2",
+    .class_name = "GPT2LMHeadModel",
+    .family = &assay_gpt2,
+    .names = {gpt2_names},
+    .layers = "h.",
+    .defaults = "{\"vocab_size\":50257, \"n_positions\":1024, \"n_embd\":768, \"n_layer\":12, "
+                "\"n_head\":12}",
+    .read = read_gpt2,
+};

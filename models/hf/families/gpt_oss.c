@@ -1,0 +1,66 @@
+/* gpt-oss, whose experts come in MXFP4 or, transposed, as floats. */
+#include "models/hf/mappings.h"
+
+/* The rows of gate and up take turns. */
+static size_t gate_row(const struct assay_shape *shape, size_t row)
+{
+    (void)shape;
+    return 2 * row;
+}
+
+static size_t up_row(const struct assay_shape *shape, size_t row)
+{
+    return gate_row(shape, row) + 1;
+}
+
+static const struct assay_transform gates = {.row = gate_row, .halved = true, .transposed = true},
+                                    ups = {.row = up_row, .halved = true, .transposed = true},
+                                    downs = {.transposed = true};
+
+static const struct assay_name_rule gpt_oss_names[] = {
+    {"self_attn.sinks", ASSAY_ATTN_SINKS, NULL},
+    {"mlp.router", ASSAY_FFN_ROUTER, NULL},
+    {"mlp.experts.gate_up_proj", ASSAY_FFN_GATE_EXPERTS, &gates},
+    {"mlp.experts.gate_up_proj", ASSAY_FFN_UP_EXPERTS, &ups},
+    {"mlp.experts.down_proj", ASSAY_FFN_DOWN_EXPERTS, &downs},
+    {0},
+};
+
+static const char default_rope[] = "{\"rope_type\":\"yarn\", \"factor\":32, \"truncate\":false, "
+                                   "\"original_max_position_embeddings\":4096}";
+
+static int read_gpt_oss(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    if (!assay_json_member(json, "rope_parameters") &&
+        json_object_set_new(json, "rope_parameters", json_loads(default_rope, 0, NULL)) != 0)
+        return assay_fail_machine(err, "out of memory");
+    json_t *rope = assay_config_rope_settings(config, json);
+    if (!assay_config_flag(config, rope, "truncate", true)) {
+        assay_config_caveat(config,
+                            "GGUF rounds the ends of YaRN's ramp (truncate), so results differ "
+                            "a little from Transformers'.");
+        json_object_del(rope, "truncate");
+    }
+    config->shape.sliding.window = assay_config_count(config, json, "sliding_window", 0);
+    if (assay_config_expect_on(json, "attention_bias", err) != 0 ||
+        assay_config_expect(json, "swiglu_limit", 7, err) != 0 ||
+        assay_config_expect(json, "swiglu_alpha", 1.702, err) != 0 ||
+        assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
+        return -1;
+    return config->shape.period == assay_gpt_oss.period
+               ? 0
+               : assay_config_refuse(json, "layer_types", err);
+}
+
+const struct assay_dialect assay_gpt_oss_dialect = {
+    .model_type = "gpt_oss",
+    .class_name = "GptOssForCausalLM",
+    .family = &assay_gpt_oss,
+    .names = {gpt_oss_names, assay_common_names},
+    .defaults = "{\"vocab_size\":201088, \"hidden_size\":2880, \"intermediate_size\":2880, "
+                "\"num_hidden_layers\":36, \"num_attention_heads\":64, \"num_key_value_heads\":8, "
+                "\"max_position_embeddings\":131072, \"head_dim\":64, \"sliding_window\":128, "
+                "\"num_experts\":128, \"num_experts_per_tok\":4, \"rms_norm_eps\":1e-05, "
+                "\"rope_theta\":150000}",
+    .read = read_gpt_oss,
+};

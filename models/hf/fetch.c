@@ -1,0 +1,132 @@
+#include "models/hf/fetch.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "hub/hub.h"
+#include "hub/url.h"
+#include "models/hf/card.h"
+#include "models/hf/checkpoint.h"
+#include "models/hf/partial.h"
+#include "models/hf/safetensors.h"
+#include "models/hf/tokenizer/tokenizer.h"
+
+/* Appends the name of the file in `repo` that a card's `link` means, if it means one. */
+static void append_linked_name(struct assay_buffer *name, const char *link, const char *repo)
+{
+    static const char hub[] = "https://huggingface.co/";
+    if (assay_starts_with(link, hub) && strncasecmp(link + strlen(hub), repo, strlen(repo)) == 0) {
+        int skipped = 0;
+        link += strlen(hub) + strlen(repo);
+        sscanf(link, "/%*[a-z]/%*[^/]/%n", &skipped); /* such as /blob/main/ */
+        if (!skipped)
+            return;
+        link += skipped;
+    } else if (strchr(link, ':')) {
+        return;
+    }
+    link += assay_starts_with(link, "./") ? 2 : 0;
+    assay_url_decode(name, (struct assay_string){link, strcspn(link, "?#")});
+}
+
+static int fetch_licence(struct assay_hub *hub, struct assay_error *err)
+{
+    struct assay_keys card = {0};
+    struct assay_buffer name = {0};
+    int status = assay_convert_card(&card, hub->folder, hub->repo, err);
+    append_linked_name(&name, assay_keys_text(&card, "general.license.link", ""), hub->repo);
+    const bool is_file = name.size && assay_is_inner_path(name.data) &&
+                         !assay_ends_with(name.data, "/") && !assay_ends_with(name.data, ".");
+    if (status == 0 && is_file && strcmp(name.data, "LICENSE") != 0)
+        status = assay_hub_fetch(hub, name.data, false, err);
+    if (status == 0)
+        status = assay_hub_fetch(hub, "LICENSE", false, err);
+    assay_buffer_free(&name);
+    assay_keys_free(&card);
+    return status;
+}
+
+static bool holds(const struct assay_hub *hub, const char *name)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    return assay_path(path, &ignored, "%s/%s", hub->folder, name) == 0 && assay_exists(path);
+}
+
+static int fetch_shards(struct assay_hub *hub, const char *index, struct assay_error *err)
+{
+    json_t *names = assay_shard_names(hub->folder, index, err);
+    int status = names ? 0 : -1;
+    for (void *at = json_object_iter(names); at && status == 0;
+         at = json_object_iter_next(names, at))
+        status = assay_hub_fetch(hub, json_object_iter_key(at), true, err);
+    json_decref(names);
+    return status;
+}
+
+static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
+{
+    static const char single[] = "model.safetensors", index[] = "model.safetensors.index.json";
+    struct assay_config config;
+    if (assay_config_read(&config, hub->folder, err) != 0)
+        return -1;
+    const char *chosen = config.weights_file;
+    if (*chosen) {
+        if (assay_hub_fetch(hub, chosen, true, err) != 0)
+            return -1;
+        return assay_ends_with(chosen, ".index.json") ? fetch_shards(hub, chosen, err) : 0;
+    }
+    const bool has_index = holds(hub, index);
+    if (assay_hub_fetch(hub, single, !has_index && hub->origin != ASSAY_FROM_HUB, err) != 0)
+        return -1;
+    if (holds(hub, single))
+        return 0;
+    if (!has_index)
+        return assay_fail(err, "hf:%s has no weights in safetensors files", hub->repo);
+    return fetch_shards(hub, index, err);
+}
+
+/* Refuses what the small files show cannot be converted. */
+static int try_small_files(const char *folder, struct assay_error *err)
+{
+    struct assay_config config;
+    struct assay_keys trial = {0};
+    int status = assay_check_side_files(folder, err);
+    if (status == 0)
+        status = assay_config_read(&config, folder, err);
+    if (status == 0)
+        status = assay_convert_tokenizer(&trial, folder, config.shape.vocabulary, err);
+    assay_keys_free(&trial);
+    return status;
+}
+
+static int gather(struct assay_hub *hub, struct assay_error *err)
+{
+    if (hub->origin == ASSAY_FROM_HF_CACHE) {
+        if (assay_refuse_partial_snapshot(hub->folder, true, err) != 0)
+            return assay_fail_machine(err, "hf:%s: %s", hub->repo, err->message);
+        return assay_hub_fetch(hub, "config.json", true, err) != 0 ? -1 : fetch_weights(hub, err);
+    }
+    for (const char *const *name = assay_checkpoint_files; *name; name++)
+        if (assay_hub_fetch(hub, *name, strcmp(*name, "config.json") == 0, err) != 0)
+            return -1;
+    if (assay_hub_fetch_folder(hub, ASSAY_TEMPLATES_FOLDER, ".jinja", err) != 0 ||
+        (hub->origin == ASSAY_FROM_HUB && try_small_files(hub->folder, err) != 0) ||
+        fetch_licence(hub, err) != 0)
+        return -1;
+    return fetch_weights(hub, err);
+}
+
+struct assay_source *assay_checkpoint_download(const char *spec, struct assay_error *err)
+{
+    struct assay_hub hub;
+    struct assay_config config;
+    struct assay_source *source = NULL;
+    if (assay_hub_open(&hub, spec + strlen("hf:"), gather, err) == 0 &&
+        assay_config_read(&config, hub.folder, err) == 0)
+        source = assay_checkpoint_convert(spec, hub.folder, &config, assay_base_name(hub.repo),
+                                          hub.repo, err);
+    assay_hub_close(&hub);
+    return source;
+}

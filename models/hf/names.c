@@ -1,0 +1,134 @@
+#include "models/hf/names.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static bool skip_prefix(const char **text, const char *prefix)
+{
+    bool there = assay_starts_with(*text, prefix);
+    *text += there ? strlen(prefix) : 0;
+    return there;
+}
+
+static bool skip_number(const char **text, long *number)
+{
+    char *end;
+    if (!isdigit((unsigned char)**text))
+        return false;
+    *number = strtol(*text, &end, 10);
+    *text = end;
+    return true;
+}
+
+static bool starts_with_any(const char *name, const char *const *starts)
+{
+    while (*starts && !assay_starts_with(name, *starts))
+        starts++;
+    return *starts;
+}
+
+static bool ends_with_any(const char *name, const char *const *endings)
+{
+    while (*endings && !assay_ends_with(name, *endings))
+        endings++;
+    return *endings;
+}
+
+/* Older versions of Transformers saved these beside the weights. It now makes them afresh. */
+static const char *const buffers[] = {
+    "inv_freq",     ".cos_cached", ".sin_cached",       ".position_ids",
+    ".embed_scale", ".attn.bias",  ".attn.masked_bias", NULL};
+static const char *const not_of_text[] = {
+    "vision_tower.",          "vision_model.", "vision_embedder.",
+    "multi_modal_projector.", "visual.",       "audio_tower.",
+    "embed_vision.",          "embed_audio.",  NULL};
+static const char *const other_heads[] = {"v_head.", "multiple_choice_head.", NULL};
+
+static bool follows_rule(struct assay_destination *to, const struct assay_name_rule *rule,
+                         const char *name)
+{
+    to->expert = -1;
+    for (const char *wanted = rule->name; *wanted; wanted++)
+        if (*wanted == '#' ? !skip_number(&name, &to->expert) : *name++ != *wanted)
+            return false;
+    to->bias = strcmp(name, ".bias") == 0 || strcmp(name, "_bias") == 0;
+    to->packed = strcmp(name, "_blocks") == 0;
+    return to->bias || to->packed || !*name || strcmp(name, ".weight") == 0;
+}
+
+static bool find_rules(struct assay_destination *to, const struct assay_dialect *dialect,
+                       const char *name, bool in_layer)
+{
+    for (size_t list = 0; list < ASSAY_COUNT(dialect->names) && dialect->names[list]; list++)
+        for (const struct assay_name_rule *rule = dialect->names[list]; rule->name; rule++)
+            if (in_layer == (assay_part_of(rule->role) == ASSAY_IN_LAYER) &&
+                follows_rule(to, rule, name)) {
+                to->rules = rule;
+                to->count = 1 + (rule[1].name && strcmp(rule[1].name, rule->name) == 0);
+                return true;
+            }
+    return false;
+}
+
+/* Of the tensors that GGUF's family may have or lack. */
+static bool is_switched_off(const struct assay_destination *to, const struct assay_config *config)
+{
+    const enum assay_role role = to->rules->role;
+    if (to->bias && config->shape.family->has[role].bias == ASSAY_MAYBE)
+        return assay_roles[role].organ == ASSAY_OF_DENSE ? !config->mlp_biases
+                                                         : !config->attention_biases;
+    return role == ASSAY_ATTN_V && config->keys_are_values && !config->shape.local[to->layer];
+}
+
+enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
+                              const struct assay_config *config)
+{
+    const struct assay_dialect *dialect = config->dialect;
+    long layer = 0;
+    if (ends_with_any(name, buffers) || assay_ends_with(name, "_proj_scales"))
+        return ASSAY_PASSED_OVER;
+    if (assay_ends_with(name, "_scale_inv"))
+        return config->tile[0] ? ASSAY_PASSED_OVER : ASSAY_SWITCHED_OFF;
+    while (skip_prefix(&name, "model.") || skip_prefix(&name, "language_model.") ||
+           skip_prefix(&name, "transformer."))
+        continue;
+    if (dialect->wrapper_type && starts_with_any(name, not_of_text))
+        return ASSAY_NOT_OF_TEXT;
+    if (starts_with_any(name, other_heads))
+        return ASSAY_OF_OTHER_HEAD;
+    const bool in_layer = skip_prefix(&name, dialect->layers ? dialect->layers : "layers.") &&
+                          skip_number(&name, &layer) && skip_prefix(&name, ".");
+    to->layer = (size_t)layer;
+    if ((!in_layer && assay_starts_with(name, "mtp.")) ||
+        to->layer - config->shape.layers < config->spare_layers)
+        return ASSAY_OF_SPARE_LAYER;
+    if (to->layer >= config->shape.layers || !find_rules(to, dialect, name, in_layer))
+        return ASSAY_UNKNOWN;
+    const enum assay_presence presence =
+        assay_presence_of(&config->shape, to->rules->role, to->layer);
+    if (presence == ASSAY_NEVER)
+        return ASSAY_UNKNOWN;
+    if (presence == ASSAY_IDLE)
+        return ASSAY_PASSED_OVER;
+    return is_switched_off(to, config) ? ASSAY_SWITCHED_OFF : ASSAY_CONVERTED;
+}
+
+int assay_refuse_tensor(const char *name, const struct assay_config *config,
+                        struct assay_error *err)
+{
+    static const char *const of_quantizers[] = {
+        ".qweight",     ".qzeros",  ".scales",  ".g_idx",  ".weight_packed", ".weight_scale",
+        ".input_scale", ".k_scale", ".v_scale", ".absmax", ".SCB",           NULL};
+    if (strstr(name, ".lora_") || strstr(name, ".base_layer."))
+        return assay_fail(err,
+                          "the tensor %s shows an adapter that was not merged into the weights, "
+                          "which is not supported",
+                          name);
+    if (ends_with_any(name, of_quantizers))
+        return assay_fail(err,
+                          "the tensor %s shows that the checkpoint is already quantized, in a way "
+                          "that is not supported",
+                          name);
+    return assay_fail(err, "the tensor %s has no place in the family %s", name,
+                      config->shape.family->name);
+}

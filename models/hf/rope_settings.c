@@ -1,0 +1,116 @@
+#include "models/hf/rope_settings.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/elementary.h"
+#include "engine/rope.h"
+
+json_t *assay_config_rope_settings(struct assay_config *config, const json_t *json)
+{
+    json_t *older = assay_config_object(config, json, "rope_scaling");
+    return json_object_size(older) ? older : assay_config_object(config, json, "rope_parameters");
+}
+
+const char *assay_config_rope_kind(struct assay_config *config, const json_t *settings)
+{
+    return assay_config_text(config, settings, "rope_type",
+                             assay_config_text(config, settings, "type", "default"));
+}
+
+static int read_llama3(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    const struct assay_rope *rope = &config->shape.rope;
+    const double factor = assay_config_real(config, json, "factor", 8),
+                 low = assay_config_real(config, json, "low_freq_factor", 1),
+                 high = assay_config_real(config, json, "high_freq_factor", 4);
+    /* llama.cpp refuses a file of another family that has the tensor of divisors. */
+    if (config->shape.family != &assay_llama && config->shape.family != &assay_granitemoe)
+        return assay_fail(err, "RoPE scaling of the kind 'llama3' is not supported in this family");
+    if (!(factor > 0 && high >= low))
+        return assay_fail(err, "the llama3 RoPE settings are out of range");
+    config->has_rope_divisors = true;
+    for (size_t j = 0; j < assay_min(rope->dims / 2, ASSAY_COUNT(config->rope_divisors)); j++) {
+        double turns =
+            (double)rope->original_context * assay_rope_frequency(rope, j) / (2 * ASSAY_PI);
+        double spared = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        config->rope_divisors[j] = (float)(1 / (spared + (1 - spared) / factor));
+    }
+    return 0;
+}
+
+static int read_yarn(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    struct assay_rope *rope = &config->shape.rope;
+    const double stretch =
+        (double)config->shape.context / (double)assay_max(rope->original_context, 1);
+    rope->scaling = ASSAY_YARN;
+    rope->factor = assay_config_real(config, json, "factor", stretch);
+    /* llama.cpp's YaRN has these built in. */
+    const struct {
+        const char *name;
+        double only;
+    } fixed[] = {
+        {"beta_fast", 32},
+        {"beta_slow", 1},
+        {"truncate", true},
+        {"mscale_all_dim", 0},
+        {"attention_factor", 1 + 0.1 * assay_log(fmax(rope->factor, 1))},
+    };
+    for (size_t i = 0; i < ASSAY_COUNT(fixed); i++)
+        if (assay_config_expect(json, fixed[i].name, fixed[i].only, err) != 0)
+            return -1;
+    return 0;
+}
+
+/* Transformers lets rope_scaling replace all of rope_parameters, which one who adds it to a newer
+ * config seldom means. */
+static int read_base(struct assay_config *config, const json_t *json, const json_t *settings,
+                     struct assay_error *err)
+{
+    const json_t *newer = assay_config_object(config, json, "rope_parameters");
+    const double outer = assay_config_real(config, json, "rope_theta", 10000);
+    config->shape.rope.base = assay_config_real(config, settings, "rope_theta", outer);
+    if (!assay_json_member(settings, "rope_theta") &&
+        assay_config_real(config, newer, "rope_theta", outer) != outer)
+        return assay_fail(err, "rope_scaling hides rope_parameters from Transformers, and with it "
+                               "rope_theta; move the scaling into rope_parameters");
+    return 0;
+}
+
+int assay_config_rope(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    static const char original_name[] = "original_max_position_embeddings";
+    struct assay_shape *shape = &config->shape;
+    const json_t *settings = assay_config_rope_settings(config, json);
+    const char *kind = assay_config_rope_kind(config, settings);
+    const size_t original = assay_config_count(config, settings, original_name, shape->context);
+    shape->rope = (struct assay_rope){
+        .dims = shape->head_size,
+        .factor = 1,
+        .original_context = assay_config_count(config, json, original_name, original),
+    };
+    if (json_object_get(settings, "full_attention") ||
+        json_object_get(settings, "sliding_attention"))
+        return assay_fail(err, "rope_parameters by kind of layer are not supported in this family");
+    if (read_base(config, json, settings, err) != 0 ||
+        assay_config_expect(json, "partial_rotary_factor", 1, err) != 0 ||
+        assay_config_expect(settings, "partial_rotary_factor", 1, err) != 0)
+        return -1;
+    if (strcasecmp(kind, "llama3") == 0)
+        return read_llama3(config, settings, err);
+    if (strcasecmp(kind, "yarn") == 0)
+        return read_yarn(config, settings, err);
+    if (strcasecmp(kind, "linear") == 0) {
+        shape->rope.scaling = ASSAY_LINEAR;
+        shape->rope.factor = assay_config_real(config, settings, "factor", NAN);
+    } else if (strcasecmp(kind, "dynamic") == 0) {
+        assay_config_caveat(config,
+                            "GGUF has no dynamic RoPE scaling, so beyond %zu tokens results differ "
+                            "from Transformers'.",
+                            shape->context);
+    } else if (strcasecmp(kind, "default") != 0) {
+        return assay_fail(err, "RoPE scaling of the kind '%s' is not supported", kind);
+    }
+    return 0;
+}

@@ -1,0 +1,16 @@
+/* A config's RoPE settings, as Transformers 5 spells them and as its earlier versions did. */
+#ifndef ASSAY_MODELS_HF_ROPE_SETTINGS_H
+#define ASSAY_MODELS_HF_ROPE_SETTINGS_H
+
+#include "models/hf/settings.h"
+
+/* The object that has the kind of RoPE, in either spelling; or NULL. */
+json_t *assay_config_rope_settings(struct assay_config *config, const json_t *json);
+
+/* The kind that such an object names. */
+const char *assay_config_rope_kind(struct assay_config *config, const json_t *settings);
+
+/* Fills the shape's `rope`. The head size and context must be known. */
+int assay_config_rope(struct assay_config *config, const json_t *json, struct assay_error *err);
+
+#endif

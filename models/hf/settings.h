@@ -1,0 +1,46 @@
+/* Reading a config's settings, for the dialects. */
+#ifndef ASSAY_MODELS_HF_SETTINGS_H
+#define ASSAY_MODELS_HF_SETTINGS_H
+
+#include "models/hf/config.h"
+
+/* An absent or null member gives `otherwise`, or NULL. So does one of the wrong kind, such as NaN,
+ * but that is remembered in `config`, and refuses it in the end. */
+size_t assay_config_count(struct assay_config *config, const json_t *json, const char *name,
+                          size_t otherwise);
+double assay_config_real(struct assay_config *config, const json_t *json, const char *name,
+                         double otherwise);
+bool assay_config_flag(struct assay_config *config, const json_t *json, const char *name,
+                       bool otherwise);
+const char *assay_config_text(struct assay_config *config, const json_t *json, const char *name,
+                              const char *otherwise);
+json_t *assay_config_object(struct assay_config *config, const json_t *json, const char *name);
+json_t *assay_config_list(struct assay_config *config, const json_t *json, const char *name);
+
+/* Fails, quoting the setting. */
+int assay_config_refuse(const json_t *json, const char *name, struct assay_error *err);
+
+/* The same, unless it is absent, null or has the value `only`. Flags count as numbers. */
+int assay_config_expect(const json_t *json, const char *name, double only, struct assay_error *err);
+
+/* The same for a flag that is on by default, which null turns off. */
+int assay_config_expect_on(const json_t *json, const char *name, struct assay_error *err);
+
+/* Records where the converted model will depart from Transformers', in one sentence. */
+void assay_config_caveat(struct assay_config *config, const char *format, ...) ASSAY_PRINTF(2, 3);
+
+/* Refuses any but the family's. */
+int assay_config_activation(const struct assay_config *config, const json_t *json,
+                            struct assay_error *err);
+
+/* `kinds` is the setting layer_types. */
+bool assay_is_full_layer(const json_t *kinds, size_t layer);
+
+/* Refuses that setting if it has a layer that is neither full nor of the family's other kind. */
+int assay_config_layer_kinds(struct assay_config *config, const json_t *json,
+                             struct assay_error *err);
+
+/* Takes the shape's period from that setting if it is there, or else each layer's kind. */
+int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err);
+
+#endif

@@ -1,0 +1,15 @@
+/* The files beside a checkpoint's weights. */
+#ifndef ASSAY_MODELS_HF_SIDE_FILES_H
+#define ASSAY_MODELS_HF_SIDE_FILES_H
+
+#include "base/error.h"
+
+/* What a download must fetch, but for the weights. config.json is first, and NULL is last. */
+extern const char *const assay_checkpoint_files[];
+
+/* Refuses a folder in which one of those is there but cannot be read, or makes the model other than
+ * its config and weights say: an adapter, pooling, a quantization. It needs neither config.json nor
+ * the weights, so a download can call it first. */
+int assay_check_side_files(const char *folder, struct assay_error *err);
+
+#endif

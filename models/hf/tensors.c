@@ -1,0 +1,383 @@
+#include "models/hf/tensors.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/model.h"
+#include "gguf/quantizable.h"
+#include "models/hf/caveats.h"
+#include "models/hf/names.h"
+#include "models/hf/rows.h"
+
+/* Where one stored tensor goes. */
+struct mapping {
+    struct assay_conversion how;
+    enum assay_role role;
+    size_t layer;
+    long expert; /* -1 unless it is one expert of a stack */
+    bool bias;
+};
+
+struct checkpoint {
+    struct assay_config config;
+    struct assay_safetensors weights;
+    struct assay_map by_name;
+    struct mapping *mappings; /* a tensor's `origin` indexes them; rope_freqs has `count` */
+    size_t count;
+};
+
+static float plus_one(float stored)
+{
+    return stored + 1;
+}
+
+/* Those of an FP8 tensor have its name and _scale_inv; those of NAME_blocks are NAME_scales. */
+static int find_scales(struct assay_conversion *how, const struct checkpoint *checkpoint,
+                       struct assay_error *err)
+{
+    const struct assay_stored *stored = how->stored;
+    const size_t *tile = checkpoint->config.tile;
+    const bool fp8 = strcmp(stored->dtype, "F8_E4M3") == 0 && tile[0] && tile[1] &&
+                     stored->dims > 1 && how->cols > 1;
+    const bool floats = stored->type || stored->is_double;
+    if (how->packed ? strcmp(stored->dtype, "U8") != 0 : !floats && !fp8)
+        return assay_fail(
+            err,
+            "%s holds %s; only F64, F32, F16, BF16, and FP8 or MXFP4 with their scales "
+            "are supported",
+            stored->name, stored->dtype);
+    char name[sizeof stored->name + 16];
+    snprintf(name, sizeof name, "%.*s%s",
+             (int)(strlen(stored->name) - (how->packed ? strlen("_blocks") : 0)), stored->name,
+             how->packed ? "_scales" : "_scale_inv");
+    const int32_t at = assay_map_find(&checkpoint->by_name, assay_string_of(name));
+    if (floats && at >= 0 && tile[0])
+        return assay_fail(err, "%s holds %s, but has the scales of FP8 in %s", stored->name,
+                          stored->dtype, name);
+    if (floats)
+        return 0;
+    if (at < 0)
+        return assay_fail(err, "the tensor %s is missing", name);
+    const struct assay_stored *scales = how->scales = &checkpoint->weights.tensors[at];
+    const bool fit =
+        fp8 ? scales->type && scales->rows == assay_ceil_div(stored->rows, tile[0]) &&
+                  scales->cols == assay_ceil_div(stored->cols, tile[1]) &&
+                  scales->values ==
+                      stored->values / stored->rows / stored->cols * scales->rows * scales->cols
+            : strcmp(scales->dtype, "U8") == 0 && scales->values == stored->values / 16;
+    return fit ? 0
+               : assay_fail(err, "%s has a shape or type that does not fit %s", name, stored->name);
+}
+
+static int check_size(const struct assay_conversion *how, size_t rows,
+                      const struct assay_shape *shape, struct assay_error *err)
+{
+    const struct assay_transform *transform = &how->transform;
+    const struct assay_stored *stored = how->stored;
+    rows *= transform->halved ? 2 : 1;
+    const size_t values = transform->stored_values ? transform->stored_values(shape)
+                                                   : rows * how->cols / (how->packed ? 2 : 1),
+                 cols = how->packed             ? 16
+                        : transform->transposed ? rows / how->matrices
+                        : how->cols > 1         ? how->cols
+                                                : stored->cols;
+    if (stored->values == values && stored->cols == cols && (!how->packed || how->cols % 32 == 0))
+        return 0;
+    return assay_fail(err, "%s has %zu rows of %zu, but the model's settings call for %zu of %zu",
+                      stored->name, stored->values / assay_max(stored->cols, 1), stored->cols,
+                      how->cols > 1 ? values / cols : 1, how->cols > 1 ? cols : values);
+}
+
+static int map_one(struct checkpoint *checkpoint, const struct assay_stored *stored,
+                   const struct assay_destination *to, const struct assay_name_rule *rule,
+                   struct assay_error *err)
+{
+    const struct assay_config *config = &checkpoint->config;
+    const struct assay_role_info *info = &assay_roles[rule->role];
+    const struct assay_tensor tensor =
+        assay_role_tensor(&config->shape, rule->role, to->layer, to->bias);
+    const bool vector = to->bias || tensor.dims == 1;
+    struct mapping *mapping = &checkpoint->mappings[checkpoint->count++];
+    *mapping =
+        (struct mapping){{.stored = stored,
+                          .cols = vector ? 1 : tensor.cols,
+                          .matrices = to->expert < 0 ? tensor.ne[2] : 1,
+                          .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1,
+                          .packed = to->packed},
+                         rule->role,
+                         to->layer,
+                         to->expert,
+                         to->bias};
+    struct assay_conversion *how = &mapping->how;
+    if (rule->transform)
+        how->transform = *rule->transform;
+    how->transform.transposed &= !vector && !to->packed;
+    if (config->dialect->gains_less_one && info->form == ASSAY_GAIN &&
+        rule->role != ASSAY_DELTA_NORM)
+        how->transform.value = plus_one;
+    if (to->expert >= 0 && to->bias)
+        return assay_refuse_tensor(stored->name, config, err);
+    return check_size(how, vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices,
+                      &config->shape, err) != 0
+               ? -1
+               : find_scales(how, checkpoint, err);
+}
+
+static int in_forward_order(const void *left, const void *right)
+{
+    const struct mapping *a = left, *b = right;
+    const size_t x[] = {assay_part_of(a->role), a->layer, a->role, a->bias, (size_t)a->expert};
+    const size_t y[] = {assay_part_of(b->role), b->layer, b->role, b->bias, (size_t)b->expert};
+    for (size_t i = 0; i < ASSAY_COUNT(x); i++)
+        if (x[i] != y[i])
+            return x[i] < y[i] ? -1 : 1;
+    return 0;
+}
+
+static void add_caveats(struct assay_keys *keys, const struct assay_config *config,
+                        const size_t counts[ASSAY_FATES])
+{
+    for (size_t i = 0; i < config->caveat_count; i++)
+        assay_add_caveat(keys, "%s", config->caveats[i]);
+    if (counts[ASSAY_NOT_OF_TEXT])
+        assay_add_caveat(
+            keys, "Only the text model is taken: %zu tensors for images and sound are left out.",
+            counts[ASSAY_NOT_OF_TEXT]);
+    if (counts[ASSAY_OF_SPARE_LAYER])
+        assay_add_caveat(keys, "%zu tensors for predicting several tokens (MTP) are left out.",
+                         counts[ASSAY_OF_SPARE_LAYER]);
+    if (counts[ASSAY_OF_OTHER_HEAD])
+        assay_add_caveat(keys,
+                         "%zu tensors of a value head or a multiple-choice head are left out.",
+                         counts[ASSAY_OF_OTHER_HEAD]);
+    if (counts[ASSAY_SWITCHED_OFF])
+        assay_add_caveat(keys,
+                         "%zu tensors that the config does not call for (biases, scales or "
+                         "projections of values) are left out, as Transformers leaves them out.",
+                         counts[ASSAY_SWITCHED_OFF]);
+}
+
+static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struct assay_error *err)
+{
+    const struct assay_safetensors *weights = &checkpoint->weights;
+    size_t counts[ASSAY_FATES] = {0};
+    checkpoint->mappings = assay_alloc(2 * weights->count + 1, sizeof *checkpoint->mappings, err);
+    if (!checkpoint->mappings || assay_map_init(&checkpoint->by_name, weights->count, err) != 0)
+        return -1;
+    for (size_t i = 0; i < weights->count; i++)
+        assay_map_add(&checkpoint->by_name, assay_string_of(weights->tensors[i].name), (int32_t)i);
+    for (const struct assay_stored *stored = weights->tensors;
+         stored < weights->tensors + weights->count; stored++) {
+        struct assay_destination to;
+        const enum assay_fate fate = assay_fate_of(&to, stored->name, &checkpoint->config);
+        counts[fate]++;
+        if (fate == ASSAY_UNKNOWN)
+            return assay_refuse_tensor(stored->name, &checkpoint->config, err);
+        for (size_t n = 0; fate == ASSAY_CONVERTED && n < to.count; n++)
+            if (map_one(checkpoint, stored, &to, to.rules + n, err) != 0)
+                return -1;
+    }
+    add_caveats(keys, &checkpoint->config, counts);
+    qsort(checkpoint->mappings, checkpoint->count, sizeof *checkpoint->mappings, in_forward_order);
+    return 0;
+}
+
+static bool same_bytes(const struct assay_safetensors *weights, const struct assay_stored *a,
+                       const struct assay_stored *b)
+{
+    if (a == b)
+        return true;
+    char x[32768], y[sizeof x];
+    struct assay_error ignored; /* converting the tensor will meet it again */
+    bool same = strcmp(a->dtype, b->dtype) == 0 && a->bytes == b->bytes;
+    for (uint64_t at = 0; same && at < a->bytes; at += sizeof x) {
+        size_t size = assay_min(sizeof x, a->bytes - at);
+        same = assay_safetensors_read(weights, a, x, at, size, &ignored) == 0 &&
+               assay_safetensors_read(weights, b, y, at, size, &ignored) == 0 &&
+               memcmp(x, y, size) == 0;
+    }
+    return same;
+}
+
+/* Shards may repeat a tensor, and a file may hold one under two prefixes. */
+static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
+{
+    struct mapping *mappings = checkpoint->mappings;
+    size_t kept = 0;
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        if (kept == 0 || in_forward_order(&mappings[kept - 1], &mappings[i]) != 0)
+            mappings[kept++] = mappings[i];
+        else if (!same_bytes(&checkpoint->weights, mappings[kept - 1].how.stored,
+                             mappings[i].how.stored))
+            return assay_fail(err, "the tensor %s is stored twice, with different values",
+                              mappings[i].how.stored->name);
+    }
+    checkpoint->count = kept;
+    return 0;
+}
+
+/* The embedding sorts first and the head last. If they are tied, either may stand for both, and
+ * GGUF holds the head only if the family must have one. As in Transformers, two that differ stay
+ * apart whatever the config says. */
+static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
+{
+    if (checkpoint->count == 0)
+        return assay_fail(err, "the checkpoint holds no weights");
+    struct mapping *first = checkpoint->mappings, *last = first + checkpoint->count - 1;
+    const bool has_head = last->role == ASSAY_OUTPUT,
+               needs_head =
+                   checkpoint->config.shape.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS;
+    if (!checkpoint->config.tied && !has_head)
+        return assay_fail(err,
+                          "the tensor lm_head.weight is missing, and the embeddings are not tied");
+    if (!checkpoint->config.tied || last->bias)
+        return 0;
+    if (has_head && first->role != ASSAY_TOKEN_EMBD) {
+        memmove(first + 1, first, checkpoint->count++ * sizeof *first);
+        *first = *++last;
+        first->role = ASSAY_TOKEN_EMBD;
+    }
+    if (has_head && !needs_head &&
+        same_bytes(&checkpoint->weights, first->how.stored, last->how.stored))
+        checkpoint->count--;
+    if (!has_head && needs_head && first->role == ASSAY_TOKEN_EMBD) {
+        last[1] = *first;
+        last[1].role = ASSAY_OUTPUT;
+        checkpoint->count++;
+    }
+    return 0;
+}
+
+/* GGUF takes a layer without values to use its keys for them, which the config must agree with. */
+static int check_values(const struct checkpoint *checkpoint, struct assay_error *err)
+{
+    const struct assay_shape *shape = &checkpoint->config.shape;
+    bool found[ASSAY_MAX_LAYERS] = {false};
+    for (size_t i = 0; i < checkpoint->count; i++)
+        found[checkpoint->mappings[i].layer] |= checkpoint->mappings[i].role == ASSAY_ATTN_V;
+    for (size_t layer = 0; layer < shape->layers; layer++)
+        if (!found[layer] && assay_presence_of(shape, ASSAY_ATTN_V, layer) == ASSAY_MAYBE &&
+            (shape->local[layer] || !checkpoint->config.keys_are_values))
+            return assay_fail(
+                err, "layer %zu has no v_proj, and attention_k_eq_v does not cover it", layer);
+    return 0;
+}
+
+/* Checks that the mappings from `first` on are experts 0, 1, 2, ... of one stack. If their
+ * precisions differ, `tensor` becomes F32. */
+static int settle_stack(struct assay_tensor *tensor, const struct checkpoint *checkpoint,
+                        size_t first, struct assay_error *err)
+{
+    const struct mapping *a = &checkpoint->mappings[first];
+    for (size_t e = 0; e < checkpoint->config.shape.experts; e++) {
+        const struct mapping *b = a + e;
+        if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
+            b->expert != (long)e)
+            return assay_fail(err, "expert %zu of %s is missing", e, tensor->name);
+        if (b->how.packed != a->how.packed)
+            return assay_fail(err, "%s differs in type from expert 0", b->how.stored->name);
+        if (b->how.stored->type != a->how.stored->type)
+            tensor->type = &assay_types[ASSAY_F32];
+    }
+    return 0;
+}
+
+/* Matrices keep their precision, but for routers. FP8 with its scales needs all of F32. */
+static const struct assay_type *type_for(const struct mapping *mapping,
+                                         const struct assay_tensor *tensor)
+{
+    const bool kept = mapping->role == ASSAY_INPUTS_PROJECTION || assay_is_quantizable(tensor);
+    return mapping->how.packed                 ? &assay_types[ASSAY_MXFP4]
+           : kept && mapping->how.stored->type ? mapping->how.stored->type
+                                               : &assay_types[ASSAY_F32];
+}
+
+static int add_tensors(struct assay_source *source, struct assay_error *err)
+{
+    const struct checkpoint *checkpoint = source->state;
+    const struct assay_shape *shape = &checkpoint->config.shape;
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        const struct mapping *mapping = &checkpoint->mappings[i];
+        struct assay_tensor tensor =
+            assay_role_tensor(shape, mapping->role, mapping->layer, mapping->bias);
+        tensor.type = type_for(mapping, &tensor);
+        tensor.origin = i;
+        source->widened |= mapping->how.scales && !mapping->how.packed;
+        if (mapping->expert >= 0) {
+            if (settle_stack(&tensor, checkpoint, i, err) != 0)
+                return assay_fail_in(err, source->name);
+            i += shape->experts - 1;
+        }
+        if (assay_source_add(source, &tensor, err) != 0)
+            return -1;
+    }
+    struct assay_tensor divisors = {.name = "rope_freqs.weight",
+                                    .type = &assay_types[ASSAY_F32],
+                                    .dims = 1,
+                                    .ne = {shape->rope.dims / 2},
+                                    .origin = checkpoint->count};
+    return checkpoint->config.has_rope_divisors ? assay_source_add(source, &divisors, err) : 0;
+}
+
+static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
+                     void *out, size_t first_row, size_t rows, struct assay_error *err)
+{
+    const struct checkpoint *checkpoint = source->state;
+    if (tensor->origin == checkpoint->count) {
+        memcpy(out, checkpoint->config.rope_divisors, tensor->bytes);
+        return 0;
+    }
+    const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
+    const size_t each = mapping->expert < 0 ? tensor->rows : tensor->ne[1],
+                 items = tensor->cols / mapping->how.cols;
+    for (size_t row = first_row, count; row < first_row + rows; row += count) {
+        count = assay_min(each - row % each, first_row + rows - row);
+        if (assay_convert_rows((char *)out + (row - first_row) * tensor->row_bytes, tensor->type,
+                               &mapping[row / each].how, row % each * items, count * items,
+                               &checkpoint->weights, &checkpoint->config, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void release(void *state)
+{
+    struct checkpoint *checkpoint = state;
+    free(checkpoint->mappings);
+    assay_map_free(&checkpoint->by_name);
+    assay_safetensors_close(&checkpoint->weights);
+}
+
+static int fill(struct assay_source *source, const char *folder, struct assay_error *err)
+{
+    struct checkpoint *checkpoint = source->state;
+    if (assay_safetensors_open(&checkpoint->weights, folder, checkpoint->config.weights_file,
+                               err) != 0)
+        return -1;
+    for (size_t i = 0; i < checkpoint->weights.file_count; i++) {
+        assay_source_add_file(source, checkpoint->weights.files[i].path);
+        source->file_bytes += checkpoint->weights.files[i].size;
+    }
+    assay_keys_set_text(&source->keys, "general.architecture",
+                        checkpoint->config.shape.family->name);
+    if (map_all(checkpoint, &source->keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
+        settle_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0)
+        return assay_fail_in(err, source->name);
+    return add_tensors(source, err);
+}
+
+struct assay_source *assay_convert_tensors(const char *name, const char *folder,
+                                           const struct assay_config *config,
+                                           struct assay_error *err)
+{
+    struct assay_source *source = assay_source_create(name, sizeof(struct checkpoint), err);
+    if (!source)
+        return NULL;
+    ((struct checkpoint *)source->state)->config = *config;
+    source->read = read_rows;
+    source->release = release;
+    if (fill(source, folder, err) == 0)
+        return source;
+    assay_source_close(source);
+    return NULL;
+}

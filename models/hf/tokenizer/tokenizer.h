@@ -1,0 +1,12 @@
+/* A checkpoint's tokenizer files to the tokenizer.* keys: tokens, special ids and chat templates.
+ */
+#ifndef ASSAY_MODELS_HF_TOKENIZER_TOKENIZER_H
+#define ASSAY_MODELS_HF_TOKENIZER_TOKENIZER_H
+
+#include "gguf/keys.h"
+
+/* `size` is the number of rows in the embedding, which may be more than there are tokens. */
+int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, size_t size,
+                            struct assay_error *err);
+
+#endif

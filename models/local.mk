@@ -1,0 +1,40 @@
+libcore_la_SOURCES += \
+	models/hf/card.c models/hf/card.h \
+	models/hf/caveats.c models/hf/caveats.h \
+	models/hf/checkpoint.c models/hf/checkpoint.h \
+	models/hf/config.c models/hf/config.h \
+	models/hf/families/deepseek2.c \
+	models/hf/families/gemma.c \
+	models/hf/families/gpt2.c \
+	models/hf/families/gpt_oss.c \
+	models/hf/families/llama.c \
+	models/hf/families/qwen35.c \
+	models/hf/fetch.c models/hf/fetch.h \
+	models/hf/front_matter.c models/hf/front_matter.h \
+	models/hf/local_paths.c models/hf/local_paths.h \
+	models/hf/mappings.c models/hf/mappings.h \
+	models/hf/names.c models/hf/names.h \
+	models/hf/partial.c models/hf/partial.h \
+	models/hf/rope_settings.c models/hf/rope_settings.h \
+	models/hf/rows.c models/hf/rows.h \
+	models/hf/safetensors.c models/hf/safetensors.h \
+	models/hf/sampling.c models/hf/sampling.h \
+	models/hf/settings.c models/hf/settings.h \
+	models/hf/side_files.c models/hf/side_files.h \
+	models/hf/tensors.c models/hf/tensors.h \
+	models/hf/tokenizer/added_tokens.c models/hf/tokenizer/added_tokens.h \
+	models/hf/tokenizer/byte_level.c models/hf/tokenizer/byte_level.h \
+	models/hf/tokenizer/characters.c models/hf/tokenizer/characters.h \
+	models/hf/tokenizer/files.c models/hf/tokenizer/files.h \
+	models/hf/tokenizer/roles.c models/hf/tokenizer/roles.h \
+	models/hf/tokenizer/sentencepiece.c models/hf/tokenizer/sentencepiece.h \
+	models/hf/tokenizer/stages.c models/hf/tokenizer/stages.h \
+	models/hf/tokenizer/tekken.c models/hf/tokenizer/tekken.h \
+	models/hf/tokenizer/templates.c models/hf/tokenizer/templates.h \
+	models/hf/tokenizer/token_list.c models/hf/tokenizer/token_list.h \
+	models/hf/tokenizer/tokenizer.c models/hf/tokenizer/tokenizer.h \
+	models/hf/tokenizer/tokenizer_json.c models/hf/tokenizer/tokenizer_json.h \
+	models/open.c models/open.h \
+	models/synth/blueprint.c \
+	models/synth/synth.c models/synth/synth.h \
+	models/synth/trainer.c models/synth/trainer.h

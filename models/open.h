@@ -1,0 +1,20 @@
+/* From what the user gives as MODEL to a source, and to a model that the engine can run. */
+#ifndef ASSAY_MODELS_OPEN_H
+#define ASSAY_MODELS_OPEN_H
+
+#include "engine/model.h"
+
+/* `spec` is a GGUF file, a checkpoint folder, or hf:OWNER/NAME[@REVISION]. */
+struct assay_source *assay_open_source(const char *spec, struct assay_error *err);
+
+/* A model and the source that it borrows. Start from {0}. */
+struct assay_loaded {
+    struct assay_source *source;
+    struct assay_model *model;
+};
+
+/* Unload it even if this fails. */
+int assay_load(struct assay_loaded *loaded, const char *spec, struct assay_error *err);
+void assay_unload(struct assay_loaded *loaded);
+
+#endif

@@ -1,0 +1,232 @@
+#include "quantize/allocate/sensitivity.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+#include "base/packet.h"
+#include "base/progress.h"
+#include "eval/identity.h"
+#include "quantize/allocate/probes.h"
+#include "quantize/encode/encoders.h"
+#include "quantize/facts.h"
+#include "quantize/gptq/gptq.h"
+#include "quantize/gptq/partial_model.h"
+#include "quantize/gptq/rounding.h"
+
+enum {
+    SAMPLE_ROWS = 32, /* of a tensor; but at least one of each matrix */
+    METHOD = 2,       /* raise it whenever the encoders or the measurement change */
+};
+
+static const struct assay_packet_kind kind = {"assay-sn", 1, "a model's sensitivities",
+                                              (size_t)1 << 30};
+
+bool assay_type_fits(const struct assay_type *type, const struct assay_tensor *tensor)
+{
+    return type->name && assay_is_quantized(type) && assay_can_encode(type) &&
+           assay_is_quantizable(tensor) && tensor->cols % type->block_weights == 0;
+}
+
+struct survey {
+    const struct assay_source *source;
+    size_t matrices;                  /* the most in a tensor */
+    struct assay_sensitivity *losses; /* [tensors][matrices], not yet in units of KLD */
+};
+
+struct sample {
+    const struct assay_sighting *sighting;
+    struct assay_matrix rows; /* on the host */
+    float share;              /* the matrix's rows for each of these */
+    struct assay_sensitivity *losses;
+    const struct assay_type *types[ASSAY_TYPE_LIMIT];
+    size_t type_count;
+};
+
+static int try_some_types(void *context, size_t index, struct assay_worker *worker,
+                          struct assay_error *err)
+{
+    const struct sample *sample = context;
+    const size_t first = index * worker->algebra->types_at_once, each = sample->rows.rows,
+                 count = assay_min(worker->algebra->types_at_once, sample->type_count - first);
+    const struct assay_rows rows = {
+        .tensor = sample->sighting->tensor,
+        .types = sample->types + first,
+        .type_count = count,
+        .w = assay_matrix_in(&worker->values, worker, count * each, sample->rows.cols, err),
+        .factor = sample->sighting->factor};
+    if (!rows.w.data)
+        return -1;
+    const struct assay_matrix original = assay_matrix_part(rows.w, 0, 0, 1, each * rows.w.cols);
+    worker->backend->upload(worker->backend, original.data, sample->rows.data,
+                            original.cols * sizeof(float));
+    for (size_t i = 1; i < count; i++)
+        assay_matrix_copy(worker, assay_matrix_part(rows.w, i * each, 0, 1, original.cols),
+                          original);
+    double losses[ASSAY_TYPE_LIMIT];
+    if (assay_round_rows(losses, worker, &rows, err) != 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        sample->losses->weights[rows.types[i]->id] = sample->share * (float)losses[i];
+    return 0;
+}
+
+/* The errors of an input's columns are taken to be independent. */
+static void weigh_noise(const struct sample *sample)
+{
+    const struct assay_moments *moments = sample->sighting->moments;
+    for (size_t i = 0; moments->matrices && i < ASSAY_ROUNDINGS; i++) {
+        double sum = 0;
+        for (size_t r = 0; r < sample->rows.rows; r++)
+            for (size_t j = 0; j < sample->rows.cols; j++) {
+                const double w = assay_matrix_row(sample->rows, r)[j];
+                sum += w * w * assay_matrix_row(moments->noise, i)[j];
+            }
+        sample->losses->inputs[i] =
+            (float)(sum * sample->share * moments->counts[sample->sighting->matrix] /
+                    (double)moments->noisy_rows);
+    }
+}
+
+static int try_types(void *watcher, struct assay_worker *worker, const struct assay_sighting *seen,
+                     struct assay_error *err)
+{
+    const struct survey *survey = watcher;
+    const size_t cols = seen->tensor->cols,
+                 tensor = (size_t)(seen->tensor - survey->source->tensors),
+                 rows = assay_min(assay_ceil_div(SAMPLE_ROWS * seen->rows, seen->tensor->rows),
+                                  seen->rows);
+    struct sample sample = {
+        .sighting = seen,
+        .rows = assay_matrix_at(assay_alloc(rows * cols, sizeof(float), err), rows, cols),
+        .share = (float)seen->rows / (float)rows,
+        .losses = &survey->losses[tensor * survey->matrices + seen->matrix]};
+    for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
+        if (assay_type_fits(&assay_types[id], seen->tensor))
+            sample.types[sample.type_count++] = &assay_types[id];
+    int status = sample.rows.data ? 0 : -1;
+    /* The rows are spread evenly, but not on one place in a head. */
+    for (size_t r = 0; r < rows && status == 0; r++)
+        status = assay_source_floats(survey->source, seen->tensor, assay_matrix_row(sample.rows, r),
+                                     seen->matrix * seen->rows + r * seen->rows / rows +
+                                         7 * r % (seen->rows / rows),
+                                     1, err);
+    if (status == 0) {
+        weigh_noise(&sample);
+        status =
+            assay_share_out(worker, try_some_types, &sample,
+                            assay_ceil_div(sample.type_count, worker->algebra->types_at_once), err);
+    }
+    free(sample.rows.data);
+    return status;
+}
+
+static void convert(struct assay_sensitivity *out, const struct assay_sensitivity *losses,
+                    size_t count, const struct assay_type *probe, double kld)
+{
+    double loss = 0;
+    for (size_t m = 0; m < count; m++)
+        loss += losses[m].weights[probe->id];
+    const double price = loss > 0 ? kld / loss : 0;
+    for (size_t m = 0; m < count; m++) {
+        for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
+            out->weights[id] += (float)(price * losses[m].weights[id]);
+        for (size_t i = 0; i < ASSAY_ROUNDINGS; i++)
+            out->inputs[i] += (float)(price * losses[m].inputs[i]);
+    }
+}
+
+/* Coarse, so that one tensor's effect stands clear of a GPU's noise and of a router's near-ties. */
+static const struct assay_type *probe_for(const struct assay_tensor *tensor)
+{
+    const struct assay_type *coarse = &assay_types[ASSAY_Q3_K], *narrow = &assay_types[ASSAY_Q4_0];
+    return assay_type_fits(coarse, tensor)   ? coarse
+           : assay_type_fits(narrow, tensor) ? narrow
+                                             : NULL;
+}
+
+static int measure(struct assay_sensitivity *out, const struct assay_model *model,
+                   const struct assay_chunks *chunks, struct assay_worker *chief,
+                   const char *folder, struct assay_error *err)
+{
+    const size_t count = model->source->tensor_count,
+                 matrices = assay_max(model->shape.experts,
+                                      model->shape.latent.rank ? model->shape.heads : 1);
+    struct survey survey = {model->source, matrices,
+                            assay_alloc(count * matrices, sizeof *survey.losses, err)};
+    const struct assay_type **probes = assay_alloc(count, sizeof(struct assay_type *), err);
+    double *klds = assay_alloc(count, sizeof *klds, err);
+    for (size_t i = 0; probes && i < count; i++)
+        probes[i] = probe_for(&model->source->tensors[i]);
+    struct assay_source *draft =
+        survey.losses && probes && klds
+            ? assay_draft_open(model->source, probes, (struct assay_draft_place){.folder = folder},
+                               err)
+            : NULL;
+    int status = -1;
+    if (draft && assay_walk(&(struct assay_making){model, chief, &draft, 1, try_types, &survey},
+                            chunks, err) == 0)
+        status = assay_probe_tensors(klds, model, draft, chunks, chief->backend, err);
+    for (size_t i = 0; i < count && status == 0; i++)
+        if (probes[i])
+            convert(&out[i], &survey.losses[i * matrices], matrices, probes[i], klds[i]);
+    assay_source_close(draft);
+    free(klds);
+    free((void *)probes);
+    free(survey.losses);
+    return status;
+}
+
+static int cache_path(char path[PATH_MAX], const struct assay_model_key *key,
+                      const struct assay_chunks *chunks, struct assay_error *err)
+{
+    const uint64_t words[] = {
+        key->words[0],
+        key->words[1],
+        chunks->context,
+        METHOD,
+        sizeof(struct assay_sensitivity),
+        XXH3_64bits(chunks->tokens, chunks->count * chunks->context * sizeof *chunks->tokens)};
+    const XXH128_hash_t hash = XXH3_128bits(words, sizeof words);
+    char name[64];
+    snprintf(name, sizeof name, "sensitivities/%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64,
+             (uint64_t)hash.low64);
+    return assay_cache_path(path, name, err);
+}
+
+struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
+                                              const struct assay_chunks *chunks,
+                                              struct assay_worker *chief, const char *folder,
+                                              struct assay_error *err)
+{
+    const size_t bytes = model->source->tensor_count * sizeof(struct assay_sensitivity);
+    struct assay_model_key key;
+    if (assay_model_key_of(&key, model, err) != 0)
+        return NULL;
+    struct assay_buffer content = {0};
+    struct assay_error problem;
+    char path[PATH_MAX];
+    const bool has_path = cache_path(path, &key, chunks, &problem) == 0;
+    if (has_path && assay_packet_read(&content, path, &kind, &problem) == 0 &&
+        content.size == bytes) {
+        assay_mark_read(path);
+        return (struct assay_sensitivity *)content.data;
+    }
+    assay_buffer_free(&content);
+    if (assay_buffer_resize(&content, bytes, err) != 0 ||
+        measure((struct assay_sensitivity *)content.data, model, chunks, chief, folder, err) != 0)
+        assay_buffer_free(&content);
+    else if (!has_path || assay_packet_write(path, &kind, &content, &problem) != 0)
+        assay_note("the sensitivities are not kept for next time: %s", problem.message);
+    return (struct assay_sensitivity *)content.data;
+}
+
+double assay_expected_kld(const struct assay_sensitivity *sensitivity,
+                          const struct assay_type *type, enum assay_activations activations)
+{
+    double kld = sensitivity->weights[type->id];
+    for (size_t i = 0; i < ASSAY_ROUNDINGS; i++)
+        kld += assay_input_rounding(activations, type) == assay_byte_roundings[i]
+                   ? sensitivity->inputs[i]
+                   : 0;
+    return kld;
+}

@@ -1,0 +1,33 @@
+/* What each tensor would add to the KLD in each type.
+ *
+ * Some of its rows are really encoded in every type, which gives its loss against the Hessian. Then
+ * the whole of it, in one coarse type, goes into the otherwise original model, and the KLD that is
+ * measured there says what a unit of that loss costs. */
+#ifndef ASSAY_QUANTIZE_ALLOCATE_SENSITIVITY_H
+#define ASSAY_QUANTIZE_ALLOCATE_SENSITIVITY_H
+
+#include "datasets/chunks.h"
+#include "engine/activations.h"
+#include "engine/model.h"
+#include "quantize/gptq/hessian.h"
+
+struct assay_sensitivity {
+    float weights[ASSAY_TYPE_LIMIT]; /* from rounding them */
+    float inputs[ASSAY_ROUNDINGS];   /* from each of assay_byte_roundings */
+};
+
+/* Whether `tensor` can be encoded as `type`, which may be a gap in the table. */
+bool assay_type_fits(const struct assay_type *type, const struct assay_tensor *tensor);
+
+/* One for each tensor of the model's source, to be released with free(). They are kept in the
+ * cache, by the model's content and the tokens. Scratch files go to `folder`. */
+struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
+                                              const struct assay_chunks *chunks,
+                                              struct assay_worker *chief, const char *folder,
+                                              struct assay_error *err);
+
+/* The KLD that is expected of a tensor in `type`. */
+double assay_expected_kld(const struct assay_sensitivity *sensitivity,
+                          const struct assay_type *type, enum assay_activations activations);
+
+#endif

@@ -1,0 +1,83 @@
+/* Encoding with feedback on the GPU. A thread takes one row of a panel, with the CPU's own code.
+ * The threads of a warp have one type, and read the same pulls.
+ *
+ * A row is one long chain of dependent steps, so a launch takes about as long for a few rows as for
+ * thousands. Blocks are single warps, to spread them over the multiprocessors. */
+#include "kernels/cuda/common.cuh"
+#include "quantize/cuda/internal.h"
+#include "quantize/cuda/neighbours.cuh"
+#include "quantize/encode/lattices.h"
+#include "quantize/encode/panel.h"
+#include "quantize/encode/sub_blocks.h"
+#include "quantize/encode/two_scales.h"
+
+namespace
+{
+
+__device__ const assay_encoder encoders[] = {
+#define ENCODER(type, fit, quick_fit, code, form) {fit, nullptr, code, form, nullptr},
+#include "quantize/encode/list.h"
+#undef ENCODER
+};
+
+const assay_type_id encoded_types[] = {
+#define ENCODER(type, fit, quick_fit, code, form) type,
+#include "quantize/encode/list.h"
+};
+
+struct choices {
+    struct {
+        uint16_t encoder, block_weights, block_bytes;
+    } of[ASSAY_COUNT(encoded_types)];
+};
+
+/* The grid is (rows of a type, types). */
+__global__ void __launch_bounds__(WARP)
+    panel_kernel(const __grid_constant__ assay_panel_job job, const __grid_constant__ choices types)
+{
+    const size_t each = job.w.rows / job.type_count, own = blockIdx.x * WARP + threadIdx.x,
+                 r = blockIdx.y * each + own;
+    if (own >= each)
+        return;
+    const auto type = types.of[blockIdx.y];
+    assay_panel panel;
+    panel.count = (int)job.w.cols;
+    panel.block_weights = type.block_weights;
+    panel.block_bytes = type.block_bytes;
+    panel.w = job.weights;
+    panel.pulls = job.pulls;
+    for (int j = 0; j < panel.count; j++)
+        panel.x[j] = job.moved.data[r * job.moved.stride + j];
+    job.losses[r] +=
+        encode_panel(job.out + r * job.out_stride + job.at / type.block_weights * type.block_bytes,
+                     &encoders[type.encoder], &panel);
+    float *w = job.w.data + r * job.w.stride;
+    for (int j = 0; j < panel.count; j++) {
+        if (!isfinite(w[j]))
+            job.losses[job.w.rows] = 1;
+        w[j] -= panel.x[j];
+    }
+}
+
+} // namespace
+
+void assay_load_panel_neighbours_cuda(assay_backend *backend, int lattice, const void *neighbours)
+{
+    upload_neighbours(backend, lattice, neighbours);
+}
+
+void assay_round_panel_cuda(assay_backend *backend, const assay_panel_job *job)
+{
+    choices types = {};
+    for (size_t i = 0; i < job->type_count; i++) {
+        const assay_type *type = job->types[i];
+        uint16_t encoder = 0;
+        while (encoder < ASSAY_COUNT(encoded_types) && encoded_types[encoder] != type->id)
+            encoder++;
+        assert(i < ASSAY_COUNT(types.of) && encoder < ASSAY_COUNT(encoded_types));
+        types.of[i] = {encoder, (uint16_t)type->block_weights, (uint16_t)type->block_bytes};
+    }
+    launch(backend, "panel", panel_kernel,
+           dim3(blocks_for(job->w.rows / job->type_count, WARP), (unsigned)job->type_count), WARP,
+           0, *job, types);
+}

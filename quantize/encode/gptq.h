@@ -1,0 +1,54 @@
+/* Encoding with feedback: what rounding leaves of each value moves the values after it, so that
+ * they make up for it (GPTQ; Frantar, Ashkboos, Hoefler and Alistarh, 2022).
+ *
+ * A scale that suits a run's values as they stand is no longer the best once they move. So each run
+ * tries several stored scales near the fitted one, feedback and all, and keeps the one that loses
+ * least. */
+#ifndef ASSAY_QUANTIZE_ENCODE_GPTQ_H
+#define ASSAY_QUANTIZE_ENCODE_GPTQ_H
+
+#include "quantize/encode/search.h"
+
+enum {
+    ASSAY_PANEL = 256 /* columns that are encoded together; a multiple of every block */
+};
+
+struct assay_panel {
+    float x[ASSAY_PANEL];
+    int count; /* a whole number of blocks */
+    int block_weights, block_bytes;
+    const float *w; /* the importance of what is left of each value */
+    /* [count][ASSAY_PANEL]: what is left of x[j], times pulls[j][k], leaves x[k]. */
+    const float *pulls;
+};
+
+/* A run's values are scale * level + offset. */
+struct assay_grid {
+    float scale, offset;
+};
+
+struct assay_steps {
+    int scale, offset;
+};
+
+/* How a type's blocks divide into runs that have a scale of their own. */
+struct assay_run_form {
+    int length;
+    /* Moves the scale and offset of run `s` as far as they will go, and returns them as stored. A
+     * codebook type returns zeros. */
+    struct assay_grid (*move)(void *block, int s, struct assay_steps by);
+    struct levels levels;
+    bool has_offset;
+    /* Of a codebook type alone: the values in a point, and the decoder of 8 values. */
+    int dims;
+    void (*decode)(float *out, const void *block, int g);
+};
+
+/* The three kinds of form, as list.h writes them. */
+/* clang-format off */
+#define SCALED(length, move, kind, low, high) {length, move, {kind, low, high}, false, 0, NULL}
+#define SHIFTED(length, move, kind, low, high) {length, move, {kind, low, high}, true, 0, NULL}
+#define POINTS(length, move, dims, decode) {length, move, {EVEN, 0, 0}, false, dims, decode}
+/* clang-format on */
+
+#endif

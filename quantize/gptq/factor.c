@@ -1,0 +1,158 @@
+#include "quantize/gptq/factor.h"
+
+#include "base/sort.h"
+
+enum {
+    ATTEMPTS = 12
+};
+
+static size_t last_panel(size_t cols)
+{
+    return (cols - 1) / ASSAY_PANEL * ASSAY_PANEL;
+}
+
+/* The weights follow the pulls, so that one copy moves both. */
+static int lay_out(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
+                   size_t part_rows, struct assay_error *err)
+{
+    const struct assay_matrix all =
+        assay_zeros_in(&worker->factor, worker, ASSAY_PANEL + 1 + part_rows, cols, err);
+    if (!all.data)
+        return -1;
+    *factor = (struct assay_factor){
+        .parts = assay_matrix_at(part_rows ? assay_matrix_row(all, ASSAY_PANEL + 1) : NULL,
+                                 part_rows, cols),
+        .pulls = assay_matrix_at(all.data, cols, ASSAY_PANEL),
+        .weights = assay_matrix_row(all, ASSAY_PANEL),
+        .unit = 1};
+    return 0;
+}
+
+/* From the last panel to the first, each taken out of those before it. Each U goes to the pulls as
+ * well. `root` is as tall as the Hessian, and a panel wide. */
+static void decompose(struct assay_worker *worker, const struct assay_factor *factor,
+                      struct assay_matrix root)
+{
+    const struct assay_matrix h = factor->parts;
+    for (size_t end = h.cols, at; end; end = at) {
+        root.rows = at = last_panel(end);
+        const size_t n = root.cols = end - at;
+        const struct assay_matrix corner = assay_matrix_part(h, at, at, n, n),
+                                  above = assay_matrix_part(h, 0, at, at, n),
+                                  u = assay_matrix_part(factor->pulls, at, 0, n, n);
+        worker->algebra->inverse_root(worker->backend, u, corner);
+        assay_matrix_copy(worker, corner, u);
+        assay_product(worker, root, 0, 1, above, assay_transposed(u));
+        assay_add_square(worker, assay_matrix_part(h, 0, 0, at, at), -1, root);
+        assay_product(worker, above, 0, 1, root, u);
+    }
+}
+
+/* Turns the rows of each U, on the host, into pulls and the weights after them. Returns the unit,
+ * or 0 if a value is not finite. */
+static double derive_pulls(float *rows, size_t cols)
+{
+    float least = INFINITY, *weights = rows + cols * ASSAY_PANEL;
+    int finite = 1;
+    for (size_t j = 0; j < cols; j++) {
+        float *u = rows + j * ASSAY_PANEL;
+        const float own = weights[j] = u[j % ASSAY_PANEL];
+        least = fminf(least, own);
+        for (size_t k = 0; k < ASSAY_PANEL; k++) {
+            finite &= fabsf(u[k] / own) < INFINITY;
+            u[k] = k > j % ASSAY_PANEL ? u[k] / own : 0;
+        }
+    }
+    for (size_t j = 0; j < cols; j++)
+        weights[j] = fmaxf(least / weights[j] * (least / weights[j]), 1e-9f);
+    return finite ? 1 / ((double)least * least) : 0;
+}
+
+/* The median of the diagonal, but never a negligible value; NaN if one is not finite. */
+static float usual_value(const float *diagonal, float *spare, size_t cols)
+{
+    for (size_t j = 0; j < cols; j++)
+        if (!isfinite(diagonal[j]))
+            return NAN;
+    assay_sort_floats(memcpy(spare, diagonal, cols * sizeof *spare), cols);
+    return fmaxf(fmaxf(spare[cols / 2], 1e-7f * spare[cols - 1]), 1e-20f);
+}
+
+/* `host` has room for the pulls, the weights and the diagonal. */
+static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
+                       struct assay_matrix hessian, float damping, float *host,
+                       struct assay_error *err)
+{
+    struct assay_backend *backend = worker->backend;
+    const size_t cols = hessian.cols;
+    const struct assay_matrix spare =
+                                  assay_matrix_in(&worker->spare, worker, cols, ASSAY_PANEL, err),
+                              column = assay_matrix_at(spare.data, cols, 1);
+    float *diagonal = host + cols * (ASSAY_PANEL + 1);
+    if (!spare.data || lay_out(factor, worker, cols, cols, err) != 0)
+        return -1;
+    assay_matrix_copy(worker, column, assay_diagonal(hessian));
+    if (assay_matrix_fetch(diagonal, worker, column, err) != 0)
+        return -1;
+    damping *= usual_value(diagonal, host, cols);
+    float more = 0; /* as a share of the diagonal */
+    for (int attempt = 0; attempt < ATTEMPTS && !isnan(damping); attempt++) {
+        for (size_t j = 0; j < cols; j++)
+            host[j] = diagonal[j] + (damping + more * diagonal[j]);
+        backend->upload(backend, column.data, host, cols * sizeof *host);
+        assay_matrix_copy(worker, factor->parts, hessian);
+        assay_matrix_copy(worker, assay_diagonal(factor->parts), column);
+        decompose(worker, factor, spare);
+        if (assay_matrix_fetch(host, worker, factor->pulls, err) != 0)
+            return -1;
+        factor->unit = derive_pulls(host, cols);
+        if (factor->unit > 0) {
+            backend->upload(backend, factor->pulls.data, host,
+                            cols * (ASSAY_PANEL + 1) * sizeof *host);
+            return 0;
+        }
+        more = more > 0 ? 10 * more : 1e-5f;
+    }
+    return assay_fail(err, "its inputs on the calibration text are too large or not finite");
+}
+
+int assay_factor_make(struct assay_factor *factor, struct assay_worker *worker,
+                      struct assay_matrix hessian, float damping, struct assay_error *err)
+{
+    float *host = assay_alloc(hessian.cols, (ASSAY_PANEL + 2) * sizeof *host, err);
+    const int status = host ? factor_with(factor, worker, hessian, damping, host, err) : -1;
+    free(host);
+    return status;
+}
+
+int assay_factor_identity(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
+                          struct assay_error *err)
+{
+    float *ones = assay_alloc(cols, sizeof *ones, err);
+    const int status = ones ? lay_out(factor, worker, cols, 0, err) : -1;
+    for (size_t j = 0; ones && j < cols; j++)
+        ones[j] = 1;
+    if (status == 0)
+        worker->backend->upload(worker->backend, factor->weights, ones, cols * sizeof *ones);
+    free(ones);
+    return status;
+}
+
+int assay_factor_solve(struct assay_worker *worker, struct assay_matrix c,
+                       const struct assay_factor *factor, struct assay_error *err)
+{
+    struct assay_matrix spare = assay_matrix_in(&worker->spare, worker, c.rows, ASSAY_PANEL, err);
+    if (!spare.data)
+        return -1;
+    for (size_t end = c.cols, at; end; end = at) {
+        at = last_panel(end);
+        const size_t n = spare.cols = end - at;
+        const struct assay_matrix panel = assay_matrix_part(c, 0, at, c.rows, n),
+                                  u = assay_matrix_part(factor->parts, at, at, n, n);
+        assay_product(worker, assay_matrix_part(c, 0, 0, c.rows, at), 1, -1, panel,
+                      assay_transposed(assay_matrix_part(factor->parts, 0, at, at, n)));
+        assay_product(worker, spare, 0, 1, panel, assay_transposed(u));
+        assay_product(worker, panel, 0, 1, spare, u);
+    }
+    return 0;
+}

@@ -1,0 +1,216 @@
+#include "quantize/gptq/group.h"
+
+#include "quantize/facts.h"
+#include "quantize/gptq/partial_model.h"
+#include "quantize/gptq/rounding.h"
+
+enum {
+    STRIP_WEIGHTS = 16 << 20 /* at most */
+};
+
+static size_t index_of(const struct assay_making *making, const struct assay_tensor *tensor)
+{
+    return (size_t)(tensor - making->model->source->tensors);
+}
+
+static const struct assay_type *type_in(const struct assay_making *making, size_t draft,
+                                        const struct assay_tensor *tensor)
+{
+    return assay_draft_type(making->drafts[draft], index_of(making, tensor));
+}
+
+bool assay_is_drafted(const struct assay_making *making, const struct assay_tensor *tensor)
+{
+    if (!making->drafts)
+        return tensor && assay_is_quantizable(tensor);
+    for (size_t d = 0; tensor && d < making->draft_count; d++)
+        if (type_in(making, d, tensor))
+            return true;
+    return false;
+}
+
+bool assay_next_group(struct assay_group *group, enum assay_role *role,
+                      const struct assay_making *making, const struct assay_stage *stage)
+{
+    *group = (struct assay_group){.stage = stage};
+    for (; *role < ASSAY_ROLE_LIMIT && group->count < ASSAY_MAX_READERS; ++*role) {
+        if (!assay_is_drafted(making, stage->weights[*role]))
+            continue;
+        const enum assay_role first = group->roles[0], read = assay_role_read(stage, *role);
+        if (group->count && (!read || read != assay_role_read(stage, first) ||
+                             assay_roles[*role].stack != assay_roles[first].stack))
+            break;
+        group->roles[group->count] = *role;
+        group->tensors[group->count++] = stage->weights[*role];
+    }
+    return group->count > 0;
+}
+
+static size_t matrices_in(const struct assay_group *group, const struct assay_making *making)
+{
+    return assay_shape_dim(&making->model->shape, assay_roles[group->roles[0]].stack, 0);
+}
+
+size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
+{
+    const struct assay_model *model = making->model;
+    size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0;
+    for (size_t layer = 0; layer < model->shape.layers; layer++) {
+        struct assay_group group;
+        size_t own = 0;
+        for (enum assay_role role = 0;
+             assay_next_group(&group, &role, making, &model->layers[layer]);) {
+            const size_t cols = group.tensors[0]->cols, matrices = matrices_in(&group, making);
+            size_t *side = matrices > 1 ? &widest_stack : &widest;
+            *side = assay_max(*side, cols);
+            own += assay_moments_bytes(cols, matrices);
+            for (size_t i = 0; i < group.count; i++) {
+                const size_t rows = group.tensors[i]->rows / matrices;
+                largest = assay_max(largest, rows * cols);
+                longest = assay_max(longest, assay_max(rows, cols));
+            }
+        }
+        sums = assay_max(sums, own);
+    }
+    const size_t tile = making->chief->backend->best.tile_rows * longest,
+                 floats =
+                     widest * widest + tile + (refitting ? tile + ASSAY_MAX_READERS * largest : 0),
+                 each = widest_stack * widest_stack + 2 * assay_min(largest, STRIP_WEIGHTS);
+    return sums + (floats + ASSAY_CARD_WORKERS * each) * sizeof(float);
+}
+
+int assay_group_open(struct assay_group *group, const struct assay_making *making, size_t context,
+                     struct assay_error *err)
+{
+    const struct assay_role_info *info = &assay_roles[group->roles[0]];
+    const bool attended = info->reads == ASSAY_ATTN_NORM && info->organ != ASSAY_OF_DELTA_NET;
+    return assay_moments_open(&group->moments, making->chief, group->tensors[0]->cols,
+                              matrices_in(group, making), attended ? context : 0, err);
+}
+
+void assay_group_free(struct assay_group *group)
+{
+    for (size_t i = 0; group->moments.chief && i < group->count; i++)
+        assay_area_release(&group->want_memory[i], group->moments.chief->backend);
+    assay_moments_free(&group->moments);
+    *group = (struct assay_group){0};
+}
+
+struct encoding {
+    const struct assay_making *making;
+    const struct assay_type *type; /* which several drafts may want */
+    const struct assay_sighting *sighting;
+    struct assay_matrix wants;
+    size_t strip_rows;
+};
+
+static int save_blocks(const struct encoding *job, struct assay_worker *worker, size_t first,
+                       size_t rows, struct assay_error *err)
+{
+    const struct assay_making *making = job->making;
+    const struct assay_tensor *tensor = job->sighting->tensor;
+    const size_t bytes = assay_row_bytes(job->type, rows * tensor->cols);
+    void *host = assay_alloc(bytes, 1, err);
+    int status =
+        host ? worker->backend->download(worker->backend, host, worker->blocks.data, bytes, err)
+             : -1;
+    for (size_t d = 0; d < making->draft_count && status == 0; d++)
+        if (type_in(making, d, tensor) == job->type)
+            status = assay_draft_write(making->drafts[d], index_of(making, tensor), host, first,
+                                       rows, err);
+    free(host);
+    return status;
+}
+
+static int encode_strip(void *context, size_t index, struct assay_worker *worker,
+                        struct assay_error *err)
+{
+    const struct encoding *job = context;
+    const struct assay_sighting *seen = job->sighting;
+    const struct assay_tensor *tensor = seen->tensor;
+    const size_t row = index * job->strip_rows,
+                 count = assay_min(job->strip_rows, seen->rows - row),
+                 first = seen->matrix * seen->rows + row;
+    struct assay_view values;
+    if (assay_worker_read(&values, worker, job->making->model->source, tensor, first, count, err) !=
+        0)
+        return -1;
+    struct assay_rows rows = {.tensor = tensor,
+                              .types = &job->type,
+                              .type_count = 1,
+                              .w = assay_matrix_at(values.data, count, tensor->cols),
+                              .factor = seen->factor};
+    rows.w.stride = values.stride / sizeof(float);
+    if (job->wants.data) {
+        rows.shift = assay_matrix_part(job->wants, row, 0, count, tensor->cols);
+        if (assay_factor_solve(worker, rows.shift, seen->factor, err) != 0)
+            return -1;
+    }
+    return assay_round_rows(&(double){0}, worker, &rows, err) != 0
+               ? -1
+               : save_blocks(job, worker, first, count, err);
+}
+
+static int encode_matrix(const struct assay_making *making, struct assay_worker *worker,
+                         const struct assay_sighting *seen, struct assay_matrix wants,
+                         struct assay_error *err)
+{
+    const size_t rows =
+        assay_min(worker->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, seen->tensor->cols));
+    bool done[ASSAY_TYPE_LIMIT] = {0};
+    for (size_t d = 0; d < making->draft_count; d++) {
+        const struct assay_type *type = type_in(making, d, seen->tensor);
+        if (!type || done[type->id])
+            continue;
+        done[type->id] = true;
+        if (assay_share_out(worker, encode_strip,
+                            &(struct encoding){making, type, seen, wants, rows},
+                            assay_ceil_div(seen->rows, rows), err) != 0)
+            return -1;
+    }
+    return making->watch ? making->watch(making->watcher, worker, seen, err) : 0;
+}
+
+struct sharing {
+    const struct assay_group *group;
+    const struct assay_making *making;
+};
+
+/* The matrix of that number in each of the group's tensors. */
+static int encode_alike(void *context, size_t matrix, struct assay_worker *worker,
+                        struct assay_error *err)
+{
+    const struct assay_group *group = ((const struct sharing *)context)->group;
+    const struct assay_making *making = ((const struct sharing *)context)->making;
+    const struct assay_moments *moments = &group->moments;
+    const bool looked_up = group->tensors[0] == making->model->embedding.weights[ASSAY_TOKEN_EMBD];
+    struct assay_factor factor;
+    if ((moments->matrices
+             ? assay_moments_factor(&factor, worker, moments, matrix, looked_up, err)
+             : assay_factor_identity(&factor, worker, group->tensors[0]->cols, err)) != 0)
+        return assay_fail_in(err, group->tensors[0]->name);
+    for (size_t i = 0; i < group->count; i++) {
+        const struct assay_sighting seen = {
+            group->tensors[i], matrix, group->tensors[i]->rows / assay_max(moments->matrices, 1),
+            &factor, moments};
+        if (encode_matrix(making, worker, &seen, group->wants[i], err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+int assay_group_encode(struct assay_group *group, const struct assay_making *making,
+                       struct assay_error *err)
+{
+    struct sharing job = {group, making};
+    assay_moments_close(&group->moments);
+    /* Threads share the experts of a stack, or else the rows of one matrix. */
+    if ((group->moments.matrices > 1
+             ? assay_share_out(making->chief, encode_alike, &job, group->moments.matrices, err)
+             : encode_alike(&job, 0, making->chief, err)) != 0)
+        return -1;
+    for (size_t d = 0; d < making->draft_count; d++)
+        for (size_t i = 0; i < group->count; i++)
+            assay_draft_show(making->drafts[d], index_of(making, group->tensors[i]), true);
+    return 0;
+}

@@ -1,0 +1,56 @@
+/* What the calibration text shows of one input: the sum over tokens of x^T x, which is the Hessian
+ * of every matrix that reads it. Each of a stack of experts has its own, from the tokens that it
+ * got, weighted as the router weighs its result. */
+#ifndef ASSAY_QUANTIZE_GPTQ_HESSIAN_H
+#define ASSAY_QUANTIZE_GPTQ_HESSIAN_H
+
+#include "quantize/gptq/factor.h"
+
+enum {
+    ASSAY_ROUNDINGS = 3
+};
+
+/* llama.cpp's roundings of an input to 8 bits. */
+extern const enum assay_rounding assay_byte_roundings[ASSAY_ROUNDINGS];
+
+/* Start from {0}, and free them whatever happens. */
+struct assay_moments {
+    struct assay_worker *chief;
+    size_t matrices;
+    struct assay_area memory;
+    struct assay_matrix sums; /* upper triangles, one below another; after a stack's, their total */
+    double *counts;           /* of tokens, weighted likewise */
+    /* For each of those roundings, the squared error of each column, summed over some rows. It is
+     * on the host. */
+    struct assay_matrix noise;
+    size_t noisy_rows, picks;
+    size_t sink_every; /* the context, for the input of attention; otherwise 0 */
+    struct assay_buffer fetched;
+};
+
+/* What the sums take, on the device. */
+size_t assay_moments_bytes(size_t cols, size_t matrices);
+
+int assay_moments_open(struct assay_moments *moments, struct assay_worker *chief, size_t cols,
+                       size_t matrices, size_t sink_every, struct assay_error *err);
+void assay_moments_free(struct assay_moments *moments);
+
+/* Adds the input of `product`. Unless that is of experts, it is left as it was counted in the
+ * chief's `values`. */
+int assay_moments_add(struct assay_moments *moments, const struct assay_op *product,
+                      struct assay_error *err);
+
+/* Adds some rows of `in` to the noise. */
+int assay_moments_add_noise(struct assay_moments *moments, const struct assay_view *in,
+                            struct assay_error *err);
+
+/* Ends the counting. An expert's Hessian is drawn toward the layer's, which matters if it got few
+ * tokens. */
+void assay_moments_close(struct assay_moments *moments);
+
+/* A table that is looked up as well needs every column alike, and so is damped far more. */
+int assay_moments_factor(struct assay_factor *factor, struct assay_worker *worker,
+                         const struct assay_moments *moments, size_t matrix, bool looked_up,
+                         struct assay_error *err);
+
+#endif

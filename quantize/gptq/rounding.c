@@ -1,0 +1,54 @@
+#include "quantize/gptq/rounding.h"
+
+#include "quantize/offload.h"
+
+static int add_up(double *losses, struct assay_worker *worker, const struct assay_rows *rows,
+                  struct assay_matrix results, struct assay_error *err)
+{
+    const size_t count = rows->w.rows;
+    float *each = assay_alloc(results.rows, sizeof *each, err);
+    int status = each ? assay_matrix_fetch(each, worker, results, err) : -1;
+    if (status == 0 && each[count] != 0)
+        status = assay_refuse_weight(rows->tensor, err);
+    memset(losses, 0, rows->type_count * sizeof *losses);
+    for (size_t r = 0; r < count && status == 0; r++)
+        losses[r * rows->type_count / count] += rows->factor->unit * each[r];
+    free(each);
+    return status;
+}
+
+int assay_round_rows(double *losses, struct assay_worker *worker, const struct assay_rows *rows,
+                     struct assay_error *err)
+{
+    const struct assay_matrix w = rows->w, results = assay_zeros_in(&worker->results, worker,
+                                                                    w.rows + 1, 1, err);
+    const struct assay_factor *factor = rows->factor;
+    struct assay_panel_job job = {
+        .types = rows->types,
+        .type_count = rows->type_count,
+        .moved = assay_matrix_in(&worker->spare, worker, w.rows, ASSAY_PANEL, err),
+        .losses = results.data};
+    for (size_t i = 0; i < rows->type_count; i++) {
+        assay_worker_prepare(worker, rows->types[i]);
+        job.out_stride = assay_max(job.out_stride, assay_row_bytes(rows->types[i], w.cols));
+    }
+    if (!results.data || !job.moved.data ||
+        assay_area_reserve(&worker->blocks, worker->backend, w.rows * job.out_stride, err) != 0)
+        return -1;
+    job.out = worker->blocks.data;
+    for (; job.at < w.cols; job.at += ASSAY_PANEL) {
+        const size_t at = job.at, n = job.moved.cols = assay_min(ASSAY_PANEL, w.cols - at);
+        job.w = assay_matrix_part(w, 0, at, w.rows, n);
+        job.weights = factor->weights + at;
+        job.pulls = assay_matrix_row(factor->pulls, at);
+        assay_matrix_copy(worker, job.moved, job.w);
+        if (factor->parts.data)
+            assay_product(worker, job.moved, 1, 1, assay_matrix_part(w, 0, 0, w.rows, at),
+                          assay_matrix_part(factor->parts, 0, at, at, n));
+        if (rows->shift.data)
+            assay_matrix_add(worker, job.moved, 1, 1,
+                             assay_matrix_part(rows->shift, 0, at, w.rows, n));
+        worker->algebra->round_panel(worker->backend, &job);
+    }
+    return add_up(losses, worker, rows, results, err);
+}

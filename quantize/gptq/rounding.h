@@ -1,0 +1,21 @@
+/* Rounding rows of a matrix against the Hessian of its input. */
+#ifndef ASSAY_QUANTIZE_GPTQ_ROUNDING_H
+#define ASSAY_QUANTIZE_GPTQ_ROUNDING_H
+
+#include "quantize/gptq/factor.h"
+
+struct assay_rows {
+    const struct assay_tensor *tensor;     /* for messages */
+    const struct assay_type *const *types; /* quantized; each takes an equal share of the rows */
+    size_t type_count;
+    struct assay_matrix w; /* their errors take their place */
+    const struct assay_factor *factor;
+    struct assay_matrix shift; /* from assay_factor_solve, or without data */
+};
+
+/* Sets the loss of each type, and refuses a weight that is not finite. The rows of a lone type are
+ * left in `worker->blocks`, without gaps. */
+int assay_round_rows(double *losses, struct assay_worker *worker, const struct assay_rows *rows,
+                     struct assay_error *err);
+
+#endif

@@ -1,0 +1,165 @@
+#include "quantize/imatrix/collect.h"
+
+#include <string.h>
+
+#include "engine/fit.h"
+#include "kernels/area.h"
+
+struct tally {
+    const struct assay_tensor *tensor; /* NULL where nothing is counted */
+    struct assay_view sums;            /* as SQUARES takes them */
+    enum assay_role use;               /* whose product is counted */
+};
+
+struct calibration {
+    const struct assay_model *model;
+    struct assay_backend *backend;
+    struct tally *tallies; /* [layer][role], and last the head's */
+    size_t count, bytes;
+    struct assay_area memory;
+};
+
+static void add_tally(struct calibration *job, struct tally *tally, const struct assay_stage *stage,
+                      enum assay_role role)
+{
+    const struct assay_tensor *tensor = stage->weights[role];
+    const size_t matrices = assay_shape_dim(&job->model->shape, assay_roles[role].stack, 0);
+    *tally =
+        (struct tally){tensor, assay_view_of(&assay_types[ASSAY_F64], matrices, tensor->cols + 1),
+                       assay_uses_of(stage, role).roles[0]};
+    job->bytes += matrices * tally->sums.stride;
+}
+
+static int lay_out(struct calibration *job, struct assay_error *err)
+{
+    const struct assay_model *model = job->model;
+    job->count = model->shape.layers * ASSAY_ROLE_LIMIT + 1;
+    job->tallies = assay_alloc(job->count, sizeof *job->tallies, err);
+    if (!job->tallies)
+        return -1;
+    for (size_t i = 0; i + 1 < job->count; i++) {
+        const struct assay_stage *stage = &model->layers[i / ASSAY_ROLE_LIMIT];
+        const enum assay_role role = (enum assay_role)(i % ASSAY_ROLE_LIMIT);
+        if (stage->weights[role] && assay_roles[role].form == ASSAY_MATRIX)
+            add_tally(job, &job->tallies[i], stage, role);
+    }
+    add_tally(job, &job->tallies[job->count - 1], &model->head, ASSAY_OUTPUT);
+
+    void *zeros = assay_alloc(job->bytes, 1, err);
+    int status = zeros ? assay_area_fill(&job->memory, job->backend, zeros, job->bytes, err) : -1;
+    free(zeros);
+    for (size_t i = 0, at = 0; i < job->count && status == 0; i++) {
+        job->tallies[i].sums.data = (char *)job->memory.data + at;
+        at += job->tallies[i].sums.rows * job->tallies[i].sums.stride;
+    }
+    return status;
+}
+
+static void count_squares(struct assay_backend *backend, const struct tally *tally,
+                          const struct assay_op *product)
+{
+    assay_run(backend, &(struct assay_op){.kind = ASSAY_OP_SQUARES,
+                                          .name = tally->tensor->name,
+                                          .layer = product->layer,
+                                          .out = tally->sums,
+                                          .in = product->in,
+                                          .routing = product->routing});
+}
+
+static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
+{
+    const struct calibration *job = observer;
+    if (!assay_products_in(op) || op->layer < 0)
+        return;
+    for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+        const struct tally *tally = &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role];
+        const struct assay_role_info *use = &assay_roles[tally->use];
+        const char *name = op->kind == ASSAY_OP_GATED ? use->gated : use->name;
+        if (tally->tensor && name && strcmp(op->name, name) == 0)
+            count_squares(backend, tally, op);
+    }
+}
+
+static int run_wave(struct calibration *job, struct assay_pass *pass, struct assay_chunks wave,
+                    struct assay_progress *progress, struct assay_error *err)
+{
+    if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0)
+        return -1;
+    size_t rows = wave.count * wave.context, tile = job->backend->pace.tile_rows;
+    for (size_t row = 0; row < rows; row += tile) {
+        struct assay_op head = {.layer = -1};
+        if (assay_pass_head_input(&head.in, pass, row, assay_min(tile, rows - row), err) != 0)
+            return -1;
+        count_squares(job->backend, &job->tallies[job->count - 1], &head);
+    }
+    return 0;
+}
+
+static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
+                     struct assay_error *err)
+{
+    struct assay_backend *backend = job->backend;
+    struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
+    if (assay_fit(backend, &(struct assay_tenant){.model = job->model, .kv = kv}, 1,
+                  chunks->context, err) != 0)
+        return -1;
+    struct assay_pass *pass =
+        assay_pass_open(job->model, backend, kv, chunks->context, (struct assay_paths){0}, err);
+    struct assay_progress progress;
+    assay_progress_start(&progress, (double)chunks->count, "calibrating on %s", backend->name);
+    backend->observe = observe;
+    backend->observer = job;
+    int status = pass ? 0 : -1;
+    for (size_t first = 0, step; first < chunks->count && status == 0; first += step) {
+        step = assay_wave_chunks(backend, chunks->context, chunks->count - first);
+        status = run_wave(job, pass, assay_chunks_part(*chunks, first, step), &progress, err);
+    }
+    backend->observe = NULL;
+    backend->observer = NULL;
+    assay_progress_end(&progress);
+    assay_pass_close(pass);
+    return status;
+}
+
+static int collect(struct assay_imatrix *imatrix, struct assay_backend *backend,
+                   const struct tally *tally, struct assay_error *err)
+{
+    struct assay_view sums = tally->sums;
+    struct assay_importance entry = {.cols = tally->tensor->cols, .matrices = sums.rows};
+    memcpy(entry.name, tally->tensor->name, sizeof entry.name);
+    sums.data = assay_alloc(sums.rows, sums.stride, err);
+    entry.sums = assay_alloc(sums.rows * sums.cols, sizeof(float), err);
+    int status = -1;
+    if (sums.data && entry.sums &&
+        backend->download(backend, sums.data, tally->sums.data, sums.rows * sums.stride, err) ==
+            0) {
+        entry.counts = entry.sums + entry.matrices * entry.cols;
+        for (size_t m = 0; m < entry.matrices; m++) {
+            const double *row = assay_view_row(&sums, m);
+            for (size_t i = 0; i < entry.cols; i++)
+                entry.sums[m * entry.cols + i] = (float)row[i];
+            entry.counts[m] = (float)row[entry.cols];
+        }
+        status = assay_imatrix_add(imatrix, &entry, err);
+    }
+    free(entry.sums);
+    free(sums.data);
+    return status;
+}
+
+int assay_calibrate(struct assay_imatrix *imatrix, const struct assay_model *model,
+                    const struct assay_chunks *chunks, struct assay_backend *backend,
+                    struct assay_error *err)
+{
+    struct calibration job = {.model = model, .backend = backend};
+    int status = lay_out(&job, err) != 0 ? -1 : run_waves(&job, chunks, err);
+    for (size_t i = 0; i < job.count && status == 0; i++)
+        if (job.tallies[i].tensor)
+            status = collect(imatrix, backend, &job.tallies[i], err);
+
+    imatrix->chunk_count += chunks->count;
+    imatrix->chunk_size = assay_max(imatrix->chunk_size, chunks->context);
+    assay_area_release(&job.memory, backend);
+    free(job.tallies);
+    return status;
+}

@@ -1,0 +1,114 @@
+/* The check of the GPU against the CPU: on the original before calibrating, and on each file
+ * before it is measured. It runs in a worker process under the watchdog, so that a kernel that
+ * crashes or hangs is named there and never reaches this process. */
+#include "base/progress.h"
+#include "eval/check/controller/result.h"
+#include "eval/check/controller/sweeps.h"
+#include "eval/check/worker/local_link.h"
+#include "eval/reports/cells.h"
+#include "eval/supervisor/supervisor.h"
+#include "run/state.h"
+
+static json_t *check_through(struct assay_link *link, const struct assay_run_job *job,
+                             const struct assay_model *model, struct assay_setup setup,
+                             struct assay_error *err)
+{
+    struct assay_check check = {
+        .model = model, .link = link, .repeat = 1, .evidence = job->evidence};
+    json_t *result = NULL;
+    if (assay_check_add(&check, setup, job->chunks, job->baseline, err) == 0 &&
+        assay_check_run(&check, err) == 0) {
+        result = assay_check_json(&check);
+        if (!result)
+            assay_fail_machine(err, "out of memory");
+    }
+    assay_check_free(&check);
+    return result;
+}
+
+static json_t *check_in_worker(const struct assay_run_job *job, const struct assay_model *model,
+                               const char *path, struct assay_setup setup, struct assay_error *err)
+{
+    struct assay_supervisor supervisor = {.brief = {.gpu_memory = job->gpu_memory, .setup = setup},
+                                          .timeout = job->timeout};
+    struct assay_brief *brief = &supervisor.brief;
+    json_t *result = NULL;
+    snprintf(brief->device, sizeof brief->device, "%s", job->order.backend->name);
+    if (assay_path(brief->model, err, "%s", path) == 0 &&
+        assay_path(brief->evidence, err, "%s", job->evidence) == 0 &&
+        assay_supervisor_open(&supervisor, err) == 0)
+        result = check_through(&supervisor.link, job, model, setup, err);
+    assay_supervisor_close(&supervisor);
+    return result;
+}
+
+static json_t *check_here(const struct assay_run_job *job, const struct assay_model *model,
+                          struct assay_setup setup, struct assay_error *err)
+{
+    struct assay_backend *backend = job->order.backend;
+    struct assay_local_link local;
+    assay_note("%s admits one process at a time, so the check has no watchdog; assay check has one",
+               backend->name);
+    if (assay_fit_check(backend, model, &setup, err) != 0)
+        return NULL;
+    assay_local_link_open(&local, model, backend, job->evidence);
+    json_t *result = check_through(&local.link, job, model, setup, err);
+    assay_local_link_close(&local);
+    return result;
+}
+
+static json_t *check_model(const struct assay_run_job *job, const struct assay_model *model,
+                           const char *path, struct assay_kv cache, struct assay_error *err)
+{
+    const struct assay_setup setup = assay_setup_of(cache, job->chunks->context, job->paths);
+    return job->order.backend->exclusive ? check_here(job, model, setup, err)
+                                         : check_in_worker(job, model, path, setup, err);
+}
+
+int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
+                         struct assay_error *err)
+{
+    struct assay_chunks first;
+    if (assay_chunks_recut(&first, job->chunks, assay_min(context, job->chunks->context), 1, err) !=
+        0)
+        return -1;
+    struct assay_run_job brief = *job;
+    brief.chunks = &first;
+    brief.baseline = 1;
+    *result = check_model(&brief, job->model, job->model_path, job->base_cache, err);
+    free(first.tokens);
+    if (!*result)
+        return -1;
+    if (strcmp(text_of(*result, "verdict"), "pass") == 0)
+        return 0;
+    return assay_fail_check(
+        err, "%s failed its check on the original, so it may not calibrate: %s",
+        job->order.backend->name,
+        text_of(json_array_get(json_object_get(*result, "findings"), 0), "summary"));
+}
+
+static int require_no_crash(const json_t *result, struct assay_error *err)
+{
+    const json_t *finding;
+    size_t index;
+    json_array_foreach (json_object_get(result, "findings"), index, finding)
+        if (assay_listed(text_of(finding, "cause"), (const char *const[]){"crash", "hang", NULL}))
+            return assay_fail_check(err, "%s", text_of(finding, "summary"));
+    return 0;
+}
+
+int assay_item_check(struct assay_item *item, const struct assay_run_job *job,
+                     const struct assay_model *model, const char *path, struct assay_error *err)
+{
+    item->checks = json_array();
+    for (size_t c = 0; c < job->cache_count; c++) {
+        json_t *result = check_model(job, model, path, job->caches[c], err);
+        if (!result)
+            return -1;
+        if (json_array_append_new(item->checks, result) != 0)
+            return assay_fail_machine(err, "out of memory");
+        if (require_no_crash(result, err) != 0)
+            return -1;
+    }
+    return 0;
+}

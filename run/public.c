@@ -1,0 +1,96 @@
+#include "run/public.h"
+
+#include <string.h>
+
+#include "base/file.h"
+
+struct places {
+    const char *folder;
+    const struct assay_buffer *local_paths;
+};
+
+/* The length of the folder's path and its slash, if `text` starts with them; else 0. */
+static size_t folder_prefix(const char *text, const struct places *places)
+{
+    const size_t size = strlen(places->folder);
+    return strncmp(text, places->folder, size) == 0 && text[size] == '/'
+               ? size + strspn(text + size, "/")
+               : 0;
+}
+
+/* The length of all but the last part of a path. */
+static size_t parent_size(const char *path, size_t size)
+{
+    while (size && path[size - 1] == '/')
+        size--;
+    while (size && path[size - 1] != '/')
+        size--;
+    return size;
+}
+
+static void append_path(struct assay_buffer *out, const char *path, const struct places *places)
+{
+    const size_t inside = folder_prefix(path, places);
+    if (assay_starts_with(path, "hf:") || (inside && assay_is_inner_path(path + inside))) {
+        assay_buffer_puts(out, path + inside);
+        return;
+    }
+    const char *name = path + parent_size(path, strlen(path));
+    assay_buffer_append(out, name, strcspn(name, "/"));
+}
+
+/* How much to drop of a word of a message, and what follows it. */
+static size_t local_prefix(const char *word, const struct places *places)
+{
+    size_t longest = folder_prefix(word, places);
+    for (const char *path = NULL; assay_next_word(&path, places->local_paths);) {
+        const size_t size = assay_starts_with(path, "hf:") ? 0 : parent_size(path, strlen(path));
+        if (size > longest && strncmp(word, path, size) == 0)
+            longest = size;
+    }
+    if (word[strspn(word, ".~")] == '/')
+        longest += parent_size(word + longest, strcspn(word + longest, " "));
+    return longest;
+}
+
+static void append_message(struct assay_buffer *out, const char *text, const struct places *places)
+{
+    while (*text) {
+        text += local_prefix(text, places);
+        size_t size = strcspn(text, " ('\"");
+        size += text[size] != '\0';
+        assay_buffer_append(out, text, size);
+        text += size;
+    }
+}
+
+static void clean(json_t *value, const char *member, const struct places *places)
+{
+    static const char *const paths[] = {"model",  "text",   "name",     "path",
+                                        "recipe", "folder", "evidence", NULL},
+                             *const messages[] = {"error", "summary", "reason", "check_reason",
+                                                  NULL};
+    const char *name;
+    json_t *inner;
+    size_t index;
+    json_array_foreach (value, index, inner)
+        clean(inner, member, places);
+    json_object_foreach (value, name, inner)
+        clean(inner, name, places);
+    const bool is_path = assay_listed(member, paths);
+    if (!json_is_string(value) || (!is_path && !assay_listed(member, messages)))
+        return;
+    struct assay_buffer text = {0};
+    (is_path ? append_path : append_message)(&text, json_string_value(value), places);
+    json_string_setn(value, text.size && !text.failed ? text.data : "",
+                     text.failed ? 0 : text.size);
+    assay_buffer_free(&text);
+}
+
+json_t *assay_public_result(const json_t *result, const char *folder,
+                            const struct assay_buffer *local_paths)
+{
+    json_t *copy = json_deep_copy(result);
+    clean(copy, "", &(struct places){folder, local_paths});
+    return copy;
+}

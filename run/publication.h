@@ -1,0 +1,38 @@
+/* What a folder has beside its model files: the reports, the sums, the card and the Modelfile. They
+ * are made from one record and from the files' own keys, so they can be made again without the
+ * model. The record has:
+ *
+ * - `result`, of all the files, as public.h leaves it;
+ * - `made`, with each file's `name`, `parts`, `types`, `effort` and `caveats`, which are sentences;
+ * - `imatrix`, with `parts`, if there is one. */
+#ifndef ASSAY_RUN_PUBLICATION_H
+#define ASSAY_RUN_PUBLICATION_H
+
+#include "gguf/source.h"
+#include "run/folder.h"
+
+#define ASSAY_PUBLICATION_RECORD "publication"
+
+/* What a run does not start without being able to write. Ends with NULL. */
+extern const char *const assay_report_names[];
+
+/* Whether a run may write a file of that name into its folder. */
+bool assay_is_published_name(const char *name);
+
+/* Writes a result as the report of that name. */
+int assay_folder_write_report(const struct assay_folder *folder, const char *name,
+                              const json_t *result, struct assay_error *err);
+
+/* Writes the record and the files. `model` is the original, whose own files are left alone, and
+ * whose licence is copied; or NULL. */
+int assay_folder_publish(const struct assay_folder *folder, json_t *publication,
+                         const struct assay_source *model, struct assay_error *err);
+
+/* card.c. `keys` are the files' general ones, and `licence` is the address of their terms, or "".
+ * Each of `made` has gained `bytes`, `bits_per_weight`, `calibration` and `conversion_caveats`. */
+void assay_append_card(struct assay_buffer *out, const json_t *publication,
+                       const struct assay_keys *keys, const char *licence);
+void assay_append_modelfile(struct assay_buffer *out, const json_t *publication,
+                            const struct assay_keys *keys);
+
+#endif

@@ -1,0 +1,297 @@
+/* The result of the main job, put together from the records. */
+#include "base/blob.h"
+#include "base/output.h"
+#include "base/progress.h"
+#include "eval/identity.h"
+#include "eval/reports/cells.h"
+#include "eval/reports/failures.h"
+#include "gguf/naming.h"
+#include "run/public.h"
+#include "run/publication.h"
+#include "run/state.h"
+
+int assay_item_outcome(const struct assay_running *run, size_t index, struct assay_error *err)
+{
+    const struct assay_item *item = &run->items[index];
+    const char *failure = assay_json_text(item->measured, "failure", NULL);
+    if (item->measured)
+        return failure ? assay_fail_check(err, "%s", failure) : 0;
+    *err =
+        run->job->stage == ASSAY_REPORT && item->product ? run->job->excuses[index] : item->failure;
+    return err->status ? -1 : assay_fail_machine(err, "its task did not finish");
+}
+
+static void set_path(json_t *object, const char *member, const struct assay_running *run,
+                     const json_t *part)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    assay_path(path, &ignored, "%s/%s", run->folder.path, assay_json_text(part, "name", ""));
+    assay_result_set_text(object, member, path);
+}
+
+/* The user may have changed or removed the recipe, which leaves the file as good as it was. */
+static json_t *current_parts(const struct assay_running *run, const struct assay_item *item)
+{
+    json_t *current = json_pack("{s[]}", "parts"), *part,
+           *parts = json_incref(json_object_get(current, "parts"));
+    size_t index;
+    json_array_foreach (json_object_get(item->made, "parts"), index, part) {
+        char path[PATH_MAX];
+        struct assay_error ignored;
+        if (!assay_is_recipe(part))
+            json_array_append(parts, part);
+        else if (assay_folder_find_part(path, &run->folder, part))
+            assay_add_part(current, run->folder.path, text_of(part, "name"), &ignored);
+    }
+    json_decref(current);
+    return parts;
+}
+
+static json_t *file_json(const json_t *figures, const struct assay_running *run,
+                         const struct assay_item *item)
+{
+    json_t *file = json_deep_copy(figures), *parts = current_parts(run, item),
+           *last = json_array_get(parts, json_array_size(parts) - 1);
+    json_object_update(file, json_object_get(item->made, "about"));
+    json_object_set(file, "name", json_object_get(json_array_get(parts, 0), "name"));
+    set_path(file, "path", run, json_array_get(parts, 0));
+    if (assay_is_recipe(last))
+        set_path(file, "recipe", run, last);
+    else
+        json_object_set_new(file, "recipe", json_null());
+    json_object_set_new(file, "parts", parts);
+    json_object_set(file, "caveats", json_object_get(item->measured, "caveats"));
+    return file;
+}
+
+/* Appends the item with each cache to `files`, and their scores to as many of `entries`. */
+static int add_item(json_t *files, struct assay_entry *entries, const struct assay_running *run,
+                    const struct assay_item *item, struct assay_error *err)
+{
+    const json_t *figures;
+    size_t index;
+    json_array_foreach (json_object_get(item->measured, "files"), index, figures) {
+        struct assay_buffer scores = {0};
+        const int status = assay_blob_read(
+            &scores, json_array_get(json_object_get(item->measured, "scores"), index),
+            assay_scored_total(run->job->chunks) * sizeof *entries->scores, err);
+        entries[json_array_size(files)].scores = (struct assay_score *)scores.data;
+        if (status != 0)
+            return assay_fail(err, "the record of %s is damaged; --force makes it again",
+                              item->name);
+        if (json_array_append_new(files, file_json(figures, run, item)) != 0)
+            return assay_fail_machine(err, "out of memory");
+    }
+    return 0;
+}
+
+static void add_title(json_t *result, const struct assay_run_job *job)
+{
+    struct assay_buffer title = {0};
+    assay_append_file_stem(&title, job->model->source);
+    assay_result_set_text(result, "title", title.failed ? "" : title.data);
+    assay_buffer_free(&title);
+    assay_result_set_count(json_object_get(result, "settings"), "baseline",
+                           assay_min(job->baseline, job->chunks->count));
+}
+
+/* The device is the one that measured, which need not be this process's. */
+static void add_base(json_t *result, const struct assay_running *run, const json_t *measured)
+{
+    const struct assay_run_job *job = run->job;
+    const struct assay_fingerprint content = assay_model_identity(run->weights, job->model);
+    json_t *base = json_object_get(measured, "base");
+    json_object_set(json_object_get(result, "settings"), "device",
+                    json_object_get(measured, "device"));
+    json_object_set(result, "build", json_object_get(measured, "build"));
+    json_object_set(result, "gpu_memory_peak", json_object_get(measured, "gpu_memory_peak"));
+    assay_result_set_text(base, "name", job->model->source->name);
+    assay_result_set_text(base, "content", content.text);
+    assay_set_identity(base, job->chunks);
+    json_object_set(result, "base", base);
+}
+
+static void add_failure(json_t *result, const struct assay_running *run, size_t index)
+{
+    const struct assay_item *item = &run->items[index];
+    struct assay_error failure;
+    if (!item->wanted || assay_item_outcome(run, index, &failure) == 0)
+        return;
+    assay_add_failure(result, item->name, &failure);
+    if (!item->measured)
+        json_object_set(
+            json_array_get(json_object_get(result, "failures"), length_of(result, "failures") - 1),
+            "check_result", json_array_get(item->checks, json_array_size(item->checks) - 1));
+}
+
+/* Of the first `count` items. The gates are the job's, and so are applied to its files alone. */
+static int describe(json_t *result, const struct assay_running *run, size_t count,
+                    struct assay_error *err)
+{
+    const struct assay_run_job *job = run->job;
+    json_t *files = json_array();
+    struct assay_entry *entries = assay_alloc(count * job->cache_count, sizeof *entries, err);
+    int status = entries ? 0 : -1;
+    add_title(result, job);
+    json_object_set_new(result, "failures", json_array());
+    json_object_set_new(result, "files", files);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        if (run->items[i].measured && !json_array_size(files))
+            add_base(result, run, run->items[i].measured);
+        add_failure(result, run, i);
+        status = add_item(files, entries, run, &run->items[i], err);
+        if (i + 1 == job->file_count)
+            assay_apply_gates(result, &job->gates);
+    }
+    if (status == 0)
+        json_object_set_new(result, "comparisons",
+                            assay_comparisons_json(entries, json_array_size(files), job->chunks));
+    for (size_t i = 0; entries && i < count * job->cache_count; i++)
+        assay_entry_free(&entries[i]);
+    free(entries);
+    return status;
+}
+
+static bool has_any_limit(const struct assay_gates *gates)
+{
+    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++)
+        if (gates->set[gate])
+            return true;
+    return false;
+}
+
+/* A file of an earlier run is still held to the limits of that run, which `earlier` has, unless it
+ * is asked for with others. */
+static struct assay_gates gates_of(const struct assay_running *run, const struct assay_item *item,
+                                   const json_t *earlier)
+{
+    struct assay_gates gates = {0};
+    const json_t *file;
+    size_t index;
+    if (item->product && (!item->reused || has_any_limit(&run->job->gates)))
+        return run->job->gates;
+    json_array_foreach (json_object_get(earlier, "made"), index, file)
+        if (json_equal(
+                json_object_get(file, "name"),
+                json_object_get(json_array_get(json_object_get(item->made, "parts"), 0), "name")))
+            for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
+                gates.limits[gate] = end_of(file, "limits", gate);
+                gates.set[gate] = !isnan(gates.limits[gate]);
+            }
+    return gates;
+}
+
+static void add_failed_gates(json_t *file, const struct assay_item *item,
+                             const struct assay_gates *gates)
+{
+    json_t *own = json_pack("{sO*}", "files", json_object_get(item->measured, "files")),
+           *limits = json_array(), *outcome;
+    size_t index;
+    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++)
+        json_array_append_new(limits,
+                              assay_json_number(gates->set[gate] ? gates->limits[gate] : NAN));
+    json_object_set_new(file, "limits", limits);
+    if (item->measured)
+        assay_apply_gates(own, gates);
+    json_array_foreach (json_object_get(own, "gates"), index, outcome)
+        if (!json_is_true(json_object_get(outcome, "passed")))
+            json_array_append_new(
+                json_object_get(file, "caveats"),
+                json_sprintf("It failed the publisher's gate %s: %s has %g, and the limit is %g.",
+                             text_of(outcome, "gate"), text_of(outcome, "subject"),
+                             assay_json_real(outcome, "value"), assay_json_real(outcome, "limit")));
+    json_decref(own);
+}
+
+/* See publication.h. `report` has the item's failure, fit to be published. */
+static json_t *made_json(const struct assay_running *run, const struct assay_item *item,
+                         const json_t *report, const json_t *earlier)
+{
+    const json_t *about = json_object_get(item->made, "about"), *failure;
+    const struct assay_gates gates = gates_of(run, item, earlier);
+    json_t *parts = current_parts(run, item), *caveats = json_array(),
+           *file = json_pack("{sO so sO? sO? so}", "name",
+                             json_object_get(json_array_get(parts, 0), "name"), "parts", parts,
+                             "types", json_object_get(about, "types"), "effort",
+                             json_object_get(about, "effort"), "caveats", caveats);
+    size_t index;
+    if (!file)
+        return NULL;
+    json_array_foreach (json_object_get(report, "failures"), index, failure)
+        if (strcmp(text_of(failure, "name"), item->name) == 0)
+            json_array_append_new(
+                caveats, json_sprintf("Measuring it failed: %s", text_of(failure, "error")));
+    add_failed_gates(file, item, &gates);
+    json_array_extend(caveats, json_object_get(item->measured, "caveats"));
+    if (strcmp(text_of(about, "effort"), assay_effort_names[ASSAY_BEST]) == 0)
+        json_array_append_new(
+            caveats, json_string("Its norms and matrices were changed together, so a LoRA adapter "
+                                 "that was trained on the original does not fit it."));
+    return file;
+}
+
+/* An earlier run's imatrix stays among the sums. */
+static json_t *imatrix_json(const struct assay_running *run)
+{
+    if (run->imatrix)
+        return json_incref(run->imatrix);
+    json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, NULL);
+    if (strcmp(assay_json_text(record, "weights", run->weights.text), run->weights.text) == 0 &&
+        assay_folder_has_parts(&run->folder, record))
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+/* Whether a file that was asked for is there, or a failed check says why it is not. */
+static bool has_outcome(const struct assay_running *run)
+{
+    for (size_t i = 0; i < run->job->file_count; i++)
+        if (run->items[i].made || json_array_size(run->items[i].checks))
+            return true;
+    return false;
+}
+
+static int publish(const struct assay_running *run, struct assay_error *err)
+{
+    const struct assay_run_job *job = run->job;
+    json_t *whole = json_deep_copy(job->heading), *made = json_array(),
+           *earlier = assay_folder_recall(&run->folder, ASSAY_PUBLICATION_RECORD, NULL);
+    int status = describe(whole, run, run->item_count, err);
+    json_t *report = assay_public_result(whole, run->folder.path, job->local_paths);
+    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++) {
+        if (item->made)
+            json_array_append_new(made, made_json(run, item, report, earlier));
+        if (!item->product && item->failure.status)
+            assay_note("%s: %s", item->name, item->failure.message);
+    }
+    json_t *publication =
+        json_pack("{so so so?}", "result", report, "made", made, "imatrix", imatrix_json(run));
+    if (status == 0 && !publication)
+        status = assay_fail_machine(err, "out of memory");
+    if (status == 0 && (json_array_size(made) || has_outcome(run)))
+        status = assay_folder_publish(&run->folder, publication, job->model->source, err);
+    json_decref(publication);
+    json_decref(earlier);
+    json_decref(whole);
+    return status;
+}
+
+int assay_run_report(json_t **result, struct assay_running *run, struct assay_error *err)
+{
+    int status = -1;
+    json_t *report = json_deep_copy(run->job->heading);
+    if (describe(report, run, run->job->file_count, err) != 0 || publish(run, err) != 0)
+        goto done;
+    *result = has_outcome(run) ? json_incref(report) : NULL;
+    if (assay_require_success(report, err) != 0)
+        goto done;
+    assay_folder_remove(&run->folder, ".base");
+    assay_folder_remove(&run->folder, ".draft");
+    assay_folder_remove(&run->folder, ASSAY_PARTIAL_ENDING);
+    status = assay_require_gates(report, err);
+done:
+    json_decref(report);
+    return status;
+}

@@ -1,0 +1,218 @@
+/* Which of a run's work the folder already has, and whether the rest can be written. */
+#include <sys/stat.h>
+
+#include "base/output.h"
+#include "base/parallel.h"
+#include "base/progress.h"
+#include "eval/reports/cells.h"
+#include "gguf/superseded.h"
+#include "kernels/device.h"
+#include "run/publication.h"
+#include "run/state.h"
+
+void assay_name_item(struct assay_item *item, struct assay_string name)
+{
+    snprintf(item->name, sizeof item->name, "%.*s", (int)name.size, name.data);
+    snprintf(item->draft_name, sizeof item->draft_name, "%s.draft", item->name);
+    snprintf(item->measured_name, sizeof item->measured_name, "%s" ASSAY_MEASURED_ENDING,
+             item->name);
+}
+
+static void list_item(struct assay_running *run, size_t index)
+{
+    struct assay_item *item = &run->items[index];
+    item->product = &run->batch.products[index];
+    item->wanted = run->job->stage != ASSAY_MAKE || index == run->job->file;
+    const char *recipe = assay_base_name(item->product->recipe_path.data);
+    assay_name_item(item, (struct assay_string){recipe, strlen(recipe) - strlen(".recipe")});
+}
+
+/* --force forgets only at the start, so that a later task can still resume. A file's record stays,
+ * without its fingerprint, for as long as the file does. */
+static bool starts_afresh(const struct assay_running *run)
+{
+    return run->folder.replace && run->job->stage <= ASSAY_PREPARE;
+}
+
+static int open_item(struct assay_running *run, struct assay_item *item, struct assay_error *err)
+{
+    item->product->draft_place = (struct assay_draft_place){
+        run->folder.state, item->draft_name, assay_settings_fingerprint(item->settings)};
+    if (!item->wanted)
+        return 0;
+    if (run->job->stage == ASSAY_MAKE &&
+        assay_folder_lock(&run->folder, item->name, false, err) != 0)
+        return -1;
+    item->product->parts.superseded.size = 0; /* it was planned before the folder was locked */
+    if (assay_superseded_find(&item->product->parts, err) != 0)
+        return -1;
+    item->before = assay_folder_recall(&run->folder, item->name, NULL);
+    if (item->before && starts_afresh(run))
+        return assay_folder_remember(&run->folder, item->name, &(struct assay_fingerprint){0},
+                                     item->before, err);
+    return 0;
+}
+
+static void forget_shared_work(const struct assay_running *run)
+{
+    assay_folder_remove(&run->folder, ASSAY_MEASURED_ENDING ".record");
+    assay_folder_remove(&run->folder, ".draft");
+    assay_folder_remove(&run->folder, ".base");
+    assay_folder_forget(&run->folder, ASSAY_OWN_TEXT_RECORD);
+    if (assay_run_has_imatrix(run))
+        assay_folder_forget(&run->folder, ASSAY_IMATRIX_NAME);
+}
+
+/* A measurement is of the bytes that it met. It is made again if it failed, or to check another
+ * GPU. */
+static bool still_holds(const json_t *measured, const struct assay_item *item,
+                        const struct assay_run_job *job)
+{
+    const struct assay_backend *backend = job->order.backend;
+    const char *device = assay_json_text(json_object_get(measured, "build"), "device", "");
+    if (!json_equal(json_object_get(measured, "parts"), json_object_get(item->made, "parts")) ||
+        json_array_size(json_object_get(measured, "files")) != job->cache_count)
+        return false;
+    return job->stage == ASSAY_REPORT ||
+           (!json_object_get(measured, "failure") &&
+            (assay_is_cpu(backend) || strcmp(device, backend->device) == 0));
+}
+
+static bool is_as_asked(const struct assay_item *item, const struct assay_running *run)
+{
+    char recipe[PATH_MAX];
+    const json_t *parts = json_object_get(item->before, "parts");
+    return assay_has_settings(item->before, item, run) &&
+           assay_folder_find_part(recipe, &run->folder,
+                                  json_array_get(parts, json_array_size(parts) - 1));
+}
+
+static int recall_item(void *context, size_t index, void *scratch, struct assay_error *err)
+{
+    (void)scratch;
+    (void)err;
+    const struct assay_running *run = context;
+    struct assay_item *item = &run->items[index];
+    if (item->before && (!item->product || is_as_asked(item, run)) &&
+        assay_folder_has_parts(&run->folder, item->before)) {
+        item->reused = true;
+        item->made = json_incref(item->before);
+        json_t *measured = assay_folder_recall(&run->folder, item->measured_name, &run->measuring);
+        item->measured =
+            measured && still_holds(measured, item, run->job) ? json_incref(measured) : NULL;
+        json_decref(measured);
+    }
+    if (item->product)
+        item->product->skipped = !assay_is_unmade(item);
+    else
+        item->wanted = item->made != NULL;
+    return 0;
+}
+
+void assay_item_places(struct assay_buffer *names, const struct assay_item *item)
+{
+    const struct assay_parts *parts = &item->product->parts;
+    for (const char *path = NULL; assay_next_word(&path, &parts->superseded);)
+        assay_buffer_printf(names, "%s%c", assay_base_name(path), 0);
+    for (size_t i = 0; i < parts->count; i++)
+        assay_buffer_printf(names, "%s%c", assay_base_name(parts->items[i].path), 0);
+    assay_buffer_printf(names, "%s%c", assay_base_name(item->product->recipe_path.data), 0);
+}
+
+static int check_name(const struct assay_running *run, const char *name, struct assay_error *err)
+{
+    char path[PATH_MAX];
+    if (assay_path(path, err, "%s/%s", run->folder.path, name) != 0 ||
+        assay_source_protect(run->job->model->source, path, err) != 0)
+        return -1;
+    return assay_folder_check(&run->folder, name, err);
+}
+
+static int check_places(const struct assay_running *run, const struct assay_item *item,
+                        struct assay_error *err)
+{
+    struct assay_buffer names = {0};
+    assay_item_places(&names, item);
+    int status = assay_buffer_check(&names, err);
+    for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);)
+        status = check_name(run, name, err);
+    assay_buffer_free(&names);
+    return status;
+}
+
+/* The drafts are all there at once, and each goes when its file is whole. */
+static int check_room(const struct assay_running *run, struct assay_error *err)
+{
+    const bool drafted = run->batch.effort > ASSAY_FAST;
+    uint64_t total = 0, largest = 0;
+    for (const struct assay_item *item = run->items; item < run->items + run->job->file_count;
+         item++) {
+        const struct assay_budget *budget = &item->product->asked->budget;
+        char path[PATH_MAX];
+        struct stat draft = {0};
+        if (!assay_is_unmade(item))
+            continue;
+        if (drafted && assay_path(path, err, "%s/%s", run->folder.state, item->draft_name) == 0)
+            stat(path, &draft);
+        const uint64_t bytes = assay_max(
+            assay_max(item->product->parts.bytes, budget->bytes),
+            (uint64_t)(budget->bits / 8 * (double)assay_source_weights(run->batch.source)));
+        total += bytes - assay_min(bytes, 512 * (uint64_t)draft.st_blocks);
+        largest = assay_max(largest, bytes);
+    }
+    return assay_require_room(run->folder.path, total + (drafted ? largest : 0), err);
+}
+
+/* It gets a record, so that it stays among the sums, but no claim. */
+static int adopt_imatrix(struct assay_running *run, struct assay_error *err)
+{
+    json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, NULL);
+    run->imatrix = json_pack("{ss}", "weights", run->weights.text);
+    int status = assay_add_part(run->imatrix, run->folder.path, ASSAY_IMATRIX_NAME, err);
+    if (status == 0 &&
+        !json_equal(json_object_get(record, "parts"), json_object_get(run->imatrix, "parts")))
+        status = assay_folder_remember(&run->folder, ASSAY_IMATRIX_NAME, NULL, run->imatrix, err);
+    json_decref(record);
+    return status;
+}
+
+/* An imatrix that was given may be in the folder already. */
+static int find_imatrix(struct assay_running *run, struct assay_error *err)
+{
+    char path[PATH_MAX];
+    if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
+        return -1;
+    if (run->job->order.wishes.imatrix &&
+        assay_source_protect(run->job->model->source, path, err) != 0) {
+        return adopt_imatrix(run, err);
+    }
+    json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, &run->calibration);
+    run->imatrix = assay_folder_has_parts(&run->folder, record) ? json_incref(record) : NULL;
+    json_decref(record);
+    return run->imatrix ? 0 : check_name(run, ASSAY_IMATRIX_NAME, err);
+}
+
+int assay_run_survey(struct assay_running *run, struct assay_error *err)
+{
+    const struct assay_run_job *job = run->job;
+    for (size_t i = 0; i < job->file_count; i++)
+        list_item(run, i);
+    if (assay_run_take_fingerprints(run, err) != 0 || assay_run_add_earlier(run, err) != 0)
+        return -1;
+    for (const char *const *name = assay_report_names; *name; name++)
+        if (check_name(run, *name, err) != 0)
+            return -1;
+    if (starts_afresh(run))
+        forget_shared_work(run);
+    for (size_t i = 0; i < job->file_count; i++)
+        if (open_item(run, &run->items[i], err) != 0)
+            return -1;
+    if (assay_parallel(recall_item, run, run->item_count, 0, err) != 0)
+        return -1;
+    for (size_t i = 0; i < job->file_count; i++)
+        if (assay_is_unmade(&run->items[i]) && check_places(run, &run->items[i], err) != 0)
+            return -1;
+    if (assay_run_has_imatrix(run) && find_imatrix(run, err) != 0)
+        return -1;
+    return job->stage == ASSAY_REPORT ? 0 : check_room(run, err);
+}

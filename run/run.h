@@ -1,0 +1,54 @@
+/* The main job: quantize a model to several mixes, measure each against the original with each
+ * cache type, check the GPU's kernels on each, and write the reports. Work that the folder already
+ * has is not done again, and the model's files from earlier runs stay in its reports. */
+#ifndef ASSAY_RUN_RUN_H
+#define ASSAY_RUN_RUN_H
+
+#include "eval/gates.h"
+#include "eval/results.h"
+#include "quantize/job.h"
+
+/* One process does the whole job; or else one prepares, one for each file makes it, and one
+ * reports. */
+enum assay_run_stage {
+    ASSAY_WHOLE_RUN,
+    ASSAY_PREPARE, /* what the files share: the calibration, the sensitivities and the base */
+    ASSAY_MAKE,
+    ASSAY_REPORT, /* needs no back end */
+};
+
+struct assay_run_job {
+    enum assay_run_stage stage;
+    size_t file;                       /* the one to make */
+    const struct assay_error *excuses; /* for a report: why each file may be missing */
+
+    const struct assay_model *model;
+    const char *model_path;   /* as it was given, for a worker to load */
+    struct assay_order order; /* its `where` is the folder, and its back end does all the work */
+    const struct assay_recipe *files;
+    size_t file_count;
+    const struct assay_kv *caches;
+    size_t cache_count;
+    struct assay_kv base_cache;
+    struct assay_paths paths;         /* with exact activations */
+    enum assay_activations imitation; /* for a second figure, unless it is exact too */
+    struct assay_gates gates;
+
+    const json_t *heading; /* what the result starts with */
+    const struct assay_chunks *chunks;
+    struct assay_string text;               /* that they were cut from */
+    const struct assay_buffer *local_paths; /* see public.h */
+    size_t baseline;                        /* chunks that each check takes to the CPU */
+
+    double timeout;       /* seconds that the device may stand still in a check; 0 for no limit */
+    size_t gpu_memory;    /* for a check; 0 for all */
+    const char *evidence; /* the folder for what a failed check saves */
+    const char *no_check; /* why the check cannot be run, or NULL if it can */
+};
+
+/* Everything that can be refused is refused before the first file is written. If a file then fails
+ * in any way, the others are still finished and `*result` is set, but the call fails. Only the
+ * stages that report have a result, which is of the files that were asked for. */
+int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err);
+
+#endif
