@@ -120,7 +120,7 @@ static int add_wikitext(struct assay_inventory *inventory, struct assay_error *e
     return assay_inventory_add(inventory, &item, err);
 }
 
-int assay_cache_survey(struct assay_inventory *inventory, struct assay_error *err)
+int assay_cache_scan(struct assay_inventory *inventory, struct assay_error *err)
 {
     if (assay_inventory_add_downloads(inventory, downloads, err) != 0 ||
         add_wikitext(inventory, err) != 0)

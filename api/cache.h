@@ -8,7 +8,7 @@
 extern const char *const assay_cache_kinds[];
 
 /* Free the inventory even if this fails. */
-int assay_cache_survey(struct assay_inventory *inventory, struct assay_error *err);
+int assay_cache_scan(struct assay_inventory *inventory, struct assay_error *err);
 
 /* With the blobs that it uses, shared or not. A file in Hugging Face's cache counts for nothing. */
 uint64_t assay_item_bytes(const struct assay_cache_item *item);

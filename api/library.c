@@ -84,61 +84,62 @@ static int read_boolean(bool *value, struct assay_job *job, const char *name)
     return assay_fail(&job->error, "%s takes true or false, not '%s'", name, text);
 }
 
-static int read_order(struct assay_order *order, struct assay_imatrix *imatrix,
-                      struct assay_job *job)
+static int read_request(struct assay_quantize_request *request, struct assay_imatrix *imatrix,
+                        struct assay_job *job)
 {
     const char *effort = setting(job, "effort", NULL), *sums = setting(job, "imatrix", NULL);
-    order->calibration_text = setting(job, "calib", NULL);
-    order->wishes.imatrix = sums ? imatrix : NULL;
-    order->wishes.imatrix_name = sums ? assay_base_name(sums) : NULL;
-    if (read_boolean(&order->replace, job, "force") != 0 ||
-        read_count(&order->context, job, "ctx", 4) != 0 ||
-        read_count(&order->calibration_chunks, job, "calib-chunks", 1) != 0 ||
-        (effort && assay_effort_parse(&order->wishes.effort, effort, &job->error) != 0) ||
+    request->calibration_text = setting(job, "calib", NULL);
+    request->params.imatrix = sums ? imatrix : NULL;
+    request->params.imatrix_name = sums ? assay_base_name(sums) : NULL;
+    if (read_boolean(&request->replace, job, "force") != 0 ||
+        read_count(&request->context, job, "ctx", 4) != 0 ||
+        read_count(&request->calibration_chunks, job, "calib-chunks", 1) != 0 ||
+        (effort && assay_effort_parse(&request->params.effort, effort, &job->error) != 0) ||
         (sums && assay_imatrix_read(imatrix, sums, &job->error) != 0))
         return -1;
-    order->backend = assay_device_open(setting(job, "device", "auto"), &job->error);
-    return order->backend ? 0 : -1;
+    request->backend = assay_device_open(setting(job, "device", "auto"), &job->error);
+    return request->backend ? 0 : -1;
 }
 
 static int write_file(struct assay_job *job, struct assay_source *source,
-                      const struct assay_order *order, const struct assay_recipe *recipe)
+                      const struct assay_quantize_request *request,
+                      const struct assay_recipe *recipe)
 {
-    struct assay_batch batch = {0};
+    struct assay_quantize_job quantize_job = {0};
     for (const char *const *name = (const char *const[]){"calib", "imatrix", NULL}; *name; name++)
         assay_source_add_file(source, setting(job, *name, ""));
-    int status = assay_batch_plan(&batch, source, order, recipe, 1, &job->error);
+    int status = assay_quantize_plan(&quantize_job, source, request, recipe, 1, &job->error);
     if (status == 0)
-        status = assay_batch_write(&batch, &job->error);
+        status = assay_quantize_write(&quantize_job, &job->error);
     if (status == 0) {
-        job->result = assay_result_new("quantize", order->backend);
-        assay_describe_product(job->result, batch.products);
-        assay_result_set_text(job->result, "path", batch.products->parts.items->path);
-        assay_result_set_count(job->result, "bytes", batch.products->parts.bytes);
+        job->result = assay_result_new("quantize", request->backend);
+        assay_describe_output(job->result, quantize_job.outputs);
+        assay_result_set_text(job->result, "path", quantize_job.outputs->parts.items->path);
+        assay_result_set_count(job->result, "bytes", quantize_job.outputs->parts.bytes);
         assay_result_set_real(job->result, "bits_per_weight",
-                              assay_source_bits(batch.products->content));
+                              assay_source_bits(quantize_job.outputs->content));
     }
-    assay_batch_free(&batch);
+    assay_quantize_job_free(&quantize_job);
     return status;
 }
 
 int assay_job_quantize(struct assay_job *job, const char *model, const char *mix,
                        const char *output)
 {
-    struct assay_order order = {.where = output,
-                                .calibrates_unasked = true,
-                                .context = 512,
-                                .seed = 1,
-                                .activations = ASSAY_LLAMA_CPU};
+    struct assay_quantize_request request = {.where = output,
+                                             .calibrates_unasked = true,
+                                             .context = 512,
+                                             .seed = 1,
+                                             .activations = ASSAY_LLAMA_CPU};
     struct assay_imatrix imatrix = {0};
     struct assay_source *source = NULL;
     forget(job);
     const struct assay_recipe recipe = {.mix = assay_mix_by_name(mix, &job->error)};
-    if (recipe.mix && read_order(&order, &imatrix, job) == 0)
+    if (recipe.mix && read_request(&request, &imatrix, job) == 0)
         source = assay_open_source(model, &job->error);
-    const int status = source ? write_file(job, source, &order, &recipe) : -1;
+    const int status = source ? write_file(job, source, &request, &recipe) : -1;
     assay_source_close(source);
-    assay_backend_close(order.backend);
+    assay_backend_close(request.backend);
     assay_imatrix_free(&imatrix);
     return conclude(job, status);
 }

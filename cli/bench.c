@@ -59,25 +59,24 @@ static void print(struct assay_document *document, const json_t *result)
     assay_table_end(document);
 }
 
-static int measure(const struct trial *trial, struct assay_bench *bench,
+static int measure(const struct eval_context *eval, struct assay_bench *bench,
                    const struct arguments *args, struct assay_error *err)
 {
-    bench->model = trial->loaded.model;
-    bench->backend = trial->backend;
-    bench->kv = trial->caches[0];
-    bench->paths = trial->paths;
-    bench->context = trial->protocol.context;
+    bench->model = eval->loaded.model;
+    bench->backend = eval->backend;
+    bench->kv = eval->caches[0];
+    bench->exec = eval->exec;
+    bench->context = eval->protocol.context;
     if (!args->values[FLAG_CHUNKS])
-        bench->chunks =
-            assay_ceil_div(assay_is_cpu(trial->backend) ? trial->backend->best.tile_rows
-                                                        : trial->backend->best.wave_rows,
-                           bench->context);
+        bench->chunks = assay_ceil_div(assay_is_cpu(eval->backend) ? eval->backend->best.tile_rows
+                                                                   : eval->backend->best.wave_rows,
+                                       bench->context);
     json_t *figures = json_object();
     if (assay_bench_run(figures, bench, err) != 0) {
         json_decref(figures);
         return -1;
     }
-    json_t *result = trial_result(trial, "bench"), *settings = json_object_get(result, "settings");
+    json_t *result = eval_result(eval, "bench"), *settings = json_object_get(result, "settings");
     assay_result_set_count(settings, "ctx", bench->context);
     assay_result_set_count(settings, "chunks", bench->chunks);
     assay_result_set_count(settings, "depth", bench->depth);
@@ -102,11 +101,11 @@ static int run(const struct arguments *args, struct assay_error *err)
     /* Elsewhere --chunks cannot be 0. */
     struct arguments rest = *args;
     rest.values[FLAG_CHUNKS] = NULL;
-    struct trial trial = {0};
+    struct eval_context eval = {0};
     int status = -1;
-    if (trial_open(&trial, &rest, 1, err) == 0 && trial_open_device(&trial, args, err) == 0)
-        status = measure(&trial, &bench, args, err);
-    trial_close(&trial);
+    if (eval_open(&eval, &rest, 1, err) == 0 && eval_open_device(&eval, args, err) == 0)
+        status = measure(&eval, &bench, args, err);
+    eval_close(&eval);
     return status;
 }
 
@@ -119,7 +118,7 @@ const struct command command_bench = {
         (const enum flag[]){FLAG_PROMPT_TOKENS, FLAG_TOKENS, FLAG_DEPTH, FLAG_CTX, FLAG_CHUNKS,
                             FLAG_REPEAT, FLAG_KV, FLAG_KV_ROTATE, FLAG_KV_TAIL, FLAG_ACTIVATIONS,
                             FLAG_UBATCH, FLAG_OFF, FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_END},
-    .least_operands = 1,
-    .most_operands = 1,
+    .least_positionals = 1,
+    .most_positionals = 1,
     .run = run,
 };

@@ -6,19 +6,19 @@
 #include "eval/reports/cells.h"
 #include "kernels/device.h"
 
-int read_llama(struct assay_llama *llama, const struct trial *trial, const struct arguments *args,
-               struct assay_error *err)
+int read_llama(struct assay_llama *llama, const struct eval_context *eval,
+               const struct arguments *args, struct assay_error *err)
 {
     static const enum flag ours[] = {FLAG_PARSE_SPECIAL, SCORING_FLAGS, FLAG_UBATCH,
                                      FLAG_OFF,           FLAG_BASE_KV,  FLAG_END};
-    *llama = (struct assay_llama){.model = args->operands[0],
-                                  .text = &trial->content,
-                                  .context = trial->protocol.context,
-                                  .chunks = trial->protocol.wanted,
-                                  .kv = trial->caches[0],
+    *llama = (struct assay_llama){.model = args->positionals[0],
+                                  .text = &eval->content,
+                                  .context = eval->protocol.context,
+                                  .chunks = eval->protocol.wanted,
+                                  .kv = eval->caches[0],
                                   .timeout = 600,
-                                  .flags = args->operands + 1,
-                                  .flag_count = args->operand_count - 1};
+                                  .flags = args->positionals + 1,
+                                  .flag_count = args->positional_count - 1};
     if (llama->flag_count > args->after_dashes)
         return assay_fail(
             err, "--llama-cpp takes one model, and then llama-perplexity's flags after --");
@@ -39,19 +39,19 @@ int read_llama(struct assay_llama *llama, const struct trial *trial, const struc
 }
 
 int read_build_check(struct assay_build_check *check, char evidence[PATH_MAX],
-                     const struct trial *trial, const struct arguments *args, const char *folder,
-                     struct assay_error *err)
+                     const struct eval_context *eval, const struct arguments *args,
+                     const char *folder, struct assay_error *err)
 {
-    enum assay_activations likely =
+    enum assay_activation_rounding likely =
         folder && assay_llama_has_cuda(folder) ? ASSAY_LLAMA_CUDA : ASSAY_LLAMA_CPU;
     *check = (struct assay_build_check){
-        .model = trial->loaded.model,
-        .chunks = &trial->chunks,
-        .gpu = !trial->backend || assay_is_cpu(trial->backend) ? NULL : trial->backend,
-        .baseline = args->values[FLAG_BASELINE] ? trial->baseline : 0,
-        .activations = args->values[FLAG_ACTIVATIONS] ? trial->paths.activations : likely,
+        .model = eval->loaded.model,
+        .chunks = &eval->chunks,
+        .gpu = !eval->backend || assay_is_cpu(eval->backend) ? NULL : eval->backend,
+        .baseline = args->values[FLAG_BASELINE] ? eval->baseline : 0,
+        .activations = args->values[FLAG_ACTIVATIONS] ? eval->exec.activations : likely,
         .activations_given = args->values[FLAG_ACTIVATIONS] != NULL,
-        .kv = trial->caches[0],
+        .kv = eval->caches[0],
         .repeat = 1,
         .thorough = args->values[FLAG_THOROUGH] != NULL,
         .evidence = evidence,
@@ -78,16 +78,16 @@ int describe_llama(json_t *result, const struct assay_llama *llama, struct assay
     return assay_llama_record_settings(settings, err);
 }
 
-int deliver_check(json_t *result, const struct trial *trial, const struct arguments *args,
+int deliver_check(json_t *result, const struct eval_context *eval, const struct arguments *args,
                   struct assay_error *err)
 {
-    assay_apply_gates(result, &trial->gates);
+    assay_apply_gates(result, &eval->gates);
     return deliver(args, result, assay_report_check, err) != 0 ? -1
                                                                : assay_require_pass(result, err);
 }
 
 struct request {
-    struct trial trial;
+    struct eval_context eval;
     struct assay_llama llama;
     struct assay_logits_file file;
     struct assay_error no_model; /* why the trial has none */
@@ -98,7 +98,7 @@ static int open_without_model(struct request *request, const struct arguments *a
                               struct assay_error *err)
 {
     static const enum flag for_kld[] = {FLAG_BASELINE, FLAG_ACTIVATIONS, GATE_FLAGS, FLAG_END};
-    struct trial *trial = &request->trial;
+    struct eval_context *eval = &request->eval;
     if (request->no_model.status != ASSAY_BAD_INPUT) {
         *err = request->no_model;
         return -1;
@@ -107,7 +107,7 @@ static int open_without_model(struct request *request, const struct arguments *a
         return -1;
     assay_note("there is no baseline, so replay alone judges the build: %s",
                request->no_model.message);
-    return assay_text_load(&trial->content, trial->text, err);
+    return assay_text_load(&eval->content, eval->text, err);
 }
 
 /* Switches are checked now, though they are used only after a failure. */
@@ -115,24 +115,24 @@ static int open_build(struct request *request, const struct arguments *args,
                       struct assay_error *err)
 {
     static const enum flag ours[] = {FLAG_COREDUMP, FLAG_END};
-    struct trial *trial = &request->trial;
+    struct eval_context *eval = &request->eval;
     struct assay_kv kv;
-    if (refuse_flags(args, ours, "--llama-cpp", err) != 0 || trial_read(trial, args, 1, err) != 0 ||
-        read_llama(&request->llama, trial, args, err) != 0)
+    if (refuse_flags(args, ours, "--llama-cpp", err) != 0 || eval_read(eval, args, 1, err) != 0 ||
+        read_llama(&request->llama, eval, args, err) != 0)
         return -1;
     request->llama.folder = args->values[FLAG_LLAMA_CPP];
     request->llama.chunks = request->llama.chunks ? request->llama.chunks : ASSAY_BUILD_CHUNKS;
     if (assay_llama_check(&kv, &request->llama, ~0u, err) != 0 ||
-        assay_llama_check(&trial->caches[0], &request->llama, 0, err) != 0)
+        assay_llama_check(&eval->caches[0], &request->llama, 0, err) != 0)
         return -1;
-    const bool has_model = assay_load(&trial->loaded, args->operands[0], &request->no_model) == 0;
-    if (check_result_paths(args, trial->loaded.source, err) != 0)
+    const bool has_model = assay_load(&eval->loaded, args->positionals[0], &request->no_model) == 0;
+    if (check_result_paths(args, eval->loaded.source, err) != 0)
         return -1;
     if (!has_model)
         return open_without_model(request, args, err);
-    if (trial_start(trial, args, trial->loaded.model, err) != 0)
+    if (eval_start(eval, args, eval->loaded.model, err) != 0)
         return -1;
-    trial->chunks.count = assay_min(trial->chunks.count, request->llama.chunks);
+    eval->chunks.count = assay_min(eval->chunks.count, request->llama.chunks);
     return 0;
 }
 
@@ -142,27 +142,27 @@ static int open_file(struct request *request, const struct arguments *args, stru
                                        FLAG_UBATCH,    FLAG_OFF,    FLAG_THOROUGH, FLAG_COREDUMP,
                                        FLAG_EVIDENCE,  FLAG_END};
     static const enum flag for_text[] = {TEXT_FLAGS, FLAG_END};
-    struct trial *trial = &request->trial;
+    struct eval_context *eval = &request->eval;
     const struct assay_logits_file *file = &request->file;
-    if (refuse_flags(args, others, "--logits", err) != 0 || trial_open(trial, args, 1, err) != 0 ||
+    if (refuse_flags(args, others, "--logits", err) != 0 || eval_open(eval, args, 1, err) != 0 ||
         assay_logits_open(&request->file, args->values[FLAG_LOGITS], err) != 0)
         return -1;
     if (args->values[FLAG_TEXT])
-        return trial_start_like(trial, args, &file->chunks, trial->loaded.model, err);
+        return eval_start_like(eval, args, &file->chunks, eval->loaded.model, err);
     if (refuse_flags(args, for_text, "tokens that come from a recording", err) != 0 ||
-        trial_adopt_chunks(trial, args, &file->chunks, file->name, trial->loaded.model, err) != 0)
+        eval_adopt_chunks(eval, args, &file->chunks, file->name, eval->loaded.model, err) != 0)
         return -1;
-    return trial_open_device(trial, args, err);
+    return eval_open_device(eval, args, err);
 }
 
 static int judge(struct request *request, const struct arguments *args, struct assay_error *err)
 {
-    struct trial *trial = &request->trial;
+    struct eval_context *eval = &request->eval;
     struct assay_build_check check;
     char evidence[PATH_MAX];
     bool from_file = args->values[FLAG_LOGITS] != NULL;
     if ((from_file ? open_file : open_build)(request, args, err) != 0 ||
-        read_build_check(&check, evidence, trial, args, request->llama.folder, err) != 0)
+        read_build_check(&check, evidence, eval, args, request->llama.folder, err) != 0)
         return -1;
     check.no_model = request->no_model.message;
     check.llama = from_file ? NULL : &request->llama;
@@ -171,17 +171,17 @@ static int judge(struct request *request, const struct arguments *args, struct a
 
     json_t *verdicts;
     if (assay_check_build(&verdicts, &check, err) != 0)
-        return trial->loaded.source || err->status != ASSAY_BAD_INPUT
+        return eval->loaded.source || err->status != ASSAY_BAD_INPUT
                    ? -1
                    : assay_fail_in(err, check.no_model);
-    trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
-    json_t *result = trial_result(trial, "check");
+    eval->exec.activations = ASSAY_EXACT_ACTIVATIONS;
+    json_t *result = eval_result(eval, "check");
     json_t *settings = json_object_get(result, "settings");
     assay_result_set_count(settings, "repeat", check.repeat);
     json_object_set_new(settings, "thorough", json_boolean(check.thorough));
     if (!check.model) {
-        assay_result_set_text(settings, "model", args->operands[0]);
-        assay_result_set_text(settings, "text", trial->text.name);
+        assay_result_set_text(settings, "model", args->positionals[0]);
+        assay_result_set_text(settings, "text", eval->text.name);
         assay_result_set_count(settings, "ctx", request->llama.context);
         assay_result_set_count(settings, "chunks", length_of(verdicts, "chunks"));
     }
@@ -189,7 +189,7 @@ static int judge(struct request *request, const struct arguments *args, struct a
     if (status == 0 && !from_file)
         status = describe_llama(result, &request->llama, err);
     if (status == 0)
-        status = deliver_check(result, trial, args, err);
+        status = deliver_check(result, eval, args, err);
     json_decref(result);
     return status;
 }
@@ -209,7 +209,7 @@ int check_other_program(const struct arguments *args, struct assay_error *err)
                      ? assay_fail(err, "check takes one build; kld compares several")
                      : judge(&request, args, err);
     assay_logits_close(&request.file);
-    trial_close(&request.trial);
+    eval_close(&request.eval);
     return status;
 }
 
@@ -237,7 +237,7 @@ int rerun_in_build(const struct arguments *args, struct assay_error *err)
     const char *device = flag_text(args, FLAG_DEVICE, "auto");
     if (count_builds(args) > 1)
         return assay_fail(err, "selftest takes one build");
-    if (!path || args->operand_count)
+    if (!path || args->positional_count)
         return assay_fail(err,
                           "with --llama-cpp, selftest runs only the graph that --replay names");
     if (refuse_flags(args, ours, "--llama-cpp", err) != 0 ||

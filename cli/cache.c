@@ -51,13 +51,13 @@ static int choose_named(const struct assay_inventory *inventory, const char *wor
 static int choose(const struct assay_inventory *inventory, const struct arguments *args,
                   double days, struct assay_error *err)
 {
-    for (size_t i = 0; i < args->operand_count; i++)
-        if (choose_named(inventory, args->operands[i], err) != 0)
+    for (size_t i = 0; i < args->positional_count; i++)
+        if (choose_named(inventory, args->positionals[i], err) != 0)
             return -1;
     const time_t now = time(NULL);
     for (size_t i = 0; i < assay_inventory_count(inventory); i++) {
         struct assay_cache_item *item = assay_inventory_at(inventory, i);
-        if (args->operand_count == 0)
+        if (args->positional_count == 0)
             item->chosen = !item->foreign;
         if (days > 0 && difftime(now, item->used) < days * DAY_SECONDS)
             item->chosen = false;
@@ -152,7 +152,7 @@ static int run(const struct arguments *args, struct assay_error *err)
         args->values[FLAG_PRUNE] && assay_is_folder(blobs) ? assay_blobs_lock(true) : -1;
     struct assay_inventory inventory = {0};
     int status = -1;
-    if (assay_cache_survey(&inventory, err) == 0 && choose(&inventory, args, days, err) == 0)
+    if (assay_cache_scan(&inventory, err) == 0 && choose(&inventory, args, days, err) == 0)
         status = sweep(&inventory, args, err);
     assay_inventory_free(&inventory);
     if (lock >= 0)
@@ -168,7 +168,7 @@ const struct command command_cache = {
                "--older-than 30 --prune\n"
                "hf:HuggingFaceTB/SmolLM2-135M-Instruct baselines --prune",
     .flags = (const enum flag[]){FLAG_PRUNE, FLAG_OLDER_THAN, FLAG_END},
-    .least_operands = 0,
-    .most_operands = SIZE_MAX,
+    .least_positionals = 0,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

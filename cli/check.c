@@ -6,7 +6,7 @@
 #include "eval/check/controller/sweeps.h"
 
 struct request {
-    struct trial trial;
+    struct eval_context eval;
     struct assay_supervisor supervisor;
     struct assay_check check;
 };
@@ -15,20 +15,20 @@ struct request {
  * go to the first shard. */
 static int plan(struct request *request, const struct arguments *args, struct assay_error *err)
 {
-    struct trial *trial = &request->trial;
+    struct eval_context *eval = &request->eval;
     bool thorough = args->values[FLAG_THOROUGH] != NULL;
-    if (trial_cut_text(trial, trial->loaded.model, err) != 0)
+    if (eval_cut_text(eval, eval->loaded.model, err) != 0)
         return -1;
-    struct assay_chunks text = trial->chunks;
+    struct assay_chunks text = eval->chunks;
     text.count = text.available;
-    if (assay_check_add(&request->check, request->supervisor.brief.setup, &trial->chunks,
-                        trial->baseline, err) != 0 ||
-        assay_shard_cut(&trial->shard, &trial->chunks,
-                        &(struct assay_entry){.model = trial->loaded.model}, 1, err) != 0)
+    if (assay_check_add(&request->check, request->supervisor.config.setup, &eval->chunks,
+                        eval->baseline, err) != 0 ||
+        assay_shard_cut(&eval->shard, &eval->chunks,
+                        &(struct assay_entry){.model = eval->loaded.model}, 1, err) != 0)
         return -1;
     struct assay_sweep *asked = assay_sweeps(&request->check);
-    asked->before = trial->shard.part.first;
-    asked->after = trial->chunks.count - asked->before - trial->shard.part.count;
+    asked->before = eval->shard.part.first;
+    asked->after = eval->chunks.count - asked->before - eval->shard.part.count;
     return thorough && !asked->before ? assay_check_add_thorough(&request->check, &text, err) : 0;
 }
 
@@ -36,7 +36,7 @@ static int report(const struct request *request, const struct arguments *args,
                   struct assay_error *err)
 {
     const struct assay_check *check = &request->check;
-    json_t *result = trial_result(&request->trial, "check"),
+    json_t *result = eval_result(&request->eval, "check"),
            *settings = json_object_get(result, "settings");
     assay_result_set_device(result, &check->link->facts);
     assay_result_set_count(settings, "baseline", assay_sweeps(check)->baseline);
@@ -46,9 +46,9 @@ static int report(const struct request *request, const struct arguments *args,
     assay_result_set_count(result, "processes", request->supervisor.processes);
     int status = assay_result_merge(result, assay_check_json(check), err);
     if (status == 0)
-        status = assay_shard_describe(result, &request->trial.shard, NULL, 0, err);
+        status = assay_shard_describe(result, &request->eval.shard, NULL, 0, err);
     if (status == 0)
-        status = deliver_check(result, &request->trial, args, err);
+        status = deliver_check(result, &request->eval, args, err);
     json_decref(result);
     return status;
 }
@@ -62,16 +62,15 @@ static int judge(struct request *request, const struct arguments *args, struct a
         return assay_fail(err, "check compares a GPU with the CPU, so the device cannot be cpu");
     if (read_watching(supervisor, &check->repeat, args, err) != 0 ||
         set_worker_device(supervisor, device, err) != 0 ||
-        trial_open(&request->trial, args, 1, err) != 0 ||
-        assay_path(supervisor->brief.model, err, "%s", args->operands[0]) != 0)
+        eval_open(&request->eval, args, 1, err) != 0 ||
+        assay_path(supervisor->config.model, err, "%s", args->positionals[0]) != 0)
         return -1;
-    const struct trial *trial = &request->trial;
-    supervisor->brief.gpu_memory = trial->gpu_memory;
-    supervisor->brief.setup =
-        assay_setup_of(trial->caches[0], trial->protocol.context, trial->paths);
-    check->model = trial->loaded.model;
+    const struct eval_context *eval = &request->eval;
+    supervisor->config.gpu_memory = eval->gpu_memory;
+    supervisor->config.setup = assay_setup_of(eval->caches[0], eval->protocol.context, eval->exec);
+    check->model = eval->loaded.model;
     check->link = &supervisor->link;
-    check->evidence = supervisor->brief.evidence;
+    check->evidence = supervisor->config.evidence;
     if (assay_supervisor_open(supervisor, err) != 0 || plan(request, args, err) != 0)
         return -1;
     if (assay_check_run(check, err) == 0)
@@ -85,7 +84,7 @@ static int judge(struct request *request, const struct arguments *args, struct a
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
-    if (args->operand_count > 1 && !args->values[FLAG_LLAMA_CPP])
+    if (args->positional_count > 1 && !args->values[FLAG_LLAMA_CPP])
         return assay_fail(err, "too many arguments; usage: assay check %s", command_check.usage);
     if (args->values[FLAG_LLAMA_CPP] || args->values[FLAG_LOGITS])
         return args->values[FLAG_SHARD]
@@ -100,7 +99,7 @@ static int run(const struct arguments *args, struct assay_error *err)
     int status = judge(&request, args, err);
     assay_supervisor_close(&request.supervisor);
     assay_check_free(&request.check);
-    trial_close(&request.trial);
+    eval_close(&request.eval);
     return status;
 }
 
@@ -110,10 +109,10 @@ const struct command command_check = {
     .summary = "Judge our GPU kernels, or a llama.cpp build, against the exact CPU baseline",
     .example = "model-Q8_0.gguf --kv int8 --chunks 64 --thorough\n"
                "model-F16.gguf --llama-cpp llama.cpp/build/bin -- -ngl 99",
-    .flags = (const enum flag[]){TRIAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS,
+    .flags = (const enum flag[]){EVAL_FLAGS, FLAG_BASELINE, FLAG_THOROUGH, WATCHING_FLAGS,
                                  FLAG_LOGITS, FLAG_LLAMA_CPP, FLAG_SWITCH, GATE_FLAGS, FLAG_SHARD,
                                  FLAG_REPORT, FLAG_END},
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .least_positionals = 1,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

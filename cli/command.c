@@ -34,8 +34,8 @@ int check_result_path(const struct arguments *args, const struct given *result,
             return assay_fail(err, "%s and %s name the same file, %s", flag_name(result->flag),
                               flag_name(given->flag), path);
     }
-    for (size_t i = 0; i < args->operand_count; i++)
-        if (assay_same_file(args->operands[i], path))
+    for (size_t i = 0; i < args->positional_count; i++)
+        if (assay_same_file(args->positionals[i], path))
             return assay_fail(err, "the output %s is also an input; choose another name", path);
     return assay_output_check(path, forced(args), err);
 }

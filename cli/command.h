@@ -12,7 +12,7 @@ struct command {
     const char *example; /* the arguments of one or more, a line each */
     const enum flag *flags;
     const enum flag *lists; /* see refuse_repeats */
-    size_t least_operands, most_operands;
+    size_t least_positionals, most_positionals;
     int (*run)(const struct arguments *args, struct assay_error *err);
 };
 

@@ -12,14 +12,15 @@ static int run(const struct arguments *args, struct assay_error *err)
             err, "convert writes F32, F16 or BF16, not '%s'; quantize writes the other types",
             type);
     struct writing writing = {0};
-    struct assay_source *source =
-        writing_open(&writing, args, err) == 0 ? assay_open_source(args->operands[0], err) : NULL;
+    struct assay_source *source = writing_open(&writing, args, err) == 0
+                                      ? assay_open_source(args->positionals[0], err)
+                                      : NULL;
     if (source && source->widened && !type) {
         assay_note("GGUF has no FP8, so the matrices become BF16; -t F32 keeps them exactly");
         assay_add_caveat(&source->keys, "The checkpoint's FP8 matrices were rounded to BF16.");
         recipe = (struct assay_recipe){.mix = assay_mix_by_name("BF16", err)};
     }
-    int status = source ? write_model(args, "convert", source, writing.order, &recipe, err) : -1;
+    int status = source ? write_model(args, "convert", source, writing.request, &recipe, err) : -1;
     assay_source_close(source);
     writing_close(&writing);
     return status;
@@ -32,7 +33,7 @@ const struct command command_convert = {
     .example = "hf:openai-community/gpt2 -o gpt2.gguf\n"
                "checkpoint/ -t F16 --split-max-size 45G -o out/",
     .flags = (const enum flag[]){WRITING_FLAGS, FLAG_TYPE, FLAG_DRY_RUN, FLAG_END},
-    .least_operands = 1,
-    .most_operands = 1,
+    .least_positionals = 1,
+    .most_positionals = 1,
     .run = run,
 };

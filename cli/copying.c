@@ -5,15 +5,16 @@
 #include "gguf/superseded.h"
 #include "gguf/writer.h"
 
-int copy_plan(struct copy *copy, const struct arguments *args, const struct assay_order *order,
-              const char *path, struct assay_error *err)
+int copy_plan(struct copy *copy, const struct arguments *args,
+              const struct assay_quantize_request *request, const char *path,
+              struct assay_error *err)
 {
     if (!copy->source)
         return -1;
     protect_flag_files(copy->source, args);
-    if (assay_edits_apply(&copy->source->keys, order->edits, err) != 0)
+    if (assay_edits_apply(&copy->source->keys, request->edits, err) != 0)
         return assay_fail_in(err, copy->source->name);
-    return assay_parts_lay_out(&copy->parts, copy->source, path, order->split, err);
+    return assay_parts_lay_out(&copy->parts, copy->source, path, request->split, err);
 }
 
 void copy_close(struct copy *copy)
@@ -66,11 +67,11 @@ int deliver_written(const struct arguments *args, const char *command, json_t *f
 int copy_model(const struct arguments *args, const char *command, bool in_parts,
                struct assay_error *err)
 {
-    if ((args->operand_count == 2) == (args->values[FLAG_OUTPUT] != NULL))
+    if ((args->positional_count == 2) == (args->values[FLAG_OUTPUT] != NULL))
         return assay_fail(err, "%s needs one output: -o OUT", command);
-    const char *out = flag_text(args, FLAG_OUTPUT, args->operands[args->operand_count - 1]);
+    const char *out = flag_text(args, FLAG_OUTPUT, args->positionals[args->positional_count - 1]);
     struct writing writing = {0};
-    struct assay_split *split = &writing.order.split;
+    struct assay_split *split = &writing.request.split;
     struct copy copy = {0};
     json_t *files = json_array();
     int status = -1;
@@ -85,11 +86,11 @@ int copy_model(const struct arguments *args, const char *command, bool in_parts,
         assay_fail(err, "%s is a folder; give the name of a file", out);
         goto done;
     }
-    copy.source = assay_gguf_open(args->operands[0], err);
-    if (copy_plan(&copy, args, &writing.order, out, err) != 0 ||
+    copy.source = assay_gguf_open(args->positionals[0], err);
+    if (copy_plan(&copy, args, &writing.request, out, err) != 0 ||
         assay_superseded_find(&copy.parts, err) != 0 ||
         check_result_paths(args, copy.source, err) != 0 ||
-        assay_gguf_write_parts(&copy.parts, writing.order.replace, err) != 0 ||
+        assay_gguf_write_parts(&copy.parts, writing.request.replace, err) != 0 ||
         list_copy(files, &copy, err) != 0)
         goto done;
     status = deliver_written(args, command, files, err);

@@ -12,8 +12,9 @@ struct copy {
 
 /* Applies the order's edits to copy->source, which the caller has opened (NULL if that failed), and
  * lays out the result for `path`. */
-int copy_plan(struct copy *copy, const struct arguments *args, const struct assay_order *order,
-              const char *path, struct assay_error *err);
+int copy_plan(struct copy *copy, const struct arguments *args,
+              const struct assay_quantize_request *request, const char *path,
+              struct assay_error *err);
 
 void copy_close(struct copy *copy);
 

@@ -24,7 +24,7 @@ struct model {
 
 struct editing {
     const struct arguments *args;
-    struct assay_order order;
+    struct assay_quantize_request request;
     bool in_place;
     struct model *models; /* each once, however often it was named */
     size_t count;
@@ -46,17 +46,17 @@ static int read_part_number(double *index, double *count, const char *path, stru
 }
 
 /* A later part stands for its model, which is looked for beside it, and then beside its target. */
-static int find_model(char out[PATH_MAX], const char *operand, struct assay_error *err)
+static int find_model(char out[PATH_MAX], const char *positional, struct assay_error *err)
 {
     char real[PATH_MAX];
     double index, count, first_count;
-    if (read_part_number(&index, &count, operand, err) != 0)
+    if (read_part_number(&index, &count, positional, err) != 0)
         return -1;
     if (index == 0)
-        return assay_path(out, err, "%s", operand);
-    if (assay_real_path(real, operand, err) != 0)
+        return assay_path(out, err, "%s", positional);
+    if (assay_real_path(real, positional, err) != 0)
         return -1;
-    const char *const paths[] = {operand, real};
+    const char *const paths[] = {positional, real};
     for (size_t i = 0; i < ASSAY_COUNT(paths); i++) {
         struct assay_part_name name;
         if (assay_parse_part_path(&name, paths[i]) &&
@@ -67,7 +67,7 @@ static int find_model(char out[PATH_MAX], const char *operand, struct assay_erro
     }
     return assay_fail(
         err, "%s is a later part; the first, which has the metadata, is missing or damaged",
-        operand);
+        positional);
 }
 
 static int add_inputs(struct editing *job, const char *path, struct assay_error *err)
@@ -84,11 +84,11 @@ static int add_inputs(struct editing *job, const char *path, struct assay_error 
 
 /* `seen` has a key for each model so far. Links of two names to one file are one model in place,
  * but give two copies. */
-static int add_model(struct editing *job, json_t *seen, const char *operand,
+static int add_model(struct editing *job, json_t *seen, const char *positional,
                      struct assay_error *err)
 {
     char path[PATH_MAX], real[PATH_MAX], key[PATH_MAX];
-    if (find_model(path, operand, err) != 0 || assay_real_path(real, path, err) != 0 ||
+    if (find_model(path, positional, err) != 0 || assay_real_path(real, path, err) != 0 ||
         assay_path(key, err, "%s/%s", real, job->in_place ? "" : assay_base_name(path)) != 0)
         return -1;
     if (json_object_get(seen, key))
@@ -122,13 +122,13 @@ static int find_hard_links(struct editing *job, struct assay_error *err)
 static int list_models(struct editing *job, struct assay_error *err)
 {
     const struct arguments *args = job->args;
-    job->models = assay_alloc(args->operand_count, sizeof *job->models, err);
+    job->models = assay_alloc(args->positional_count, sizeof *job->models, err);
     if (!job->models)
         return -1;
     json_t *seen = json_object();
     int status = 0;
-    for (size_t i = 0; i < args->operand_count && status == 0; i++)
-        status = add_model(job, seen, args->operands[i], err);
+    for (size_t i = 0; i < args->positional_count && status == 0; i++)
+        status = add_model(job, seen, args->positionals[i], err);
     json_decref(seen);
     return status != 0 ? -1 : find_hard_links(job, err);
 }
@@ -139,7 +139,7 @@ static int plan_in_place(struct copy *copy, const struct editing *job, const cha
     copy->source = assay_gguf_open_alone(path, err);
     if (copy->source)
         copy->source->files.size = 0; /* this once, the input is the output */
-    return copy_plan(copy, job->args, &job->order, path, err);
+    return copy_plan(copy, job->args, &job->request, path, err);
 }
 
 static int check_in_place(const struct editing *job, const struct model *model,
@@ -245,10 +245,10 @@ static int plan_copy(struct copy *copy, struct editing *job, const struct model 
                      struct assay_error *err)
 {
     char out[PATH_MAX];
-    if (name_copy(out, job->order.where, model->path, err) != 0)
+    if (name_copy(out, job->request.where, model->path, err) != 0)
         return -1;
     copy->source = assay_gguf_open(model->path, err);
-    if (copy_plan(copy, job->args, &job->order, out, err) != 0)
+    if (copy_plan(copy, job->args, &job->request, out, err) != 0)
         return -1;
     return assay_superseded_find_among(&copy->parts, &job->listing, &job->inputs, err);
 }
@@ -275,7 +275,7 @@ static int check_copy(struct editing *job, json_t *taken, const struct model *mo
     int status = -1;
     if (plan_copy(&copy, job, model, err) != 0 ||
         assay_gguf_protect(parts, &job->inputs, err) != 0 ||
-        assay_gguf_check(parts, job->order.replace, err) != 0 ||
+        assay_gguf_check(parts, job->request.replace, err) != 0 ||
         take_path(taken, parts->name, err) != 0)
         goto done;
     for (size_t i = 0; i < parts->count && parts->count > 1; i++)
@@ -292,7 +292,7 @@ static int write_copy(struct editing *job, const struct model *model, struct ass
     struct copy copy = {0};
     int status = -1;
     if (plan_copy(&copy, job, model, err) == 0 &&
-        assay_gguf_write_parts(&copy.parts, job->order.replace, err) == 0)
+        assay_gguf_write_parts(&copy.parts, job->request.replace, err) == 0)
         status = list_copy(job->files, &copy, err);
     copy_close(&copy);
     return status;
@@ -337,19 +337,19 @@ static int write_all(struct editing *job, struct assay_error *err)
     return 0;
 }
 
-static int check_request(const struct arguments *args, const struct assay_order *order,
+static int check_request(const struct arguments *args, const struct assay_quantize_request *request,
                          bool in_place, struct assay_error *err)
 {
     const char *out = args->values[FLAG_OUTPUT];
-    if (json_object_size(order->edits) == 0)
+    if (json_object_size(request->edits) == 0)
         return assay_fail(err,
                           "nothing to change: give --set, --remove, --chat-template or --metadata");
     if (in_place == (out != NULL))
         return assay_fail(err, "edit needs either -o OUT, for copies, or --in-place");
-    if (in_place && (order->split.most_bytes || order->split.most_tensors))
+    if (in_place && (request->split.most_bytes || request->split.most_tensors))
         return assay_fail(err, "a file cannot be split --in-place");
-    if (out &&
-        (assay_ends_with(out, "/") || (args->operand_count > 1 && !assay_ends_with(out, ".gguf"))))
+    if (out && (assay_ends_with(out, "/") ||
+                (args->positional_count > 1 && !assay_ends_with(out, ".gguf"))))
         return assay_make_folder(out, err);
     return 0;
 }
@@ -363,9 +363,9 @@ static int run(const struct arguments *args, struct assay_error *err)
                           .files = json_array()};
     int status = -1;
     if (writing_open(&writing, args, err) != 0 ||
-        check_request(args, &writing.order, job.in_place, err) != 0)
+        check_request(args, &writing.request, job.in_place, err) != 0)
         goto done;
-    job.order = writing.order;
+    job.request = writing.request;
     if (list_models(&job, err) != 0 || check_all(&job, err) != 0 || write_all(&job, err) != 0)
         goto done;
     status = deliver_written(args, "edit", job.files, err);
@@ -388,7 +388,7 @@ const struct command command_edit = {
     .summary = "Change the metadata of GGUF files, leaving their tensors as they are",
     .example = "out/*.gguf --chat-template fixed.jinja --set general.license=mit --in-place",
     .flags = (const enum flag[]){WRITING_FLAGS, FLAG_IN_PLACE, FLAG_END},
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .least_positionals = 1,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

@@ -7,21 +7,22 @@
 #include "kernels/device.h"
 #include "kernels/switches.h"
 
-static int add_cache(struct trial *trial, struct assay_kv kv, size_t most, struct assay_error *err)
+static int add_cache(struct eval_context *eval, struct assay_kv kv, size_t most,
+                     struct assay_error *err)
 {
-    for (size_t i = 0; i < trial->cache_count; i++)
-        if (assay_same_kv(trial->caches[i], kv))
+    for (size_t i = 0; i < eval->cache_count; i++)
+        if (assay_same_kv(eval->caches[i], kv))
             return 0;
-    if (trial->cache_count == most)
+    if (eval->cache_count == most)
         return assay_fail(err, "--kv takes at most %zu cache type(s) here; kld and run take a list",
                           most);
-    trial->caches[trial->cache_count++] = kv;
+    eval->caches[eval->cache_count++] = kv;
     return 0;
 }
 
 /* Every type with every rotation and every tail. */
-static int combine_caches(struct trial *trial, const struct assay_buffer lists[3], size_t most,
-                          struct assay_error *err)
+static int combine_caches(struct eval_context *eval, const struct assay_buffer lists[3],
+                          size_t most, struct assay_error *err)
 {
     for (const char *type = NULL; assay_next_word(&type, &lists[0]);)
         for (const char *rotate = NULL; assay_next_word(&rotate, &lists[1]);)
@@ -33,13 +34,13 @@ static int combine_caches(struct trial *trial, const struct assay_buffer lists[3
                     return assay_fail(err, "--kv-rotate takes on or off, not '%s'", rotate);
                 if (assay_kv_parse(&kv, type, err) != 0 ||
                     parse_count(&tokens, tail, FLAG_KV_TAIL, 0, 1 << 20, err) != 0 ||
-                    add_cache(trial, assay_kv_with(kv, rotated, tokens), most, err) != 0)
+                    add_cache(eval, assay_kv_with(kv, rotated, tokens), most, err) != 0)
                     return -1;
             }
     return 0;
 }
 
-static int read_caches(struct trial *trial, const struct arguments *args, size_t most,
+static int read_caches(struct eval_context *eval, const struct arguments *args, size_t most,
                        struct assay_error *err)
 {
     struct assay_buffer lists[3] = {0};
@@ -47,25 +48,25 @@ static int read_caches(struct trial *trial, const struct arguments *args, size_t
     if (flag_list(&lists[0], args, FLAG_KV, "f16", err) == 0 &&
         flag_list(&lists[1], args, FLAG_KV_ROTATE, "on", err) == 0 &&
         flag_list(&lists[2], args, FLAG_KV_TAIL, "0", err) == 0 &&
-        combine_caches(trial, lists, most, err) == 0)
-        status = assay_kv_parse(&trial->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
+        combine_caches(eval, lists, most, err) == 0)
+        status = assay_kv_parse(&eval->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
     for (size_t i = 0; i < ASSAY_COUNT(lists); i++)
         assay_buffer_free(&lists[i]);
     return status;
 }
 
-static int read_paths(struct assay_paths *paths, const struct arguments *args,
-                      struct assay_error *err)
+static int read_exec_options(struct assay_exec_options *exec, const struct arguments *args,
+                             struct assay_error *err)
 {
     struct assay_buffer items = {0};
     int status = args->values[FLAG_OFF] ? flag_list(&items, args, FLAG_OFF, "", err) : 0;
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &items);)
-        status = assay_switch_parse(&paths->off, name, err);
+        status = assay_switch_parse(&exec->off, name, err);
     assay_buffer_free(&items);
-    if (status != 0 || flag_count(&paths->ubatch, args, FLAG_UBATCH, 1, 1 << 20, err) != 0 ||
-        flag_count(&paths->sequences, args, FLAG_SEQUENCES, 1, 64, err) != 0)
+    if (status != 0 || flag_count(&exec->ubatch, args, FLAG_UBATCH, 1, 1 << 20, err) != 0 ||
+        flag_count(&exec->sequences, args, FLAG_SEQUENCES, 1, 64, err) != 0)
         return -1;
-    return paths->sequences && !paths->ubatch ? assay_fail(err, "--sequences needs --ubatch") : 0;
+    return exec->sequences && !exec->ubatch ? assay_fail(err, "--sequences needs --ubatch") : 0;
 }
 
 static int read_protocol(struct assay_protocol *protocol, const struct arguments *args,
@@ -108,45 +109,46 @@ static int read_shard(struct assay_shard *shard, const struct arguments *args,
     return assay_shard_parse(shard, args->values[FLAG_SHARD], err);
 }
 
-int trial_read(struct trial *trial, const struct arguments *args, size_t most_caches,
-               struct assay_error *err)
+int eval_read(struct eval_context *eval, const struct arguments *args, size_t most_caches,
+              struct assay_error *err)
 {
     bool all = strcasecmp(flag_text(args, FLAG_BASELINE, ""), "all") == 0;
-    trial->text = read_text_spec(args);
-    trial->baseline = all ? SIZE_MAX : 8;
-    if (assay_activations_parse(&trial->paths.activations,
-                                flag_text(args, FLAG_ACTIVATIONS, "exact"), err) != 0 ||
-        read_protocol(&trial->protocol, args, err) != 0 ||
-        flag_bytes(&trial->gpu_memory, args, FLAG_GPU_MEMORY, err) != 0 ||
-        read_gates(&trial->gates, args, err) != 0 || read_shard(&trial->shard, args, err) != 0 ||
-        (!all && flag_count(&trial->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
-        read_caches(trial, args, most_caches, err) != 0)
+    eval->text = read_text_spec(args);
+    eval->baseline = all ? SIZE_MAX : 8;
+    if (assay_activations_parse(&eval->exec.activations, flag_text(args, FLAG_ACTIVATIONS, "exact"),
+                                err) != 0 ||
+        read_protocol(&eval->protocol, args, err) != 0 ||
+        flag_bytes(&eval->gpu_memory, args, FLAG_GPU_MEMORY, err) != 0 ||
+        read_gates(&eval->gates, args, err) != 0 || read_shard(&eval->shard, args, err) != 0 ||
+        (!all && flag_count(&eval->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
+        read_caches(eval, args, most_caches, err) != 0)
         return -1;
-    return read_paths(&trial->paths, args, err);
+    return read_exec_options(&eval->exec, args, err);
 }
 
-int trial_open(struct trial *trial, const struct arguments *args, size_t most_caches,
-               struct assay_error *err)
+int eval_open(struct eval_context *eval, const struct arguments *args, size_t most_caches,
+              struct assay_error *err)
 {
-    if (trial_read(trial, args, most_caches, err) != 0 ||
-        assay_load(&trial->loaded, args->operands[0], err) != 0)
+    if (eval_read(eval, args, most_caches, err) != 0 ||
+        assay_load(&eval->loaded, args->positionals[0], err) != 0)
         return -1;
-    return check_result_paths(args, trial->loaded.source, err);
+    return check_result_paths(args, eval->loaded.source, err);
 }
 
-int trial_cut_text(struct trial *trial, const struct assay_model *model, struct assay_error *err)
+int eval_cut_text(struct eval_context *eval, const struct assay_model *model,
+                  struct assay_error *err)
 {
-    if (assay_text_load(&trial->content, trial->text, err) != 0)
+    if (assay_text_load(&eval->content, eval->text, err) != 0)
         return -1;
-    return assay_chunks_cut(&trial->chunks, &trial->content, trial->text, &model->source->keys,
-                            trial->protocol, err);
+    return assay_chunks_cut(&eval->chunks, &eval->content, eval->text, &model->source->keys,
+                            eval->protocol, err);
 }
 
-int trial_adopt_chunks(struct trial *trial, const struct arguments *args,
-                       const struct assay_chunks *recorded, const char *name,
-                       const struct assay_model *model, struct assay_error *err)
+int eval_adopt_chunks(struct eval_context *eval, const struct arguments *args,
+                      const struct assay_chunks *recorded, const char *name,
+                      const struct assay_model *model, struct assay_error *err)
 {
-    const struct assay_protocol *asked = &trial->protocol;
+    const struct assay_protocol *asked = &eval->protocol;
     bool all = recorded->first_scored == recorded->lead;
     if (args->values[FLAG_CTX] && asked->context != recorded->context)
         return assay_fail(err, "%s: its context is %zu tokens, not %zu", name, recorded->context,
@@ -158,45 +160,46 @@ int trial_adopt_chunks(struct trial *trial, const struct arguments *args,
     int32_t *tokens = assay_alloc(recorded->count * recorded->context, sizeof *tokens, err);
     if (!tokens)
         return -1;
-    trial->text.name = name;
-    trial->chunks = *recorded;
-    trial->chunks.tokens =
+    eval->text.name = name;
+    eval->chunks = *recorded;
+    eval->chunks.tokens =
         memcpy(tokens, recorded->tokens, recorded->count * recorded->context * sizeof *tokens);
     if (model && !all && recorded->bos < 0) {
         struct assay_tokenizer *tokenizer = assay_tokenizer_open(&model->source->keys, false, err);
         if (!tokenizer)
             return -1;
-        trial->chunks = assay_chunks_of(tokens, recorded->count, recorded->context,
-                                        assay_tokenizer_bos(tokenizer));
+        eval->chunks = assay_chunks_of(tokens, recorded->count, recorded->context,
+                                       assay_tokenizer_bos(tokenizer));
         assay_tokenizer_close(tokenizer);
     }
-    assay_chunks_limit(&trial->chunks, asked->wanted, name);
+    assay_chunks_limit(&eval->chunks, asked->wanted, name);
     return 0;
 }
 
-static void open_device(struct trial *trial, const struct arguments *args)
+static void open_device(struct eval_context *eval, const struct arguments *args)
 {
-    assay_fail(&trial->no_gpu, "--device cpu was given");
-    trial->backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), &trial->no_gpu);
+    assay_fail(&eval->no_gpu, "--device cpu was given");
+    eval->backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), &eval->no_gpu);
 }
 
-static int accept_device(const struct trial *trial, struct assay_error *err)
+static int accept_device(const struct eval_context *eval, struct assay_error *err)
 {
-    if (!trial->backend) {
-        *err = trial->no_gpu;
+    if (!eval->backend) {
+        *err = eval->no_gpu;
         return -1;
     }
-    return assay_limit_memory(trial->backend, trial->gpu_memory, err);
+    return assay_limit_memory(eval->backend, eval->gpu_memory, err);
 }
 
-int trial_open_device(struct trial *trial, const struct arguments *args, struct assay_error *err)
+int eval_open_device(struct eval_context *eval, const struct arguments *args,
+                     struct assay_error *err)
 {
-    open_device(trial, args);
-    return accept_device(trial, err);
+    open_device(eval, args);
+    return accept_device(eval, err);
 }
 
-int trial_start(struct trial *trial, const struct arguments *args, const struct assay_model *model,
-                struct assay_error *err)
+int eval_start(struct eval_context *eval, const struct arguments *args,
+               const struct assay_model *model, struct assay_error *err)
 {
     int status = 0;
     /* A GPU takes a while to start. It stays with the thread that opens it, which must be this one.
@@ -205,62 +208,62 @@ int trial_start(struct trial *trial, const struct arguments *args, const struct 
     {
 #pragma omp master
         {
-            open_device(trial, args);
-            if (trial->backend)
-                assay_device_warm_up(trial->backend);
+            open_device(eval, args);
+            if (eval->backend)
+                assay_device_warm_up(eval->backend);
         }
 #pragma omp single
-        status = trial_cut_text(trial, model, err);
+        status = eval_cut_text(eval, model, err);
     }
-    return status != 0 ? -1 : accept_device(trial, err);
+    return status != 0 ? -1 : accept_device(eval, err);
 }
 
-int trial_start_like(struct trial *trial, const struct arguments *args,
-                     const struct assay_chunks *recorded, const struct assay_model *model,
-                     struct assay_error *err)
+int eval_start_like(struct eval_context *eval, const struct arguments *args,
+                    const struct assay_chunks *recorded, const struct assay_model *model,
+                    struct assay_error *err)
 {
-    trial->protocol.context = args->values[FLAG_CTX] ? trial->protocol.context : recorded->context;
-    trial->protocol.wanted = trial->protocol.wanted ? trial->protocol.wanted : recorded->count;
-    return trial_start(trial, args, model, err);
+    eval->protocol.context = args->values[FLAG_CTX] ? eval->protocol.context : recorded->context;
+    eval->protocol.wanted = eval->protocol.wanted ? eval->protocol.wanted : recorded->count;
+    return eval_start(eval, args, model, err);
 }
 
-void trial_note_calibration(const struct trial *trial, const struct assay_source *source)
+void eval_note_calibration(const struct eval_context *eval, const struct assay_source *source)
 {
-    if (source && assay_was_calibrated_on(&source->keys, trial->text.name))
+    if (source && assay_was_calibrated_on(&source->keys, eval->text.name))
         assay_note("%s was calibrated on %s; measuring on the same passages flatters it",
-                   source->name, assay_base_name(trial->text.name));
+                   source->name, assay_base_name(eval->text.name));
 }
 
-json_t *trial_result(const struct trial *trial, const char *command)
+json_t *eval_result(const struct eval_context *eval, const char *command)
 {
     char kv[ASSAY_KV_NAME];
-    json_t *result = assay_result_new(command, trial->backend),
+    json_t *result = assay_result_new(command, eval->backend),
            *settings = json_object_get(result, "settings");
-    if (trial->loaded.source)
-        assay_result_set_text(settings, "model", trial->loaded.source->name);
-    if (trial->cache_count == 1)
-        assay_result_set_text(settings, "kv", assay_kv_name(kv, trial->caches[0]));
-    assay_result_set_paths(settings, &trial->paths);
-    if (trial->chunks.count)
-        assay_result_set_chunks(result, trial->text.name, &trial->chunks);
+    if (eval->loaded.source)
+        assay_result_set_text(settings, "model", eval->loaded.source->name);
+    if (eval->cache_count == 1)
+        assay_result_set_text(settings, "kv", assay_kv_name(kv, eval->caches[0]));
+    assay_result_set_exec(settings, &eval->exec);
+    if (eval->chunks.count)
+        assay_result_set_chunks(result, eval->text.name, &eval->chunks);
     json_object_set_new(settings, "stride",
-                        trial->protocol.stride ? json_integer((json_int_t)trial->protocol.stride)
-                                               : json_null());
-    if (trial->backend && trial->backend->memory_limit)
-        assay_result_set_count(result, "gpu_memory_peak", trial->backend->memory_peak);
-    if (trial->text.field)
-        assay_result_set_text(settings, "text_field", trial->text.field);
-    if (trial->text.encoding)
-        assay_result_set_text(settings, "encoding", trial->text.encoding);
-    json_object_set_new(settings, "raw", json_boolean(trial->text.raw));
-    json_object_set_new(settings, "parse_special", json_boolean(trial->text.parse_special));
+                        eval->protocol.stride ? json_integer((json_int_t)eval->protocol.stride)
+                                              : json_null());
+    if (eval->backend && eval->backend->memory_limit)
+        assay_result_set_count(result, "gpu_memory_peak", eval->backend->memory_peak);
+    if (eval->text.field)
+        assay_result_set_text(settings, "text_field", eval->text.field);
+    if (eval->text.encoding)
+        assay_result_set_text(settings, "encoding", eval->text.encoding);
+    json_object_set_new(settings, "raw", json_boolean(eval->text.raw));
+    json_object_set_new(settings, "parse_special", json_boolean(eval->text.parse_special));
     return result;
 }
 
-void trial_close(struct trial *trial)
+void eval_close(struct eval_context *eval)
 {
-    assay_backend_close(trial->backend);
-    free(trial->chunks.tokens);
-    assay_buffer_free(&trial->content);
-    assay_unload(&trial->loaded);
+    assay_backend_close(eval->backend);
+    free(eval->chunks.tokens);
+    assay_buffer_free(&eval->content);
+    assay_unload(&eval->loaded);
 }

@@ -212,16 +212,17 @@ int parse_arguments(struct arguments *args, int argc, char **argv, const enum fl
                     struct assay_error *err)
 {
     *args = (struct arguments){.flags = assay_alloc((size_t)argc, sizeof *args->flags, err),
-                               .operands = assay_alloc((size_t)argc, sizeof *args->operands, err)};
-    if (!args->flags || !args->operands)
+                               .positionals =
+                                   assay_alloc((size_t)argc, sizeof *args->positionals, err)};
+    if (!args->flags || !args->positionals)
         return -1;
-    bool only_operands = false;
+    bool only_positionals = false;
     for (int at = 1; at < argc; at++) {
-        args->after_dashes += only_operands;
-        if (only_operands || argv[at][0] != '-' || !argv[at][1])
-            args->operands[args->operand_count++] = argv[at];
+        args->after_dashes += only_positionals;
+        if (only_positionals || argv[at][0] != '-' || !argv[at][1])
+            args->positionals[args->positional_count++] = argv[at];
         else if (strcmp(argv[at], "--") == 0)
-            only_operands = true;
+            only_positionals = true;
         else if (parse_flag(args, &at, argc, argv, allowed, err) != 0)
             return -1;
     }
@@ -231,7 +232,7 @@ int parse_arguments(struct arguments *args, int argc, char **argv, const enum fl
 void free_arguments(struct arguments *args)
 {
     free(args->flags);
-    free((void *)args->operands);
+    free((void *)args->positionals);
 }
 
 const struct flag_info *flag_info(enum flag flag)

@@ -123,8 +123,8 @@ struct arguments {
     const char *values[FLAG_LIMIT]; /* the last given: NULL if none, "" for a switch */
     struct given *flags;            /* all of them, in order */
     size_t flag_count;
-    const char **operands;
-    size_t operand_count;
+    const char **positionals;
+    size_t positional_count;
     size_t after_dashes; /* the last of those, which followed "--" */
 };
 

@@ -4,7 +4,7 @@
 #include "engine/generator.h"
 
 struct request {
-    struct trial trial;
+    struct eval_context eval;
     struct assay_generation job;
     struct assay_tokenizer *tokenizer;
     struct assay_sequence *sequences;
@@ -31,7 +31,7 @@ static void say(struct request *request, bool last)
     assay_buffer_free(&shown);
 }
 
-static void hear(void *listener, const struct assay_sequence *sequence, int32_t token)
+static void on_token(void *listener, const struct assay_sequence *sequence, int32_t token)
 {
     struct request *request = listener;
     if (sequence->tokens.size / sizeof token == sequence->prompt_tokens + 1)
@@ -44,7 +44,7 @@ static void hear(void *listener, const struct assay_sequence *sequence, int32_t 
 static int read_prompts(struct request *request, const struct arguments *args,
                         struct assay_error *err)
 {
-    request->tokenizer = assay_tokenizer_open(&request->trial.loaded.source->keys,
+    request->tokenizer = assay_tokenizer_open(&request->eval.loaded.source->keys,
                                               args->values[FLAG_PARSE_SPECIAL], err);
     request->sequences = assay_alloc(args->flag_count, sizeof *request->sequences, err);
     request->prompts = assay_alloc(args->flag_count, sizeof *request->prompts, err);
@@ -67,17 +67,17 @@ static int read_prompts(struct request *request, const struct arguments *args,
 
 static int read_job(struct request *request, const struct arguments *args, struct assay_error *err)
 {
-    const struct trial *trial = &request->trial;
+    const struct eval_context *eval = &request->eval;
     struct assay_generation *job = &request->job;
     size_t seed = 1;
-    *job = (struct assay_generation){.model = trial->loaded.model,
+    *job = (struct assay_generation){.model = eval->loaded.model,
                                      .tokenizer = request->tokenizer,
-                                     .kv = trial->caches[0],
-                                     .paths = trial->paths,
+                                     .kv = eval->caches[0],
+                                     .exec = eval->exec,
                                      .sampling = {args->values[FLAG_SEED] ? 0.8 : 0, 40},
                                      .most_tokens = 128,
                                      .ignore_end = args->values[FLAG_IGNORE_EOS] != NULL};
-    job->paths.ubatch = job->paths.ubatch ? job->paths.ubatch : 512;
+    job->exec.ubatch = job->exec.ubatch ? job->exec.ubatch : 512;
     if (flag_count(&seed, args, FLAG_SEED, 0, INT64_MAX, err) != 0 ||
         flag_count(&job->most_tokens, args, FLAG_TOKENS, 1, 1 << 20, err) != 0 ||
         flag_real(&job->sampling.temperature, args, FLAG_TEMPERATURE, 0, 100, err) != 0 ||
@@ -85,7 +85,7 @@ static int read_job(struct request *request, const struct arguments *args, struc
         return -1;
     job->seed = seed;
     request->live = request->count == 1 && strcmp(flag_text(args, FLAG_JSON, ""), "-") != 0;
-    job->hear = request->live ? hear : NULL;
+    job->on_token = request->live ? on_token : NULL;
     job->listener = request;
     return 0;
 }
@@ -134,11 +134,11 @@ static void print(struct assay_document *document, const json_t *result)
 static int report(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     const struct assay_generation *job = &request->job;
-    json_t *result = trial_result(&request->trial, "generate"),
+    json_t *result = eval_result(&request->eval, "generate"),
            *settings = json_object_get(result, "settings"), *sequences = json_array();
     double rate = (double)job->decoded_tokens / job->decode_seconds;
     say(request, true);
-    assay_result_set_count(settings, "ubatch", job->paths.ubatch);
+    assay_result_set_count(settings, "ubatch", job->exec.ubatch);
     assay_result_set_count(settings, "sequences", request->count);
     assay_result_set_count(settings, "seed", job->seed);
     assay_result_set_real(settings, "temperature", job->sampling.temperature);
@@ -154,7 +154,7 @@ static int report(struct request *request, const struct arguments *args, struct 
     if (status == 0)
         status = deliver(args, result, print, err);
     if (status == 0 && job->decoded_tokens)
-        assay_note("%.1f tokens a second on %s", rate, request->trial.backend->name);
+        assay_note("%.1f tokens a second on %s", rate, request->eval.backend->name);
     json_decref(result);
     return status;
 }
@@ -165,10 +165,10 @@ static int run(const struct arguments *args, struct assay_error *err)
         return assay_fail(err, "generate needs some text to continue: --prompt WORDS");
     struct request request = {0};
     int status = -1;
-    if (trial_open(&request.trial, args, 1, err) == 0 && read_prompts(&request, args, err) == 0 &&
-        read_job(&request, args, err) == 0 && trial_open_device(&request.trial, args, err) == 0 &&
-        assay_generate(&request.job, request.sequences, request.count, request.trial.backend,
-                       err) == 0)
+    if (eval_open(&request.eval, args, 1, err) == 0 && read_prompts(&request, args, err) == 0 &&
+        read_job(&request, args, err) == 0 && eval_open_device(&request.eval, args, err) == 0 &&
+        assay_generate(&request.job, request.sequences, request.count, request.eval.backend, err) ==
+            0)
         status = report(&request, args, err);
     for (size_t i = 0; i < request.count; i++)
         assay_buffer_free(&request.sequences[i].tokens);
@@ -176,7 +176,7 @@ static int run(const struct arguments *args, struct assay_error *err)
     free((void *)request.prompts);
     assay_buffer_free(&request.unsaid);
     assay_tokenizer_close(request.tokenizer);
-    trial_close(&request.trial);
+    eval_close(&request.eval);
     return status;
 }
 
@@ -189,7 +189,7 @@ const struct command command_generate = {
                                  FLAG_IGNORE_EOS, FLAG_PARSE_SPECIAL, FLAG_KV, FLAG_KV_ROTATE,
                                  FLAG_KV_TAIL, FLAG_ACTIVATIONS, FLAG_UBATCH, FLAG_OFF, FLAG_DEVICE,
                                  FLAG_END},
-    .least_operands = 1,
-    .most_operands = 1,
+    .least_positionals = 1,
+    .most_positionals = 1,
     .run = run,
 };

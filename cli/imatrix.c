@@ -71,37 +71,37 @@ static int protect(const char *input, const struct arguments *args, struct assay
 static int merge(struct assay_imatrix *imatrix, const struct arguments *args,
                  struct assay_error *err)
 {
-    static const enum flag for_a_model[] = {TRIAL_FLAGS, FLAG_END};
+    static const enum flag for_a_model[] = {EVAL_FLAGS, FLAG_END};
     if (args->values[FLAG_TEXT])
         return assay_fail(err, "--merge joins imatrix files, and takes no --text");
     if (refuse_flags(args, for_a_model, "--merge", err) != 0)
         return -1;
-    for (size_t i = 0; i < args->operand_count; i++)
-        if (protect(args->operands[i], args, err) != 0 ||
-            assay_imatrix_read(imatrix, args->operands[i], err) != 0)
+    for (size_t i = 0; i < args->positional_count; i++)
+        if (protect(args->positionals[i], args, err) != 0 ||
+            assay_imatrix_read(imatrix, args->positionals[i], err) != 0)
             return -1;
     return check_result_paths(args, NULL, err) != 0
                ? -1
                : finish(imatrix, assay_result_new("imatrix", NULL), args, err);
 }
 
-static int collect(struct assay_imatrix *imatrix, struct trial *trial, const struct arguments *args,
-                   struct assay_error *err)
+static int collect(struct assay_imatrix *imatrix, struct eval_context *eval,
+                   const struct arguments *args, struct assay_error *err)
 {
     const char *out = args->values[FLAG_OUTPUT];
-    if (args->operand_count > 1)
+    if (args->positional_count > 1)
         return assay_fail(err, "imatrix takes one model; --merge joins several imatrix files");
     if (!args->values[FLAG_TEXT])
         return assay_fail(
             err, "imatrix needs --text, and it should not be the text that you measure on");
-    if (trial_open(trial, args, 1, err) != 0 || protect(trial->text.name, args, err) != 0 ||
-        assay_source_protect(trial->loaded.source, out, err) != 0 ||
+    if (eval_open(eval, args, 1, err) != 0 || protect(eval->text.name, args, err) != 0 ||
+        assay_source_protect(eval->loaded.source, out, err) != 0 ||
         assay_output_check(out, forced(args), err) != 0 ||
-        trial_start(trial, args, trial->loaded.model, err) != 0 ||
-        assay_calibrate(imatrix, trial->loaded.model, &trial->chunks, trial->backend, err) != 0)
+        eval_start(eval, args, eval->loaded.model, err) != 0 ||
+        assay_calibrate(imatrix, eval->loaded.model, &eval->chunks, eval->backend, err) != 0)
         return -1;
-    assay_imatrix_add_dataset(imatrix, assay_string_of(trial->text.name));
-    return finish(imatrix, trial_result(trial, "imatrix"), args, err);
+    assay_imatrix_add_dataset(imatrix, assay_string_of(eval->text.name));
+    return finish(imatrix, eval_result(eval, "imatrix"), args, err);
 }
 
 static int run(const struct arguments *args, struct assay_error *err)
@@ -109,10 +109,10 @@ static int run(const struct arguments *args, struct assay_error *err)
     if (!args->values[FLAG_OUTPUT])
         return assay_fail(err, "imatrix needs a file to write: -o OUT");
     struct assay_imatrix imatrix = {0};
-    struct trial trial = {0};
-    int status = args->values[FLAG_MERGE] ? merge(&imatrix, args, err)
-                                          : collect(&imatrix, &trial, args, err);
-    trial_close(&trial);
+    struct eval_context eval = {0};
+    int status =
+        args->values[FLAG_MERGE] ? merge(&imatrix, args, err) : collect(&imatrix, &eval, args, err);
+    eval_close(&eval);
     assay_imatrix_free(&imatrix);
     return status;
 }
@@ -125,7 +125,7 @@ const struct command command_imatrix = {
                "--merge a.gguf b.dat -o both.gguf",
     .flags = (const enum flag[]){FLAG_OUTPUT, FLAG_MERGE, TEXT_FLAGS, FLAG_CTX, FLAG_CHUNKS,
                                  FLAG_DEVICE, FLAG_GPU_MEMORY, FLAG_END},
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .least_positionals = 1,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

@@ -97,7 +97,7 @@ static int describe(const struct assay_source *source, const struct arguments *a
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
-    struct assay_source *source = assay_open_source(args->operands[0], err);
+    struct assay_source *source = assay_open_source(args->positionals[0], err);
     int status =
         source && check_result_paths(args, source, err) == 0 ? describe(source, args, err) : -1;
     assay_source_close(source);
@@ -110,7 +110,7 @@ const struct command command_info = {
     .summary = "List a model's metadata and tensors",
     .example = "model.gguf",
     .flags = (const enum flag[]){FLAG_END},
-    .least_operands = 1,
-    .most_operands = 1,
+    .least_positionals = 1,
+    .most_positionals = 1,
     .run = run,
 };

@@ -6,7 +6,7 @@
 
 /* Start from {0}. */
 struct comparison {
-    struct trial trial;
+    struct eval_context eval;
     struct assay_entry *entries; /* the base, then the candidates */
     size_t count;
     struct assay_lexicon lexicon;

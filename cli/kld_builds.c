@@ -24,10 +24,10 @@ struct request {
 static int read_builds(struct request *request, const struct arguments *args,
                        struct assay_error *err)
 {
-    struct trial *trial = &request->job.trial;
+    struct eval_context *eval = &request->job.eval;
     struct assay_llama llama;
     struct assay_kv kv;
-    if (trial_read(trial, args, 1, err) != 0 || read_llama(&llama, trial, args, err) != 0)
+    if (eval_read(eval, args, 1, err) != 0 || read_llama(&llama, eval, args, err) != 0)
         return -1;
     for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++) {
         if (given->flag != FLAG_LLAMA_CPP)
@@ -37,7 +37,7 @@ static int read_builds(struct request *request, const struct arguments *args,
         llama.folder = given->value;
         request->builds[request->count++] = llama;
         if (assay_llama_check(&kv, &llama, ~0u, err) != 0 ||
-            assay_llama_check(&trial->caches[0], &llama, 0, err) != 0)
+            assay_llama_check(&eval->caches[0], &llama, 0, err) != 0)
             return -1;
     }
     return 0;
@@ -48,65 +48,65 @@ static int open_model(struct request *request, const struct arguments *args,
 {
     static const enum flag for_verdicts[] = {FLAG_REPEAT, FLAG_SWITCH, FLAG_BASELINE,
                                              FLAG_ACTIVATIONS, FLAG_END};
-    struct trial *trial = &request->job.trial;
+    struct eval_context *eval = &request->job.eval;
     struct assay_error *why = &request->no_baseline;
-    if (assay_load(&trial->loaded, args->operands[0], why) == 0 &&
-        assay_lexicon_make(&request->job.lexicon, &trial->loaded.source->keys, why) == 0)
-        return check_result_paths(args, trial->loaded.source, err) != 0
+    if (assay_load(&eval->loaded, args->positionals[0], why) == 0 &&
+        assay_lexicon_make(&request->job.lexicon, &eval->loaded.source->keys, why) == 0)
+        return check_result_paths(args, eval->loaded.source, err) != 0
                    ? -1
-                   : trial_start(trial, args, trial->loaded.model, err);
+                   : eval_start(eval, args, eval->loaded.model, err);
 
-    free(trial->loaded.model);
-    trial->loaded.model = NULL;
+    free(eval->loaded.model);
+    eval->loaded.model = NULL;
     if (request->count < 2)
         return assay_fail(err, "%s; two builds could still be compared with each other",
                           why->message);
     assay_note("there is no baseline, so the first build is the base: %s", why->message);
     struct assay_error ignored; /* without it, tokens are shown as ids */
-    if (trial->loaded.source)
-        assay_lexicon_make(&request->job.lexicon, &trial->loaded.source->keys, &ignored);
+    if (eval->loaded.source)
+        assay_lexicon_make(&request->job.lexicon, &eval->loaded.source->keys, &ignored);
     if (refuse_flags(args, for_verdicts, "a model that has no baseline", err) != 0 ||
-        check_result_paths(args, trial->loaded.source, err) != 0 ||
-        assay_text_load(&trial->content, trial->text, err) != 0)
+        check_result_paths(args, eval->loaded.source, err) != 0 ||
+        assay_text_load(&eval->content, eval->text, err) != 0)
         return -1;
-    return trial_open_device(trial, args, err);
+    return eval_open_device(eval, args, err);
 }
 
 static int measure(struct request *request, const struct arguments *args, struct assay_error *err)
 {
     struct comparison *job = &request->job;
-    struct trial *trial = &job->trial;
-    const struct assay_model *model = trial->loaded.model;
+    struct eval_context *eval = &job->eval;
+    const struct assay_model *model = eval->loaded.model;
     const struct assay_logits_file *first = &request->processes[0].file;
     job->entries = assay_alloc(1 + request->count, sizeof *job->entries, err);
     if (!job->entries)
         return -1;
     if (model)
-        job->entries[job->count++] = (struct assay_entry){.model = model, .kv = trial->caches[0]};
+        job->entries[job->count++] = (struct assay_entry){.model = model, .kv = eval->caches[0]};
     for (size_t i = 0; i < request->count; i++) {
         struct assay_logits_file *file = &request->processes[i].file;
         job->entries[job->count] = (struct assay_entry){.file = file, .has_rival = job->count > 1};
         job->count++;
         if (assay_llama_start(&request->processes[i], &request->builds[i], 0, err) != 0 ||
             (!model && i == 0 &&
-             trial_adopt_chunks(trial, args, &first->chunks, trial->text.name, NULL, err) != 0) ||
-            assay_logits_fit(file, &trial->chunks,
-                             model ? model->shape.vocabulary : first->vocabulary, err) != 0)
+             eval_adopt_chunks(eval, args, &first->chunks, eval->text.name, NULL, err) != 0) ||
+            assay_logits_fit(file, &eval->chunks,
+                             model ? model->hparams.vocab_size : first->vocabulary, err) != 0)
             return -1;
     }
     job->lexicon.count = job->lexicon.count == first->vocabulary ? job->lexicon.count : 0;
-    return assay_measure(job->entries, job->count, &trial->chunks, trial->backend, err);
+    return assay_measure(job->entries, job->count, &eval->chunks, eval->backend, err);
 }
 
 /* `better` names a build that this one is known to be worse than; or is NULL. */
 static int judge_build(json_t *candidate, struct request *request, size_t index, const char *better,
                        const struct arguments *args, struct assay_error *err)
 {
-    const struct trial *trial = &request->job.trial;
+    const struct eval_context *eval = &request->job.eval;
     struct assay_build_check check;
     char evidence[PATH_MAX];
     json_t *result = NULL;
-    if (read_build_check(&check, evidence, trial, args, request->builds[index].folder, err) != 0)
+    if (read_build_check(&check, evidence, eval, args, request->builds[index].folder, err) != 0)
         return -1;
     check.llama = &request->builds[index];
     check.scores = request->job.entries[1 + index].scores;
@@ -114,7 +114,7 @@ static int judge_build(json_t *candidate, struct request *request, size_t index,
     if (assay_check_build(&result, &check, err) != 0)
         return -1;
 
-    json_t *ours = assay_subject_json(request->job.entries, trial->chunks.context);
+    json_t *ours = assay_subject_json(request->job.entries, eval->chunks.context);
     for (const char *const *name =
              (const char *const[]){"bytes", "bits_per_weight", "kv", "kv_bytes_per_token", NULL};
          *name; name++)
@@ -216,7 +216,7 @@ static json_t *between_json(const struct comparison *job)
          entry++) {
         if (!entry->has_rival)
             continue;
-        json_t *pair = assay_scores_json(entry->from_rival, &job->trial.chunks, &job->lexicon);
+        json_t *pair = assay_scores_json(entry->from_rival, &job->eval.chunks, &job->lexicon);
         assay_result_set_text(pair, "name", assay_entry_name(entry));
         assay_result_set_text(pair, "base", assay_entry_name(entry - 1));
         json_array_append_new(array, pair);
@@ -238,9 +238,9 @@ static int report(struct request *request, const struct arguments *args, struct 
         assay_llama_end(&request->processes[i]);
 
     int status = describe_llama(result, request->builds, err);
-    if (status == 0 && job->trial.loaded.model)
+    if (status == 0 && job->eval.loaded.model)
         status = add_verdicts(result, &wrong, request, args, err);
-    if (!job->trial.loaded.model)
+    if (!job->eval.loaded.model)
         assay_result_set_text(result, "conclusion",
                               "There is no baseline for this model, so neither build can be called "
                               "wrong; assay check can still replay each.");

@@ -33,10 +33,10 @@ static int run_command(const struct command *command, const struct arguments *ar
         print_help(command);
         return 0;
     }
-    if (args->operand_count < command->least_operands ||
-        args->operand_count > command->most_operands)
+    if (args->positional_count < command->least_positionals ||
+        args->positional_count > command->most_positionals)
         return assay_fail(err, "too %s arguments; usage: assay %s %s",
-                          args->operand_count < command->least_operands ? "few" : "many",
+                          args->positional_count < command->least_positionals ? "few" : "many",
                           command->name, command->usage);
     size_t threads = 0;
     if (refuse_repeats(args, command->lists, err) != 0 ||
@@ -71,7 +71,7 @@ static int dispatch(int argc, char **argv, struct assay_error *err)
     if (answer(argc, argv, help))
         return fflush(stdout) == 0 ? 0 : assay_fail_errno(err, "cannot write standard output");
     if (strcmp(argv[0], "worker") == 0)
-        return assay_work(err);
+        return assay_worker_main(err);
     const struct command *command = find_command(argv[help], err);
     if (!command)
         return -1;

@@ -16,17 +16,17 @@ static bool names_a_mix(const char *word)
 }
 
 /* After IN come OUT alone or, as for llama-quantize, [OUT] TYPE [THREADS]. */
-static int read_operands(struct request *request, struct assay_order *order,
-                         const struct arguments *args, struct assay_error *err)
+static int read_positionals(struct request *request, struct assay_quantize_request *quantize,
+                            const struct arguments *args, struct assay_error *err)
 {
-    const char *const *word = args->operands + 1, *const *end =
-                                                      args->operands + args->operand_count;
+    const char *const *word = args->positionals + 1, *const *end =
+                                                         args->positionals + args->positional_count;
     request->mix = args->values[FLAG_TYPE];
     bool has_out = word < end && (request->mix || !names_a_mix(*word));
     if (has_out && args->values[FLAG_OUTPUT])
-        return assay_fail(err, "two outputs were given: %s and %s", *word, order->where);
+        return assay_fail(err, "two outputs were given: %s and %s", *word, quantize->where);
     if (has_out)
-        order->where = *word++;
+        quantize->where = *word++;
     if (word == end)
         return 0;
     if (request->mix)
@@ -47,8 +47,8 @@ static int read_operands(struct request *request, struct assay_order *order,
         return 0;
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(request->mix, &ignored);
-    const char *in = assay_starts_with(args->operands[0], "hf:") ? "" : args->operands[0];
-    order->where = request->beside;
+    const char *in = assay_starts_with(args->positionals[0], "hf:") ? "" : args->positionals[0];
+    quantize->where = request->beside;
     return assay_path(request->beside, err, "%.*sggml-model-%s.gguf",
                       (int)(assay_base_name(in) - in), in, mix ? mix->name : "COPY");
 }
@@ -70,7 +70,7 @@ static int quantize(struct request *request, struct writing *writing, struct ass
     const char *like = args->values[FLAG_LIKE];
     const enum flag size = args->values[FLAG_BPW] ? FLAG_BPW : FLAG_SIZE;
     if (writing_open(writing, args, err) != 0 || writing_read_job(writing, args, err) != 0 ||
-        read_operands(request, &writing->order, args, err) != 0)
+        read_positionals(request, &writing->request, args, err) != 0)
         return -1;
     if (like && (request->mix || args->values[size] || args->values[FLAG_RECIPE] ||
                  args->values[FLAG_PURE]))
@@ -90,10 +90,10 @@ static int quantize(struct request *request, struct writing *writing, struct ass
     if (read_recipe(recipe, args, request->mix, err) != 0 ||
         (args->values[size] && read_budget(recipe, args->values[size], size, err) != 0))
         return -1;
-    struct assay_source *source = assay_open_source(args->operands[0], err);
+    struct assay_source *source = assay_open_source(args->positionals[0], err);
     int status = -1;
     if (source && (!like || imitate(recipe, source, like, err) == 0))
-        status = write_model(args, "quantize", source, writing->order, recipe, err);
+        status = write_model(args, "quantize", source, writing->request, recipe, err);
     assay_source_close(source);
     return status;
 }
@@ -120,7 +120,7 @@ const struct command command_quantize = {
     .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE,
                                  READING_FLAGS, FLAG_CTX, FLAG_ACTIVATIONS, FLAG_DEVICE,
                                  FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
-    .least_operands = 1,
-    .most_operands = 4,
+    .least_positionals = 1,
+    .most_positionals = 4,
     .run = run,
 };

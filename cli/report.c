@@ -6,14 +6,14 @@
 static int load_results(json_t *results, json_t *shards, const struct arguments *args,
                         struct assay_error *err)
 {
-    for (size_t i = 0; i < args->operand_count; i++) {
+    for (size_t i = 0; i < args->positional_count; i++) {
         json_t *result;
-        if (assay_json_load_path(&result, args->operands[i], err) != 0)
+        if (assay_json_load_path(&result, args->positionals[i], err) != 0)
             return -1;
         if (json_array_append_new(json_object_get(result, "shard") ? shards : results, result) != 0)
             return assay_fail_machine(err, "out of memory");
         if (assay_check_result(result, err) != 0)
-            return assay_fail_in(err, args->operands[i]);
+            return assay_fail_in(err, args->positionals[i]);
     }
     return 0;
 }
@@ -92,7 +92,7 @@ const struct command command_report = {
                "shard-*.json --json whole.json --max-kld 0.05",
     .flags = (const enum flag[]){FLAG_OUTPUT, GATE_FLAGS, FLAG_END},
     .lists = (const enum flag[]){FLAG_OUTPUT, FLAG_END},
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .least_positionals = 1,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

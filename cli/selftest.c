@@ -46,7 +46,7 @@ static int test_cpu(struct request *request, struct assay_error *err)
                                                                   : ASSAY_ISA_AVX2;
          isa < ASSAY_COUNT(names); isa++) {
         struct assay_supervisor supervisor = request->settings;
-        supervisor.brief.isa = isa;
+        supervisor.config.isa = isa;
         supervisor.coredump = false;
         if (isa > assay_best_isa())
             note_absent(request, names[isa], "this processor lacks it");
@@ -172,8 +172,8 @@ static int run(const struct arguments *args, struct assay_error *err)
     if (args->values[FLAG_LLAMA_CPP])
         return rerun_in_build(args, err);
     struct request request = {
-        .test = {.filters = args->operands,
-                 .filter_count = args->operand_count,
+        .test = {.filters = args->positionals,
+                 .filter_count = args->positional_count,
                  .file = args->values[FLAG_REPLAY],
                  .only_list = args->values[FLAG_LIST] != NULL},
         .result = assay_result_new("selftest", NULL),
@@ -205,6 +205,6 @@ const struct command command_selftest = {
                "--replay fault.graph --llama-cpp llama.cpp/build/bin",
     .flags = (const enum flag[]){FLAG_DEVICE, FLAG_REPLAY, FLAG_LLAMA_CPP, FLAG_CASES, FLAG_LIST,
                                  WATCHING_FLAGS, FLAG_END},
-    .most_operands = SIZE_MAX,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

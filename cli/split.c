@@ -11,7 +11,7 @@ const struct command command_split = {
     .summary = "Split a GGUF file into parts",
     .example = "model.gguf -o model --split-max-size 45G",
     .flags = (const enum flag[]){WRITING_FLAGS, FLAG_END},
-    .least_operands = 1,
-    .most_operands = 2,
+    .least_positionals = 1,
+    .most_positionals = 2,
     .run = run,
 };

@@ -6,23 +6,24 @@
 static int read_blueprint(struct assay_blueprint *blueprint, const struct arguments *args,
                           struct assay_error *err)
 {
-    struct assay_shape *shape = &blueprint->shape;
+    struct assay_hparams *hparams = &blueprint->hparams;
     if (assay_blueprint_preset(blueprint, flag_text(args, FLAG_SHAPE, "tiny"), err) != 0)
         return -1;
-    shape->family = assay_family_by_name(flag_text(args, FLAG_FAMILY, shape->family->name), err);
-    if (!shape->family)
+    hparams->family =
+        assay_family_by_name(flag_text(args, FLAG_FAMILY, hparams->family->name), err);
+    if (!hparams->family)
         return -1;
-    if (shape->family != blueprint->native && shape->family->experts != ASSAY_ALWAYS)
-        shape->experts = shape->experts_used = 0;
+    if (hparams->family != blueprint->native && hparams->family->experts != ASSAY_ALWAYS)
+        hparams->n_experts = hparams->n_experts_used = 0;
     const struct {
         enum flag flag;
         size_t *size;
     } sizes[] = {
-        {FLAG_LAYERS, &shape->layers},     {FLAG_WIDTH, &shape->width},
-        {FLAG_FFN, &shape->ffn_width},     {FLAG_HEADS, &shape->heads},
-        {FLAG_KV_HEADS, &shape->kv_heads}, {FLAG_HEAD_SIZE, &shape->head_size},
-        {FLAG_VOCAB, &shape->vocabulary},  {FLAG_CTX, &shape->context},
-        {FLAG_EXPERTS, &shape->experts},   {FLAG_EXPERTS_USED, &shape->experts_used},
+        {FLAG_LAYERS, &hparams->n_layers},     {FLAG_WIDTH, &hparams->hidden_dim},
+        {FLAG_FFN, &hparams->ffn_dim},         {FLAG_HEADS, &hparams->n_heads},
+        {FLAG_KV_HEADS, &hparams->n_kv_heads}, {FLAG_HEAD_SIZE, &hparams->head_dim},
+        {FLAG_VOCAB, &hparams->vocab_size},    {FLAG_CTX, &hparams->n_ctx_train},
+        {FLAG_EXPERTS, &hparams->n_experts},   {FLAG_EXPERTS_USED, &hparams->n_experts_used},
     };
     for (size_t i = 0; i < ASSAY_COUNT(sizes); i++)
         if (flag_count(sizes[i].size, args, sizes[i].flag, 1, INT32_MAX, err) != 0)
@@ -31,9 +32,9 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
         return -1;
     /* llama.cpp's GPT-2 and OLMoE have no grouped queries. */
     if (!args->values[FLAG_KV_HEADS] &&
-        (shape->family == &assay_gpt2 || shape->family == &assay_olmoe ||
-         shape->heads % shape->kv_heads != 0))
-        shape->kv_heads = shape->heads;
+        (hparams->family == &assay_gpt2 || hparams->family == &assay_olmoe ||
+         hparams->n_heads % hparams->n_kv_heads != 0))
+        hparams->n_kv_heads = hparams->n_heads;
     return 0;
 }
 
@@ -54,8 +55,8 @@ static int run(const struct arguments *args, struct assay_error *err)
         assay_text_load(&text, spec, err) == 0)
         source =
             assay_synth_open(&blueprint, seed, (struct assay_string){text.data, text.size}, err);
-    writing.order.wishes.imatrix_optional = true;
-    int status = source ? write_model(args, "synth", source, writing.order, &recipe, err) : -1;
+    writing.request.params.imatrix_optional = true;
+    int status = source ? write_model(args, "synth", source, writing.request, &recipe, err) : -1;
     assay_source_close(source);
     assay_buffer_free(&text);
     assay_recipe_free(&recipe);

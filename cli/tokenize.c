@@ -35,7 +35,7 @@ static int list_tokens(const struct assay_source *source, const struct arguments
 
 static int run(const struct arguments *args, struct assay_error *err)
 {
-    struct assay_source *source = assay_open_source(args->operands[0], err);
+    struct assay_source *source = assay_open_source(args->positionals[0], err);
     int status =
         source && check_result_paths(args, source, err) == 0 ? list_tokens(source, args, err) : -1;
     assay_source_close(source);
@@ -48,7 +48,7 @@ const struct command command_tokenize = {
     .summary = "Print the token ids that ppl would use, one to a line",
     .example = "model.gguf --text notes.txt --json -",
     .flags = (const enum flag[]){TEXT_FLAGS, FLAG_END},
-    .least_operands = 1,
-    .most_operands = 1,
+    .least_positionals = 1,
+    .most_positionals = 1,
     .run = run,
 };

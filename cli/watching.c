@@ -29,15 +29,15 @@ int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const str
     if (read_timeout(&supervisor->timeout, args, err) != 0 ||
         flag_count(repeat, args, FLAG_REPEAT, 1, 100000, err) != 0)
         return -1;
-    return read_evidence(supervisor->brief.evidence, args, err);
+    return read_evidence(supervisor->config.evidence, args, err);
 }
 
 int set_worker_device(struct assay_supervisor *supervisor, const char *spec,
                       struct assay_error *err)
 {
-    if (strlen(spec) >= sizeof supervisor->brief.device)
+    if (strlen(spec) >= sizeof supervisor->config.device)
         return assay_fail(err, "unknown device '%s'", spec);
-    snprintf(supervisor->brief.device, sizeof supervisor->brief.device, "%s",
+    snprintf(supervisor->config.device, sizeof supervisor->config.device, "%s",
              strcasecmp(spec, "auto") == 0 ? "cuda" : spec);
     return 0;
 }

@@ -38,29 +38,29 @@ static int add_edit(json_t *edits, const struct given *given, struct assay_error
 static int read_calibration(struct writing *writing, const struct arguments *args,
                             struct assay_error *err)
 {
-    struct assay_order *order = &writing->order;
+    struct assay_quantize_request *request = &writing->request;
     const char *effort = args->values[FLAG_EFFORT], *imatrix = args->values[FLAG_IMATRIX];
-    if (effort && assay_effort_parse(&order->wishes.effort, effort, err) != 0)
+    if (effort && assay_effort_parse(&request->params.effort, effort, err) != 0)
         return -1;
     for (size_t i = 0; i < args->flag_count; i++)
         if (args->flags[i].flag == FLAG_IMATRIX &&
             assay_imatrix_read(&writing->imatrix, args->flags[i].value, err) != 0)
             return -1;
-    order->wishes.imatrix = imatrix ? &writing->imatrix : NULL;
-    order->wishes.imatrix_name = imatrix ? assay_base_name(imatrix) : NULL;
-    return flag_count(&order->calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, 1 << 20, err);
+    request->params.imatrix = imatrix ? &writing->imatrix : NULL;
+    request->params.imatrix_name = imatrix ? assay_base_name(imatrix) : NULL;
+    return flag_count(&request->calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, 1 << 20, err);
 }
 
 int writing_read_job(struct writing *writing, const struct arguments *args, struct assay_error *err)
 {
-    struct assay_order *order = &writing->order;
+    struct assay_quantize_request *request = &writing->request;
     size_t seed = 1;
-    order->calibrates_unasked = true;
+    request->calibrates_unasked = true;
     if (flag_count(&seed, args, FLAG_SEED, 0, INT64_MAX, err) != 0 ||
-        flag_count(&order->context, args, FLAG_CTX, 4, 1 << 20, err) != 0)
+        flag_count(&request->context, args, FLAG_CTX, 4, 1 << 20, err) != 0)
         return -1;
-    order->seed = seed;
-    return assay_activations_parse(&order->activations,
+    request->seed = seed;
+    return assay_activations_parse(&request->activations,
                                    flag_text(args, FLAG_ACTIVATIONS, "llama-cpu"), err) != 0
                ? -1
                : read_calibration(writing, args, err);
@@ -69,8 +69,8 @@ int writing_read_job(struct writing *writing, const struct arguments *args, stru
 int writing_open(struct writing *writing, const struct arguments *args, struct assay_error *err)
 {
     writing->edits = json_object();
-    writing->order = (struct assay_order){
-        .wishes = {.allow_requantize = args->values[FLAG_ALLOW_REQUANTIZE] != NULL,
+    writing->request = (struct assay_quantize_request){
+        .params = {.allow_requantize = args->values[FLAG_ALLOW_REQUANTIZE] != NULL,
                    .strict = args->values[FLAG_STRICT] != NULL},
         .edits = writing->edits,
         .where = flag_text(args, FLAG_OUTPUT, "."),
@@ -82,7 +82,7 @@ int writing_open(struct writing *writing, const struct arguments *args, struct a
     for (size_t i = 0; i < args->flag_count; i++)
         if (add_edit(writing->edits, &args->flags[i], err) != 0)
             return -1;
-    struct assay_split *split = &writing->order.split;
+    struct assay_split *split = &writing->request.split;
     if (flag_bytes(&split->most_bytes, args, FLAG_SPLIT_MAX_SIZE, err) != 0)
         return -1;
     return flag_count(&split->most_tensors, args, FLAG_SPLIT_MAX_TENSORS, 1, INT32_MAX, err);
@@ -174,25 +174,25 @@ static json_t *parts_json(const struct assay_parts *parts)
                      (json_int_t)parts->bytes);
 }
 
-static int describe(json_t *result, const struct assay_product *product, bool dry_run,
+static int describe(json_t *result, const struct assay_output *output, bool dry_run,
                     struct assay_error *err)
 {
-    const struct assay_source *content = product->content;
+    const struct assay_source *content = output->content;
     json_t *tensors = json_array();
     for (size_t i = 0; i < content->tensor_count; i++) {
-        const struct assay_choice *choice = &product->plan.choices[i];
+        const struct assay_choice *choice = &output->plan.choices[i];
         json_t *tensor = assay_tensor_json(&content->tensors[i]);
         if (choice->wanted != choice->type)
             assay_result_set_text(tensor, "wanted", choice->wanted->name);
         json_array_append_new(tensors, tensor);
     }
     assay_result_set_text(json_object_get(result, "settings"), "model", content->name);
-    assay_describe_product(result, product);
+    assay_describe_output(result, output);
     json_t *members = json_pack("{sb so so}", "dry_run", dry_run, "bits_per_weight",
                                 assay_json_number(assay_source_bits(content)), "tensors", tensors);
     return assay_result_merge(result, members, err) != 0
                ? -1
-               : assay_result_merge(result, parts_json(&product->parts), err);
+               : assay_result_merge(result, parts_json(&output->parts), err);
 }
 
 static void report(struct assay_document *document, const json_t *result)
@@ -212,40 +212,39 @@ static void report(struct assay_document *document, const json_t *result)
 }
 
 int write_model(const struct arguments *args, const char *command, struct assay_source *source,
-                struct assay_order order, const struct assay_recipe *recipe,
+                struct assay_quantize_request request, const struct assay_recipe *recipe,
                 struct assay_error *err)
 {
     bool dry_run = args->values[FLAG_DRY_RUN] != NULL;
     bool encodes =
         recipe->rule_count || (recipe->mix && assay_is_quantized(&assay_types[recipe->mix->base]));
-    order.where = dry_run ? NULL : order.where;
+    request.where = dry_run ? NULL : request.where;
     /* As in llama-quantize, a dry run shows the plan even where the real run would want an imatrix.
      */
-    order.wishes.imatrix_optional |= dry_run && !order.wishes.imatrix;
+    request.params.imatrix_optional |= dry_run && !request.params.imatrix;
     protect_flag_files(source, args);
     uint64_t gpu_memory = 0;
     if (check_result_paths(args, source, err) != 0 ||
         flag_bytes(&gpu_memory, args, FLAG_GPU_MEMORY, err) != 0)
         return -1;
     if (args->values[FLAG_DEVICE] || gpu_memory || recipe->budget.name[0] ||
-        (!dry_run && (encodes || order.calibration_text || order.calibration_chunks ||
-                      order.wishes.effort > ASSAY_FAST))) {
-        order.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);
-        if (!order.backend || assay_limit_memory(order.backend, gpu_memory, err) != 0) {
-            assay_backend_close(order.backend);
+        (!dry_run && (encodes || request.calibration_text || request.calibration_chunks ||
+                      request.params.effort > ASSAY_FAST))) {
+        request.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);
+        if (!request.backend || assay_limit_memory(request.backend, gpu_memory, err) != 0) {
+            assay_backend_close(request.backend);
             return -1;
         }
     }
 
-    struct assay_batch batch = {0};
-    json_t *result = assay_result_new(command, order.backend);
-    int status = assay_batch_plan(&batch, source, &order, recipe, 1, err);
-    if (status != 0 || assay_batch_write(&batch, err) != 0 ||
-        describe(result, batch.products, dry_run, err) != 0 ||
-        deliver(args, result, report, err) != 0)
+    struct assay_quantize_job job = {0};
+    json_t *result = assay_result_new(command, request.backend);
+    int status = assay_quantize_plan(&job, source, &request, recipe, 1, err);
+    if (status != 0 || assay_quantize_write(&job, err) != 0 ||
+        describe(result, job.outputs, dry_run, err) != 0 || deliver(args, result, report, err) != 0)
         status = -1;
     json_decref(result);
-    assay_batch_free(&batch);
-    assay_backend_close(order.backend);
+    assay_quantize_job_free(&job);
+    assay_backend_close(request.backend);
     return status;
 }

@@ -18,7 +18,7 @@
 
 /* Start from {0}, and close it whatever happens. */
 struct writing {
-    struct assay_order order;
+    struct assay_quantize_request request;
     json_t *edits;
     struct assay_imatrix imatrix;
 };
@@ -46,7 +46,7 @@ void protect_flag_files(struct assay_source *source, const struct arguments *arg
 /* Writes `source` by `recipe`, or with --dry-run only lists the plan, and delivers the result as
  * that of `command`. Opens the device if the job has a use for one. */
 int write_model(const struct arguments *args, const char *command, struct assay_source *source,
-                struct assay_order order, const struct assay_recipe *recipe,
+                struct assay_quantize_request request, const struct assay_recipe *recipe,
                 struct assay_error *err);
 
 #endif

@@ -4,7 +4,8 @@
 
 const char *const assay_activations_names[] = {"exact", "llama-cpu", "llama-cuda"};
 
-int assay_activations_parse(enum assay_activations *kind, const char *name, struct assay_error *err)
+int assay_activations_parse(enum assay_activation_rounding *kind, const char *name,
+                            struct assay_error *err)
 {
     for (*kind = ASSAY_EXACT_ACTIVATIONS; *kind <= ASSAY_LLAMA_CUDA; ++*kind)
         if (strcasecmp(name, assay_activations_names[*kind]) == 0)
@@ -13,7 +14,7 @@ int assay_activations_parse(enum assay_activations *kind, const char *name, stru
                       name);
 }
 
-enum assay_rounding assay_input_rounding(enum assay_activations kind,
+enum assay_rounding assay_input_rounding(enum assay_activation_rounding kind,
                                          const struct assay_type *weights)
 {
     if (kind == ASSAY_EXACT_ACTIVATIONS || weights->id == ASSAY_F32)
@@ -26,7 +27,8 @@ enum assay_rounding assay_input_rounding(enum assay_activations kind,
 }
 
 /* The CPU treats keys like weights. CUDA's prefill converts them to fp16 instead. */
-enum assay_rounding assay_query_rounding(enum assay_activations kind, const struct assay_type *keys)
+enum assay_rounding assay_query_rounding(enum assay_activation_rounding kind,
+                                         const struct assay_type *keys)
 {
     return assay_input_rounding(kind, kind == ASSAY_LLAMA_CUDA ? &assay_types[ASSAY_F16] : keys);
 }

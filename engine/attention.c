@@ -19,7 +19,7 @@ static void run_heads(struct assay_step *step, struct assay_op op, struct assay_
 {
     bool unfused = step->off & ASSAY_FUSION;
     op.kind = ASSAY_OP_HEADS;
-    op.epsilon = (float)step->shape->epsilon;
+    op.epsilon = (float)step->hparams->epsilon;
     if ((op.weight.data || op.heads.normed) && (unfused || assay_is_coarse(op.out.type))) {
         split_off(step, &op,
                   (struct assay_op){
@@ -41,20 +41,21 @@ static void run_heads(struct assay_step *step, struct assay_op op, struct assay_
     assay_step_run(step, op);
 }
 
-static struct assay_op turning(const struct assay_step *step, size_t size, size_t unturned)
+static struct assay_op rope_op(const struct assay_step *step, size_t size, size_t nope_dims)
 {
-    return (struct assay_op){.kind = ASSAY_OP_HEADS,
-                             .indices = step->positions,
-                             .heads = {.size = size,
-                                       .angles = step->angles[assay_this_layer(step).slides],
-                                       .adjacent = step->shape->family->rope == ASSAY_ROPE_ADJACENT,
-                                       .unturned = unturned}};
+    return (struct assay_op){
+        .kind = ASSAY_OP_HEADS,
+        .indices = step->positions,
+        .heads = {.size = size,
+                  .angles = step->angles[assay_this_layer(step).slides],
+                  .adjacent = step->hparams->family->rope == ASSAY_ROPE_ADJACENT,
+                  .nope_dims = nope_dims}};
 }
 
-void assay_turn_heads(struct assay_step *step, const char *name, struct assay_view out,
-                      struct assay_view in, size_t size, size_t unturned)
+void assay_rope_heads(struct assay_step *step, const char *name, struct assay_view out,
+                      struct assay_view in, size_t size, size_t nope_dims)
 {
-    struct assay_op op = turning(step, size, unturned);
+    struct assay_op op = rope_op(step, size, nope_dims);
     op.name = name;
     op.out = out;
     op.in = in;
@@ -70,7 +71,7 @@ void assay_norm_heads(struct assay_step *step, struct assay_view out, enum assay
                                            .out = out,
                                            .in = in,
                                            .weight = weight,
-                                           .epsilon = (float)step->shape->epsilon,
+                                           .epsilon = (float)step->hparams->epsilon,
                                            .heads.size = weight.cols});
 }
 
@@ -78,23 +79,23 @@ void assay_norm_heads(struct assay_step *step, struct assay_view out, enum assay
 static void position_heads(struct assay_step *step, const struct assay_projections *raw,
                            struct assay_op to, enum assay_role norm)
 {
-    const size_t size = assay_this_layer(step).head_size;
+    const size_t size = assay_this_layer(step).head_dim;
     if (raw->absorbed) { /* only rounded, so any run of whole blocks will do for a head */
         to.heads.size = assay_min(raw->keys.cols & (~raw->keys.cols + 1), 64);
         run_heads(step, to, (struct assay_rotation){0});
         return;
     }
-    const struct assay_op turn = turning(step, size, raw->unturned);
-    to.indices = turn.indices;
-    to.heads = turn.heads;
-    if (!assay_has_trait(step->shape, ASSAY_WHOLE_QK_NORM))
+    const struct assay_op rope = rope_op(step, size, raw->nope_dims);
+    to.indices = rope.indices;
+    to.heads = rope.heads;
+    if (!assay_has_trait(step->hparams, ASSAY_WHOLE_QK_NORM))
         to.weight = step->weights->weights[norm];
     run_heads(step, to, assay_key_rotation(step->kv, size));
 }
 
 static size_t value_size(const struct assay_step *step)
 {
-    return assay_shape_dim(step->shape, ASSAY_VALUE_SIZE, (size_t)step->weights->stage->layer);
+    return assay_hparams_dim(step->hparams, ASSAY_VALUE_SIZE, (size_t)step->weights->stage->layer);
 }
 
 static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_part part,
@@ -110,11 +111,11 @@ static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_pa
     struct assay_op op = {
         .name = names[part], .in = keys ? raw->keys : raw->values, .slots = step->slots};
     op.out = step->slots ? step->caches[part]
-             : borrows || layer.lends
-                 ? assay_loan_in(step->stream, step->shape, step->kv, layer.owner, part)
+             : borrows || layer.shares_kv
+                 ? assay_shared_kv_in(step->stream, step->hparams, step->kv, layer.owner, part)
                  : assay_scratch(step, type, op.in.rows, op.in.cols);
     op.heads.size = value_size(step);
-    op.heads.normed = !keys && assay_has_trait(step->shape, ASSAY_VALUE_NORM);
+    op.heads.normed = !keys && assay_has_trait(step->hparams, ASSAY_VALUE_NORM);
     if (!borrows && keys)
         position_heads(step, raw, op, ASSAY_ATTN_K_NORM);
     else if (!borrows)
@@ -132,28 +133,28 @@ static struct assay_view values_for(struct assay_step *step, enum assay_cache_pa
 
 struct assay_view assay_attend(struct assay_step *step, struct assay_projections raw)
 {
-    const struct assay_shape *shape = step->shape;
+    const struct assay_hparams *hparams = step->hparams;
     const struct assay_layer layer = assay_this_layer(step);
     const size_t rows = raw.queries.rows, size = raw.absorbed ? raw.absorbed : value_size(step);
     struct assay_op op = {.kind = ASSAY_OP_ATTENTION,
                           .name = "attention",
                           .sinks = step->weights->weights[ASSAY_ATTN_SINKS],
-                          .scale = (float)shape->scales.attention,
+                          .scale = (float)hparams->scales.attention,
                           .attention = step->sequences};
-    op.attention.head_size = raw.queries.cols / shape->heads;
+    op.attention.head_dim = raw.queries.cols / hparams->n_heads;
     op.attention.tail = step->kv.tail;
-    op.attention.window = layer.slides ? shape->sliding.window : 0;
-    op.in = assay_scratch_operand(step, rows, raw.queries.cols, false);
+    op.attention.window = layer.slides ? hparams->sliding.window : 0;
+    op.in = assay_scratch_matmul_input(step, rows, raw.queries.cols, false);
     position_heads(step, &raw,
                    (struct assay_op){.name = "queries", .out = op.in, .in = raw.queries},
                    ASSAY_ATTN_Q_NORM);
-    op.in = assay_round_operand(step, "queries", op.in,
-                                assay_query_rounding(step->activations, step->kv.keys));
+    op.in = assay_round_matmul_input(step, "queries", op.in,
+                                     assay_query_rounding(step->activations, step->kv.keys));
     op.other = fill_cache(step, ASSAY_KEYS, &raw);
     op.third = values_for(step, ASSAY_VALUES, op.other, &raw);
     op.weight = fill_cache(step, ASSAY_RECENT_KEYS, &raw);
     op.bias = values_for(step, ASSAY_RECENT_VALUES, op.weight, &raw);
-    op.out = assay_scratch_operand(step, rows, shape->heads * size, false);
+    op.out = assay_scratch_matmul_input(step, rows, hparams->n_heads * size, false);
     op.out = raw.absorbed ? assay_tight(op.out) : op.out;
     assay_step_run(step, op);
 
@@ -177,7 +178,7 @@ static struct assay_view floats_like(struct assay_step *step, struct assay_view 
 static struct assay_view project_gated(struct assay_step *step, struct assay_view *gates,
                                        struct assay_view in)
 {
-    const size_t size = assay_this_layer(step).head_size, width = step->shape->heads * size;
+    const size_t size = assay_this_layer(step).head_dim, width = step->hparams->n_heads * size;
     const struct assay_view both =
         assay_tight(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * width));
     struct assay_view halves[2];
@@ -197,16 +198,16 @@ static struct assay_projections project_heads(struct assay_step *step, struct as
 {
     const struct assay_layer layer = assay_this_layer(step);
     struct assay_projections p = {0};
-    if (!assay_has(step, ASSAY_ATTN_Q)) { /* one product gives all three */
-        const size_t queries = step->shape->heads * layer.head_size,
-                     keys = layer.kv_heads * layer.head_size;
+    if (!assay_has(step, ASSAY_ATTN_Q)) { /* one matmul gives all three */
+        const size_t queries = step->hparams->n_heads * layer.head_dim,
+                     keys = layer.n_kv_heads * layer.head_dim;
         const struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);
         p.queries = assay_view_cols(all, 0, queries);
         p.keys = assay_view_cols(all, queries, keys);
         p.values = assay_view_cols(all, queries + keys, keys);
         return p;
     }
-    p.queries = assay_has_trait(step->shape, ASSAY_GATED_ATTENTION)
+    p.queries = assay_has_trait(step->hparams, ASSAY_GATED_ATTENTION)
                     ? project_gated(step, gates, in)
                     : assay_project(step, ASSAY_ATTN_Q, in, 1);
     if (assay_has(step, ASSAY_ATTN_K))
@@ -227,7 +228,7 @@ struct assay_view assay_self_attention(struct assay_step *step, struct assay_vie
 {
     struct assay_view gates = {0};
     struct assay_projections raw = project_heads(step, &gates, in);
-    if (assay_has_trait(step->shape, ASSAY_WHOLE_QK_NORM)) {
+    if (assay_has_trait(step->hparams, ASSAY_WHOLE_QK_NORM)) {
         raw.queries = normed(step, ASSAY_ATTN_Q_NORM, raw.queries);
         raw.keys = normed(step, ASSAY_ATTN_K_NORM, raw.keys);
     }

@@ -13,27 +13,30 @@ enum {
 };
 
 /* Fails if the model's heads cannot be cached so. */
-int assay_caches_check(const struct assay_shape *shape, struct assay_kv kv,
+int assay_caches_check(const struct assay_hparams *hparams, struct assay_kv kv,
                        struct assay_error *err);
 
 /* One part of a layer's cache, without memory. It has no type if the layer fills no such part. */
-struct assay_view assay_cache_of(const struct assay_shape *shape, struct assay_kv kv, size_t layer,
-                                 enum assay_cache_part part, size_t sequences, size_t context);
+struct assay_view assay_cache_of(const struct assay_hparams *hparams, struct assay_kv kv,
+                                 size_t layer, enum assay_cache_part part, size_t sequences,
+                                 size_t context);
 
 /* What a token takes on average in a full context, in all layers. A sliding layer counts with its
  * window alone, and a delta net not at all. */
-double assay_cache_bytes(const struct assay_shape *shape, struct assay_kv kv, size_t context);
+double assay_cache_bytes(const struct assay_hparams *hparams, struct assay_kv kv, size_t context);
 
 /* What a decoder holds for one sequence. */
-size_t assay_sequence_bytes(const struct assay_shape *shape, struct assay_kv kv, size_t context);
+size_t assay_sequence_bytes(const struct assay_hparams *hparams, struct assay_kv kv,
+                            size_t context);
 
 /* The residual stream, without memory. Each row has room after it for the token's inputs to the
  * layers, and for the keys and values that later layers borrow. */
-struct assay_view assay_stream_of(const struct assay_shape *shape, struct assay_kv kv, size_t rows);
+struct assay_view assay_stream_of(const struct assay_hparams *hparams, struct assay_kv kv,
+                                  size_t rows);
 
 /* Those, for some rows of a stream. */
-struct assay_view assay_inputs_in(struct assay_view stream, const struct assay_shape *shape);
-struct assay_view assay_loan_in(struct assay_view stream, const struct assay_shape *shape,
-                                struct assay_kv kv, size_t lender, enum assay_cache_part part);
+struct assay_view assay_inputs_in(struct assay_view stream, const struct assay_hparams *hparams);
+struct assay_view assay_shared_kv_in(struct assay_view stream, const struct assay_hparams *hparams,
+                                     struct assay_kv kv, size_t owner, enum assay_cache_part part);
 
 #endif

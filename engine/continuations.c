@@ -164,14 +164,14 @@ static int extend_wave(struct streaming *stream, size_t first, size_t count, siz
 static int open_longer_pass(struct streaming *stream, struct assay_error *err)
 {
     const struct assay_continuations *job = stream->job;
-    const struct assay_tenant tenant = {.model = job->model, .kv = plain_cache()};
+    const struct assay_memory_request request = {.model = job->model, .kv = plain_cache()};
     assay_pass_close(stream->pass);
     stream->pass = NULL;
     stream->context = assay_min(stream->context + CONTEXT_STEP, job->length);
-    if (assay_fit(job->backend, &tenant, 1, stream->context, err) != 0)
+    if (assay_fit(job->backend, &request, 1, stream->context, err) != 0)
         return -1;
     stream->pass =
-        assay_pass_open(job->model, job->backend, tenant.kv, stream->context, tenant.paths, err);
+        assay_pass_open(job->model, job->backend, request.kv, stream->context, request.exec, err);
     return stream->pass ? 0 : -1;
 }
 

@@ -24,20 +24,20 @@ struct assay_decoder {
 
 static int open_caches(struct assay_decoder *decoder, struct assay_error *err)
 {
-    const struct assay_shape *shape = &decoder->model->shape;
+    const struct assay_hparams *hparams = &decoder->model->hparams;
     const struct assay_decoder_plan *plan = &decoder->plan;
-    const size_t bytes = plan->sequences * assay_sequence_bytes(shape, plan->kv, plan->context);
-    decoder->caches = assay_alloc(shape->layers, sizeof *decoder->caches, err);
+    const size_t bytes = plan->sequences * assay_sequence_bytes(hparams, plan->kv, plan->context);
+    decoder->caches = assay_alloc(hparams->n_layers, sizeof *decoder->caches, err);
     if (!decoder->caches ||
         assay_area_reserve(&decoder->cache_memory, decoder->backend, bytes, err) != 0)
         return assay_fail_in(err, "the KV cache");
     char *next = decoder->cache_memory.data;
     /* NaN in every type, so that a kernel that reads too far is found out. */
     decoder->backend->fill(decoder->backend, next, 0xff, bytes);
-    for (size_t layer = 0; layer < shape->layers; layer++)
+    for (size_t layer = 0; layer < hparams->n_layers; layer++)
         for (enum assay_cache_part part = 0; part < ASSAY_CACHE_PARTS; part++) {
             struct assay_view *view = &decoder->caches[layer][part];
-            *view = assay_cache_of(shape, plan->kv, layer, part, plan->sequences, plan->context);
+            *view = assay_cache_of(hparams, plan->kv, layer, part, plan->sequences, plan->context);
             view->data = view->type ? next : NULL;
             next += view->rows * view->stride;
         }
@@ -157,21 +157,21 @@ fill_batch(const struct batch *batch, const struct assay_feed *feeds, size_t cou
 static void run_layers(struct assay_decoder *decoder, struct assay_view x)
 {
     struct assay_step *step = &decoder->step;
-    const struct assay_shape *shape = step->shape;
+    const struct assay_hparams *hparams = step->hparams;
     step->stream = x;
     step->weights = &decoder->stages[0];
     assay_step_begin(step);
-    shape->family->embed(step, x);
-    for (size_t layer = 0; layer < shape->layers; layer++) {
+    hparams->family->embed(step, x);
+    for (size_t layer = 0; layer < hparams->n_layers; layer++) {
         if ((layer == SECOND_GRAPH || layer == THIRD_GRAPH) && decoder->backend->recording) {
             assay_graph_end(decoder->backend);
             assay_graph_begin(decoder->backend);
         }
         step->weights = &decoder->stages[2 + layer];
-        memcpy(step->caches, decoder->caches[assay_layer_of(shape, layer).owner],
+        memcpy(step->caches, decoder->caches[assay_layer_of(hparams, layer).owner],
                sizeof step->caches);
         assay_step_begin(step);
-        shape->family->layer(step, x);
+        hparams->family->layer(step, x);
     }
 }
 
@@ -185,7 +185,7 @@ int assay_decoder_step(struct assay_view *result, struct assay_origin *origin,
     for (size_t i = 0; i < count; i++)
         rows += feeds[i].count;
     size_t bytes = batch_bytes(count, rows);
-    struct assay_view x = assay_stream_of(step->shape, step->kv, rows);
+    struct assay_view x = assay_stream_of(step->hparams, step->kv, rows);
     if (assay_buffer_resize(&decoder->known, bytes, err) != 0)
         return -1;
     const struct batch known = batch_at(decoder->known.data, count, rows);

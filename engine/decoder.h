@@ -17,7 +17,7 @@ struct assay_decoder_plan {
     size_t sequences; /* caches */
     unsigned off;     /* switches */
     bool with_head;
-    enum assay_activations activations;
+    enum assay_activation_rounding activations;
     /* Matrices are decoded once, on loading, rather than in every step of many rows. */
     bool decoded;
 };

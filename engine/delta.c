@@ -6,12 +6,12 @@
 struct assay_view assay_delta_net(struct assay_step *step, struct assay_view in)
 {
     const struct assay_view *weights = step->weights->weights;
-    const size_t size = step->shape->delta.size;
-    struct assay_op blur = {.kind = ASSAY_OP_CONVOLVE,
-                            .name = assay_roles[ASSAY_DELTA_TAPS].name,
-                            .weight = weights[ASSAY_DELTA_TAPS],
-                            .state = step->caches[ASSAY_LAST_ROWS],
-                            .attention = step->sequences};
+    const size_t size = step->hparams->delta.size;
+    struct assay_op causal_conv = {.kind = ASSAY_OP_CONVOLVE,
+                                   .name = assay_roles[ASSAY_DELTA_TAPS].name,
+                                   .weight = weights[ASSAY_DELTA_TAPS],
+                                   .state = step->caches[ASSAY_LAST_ROWS],
+                                   .attention = step->sequences};
     struct assay_op rule = {.kind = ASSAY_OP_DELTA,
                             .name = "delta_rule",
                             .weight = weights[ASSAY_DELTA_DECAY],
@@ -19,14 +19,14 @@ struct assay_view assay_delta_net(struct assay_step *step, struct assay_view in)
                             .state = step->caches[ASSAY_MATRICES],
                             .scale = 1 / sqrtf((float)size),
                             .attention = step->sequences};
-    rule.attention.head_size = size;
-    blur.in = assay_project(step, ASSAY_DELTA_QKV, in, 1);
+    rule.attention.head_dim = size;
+    causal_conv.in = assay_project(step, ASSAY_DELTA_QKV, in, 1);
     const struct assay_view gate = assay_project(step, ASSAY_DELTA_GATE, in, 1);
     rule.other = assay_project(step, ASSAY_DELTA_STEP, in, 1);
     rule.third = assay_project(step, ASSAY_DELTA_RATE, in, 1);
-    rule.in = blur.out = assay_scratch(step, gate.type, in.rows, blur.in.cols);
+    rule.in = causal_conv.out = assay_scratch(step, gate.type, in.rows, causal_conv.in.cols);
     rule.out = assay_scratch(step, gate.type, in.rows, gate.cols);
-    assay_step_run(step, blur);
+    assay_step_run(step, causal_conv);
     assay_step_run(step, rule);
 
     const struct assay_view normed = assay_scratch(step, gate.type, in.rows, gate.cols);

@@ -23,15 +23,15 @@ struct assay_routing assay_route(struct assay_step *step, struct assay_op op, si
 void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accumulate,
                        struct assay_view logits, struct assay_view in, float scale)
 {
-    const struct assay_shape *shape = step->shape;
+    const struct assay_hparams *hparams = step->hparams;
     const struct assay_routing routing =
         assay_route(step,
                     (struct assay_op){.name = "routing",
                                       .in = logits,
                                       .weight = step->weights->weights[ASSAY_EXPERT_GAINS],
                                       .bias = step->weights->weights[ASSAY_ROUTER_BIAS],
-                                      .gating = shape->mixture.gating},
-                    shape->experts_used);
+                                      .gating = hparams->moe.gating},
+                    hparams->n_experts_used);
     const struct assay_view inner = assay_gated(step, ASSAY_FFN_GATE_EXPERTS, in, routing);
     assay_step_run(
         step, (struct assay_op){.kind = ASSAY_OP_COMBINE,
@@ -39,7 +39,7 @@ void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accu
                                 .out = out,
                                 .in = assay_project_picks(step, (struct assay_view){0},
                                                           ASSAY_FFN_DOWN_EXPERTS, inner, routing),
-                                .scale = scale * (float)shape->mixture.scale,
+                                .scale = scale * (float)hparams->moe.scale,
                                 .accumulate = accumulate,
                                 .routing = routing});
 }
@@ -71,7 +71,7 @@ static void add_shared_expert(struct assay_step *step, struct assay_view x, stru
 
 void assay_feed_forward(struct assay_step *step, struct assay_view x, struct assay_view in)
 {
-    const float scale = (float)step->shape->scales.residual;
+    const float scale = (float)step->hparams->scales.residual;
     if (assay_has(step, ASSAY_FFN_ROUTER))
         assay_mix_experts(step, x, true, assay_project(step, ASSAY_FFN_ROUTER, in, 1), in, scale);
     else

@@ -7,7 +7,7 @@
 #include "engine/roles.h"
 #include "kernels/ops.h"
 
-/* Each brings some members of the shape into use, and their keys with them. */
+/* Each brings some members of the hparams into use, and their keys with them. */
 enum assay_trait {
     ASSAY_LAYER_NORM = 1 << 0, /* rather than RMS norm */
     ASSAY_MULTIPLIERS = 1 << 1,
@@ -23,17 +23,18 @@ enum assay_trait {
     ASSAY_WHOLE_QK_NORM = 1 << 11, /* of all heads together */
     ASSAY_VALUE_NORM = 1 << 12,
     ASSAY_GATED_ATTENTION = 1 << 13,
-    ASSAY_LATENT_ATTENTION = 1 << 14,
+    ASSAY_MLA = 1 << 14,
     ASSAY_DELTA_NET = 1 << 15,
 };
 
-struct assay_shape;
+struct assay_hparams;
 struct assay_step;
 
 struct assay_family {
     const char *name; /* general.architecture */
     unsigned traits;
-    /* Where it departs from the usual: each organ has its roles that are not rare, without biases.
+    /* Where it departs from the usual: each sublayer has its roles that are not rare, without
+     * biases.
      */
     struct {
         enum assay_presence weight, bias;
@@ -44,13 +45,13 @@ struct assay_family {
         ASSAY_ROPE_ADJACENT,
         ASSAY_ROPE_HALVES,
     } rope;
-    size_t period;                    /* the default of the shape's */
+    size_t period;                    /* the default of the hparams's */
     enum assay_presence experts;      /* usually never */
-    struct assay_gating gating;       /* the default of the shape's */
+    struct assay_gating gating;       /* the default of the hparams's */
     enum assay_activation activation; /* of its feed-forward networks */
 
     /* Sets the scales that follow from the sizes. May be NULL. */
-    void (*settle)(struct assay_shape *shape);
+    void (*settle)(struct assay_hparams *hparams);
 
     /* `x` is the residual stream of some tokens: F32, one row each. */
     void (*embed)(struct assay_step *step, struct assay_view x);

@@ -65,9 +65,9 @@ static void pretend_launch(struct assay_backend *backend, const struct assay_op 
 
 static void copy_for_rehearsal(struct assay_backend *copy, const struct assay_backend *backend)
 {
-    *copy = (struct assay_backend){.operand_type = backend->operand_type,
+    *copy = (struct assay_backend){.matmul_input_type = backend->matmul_input_type,
                                    .matrix_type = backend->matrix_type,
-                                   .pace = backend->pace,
+                                   .limits = backend->limits,
                                    .alloc = pretend_alloc,
                                    .release = pretend_release,
                                    .fill = pretend_fill,
@@ -86,14 +86,15 @@ struct needs {
 };
 
 static int rehearse(struct needs *needs, const struct assay_backend *backend,
-                    const struct assay_tenant *tenant, size_t context, size_t rows,
+                    const struct assay_memory_request *request, size_t context, size_t rows,
                     struct assay_error *err)
 {
     struct assay_backend copy;
     copy_for_rehearsal(&copy, backend);
-    struct assay_paths paths = {.off = tenant->paths.off, .activations = tenant->paths.activations};
+    struct assay_exec_options exec = {.off = request->exec.off,
+                                      .activations = request->exec.activations};
     struct assay_pass *pass =
-        assay_pass_open(tenant->model, &copy, tenant->kv, context, paths, err);
+        assay_pass_open(request->model, &copy, request->kv, context, exec, err);
     int32_t *zeros = assay_alloc(assay_max(rows, assay_head_rows(backend)), sizeof *zeros, err);
     struct assay_view logits;
     int status = -1;
@@ -101,9 +102,9 @@ static int rehearse(struct needs *needs, const struct assay_backend *backend,
         status = assay_pass_logits(&logits, pass, zeros, assay_head_rows(backend), err);
     assay_pass_close(pass);
     free(zeros);
-    *needs =
-        (struct needs){copy.memory_peak + rows * ROW_BYTES,
-                       assay_stream_of(&tenant->model->shape, tenant->kv, 1).stride + ROW_BYTES};
+    *needs = (struct needs){copy.memory_peak + rows * ROW_BYTES,
+                            assay_stream_of(&request->model->hparams, request->kv, 1).stride +
+                                ROW_BYTES};
     return status;
 }
 
@@ -141,18 +142,19 @@ static struct needs head_needs(const struct assay_view *head, size_t head_rows, 
 }
 
 static int add_up(struct needs *total, const struct assay_backend *backend,
-                  const struct assay_tenant *tenants, size_t count, size_t context, size_t rows,
-                  struct assay_error *err)
+                  const struct assay_memory_request *requests, size_t count, size_t context,
+                  size_t rows, struct assay_error *err)
 {
     struct needs turn = {0};
     *total = (struct needs){backend->memory_used, 0};
-    for (const struct assay_tenant *tenant = tenants; tenant < tenants + count; tenant++) {
+    for (const struct assay_memory_request *request = requests; request < requests + count;
+         request++) {
         struct needs own;
-        if (!tenant->model)
-            own = head_needs(&tenant->head, assay_head_rows(backend), rows);
-        else if (rehearse(&own, backend, tenant, context, rows, err) != 0)
+        if (!request->model)
+            own = head_needs(&request->head, assay_head_rows(backend), rows);
+        else if (rehearse(&own, backend, request, context, rows, err) != 0)
             return -1;
-        if (tenant->takes_turns)
+        if (request->takes_turns)
             turn = (struct needs){assay_max(turn.first_tile, own.first_tile),
                                   assay_max(turn.each_row, own.each_row)};
         else
@@ -163,43 +165,44 @@ static int add_up(struct needs *total, const struct assay_backend *backend,
     return 0;
 }
 
-/* Roughly the share of the time that is lost: to short products, and to waiting for weights once a
+/* Roughly the share of the time that is lost: to short matmuls, and to waiting for weights once a
  * wave. A lean pass has nowhere to put the next ones meanwhile. */
-static double loss(struct assay_pace pace, struct assay_pace best)
+static double loss(struct assay_batch_limits limits, struct assay_batch_limits best)
 {
-    return (double)best.tile_rows / 64 / (double)pace.tile_rows +
-           (pace.lean ? 8 : 1) * (double)best.wave_rows / 32 / (double)pace.wave_rows;
+    return (double)best.tile_rows / 64 / (double)limits.tile_rows +
+           (limits.low_memory ? 8 : 1) * (double)best.wave_rows / 32 / (double)limits.wave_rows;
 }
 
-int assay_fit(struct assay_backend *backend, const struct assay_tenant *tenants, size_t count,
-              size_t context, struct assay_error *err)
+int assay_fit(struct assay_backend *backend, const struct assay_memory_request *requests,
+              size_t count, size_t context, struct assay_error *err)
 {
-    const struct assay_pace best = backend->pace = backend->best;
+    const struct assay_batch_limits best = backend->limits = backend->best;
     if (!backend->memory_limit || !count)
         return 0;
-    struct assay_pace chosen = best;
+    struct assay_batch_limits chosen = best;
     double least_loss = INFINITY;
     size_t least_bytes = SIZE_MAX;
-    for (int lean = 0; lean < 2; lean++)
+    for (int low_memory = 0; low_memory < 2; low_memory++)
         for (size_t tile = best.tile_rows; tile >= best.tile_rows / 32; tile /= 2) {
-            struct assay_pace *pace = &backend->pace;
+            struct assay_batch_limits *limits = &backend->limits;
             struct needs needs;
             size_t rows = assay_max(tile / context, 1) * context;
-            *pace = (struct assay_pace){assay_max(best.wave_rows, rows), tile, lean};
-            if (loss(*pace, best) >= least_loss)
+            *limits =
+                (struct assay_batch_limits){assay_max(best.wave_rows, rows), tile, low_memory};
+            if (loss(*limits, best) >= least_loss)
                 break;
-            if (add_up(&needs, backend, tenants, count, context, rows, err) != 0)
+            if (add_up(&needs, backend, requests, count, context, rows, err) != 0)
                 return -1;
             least_bytes = assay_min(least_bytes, needs.first_tile);
             if (needs.first_tile > backend->memory_limit)
                 continue;
             size_t tiles = 1 + (backend->memory_limit - needs.first_tile) /
                                    assay_max(needs.each_row * rows, 1);
-            pace->wave_rows = assay_min(pace->wave_rows, tiles * rows);
-            chosen = loss(*pace, best) < least_loss ? *pace : chosen;
+            limits->wave_rows = assay_min(limits->wave_rows, tiles * rows);
+            chosen = loss(*limits, best) < least_loss ? *limits : chosen;
             least_loss = loss(chosen, best);
         }
-    backend->pace = chosen;
+    backend->limits = chosen;
     char needed[32], limit[32];
     return isfinite(least_loss)
                ? 0

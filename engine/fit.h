@@ -6,18 +6,18 @@
 #include "engine/pass.h"
 
 /* A pass that will be open; or, with no model, a head alone. */
-struct assay_tenant {
+struct assay_memory_request {
     const struct assay_model *model;
     struct assay_kv kv;
-    struct assay_paths paths;
+    struct assay_exec_options exec;
     struct assay_view head; /* as it is stored */
     bool takes_turns;       /* only one such is there at a time */
 };
 
 /* Sets the back end's pace to the quickest that leaves room for them all, or fails with what the
  * slowest would need. Call it before they are opened. */
-int assay_fit(struct assay_backend *backend, const struct assay_tenant *tenants, size_t count,
-              size_t context, struct assay_error *err);
+int assay_fit(struct assay_backend *backend, const struct assay_memory_request *requests,
+              size_t count, size_t context, struct assay_error *err);
 
 /* The memory that a decoder takes at its peak, when each step has one token of every sequence. */
 int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,

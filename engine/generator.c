@@ -39,8 +39,8 @@ static int extend(struct assay_generation *job, struct assay_sequence *sequence,
                                 job->model->source->name, length_of(sequence) - 1);
     assay_buffer_append(&sequence->tokens, &token, sizeof token);
     sequence->ended = !job->ignore_end && assay_token_ends(job->tokenizer, token);
-    if (job->hear)
-        job->hear(job->listener, sequence, token);
+    if (job->on_token)
+        job->on_token(job->listener, sequence, token);
     return assay_buffer_check(&sequence->tokens, err);
 }
 
@@ -71,10 +71,10 @@ static int run_group(struct generating *run, size_t first, size_t count, struct 
     double started = assay_now();
     for (size_t i = 0; i < count; i++)
         for (size_t position = 0, end = run->sequences[first + i].prompt_tokens; position < end;
-             position += job->paths.ubatch) {
+             position += job->exec.ubatch) {
             run->feeds[0] =
-                feed_of(run, first + i, i, position, assay_min(job->paths.ubatch, end - position));
-            if (step(run, 1, position + job->paths.ubatch >= end, err) != 0)
+                feed_of(run, first + i, i, position, assay_min(job->exec.ubatch, end - position));
+            if (step(run, 1, position + job->exec.ubatch >= end, err) != 0)
                 return -1;
         }
     job->prefill_seconds += assay_now() - started;
@@ -99,9 +99,9 @@ int assay_generate(struct assay_generation *job, struct assay_sequence *sequence
 {
     struct assay_decoder_plan plan = {.kv = job->kv,
                                       .sequences = assay_min(count, backend->vector_rows),
-                                      .off = job->paths.off,
+                                      .off = job->exec.off,
                                       .with_head = true,
-                                      .activations = job->paths.activations};
+                                      .activations = job->exec.activations};
     for (size_t i = 0; i < count; i++) {
         sequences[i].prompt_tokens = length_of(&sequences[i]);
         sequences[i].random = job->seed;

@@ -22,14 +22,14 @@ struct assay_generation {
     const struct assay_tokenizer *tokenizer;
     struct assay_kv kv;
     /* `ubatch` is for the prompts, and must not be 0. */
-    struct assay_paths paths;
+    struct assay_exec_options exec;
     struct assay_sampling sampling;
     uint64_t seed;
     size_t most_tokens;
     bool ignore_end;
 
     /* If set, is told of each new token. */
-    void (*hear)(void *listener, const struct assay_sequence *sequence, int32_t token);
+    void (*on_token)(void *listener, const struct assay_sequence *sequence, int32_t token);
     void *listener;
 
     /* Results. Decoding is every step after a sequence's first token. */

@@ -18,94 +18,94 @@ static bool holds(const struct assay_key *key, double value)
     return true;
 }
 
-static bool always(const struct assay_key *key, const struct assay_shape *shape)
+static bool always(const struct assay_key *key, const struct assay_hparams *hparams)
 {
     (void)key;
-    (void)shape;
+    (void)hparams;
     return true;
 }
 
-static bool if_zero(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_zero(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    (void)shape;
+    (void)hparams;
     return holds(key, 0);
 }
 
-static bool if_one(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_one(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    (void)shape;
+    (void)hparams;
     return holds(key, 1);
 }
 
-static bool if_zero_or_one(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_zero_or_one(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return if_zero(key, shape) || if_one(key, shape);
+    return if_zero(key, hparams) || if_one(key, hparams);
 }
 
-static bool if_width(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_width(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, 0) || holds(key, (double)shape->width);
+    return holds(key, 0) || holds(key, (double)hparams->hidden_dim);
 }
 
-static bool if_embedding_scale(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_embedding_scale(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, 0) || holds(key, shape->scales.embedding);
+    return holds(key, 0) || holds(key, hparams->scales.embedding);
 }
 
-static bool if_attention_scale(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_attention_scale(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, 0) || holds(key, shape->scales.attention);
+    return holds(key, 0) || holds(key, hparams->scales.attention);
 }
 
-static bool if_normalized_so(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_normalized_so(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !shape->experts || holds(key, !shape->mixture.gating.unnormalized);
+    return !hparams->n_experts || holds(key, !hparams->moe.gating.unnormalized);
 }
 
-static bool if_sliding_head_size(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_sliding_head_size(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !shape->sliding.window || holds(key, (double)shape->sliding.head_size);
+    return !hparams->sliding.window || holds(key, (double)hparams->sliding.head_dim);
 }
 
-static bool if_sliding_rope_dims(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_sliding_rope_dims(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !shape->sliding.window || holds(key, (double)shape->sliding.rope.dims);
+    return !hparams->sliding.window || holds(key, (double)hparams->sliding.rope.dims);
 }
 
-static bool if_sliding_rope_base(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_sliding_rope_base(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !shape->sliding.window || holds(key, shape->sliding.rope.base);
+    return !hparams->sliding.window || holds(key, hparams->sliding.rope.base);
 }
 
-static bool if_delta_width(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_delta_width(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, (double)assay_shape_dim(shape, ASSAY_DELTA_WIDTH, 0));
+    return holds(key, (double)assay_hparams_dim(hparams, ASSAY_DELTA_WIDTH, 0));
 }
 
 /* Granite takes `false` to switch RoPE off. */
-static bool if_rope_stays_on(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_rope_stays_on(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !assay_has_trait(shape, ASSAY_MULTIPLIERS) || holds(key, 1);
+    return !assay_has_trait(hparams, ASSAY_MULTIPLIERS) || holds(key, 1);
 }
 
 /* Qwen3.5's pairs take turns among three positions, which in text are the same, for as long as each
  * section lasts. A pair that is left over gets a fourth position, which is 0. */
-static bool if_every_pair_turns(const struct assay_key *key, const struct assay_shape *shape)
+static bool if_every_pair_turns(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    if (!assay_has_trait(shape, ASSAY_DELTA_NET))
+    if (!assay_has_trait(hparams, ASSAY_DELTA_NET))
         return true;
     if (key->type == ASSAY_VALUE_STRING || key->count != 4)
         return false;
     double total = 0;
     for (size_t i = 0; i < key->count; i++)
         total += assay_key_number(key, i);
-    for (size_t pair = 0; pair < shape->rope.dims / 2 && (double)pair < total; pair++)
+    for (size_t pair = 0; pair < hparams->rope.dims / 2 && (double)pair < total; pair++)
         if (!((double)pair < 3 * assay_key_number(key, pair % 3)))
             return false;
     return total > 0;
 }
 
-#define AT(member) offsetof(struct assay_shape, member)
+#define AT(member) offsetof(struct assay_hparams, member)
 
 /* clang-format off */
 const struct assay_known_key assay_known_keys[] = {
@@ -133,31 +133,31 @@ const struct assay_known_key assay_known_keys[] = {
 
     /* Read with a trait, into one member. Where a size is passed over, the tensors vouch for it. */
     {"expert_feed_forward_length", ASSAY_OWN_EXPERT_WIDTH, ASSAY_WHOLE, always,
-     .member = AT(mixture.width), .optional = true},
+     .member = AT(moe.width), .optional = true},
     {"expert_shared_feed_forward_length", ASSAY_OWN_SHARED_WIDTH, ASSAY_WHOLE, always,
-     .member = AT(mixture.shared_width), .optional = true},
+     .member = AT(moe.shared_width), .optional = true},
     {"leading_dense_block_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero,
-     .member = AT(mixture.dense_layers)},
+     .member = AT(moe.dense_layers)},
     {"expert_group_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
-     .member = AT(mixture.gating.groups), .optional = true},
+     .member = AT(moe.gating.groups), .optional = true},
     {"expert_group_used_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
-     .member = AT(mixture.gating.groups_used), .optional = true},
+     .member = AT(moe.gating.groups_used), .optional = true},
     {"attention.sliding_window", ASSAY_WINDOW, ASSAY_WHOLE, if_zero,
      .member = AT(sliding.window), .optional = true},
     {"rope.freq_base_swa", ASSAY_OWN_SLIDING_ROPE, ASSAY_REAL, if_sliding_rope_base,
      .member = AT(sliding.rope.base)},
     {"attention.key_length_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, if_sliding_head_size,
-     .member = AT(sliding.head_size)},
+     .member = AT(sliding.head_dim)},
     {"attention.shared_kv_layers", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, if_zero,
-     .member = AT(borrowers)},
+     .member = AT(n_kv_shared_layers)},
     {"embedding_length_per_layer_input", ASSAY_LAYER_INPUTS, ASSAY_WHOLE, if_zero,
-     .member = AT(input_width)},
+     .member = AT(layer_input_dim)},
     {"final_logit_softcapping", ASSAY_SOFT_CAPPED, ASSAY_REAL, if_zero,
      .member = AT(logit_cap)},
-    {"attention.q_lora_rank", ASSAY_LATENT_ATTENTION, ASSAY_WHOLE, if_zero,
-     .member = AT(latent.query_rank)},
-    {"attention.kv_lora_rank", ASSAY_LATENT_ATTENTION, ASSAY_WHOLE, if_zero,
-     .member = AT(latent.rank)},
+    {"attention.q_lora_rank", ASSAY_MLA, ASSAY_WHOLE, if_zero,
+     .member = AT(mla.query_rank)},
+    {"attention.kv_lora_rank", ASSAY_MLA, ASSAY_WHOLE, if_zero,
+     .member = AT(mla.rank)},
     {"full_attention_interval", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero_or_one,
      .member = AT(period), .optional = true},
     {"ssm.conv_kernel", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,
@@ -181,9 +181,9 @@ const struct assay_known_key assay_known_keys[] = {
     {"attention.sliding_window_pattern", ASSAY_WINDOW, ASSAY_WHOLE_BY_LAYER, .is_harmless = always},
     {"rope.dimension_count_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE,
      .is_harmless = if_sliding_rope_dims},
-    {"attention.key_length_mla", ASSAY_LATENT_ATTENTION, ASSAY_WHOLE, .is_harmless = if_zero},
-    {"attention.value_length_mla", ASSAY_LATENT_ATTENTION, ASSAY_WHOLE, .is_harmless = if_zero},
-    {"rope.scaling.yarn_log_multiplier", ASSAY_LATENT_ATTENTION, ASSAY_REAL, .is_harmless = always},
+    {"attention.key_length_mla", ASSAY_MLA, ASSAY_WHOLE, .is_harmless = if_zero},
+    {"attention.value_length_mla", ASSAY_MLA, ASSAY_WHOLE, .is_harmless = if_zero},
+    {"rope.scaling.yarn_log_multiplier", ASSAY_MLA, ASSAY_REAL, .is_harmless = always},
     {"attention.recurrent_layers", ASSAY_DELTA_NET, ASSAY_WHOLE_BY_LAYER, .is_harmless = if_zero},
 
     /* Not implemented. */
@@ -294,14 +294,14 @@ int assay_check_key_names(const struct assay_keys *keys, const struct assay_fami
     return 0;
 }
 
-int assay_check_unread_keys(const struct assay_keys *keys, const struct assay_shape *shape,
+int assay_check_unread_keys(const struct assay_keys *keys, const struct assay_hparams *hparams,
                             struct assay_error *err)
 {
     for (size_t i = 0; i < keys->count; i++) {
         const struct assay_key *key = &keys->items[i];
-        const char *suffix = suffix_of(key, shape->family);
+        const char *suffix = suffix_of(key, hparams->family);
         const struct assay_known_key *known = suffix ? look_up(suffix) : NULL;
-        if (!known || assay_reads_key(shape->family, known) || known->is_harmless(key, shape))
+        if (!known || assay_reads_key(hparams->family, known) || known->is_harmless(key, hparams))
             continue;
         if (key->is_array || key->type == ASSAY_VALUE_STRING)
             return assay_fail(err, "the key %s is not supported with this value", key->name);

@@ -18,8 +18,8 @@ struct assay_known_key {
         ASSAY_TEXT,
     } form;
     /* For the other families: whether its value asks for nothing but what the engine does. */
-    bool (*is_harmless)(const struct assay_key *key, const struct assay_shape *shape);
-    /* If not 0, the key is just the member of the shape at this offset: a size_t or a double. */
+    bool (*is_harmless)(const struct assay_key *key, const struct assay_hparams *hparams);
+    /* If not 0, the key is just the member of the hparams at this offset: a size_t or a double. */
     size_t member;
     bool optional; /* such a member is not written if it is 0 */
 };
@@ -33,12 +33,12 @@ extern const struct assay_known_key assay_known_keys[];
 
 bool assay_reads_key(const struct assay_family *family, const struct assay_known_key *known);
 
-/* Before a shape is read: refuses a key that is unknown, or is read and has the wrong form. */
+/* Before a hparams is read: refuses a key that is unknown, or is read and has the wrong form. */
 int assay_check_key_names(const struct assay_keys *keys, const struct assay_family *family,
                           struct assay_error *err);
 
 /* Once it is settled: refuses a key that was not read and is not harmless. */
-int assay_check_unread_keys(const struct assay_keys *keys, const struct assay_shape *shape,
+int assay_check_unread_keys(const struct assay_keys *keys, const struct assay_hparams *hparams,
                             struct assay_error *err);
 
 #endif

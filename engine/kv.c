@@ -57,15 +57,15 @@ char *assay_kv_name(char out[ASSAY_KV_NAME], struct assay_kv kv)
     return out;
 }
 
-int assay_kv_check(struct assay_kv kv, size_t head_size, struct assay_error *err)
+int assay_kv_check(struct assay_kv kv, size_t head_dim, struct assay_error *err)
 {
     char name[ASSAY_KV_NAME];
     size_t block = kv.keys->block_weights > kv.values->block_weights ? kv.keys->block_weights
                                                                      : kv.values->block_weights;
-    if (head_size % block != 0)
+    if (head_dim % block != 0)
         return assay_fail(err,
                           "a %s cache needs heads of a multiple of %zu values, but these hold %zu",
-                          assay_kv_name(name, kv), block, head_size);
+                          assay_kv_name(name, kv), block, head_dim);
     return 0;
 }
 
@@ -77,20 +77,20 @@ double assay_kv_bytes(struct assay_kv kv, size_t keys, size_t values, size_t con
 }
 
 static struct assay_rotation rotation(struct assay_kv kv, const struct assay_type *type,
-                                      size_t head_size, size_t size)
+                                      size_t head_dim, size_t size)
 {
-    if (!assay_is_quantized(type) || head_size % 64 != 0 || kv.unrotated)
+    if (!assay_is_quantized(type) || head_dim % 64 != 0 || kv.unrotated)
         return (struct assay_rotation){0};
     return (struct assay_rotation){size, type->id >= ASSAY_TYPE_LIMIT};
 }
 
-struct assay_rotation assay_key_rotation(struct assay_kv kv, size_t head_size)
+struct assay_rotation assay_key_rotation(struct assay_kv kv, size_t head_dim)
 {
-    size_t largest_power_of_two = head_size & (~head_size + 1);
-    return rotation(kv, kv.keys, head_size, largest_power_of_two);
+    size_t largest_power_of_two = head_dim & (~head_dim + 1);
+    return rotation(kv, kv.keys, head_dim, largest_power_of_two);
 }
 
-struct assay_rotation assay_value_rotation(struct assay_kv kv, size_t head_size)
+struct assay_rotation assay_value_rotation(struct assay_kv kv, size_t head_dim)
 {
-    return rotation(kv, kv.values, head_size, 64);
+    return rotation(kv, kv.values, head_dim, 64);
 }

@@ -28,7 +28,7 @@ bool assay_same_kv(struct assay_kv a, struct assay_kv b);
 char *assay_kv_name(char out[ASSAY_KV_NAME], struct assay_kv kv);
 
 /* Fails if heads of this size cannot be cached so. */
-int assay_kv_check(struct assay_kv kv, size_t head_size, struct assay_error *err);
+int assay_kv_check(struct assay_kv kv, size_t head_dim, struct assay_error *err);
 
 /* What a token with this many values in its `keys` and its `values` takes on average in a full
  * context. */
@@ -40,8 +40,8 @@ struct assay_rotation {
 };
 
 /* For keys and queries, and for values. */
-struct assay_rotation assay_key_rotation(struct assay_kv kv, size_t head_size);
-struct assay_rotation assay_value_rotation(struct assay_kv kv, size_t head_size);
+struct assay_rotation assay_key_rotation(struct assay_kv kv, size_t head_dim);
+struct assay_rotation assay_value_rotation(struct assay_kv kv, size_t head_dim);
 
 /* A cache with a tail is kept twice over, so that every query of a batch can have a tail of its
  * own. */

@@ -2,20 +2,20 @@
 
 struct binding {
     const struct assay_source *source;
-    const struct assay_shape *shape;
+    const struct assay_hparams *hparams;
     bool *used; /* for each of the source's tensors */
 };
 
-struct assay_tensor assay_role_tensor(const struct assay_shape *shape, enum assay_role role,
+struct assay_tensor assay_role_tensor(const struct assay_hparams *hparams, enum assay_role role,
                                       size_t layer, bool bias)
 {
     const struct assay_role_info *info = &assay_roles[role];
     const enum assay_dim all[] = {info->cols, info->rows, info->stack, ASSAY_ONE},
                          *dims = all + (bias && info->form == ASSAY_MATRIX);
     struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32], .dims = 1, .ne = {1, 1, 1, 1}};
-    assay_role_tensor_name(tensor.name, shape->family, role, layer, bias);
+    assay_role_tensor_name(tensor.name, hparams->family, role, layer, bias);
     for (size_t d = 0; d < 3; d++) {
-        tensor.ne[d] = assay_shape_dim(shape, dims[d], layer);
+        tensor.ne[d] = assay_hparams_dim(hparams, dims[d], layer);
         tensor.dims = dims[d] == ASSAY_ONE ? tensor.dims : d + 1;
     }
     tensor.cols = tensor.ne[0];
@@ -62,16 +62,16 @@ static int bind_bias(struct assay_stage *stage, const struct binding *binding, e
                      size_t layer, struct assay_error *err)
 {
     return bind_tensor(&stage->biases[role], binding,
-                       assay_role_tensor(binding->shape, role, layer, true),
-                       binding->shape->family->has[role].bias, err);
+                       assay_role_tensor(binding->hparams, role, layer, true),
+                       binding->hparams->family->has[role].bias, err);
 }
 
 static int bind_role(struct assay_stage *stage, const struct binding *binding, enum assay_role role,
                      size_t layer, struct assay_error *err)
 {
-    const struct assay_shape *shape = binding->shape;
-    if (bind_tensor(&stage->weights[role], binding, assay_role_tensor(shape, role, layer, false),
-                    assay_presence_of(shape, role, layer), err) != 0)
+    const struct assay_hparams *hparams = binding->hparams;
+    if (bind_tensor(&stage->weights[role], binding, assay_role_tensor(hparams, role, layer, false),
+                    assay_presence_of(hparams, role, layer), err) != 0)
         return -1;
     return stage->weights[role] ? bind_bias(stage, binding, role, layer, err) : 0;
 }
@@ -80,16 +80,17 @@ static int bind_role(struct assay_stage *stage, const struct binding *binding, e
 static int bind_slice(struct assay_stage *stage, const struct binding *binding,
                       enum assay_role role, size_t layer, struct assay_error *err)
 {
-    const struct assay_shape *shape = binding->shape;
+    const struct assay_hparams *hparams = binding->hparams;
     const struct assay_role_info *info = &assay_roles[role];
-    if (info->stack != ASSAY_ONE || assay_presence_of(shape, info->within, layer) == ASSAY_ALWAYS ||
-        assay_presence_of(shape, role, layer) == ASSAY_IDLE)
+    if (info->stack != ASSAY_ONE ||
+        assay_presence_of(hparams, info->within, layer) == ASSAY_ALWAYS ||
+        assay_presence_of(hparams, role, layer) == ASSAY_IDLE)
         return 0;
-    stage->slices[role].rows = assay_shape_dim(shape, info->rows, layer);
+    stage->slices[role].rows = assay_hparams_dim(hparams, info->rows, layer);
     for (const struct assay_role_info *other = assay_roles; other < assay_roles + ASSAY_ROLE_LIMIT;
          other++)
         if (other->within == info->within && other->place < info->place)
-            stage->slices[role].first_row += assay_shape_dim(shape, other->rows, layer);
+            stage->slices[role].first_row += assay_hparams_dim(hparams, other->rows, layer);
     return stage->biases[info->within] ? 0 : bind_bias(stage, binding, role, layer, err);
 }
 
@@ -113,61 +114,63 @@ static int bind_stage(struct assay_stage *stage, const struct binding *binding,
 /* Only a delta net has a decay. */
 static int check_kind(const struct binding *binding, size_t layer, struct assay_error *err)
 {
-    const struct assay_shape *shape = binding->shape;
+    const struct assay_hparams *hparams = binding->hparams;
     char name[ASSAY_NAME_BYTES];
-    assay_role_tensor_name(name, shape->family, ASSAY_DELTA_DECAY, layer, false);
-    const bool recurs = assay_layer_of(shape, layer).recurs,
+    assay_role_tensor_name(name, hparams->family, ASSAY_DELTA_DECAY, layer, false);
+    const bool recurs = assay_layer_of(hparams, layer).recurs,
                decays = assay_source_find(binding->source, name);
-    if (!assay_has_trait(shape, ASSAY_DELTA_NET) || recurs == decays)
+    if (!assay_has_trait(hparams, ASSAY_DELTA_NET) || recurs == decays)
         return 0;
     return assay_fail(err, "the tensor %s is %s, but by %s.%s its layer has %s delta net", name,
-                      decays ? "there" : "missing", shape->family->name,
-                      shape->period ? "full_attention_interval" : "attention.recurrent_layers",
+                      decays ? "there" : "missing", hparams->family->name,
+                      hparams->period ? "full_attention_interval" : "attention.recurrent_layers",
                       recurs ? "a" : "no");
 }
 
 static int bind_model(struct assay_model *model, const struct binding *binding,
                       struct assay_error *err)
 {
-    const struct assay_shape *shape = &model->shape;
+    const struct assay_hparams *hparams = &model->hparams;
     if (bind_stage(&model->embedding, binding, ASSAY_IN_EMBEDDING, 0, err) != 0 ||
         bind_stage(&model->head, binding, ASSAY_IN_HEAD, 0, err) != 0 ||
         bind_tensor(&model->rope_freqs, binding,
                     (struct assay_tensor){
-                        .name = "rope_freqs.weight", .cols = shape->rope.dims / 2, .rows = 1},
-                    shape->family->rope == ASSAY_NO_ROPE ? ASSAY_NEVER : ASSAY_MAYBE, err) != 0)
+                        .name = "rope_freqs.weight", .cols = hparams->rope.dims / 2, .rows = 1},
+                    hparams->family->rope == ASSAY_NO_ROPE ? ASSAY_NEVER : ASSAY_MAYBE, err) != 0)
         return -1;
     if (!model->head.weights[ASSAY_OUTPUT])
         model->head.weights[ASSAY_OUTPUT] = model->embedding.weights[ASSAY_TOKEN_EMBD];
-    for (size_t layer = 0; layer < shape->layers; layer++)
+    for (size_t layer = 0; layer < hparams->n_layers; layer++)
         if (check_kind(binding, layer, err) != 0 ||
             bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
             return -1;
     /* To pass over a tensor would be to run another model than the file's. */
     for (size_t i = 0; i < binding->source->tensor_count; i++) {
         const char *name = binding->source->tensors[i].name;
-        const bool spare = (size_t)assay_tensor_layer(name) - shape->layers < shape->spare_layers;
+        const bool spare =
+            (size_t)assay_tensor_layer(name) - hparams->n_layers < hparams->n_nextn_layers;
         if (!binding->used[i] && !spare)
             return assay_fail(err, "the tensor %s is not supported in the family %s", name,
-                              shape->family->name);
+                              hparams->family->name);
     }
     return 0;
 }
 
 struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err)
 {
-    struct assay_shape shape;
-    if (assay_shape_read(&shape, &source->keys, err) != 0) {
+    struct assay_hparams hparams;
+    if (assay_hparams_read(&hparams, &source->keys, err) != 0) {
         assay_fail_in(err, source->name);
         return NULL;
     }
     struct assay_model *model =
-        assay_alloc(1, sizeof *model + shape.layers * sizeof *model->layers, err);
-    struct binding binding = {source, &shape, assay_alloc(source->tensor_count, sizeof(bool), err)};
+        assay_alloc(1, sizeof *model + hparams.n_layers * sizeof *model->layers, err);
+    struct binding binding = {source, &hparams,
+                              assay_alloc(source->tensor_count, sizeof(bool), err)};
     int status = -1;
     if (model && binding.used) {
         model->source = source;
-        model->shape = shape;
+        model->hparams = hparams;
         status = bind_model(model, &binding, err) != 0 ? assay_fail_in(err, source->name) : 0;
     }
     free(binding.used);

@@ -1,4 +1,4 @@
-/* A source seen as a model that the engine can run: its shape, and its tensors by role. */
+/* A source seen as a model that the engine can run: its hparams, and its tensors by role. */
 #ifndef ASSAY_ENGINE_MODEL_H
 #define ASSAY_ENGINE_MODEL_H
 
@@ -22,7 +22,7 @@ struct assay_stage {
 
 struct assay_model {
     const struct assay_source *source; /* borrowed */
-    struct assay_shape shape;
+    struct assay_hparams hparams;
     const struct assay_tensor *rope_freqs; /* or NULL */
     struct assay_stage embedding, head;
     struct assay_stage layers[];
@@ -30,7 +30,7 @@ struct assay_model {
 
 static inline size_t assay_stage_count(const struct assay_model *model)
 {
-    return 2 + model->shape.layers;
+    return 2 + model->hparams.n_layers;
 }
 
 /* The embedding, the head, then the layers. */
@@ -55,7 +55,7 @@ static inline const struct assay_tensor *assay_holder_of(const struct assay_stag
     return stage->weights[stage->slices[role].rows ? assay_roles[role].within : role];
 }
 
-/* The roles by which a matrix is multiplied, in the order of their products. */
+/* The roles by which a matrix is multiplied, in the order of their matmuls. */
 struct assay_uses {
     size_t count;
     enum assay_role roles[ASSAY_MAX_JOINED];
@@ -64,11 +64,11 @@ struct assay_uses {
 /* The slices of the matrix `role`, or else that role alone. */
 struct assay_uses assay_uses_of(const struct assay_stage *stage, enum assay_role role);
 
-/* A role's weight or bias as the shape calls for it, in F32. */
-struct assay_tensor assay_role_tensor(const struct assay_shape *shape, enum assay_role role,
+/* A role's weight or bias as the hparams calls for it, in F32. */
+struct assay_tensor assay_role_tensor(const struct assay_hparams *hparams, enum assay_role role,
                                       size_t layer, bool bias);
 
-/* Fails, naming the tensor, if one is missing, has the wrong shape or has no use in the family.
+/* Fails, naming the tensor, if one is missing, has the wrong hparams or has no use in the family.
  * Release the result with free(). */
 struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err);
 

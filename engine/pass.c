@@ -8,7 +8,7 @@ struct assay_pass {
     const struct assay_model *model;
     struct assay_backend *backend;
     size_t context;
-    struct assay_paths paths;
+    struct assay_exec_options exec;
     size_t tile_chunks;            /* in one step */
     struct assay_decoder *decoder; /* for micro-batches */
     struct assay_weights weights;
@@ -22,24 +22,25 @@ struct assay_pass {
 int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t context,
                      struct assay_error *err)
 {
-    size_t most =
-        model->embedding.weights[ASSAY_POSITION_EMBD] ? model->shape.context : ASSAY_MAX_CONTEXT;
+    size_t most = model->embedding.weights[ASSAY_POSITION_EMBD] ? model->hparams.n_ctx_train
+                                                                : ASSAY_MAX_CONTEXT;
     if (context > most)
         return assay_fail(err, "%s takes a context of at most %zu tokens, not %zu",
                           model->source->name, most, context);
-    return assay_caches_check(&model->shape, kv, err) != 0 ? assay_fail_in(err, model->source->name)
-                                                           : 0;
+    return assay_caches_check(&model->hparams, kv, err) != 0
+               ? assay_fail_in(err, model->source->name)
+               : 0;
 }
 
 size_t assay_tile_chunks(const struct assay_backend *backend, size_t context)
 {
-    return assay_max(backend->pace.tile_rows / context, 1);
+    return assay_max(backend->limits.tile_rows / context, 1);
 }
 
 /* A short last wave would wait for its weights, so the last two share what is left. */
 size_t assay_wave_chunks(const struct assay_backend *backend, size_t context, size_t left)
 {
-    size_t most = assay_max(backend->pace.wave_rows / context, 1);
+    size_t most = assay_max(backend->limits.wave_rows / context, 1);
     if (left <= most || left >= 2 * most)
         return assay_min(left, most);
     return assay_min(assay_round_up(assay_ceil_div(left, 2), assay_tile_chunks(backend, context)),
@@ -48,7 +49,7 @@ size_t assay_wave_chunks(const struct assay_backend *backend, size_t context, si
 
 size_t assay_head_rows(const struct assay_backend *backend)
 {
-    return assay_max(backend->pace.tile_rows / 4, 1);
+    return assay_max(backend->limits.tile_rows / 4, 1);
 }
 
 /* Every tile is whole chunks, so they all share one list of positions and spans. */
@@ -80,36 +81,37 @@ static int upload_layout(struct assay_pass *pass, struct assay_error *err)
 }
 
 struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay_backend *backend,
-                                   struct assay_kv kv, size_t context, struct assay_paths paths,
-                                   struct assay_error *err)
+                                   struct assay_kv kv, size_t context,
+                                   struct assay_exec_options exec, struct assay_error *err)
 {
     if (assay_pass_check(model, kv, context, err) != 0)
         return NULL;
     struct assay_pass *pass = assay_alloc(1, sizeof *pass, err);
     if (!pass)
         return NULL;
-    paths.sequences = assay_max(paths.sequences, 1);
-    *pass = (struct assay_pass){.model = model,
-                                .backend = backend,
-                                .context = context,
-                                .paths = paths,
-                                .tile_chunks = assay_tile_chunks(backend, context),
-                                .weights = {.off = paths.off, .as_stored = backend->pace.lean}};
+    exec.sequences = assay_max(exec.sequences, 1);
+    *pass =
+        (struct assay_pass){.model = model,
+                            .backend = backend,
+                            .context = context,
+                            .exec = exec,
+                            .tile_chunks = assay_tile_chunks(backend, context),
+                            .weights = {.off = exec.off, .as_stored = backend->limits.low_memory}};
     /* A tile of a few rows must not take a kernel of its own just because its weights are stored.
      */
-    unsigned off = paths.off | (backend->pace.lean ? ASSAY_MATVEC : 0);
+    unsigned off = exec.off | (backend->limits.low_memory ? ASSAY_MATVEC : 0);
     int status = assay_step_open(&pass->step, model, backend, kv, context, off, err);
     pass->step.weights = &pass->weights;
-    pass->step.activations = paths.activations;
-    if (status == 0 && paths.ubatch) {
+    pass->step.activations = exec.activations;
+    if (status == 0 && exec.ubatch) {
         struct assay_decoder_plan plan = {.kv = kv,
                                           .context = context,
-                                          .sequences = paths.sequences,
-                                          .off = paths.off,
-                                          .activations = paths.activations};
+                                          .sequences = exec.sequences,
+                                          .off = exec.off,
+                                          .activations = exec.activations};
         pass->decoder = assay_decoder_open(model, backend, &plan, err);
     }
-    if (status == 0 && (paths.ubatch ? pass->decoder != NULL : upload_layout(pass, err) == 0))
+    if (status == 0 && (exec.ubatch ? pass->decoder != NULL : upload_layout(pass, err) == 0))
         return pass;
     assay_pass_close(pass);
     return NULL;
@@ -184,9 +186,9 @@ static void tapped_layer(struct assay_step *step, struct assay_view x)
     if (stops)
         assay_copy_rows(step, "trial_rows", own, x, false);
     tap->shut = tap->after != 0;
-    step->shape->family->layer(step, own);
+    step->hparams->family->layer(step, own);
     tap->shut = false;
-    if (stops && tap->commits && tap->products[tap->last].accumulate)
+    if (stops && tap->commits && tap->matmuls[tap->last].accumulate)
         assay_copy_rows(step, "kept_rows", x, own, false);
 }
 
@@ -195,7 +197,7 @@ int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct
 {
     pass->step.tap = tap;
     int status =
-        run_tiles(pass, first, count, tap ? tapped_layer : pass->model->shape.family->layer, err);
+        run_tiles(pass, first, count, tap ? tapped_layer : pass->model->hparams.family->layer, err);
     pass->step.tap = NULL;
     return status;
 }
@@ -211,15 +213,15 @@ void assay_pass_copy(struct assay_pass *pass, size_t to, size_t from, size_t cou
  * gets only those rows, and each token stands for its place among them. */
 static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct assay_error *err)
 {
-    const struct assay_shape *shape = &pass->model->shape;
+    const struct assay_hparams *hparams = &pass->model->hparams;
     const size_t rows = pass->residual.rows;
-    int32_t *place_of = assay_alloc(2 * shape->vocabulary + rows, sizeof *place_of, err);
+    int32_t *place_of = assay_alloc(2 * hparams->vocab_size + rows, sizeof *place_of, err);
     if (!place_of)
         return -1;
-    int32_t *used = place_of + shape->vocabulary, *places = used + shape->vocabulary, count = 0;
+    int32_t *used = place_of + hparams->vocab_size, *places = used + hparams->vocab_size, count = 0;
     for (size_t row = 0; row < rows; row++)
         place_of[tokens[row]] = 1;
-    for (size_t token = 0; token < shape->vocabulary; token++)
+    for (size_t token = 0; token < hparams->vocab_size; token++)
         if (place_of[token]) {
             used[count] = (int32_t)token;
             place_of[token] = count++;
@@ -231,7 +233,7 @@ static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct 
     int status = -1;
     if (assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err) == 0 &&
         assay_pass_load(pass, &pass->model->embedding, err) == 0)
-        status = run_tiles(pass, 0, rows / pass->context, shape->family->embed, err);
+        status = run_tiles(pass, 0, rows / pass->context, hparams->family->embed, err);
     pass->weights.token_count = 0;
     free(place_of);
     return status;
@@ -241,7 +243,7 @@ static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks
                             struct assay_error *err)
 {
     pass->first_chunk = first;
-    pass->residual = assay_stream_of(&pass->model->shape, pass->step.kv, chunks * pass->context);
+    pass->residual = assay_stream_of(&pass->model->hparams, pass->step.kv, chunks * pass->context);
     int status = assay_area_reserve(&pass->residual_memory, pass->backend,
                                     pass->residual.rows * pass->residual.stride, err);
     pass->residual.data = pass->residual_memory.data;
@@ -264,11 +266,11 @@ static int run_wave(struct assay_pass *pass, const int32_t *tokens, size_t first
     const struct assay_model *model = pass->model;
     if (assay_pass_embed(pass, tokens, first, chunks, err) != 0)
         return -1;
-    for (size_t layer = 0; layer < model->shape.layers; layer++) {
+    for (size_t layer = 0; layer < model->hparams.n_layers; layer++) {
         if (assay_pass_load(pass, &model->layers[layer], err) != 0 ||
             assay_pass_layer(pass, 0, chunks, NULL, err) != 0)
             return -1;
-        assay_progress_add(progress, (double)chunks / (double)model->shape.layers);
+        assay_progress_add(progress, (double)chunks / (double)model->hparams.n_layers);
     }
     return 0;
 }
@@ -278,8 +280,8 @@ static int run_micro_batches(struct assay_pass *pass, struct assay_feed *feeds,
                              const int32_t *tokens, size_t first, size_t count,
                              struct assay_error *err)
 {
-    for (size_t position = 0; position < pass->context; position += pass->paths.ubatch) {
-        size_t rows = assay_min(pass->paths.ubatch, pass->context - position);
+    for (size_t position = 0; position < pass->context; position += pass->exec.ubatch) {
+        size_t rows = assay_min(pass->exec.ubatch, pass->context - position);
         for (size_t i = 0; i < count; i++)
             feeds[i] =
                 (struct assay_feed){i,
@@ -291,16 +293,16 @@ static int run_micro_batches(struct assay_pass *pass, struct assay_feed *feeds,
         if (assay_decoder_step(&x, &origin, pass->decoder, feeds, count, err) != 0)
             return -1;
         for (size_t i = 0; i < count; i++)
-            assay_run(pass->backend,
-                      &(struct assay_op){
-                          .kind = ASSAY_OP_GATHER,
-                          .name = "finished_rows",
-                          .layer = -1,
-                          .out = assay_view_rows(pass->residual,
-                                                 (first + i) * pass->context + position, rows),
-                          .in = assay_view_rows(x, i * rows, rows),
-                          .scale = 1,
-                          .origin = assay_origin_part(origin, i * rows, rows)});
+            assay_op_run(pass->backend,
+                         &(struct assay_op){
+                             .kind = ASSAY_OP_GATHER,
+                             .name = "finished_rows",
+                             .layer = -1,
+                             .out = assay_view_rows(pass->residual,
+                                                    (first + i) * pass->context + position, rows),
+                             .in = assay_view_rows(x, i * rows, rows),
+                             .scale = 1,
+                             .origin = assay_origin_part(origin, i * rows, rows)});
     }
     return 0;
 }
@@ -308,7 +310,7 @@ static int run_micro_batches(struct assay_pass *pass, struct assay_feed *feeds,
 static int run_decoder(struct assay_pass *pass, const int32_t *tokens, size_t first_chunk,
                        size_t chunks, struct assay_progress *progress, struct assay_error *err)
 {
-    const size_t step = pass->paths.sequences;
+    const size_t step = pass->exec.sequences;
     struct assay_feed *feeds = assay_alloc(step, sizeof *feeds, err);
     int status = feeds ? reserve_residual(pass, first_chunk, chunks, err) : -1;
     for (size_t first = 0; first < chunks && status == 0; first += step) {
@@ -370,7 +372,7 @@ int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const 
 
 const struct assay_op *assay_pass_head(const struct assay_pass *pass)
 {
-    return &pass->step.last_product;
+    return &pass->step.last_matmul;
 }
 
 struct assay_origin assay_pass_origin(const struct assay_pass *pass)

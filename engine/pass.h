@@ -1,6 +1,6 @@
 /* The schedule of an evaluation. It knows all its tokens in advance, so a pass takes a wave of many
  * chunks through layer 0, then through layer 1, and so on. Each weight is read once a wave,
- * products are tall, and only the residual stream and one stage's weights are in memory.
+ * matmuls are tall, and only the residual stream and one stage's weights are in memory.
  *
  * Asked for micro-batches, it feeds the wave to a decoder instead, as a server would. */
 #ifndef ASSAY_ENGINE_PASS_H
@@ -16,11 +16,11 @@ struct assay_pass;
 struct assay_tap;
 
 /* Which of the engine's paths a pass takes. Zeros give the fastest, with exact activations. */
-struct assay_paths {
+struct assay_exec_options {
     size_t ubatch;    /* tokens of a sequence in one step; 0 for whole waves */
     size_t sequences; /* in one such step; 0 counts as 1 */
     unsigned off;     /* switches */
-    enum assay_activations activations;
+    enum assay_activation_rounding activations;
 };
 
 /* Fails if `model` cannot run with this cache or on chunks of `context` tokens. */
@@ -28,8 +28,8 @@ int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t
                      struct assay_error *err);
 
 struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay_backend *backend,
-                                   struct assay_kv kv, size_t context, struct assay_paths paths,
-                                   struct assay_error *err);
+                                   struct assay_kv kv, size_t context,
+                                   struct assay_exec_options exec, struct assay_error *err);
 void assay_pass_close(struct assay_pass *pass);
 
 /* How many of the chunks that are `left` to put in the next wave. */
@@ -46,7 +46,7 @@ int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t fi
 
 /* The parts of that, for a caller that takes the stages one by one. Not for micro-batches. The
  * first starts a wave with the embedding. The last takes `count` of its chunks through the layer
- * that was loaded. A tap is left with the products of the last tile; if it stops the layer short,
+ * that was loaded. A tap is left with the matmuls of the last tile; if it stops the layer short,
  * the wave stays as it was unless it commits. */
 int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                      struct assay_error *err);
@@ -79,14 +79,14 @@ int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, 
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,
                       size_t count, struct assay_error *err);
 
-/* The product that made the last logits. */
+/* The matmul that made the last logits. */
 const struct assay_op *assay_pass_head(const struct assay_pass *pass);
 
 /* Whose the rows of the last logits are. */
 struct assay_origin assay_pass_origin(const struct assay_pass *pass);
 
-/* The operand that the head would multiply for `count` tokens of the wave, from number `first` on.
- * It lasts likewise. */
+/* The matmul input that the head would multiply for `count` tokens of the wave, from number `first`
+ * on. It lasts likewise. */
 int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first,
                           size_t count, struct assay_error *err);
 

@@ -66,7 +66,7 @@ const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT] = {
     [ASSAY_LATENT_KV_NORM] = {"attn_kv_a_norm", ASSAY_OF_LATENT, ASSAY_GAIN, .cols = ASSAY_KV_RANK},
     [ASSAY_LATENT_KV_UP] = {"attn_kv_b", ASSAY_OF_EXPANDED, ASSAY_MATRIX, .cols = ASSAY_KV_RANK,
                             ASSAY_EXPANDED_WIDTH, .reads = ASSAY_LATENT_KV_NORM},
-    [ASSAY_LATENT_K_UP] = {"attn_k_b", ASSAY_OF_ABSORBED, ASSAY_MATRIX, .cols = ASSAY_UNTURNED_SIZE,
+    [ASSAY_LATENT_K_UP] = {"attn_k_b", ASSAY_OF_ABSORBED, ASSAY_MATRIX, .cols = ASSAY_NOPE_DIMS,
                            ASSAY_KV_RANK, ASSAY_HEADS},
     [ASSAY_LATENT_V_UP] = {"attn_v_b", ASSAY_OF_ABSORBED, ASSAY_MATRIX, .cols = ASSAY_KV_RANK,
                            ASSAY_VALUE_SIZE, ASSAY_HEADS},

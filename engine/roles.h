@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* A role has a weight and may have a bias. Matrices are in the order of their products, each
+/* A role has a weight and may have a bias. Matrices are in the order of their matmuls, each
  * network has its gate, up and down in a row, and a joined matrix comes before those within it. */
 enum assay_role {
     ASSAY_TOKEN_EMBD,
@@ -98,7 +98,7 @@ enum assay_dim {
     ASSAY_QUERY_RANK,
     ASSAY_KV_RANK,
     ASSAY_LATENT_WIDTH,
-    ASSAY_UNTURNED_SIZE,
+    ASSAY_NOPE_DIMS,
     ASSAY_VALUE_SIZE,
     ASSAY_EXPANDED_WIDTH,
     ASSAY_DELTA_SIZE,
@@ -111,8 +111,8 @@ enum assay_dim {
     ASSAY_DIM_LIMIT
 };
 
-/* The parts that a model is made of. Its shape says which of them each layer has. */
-enum assay_organ {
+/* The parts that a model is made of. Its hparams says which of them each layer has. */
+enum assay_sublayer {
     ASSAY_OF_EMBEDDING,
     ASSAY_OF_ALL_INPUTS, /* what the embedding makes for each layer */
     ASSAY_OF_LAYER,
@@ -129,7 +129,7 @@ enum assay_organ {
     ASSAY_OF_SHARED_EXPERT,
     ASSAY_OF_INPUT,
     ASSAY_OF_HEAD,
-    ASSAY_ORGAN_LIMIT
+    ASSAY_SUBLAYER_LIMIT
 };
 
 enum assay_part {
@@ -149,7 +149,7 @@ enum assay_presence {
 
 struct assay_role_info {
     const char *name;
-    enum assay_organ organ;
+    enum assay_sublayer sublayer;
     enum assay_form {
         ASSAY_GAIN, /* of a norm */
         ASSAY_NUMBERS,
@@ -162,7 +162,7 @@ struct assay_role_info {
     enum assay_role reads, rather;
     enum assay_role within; /* a joined matrix, which takes its place if it is there */
     unsigned place;         /* in that one's rows, among the others within it */
-    bool rare;              /* usually its organ does without */
+    bool rare;              /* usually its sublayer does without */
     bool bare;              /* the name is all of the tensor's, with no .weight */
     const char *gated;      /* the name of the GATED that it takes part in */
 };

@@ -7,7 +7,7 @@
 static int make_angles(struct assay_step *step, bool sliding, const float *divisors, size_t context,
                        struct assay_error *err)
 {
-    const struct assay_rope *rope = sliding ? &step->shape->sliding.rope : &step->shape->rope;
+    const struct assay_rope *rope = sliding ? &step->hparams->sliding.rope : &step->hparams->rope;
     struct assay_area *memory = &step->angles_memory[sliding];
     const size_t stride = rope->dims * sizeof(float);
     float *table = assay_alloc(context, stride, err);
@@ -29,14 +29,15 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
                     struct assay_error *err)
 {
     float divisors[ASSAY_MAX_HEAD / 2];
-    *step = (struct assay_step){.backend = backend, .shape = &model->shape, .kv = kv, .off = off};
-    if (model->shape.family->rope == ASSAY_NO_ROPE)
+    *step =
+        (struct assay_step){.backend = backend, .hparams = &model->hparams, .kv = kv, .off = off};
+    if (model->hparams.family->rope == ASSAY_NO_ROPE)
         return 0;
     if ((model->rope_freqs &&
          assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0) ||
         make_angles(step, false, model->rope_freqs ? divisors : NULL, context, err) != 0)
         return -1;
-    return model->shape.sliding.window ? make_angles(step, true, NULL, context, err) : 0;
+    return model->hparams.sliding.window ? make_angles(step, true, NULL, context, err) : 0;
 }
 
 void assay_step_begin(struct assay_step *step)
@@ -81,12 +82,12 @@ struct assay_view assay_scratch(struct assay_step *step, const struct assay_type
     return view_in(step, &step->scratch[step->scratch_used++], type, rows, cols);
 }
 
-struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, size_t cols,
-                                        bool guarded)
+struct assay_view assay_scratch_matmul_input(struct assay_step *step, size_t rows, size_t cols,
+                                             bool guarded)
 {
     struct assay_view view =
-        assay_scratch(step, assay_operand_type(step->backend, step->off), rows, cols);
-    view.operand = true;
+        assay_scratch(step, assay_matmul_input_type(step->backend, step->off), rows, cols);
+    view.matmul_input = true;
     if (guarded && !(step->off & ASSAY_TENSOR_CORES))
         view.row_scale = assay_scratch(step, &assay_types[ASSAY_F32], 1, rows).data;
     return view;
@@ -98,18 +99,18 @@ void assay_step_run(struct assay_step *step, struct assay_op op)
     op.origin = step->origin;
     op.off = step->off;
     if (!step->failed && !(step->tap && step->tap->shut))
-        assay_run(step->backend, &op);
+        assay_op_run(step->backend, &op);
 }
 
-struct assay_view assay_round_operand(struct assay_step *step, const char *name,
-                                      struct assay_view in, enum assay_rounding rounding)
+struct assay_view assay_round_matmul_input(struct assay_step *step, const char *name,
+                                           struct assay_view in, enum assay_rounding rounding)
 {
     if (rounding == ASSAY_UNROUNDED || (rounding == ASSAY_TO_F16 && in.type->id == ASSAY_F16))
         return in;
     step->last_rounding =
         (struct assay_op){.kind = ASSAY_OP_ROUND,
                           .name = name,
-                          .out = assay_scratch_operand(step, in.rows, in.cols, in.row_scale),
+                          .out = assay_scratch_matmul_input(step, in.rows, in.cols, in.row_scale),
                           .in = in,
                           .rounding = rounding};
     assay_step_run(step, step->last_rounding);
@@ -129,10 +130,10 @@ static struct assay_view input_for(struct assay_step *step, enum assay_role role
     const struct assay_op *last = &step->last_rounding;
     enum assay_rounding rounding = rounding_for(step, role);
     bool done = rounding && last->rounding == rounding && last->in.data == in.data;
-    return done ? last->out : assay_round_operand(step, assay_roles[role].name, in, rounding);
+    return done ? last->out : assay_round_matmul_input(step, assay_roles[role].name, in, rounding);
 }
 
-/* The matrix `role` as a product of many rows takes it. If it is stored, it goes to area `which`.
+/* The matrix `role` as a matmul of many rows takes it. If it is stored, it goes to area `which`.
  */
 static struct assay_view decoded(struct assay_step *step, enum assay_role role, size_t which)
 {
@@ -159,10 +160,10 @@ void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay
     if (!has_kernel(step, op))
         op.weight = decoded(step, role, 0);
     op.off = step->off;
-    step->last_product = op;
+    step->last_matmul = op;
     assay_step_run(step, op);
     if (step->tap) {
-        step->tap->products[role] = op;
+        step->tap->matmuls[role] = op;
         if (role == step->tap->after || role == step->tap->last)
             step->tap->shut = role == step->tap->last;
     }
@@ -186,7 +187,7 @@ bool assay_has(const struct assay_step *step, enum assay_role role)
 
 struct assay_layer assay_this_layer(const struct assay_step *step)
 {
-    return assay_layer_of(step->shape, (size_t)step->weights->stage->layer);
+    return assay_layer_of(step->hparams, (size_t)step->weights->stage->layer);
 }
 
 struct assay_view assay_tight(struct assay_view view)
@@ -211,7 +212,7 @@ static struct assay_op op_with(const struct assay_step *step, enum assay_op_kind
         .name = assay_roles[role].name,
         .weight = step->weights->weights[role],
         .bias = step->weights->biases[role],
-        .epsilon = (float)step->shape->epsilon,
+        .epsilon = (float)step->hparams->epsilon,
     };
 }
 
@@ -233,14 +234,14 @@ void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_
     struct assay_op op = op_with(step, ASSAY_OP_NORM, role);
     op.out = out;
     op.in = x;
-    op.centre = assay_has_trait(step->shape, ASSAY_LAYER_NORM);
+    op.centre = assay_has_trait(step->hparams, ASSAY_LAYER_NORM);
     op.accumulate = accumulate;
     assay_step_run(step, op);
 }
 
 struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x)
 {
-    const struct assay_view out = assay_scratch_operand(step, x.rows, x.cols, true);
+    const struct assay_view out = assay_scratch_matmul_input(step, x.rows, x.cols, true);
     assay_norm_into(step, out, role, x, false);
     return out;
 }
@@ -317,12 +318,12 @@ struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
                                            .in = x,
                                            .indices = indices,
                                            .scale = 1});
-    return step->shape->family->head(step, rows);
+    return step->hparams->family->head(step, rows);
 }
 
 void assay_plain_embed(struct assay_step *step, struct assay_view x)
 {
-    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)step->shape->scales.embedding,
+    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)step->hparams->scales.embedding,
                   false);
 }
 
@@ -341,9 +342,9 @@ struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
 {
     const struct assay_view logits =
         assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x),
-                      1 / (float)step->shape->scales.logit_divisor);
-    if (step->shape->logit_cap > 0)
-        assay_step_run(step, assay_capping(logits, (float)step->shape->logit_cap));
+                      1 / (float)step->hparams->scales.logit_divisor);
+    if (step->hparams->logit_cap > 0)
+        assay_step_run(step, assay_capping(logits, (float)step->hparams->logit_cap));
     return logits;
 }
 
@@ -361,7 +362,7 @@ struct assay_view assay_activate(struct assay_step *step, const char *name,
                                .in = op.out,
                                .activation = ASSAY_IDENTITY};
     }
-    op.out = assay_scratch_operand(step, in.rows, in.cols, true);
+    op.out = assay_scratch_matmul_input(step, in.rows, in.cols, true);
     op.other = factor;
     assay_step_run(step, op);
     return op.out;
@@ -373,14 +374,14 @@ static bool can_fuse(const struct assay_step *step, struct assay_op op, enum ass
                      enum assay_role up)
 {
     const struct assay_weights *weights = step->weights;
-    struct assay_op product = op;
-    product.kind = op.routing.experts ? ASSAY_OP_EXPERTS : ASSAY_OP_MATMUL;
-    product.weight = weights->weights[gate];
+    struct assay_op matmul = op;
+    matmul.kind = op.routing.experts ? ASSAY_OP_EXPERTS : ASSAY_OP_MATMUL;
+    matmul.weight = weights->weights[gate];
     if (step->tap || op.activation > ASSAY_IDENTITY || weights->biases[gate].data ||
         weights->biases[up].data || rounding_for(step, gate) != rounding_for(step, up) ||
-        (product.weight.stored && has_kernel(step, product)))
+        (matmul.weight.stored && has_kernel(step, matmul)))
         return false;
-    op.weight = assay_view_of(op.in.type, product.weight.rows, product.weight.cols);
+    op.weight = assay_view_of(op.in.type, matmul.weight.rows, matmul.weight.cols);
     return has_kernel(step, op);
 }
 
@@ -404,7 +405,7 @@ struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, str
         .name = assay_roles[gate].gated,
         .out = assay_view_of(in.type, routing.experts ? routing.picks : in.rows, cols),
         .in = in,
-        .activation = step->shape->family->activation,
+        .activation = step->hparams->family->activation,
         .routing = routing};
     if (!can_fuse(step, op, gate, up)) {
         const struct assay_view first = project_any(step, gate, in, routing);
@@ -415,7 +416,7 @@ struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, str
     op.in = input_for(step, gate, in);
     op.weight = decoded(step, gate, 0);
     op.other = joined ? op.other : decoded(step, up, 1);
-    op.out = assay_scratch_operand(step, op.out.rows, cols, true);
+    op.out = assay_scratch_matmul_input(step, op.out.rows, cols, true);
     assay_step_run(step, op);
     return op.out;
 }

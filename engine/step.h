@@ -12,22 +12,22 @@ enum {
     ASSAY_MAX_SCRATCH = 128
 };
 
-/* Keeps the products of a step for a quantizer to look at. Their views last as its scratch does. */
+/* Keeps the matmuls of a step for a quantizer to look at. Their views last as its scratch does. */
 struct assay_tap {
-    /* Nothing is queued up to the product of `after`, unless that is 0, nor past that of `last`. */
+    /* Nothing is queued up to the matmul of `after`, unless that is 0, nor past that of `last`. */
     enum assay_role after, last;
     bool commits; /* if the last adds to the residual stream, the wave keeps that */
     bool shut;
-    struct assay_op products[ASSAY_ROLE_LIMIT];
+    struct assay_op matmuls[ASSAY_ROLE_LIMIT];
 };
 
 struct assay_step {
     struct assay_backend *backend;
-    const struct assay_shape *shape;
+    const struct assay_hparams *hparams;
     const struct assay_weights *weights;
     struct assay_kv kv;
     unsigned off; /* switches */
-    enum assay_activations activations;
+    enum assay_activation_rounding activations;
     struct assay_view angles[2]; /* for RoPE, by position: of full layers, and of sliding ones */
 
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
@@ -45,7 +45,7 @@ struct assay_step {
     struct assay_area angles_memory[2], decoded[2];
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
-    struct assay_op last_product, last_rounding;
+    struct assay_op last_matmul, last_rounding;
     struct assay_tap *tap; /* or NULL */
     bool failed;
     struct assay_error failure;
@@ -63,9 +63,9 @@ void assay_step_release(struct assay_step *step);
 struct assay_view assay_scratch(struct assay_step *step, const struct assay_type *type, size_t rows,
                                 size_t cols);
 
-/* Scratch in the back end's operand type, with a guard against overflow if `guarded`. */
-struct assay_view assay_scratch_operand(struct assay_step *step, size_t rows, size_t cols,
-                                        bool guarded);
+/* Scratch in the back end's matmul input type, with a guard against overflow if `guarded`. */
+struct assay_view assay_scratch_matmul_input(struct assay_step *step, size_t rows, size_t cols,
+                                             bool guarded);
 
 void assay_step_run(struct assay_step *step, struct assay_op op);
 
@@ -73,9 +73,9 @@ void assay_step_run(struct assay_step *step, struct assay_op op);
  * activations are, and a stored weight that no kernel takes so is first decoded. */
 void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role);
 
-/* The operand `in`, rounded. It is `in` itself if that would change nothing. */
-struct assay_view assay_round_operand(struct assay_step *step, const char *name,
-                                      struct assay_view in, enum assay_rounding rounding);
+/* The matmul input `in`, rounded. It is `in` itself if that would change nothing. */
+struct assay_view assay_round_matmul_input(struct assay_step *step, const char *name,
+                                           struct assay_view in, enum assay_rounding rounding);
 
 /* out (+)= in */
 void assay_copy_rows(struct assay_step *step, const char *name, struct assay_view out,
@@ -95,7 +95,7 @@ struct assay_view assay_reshaped(struct assay_view view, size_t cols);
 void assay_look_up(struct assay_step *step, struct assay_view x, enum assay_role table,
                    const int32_t *indices, float scale, bool accumulate);
 
-/* The family's kind of norm: as an operand, or into or onto the F32 `out`. */
+/* The family's kind of norm: as a matmul input, or into or onto the F32 `out`. */
 struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x);
 void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_role role,
                      struct assay_view x, bool accumulate);
@@ -119,27 +119,27 @@ struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
                                   const int32_t *indices);
 
 /* Those of most families: the table of tokens; and the final norm, then the output matrix. Both
- * apply the shape's scales, and the head its cap. */
+ * apply the hparams's scales, and the head its cap. */
 void assay_plain_embed(struct assay_step *step, struct assay_view x);
 struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x);
 
 /* The operation that caps `logits` in place. */
 struct assay_op assay_capping(struct assay_view logits, float cap);
 
-/* activation(in) * factor, as an operand. `factor` may be absent. */
+/* activation(in) * factor, as a matmul input. `factor` may be absent. */
 struct assay_view assay_activate(struct assay_step *step, const char *name,
                                  enum assay_activation activation, struct assay_view in,
                                  struct assay_view factor);
 
-/* The F32 `in` as an operand. */
-static inline struct assay_view assay_as_operand(struct assay_step *step, const char *name,
-                                                 struct assay_view in)
+/* The F32 `in` as a matmul input. */
+static inline struct assay_view assay_as_matmul_input(struct assay_step *step, const char *name,
+                                                      struct assay_view in)
 {
     return assay_activate(step, name, ASSAY_IDENTITY, in, (struct assay_view){0});
 }
 
-/* The first half of a gated network, activation(in gate^T) * (in up^T), as an operand. `routing`
- * is zeros unless the network is a stack of experts. */
+/* The first half of a gated network, activation(in gate^T) * (in up^T), as a matmul input.
+ * `routing` is zeros unless the network is a stack of experts. */
 struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, struct assay_view in,
                               struct assay_routing routing);
 

@@ -1,19 +1,20 @@
-/* The larger pieces that a family's layer is put together from. Each takes a normed operand. */
+/* The larger pieces that a family's layer is put together from. Each takes a normed matmul input.
+ */
 #ifndef ASSAY_ENGINE_SUBLAYERS_H
 #define ASSAY_ENGINE_SUBLAYERS_H
 
 #include "engine/step.h"
 
-/* These three give the operand of their output projection. Self-attention has what the shape and
- * the tensors call for: norms, RoPE, a window, sinks, a gate, a borrowed cache. */
+/* These three give the matmul input of their output projection. Self-attention has what the hparams
+ * and the tensors call for: norms, RoPE, a window, sinks, a gate, a borrowed cache. */
 struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in);
-struct assay_view assay_latent_attention(struct assay_step *step, struct assay_view in);
+struct assay_view assay_mla(struct assay_step *step, struct assay_view in);
 struct assay_view assay_delta_net(struct assay_step *step, struct assay_view in);
 
 /* What attention starts from, all in F32. A layer that borrows its cache has only queries. */
 struct assay_projections {
     struct assay_view queries, keys, values;
-    size_t unturned; /* values of a head before those that RoPE turns */
+    size_t nope_dims; /* values of a head before those that RoPE turns */
     /* If not 0, queries and keys are ready but for their rounding. There is one head of keys, and
      * this many of its first values serve as the values. */
     size_t absorbed;
@@ -22,8 +23,8 @@ struct assay_projections {
 struct assay_view assay_attend(struct assay_step *step, struct assay_projections raw);
 
 /* RoPE alone, and a norm alone, on each head. From F32 to F32. */
-void assay_turn_heads(struct assay_step *step, const char *name, struct assay_view out,
-                      struct assay_view in, size_t size, size_t unturned);
+void assay_rope_heads(struct assay_step *step, const char *name, struct assay_view out,
+                      struct assay_view in, size_t size, size_t nope_dims);
 void assay_norm_heads(struct assay_step *step, struct assay_view out, enum assay_role gain,
                       struct assay_view in);
 

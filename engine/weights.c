@@ -121,12 +121,12 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
         return;
     }
     item->view->data = (char *)weights->decoded.data + item->decoded_at;
-    assay_run(backend, &(struct assay_op){.kind = ASSAY_OP_DECODE,
-                                          .name = tensor->name,
-                                          .layer = weights->stage->layer,
-                                          .out = *item->view,
-                                          .in = stored,
-                                          .off = weights->off});
+    assay_op_run(backend, &(struct assay_op){.kind = ASSAY_OP_DECODE,
+                                             .name = tensor->name,
+                                             .layer = weights->stage->layer,
+                                             .out = *item->view,
+                                             .in = stored,
+                                             .off = weights->off});
 }
 
 static void slice_biases(struct assay_weights *weights)

@@ -95,8 +95,8 @@ static int identify(struct assay_fingerprint *identity, const struct assay_model
     return 0;
 }
 
-int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
-                       struct assay_error *err)
+int assay_model_hash_of(struct assay_model_hash *key, const struct assay_model *model,
+                        struct assay_error *err)
 {
     struct assay_fingerprint identity;
     if (identify(&identity, model, err) != 0)

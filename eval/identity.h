@@ -20,11 +20,11 @@ struct assay_fingerprint assay_model_identity(struct assay_fingerprint weights,
                                               const struct assay_model *model);
 
 /* The same in one step, as the name of something that is cached. */
-struct assay_model_key {
+struct assay_model_hash {
     uint64_t words[2];
 };
-int assay_model_key_of(struct assay_model_key *key, const struct assay_model *model,
-                       struct assay_error *err);
+int assay_model_hash_of(struct assay_model_hash *key, const struct assay_model *model,
+                        struct assay_error *err);
 
 /* Sets `content` in the JSON of a base, to its model's identity. Reads the whole model. */
 int assay_set_content(json_t *base, const struct assay_model *model, struct assay_error *err);

@@ -4,38 +4,38 @@
 
 #include "eval/tokenizers.h"
 
-int assay_operand_open(struct assay_operand *operand, const char *spec, struct assay_error *err)
+int assay_kld_input_open(struct assay_kld_input *input, const char *spec, struct assay_error *err)
 {
     struct stat info;
-    struct assay_input input = {0};
+    struct assay_input file = {0};
     struct assay_error ignored;
     char magic[9] = "";
     bool exists = stat(spec, &info) == 0,
          piped = strcmp(spec, "-") == 0 ||
                  (exists && (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode)));
-    if (exists && S_ISREG(info.st_mode) && assay_input_open(&input, spec, &ignored) == 0)
-        assay_input_read(&input, magic, 0, sizeof magic - 1, &ignored);
-    assay_input_close(&input);
+    if (exists && S_ISREG(info.st_mode) && assay_input_open(&file, spec, &ignored) == 0)
+        assay_input_read(&file, magic, 0, sizeof magic - 1, &ignored);
+    assay_input_close(&file);
 
     if (piped || strcmp(magic, ASSAY_LOGITS_MAGIC) == 0)
-        return assay_logits_open(&operand->file, spec, err);
-    if (strcmp(magic, assay_run_kind.magic) == 0)
-        return assay_run_open(&operand->run, spec, err);
-    return assay_load(&operand->loaded, spec, err);
+        return assay_logits_open(&input->file, spec, err);
+    if (strcmp(magic, assay_saved_run_kind.magic) == 0)
+        return assay_saved_run_open(&input->run, spec, err);
+    return assay_load(&input->loaded, spec, err);
 }
 
-void assay_operand_close(struct assay_operand *operand)
+void assay_kld_input_close(struct assay_kld_input *input)
 {
-    assay_unload(&operand->loaded);
-    assay_run_close(&operand->run);
-    assay_logits_close(&operand->file);
+    assay_unload(&input->loaded);
+    assay_saved_run_close(&input->run);
+    assay_logits_close(&input->file);
 }
 
-struct assay_entry assay_operand_entry(struct assay_operand *operand)
+struct assay_entry assay_kld_input_entry(struct assay_kld_input *input)
 {
-    return (struct assay_entry){.model = operand->loaded.model,
-                                .run = operand->run.about ? &operand->run : NULL,
-                                .file = operand->file.name ? &operand->file : NULL};
+    return (struct assay_entry){.model = input->loaded.model,
+                                .run = input->run.about ? &input->run : NULL,
+                                .file = input->file.name ? &input->file : NULL};
 }
 
 const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry)
@@ -45,7 +45,7 @@ const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry
 
 static size_t vocabulary_of(const struct assay_entry *entry)
 {
-    return entry->model ? entry->model->shape.vocabulary
+    return entry->model ? entry->model->hparams.vocab_size
            : entry->run ? entry->run->lexicon.count
                         : entry->file->vocabulary;
 }

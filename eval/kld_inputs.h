@@ -6,18 +6,18 @@
 #include "models/open.h"
 
 /* Start from {0}, and close it whatever happens, before the back end that it was measured on. */
-struct assay_operand {
+struct assay_kld_input {
     struct assay_loaded loaded;
     struct assay_saved_run run;
     struct assay_logits_file file;
 };
 
 /* A pipe, or "-", is a logits file. */
-int assay_operand_open(struct assay_operand *operand, const char *spec, struct assay_error *err);
-void assay_operand_close(struct assay_operand *operand);
+int assay_kld_input_open(struct assay_kld_input *input, const char *spec, struct assay_error *err);
+void assay_kld_input_close(struct assay_kld_input *input);
 
 /* An entry with only its source set. */
-struct assay_entry assay_operand_entry(struct assay_operand *operand);
+struct assay_entry assay_kld_input_entry(struct assay_kld_input *input);
 
 /* The chunks that an entry was recorded on; NULL for a model. */
 const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry);

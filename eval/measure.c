@@ -58,8 +58,8 @@ static int take_forward(struct measuring *job, size_t index, const struct assay_
         return 0;
     }
     if (!side->pass)
-        side->pass = assay_pass_open(entry->model, job->backend, entry->kv, wave->context,
-                                     entry->paths, err);
+        side->pass =
+            assay_pass_open(entry->model, job->backend, entry->kv, wave->context, entry->exec, err);
     return side->pass ? assay_pass_forward(side->pass, wave->tokens, wave->first, wave->count,
                                            &job->progress, err)
                       : -1;
@@ -70,7 +70,7 @@ static void rest(struct assay_side *side)
     assay_pass_close(side->pass);
     side->pass = NULL;
     if (side->run)
-        assay_run_rest(side->run);
+        assay_saved_run_rest(side->run);
 }
 
 /* Scores the entries from `first` up to `end` on a wave, whose first scored position is `offset`.
@@ -98,18 +98,18 @@ static int score_group(struct measuring *job, size_t first, size_t end,
 
 static int fit(const struct measuring *job, size_t context, struct assay_error *err)
 {
-    struct assay_tenant *tenants = assay_alloc(job->count, sizeof *tenants, err);
+    struct assay_memory_request *requests = assay_alloc(job->count, sizeof *requests, err);
     size_t count = 0;
-    for (const struct assay_entry *e = job->entries; tenants && e < job->entries + job->count; e++)
+    for (const struct assay_entry *e = job->entries; requests && e < job->entries + job->count; e++)
         if (!e->file)
-            tenants[count++] = (struct assay_tenant){e->model, e->kv, e->paths,
-                                                     e->run ? e->run->head : (struct assay_view){0},
-                                                     e > job->entries && job->group == 1};
-    int status = tenants ? assay_fit(job->backend, tenants, count, context, err) : -1;
-    free(tenants);
+            requests[count++] = (struct assay_memory_request){
+                e->model, e->kv, e->exec, e->run ? e->run->head : (struct assay_view){0},
+                e > job->entries && job->group == 1};
+    int status = requests ? assay_fit(job->backend, requests, count, context, err) : -1;
+    free(requests);
     /* Memory without a limit is shared out as if for two. */
     if (!job->backend->memory_limit)
-        job->backend->pace.wave_rows /= assay_ceil_div(job->group, 2);
+        job->backend->limits.wave_rows /= assay_ceil_div(job->group, 2);
     return status;
 }
 
@@ -146,10 +146,10 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
             return -1;
         job.group = entry->has_rival ? count : job.group;
     }
-    if (entries->model && chunks->context > entries->model->shape.context)
+    if (entries->model && chunks->context > entries->model->hparams.n_ctx_train)
         assay_note(
             "the context of %zu tokens is longer than the %zu that the model was trained for",
-            chunks->context, entries->model->shape.context);
+            chunks->context, entries->model->hparams.n_ctx_train);
 
     job.sides = assay_alloc(count, sizeof *job.sides, err);
     job.pairs = assay_alloc(2 * count, sizeof *job.pairs, err);

@@ -8,7 +8,7 @@
 struct assay_entry {
     const struct assay_model *model;
     struct assay_kv kv;
-    struct assay_paths paths;
+    struct assay_exec_options exec;
     struct assay_saved_run *run;
     struct assay_logits_file *file;
 

@@ -56,15 +56,15 @@ json_t *assay_switches_json(unsigned set)
     return names;
 }
 
-void assay_result_set_paths(json_t *object, const struct assay_paths *paths)
+void assay_result_set_exec(json_t *object, const struct assay_exec_options *exec)
 {
     json_object_set_new(object, "ubatch",
-                        paths->ubatch ? json_integer((json_int_t)paths->ubatch) : json_null());
+                        exec->ubatch ? json_integer((json_int_t)exec->ubatch) : json_null());
     json_object_set_new(object, "sequences",
-                        paths->ubatch ? json_integer((json_int_t)assay_max(paths->sequences, 1))
-                                      : json_null());
-    json_object_set_new(object, "off", assay_switches_json(paths->off));
-    assay_result_set_text(object, "activations", assay_activations_names[paths->activations]);
+                        exec->ubatch ? json_integer((json_int_t)assay_max(exec->sequences, 1))
+                                     : json_null());
+    json_object_set_new(object, "off", assay_switches_json(exec->off));
+    assay_result_set_text(object, "activations", assay_activations_names[exec->activations]);
 }
 
 void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks)
@@ -102,8 +102,8 @@ json_t *assay_subject_json(const struct assay_entry *entry, size_t context)
     assay_result_set_real(object, "bits_per_weight", assay_source_bits(model->source));
     assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
     assay_result_set_real(object, "kv_bytes_per_token",
-                          assay_cache_bytes(&model->shape, entry->kv, context));
-    assay_result_set_text(object, "activations", assay_activations_names[entry->paths.activations]);
+                          assay_cache_bytes(&model->hparams, entry->kv, context));
+    assay_result_set_text(object, "activations", assay_activations_names[entry->exec.activations]);
     return object;
 }
 

@@ -21,7 +21,7 @@ void assay_result_set_real(json_t *object, const char *name, double value);
 json_t *assay_switches_json(unsigned set);
 
 /* Sets `ubatch`, `sequences` and `off` in `object`. */
-void assay_result_set_paths(json_t *object, const struct assay_paths *paths);
+void assay_result_set_exec(json_t *object, const struct assay_exec_options *exec);
 
 /* Records the text and its chunks in the result's settings. */
 void assay_result_set_chunks(json_t *result, const char *text, const struct assay_chunks *chunks);
@@ -41,7 +41,7 @@ json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chu
 json_t *assay_comparisons_json(const struct assay_entry *entries, size_t count,
                                const struct assay_chunks *chunks);
 
-/* `name`, `type`, `shape` (fastest dimension first) and `bytes`. */
+/* `name`, `type`, `hparams` (fastest dimension first) and `bytes`. */
 json_t *assay_tensor_json(const struct assay_tensor *tensor);
 
 /* Moves the members of `members` into `result`. */

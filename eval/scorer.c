@@ -67,7 +67,8 @@ static int fetch(struct speaker *speaker, size_t first, size_t count, struct ass
                    ? -1
                    : assay_logits_read(tile->records.data, side->file, count, err);
     }
-    int status = side->run ? assay_run_remake(tile, side->run, err) : run_head(tile, side, err);
+    int status =
+        side->run ? assay_saved_run_remake(tile, side->run, err) : run_head(tile, side, err);
     for (struct assay_recorder *recorder = side->recorder; recorder && status == 0;
          recorder = recorder->next)
         status = recorder->take(recorder, tile, err);

@@ -60,7 +60,7 @@ int assay_tile_score(struct assay_score *scores, struct assay_tile *tile, struct
                                  .cols = sizeof *scores / sizeof(float),
                                  .stride = sizeof *scores};
     if (status == 0)
-        assay_run(tile->backend, &op);
+        assay_op_run(tile->backend, &op);
     return status;
 }
 

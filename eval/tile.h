@@ -14,7 +14,7 @@ struct assay_tile {
 
     struct assay_backend *backend;
     struct assay_view logits;          /* there; absent if there are only records */
-    const struct assay_op *head;       /* the product that made them, if a model did */
+    const struct assay_op *head;       /* the matmul that made them, if a model did */
     struct assay_buffer host, records; /* empty until they are asked for */
     struct assay_area targets;
 };

@@ -126,7 +126,7 @@ static int enter(struct assay_revision *revision, const char *name, const char *
     return 0;
 }
 
-static bool is_sound(const char *path, const char *digest)
+static bool is_valid(const char *path, const char *digest)
 {
     struct assay_error ignored;
     return assay_verify_digest(path, digest, &ignored) == 0;
@@ -153,7 +153,7 @@ static bool take_from_snapshots(const struct assay_revision *revision, const cha
     for (const char *commit = NULL; !found && assay_next_word(&commit, &commits);)
         found = strcmp(commit, revision->commit) != 0 &&
                 assay_path(path, &ignored, "%s%s/%s", folder, commit, name) == 0 &&
-                !assay_blob_of_link(linked, path) && is_sound(path, digest) &&
+                !assay_blob_of_link(linked, path) && is_valid(path, digest) &&
                 move_to_blobs(path, digest);
     assay_buffer_free(&commits);
     return found;
@@ -168,7 +168,7 @@ static bool take_from_hf_cache(const struct assay_revision *revision, const char
         (assay_path(inner, &ignored, "%s/%s", revision->commit, name) != 0 ||
          !assay_hf_cache_find(theirs, revision->repo, "snapshots", inner)))
         return false;
-    return is_sound(theirs, digest) && assay_blob_adopt(digest, theirs, true);
+    return is_valid(theirs, digest) && assay_blob_adopt(digest, theirs, true);
 }
 
 /* Lets the download go on from what version 0.1.0 left in the snapshot. */
@@ -190,11 +190,11 @@ bool assay_revision_restore(struct assay_revision *revision, const char *name, c
         return false;
     if (is_unchanged(revision, name, path, digest))
         return true;
-    if (!assay_blob_of_link(linked, path) && is_sound(path, digest)) {
+    if (!assay_blob_of_link(linked, path) && is_valid(path, digest)) {
         move_to_blobs(path, digest);
         return enter(revision, name, path, digest, &ignored) == 0;
     }
-    if (is_sound(blob, digest) || take_from_snapshots(revision, name, digest) ||
+    if (is_valid(blob, digest) || take_from_snapshots(revision, name, digest) ||
         take_from_hf_cache(revision, name, digest))
         return assay_revision_add(revision, name, digest, &ignored) == 0;
     take_partial(path, blob);

@@ -121,7 +121,7 @@ void assay_queue(struct assay_backend *backend, const struct assay_op *op)
         submit(backend, &ready);
 }
 
-void assay_run(struct assay_backend *backend, const struct assay_op *op)
+void assay_op_run(struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_op ready = *op;
     if (!prepare(backend, &ready))
@@ -133,9 +133,9 @@ void assay_run(struct assay_backend *backend, const struct assay_op *op)
         backend->observe(backend->observer, backend, &ready);
 }
 
-const struct assay_type *assay_operand_type(const struct assay_backend *backend, unsigned off)
+const struct assay_type *assay_matmul_input_type(const struct assay_backend *backend, unsigned off)
 {
-    return off & ASSAY_TENSOR_CORES ? &assay_types[ASSAY_F32] : backend->operand_type;
+    return off & ASSAY_TENSOR_CORES ? &assay_types[ASSAY_F32] : backend->matmul_input_type;
 }
 
 const struct assay_type *assay_matrix_type(const struct assay_backend *backend, unsigned off)

@@ -42,10 +42,10 @@ struct assay_marker {
 };
 
 /* How much of an evaluation is taken at once. No result depends on it. */
-struct assay_pace {
+struct assay_batch_limits {
     size_t wave_rows; /* tokens that go through one layer before the next */
     size_t tile_rows; /* tokens given to one operation */
-    bool lean;        /* a matrix is decoded for each use, rather than a whole stage for the wave */
+    bool low_memory;  /* a matrix is decoded for each use, rather than a whole stage for the wave */
 };
 
 /* In the back end's memory: the device's clock, in nanoseconds, before and after each operation. */
@@ -67,10 +67,10 @@ struct assay_backend {
     char driver[64];  /* empty if there is none */
     bool exclusive;   /* no other process can use the device while this one has it */
 
-    const struct assay_type *operand_type;
-    /* What weights are decoded to for products that cannot take them as stored; NULL if all can. */
+    const struct assay_type *matmul_input_type;
+    /* What weights are decoded to for matmuls that cannot take them as stored; NULL if all can. */
     const struct assay_type *matrix_type;
-    struct assay_pace best, pace; /* the second is what memory allows */
+    struct assay_batch_limits best, limits; /* the second is what memory allows */
     /* Bytes. The limit starts as what the device has free, and is 0 if there is none. */
     size_t memory_limit, memory_used, memory_peak;
 
@@ -117,10 +117,10 @@ struct assay_backend {
     struct assay_stopwatch *stopwatch;
     void (*tick)(struct assay_backend *backend);
     void (*copy)(struct assay_backend *backend, void *to, const void *from, size_t bytes);
-    /* out = in weight^T, all in the operand type, by the vendor's library and with its own choice
-     * of kernel. Returns the library's name, or NULL if it is missing. */
-    const char *(*library_product)(struct assay_backend *backend, const struct assay_op *op,
-                                   struct assay_error *err);
+    /* out = in weight^T, all in the matmul input type, by the vendor's library and with its own
+     * choice of kernel. Returns the library's name, or NULL if it is missing. */
+    const char *(*library_matmul)(struct assay_backend *backend, const struct assay_op *op,
+                                  struct assay_error *err);
 
     /* If set, these see every operation just before and just after it is queued. `observe` may
      * queue more. Either may wait for the device only if `foresee` is set, which rules out graphs.
@@ -149,7 +149,7 @@ static inline void assay_add_kernels(struct assay_backend *backend,
     backend->kernel_count += count;
 }
 
-/* Gives an operation that assay_run has prepared to its kernel. */
+/* Gives an operation that assay_op_run has prepared to its kernel. */
 static inline void assay_launch(struct assay_backend *backend, const struct assay_op *op)
 {
     if (backend->marker &&
@@ -189,7 +189,7 @@ struct assay_kernel_entry *assay_pick_kernel(struct assay_backend *backend,
                                              const struct assay_op *op);
 
 /* The one point that every operation passes. */
-void assay_run(struct assay_backend *backend, const struct assay_op *op);
+void assay_op_run(struct assay_backend *backend, const struct assay_op *op);
 
 /* The same, unseen by the observers. */
 void assay_queue(struct assay_backend *backend, const struct assay_op *op);
@@ -209,7 +209,7 @@ void assay_release(struct assay_backend *backend, void *memory, size_t bytes);
 int assay_limit_memory(struct assay_backend *backend, size_t bytes, struct assay_error *err);
 
 /* The two types above, with the switches `off`. */
-const struct assay_type *assay_operand_type(const struct assay_backend *backend, unsigned off);
+const struct assay_type *assay_matmul_input_type(const struct assay_backend *backend, unsigned off);
 const struct assay_type *assay_matrix_type(const struct assay_backend *backend, unsigned off);
 
 /* Takes NULL too. */

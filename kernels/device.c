@@ -29,11 +29,11 @@ void assay_device_warm_up(struct assay_backend *backend)
     enum {
         SIDE = 1024
     };
-    if (assay_is_cpu(backend) || !backend->library_product)
+    if (assay_is_cpu(backend) || !backend->library_matmul)
         return;
     struct assay_op op = {.kind = ASSAY_OP_MATMUL,
                           .out = assay_view_of(&assay_types[ASSAY_F32], SIDE, SIDE),
-                          .in = assay_view_of(backend->operand_type, SIDE, SIDE),
+                          .in = assay_view_of(backend->matmul_input_type, SIDE, SIDE),
                           .scale = 1};
     struct assay_area area = {0};
     if (assay_area_reserve(&area, backend, SIDE * (op.out.stride + op.in.stride),
@@ -45,7 +45,7 @@ void assay_device_warm_up(struct assay_backend *backend)
     op.out.data = area.data;
     op.in.data = assay_view_row(&op.out, SIDE);
     op.weight = op.in;
-    backend->library_product(backend, &op, &backend->failure);
+    backend->library_matmul(backend, &op, &backend->failure);
     assay_area_release(&area, backend);
 }
 

@@ -11,7 +11,7 @@
  * but leaves in `err` why no GPU was used, and says so in a note unless there is none at all. */
 struct assay_backend *assay_device_open(const char *spec, struct assay_error *err);
 
-/* Has a GPU's library of products set itself up now, rather than at its first product. The back end
+/* Has a GPU's library of matmuls set itself up now, rather than at its first matmul. The back end
  * remembers a failure. */
 void assay_device_warm_up(struct assay_backend *backend);
 

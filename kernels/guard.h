@@ -1,4 +1,4 @@
-/* The guard that keeps an operand's row inside fp16's range, for C and CUDA. */
+/* The guard that keeps a matmul input's row inside fp16's range, for C and CUDA. */
 #ifndef ASSAY_KERNELS_GUARD_H
 #define ASSAY_KERNELS_GUARD_H
 

@@ -1,5 +1,6 @@
-/* The operations that a forward pass is made of. Each is plain data: its operands are views and its
- * settings are numbers, so one description runs on any back end and can be watched on its way.
+/* The operations that a forward pass is made of. Each is plain data: its matmul inputs are views
+ * and its settings are numbers, so one description runs on any back end and can be watched on its
+ * way.
  *
  * Operations sum in fp32. In one kernel the order depends on nothing but the width of a row: a
  * row's result is the same whatever other rows share the call. */
@@ -15,12 +16,12 @@ struct assay_view {
     const struct assay_type *type;
     size_t rows, cols;
     size_t stride; /* bytes from one row to the next */
-    /* An operand feeds tensor cores, so a GPU holds it in fp16. */
-    bool operand;
+    /* A matmul input feeds tensor cores, so a GPU holds it in fp16. */
+    bool matmul_input;
     /* A weight as its file holds it, with no gaps between rows. */
     bool stored;
-    /* The guard against overflow, if the operand has one: row r stands for row_scale[r] times what
-     * is stored. A scale is a power of two, and 1 unless the row would pass fp16's range. */
+    /* The guard against overflow, if the matmul input has one: row r stands for row_scale[r] times
+     * what is stored. A scale is a power of two, and 1 unless the row would pass fp16's range. */
     float *row_scale;
 };
 
@@ -55,11 +56,11 @@ struct assay_digest {
 enum assay_switch {
     ASSAY_SPLIT_KV = 1 << 0, /* flash attention for one query, with its keys shared among blocks */
     ASSAY_FLASH = 1 << 1,    /* attention whose scores never reach memory */
-    ASSAY_MATVEC = 1 << 2,   /* products of a few rows, straight from the quantized blocks */
+    ASSAY_MATVEC = 1 << 2,   /* matmuls of a few rows, straight from the quantized blocks */
     ASSAY_GRAPHS = 1 << 3,   /* a decoding step launched as one graph */
     ASSAY_FUSION = 1 << 4,   /* several steps of a formula in one operation */
     ASSAY_OVERLAP = 1 << 5,  /* uploads, and the starts of kernels, while others run */
-    ASSAY_TENSOR_CORES = 1 << 6, /* fp16 operands */
+    ASSAY_TENSOR_CORES = 1 << 6, /* fp16 matmul inputs */
     ASSAY_CHUNKED = 1 << 7,      /* a delta net's tokens taken several at once */
     ASSAY_ALL_SWITCHES = (1 << 8) - 1,
 };
@@ -81,7 +82,7 @@ enum assay_op_kind {
     /* out[r] (+)= weight * x / sqrt(mean(x^2) + epsilon) + bias, where x is in[r], less its mean if
      * `centre` is set. `in` is F32, and so is an `out` that is added to. */
     ASSAY_OP_NORM,
-    /* out (+)= scale * (in weight^T + bias). `in` is an operand and `out` is F32. */
+    /* out (+)= scale * (in weight^T + bias). `in` is a matmul input and `out` is F32. */
     ASSAY_OP_MATMUL,
     /* out = activation(in) * other; without `other`, the activation alone. */
     ASSAY_OP_ACTIVATE,
@@ -108,9 +109,10 @@ enum assay_op_kind {
     ASSAY_OP_EXPERTS,
     /* out[r] (+)= scale * (the rows of `in` for token r's picks, weighted and summed in order). */
     ASSAY_OP_COMBINE,
-    /* out = in, rounded as `rounding` says. Both are operands, and both or neither have a guard. */
+    /* out = in, rounded as `rounding` says. Both are matmul inputs, and both or neither have a
+     * guard. */
     ASSAY_OP_ROUND,
-    /* Adds the square of each value of the operand `in` to its column's sum in `out`, and the
+    /* Adds the square of each value of the matmul input `in` to its column's sum in `out`, and the
      * number of rows to one more sum after those. Sums are doubles. With `routing`, each expert has
      * its own row of `out`, and takes the rows that EXPERTS gives it. */
     ASSAY_OP_SQUARES,
@@ -119,8 +121,9 @@ enum assay_op_kind {
      * of `origin`; with no tokens, row r counts as position r of sequence 0. */
     ASSAY_OP_DIGEST,
     /* out = activation(in weight^T) * (in other^T): two MATMULs and their ACTIVATE, with nothing
-     * in memory between them. `in` and `out` are operands. With `routing` they are two EXPERTS, and
-     * without `other`, each expert has the rows of both in `weight`. A back end need not have it.
+     * in memory between them. `in` and `out` are matmul inputs. With `routing` they are two
+     * EXPERTS, and without `other`, each expert has the rows of both in `weight`. A back end need
+     * not have it.
      */
     ASSAY_OP_GATED,
     /* out[t][c] = silu(sum over j of weight[c][j] * in[t - (taps - 1) + j][c]), within each of the
@@ -146,7 +149,7 @@ enum assay_activation {
     ASSAY_CLAMPED,
 };
 
-/* What llama.cpp makes of a product's activations. The last three are 8 bits, with a scale to each
+/* What llama.cpp makes of a matmul's activations. The last three are 8 bits, with a scale to each
  * run of that many values. */
 enum assay_rounding {
     ASSAY_UNROUNDED,
@@ -173,11 +176,11 @@ struct assay_heads_settings {
     size_t hadamard; /* rotates each run of this many values; 0 for none */
     bool signs;  /* makes that rotation a random one, by the signs of signs.h before and after */
     bool normed; /* even without a gain */
-    size_t unturned; /* values before the first pair; a multiple of 8 */
+    size_t nope_dims; /* values before the first pair; a multiple of 8 */
 };
 
 struct assay_attention_settings {
-    size_t head_size;               /* of queries and keys */
+    size_t head_dim;                /* of queries and keys */
     const struct assay_span *spans; /* in the back end's memory */
     size_t span_count;
     size_t most_rows, most_keys; /* at least those of any one span */
@@ -247,13 +250,13 @@ struct assay_op {
     struct assay_origin origin;
     unsigned off; /* the switches that are off */
 
-    /* Set by assay_run. */
+    /* Set by assay_op_run. */
     const struct assay_kernel_entry *kernel;
     void *workspace;
 };
 
 /* How many matrices of weights multiply the input. */
-static inline size_t assay_products_in(const struct assay_op *op)
+static inline size_t assay_matmul_count(const struct assay_op *op)
 {
     return op->kind == ASSAY_OP_GATED ? 2
                                       : op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS;
@@ -268,7 +271,7 @@ static inline bool assay_recurs(const struct assay_op *op)
 /* The number of values in each head of an ATTENTION's result. */
 static inline size_t assay_value_size(const struct assay_op *op)
 {
-    return op->out.cols / (op->in.cols / op->attention.head_size);
+    return op->out.cols / (op->in.cols / op->attention.head_dim);
 }
 
 /* One of the two matrices of a GATED, from its first row on. `pitch` gets the number of rows from

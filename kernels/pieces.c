@@ -105,7 +105,7 @@ struct field {
 // clang-format off
 #define SETTING(member) {AT(member), sizeof((struct assay_op *)0)->member, false}
 #define VIEW(view) {AT(view.type), sizeof(void *), true}, SETTING(view.rows), SETTING(view.cols), \
-    SETTING(view.stride), SETTING(view.operand), SETTING(view.stored)
+    SETTING(view.stride), SETTING(view.matmul_input), SETTING(view.stored)
 // clang-format on
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -121,7 +121,7 @@ static const struct field fields[] = {
     SETTING(heads.size),
     SETTING(heads.adjacent),
     SETTING(heads.hadamard),
-    SETTING(attention.head_size),
+    SETTING(attention.head_dim),
     SETTING(attention.span_count),
     SETTING(attention.most_rows),
     SETTING(attention.most_keys),
@@ -142,7 +142,7 @@ static const struct field fields[] = {
     VIEW(sinks),
     VIEW(state),
     SETTING(heads.normed),
-    SETTING(heads.unturned),
+    SETTING(heads.nope_dims),
     SETTING(attention.window),
     SETTING(attention.context),
     SETTING(gating.share),

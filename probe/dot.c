@@ -172,7 +172,7 @@ void probe_activations_set(struct probe_activations *x, const struct probe_tenso
     }
 }
 
-static double sum_products(const float *restrict a, const float *restrict b, size_t count)
+static double sum_matmuls(const float *restrict a, const float *restrict b, size_t count)
 {
     float lanes[LANES] = {0};
     size_t i = 0;
@@ -202,7 +202,7 @@ static void add_offsets(struct probe_estimate *estimate, const float *offsets,
     }
     estimate->variance += 4 * PROBE_FP16_VARIANCE * size;
     if (x->rounding.exact_sums) {
-        estimate->value += sum_products(offsets, x->lost, runs);
+        estimate->value += sum_matmuls(offsets, x->lost, runs);
         estimate->variance += x->rounding.block == 64 ? correction / 4 : 0;
     }
 }
@@ -222,11 +222,11 @@ struct probe_estimate probe_dot(const struct probe_weight_rows *weights, size_t 
                                 const struct probe_activations *x)
 {
     const size_t cols = weights->cols;
-    const double value = sum_products(weights->values + row * cols, x->values, cols);
+    const double value = sum_matmuls(weights->values + row * cols, x->values, cols);
     const double subnormals =
         fp16_least * fp16_least * (x->squares + x->rounding.variance / PROBE_FP16_VARIANCE);
     struct probe_estimate estimate = {
-        value, sum_products(weights->squares + row * cols, x->variances, cols) +
+        value, sum_matmuls(weights->squares + row * cols, x->variances, cols) +
                    x->rounding.variance * value * value + subnormals};
     if (x->rounding.step)
         estimate.variance += pow(

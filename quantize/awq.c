@@ -81,7 +81,7 @@ static void over_median(float *values, float *spare, size_t count)
     }
 }
 
-/* A block's error follows the mean of s^2 w^2, and its cost that of x^2 / s^2. Their product is
+/* A block's error follows the mean of s^2 w^2, and its cost that of x^2 / s^2. Their matmul is
  * least where s^4 is x^2 / w^2. But feedback makes up for much of the error in a large input, so x
  * gets a lower power. `scales` has the squares of the weights, and room for two more sets. */
 static void choose_scales(float *scales, const struct channels *c)
@@ -139,7 +139,7 @@ static bool is_linear(const struct assay_model *model, const struct assay_stage 
 {
     const bool up = role == ASSAY_FFN_UP || role == ASSAY_FFN_UP_EXPERTS || role == ASSAY_SHARED_UP;
     return assay_roles[role].form == ASSAY_GAIN ||
-           (up && stage->weights[role - 1] && model->shape.family->activation != ASSAY_CLAMPED);
+           (up && stage->weights[role - 1] && model->hparams.family->activation != ASSAY_CLAMPED);
 }
 
 static bool find_channels(struct channels *c, const struct assay_model *model,
@@ -150,7 +150,7 @@ static bool find_channels(struct channels *c, const struct assay_model *model,
     *c = (struct channels){.source = model->source,
                            .maker = stage->weights[role],
                            .bias = stage->biases[role],
-                           .sets = assay_shape_dim(&model->shape, assay_roles[role].stack, 0)};
+                           .sets = assay_hparams_dim(&model->hparams, assay_roles[role].stack, 0)};
     if (!c->maker || !is_linear(model, stage, role) || frozen[c->maker - first])
         return false;
     for (enum assay_role reader = role + 1; reader < ASSAY_ROLE_LIMIT; reader++) {
@@ -166,9 +166,9 @@ static bool find_channels(struct channels *c, const struct assay_model *model,
     return c->importance != NULL;
 }
 
-struct assay_source *assay_rescale(const struct assay_model *model,
-                                   const struct assay_imatrix *imatrix, const bool *frozen,
-                                   struct assay_error *err)
+struct assay_source *assay_awq_scale(const struct assay_model *model,
+                                     const struct assay_imatrix *imatrix, const bool *frozen,
+                                     struct assay_error *err)
 {
     const struct assay_source *original = model->source;
     struct assay_source *source = assay_source_create(

@@ -10,8 +10,8 @@
 
 /* A source with the tensors of `model`'s, which it borrows, in their order. Those that change are
  * F32. Channels that would touch a tensor that is `frozen` stay as they are. */
-struct assay_source *assay_rescale(const struct assay_model *model,
-                                   const struct assay_imatrix *imatrix, const bool *frozen,
-                                   struct assay_error *err);
+struct assay_source *assay_awq_scale(const struct assay_model *model,
+                                     const struct assay_imatrix *imatrix, const bool *frozen,
+                                     struct assay_error *err);
 
 #endif

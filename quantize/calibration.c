@@ -15,10 +15,10 @@ enum {
     RESCALING_CHUNKS = 16,
 };
 
-bool assay_has_sizes(const struct assay_batch *batch)
+bool assay_has_sizes(const struct assay_quantize_job *job)
 {
-    for (size_t i = 0; i < batch->count; i++)
-        if (batch->products[i].asked->budget.name[0] && !batch->products[i].skipped)
+    for (size_t i = 0; i < job->count; i++)
+        if (job->outputs[i].asked->budget.name[0] && !job->outputs[i].skipped)
             return true;
     return false;
 }
@@ -32,16 +32,16 @@ bool assay_encodes_below_8_bits(const struct assay_plan *plan)
     return false;
 }
 
-bool assay_samples_own_text(const struct assay_batch *batch)
+bool assay_samples_own_text(const struct assay_quantize_job *job)
 {
-    return batch->model && strcmp(batch->order.calibration_text, ASSAY_OWN_TEXT) == 0;
+    return job->model && strcmp(job->request.calibration_text, ASSAY_OWN_TEXT) == 0;
 }
 
-size_t assay_calibration_chunks(const struct assay_batch *batch)
+size_t assay_calibration_chunks(const struct assay_quantize_job *job)
 {
-    if (batch->chunks.tokens)
-        return batch->chunks.count;
-    return batch->order.calibration_chunks ? batch->order.calibration_chunks : USUAL_CHUNKS;
+    if (job->chunks.tokens)
+        return job->chunks.count;
+    return job->request.calibration_chunks ? job->request.calibration_chunks : USUAL_CHUNKS;
 }
 
 static bool can_run(const struct assay_source *source)
@@ -55,142 +55,140 @@ static bool can_run(const struct assay_source *source)
 
 /* Whether a file's own types call for a text. One that would be refused for want of an imatrix
  * does, if the model can make its own. */
-static bool needs_text(const struct assay_product *product, const struct assay_batch *batch)
+static bool needs_text(const struct assay_output *output, const struct assay_quantize_job *job)
 {
-    if (product->asked->budget.name[0])
+    if (output->asked->budget.name[0])
         return true;
-    if (!batch->order.calibrates_unasked || product->wishes.imatrix)
+    if (!job->request.calibrates_unasked || output->params.imatrix)
         return false;
-    struct assay_wishes wishes = product->wishes;
+    struct assay_quantize_params params = output->params;
     struct assay_error refusal;
     struct assay_plan plan;
-    wishes.imatrix_optional = true;
-    wishes.strict = false;
+    params.imatrix_optional = true;
+    params.strict = false;
     const bool needs =
-        assay_plan_make(&plan, batch->source, &wishes, &refusal) == 0 &&
-        (plan.lacks_imatrix || (batch->has_default_effort && assay_encodes_below_8_bits(&plan)));
+        assay_plan_make(&plan, job->source, &params, &refusal) == 0 &&
+        (plan.lacks_imatrix || (job->has_default_effort && assay_encodes_below_8_bits(&plan)));
     assay_plan_free(&plan);
-    return needs && can_run(batch->source);
+    return needs && can_run(job->source);
 }
 
 /* For a mix at the fast effort a whole text serves, since only an imatrix is made of it. */
-static int load_text(struct assay_batch *batch, struct assay_error *err)
+static int load_text(struct assay_quantize_job *job, struct assay_error *err)
 {
-    const struct assay_order *order = &batch->order;
-    struct assay_text_spec spec = order->reading;
-    spec.name = order->calibration_text;
-    if (assay_chunks_load(
-            &batch->chunks, spec, &batch->source->keys,
-            (struct assay_protocol){.context = order->context, .wanted = order->calibration_chunks},
-            err) != 0)
+    const struct assay_quantize_request *request = &job->request;
+    struct assay_text_spec spec = request->reading;
+    spec.name = request->calibration_text;
+    if (assay_chunks_load(&job->chunks, spec, &job->source->keys,
+                          (struct assay_protocol){.context = request->context,
+                                                  .wanted = request->calibration_chunks},
+                          err) != 0)
         return -1;
-    if (!order->calibration_chunks && batch->chunks.count > USUAL_CHUNKS &&
-        batch->effort > ASSAY_FAST) {
+    if (!request->calibration_chunks && job->chunks.count > USUAL_CHUNKS &&
+        job->effort > ASSAY_FAST) {
         assay_note("calibrating on the first %d of %zu chunks; --calib-chunks says how many",
-                   USUAL_CHUNKS, batch->chunks.count);
-        batch->chunks.count = USUAL_CHUNKS;
+                   USUAL_CHUNKS, job->chunks.count);
+        job->chunks.count = USUAL_CHUNKS;
     }
-    if (order->test && assay_overlap(&batch->overlap, order->test, &batch->chunks, err) != 0)
+    if (request->test && assay_overlap(&job->overlap, request->test, &job->chunks, err) != 0)
         return -1;
-    if (batch->overlap >= ASSAY_NOTABLE_OVERLAP)
+    if (job->overlap >= ASSAY_NOTABLE_OVERLAP)
         assay_note("%.0f%% of the text to be measured on is in the calibration text too, which "
                    "will flatter the files",
-                   100 * batch->overlap);
+                   100 * job->overlap);
     return 0;
 }
 
-/* Returns whether any product is calibrated. */
-static bool choose_products(struct assay_batch *batch, bool all)
+/* Returns whether any output is calibrated. */
+static bool choose_outputs(struct assay_quantize_job *job, bool all)
 {
     bool any = false;
-    for (struct assay_product *product = batch->products; product < batch->products + batch->count;
-         product++) {
-        product->calibrated = all || needs_text(product, batch);
-        product->wishes.effort = ASSAY_FAST;
-        any |= product->calibrated;
+    for (struct assay_output *output = job->outputs; output < job->outputs + job->count; output++) {
+        output->calibrated = all || needs_text(output, job);
+        output->params.effort = ASSAY_FAST;
+        any |= output->calibrated;
     }
     return any;
 }
 
 /* A long context for measuring is no reason to sample millions of tokens. */
-static void choose_own_text(struct assay_batch *batch)
+static void choose_own_text(struct assay_quantize_job *job)
 {
-    struct assay_order *order = &batch->order;
-    batch->has_default_text = true;
-    order->calibration_text = ASSAY_OWN_TEXT;
-    if (order->calibrates_by_default && !order->calibration_chunks)
-        order->context = assay_min(order->context, USUAL_CONTEXT);
+    struct assay_quantize_request *request = &job->request;
+    job->has_default_text = true;
+    request->calibration_text = ASSAY_OWN_TEXT;
+    if (request->calibrates_by_default && !request->calibration_chunks)
+        request->context = assay_min(request->context, USUAL_CONTEXT);
 }
 
-static int choose_effort(struct assay_batch *batch, struct assay_error *err)
+static int choose_effort(struct assay_quantize_job *job, struct assay_error *err)
 {
-    const struct assay_order *order = &batch->order;
-    batch->effort = order->wishes.effort == ASSAY_USUAL ? ASSAY_NORMAL : order->wishes.effort;
-    if (!batch->chief)
+    const struct assay_quantize_request *request = &job->request;
+    job->effort = request->params.effort == ASSAY_USUAL ? ASSAY_NORMAL : request->params.effort;
+    if (!job->main_thread)
         return 0;
-    if (batch->has_default_effort &&
-        !assay_walk_fits(batch->model, batch->chief, assay_calibration_chunks(batch),
-                         order->context)) {
+    if (job->has_default_effort &&
+        !assay_gptq_fits(job->model, job->main_thread, assay_calibration_chunks(job),
+                         request->context)) {
         assay_note(
             "%s has no room for the Hessians of a layer, so the effort is fast, with an imatrix",
-            order->backend->name);
-        batch->effort = ASSAY_FAST;
+            request->backend->name);
+        job->effort = ASSAY_FAST;
     }
-    if ((batch->effort == ASSAY_FAST && !assay_has_sizes(batch)) ||
-        batch->chief->algebra->open(err) == 0)
+    if ((job->effort == ASSAY_FAST && !assay_has_sizes(job)) ||
+        job->main_thread->algebra->open(err) == 0)
         return 0;
-    if (!batch->has_default_effort || assay_has_sizes(batch))
+    if (!job->has_default_effort || assay_has_sizes(job))
         return assay_fail_machine(err, "%s; only --effort fast with a mix does without",
                                   err->message);
     assay_note("%s, so the effort is fast, with an imatrix", err->message);
-    batch->effort = ASSAY_FAST;
+    job->effort = ASSAY_FAST;
     return 0;
 }
 
-int assay_calibration_plan(struct assay_batch *batch, struct assay_error *err)
+int assay_calibration_plan(struct assay_quantize_job *job, struct assay_error *err)
 {
-    struct assay_order *order = &batch->order;
-    const struct assay_wishes *asked = &order->wishes;
-    batch->has_default_effort = order->calibrates_by_default && asked->effort == ASSAY_USUAL &&
-                                !asked->imatrix && !order->calibration_text;
-    const bool all = order->calibration_text || asked->effort > ASSAY_FAST ||
-                     (order->calibration_chunks && !batch->has_default_effort);
-    if (asked->imatrix && (all || assay_has_sizes(batch)))
+    struct assay_quantize_request *request = &job->request;
+    const struct assay_quantize_params *asked = &request->params;
+    job->has_default_effort = request->calibrates_by_default && asked->effort == ASSAY_USUAL &&
+                              !asked->imatrix && !request->calibration_text;
+    const bool all = request->calibration_text || asked->effort > ASSAY_FAST ||
+                     (request->calibration_chunks && !job->has_default_effort);
+    if (asked->imatrix && (all || assay_has_sizes(job)))
         return assay_fail(
             err,
             "--imatrix cannot go with --calib, --calib-chunks, a size or an effort above fast, "
             "which all run the model on a text; assay imatrix --merge joins several");
-    if (!choose_products(batch, all)) {
-        if (order->calibration_chunks)
+    if (!choose_outputs(job, all)) {
+        if (request->calibration_chunks)
             assay_note(
                 "no type is below 8 bits, so nothing is calibrated; --calib self does it anyway");
         return 0;
     }
-    if (!order->calibration_text)
-        choose_own_text(batch);
-    batch->model = assay_model_open(batch->source, err);
-    if (!batch->model)
+    if (!request->calibration_text)
+        choose_own_text(job);
+    job->model = assay_model_open(job->source, err);
+    if (!job->model)
         return assay_fail(err, "%s; calibrating has to run the model, but --imatrix serves any",
                           err->message);
-    if (choose_effort(batch, err) != 0)
+    if (choose_effort(job, err) != 0)
         return -1;
-    assay_imatrix_add_dataset(&batch->imatrix, assay_string_of(order->calibration_text));
-    for (struct assay_product *product = batch->products; product < batch->products + batch->count;
-         product++)
-        if (product->calibrated) {
-            product->wishes.effort = batch->effort;
-            product->wishes.imatrix = &batch->imatrix;
-            product->wishes.imatrix_to_come = true;
+    assay_imatrix_add_dataset(&job->imatrix, assay_string_of(request->calibration_text));
+    for (struct assay_output *output = job->outputs; output < job->outputs + job->count; output++)
+        if (output->calibrated) {
+            output->params.effort = job->effort;
+            output->params.imatrix = &job->imatrix;
+            output->params.imatrix_to_come = true;
         }
-    return assay_samples_own_text(batch) ? 0 : load_text(batch, err);
+    return assay_samples_own_text(job) ? 0 : load_text(job, err);
 }
 
 /* Scratch files go beside the output, where there must be room anyway. */
-static int scratch_folder(char folder[PATH_MAX], const struct assay_batch *batch,
+static int scratch_folder(char folder[PATH_MAX], const struct assay_quantize_job *job,
                           struct assay_error *err)
 {
-    const char *path = batch->products[0].parts.items[0].path, *temporary = assay_setting("TMPDIR");
-    return batch->order.where
+    const char *path = job->outputs[0].parts.items[0].path, *temporary = assay_setting("TMPDIR");
+    return job->request.where
                ? assay_path(folder, err, "%.*s.", (int)(assay_base_name(path) - path), path)
                : assay_path(folder, err, "%s", temporary ? temporary : "/tmp");
 }
@@ -203,174 +201,175 @@ static bool encodes_any(const struct assay_plan *plan)
     return false;
 }
 
-static bool is_due(const struct assay_product *product)
+static bool is_due(const struct assay_output *output)
 {
-    return product->calibrated && !product->skipped;
+    return output->calibrated && !output->skipped;
 }
 
-static const struct assay_model *model_of(const struct assay_product *product,
-                                          const struct assay_batch *batch)
+static const struct assay_model *model_of(const struct assay_output *output,
+                                          const struct assay_quantize_job *job)
 {
-    return product->rescaled ? product->rescaled : batch->model;
+    return output->awq_scaled ? output->awq_scaled : job->model;
 }
 
 /* A matrix that keeps its type keeps its bytes. `frozen` has room for each tensor. */
-static int rescale_for(struct assay_product *product, const struct assay_batch *batch,
-                       const struct assay_imatrix *imatrix, bool *frozen, struct assay_error *err)
+static int awq_scale_for(struct assay_output *output, const struct assay_quantize_job *job,
+                         const struct assay_imatrix *imatrix, bool *frozen, struct assay_error *err)
 {
-    const struct assay_source *source = batch->source;
+    const struct assay_source *source = job->source;
     for (size_t i = 0; i < source->tensor_count; i++)
         frozen[i] = assay_is_quantizable(&source->tensors[i]) &&
-                    product->plan.choices[i].type == source->tensors[i].type;
-    assay_fingerprint_add(&product->frozen, frozen, source->tensor_count * sizeof *frozen);
-    for (const struct assay_product *other = batch->products; other < product; other++)
-        if (other->rescaled && strcmp(other->frozen.text, product->frozen.text) == 0) {
-            product->rescaled = other->rescaled;
+                    output->plan.choices[i].type == source->tensors[i].type;
+    assay_fingerprint_add(&output->frozen, frozen, source->tensor_count * sizeof *frozen);
+    for (const struct assay_output *other = job->outputs; other < output; other++)
+        if (other->awq_scaled && strcmp(other->frozen.text, output->frozen.text) == 0) {
+            output->awq_scaled = other->awq_scaled;
             return 0;
         }
-    product->rescaled_source = assay_rescale(batch->model, imatrix, frozen, err);
-    product->rescaled =
-        product->rescaled_source ? assay_model_open(product->rescaled_source, err) : NULL;
-    return product->rescaled ? 0 : -1;
+    output->awq_scaled_source = assay_awq_scale(job->model, imatrix, frozen, err);
+    output->awq_scaled =
+        output->awq_scaled_source ? assay_model_open(output->awq_scaled_source, err) : NULL;
+    return output->awq_scaled ? 0 : -1;
 }
 
-static int rescale(struct assay_batch *batch, struct assay_error *err)
+static int awq_scale(struct assay_quantize_job *job, struct assay_error *err)
 {
     struct assay_imatrix imatrix = {0};
     const struct assay_chunks some =
-        assay_chunks_part(batch->chunks, 0, assay_min(batch->chunks.count, RESCALING_CHUNKS));
-    bool *frozen = assay_alloc(batch->source->tensor_count, sizeof *frozen, err);
+        assay_chunks_part(job->chunks, 0, assay_min(job->chunks.count, RESCALING_CHUNKS));
+    bool *frozen = assay_alloc(job->source->tensor_count, sizeof *frozen, err);
     int status =
-        frozen ? assay_calibrate(&imatrix, batch->model, &some, batch->order.backend, err) : -1;
-    for (size_t i = 0; i < batch->count && status == 0; i++)
-        if (is_due(&batch->products[i]) && encodes_any(&batch->products[i].plan))
-            status = rescale_for(&batch->products[i], batch, &imatrix, frozen, err);
+        frozen ? assay_calibrate(&imatrix, job->model, &some, job->request.backend, err) : -1;
+    for (size_t i = 0; i < job->count && status == 0; i++)
+        if (is_due(&job->outputs[i]) && encodes_any(&job->outputs[i].plan))
+            status = awq_scale_for(&job->outputs[i], job, &imatrix, frozen, err);
     assay_imatrix_free(&imatrix);
     free(frozen);
     return status;
 }
 
-static int choose_sizes(struct assay_batch *batch, const char *folder, struct assay_error *err)
+static int choose_sizes(struct assay_quantize_job *job, const char *folder, struct assay_error *err)
 {
     const struct assay_chunks some = assay_chunks_part(
-        batch->chunks, 0,
-        batch->order.calibration_chunks ? batch->chunks.count
-                                        : assay_min(batch->chunks.count, USUAL_CHUNKS));
+        job->chunks, 0,
+        job->request.calibration_chunks ? job->chunks.count
+                                        : assay_min(job->chunks.count, USUAL_CHUNKS));
     const struct assay_model *measured = NULL;
     struct assay_sensitivity *sensitivities = NULL;
     int status = 0;
-    for (struct assay_product *product = batch->products;
-         product < batch->products + batch->count && status == 0; product++) {
-        if (!product->asked->budget.name[0] || product->skipped)
+    for (struct assay_output *output = job->outputs;
+         output < job->outputs + job->count && status == 0; output++) {
+        if (!output->asked->budget.name[0] || output->skipped)
             continue;
-        if (measured != model_of(product, batch)) {
-            measured = model_of(product, batch);
+        if (measured != model_of(output, job)) {
+            measured = model_of(output, job);
             free(sensitivities);
-            sensitivities = assay_sensitivities(measured, &some, batch->chief, folder, err);
+            sensitivities = assay_sensitivities(measured, &some, job->main_thread, folder, err);
         }
-        status = sensitivities ? assay_size_product(product, batch, sensitivities, err) : -1;
+        status = sensitivities ? assay_size_output(output, job, sensitivities, err) : -1;
     }
     free(sensitivities);
     return status;
 }
 
-static struct assay_source *open_draft(const struct assay_product *product,
-                                       const struct assay_batch *batch, const char *folder,
-                                       struct assay_error *err)
+static struct assay_source *open_partial(const struct assay_output *output,
+                                         const struct assay_quantize_job *job, const char *folder,
+                                         struct assay_error *err)
 {
-    const struct assay_plan *plan = &product->plan;
-    const struct assay_source *weights = model_of(product, batch)->source;
-    struct assay_draft_place place = product->draft_place;
+    const struct assay_plan *plan = &output->plan;
+    const struct assay_source *weights = model_of(output, job)->source;
+    struct assay_partial_place place = output->partial_place;
     place.folder = place.name ? place.folder : folder;
-    assay_fingerprint_add_text(&place.stamp, product->frozen.text);
-    assay_fingerprint_add(&place.stamp, batch->chunks.tokens,
-                          batch->chunks.count * batch->chunks.context * sizeof(int32_t));
+    assay_fingerprint_add_text(&place.stamp, output->frozen.text);
+    assay_fingerprint_add(&place.stamp, job->chunks.tokens,
+                          job->chunks.count * job->chunks.context * sizeof(int32_t));
     const struct assay_type **types =
         assay_alloc(weights->tensor_count, sizeof(struct assay_type *), err);
     for (size_t i = 0; types && i < weights->tensor_count; i++)
         types[i] = assay_plan_encodes(plan, i) && !assay_is_idle(weights, &weights->tensors[i])
                        ? plan->choices[i].type
                        : NULL;
-    struct assay_source *draft = types ? assay_draft_open(weights, types, place, err) : NULL;
+    struct assay_source *partial = types ? assay_partial_open(weights, types, place, err) : NULL;
     free((void *)types);
-    return draft;
+    return partial;
 }
 
-/* Gives a draft to each file that is made of `model` and has none yet, and fills them. `drafts` has
- * room for all. */
-static int fill_drafts_of(const struct assay_model *model, struct assay_batch *batch,
-                          struct assay_source **drafts, const char *folder, struct assay_error *err)
+/* Gives a partial model to each file that is made of `model` and has none yet, and fills them.
+ * `partials` has room for all. */
+static int fill_partials_of(const struct assay_model *model, struct assay_quantize_job *job,
+                            struct assay_source **partials, const char *folder,
+                            struct assay_error *err)
 {
-    struct assay_making making = {.model = model, .chief = batch->chief, .drafts = drafts};
-    for (struct assay_product *product = batch->products; product < batch->products + batch->count;
-         product++) {
-        if (!is_due(product) || product->draft || model_of(product, batch) != model ||
-            !encodes_any(&product->plan))
+    struct assay_gptq_context gptq = {
+        .model = model, .main_thread = job->main_thread, .partials = partials};
+    for (struct assay_output *output = job->outputs; output < job->outputs + job->count; output++) {
+        if (!is_due(output) || output->partial || model_of(output, job) != model ||
+            !encodes_any(&output->plan))
             continue;
-        drafts[making.draft_count++] = product->draft = open_draft(product, batch, folder, err);
-        if (!product->draft)
+        partials[gptq.partial_count++] = output->partial = open_partial(output, job, folder, err);
+        if (!output->partial)
             return -1;
     }
-    if (batch->effort < ASSAY_BEST || !assay_can_refit(model))
-        return making.draft_count ? assay_walk(&making, &batch->chunks, err) : 0;
-    const size_t count = making.draft_count;
-    making.draft_count = 1;
-    for (; making.drafts < drafts + count; making.drafts++)
-        if (assay_walk_refitting(&making, &batch->chunks, batch->order.activations, err) != 0)
+    if (job->effort < ASSAY_BEST || !assay_can_use_gptaq(model))
+        return gptq.partial_count ? assay_gptq(&gptq, &job->chunks, err) : 0;
+    const size_t count = gptq.partial_count;
+    gptq.partial_count = 1;
+    for (; gptq.partials < partials + count; gptq.partials++)
+        if (assay_gptaq(&gptq, &job->chunks, job->request.activations, err) != 0)
             return -1;
     return 0;
 }
 
-static int fill_drafts(struct assay_batch *batch, const char *folder, struct assay_error *err)
+static int fill_partials(struct assay_quantize_job *job, const char *folder,
+                         struct assay_error *err)
 {
-    struct assay_source **drafts = assay_alloc(batch->count, sizeof(struct assay_source *), err);
-    int status = drafts ? 0 : -1;
-    for (size_t i = 0; i < batch->count && status == 0; i++)
-        status = fill_drafts_of(model_of(&batch->products[i], batch), batch, drafts, folder, err);
-    free((void *)drafts);
+    struct assay_source **partials = assay_alloc(job->count, sizeof(struct assay_source *), err);
+    int status = partials ? 0 : -1;
+    for (size_t i = 0; i < job->count && status == 0; i++)
+        status = fill_partials_of(model_of(&job->outputs[i], job), job, partials, folder, err);
+    free((void *)partials);
     return status;
 }
 
-int assay_calibration_sample(struct assay_batch *batch, struct assay_error *err)
+int assay_calibration_sample(struct assay_quantize_job *job, struct assay_error *err)
 {
-    const struct assay_order *order = &batch->order;
-    if (batch->chunks.tokens)
+    const struct assay_quantize_request *request = &job->request;
+    if (job->chunks.tokens)
         return 0;
-    if (batch->has_default_text)
+    if (job->has_default_text)
         assay_note("no --calib TEXT was given, so the model samples its own");
-    return assay_sample_chunks(&batch->chunks, batch->model, assay_calibration_chunks(batch),
-                               order->context, order->seed, order->backend, err);
+    return assay_sample_chunks(&job->chunks, job->model, assay_calibration_chunks(job),
+                               request->context, request->seed, request->backend, err);
 }
 
-int assay_calibration_choose(struct assay_batch *batch, struct assay_error *err)
+int assay_calibration_choose(struct assay_quantize_job *job, struct assay_error *err)
 {
-    const struct assay_order *order = &batch->order;
-    const enum assay_effort effort = batch->effort;
+    const struct assay_quantize_request *request = &job->request;
+    const enum assay_effort effort = job->effort;
     char folder[PATH_MAX];
-    if (!order->where && !assay_has_sizes(batch))
+    if (!request->where && !assay_has_sizes(job))
         return 0;
-    if (scratch_folder(folder, batch, err) != 0 || assay_calibration_sample(batch, err) != 0 ||
-        (effort == ASSAY_FAST && !batch->imatrix.count &&
-         assay_calibrate(&batch->imatrix, batch->model, &batch->chunks, order->backend, err) != 0))
+    if (scratch_folder(folder, job, err) != 0 || assay_calibration_sample(job, err) != 0 ||
+        (effort == ASSAY_FAST && !job->imatrix.count &&
+         assay_calibrate(&job->imatrix, job->model, &job->chunks, request->backend, err) != 0))
         return -1;
-    batch->imatrix.chunk_count = batch->chunks.count;
-    for (size_t i = 0; i < batch->count; i++)
-        batch->products[i].wishes.imatrix_to_come =
-            batch->products[i].calibrated && effort != ASSAY_FAST;
-    if (effort == ASSAY_BEST && rescale(batch, err) != 0)
+    job->imatrix.chunk_count = job->chunks.count;
+    for (size_t i = 0; i < job->count; i++)
+        job->outputs[i].params.imatrix_to_come = job->outputs[i].calibrated && effort != ASSAY_FAST;
+    if (effort == ASSAY_BEST && awq_scale(job, err) != 0)
         return -1;
-    return assay_has_sizes(batch) ? choose_sizes(batch, folder, err) : 0;
+    return assay_has_sizes(job) ? choose_sizes(job, folder, err) : 0;
 }
 
-int assay_calibration_encode(struct assay_batch *batch, struct assay_error *err)
+int assay_calibration_encode(struct assay_quantize_job *job, struct assay_error *err)
 {
-    const struct assay_order *order = &batch->order;
+    const struct assay_quantize_request *request = &job->request;
     char folder[PATH_MAX];
-    if (batch->effort > ASSAY_FAST && order->where &&
-        (scratch_folder(folder, batch, err) != 0 || fill_drafts(batch, folder, err) != 0))
+    if (job->effort > ASSAY_FAST && request->where &&
+        (scratch_folder(folder, job, err) != 0 || fill_partials(job, folder, err) != 0))
         return -1;
-    for (size_t i = 0; i < batch->count; i++)
-        if (!batch->products[i].skipped && assay_batch_replan(&batch->products[i], batch, err) != 0)
+    for (size_t i = 0; i < job->count; i++)
+        if (!job->outputs[i].skipped && assay_quantize_replan(&job->outputs[i], job, err) != 0)
             return -1;
     return 0;
 }

@@ -114,14 +114,14 @@ static unsigned model_facts(const struct assay_keys *keys)
 {
     const struct architecture *architecture = architecture_of(keys);
     const long heads = count_key(keys, "attention.head_count", 0),
-               kv_heads = count_key(keys, "attention.head_count_kv", heads),
+               n_kv_heads = count_key(keys, "attention.head_count_kv", heads),
                experts = count_key(keys, "expert_count", 0),
                layers =
                    count_key(keys, "block_count", 0) - count_key(keys, "nextn_predict_layers", 0);
     bool large = architecture->layers_of_70b && layers == architecture->layers_of_70b;
     if (large && assay_starts_with(architecture->name, "llama"))
-        large = heads != kv_heads; /* or else it is the 65B model */
-    return (kv_heads && heads / kv_heads >= 4 ? ASSAY_GQA_4 : 0) |
+        large = heads != n_kv_heads; /* or else it is the 65B model */
+    return (n_kv_heads && heads / n_kv_heads >= 4 ? ASSAY_GQA_4 : 0) |
            (experts >= 4 ? ASSAY_4_EXPERTS_OR_MORE : 0) | (experts == 8 ? ASSAY_8_EXPERTS : 0) |
            (large ? ASSAY_70B : 0) | architecture->facts;
 }

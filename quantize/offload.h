@@ -15,8 +15,8 @@ struct assay_strip {
 };
 
 /* `strip->type` must be quantized. Safe from several threads at once. */
-int assay_offload_encode(struct assay_worker *chief, void *out, const struct assay_strip *strip,
-                         struct assay_error *err);
+int assay_offload_encode(struct assay_pool_thread *main_thread, void *out,
+                         const struct assay_strip *strip, struct assay_error *err);
 
 /* Fails with the message for a weight that is not finite. */
 int assay_refuse_weight(const struct assay_tensor *tensor, struct assay_error *err);

@@ -105,7 +105,7 @@ static int write_prompt(struct prompting *job, size_t index, uint64_t *random,
         take_opening(job);
     for (int tries = 0; tries < 100 && !job->word.size; tries++) /* a control token has no bytes */
         assay_token_bytes(&job->word, job->tokenizer,
-                          (int32_t)(assay_random(random) % job->model->shape.vocabulary));
+                          (int32_t)(assay_random(random) % job->model->hparams.vocab_size));
     if (chats)
         assay_buffer_printf(&job->text, "%s%s", job->chat->before,
                             requests[index / CHAT_EVERY % ASSAY_COUNT(requests)]);

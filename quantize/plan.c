@@ -21,8 +21,8 @@ static bool needs_imatrix(const struct assay_type *type, const struct assay_mix 
 static struct assay_choice wish_for(const struct assay_plan *plan,
                                     const struct assay_tensor *tensor, unsigned facts)
 {
-    const struct assay_wishes *wishes = plan->wishes;
-    const struct assay_recipe *recipe = &wishes->recipe;
+    const struct assay_quantize_params *params = plan->params;
+    const struct assay_recipe *recipe = &params->recipe;
     struct assay_choice choice = {tensor->type, tensor->type, NULL, recipe->rule_count};
     if (!assay_is_quantizable_in(plan->source, tensor))
         return choice;
@@ -32,7 +32,7 @@ static struct assay_choice wish_for(const struct assay_plan *plan,
             choice.type = choice.wanted = recipe->rules[choice.rule].type;
     } else if (recipe->mix) {
         const struct assay_type *base = &assay_types[recipe->mix->base];
-        facts |= wishes->imatrix ? ASSAY_WITH_IMATRIX : ASSAY_WITHOUT_IMATRIX;
+        facts |= params->imatrix ? ASSAY_WITH_IMATRIX : ASSAY_WITHOUT_IMATRIX;
         choice.type = choice.wanted = recipe->pure ? base : assay_mix_choose(recipe->mix, facts);
         if (!recipe->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0)
             choice.type = &assay_types[ASSAY_Q8_0];
@@ -51,10 +51,10 @@ static size_t importances_for(const struct assay_tensor *tensor)
 static const struct assay_importance *entry_for(const struct assay_plan *plan,
                                                 const struct assay_tensor *tensor)
 {
-    if (!plan->wishes->imatrix)
+    if (!plan->params->imatrix)
         return NULL;
     /* An idle matrix may share its input with one that runs, but nothing depends on its result. */
-    return assay_imatrix_serving(plan->wishes->imatrix, tensor->name, importances_for(tensor),
+    return assay_imatrix_serving(plan->params->imatrix, tensor->name, importances_for(tensor),
                                  assay_is_idle(plan->source, tensor) ? ASSAY_SAME_ROWS
                                                                      : ASSAY_SAME_INPUT);
 }
@@ -63,7 +63,7 @@ static const struct assay_importance *entry_for(const struct assay_plan *plan,
 static bool is_beyond_calibration(const struct assay_plan *plan, const struct assay_tensor *tensor,
                                   const struct assay_choice *choice, unsigned facts)
 {
-    const struct assay_recipe *recipe = &plan->wishes->recipe;
+    const struct assay_recipe *recipe = &plan->params->recipe;
     if (!choice->type || choice->rule < recipe->rule_count || assay_is_quantized(tensor->type) ||
         !assay_is_idle(plan->source, tensor) || !assay_is_quantizable_in(plan->source, tensor))
         return false;
@@ -98,7 +98,7 @@ static int choose_type(struct assay_plan *plan, size_t index, unsigned facts,
         return assay_fail(err, "%s: %s can be read but not written", tensor->name,
                           choice->type->name);
     if (assay_is_quantized(tensor->type) && assay_is_quantized(choice->type) &&
-        !plan->wishes->allow_requantize)
+        !plan->params->allow_requantize)
         return assay_fail(err,
                           "%s is already %s, and quantizing it again adds to the loss; start from "
                           "the original, or give --allow-requantize",
@@ -115,10 +115,10 @@ bool assay_plan_encodes(const struct assay_plan *plan, size_t index)
 static int find_importance(struct assay_plan *plan, size_t index, unsigned facts,
                            struct assay_error *err)
 {
-    const struct assay_wishes *wishes = plan->wishes;
+    const struct assay_quantize_params *params = plan->params;
     const struct assay_tensor *tensor = &plan->source->tensors[index];
     struct assay_choice *choice = &plan->choices[index];
-    if (!assay_plan_encodes(plan, index) || wishes->imatrix_to_come)
+    if (!assay_plan_encodes(plan, index) || params->imatrix_to_come)
         return 0;
     const struct assay_importance *entry = entry_for(plan, tensor);
     const size_t wanted = importances_for(tensor);
@@ -127,12 +127,12 @@ static int find_importance(struct assay_plan *plan, size_t index, unsigned facts
             err, "the imatrix has %zu values for %s, which needs %zu; it is of another model",
             entry->cols * entry->matrices, tensor->name, wanted);
     choice->importance = entry;
-    if (entry || !needs_imatrix(choice->type, wishes->recipe.mix, facts))
+    if (entry || !needs_imatrix(choice->type, params->recipe.mix, facts))
         return 0;
     plan->lacks_imatrix = true;
-    if (wishes->imatrix_optional)
+    if (params->imatrix_optional)
         return 0;
-    if (wishes->imatrix)
+    if (params->imatrix)
         return assay_fail(err, "the imatrix has no entry for %s, and %s is useless without one",
                           tensor->name, choice->type->name);
     return assay_fail(err,
@@ -153,18 +153,18 @@ static int be_strict(const struct assay_plan *plan, struct assay_error *err)
 }
 
 int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
-                    const struct assay_wishes *wishes, struct assay_error *err)
+                    const struct assay_quantize_params *params, struct assay_error *err)
 {
     *plan = (struct assay_plan){
         .source = source,
-        .wishes = wishes,
+        .params = params,
         .choices = assay_alloc(source->tensor_count, sizeof *plan->choices, err),
-        .deciding = assay_alloc(wishes->recipe.rule_count + 1, sizeof *plan->deciding, err)};
+        .deciding = assay_alloc(params->recipe.rule_count + 1, sizeof *plan->deciding, err)};
     unsigned *facts = plan->choices && plan->deciding ? assay_tensor_facts(source, err) : NULL;
     int status = facts ? 0 : -1;
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
         status = choose_type(plan, i, facts[i], err);
-    if (status == 0 && wishes->strict)
+    if (status == 0 && params->strict)
         status = be_strict(plan, err);
     for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
         status = find_importance(plan, i, facts[i], err);
@@ -209,8 +209,8 @@ static size_t commonest(const struct census *census)
 
 const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 {
-    if (plan->wishes->recipe.mix)
-        return plan->wishes->recipe.mix;
+    if (plan->params->recipe.mix)
+        return plan->params->recipe.mix;
     struct census census = take_census(plan);
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&census)].name, &ignored);
@@ -219,7 +219,7 @@ const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 
 static void describe_surprise(struct assay_buffer *out, const struct assay_plan *plan)
 {
-    const struct assay_mix *mix = plan->wishes->recipe.mix;
+    const struct assay_mix *mix = plan->params->recipe.mix;
     struct census census = take_census(plan);
     bool no_experts =
         mix && strcmp(mix->name, "MXFP4_MOE") == 0 && census.weights[ASSAY_MXFP4] == 0;
@@ -242,7 +242,7 @@ static void describe_surprise(struct assay_buffer *out, const struct assay_plan 
 
 void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan)
 {
-    const struct assay_recipe *recipe = &plan->wishes->recipe;
+    const struct assay_recipe *recipe = &plan->params->recipe;
     describe_surprise(out, plan);
     for (size_t rule = 0; rule < recipe->rule_count; rule++)
         if (!plan->deciding[rule])
@@ -255,7 +255,7 @@ void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
     const char *first_missing = NULL, *first_partial = NULL;
     size_t missing = 0, experts = 0, unseen = 0;
     for (size_t i = 0;
-         plan->wishes->imatrix && !plan->wishes->imatrix_to_come && i < plan->source->tensor_count;
+         plan->params->imatrix && !plan->params->imatrix_to_come && i < plan->source->tensor_count;
          i++) {
         const struct assay_tensor *tensor = &plan->source->tensors[i];
         const struct assay_importance *entry = plan->choices[i].importance;

@@ -18,7 +18,7 @@ extern const char *const assay_effort_names[ASSAY_BEST + 1];
 int assay_effort_parse(enum assay_effort *effort, const char *name, struct assay_error *err);
 
 /* What the user asked for. Everything is borrowed. */
-struct assay_wishes {
+struct assay_quantize_params {
     struct assay_recipe recipe;
     enum assay_effort effort;
     const struct assay_imatrix *imatrix; /* or NULL */
@@ -38,15 +38,15 @@ struct assay_choice {
 
 struct assay_plan {
     const struct assay_source *source;
-    const struct assay_wishes *wishes;
+    const struct assay_quantize_params *params;
     struct assay_choice *choices; /* for each of the source's tensors */
     bool *deciding;               /* for each rule: whether it chose a type */
     bool lacks_imatrix;           /* for a type that is useless without */
 };
 
-/* Borrows `source` and `wishes`. Free the plan even if this fails. */
+/* Borrows `source` and `params`. Free the plan even if this fails. */
 int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
-                    const struct assay_wishes *wishes, struct assay_error *err);
+                    const struct assay_quantize_params *params, struct assay_error *err);
 void assay_plan_free(struct assay_plan *plan);
 
 /* Whether tensor number `index` is to become a quantized type that it is not. */

@@ -12,7 +12,7 @@ enum {
 struct quantizer {
     const struct assay_plan *plan;
     const struct assay_source *weights;
-    struct assay_worker *chief;
+    struct assay_pool_thread *main_thread;
     enum assay_isa isa;
     const struct assay_tensor *head; /* if its importances are guessed */
     struct assay_imatrix guess;
@@ -79,7 +79,8 @@ static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_
 static bool is_offloaded(const struct quantizer *quantizer, const struct assay_type *from,
                          const struct assay_type *to)
 {
-    return quantizer->chief && quantizer->chief->encoders && from != to && assay_is_quantized(to);
+    return quantizer->main_thread && quantizer->main_thread->encoders && from != to &&
+           assay_is_quantized(to);
 }
 
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
@@ -91,7 +92,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     struct assay_strip strip = {.source = inner,
                                 .tensor = &inner->tensors[tensor->origin],
                                 .type = tensor->type,
-                                .quick = !quantizer->plan->wishes->imatrix};
+                                .quick = !quantizer->plan->params->imatrix};
     if (strip.tensor == quantizer->head)
         entry = quantizer->guess.entries;
     if (!tensor->type->decode)
@@ -109,7 +110,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
             entry && assay_importance_weights(weights, entry, row / each, tensor->cols) ? weights
                                                                                         : NULL;
         status = is_offloaded(quantizer, strip.tensor->type, tensor->type)
-                     ? assay_offload_encode(quantizer->chief, bytes, &strip, err)
+                     ? assay_offload_encode(quantizer->main_thread, bytes, &strip, err)
                      : encode_on_cpu(bytes, &strip, quantizer->isa, err);
     }
     free(weights);
@@ -151,8 +152,8 @@ static void release(void *state)
 /* The imatrix's keys are llama-quantize's. A copy keeps the record of how its tensors were made. */
 static void record_making(struct assay_keys *keys, const struct assay_plan *plan)
 {
-    const struct assay_wishes *wishes = plan->wishes;
-    bool copy = !wishes->recipe.mix && !wishes->recipe.rule_count;
+    const struct assay_quantize_params *params = plan->params;
+    bool copy = !params->recipe.mix && !params->recipe.rule_count;
     if (!copy || !assay_keys_find(keys, "general.file_type"))
         assay_keys_set_u32(keys, "general.file_type", assay_plan_label(plan)->file_type);
     assay_keys_set_u32(keys, "general.quantization_version", 2);
@@ -160,11 +161,11 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
         return;
     struct assay_buffer text = {0};
     assay_keys_remove_prefix(keys, "quantize.");
-    assay_recipe_print(&text, &wishes->recipe);
+    assay_recipe_print(&text, &params->recipe);
     assay_keys_set_text(keys, "quantize.recipe", text.failed ? "" : text.data);
-    if (wishes->effort > ASSAY_FAST)
-        assay_keys_set_text(keys, "quantize.effort", assay_effort_names[wishes->effort]);
-    const struct assay_imatrix *imatrix = wishes->imatrix;
+    if (params->effort > ASSAY_FAST)
+        assay_keys_set_text(keys, "quantize.effort", assay_effort_names[params->effort]);
+    const struct assay_imatrix *imatrix = params->imatrix;
     if (imatrix) {
         text.size = 0;
         assay_buffer_puts(&text, "");
@@ -172,10 +173,10 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
             struct assay_string name = assay_key_next_string(&imatrix->datasets, &cursor);
             assay_buffer_printf(&text, "%s%.*s", i ? ", " : "", (int)name.size, name.data);
         }
-        if (wishes->imatrix_name)
-            assay_keys_set_text(keys, "quantize.imatrix.file", wishes->imatrix_name);
+        if (params->imatrix_name)
+            assay_keys_set_text(keys, "quantize.imatrix.file", params->imatrix_name);
         assay_keys_set_text(keys, "quantize.imatrix.dataset", text.failed ? "" : text.data);
-        if (wishes->effort <= ASSAY_FAST)
+        if (params->effort <= ASSAY_FAST)
             assay_keys_set_u32(keys, "quantize.imatrix.entries_count", imatrix->count);
         assay_keys_set_u32(keys, "quantize.imatrix.chunks_count", imatrix->chunk_count);
     }
@@ -185,14 +186,15 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
 
 struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
                                           const struct assay_source *weights,
-                                          struct assay_worker *chief, struct assay_error *err)
+                                          struct assay_pool_thread *main_thread,
+                                          struct assay_error *err)
 {
     const struct assay_source *inner = plan->source;
     struct assay_source *source = assay_source_create(inner->name, sizeof(struct quantizer), err);
     if (!source)
         return NULL;
     *(struct quantizer *)source->state = (struct quantizer){
-        .plan = plan, .weights = weights, .chief = chief, .isa = assay_best_isa()};
+        .plan = plan, .weights = weights, .main_thread = main_thread, .isa = assay_best_isa()};
     source->release = release;
     source->read = read_rows;
     assay_buffer_append(&source->files, inner->files.data, inner->files.size);

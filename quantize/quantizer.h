@@ -6,10 +6,11 @@
 #include "quantize/plan.h"
 
 /* Borrows `plan`; `weights`, which is the plan's source or has the same tensors in other types; and
- * `chief`, which may be NULL to encode on the CPU. Reading fails, naming the tensor, at a weight
- * that is not finite or that the new type cannot hold. */
+ * `main_thread`, which may be NULL to encode on the CPU. Reading fails, naming the tensor, at a
+ * weight that is not finite or that the new type cannot hold. */
 struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
                                           const struct assay_source *weights,
-                                          struct assay_worker *chief, struct assay_error *err);
+                                          struct assay_pool_thread *main_thread,
+                                          struct assay_error *err);
 
 #endif

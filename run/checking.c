@@ -29,13 +29,13 @@ static json_t *check_through(struct assay_link *link, const struct assay_run_job
 static json_t *check_in_worker(const struct assay_run_job *job, const struct assay_model *model,
                                const char *path, struct assay_setup setup, struct assay_error *err)
 {
-    struct assay_supervisor supervisor = {.brief = {.gpu_memory = job->gpu_memory, .setup = setup},
+    struct assay_supervisor supervisor = {.config = {.gpu_memory = job->gpu_memory, .setup = setup},
                                           .timeout = job->timeout};
-    struct assay_brief *brief = &supervisor.brief;
+    struct assay_worker_config *config = &supervisor.config;
     json_t *result = NULL;
-    snprintf(brief->device, sizeof brief->device, "%s", job->order.backend->name);
-    if (assay_path(brief->model, err, "%s", path) == 0 &&
-        assay_path(brief->evidence, err, "%s", job->evidence) == 0 &&
+    snprintf(config->device, sizeof config->device, "%s", job->request.backend->name);
+    if (assay_path(config->model, err, "%s", path) == 0 &&
+        assay_path(config->evidence, err, "%s", job->evidence) == 0 &&
         assay_supervisor_open(&supervisor, err) == 0)
         result = check_through(&supervisor.link, job, model, setup, err);
     assay_supervisor_close(&supervisor);
@@ -45,7 +45,7 @@ static json_t *check_in_worker(const struct assay_run_job *job, const struct ass
 static json_t *check_here(const struct assay_run_job *job, const struct assay_model *model,
                           struct assay_setup setup, struct assay_error *err)
 {
-    struct assay_backend *backend = job->order.backend;
+    struct assay_backend *backend = job->request.backend;
     struct assay_local_link local;
     assay_note("%s admits one process at a time, so the check has no watchdog; assay check has one",
                backend->name);
@@ -60,9 +60,9 @@ static json_t *check_here(const struct assay_run_job *job, const struct assay_mo
 static json_t *check_model(const struct assay_run_job *job, const struct assay_model *model,
                            const char *path, struct assay_kv cache, struct assay_error *err)
 {
-    const struct assay_setup setup = assay_setup_of(cache, job->chunks->context, job->paths);
-    return job->order.backend->exclusive ? check_here(job, model, setup, err)
-                                         : check_in_worker(job, model, path, setup, err);
+    const struct assay_setup setup = assay_setup_of(cache, job->chunks->context, job->exec);
+    return job->request.backend->exclusive ? check_here(job, model, setup, err)
+                                           : check_in_worker(job, model, path, setup, err);
 }
 
 int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
@@ -72,10 +72,10 @@ int assay_check_original(json_t **result, const struct assay_run_job *job, size_
     if (assay_chunks_recut(&first, job->chunks, assay_min(context, job->chunks->context), 1, err) !=
         0)
         return -1;
-    struct assay_run_job brief = *job;
-    brief.chunks = &first;
-    brief.baseline = 1;
-    *result = check_model(&brief, job->model, job->model_path, job->base_cache, err);
+    struct assay_run_job config = *job;
+    config.chunks = &first;
+    config.baseline = 1;
+    *result = check_model(&config, job->model, job->model_path, job->base_cache, err);
     free(first.tokens);
     if (!*result)
         return -1;
@@ -83,7 +83,7 @@ int assay_check_original(json_t **result, const struct assay_run_job *job, size_
         return 0;
     return assay_fail_check(
         err, "%s failed its check on the original, so it may not calibrate: %s",
-        job->order.backend->name,
+        job->request.backend->name,
         text_of(json_array_get(json_object_get(*result, "findings"), 0), "summary"));
 }
 
@@ -97,7 +97,7 @@ static int require_no_crash(const json_t *result, struct assay_error *err)
     return 0;
 }
 
-int assay_item_check(struct assay_item *item, const struct assay_run_job *job,
+int assay_item_check(struct assay_run_file *item, const struct assay_run_job *job,
                      const struct assay_model *model, const char *path, struct assay_error *err)
 {
     item->checks = json_array();

@@ -54,7 +54,7 @@ static bool resembles(const struct assay_source *file, const struct assay_source
 }
 
 static bool is_of_another_model(const json_t *record, const char *path,
-                                const struct assay_running *run)
+                                const struct assay_run_state *run)
 {
     const char *weights = assay_json_text(record, "weights", NULL);
     if (weights)
@@ -78,7 +78,7 @@ static void disown(const struct assay_folder *folder, const char *name)
     assay_folder_forget(folder, name);
 }
 
-static bool is_asked_for(const char *name, const struct assay_running *run)
+static bool is_asked_for(const char *name, const struct assay_run_state *run)
 {
     for (size_t i = 0; i < run->job->file_count; i++)
         if (strcmp(run->items[i].name, name) == 0)
@@ -87,7 +87,7 @@ static bool is_asked_for(const char *name, const struct assay_running *run)
 }
 
 /* `run->items` has room for one more. */
-static int consider(struct assay_running *run, const char *name, json_t *record,
+static int consider(struct assay_run_state *run, const char *name, json_t *record,
                     struct assay_error *err)
 {
     char path[PATH_MAX];
@@ -107,21 +107,21 @@ static int consider(struct assay_running *run, const char *name, json_t *record,
         disown(&run->folder, name);
         disown(&run->folder, ASSAY_IMATRIX_NAME);
     } else if (!is_asked_for(name, run) && run->job->stage != ASSAY_MAKE) {
-        struct assay_item *item = &run->items[run->item_count++];
-        *item = (struct assay_item){.wanted = true, .before = json_incref(record)};
+        struct assay_run_file *item = &run->items[run->item_count++];
+        *item = (struct assay_run_file){.wanted = true, .before = json_incref(record)};
         assay_name_item(item, assay_string_of(name));
     }
     return 0;
 }
 
-int assay_run_add_earlier(struct assay_running *run, struct assay_error *err)
+int assay_run_add_earlier(struct assay_run_state *run, struct assay_error *err)
 {
     struct assay_buffer names = {0};
     size_t count = run->item_count;
     int status = assay_folder_list(&names, &run->folder, ".record", err);
     for (const char *name = NULL; assay_next_word(&name, &names);)
         count++;
-    struct assay_item *items = status == 0 ? assay_alloc(count, sizeof *items, err) : NULL;
+    struct assay_run_file *items = status == 0 ? assay_alloc(count, sizeof *items, err) : NULL;
     if (items) {
         memcpy(items, run->items, run->item_count * sizeof *items);
         free(run->items);

@@ -45,13 +45,13 @@ static double matmul_speed(struct assay_backend *backend)
                  side = on_cpu ? 256 * assay_min((size_t)omp_get_max_threads(), 8) : 4096;
     struct assay_op op = {.kind = ASSAY_OP_MATMUL,
                           .name = "speed",
-                          .out = assay_view_of(backend->operand_type, rows, side),
-                          .in = assay_view_of(backend->operand_type, rows, side),
-                          .weight = assay_view_of(backend->operand_type, side, side),
+                          .out = assay_view_of(backend->matmul_input_type, rows, side),
+                          .in = assay_view_of(backend->matmul_input_type, rows, side),
+                          .weight = assay_view_of(backend->matmul_input_type, side, side),
                           .scale = 1};
     struct assay_area area = {0};
     struct assay_error ignored;
-    if ((!on_cpu && !backend->library_product) ||
+    if ((!on_cpu && !backend->library_matmul) ||
         assay_area_reserve(&area, backend, (2 * rows + side) * op.in.stride, &ignored) != 0)
         return NAN;
     backend->fill(backend, area.data, 0, area.bytes);
@@ -62,9 +62,9 @@ static double matmul_speed(struct assay_backend *backend)
     for (int i = 0; i < REPEATS; i++) {
         const double started = assay_now();
         if (on_cpu)
-            assay_run(backend, &op);
+            assay_op_run(backend, &op);
         else
-            backend->library_product(backend, &op, &ignored);
+            backend->library_matmul(backend, &op, &ignored);
         backend->finish(backend, &ignored);
         least = fmin(least, assay_now() - started);
     }
@@ -76,7 +76,7 @@ struct census {
     double weights;
     double token;    /* operations of a forward pass */
     double hessians; /* operations for one token */
-    double feedback; /* operations of GPTQ, for one file */
+    double gptq;     /* operations of GPTQ, for one file */
     double matrices;
 };
 
@@ -89,49 +89,53 @@ static struct census take_census(const struct assay_model *model)
             const struct assay_tensor *tensor = assay_stage_at(model, i)->weights[role];
             if (!tensor || assay_roles[role].form != ASSAY_MATRIX)
                 continue;
-            const bool of_experts = model->shape.experts && tensor->ne[2] == model->shape.experts;
+            const bool of_experts =
+                model->hparams.n_experts && tensor->ne[2] == model->hparams.n_experts;
             const double cols = (double)tensor->cols, weights = (double)tensor->rows * cols,
-                         used = of_experts ? (double)model->shape.experts_used : 1;
+                         used = of_experts ? (double)model->hparams.n_experts_used : 1;
             census.weights += weights;
-            census.token += 2 * weights * (of_experts ? used / (double)model->shape.experts : 1);
+            census.token +=
+                2 * weights * (of_experts ? used / (double)model->hparams.n_experts : 1);
             census.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
-            census.feedback += weights * cols;
+            census.gptq += weights * cols;
             census.matrices++;
         }
     return census;
 }
 
-static double sampling_operations(const struct assay_batch *batch, struct census census,
-                                  const struct costs *costs)
+static double sampling_operations(const struct assay_quantize_job *quantize_job,
+                                  struct census census, const struct costs *costs)
 {
-    const size_t chunks = assay_calibration_chunks(batch), context = batch->order.context;
+    const size_t chunks = assay_calibration_chunks(quantize_job),
+                 context = quantize_job->request.context;
     const double forward = (double)(chunks * context) * census.token * costs->forward;
     struct assay_decoder_plan plan;
     struct assay_error ignored;
-    if (assay_plan_continuations(&plan, batch->model, batch->order.backend, chunks, context,
-                                 &ignored) != 0 ||
+    if (assay_plan_continuations(&plan, quantize_job->model, quantize_job->request.backend, chunks,
+                                 context, &ignored) != 0 ||
         !plan.sequences)
         return forward * ASSAY_SHORT_PASSAGE * 0.6;
     return forward + (double)(assay_ceil_div(chunks, plan.sequences) * context) * census.weights *
                          costs->step;
 }
 
-static double making_operations(const struct assay_running *run, struct census census,
+static double making_operations(const struct assay_run_state *run, struct census census,
                                 const struct costs *costs)
 {
-    const struct assay_batch *batch = &run->batch;
-    const double tokens = batch->model
-                              ? (double)(assay_calibration_chunks(batch) * batch->order.context)
-                              : 0,
+    const struct assay_quantize_job *quantize_job = &run->quantize_job;
+    const double tokens = quantize_job->model ? (double)(assay_calibration_chunks(quantize_job) *
+                                                         quantize_job->request.context)
+                                              : 0,
                  forward = tokens * census.token * costs->forward,
                  walk = forward + tokens * census.hessians * costs->algebra,
-                 rounding = census.feedback * costs->algebra + census.weights * costs->rounding;
+                 rounding = census.gptq * costs->algebra + census.weights * costs->rounding;
     double operations = 0;
 
-    for (const struct assay_item *item = run->items; item < run->items + batch->count; item++) {
+    for (const struct assay_run_file *item = run->items; item < run->items + quantize_job->count;
+         item++) {
         if (!assay_is_unmade(item))
             continue;
-        const enum assay_effort effort = item->product->wishes.effort;
+        const enum assay_effort effort = item->output->params.effort;
 
         if (run->job->stage != ASSAY_PREPARE)
             operations += effort == ASSAY_FAST ? census.weights * costs->fast
@@ -139,28 +143,28 @@ static double making_operations(const struct assay_running *run, struct census c
     }
     if (!assay_run_calibrates(run))
         return operations;
-    if (run->job->stage != ASSAY_PREPARE && batch->effort == ASSAY_NORMAL)
+    if (run->job->stage != ASSAY_PREPARE && quantize_job->effort == ASSAY_NORMAL)
         operations += walk;
     if (run->job->stage == ASSAY_MAKE)
         return operations;
-    if (assay_has_sizes(batch)) /* each matrix is tried in every type, and in one on 1,024 tokens
-                                   through the layers after it */
+    if (assay_has_sizes(quantize_job)) /* each matrix is tried in every type, and in one on 1,024
+                                   tokens through the layers after it */
         operations += walk + rounding + census.matrices * 512 * census.token * costs->forward;
     if (!run->imatrix)
-        operations +=
-            forward +
-            (assay_samples_own_text(batch) ? sampling_operations(batch, census, costs) : 0);
+        operations += forward + (assay_samples_own_text(quantize_job)
+                                     ? sampling_operations(quantize_job, census, costs)
+                                     : 0);
     return operations;
 }
 
-static double estimate_seconds(const struct assay_running *run, size_t files)
+static double estimate_seconds(const struct assay_run_state *run, size_t files)
 {
     const struct assay_run_job *job = run->job;
     struct assay_error ignored;
     struct assay_backend *cpu = assay_device_open("cpu", &ignored);
     const double cpu_speed = cpu ? matmul_speed(cpu) : NAN,
                  gpu_speed =
-                     assay_is_cpu(job->order.backend) ? NAN : matmul_speed(job->order.backend);
+                     assay_is_cpu(job->request.backend) ? NAN : matmul_speed(job->request.backend);
     assay_backend_close(cpu);
     const struct costs *costs = isnan(gpu_speed) ? &cpu_costs : &gpu_costs;
     const struct census census = take_census(job->model);
@@ -181,18 +185,20 @@ static double estimate_seconds(const struct assay_running *run, size_t files)
                                plain_path_cost * text / speed);
     if (!job->no_check && assay_run_calibrates(run))
         seconds += worker_seconds + (baseline_passes + replay_passes) *
-                                        (double)run->batch.order.context * census.token / cpu_speed;
+                                        (double)run->quantize_job.request.context * census.token /
+                                        cpu_speed;
     for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
         if (assay_is_unmade(&run->items[i]))
-            seconds += (double)run->items[i].product->parts.bytes / disk_bytes_per_second;
+            seconds += (double)run->items[i].output->parts.bytes / disk_bytes_per_second;
     return seconds;
 }
 
-void assay_run_note_estimate(const struct assay_running *run)
+void assay_run_note_estimate(const struct assay_run_state *run)
 {
     size_t files = 0;
     bool has_work = false;
-    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++) {
+    for (const struct assay_run_file *item = run->items; item < run->items + run->item_count;
+         item++) {
         has_work |= assay_is_unmeasured(item);
         files += assay_is_due(run, item);
     }

@@ -10,7 +10,7 @@
 #include "run/state.h"
 
 struct measuring {
-    struct assay_running *run;
+    struct assay_run_state *run;
     struct assay_lexicon lexicon;
     struct assay_saved_run saved;
     struct assay_loaded *written; /* for each item */
@@ -22,10 +22,10 @@ struct measuring {
 
 static struct assay_entry base_of(const struct assay_run_job *job)
 {
-    return (struct assay_entry){.model = job->model, .kv = job->base_cache, .paths = job->paths};
+    return (struct assay_entry){.model = job->model, .kv = job->base_cache, .exec = job->exec};
 }
 
-static size_t unmeasured(const struct assay_running *run)
+static size_t unmeasured(const struct assay_run_state *run)
 {
     size_t count = 0;
     for (size_t i = 0; i < run->item_count; i++)
@@ -33,14 +33,14 @@ static size_t unmeasured(const struct assay_running *run)
     return count;
 }
 
-static bool has_base(char path[PATH_MAX], const struct assay_running *run)
+static bool has_base(char path[PATH_MAX], const struct assay_run_state *run)
 {
     struct assay_error ignored;
     return assay_path(path, &ignored, "%s/%s.base", run->folder.state, run->base.text) == 0 &&
            assay_exists(path);
 }
 
-int assay_run_save_base(struct assay_running *run, struct assay_error *err)
+int assay_run_save_base(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     struct assay_entry entry = base_of(job);
@@ -48,11 +48,11 @@ int assay_run_save_base(struct assay_running *run, struct assay_error *err)
     if (has_base(path, run) || unmeasured(run) < 2)
         return 0;
     json_t *about = json_deep_copy(job->heading);
-    entry.recorder = assay_run_writer_open(path, true, job->model, job->chunks, about, err);
+    entry.recorder = assay_saved_run_writer_open(path, true, job->model, job->chunks, about, err);
     json_decref(about);
     if (!entry.recorder)
         return -1;
-    const int status = assay_measure(&entry, 1, job->chunks, job->order.backend, err) != 0
+    const int status = assay_measure(&entry, 1, job->chunks, job->request.backend, err) != 0
                            ? -1
                            : entry.recorder->commit(entry.recorder, err);
     entry.recorder->close(entry.recorder);
@@ -62,18 +62,18 @@ int assay_run_save_base(struct assay_running *run, struct assay_error *err)
 
 /* What a reader of the figures should know. Of another run's calibration only its name is known,
  * and the name of a test text that it overlapped. */
-static json_t *caveats_of(const struct assay_running *run, const struct assay_item *item,
+static json_t *caveats_of(const struct assay_run_state *run, const struct assay_run_file *item,
                           const struct assay_source *file)
 {
     const struct assay_run_job *job = run->job;
     const json_t *settings = json_object_get(job->heading, "settings");
-    const bool has_tokens = item->product && item->product->calibrated;
+    const bool has_tokens = item->output && item->output->calibrated;
     json_t *caveats = json_array();
     struct assay_error difference;
-    if (has_tokens && run->batch.overlap >= ASSAY_NOTABLE_OVERLAP)
+    if (has_tokens && run->quantize_job.overlap >= ASSAY_NOTABLE_OVERLAP)
         json_array_append_new(caveats, json_sprintf("%.0f%% of the test text is in the calibration "
                                                     "text too, which flatters the figures.",
-                                                    100 * run->batch.overlap));
+                                                    100 * run->quantize_job.overlap));
     else if (!has_tokens && json_equal(json_object_get(item->made, "overlapping_text"),
                                        json_object_get(settings, "text")))
         json_array_append_new(caveats, json_string("Some of the test text is in the calibration "
@@ -93,7 +93,7 @@ static json_t *caveats_of(const struct assay_running *run, const struct assay_it
 }
 
 /* Adds a file with cache number `cache` to the record. */
-static int add_file(json_t *record, const struct measuring *job, const struct assay_item *item,
+static int add_file(json_t *record, const struct measuring *job, const struct assay_run_file *item,
                     const struct assay_entry *entry, size_t cache, struct assay_error *err)
 {
     const struct assay_run_job *asked = job->run->job;
@@ -129,7 +129,7 @@ static size_t entries_each(const struct assay_run_job *job)
     return job->cache_count * (job->imitation ? 2 : 1);
 }
 
-static int record_item(const struct measuring *job, struct assay_item *item,
+static int record_item(const struct measuring *job, struct assay_run_file *item,
                        const struct assay_entry *entries, struct assay_error *err)
 {
     const struct assay_run_job *asked = job->run->job;
@@ -149,8 +149,8 @@ static int record_item(const struct measuring *job, struct assay_item *item,
     if (assay_require_finite(&base, 1, asked->chunks, &broken) != 0 ||
         assay_require_finite(entries, entries_each(asked), asked->chunks, &broken) != 0)
         assay_result_set_text(record, "failure", broken.message);
-    if (asked->order.backend->memory_limit)
-        assay_result_set_count(record, "gpu_memory_peak", asked->order.backend->memory_peak);
+    if (asked->request.backend->memory_limit)
+        assay_result_set_count(record, "gpu_memory_peak", asked->request.backend->memory_peak);
     if (status == 0 && assay_folder_remember(&job->run->folder, item->measured_name,
                                              &job->run->measuring, record, err) == 0)
         item->measured = json_incref(record);
@@ -159,7 +159,7 @@ static int record_item(const struct measuring *job, struct assay_item *item,
 }
 
 static int load_item(struct assay_loaded *loaded, char path[PATH_MAX],
-                     const struct assay_running *run, const struct assay_item *item,
+                     const struct assay_run_state *run, const struct assay_run_file *item,
                      struct assay_error *err)
 {
     const json_t *first = json_array_get(json_object_get(item->made, "parts"), 0);
@@ -168,9 +168,9 @@ static int load_item(struct assay_loaded *loaded, char path[PATH_MAX],
     return assay_load(loaded, path, err);
 }
 
-static void check_all(const struct assay_running *run)
+static void check_all(const struct assay_run_state *run)
 {
-    for (struct assay_item *item = run->items; item < run->items + run->item_count; item++) {
+    for (struct assay_run_file *item = run->items; item < run->items + run->item_count; item++) {
         struct assay_loaded loaded = {0};
         struct assay_error problem;
         char path[PATH_MAX];
@@ -193,8 +193,8 @@ static int add_entries(struct measuring *job, size_t index, struct assay_error *
         *entry = (struct assay_entry){
             .model = job->written[index].model,
             .kv = asked->caches[i < asked->cache_count ? i : i - asked->cache_count],
-            .paths = asked->paths};
-        entry->paths.activations =
+            .exec = asked->exec};
+        entry->exec.activations =
             i < asked->cache_count ? ASSAY_EXACT_ACTIVATIONS : asked->imitation;
     }
     return 0;
@@ -206,7 +206,7 @@ static int measure_items(struct measuring *job, struct assay_entry base, size_t 
                          struct assay_error *err)
 {
     const struct assay_run_job *asked = job->run->job;
-    struct assay_item *items = job->run->items;
+    struct assay_run_file *items = job->run->items;
     job->entries[0] = base;
     job->entry_count = 1;
     for (size_t i = first; i < end; i++)
@@ -214,7 +214,7 @@ static int measure_items(struct measuring *job, struct assay_entry base, size_t 
             items[i].failure = *err;
     const int status = job->entry_count > 1
                            ? assay_measure(job->entries, job->entry_count, asked->chunks,
-                                           asked->order.backend, err)
+                                           asked->request.backend, err)
                            : 0;
     const struct assay_entry *next = job->entries + 1;
     for (size_t i = first; i < end; i++) {
@@ -231,10 +231,11 @@ static int measure_items(struct measuring *job, struct assay_entry base, size_t 
 /* If they fail together, or against a saved base, each is tried alone with the model itself. */
 static void measure_all(struct measuring *job)
 {
-    struct assay_running *run = job->run;
+    struct assay_run_state *run = job->run;
     struct assay_error problem;
     char path[PATH_MAX];
-    const bool saved = has_base(path, run) && assay_run_open(&job->saved, path, &problem) == 0 &&
+    const bool saved = has_base(path, run) &&
+                       assay_saved_run_open(&job->saved, path, &problem) == 0 &&
                        assay_same_chunks(run->job->chunks, &job->saved.chunks, &problem) == 0;
     if ((saved || unmeasured(run) > 1) &&
         measure_items(job, saved ? (struct assay_entry){.run = &job->saved} : base_of(run->job), 0,
@@ -245,7 +246,7 @@ static void measure_all(struct measuring *job)
             run->items[i].failure = problem;
 }
 
-int assay_run_measure(struct assay_running *run, struct assay_error *err)
+int assay_run_measure(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *asked = run->job;
     struct measuring job = {.run = run,
@@ -259,7 +260,7 @@ int assay_run_measure(struct assay_running *run, struct assay_error *err)
         check_all(run);
     if (status == 0)
         measure_all(&job);
-    assay_run_close(&job.saved);
+    assay_saved_run_close(&job.saved);
     assay_buffer_free(&job.lexicon.bytes);
     free(job.entries);
     free(job.written);

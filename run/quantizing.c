@@ -10,31 +10,32 @@
 #include "quantize/imatrix/file.h"
 #include "run/state.h"
 
-static bool recall_text(struct assay_running *run)
+static bool recall_text(struct assay_run_state *run)
 {
-    struct assay_batch *batch = &run->batch;
+    struct assay_quantize_job *quantize_job = &run->quantize_job;
     struct assay_buffer bytes = {0};
     struct assay_error ignored;
     json_t *record = assay_folder_recall(&run->folder, ASSAY_OWN_TEXT_RECORD, &run->calibration);
-    const size_t count = assay_json_size(record, "chunks", 1 << 20), context = batch->order.context;
-    bool sound = count && assay_blob_read(&bytes, json_object_get(record, "tokens"),
+    const size_t count = assay_json_size(record, "chunks", 1 << 20),
+                 context = quantize_job->request.context;
+    bool valid = count && assay_blob_read(&bytes, json_object_get(record, "tokens"),
                                           count * context * sizeof(int32_t), &ignored) == 0;
     json_decref(record);
-    for (size_t i = 0; sound && i < count * context; i++)
-        sound = ((const uint32_t *)bytes.data)[i] < batch->model->shape.vocabulary;
-    if (sound)
-        batch->chunks = assay_chunks_of((int32_t *)bytes.data, count, context, -1);
+    for (size_t i = 0; valid && i < count * context; i++)
+        valid = ((const uint32_t *)bytes.data)[i] < quantize_job->model->hparams.vocab_size;
+    if (valid)
+        quantize_job->chunks = assay_chunks_of((int32_t *)bytes.data, count, context, -1);
     else
         assay_buffer_free(&bytes);
-    return sound;
+    return valid;
 }
 
-static int get_text(struct assay_running *run, struct assay_error *err)
+static int get_text(struct assay_run_state *run, struct assay_error *err)
 {
-    const struct assay_chunks *chunks = &run->batch.chunks;
+    const struct assay_chunks *chunks = &run->quantize_job.chunks;
     if (chunks->tokens || recall_text(run))
         return 0;
-    if (assay_calibration_sample(&run->batch, err) != 0)
+    if (assay_calibration_sample(&run->quantize_job, err) != 0)
         return -1;
     json_t *record = json_pack(
         "{sI so}", "chunks", (json_int_t)chunks->count, "tokens",
@@ -51,7 +52,7 @@ static int install_part(const struct assay_folder *folder, const json_t *part,
     return assay_folder_install(folder, text_of(part, "name"), text_of(part, "sha256"), err);
 }
 
-static int publish_imatrix(struct assay_running *run, const struct assay_imatrix *imatrix,
+static int publish_imatrix(struct assay_run_state *run, const struct assay_imatrix *imatrix,
                            const char *path, struct assay_error *err)
 {
     char staged[PATH_MAX];
@@ -69,25 +70,25 @@ static int publish_imatrix(struct assay_running *run, const struct assay_imatrix
 }
 
 /* The fast effort encodes by it. For the others it is only published. */
-static int get_imatrix(struct assay_running *run, struct assay_error *err)
+static int get_imatrix(struct assay_run_state *run, struct assay_error *err)
 {
-    struct assay_batch *batch = &run->batch;
-    const bool is_used = batch->model && batch->effort == ASSAY_FAST;
+    struct assay_quantize_job *quantize_job = &run->quantize_job;
+    const bool is_used = quantize_job->model && quantize_job->effort == ASSAY_FAST;
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
         return -1;
     if (run->imatrix && is_used)
-        assay_imatrix_free(&batch->imatrix);
+        assay_imatrix_free(&quantize_job->imatrix);
     if (run->imatrix || run->job->stage == ASSAY_MAKE)
-        return run->imatrix && is_used ? assay_imatrix_read(&batch->imatrix, path, err) : 0;
-    if (!batch->model)
-        return publish_imatrix(run, batch->order.wishes.imatrix, path, err);
-    struct assay_imatrix spare = {0}, *imatrix = is_used ? &batch->imatrix : &spare;
-    assay_imatrix_add_dataset(&spare, assay_string_of(batch->order.calibration_text));
-    const int status =
-        assay_calibrate(imatrix, batch->model, &batch->chunks, batch->order.backend, err) != 0
-            ? -1
-            : publish_imatrix(run, imatrix, path, err);
+        return run->imatrix && is_used ? assay_imatrix_read(&quantize_job->imatrix, path, err) : 0;
+    if (!quantize_job->model)
+        return publish_imatrix(run, quantize_job->request.params.imatrix, path, err);
+    struct assay_imatrix spare = {0}, *imatrix = is_used ? &quantize_job->imatrix : &spare;
+    assay_imatrix_add_dataset(&spare, assay_string_of(quantize_job->request.calibration_text));
+    const int status = assay_calibrate(imatrix, quantize_job->model, &quantize_job->chunks,
+                                       quantize_job->request.backend, err) != 0
+                           ? -1
+                           : publish_imatrix(run, imatrix, path, err);
     assay_imatrix_free(&spare);
     return status;
 }
@@ -112,19 +113,19 @@ static json_t *types_json(const struct assay_source *content)
 
 /* Writes the file's parts and then its recipe into the staging folder, and lists them in `record`.
  */
-static int stage_parts(json_t *record, const struct assay_running *run,
-                       const struct assay_item *item, struct assay_error *err)
+static int stage_parts(json_t *record, const struct assay_run_state *run,
+                       const struct assay_run_file *item, struct assay_error *err)
 {
     const struct assay_folder *folder = &run->folder;
-    const struct assay_order *order = &run->batch.order;
+    const struct assay_quantize_request *request = &run->quantize_job.request;
     char path[PATH_MAX], recipe[PATH_MAX];
     struct assay_parts parts = {0};
     int status = -1;
     if (assay_path(path, err, "%s/%s.gguf", folder->staging, item->name) != 0 ||
         assay_path(recipe, err, "%s/%s.recipe", folder->staging, item->name) != 0 ||
-        assay_parts_lay_out(&parts, item->product->content, path, order->split, err) != 0 ||
+        assay_parts_lay_out(&parts, item->output->content, path, request->split, err) != 0 ||
         assay_gguf_write_parts(&parts, true, err) != 0 ||
-        assay_write_recipe(item->product, recipe, order, err) != 0)
+        assay_write_recipe(item->output, recipe, request, err) != 0)
         goto done;
     for (size_t i = 0; i < parts.count; i++)
         if (assay_add_part(record, folder->staging, assay_base_name(parts.items[i].path), err) != 0)
@@ -137,8 +138,8 @@ done:
 
 /* Old and new parts must never load as one model. So unless one file takes the place of one, all
  * the old go first, and the first of the new comes last. */
-static int install_parts(const json_t *record, const struct assay_running *run,
-                         const struct assay_item *item, struct assay_error *err)
+static int install_parts(const json_t *record, const struct assay_run_state *run,
+                         const struct assay_run_file *item, struct assay_error *err)
 {
     const json_t *parts = json_object_get(record, "parts");
     const bool is_one_file = json_array_size(parts) == 2;
@@ -155,19 +156,19 @@ static int install_parts(const json_t *record, const struct assay_running *run,
     return status;
 }
 
-static int make(struct assay_running *run, struct assay_item *item, struct assay_error *err)
+static int make(struct assay_run_state *run, struct assay_run_file *item, struct assay_error *err)
 {
-    struct assay_product *product = item->product;
+    struct assay_output *output = item->output;
     const struct assay_fingerprint print = assay_settings_fingerprint(item->settings);
     json_t *record = json_pack("{ss sO s{so}}", "weights", run->weights.text, "settings",
-                               item->settings, "about", "types", types_json(product->content));
+                               item->settings, "about", "types", types_json(output->content));
     if (!record)
         return assay_fail_machine(err, "out of memory");
-    if (product->calibrated && run->batch.overlap >= ASSAY_NOTABLE_OVERLAP)
+    if (output->calibrated && run->quantize_job.overlap >= ASSAY_NOTABLE_OVERLAP)
         json_object_set(record, "overlapping_text",
                         json_object_get(json_object_get(run->job->heading, "settings"), "text"));
-    assay_warn_of_plan(&product->plan);
-    assay_describe_product(json_object_get(record, "about"), product);
+    assay_warn_of_plan(&output->plan);
+    assay_describe_output(json_object_get(record, "about"), output);
     json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
     if (stage_parts(record, run, item, err) != 0 || install_parts(record, run, item, err) != 0 ||
         assay_folder_remember(&run->folder, item->name, &print, record, err) != 0) {
@@ -175,22 +176,22 @@ static int make(struct assay_running *run, struct assay_item *item, struct assay
         return -1;
     }
     item->made = record;
-    assay_draft_discard(product->draft);
+    assay_partial_discard(output->partial);
     return 0;
 }
 
-static void note_standing(const struct assay_running *run, const struct assay_item *item)
+static void note_standing(const struct assay_run_state *run, const struct assay_run_file *item)
 {
     char path[PATH_MAX];
-    if (!item->product && !item->made)
+    if (!item->output && !item->made)
         assay_note("%s has changed since it was made, so the card and the sums leave it out",
                    item->name);
-    else if (!item->product && !item->measured)
+    else if (!item->output && !item->measured)
         assay_note("%s, of an earlier run, is measured too, so that the card can list it",
                    item->name);
-    else if (item->product && item->reused)
+    else if (item->output && item->reused)
         assay_note("%s is already made%s", item->name, item->measured ? " and measured" : "");
-    else if (item->product &&
+    else if (item->output &&
              assay_folder_find_part(path, &run->folder,
                                     json_array_get(json_object_get(item->before, "parts"), 0)) &&
              assay_changed_setting(item->before, item))
@@ -198,12 +199,12 @@ static void note_standing(const struct assay_running *run, const struct assay_it
                    assay_changed_setting(item->before, item));
 }
 
-static bool awaits_calibration(const struct assay_item *item)
+static bool awaits_calibration(const struct assay_run_file *item)
 {
-    return assay_is_unmade(item) && item->product->calibrated;
+    return assay_is_unmade(item) && item->output->calibrated;
 }
 
-bool assay_run_calibrates(const struct assay_running *run)
+bool assay_run_calibrates(const struct assay_run_state *run)
 {
     for (size_t i = 0; i < run->item_count; i++)
         if (awaits_calibration(&run->items[i]))
@@ -213,12 +214,13 @@ bool assay_run_calibrates(const struct assay_running *run)
 
 /* A calibration is kept for later runs, so no GPU makes one before it has passed a check. If it
  * fails that, so do the files that wait for it. */
-static bool passes_check(struct assay_running *run, struct assay_error *err)
+static bool passes_check(struct assay_run_state *run, struct assay_error *err)
 {
     json_t *result = NULL;
-    const bool passes = run->job->no_check ||
-                        assay_check_original(&result, run->job, run->batch.order.context, err) == 0;
-    for (struct assay_item *item = run->items; !passes && item < run->items + run->item_count;
+    const bool passes =
+        run->job->no_check ||
+        assay_check_original(&result, run->job, run->quantize_job.request.context, err) == 0;
+    for (struct assay_run_file *item = run->items; !passes && item < run->items + run->item_count;
          item++)
         if (awaits_calibration(item)) {
             item->failure = *err;
@@ -228,41 +230,44 @@ static bool passes_check(struct assay_running *run, struct assay_error *err)
     return passes;
 }
 
-static int calibrate(struct assay_running *run, struct assay_error *err)
+static int calibrate(struct assay_run_state *run, struct assay_error *err)
 {
-    struct assay_batch *batch = &run->batch;
+    struct assay_quantize_job *quantize_job = &run->quantize_job;
     const enum assay_run_stage stage = run->job->stage;
     const bool calibrates = assay_run_calibrates(run),
                lacks_imatrix = assay_run_has_imatrix(run) && !run->imatrix && stage != ASSAY_MAKE;
     if (!calibrates && !lacks_imatrix)
         return 0;
-    if (batch->model && !passes_check(run, err)) {
+    if (quantize_job->model && !passes_check(run, err)) {
         if (calibrates && stage == ASSAY_PREPARE)
             assay_note("%s", err->message);
         return calibrates ? 0 : -1;
     }
-    if ((batch->model && get_text(run, err) != 0) || get_imatrix(run, err) != 0)
+    if ((quantize_job->model && get_text(run, err) != 0) || get_imatrix(run, err) != 0)
         return -1;
     if (stage == ASSAY_PREPARE) /* which leaves the sensitivities in the cache */
-        return assay_has_sizes(batch) ? assay_calibration_choose(batch, err) : 0;
+        return assay_has_sizes(quantize_job) ? assay_calibration_choose(quantize_job, err) : 0;
     if (!calibrates)
         return 0;
-    return assay_calibration_choose(batch, err) != 0 ? -1 : assay_calibration_encode(batch, err);
+    return assay_calibration_choose(quantize_job, err) != 0
+               ? -1
+               : assay_calibration_encode(quantize_job, err);
 }
 
-int assay_run_make(struct assay_running *run, struct assay_error *err)
+int assay_run_make(struct assay_run_state *run, struct assay_error *err)
 {
-    struct assay_batch *batch = &run->batch;
+    struct assay_quantize_job *quantize_job = &run->quantize_job;
     const bool prepares = run->job->stage == ASSAY_PREPARE;
-    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++)
-        if (!prepares || !item->product)
+    for (const struct assay_run_file *item = run->items; item < run->items + run->item_count;
+         item++)
+        if (!prepares || !item->output)
             note_standing(run, item);
     if (calibrate(run, err) != 0)
         return -1;
     if (prepares)
         return 0;
 
-    for (struct assay_item *item = run->items; item < run->items + batch->count; item++)
+    for (struct assay_run_file *item = run->items; item < run->items + quantize_job->count; item++)
         if (assay_is_unmade(item) && make(run, item, err) != 0)
             item->failure = *err;
     return 0;

@@ -10,18 +10,18 @@
 #include "run/publication.h"
 #include "run/state.h"
 
-int assay_item_outcome(const struct assay_running *run, size_t index, struct assay_error *err)
+int assay_item_outcome(const struct assay_run_state *run, size_t index, struct assay_error *err)
 {
-    const struct assay_item *item = &run->items[index];
+    const struct assay_run_file *item = &run->items[index];
     const char *failure = assay_json_text(item->measured, "failure", NULL);
     if (item->measured)
         return failure ? assay_fail_check(err, "%s", failure) : 0;
-    *err =
-        run->job->stage == ASSAY_REPORT && item->product ? run->job->excuses[index] : item->failure;
+    *err = run->job->stage == ASSAY_REPORT && item->output ? run->job->task_errors[index]
+                                                           : item->failure;
     return err->status ? -1 : assay_fail_machine(err, "its task did not finish");
 }
 
-static void set_path(json_t *object, const char *member, const struct assay_running *run,
+static void set_path(json_t *object, const char *member, const struct assay_run_state *run,
                      const json_t *part)
 {
     char path[PATH_MAX];
@@ -31,7 +31,7 @@ static void set_path(json_t *object, const char *member, const struct assay_runn
 }
 
 /* The user may have changed or removed the recipe, which leaves the file as good as it was. */
-static json_t *current_parts(const struct assay_running *run, const struct assay_item *item)
+static json_t *current_parts(const struct assay_run_state *run, const struct assay_run_file *item)
 {
     json_t *current = json_pack("{s[]}", "parts"), *part,
            *parts = json_incref(json_object_get(current, "parts"));
@@ -48,8 +48,8 @@ static json_t *current_parts(const struct assay_running *run, const struct assay
     return parts;
 }
 
-static json_t *file_json(const json_t *figures, const struct assay_running *run,
-                         const struct assay_item *item)
+static json_t *file_json(const json_t *figures, const struct assay_run_state *run,
+                         const struct assay_run_file *item)
 {
     json_t *file = json_deep_copy(figures), *parts = current_parts(run, item),
            *last = json_array_get(parts, json_array_size(parts) - 1);
@@ -66,8 +66,8 @@ static json_t *file_json(const json_t *figures, const struct assay_running *run,
 }
 
 /* Appends the item with each cache to `files`, and their scores to as many of `entries`. */
-static int add_item(json_t *files, struct assay_entry *entries, const struct assay_running *run,
-                    const struct assay_item *item, struct assay_error *err)
+static int add_item(json_t *files, struct assay_entry *entries, const struct assay_run_state *run,
+                    const struct assay_run_file *item, struct assay_error *err)
 {
     const json_t *figures;
     size_t index;
@@ -97,7 +97,7 @@ static void add_title(json_t *result, const struct assay_run_job *job)
 }
 
 /* The device is the one that measured, which need not be this process's. */
-static void add_base(json_t *result, const struct assay_running *run, const json_t *measured)
+static void add_base(json_t *result, const struct assay_run_state *run, const json_t *measured)
 {
     const struct assay_run_job *job = run->job;
     const struct assay_fingerprint content = assay_model_identity(run->weights, job->model);
@@ -112,9 +112,9 @@ static void add_base(json_t *result, const struct assay_running *run, const json
     json_object_set(result, "base", base);
 }
 
-static void add_failure(json_t *result, const struct assay_running *run, size_t index)
+static void add_failure(json_t *result, const struct assay_run_state *run, size_t index)
 {
-    const struct assay_item *item = &run->items[index];
+    const struct assay_run_file *item = &run->items[index];
     struct assay_error failure;
     if (!item->wanted || assay_item_outcome(run, index, &failure) == 0)
         return;
@@ -126,7 +126,7 @@ static void add_failure(json_t *result, const struct assay_running *run, size_t 
 }
 
 /* Of the first `count` items. The gates are the job's, and so are applied to its files alone. */
-static int describe(json_t *result, const struct assay_running *run, size_t count,
+static int describe(json_t *result, const struct assay_run_state *run, size_t count,
                     struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
@@ -163,13 +163,13 @@ static bool has_any_limit(const struct assay_gates *gates)
 
 /* A file of an earlier run is still held to the limits of that run, which `earlier` has, unless it
  * is asked for with others. */
-static struct assay_gates gates_of(const struct assay_running *run, const struct assay_item *item,
-                                   const json_t *earlier)
+static struct assay_gates gates_of(const struct assay_run_state *run,
+                                   const struct assay_run_file *item, const json_t *earlier)
 {
     struct assay_gates gates = {0};
     const json_t *file;
     size_t index;
-    if (item->product && (!item->reused || has_any_limit(&run->job->gates)))
+    if (item->output && (!item->reused || has_any_limit(&run->job->gates)))
         return run->job->gates;
     json_array_foreach (json_object_get(earlier, "made"), index, file)
         if (json_equal(
@@ -182,7 +182,7 @@ static struct assay_gates gates_of(const struct assay_running *run, const struct
     return gates;
 }
 
-static void add_failed_gates(json_t *file, const struct assay_item *item,
+static void add_failed_gates(json_t *file, const struct assay_run_file *item,
                              const struct assay_gates *gates)
 {
     json_t *own = json_pack("{sO*}", "files", json_object_get(item->measured, "files")),
@@ -205,7 +205,7 @@ static void add_failed_gates(json_t *file, const struct assay_item *item,
 }
 
 /* See publication.h. `report` has the item's failure, fit to be published. */
-static json_t *made_json(const struct assay_running *run, const struct assay_item *item,
+static json_t *made_json(const struct assay_run_state *run, const struct assay_run_file *item,
                          const json_t *report, const json_t *earlier)
 {
     const json_t *about = json_object_get(item->made, "about"), *failure;
@@ -232,7 +232,7 @@ static json_t *made_json(const struct assay_running *run, const struct assay_ite
 }
 
 /* An earlier run's imatrix stays among the sums. */
-static json_t *imatrix_json(const struct assay_running *run)
+static json_t *imatrix_json(const struct assay_run_state *run)
 {
     if (run->imatrix)
         return json_incref(run->imatrix);
@@ -245,7 +245,7 @@ static json_t *imatrix_json(const struct assay_running *run)
 }
 
 /* Whether a file that was asked for is there, or a failed check says why it is not. */
-static bool has_outcome(const struct assay_running *run)
+static bool has_outcome(const struct assay_run_state *run)
 {
     for (size_t i = 0; i < run->job->file_count; i++)
         if (run->items[i].made || json_array_size(run->items[i].checks))
@@ -253,17 +253,18 @@ static bool has_outcome(const struct assay_running *run)
     return false;
 }
 
-static int publish(const struct assay_running *run, struct assay_error *err)
+static int publish(const struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     json_t *whole = json_deep_copy(job->heading), *made = json_array(),
            *earlier = assay_folder_recall(&run->folder, ASSAY_PUBLICATION_RECORD, NULL);
     int status = describe(whole, run, run->item_count, err);
     json_t *report = assay_public_result(whole, run->folder.path, job->local_paths);
-    for (const struct assay_item *item = run->items; item < run->items + run->item_count; item++) {
+    for (const struct assay_run_file *item = run->items; item < run->items + run->item_count;
+         item++) {
         if (item->made)
             json_array_append_new(made, made_json(run, item, report, earlier));
-        if (!item->product && item->failure.status)
+        if (!item->output && item->failure.status)
             assay_note("%s: %s", item->name, item->failure.message);
     }
     json_t *publication =
@@ -278,7 +279,7 @@ static int publish(const struct assay_running *run, struct assay_error *err)
     return status;
 }
 
-int assay_run_report(json_t **result, struct assay_running *run, struct assay_error *err)
+int assay_run_report(json_t **result, struct assay_run_state *run, struct assay_error *err)
 {
     int status = -1;
     json_t *report = json_deep_copy(run->job->heading);

@@ -10,41 +10,42 @@
 #include "run/publication.h"
 #include "run/state.h"
 
-void assay_name_item(struct assay_item *item, struct assay_string name)
+void assay_name_item(struct assay_run_file *item, struct assay_string name)
 {
     snprintf(item->name, sizeof item->name, "%.*s", (int)name.size, name.data);
-    snprintf(item->draft_name, sizeof item->draft_name, "%s.draft", item->name);
+    snprintf(item->partial_name, sizeof item->partial_name, "%s.draft", item->name);
     snprintf(item->measured_name, sizeof item->measured_name, "%s" ASSAY_MEASURED_ENDING,
              item->name);
 }
 
-static void list_item(struct assay_running *run, size_t index)
+static void list_item(struct assay_run_state *run, size_t index)
 {
-    struct assay_item *item = &run->items[index];
-    item->product = &run->batch.products[index];
+    struct assay_run_file *item = &run->items[index];
+    item->output = &run->quantize_job.outputs[index];
     item->wanted = run->job->stage != ASSAY_MAKE || index == run->job->file;
-    const char *recipe = assay_base_name(item->product->recipe_path.data);
+    const char *recipe = assay_base_name(item->output->recipe_path.data);
     assay_name_item(item, (struct assay_string){recipe, strlen(recipe) - strlen(".recipe")});
 }
 
 /* --force forgets only at the start, so that a later task can still resume. A file's record stays,
  * without its fingerprint, for as long as the file does. */
-static bool starts_afresh(const struct assay_running *run)
+static bool starts_afresh(const struct assay_run_state *run)
 {
     return run->folder.replace && run->job->stage <= ASSAY_PREPARE;
 }
 
-static int open_item(struct assay_running *run, struct assay_item *item, struct assay_error *err)
+static int open_item(struct assay_run_state *run, struct assay_run_file *item,
+                     struct assay_error *err)
 {
-    item->product->draft_place = (struct assay_draft_place){
-        run->folder.state, item->draft_name, assay_settings_fingerprint(item->settings)};
+    item->output->partial_place = (struct assay_partial_place){
+        run->folder.state, item->partial_name, assay_settings_fingerprint(item->settings)};
     if (!item->wanted)
         return 0;
     if (run->job->stage == ASSAY_MAKE &&
         assay_folder_lock(&run->folder, item->name, false, err) != 0)
         return -1;
-    item->product->parts.superseded.size = 0; /* it was planned before the folder was locked */
-    if (assay_superseded_find(&item->product->parts, err) != 0)
+    item->output->parts.superseded.size = 0; /* it was planned before the folder was locked */
+    if (assay_superseded_find(&item->output->parts, err) != 0)
         return -1;
     item->before = assay_folder_recall(&run->folder, item->name, NULL);
     if (item->before && starts_afresh(run))
@@ -53,7 +54,7 @@ static int open_item(struct assay_running *run, struct assay_item *item, struct 
     return 0;
 }
 
-static void forget_shared_work(const struct assay_running *run)
+static void forget_shared_work(const struct assay_run_state *run)
 {
     assay_folder_remove(&run->folder, ASSAY_MEASURED_ENDING ".record");
     assay_folder_remove(&run->folder, ".draft");
@@ -65,10 +66,10 @@ static void forget_shared_work(const struct assay_running *run)
 
 /* A measurement is of the bytes that it met. It is made again if it failed, or to check another
  * GPU. */
-static bool still_holds(const json_t *measured, const struct assay_item *item,
+static bool still_holds(const json_t *measured, const struct assay_run_file *item,
                         const struct assay_run_job *job)
 {
-    const struct assay_backend *backend = job->order.backend;
+    const struct assay_backend *backend = job->request.backend;
     const char *device = assay_json_text(json_object_get(measured, "build"), "device", "");
     if (!json_equal(json_object_get(measured, "parts"), json_object_get(item->made, "parts")) ||
         json_array_size(json_object_get(measured, "files")) != job->cache_count)
@@ -78,7 +79,7 @@ static bool still_holds(const json_t *measured, const struct assay_item *item,
             (assay_is_cpu(backend) || strcmp(device, backend->device) == 0));
 }
 
-static bool is_as_asked(const struct assay_item *item, const struct assay_running *run)
+static bool is_as_asked(const struct assay_run_file *item, const struct assay_run_state *run)
 {
     char recipe[PATH_MAX];
     const json_t *parts = json_object_get(item->before, "parts");
@@ -91,9 +92,9 @@ static int recall_item(void *context, size_t index, void *scratch, struct assay_
 {
     (void)scratch;
     (void)err;
-    const struct assay_running *run = context;
-    struct assay_item *item = &run->items[index];
-    if (item->before && (!item->product || is_as_asked(item, run)) &&
+    const struct assay_run_state *run = context;
+    struct assay_run_file *item = &run->items[index];
+    if (item->before && (!item->output || is_as_asked(item, run)) &&
         assay_folder_has_parts(&run->folder, item->before)) {
         item->reused = true;
         item->made = json_incref(item->before);
@@ -102,24 +103,24 @@ static int recall_item(void *context, size_t index, void *scratch, struct assay_
             measured && still_holds(measured, item, run->job) ? json_incref(measured) : NULL;
         json_decref(measured);
     }
-    if (item->product)
-        item->product->skipped = !assay_is_unmade(item);
+    if (item->output)
+        item->output->skipped = !assay_is_unmade(item);
     else
         item->wanted = item->made != NULL;
     return 0;
 }
 
-void assay_item_places(struct assay_buffer *names, const struct assay_item *item)
+void assay_item_places(struct assay_buffer *names, const struct assay_run_file *item)
 {
-    const struct assay_parts *parts = &item->product->parts;
+    const struct assay_parts *parts = &item->output->parts;
     for (const char *path = NULL; assay_next_word(&path, &parts->superseded);)
         assay_buffer_printf(names, "%s%c", assay_base_name(path), 0);
     for (size_t i = 0; i < parts->count; i++)
         assay_buffer_printf(names, "%s%c", assay_base_name(parts->items[i].path), 0);
-    assay_buffer_printf(names, "%s%c", assay_base_name(item->product->recipe_path.data), 0);
+    assay_buffer_printf(names, "%s%c", assay_base_name(item->output->recipe_path.data), 0);
 }
 
-static int check_name(const struct assay_running *run, const char *name, struct assay_error *err)
+static int check_name(const struct assay_run_state *run, const char *name, struct assay_error *err)
 {
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/%s", run->folder.path, name) != 0 ||
@@ -128,7 +129,7 @@ static int check_name(const struct assay_running *run, const char *name, struct 
     return assay_folder_check(&run->folder, name, err);
 }
 
-static int check_places(const struct assay_running *run, const struct assay_item *item,
+static int check_places(const struct assay_run_state *run, const struct assay_run_file *item,
                         struct assay_error *err)
 {
     struct assay_buffer names = {0};
@@ -140,31 +141,31 @@ static int check_places(const struct assay_running *run, const struct assay_item
     return status;
 }
 
-/* The drafts are all there at once, and each goes when its file is whole. */
-static int check_room(const struct assay_running *run, struct assay_error *err)
+/* The partial models are all there at once, and each goes when its file is whole. */
+static int check_room(const struct assay_run_state *run, struct assay_error *err)
 {
-    const bool drafted = run->batch.effort > ASSAY_FAST;
+    const bool encoded = run->quantize_job.effort > ASSAY_FAST;
     uint64_t total = 0, largest = 0;
-    for (const struct assay_item *item = run->items; item < run->items + run->job->file_count;
+    for (const struct assay_run_file *item = run->items; item < run->items + run->job->file_count;
          item++) {
-        const struct assay_budget *budget = &item->product->asked->budget;
+        const struct assay_budget *budget = &item->output->asked->budget;
         char path[PATH_MAX];
-        struct stat draft = {0};
+        struct stat partial = {0};
         if (!assay_is_unmade(item))
             continue;
-        if (drafted && assay_path(path, err, "%s/%s", run->folder.state, item->draft_name) == 0)
-            stat(path, &draft);
+        if (encoded && assay_path(path, err, "%s/%s", run->folder.state, item->partial_name) == 0)
+            stat(path, &partial);
         const uint64_t bytes = assay_max(
-            assay_max(item->product->parts.bytes, budget->bytes),
-            (uint64_t)(budget->bits / 8 * (double)assay_source_weights(run->batch.source)));
-        total += bytes - assay_min(bytes, 512 * (uint64_t)draft.st_blocks);
+            assay_max(item->output->parts.bytes, budget->bytes),
+            (uint64_t)(budget->bits / 8 * (double)assay_source_weights(run->quantize_job.source)));
+        total += bytes - assay_min(bytes, 512 * (uint64_t)partial.st_blocks);
         largest = assay_max(largest, bytes);
     }
-    return assay_require_room(run->folder.path, total + (drafted ? largest : 0), err);
+    return assay_require_room(run->folder.path, total + (encoded ? largest : 0), err);
 }
 
 /* It gets a record, so that it stays among the sums, but no claim. */
-static int adopt_imatrix(struct assay_running *run, struct assay_error *err)
+static int adopt_imatrix(struct assay_run_state *run, struct assay_error *err)
 {
     json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, NULL);
     run->imatrix = json_pack("{ss}", "weights", run->weights.text);
@@ -177,12 +178,12 @@ static int adopt_imatrix(struct assay_running *run, struct assay_error *err)
 }
 
 /* An imatrix that was given may be in the folder already. */
-static int find_imatrix(struct assay_running *run, struct assay_error *err)
+static int find_imatrix(struct assay_run_state *run, struct assay_error *err)
 {
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
         return -1;
-    if (run->job->order.wishes.imatrix &&
+    if (run->job->request.params.imatrix &&
         assay_source_protect(run->job->model->source, path, err) != 0) {
         return adopt_imatrix(run, err);
     }
@@ -192,7 +193,7 @@ static int find_imatrix(struct assay_running *run, struct assay_error *err)
     return run->imatrix ? 0 : check_name(run, ASSAY_IMATRIX_NAME, err);
 }
 
-int assay_run_survey(struct assay_running *run, struct assay_error *err)
+int assay_run_resume(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     for (size_t i = 0; i < job->file_count; i++)

@@ -1,31 +1,31 @@
 #include "run/state.h"
 
-static int plan_files(struct assay_running *run, char where[PATH_MAX], struct assay_error *err)
+static int plan_files(struct assay_run_state *run, char where[PATH_MAX], struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     for (size_t i = 0; i <= job->cache_count; i++)
         if (assay_pass_check(job->model, i < job->cache_count ? job->caches[i] : job->base_cache,
                              job->chunks->context, err) != 0)
             return -1;
-    struct assay_order order = job->order;
-    if (assay_path(where, err, "%s%s", order.where, assay_ends_with(order.where, "/") ? "" : "/") !=
-        0)
+    struct assay_quantize_request request = job->request;
+    if (assay_path(where, err, "%s%s", request.where,
+                   assay_ends_with(request.where, "/") ? "" : "/") != 0)
         return -1;
-    order.where = where;
-    order.test = job->chunks;
-    order.with_recipes = true;
-    order.calibrates_by_default = true;
-    order.replace = true; /* the folder knows which files may be */
-    return assay_batch_plan(&run->batch, job->model->source, &order, job->files, job->file_count,
-                            err);
+    request.where = where;
+    request.test = job->chunks;
+    request.with_recipes = true;
+    request.calibrates_by_default = true;
+    request.replace = true; /* the folder knows which files may be */
+    return assay_quantize_plan(&run->quantize_job, job->model->source, &request, job->files,
+                               job->file_count, err);
 }
 
 /* The files of one run are made side by side, but nothing else may happen in the folder meanwhile.
  */
-static int open_folder(struct assay_running *run, struct assay_error *err)
+static int open_folder(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
-    if (assay_folder_open(&run->folder, job->order.where, job->order.replace, err) != 0 ||
+    if (assay_folder_open(&run->folder, job->request.where, job->request.replace, err) != 0 ||
         assay_folder_lock(&run->folder, "folder", job->stage == ASSAY_MAKE, err) != 0)
         return -1;
     if (job->stage != ASSAY_MAKE)
@@ -33,7 +33,7 @@ static int open_folder(struct assay_running *run, struct assay_error *err)
     return 0;
 }
 
-static int carry_out(json_t **result, struct assay_running *run, struct assay_error *err)
+static int carry_out(json_t **result, struct assay_run_state *run, struct assay_error *err)
 {
     const enum assay_run_stage stage = run->job->stage;
     if (stage == ASSAY_REPORT)
@@ -48,7 +48,7 @@ static int carry_out(json_t **result, struct assay_running *run, struct assay_er
     return stage == ASSAY_PREPARE ? 0 : assay_run_report(result, run, err);
 }
 
-static void free_item(struct assay_item *item)
+static void free_item(struct assay_run_file *item)
 {
     json_decref(item->settings);
     json_decref(item->before);
@@ -60,19 +60,19 @@ static void free_item(struct assay_item *item)
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err)
 {
     char where[PATH_MAX];
-    struct assay_running run = {.job = job,
-                                .items = assay_alloc(job->file_count, sizeof *run.items, err),
-                                .item_count = job->file_count};
+    struct assay_run_state run = {.job = job,
+                                  .items = assay_alloc(job->file_count, sizeof *run.items, err),
+                                  .item_count = job->file_count};
     int status = -1;
     *result = NULL;
     if (run.items && plan_files(&run, where, err) == 0 && open_folder(&run, err) == 0 &&
-        assay_run_survey(&run, err) == 0)
+        assay_run_resume(&run, err) == 0)
         status = carry_out(result, &run, err);
     for (size_t i = 0; run.items && i < run.item_count; i++)
         free_item(&run.items[i]);
     free(run.items);
     json_decref(run.imatrix);
-    assay_batch_free(&run.batch);
+    assay_quantize_job_free(&run.quantize_job);
     assay_folder_close(&run.folder);
     return status;
 }

@@ -19,19 +19,20 @@ enum assay_run_stage {
 
 struct assay_run_job {
     enum assay_run_stage stage;
-    size_t file;                       /* the one to make */
-    const struct assay_error *excuses; /* for a report: why each file may be missing */
+    size_t file;                           /* the one to make */
+    const struct assay_error *task_errors; /* for a report: why each file may be missing */
 
     const struct assay_model *model;
-    const char *model_path;   /* as it was given, for a worker to load */
-    struct assay_order order; /* its `where` is the folder, and its back end does all the work */
+    const char *model_path; /* as it was given, for a worker to load */
+    struct assay_quantize_request
+        request; /* its `where` is the folder, and its back end does all the work */
     const struct assay_recipe *files;
     size_t file_count;
     const struct assay_kv *caches;
     size_t cache_count;
     struct assay_kv base_cache;
-    struct assay_paths paths;         /* with exact activations */
-    enum assay_activations imitation; /* for a second figure, unless it is exact too */
+    struct assay_exec_options exec;           /* with exact activations */
+    enum assay_activation_rounding imitation; /* for a second figure, unless it is exact too */
     struct assay_gates gates;
 
     const json_t *heading; /* what the result starts with */

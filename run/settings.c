@@ -19,12 +19,13 @@ static void add_keys(struct assay_fingerprint *print, const struct assay_keys *k
 }
 
 /* The names of the texts count, since a file records them. */
-static void add_calibration(struct assay_fingerprint *print, const struct assay_batch *batch)
+static void add_calibration(struct assay_fingerprint *print,
+                            const struct assay_quantize_job *quantize_job)
 {
-    const struct assay_order *order = &batch->order;
+    const struct assay_quantize_request *request = &quantize_job->request;
     const struct assay_imatrix *imatrix =
-        order->wishes.imatrix ? order->wishes.imatrix : &batch->imatrix;
-    assay_fingerprint_add_text(print, order->wishes.imatrix_name);
+        request->params.imatrix ? request->params.imatrix : &quantize_job->imatrix;
+    assay_fingerprint_add_text(print, request->params.imatrix_name);
     assay_fingerprint_add(print, imatrix->datasets.bytes.data, imatrix->datasets.bytes.size);
     add_numbers(print, (const uint64_t[]){imatrix->chunk_count, imatrix->chunk_size}, 2);
     for (const struct assay_importance *entry = imatrix->entries;
@@ -33,12 +34,13 @@ static void add_calibration(struct assay_fingerprint *print, const struct assay_
         assay_fingerprint_add(print, entry->sums,
                               entry->matrices * (entry->cols + 1) * sizeof *entry->sums);
     }
-    if (assay_samples_own_text(batch))
-        add_numbers(
-            print, (const uint64_t[]){order->seed, assay_calibration_chunks(batch), order->context},
-            3);
-    else if (batch->model)
-        assay_fingerprint_add_chunks(print, &batch->chunks);
+    if (assay_samples_own_text(quantize_job))
+        add_numbers(print,
+                    (const uint64_t[]){request->seed, assay_calibration_chunks(quantize_job),
+                                       request->context},
+                    3);
+    else if (quantize_job->model)
+        assay_fingerprint_add_chunks(print, &quantize_job->chunks);
 }
 
 static void add_base(struct assay_fingerprint *print, const struct assay_run_job *job)
@@ -46,8 +48,7 @@ static void add_base(struct assay_fingerprint *print, const struct assay_run_job
     char kv[ASSAY_KV_NAME];
     assay_fingerprint_add_chunks(print, job->chunks);
     assay_fingerprint_add_text(print, assay_kv_name(kv, job->base_cache));
-    add_numbers(print, (const uint64_t[]){job->paths.ubatch, job->paths.sequences, job->paths.off},
-                3);
+    add_numbers(print, (const uint64_t[]){job->exec.ubatch, job->exec.sequences, job->exec.off}, 3);
 }
 
 static void add_measuring(struct assay_fingerprint *print, const struct assay_run_job *job)
@@ -60,28 +61,28 @@ static void add_measuring(struct assay_fingerprint *print, const struct assay_ru
 }
 
 /* The members' names are shown to the user. */
-static json_t *settings_of(const struct assay_product *product, const struct assay_running *run)
+static json_t *settings_of(const struct assay_output *output, const struct assay_run_state *run)
 {
-    const struct assay_order *order = &run->batch.order;
-    const struct assay_recipe *asked = product->asked;
-    const bool sees_roundings = asked->budget.name[0] || product->wishes.effort == ASSAY_BEST;
+    const struct assay_quantize_request *request = &run->quantize_job.request;
+    const struct assay_recipe *asked = output->asked;
+    const bool sees_roundings = asked->budget.name[0] || output->params.effort == ASSAY_BEST;
     struct assay_buffer types = {0};
     assay_buffer_puts(&types, asked->budget.name);
     assay_recipe_print(&types, asked);
     json_t *settings = json_pack(
         "{s[ss?] ss ss ss? so ss? s[II] so}", "build of assay", assay_version, assay_commit,
         "metadata of the model", run->model.text, "effort",
-        assay_effort_names[product->wishes.effort], "calibration",
-        product->wishes.imatrix ? run->calibration.text : NULL, "recipe",
+        assay_effort_names[output->params.effort], "calibration",
+        output->params.imatrix ? run->calibration.text : NULL, "recipe",
         types.failed ? NULL : assay_json_string((struct assay_string){types.data, types.size}),
-        "activations", sees_roundings ? assay_activations_names[order->activations] : NULL, "split",
-        (json_int_t)order->split.most_bytes, (json_int_t)order->split.most_tensors, "metadata",
-        json_deep_copy(order->edits));
+        "activations", sees_roundings ? assay_activations_names[request->activations] : NULL,
+        "split", (json_int_t)request->split.most_bytes, (json_int_t)request->split.most_tensors,
+        "metadata", json_deep_copy(request->edits));
     assay_buffer_free(&types);
     return settings;
 }
 
-int assay_run_take_fingerprints(struct assay_running *run, struct assay_error *err)
+int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     if (assay_weights_identity(&run->weights, job->model->source, err) != 0)
@@ -93,13 +94,13 @@ int assay_run_take_fingerprints(struct assay_running *run, struct assay_error *e
     assay_fingerprint_add_text(&run->base, assay_version);
     assay_fingerprint_add_text(&run->base, assay_commit);
     run->calibration = run->base;
-    add_calibration(&run->calibration, &run->batch);
+    add_calibration(&run->calibration, &run->quantize_job);
     add_base(&run->base, job);
     run->measuring = run->base;
     add_measuring(&run->measuring, job);
 
     for (size_t i = 0; i < job->file_count; i++) {
-        run->items[i].settings = settings_of(&run->batch.products[i], run);
+        run->items[i].settings = settings_of(&run->quantize_job.outputs[i], run);
         if (!run->items[i].settings)
             return assay_fail_machine(err, "out of memory");
     }
@@ -123,13 +124,13 @@ static bool is_under(const json_t *record, const json_t *settings)
 
 /* The default effort depends on the device's memory. A small device keeps the better file of a
  * large one, and the report, which has no device, takes either. */
-bool assay_has_settings(const json_t *record, const struct assay_item *item,
-                        const struct assay_running *run)
+bool assay_has_settings(const json_t *record, const struct assay_run_file *item,
+                        const struct assay_run_state *run)
 {
-    const bool is_fast = run->batch.effort == ASSAY_FAST;
+    const bool is_fast = run->quantize_job.effort == ASSAY_FAST;
     if (is_under(record, item->settings))
         return true;
-    if (!run->batch.has_default_effort || !item->product->calibrated ||
+    if (!run->quantize_job.has_default_effort || !item->output->calibrated ||
         (!is_fast && run->job->stage != ASSAY_REPORT))
         return false;
     json_t *other = json_copy(item->settings);
@@ -139,7 +140,7 @@ bool assay_has_settings(const json_t *record, const struct assay_item *item,
     return has;
 }
 
-const char *assay_changed_setting(const json_t *record, const struct assay_item *item)
+const char *assay_changed_setting(const json_t *record, const struct assay_run_file *item)
 {
     const char *name;
     json_t *value;

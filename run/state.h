@@ -10,9 +10,9 @@
 #define ASSAY_MEASURED_ENDING ".measured"
 
 /* One of the files. */
-struct assay_item {
-    struct assay_product *product; /* NULL for a file of an earlier run, which is only measured */
-    char name[NAME_MAX], draft_name[NAME_MAX + 16], measured_name[NAME_MAX + 16]; /* in .assay/ */
+struct assay_run_file {
+    struct assay_output *output; /* NULL for a file of an earlier run, which is only measured */
+    char name[NAME_MAX], partial_name[NAME_MAX + 16], measured_name[NAME_MAX + 16]; /* in .assay/ */
     bool wanted;                /* by this process */
     json_t *settings;           /* all that its bytes depend on */
     json_t *before;             /* the record of whatever was last made under its name; or NULL */
@@ -22,11 +22,11 @@ struct assay_item {
     struct assay_error failure; /* its status is 0 if there is none */
 };
 
-struct assay_running {
+struct assay_run_state {
     const struct assay_run_job *job;
     struct assay_folder folder;
-    struct assay_batch batch;
-    struct assay_item *items; /* the job's files, then those of earlier runs */
+    struct assay_quantize_job quantize_job;
+    struct assay_run_file *items; /* the job's files, then those of earlier runs */
     size_t item_count;
     /* The identity of the model's weights, and fingerprints of the model with all its keys, of the
      * calibration, of the base's figures and of each file's. */
@@ -34,61 +34,62 @@ struct assay_running {
     json_t *imatrix; /* the record of the published one, if it is of this calibration */
 };
 
-static inline bool assay_is_unmade(const struct assay_item *item)
+static inline bool assay_is_unmade(const struct assay_run_file *item)
 {
     return item->wanted && !item->made && !item->failure.status;
 }
 
-static inline bool assay_is_unmeasured(const struct assay_item *item)
+static inline bool assay_is_unmeasured(const struct assay_run_file *item)
 {
     return item->wanted && !item->measured && !item->failure.status;
 }
 
 /* To be measured by this process. The files of earlier runs have no task of their own, so the one
  * that prepares takes them. */
-static inline bool assay_is_due(const struct assay_running *run, const struct assay_item *item)
+static inline bool assay_is_due(const struct assay_run_state *run,
+                                const struct assay_run_file *item)
 {
-    return assay_is_unmeasured(item) && (run->job->stage != ASSAY_PREPARE || !item->product);
+    return assay_is_unmeasured(item) && (run->job->stage != ASSAY_PREPARE || !item->output);
 }
 
-static inline bool assay_run_has_imatrix(const struct assay_running *run)
+static inline bool assay_run_has_imatrix(const struct assay_run_state *run)
 {
-    return run->batch.model || run->batch.order.wishes.imatrix;
+    return run->quantize_job.model || run->quantize_job.request.params.imatrix;
 }
 
 /* settings.c: sets the run's fingerprints, and each item's settings. */
-int assay_run_take_fingerprints(struct assay_running *run, struct assay_error *err);
+int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err);
 struct assay_fingerprint assay_settings_fingerprint(const json_t *settings);
 
 /* Whether a record is of a file with the item's settings. */
-bool assay_has_settings(const json_t *record, const struct assay_item *item,
-                        const struct assay_running *run);
+bool assay_has_settings(const json_t *record, const struct assay_run_file *item,
+                        const struct assay_run_state *run);
 
 /* The first of the item's settings in which a record differs, in words. */
-const char *assay_changed_setting(const json_t *record, const struct assay_item *item);
+const char *assay_changed_setting(const json_t *record, const struct assay_run_file *item);
 
 /* earlier.c: refuses a folder that has another model's files, and adds an item for each other file
  * of this model. */
-int assay_run_add_earlier(struct assay_running *run, struct assay_error *err);
+int assay_run_add_earlier(struct assay_run_state *run, struct assay_error *err);
 
 /* resume.c: finds what is finished, and refuses a job whose rest cannot be written. */
-int assay_run_survey(struct assay_running *run, struct assay_error *err);
-void assay_name_item(struct assay_item *item, struct assay_string name);
+int assay_run_resume(struct assay_run_state *run, struct assay_error *err);
+void assay_name_item(struct assay_run_file *item, struct assay_string name);
 
 /* Appends the names that making the item replaces or frees, each with a terminator. */
-void assay_item_places(struct assay_buffer *names, const struct assay_item *item);
+void assay_item_places(struct assay_buffer *names, const struct assay_run_file *item);
 
 /* estimate.c: says how long the work that is left will take. */
-void assay_run_note_estimate(const struct assay_running *run);
+void assay_run_note_estimate(const struct assay_run_state *run);
 
 /* quantizing.c. A failure of one file goes to its item, as it does in the next two. */
-int assay_run_make(struct assay_running *run, struct assay_error *err);
+int assay_run_make(struct assay_run_state *run, struct assay_error *err);
 bool assay_run_calibrates(
-    const struct assay_running *run); /* for a file that is still to be made */
+    const struct assay_run_state *run); /* for a file that is still to be made */
 
 /* checking.c: sets the item's `checks`. `model` is its file, which is at `path`. Fails if a kernel
  * crashed or hung. */
-int assay_item_check(struct assay_item *item, const struct assay_run_job *job,
+int assay_item_check(struct assay_run_file *item, const struct assay_run_job *job,
                      const struct assay_model *model, const char *path, struct assay_error *err);
 
 /* Checks the original on one chunk of at most `context` tokens. Fails unless it passes; `*result`
@@ -97,11 +98,11 @@ int assay_check_original(json_t **result, const struct assay_run_job *job, size_
                          struct assay_error *err);
 
 /* measuring.c */
-int assay_run_save_base(struct assay_running *run, struct assay_error *err);
-int assay_run_measure(struct assay_running *run, struct assay_error *err);
+int assay_run_save_base(struct assay_run_state *run, struct assay_error *err);
+int assay_run_measure(struct assay_run_state *run, struct assay_error *err);
 
 /* reporting.c */
-int assay_item_outcome(const struct assay_running *run, size_t index, struct assay_error *err);
-int assay_run_report(json_t **result, struct assay_running *run, struct assay_error *err);
+int assay_item_outcome(const struct assay_run_state *run, size_t index, struct assay_error *err);
+int assay_run_report(json_t **result, struct assay_run_state *run, struct assay_error *err);
 
 #endif

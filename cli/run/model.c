@@ -9,7 +9,7 @@ struct request {
     struct assay_recipe files[MAX_FILES];
     size_t count;
     struct writing writing;
-    struct trial trial;
+    struct eval_context eval;
     double timeout;
 };
 
@@ -61,10 +61,10 @@ static int read_request(struct request *request, const struct arguments *args,
 {
     if (read_files(request, args, err) != 0 || writing_open(&request->writing, args, err) != 0 ||
         writing_read_job(&request->writing, args, err) != 0 ||
-        trial_read(&request->trial, args, MAX_CACHES, err) != 0 ||
+        eval_read(&request->eval, args, MAX_CACHES, err) != 0 ||
         read_timeout(&request->timeout, args, err) != 0)
         return -1;
-    if (request->count * request->trial.cache_count > ASSAY_MAX_CANDIDATES)
+    if (request->count * request->eval.cache_count > ASSAY_MAX_CANDIDATES)
         return assay_fail(err, "there are more files and caches than the limit of %d",
                           ASSAY_MAX_CANDIDATES);
     return 0;
@@ -72,7 +72,7 @@ static int read_request(struct request *request, const struct arguments *args,
 
 static void close_request(struct request *request)
 {
-    trial_close(&request->trial);
+    eval_close(&request->eval);
     writing_close(&request->writing);
     for (size_t i = 0; i < request->count; i++)
         assay_recipe_free(&request->files[i]);
@@ -92,8 +92,8 @@ void list_local_paths(struct assay_buffer *paths, const struct arguments *args)
 {
     char cache[PATH_MAX];
     struct assay_error ignored;
-    for (size_t i = 0; i < args->operand_count; i++)
-        assay_buffer_printf(paths, "%s%c", args->operands[i], 0);
+    for (size_t i = 0; i < args->positional_count; i++)
+        assay_buffer_printf(paths, "%s%c", args->positionals[i], 0);
     for (size_t i = 0; i < args->flag_count; i++)
         if (assay_exists(args->flags[i].value) || args->flags[i].flag == FLAG_TEXT ||
             args->flags[i].flag == FLAG_CALIB)
@@ -105,39 +105,39 @@ void list_local_paths(struct assay_buffer *paths, const struct arguments *args)
 static int carry_out(json_t **result, struct request *request, const struct arguments *args,
                      struct assay_run_job job, struct assay_error *err)
 {
-    struct trial *trial = &request->trial;
+    struct eval_context *eval = &request->eval;
     char evidence[PATH_MAX];
     if (assay_path(evidence, err, "%s/evidence", args->values[FLAG_OUTPUT]) != 0)
         return -1;
-    protect_flag_files(trial->loaded.source, args);
-    request->writing.order.backend = trial->backend;
-    trial->paths.activations = ASSAY_EXACT_ACTIVATIONS;
-    json_t *heading = trial_result(trial, "run");
+    protect_flag_files(eval->loaded.source, args);
+    request->writing.request.backend = eval->backend;
+    eval->exec.activations = ASSAY_EXACT_ACTIVATIONS;
+    json_t *heading = eval_result(eval, "run");
     struct assay_buffer local_paths = {0};
     list_local_paths(&local_paths, args);
     job = (struct assay_run_job){
         .stage = job.stage,
         .file = job.file,
-        .excuses = job.excuses,
-        .model = trial->loaded.model,
-        .model_path = args->operands[0],
-        .order = request->writing.order,
+        .task_errors = job.task_errors,
+        .model = eval->loaded.model,
+        .model_path = args->positionals[0],
+        .request = request->writing.request,
         .files = request->files,
         .file_count = request->count,
-        .caches = trial->caches,
-        .cache_count = trial->cache_count,
-        .base_cache = trial->base_cache,
+        .caches = eval->caches,
+        .cache_count = eval->cache_count,
+        .base_cache = eval->base_cache,
         .heading = heading,
-        .gates = trial->gates,
-        .imitation = request->writing.order.activations,
-        .chunks = &trial->chunks,
-        .text = {trial->content.data, trial->content.size},
+        .gates = eval->gates,
+        .imitation = request->writing.request.activations,
+        .chunks = &eval->chunks,
+        .text = {eval->content.data, eval->content.size},
         .local_paths = &local_paths,
-        .baseline = trial->baseline,
+        .baseline = eval->baseline,
         .timeout = request->timeout,
-        .gpu_memory = trial->gpu_memory,
-        .no_check = trial->backend && assay_is_cpu(trial->backend) ? trial->no_gpu.message : NULL,
-        .paths = trial->paths,
+        .gpu_memory = eval->gpu_memory,
+        .no_check = eval->backend && assay_is_cpu(eval->backend) ? eval->no_gpu.message : NULL,
+        .exec = eval->exec,
         .evidence = evidence,
     };
     const int status = assay_run_job(result, &job, err);
@@ -150,14 +150,14 @@ int run_model(json_t **result, const struct arguments *args, struct assay_run_jo
               struct assay_error *err)
 {
     struct request request = {0};
-    struct trial *trial = &request.trial;
+    struct eval_context *eval = &request.eval;
     int status = -1;
     *result = NULL;
     if (read_request(&request, args, err) == 0 &&
-        assay_load(&trial->loaded, args->operands[0], err) == 0 &&
-        check_result_paths(args, trial->loaded.source, err) == 0 &&
-        (stage.stage == ASSAY_REPORT ? trial_cut_text(trial, trial->loaded.model, err)
-                                     : trial_start(trial, args, trial->loaded.model, err)) == 0)
+        assay_load(&eval->loaded, args->positionals[0], err) == 0 &&
+        check_result_paths(args, eval->loaded.source, err) == 0 &&
+        (stage.stage == ASSAY_REPORT ? eval_cut_text(eval, eval->loaded.model, err)
+                                     : eval_start(eval, args, eval->loaded.model, err)) == 0)
         status = carry_out(result, &request, args, stage, err);
     close_request(&request);
     return status;

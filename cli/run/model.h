@@ -8,7 +8,7 @@
 
 /* Those that may differ from one model of a run to the next. */
 #define MODEL_FLAGS                                                                                \
-    WRITING_FLAGS, QUANTIZING_FLAGS, TRIAL_FLAGS, SCORING_FLAGS, GATE_FLAGS, FLAG_BASE_KV,         \
+    WRITING_FLAGS, QUANTIZING_FLAGS, EVAL_FLAGS, SCORING_FLAGS, GATE_FLAGS, FLAG_BASE_KV,          \
         FLAG_BASELINE, FLAG_TIMEOUT
 
 #define MODEL_LISTS FLAG_TYPE, FLAG_SIZE, FLAG_BPW

@@ -60,50 +60,50 @@ static void spell_out(char out[PATH_MAX], const char *folder)
     }
 }
 
-static int place(struct roster *roster, struct member *member, const char *parent,
+static int place(struct model_list *model_list, struct model_job *model_job, const char *parent,
                  const struct arguments *line, struct assay_error *err)
 {
     const char *own = line->values[FLAG_OUTPUT];
     if (own && !assay_is_inner_path(own))
         return assay_fail(err, "-o in a plan names a folder inside the run's, and %s is not", own);
-    if ((roster->lone ? assay_path(member->folder, err, "%s", parent)
-         : own        ? assay_path(member->folder, err, "%s/%s", parent, own)
-                      : name_folder(member->folder, parent, line->operands[0], err)) != 0)
+    if ((model_list->lone ? assay_path(model_job->folder, err, "%s", parent)
+         : own            ? assay_path(model_job->folder, err, "%s/%s", parent, own)
+                          : name_folder(model_job->folder, parent, line->positionals[0], err)) != 0)
         return -1;
-    spell_out(member->real_folder, member->folder);
-    for (const struct member *other = roster->members; other < member; other++)
-        if (strcmp(other->real_folder, member->real_folder) == 0)
+    spell_out(model_job->real_folder, model_job->folder);
+    for (const struct model_job *other = model_list->model_jobs; other < model_job; other++)
+        if (strcmp(other->real_folder, model_job->real_folder) == 0)
             return assay_fail(
                 err, "%s and %s would share the folder %s; in a plan, -o NAME gives one another",
-                other->args.operands[0], line->operands[0], member->folder);
+                other->args.positionals[0], line->positionals[0], model_job->folder);
     return 0;
 }
 
-static int add_member(struct roster *roster, const struct arguments *args,
-                      const struct arguments *line, struct assay_error *err)
+static int add_model_job(struct model_list *model_list, const struct arguments *args,
+                         const struct arguments *line, struct assay_error *err)
 {
-    struct member *member = &roster->members[roster->count++];
-    struct arguments *own = &member->args;
+    struct model_job *model_job = &model_list->model_jobs[model_list->count++];
+    struct arguments *own = &model_job->args;
     own->flags = assay_alloc(args->flag_count + line->flag_count, sizeof *own->flags, err);
-    own->operands = assay_alloc(1, sizeof *own->operands, err);
-    if (!own->flags || !own->operands ||
-        place(roster, member, args->values[FLAG_OUTPUT], line, err) != 0)
+    own->positionals = assay_alloc(1, sizeof *own->positionals, err);
+    if (!own->flags || !own->positionals ||
+        place(model_list, model_job, args->values[FLAG_OUTPUT], line, err) != 0)
         return -1;
-    own->operands[own->operand_count++] = line->operands[0];
+    own->positionals[own->positional_count++] = line->positionals[0];
     for (size_t i = 0; i < args->flag_count; i++)
         if (!overrides(line, args->flags[i].flag))
             give(own, args->flags[i]);
     for (size_t i = 0; i < line->flag_count; i++)
         give(own, line->flags[i]);
-    own->values[FLAG_OUTPUT] = member->folder;
-    member->first_file = roster->files;
+    own->values[FLAG_OUTPUT] = model_job->folder;
+    model_job->first_file = model_list->files;
     const int status =
-        count_files(&member->files, own, !args->values[FLAG_TASK] && !roster->lone, err);
-    roster->files += member->files;
+        count_files(&model_job->files, own, !args->values[FLAG_TASK] && !model_list->lone, err);
+    model_list->files += model_job->files;
     return status;
 }
 
-static int add_line(struct roster *roster, const struct arguments *args,
+static int add_line(struct model_list *model_list, const struct arguments *args,
                     const struct assay_plan_line *line, struct assay_error *err)
 {
     static const enum flag allowed[] = {MODEL_FLAGS, FLAG_END},
@@ -115,10 +115,10 @@ static int add_line(struct roster *roster, const struct arguments *args,
         return -1;
     words[0] = "run";
     for (size_t i = 0, at = line->start; i < line->count; at += strlen(words[++i]) + 1)
-        words[i + 1] = roster->plan.words.data + at;
+        words[i + 1] = model_list->plan.words.data + at;
     struct arguments own;
     int status = parse_arguments(&own, (int)line->count + 1, words, allowed, err);
-    if (status == 0 && own.operand_count != 1)
+    if (status == 0 && own.positional_count != 1)
         status =
             assay_fail(err, "a line has one model and its flags; put a name with spaces in quotes");
     if (status == 0)
@@ -126,7 +126,7 @@ static int add_line(struct roster *roster, const struct arguments *args,
     if (status == 0)
         status = refuse_flags(&own, of_the_run, "one model of a plan", err) != 0
                      ? -1
-                     : add_member(roster, args, &own, err);
+                     : add_model_job(model_list, args, &own, err);
     free_arguments(&own);
     free((void *)words);
     return status == 0
@@ -135,30 +135,32 @@ static int add_line(struct roster *roster, const struct arguments *args,
                                               args->values[FLAG_PLAN], line->number, err->message));
 }
 
-int roster_read(struct roster *roster, const struct arguments *args, size_t models,
-                struct assay_error *err)
+int model_list_read(struct model_list *model_list, const struct arguments *args, size_t models,
+                    struct assay_error *err)
 {
     const char *plan = args->values[FLAG_PLAN];
     if (!plan && !models)
         return assay_fail(err, "run needs a MODEL, or --plan FILE");
-    if (plan && assay_plan_file_read(&roster->plan, plan, err) != 0)
+    if (plan && assay_plan_file_read(&model_list->plan, plan, err) != 0)
         return -1;
-    const struct assay_plan_line *lines = (const struct assay_plan_line *)roster->plan.lines.data;
-    const size_t line_count = roster->plan.lines.size / sizeof *lines;
-    roster->lone = !plan && models == 1;
-    roster->members = assay_alloc(models + line_count, sizeof *roster->members, err);
-    int status = roster->members ? 0 : -1;
+    const struct assay_plan_line *lines =
+        (const struct assay_plan_line *)model_list->plan.lines.data;
+    const size_t line_count = model_list->plan.lines.size / sizeof *lines;
+    model_list->lone = !plan && models == 1;
+    model_list->model_jobs = assay_alloc(models + line_count, sizeof *model_list->model_jobs, err);
+    int status = model_list->model_jobs ? 0 : -1;
     for (size_t i = 0; i < models && status == 0; i++)
-        status = add_member(roster, args, &(struct arguments){.operands = args->operands + i}, err);
+        status = add_model_job(model_list, args,
+                               &(struct arguments){.positionals = args->positionals + i}, err);
     for (size_t i = 0; i < line_count && status == 0; i++)
-        status = add_line(roster, args, &lines[i], err);
+        status = add_line(model_list, args, &lines[i], err);
     return status;
 }
 
-void roster_free(struct roster *roster)
+void model_list_free(struct model_list *model_list)
 {
-    for (size_t i = 0; i < roster->count; i++)
-        free_arguments(&roster->members[i].args);
-    free(roster->members);
-    assay_plan_file_free(&roster->plan);
+    for (size_t i = 0; i < model_list->count; i++)
+        free_arguments(&model_list->model_jobs[i].args);
+    free(model_list->model_jobs);
+    assay_plan_file_free(&model_list->plan);
 }

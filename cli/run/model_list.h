@@ -7,7 +7,7 @@
 #include "cli/flags.h"
 #include "run/plan_file.h"
 
-struct member {
+struct model_job {
     struct arguments args;
     char folder[PATH_MAX];
     char real_folder[PATH_MAX]; /* the same for any spelling of it */
@@ -15,17 +15,17 @@ struct member {
 };
 
 /* Start from {0}, and free it whatever happens. */
-struct roster {
+struct model_list {
     struct assay_plan_file plan;
-    struct member *members;
+    struct model_job *model_jobs;
     size_t count, files;
     bool lone; /* one model and no plan, so its folder is the run's */
 };
 
 /* `models` is how many of the operands are. Unless this is a task, every flag of every model is
  * checked. */
-int roster_read(struct roster *roster, const struct arguments *args, size_t models,
-                struct assay_error *err);
-void roster_free(struct roster *roster);
+int model_list_read(struct model_list *model_list, const struct arguments *args, size_t models,
+                    struct assay_error *err);
+void model_list_free(struct model_list *model_list);
 
 #endif

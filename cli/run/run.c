@@ -25,7 +25,7 @@ static int run_here(const struct arguments *args, struct assay_error *err)
 /* Tasks get a copy of the plan, so that the user may go on to change it. */
 static int add_plan(struct assay_buffer *words, const struct staging *run, struct assay_error *err)
 {
-    const struct assay_buffer *text = &run->roster.plan.text;
+    const struct assay_buffer *text = &run->model_list.plan.text;
     struct assay_fingerprint print = {0};
     char path[PATH_MAX];
     assay_fingerprint_add(&print, text->data, text->size);
@@ -55,7 +55,7 @@ static int list_words(struct assay_buffer *words, const struct staging *run, siz
         return -1;
     assay_buffer_printf(words, "--%c", 0);
     for (size_t i = 0; i < models; i++)
-        assay_buffer_printf(words, "%s%c", args->operands[i], 0);
+        assay_buffer_printf(words, "%s%c", args->positionals[i], 0);
     return assay_buffer_check(words, err);
 }
 
@@ -92,11 +92,12 @@ static int run_stage(const struct staging *run, struct assay_tasks tasks,
 static int run_stages(const struct staging *run, const struct assay_buffer *words,
                       const struct assay_buffer *devices, bool several, struct assay_error *err)
 {
-    const struct roster *roster = &run->roster;
-    if (run_stage(run, (struct assay_tasks){several ? "prepare" : "model", roster->count, words},
+    const struct model_list *model_list = &run->model_list;
+    if (run_stage(run,
+                  (struct assay_tasks){several ? "prepare" : "model", model_list->count, words},
                   devices, err) != 0 ||
         (several &&
-         run_stage(run, (struct assay_tasks){"make", roster->files, words}, devices, err) != 0))
+         run_stage(run, (struct assay_tasks){"make", model_list->files, words}, devices, err) != 0))
         return -1;
     return conclude(run, !several, err);
 }
@@ -134,12 +135,12 @@ static int submit(const struct staging *run, const struct assay_buffer *words,
                   struct assay_error *err)
 {
     const struct arguments *args = run->args;
-    const struct assay_tasks stages[] = {{"prepare", run->roster.count, words},
-                                         {"make", run->roster.files, words},
+    const struct assay_tasks stages[] = {{"prepare", run->model_list.count, words},
+                                         {"make", run->model_list.files, words},
                                          {"report", 1, words}};
     const struct assay_slurm slurm = {.folder = run->folder.state,
-                                      .flags =
-                                          args->operands + args->operand_count - args->after_dashes,
+                                      .flags = args->positionals + args->positional_count -
+                                               args->after_dashes,
                                       .flag_count = args->after_dashes};
     json_t *result = assay_result_new("run", NULL), *jobs = json_array();
     int status = clear_outcomes(run, &stages[1], err);
@@ -167,11 +168,12 @@ static int open_folder(struct staging *run, struct assay_error *err)
     const struct arguments *args = run->args;
     size_t files;
     if (check_result_paths(args, NULL, err) != 0 ||
-        (run->roster.lone && count_files(&files, &run->roster.members->args, true, err) != 0) ||
+        (run->model_list.lone &&
+         count_files(&files, &run->model_list.model_jobs->args, true, err) != 0) ||
         assay_folder_open(&run->folder, args->values[FLAG_OUTPUT], forced(args), err) != 0)
         return -1;
-    if (!run->roster.lone && (assay_folder_check(&run->folder, "summary.json", err) != 0 ||
-                              assay_folder_check(&run->folder, "summary.md", err) != 0))
+    if (!run->model_list.lone && (assay_folder_check(&run->folder, "summary.json", err) != 0 ||
+                                  assay_folder_check(&run->folder, "summary.md", err) != 0))
         return -1;
     return args->values[FLAG_TASK] ? 0 : assay_folder_lock(&run->folder, "tasks", false, err);
 }
@@ -187,8 +189,8 @@ static int share_out(struct staging *run, size_t models, const struct assay_buff
     if (count > 1 && (on_slurm || args->values[FLAG_TASK]))
         return assay_fail(
             err, "a task has one device; on Slurm, ask for it after --, as in --gres=gpu:1");
-    if (run->roster.lone && count == 1 && !on_slurm && !args->values[FLAG_TASK])
-        return run_here(&run->roster.members->args, err);
+    if (run->model_list.lone && count == 1 && !on_slurm && !args->values[FLAG_TASK])
+        return run_here(&run->model_list.model_jobs->args, err);
     if (open_folder(run, err) != 0)
         return -1;
     if (args->values[FLAG_TASK])
@@ -225,17 +227,18 @@ static int run(const struct arguments *args, struct assay_error *err)
         return assay_fail(err, "run needs a folder for its files: -o DIR");
     if (args->values[FLAG_TASK])
         assay_task_follow_parent();
-    const size_t models = args->operand_count - (args->values[FLAG_SLURM] ? args->after_dashes : 0);
+    const size_t models =
+        args->positional_count - (args->values[FLAG_SLURM] ? args->after_dashes : 0);
     struct staging staging = {.args = args};
     struct assay_buffer devices = {0};
     int status = -1;
     if (check_json_path(args, err) == 0 &&
         flag_list(&devices, args, FLAG_DEVICE, "auto", err) == 0 &&
-        roster_read(&staging.roster, args, models, err) == 0)
+        model_list_read(&staging.model_list, args, models, err) == 0)
         status = share_out(&staging, models, &devices, err);
     assay_buffer_free(&devices);
     assay_folder_close(&staging.folder);
-    roster_free(&staging.roster);
+    model_list_free(&staging.model_list);
     return status;
 }
 
@@ -254,7 +257,7 @@ const struct command command_run = {
         "--plan models.plan -o out --slurm -- --gres=gpu:1 --time=2:00:00",
     .flags = (const enum flag[]){MODEL_FLAGS, FLAG_PLAN, FLAG_SLURM, FLAG_TASK, FLAG_END},
     .lists = (const enum flag[]){MODEL_LISTS, FLAG_END},
-    .least_operands = 0,
-    .most_operands = SIZE_MAX,
+    .least_positionals = 0,
+    .most_positionals = SIZE_MAX,
     .run = run,
 };

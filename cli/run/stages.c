@@ -54,34 +54,35 @@ static json_t *recalled_result(struct assay_error *failure, const struct staging
 
 static json_t *reported_result(struct assay_error *failure, const struct staging *run, size_t model)
 {
-    const struct member *member = &run->roster.members[model];
-    struct assay_error excuses[MAX_FILES];
+    const struct model_job *model_job = &run->model_list.model_jobs[model];
+    struct assay_error task_errors[MAX_FILES];
     json_t *result;
-    for (size_t i = 0; i < member->files; i++) {
-        json_t *record = recall(run, "make", member->first_file + i);
-        excuses[i] = assay_failure_in(record);
+    for (size_t i = 0; i < model_job->files; i++) {
+        json_t *record = recall(run, "make", model_job->first_file + i);
+        task_errors[i] = assay_failure_in(record);
         json_decref(record);
     }
-    if (run_model(&result, &member->args,
-                  (struct assay_run_job){.stage = ASSAY_REPORT, .excuses = excuses}, failure) == 0)
+    if (run_model(&result, &model_job->args,
+                  (struct assay_run_job){.stage = ASSAY_REPORT, .task_errors = task_errors},
+                  failure) == 0)
         failure->status = ASSAY_PASSED;
     return result;
 }
 
-static void add_model(json_t *summary, const struct member *member, const json_t *result,
+static void add_model(json_t *summary, const struct model_job *model_job, const json_t *result,
                       const struct assay_error *failure)
 {
     json_t *model = json_object(), *file;
     size_t index, files = 0;
     const char *last = "";
     json_array_foreach (json_object_get(result, "files"), index, file) {
-        assay_result_set_text(file, "model", member->args.operands[0]);
+        assay_result_set_text(file, "model", model_job->args.positionals[0]);
         json_array_append(json_object_get(summary, "files"), file);
         files += strcmp(last, text_of(file, "name")) != 0;
         last = text_of(file, "name");
     }
-    assay_result_set_text(model, "model", member->args.operands[0]);
-    assay_result_set_text(model, "folder", member->folder);
+    assay_result_set_text(model, "model", model_job->args.positionals[0]);
+    assay_result_set_text(model, "folder", model_job->folder);
     assay_result_set_count(model, "files", files);
     assay_result_set_count(model, "status", failure->status);
     json_array_append_new(json_object_get(summary, "models"), model);
@@ -91,14 +92,14 @@ static void add_model(json_t *summary, const struct member *member, const json_t
         json_array_extend(json_object_get(summary, "failures"),
                           json_object_get(result, "failures"));
     else if (failure->status)
-        assay_add_failure(summary, member->args.operands[0], failure);
+        assay_add_failure(summary, model_job->args.positionals[0], failure);
 }
 
 static int write_summary(const struct staging *run, const json_t *summary, struct assay_error *err)
 {
     struct assay_buffer local_paths = {0};
-    for (size_t i = 0; i < run->roster.count; i++)
-        list_local_paths(&local_paths, &run->roster.members[i].args);
+    for (size_t i = 0; i < run->model_list.count; i++)
+        list_local_paths(&local_paths, &run->model_list.model_jobs[i].args);
     json_t *public = assay_public_result(summary, run->folder.path, &local_paths);
     int status = assay_folder_write_report(&run->folder, "summary.json", public, err);
     if (status == 0)
@@ -112,13 +113,13 @@ static int summarize(const struct staging *run, bool whole, struct assay_error *
 {
     json_t *summary = assay_result_new("run", NULL);
     char title[48];
-    snprintf(title, sizeof title, "%zu model(s)", run->roster.count);
+    snprintf(title, sizeof title, "%zu model(s)", run->model_list.count);
     int status = assay_result_merge(
         summary, json_pack("{ss s[] s[] s[]}", "title", title, "models", "files", "failures"), err);
-    for (size_t i = 0; i < run->roster.count && status == 0; i++) {
+    for (size_t i = 0; i < run->model_list.count && status == 0; i++) {
         struct assay_error failure;
         json_t *result = (whole ? recalled_result : reported_result)(&failure, run, i);
-        add_model(summary, &run->roster.members[i], result, &failure);
+        add_model(summary, &run->model_list.model_jobs[i], result, &failure);
         json_decref(result);
     }
     /* A disk that is full must not cost the summary on stdout. */
@@ -132,7 +133,7 @@ static int summarize(const struct staging *run, bool whole, struct assay_error *
 
 int conclude(const struct staging *run, bool whole, struct assay_error *err)
 {
-    if (!run->roster.lone)
+    if (!run->model_list.lone)
         return summarize(run, whole, err);
     struct assay_error failure;
     json_t *result = reported_result(&failure, run, 0);
@@ -159,19 +160,20 @@ int do_task(const struct staging *run, struct assay_error *err)
         return assay_fail(err, "--task takes prepare:N, make:N, report:0 or model:N, not '%s'",
                           task);
     if (parse_count(&index, colon + 1, FLAG_TASK, 0,
-                    (job.stage == ASSAY_MAKE ? run->roster.files : run->roster.count) - 1,
+                    (job.stage == ASSAY_MAKE ? run->model_list.files : run->model_list.count) - 1,
                     err) != 0)
         return -1;
     if (job.stage == ASSAY_REPORT)
         return conclude(run, false, err);
 
-    const struct member *member = run->roster.members + (job.stage == ASSAY_MAKE ? 0 : index);
-    while (job.stage == ASSAY_MAKE && index >= member->first_file + member->files)
-        member++;
-    job.file = job.stage == ASSAY_MAKE ? index - member->first_file : 0;
+    const struct model_job *model_job =
+        run->model_list.model_jobs + (job.stage == ASSAY_MAKE ? 0 : index);
+    while (job.stage == ASSAY_MAKE && index >= model_job->first_file + model_job->files)
+        model_job++;
+    job.file = job.stage == ASSAY_MAKE ? index - model_job->first_file : 0;
     json_t *result;
     struct assay_error unsaved;
-    int status = run_model(&result, &member->args, job, err);
+    int status = run_model(&result, &model_job->args, job, err);
     if (store(run, names[job.stage], index, status == 0 ? &(struct assay_error){0} : err, result,
               &unsaved) != 0 &&
         status == 0) {

@@ -9,7 +9,7 @@
 /* Start from {0} but for `args`. */
 struct staging {
     const struct arguments *args;
-    struct roster roster;
+    struct model_list model_list;
     struct assay_folder folder;
 };
 

@@ -2,23 +2,24 @@
 #include "base/elementary.h"
 #include "engine/sublayers.h"
 
-static void settle(struct assay_shape *shape)
+static void settle(struct assay_hparams *hparams)
 {
-    const double gain =
-        shape->rope.factor > 1 ? 1 + shape->rope.log_multiplier * assay_log(shape->rope.factor) : 1;
-    shape->scales.attention *= gain * gain;
+    const double gain = hparams->rope.factor > 1
+                            ? 1 + hparams->rope.log_multiplier * assay_log(hparams->rope.factor)
+                            : 1;
+    hparams->scales.attention *= gain * gain;
 }
 
 static void layer(struct assay_step *step, struct assay_view x)
 {
-    const struct assay_view h = assay_latent_attention(step, assay_norm(step, ASSAY_ATTN_NORM, x));
+    const struct assay_view h = assay_mla(step, assay_norm(step, ASSAY_ATTN_NORM, x));
     assay_project_onto(step, x, ASSAY_ATTN_OUTPUT, h, 1);
     assay_feed_forward(step, x, assay_norm(step, ASSAY_FFN_NORM, x));
 }
 
 const struct assay_family assay_deepseek2 = {
     .name = "deepseek2",
-    .traits = ASSAY_LATENT_ATTENTION | ASSAY_OWN_EXPERT_WIDTH | ASSAY_STATED_GATING,
+    .traits = ASSAY_MLA | ASSAY_OWN_EXPERT_WIDTH | ASSAY_STATED_GATING,
     .has =
         {
             [ASSAY_ROUTER_BIAS].weight = ASSAY_MAYBE,

@@ -4,33 +4,34 @@
 
 #include "engine/sublayers.h"
 
-static void settle_gemma3(struct assay_shape *shape)
+static void settle_gemma3(struct assay_hparams *hparams)
 {
-    shape->scales.embedding = sqrt((double)shape->width);
-    if (shape->layers == 62) /* by which llama.cpp knows the 27B model */
-        shape->scales.attention = 1 / sqrt((double)shape->width / (double)shape->heads);
+    hparams->scales.embedding = sqrt((double)hparams->hidden_dim);
+    if (hparams->n_layers == 62) /* by which llama.cpp knows the 27B model */
+        hparams->scales.attention =
+            1 / sqrt((double)hparams->hidden_dim / (double)hparams->n_heads);
 }
 
-static void settle_gemma4(struct assay_shape *shape)
+static void settle_gemma4(struct assay_hparams *hparams)
 {
-    shape->scales.embedding = sqrt((double)shape->width);
-    shape->scales.attention = 1;
+    hparams->scales.embedding = sqrt((double)hparams->hidden_dim);
+    hparams->scales.attention = 1;
 }
 
 /* The layers' inputs are left sqrt(2) too large, and each layer makes up for that. */
 static void embed(struct assay_step *step, struct assay_view x)
 {
-    const struct assay_shape *shape = step->shape;
+    const struct assay_hparams *hparams = step->hparams;
     assay_plain_embed(step, x);
-    if (!shape->input_width)
+    if (!hparams->layer_input_dim)
         return;
-    const struct assay_view inputs = assay_inputs_in(step->stream, shape),
-                            h = assay_as_operand(step, "embedded", x);
+    const struct assay_view inputs = assay_inputs_in(step->stream, hparams),
+                            h = assay_as_matmul_input(step, "embedded", x);
     assay_norm_heads(
         step, inputs, ASSAY_INPUTS_NORM,
-        assay_project(step, ASSAY_INPUTS_PROJECTION, h, 1 / sqrtf((float)shape->width)));
-    assay_look_up(step, inputs, ASSAY_INPUTS_EMBD, step->tokens, sqrtf((float)shape->input_width),
-                  true);
+        assay_project(step, ASSAY_INPUTS_PROJECTION, h, 1 / sqrtf((float)hparams->hidden_dim)));
+    assay_look_up(step, inputs, ASSAY_INPUTS_EMBD, step->tokens,
+                  sqrtf((float)hparams->layer_input_dim), true);
 }
 
 static struct assay_view with_experts(struct assay_step *step, struct assay_view dense,
@@ -49,12 +50,12 @@ static struct assay_view with_experts(struct assay_step *step, struct assay_view
 
 static void add_input(struct assay_step *step, struct assay_view x)
 {
-    const size_t width = step->shape->input_width,
+    const size_t width = step->hparams->layer_input_dim,
                  first = (size_t)step->weights->stage->layer * width;
     struct assay_view h =
-        assay_project(step, ASSAY_INPUT_GATE, assay_as_operand(step, "stream", x), 1);
+        assay_project(step, ASSAY_INPUT_GATE, assay_as_matmul_input(step, "stream", x), 1);
     h = assay_activate(step, "layer_input", ASSAY_GELU, h,
-                       assay_view_cols(assay_inputs_in(step->stream, step->shape), first, width));
+                       assay_view_cols(assay_inputs_in(step->stream, step->hparams), first, width));
     assay_norm_into(step, x, ASSAY_POST_INPUT_NORM,
                     assay_project(step, ASSAY_INPUT_OUTPUT, h, sqrtf(0.5f)), true);
 }
@@ -69,9 +70,9 @@ static void layer(struct assay_step *step, struct assay_view x)
                     (struct assay_routing){0});
     h = assay_project(step, ASSAY_FFN_DOWN, h, 1);
     assay_norm_into(step, x, ASSAY_POST_FFN_NORM,
-                    step->shape->experts ? with_experts(step, h, x) : h, true);
+                    step->hparams->n_experts ? with_experts(step, h, x) : h, true);
 
-    if (step->shape->input_width)
+    if (step->hparams->layer_input_dim)
         add_input(step, x);
     if (step->weights->layer_scale != 1)
         assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,

@@ -6,7 +6,7 @@
 void assay_plain_layer(struct assay_step *step, struct assay_view x)
 {
     const struct assay_view h = assay_self_attention(step, assay_norm(step, ASSAY_ATTN_NORM, x));
-    assay_project_onto(step, x, ASSAY_ATTN_OUTPUT, h, (float)step->shape->scales.residual);
+    assay_project_onto(step, x, ASSAY_ATTN_OUTPUT, h, (float)step->hparams->scales.residual);
     assay_feed_forward(step, x, assay_norm(step, ASSAY_FFN_NORM, x));
 }
 

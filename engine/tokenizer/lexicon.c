@@ -30,13 +30,13 @@ int assay_lexicon_make(struct assay_lexicon *lexicon, const struct assay_keys *k
     return status;
 }
 
-bool assay_lexicon_is_sound(const struct assay_lexicon *lexicon)
+bool assay_lexicon_is_valid(const struct assay_lexicon *lexicon)
 {
     const uint32_t *offsets = (const uint32_t *)lexicon->bytes.data;
-    bool sound = lexicon->bytes.size / sizeof *offsets > lexicon->count;
-    for (size_t id = 0; sound && id < lexicon->count; id++)
-        sound = offsets[id] <= offsets[id + 1] && offsets[id + 1] <= lexicon->bytes.size;
-    return sound;
+    bool valid = lexicon->bytes.size / sizeof *offsets > lexicon->count;
+    for (size_t id = 0; valid && id < lexicon->count; id++)
+        valid = offsets[id] <= offsets[id + 1] && offsets[id + 1] <= lexicon->bytes.size;
+    return valid;
 }
 
 struct assay_string assay_lexicon_text(const struct assay_lexicon *lexicon, int32_t id)

@@ -15,7 +15,7 @@ int assay_lexicon_make(struct assay_lexicon *lexicon, const struct assay_keys *k
                        struct assay_error *err);
 
 /* For one that was read from a file. */
-bool assay_lexicon_is_sound(const struct assay_lexicon *lexicon);
+bool assay_lexicon_is_valid(const struct assay_lexicon *lexicon);
 
 struct assay_string assay_lexicon_text(const struct assay_lexicon *lexicon, int32_t id);
 

@@ -199,20 +199,20 @@ static int audit_routing(struct assay_audit *audit, const struct assay_snapshot 
             compare_number(audit, pick / all.used, pick % all.used, all.expert[pick],
                            expected->expert[i], 0);
     }
-    bool sound = true;
+    bool valid = true;
     for (size_t pick = 0; pick < all.picks; pick++)
-        sound &= (uint32_t)all.expert[pick] < all.experts;
+        valid &= (uint32_t)all.expert[pick] < all.experts;
     all.order = assay_alloc(all.picks + all.experts + 1, sizeof(int32_t), err);
     if (!all.order)
         return -1;
     all.starts = all.order + all.picks;
-    if (sound)
+    if (valid)
         assay_group_picks(&all);
-    sound &= memcmp(all.order, snapshot->pieces[ASSAY_PIECE_ORDER].after.data,
+    valid &= memcmp(all.order, snapshot->pieces[ASSAY_PIECE_ORDER].after.data,
                     all.picks * sizeof(int32_t)) == 0 &&
              memcmp(all.starts, snapshot->pieces[ASSAY_PIECE_STARTS].after.data,
                     (all.experts + 1) * sizeof(int32_t)) == 0;
-    compare_number(audit, snapshot->window.first, 0, sound, true, 0);
+    compare_number(audit, snapshot->window.first, 0, valid, true, 0);
     free(all.order);
     return 0;
 }

@@ -8,7 +8,7 @@ static const double fp32_slack = 2e-5;
 static const double addition_slack = 2e-6;
 /* Tensor cores cut their sums short rather than rounding them, so the error grows with each term:
  */
-static const double product_slack = 5e-5, slack_per_term = 1.5e-8;
+static const double matmul_slack = 5e-5, slack_per_term = 1.5e-8;
 /* The weights of attention rounded to fp16, and the least step that they then have: */
 static const double fp16_slack = 6e-4, fp16_least = 0x1p-25;
 /* A score's own error, against the lengths of its query and key: */
@@ -65,7 +65,7 @@ static double largest_state(const struct assay_snapshot *snapshot, const struct 
         const struct assay_view own =
             assay_view_rows(before, (size_t)span->cache_row / op->attention.context, 1);
         largest =
-            fmax(largest, longest_head(&own, op->attention.head_size * op->attention.head_size));
+            fmax(largest, longest_head(&own, op->attention.head_dim * op->attention.head_dim));
     }
     return largest;
 }
@@ -78,26 +78,26 @@ struct assay_bounds assay_bounds_of(const struct assay_snapshot *snapshot,
         .snapshot = snapshot, .reference = reference, .segment = op->out.cols};
     if (op->kind == ASSAY_OP_HEADS)
         bounds.segment = op->heads.size;
-    if (assay_products_in(op))
+    if (assay_matmul_count(op))
         bounds.weight_size = weight_size(&op->weight);
     if (op->kind == ASSAY_OP_GATED)
         bounds.other_size = op->other.data ? weight_size(&op->other) : bounds.weight_size;
     if (op->kind == ASSAY_OP_ATTENTION) {
         bounds.segment = assay_value_size(op);
-        bounds.longest_key = longest_head(&op->other, op->attention.head_size);
+        bounds.longest_key = longest_head(&op->other, op->attention.head_dim);
         bounds.longest_value = longest_head(&op->third, bounds.segment);
     }
     if (op->kind == ASSAY_OP_DELTA) {
         const struct assay_view values =
             assay_view_cols(op->in, op->in.cols - op->out.cols, op->out.cols);
-        bounds.segment = op->attention.head_size;
+        bounds.segment = op->attention.head_dim;
         bounds.longest_value = longest_head(&values, bounds.segment) + largest_state(snapshot, op);
     }
     return bounds;
 }
 
 /* The sum may cancel, so it is judged by the size that it would have if it did not. */
-static double product_bound(const struct assay_bounds *bounds, size_t row, const float *before)
+static double matmul_bound(const struct assay_bounds *bounds, size_t row, const float *before)
 {
     const struct assay_op *op = &bounds->reference->op;
     const float *y = assay_view_row(&op->out, row);
@@ -108,11 +108,11 @@ static double product_bound(const struct assay_bounds *bounds, size_t row, const
     }
     double typical = row_length(&op->in, row * op->in.rows / op->out.rows) * bounds->weight_size *
                      sqrt((double)op->out.cols);
-    return (product_slack + slack_per_term * (double)op->in.cols) *
+    return (matmul_slack + slack_per_term * (double)op->in.cols) *
            fmax(sqrt(added), scale * (typical + row_length(&op->bias, 0)));
 }
 
-/* Each factor has a product's error. No activation is larger than its argument, or steeper than
+/* Each factor has a matmul's error. No activation is larger than its argument, or steeper than
  * 1.13. */
 static double gated_bound(const struct assay_bounds *bounds, size_t row)
 {
@@ -126,14 +126,14 @@ static double gated_bound(const struct assay_bounds *bounds, size_t row)
                        g * fmax(u, input * bounds->other_size);
         squares += isfinite(error) ? error * error : 0;
     }
-    return (product_slack + slack_per_term * (double)op->in.cols) * sqrt(squares) +
+    return (matmul_slack + slack_per_term * (double)op->in.cols) * sqrt(squares) +
            fp32_slack * row_length(&op->out, row);
 }
 
 static double attention_bound(const struct assay_bounds *bounds, size_t row, size_t col)
 {
     const struct assay_op *op = &bounds->reference->op;
-    size_t size = op->attention.head_size;
+    size_t size = op->attention.head_dim;
     double query = assay_length(
         (const float *)assay_view_row(&op->in, row) + col / bounds->segment * size, size);
     double terms = assay_length(
@@ -164,7 +164,7 @@ double assay_bound(const struct assay_bounds *bounds, size_t row, size_t col)
     if (op->kind == ASSAY_OP_DECODE)
         return 0;
     if (op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS)
-        return bound + product_bound(bounds, row, before);
+        return bound + matmul_bound(bounds, row, before);
     if (op->kind == ASSAY_OP_GATED)
         return gated_bound(bounds, row);
     if (op->kind == ASSAY_OP_ATTENTION)

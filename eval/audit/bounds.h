@@ -9,7 +9,7 @@ struct assay_bounds {
     const struct assay_snapshot *snapshot;
     const struct assay_reference *reference;
     size_t segment;                    /* values that are judged together: a head, or a row */
-    double weight_size, other_size;    /* of a product: the root mean square */
+    double weight_size, other_size;    /* of a matmul: the root mean square */
     double longest_key, longest_value; /* of attention; of DELTA, with its state */
 };
 

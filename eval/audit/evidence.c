@@ -65,12 +65,12 @@ static const char *unpack(struct assay_snapshot *snapshot, const struct assay_bu
         return "it has an unknown type";
     for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
         assay_op_point(&snapshot->op, id, header.pieces >> id & 1 ? snapshot : NULL);
-    if (!assay_sizes_are_sound(snapshot))
+    if (!assay_sizes_are_valid(snapshot))
         return "its sizes do not fit together";
 
     for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++) {
         struct assay_buffer *held = &snapshot->pieces[id].before;
-        if (id == ASSAY_PIECE_OUT && !assay_indices_are_sound(snapshot))
+        if (id == ASSAY_PIECE_OUT && !assay_indices_are_valid(snapshot))
             return "its indices point outside its matrices";
         if (assay_snapshot_piece_bytes(snapshot, id) > content->size - at)
             return "it ends early";

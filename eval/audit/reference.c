@@ -134,7 +134,7 @@ static void build(struct building *job)
         op->out = widened(job, op->out, false);
     else if (op->out.data)
         op->out = blank(job, snapshot->window.count, op->out.cols);
-    if (op->in.operand && op->kind != ASSAY_OP_DIGEST)
+    if (op->in.matmul_input && op->kind != ASSAY_OP_DIGEST)
         op->in = widened(job, op->in, false);
     narrow_indices(job, op);
     if (op->attention.spans)
@@ -180,6 +180,6 @@ int assay_reference_run(struct assay_reference *reference, const struct assay_sn
     if (!job.failed && reference->op.kind == ASSAY_OP_ATTENTION)
         measure_terms(&job, cpu);
     if (!job.failed && reference->op.kind == ASSAY_OP_GATED && !cpu->failed)
-        reference->magnitude = widened(&job, assay_gated_products(cpu, &reference->op), false);
+        reference->magnitude = widened(&job, assay_gated_matmuls(cpu, &reference->op), false);
     return job.failed ? assay_fail_machine(err, "out of memory") : cpu->finish(cpu, err);
 }

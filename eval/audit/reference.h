@@ -5,11 +5,11 @@
 #include "eval/audit/snapshot.h"
 
 struct assay_reference {
-    /* The window as an operation of its own. Its operands and caches are F32, and so is `out`,
+    /* The window as an operation of its own. Its matmul inputs and caches are F32, and so is `out`,
      * which is not rounded. */
     struct assay_op op;
     /* For ATTENTION, the result if every value were positive: the size of the terms of its sums.
-     * For GATED, the rows of the first product and then those of the second. */
+     * For GATED, the rows of the first matmul and then those of the second. */
     struct assay_view magnitude;
     struct assay_buffer owned; /* pointers */
 };

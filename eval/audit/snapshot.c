@@ -136,11 +136,11 @@ void assay_snapshot_focus(struct assay_snapshot *snapshot, size_t row, size_t co
     const bool fused = op->kind == ASSAY_OP_GATED && !op->other.data;
     if (assay_recurs(op)) /* whose every row follows from those before it */
         return;
-    if (op->routing.experts && assay_products_in(op))
+    if (op->routing.experts && assay_matmul_count(op))
         first_col +=
             (size_t)((const int32_t *)snapshot->pieces[ASSAY_PIECE_PICKS].before.data)[row] *
             (op->weight.rows / op->routing.experts);
-    if (assay_products_in(op))
+    if (assay_matmul_count(op))
         keep_rows(snapshot, ASSAY_PIECE_WEIGHT, first_col,
                   first_col + (fused ? op->out.cols : 0) + COLS);
     for (enum assay_piece_id id = ASSAY_PIECE_OUT; id <= ASSAY_PIECE_OTHER; id++) {

@@ -52,7 +52,7 @@ static bool is_f32(const struct assay_view *view, size_t rows, size_t cols)
                            view->cols == cols);
 }
 
-static bool is_operand(const struct assay_view *view)
+static bool is_matmul_input(const struct assay_view *view)
 {
     return !view->stored && (view->type->id == ASSAY_F32 || view->type->id == ASSAY_F16);
 }
@@ -62,10 +62,10 @@ static bool is_head(size_t size, size_t cols)
     return size >= 8 && size <= ASSAY_MAX_KEY && size % 8 == 0 && cols % size == 0;
 }
 
-static bool is_cache(const struct assay_view *view, size_t head_size)
+static bool is_cache(const struct assay_view *view, size_t head_dim)
 {
-    return view->type->round && !view->stored && is_head(head_size, view->cols) &&
-           head_size % view->type->block_weights == 0;
+    return view->type->round && !view->stored && is_head(head_dim, view->cols) &&
+           head_dim % view->type->block_weights == 0;
 }
 
 static bool heads_fit(const struct assay_op *op)
@@ -73,14 +73,14 @@ static bool heads_fit(const struct assay_op *op)
     const struct assay_heads_settings *heads = &op->heads;
     const struct assay_view *angles = &heads->angles;
     size_t n = heads->hadamard;
-    return is_operand(&op->in) && is_cache(&op->out, heads->size) &&
-           heads->size <= ASSAY_MAX_HEAD && heads->unturned % 8 == 0 &&
-           heads->unturned < heads->size && op->in.cols == op->out.cols &&
+    return is_matmul_input(&op->in) && is_cache(&op->out, heads->size) &&
+           heads->size <= ASSAY_MAX_HEAD && heads->nope_dims % 8 == 0 &&
+           heads->nope_dims < heads->size && op->in.cols == op->out.cols &&
            (op->slots || op->in.rows == op->out.rows) && is_f32(&op->weight, 1, heads->size) &&
            ((n == 0 && !heads->signs) || (n >= 8 && !(n & (n - 1)) && heads->size % n == 0)) &&
            (!angles->data ||
             (op->indices && op->in.type->id == ASSAY_F32 && angles->type->id == ASSAY_F32 &&
-             angles->cols % 2 == 0 && angles->cols <= heads->size - heads->unturned));
+             angles->cols % 2 == 0 && angles->cols <= heads->size - heads->nope_dims));
 }
 
 static bool is_recent(const struct assay_view *view, const struct assay_view *cache, size_t tail)
@@ -94,7 +94,7 @@ static bool rounding_fits(const struct assay_op *op)
 {
     enum assay_rounding to = op->rounding;
     bool in_runs = to == ASSAY_IN_32S || to == ASSAY_IN_64S || to == ASSAY_IN_256S;
-    return is_operand(&op->in) && op->in.operand && op->out.type == op->in.type &&
+    return is_matmul_input(&op->in) && op->in.matmul_input && op->out.type == op->in.type &&
            !op->out.stored && op->out.rows == op->in.rows && op->out.cols == op->in.cols &&
            !op->out.row_scale == !op->in.row_scale &&
            (in_runs ? op->in.cols % to == 0 : to == ASSAY_TO_F16 || to == ASSAY_TO_BF16);
@@ -103,24 +103,25 @@ static bool rounding_fits(const struct assay_op *op)
 static bool attention_fits(const struct assay_op *op)
 {
     const struct assay_attention_settings *settings = &op->attention;
-    if (!is_cache(&op->other, settings->head_size) || op->in.cols % op->other.cols)
+    if (!is_cache(&op->other, settings->head_dim) || op->in.cols % op->other.cols)
         return false;
     size_t value_size = assay_value_size(op);
-    return is_operand(&op->in) && op->in.operand && op->out.type == op->in.type &&
+    return is_matmul_input(&op->in) && op->in.matmul_input && op->out.type == op->in.type &&
            !op->out.stored && op->out.rows == op->in.rows && is_cache(&op->third, value_size) &&
-           value_size <= assay_min(settings->head_size, ASSAY_MAX_HEAD) &&
-           is_f32(&op->sinks, 1, op->in.cols / settings->head_size) &&
-           op->out.cols == op->in.cols / settings->head_size * value_size &&
-           op->third.cols == op->other.cols / settings->head_size * value_size &&
+           value_size <= assay_min(settings->head_dim, ASSAY_MAX_HEAD) &&
+           is_f32(&op->sinks, 1, op->in.cols / settings->head_dim) &&
+           op->out.cols == op->in.cols / settings->head_dim * value_size &&
+           op->third.cols == op->other.cols / settings->head_dim * value_size &&
            op->third.rows == op->other.rows && is_recent(&op->weight, &op->other, settings->tail) &&
            is_recent(&op->bias, &op->third, settings->tail) && is_count(settings->span_count) &&
            settings->most_rows <= op->in.rows && settings->most_keys <= op->other.rows;
 }
 
-static bool product_fits(const struct assay_op *op, size_t matrices)
+static bool matmul_fits(const struct assay_op *op, size_t matrices)
 {
-    return is_operand(&op->in) && op->in.operand && is_f32(&op->out, op->out.rows, op->out.cols) &&
-           op->weight.cols == op->in.cols && op->weight.rows == matrices * op->out.cols &&
+    return is_matmul_input(&op->in) && op->in.matmul_input &&
+           is_f32(&op->out, op->out.rows, op->out.cols) && op->weight.cols == op->in.cols &&
+           op->weight.rows == matrices * op->out.cols &&
            (op->weight.stored || op->weight.type == op->in.type) &&
            is_f32(&op->bias, 1, op->out.cols);
 }
@@ -133,7 +134,7 @@ static bool is_gating(const struct assay_op *op, const struct assay_view *matrix
 
 static bool gated_fits(const struct assay_op *op, size_t matrices)
 {
-    return is_operand(&op->in) && op->in.operand && op->out.type == op->in.type &&
+    return is_matmul_input(&op->in) && op->in.matmul_input && op->out.type == op->in.type &&
            !op->out.stored && op->activation <= ASSAY_IDENTITY &&
            (op->other.data
                 ? is_gating(op, &op->weight, matrices) && is_gating(op, &op->other, matrices)
@@ -161,7 +162,7 @@ static bool routed_op_fits(const struct assay_op *op, struct assay_range window)
     if (op->kind == ASSAY_OP_COMBINE)
         return is_f32(&op->in, routing->picks, op->out.cols) &&
                is_f32(&op->out, tokens, op->out.cols) && op->out.cols % 4 == 0;
-    return (op->kind == ASSAY_OP_GATED ? gated_fits : product_fits)(op, routing->experts) &&
+    return (op->kind == ASSAY_OP_GATED ? gated_fits : matmul_fits)(op, routing->experts) &&
            op->out.rows == routing->picks &&
            (op->in.rows == tokens || op->in.rows == routing->picks) && op->in.cols % 8 == 0 &&
            window.first % routing->used == 0 && window.count % routing->used == 0;
@@ -170,7 +171,7 @@ static bool routed_op_fits(const struct assay_op *op, struct assay_range window)
 static bool recurrence_fits(const struct assay_op *op)
 {
     const struct assay_attention_settings *settings = &op->attention;
-    const size_t rows = op->out.rows, cols = op->out.cols, size = settings->head_size;
+    const size_t rows = op->out.rows, cols = op->out.cols, size = settings->head_dim;
     if (!is_f32(&op->out, rows, cols) || !is_f32(&op->in, rows, op->in.cols) ||
         !is_count(settings->span_count) || settings->most_rows > rows ||
         (op->state.data && !is_count(settings->context)))
@@ -190,17 +191,17 @@ static bool op_fits(const struct assay_op *op, struct assay_range window)
     size_t rows = op->out.rows, cols = op->out.cols;
     switch (op->kind) {
     case ASSAY_OP_DECODE:
-        return is_operand(&op->out) && op->in.rows == rows && op->in.cols == cols;
+        return is_matmul_input(&op->out) && op->in.rows == rows && op->in.cols == cols;
     case ASSAY_OP_GATHER:
         return is_f32(&op->out, op->indices ? rows : op->in.rows, op->in.cols);
     case ASSAY_OP_NORM:
     case ASSAY_OP_ACTIVATE:
-        return is_operand(&op->out) && (!op->accumulate || op->out.type->id == ASSAY_F32) &&
+        return is_matmul_input(&op->out) && (!op->accumulate || op->out.type->id == ASSAY_F32) &&
                (unsigned)op->activation <= ASSAY_CLAMPED && is_f32(&op->in, rows, cols) &&
                is_f32(&op->other, rows, cols) && is_f32(&op->weight, 1, cols) &&
                is_f32(&op->bias, 1, cols);
     case ASSAY_OP_MATMUL:
-        return product_fits(op, 1) && op->in.rows == rows;
+        return matmul_fits(op, 1) && op->in.rows == rows;
     case ASSAY_OP_GATED:
         return op->routing.expert ? routed_op_fits(op, window)
                                   : gated_fits(op, 1) && op->in.rows == rows && !op->routing.picks;
@@ -221,16 +222,16 @@ static bool op_fits(const struct assay_op *op, struct assay_range window)
     }
 }
 
-bool assay_sizes_are_sound(const struct assay_snapshot *snapshot)
+bool assay_sizes_are_valid(const struct assay_snapshot *snapshot)
 {
     const struct assay_op *op = &snapshot->op;
-    bool sound = (unsigned)op->kind < ASSAY_COUNT(pieces_of) && pieces_of[op->kind].needed &&
+    bool valid = (unsigned)op->kind < ASSAY_COUNT(pieces_of) && pieces_of[op->kind].needed &&
                  op->origin.count <= INT32_MAX && (op->routing.expert || !op->routing.experts);
-    sound &= !op->accumulate || op->kind == ASSAY_OP_GATHER || op->kind == ASSAY_OP_MATMUL ||
+    valid &= !op->accumulate || op->kind == ASSAY_OP_GATHER || op->kind == ASSAY_OP_MATMUL ||
              op->kind == ASSAY_OP_NORM || op->kind == ASSAY_OP_COMBINE;
     for (enum assay_piece_id id = ASSAY_PIECE_OUT; assay_is_view(id); id++)
-        sound &= is_view(assay_op_view(op, id));
-    if (!sound)
+        valid &= is_view(assay_op_view(op, id));
+    if (!valid)
         return false;
     unsigned present = 0, needed = pieces_of[op->kind].needed | PIECE(IN);
     for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
@@ -262,7 +263,7 @@ static bool has_past(const struct assay_op *op, const struct assay_span *span)
 }
 
 /* They must cover the rows in order, and none may cross an end of the window. */
-static bool spans_are_sound(const struct assay_snapshot *snapshot)
+static bool spans_are_valid(const struct assay_snapshot *snapshot)
 {
     const struct assay_op *op = &snapshot->op;
     const struct assay_span *span =
@@ -292,7 +293,7 @@ static bool starts_rise(const struct assay_snapshot *snapshot)
     return all_below(list, snapshot->op.routing.picks + 1);
 }
 
-bool assay_indices_are_sound(const struct assay_snapshot *snapshot)
+bool assay_indices_are_valid(const struct assay_snapshot *snapshot)
 {
     const struct assay_op *op = &snapshot->op;
     size_t choices = op->kind == ASSAY_OP_GATHER  ? op->in.rows
@@ -303,5 +304,5 @@ bool assay_indices_are_sound(const struct assay_snapshot *snapshot)
            all_below(&snapshot->pieces[ASSAY_PIECE_SLOTS].before, op->out.rows) &&
            all_below(&snapshot->pieces[ASSAY_PIECE_PICKS].before, op->routing.experts) &&
            all_below(&snapshot->pieces[ASSAY_PIECE_ORDER].before, op->routing.picks) &&
-           starts_rise(snapshot) && (!op->attention.spans || spans_are_sound(snapshot));
+           starts_rise(snapshot) && (!op->attention.spans || spans_are_valid(snapshot));
 }

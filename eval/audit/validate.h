@@ -6,9 +6,9 @@
 #include "eval/audit/snapshot.h"
 
 /* Of the operation and the window. */
-bool assay_sizes_are_sound(const struct assay_snapshot *snapshot);
+bool assay_sizes_are_valid(const struct assay_snapshot *snapshot);
 
 /* Of the small pieces, once those are filled and the sizes are known to be sound. */
-bool assay_indices_are_sound(const struct assay_snapshot *snapshot);
+bool assay_indices_are_valid(const struct assay_snapshot *snapshot);
 
 #endif

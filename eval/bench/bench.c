@@ -37,7 +37,7 @@ static int evaluate(void *context, struct assay_error *err)
     struct assay_entry entry = {
         .model = bench->model,
         .kv = bench->kv,
-        .paths = {.off = bench->paths.off, .activations = bench->paths.activations}};
+        .exec = {.off = bench->exec.off, .activations = bench->exec.activations}};
     int status = assay_measure(&entry, 1, &chunks, bench->backend, err);
     assay_entry_free(&entry);
     return status;
@@ -61,9 +61,9 @@ static int feed(void *context, struct assay_error *err)
     return 0;
 }
 
-/* Times `work`, with the library's limit by turns if it is `bound_by_products`, and profiles it. */
+/* Times `work`, with the library's limit by turns if it is `bound_by_matmuls`, and profiles it. */
 static int measure_part(json_t *part, struct running *run, assay_workload *work, size_t tokens,
-                        bool bound_by_products, struct assay_error *err)
+                        bool bound_by_matmuls, struct assay_error *err)
 {
     const struct assay_bench *bench = run->bench;
     const char *library = NULL;
@@ -73,8 +73,8 @@ static int measure_part(json_t *part, struct running *run, assay_workload *work,
             0)
             return -1;
         run->seconds[i] = (float)(assay_now() - started);
-        if (bound_by_products && (i == 0 || library) &&
-            assay_product_limit(&limit, &library, &run->calls, bench->backend, err) != 0)
+        if (bound_by_matmuls && (i == 0 || library) &&
+            assay_matmul_limit(&limit, &library, &run->calls, bench->backend, err) != 0)
             return -1;
         run->limits[i] = (float)limit;
     }
@@ -118,13 +118,13 @@ static int bench_decoder(json_t *result, struct running *run, size_t context,
                          struct assay_error *err)
 {
     const struct assay_bench *bench = run->bench;
-    const size_t ubatch = bench->paths.ubatch ? bench->paths.ubatch : UBATCH;
+    const size_t ubatch = bench->exec.ubatch ? bench->exec.ubatch : UBATCH;
     struct assay_decoder_plan plan = {.kv = bench->kv,
                                       .context = context,
                                       .sequences = 1,
-                                      .off = bench->paths.off,
+                                      .off = bench->exec.off,
                                       .with_head = true,
-                                      .activations = bench->paths.activations};
+                                      .activations = bench->exec.activations};
     double bandwidth = 0;
     if (assay_pass_check(bench->model, bench->kv, context, err) != 0 ||
         (bench->decode && assay_copy_bandwidth(&bandwidth, bench->backend, err) != 0))
@@ -159,7 +159,7 @@ int assay_bench_run(json_t *result, const struct assay_bench *bench, struct assa
     int status = run.tokens && run.seconds && run.limits ? 0 : -1;
     uint64_t state = 1;
     for (size_t i = 0; i < count && status == 0; i++)
-        run.tokens[i] = (int32_t)(assay_random(&state) % bench->model->shape.vocabulary);
+        run.tokens[i] = (int32_t)(assay_random(&state) % bench->model->hparams.vocab_size);
     if (status == 0)
         status = assay_result_merge(
             result, json_pack("{sn sn sn}", "evaluation", "prefill", "decode"), err);

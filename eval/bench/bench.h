@@ -10,7 +10,7 @@ struct assay_bench {
     const struct assay_model *model;
     struct assay_backend *backend;
     struct assay_kv kv;
-    struct assay_paths paths;
+    struct assay_exec_options exec;
     size_t chunks, context;        /* of the evaluation */
     size_t prefill, decode, depth; /* tokens; both parts start with `depth` in the cache */
     size_t repeat;                 /* each time is the median of this many */

@@ -16,7 +16,7 @@ enum {
 static int fill_with_noise(struct assay_area *area, struct assay_backend *backend, size_t bytes,
                            float spread, struct assay_error *err)
 {
-    const struct assay_type *type = backend->operand_type;
+    const struct assay_type *type = backend->matmul_input_type;
     const size_t step = assay_row_bytes(type, NOISE_VALUES);
     float *values = assay_alloc(2 * (size_t)NOISE_VALUES, sizeof *values, err);
     if (!values)
@@ -34,8 +34,8 @@ static int fill_with_noise(struct assay_area *area, struct assay_backend *backen
 }
 
 /* `memory` is the result's, the input's and the weight's. */
-static struct assay_op product_of(const struct assay_call *call, const struct assay_type *type,
-                                  const struct assay_area memory[3])
+static struct assay_op matmul_of(const struct assay_call *call, const struct assay_type *type,
+                                 const struct assay_area memory[3])
 {
     struct assay_op op = {.kind = ASSAY_OP_MATMUL,
                           .out = assay_view_of(type, call->rows, call->outputs),
@@ -48,14 +48,14 @@ static struct assay_op product_of(const struct assay_call *call, const struct as
     return op;
 }
 
-static int run_products(const char **library, const struct assay_call *calls, size_t count,
-                        const struct assay_area memory[3], struct assay_backend *backend,
-                        struct assay_error *err)
+static int run_matmuls(const char **library, const struct assay_call *calls, size_t count,
+                       const struct assay_area memory[3], struct assay_backend *backend,
+                       struct assay_error *err)
 {
     for (const struct assay_call *call = calls; call < calls + count; call++) {
-        struct assay_op op = product_of(call, backend->operand_type, memory);
-        for (size_t i = 0; i < call->products; i++)
-            if (!(*library = backend->library_product(backend, &op, err))) {
+        struct assay_op op = matmul_of(call, backend->matmul_input_type, memory);
+        for (size_t i = 0; i < call->matmuls; i++)
+            if (!(*library = backend->library_matmul(backend, &op, err))) {
                 assay_note("the limit was not measured: %s", err->message);
                 return 0;
             }
@@ -63,8 +63,8 @@ static int run_products(const char **library, const struct assay_call *calls, si
     return backend->finish(backend, err);
 }
 
-int assay_product_limit(double *seconds, const char **library, const struct assay_buffer *calls,
-                        struct assay_backend *backend, struct assay_error *err)
+int assay_matmul_limit(double *seconds, const char **library, const struct assay_buffer *calls,
+                       struct assay_backend *backend, struct assay_error *err)
 {
     const struct assay_call *list = (const struct assay_call *)calls->data;
     const size_t count = calls->size / sizeof *list;
@@ -73,9 +73,9 @@ int assay_product_limit(double *seconds, const char **library, const struct assa
     *library = NULL;
     *seconds = NAN;
     for (size_t i = 0; i < count; i++) {
-        if (!list[i].products)
+        if (!list[i].matmuls)
             continue;
-        const struct assay_op op = product_of(&list[i], backend->operand_type, memory);
+        const struct assay_op op = matmul_of(&list[i], backend->matmul_input_type, memory);
         bytes[0] = assay_max(bytes[0], op.out.rows * op.out.stride);
         bytes[1] = assay_max(bytes[1], op.in.rows * op.in.stride);
         bytes[2] = assay_max(bytes[2], op.weight.rows * op.weight.stride);
@@ -84,11 +84,11 @@ int assay_product_limit(double *seconds, const char **library, const struct assa
     int status = 0;
     for (size_t i = 0; i < 3 && status == 0; i++)
         status = fill_with_noise(&memory[i], backend, bytes[i], i == 2 ? 0.02f : 1, err);
-    if (status == 0 && backend->library_product) /* which starts the library */
-        status = run_products(library, list + first, first < count, memory, backend, err);
+    if (status == 0 && backend->library_matmul) /* which starts the library */
+        status = run_matmuls(library, list + first, first < count, memory, backend, err);
     if (status == 0 && *library) {
         double started = assay_now();
-        status = run_products(library, list, count, memory, backend, err);
+        status = run_matmuls(library, list, count, memory, backend, err);
         *seconds = assay_now() - started;
     }
     for (size_t i = 0; i < 3; i++)

@@ -4,10 +4,10 @@
 
 #include "eval/bench/profile.h"
 
-/* The time that the vendor's library takes for the products among `calls` alone, in their order and
+/* The time that the vendor's library takes for the matmuls among `calls` alone, in their order and
  * on random values. If the library is missing, that is NaN and `*library` is NULL. */
-int assay_product_limit(double *seconds, const char **library, const struct assay_buffer *calls,
-                        struct assay_backend *backend, struct assay_error *err);
+int assay_matmul_limit(double *seconds, const char **library, const struct assay_buffer *calls,
+                       struct assay_backend *backend, struct assay_error *err);
 
 /* Bytes read and written in a second, by a large copy in the back end's memory. */
 int assay_copy_bandwidth(double *bandwidth, struct assay_backend *backend, struct assay_error *err);

@@ -7,7 +7,7 @@ static void note_call(void *calls, struct assay_backend *backend, const struct a
     (void)backend;
     struct assay_call call = {.kernel = op->kernel,
                               .name = op->kind == ASSAY_OP_DECODE ? "" : op->name,
-                              .products = assay_products_in(op),
+                              .matmuls = assay_matmul_count(op),
                               .rows = op->out.rows,
                               .outputs = op->out.cols,
                               .inputs = op->in.cols};
@@ -62,7 +62,7 @@ static int summarize(json_t *result, struct tally *tallies, const struct assay_c
                      const uint64_t *times, size_t count, struct assay_error *err)
 {
     size_t kinds = 0;
-    double products = 0;
+    double matmuls = 0;
     for (size_t i = 0; i < count; i++) {
         struct tally *tally = tallies;
         while (tally->first && (tally->first->kernel != calls[i].kernel ||
@@ -71,12 +71,12 @@ static int summarize(json_t *result, struct tally *tallies, const struct assay_c
         double seconds = (double)(times[2 * i + 1] - times[2 * i]) * 1e-9;
         kinds += !tally->first;
         *tally = (struct tally){&calls[i], tally->calls + 1, tally->seconds + seconds};
-        products += calls[i].products ? seconds : 0;
+        matmuls += calls[i].matmuls ? seconds : 0;
     }
     qsort(tallies, kinds, sizeof *tallies, slowest_first);
     json_t *operations = json_array();
     int status = json_object_set_new(result, "operations", operations) |
-                 json_object_set_new(result, "product_seconds", json_real(products));
+                 json_object_set_new(result, "product_seconds", json_real(matmuls));
     for (const struct tally *t = tallies; t < tallies + kinds && status == 0; t++)
         status = json_array_append_new(
             operations, json_pack("{ss ss ss sI sf}", "op", assay_op_names[t->first->kernel->kind],

@@ -11,7 +11,7 @@ typedef int assay_workload(void *context, struct assay_error *err);
 struct assay_call {
     const struct assay_kernel_entry *kernel;
     const char *name; /* of the weight or the step; empty for DECODE */
-    size_t products;
+    size_t matmuls;
     size_t rows, outputs, inputs; /* of each, with a row for each pick of an expert */
 };
 
@@ -20,7 +20,7 @@ int assay_list_calls(struct assay_buffer *calls, struct assay_backend *backend,
                      assay_workload *work, void *context, struct assay_error *err);
 
 /* Does it again with a stopwatch, which keeps operations from overlapping. Sets `operations`, the
- * slowest first, and `product_seconds` in `result`. */
+ * slowest first, and `matmul_seconds` in `result`. */
 int assay_profile(json_t *result, const struct assay_buffer *calls, struct assay_backend *backend,
                   assay_workload *work, void *context, struct assay_error *err);
 

@@ -36,8 +36,8 @@ static int open_side(struct assay_side *side, const struct assay_baseline *basel
     if (side->backend && !side->pass)
         side->pass = assay_pass_open(
             baseline->model, side->backend, assay_setup_kv(setup), setup->context,
-            (struct assay_paths){.activations = unrounded ? ASSAY_EXACT_ACTIVATIONS
-                                                          : setup->paths.activations},
+            (struct assay_exec_options){.activations = unrounded ? ASSAY_EXACT_ACTIVATIONS
+                                                                 : setup->exec.activations},
             err);
     return side->pass ? 0 : -1;
 }
@@ -85,7 +85,7 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
                               tokens.low64};
     const struct assay_setup *setup = &baseline->setup;
     XXH128_hash_t key = XXH3_128bits_withSeed(words, sizeof words,
-                                              setup->tail << 8 | setup->paths.activations << 2 |
+                                              setup->tail << 8 | setup->exec.activations << 2 |
                                                   baseline->for_llama << 1 | setup->unrotated);
     char name[128];
     snprintf(name, sizeof name, "baselines/%016" PRIx64 "%016" PRIx64 "/%016" PRIx64 "%016" PRIx64,
@@ -104,8 +104,8 @@ static void complain(struct assay_baseline *baseline, const struct assay_error *
 static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
                  const struct assay_chunks *chunk, struct assay_error *err)
 {
-    size_t bytes =
-        sizeof(struct content) + chunk->scored * baseline->model->shape.width * sizeof(float);
+    size_t bytes = sizeof(struct content) +
+                   chunk->scored * baseline->model->hparams.hidden_dim * sizeof(float);
     char path[PATH_MAX];
     struct assay_error problem;
     bool has_path = cache_path(path, baseline, chunk, &problem) == 0,

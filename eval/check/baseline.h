@@ -15,7 +15,7 @@
 /* Set the first part, and leave the rest zeros. */
 struct assay_baseline {
     const struct assay_model *model;
-    struct assay_model_key key;
+    struct assay_model_hash key;
     /* The floor is llama.cpp's: with the setup's activations, which the exact side then lacks, its
      * sums in fp16, and its 16-bit storage. */
     bool for_llama;

@@ -10,13 +10,13 @@ struct assay_setup {
     enum assay_type_id keys, values;
     bool unrotated;
     size_t tail, context;
-    struct assay_paths paths;
+    struct assay_exec_options exec;
 };
 
 static inline struct assay_setup assay_setup_of(struct assay_kv kv, size_t context,
-                                                struct assay_paths paths)
+                                                struct assay_exec_options exec)
 {
-    return (struct assay_setup){kv.keys->id, kv.values->id, kv.unrotated, kv.tail, context, paths};
+    return (struct assay_setup){kv.keys->id, kv.values->id, kv.unrotated, kv.tail, context, exec};
 }
 
 static inline struct assay_kv assay_setup_kv(const struct assay_setup *setup)
@@ -29,13 +29,13 @@ static inline struct assay_kv assay_setup_kv(const struct assay_setup *setup)
 static inline bool assay_same_task(const struct assay_setup *a, const struct assay_setup *b)
 {
     return assay_same_kv(assay_setup_kv(a), assay_setup_kv(b)) && a->context == b->context &&
-           a->paths.activations == b->paths.activations;
+           a->exec.activations == b->exec.activations;
 }
 
 static inline bool assay_same_setup(const struct assay_setup *a, const struct assay_setup *b)
 {
-    return assay_same_task(a, b) && a->paths.ubatch == b->paths.ubatch &&
-           a->paths.sequences == b->paths.sequences && a->paths.off == b->paths.off;
+    return assay_same_task(a, b) && a->exec.ubatch == b->exec.ubatch &&
+           a->exec.sequences == b->exec.sequences && a->exec.off == b->exec.off;
 }
 
 /* An operation of the forward pass, and the kernel that ran it. */
@@ -76,8 +76,9 @@ struct assay_finding {
     char evidence[96]; /* the name of a saved operation or a core dump; may be empty */
     char detail[160];  /* what a crash said */
 
-    bool cure_sought;
-    unsigned cure; /* the smallest set of switches that it passes without; 0 if there is none */
+    bool workaround_sought;
+    unsigned
+        workaround; /* the smallest set of switches that it passes without; 0 if there is none */
 };
 
 enum assay_judge {

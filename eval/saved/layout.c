@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 
-const struct assay_packet_kind assay_run_kind = {"assay-rn", 1, "a saved run", 0};
+const struct assay_packet_kind assay_saved_run_kind = {"assay-rn", 1, "a saved run", 0};
 
 static int32_t current_token(const struct assay_chunks *chunks, size_t index, size_t vocabulary)
 {
@@ -15,22 +15,23 @@ static int32_t random_token(const struct assay_chunks *chunks, size_t index, siz
     return (int32_t)(assay_random_stream(0, chunks->first * chunks->context + index) % vocabulary);
 }
 
-int assay_probe(struct assay_witness *witnesses, struct assay_tile *tile, struct assay_area *memory,
-                struct assay_error *err)
+int assay_fill_spot_checks(struct assay_spot_check *spot_checks, struct assay_tile *tile,
+                           struct assay_area *memory, struct assay_error *err)
 {
-    static assay_aim *const aims[ASSAY_PROBES] = {assay_next_token, current_token, random_token};
-    size_t count = ASSAY_PROBES * tile->count;
+    static assay_aim *const aims[ASSAY_SPOT_CHECK_TOKENS] = {assay_next_token, current_token,
+                                                             random_token};
+    size_t count = ASSAY_SPOT_CHECK_TOKENS * tile->count;
     struct assay_score *scores = assay_alloc(count, sizeof *scores, err);
     int status =
         scores ? assay_area_reserve(memory, tile->backend, count * sizeof *scores, err) : -1;
-    for (size_t i = 0; i < ASSAY_PROBES && status == 0; i++)
+    for (size_t i = 0; i < ASSAY_SPOT_CHECK_TOKENS && status == 0; i++)
         status = assay_tile_score((struct assay_score *)memory->data + i * tile->count, tile,
                                   (struct assay_op){.in = tile->logits}, aims[i], err);
     if (status == 0)
         status = tile->backend->download(tile->backend, scores, memory->data,
                                          count * sizeof *scores, err);
     for (size_t n = 0; n < count && status == 0; n++)
-        witnesses[n % tile->count].probes[n / tile->count] = scores[n].nll;
+        spot_checks[n % tile->count].nlls[n / tile->count] = scores[n].nll;
     free(scores);
     return status;
 }

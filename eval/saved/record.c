@@ -5,7 +5,7 @@
 #include "base/elementary.h"
 #include "kernels/cpu/cpu.h"
 
-/* Its exponential is 0, and its product with that is too. */
+/* Its exponential is 0, and its matmul with that is too. */
 static const float no_chance = -1e4f;
 
 /* NaN if a logit is not finite. */

@@ -20,7 +20,7 @@ static bool read_layout(struct assay_saved_run *run, const json_t *layout)
         return false;
     chunks->bos = (int32_t)json_integer_value(json_object_get(layout, "bos"));
     run->input_type = assay_type_by_name(assay_json_text(layout, "input_type", ""));
-    run->product.scale = (float)assay_json_real(layout, "scale");
+    run->matmul.scale = (float)assay_json_real(layout, "scale");
     run->cap = (float)json_number_value(json_object_get(layout, "cap"));
     *head =
         (struct assay_view){.type = assay_type_by_name(assay_json_text(layout, "head_type", "")),
@@ -38,10 +38,10 @@ static bool read_layout(struct assay_saved_run *run, const json_t *layout)
                                     2 * chunks->count + 1;
 }
 
-int assay_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err)
+int assay_saved_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err)
 {
     struct assay_buffer *text = &run->chunk_inputs, tokens = {0};
-    if (assay_frames_open(&run->frames, path, &assay_run_kind, err) != 0 ||
+    if (assay_frames_open(&run->frames, path, &assay_saved_run_kind, err) != 0 ||
         assay_frames_read(text, &run->frames, run->frames.count - 1, 1, err) != 0)
         return -1;
     run->about = assay_json_parse((struct assay_string){text->data, text->size}, err);
@@ -53,14 +53,14 @@ int assay_run_open(struct assay_saved_run *run, const char *path, struct assay_e
     if (status != 0 ||
         assay_frames_read(&run->lexicon.bytes, &run->frames, ASSAY_LEXICON_FRAME, 1, err) != 0)
         return -1;
-    bool sound = tokens.size == run->chunks.count * run->chunks.context * sizeof(int32_t) &&
-                 assay_lexicon_is_sound(&run->lexicon);
-    for (size_t i = 0; sound && i < tokens.size / sizeof(int32_t); i++)
-        sound = (uint32_t)run->chunks.tokens[i] < run->lexicon.count;
-    return sound ? 0 : fail_damaged(run, err);
+    bool valid = tokens.size == run->chunks.count * run->chunks.context * sizeof(int32_t) &&
+                 assay_lexicon_is_valid(&run->lexicon);
+    for (size_t i = 0; valid && i < tokens.size / sizeof(int32_t); i++)
+        valid = (uint32_t)run->chunks.tokens[i] < run->lexicon.count;
+    return valid ? 0 : fail_damaged(run, err);
 }
 
-void assay_run_rest(struct assay_saved_run *run)
+void assay_saved_run_rest(struct assay_saved_run *run)
 {
     struct assay_area *areas[] = {&run->stored, &run->decoded, &run->inputs,
                                   &run->guards, &run->logits,  &run->scores};
@@ -69,11 +69,11 @@ void assay_run_rest(struct assay_saved_run *run)
     run->backend = NULL;
 }
 
-void assay_run_close(struct assay_saved_run *run)
+void assay_saved_run_close(struct assay_saved_run *run)
 {
-    assay_run_rest(run);
+    assay_saved_run_rest(run);
     assay_buffer_free(&run->chunk_inputs);
-    assay_buffer_free(&run->chunk_witnesses);
+    assay_buffer_free(&run->chunk_spot_checks);
     assay_buffer_free(&run->lexicon.bytes);
     assay_frames_close(&run->frames);
     free(run->chunks.tokens);
@@ -85,7 +85,7 @@ static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
                      struct assay_error *err)
 {
     bool half = run->input_type->id == ASSAY_F16;
-    struct assay_op *product = &run->product;
+    struct assay_op *matmul = &run->matmul;
     struct assay_view stored = run->head;
     stored.stride = assay_row_bytes(stored.type, stored.cols);
     run->backend = backend;
@@ -103,23 +103,23 @@ static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
         backend->upload(backend, assay_view_row(&stored, row), band->data, band->size);
     }
 
-    *product = (struct assay_op){.kind = ASSAY_OP_MATMUL,
-                                 .name = "output",
-                                 .layer = -1,
-                                 .weight = stored,
-                                 .scale = product->scale,
-                                 .off = half ? 0 : ASSAY_TENSOR_CORES};
+    *matmul = (struct assay_op){.kind = ASSAY_OP_MATMUL,
+                                .name = "output",
+                                .layer = -1,
+                                .weight = stored,
+                                .scale = matmul->scale,
+                                .off = half ? 0 : ASSAY_TENSOR_CORES};
     if (!half && !backend->matrix_type)
         return 0;
-    product->weight = assay_view_of(run->input_type, stored.rows, stored.cols);
-    if (assay_area_reserve(&run->decoded, backend, stored.rows * product->weight.stride, err) != 0)
+    matmul->weight = assay_view_of(run->input_type, stored.rows, stored.cols);
+    if (assay_area_reserve(&run->decoded, backend, stored.rows * matmul->weight.stride, err) != 0)
         return -1;
-    product->weight.data = run->decoded.data;
-    assay_run(backend, &(struct assay_op){.kind = ASSAY_OP_DECODE,
-                                          .name = "output",
-                                          .layer = -1,
-                                          .out = product->weight,
-                                          .in = stored});
+    matmul->weight.data = run->decoded.data;
+    assay_op_run(backend, &(struct assay_op){.kind = ASSAY_OP_DECODE,
+                                             .name = "output",
+                                             .layer = -1,
+                                             .out = matmul->weight,
+                                             .in = stored});
     return 0;
 }
 
@@ -132,18 +132,19 @@ static int hold_chunk(struct assay_saved_run *run, size_t chunk, struct assay_er
     run->held = 0;
     if (assay_frames_read(&run->chunk_inputs, &run->frames, frame, run->input_type->block_bytes,
                           err) != 0 ||
-        assay_frames_read(&run->chunk_witnesses, &run->frames, frame + 1, sizeof(float), err) != 0)
+        assay_frames_read(&run->chunk_spot_checks, &run->frames, frame + 1, sizeof(float), err) !=
+            0)
         return -1;
     if (run->chunk_inputs.size !=
-            rows * assay_row_bytes(run->input_type, run->product.weight.cols) ||
-        run->chunk_witnesses.size != rows * sizeof(struct assay_witness))
+            rows * assay_row_bytes(run->input_type, run->matmul.weight.cols) ||
+        run->chunk_spot_checks.size != rows * sizeof(struct assay_spot_check))
         return fail_damaged(run, err);
     run->held = chunk + 1;
     return 0;
 }
 
 /* Gathers the rows from scored position `first` on into `in`, which is on the host. */
-static int gather(const struct assay_view *in, struct assay_witness *witnesses,
+static int gather(const struct assay_view *in, struct assay_spot_check *spot_checks,
                   struct assay_saved_run *run, size_t first, struct assay_error *err)
 {
     size_t row_bytes = assay_row_bytes(run->input_type, in->cols);
@@ -153,16 +154,16 @@ static int gather(const struct assay_view *in, struct assay_witness *witnesses,
         if (hold_chunk(run, chunk, err) != 0)
             return -1;
         const char *stored = run->chunk_inputs.data + own * row_bytes;
-        witnesses[r] = ((const struct assay_witness *)run->chunk_witnesses.data)[own];
+        spot_checks[r] = ((const struct assay_spot_check *)run->chunk_spot_checks.data)[own];
         if (in->type->id == ASSAY_F16) {
             memcpy(assay_view_row(in, r), stored, row_bytes);
-            in->row_scale[r] = witnesses[r].guard;
+            in->row_scale[r] = spot_checks[r].guard;
             continue;
         }
         float *x = assay_view_row(in, r);
         run->input_type->decode(x, stored, in->cols);
         for (size_t i = 0; i < in->cols; i++)
-            x[i] *= witnesses[r].guard;
+            x[i] *= spot_checks[r].guard;
     }
     return 0;
 }
@@ -170,7 +171,7 @@ static int gather(const struct assay_view *in, struct assay_witness *witnesses,
 static int multiply(struct assay_tile *tile, struct assay_saved_run *run, struct assay_view in,
                     struct assay_error *err)
 {
-    struct assay_op op = run->product;
+    struct assay_op op = run->matmul;
     op.out = assay_view_of(&assay_types[ASSAY_F32], in.rows, op.weight.rows);
     if (assay_area_fill(&run->inputs, run->backend, in.data, in.rows * in.stride, err) != 0 ||
         assay_area_fill(&run->guards, run->backend, in.row_scale, in.rows * sizeof(float), err) !=
@@ -180,27 +181,27 @@ static int multiply(struct assay_tile *tile, struct assay_saved_run *run, struct
     op.in = in;
     op.in.data = run->inputs.data;
     op.in.row_scale = in.type->id == ASSAY_F16 ? run->guards.data : NULL;
-    op.in.operand = true;
+    op.in.matmul_input = true;
     op.out.data = run->logits.data;
-    assay_run(run->backend, &op);
+    assay_op_run(run->backend, &op);
     if (run->cap > 0) {
         const struct assay_op capping = assay_capping(op.out, run->cap);
-        assay_run(run->backend, &capping);
+        assay_op_run(run->backend, &capping);
     }
     tile->logits = op.out;
     return 0;
 }
 
-/* `witnesses` has room for as many again. */
+/* `spot_checks` has room for as many again. */
 static int verify(struct assay_tile *tile, struct assay_saved_run *run,
-                  struct assay_witness *witnesses, struct assay_error *err)
+                  struct assay_spot_check *spot_checks, struct assay_error *err)
 {
-    const struct assay_witness *remade = witnesses + tile->count;
-    if (assay_probe(witnesses + tile->count, tile, &run->scores, err) != 0)
+    const struct assay_spot_check *remade = spot_checks + tile->count;
+    if (assay_fill_spot_checks(spot_checks + tile->count, tile, &run->scores, err) != 0)
         return -1;
     for (size_t r = 0; r < tile->count; r++)
-        for (size_t i = 0; i < ASSAY_PROBES; i++) {
-            float own = witnesses[r].probes[i], found = remade[r].probes[i];
+        for (size_t i = 0; i < ASSAY_SPOT_CHECK_TOKENS; i++) {
+            float own = spot_checks[r].nlls[i], found = remade[r].nlls[i];
             double gap = isnan(own) && isnan(found) ? 0 : fabsf(own - found);
             size_t index = assay_tile_index(tile, r), context = tile->chunks->context;
             if (!(gap <= most_gap))
@@ -215,22 +216,23 @@ static int verify(struct assay_tile *tile, struct assay_saved_run *run,
     return 0;
 }
 
-int assay_run_remake(struct assay_tile *tile, struct assay_saved_run *run, struct assay_error *err)
+int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
+                           struct assay_error *err)
 {
     if (!run->backend && load_head(run, tile->backend, err) != 0)
         return -1;
     size_t first = assay_scored_start(&run->chunks, tile->chunks->first) + tile->first;
-    struct assay_view in = assay_view_of(assay_operand_type(run->backend, run->product.off),
-                                         tile->count, run->product.weight.cols);
+    struct assay_view in = assay_view_of(assay_matmul_input_type(run->backend, run->matmul.off),
+                                         tile->count, run->matmul.weight.cols);
     in.data = assay_alloc(in.rows, in.stride, err);
     in.row_scale = assay_alloc(in.rows, sizeof(float), err);
-    struct assay_witness *witnesses = assay_alloc(2 * in.rows, sizeof *witnesses, err);
+    struct assay_spot_check *spot_checks = assay_alloc(2 * in.rows, sizeof *spot_checks, err);
     int status = -1;
-    if (in.data && in.row_scale && witnesses && gather(&in, witnesses, run, first, err) == 0 &&
+    if (in.data && in.row_scale && spot_checks && gather(&in, spot_checks, run, first, err) == 0 &&
         multiply(tile, run, in, err) == 0)
-        status = first + tile->count > run->verified ? verify(tile, run, witnesses, err) : 0;
+        status = first + tile->count > run->verified ? verify(tile, run, spot_checks, err) : 0;
     run->verified = assay_max(run->verified, first + tile->count);
-    free(witnesses);
+    free(spot_checks);
     free(in.row_scale);
     free(in.data);
     return status;

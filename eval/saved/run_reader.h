@@ -1,4 +1,4 @@
-/* A saved run, whose logits are made again on any back end and checked against its witnesses. */
+/* A saved run, whose logits are made again on any back end and checked against its spot checks. */
 #ifndef ASSAY_EVAL_SAVED_RUN_READER_H
 #define ASSAY_EVAL_SAVED_RUN_READER_H
 
@@ -12,26 +12,27 @@ struct assay_saved_run {
     struct assay_chunks chunks;
     struct assay_lexicon lexicon;
     struct assay_frames frames;
-    double gap; /* the most that a remade probe has differed from its witness, in nats */
+    double gap; /* the most that a remade probe has differed from its spot check, in nats */
 
-    struct assay_view head;  /* as it is stored */
-    float cap;               /* of the logits; 0 for none */
-    struct assay_op product; /* its weight is on the back end once that is set */
+    struct assay_view head; /* as it is stored */
+    float cap;              /* of the logits; 0 for none */
+    struct assay_op matmul; /* its weight is on the back end once that is set */
     const struct assay_type *input_type;
     struct assay_backend *backend;
     struct assay_area stored, decoded, inputs, guards, logits, scores;
     size_t held; /* the chunk in the next two, plus 1 */
-    struct assay_buffer chunk_inputs, chunk_witnesses;
+    struct assay_buffer chunk_inputs, chunk_spot_checks;
     size_t verified; /* scored positions */
 };
 
-int assay_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err);
-void assay_run_close(struct assay_saved_run *run);
+int assay_saved_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err);
+void assay_saved_run_close(struct assay_saved_run *run);
 
 /* Sets the logits of `tile`, which last until the next call. */
-int assay_run_remake(struct assay_tile *tile, struct assay_saved_run *run, struct assay_error *err);
+int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
+                           struct assay_error *err);
 
 /* Gives back the memory that it holds on a back end. */
-void assay_run_rest(struct assay_saved_run *run);
+void assay_saved_run_rest(struct assay_saved_run *run);
 
 #endif

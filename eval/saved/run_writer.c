@@ -13,9 +13,9 @@ struct writer {
     const struct assay_type *input_type;
     float scale;
     double cap;
-    size_t chunk;                          /* the one being gathered */
-    struct assay_buffer inputs, witnesses; /* of that chunk */
-    struct assay_buffer tile_inputs, tile_guards, tile_witnesses;
+    size_t chunk;                            /* the one being gathered */
+    struct assay_buffer inputs, spot_checks; /* of that chunk */
+    struct assay_buffer tile_inputs, tile_guards, tile_spot_checks;
     struct assay_backend *backend;
     struct assay_area memory;
 };
@@ -30,7 +30,7 @@ static int download(struct assay_buffer *to, struct assay_backend *backend, cons
 
 static int end_chunk(struct writer *writer, struct assay_error *err)
 {
-    struct assay_buffer *parts[] = {&writer->inputs, &writer->witnesses};
+    struct assay_buffer *parts[] = {&writer->inputs, &writer->spot_checks};
     for (size_t i = 0; i < ASSAY_COUNT(parts); i++) {
         if (assay_buffer_check(parts[i], err) != 0 ||
             assay_frames_append(&writer->frames, parts[i]->data, parts[i]->size,
@@ -53,24 +53,24 @@ static int take(struct assay_recorder *recorder, struct assay_tile *tile, struct
     if (download(&writer->tile_inputs, tile->backend, in->data, in->rows * in->stride, err) != 0 ||
         (guarded && download(&writer->tile_guards, tile->backend, in->row_scale,
                              in->rows * sizeof(float), err) != 0) ||
-        assay_buffer_resize(&writer->tile_witnesses, in->rows * sizeof(struct assay_witness),
+        assay_buffer_resize(&writer->tile_spot_checks, in->rows * sizeof(struct assay_spot_check),
                             err) != 0)
         return -1;
-    struct assay_witness *witnesses = (struct assay_witness *)writer->tile_witnesses.data;
-    if (assay_probe(witnesses, tile, &writer->memory, err) != 0)
+    struct assay_spot_check *spot_checks = (struct assay_spot_check *)writer->tile_spot_checks.data;
+    if (assay_fill_spot_checks(spot_checks, tile, &writer->memory, err) != 0)
         return -1;
 
     for (size_t r = 0; r < in->rows; r++) {
-        witnesses[r].guard = guarded ? ((const float *)writer->tile_guards.data)[r] : 1;
+        spot_checks[r].guard = guarded ? ((const float *)writer->tile_guards.data)[r] : 1;
         assay_buffer_append(&writer->inputs, writer->tile_inputs.data + r * in->stride,
                             assay_row_bytes(in->type, in->cols));
-        assay_buffer_append(&writer->witnesses, &witnesses[r], sizeof *witnesses);
-        if (writer->witnesses.size / sizeof *witnesses ==
+        assay_buffer_append(&writer->spot_checks, &spot_checks[r], sizeof *spot_checks);
+        if (writer->spot_checks.size / sizeof *spot_checks ==
                 assay_scored_in(writer->chunks, writer->chunk) &&
             end_chunk(writer, err) != 0)
             return -1;
     }
-    return assay_buffer_check(&writer->witnesses, err);
+    return assay_buffer_check(&writer->spot_checks, err);
 }
 
 static int commit(struct assay_recorder *recorder, struct assay_error *err)
@@ -90,14 +90,14 @@ static int commit(struct assay_recorder *recorder, struct assay_error *err)
     int status = text ? assay_frames_append(&writer->frames, text, strlen(text), 1, err)
                       : assay_fail_machine(err, "out of memory");
     free(text);
-    return status != 0 ? -1 : assay_frames_commit(&writer->frames, &assay_run_kind, err);
+    return status != 0 ? -1 : assay_frames_commit(&writer->frames, &assay_saved_run_kind, err);
 }
 
 static void close_writer(struct assay_recorder *recorder)
 {
     struct writer *writer = (struct writer *)recorder;
-    struct assay_buffer *buffers[] = {&writer->inputs, &writer->witnesses, &writer->tile_inputs,
-                                      &writer->tile_guards, &writer->tile_witnesses};
+    struct assay_buffer *buffers[] = {&writer->inputs, &writer->spot_checks, &writer->tile_inputs,
+                                      &writer->tile_guards, &writer->tile_spot_checks};
     for (size_t i = 0; i < ASSAY_COUNT(buffers); i++)
         assay_buffer_free(buffers[i]);
     assay_area_release(&writer->memory, writer->backend);
@@ -132,10 +132,10 @@ static int write_constants(struct writer *writer, const struct assay_source *sou
     return status;
 }
 
-struct assay_recorder *assay_run_writer_open(const char *path, bool replace,
-                                             const struct assay_model *model,
-                                             const struct assay_chunks *chunks, json_t *about,
-                                             struct assay_error *err)
+struct assay_recorder *assay_saved_run_writer_open(const char *path, bool replace,
+                                                   const struct assay_model *model,
+                                                   const struct assay_chunks *chunks, json_t *about,
+                                                   struct assay_error *err)
 {
     struct writer *writer = assay_alloc(1, sizeof *writer, err);
     if (!writer)
@@ -143,9 +143,9 @@ struct assay_recorder *assay_run_writer_open(const char *path, bool replace,
     *writer = (struct writer){.recorder = {take, commit, close_writer, NULL},
                               .chunks = chunks,
                               .head = model->head.weights[ASSAY_OUTPUT],
-                              .cap = model->shape.logit_cap,
+                              .cap = model->hparams.logit_cap,
                               .about = json_deep_copy(about)};
-    if (assay_frames_create(&writer->frames, path, replace, &assay_run_kind, err) == 0 &&
+    if (assay_frames_create(&writer->frames, path, replace, &assay_saved_run_kind, err) == 0 &&
         write_constants(writer, model->source, err) == 0)
         return &writer->recorder;
     close_writer(&writer->recorder);

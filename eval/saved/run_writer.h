@@ -8,9 +8,9 @@
 #include "eval/tile.h"
 
 /* `about` is stored with it: an object with the run's `build`, `settings` and `subject`. */
-struct assay_recorder *assay_run_writer_open(const char *path, bool replace,
-                                             const struct assay_model *model,
-                                             const struct assay_chunks *chunks, json_t *about,
-                                             struct assay_error *err);
+struct assay_recorder *assay_saved_run_writer_open(const char *path, bool replace,
+                                                   const struct assay_model *model,
+                                                   const struct assay_chunks *chunks, json_t *about,
+                                                   struct assay_error *err);
 
 #endif

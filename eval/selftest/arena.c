@@ -96,7 +96,7 @@ static int run_once(struct assay_arena *arena, size_t number, struct layout *lay
         return -1;
     if (!(layout->op.off & ASSAY_GRAPHS))
         assay_graph_begin(backend);
-    assay_run(backend, &layout->op);
+    assay_op_run(backend, &layout->op);
     assay_graph_end(backend);
     return take_image(arena, number, layout, err);
 }

@@ -10,8 +10,9 @@ void assay_add_case(struct listing *list, struct assay_case test, const char *fo
     op->off = list->off;
     op->layer = -1;
     const struct assay_kernel_entry *kernel = assay_pick_kernel(list->backend, op);
-    bool retyped = list->off & ASSAY_TENSOR_CORES && list->backend->operand_type->id != ASSAY_F32 &&
-                   (op->in.operand || op->out.operand || op->kind == ASSAY_OP_DECODE);
+    bool retyped = list->off & ASSAY_TENSOR_CORES &&
+                   list->backend->matmul_input_type->id != ASSAY_F32 &&
+                   (op->in.matmul_input || op->out.matmul_input || op->kind == ASSAY_OP_DECODE);
     if (!kernel || (list->off && kernel == usual && !retyped))
         return;
     char details[72], off[96];
@@ -47,7 +48,7 @@ static void list_type(struct listing *list, enum assay_type_id type)
                               .bias = matrix_if(n % 3 == 0, 1, outputs),
                               .scale = n % 3 ? 1 : 0.25f,
                               .accumulate = n % 4 > 1};
-        op.in = operand(list, rows, op.weight.cols, true);
+        op.in = matmul_input(list, rows, op.weight.cols, true);
         assay_add_case(list, (struct assay_case){.op = op}, "%s,%zux%zux%zu", name, rows, outputs,
                        op.in.cols);
     }
@@ -56,7 +57,7 @@ static void list_type(struct listing *list, enum assay_type_id type)
                               .out = matrix(ASSAY_F32, 2 * tokens, 24),
                               .weight = stored(type, 5 * (size_t)24, 288),
                               .routing = routing_for((size_t[]){tokens, 5, 2})};
-        op.in = operand(list, tokens == 1 ? 2 : tokens, op.weight.cols, true);
+        op.in = matmul_input(list, tokens == 1 ? 2 : tokens, op.weight.cols, true);
         assay_add_case(list, (struct assay_case){.op = op}, "%s,tokens=%zu", name, tokens);
     }
 }
@@ -68,7 +69,7 @@ static void list_operands(struct listing *list)
         size_t cols = widths[n / 3], rows = n % 2 ? 9 : 3;
         struct assay_case test = {.huge = n % 4 == 3};
         test.op = (struct assay_op){.kind = ASSAY_OP_NORM,
-                                    .out = operand(list, rows, cols, true),
+                                    .out = matmul_input(list, rows, cols, true),
                                     .in = matrix(ASSAY_F32, rows, cols),
                                     .weight = matrix(ASSAY_F32, 1, cols),
                                     .bias = matrix_if(n % 3 == 2, 1, cols),
@@ -94,13 +95,13 @@ static void list_shapings(struct listing *list)
         const size_t cols = widths[n / 3], rows = n % 2 ? 9 : 3;
         const struct assay_view floats = matrix(ASSAY_F32, rows, cols);
         const enum assay_activation activation = ASSAY_SIGMOID + n % 3;
-        struct assay_op op = {.kind = ASSAY_OP_ACTIVATE,
-                              .out = activation == ASSAY_SOFT_CAP ? floats
-                                                                  : operand(list, rows, cols, true),
-                              .in = floats,
-                              .other = matrix_if(activation != ASSAY_SOFT_CAP, rows, cols),
-                              .scale = n % 2 ? 30 : 3,
-                              .activation = activation};
+        struct assay_op op = {
+            .kind = ASSAY_OP_ACTIVATE,
+            .out = activation == ASSAY_SOFT_CAP ? floats : matmul_input(list, rows, cols, true),
+            .in = floats,
+            .other = matrix_if(activation != ASSAY_SOFT_CAP, rows, cols),
+            .scale = n % 2 ? 30 : 3,
+            .activation = activation};
         assay_add_case(list, (struct assay_case){.op = op}, "%zux%zu,form=%d", rows, cols,
                        (int)activation);
         op = (struct assay_op){.kind = ASSAY_OP_NORM,
@@ -122,14 +123,14 @@ static void list_roundings(struct listing *list)
     for (size_t n = 0; n < 2 * ASSAY_COUNT(roundings); n++) {
         size_t cols = assay_round_up(n % 2 ? 1283 : 13, n < 4 ? 1 : roundings[n / 2]);
         struct assay_op op = {.kind = ASSAY_OP_ROUND,
-                              .in = operand(list, 5, cols, n % 2),
+                              .in = matmul_input(list, 5, cols, n % 2),
                               .rounding = roundings[n / 2]};
         op.out = op.in;
         assay_add_case(list, (struct assay_case){.op = op}, "form=%zu,cols=%zu", n / 2, cols);
     }
 }
 
-static void list_products(struct listing *list)
+static void list_matmuls(struct listing *list)
 {
     static const size_t sizes[][3] = {{1, 1, 8},       {5, 17, 13},   {9, 65, 288},
                                       {97, 193, 257},  {127, 31, 96}, {129, 200, 64},
@@ -138,7 +139,7 @@ static void list_products(struct listing *list)
         size_t rows = sizes[n][0], outputs = sizes[n][1], inputs = sizes[n][2];
         struct assay_op op = {.kind = ASSAY_OP_MATMUL,
                               .out = matrix(ASSAY_F32, rows, outputs),
-                              .in = operand(list, rows, inputs, true),
+                              .in = matmul_input(list, rows, inputs, true),
                               .weight = decoded(list, outputs, inputs),
                               .bias = matrix_if(n % 4 > 1, 1, outputs),
                               .scale = n % 3 ? 1 : 0.25f,
@@ -156,8 +157,8 @@ static void list_gated(struct listing *list)
     for (size_t n = 0; n < 2 * ASSAY_COUNT(sizes); n++) {
         size_t rows = sizes[n / 2][0], outputs = sizes[n / 2][1], inputs = sizes[n / 2][2];
         struct assay_op op = {.kind = ASSAY_OP_GATED,
-                              .out = operand(list, rows, outputs, true),
-                              .in = operand(list, rows, inputs, n % 2),
+                              .out = matmul_input(list, rows, outputs, true),
+                              .in = matmul_input(list, rows, inputs, n % 2),
                               .other = decoded(list, outputs, inputs),
                               .weight = decoded(list, outputs, inputs),
                               .activation = n % 3 ? ASSAY_SILU : ASSAY_GELU};
@@ -197,7 +198,7 @@ static void list_sums(struct listing *list)
     assay_add_case(list,
                    (struct assay_case){.op = {.kind = ASSAY_OP_SQUARES,
                                               .out = matrix(ASSAY_F64, 1, 132),
-                                              .in = operand(list, 77, 131, true)}},
+                                              .in = matmul_input(list, 77, 131, true)}},
                    "77x131");
 }
 
@@ -237,7 +238,7 @@ int assay_list_cases(struct assay_buffer *cases, struct assay_backend *backend,
         list_operands(&list);
         list_shapings(&list);
         list_roundings(&list);
-        list_products(&list);
+        list_matmuls(&list);
         list_gated(&list);
         assay_list_expert_cases(&list);
         assay_list_sequence_cases(&list);

@@ -13,7 +13,7 @@ static void list_routed(struct listing *list)
         const size_t *crowd = crowds[n / 2];
         struct assay_routing routing = routing_for(crowd);
         size_t outputs = sizes[n / 2][0], inputs = sizes[n / 2][1];
-        struct assay_view in = operand(list, n % 2 ? routing.picks : crowd[0], inputs, true);
+        struct assay_view in = matmul_input(list, n % 2 ? routing.picks : crowd[0], inputs, true);
         const struct assay_op ops[] = {
             {.kind = ASSAY_OP_EXPERTS,
              .out = matrix(ASSAY_F32, routing.picks, outputs),
@@ -49,11 +49,11 @@ static void list_gated(struct listing *list)
         const size_t *crowd = crowds[n / 2], outputs = sizes[n / 2][0], inputs = sizes[n / 2][1];
         const bool fused = n % 2, huge = n % 4 == 1 || n % 4 == 2;
         struct assay_op op = {.kind = ASSAY_OP_GATED,
-                              .in = operand(list, crowd[0], inputs, huge),
+                              .in = matmul_input(list, crowd[0], inputs, huge),
                               .weight = decoded(list, (1 + fused) * crowd[1] * outputs, inputs),
                               .activation = fused ? ASSAY_GELU : ASSAY_SILU,
                               .routing = routing_for(crowd)};
-        op.out = operand(list, op.routing.picks, outputs, true);
+        op.out = matmul_input(list, op.routing.picks, outputs, true);
         op.other = fused ? op.other : op.weight;
         assay_add_case(list, (struct assay_case){.op = op}, "tokens=%zu,experts=%zu/%zu%s%s",
                        crowd[0], crowd[2], crowd[1], fused ? ",fused" : "", huge ? ",huge" : "");

@@ -47,11 +47,12 @@ static inline struct assay_view decoded(const struct listing *list, size_t rows,
     return matrix(type ? type->id : ASSAY_F32, rows, cols);
 }
 
-static inline struct assay_view operand(const struct listing *list, size_t rows, size_t cols,
-                                        bool guarded)
+static inline struct assay_view matmul_input(const struct listing *list, size_t rows, size_t cols,
+                                             bool guarded)
 {
-    struct assay_view view = matrix(assay_operand_type(list->backend, list->off)->id, rows, cols);
-    view.operand = true;
+    struct assay_view view =
+        matrix(assay_matmul_input_type(list->backend, list->off)->id, rows, cols);
+    view.matmul_input = true;
     view.row_scale = guarded && view.type->id == ASSAY_F16 ? there : NULL;
     return view;
 }

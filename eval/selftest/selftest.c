@@ -24,11 +24,12 @@ struct testing {
     json_t *cases;
 };
 
-static int ask(struct assay_buffer *reply, struct assay_mishap *mishap, const struct testing *job,
-               struct assay_test_request *request, struct assay_error *err)
+static int ask(struct assay_buffer *reply, struct assay_worker_failure *worker_failure,
+               const struct testing *job, struct assay_test_request *request,
+               struct assay_error *err)
 {
     const struct assay_buffer bytes = {.data = (char *)request, .size = sizeof *request};
-    return job->link->call(job->link, reply, mishap, &bytes, err);
+    return job->link->call(job->link, reply, worker_failure, &bytes, err);
 }
 
 static bool is_chosen(const struct testing *job, const char *name)
@@ -45,16 +46,16 @@ static bool is_chosen(const struct testing *job, const char *name)
 
 static int choose_cases(struct testing *job, struct assay_error *err)
 {
-    struct assay_mishap mishap;
+    struct assay_worker_failure worker_failure;
     if (job->test->file) {
         struct assay_case_label label = {0};
         snprintf(label.name, sizeof label.name, "%s", assay_base_name(job->test->file));
         assay_buffer_append(&job->labels, &label, sizeof label);
-    } else if (ask(&job->labels, &mishap, job,
+    } else if (ask(&job->labels, &worker_failure, job,
                    &(struct assay_test_request){.kind = ASSAY_LIST_CASES}, err) != 0) {
         return -1;
-    } else if (mishap.kind) {
-        return assay_fail_machine(err, "%s", mishap.detail);
+    } else if (worker_failure.kind) {
+        return assay_fail_machine(err, "%s", worker_failure.detail);
     }
     const struct assay_case_label *labels = (const struct assay_case_label *)job->labels.data;
     for (size_t i = 0; i < job->labels.size / sizeof *labels; i++)
@@ -86,20 +87,20 @@ static int run_case(struct testing *job, size_t index, size_t round, struct assa
     struct assay_test_request request = {job->test->file ? ASSAY_RUN_FILE : ASSAY_RUN_CASE, index,
                                          round, ""};
     struct assay_case_result result = {.verdict = ASSAY_CASE_NOT_RUN};
-    struct assay_mishap mishap;
+    struct assay_worker_failure worker_failure;
     if (job->test->file && assay_path(request.path, err, "%s", job->test->file) != 0)
         return -1;
     if (job->mishaps_in_a_row == MOST_MISHAPS_IN_A_ROW) {
         snprintf(result.reason, sizeof result.reason, "%d cases in a row had crashed or hung",
                  MOST_MISHAPS_IN_A_ROW);
     } else if (!job->test->only_list) {
-        if (ask(&job->reply, &mishap, job, &request, err) != 0)
+        if (ask(&job->reply, &worker_failure, job, &request, err) != 0)
             return -1;
-        job->mishaps_in_a_row = mishap.kind ? job->mishaps_in_a_row + 1 : 0;
+        job->mishaps_in_a_row = worker_failure.kind ? job->mishaps_in_a_row + 1 : 0;
         result.verdict = ASSAY_CASE_FAILED;
-        snprintf(result.kernel, sizeof result.kernel, "%s", mishap.marker.kernel);
-        snprintf(result.reason, sizeof result.reason, "%s", mishap.detail);
-        if (!mishap.kind)
+        snprintf(result.kernel, sizeof result.kernel, "%s", worker_failure.marker.kernel);
+        snprintf(result.reason, sizeof result.reason, "%s", worker_failure.detail);
+        if (!worker_failure.kind)
             memcpy(&result, job->reply.data, sizeof result);
     }
     tally(job, ((const struct assay_case_label *)job->labels.data)[index].name, &result);

@@ -101,12 +101,12 @@ static void add_attention(struct listing *list, const struct layout *layout, con
         .op = {.kind = ASSAY_OP_ATTENTION,
                .sinks = matrix_if(odd.sinks, 1, key_heads * ratio),
                .scale = 2 / sqrtf((float)size[0]),
-               .attention = {.head_size = size[0], .tail = odd.tail, .window = odd.window}},
+               .attention = {.head_dim = size[0], .tail = odd.tail, .window = odd.window}},
         .first_row = odd.first_row};
     struct assay_op *op = &test.op;
     size_t rows, cached = place_spans(&test, &rows, layout);
-    op->out = operand(list, rows, key_heads * ratio * size[1], false);
-    op->in = operand(list, rows, key_heads * ratio * size[0], false);
+    op->out = matmul_input(list, rows, key_heads * ratio * size[1], false);
+    op->in = matmul_input(list, rows, key_heads * ratio * size[0], false);
     op->other = matrix(keys, cached, key_heads * size[0]);
     op->third = matrix(values, cached, key_heads * size[1]);
     if (odd.tail) {
@@ -168,7 +168,7 @@ static void list_partial_heads(struct listing *list)
                                               .angles = matrix(ASSAY_F32, 9, turned),
                                               .adjacent = n % 2,
                                               .normed = n % 3 < 2,
-                                              .unturned = n % 2 ? size - turned : 8}};
+                                              .nope_dims = n % 2 ? size - turned : 8}};
         assay_add_case(list, (struct assay_case){.op = op}, "partial,d=%zu,form=%zu", size, n % 2);
     }
 }
@@ -227,7 +227,7 @@ static void list_recurrences(struct listing *list)
         op->weight = op->bias = matrix(ASSAY_F32, 1, net[2]);
         op->state = matrix_if(run != runs, 4, net[2] * size * size);
         op->scale = 1 / sqrtf((float)size);
-        op->attention.head_size = size;
+        op->attention.head_dim = size;
         assay_add_case(list, test, "%s,d=%zu,heads=%zu/%zu", run->name, size, net[1], net[2]);
     }
 }

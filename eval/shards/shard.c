@@ -50,7 +50,7 @@ static int add_entry(struct assay_fingerprint *content, const struct assay_entry
                      struct assay_error *err)
 {
     char sum[65];
-    struct assay_model_key key;
+    struct assay_model_hash key;
     if (entry->file)
         return add_logits_file(content, entry->file, err);
     if (entry->run) {
@@ -59,7 +59,7 @@ static int add_entry(struct assay_fingerprint *content, const struct assay_entry
         assay_fingerprint_add_text(content, sum);
         return 0;
     }
-    if (assay_model_key_of(&key, entry->model, err) != 0)
+    if (assay_model_hash_of(&key, entry->model, err) != 0)
         return -1;
     assay_fingerprint_add(content, &key, sizeof key);
     return 0;

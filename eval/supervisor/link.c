@@ -2,7 +2,7 @@
 
 struct assay_device_facts assay_facts_of(const struct assay_backend *backend)
 {
-    struct assay_device_facts facts = {.tile_rows = backend->pace.tile_rows,
+    struct assay_device_facts facts = {.tile_rows = backend->limits.tile_rows,
                                        .vector_rows = backend->vector_rows,
                                        .kernel_count = backend->kernel_count};
     memcpy(facts.name, backend->name, sizeof facts.name);

@@ -15,9 +15,9 @@ struct assay_device_facts {
 
 struct assay_device_facts assay_facts_of(const struct assay_backend *backend);
 
-struct assay_mishap {
+struct assay_worker_failure {
     enum {
-        ASSAY_NO_MISHAP,
+        ASSAY_NO_WORKER_FAILURE,
         ASSAY_CRASHED,
         ASSAY_HUNG
     } kind;
@@ -28,9 +28,11 @@ struct assay_mishap {
 
 struct assay_link {
     struct assay_device_facts facts;
-    /* A mishap is no failure: the reply is then empty, and the next call gets a fresh process. */
-    int (*call)(struct assay_link *link, struct assay_buffer *reply, struct assay_mishap *mishap,
-                const struct assay_buffer *request, struct assay_error *err);
+    /* A worker failure is no failure: the reply is then empty, and the next call gets a fresh
+     * process. */
+    int (*call)(struct assay_link *link, struct assay_buffer *reply,
+                struct assay_worker_failure *worker_failure, const struct assay_buffer *request,
+                struct assay_error *err);
 };
 
 #endif

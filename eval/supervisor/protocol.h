@@ -13,13 +13,13 @@ enum {
     ASSAY_WORKER_PAGE = 4,
 };
 
-struct assay_beacon {
+struct assay_heartbeat {
     struct assay_marker marker;
     bool resting; /* the CPU is at work, and the device is not being waited for */
 };
 
 /* The first request. Its reply is a struct assay_device_facts. */
-struct assay_brief {
+struct assay_worker_config {
     char device[64]; /* as --device names it; empty for the CPU with `isa` */
     enum assay_isa isa;
     int threads;

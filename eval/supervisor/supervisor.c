@@ -51,24 +51,24 @@ static int spawn(struct assay_supervisor *supervisor, int socket, int page)
 static int start_process(struct assay_supervisor *supervisor, struct assay_error *err)
 {
     int ends[2] = {-1, -1}, page = moved_up(memfd_create("assay-beacon", MFD_CLOEXEC));
-    void *beacon = MAP_FAILED;
+    void *heartbeat = MAP_FAILED;
     if (page >= 0 && ftruncate(page, sysconf(_SC_PAGESIZE)) == 0 &&
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
-        beacon =
-            mmap(NULL, sizeof *supervisor->beacon, PROT_READ | PROT_WRITE, MAP_SHARED, page, 0);
+        heartbeat =
+            mmap(NULL, sizeof *supervisor->heartbeat, PROT_READ | PROT_WRITE, MAP_SHARED, page, 0);
     int problem =
-        beacon == MAP_FAILED ? errno : spawn(supervisor, ends[1] = moved_up(ends[1]), page);
+        heartbeat == MAP_FAILED ? errno : spawn(supervisor, ends[1] = moved_up(ends[1]), page);
     close(page);
     close(ends[1]);
     if (problem) {
-        if (beacon != MAP_FAILED)
-            munmap(beacon, sizeof *supervisor->beacon);
+        if (heartbeat != MAP_FAILED)
+            munmap(heartbeat, sizeof *supervisor->heartbeat);
         close(ends[0]);
         supervisor->pid = 0;
         return assay_fail_machine(err, "cannot start a worker process: %s", strerror(problem));
     }
     supervisor->socket = ends[0];
-    supervisor->beacon = beacon;
+    supervisor->heartbeat = heartbeat;
     supervisor->processes++;
     return 0;
 }
@@ -83,7 +83,7 @@ static bool has_ended(pid_t pid, int *status, double seconds)
 
 static void dump_pipe(char path[PATH_MAX + 8], const struct assay_supervisor *supervisor)
 {
-    snprintf(path, PATH_MAX + 8, "%s.pipe", supervisor->brief.dump);
+    snprintf(path, PATH_MAX + 8, "%s.pipe", supervisor->config.dump);
 }
 
 /* Returns its status. One that is stuck inside the driver is left behind. */
@@ -99,9 +99,9 @@ static int end_process(struct assay_supervisor *supervisor, bool by_force)
                        (long)supervisor->pid);
     }
     dump_pipe(pipe, supervisor);
-    if (supervisor->brief.dump[0])
+    if (supervisor->config.dump[0])
         unlink(pipe);
-    munmap(supervisor->beacon, sizeof *supervisor->beacon);
+    munmap(supervisor->heartbeat, sizeof *supervisor->heartbeat);
     supervisor->pid = 0;
     return status;
 }
@@ -109,22 +109,22 @@ static int end_process(struct assay_supervisor *supervisor, bool by_force)
 static off_t dump_size(const struct assay_supervisor *supervisor)
 {
     struct stat file;
-    return supervisor->brief.dump[0] && stat(supervisor->brief.dump, &file) == 0 ? file.st_size
-                                                                                 : -1;
+    return supervisor->config.dump[0] && stat(supervisor->config.dump, &file) == 0 ? file.st_size
+                                                                                   : -1;
 }
 
 /* False if nothing moved for `timeout` seconds first. Time in which this process did not run,
  * because it was stopped, does not count. */
 static bool await_reply(const struct assay_supervisor *supervisor, double timeout)
 {
-    const volatile struct assay_beacon *beacon = supervisor->beacon;
+    const volatile struct assay_heartbeat *heartbeat = supervisor->heartbeat;
     struct pollfd socket = {.fd = supervisor->socket, .events = POLLIN};
     uint64_t seen = 0;
     double still = 0, last = assay_now();
     while (poll(&socket, 1, TICK_MILLISECONDS) <= 0) {
-        uint64_t pulse = beacon->marker.time + (uint64_t)dump_size(supervisor);
+        uint64_t pulse = heartbeat->marker.time + (uint64_t)dump_size(supervisor);
         double now = assay_now();
-        still = pulse != seen || beacon->resting ? 0 : still + fmin(now - last, 0.5);
+        still = pulse != seen || heartbeat->resting ? 0 : still + fmin(now - last, 0.5);
         seen = pulse;
         last = now;
         if (timeout > 0 && still >= timeout)
@@ -148,43 +148,44 @@ static void dump_hung_worker(const struct assay_supervisor *supervisor)
         close(pipe);
 }
 
-static void record_mishap(struct assay_mishap *mishap, struct assay_supervisor *supervisor,
-                          bool hung, const char *said)
+static void record_worker_failure(struct assay_worker_failure *worker_failure,
+                                  struct assay_supervisor *supervisor, bool hung, const char *said)
 {
-    *mishap = (struct assay_mishap){.kind = hung ? ASSAY_HUNG : ASSAY_CRASHED,
-                                    .marker = supervisor->beacon->marker};
-    mishap->marker.name[sizeof mishap->marker.name - 1] =
-        mishap->marker.kernel[sizeof mishap->marker.kernel - 1] = '\0';
-    if (supervisor->beacon->resting || (unsigned)mishap->marker.kind >= ASSAY_OP_LIMIT)
-        mishap->marker = (struct assay_marker){0};
-    if (hung && supervisor->brief.dump[0])
+    *worker_failure = (struct assay_worker_failure){.kind = hung ? ASSAY_HUNG : ASSAY_CRASHED,
+                                                    .marker = supervisor->heartbeat->marker};
+    worker_failure->marker.name[sizeof worker_failure->marker.name - 1] =
+        worker_failure->marker.kernel[sizeof worker_failure->marker.kernel - 1] = '\0';
+    if (supervisor->heartbeat->resting || (unsigned)worker_failure->marker.kind >= ASSAY_OP_LIMIT)
+        worker_failure->marker = (struct assay_marker){0};
+    if (hung && supervisor->config.dump[0])
         dump_hung_worker(supervisor);
     int status = end_process(supervisor, hung);
     if (hung)
-        snprintf(mishap->detail, sizeof mishap->detail, "the device stood still for %g s",
-                 supervisor->timeout);
+        snprintf(worker_failure->detail, sizeof worker_failure->detail,
+                 "the device stood still for %g s", supervisor->timeout);
     else if (said)
-        snprintf(mishap->detail, sizeof mishap->detail, "%.159s", said);
+        snprintf(worker_failure->detail, sizeof worker_failure->detail, "%.159s", said);
     else if (WIFSIGNALED(status))
-        snprintf(mishap->detail, sizeof mishap->detail, "the worker process died of signal %d (%s)",
-                 WTERMSIG(status), strsignal(WTERMSIG(status)));
+        snprintf(worker_failure->detail, sizeof worker_failure->detail,
+                 "the worker process died of signal %d (%s)", WTERMSIG(status),
+                 strsignal(WTERMSIG(status)));
     else
-        snprintf(mishap->detail, sizeof mishap->detail, "the worker process ended with status %d",
-                 WEXITSTATUS(status));
+        snprintf(worker_failure->detail, sizeof worker_failure->detail,
+                 "the worker process ended with status %d", WEXITSTATUS(status));
     if (dump_size(supervisor) > 0)
-        snprintf(mishap->dump, sizeof mishap->dump, "%.95s",
-                 assay_base_name(supervisor->brief.dump));
-    else if (supervisor->brief.dump[0])
+        snprintf(worker_failure->dump, sizeof worker_failure->dump, "%.95s",
+                 assay_base_name(supervisor->config.dump));
+    else if (supervisor->config.dump[0])
         assay_note("the driver wrote no core dump");
-    supervisor->brief.dump[0] = '\0';
+    supervisor->config.dump[0] = '\0';
 }
 
-static int exchange(struct assay_buffer *reply, struct assay_mishap *mishap,
+static int exchange(struct assay_buffer *reply, struct assay_worker_failure *worker_failure,
                     struct assay_supervisor *supervisor, const struct assay_buffer *request,
                     double timeout, struct assay_error *err)
 {
     struct assay_envelope envelope = {0};
-    *mishap = (struct assay_mishap){0};
+    *worker_failure = (struct assay_worker_failure){0};
     bool sent = assay_send_message(supervisor->socket, &envelope, request),
          hung = sent && !await_reply(supervisor, timeout);
     bool answered = sent && !hung && assay_receive_message(supervisor->socket, &envelope, reply);
@@ -192,7 +193,8 @@ static int exchange(struct assay_buffer *reply, struct assay_mishap *mishap,
         return -1;
     if (!answered || envelope.crashed) {
         reply->size = 0;
-        record_mishap(mishap, supervisor, hung, answered ? envelope.failure.message : NULL);
+        record_worker_failure(worker_failure, supervisor, hung,
+                              answered ? envelope.failure.message : NULL);
     } else if (envelope.failed) {
         *err = envelope.failure;
         end_process(supervisor, false);
@@ -203,39 +205,40 @@ static int exchange(struct assay_buffer *reply, struct assay_mishap *mishap,
 
 static int start_worker(struct assay_supervisor *supervisor, struct assay_error *err)
 {
-    const struct assay_buffer brief = {.data = (char *)&supervisor->brief,
-                                       .size = sizeof supervisor->brief};
+    const struct assay_buffer config = {.data = (char *)&supervisor->config,
+                                        .size = sizeof supervisor->config};
     struct assay_buffer reply = {0};
-    struct assay_mishap mishap;
+    struct assay_worker_failure worker_failure;
     double timeout = supervisor->timeout > 0 ? fmax(supervisor->timeout, START_SECONDS) : 0;
     int status = start_process(supervisor, err) != 0
                      ? -1
-                     : exchange(&reply, &mishap, supervisor, &brief, timeout, err);
-    if (status == 0 && mishap.kind)
-        status = assay_fail_machine(err, "a worker does not start: %s", mishap.detail);
+                     : exchange(&reply, &worker_failure, supervisor, &config, timeout, err);
+    if (status == 0 && worker_failure.kind)
+        status = assay_fail_machine(err, "a worker does not start: %s", worker_failure.detail);
     if (status == 0 && reply.size == sizeof supervisor->link.facts)
         memcpy(&supervisor->link.facts, reply.data, sizeof supervisor->link.facts);
     assay_buffer_free(&reply);
     return status;
 }
 
-static int call(struct assay_link *link, struct assay_buffer *reply, struct assay_mishap *mishap,
-                const struct assay_buffer *request, struct assay_error *err)
+static int call(struct assay_link *link, struct assay_buffer *reply,
+                struct assay_worker_failure *worker_failure, const struct assay_buffer *request,
+                struct assay_error *err)
 {
     struct assay_supervisor *supervisor = (struct assay_supervisor *)link;
     if (!supervisor->pid && start_worker(supervisor, err) != 0)
         return -1;
-    return exchange(reply, mishap, supervisor, request, supervisor->timeout, err);
+    return exchange(reply, worker_failure, supervisor, request, supervisor->timeout, err);
 }
 
 int assay_supervisor_open(struct assay_supervisor *supervisor, struct assay_error *err)
 {
-    struct assay_brief *brief = &supervisor->brief;
+    struct assay_worker_config *config = &supervisor->config;
     supervisor->link.call = call;
-    brief->threads = omp_get_max_threads();
+    config->threads = omp_get_max_threads();
     if (supervisor->coredump &&
-        (assay_make_folder(brief->evidence, err) != 0 ||
-         assay_path(brief->dump, err, "%s/core-%lld-%ld.nvcudmp", brief->evidence,
+        (assay_make_folder(config->evidence, err) != 0 ||
+         assay_path(config->dump, err, "%s/core-%lld-%ld.nvcudmp", config->evidence,
                     (long long)time(NULL), (long)getpid()) != 0))
         return -1;
     return start_worker(supervisor, err);

@@ -11,14 +11,14 @@
 /* Set the first part, and leave the rest zeros. */
 struct assay_supervisor {
     struct assay_link link;
-    struct assay_brief brief;
+    struct assay_worker_config config;
     double timeout; /* seconds that the device may stand still; 0 for no limit */
-    bool coredump;  /* of the first mishap, into the brief's folder of evidence */
+    bool coredump;  /* of the first worker failure, into the brief's folder of evidence */
 
     size_t processes; /* started so far */
     pid_t pid;
     int socket;
-    struct assay_beacon *beacon;
+    struct assay_heartbeat *heartbeat;
 };
 
 /* Starts the first worker, and so learns the link's facts. Close it even if this fails. */

@@ -15,11 +15,11 @@
 #include "models/open.h"
 
 struct worker {
-    struct assay_beacon *beacon;
-    struct assay_brief brief;
+    struct assay_heartbeat *heartbeat;
+    struct assay_worker_config config;
     struct assay_loaded loaded;
     struct assay_backend *device;
-    struct assay_examiner examiner;
+    struct assay_check_worker check_worker;
     struct assay_tester tester;
 };
 
@@ -38,26 +38,26 @@ static void ask_for_dumps(const char *path)
 
 static int begin(struct assay_buffer *reply, struct worker *worker, struct assay_error *err)
 {
-    const struct assay_brief *brief = &worker->brief;
-    omp_set_num_threads(brief->threads);
-    if (brief->dump[0])
-        ask_for_dumps(brief->dump);
-    worker->device = brief->device[0] ? assay_device_open(brief->device, err)
-                                      : assay_cpu_open(brief->isa, ASSAY_EXACT, err);
-    if (!worker->device || assay_limit_memory(worker->device, brief->gpu_memory, err) != 0 ||
-        worker->device->watch(worker->device, &worker->beacon->marker, err) != 0)
+    const struct assay_worker_config *config = &worker->config;
+    omp_set_num_threads(config->threads);
+    if (config->dump[0])
+        ask_for_dumps(config->dump);
+    worker->device = config->device[0] ? assay_device_open(config->device, err)
+                                       : assay_cpu_open(config->isa, ASSAY_EXACT, err);
+    if (!worker->device || assay_limit_memory(worker->device, config->gpu_memory, err) != 0 ||
+        worker->device->watch(worker->device, &worker->heartbeat->marker, err) != 0)
         return -1;
-    worker->beacon->resting = true;
+    worker->heartbeat->resting = true;
     assay_silence_notes(true); /* the supervisor has opened the model too */
-    int status = brief->model[0] ? assay_load(&worker->loaded, brief->model, err) : 0;
+    int status = config->model[0] ? assay_load(&worker->loaded, config->model, err) : 0;
     assay_silence_notes(false);
     if (status == 0 && worker->loaded.model)
-        status = assay_fit_check(worker->device, worker->loaded.model, &brief->setup, err);
-    worker->beacon->resting = false;
-    worker->examiner = (struct assay_examiner){.model = worker->loaded.model,
-                                               .device = worker->device,
-                                               .evidence = brief->evidence,
-                                               .resting = &worker->beacon->resting};
+        status = assay_fit_check(worker->device, worker->loaded.model, &config->setup, err);
+    worker->heartbeat->resting = false;
+    worker->check_worker = (struct assay_check_worker){.model = worker->loaded.model,
+                                                       .device = worker->device,
+                                                       .evidence = config->evidence,
+                                                       .resting = &worker->heartbeat->resting};
     worker->tester.arena.backend = worker->device;
     struct assay_device_facts facts = assay_facts_of(worker->device);
     assay_buffer_append(reply, &facts, sizeof facts);
@@ -68,9 +68,10 @@ static int answer(struct assay_buffer *reply, struct worker *worker,
                   const struct assay_buffer *request, struct assay_error *err)
 {
     if (worker->device)
-        return worker->loaded.model ? assay_examine(reply, &worker->examiner, request, err)
-                                    : assay_test(reply, &worker->tester, request, err);
-    memcpy(&worker->brief, request->data, assay_min(sizeof worker->brief, request->size));
+        return worker->loaded.model
+                   ? assay_check_worker_serve(reply, &worker->check_worker, request, err)
+                   : assay_test(reply, &worker->tester, request, err);
+    memcpy(&worker->config, request->data, assay_min(sizeof worker->config, request->size));
     return begin(reply, worker, err);
 }
 
@@ -91,17 +92,17 @@ static void serve(struct worker *worker)
     assay_buffer_free(&reply);
 }
 
-int assay_work(struct assay_error *err)
+int assay_worker_main(struct assay_error *err)
 {
     struct stat socket;
     struct worker *worker = assay_alloc(1, sizeof *worker, err);
     if (!worker)
         return -1;
-    worker->beacon = fstat(ASSAY_WORKER_SOCKET, &socket) == 0 && S_ISSOCK(socket.st_mode)
-                         ? mmap(NULL, sizeof *worker->beacon, PROT_READ | PROT_WRITE, MAP_SHARED,
-                                ASSAY_WORKER_PAGE, 0)
-                         : MAP_FAILED;
-    if (worker->beacon == MAP_FAILED) {
+    worker->heartbeat = fstat(ASSAY_WORKER_SOCKET, &socket) == 0 && S_ISSOCK(socket.st_mode)
+                            ? mmap(NULL, sizeof *worker->heartbeat, PROT_READ | PROT_WRITE,
+                                   MAP_SHARED, ASSAY_WORKER_PAGE, 0)
+                            : MAP_FAILED;
+    if (worker->heartbeat == MAP_FAILED) {
         free(worker);
         return assay_fail(err, "a worker is started by check and selftest, not by hand");
     }
@@ -112,7 +113,7 @@ int assay_work(struct assay_error *err)
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     serve(worker);
     assay_tester_free(&worker->tester);
-    assay_examiner_free(&worker->examiner);
+    assay_check_worker_free(&worker->check_worker);
     assay_backend_close(worker->device);
     assay_unload(&worker->loaded);
     free(worker);

@@ -6,6 +6,6 @@
 #include "base/error.h"
 
 /* Answers requests until the supervisor hangs up. */
-int assay_work(struct assay_error *err);
+int assay_worker_main(struct assay_error *err);
 
 #endif

@@ -19,10 +19,10 @@ struct workspace {
 };
 
 /* Lays the workspace out in `memory`, which may be NULL, and returns its size in bytes. */
-static size_t lay_out(struct workspace *work, float *memory, size_t keys, size_t head_size)
+static size_t lay_out(struct workspace *work, float *memory, size_t keys, size_t head_dim)
 {
     size_t padded = assay_round_up(keys, ASSAY_DEPTH);
-    size_t width = assay_round_up(head_size, ASSAY_MAX_PANEL), stride = padded + 16;
+    size_t width = assay_round_up(head_dim, ASSAY_MAX_PANEL), stride = padded + 16;
     if (memory)
         *work = (struct workspace){
             .keys = memory,
@@ -133,7 +133,7 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
     (void)err;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
-    size_t size = op->attention.head_size, heads = op->in.cols / size,
+    size_t size = op->attention.head_dim, heads = op->in.cols / size,
            value_size = assay_value_size(op);
     size_t head = index % heads, key_head = head / (op->in.cols / op->other.cols);
     const struct assay_span *span = &op->attention.spans[index / heads];
@@ -169,7 +169,7 @@ void assay_attention_cpu(struct assay_backend *backend, const struct assay_op *o
 {
     const struct assay_attention_settings *settings = &op->attention;
     assay_cpu_spread(
-        backend, op, attend_head, settings->span_count * (op->in.cols / settings->head_size), 0,
+        backend, op, attend_head, settings->span_count * (op->in.cols / settings->head_dim), 0,
         (settings->tail ? 2 : 1) * lay_out(NULL, NULL, settings->most_keys,
-                                           assay_max(settings->head_size, assay_value_size(op))));
+                                           assay_max(settings->head_dim, assay_value_size(op))));
 }

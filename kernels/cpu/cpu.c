@@ -128,8 +128,8 @@ static void copy(struct assay_backend *backend, void *to, const void *from, size
         memcpy((char *)to + at, (const char *)from + at, assay_min(step, bytes - at));
 }
 
-static const char *library_product(struct assay_backend *backend, const struct assay_op *op,
-                                   struct assay_error *err)
+static const char *library_matmul(struct assay_backend *backend, const struct assay_op *op,
+                                  struct assay_error *err)
 {
     const struct assay_blas *blas = assay_blas_open(((struct assay_cpu *)backend)->isa, err);
     if (!blas)
@@ -179,7 +179,7 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
     cpu->half_sums = arithmetic == ASSAY_LIKE_LLAMA;
     cpu->backend = (struct assay_backend){
         .name = "cpu",
-        .operand_type = &assay_types[ASSAY_F32],
+        .matmul_input_type = &assay_types[ASSAY_F32],
         .best = {.wave_rows = 16384, .tile_rows = 2048},
         .vector_rows = 8,
         .alloc = alloc,
@@ -195,9 +195,9 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
         .signal = signal_op,
         .tick = tick,
         .copy = copy,
-        .library_product = library_product,
+        .library_matmul = library_matmul,
     };
-    cpu->backend.pace = cpu->backend.best;
+    cpu->backend.limits = cpu->backend.best;
     assay_add_kernels(&cpu->backend, kernels, ASSAY_COUNT(kernels));
     snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU (%s%s)", cpu->loops->name,
              cpu->like_gpu ? ", rounding like a GPU" : "");

@@ -33,7 +33,7 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
 /* Fills `order` and `starts` from `expert`, all on the host. */
 void assay_group_picks(const struct assay_routing *routing);
 
-/* The rows of both products of the GATED that `cpu` ran last, one product after the other. */
-struct assay_view assay_gated_products(const struct assay_backend *cpu, const struct assay_op *op);
+/* The rows of both matmuls of the GATED that `cpu` ran last, one matmul after the other. */
+struct assay_view assay_gated_matmuls(const struct assay_backend *cpu, const struct assay_op *op);
 
 #endif

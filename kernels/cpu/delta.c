@@ -72,7 +72,7 @@ static void set_length(float *y, const float *x, size_t size, double length)
 static void read_token(struct assay_delta_token *token, const struct assay_op *op, size_t row,
                        size_t head)
 {
-    const size_t size = op->attention.head_size, key_cols = (op->in.cols - op->out.cols) / 2;
+    const size_t size = op->attention.head_dim, key_cols = (op->in.cols - op->out.cols) / 2;
     const float *x = assay_view_row(&op->in, row);
     set_length(token->query, x + head * size % key_cols, size, op->scale);
     set_length(token->key, x + key_cols + head * size % key_cols, size, 1);
@@ -91,7 +91,7 @@ static int recur(void *context, size_t index, void *scratch, struct assay_error 
     (void)err;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
-    const size_t size = op->attention.head_size, heads = op->out.cols / size, head = index % heads;
+    const size_t size = op->attention.head_dim, heads = op->out.cols / size, head = index % heads;
     const struct assay_span *span = &op->attention.spans[index / heads];
     float *kept = state_of(op, span), *state = kept ? kept + head * size * size : scratch;
     if (span->position == 0)
@@ -108,7 +108,7 @@ static int recur(void *context, size_t index, void *scratch, struct assay_error 
 
 void assay_delta_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    const size_t size = op->attention.head_size;
+    const size_t size = op->attention.head_dim;
     assay_cpu_spread(backend, op, recur, op->attention.span_count * (op->out.cols / size), 0,
                      size * size * sizeof(float));
 }

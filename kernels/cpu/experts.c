@@ -1,4 +1,4 @@
-/* EXPERTS on the CPU. An expert's product sums as MATMUL does, so a token's bits do not
+/* EXPERTS on the CPU. An expert's matmul sums as MATMUL does, so a token's bits do not
  * depend on which other tokens share its experts. */
 #include <string.h>
 

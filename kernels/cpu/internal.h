@@ -1,4 +1,4 @@
-/* What the CPU back end's files share. Its operands are F32, whatever they are rounded to. */
+/* What the CPU back end's files share. Its matmul inputs are F32, whatever they are rounded to. */
 #ifndef ASSAY_KERNELS_CPU_INTERNAL_H
 #define ASSAY_KERNELS_CPU_INTERNAL_H
 

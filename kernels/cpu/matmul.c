@@ -79,7 +79,7 @@ void assay_matmul_cpu(struct assay_backend *backend, const struct assay_op *op)
                      sizeof(float) * TASK_COLS * ASSAY_DEPTH);
 }
 
-static struct assay_view products_of(const struct assay_op *op)
+static struct assay_view matmuls_of(const struct assay_op *op)
 {
     struct assay_view both = assay_view_of(&assay_types[ASSAY_F32], 2 * op->out.rows, op->out.cols);
     both.data = op->workspace;
@@ -88,12 +88,12 @@ static struct assay_view products_of(const struct assay_op *op)
 
 size_t assay_gated_bytes_cpu(const struct assay_op *op)
 {
-    return 2 * op->out.rows * products_of(op).stride;
+    return 2 * op->out.rows * matmuls_of(op).stride;
 }
 
-struct assay_view assay_gated_products(const struct assay_backend *cpu, const struct assay_op *op)
+struct assay_view assay_gated_matmuls(const struct assay_backend *cpu, const struct assay_op *op)
 {
-    struct assay_view both = products_of(op);
+    struct assay_view both = matmuls_of(op);
     both.data = cpu->workspace;
     return both;
 }
@@ -101,22 +101,22 @@ struct assay_view assay_gated_products(const struct assay_backend *cpu, const st
 /* Step by step: it is here to be the reference. */
 void assay_gated_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    struct assay_view products[2];
+    struct assay_view matmuls[2];
     for (size_t i = 0, pitch; i < 2; i++) {
-        products[i] = assay_view_rows(products_of(op), i * op->out.rows, op->out.rows);
-        const struct assay_op product = {.out = products[i],
-                                         .in = op->in,
-                                         .weight = assay_gated_matrix(&pitch, op, i),
-                                         .scale = 1,
-                                         .routing = op->routing};
+        matmuls[i] = assay_view_rows(matmuls_of(op), i * op->out.rows, op->out.rows);
+        const struct assay_op matmul = {.out = matmuls[i],
+                                        .in = op->in,
+                                        .weight = assay_gated_matrix(&pitch, op, i),
+                                        .scale = 1,
+                                        .routing = op->routing};
         if (op->routing.experts)
-            assay_experts_apart_cpu(backend, &product, pitch);
+            assay_experts_apart_cpu(backend, &matmul, pitch);
         else
-            assay_matmul_cpu(backend, &product);
+            assay_matmul_cpu(backend, &matmul);
     }
     assay_rows_cpu(backend, &(struct assay_op){.kind = ASSAY_OP_ACTIVATE,
                                                .out = op->out,
-                                               .in = products[0],
-                                               .other = products[1],
+                                               .in = matmuls[0],
+                                               .other = matmuls[1],
                                                .activation = op->activation});
 }

@@ -1,4 +1,4 @@
-/* The product that MATMUL and ATTENTION are both made of. The right-hand matrix is packed into
+/* The matmul that MATMUL and ATTENTION are both made of. The right-hand matrix is packed into
  * panels, [cols / panel][depth][panel] with zeros beyond the last column, so that a tile reads it
  * in order. */
 #ifndef ASSAY_KERNELS_CPU_PANELS_H

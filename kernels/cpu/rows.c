@@ -17,7 +17,7 @@ typedef void row_function(const struct assay_cpu *cpu, const struct assay_op *op
 static void settle(const struct assay_cpu *cpu, const struct assay_view *out, float *y,
                    size_t count)
 {
-    if (!cpu->like_gpu || !out->operand)
+    if (!cpu->like_gpu || !out->matmul_input)
         return;
     float peak = 0;
     for (size_t i = 0; i < count; i++)
@@ -119,7 +119,7 @@ static void round_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     settle(cpu, &op->out, y, op->out.cols);
 }
 
-static void turn_pairs(float *head, const float *angles, size_t pairs, bool adjacent)
+static void rope_pairs(float *head, const float *angles, size_t pairs, bool adjacent)
 {
     for (size_t j = 0; j < pairs; j++) {
         float *a = head + (adjacent ? 2 * j : j), *b = a + (adjacent ? 1 : pairs);
@@ -160,7 +160,7 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
         if (op->weight.data || heads->normed)
             normalize(head, head, heads->size, op);
         if (heads->angles.data)
-            turn_pairs(head + heads->unturned,
+            rope_pairs(head + heads->nope_dims,
                        assay_view_row(&heads->angles, (size_t)op->indices[row]),
                        heads->angles.cols / 2, heads->adjacent);
     }

@@ -17,9 +17,9 @@ struct attention_job {
     attention_job(const assay_op *op)
         : out(op->out), queries(op->in), keys(op->other), values(op->third),
           recent_keys(op->weight), recent_values(op->bias), spans(op->attention.spans),
-          heads((int)(op->in.cols / op->attention.head_size)),
-          key_size((int)op->attention.head_size), value_size((int)assay_value_size(op)),
-          heads_per_key((int)(op->in.cols / op->other.cols)), tail((int)op->attention.tail),
+          heads((int)(op->in.cols / op->attention.head_dim)), key_size((int)op->attention.head_dim),
+          value_size((int)assay_value_size(op)), heads_per_key((int)(op->in.cols / op->other.cols)),
+          tail((int)op->attention.tail),
           window(op->attention.window ? (int)assay_min(op->attention.window, 1 << 30) : 1 << 30),
           sinks((const float *)op->sinks.data), scale_log2(op->scale * 1.44269504f),
           workspace((float *)op->workspace)

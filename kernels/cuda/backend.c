@@ -279,7 +279,7 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
 
 /* A fast kernel comes before those that it stands in for. */
 static assay_cuda_kernels *const kernel_files[] = {
-    assay_add_decode_cuda,  assay_add_operands_cuda,       assay_add_matvec_codes_cuda,
+    assay_add_decode_cuda,  assay_add_matmul_inputs_cuda,  assay_add_matvec_codes_cuda,
     assay_add_matvec_cuda,  assay_add_matmul_cuda,         assay_add_gated_hopper_cuda,
     assay_add_heads_cuda,   assay_add_split_kv_cuda,       assay_add_flash_hopper_cuda,
     assay_add_flash_cuda,   assay_add_experts_hopper_cuda, assay_add_experts_cuda,
@@ -296,7 +296,7 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     if (!cuda)
         return NULL;
     cuda->backend = (struct assay_backend){
-        .operand_type = &types[ASSAY_F16],
+        .matmul_input_type = &types[ASSAY_F16],
         .matrix_type = &types[ASSAY_F16],
         .best = {.wave_rows = 131072, .tile_rows = ASSAY_CUDA_TILE_ROWS},
         .vector_rows = ASSAY_VECTOR_ROWS,
@@ -315,9 +315,9 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
         .signal = assay_signal_cuda,
         .tick = assay_tick_cuda,
         .copy = copy,
-        .library_product = assay_library_product_cuda,
+        .library_matmul = assay_library_matmul_cuda,
     };
-    cuda->backend.pace = cuda->backend.best;
+    cuda->backend.limits = cuda->backend.best;
     cuda->graphs = (struct assay_graphs){
         .capture = capture_graph, .replay = replay_graph, .destroy = destroy_graph};
     if (select_card(&cuda->backend, index, err) != 0) {

@@ -65,7 +65,7 @@ __device__ __forceinline__ void load_group(float (&x)[8], const char *row, assay
     }
 }
 
-/* One value of an operand, which is F16 or F32. */
+/* One value of a matmul input, which is F16 or F32. */
 __device__ __forceinline__ void store_value(const rows &to, size_t r, int col, float value)
 {
     if (to.type == ASSAY_F16)

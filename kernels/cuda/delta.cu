@@ -196,7 +196,7 @@ template <int SIZE> __global__ void __launch_bounds__(THREADS) recurrent_kernel(
     state.keep(job);
 }
 
-/* What the tokens of a chunk are to each other, whatever the state. With d(i, j) the product of the
+/* What the tokens of a chunk are to each other, whatever the state. With d(i, j) the matmul of the
  * decays after token j up to token i: */
 struct relations {
     float keys[CHUNK][CHUNK + 1], queries[CHUNK][CHUNK + 1]; /* d(i, j) k_i k_j, and q_i k_j */
@@ -275,7 +275,7 @@ void launch_convolve(assay_backend *backend, const assay_op *op)
 
 template <void kernel(delta_job)> void launch_delta(assay_backend *backend, const assay_op *op)
 {
-    const int size = (int)op->attention.head_size;
+    const int size = (int)op->attention.head_dim;
     const delta_job job = {
         op->out,
         op->in,
@@ -299,11 +299,11 @@ void add_delta(assay_backend *backend, const char *chunked, const char *recurren
     add_kernel(
         backend, chunked, ASSAY_OP_DELTA, launch_delta<chunked_kernel<SIZE>>,
         [](const assay_op *op) {
-            return op->attention.head_size <= SIZE && op->attention.most_rows > ASSAY_VECTOR_ROWS;
+            return op->attention.head_dim <= SIZE && op->attention.most_rows > ASSAY_VECTOR_ROWS;
         },
         ASSAY_CHUNKED);
     add_kernel(backend, recurrent, ASSAY_OP_DELTA, launch_delta<recurrent_kernel<SIZE>>,
-               [](const assay_op *op) { return op->attention.head_size <= SIZE; });
+               [](const assay_op *op) { return op->attention.head_dim <= SIZE; });
 }
 
 } // namespace

@@ -1,4 +1,4 @@
-/* EXPERTS: every expert's product in one launch, on tensor cores. cuBLAS would need each expert's
+/* EXPERTS: every expert's matmul in one launch, on tensor cores. cuBLAS would need each expert's
  * number of tokens on the host, and so a synchronization in every layer.
  *
  * A block owns 128 picks of one expert and 128 outputs; each of its 8 warps has 64 by 32 of them.

@@ -107,16 +107,16 @@ struct stages {
             const int s = turn % STAGES;
             full[s].await(turn / STAGES);
             expose_shared();
-            begin_products();
+            begin_matmuls();
 #pragma unroll
             for (int k = 0; k < DEPTH; k += 16)
                 multiply_by_rows(sums, &memory.inputs[s][first_row][k / 8],
                                  memory.matrices[s].part(0, k), step + k > 0);
-            await_products<1>();
+            await_matmuls<1>();
             if (step > 0)
                 give_up_last();
         }
-        await_products();
+        await_matmuls();
         pin(sums);
         give_up_last();
     }

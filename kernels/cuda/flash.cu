@@ -229,7 +229,7 @@ template <int DK, int D, int KEYS, bool F16> struct flash {
     {
         bool cached_f16 = !op->attention.tail && op->other.type->id == ASSAY_F16 &&
                           op->third.type->id == ASSAY_F16;
-        return op->in.type->id == ASSAY_F16 && op->attention.head_size <= DK && cached_f16 == F16;
+        return op->in.type->id == ASSAY_F16 && op->attention.head_dim <= DK && cached_f16 == F16;
     }
 };
 

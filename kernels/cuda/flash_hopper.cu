@@ -3,7 +3,7 @@
  *
  * A block stays on its multiprocessor and takes one piece of work after another: 128 queries of one
  * head of one sequence. One warpgroup fetches, and runs ahead into the next piece. Two others own
- * 64 queries each, so that one's softmax hides behind the other's products. Tiles of keys start at
+ * 64 queries each, so that one's softmax hides behind the other's matmuls. Tiles of keys start at
  * multiples of their size, so a query's bits do not depend on the queries beside it.
  *
  * A cache of another type than f16 is first converted, once for all the queries that read it. */
@@ -110,11 +110,11 @@ __device__ __forceinline__ void attend(const hopper_job &job, const piece &work,
         const square &keys = cache.take();
         forget(state.scores);
         expose_shared();
-        begin_products();
+        begin_matmuls();
 #pragma unroll
         for (int k = 0; k < TILE; k += 16)
             multiply_by_rows(state.scores, q.part(own / 64 * 64, k), keys.part(0, k), k > 0);
-        await_products();
+        await_matmuls();
         pin(state.scores);
         cache.give_up();
 
@@ -129,11 +129,11 @@ __device__ __forceinline__ void attend(const hopper_job &job, const piece &work,
         const square &values = cache.take();
         pin(state.out);
         expose_shared();
-        begin_products();
+        begin_matmuls();
 #pragma unroll
         for (int k = 0; k < TILE / 16; k++)
             multiply_by_columns(state.out, weights[k], values.part(16 * k, 0));
-        await_products();
+        await_matmuls();
         pin(state.out);
         cache.give_up();
     }
@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(THREADS, 1)
 #endif
 }
 
-/* A code and a scale are both exact in fp16, so their product there is the decoder's, rounded. A
+/* A code and a scale are both exact in fp16, so their matmul there is the decoder's, rounded. A
  * byte among the bits of 1024 stands for 1024 + byte. */
 __device__ __forceinline__ uint4 q8_0_halves(const char *row, unsigned g)
 {
@@ -261,7 +261,7 @@ void launch_hopper(assay_backend *backend, const assay_op *op)
 
 bool fits(const assay_op *op)
 {
-    return op->in.type->id == ASSAY_F16 && op->attention.head_size == TILE &&
+    return op->in.type->id == ASSAY_F16 && op->attention.head_dim == TILE &&
            assay_value_size(op) == TILE && op->attention.most_rows >= TILE && !op->attention.tail &&
            !op->attention.window && !op->sinks.data;
 }

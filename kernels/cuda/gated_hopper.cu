@@ -1,4 +1,4 @@
-/* GATED on Hopper. Through cuBLAS, the two products would go to memory in fp32 and come back, which
+/* GATED on Hopper. Through cuBLAS, the two matmuls would go to memory in fp32 and come back, which
  * is a twelfth of an evaluation's time.
  *
  * A block stays on its multiprocessor, and makes one tile of 128 rows by 128 outputs after another.
@@ -102,16 +102,16 @@ __cluster_dims__(PAIR)
             for (int step = 0; step < job.steps; step++, turn++) {
                 const int s = turn % STAGES;
                 full[s].await(turn / STAGES);
-                begin_products();
+                begin_matmuls();
 #pragma unroll
                 for (int k = 0; k < DEPTH; k += 16)
                     multiply_by_rows(sums, &shared->inputs[s][own / 64 * 64][k / 8],
                                      shared->matrices[s].part(0, k), step + k > 0);
-                await_products<1>();
+                await_matmuls<1>();
                 if (step > 0)
                     give_up_last();
             }
-            await_products();
+            await_matmuls();
             pin(sums);
             give_up_last();
             job.result.deliver(shared->result, sums, scales, own, output, row_at);

@@ -18,7 +18,7 @@ struct heads_job {
     const int32_t *positions, *slots;
     const float *gain;
     float epsilon;
-    int size, lanes, hadamard, unturned;
+    int size, lanes, hadamard, nope_dims;
     bool adjacent, signs, normed;
 };
 
@@ -53,7 +53,7 @@ __device__ __forceinline__ void load_partners(float (&y)[8], const heads_job &jo
 
 /* `first` is the index of x[0] among the head's turned values. The other half of a pair is in the
  * same thread if pairs are adjacent. */
-__device__ __forceinline__ void turn_pairs(float (&x)[8], const heads_job &job, size_t r, int head,
+__device__ __forceinline__ void rope_pairs(float (&x)[8], const heads_job &job, size_t r, int head,
                                            int first, float factor)
 {
     const float2 *angles = job.angles.row<float2>(job.positions[r]);
@@ -66,7 +66,7 @@ __device__ __forceinline__ void turn_pairs(float (&x)[8], const heads_job &job, 
     int at[8];
     for (int j = 0; j < 8; j++) {
         const int i = min(first + j, 2 * pairs - 1);
-        at[j] = job.unturned + (i >= pairs ? i - pairs : i + pairs);
+        at[j] = job.nope_dims + (i >= pairs ? i - pairs : i + pairs);
         partners[j] = x[j ^ 1];
         if (!whole)
             own[j] = angles[job.adjacent ? i / 2 : i >= pairs ? i - pairs : i];
@@ -190,7 +190,7 @@ template <int N, bool COARSE> __global__ void __launch_bounds__(THREADS) heads_k
         for (int j = 0; live[n] && job.normed && j < 8; j++)
             x[n][j] = x[n][j] * factor * (job.gain ? gain[j] : 1);
         if (live[n] && job.angles.data)
-            turn_pairs(x[n], job, r, head, first[n] - job.unturned, factor);
+            rope_pairs(x[n], job, r, head, first[n] - job.nope_dims, factor);
     }
     if (job.signs)
         flip_signs(x, first, job);
@@ -222,7 +222,7 @@ template <int N, bool COARSE> void launch_heads(assay_backend *backend, const as
                      size,
                      lanes,
                      (int)heads->hadamard,
-                     (int)heads->unturned,
+                     (int)heads->nope_dims,
                      heads->adjacent,
                      heads->signs,
                      heads->normed || op->weight.data};

@@ -1,4 +1,4 @@
-/* Hopper's own instructions (sm_90a): products by a warpgroup of four warps straight from shared
+/* Hopper's own instructions (sm_90a): matmuls by a warpgroup of four warps straight from shared
  * memory, and the barriers that let one warpgroup fetch while others multiply. */
 #ifndef ASSAY_KERNELS_CUDA_HOPPER_CUH
 #define ASSAY_KERNELS_CUDA_HOPPER_CUH
@@ -180,13 +180,13 @@ __device__ __forceinline__ void expose_shared()
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ __forceinline__ void begin_products()
+__device__ __forceinline__ void begin_matmuls()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-/* Ends a batch of products, and waits until only the last `PENDING` batches are under way. */
-template <int PENDING = 0> __device__ __forceinline__ void await_products()
+/* Ends a batch of matmuls, and waits until only the last `PENDING` batches are under way. */
+template <int PENDING = 0> __device__ __forceinline__ void await_matmuls()
 {
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING)
                  : "memory");

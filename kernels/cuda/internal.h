@@ -54,7 +54,7 @@ bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doin
 /* Each file appends its kernels to the table. `types` is the table of types. */
 typedef void assay_cuda_kernels(struct assay_backend *backend, const struct assay_type *types);
 
-assay_cuda_kernels assay_add_decode_cuda, assay_add_operands_cuda, assay_add_matvec_codes_cuda,
+assay_cuda_kernels assay_add_decode_cuda, assay_add_matmul_inputs_cuda, assay_add_matvec_codes_cuda,
     assay_add_matvec_cuda, assay_add_matmul_cuda, assay_add_gated_hopper_cuda, assay_add_heads_cuda,
     assay_add_split_kv_cuda, assay_add_flash_hopper_cuda, assay_add_flash_cuda,
     assay_add_plain_cuda, assay_add_score_cuda, assay_add_routing_cuda, assay_add_experts_cuda,
@@ -66,8 +66,8 @@ assay_kernel assay_signal_cuda;
 
 /* See struct assay_backend. */
 void assay_tick_cuda(struct assay_backend *backend);
-const char *assay_library_product_cuda(struct assay_backend *backend, const struct assay_op *op,
-                                       struct assay_error *err);
+const char *assay_library_matmul_cuda(struct assay_backend *backend, const struct assay_op *op,
+                                      struct assay_error *err);
 
 /* The steps of MATMUL that come before and after cuBLAS. */
 assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;

@@ -1,4 +1,4 @@
-/* MATMUL through cuBLASLt: fp16 or fp32 operands, fp32 sums and results.
+/* MATMUL through cuBLASLt: fp16 or fp32 matmul inputs, fp32 sums and results.
  *
  * cuBLAS would choose a kernel by the number of rows, and kernels differ in how they split a sum.
  * So each shape of weight gets one algorithm that splits nothing, chosen for a full tile and used
@@ -9,9 +9,9 @@
 #include "base/memory.h"
 #include "kernels/cuda/internal.h"
 
-/* Everything about a product but its number of rows. Strides count elements. */
+/* Everything about a matmul but its number of rows. Strides count elements. */
 struct shape {
-    size_t outputs, inputs, operand_bytes, out_bytes;
+    size_t outputs, inputs, matmul_input_bytes, out_bytes;
     size_t weight_stride, in_stride, out_stride;
 };
 
@@ -22,7 +22,7 @@ struct choice {
 
 struct assay_cublas {
     cublasLtHandle_t handle;
-    cublasLtMatmulDesc_t product;
+    cublasLtMatmulDesc_t matmul;
     cublasLtMatmulPreference_t preference;
     void *workspace;
     struct assay_buffer choices;
@@ -51,10 +51,10 @@ static void start_cublas(struct assay_cuda *cuda)
     const uint32_t no_split = CUBLASLT_REDUCTION_SCHEME_NONE;
     assay_cuda_ok(cuda, cudaMalloc(&cublas->workspace, ASSAY_CUBLAS_BYTES), "cuBLAS");
     ok(cuda, cublasLtCreate(&cublas->handle));
-    ok(cuda, cublasLtMatmulDescCreate(&cublas->product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    ok(cuda, cublasLtMatmulDescCreate(&cublas->matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     if (!ok(cuda, cublasLtMatmulPreferenceCreate(&cublas->preference)))
         return;
-    ok(cuda, cublasLtMatmulDescSetAttribute(cublas->product, CUBLASLT_MATMUL_DESC_TRANSA,
+    ok(cuda, cublasLtMatmulDescSetAttribute(cublas->matmul, CUBLASLT_MATMUL_DESC_TRANSA,
                                             &transposed, sizeof transposed));
     ok(cuda, cublasLtMatmulPreferenceSetAttribute(cublas->preference,
                                                   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -69,18 +69,18 @@ void assay_cublas_close(struct assay_cublas *cublas)
     if (!cublas)
         return;
     cublasLtMatmulPreferenceDestroy(cublas->preference);
-    cublasLtMatmulDescDestroy(cublas->product);
+    cublasLtMatmulDescDestroy(cublas->matmul);
     cublasLtDestroy(cublas->handle);
     cudaFree(cublas->workspace);
     assay_buffer_free(&cublas->choices);
     free(cublas);
 }
 
-/* cuBLAS is column-major, so it sees our product transposed: out^T = weight in^T. */
+/* cuBLAS is column-major, so it sees our matmul transposed: out^T = weight in^T. */
 static bool describe(struct assay_cuda *cuda, struct layouts *layouts, const struct shape *shape,
                      size_t rows)
 {
-    cudaDataType type = shape->operand_bytes == 2 ? CUDA_R_16F : CUDA_R_32F;
+    cudaDataType type = shape->matmul_input_bytes == 2 ? CUDA_R_16F : CUDA_R_32F;
     ok(cuda, cublasLtMatrixLayoutCreate(&layouts->weight, type, shape->inputs, shape->outputs,
                                         (int64_t)shape->weight_stride));
     ok(cuda, cublasLtMatrixLayoutCreate(&layouts->in, type, shape->inputs, rows,
@@ -111,7 +111,7 @@ static bool choose(struct assay_cuda *cuda, struct choice *choice)
     cublasLtMatmulHeuristicResult_t best = {0};
     int found = 0;
     if (describe(cuda, &layouts, &choice->shape, ASSAY_CUDA_TILE_ROWS))
-        ok(cuda, cublasLtMatmulAlgoGetHeuristic(cublas->handle, cublas->product, layouts.weight,
+        ok(cuda, cublasLtMatmulAlgoGetHeuristic(cublas->handle, cublas->matmul, layouts.weight,
                                                 layouts.in, layouts.out, layouts.out,
                                                 cublas->preference, 1, &best, &found));
     forget(&layouts);
@@ -139,7 +139,7 @@ static void multiply(struct assay_cuda *cuda, const struct assay_op *op, bool pi
     struct layouts layouts = {0};
     if (describe(cuda, &layouts, &choice.shape, op->out.rows))
         ok(cuda,
-           cublasLtMatmul(cublas->handle, cublas->product, &op->scale, op->weight.data,
+           cublasLtMatmul(cublas->handle, cublas->matmul, &op->scale, op->weight.data,
                           layouts.weight, op->in.data, layouts.in, &beta, op->out.data, layouts.out,
                           op->out.data, layouts.out, pinned ? &choice.algorithm : NULL,
                           cublas->workspace, ASSAY_CUBLAS_BYTES, cuda->stream));
@@ -153,8 +153,8 @@ static void launch_matmul(struct assay_backend *backend, const struct assay_op *
     assay_matmul_epilogue_cuda(backend, op);
 }
 
-const char *assay_library_product_cuda(struct assay_backend *backend, const struct assay_op *op,
-                                       struct assay_error *err)
+const char *assay_library_matmul_cuda(struct assay_backend *backend, const struct assay_op *op,
+                                      struct assay_error *err)
 {
     (void)err;
     multiply((struct assay_cuda *)backend, op, false);

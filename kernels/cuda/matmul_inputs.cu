@@ -1,4 +1,4 @@
-/* The kernels on either side of a product. NORM and ACTIVATE make its operand, which in fp16 is
+/* The kernels on either side of a matmul. NORM and ACTIVATE make its matmul input, which in fp16 is
  * guarded against overflow; the prologue and epilogue undo the guard and add the bias. One block
  * owns a row. */
 #include "kernels/cuda/activation.cuh"
@@ -10,13 +10,13 @@ namespace
 
 constexpr int THREADS = 256, WIDE_THREADS = 1024, BATCH = 4;
 
-struct operand {
+struct matmul_input {
     rows out;
     float *row_scale;
     bool accumulate;
     ASSAY_PLANT(assay_fault fault;)
 
-    operand(const assay_op *op)
+    matmul_input(const assay_op *op)
         : out(op->out), row_scale(op->out.row_scale), accumulate(op->accumulate)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)
@@ -62,7 +62,7 @@ __device__ __forceinline__ void each_quad(int cols, Make make, Use use)
 
 /* Writes row blockIdx.x of `out`, whose values `quad(q)` gives. Nearly every row fits fp16 and is
  * written once; one that turns out not to is computed again, scaled down. */
-template <typename F> __device__ void write_operand(operand to, F quad)
+template <typename F> __device__ void write_matmul_input(matmul_input to, F quad)
 {
     rows &out = to.out;
     float *row_scale = to.row_scale, inverse = 1;
@@ -105,7 +105,7 @@ template <typename F> __device__ void write_operand(operand to, F quad)
 /* A row that is said to be WHOLE has no bias either. */
 template <bool WHOLE>
 __global__ void __launch_bounds__(THREADS)
-    norm_kernel(operand out, rows in, const float *gain, const float *bias, float epsilon,
+    norm_kernel(matmul_input out, rows in, const float *gain, const float *bias, float epsilon,
                 bool centred)
 {
     for (int i = 8 * threadIdx.x; blockIdx.x == 0 && i < in.cols; i += 8 * THREADS)
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(THREADS)
     });
     float factor = 1 / sqrtf(block_reduce(squares, add()) / cols + epsilon);
 
-    write_operand(out, [=](int q) {
+    write_matmul_input(out, [=](int q) {
         float4 y = each(quad(q), load_quad<WHOLE>(gain, q, cols),
                         [=](float v, float g) { return (v - centre) * factor * g; });
         return !WHOLE && bias ? each(y, load_quad<WHOLE>(bias, q, cols), add()) : y;
@@ -136,12 +136,12 @@ __global__ void __launch_bounds__(THREADS)
 
 template <bool WHOLE>
 __global__ void __launch_bounds__(WIDE_THREADS)
-    activate_kernel(operand out, rows in, rows other, activation function)
+    activate_kernel(matmul_input out, rows in, rows other, activation function)
 {
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
     const float *factor = other.data ? other.row<float>(blockIdx.x) : x;
-    write_operand(out, [=](int q) {
+    write_matmul_input(out, [=](int q) {
         return each(load_quad<WHOLE>(x, q, in.cols), load_quad<WHOLE>(factor, q, in.cols),
                     [=](float v, float f) { return function(v) * (other.data ? f : 1); });
     });
@@ -150,12 +150,12 @@ __global__ void __launch_bounds__(WIDE_THREADS)
 /* For the activations that GATED lacks. `out` may be `in`. */
 template <assay_activation KIND>
 __global__ void __launch_bounds__(WIDE_THREADS)
-    shape_kernel(operand out, rows in, rows other, float cap)
+    shape_kernel(matmul_input out, rows in, rows other, float cap)
 {
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
     const float *factor = other.data ? other.row<float>(blockIdx.x) : x, inverse = 1 / cap;
-    write_operand(out, [=](int q) {
+    write_matmul_input(out, [=](int q) {
         return each(load_quad<false>(x, q, in.cols), load_quad<false>(factor, q, in.cols),
                     [=](float v, float f) {
                         if (KIND == ASSAY_CLAMPED) {
@@ -199,7 +199,7 @@ void launch_norm(assay_backend *backend, const assay_op *op)
 {
     const bool plain = op->in.cols % 4 == 0 && !op->bias.data;
     launch_in_step(backend, op, op->out.rows, plain ? norm_kernel<true> : norm_kernel<false>,
-                   (unsigned)op->out.rows, THREADS, 0, operand(op), op->in,
+                   (unsigned)op->out.rows, THREADS, 0, matmul_input(op), op->in,
                    (const float *)op->weight.data, (const float *)op->bias.data, op->epsilon,
                    op->centre);
 }
@@ -211,7 +211,7 @@ void launch_activate(assay_backend *backend, const assay_op *op)
     launch_in_step(
         backend, op, op->out.rows, op->in.cols % 4 ? activate_kernel<false> : activate_kernel<true>,
         (unsigned)op->out.rows, op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
-        operand(op), op->in, op->other, activation(op));
+        matmul_input(op), op->in, op->other, activation(op));
 }
 
 template <assay_activation KIND> void add_shape(assay_backend *backend, const char *name)
@@ -221,14 +221,14 @@ template <assay_activation KIND> void add_shape(assay_backend *backend, const ch
         [](assay_backend *on, const assay_op *op) {
             launch_in_step(on, op, op->out.rows, shape_kernel<KIND>, (unsigned)op->out.rows,
                            op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
-                           operand(op), op->in, op->other, op->scale);
+                           matmul_input(op), op->in, op->other, op->scale);
         },
         [](const assay_op *op) { return op->activation == KIND; });
 }
 
 } // namespace
 
-void assay_add_operands_cuda(assay_backend *backend, const assay_type *)
+void assay_add_matmul_inputs_cuda(assay_backend *backend, const assay_type *)
 {
     add_kernel(backend, "norm", ASSAY_OP_NORM, launch_norm);
     add_shape<ASSAY_SIGMOID>(backend, "activate_sigmoid");
@@ -237,7 +237,7 @@ void assay_add_operands_cuda(assay_backend *backend, const assay_type *)
     add_kernel(backend, "activate", ASSAY_OP_ACTIVATE, launch_activate);
 }
 
-/* The sum so far is brought to the operand's scale, exactly, so that cuBLAS can add to it. */
+/* The sum so far is brought to the matmul input's scale, exactly, so that cuBLAS can add to it. */
 void assay_matmul_prologue_cuda(assay_backend *backend, const assay_op *op)
 {
     if (op->accumulate && op->in.row_scale)

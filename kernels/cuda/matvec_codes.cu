@@ -2,12 +2,12 @@
  * is scale * code - offset. Turning codes into floats would take longer than fetching them.
  *
  * A byte under zeros is the subnormal half code * 2^-24, so codes are multiplied as they are. The
- * right operand has the inputs of eight runs, a column each, and of each run's product only its own
- * column is kept. Scales and offsets are then applied in fp32, so no weight is rounded.
+ * right matmul input has the inputs of eight runs, a column each, and of each run's matmul only its
+ * own column is kept. Scales and offsets are then applied in fp32, so no weight is rounded.
  *
  * A block owns 16 outputs, and copies their rows to shared memory some stages ahead; the first,
  * while earlier kernels still run. Each warp takes one tile of 256 columns from each stage. Every
- * token has its own products, so its bits do not depend on the tokens beside it. */
+ * token has its own matmuls, so its bits do not depend on the tokens beside it. */
 #include "kernels/cuda/matvec.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
 

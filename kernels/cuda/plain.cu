@@ -1,5 +1,5 @@
 /* The plain twins of the tensor-core kernels: ATTENTION as three steps with its scores in memory,
- * and EXPERTS in fp32. All are one simple product, in which each sum runs through its terms in
+ * and EXPERTS in fp32. All are one simple matmul, in which each sum runs through its terms in
  * order. */
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/picks.cuh"
@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(THREADS) values_kernel(attention_job job, band
 band largest_band(const assay_op *op)
 {
     const assay_attention_settings *settings = &op->attention;
-    const size_t heads = op->in.cols / settings->head_size,
+    const size_t heads = op->in.cols / settings->head_dim,
                  keys = assay_round_up(settings->most_keys, TILE);
     const size_t fitting = SCORE_BYTES / (heads * keys * sizeof(float));
     const size_t queries = assay_min(settings->most_rows, assay_max(fitting / TILE * TILE, TILE));
@@ -162,7 +162,7 @@ band largest_band(const assay_op *op)
 size_t scores_bytes(const assay_op *op)
 {
     const band part = largest_band(op);
-    return op->in.cols / op->attention.head_size * part.spans * part.queries * part.keys *
+    return op->in.cols / op->attention.head_dim * part.spans * part.queries * part.keys *
            sizeof(float);
 }
 

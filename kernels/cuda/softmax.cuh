@@ -67,7 +67,7 @@ template <int D, int KEYS> struct running_softmax {
         }
     }
 
-    /* The weights of keys 16k to 16k + 15, as the left operand of a product. */
+    /* The weights of keys 16k to 16k + 15, as the left matmul input of a matmul. */
     __device__ __forceinline__ void pack_weights(uint32_t (&a)[4], int k) const
     {
 #pragma unroll

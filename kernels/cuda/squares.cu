@@ -1,5 +1,5 @@
 /* SQUARES: the column sums of an importance matrix. A block owns 64 columns of one row of sums.
- * Each warp takes every 32nd row of the operand, and the warps' parts are added in order. */
+ * Each warp takes every 32nd row of the matmul input, and the warps' parts are added in order. */
 #include "kernels/cuda/common.cuh"
 
 namespace

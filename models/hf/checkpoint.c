@@ -27,14 +27,14 @@ static int describe(struct assay_source *source, const struct assay_config *conf
     if (assay_convert_card(&source->keys, folder, repo, err) != 0 ||
         assay_convert_sampling(&source->keys, folder, err) != 0)
         return -1;
-    assay_shape_write(&source->keys, &config->shape);
+    assay_hparams_write(&source->keys, &config->hparams);
     /* Binding the tensors first vouches for the size of the vocabulary. */
     struct assay_model *model =
         assay_source_seal(source, err) == 0 ? assay_model_open(source, err) : NULL;
     if (!model)
         return -1;
     free(model);
-    if (assay_convert_tokenizer(&source->keys, folder, config->shape.vocabulary, err) != 0)
+    if (assay_convert_tokenizer(&source->keys, folder, config->hparams.vocab_size, err) != 0)
         return -1;
     assay_note_caveats(&source->keys);
     return assay_keys_check(&source->keys, err);

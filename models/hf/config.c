@@ -20,7 +20,7 @@ static int read_quantization(struct assay_config *config, const json_t *json, co
         config->tile[i] = size > 0 && size <= INT32_MAX ? (size_t)size : 0;
     }
     if ((strcasecmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
-        (strcasecmp(method, "mxfp4") == 0 && config->dialect == &assay_gpt_oss_dialect))
+        (strcasecmp(method, "mxfp4") == 0 && config->mapping == &assay_gpt_oss_mapping))
         return 0;
     return assay_fail(err,
                       "the checkpoint is already quantized (%s: %s), which is not supported; only "
@@ -35,7 +35,7 @@ static int read_common(struct assay_config *config, const json_t *json, struct a
         read_quantization(config, json, "compression_config", err) != 0 ||
         assay_config_expect_on(json, "is_causal", err) != 0)
         return -1;
-    if (!assay_has_trait(&config->shape, ASSAY_UNEVEN_LAYERS) &&
+    if (!assay_has_trait(&config->hparams, ASSAY_UNEVEN_LAYERS) &&
         json_object_size(assay_config_object(config, json, "per_layer_config")))
         return assay_config_refuse(json, "per_layer_config", err);
     return 0;
@@ -60,7 +60,7 @@ static json_t *text_settings(struct assay_config *config, json_t *json)
 {
     static const char tied[] = "tie_word_embeddings";
     json_t *text =
-        config->dialect->wrapper_type ? assay_config_object(config, json, "text_config") : NULL;
+        config->mapping->wrapper_type ? assay_config_object(config, json, "text_config") : NULL;
     if (!text)
         return json;
     if (!assay_config_flag(config, text, tied, false)) {
@@ -72,11 +72,11 @@ static json_t *text_settings(struct assay_config *config, json_t *json)
 
 static int add_defaults(struct assay_config *config, json_t *text, struct assay_error *err)
 {
-    static const char kv_heads[] = "num_key_value_heads";
-    json_t *defaults = json_loads(config->dialect->defaults, 0, NULL);
+    static const char n_kv_heads[] = "num_key_value_heads";
+    json_t *defaults = json_loads(config->mapping->defaults, 0, NULL);
     /* With fewer heads than that, only a KV head for each can be meant. */
-    if (assay_json_real(text, "num_attention_heads") < assay_json_real(defaults, kv_heads))
-        json_object_del(defaults, kv_heads);
+    if (assay_json_real(text, "num_attention_heads") < assay_json_real(defaults, n_kv_heads))
+        json_object_del(defaults, n_kv_heads);
     const int status = json_object_update_missing(text, defaults);
     json_decref(defaults);
     return status != 0 ? assay_fail_machine(err, "out of memory") : 0;
@@ -85,20 +85,20 @@ static int add_defaults(struct assay_config *config, json_t *text, struct assay_
 static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     *config = (struct assay_config){.query_gain = 1};
-    if (assay_choose_dialect(config, json, err) != 0)
+    if (assay_choose_mapping(config, json, err) != 0)
         return -1;
-    assay_shape_begin(&config->shape, config->dialect->family);
+    assay_hparams_begin(&config->hparams, config->mapping->family);
     json_t *text = text_settings(config, json);
     if (add_defaults(config, text, err) != 0 || read_weights_file(config, json, err) != 0)
         return -1;
     const bool supported = read_common(config, json, err) == 0 &&
                            read_common(config, text, err) == 0 &&
-                           config->dialect->read(config, text, err) == 0;
+                           config->mapping->read(config, text, err) == 0;
     if (config->malformed.status) {
         *err = config->malformed;
         return -1;
     }
-    return supported ? assay_shape_settle(&config->shape, err) : assay_fail_unrunnable(err);
+    return supported ? assay_hparams_settle(&config->hparams, err) : assay_fail_unrunnable(err);
 }
 
 int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err)

@@ -96,7 +96,7 @@ static int try_small_files(const char *folder, struct assay_error *err)
     if (status == 0)
         status = assay_config_read(&config, folder, err);
     if (status == 0)
-        status = assay_convert_tokenizer(&trial, folder, config.shape.vocabulary, err);
+        status = assay_convert_tokenizer(&trial, folder, config.hparams.vocab_size, err);
     assay_keys_free(&trial);
     return status;
 }

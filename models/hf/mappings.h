@@ -8,13 +8,13 @@
 /* How a tensor is made from what is stored. Any member may be absent. Rows count on through a
  * stack, and each value of a vector or a bias is a row. */
 struct assay_transform {
-    size_t (*row)(const struct assay_shape *shape, size_t row); /* where it is stored */
-    size_t (*col)(const struct assay_shape *shape, size_t col);
+    size_t (*row)(const struct assay_hparams *hparams, size_t row); /* where it is stored */
+    size_t (*col)(const struct assay_hparams *hparams, size_t col);
     float (*value)(float stored);
     bool halved;     /* as many stored rows again belong to another tensor */
     bool transposed; /* each matrix is stored [in, out] */
     /* How many values are stored, if they are more than that. */
-    size_t (*stored_values)(const struct assay_shape *shape);
+    size_t (*stored_values)(const struct assay_hparams *hparams);
 };
 
 /* A name without its prefixes and its .weight or .bias; # stands for an expert's number. A name
@@ -25,7 +25,7 @@ struct assay_name_rule {
     const struct assay_transform *transform; /* NULL to copy it */
 };
 
-struct assay_dialect {
+struct assay_hf_mapping {
     const char *model_type, *class_name;
     const char *wrapper_type, *wrapper_class; /* of a multimodal model that holds it; or NULL */
     const struct assay_family *family;
@@ -37,15 +37,15 @@ struct assay_dialect {
     int (*read)(struct assay_config *config, json_t *json, struct assay_error *err);
 };
 
-extern const struct assay_dialect assay_gpt2_dialect, assay_llama_dialect, assay_mistral_dialect,
-    assay_mixtral_dialect, assay_qwen2_dialect, assay_qwen3_dialect, assay_qwen3moe_dialect,
-    assay_olmoe_dialect, assay_granitemoe_dialect, assay_gemma3_dialect, assay_gemma4_dialect,
-    assay_gemma4_unified_dialect, assay_gpt_oss_dialect, assay_deepseek_v2_dialect,
-    assay_deepseek_v3_dialect, assay_qwen35_dialect, assay_qwen35moe_dialect;
+extern const struct assay_hf_mapping assay_gpt2_mapping, assay_llama_mapping, assay_mistral_mapping,
+    assay_mixtral_mapping, assay_qwen2_mapping, assay_qwen3_mapping, assay_qwen3moe_mapping,
+    assay_olmoe_mapping, assay_granitemoe_mapping, assay_gemma3_mapping, assay_gemma4_mapping,
+    assay_gemma4_unified_mapping, assay_gpt_oss_mapping, assay_deepseek_v2_mapping,
+    assay_deepseek_v3_mapping, assay_qwen35_mapping, assay_qwen35moe_mapping;
 
-/* Sets the config's `dialect` and `wrapped`. Fails by name for a family or a class that cannot be
+/* Sets the config's `mapping` and `wrapped`. Fails by name for a family or a class that cannot be
  * converted. */
-int assay_choose_dialect(struct assay_config *config, const json_t *json, struct assay_error *err);
+int assay_choose_mapping(struct assay_config *config, const json_t *json, struct assay_error *err);
 
 /* What most families share: Llama's names, those of experts under mlp., and Llama's settings. */
 extern const struct assay_name_rule assay_common_names[], assay_expert_names[];

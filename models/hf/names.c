@@ -56,11 +56,11 @@ static bool follows_rule(struct assay_destination *to, const struct assay_name_r
     return to->bias || to->packed || !*name || strcmp(name, ".weight") == 0;
 }
 
-static bool find_rules(struct assay_destination *to, const struct assay_dialect *dialect,
+static bool find_rules(struct assay_destination *to, const struct assay_hf_mapping *mapping,
                        const char *name, bool in_layer)
 {
-    for (size_t list = 0; list < ASSAY_COUNT(dialect->names) && dialect->names[list]; list++)
-        for (const struct assay_name_rule *rule = dialect->names[list]; rule->name; rule++)
+    for (size_t list = 0; list < ASSAY_COUNT(mapping->names) && mapping->names[list]; list++)
+        for (const struct assay_name_rule *rule = mapping->names[list]; rule->name; rule++)
             if (in_layer == (assay_part_of(rule->role) == ASSAY_IN_LAYER) &&
                 follows_rule(to, rule, name)) {
                 to->rules = rule;
@@ -74,16 +74,16 @@ static bool find_rules(struct assay_destination *to, const struct assay_dialect 
 static bool is_switched_off(const struct assay_destination *to, const struct assay_config *config)
 {
     const enum assay_role role = to->rules->role;
-    if (to->bias && config->shape.family->has[role].bias == ASSAY_MAYBE)
-        return assay_roles[role].organ == ASSAY_OF_DENSE ? !config->mlp_biases
-                                                         : !config->attention_biases;
-    return role == ASSAY_ATTN_V && config->keys_are_values && !config->shape.local[to->layer];
+    if (to->bias && config->hparams.family->has[role].bias == ASSAY_MAYBE)
+        return assay_roles[role].sublayer == ASSAY_OF_DENSE ? !config->mlp_biases
+                                                            : !config->attention_biases;
+    return role == ASSAY_ATTN_V && config->keys_are_values && !config->hparams.local[to->layer];
 }
 
 enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
                               const struct assay_config *config)
 {
-    const struct assay_dialect *dialect = config->dialect;
+    const struct assay_hf_mapping *mapping = config->mapping;
     long layer = 0;
     if (ends_with_any(name, buffers) || assay_ends_with(name, "_proj_scales"))
         return ASSAY_PASSED_OVER;
@@ -92,20 +92,20 @@ enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
     while (skip_prefix(&name, "model.") || skip_prefix(&name, "language_model.") ||
            skip_prefix(&name, "transformer."))
         continue;
-    if (dialect->wrapper_type && starts_with_any(name, not_of_text))
+    if (mapping->wrapper_type && starts_with_any(name, not_of_text))
         return ASSAY_NOT_OF_TEXT;
     if (starts_with_any(name, other_heads))
         return ASSAY_OF_OTHER_HEAD;
-    const bool in_layer = skip_prefix(&name, dialect->layers ? dialect->layers : "layers.") &&
+    const bool in_layer = skip_prefix(&name, mapping->layers ? mapping->layers : "layers.") &&
                           skip_number(&name, &layer) && skip_prefix(&name, ".");
     to->layer = (size_t)layer;
     if ((!in_layer && assay_starts_with(name, "mtp.")) ||
-        to->layer - config->shape.layers < config->spare_layers)
+        to->layer - config->hparams.n_layers < config->n_nextn_layers)
         return ASSAY_OF_SPARE_LAYER;
-    if (to->layer >= config->shape.layers || !find_rules(to, dialect, name, in_layer))
+    if (to->layer >= config->hparams.n_layers || !find_rules(to, mapping, name, in_layer))
         return ASSAY_UNKNOWN;
     const enum assay_presence presence =
-        assay_presence_of(&config->shape, to->rules->role, to->layer);
+        assay_presence_of(&config->hparams, to->rules->role, to->layer);
     if (presence == ASSAY_NEVER)
         return ASSAY_UNKNOWN;
     if (presence == ASSAY_IDLE)
@@ -130,5 +130,5 @@ int assay_refuse_tensor(const char *name, const struct assay_config *config,
                           "that is not supported",
                           name);
     return assay_fail(err, "the tensor %s has no place in the family %s", name,
-                      config->shape.family->name);
+                      config->hparams.family->name);
 }

@@ -20,12 +20,12 @@ const char *assay_config_rope_kind(struct assay_config *config, const json_t *se
 
 static int read_llama3(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
-    const struct assay_rope *rope = &config->shape.rope;
+    const struct assay_rope *rope = &config->hparams.rope;
     const double factor = assay_config_real(config, json, "factor", 8),
                  low = assay_config_real(config, json, "low_freq_factor", 1),
                  high = assay_config_real(config, json, "high_freq_factor", 4);
     /* llama.cpp refuses a file of another family that has the tensor of divisors. */
-    if (config->shape.family != &assay_llama && config->shape.family != &assay_granitemoe)
+    if (config->hparams.family != &assay_llama && config->hparams.family != &assay_granitemoe)
         return assay_fail(err, "RoPE scaling of the kind 'llama3' is not supported in this family");
     if (!(factor > 0 && high >= low))
         return assay_fail(err, "the llama3 RoPE settings are out of range");
@@ -41,9 +41,9 @@ static int read_llama3(struct assay_config *config, const json_t *json, struct a
 
 static int read_yarn(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
-    struct assay_rope *rope = &config->shape.rope;
+    struct assay_rope *rope = &config->hparams.rope;
     const double stretch =
-        (double)config->shape.context / (double)assay_max(rope->original_context, 1);
+        (double)config->hparams.n_ctx_train / (double)assay_max(rope->original_context, 1);
     rope->scaling = ASSAY_YARN;
     rope->factor = assay_config_real(config, json, "factor", stretch);
     /* llama.cpp's YaRN has these built in. */
@@ -70,7 +70,7 @@ static int read_base(struct assay_config *config, const json_t *json, const json
 {
     const json_t *newer = assay_config_object(config, json, "rope_parameters");
     const double outer = assay_config_real(config, json, "rope_theta", 10000);
-    config->shape.rope.base = assay_config_real(config, settings, "rope_theta", outer);
+    config->hparams.rope.base = assay_config_real(config, settings, "rope_theta", outer);
     if (!assay_json_member(settings, "rope_theta") &&
         assay_config_real(config, newer, "rope_theta", outer) != outer)
         return assay_fail(err, "rope_scaling hides rope_parameters from Transformers, and with it "
@@ -81,12 +81,13 @@ static int read_base(struct assay_config *config, const json_t *json, const json
 int assay_config_rope(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     static const char original_name[] = "original_max_position_embeddings";
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     const json_t *settings = assay_config_rope_settings(config, json);
     const char *kind = assay_config_rope_kind(config, settings);
-    const size_t original = assay_config_count(config, settings, original_name, shape->context);
-    shape->rope = (struct assay_rope){
-        .dims = shape->head_size,
+    const size_t original =
+        assay_config_count(config, settings, original_name, hparams->n_ctx_train);
+    hparams->rope = (struct assay_rope){
+        .dims = hparams->head_dim,
         .factor = 1,
         .original_context = assay_config_count(config, json, original_name, original),
     };
@@ -102,13 +103,13 @@ int assay_config_rope(struct assay_config *config, const json_t *json, struct as
     if (strcasecmp(kind, "yarn") == 0)
         return read_yarn(config, settings, err);
     if (strcasecmp(kind, "linear") == 0) {
-        shape->rope.scaling = ASSAY_LINEAR;
-        shape->rope.factor = assay_config_real(config, settings, "factor", NAN);
+        hparams->rope.scaling = ASSAY_LINEAR;
+        hparams->rope.factor = assay_config_real(config, settings, "factor", NAN);
     } else if (strcasecmp(kind, "dynamic") == 0) {
         assay_config_caveat(config,
                             "GGUF has no dynamic RoPE scaling, so beyond %zu tokens results differ "
                             "from Transformers'.",
-                            shape->context);
+                            hparams->n_ctx_train);
     } else if (strcasecmp(kind, "default") != 0) {
         return assay_fail(err, "RoPE scaling of the kind '%s' is not supported", kind);
     }

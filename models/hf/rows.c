@@ -18,7 +18,7 @@ struct reading {
 
 static size_t stored_row(const struct reading *job, size_t row)
 {
-    return job->how->transform.row ? job->how->transform.row(&job->config->shape, row) : row;
+    return job->how->transform.row ? job->how->transform.row(&job->config->hparams, row) : row;
 }
 
 /* `count` values from number `first` on, as they are stored. NULL on failure. */
@@ -95,7 +95,7 @@ static int read_straight(float *out, struct reading *job, size_t first, size_t c
         if (!x)
             return -1;
         for (size_t c = 0; c < cols; c++) {
-            out[c] = x[transform->col ? transform->col(&job->config->shape, c) : c];
+            out[c] = x[transform->col ? transform->col(&job->config->hparams, c) : c];
             out[c] = transform->value ? transform->value(out[c]) : out[c];
             out[c] *= job->how->gain;
         }

@@ -129,7 +129,7 @@ int assay_config_expect_on(const json_t *json, const char *name, struct assay_er
 void assay_config_caveat(struct assay_config *config, const char *format, ...)
 {
     if (config->caveat_count == ASSAY_COUNT(config->caveats))
-        abort(); /* no dialect has that many */
+        abort(); /* no HF mapping has that many */
     va_list args;
     va_start(args, format);
     vsnprintf(config->caveats[config->caveat_count++], sizeof *config->caveats, format, args);
@@ -142,9 +142,9 @@ int assay_config_activation(const struct assay_config *config, const json_t *jso
     static const char *const silus[] = {"silu", "swish", NULL};
     static const char *const tanh_gelus[] = {"gelu_new",  "gelu_pytorch_tanh", "gelu_python_tanh",
                                              "gelu_fast", "gelu_accurate",     NULL};
-    const bool gelu = config->shape.family->activation == ASSAY_GELU;
+    const bool gelu = config->hparams.family->activation == ASSAY_GELU;
     const char *name = gelu ? "hidden_activation" : "hidden_act";
-    if (config->shape.family == &assay_gpt2)
+    if (config->hparams.family == &assay_gpt2)
         name = "activation_function";
     for (const char *const *known = gelu ? tanh_gelus : silus; *known; known++)
         if (strcasecmp(assay_json_text(json, name, ""), *known) == 0)
@@ -166,7 +166,7 @@ int assay_config_layer_kinds(struct assay_config *config, const json_t *json,
                              struct assay_error *err)
 {
     const json_t *kinds = assay_config_list(config, json, "layer_types");
-    const bool recurs = assay_has_trait(&config->shape, ASSAY_DELTA_NET);
+    const bool recurs = assay_has_trait(&config->hparams, ASSAY_DELTA_NET);
     for (size_t layer = 0; layer < json_array_size(kinds); layer++) {
         char quoted[QUOTED_BYTES];
         const bool local =
@@ -181,7 +181,7 @@ int assay_config_layer_kinds(struct assay_config *config, const json_t *json,
 
 int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     if (assay_config_layer_kinds(config, json, err) != 0)
         return -1;
     const json_t *kinds = json_object_get(json, "layer_types");
@@ -189,18 +189,18 @@ int assay_config_period(struct assay_config *config, const json_t *json, struct 
     size_t first = 0;
     while (first < count && !assay_is_full_layer(kinds, first))
         first++;
-    if (first < count || shape->period <= count)
-        shape->period = first + 1;
+    if (first < count || hparams->period <= count)
+        hparams->period = first + 1;
     for (size_t layer = 0; layer < assay_min(count, ASSAY_MAX_LAYERS); layer++) {
-        shape->local[layer] = !assay_is_full_layer(kinds, layer);
-        if (shape->period && shape->local[layer] == ((layer + 1) % shape->period == 0))
-            shape->period = 0;
+        hparams->local[layer] = !assay_is_full_layer(kinds, layer);
+        if (hparams->period && hparams->local[layer] == ((layer + 1) % hparams->period == 0))
+            hparams->period = 0;
     }
-    if (shape->period)
+    if (hparams->period)
         return 0;
-    if (count != shape->layers)
+    if (count != hparams->n_layers)
         return assay_fail(err, "layer_types must give the kind of each of the %zu layers",
-                          shape->layers);
+                          hparams->n_layers);
     assay_config_caveat(config, "The kinds of layer follow no period, which older builds of "
                                 "llama.cpp, such as b9222, misread or refuse.");
     return 0;

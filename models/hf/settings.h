@@ -1,4 +1,4 @@
-/* Reading a config's settings, for the dialects. */
+/* Reading a config's settings, for the HF mappings. */
 #ifndef ASSAY_MODELS_HF_SETTINGS_H
 #define ASSAY_MODELS_HF_SETTINGS_H
 

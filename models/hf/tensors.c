@@ -70,12 +70,12 @@ static int find_scales(struct assay_conversion *how, const struct checkpoint *ch
 }
 
 static int check_size(const struct assay_conversion *how, size_t rows,
-                      const struct assay_shape *shape, struct assay_error *err)
+                      const struct assay_hparams *hparams, struct assay_error *err)
 {
     const struct assay_transform *transform = &how->transform;
     const struct assay_stored *stored = how->stored;
     rows *= transform->halved ? 2 : 1;
-    const size_t values = transform->stored_values ? transform->stored_values(shape)
+    const size_t values = transform->stored_values ? transform->stored_values(hparams)
                                                    : rows * how->cols / (how->packed ? 2 : 1),
                  cols = how->packed             ? 16
                         : transform->transposed ? rows / how->matrices
@@ -95,7 +95,7 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
     const struct assay_config *config = &checkpoint->config;
     const struct assay_role_info *info = &assay_roles[rule->role];
     const struct assay_tensor tensor =
-        assay_role_tensor(&config->shape, rule->role, to->layer, to->bias);
+        assay_role_tensor(&config->hparams, rule->role, to->layer, to->bias);
     const bool vector = to->bias || tensor.dims == 1;
     struct mapping *mapping = &checkpoint->mappings[checkpoint->count++];
     *mapping =
@@ -112,13 +112,13 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
     if (rule->transform)
         how->transform = *rule->transform;
     how->transform.transposed &= !vector && !to->packed;
-    if (config->dialect->gains_less_one && info->form == ASSAY_GAIN &&
+    if (config->mapping->gains_less_one && info->form == ASSAY_GAIN &&
         rule->role != ASSAY_DELTA_NORM)
         how->transform.value = plus_one;
     if (to->expert >= 0 && to->bias)
         return assay_refuse_tensor(stored->name, config, err);
     return check_size(how, vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices,
-                      &config->shape, err) != 0
+                      &config->hparams, err) != 0
                ? -1
                : find_scales(how, checkpoint, err);
 }
@@ -226,7 +226,7 @@ static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
     struct mapping *first = checkpoint->mappings, *last = first + checkpoint->count - 1;
     const bool has_head = last->role == ASSAY_OUTPUT,
                needs_head =
-                   checkpoint->config.shape.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS;
+                   checkpoint->config.hparams.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS;
     if (!checkpoint->config.tied && !has_head)
         return assay_fail(err,
                           "the tensor lm_head.weight is missing, and the embeddings are not tied");
@@ -251,13 +251,13 @@ static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
 /* GGUF takes a layer without values to use its keys for them, which the config must agree with. */
 static int check_values(const struct checkpoint *checkpoint, struct assay_error *err)
 {
-    const struct assay_shape *shape = &checkpoint->config.shape;
+    const struct assay_hparams *hparams = &checkpoint->config.hparams;
     bool found[ASSAY_MAX_LAYERS] = {false};
     for (size_t i = 0; i < checkpoint->count; i++)
         found[checkpoint->mappings[i].layer] |= checkpoint->mappings[i].role == ASSAY_ATTN_V;
-    for (size_t layer = 0; layer < shape->layers; layer++)
-        if (!found[layer] && assay_presence_of(shape, ASSAY_ATTN_V, layer) == ASSAY_MAYBE &&
-            (shape->local[layer] || !checkpoint->config.keys_are_values))
+    for (size_t layer = 0; layer < hparams->n_layers; layer++)
+        if (!found[layer] && assay_presence_of(hparams, ASSAY_ATTN_V, layer) == ASSAY_MAYBE &&
+            (hparams->local[layer] || !checkpoint->config.keys_are_values))
             return assay_fail(
                 err, "layer %zu has no v_proj, and attention_k_eq_v does not cover it", layer);
     return 0;
@@ -269,7 +269,7 @@ static int settle_stack(struct assay_tensor *tensor, const struct checkpoint *ch
                         size_t first, struct assay_error *err)
 {
     const struct mapping *a = &checkpoint->mappings[first];
-    for (size_t e = 0; e < checkpoint->config.shape.experts; e++) {
+    for (size_t e = 0; e < checkpoint->config.hparams.n_experts; e++) {
         const struct mapping *b = a + e;
         if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
             b->expert != (long)e)
@@ -295,18 +295,18 @@ static const struct assay_type *type_for(const struct mapping *mapping,
 static int add_tensors(struct assay_source *source, struct assay_error *err)
 {
     const struct checkpoint *checkpoint = source->state;
-    const struct assay_shape *shape = &checkpoint->config.shape;
+    const struct assay_hparams *hparams = &checkpoint->config.hparams;
     for (size_t i = 0; i < checkpoint->count; i++) {
         const struct mapping *mapping = &checkpoint->mappings[i];
         struct assay_tensor tensor =
-            assay_role_tensor(shape, mapping->role, mapping->layer, mapping->bias);
+            assay_role_tensor(hparams, mapping->role, mapping->layer, mapping->bias);
         tensor.type = type_for(mapping, &tensor);
         tensor.origin = i;
         source->widened |= mapping->how.scales && !mapping->how.packed;
         if (mapping->expert >= 0) {
             if (settle_stack(&tensor, checkpoint, i, err) != 0)
                 return assay_fail_in(err, source->name);
-            i += shape->experts - 1;
+            i += hparams->n_experts - 1;
         }
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
@@ -314,7 +314,7 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
     struct assay_tensor divisors = {.name = "rope_freqs.weight",
                                     .type = &assay_types[ASSAY_F32],
                                     .dims = 1,
-                                    .ne = {shape->rope.dims / 2},
+                                    .ne = {hparams->rope.dims / 2},
                                     .origin = checkpoint->count};
     return checkpoint->config.has_rope_divisors ? assay_source_add(source, &divisors, err) : 0;
 }
@@ -359,7 +359,7 @@ static int fill(struct assay_source *source, const char *folder, struct assay_er
         source->file_bytes += checkpoint->weights.files[i].size;
     }
     assay_keys_set_text(&source->keys, "general.architecture",
-                        checkpoint->config.shape.family->name);
+                        checkpoint->config.hparams.family->name);
     if (map_all(checkpoint, &source->keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
         settle_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0)
         return assay_fail_in(err, source->name);

@@ -10,7 +10,7 @@
 #include "models/synth/trainer.h"
 
 struct synth {
-    struct assay_shape shape;
+    struct assay_hparams hparams;
     uint64_t seed;
     float outlier;
 };
@@ -25,18 +25,18 @@ struct distribution {
 };
 
 /* Of a norm's gain. Where embeddings are scaled up, so must the branches be, to matter. */
-static float usual_gain(const struct assay_shape *shape, enum assay_role role, size_t cols)
+static float usual_gain(const struct assay_hparams *hparams, enum assay_role role, size_t cols)
 {
     if (role == ASSAY_POST_ATTN_NORM || role == ASSAY_POST_FFN_NORM ||
         role == ASSAY_POST_INPUT_NORM)
-        return 0.3f * table_spread * (float)shape->scales.embedding;
-    if (role == ASSAY_ATTN_Q_NORM && shape->scales.attention == 1)
+        return 0.3f * table_spread * (float)hparams->scales.embedding;
+    if (role == ASSAY_ATTN_Q_NORM && hparams->scales.attention == 1)
         return 1.5f / sqrtf((float)cols);
     return role == ASSAY_ROUTER_NORM ? sqrtf((float)cols) : 1;
 }
 
-static struct distribution distribution_of(const struct assay_shape *shape, enum assay_role role,
-                                           bool bias, size_t cols)
+static struct distribution distribution_of(const struct assay_hparams *hparams,
+                                           enum assay_role role, bool bias, size_t cols)
 {
     static const struct distribution fixed[ASSAY_ROLE_LIMIT] = {
         [ASSAY_DELTA_TAPS] = {0, 0.5f, false},      [ASSAY_DELTA_DECAY] = {-0.2f, 0.04f, false},
@@ -50,12 +50,12 @@ static struct distribution distribution_of(const struct assay_shape *shape, enum
     if (role == ASSAY_OUTPUT_NORM) {
         /* Logits with this spread leave an entropy of about 3 nats. The signs keep a tied head from
          * simply predicting the current token. */
-        double logit_spread = 1.25 * sqrt(2 * assay_log((double)shape->vocabulary)) - 1.6;
-        float gain = (float)(logit_spread / (table_spread * sqrt((double)shape->width)));
+        double logit_spread = 1.25 * sqrt(2 * assay_log((double)hparams->vocab_size)) - 1.6;
+        float gain = (float)(logit_spread / (table_spread * sqrt((double)hparams->hidden_dim)));
         return (struct distribution){gain, 0.1f * gain, true};
     }
     if (assay_roles[role].form == ASSAY_GAIN) {
-        const float gain = usual_gain(shape, role, cols);
+        const float gain = usual_gain(hparams, role, cols);
         return (struct distribution){.centre = gain, .spread = 0.1f * gain};
     }
     if (assay_roles[role].form == ASSAY_LOOKUP || role == ASSAY_OUTPUT)
@@ -95,7 +95,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
         stop_pairs(out, tensor->cols);
         return 0;
     }
-    struct distribution d = distribution_of(&synth->shape, (enum assay_role)tensor->origin,
+    struct distribution d = distribution_of(&synth->hparams, (enum assay_role)tensor->origin,
                                             assay_ends_with(tensor->name, ".bias"), tensor->cols);
     uint64_t seed = assay_random_stream(synth->seed, (uint64_t)(tensor - source->tensors));
     for (size_t r = 0; r < rows; r++) {
@@ -117,30 +117,30 @@ static bool is_written(enum assay_presence presence)
 }
 
 /* Of the tensors that a file may do without, it has those that change the arithmetic. */
-static bool is_wanted(const struct assay_shape *shape, enum assay_role role, size_t layer,
+static bool is_wanted(const struct assay_hparams *hparams, enum assay_role role, size_t layer,
                       bool tied)
 {
     const enum assay_role within = assay_roles[role].within;
-    const enum assay_presence presence = assay_presence_of(shape, role, layer);
-    if (within && is_written(assay_presence_of(shape, within, layer)))
+    const enum assay_presence presence = assay_presence_of(hparams, role, layer);
+    if (within && is_written(assay_presence_of(hparams, within, layer)))
         return false;
     if (presence != ASSAY_MAYBE)
         return is_written(presence);
     return role == ASSAY_OUTPUT        ? !tied
-           : role == ASSAY_ATTN_V      ? shape->local[layer] || !shape->experts
-           : role == ASSAY_ROUTER_BIAS ? shape->mixture.gating.share == ASSAY_BY_SIGMOID
+           : role == ASSAY_ATTN_V      ? hparams->local[layer] || !hparams->n_experts
+           : role == ASSAY_ROUTER_BIAS ? hparams->moe.gating.share == ASSAY_BY_SIGMOID
                                        : assay_roles[role].form == ASSAY_NUMBERS;
 }
 
 static int add_part(struct assay_source *source, enum assay_part part, size_t layer, bool tied,
                     struct assay_error *err)
 {
-    const struct assay_shape *shape = &((const struct synth *)source->state)->shape;
+    const struct assay_hparams *hparams = &((const struct synth *)source->state)->hparams;
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
-        if (assay_part_of(role) != part || !is_wanted(shape, role, layer, tied))
+        if (assay_part_of(role) != part || !is_wanted(hparams, role, layer, tied))
             continue;
-        for (int bias = 0; bias <= (shape->family->has[role].bias == ASSAY_ALWAYS); bias++) {
-            struct assay_tensor tensor = assay_role_tensor(shape, role, layer, bias);
+        for (int bias = 0; bias <= (hparams->family->has[role].bias == ASSAY_ALWAYS); bias++) {
+            struct assay_tensor tensor = assay_role_tensor(hparams, role, layer, bias);
             tensor.origin = role;
             if (assay_source_add(source, &tensor, err) != 0)
                 return -1;
@@ -152,28 +152,29 @@ static int add_part(struct assay_source *source, enum assay_part part, size_t la
 static int build(struct assay_source *source, const struct assay_blueprint *blueprint,
                  struct assay_string text, struct assay_error *err)
 {
-    struct assay_shape *shape = &((struct synth *)source->state)->shape;
-    if (assay_blueprint_shape(shape, blueprint, err) != 0 ||
+    struct assay_hparams *hparams = &((struct synth *)source->state)->hparams;
+    if (assay_blueprint_hparams(hparams, blueprint, err) != 0 ||
         add_part(source, ASSAY_IN_EMBEDDING, 0, blueprint->tied, err) != 0)
         return -1;
-    for (size_t layer = 0; layer < shape->layers; layer++)
+    for (size_t layer = 0; layer < hparams->n_layers; layer++)
         if (add_part(source, ASSAY_IN_LAYER, layer, blueprint->tied, err) != 0)
             return -1;
     const struct assay_tensor divisors = {.name = "rope_freqs.weight",
                                           .type = &assay_types[ASSAY_F32],
                                           .dims = 1,
-                                          .ne = {shape->rope.dims / 2},
+                                          .ne = {hparams->rope.dims / 2},
                                           .origin = ASSAY_ROLE_LIMIT};
     if (add_part(source, ASSAY_IN_HEAD, 0, blueprint->tied, err) != 0 ||
-        (assay_has_trait(shape, ASSAY_UNEVEN_LAYERS) &&
+        (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS) &&
          assay_source_add(source, &divisors, err) != 0))
         return -1;
-    assay_shape_write(&source->keys, shape);
+    assay_hparams_write(&source->keys, hparams);
     assay_keys_set_text(&source->keys, "general.type", "model");
     assay_set_name(source, source->name);
     assay_keys_set_text(&source->keys, "general.description",
                         "Random weights, for tests and benchmarks");
-    if (assay_train_tokenizer(&source->keys, text, shape->vocabulary, blueprint->scheme, err) != 0)
+    if (assay_train_tokenizer(&source->keys, text, hparams->vocab_size, blueprint->scheme, err) !=
+        0)
         return -1;
     return assay_source_seal(source, err);
 }

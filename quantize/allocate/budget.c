@@ -4,11 +4,11 @@
 #include "quantize/allocate/knapsack.h"
 #include "quantize/facts.h"
 
-static void offer(struct assay_item *item, const struct assay_sizing *sizing, size_t index,
+static void offer(struct assay_knapsack_item *item, const struct assay_sizing *sizing, size_t index,
                   const struct assay_type *type)
 {
     const struct assay_tensor *tensor = &sizing->plan->source->tensors[index];
-    item->options[item->count++] = (struct assay_option){
+    item->options[item->count++] = (struct assay_knapsack_option){
         type,
         assay_round_up(assay_row_bytes(type, tensor->rows * tensor->cols),
                        sizing->padded ? ASSAY_GGUF_ALIGNMENT : 1),
@@ -21,11 +21,12 @@ static bool is_free(const struct assay_plan *plan, size_t index)
 {
     const struct assay_tensor *tensor = &plan->source->tensors[index];
     return assay_is_quantizable(tensor) && !assay_is_idle(plan->source, tensor) &&
-           plan->choices[index].rule == plan->wishes->recipe.rule_count &&
-           (!assay_is_quantized(tensor->type) || plan->wishes->allow_requantize);
+           plan->choices[index].rule == plan->params->recipe.rule_count &&
+           (!assay_is_quantized(tensor->type) || plan->params->allow_requantize);
 }
 
-static void list_options(struct assay_item *item, const struct assay_sizing *sizing, size_t index)
+static void list_options(struct assay_knapsack_item *item, const struct assay_sizing *sizing,
+                         size_t index)
 {
     const struct assay_tensor *tensor = &sizing->plan->source->tensors[index];
     offer(item, sizing, index, sizing->plan->choices[index].type);
@@ -34,19 +35,19 @@ static void list_options(struct assay_item *item, const struct assay_sizing *siz
             offer(item, sizing, index, &assay_types[id]);
 }
 
-static void add_up(struct assay_sizing *sizing, const struct assay_item *items)
+static void add_up(struct assay_sizing *sizing, const struct assay_knapsack_item *items)
 {
     sizing->taken = 0;
     sizing->kld = 0;
-    for (const struct assay_item *item = items; item < items + sizing->plan->source->tensor_count;
-         item++) {
+    for (const struct assay_knapsack_item *item = items;
+         item < items + sizing->plan->source->tensor_count; item++) {
         sizing->taken += item->options[item->chosen].bytes;
         sizing->kld += item->options[item->chosen].cost;
     }
 }
 
 /* The option of that type, or else the first, which is to leave the tensor alone. */
-static size_t option_of(const struct assay_item *item, const struct assay_type *type)
+static size_t option_of(const struct assay_knapsack_item *item, const struct assay_type *type)
 {
     size_t i = item->count - 1;
     while (i && item->options[i].type != type)
@@ -55,19 +56,19 @@ static size_t option_of(const struct assay_item *item, const struct assay_type *
 }
 
 /* The search is not exact, so it could miss a named mix by a hair. */
-static void try_mix(struct assay_item *items, struct assay_sizing *sizing,
+static void try_mix(struct assay_knapsack_item *items, struct assay_sizing *sizing,
                     const struct assay_mix *mix)
 {
     const size_t count = sizing->plan->source->tensor_count;
-    struct assay_wishes wishes = *sizing->plan->wishes;
-    wishes.recipe.mix = mix;
+    struct assay_quantize_params params = *sizing->plan->params;
+    params.recipe.mix = mix;
     struct assay_plan plan;
     struct assay_error refusal;
     uint64_t bytes = 0;
     double kld = 0;
-    const bool possible = assay_plan_make(&plan, sizing->plan->source, &wishes, &refusal) == 0;
+    const bool possible = assay_plan_make(&plan, sizing->plan->source, &params, &refusal) == 0;
     for (size_t i = 0; possible && i < count; i++) {
-        const struct assay_option *option =
+        const struct assay_knapsack_option *option =
             &items[i].options[option_of(&items[i], plan.choices[i].type)];
         bytes += option->bytes;
         kld += option->cost;
@@ -83,7 +84,7 @@ int assay_choose_types(struct assay_recipe *recipe, struct assay_sizing *sizing,
 {
     const struct assay_source *source = sizing->plan->source;
     const size_t count = source->tensor_count;
-    struct assay_item *items = assay_alloc(count, sizeof *items, err);
+    struct assay_knapsack_item *items = assay_alloc(count, sizeof *items, err);
     if (!items)
         return -1;
     for (size_t i = 0; i < count; i++)

@@ -8,7 +8,7 @@
 struct assay_sizing {
     const struct assay_plan *plan; /* of the recipe with the size; what its rules decide stays so */
     const struct assay_sensitivity *sensitivities; /* or NULL, for the smallest file there can be */
-    enum assay_activations activations;
+    enum assay_activation_rounding activations;
     uint64_t bytes; /* for the tensors */
     bool padded;    /* each counts with its padding in a file */
 

@@ -18,7 +18,7 @@ struct way {
     uint16_t from, option;
 };
 
-static uint64_t smallest(const struct assay_item *item)
+static uint64_t smallest(const struct assay_knapsack_item *item)
 {
     uint64_t least = UINT64_MAX;
     for (size_t i = 0; i < item->count; i++)
@@ -26,7 +26,7 @@ static uint64_t smallest(const struct assay_item *item)
     return least;
 }
 
-uint64_t assay_least_bytes(const struct assay_item *items, size_t count)
+uint64_t assay_least_bytes(const struct assay_knapsack_item *items, size_t count)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
@@ -35,7 +35,7 @@ uint64_t assay_least_bytes(const struct assay_item *items, size_t count)
 }
 
 static void advance(struct state *next, struct way *ways, const struct state *now,
-                    const struct assay_item *item, uint64_t room)
+                    const struct assay_knapsack_item *item, uint64_t room)
 {
     const uint64_t least = smallest(item), width = room / STATES + 1;
     double cheapest = INFINITY;
@@ -59,15 +59,15 @@ static void advance(struct state *next, struct way *ways, const struct state *no
 }
 
 /* Makes the one change that fits and saves most. False if there is none. */
-static bool spend_the_rest(struct assay_item *items, size_t count, uint64_t *left)
+static bool spend_the_rest(struct assay_knapsack_item *items, size_t count, uint64_t *left)
 {
-    struct assay_item *best = NULL;
+    struct assay_knapsack_item *best = NULL;
     size_t option = 0;
     double most = 0;
-    for (struct assay_item *item = items; item < items + count; item++)
+    for (struct assay_knapsack_item *item = items; item < items + count; item++)
         for (size_t i = 0; i < item->count; i++) {
-            const struct assay_option *now = &item->options[item->chosen],
-                                      *other = &item->options[i];
+            const struct assay_knapsack_option *now = &item->options[item->chosen],
+                                               *other = &item->options[i];
             if (other->bytes <= now->bytes + *left && now->cost - other->cost > most) {
                 most = now->cost - other->cost;
                 best = item;
@@ -81,7 +81,8 @@ static bool spend_the_rest(struct assay_item *items, size_t count, uint64_t *lef
     return best != NULL;
 }
 
-int assay_knapsack(struct assay_item *items, size_t count, uint64_t budget, struct assay_error *err)
+int assay_knapsack(struct assay_knapsack_item *items, size_t count, uint64_t budget,
+                   struct assay_error *err)
 {
     const uint64_t room = budget - assay_least_bytes(items, count);
     struct state(*states)[STATES] = assay_alloc(2, sizeof *states, err);

@@ -5,23 +5,23 @@
 #include "base/memory.h"
 #include "gguf/types.h"
 
-struct assay_option {
+struct assay_knapsack_option {
     const struct assay_type *type;
     uint64_t bytes;
     double cost;
 };
 
-struct assay_item {
-    struct assay_option options[ASSAY_TYPE_LIMIT];
+struct assay_knapsack_item {
+    struct assay_knapsack_option options[ASSAY_TYPE_LIMIT];
     size_t count, chosen;
 };
 
 /* The bytes that the smallest options take. */
-uint64_t assay_least_bytes(const struct assay_item *items, size_t count);
+uint64_t assay_least_bytes(const struct assay_knapsack_item *items, size_t count);
 
 /* Sets each item's `chosen`. `budget` is at least the least bytes. Afterwards no one item can
  * change to an option that fits and costs less. */
-int assay_knapsack(struct assay_item *items, size_t count, uint64_t budget,
+int assay_knapsack(struct assay_knapsack_item *items, size_t count, uint64_t budget,
                    struct assay_error *err);
 
 #endif

@@ -15,8 +15,8 @@ enum {
 
 struct probing {
     struct assay_backend *backend;
-    struct assay_source *draft;
-    struct assay_model *model; /* of the draft */
+    struct assay_source *partial;
+    struct assay_model *model; /* of the partial model */
     struct assay_pass *base, *trial;
     size_t pieces, context;
     int32_t *tokens, *rows;
@@ -29,7 +29,7 @@ struct probing {
 
 static size_t index_of(const struct probing *job, const struct assay_tensor *tensor)
 {
-    return (size_t)(tensor - job->draft->tensors);
+    return (size_t)(tensor - job->partial->tensors);
 }
 
 static int logits_of(struct assay_view *logits, struct assay_pass *pass, struct probing *job,
@@ -70,7 +70,7 @@ static int score(struct probing *job, size_t copy, const size_t *tensors, size_t
                 job->klds[tensors[i]] += job->scores[r].kld / (double)all;
             if (!isfinite(job->klds[tensors[i]]))
                 return assay_fail(err, "the logits are not finite once %s is encoded",
-                                  job->draft->tensors[tensors[i]].name);
+                                  job->partial->tensors[tensors[i]].name);
         }
     }
     return 0;
@@ -88,11 +88,11 @@ static int run_layers(struct probing *job, size_t from, size_t to, size_t copy, 
 
 static int probe_layer(struct probing *job, size_t layer, struct assay_error *err)
 {
-    const size_t layers = job->model->shape.layers;
+    const size_t layers = job->model->hparams.n_layers;
     size_t tensors[ASSAY_ROLE_LIMIT], count = 0;
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct assay_tensor *tensor = job->model->layers[layer].weights[role];
-        if (tensor && assay_draft_type(job->draft, index_of(job, tensor)))
+        if (tensor && assay_partial_type(job->partial, index_of(job, tensor)))
             tensors[count++] = index_of(job, tensor);
     }
     if (assay_pass_embed(job->trial, job->tokens, 0, (1 + count) * job->pieces, err) != 0 ||
@@ -100,9 +100,9 @@ static int probe_layer(struct probing *job, size_t layer, struct assay_error *er
         return -1;
     for (size_t i = 0; i < count; i++) {
         assay_pass_copy(job->trial, (1 + i) * job->pieces, 0, job->pieces);
-        assay_draft_show(job->draft, tensors[i], true);
+        assay_partial_show(job->partial, tensors[i], true);
         const int status = run_layers(job, layer, layer + 1, 1 + i, 1, err);
-        assay_draft_show(job->draft, tensors[i], false);
+        assay_partial_show(job->partial, tensors[i], false);
         if (status != 0)
             return -1;
     }
@@ -117,13 +117,13 @@ static int probe_end(struct probing *job, const struct assay_tensor *tensor,
                      struct assay_error *err)
 {
     const size_t index = index_of(job, tensor);
-    if (!assay_draft_type(job->draft, index))
+    if (!assay_partial_type(job->partial, index))
         return 0;
-    assay_draft_show(job->draft, index, true);
+    assay_partial_show(job->partial, index, true);
     int status = assay_pass_forward(job->trial, job->tokens, 0, job->pieces, NULL, err) != 0
                      ? -1
                      : score(job, 0, &index, 1, err);
-    assay_draft_show(job->draft, index, false);
+    assay_partial_show(job->partial, index, false);
     return status;
 }
 
@@ -136,7 +136,7 @@ static int probe_all(struct probing *job, struct assay_error *err)
         probe_end(job, head, err) != 0 || (table != head && probe_end(job, table, err) != 0) ||
         (inputs && probe_end(job, inputs, err) != 0))
         return -1;
-    for (size_t layer = 0; layer < job->model->shape.layers; layer++)
+    for (size_t layer = 0; layer < job->model->hparams.n_layers; layer++)
         if (probe_layer(job, layer, err) != 0)
             return -1;
     return 0;
@@ -146,9 +146,9 @@ static int prepare(struct probing *job, const struct assay_model *original,
                    const struct assay_chunks *chunks, struct assay_error *err)
 {
     const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
-    const struct assay_tenant tenants[] = {{.model = original, .kv = kv},
-                                           {.model = job->model, .kv = kv}};
-    if (assay_fit(job->backend, tenants, ASSAY_COUNT(tenants), job->context, err) != 0)
+    const struct assay_memory_request requests[] = {{.model = original, .kv = kv},
+                                                    {.model = job->model, .kv = kv}};
+    if (assay_fit(job->backend, requests, ASSAY_COUNT(requests), job->context, err) != 0)
         return -1;
     const size_t rows = assay_head_rows(job->backend),
                  pieces = (1 + ASSAY_ROLE_LIMIT) * job->pieces;
@@ -162,24 +162,24 @@ static int prepare(struct probing *job, const struct assay_model *original,
         memcpy(job->tokens + i * job->context,
                chunks->tokens + i % job->pieces * chunks->count / job->pieces * chunks->context,
                job->context * sizeof *job->tokens);
-    job->base =
-        assay_pass_open(original, job->backend, kv, job->context, (struct assay_paths){0}, err);
+    job->base = assay_pass_open(original, job->backend, kv, job->context,
+                                (struct assay_exec_options){0}, err);
     job->trial = job->base ? assay_pass_open(job->model, job->backend, kv, job->context,
-                                             (struct assay_paths){0}, err)
+                                             (struct assay_exec_options){0}, err)
                            : NULL;
     return job->trial ? 0 : -1;
 }
 
-int assay_probe_tensors(double *klds, const struct assay_model *model, struct assay_source *draft,
-                        const struct assay_chunks *chunks, struct assay_backend *backend,
-                        struct assay_error *err)
+int assay_measure_tensor_klds(double *klds, const struct assay_model *model,
+                              struct assay_source *partial, const struct assay_chunks *chunks,
+                              struct assay_backend *backend, struct assay_error *err)
 {
-    for (size_t i = 0; i < draft->tensor_count; i++)
-        assay_draft_show(draft, i, false);
-    const double layers = (double)model->shape.layers;
+    for (size_t i = 0; i < partial->tensor_count; i++)
+        assay_partial_show(partial, i, false);
+    const double layers = (double)model->hparams.n_layers;
     struct probing job = {.backend = backend,
-                          .draft = draft,
-                          .model = assay_model_open(draft, err),
+                          .partial = partial,
+                          .model = assay_model_open(partial, err),
                           .pieces = assay_min(PIECES, chunks->count),
                           .context = assay_min(PIECE_TOKENS, chunks->context),
                           .tile = {.chunks = chunks, .backend = backend},

@@ -27,14 +27,14 @@ bool assay_type_fits(const struct assay_type *type, const struct assay_tensor *t
            assay_is_quantizable(tensor) && tensor->cols % type->block_weights == 0;
 }
 
-struct survey {
+struct measurement {
     const struct assay_source *source;
     size_t matrices;                  /* the most in a tensor */
     struct assay_sensitivity *losses; /* [tensors][matrices], not yet in units of KLD */
 };
 
 struct sample {
-    const struct assay_sighting *sighting;
+    const struct assay_matrix_info *info;
     struct assay_matrix rows; /* on the host */
     float share;              /* the matrix's rows for each of these */
     struct assay_sensitivity *losses;
@@ -42,28 +42,28 @@ struct sample {
     size_t type_count;
 };
 
-static int try_some_types(void *context, size_t index, struct assay_worker *worker,
+static int try_some_types(void *context, size_t index, struct assay_pool_thread *thread,
                           struct assay_error *err)
 {
     const struct sample *sample = context;
-    const size_t first = index * worker->algebra->types_at_once, each = sample->rows.rows,
-                 count = assay_min(worker->algebra->types_at_once, sample->type_count - first);
+    const size_t first = index * thread->algebra->types_at_once, each = sample->rows.rows,
+                 count = assay_min(thread->algebra->types_at_once, sample->type_count - first);
     const struct assay_rows rows = {
-        .tensor = sample->sighting->tensor,
+        .tensor = sample->info->tensor,
         .types = sample->types + first,
         .type_count = count,
-        .w = assay_matrix_in(&worker->values, worker, count * each, sample->rows.cols, err),
-        .factor = sample->sighting->factor};
+        .w = assay_matrix_in(&thread->values, thread, count * each, sample->rows.cols, err),
+        .factor = sample->info->factor};
     if (!rows.w.data)
         return -1;
     const struct assay_matrix original = assay_matrix_part(rows.w, 0, 0, 1, each * rows.w.cols);
-    worker->backend->upload(worker->backend, original.data, sample->rows.data,
+    thread->backend->upload(thread->backend, original.data, sample->rows.data,
                             original.cols * sizeof(float));
     for (size_t i = 1; i < count; i++)
-        assay_matrix_copy(worker, assay_matrix_part(rows.w, i * each, 0, 1, original.cols),
+        assay_matrix_copy(thread, assay_matrix_part(rows.w, i * each, 0, 1, original.cols),
                           original);
     double losses[ASSAY_TYPE_LIMIT];
-    if (assay_round_rows(losses, worker, &rows, err) != 0)
+    if (assay_round_rows(losses, thread, &rows, err) != 0)
         return -1;
     for (size_t i = 0; i < count; i++)
         sample->losses->weights[rows.types[i]->id] = sample->share * (float)losses[i];
@@ -73,48 +73,48 @@ static int try_some_types(void *context, size_t index, struct assay_worker *work
 /* The errors of an input's columns are taken to be independent. */
 static void weigh_noise(const struct sample *sample)
 {
-    const struct assay_moments *moments = sample->sighting->moments;
-    for (size_t i = 0; moments->matrices && i < ASSAY_ROUNDINGS; i++) {
+    const struct assay_hessian *hessian = sample->info->hessian;
+    for (size_t i = 0; hessian->matrices && i < ASSAY_ROUNDINGS; i++) {
         double sum = 0;
         for (size_t r = 0; r < sample->rows.rows; r++)
             for (size_t j = 0; j < sample->rows.cols; j++) {
                 const double w = assay_matrix_row(sample->rows, r)[j];
-                sum += w * w * assay_matrix_row(moments->noise, i)[j];
+                sum += w * w * assay_matrix_row(hessian->noise, i)[j];
             }
         sample->losses->inputs[i] =
-            (float)(sum * sample->share * moments->counts[sample->sighting->matrix] /
-                    (double)moments->noisy_rows);
+            (float)(sum * sample->share * hessian->counts[sample->info->matrix] /
+                    (double)hessian->noisy_rows);
     }
 }
 
-static int try_types(void *watcher, struct assay_worker *worker, const struct assay_sighting *seen,
-                     struct assay_error *err)
+static int try_types(void *watcher, struct assay_pool_thread *thread,
+                     const struct assay_matrix_info *seen, struct assay_error *err)
 {
-    const struct survey *survey = watcher;
+    const struct measurement *measurement = watcher;
     const size_t cols = seen->tensor->cols,
-                 tensor = (size_t)(seen->tensor - survey->source->tensors),
+                 tensor = (size_t)(seen->tensor - measurement->source->tensors),
                  rows = assay_min(assay_ceil_div(SAMPLE_ROWS * seen->rows, seen->tensor->rows),
                                   seen->rows);
     struct sample sample = {
-        .sighting = seen,
+        .info = seen,
         .rows = assay_matrix_at(assay_alloc(rows * cols, sizeof(float), err), rows, cols),
         .share = (float)seen->rows / (float)rows,
-        .losses = &survey->losses[tensor * survey->matrices + seen->matrix]};
+        .losses = &measurement->losses[tensor * measurement->matrices + seen->matrix]};
     for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
         if (assay_type_fits(&assay_types[id], seen->tensor))
             sample.types[sample.type_count++] = &assay_types[id];
     int status = sample.rows.data ? 0 : -1;
     /* The rows are spread evenly, but not on one place in a head. */
     for (size_t r = 0; r < rows && status == 0; r++)
-        status = assay_source_floats(survey->source, seen->tensor, assay_matrix_row(sample.rows, r),
-                                     seen->matrix * seen->rows + r * seen->rows / rows +
-                                         7 * r % (seen->rows / rows),
-                                     1, err);
+        status = assay_source_floats(
+            measurement->source, seen->tensor, assay_matrix_row(sample.rows, r),
+            seen->matrix * seen->rows + r * seen->rows / rows + 7 * r % (seen->rows / rows), 1,
+            err);
     if (status == 0) {
         weigh_noise(&sample);
-        status =
-            assay_share_out(worker, try_some_types, &sample,
-                            assay_ceil_div(sample.type_count, worker->algebra->types_at_once), err);
+        status = assay_pool_for_each(
+            thread, try_some_types, &sample,
+            assay_ceil_div(sample.type_count, thread->algebra->types_at_once), err);
     }
     free(sample.rows.data);
     return status;
@@ -145,38 +145,39 @@ static const struct assay_type *probe_for(const struct assay_tensor *tensor)
 }
 
 static int measure(struct assay_sensitivity *out, const struct assay_model *model,
-                   const struct assay_chunks *chunks, struct assay_worker *chief,
+                   const struct assay_chunks *chunks, struct assay_pool_thread *main_thread,
                    const char *folder, struct assay_error *err)
 {
     const size_t count = model->source->tensor_count,
-                 matrices = assay_max(model->shape.experts,
-                                      model->shape.latent.rank ? model->shape.heads : 1);
-    struct survey survey = {model->source, matrices,
-                            assay_alloc(count * matrices, sizeof *survey.losses, err)};
+                 matrices = assay_max(model->hparams.n_experts,
+                                      model->hparams.mla.rank ? model->hparams.n_heads : 1);
+    struct measurement measurement = {
+        model->source, matrices, assay_alloc(count * matrices, sizeof *measurement.losses, err)};
     const struct assay_type **probes = assay_alloc(count, sizeof(struct assay_type *), err);
     double *klds = assay_alloc(count, sizeof *klds, err);
     for (size_t i = 0; probes && i < count; i++)
         probes[i] = probe_for(&model->source->tensors[i]);
-    struct assay_source *draft =
-        survey.losses && probes && klds
-            ? assay_draft_open(model->source, probes, (struct assay_draft_place){.folder = folder},
-                               err)
+    struct assay_source *partial =
+        measurement.losses && probes && klds
+            ? assay_partial_open(model->source, probes,
+                                 (struct assay_partial_place){.folder = folder}, err)
             : NULL;
     int status = -1;
-    if (draft && assay_walk(&(struct assay_making){model, chief, &draft, 1, try_types, &survey},
-                            chunks, err) == 0)
-        status = assay_probe_tensors(klds, model, draft, chunks, chief->backend, err);
+    if (partial && assay_gptq(&(struct assay_gptq_context){model, main_thread, &partial, 1,
+                                                           try_types, &measurement},
+                              chunks, err) == 0)
+        status = assay_measure_tensor_klds(klds, model, partial, chunks, main_thread->backend, err);
     for (size_t i = 0; i < count && status == 0; i++)
         if (probes[i])
-            convert(&out[i], &survey.losses[i * matrices], matrices, probes[i], klds[i]);
-    assay_source_close(draft);
+            convert(&out[i], &measurement.losses[i * matrices], matrices, probes[i], klds[i]);
+    assay_source_close(partial);
     free(klds);
     free((void *)probes);
-    free(survey.losses);
+    free(measurement.losses);
     return status;
 }
 
-static int cache_path(char path[PATH_MAX], const struct assay_model_key *key,
+static int cache_path(char path[PATH_MAX], const struct assay_model_hash *key,
                       const struct assay_chunks *chunks, struct assay_error *err)
 {
     const uint64_t words[] = {
@@ -195,12 +196,12 @@ static int cache_path(char path[PATH_MAX], const struct assay_model_key *key,
 
 struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
                                               const struct assay_chunks *chunks,
-                                              struct assay_worker *chief, const char *folder,
-                                              struct assay_error *err)
+                                              struct assay_pool_thread *main_thread,
+                                              const char *folder, struct assay_error *err)
 {
     const size_t bytes = model->source->tensor_count * sizeof(struct assay_sensitivity);
-    struct assay_model_key key;
-    if (assay_model_key_of(&key, model, err) != 0)
+    struct assay_model_hash key;
+    if (assay_model_hash_of(&key, model, err) != 0)
         return NULL;
     struct assay_buffer content = {0};
     struct assay_error problem;
@@ -213,7 +214,8 @@ struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
     }
     assay_buffer_free(&content);
     if (assay_buffer_resize(&content, bytes, err) != 0 ||
-        measure((struct assay_sensitivity *)content.data, model, chunks, chief, folder, err) != 0)
+        measure((struct assay_sensitivity *)content.data, model, chunks, main_thread, folder,
+                err) != 0)
         assay_buffer_free(&content);
     else if (!has_path || assay_packet_write(path, &kind, &content, &problem) != 0)
         assay_note("the sensitivities are not kept for next time: %s", problem.message);
@@ -221,7 +223,7 @@ struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
 }
 
 double assay_expected_kld(const struct assay_sensitivity *sensitivity,
-                          const struct assay_type *type, enum assay_activations activations)
+                          const struct assay_type *type, enum assay_activation_rounding activations)
 {
     double kld = sensitivity->weights[type->id];
     for (size_t i = 0; i < ASSAY_ROUNDINGS; i++)

@@ -23,11 +23,12 @@ bool assay_type_fits(const struct assay_type *type, const struct assay_tensor *t
  * cache, by the model's content and the tokens. Scratch files go to `folder`. */
 struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
                                               const struct assay_chunks *chunks,
-                                              struct assay_worker *chief, const char *folder,
-                                              struct assay_error *err);
+                                              struct assay_pool_thread *main_thread,
+                                              const char *folder, struct assay_error *err);
 
 /* The KLD that is expected of a tensor in `type`. */
 double assay_expected_kld(const struct assay_sensitivity *sensitivity,
-                          const struct assay_type *type, enum assay_activations activations);
+                          const struct assay_type *type,
+                          enum assay_activation_rounding activations);
 
 #endif

@@ -1,4 +1,4 @@
-/* The files of a batch that are asked for by size. */
+/* The files of a job that are asked for by size. */
 #ifndef ASSAY_QUANTIZE_ALLOCATE_SIZES_H
 #define ASSAY_QUANTIZE_ALLOCATE_SIZES_H
 
@@ -7,11 +7,11 @@
 
 /* Chooses its types, and plans it. Without `sensitivities` it plans the smallest file there can be,
  * and fails if even that is too large. */
-int assay_size_product(struct assay_product *product, const struct assay_batch *batch,
-                       const struct assay_sensitivity *sensitivities, struct assay_error *err);
+int assay_size_output(struct assay_output *output, const struct assay_quantize_job *job,
+                      const struct assay_sensitivity *sensitivities, struct assay_error *err);
 
 /* Writes the choice beside the file. */
-int assay_write_recipe(const struct assay_product *product, const char *path,
-                       const struct assay_order *order, struct assay_error *err);
+int assay_write_recipe(const struct assay_output *output, const char *path,
+                       const struct assay_quantize_request *request, struct assay_error *err);
 
 #endif

@@ -112,8 +112,8 @@ static cublasOperation_t form_of(bool transposed)
     return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
-static void product(struct assay_backend *backend, struct assay_matrix c, float kept, float scale,
-                    struct assay_matrix a, struct assay_matrix b)
+static void gemm(struct assay_backend *backend, struct assay_matrix c, float kept, float scale,
+                 struct assay_matrix a, struct assay_matrix b)
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
     if (start_blas(cuda))
@@ -186,7 +186,7 @@ const struct assay_algebra assay_algebra_cuda = {
     .types_at_once = ASSAY_TYPE_LIMIT,
     .open = open_libraries,
     .blend = assay_blend_cuda,
-    .product = product,
+    .gemm = gemm,
     .add_square = add_square,
     .inverse_root = inverse_root,
     .round_panel = assay_round_panel_cuda,

@@ -15,15 +15,15 @@ ASSAY_PORTABLE uint16_t fit_runs(int *multipliers, const float *x, const float *
     enum {
         TRIES = LANES / 2
     };
-    float wishes[16], xq = 0, qq = 0;
+    float targets[16], xq = 0, qq = 0;
     for (int s = 0; s < 256 / n; s++)
-        wishes[s] = search_scale(x + s * n, w + s * n, n, levels);
-    float d = assay_from_f16(stored_factor(-signed_peak(wishes, 256 / n) / reach));
+        targets[s] = search_scale(x + s * n, w + s * n, n, levels);
+    float d = assay_from_f16(stored_factor(-signed_peak(targets, 256 / n) / reach));
 
     for (int s = 0; s < 256 / n; s++) {
         struct trial t;
         float tried[TRIES], errors[TRIES];
-        float wish = nearest(wishes[s] * reciprocal(d), -reach, reach - 1);
+        float wish = nearest(targets[s] * reciprocal(d), -reach, reach - 1);
         EACH_LANE
         for (int c = 0; c < TRIES; c++) {
             tried[c] = clamp(wish + (float)(c - 3), -reach, reach - 1);
@@ -92,19 +92,19 @@ ASSAY_PORTABLE float held_factor(float d, float most)
 ASSAY_PORTABLE void fit_affine_runs(struct affine_runs *runs, const float *x, const float *w, int n,
                                     float top, float most)
 {
-    struct fit wishes[16];
+    struct fit targets[16];
     float scale = 0, depth = 0;
     for (int s = 0; s < 256 / n; s++) {
-        wishes[s] = search_affine(x + s * n, w + s * n, n, top, 0, LANES, 2);
-        scale = wishes[s].scale > scale ? wishes[s].scale : scale;
-        depth = -wishes[s].offset > depth ? -wishes[s].offset : depth;
+        targets[s] = search_affine(x + s * n, w + s * n, n, top, 0, LANES, 2);
+        scale = targets[s].scale > scale ? targets[s].scale : scale;
+        depth = -targets[s].offset > depth ? -targets[s].offset : depth;
     }
     runs->d = held_factor(scale / most, most);
     runs->dmin = held_factor(depth / most, most);
     for (int round = 0; round < 2; round++) {
         struct factor_sums t = {0, 0, 0, 0, 0};
         for (int s = 0; s < 256 / n; s++)
-            choose_pair(runs, &t, s, wishes[s], x + s * n, w + s * n, n, top, most);
+            choose_pair(runs, &t, s, targets[s], x + s * n, w + s * n, n, top, most);
         float determinant = t.aa * t.bb - t.ab * t.ab;
         if (!(determinant > 1e-4f * t.aa * t.bb))
             return;

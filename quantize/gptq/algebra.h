@@ -10,7 +10,7 @@
 struct assay_matrix {
     float *data;
     size_t rows, cols, stride; /* the stride counts floats */
-    bool transposed;           /* as an operand of a product, it stands for its transpose */
+    bool transposed;           /* as a matmul input of a matmul, it stands for its transpose */
 };
 
 /* out = kept out + scale in. If `kept` is 0, `out` is not read. */
@@ -45,8 +45,8 @@ struct assay_algebra {
     int (*open)(struct assay_error *err);
     void (*blend)(struct assay_backend *backend, const struct assay_blend *blend);
     /* c = kept c + scale a b */
-    void (*product)(struct assay_backend *backend, struct assay_matrix c, float kept, float scale,
-                    struct assay_matrix a, struct assay_matrix b);
+    void (*gemm)(struct assay_backend *backend, struct assay_matrix c, float kept, float scale,
+                 struct assay_matrix a, struct assay_matrix b);
     /* c += scale a a^T, in the upper triangle alone */
     void (*add_square)(struct assay_backend *backend, struct assay_matrix c, float scale,
                        struct assay_matrix a);
@@ -108,7 +108,7 @@ static inline struct assay_matrix assay_transposed(struct assay_matrix m)
     return m;
 }
 
-/* The length of the sums in a product that has `a` on its left. */
+/* The length of the sums in a matmul that has `a` on its left. */
 static inline int assay_depth_of(struct assay_matrix a)
 {
     return (int)(a.transposed ? a.rows : a.cols);

@@ -12,11 +12,11 @@ static size_t last_panel(size_t cols)
 }
 
 /* The weights follow the pulls, so that one copy moves both. */
-static int lay_out(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
+static int lay_out(struct assay_factor *factor, struct assay_pool_thread *thread, size_t cols,
                    size_t part_rows, struct assay_error *err)
 {
     const struct assay_matrix all =
-        assay_zeros_in(&worker->factor, worker, ASSAY_PANEL + 1 + part_rows, cols, err);
+        assay_zeros_in(&thread->factor, thread, ASSAY_PANEL + 1 + part_rows, cols, err);
     if (!all.data)
         return -1;
     *factor = (struct assay_factor){
@@ -30,7 +30,7 @@ static int lay_out(struct assay_factor *factor, struct assay_worker *worker, siz
 
 /* From the last panel to the first, each taken out of those before it. Each U goes to the pulls as
  * well. `root` is as tall as the Hessian, and a panel wide. */
-static void decompose(struct assay_worker *worker, const struct assay_factor *factor,
+static void decompose(struct assay_pool_thread *thread, const struct assay_factor *factor,
                       struct assay_matrix root)
 {
     const struct assay_matrix h = factor->parts;
@@ -40,11 +40,11 @@ static void decompose(struct assay_worker *worker, const struct assay_factor *fa
         const struct assay_matrix corner = assay_matrix_part(h, at, at, n, n),
                                   above = assay_matrix_part(h, 0, at, at, n),
                                   u = assay_matrix_part(factor->pulls, at, 0, n, n);
-        worker->algebra->inverse_root(worker->backend, u, corner);
-        assay_matrix_copy(worker, corner, u);
-        assay_product(worker, root, 0, 1, above, assay_transposed(u));
-        assay_add_square(worker, assay_matrix_part(h, 0, 0, at, at), -1, root);
-        assay_product(worker, above, 0, 1, root, u);
+        thread->algebra->inverse_root(thread->backend, u, corner);
+        assay_matrix_copy(thread, corner, u);
+        assay_gemm(thread, root, 0, 1, above, assay_transposed(u));
+        assay_add_square(thread, assay_matrix_part(h, 0, 0, at, at), -1, root);
+        assay_gemm(thread, above, 0, 1, root, u);
     }
 }
 
@@ -79,20 +79,20 @@ static float usual_value(const float *diagonal, float *spare, size_t cols)
 }
 
 /* `host` has room for the pulls, the weights and the diagonal. */
-static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
+static int factor_with(struct assay_factor *factor, struct assay_pool_thread *thread,
                        struct assay_matrix hessian, float damping, float *host,
                        struct assay_error *err)
 {
-    struct assay_backend *backend = worker->backend;
+    struct assay_backend *backend = thread->backend;
     const size_t cols = hessian.cols;
     const struct assay_matrix spare =
-                                  assay_matrix_in(&worker->spare, worker, cols, ASSAY_PANEL, err),
+                                  assay_matrix_in(&thread->spare, thread, cols, ASSAY_PANEL, err),
                               column = assay_matrix_at(spare.data, cols, 1);
     float *diagonal = host + cols * (ASSAY_PANEL + 1);
-    if (!spare.data || lay_out(factor, worker, cols, cols, err) != 0)
+    if (!spare.data || lay_out(factor, thread, cols, cols, err) != 0)
         return -1;
-    assay_matrix_copy(worker, column, assay_diagonal(hessian));
-    if (assay_matrix_fetch(diagonal, worker, column, err) != 0)
+    assay_matrix_copy(thread, column, assay_diagonal(hessian));
+    if (assay_matrix_fetch(diagonal, thread, column, err) != 0)
         return -1;
     damping *= usual_value(diagonal, host, cols);
     float more = 0; /* as a share of the diagonal */
@@ -100,10 +100,10 @@ static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
         for (size_t j = 0; j < cols; j++)
             host[j] = diagonal[j] + (damping + more * diagonal[j]);
         backend->upload(backend, column.data, host, cols * sizeof *host);
-        assay_matrix_copy(worker, factor->parts, hessian);
-        assay_matrix_copy(worker, assay_diagonal(factor->parts), column);
-        decompose(worker, factor, spare);
-        if (assay_matrix_fetch(host, worker, factor->pulls, err) != 0)
+        assay_matrix_copy(thread, factor->parts, hessian);
+        assay_matrix_copy(thread, assay_diagonal(factor->parts), column);
+        decompose(thread, factor, spare);
+        if (assay_matrix_fetch(host, thread, factor->pulls, err) != 0)
             return -1;
         factor->unit = derive_pulls(host, cols);
         if (factor->unit > 0) {
@@ -116,32 +116,32 @@ static int factor_with(struct assay_factor *factor, struct assay_worker *worker,
     return assay_fail(err, "its inputs on the calibration text are too large or not finite");
 }
 
-int assay_factor_make(struct assay_factor *factor, struct assay_worker *worker,
+int assay_factor_make(struct assay_factor *factor, struct assay_pool_thread *thread,
                       struct assay_matrix hessian, float damping, struct assay_error *err)
 {
     float *host = assay_alloc(hessian.cols, (ASSAY_PANEL + 2) * sizeof *host, err);
-    const int status = host ? factor_with(factor, worker, hessian, damping, host, err) : -1;
+    const int status = host ? factor_with(factor, thread, hessian, damping, host, err) : -1;
     free(host);
     return status;
 }
 
-int assay_factor_identity(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
-                          struct assay_error *err)
+int assay_factor_identity(struct assay_factor *factor, struct assay_pool_thread *thread,
+                          size_t cols, struct assay_error *err)
 {
     float *ones = assay_alloc(cols, sizeof *ones, err);
-    const int status = ones ? lay_out(factor, worker, cols, 0, err) : -1;
+    const int status = ones ? lay_out(factor, thread, cols, 0, err) : -1;
     for (size_t j = 0; ones && j < cols; j++)
         ones[j] = 1;
     if (status == 0)
-        worker->backend->upload(worker->backend, factor->weights, ones, cols * sizeof *ones);
+        thread->backend->upload(thread->backend, factor->weights, ones, cols * sizeof *ones);
     free(ones);
     return status;
 }
 
-int assay_factor_solve(struct assay_worker *worker, struct assay_matrix c,
+int assay_factor_solve(struct assay_pool_thread *thread, struct assay_matrix c,
                        const struct assay_factor *factor, struct assay_error *err)
 {
-    struct assay_matrix spare = assay_matrix_in(&worker->spare, worker, c.rows, ASSAY_PANEL, err);
+    struct assay_matrix spare = assay_matrix_in(&thread->spare, thread, c.rows, ASSAY_PANEL, err);
     if (!spare.data)
         return -1;
     for (size_t end = c.cols, at; end; end = at) {
@@ -149,10 +149,10 @@ int assay_factor_solve(struct assay_worker *worker, struct assay_matrix c,
         const size_t n = spare.cols = end - at;
         const struct assay_matrix panel = assay_matrix_part(c, 0, at, c.rows, n),
                                   u = assay_matrix_part(factor->parts, at, at, n, n);
-        assay_product(worker, assay_matrix_part(c, 0, 0, c.rows, at), 1, -1, panel,
-                      assay_transposed(assay_matrix_part(factor->parts, 0, at, at, n)));
-        assay_product(worker, spare, 0, 1, panel, assay_transposed(u));
-        assay_product(worker, panel, 0, 1, spare, u);
+        assay_gemm(thread, assay_matrix_part(c, 0, 0, c.rows, at), 1, -1, panel,
+                   assay_transposed(assay_matrix_part(factor->parts, 0, at, at, n)));
+        assay_gemm(thread, spare, 0, 1, panel, assay_transposed(u));
+        assay_gemm(thread, panel, 0, 1, spare, u);
     }
     return 0;
 }

@@ -10,7 +10,7 @@
 #include "quantize/encode/gptq.h"
 #include "quantize/gptq/matrix.h"
 
-/* It lies in the memory of the worker that made it, until that makes another. */
+/* It lies in the memory of the pool thread that made it, until that makes another. */
 struct assay_factor {
     struct assay_matrix parts; /* M, and U on the diagonal; without data for the identity */
     struct assay_matrix pulls; /* [cols][ASSAY_PANEL]: each row of U over its diagonal value */
@@ -20,15 +20,15 @@ struct assay_factor {
 
 /* Factors the upper triangle of `hessian`, with `damping` times the median of its diagonal added to
  * that. Where this leaves it singular, it adds more. */
-int assay_factor_make(struct assay_factor *factor, struct assay_worker *worker,
+int assay_factor_make(struct assay_factor *factor, struct assay_pool_thread *thread,
                       struct assay_matrix hessian, float damping, struct assay_error *err);
 
-int assay_factor_identity(struct assay_factor *factor, struct assay_worker *worker, size_t cols,
-                          struct assay_error *err);
+int assay_factor_identity(struct assay_factor *factor, struct assay_pool_thread *thread,
+                          size_t cols, struct assay_error *err);
 
 /* Replaces the rows c by c H^-1 (I + M): how far each panel's values move, before feedback, if
  * c H^-1 is added to the weights. */
-int assay_factor_solve(struct assay_worker *worker, struct assay_matrix c,
+int assay_factor_solve(struct assay_pool_thread *thread, struct assay_matrix c,
                        const struct assay_factor *factor, struct assay_error *err);
 
 #endif

@@ -8,33 +8,33 @@ enum {
     STRIP_WEIGHTS = 16 << 20 /* at most */
 };
 
-static size_t index_of(const struct assay_making *making, const struct assay_tensor *tensor)
+static size_t index_of(const struct assay_gptq_context *gptq, const struct assay_tensor *tensor)
 {
-    return (size_t)(tensor - making->model->source->tensors);
+    return (size_t)(tensor - gptq->model->source->tensors);
 }
 
-static const struct assay_type *type_in(const struct assay_making *making, size_t draft,
+static const struct assay_type *type_in(const struct assay_gptq_context *gptq, size_t partial,
                                         const struct assay_tensor *tensor)
 {
-    return assay_draft_type(making->drafts[draft], index_of(making, tensor));
+    return assay_partial_type(gptq->partials[partial], index_of(gptq, tensor));
 }
 
-bool assay_is_drafted(const struct assay_making *making, const struct assay_tensor *tensor)
+bool assay_is_encoded(const struct assay_gptq_context *gptq, const struct assay_tensor *tensor)
 {
-    if (!making->drafts)
+    if (!gptq->partials)
         return tensor && assay_is_quantizable(tensor);
-    for (size_t d = 0; tensor && d < making->draft_count; d++)
-        if (type_in(making, d, tensor))
+    for (size_t d = 0; tensor && d < gptq->partial_count; d++)
+        if (type_in(gptq, d, tensor))
             return true;
     return false;
 }
 
 bool assay_next_group(struct assay_group *group, enum assay_role *role,
-                      const struct assay_making *making, const struct assay_stage *stage)
+                      const struct assay_gptq_context *gptq, const struct assay_stage *stage)
 {
     *group = (struct assay_group){.stage = stage};
     for (; *role < ASSAY_ROLE_LIMIT && group->count < ASSAY_MAX_READERS; ++*role) {
-        if (!assay_is_drafted(making, stage->weights[*role]))
+        if (!assay_is_encoded(gptq, stage->weights[*role]))
             continue;
         const enum assay_role first = group->roles[0], read = assay_role_read(stage, *role);
         if (group->count && (!read || read != assay_role_read(stage, first) ||
@@ -46,24 +46,24 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
     return group->count > 0;
 }
 
-static size_t matrices_in(const struct assay_group *group, const struct assay_making *making)
+static size_t matrices_in(const struct assay_group *group, const struct assay_gptq_context *gptq)
 {
-    return assay_shape_dim(&making->model->shape, assay_roles[group->roles[0]].stack, 0);
+    return assay_hparams_dim(&gptq->model->hparams, assay_roles[group->roles[0]].stack, 0);
 }
 
-size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
+size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gptaq)
 {
-    const struct assay_model *model = making->model;
+    const struct assay_model *model = gptq->model;
     size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0;
-    for (size_t layer = 0; layer < model->shape.layers; layer++) {
+    for (size_t layer = 0; layer < model->hparams.n_layers; layer++) {
         struct assay_group group;
         size_t own = 0;
         for (enum assay_role role = 0;
-             assay_next_group(&group, &role, making, &model->layers[layer]);) {
-            const size_t cols = group.tensors[0]->cols, matrices = matrices_in(&group, making);
+             assay_next_group(&group, &role, gptq, &model->layers[layer]);) {
+            const size_t cols = group.tensors[0]->cols, matrices = matrices_in(&group, gptq);
             size_t *side = matrices > 1 ? &widest_stack : &widest;
             *side = assay_max(*side, cols);
-            own += assay_moments_bytes(cols, matrices);
+            own += assay_hessian_bytes(cols, matrices);
             for (size_t i = 0; i < group.count; i++) {
                 const size_t rows = group.tensors[i]->rows / matrices;
                 largest = assay_max(largest, rows * cols);
@@ -72,67 +72,67 @@ size_t assay_encoding_bytes(const struct assay_making *making, bool refitting)
         }
         sums = assay_max(sums, own);
     }
-    const size_t tile = making->chief->backend->best.tile_rows * longest,
+    const size_t tile = gptq->main_thread->backend->best.tile_rows * longest,
                  floats =
-                     widest * widest + tile + (refitting ? tile + ASSAY_MAX_READERS * largest : 0),
+                     widest * widest + tile + (with_gptaq ? tile + ASSAY_MAX_READERS * largest : 0),
                  each = widest_stack * widest_stack + 2 * assay_min(largest, STRIP_WEIGHTS);
-    return sums + (floats + ASSAY_CARD_WORKERS * each) * sizeof(float);
+    return sums + (floats + ASSAY_GPU_THREADS * each) * sizeof(float);
 }
 
-int assay_group_open(struct assay_group *group, const struct assay_making *making, size_t context,
-                     struct assay_error *err)
+int assay_group_open(struct assay_group *group, const struct assay_gptq_context *gptq,
+                     size_t context, struct assay_error *err)
 {
     const struct assay_role_info *info = &assay_roles[group->roles[0]];
-    const bool attended = info->reads == ASSAY_ATTN_NORM && info->organ != ASSAY_OF_DELTA_NET;
-    return assay_moments_open(&group->moments, making->chief, group->tensors[0]->cols,
-                              matrices_in(group, making), attended ? context : 0, err);
+    const bool attended = info->reads == ASSAY_ATTN_NORM && info->sublayer != ASSAY_OF_DELTA_NET;
+    return assay_hessian_open(&group->hessian, gptq->main_thread, group->tensors[0]->cols,
+                              matrices_in(group, gptq), attended ? context : 0, err);
 }
 
 void assay_group_free(struct assay_group *group)
 {
-    for (size_t i = 0; group->moments.chief && i < group->count; i++)
-        assay_area_release(&group->want_memory[i], group->moments.chief->backend);
-    assay_moments_free(&group->moments);
+    for (size_t i = 0; group->hessian.main_thread && i < group->count; i++)
+        assay_area_release(&group->want_memory[i], group->hessian.main_thread->backend);
+    assay_hessian_free(&group->hessian);
     *group = (struct assay_group){0};
 }
 
 struct encoding {
-    const struct assay_making *making;
-    const struct assay_type *type; /* which several drafts may want */
-    const struct assay_sighting *sighting;
+    const struct assay_gptq_context *gptq;
+    const struct assay_type *type; /* which several partial models may want */
+    const struct assay_matrix_info *info;
     struct assay_matrix wants;
     size_t strip_rows;
 };
 
-static int save_blocks(const struct encoding *job, struct assay_worker *worker, size_t first,
+static int save_blocks(const struct encoding *job, struct assay_pool_thread *thread, size_t first,
                        size_t rows, struct assay_error *err)
 {
-    const struct assay_making *making = job->making;
-    const struct assay_tensor *tensor = job->sighting->tensor;
+    const struct assay_gptq_context *gptq = job->gptq;
+    const struct assay_tensor *tensor = job->info->tensor;
     const size_t bytes = assay_row_bytes(job->type, rows * tensor->cols);
     void *host = assay_alloc(bytes, 1, err);
     int status =
-        host ? worker->backend->download(worker->backend, host, worker->blocks.data, bytes, err)
+        host ? thread->backend->download(thread->backend, host, thread->blocks.data, bytes, err)
              : -1;
-    for (size_t d = 0; d < making->draft_count && status == 0; d++)
-        if (type_in(making, d, tensor) == job->type)
-            status = assay_draft_write(making->drafts[d], index_of(making, tensor), host, first,
-                                       rows, err);
+    for (size_t d = 0; d < gptq->partial_count && status == 0; d++)
+        if (type_in(gptq, d, tensor) == job->type)
+            status = assay_partial_write(gptq->partials[d], index_of(gptq, tensor), host, first,
+                                         rows, err);
     free(host);
     return status;
 }
 
-static int encode_strip(void *context, size_t index, struct assay_worker *worker,
+static int encode_strip(void *context, size_t index, struct assay_pool_thread *thread,
                         struct assay_error *err)
 {
     const struct encoding *job = context;
-    const struct assay_sighting *seen = job->sighting;
+    const struct assay_matrix_info *seen = job->info;
     const struct assay_tensor *tensor = seen->tensor;
     const size_t row = index * job->strip_rows,
                  count = assay_min(job->strip_rows, seen->rows - row),
                  first = seen->matrix * seen->rows + row;
     struct assay_view values;
-    if (assay_worker_read(&values, worker, job->making->model->source, tensor, first, count, err) !=
+    if (assay_thread_read(&values, thread, job->gptq->model->source, tensor, first, count, err) !=
         0)
         return -1;
     struct assay_rows rows = {.tensor = tensor,
@@ -143,74 +143,74 @@ static int encode_strip(void *context, size_t index, struct assay_worker *worker
     rows.w.stride = values.stride / sizeof(float);
     if (job->wants.data) {
         rows.shift = assay_matrix_part(job->wants, row, 0, count, tensor->cols);
-        if (assay_factor_solve(worker, rows.shift, seen->factor, err) != 0)
+        if (assay_factor_solve(thread, rows.shift, seen->factor, err) != 0)
             return -1;
     }
-    return assay_round_rows(&(double){0}, worker, &rows, err) != 0
+    return assay_round_rows(&(double){0}, thread, &rows, err) != 0
                ? -1
-               : save_blocks(job, worker, first, count, err);
+               : save_blocks(job, thread, first, count, err);
 }
 
-static int encode_matrix(const struct assay_making *making, struct assay_worker *worker,
-                         const struct assay_sighting *seen, struct assay_matrix wants,
+static int encode_matrix(const struct assay_gptq_context *gptq, struct assay_pool_thread *thread,
+                         const struct assay_matrix_info *seen, struct assay_matrix wants,
                          struct assay_error *err)
 {
     const size_t rows =
-        assay_min(worker->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, seen->tensor->cols));
+        assay_min(thread->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, seen->tensor->cols));
     bool done[ASSAY_TYPE_LIMIT] = {0};
-    for (size_t d = 0; d < making->draft_count; d++) {
-        const struct assay_type *type = type_in(making, d, seen->tensor);
+    for (size_t d = 0; d < gptq->partial_count; d++) {
+        const struct assay_type *type = type_in(gptq, d, seen->tensor);
         if (!type || done[type->id])
             continue;
         done[type->id] = true;
-        if (assay_share_out(worker, encode_strip,
-                            &(struct encoding){making, type, seen, wants, rows},
-                            assay_ceil_div(seen->rows, rows), err) != 0)
+        if (assay_pool_for_each(thread, encode_strip,
+                                &(struct encoding){gptq, type, seen, wants, rows},
+                                assay_ceil_div(seen->rows, rows), err) != 0)
             return -1;
     }
-    return making->watch ? making->watch(making->watcher, worker, seen, err) : 0;
+    return gptq->watch ? gptq->watch(gptq->watcher, thread, seen, err) : 0;
 }
 
 struct sharing {
     const struct assay_group *group;
-    const struct assay_making *making;
+    const struct assay_gptq_context *gptq;
 };
 
 /* The matrix of that number in each of the group's tensors. */
-static int encode_alike(void *context, size_t matrix, struct assay_worker *worker,
+static int encode_alike(void *context, size_t matrix, struct assay_pool_thread *thread,
                         struct assay_error *err)
 {
     const struct assay_group *group = ((const struct sharing *)context)->group;
-    const struct assay_making *making = ((const struct sharing *)context)->making;
-    const struct assay_moments *moments = &group->moments;
-    const bool looked_up = group->tensors[0] == making->model->embedding.weights[ASSAY_TOKEN_EMBD];
+    const struct assay_gptq_context *gptq = ((const struct sharing *)context)->gptq;
+    const struct assay_hessian *hessian = &group->hessian;
+    const bool looked_up = group->tensors[0] == gptq->model->embedding.weights[ASSAY_TOKEN_EMBD];
     struct assay_factor factor;
-    if ((moments->matrices
-             ? assay_moments_factor(&factor, worker, moments, matrix, looked_up, err)
-             : assay_factor_identity(&factor, worker, group->tensors[0]->cols, err)) != 0)
+    if ((hessian->matrices
+             ? assay_hessian_factor(&factor, thread, hessian, matrix, looked_up, err)
+             : assay_factor_identity(&factor, thread, group->tensors[0]->cols, err)) != 0)
         return assay_fail_in(err, group->tensors[0]->name);
     for (size_t i = 0; i < group->count; i++) {
-        const struct assay_sighting seen = {
-            group->tensors[i], matrix, group->tensors[i]->rows / assay_max(moments->matrices, 1),
-            &factor, moments};
-        if (encode_matrix(making, worker, &seen, group->wants[i], err) != 0)
+        const struct assay_matrix_info seen = {
+            group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
+            &factor, hessian};
+        if (encode_matrix(gptq, thread, &seen, group->wants[i], err) != 0)
             return -1;
     }
     return 0;
 }
 
-int assay_group_encode(struct assay_group *group, const struct assay_making *making,
+int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
                        struct assay_error *err)
 {
-    struct sharing job = {group, making};
-    assay_moments_close(&group->moments);
+    struct sharing job = {group, gptq};
+    assay_hessian_close(&group->hessian);
     /* Threads share the experts of a stack, or else the rows of one matrix. */
-    if ((group->moments.matrices > 1
-             ? assay_share_out(making->chief, encode_alike, &job, group->moments.matrices, err)
-             : encode_alike(&job, 0, making->chief, err)) != 0)
+    if ((group->hessian.matrices > 1 ? assay_pool_for_each(gptq->main_thread, encode_alike, &job,
+                                                           group->hessian.matrices, err)
+                                     : encode_alike(&job, 0, gptq->main_thread, err)) != 0)
         return -1;
-    for (size_t d = 0; d < making->draft_count; d++)
+    for (size_t d = 0; d < gptq->partial_count; d++)
         for (size_t i = 0; i < group->count; i++)
-            assay_draft_show(making->drafts[d], index_of(making, group->tensors[i]), true);
+            assay_partial_show(gptq->partials[d], index_of(gptq, group->tensors[i]), true);
     return 0;
 }

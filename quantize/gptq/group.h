@@ -1,4 +1,4 @@
-/* The matrices of a stage that read one input, and their encoding into drafts. */
+/* The matrices of a stage that read one input, and their encoding into partial models. */
 #ifndef ASSAY_QUANTIZE_GPTQ_GROUP_H
 #define ASSAY_QUANTIZE_GPTQ_GROUP_H
 
@@ -15,49 +15,50 @@ struct assay_group {
     size_t count;
     enum assay_role roles[ASSAY_MAX_READERS];
     const struct assay_tensor *tensors[ASSAY_MAX_READERS];
-    struct assay_moments moments; /* none for a table that is only looked up */
+    struct assay_hessian hessian; /* none for a table that is only looked up */
     /* For a refit: the sum over tokens of (what the result lacks)^T x. Otherwise without data. */
     struct assay_matrix wants[ASSAY_MAX_READERS];
     struct assay_area want_memory[ASSAY_MAX_READERS];
 };
 
 /* One matrix of a tensor, as it is about to be encoded. */
-struct assay_sighting {
+struct assay_matrix_info {
     const struct assay_tensor *tensor;
     size_t matrix, rows;
     const struct assay_factor *factor;
-    const struct assay_moments *moments;
+    const struct assay_hessian *hessian;
 };
 
 /* What is made of a model. */
-struct assay_making {
+struct assay_gptq_context {
     const struct assay_model *model;
-    struct assay_worker *chief;
-    struct assay_source *const *drafts; /* of its source; NULL stands for any, to reckon memory */
-    size_t draft_count;
-    /* If set, is shown each matrix that a draft takes: those of one stack from several threads. */
-    int (*watch)(void *watcher, struct assay_worker *worker, const struct assay_sighting *sighting,
-                 struct assay_error *err);
+    struct assay_pool_thread *main_thread;
+    struct assay_source *const *partials; /* of its source; NULL stands for any, to reckon memory */
+    size_t partial_count;
+    /* If set, is shown each matrix that a partial model takes: those of one stack from several
+     * threads. */
+    int (*watch)(void *watcher, struct assay_pool_thread *thread,
+                 const struct assay_matrix_info *info, struct assay_error *err);
     void *watcher;
 };
 
-/* Whether any draft takes `tensor`, which may be NULL. */
-bool assay_is_drafted(const struct assay_making *making, const struct assay_tensor *tensor);
+/* Whether any partial model takes `tensor`, which may be NULL. */
+bool assay_is_encoded(const struct assay_gptq_context *gptq, const struct assay_tensor *tensor);
 
 /* Finds the next group of `stage` from `*role` on, and moves that past it. False if none. */
 bool assay_next_group(struct assay_group *group, enum assay_role *role,
-                      const struct assay_making *making, const struct assay_stage *stage);
+                      const struct assay_gptq_context *gptq, const struct assay_stage *stage);
 
 /* About what the encoding of a layer takes on a card, beside the passes. */
-size_t assay_encoding_bytes(const struct assay_making *making, bool refitting);
+size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gptaq);
 
 /* Makes room for its moments. */
-int assay_group_open(struct assay_group *group, const struct assay_making *making, size_t context,
-                     struct assay_error *err);
+int assay_group_open(struct assay_group *group, const struct assay_gptq_context *gptq,
+                     size_t context, struct assay_error *err);
 void assay_group_free(struct assay_group *group);
 
-/* Encodes its matrices into each draft that takes them, which then shows them. */
-int assay_group_encode(struct assay_group *group, const struct assay_making *making,
+/* Encodes its matrices into each partial model that takes them, which then shows them. */
+int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
                        struct assay_error *err);
 
 #endif

@@ -14,8 +14,8 @@ enum {
 extern const enum assay_rounding assay_byte_roundings[ASSAY_ROUNDINGS];
 
 /* Start from {0}, and free them whatever happens. */
-struct assay_moments {
-    struct assay_worker *chief;
+struct assay_hessian {
+    struct assay_pool_thread *main_thread;
     size_t matrices;
     struct assay_area memory;
     struct assay_matrix sums; /* upper triangles, one below another; after a stack's, their total */
@@ -29,28 +29,28 @@ struct assay_moments {
 };
 
 /* What the sums take, on the device. */
-size_t assay_moments_bytes(size_t cols, size_t matrices);
+size_t assay_hessian_bytes(size_t cols, size_t matrices);
 
-int assay_moments_open(struct assay_moments *moments, struct assay_worker *chief, size_t cols,
-                       size_t matrices, size_t sink_every, struct assay_error *err);
-void assay_moments_free(struct assay_moments *moments);
+int assay_hessian_open(struct assay_hessian *hessian, struct assay_pool_thread *main_thread,
+                       size_t cols, size_t matrices, size_t sink_every, struct assay_error *err);
+void assay_hessian_free(struct assay_hessian *hessian);
 
-/* Adds the input of `product`. Unless that is of experts, it is left as it was counted in the
- * chief's `values`. */
-int assay_moments_add(struct assay_moments *moments, const struct assay_op *product,
+/* Adds the input of `matmul`. Unless that is of experts, it is left as it was counted in the
+ * main thread's `values`. */
+int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matmul,
                       struct assay_error *err);
 
 /* Adds some rows of `in` to the noise. */
-int assay_moments_add_noise(struct assay_moments *moments, const struct assay_view *in,
+int assay_hessian_add_noise(struct assay_hessian *hessian, const struct assay_view *in,
                             struct assay_error *err);
 
 /* Ends the counting. An expert's Hessian is drawn toward the layer's, which matters if it got few
  * tokens. */
-void assay_moments_close(struct assay_moments *moments);
+void assay_hessian_close(struct assay_hessian *hessian);
 
 /* A table that is looked up as well needs every column alike, and so is damped far more. */
-int assay_moments_factor(struct assay_factor *factor, struct assay_worker *worker,
-                         const struct assay_moments *moments, size_t matrix, bool looked_up,
+int assay_hessian_factor(struct assay_factor *factor, struct assay_pool_thread *thread,
+                         const struct assay_hessian *hessian, size_t matrix, bool looked_up,
                          struct assay_error *err);
 
 #endif

@@ -65,8 +65,8 @@ static void multiply_tiles(struct assay_matrix c, float kept, float scale, struc
         }
 }
 
-static void product(struct assay_backend *backend, struct assay_matrix c, float kept, float scale,
-                    struct assay_matrix a, struct assay_matrix b)
+static void gemm(struct assay_backend *backend, struct assay_matrix c, float kept, float scale,
+                 struct assay_matrix a, struct assay_matrix b)
 {
     (void)backend;
     multiply_tiles(c, kept, scale, a, b, false);
@@ -135,7 +135,7 @@ const struct assay_algebra assay_host_algebra = {
     .types_at_once = 1,
     .open = open_blas,
     .blend = blend,
-    .product = product,
+    .gemm = gemm,
     .add_square = add_square,
     .inverse_root = inverse_root,
     .round_panel = round_panel,

@@ -1,36 +1,36 @@
 #include "quantize/gptq/matrix.h"
 
-struct assay_matrix assay_matrix_in(struct assay_area *area, struct assay_worker *worker,
+struct assay_matrix assay_matrix_in(struct assay_area *area, struct assay_pool_thread *thread,
                                     size_t rows, size_t cols, struct assay_error *err)
 {
-    const int status = assay_area_reserve(area, worker->backend, rows * cols * sizeof(float), err);
+    const int status = assay_area_reserve(area, thread->backend, rows * cols * sizeof(float), err);
     return assay_matrix_at(status == 0 ? area->data : NULL, rows, cols);
 }
 
-struct assay_matrix assay_zeros_in(struct assay_area *area, struct assay_worker *worker,
+struct assay_matrix assay_zeros_in(struct assay_area *area, struct assay_pool_thread *thread,
                                    size_t rows, size_t cols, struct assay_error *err)
 {
-    const struct assay_matrix m = assay_matrix_in(area, worker, rows, cols, err);
+    const struct assay_matrix m = assay_matrix_in(area, thread, rows, cols, err);
     if (m.data)
-        worker->backend->fill(worker->backend, m.data, 0, rows * cols * sizeof(float));
+        thread->backend->fill(thread->backend, m.data, 0, rows * cols * sizeof(float));
     return m;
 }
 
-/* A download that had to wait for kernels would hold up the other workers' downloads. */
-int assay_matrix_fetch(float *host, struct assay_worker *worker, struct assay_matrix from,
+/* A download that had to wait for kernels would hold up the other pool threads' downloads. */
+int assay_matrix_fetch(float *host, struct assay_pool_thread *thread, struct assay_matrix from,
                        struct assay_error *err)
 {
-    struct assay_backend *backend = worker->backend;
+    struct assay_backend *backend = thread->backend;
     return backend->finish(backend, err) != 0
                ? -1
                : backend->download(backend, host, from.data, from.rows * from.cols * sizeof *host,
                                    err);
 }
 
-void assay_matrix_add(struct assay_worker *worker, struct assay_matrix to, float kept, float scale,
-                      struct assay_matrix from)
+void assay_matrix_add(struct assay_pool_thread *thread, struct assay_matrix to, float kept,
+                      float scale, struct assay_matrix from)
 {
-    assay_blend(worker, (struct assay_blend){.out = to,
+    assay_blend(thread, (struct assay_blend){.out = to,
                                              .in = {.data = from.data,
                                                     .type = &assay_types[ASSAY_F32],
                                                     .stride = from.stride * sizeof(float)},
@@ -38,25 +38,25 @@ void assay_matrix_add(struct assay_worker *worker, struct assay_matrix to, float
                                              .scale = scale});
 }
 
-void assay_blend(struct assay_worker *worker, struct assay_blend blend)
+void assay_blend(struct assay_pool_thread *thread, struct assay_blend blend)
 {
     if (blend.in.type->id == ASSAY_F32) /* its guards are never written */
         blend.in.row_scale = NULL;
     if (blend.out.rows && blend.out.cols)
-        worker->algebra->blend(worker->backend, &blend);
+        thread->algebra->blend(thread->backend, &blend);
 }
 
-void assay_product(struct assay_worker *worker, struct assay_matrix c, float kept, float scale,
-                   struct assay_matrix a, struct assay_matrix b)
+void assay_gemm(struct assay_pool_thread *thread, struct assay_matrix c, float kept, float scale,
+                struct assay_matrix a, struct assay_matrix b)
 {
     assert(assay_depth_of(a) || kept == 1);
     if (c.rows && c.cols && assay_depth_of(a))
-        worker->algebra->product(worker->backend, c, kept, scale, a, b);
+        thread->algebra->gemm(thread->backend, c, kept, scale, a, b);
 }
 
-void assay_add_square(struct assay_worker *worker, struct assay_matrix c, float scale,
+void assay_add_square(struct assay_pool_thread *thread, struct assay_matrix c, float scale,
                       struct assay_matrix a)
 {
     if (c.rows && assay_depth_of(a))
-        worker->algebra->add_square(worker->backend, c, scale, a);
+        thread->algebra->add_square(thread->backend, c, scale, a);
 }

@@ -11,7 +11,7 @@ struct bookmark {
     uint64_t stamp[2], steps;
 };
 
-struct draft {
+struct partial {
     struct bookmark bookmark; /* as it was found */
     bool named;
     const struct assay_source *original;
@@ -23,82 +23,82 @@ struct draft {
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
-    const struct draft *draft = source->state;
-    const struct assay_source *original = draft->original;
-    return tensor->origin
-               ? assay_input_read(&draft->file, out, tensor->offset + first_row * tensor->row_bytes,
-                                  rows * tensor->row_bytes, err)
-               : original->read(original, &original->tensors[tensor - source->tensors], out,
-                                first_row, rows, err);
+    const struct partial *partial = source->state;
+    const struct assay_source *original = partial->original;
+    return tensor->origin ? assay_input_read(&partial->file, out,
+                                             tensor->offset + first_row * tensor->row_bytes,
+                                             rows * tensor->row_bytes, err)
+                          : original->read(original, &original->tensors[tensor - source->tensors],
+                                           out, first_row, rows, err);
 }
 
 static void release(void *state)
 {
-    assay_input_close(&((struct draft *)state)->file);
+    assay_input_close(&((struct partial *)state)->file);
 }
 
-static int write_bookmark(const struct draft *draft, size_t steps, struct assay_error *err)
+static int write_bookmark(const struct partial *partial, size_t steps, struct assay_error *err)
 {
-    struct bookmark bookmark = draft->bookmark;
+    struct bookmark bookmark = partial->bookmark;
     bookmark.steps = steps;
-    return assay_scratch_file_write(&draft->file, 0, &bookmark, sizeof bookmark, err) != 0
+    return assay_scratch_file_write(&partial->file, 0, &bookmark, sizeof bookmark, err) != 0
                ? -1
-               : assay_scratch_file_flush(&draft->file, err);
+               : assay_scratch_file_flush(&partial->file, err);
 }
 
 /* A file that has lost its end starts afresh, as does one of another stamp. */
-static int open_file(struct draft *draft, struct assay_draft_place place, uint64_t bytes,
+static int open_file(struct partial *partial, struct assay_partial_place place, uint64_t bytes,
                      struct assay_error *err)
 {
     char path[PATH_MAX];
     struct stat before;
-    draft->named = place.name != NULL;
-    const bool whole = draft->named &&
+    partial->named = place.name != NULL;
+    const bool whole = partial->named &&
                        assay_path(path, err, "%s/%s", place.folder, place.name) == 0 &&
                        stat(path, &before) == 0 && (uint64_t)before.st_size == bytes;
-    if (assay_scratch_file_open(&draft->file, place.folder, place.name, bytes, err) != 0 ||
-        assay_input_read(&draft->file, &draft->bookmark, 0, sizeof draft->bookmark, err) != 0)
+    if (assay_scratch_file_open(&partial->file, place.folder, place.name, bytes, err) != 0 ||
+        assay_input_read(&partial->file, &partial->bookmark, 0, sizeof partial->bookmark, err) != 0)
         return -1;
-    if (!draft->named ||
-        (whole && memcmp(draft->bookmark.stamp, place.stamp.words, sizeof place.stamp.words) == 0))
+    if (!partial->named || (whole && memcmp(partial->bookmark.stamp, place.stamp.words,
+                                            sizeof place.stamp.words) == 0))
         return 0;
-    draft->bookmark = (struct bookmark){{place.stamp.words[0], place.stamp.words[1]}, 0};
-    return write_bookmark(draft, 0, err);
+    partial->bookmark = (struct bookmark){{place.stamp.words[0], place.stamp.words[1]}, 0};
+    return write_bookmark(partial, 0, err);
 }
 
-size_t assay_draft_steps(const struct assay_source *draft)
+size_t assay_partial_steps(const struct assay_source *partial)
 {
-    return ((const struct draft *)draft->state)->bookmark.steps;
+    return ((const struct partial *)partial->state)->bookmark.steps;
 }
 
-int assay_draft_keep(const struct assay_source *draft, size_t steps, struct assay_error *err)
+int assay_partial_keep(const struct assay_source *partial, size_t steps, struct assay_error *err)
 {
-    const struct draft *state = draft->state;
+    const struct partial *state = partial->state;
     if (!state->named || steps <= state->bookmark.steps)
         return 0;
     return assay_scratch_file_flush(&state->file, err) != 0 ? -1
                                                             : write_bookmark(state, steps, err);
 }
 
-struct assay_source *assay_draft_open(const struct assay_source *original,
-                                      const struct assay_type *const *types,
-                                      struct assay_draft_place place, struct assay_error *err)
+struct assay_source *assay_partial_open(const struct assay_source *original,
+                                        const struct assay_type *const *types,
+                                        struct assay_partial_place place, struct assay_error *err)
 {
     struct assay_source *source = assay_source_create(
-        original->name, sizeof(struct draft) + original->tensor_count * sizeof(struct assay_type *),
-        err);
+        original->name,
+        sizeof(struct partial) + original->tensor_count * sizeof(struct assay_type *), err);
     if (!source)
         return NULL;
-    struct draft *draft = source->state;
-    draft->original = original;
+    struct partial *partial = source->state;
+    partial->original = original;
     source->read = read_rows;
     source->release = release;
     assay_keys_copy(&source->keys, &original->keys);
-    uint64_t bytes = sizeof draft->bookmark;
+    uint64_t bytes = sizeof partial->bookmark;
     int status = 0;
     for (size_t i = 0; i < original->tensor_count && status == 0; i++) {
         struct assay_tensor tensor = original->tensors[i];
-        draft->types[i] = types[i];
+        partial->types[i] = types[i];
         tensor.origin = false;
         tensor.offset = bytes;
         assay_fingerprint_add_text(&place.stamp, types[i] ? types[i]->name : NULL);
@@ -106,40 +106,40 @@ struct assay_source *assay_draft_open(const struct assay_source *original,
         status = assay_source_add(source, &tensor, err);
     }
     if (status == 0 && assay_source_seal(source, err) == 0 &&
-        open_file(draft, place, bytes, err) == 0)
+        open_file(partial, place, bytes, err) == 0)
         return source;
     assay_source_close(source);
     return NULL;
 }
 
-void assay_draft_discard(struct assay_source *draft)
+void assay_partial_discard(struct assay_source *partial)
 {
-    struct draft *state = draft ? draft->state : NULL;
+    struct partial *state = partial ? partial->state : NULL;
     if (state && state->named)
         unlink(state->file.path);
     if (state)
         release(state);
 }
 
-const struct assay_type *assay_draft_type(const struct assay_source *draft, size_t index)
+const struct assay_type *assay_partial_type(const struct assay_source *partial, size_t index)
 {
-    return ((const struct draft *)draft->state)->types[index];
+    return ((const struct partial *)partial->state)->types[index];
 }
 
-int assay_draft_write(const struct assay_source *draft, size_t index, const void *bytes,
-                      size_t first_row, size_t rows, struct assay_error *err)
+int assay_partial_write(const struct assay_source *partial, size_t index, const void *bytes,
+                        size_t first_row, size_t rows, struct assay_error *err)
 {
-    const struct assay_tensor *tensor = &draft->tensors[index];
-    const size_t row_bytes = assay_row_bytes(assay_draft_type(draft, index), tensor->cols);
-    return assay_scratch_file_write(&((const struct draft *)draft->state)->file,
+    const struct assay_tensor *tensor = &partial->tensors[index];
+    const size_t row_bytes = assay_row_bytes(assay_partial_type(partial, index), tensor->cols);
+    return assay_scratch_file_write(&((const struct partial *)partial->state)->file,
                                     tensor->offset + first_row * row_bytes, bytes, rows * row_bytes,
                                     err);
 }
 
-void assay_draft_show(struct assay_source *draft, size_t index, bool encoded)
+void assay_partial_show(struct assay_source *partial, size_t index, bool encoded)
 {
-    const struct draft *state = draft->state;
-    struct assay_tensor *tensor = &draft->tensors[index];
+    const struct partial *state = partial->state;
+    struct assay_tensor *tensor = &partial->tensors[index];
     tensor->origin = encoded && state->types[index];
     tensor->type = tensor->origin ? state->types[index] : state->original->tensors[index].type;
     tensor->row_bytes = assay_row_bytes(tensor->type, tensor->cols);

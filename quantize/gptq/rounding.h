@@ -14,8 +14,8 @@ struct assay_rows {
 };
 
 /* Sets the loss of each type, and refuses a weight that is not finite. The rows of a lone type are
- * left in `worker->blocks`, without gaps. */
-int assay_round_rows(double *losses, struct assay_worker *worker, const struct assay_rows *rows,
-                     struct assay_error *err);
+ * left in `thread->blocks`, without gaps. */
+int assay_round_rows(double *losses, struct assay_pool_thread *thread,
+                     const struct assay_rows *rows, struct assay_error *err);
 
 #endif

@@ -8,7 +8,7 @@
 struct tally {
     const struct assay_tensor *tensor; /* NULL where nothing is counted */
     struct assay_view sums;            /* as SQUARES takes them */
-    enum assay_role use;               /* whose product is counted */
+    enum assay_role use;               /* whose matmul is counted */
 };
 
 struct calibration {
@@ -23,7 +23,7 @@ static void add_tally(struct calibration *job, struct tally *tally, const struct
                       enum assay_role role)
 {
     const struct assay_tensor *tensor = stage->weights[role];
-    const size_t matrices = assay_shape_dim(&job->model->shape, assay_roles[role].stack, 0);
+    const size_t matrices = assay_hparams_dim(&job->model->hparams, assay_roles[role].stack, 0);
     *tally =
         (struct tally){tensor, assay_view_of(&assay_types[ASSAY_F64], matrices, tensor->cols + 1),
                        assay_uses_of(stage, role).roles[0]};
@@ -33,7 +33,7 @@ static void add_tally(struct calibration *job, struct tally *tally, const struct
 static int lay_out(struct calibration *job, struct assay_error *err)
 {
     const struct assay_model *model = job->model;
-    job->count = model->shape.layers * ASSAY_ROLE_LIMIT + 1;
+    job->count = model->hparams.n_layers * ASSAY_ROLE_LIMIT + 1;
     job->tallies = assay_alloc(job->count, sizeof *job->tallies, err);
     if (!job->tallies)
         return -1;
@@ -56,20 +56,20 @@ static int lay_out(struct calibration *job, struct assay_error *err)
 }
 
 static void count_squares(struct assay_backend *backend, const struct tally *tally,
-                          const struct assay_op *product)
+                          const struct assay_op *matmul)
 {
-    assay_run(backend, &(struct assay_op){.kind = ASSAY_OP_SQUARES,
-                                          .name = tally->tensor->name,
-                                          .layer = product->layer,
-                                          .out = tally->sums,
-                                          .in = product->in,
-                                          .routing = product->routing});
+    assay_op_run(backend, &(struct assay_op){.kind = ASSAY_OP_SQUARES,
+                                             .name = tally->tensor->name,
+                                             .layer = matmul->layer,
+                                             .out = tally->sums,
+                                             .in = matmul->in,
+                                             .routing = matmul->routing});
 }
 
 static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
     const struct calibration *job = observer;
-    if (!assay_products_in(op) || op->layer < 0)
+    if (!assay_matmul_count(op) || op->layer < 0)
         return;
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct tally *tally = &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role];
@@ -85,7 +85,7 @@ static int run_wave(struct calibration *job, struct assay_pass *pass, struct ass
 {
     if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0)
         return -1;
-    size_t rows = wave.count * wave.context, tile = job->backend->pace.tile_rows;
+    size_t rows = wave.count * wave.context, tile = job->backend->limits.tile_rows;
     for (size_t row = 0; row < rows; row += tile) {
         struct assay_op head = {.layer = -1};
         if (assay_pass_head_input(&head.in, pass, row, assay_min(tile, rows - row), err) != 0)
@@ -100,11 +100,11 @@ static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
 {
     struct assay_backend *backend = job->backend;
     struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
-    if (assay_fit(backend, &(struct assay_tenant){.model = job->model, .kv = kv}, 1,
+    if (assay_fit(backend, &(struct assay_memory_request){.model = job->model, .kv = kv}, 1,
                   chunks->context, err) != 0)
         return -1;
-    struct assay_pass *pass =
-        assay_pass_open(job->model, backend, kv, chunks->context, (struct assay_paths){0}, err);
+    struct assay_pass *pass = assay_pass_open(job->model, backend, kv, chunks->context,
+                                              (struct assay_exec_options){0}, err);
     struct assay_progress progress;
     assay_progress_start(&progress, (double)chunks->count, "calibrating on %s", backend->name);
     backend->observe = observe;

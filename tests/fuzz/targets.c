@@ -111,10 +111,11 @@ static void read_last_rows(const struct assay_source *source)
 
 static void plan_file(const struct assay_source *source, const struct assay_recipe *recipe)
 {
-    struct assay_batch batch = {0};
-    assay_batch_plan(&batch, source, &(struct assay_order){.wishes.allow_requantize = true}, recipe,
-                     1, &error);
-    assay_batch_free(&batch);
+    struct assay_quantize_job quantize_job = {0};
+    assay_quantize_plan(&quantize_job, source,
+                        &(struct assay_quantize_request){.params.allow_requantize = true}, recipe,
+                        1, &error);
+    assay_quantize_job_free(&quantize_job);
 }
 
 /* Takes the entry's chunks through its scoring, and makes its report. */
@@ -160,7 +161,7 @@ static bool safetensors(struct assay_string input)
     if (!source)
         return false;
     assay_convert_card(&source->keys, ".", NULL, &error);
-    assay_shape_write(&source->keys, &config.shape);
+    assay_hparams_write(&source->keys, &config.hparams);
     static const struct assay_string tokens[] = {{"a", 1}, {"b", 1}, {"c", 1}, {"d", 1},
                                                  {"e", 1}, {"f", 1}, {"g", 1}, {"h", 1}};
     assay_keys_set_strings(&source->keys, "tokenizer.ggml.tokens", tokens, ASSAY_COUNT(tokens));
@@ -215,21 +216,21 @@ static bool saved_run(struct assay_string input)
 {
     struct assay_frames_writer writer = {0};
     struct assay_saved_run run = {0};
-    if (input.size >= 8 && memcmp(input.data, assay_run_kind.magic, 8) == 0) {
+    if (input.size >= 8 && memcmp(input.data, assay_saved_run_kind.magic, 8) == 0) {
         save("input", input);
     } else {
-        int status = assay_frames_create(&writer, "input", true, &assay_run_kind, &error);
+        int status = assay_frames_create(&writer, "input", true, &assay_saved_run_kind, &error);
         for (int frames = 0; status == 0 && input.size && frames < 16; frames++) {
             const struct assay_string piece = next_piece(&input);
             status = assay_frames_append(&writer, piece.data, piece.size, 1, &error);
         }
-        if (status != 0 || assay_frames_commit(&writer, &assay_run_kind, &error) != 0)
+        if (status != 0 || assay_frames_commit(&writer, &assay_saved_run_kind, &error) != 0)
             abort();
         assay_frames_abandon(&writer);
     }
-    const bool works = assay_run_open(&run, "input", &error) == 0 &&
+    const bool works = assay_saved_run_open(&run, "input", &error) == 0 &&
                        measure((struct assay_entry){.run = &run}, &run.chunks, &run.lexicon);
-    assay_run_close(&run);
+    assay_saved_run_close(&run);
     return works;
 }
 

@@ -38,8 +38,8 @@ static float score(const struct query *query, const float *q, size_t key)
         assay_random_stream(query->seed, key) % 2)
         key += SIM_TILE_KEYS;
     fetch(k, query, key + op->attention.tail < query->keys ? &op->other : &op->weight,
-          query->cache_row + key, query->key_head, op->attention.head_size);
-    for (size_t i = op->attention.head_size; i-- > 0;)
+          query->cache_row + key, query->key_head, op->attention.head_dim);
+    for (size_t i = op->attention.head_dim; i-- > 0;)
         sum += q[i] * k[i];
     return op->scale * sum;
 }
@@ -50,7 +50,7 @@ static void attend(struct query query)
     size_t size = assay_value_size(op);
     float q[ASSAY_MAX_KEY], v[ASSAY_MAX_HEAD], out[ASSAY_MAX_HEAD] = {0}, top = -INFINITY,
                                                total = 0;
-    fetch(q, &query, &op->in, query.row, query.head, op->attention.head_size);
+    fetch(q, &query, &op->in, query.row, query.head, op->attention.head_dim);
     const size_t window = op->attention.window
                               ? op->attention.window + (query.fault == ASSAY_FAULT_WINDOW)
                               : query.keys;
@@ -94,7 +94,7 @@ static void attend_span(const struct assay_op *op, const struct assay_span *span
                         enum assay_fault_kind fault, float amount)
 {
     static uint64_t launches;
-    size_t heads = op->in.cols / op->attention.head_size, ratio = op->in.cols / op->other.cols,
+    size_t heads = op->in.cols / op->attention.head_dim, ratio = op->in.cols / op->other.cols,
            seed = ++launches;
     size_t cache_row = (size_t)span->cache_row, end = (size_t)span->position + (size_t)span->rows;
     while (fault == ASSAY_FAULT_HEAD_MAP && ratio & (ratio - 1))

@@ -87,7 +87,7 @@ struct assay_backend *sim_open(struct assay_error *err)
     sim->backend = (struct assay_backend){
         .name = "sim",
         .device = "a simulated GPU",
-        .operand_type = &assay_types[ASSAY_F16],
+        .matmul_input_type = &assay_types[ASSAY_F16],
         .matrix_type = &assay_types[ASSAY_F16],
         .best = {.wave_rows = 2048, .tile_rows = 256},
         .memory_limit = (size_t)16 << 30,
@@ -108,7 +108,7 @@ struct assay_backend *sim_open(struct assay_error *err)
         .tick = cpu->tick,
         .copy = cpu->copy,
     };
-    sim->backend.pace = sim->backend.best;
+    sim->backend.limits = sim->backend.best;
     sim_add_kernels(&sim->backend);
     sim_add_attention(&sim->backend);
     return &sim->backend;

@@ -60,7 +60,7 @@ static void decode(struct assay_backend *backend, const struct assay_op *op)
                4 * op->out.type->block_bytes);
 }
 
-static void make_operand(struct assay_backend *backend, const struct assay_op *op)
+static void make_matmul_input(struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_op wide = *op;
     enum assay_fault_kind fault = assay_fault_in(op).kind;
@@ -122,17 +122,17 @@ static void multiply_picks(struct assay_backend *backend, const struct assay_op 
 /* With the fault, each head's first row is lost on the way to memory. */
 static void recur(struct assay_backend *backend, const struct assay_op *op)
 {
-    const size_t size = op->attention.head_size;
+    const size_t size = op->attention.head_dim;
     on_cpu(backend, op);
     for (size_t r = 0; assay_fault_in(op).kind == ASSAY_FAULT_STATE && r < op->state.rows; r++)
         for (size_t at = 0; at < op->state.cols; at += size * size)
             memset((float *)assay_view_row(&op->state, r) + at, 0, size * sizeof(float));
 }
 
-static void round_operand(struct assay_backend *backend, const struct assay_op *op)
+static void round_matmul_input(struct assay_backend *backend, const struct assay_op *op)
 {
     const struct assay_op wide = widened(op);
-    make_operand(backend, &wide); /* in place */
+    make_matmul_input(backend, &wide); /* in place */
 }
 
 static size_t wide_both(const struct assay_op *op)
@@ -144,7 +144,7 @@ static void gate(struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_op wide = widened(op);
     wide.workspace = (char *)op->workspace + wide_in(op);
-    make_operand(backend, &wide);
+    make_matmul_input(backend, &wide);
 }
 
 static bool is_decoded(const struct assay_op *op)
@@ -163,9 +163,9 @@ void sim_add_kernels(struct assay_backend *backend)
     static const struct assay_kernel_entry kernels[] = {
         {.name = "decode", .kind = ASSAY_OP_DECODE, .launch = decode},
         {.name = "gather", .kind = ASSAY_OP_GATHER, .launch = on_cpu},
-        {"norm", ASSAY_OP_NORM, make_operand, .workspace = wide_out},
-        {"activate", ASSAY_OP_ACTIVATE, make_operand, .workspace = wide_out},
-        {"round", ASSAY_OP_ROUND, round_operand, .workspace = wide_in},
+        {"norm", ASSAY_OP_NORM, make_matmul_input, .workspace = wide_out},
+        {"activate", ASSAY_OP_ACTIVATE, make_matmul_input, .workspace = wide_out},
+        {"round", ASSAY_OP_ROUND, round_matmul_input, .workspace = wide_in},
         {"matvec", ASSAY_OP_MATMUL, multiply, is_few_rows, ASSAY_MATVEC, .workspace = wide_in},
         {"matmul", ASSAY_OP_MATMUL, multiply, is_decoded, .workspace = wide_in},
         {"gated", ASSAY_OP_GATED, gate, is_decoded, ASSAY_FUSION, .workspace = wide_both},

@@ -9,9 +9,9 @@ enum {
 };
 
 /* Two bits of `choice` go to each item. */
-static struct assay_option total_of(const struct assay_item *items, size_t choice)
+static struct assay_knapsack_option total_of(const struct assay_knapsack_item *items, size_t choice)
 {
-    struct assay_option total = {0};
+    struct assay_knapsack_option total = {0};
     for (size_t i = 0; i < ITEMS; i++, choice /= OPTIONS) {
         total.bytes += items[i].options[choice % OPTIONS].bytes;
         total.cost += items[i].options[choice % OPTIONS].cost;
@@ -19,7 +19,7 @@ static struct assay_option total_of(const struct assay_item *items, size_t choic
     return total;
 }
 
-static double least_cost(const struct assay_item *items, uint64_t budget)
+static double least_cost(const struct assay_knapsack_item *items, uint64_t budget)
 {
     double least = INFINITY;
     for (size_t choice = 0; choice < CHOICES; choice++)
@@ -33,12 +33,12 @@ static double least_cost(const struct assay_item *items, uint64_t budget)
 static void the_choice_fits_and_is_the_best(void **state)
 {
     (void)state;
-    struct assay_item *items = scrap(ITEMS, sizeof *items);
+    struct assay_knapsack_item *items = scrap(ITEMS, sizeof *items);
     for (uint64_t trial = 0, seed = 1; trial < 200; trial++) {
         const uint64_t range = trial % 2 ? 1000 : 100000000000;
         for (size_t i = 0; i < ITEMS * OPTIONS; i++) {
             items[i / OPTIONS].count = OPTIONS;
-            items[i / OPTIONS].options[i % OPTIONS] = (struct assay_option){
+            items[i / OPTIONS].options[i % OPTIONS] = (struct assay_knapsack_option){
                 .bytes = assay_random(&seed) % range, .cost = expf(2 * assay_random_bell(&seed))};
         }
         const uint64_t room = trial < 2 ? 0 : assay_random(&seed) % (3 * range),

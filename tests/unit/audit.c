@@ -206,32 +206,34 @@ static void verdict_rules(void **state)
 }
 
 /* Either of two sets cures. */
-static int try_switches(bool *cured, void *context, unsigned set, struct assay_error *err)
+static int try_switches(bool *passes, void *context, unsigned set, struct assay_error *err)
 {
     (void)err;
-    const unsigned *cures = context;
-    *cured = (set & cures[0]) == cures[0] || (set & cures[1]) == cures[1];
+    const unsigned *workarounds = context;
+    *passes = (set & workarounds[0]) == workarounds[0] || (set & workarounds[1]) == workarounds[1];
     return 0;
 }
 
-static void the_cure_is_the_smallest(void **state)
+static void the_workaround_is_the_smallest(void **state)
 {
     (void)state;
     uint64_t seed = 4;
     for (int round = 0; round < 300; round++) {
         uint64_t bits = assay_random(&seed);
-        unsigned cures[2], candidates = (bits | bits >> 8) & ASSAY_ALL_SWITCHES, found;
+        unsigned workarounds[2], candidates = (bits | bits >> 8) & ASSAY_ALL_SWITCHES, found;
         int least = 0;
         for (size_t i = 0; i < 2; i++) {
             bits = assay_random(&seed);
-            cures[i] = (bits & bits >> 8 & ASSAY_ALL_SWITCHES) | 1u << assay_random(&seed) % 7;
-            if (!(cures[i] & ~candidates) && (!least || __builtin_popcount(cures[i]) < least))
-                least = __builtin_popcount(cures[i]);
+            workarounds[i] =
+                (bits & bits >> 8 & ASSAY_ALL_SWITCHES) | 1u << assay_random(&seed) % 7;
+            if (!(workarounds[i] & ~candidates) &&
+                (!least || __builtin_popcount(workarounds[i]) < least))
+                least = __builtin_popcount(workarounds[i]);
         }
-        require(assay_smallest_cure(&found, candidates, (unsigned)round % 8, try_switches, cures,
-                                    &error) == 0);
+        require(assay_smallest_workaround(&found, candidates, (unsigned)round % 8, try_switches,
+                                          workarounds, &error) == 0);
         assert_int_equal(__builtin_popcount(found), least);
-        assert_true(!least || found == cures[0] || found == cures[1]);
+        assert_true(!least || found == workarounds[0] || found == workarounds[1]);
     }
     for (size_t bad = 1; bad <= 20; bad++)
         assert_true(pow(1 - (double)bad / 20, (double)assay_runs_to_clear(bad, 20)) < 0.01);
@@ -261,7 +263,7 @@ static void graphs_are_never_stale(void **state)
     for (int n = 0; n < 30 * ASSAY_MAX_GRAPHS; n++) {
         sum += op.scale = (float)(n - n % 3);
         assay_graph_begin(arena.backend);
-        assay_run(arena.backend, &op);
+        assay_op_run(arena.backend, &op);
         assert_true(n < 3 || x[4] < sum);
         assay_graph_end(arena.backend);
         assert_true(x[4] == sum);
@@ -277,7 +279,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_saved_operation_gives_the_same_bits),
         cmocka_unit_test(altered_operations_never_crash),
         cmocka_unit_test(verdict_rules),
-        cmocka_unit_test(the_cure_is_the_smallest),
+        cmocka_unit_test(the_workaround_is_the_smallest),
         cmocka_unit_test_teardown(graphs_are_never_stale, free_scraps),
     };
     if (argc > 1)

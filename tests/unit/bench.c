@@ -28,9 +28,9 @@ struct assay_view random_matrix(enum assay_type_id type, size_t rows, size_t col
     return view;
 }
 
-struct assay_view as_operand(struct assay_view view, bool guarded)
+struct assay_view as_matmul_input(struct assay_view view, bool guarded)
 {
-    view.operand = true;
+    view.matmul_input = true;
     view.row_scale = guarded ? scrap(view.rows, sizeof(float)) : NULL;
     return view;
 }
@@ -62,7 +62,7 @@ static void *send(struct transfer *transfer, const void *host, size_t bytes)
 static struct assay_view narrowed(struct assay_view view)
 {
     struct assay_view narrow =
-        as_operand(blank_matrix(ASSAY_F16, view.rows, view.cols), view.row_scale);
+        as_matmul_input(blank_matrix(ASSAY_F16, view.rows, view.cols), view.row_scale);
     for (size_t r = 0; r < view.rows; r++) {
         const float *x = assay_view_row(&view, r);
         float peak = 0, scale = 1;
@@ -78,7 +78,7 @@ static struct assay_view narrowed(struct assay_view view)
 
 static void send_view(struct transfer *transfer, struct assay_view *view)
 {
-    if (view->operand && transfer->backend->operand_type->id == ASSAY_F16)
+    if (view->matmul_input && transfer->backend->matmul_input_type->id == ASSAY_F16)
         *view = narrowed(*view);
     view->data = send(transfer, view->data, view->rows * view->stride);
     view->row_scale = send(transfer, view->row_scale, view->rows * sizeof(float));
@@ -128,10 +128,10 @@ float *run_on(struct assay_backend *backend, const struct assay_op *op)
             .in = moved.weight,
             .out = blank_matrix(backend->matrix_type->id, op->weight.rows, op->weight.cols)};
         send_view(&transfer, &decode.out);
-        assay_run(backend, &decode);
+        assay_op_run(backend, &decode);
         moved.weight = decode.out;
     }
-    assay_run(backend, &moved);
+    assay_op_run(backend, &moved);
     float *values = NULL;
     if (op->kind == ASSAY_OP_ROUTE) {
         bring(backend, routing->expert, moved.routing.expert, 4 * routing->picks);

@@ -12,7 +12,7 @@ struct assay_view random_matrix(enum assay_type_id type, size_t rows, size_t col
 /* Filled with NaN, so that a value that is not written shows. */
 struct assay_view blank_matrix(enum assay_type_id type, size_t rows, size_t cols);
 
-struct assay_view as_operand(struct assay_view view, bool guarded);
+struct assay_view as_matmul_input(struct assay_view view, bool guarded);
 
 /* [rows][cols] */
 float *values_of(struct assay_view view);

@@ -171,8 +171,8 @@ static int read_floats(const struct assay_source *source, const struct assay_ten
 static void same_bytes_on_the_GPU(void **state)
 {
     (void)state;
-    struct assay_worker *chief = assay_crew_open(gpu_or_skip(), &error);
-    require(chief != NULL);
+    struct assay_pool_thread *main_thread = assay_pool_open(gpu_or_skip(), &error);
+    require(main_thread != NULL);
     float *x = awkward_rows();
     struct assay_source source = {.read = read_floats, .state = x};
     struct assay_tensor tensor = {.name = "w",
@@ -187,7 +187,7 @@ static void same_bytes_on_the_GPU(void **state)
             strip.type = type;
             strip.importance = importances(kind);
             strip.quick = strip.importance == NULL;
-            require(assay_offload_encode(chief, found, &strip, &error) == 0);
+            require(assay_offload_encode(main_thread, found, &strip, &error) == 0);
             const char *expected = encode_rows(type, x, strip.importance, assay_best_isa());
             for (size_t r = 0, size = assay_row_bytes(type, COLS); r < ROWS; r++)
                 if (memcmp(found + r * size, expected + r * size, size) != 0)
@@ -195,9 +195,9 @@ static void same_bytes_on_the_GPU(void **state)
                              r % KINDS);
         }
     x[1000] = NAN;
-    assert_int_equal(assay_offload_encode(chief, found, &strip, &error), -1);
+    assert_int_equal(assay_offload_encode(main_thread, found, &strip, &error), -1);
     assert_non_null(strstr(error.message, "w holds a NaN"));
-    assay_crew_close(chief);
+    assay_pool_close(main_thread);
 }
 
 int main(int argc, char **argv)

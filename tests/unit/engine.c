@@ -23,11 +23,12 @@ static struct assay_backend *open_cpu(enum assay_isa isa, enum assay_arithmetic 
     return cpu;
 }
 
-static const struct assay_score *scores_by(struct assay_paths paths, const struct subject *subject,
+static const struct assay_score *scores_by(struct assay_exec_options exec,
+                                           const struct subject *subject,
                                            struct assay_chunks chunks, const char *kv,
                                            struct assay_backend *backend)
 {
-    struct assay_entry entry = {.model = subject->model, .kv = cache(kv), .paths = paths};
+    struct assay_entry entry = {.model = subject->model, .kv = cache(kv), .exec = exec};
     require(assay_measure(&entry, 1, &chunks, backend, &error) == 0);
     require(assay_require_finite(&entry, 1, &chunks, &error) == 0);
     size_t bytes = chunks.count * chunks.scored * sizeof *entry.scores;
@@ -40,7 +41,7 @@ static const struct assay_score *scores_of(const struct subject *subject,
                                            struct assay_chunks chunks, const char *kv,
                                            struct assay_backend *backend)
 {
-    return scores_by((struct assay_paths){0}, subject, chunks, kv, backend);
+    return scores_by((struct assay_exec_options){0}, subject, chunks, kv, backend);
 }
 
 /* Again, with chunks alone, and in waves that end inside the text. */
@@ -81,7 +82,7 @@ static const struct assay_family *const *affordable_families(void)
 
 static const char *cache_for(const struct assay_family *const *family)
 {
-    if ((*family)->traits & ASSAY_LATENT_ATTENTION) /* whose keys are its values */
+    if ((*family)->traits & ASSAY_MLA) /* whose keys are its values */
         return "int8";
     return (const char *[]){"int8", "f16", "turbo3/q5_1"}[(family - affordable_families()) % 3];
 }
@@ -130,8 +131,9 @@ static void random_models_are_peaked(void **state)
     struct subject subject;
     struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
     subject_open(&subject, &assay_llama, 2);
-    struct assay_pass *pass = assay_pass_open(
-        subject.model, cpu, cache("f16"), subject.chunks.context, (struct assay_paths){0}, &error);
+    struct assay_pass *pass =
+        assay_pass_open(subject.model, cpu, cache("f16"), subject.chunks.context,
+                        (struct assay_exec_options){0}, &error);
     static const int32_t rows[] = {10,  20,  30,  40,  50,  60,  70,  80,
                                    110, 120, 130, 140, 150, 160, 170, 180};
     struct assay_view logits = {0};
@@ -157,7 +159,7 @@ static void random_models_are_peaked(void **state)
 static void cpu_bits_do_not_follow_the_micro_batch(void **state)
 {
     (void)state;
-    static const struct assay_paths schedules[] = {
+    static const struct assay_exec_options schedules[] = {
         {.ubatch = 1},
         {.ubatch = 3, .sequences = 2, .off = ASSAY_FUSION},
         {.ubatch = 37, .sequences = 3},
@@ -186,7 +188,7 @@ static void cpu_bits_do_not_follow_the_micro_batch(void **state)
 static void gpu_decoding_gives_the_same_bits(void **state)
 {
     (void)state;
-    static const struct assay_paths schedules[] = {
+    static const struct assay_exec_options schedules[] = {
         {.ubatch = 1, .sequences = 2},
         {.ubatch = 1, .sequences = 4, .off = ASSAY_GRAPHS},
         {.ubatch = 1, .sequences = 8},
@@ -197,7 +199,7 @@ static void gpu_decoding_gives_the_same_bits(void **state)
         subject_open(&subject, *family, 8);
         const char *kv = cache_for(family);
         const struct assay_score *alone =
-            scores_by((struct assay_paths){.ubatch = 1}, &subject, subject.chunks, kv, gpu);
+            scores_by((struct assay_exec_options){.ubatch = 1}, &subject, subject.chunks, kv, gpu);
         for (size_t i = 0; i < ASSAY_COUNT(schedules); i++)
             assert_memory_equal(scores_by(schedules[i], &subject, subject.chunks, kv, gpu), alone,
                                 8 * subject.chunks.scored * sizeof *alone);
@@ -217,7 +219,7 @@ static void the_arithmetic_has_its_version(void **state)
     for (const struct assay_family *const *family = families(); *family; family++) {
         struct subject subject;
         subject_open(&subject, *family, 2);
-        const char *kv = (*family)->traits & ASSAY_LATENT_ATTENTION ? "q8_0" : "q8_0/f16";
+        const char *kv = (*family)->traits & ASSAY_MLA ? "q8_0" : "q8_0/f16";
         for (enum assay_arithmetic arithmetic = ASSAY_EXACT; arithmetic <= ASSAY_LIKE_GPU;
              arithmetic++) {
             struct assay_backend *cpu = open_cpu(assay_best_isa(), arithmetic);

@@ -100,7 +100,8 @@ static void experts(void **state)
         struct assay_op op = {
             .kind = ASSAY_OP_EXPERTS,
             .out = blank_matrix(ASSAY_F32, routing.picks, outputs),
-            .in = as_operand(random_matrix(ASSAY_F32, routing.picks / per_row, inputs, 1), true),
+            .in =
+                as_matmul_input(random_matrix(ASSAY_F32, routing.picks / per_row, inputs, 1), true),
             .weight = random_matrix(inputs % 32 ? ASSAY_F16 : ASSAY_MXFP4,
                                     routing.experts * outputs, inputs, 1),
             .routing = routing};
@@ -145,7 +146,7 @@ static void check_squares(struct assay_backend *backend, struct assay_routing ro
     size_t matrices = assay_max(routing.experts, 1), picks = routing.experts ? routing.picks : rows;
     struct assay_op op = {.kind = ASSAY_OP_SQUARES,
                           .out = blank_matrix(ASSAY_F64, matrices, cols + 1),
-                          .in = as_operand(random_matrix(ASSAY_F32, rows, cols, 1), true),
+                          .in = as_matmul_input(random_matrix(ASSAY_F32, rows, cols, 1), true),
                           .routing = routing};
     for (size_t k = 0; k < cols; k++)
         ((float *)op.in.data)[k] *= 0x1p16f;

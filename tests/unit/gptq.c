@@ -33,15 +33,15 @@ static struct assay_matrix hessian_of(size_t cols, float own)
     return h;
 }
 
-static struct assay_worker *chief;
+static struct assay_pool_thread *main_thread;
 static struct assay_area areas[2];
 
 static int stop(void **state)
 {
-    for (size_t i = 0; chief && i < ASSAY_COUNT(areas); i++)
-        assay_area_release(&areas[i], chief->backend);
-    assay_crew_close(chief);
-    chief = NULL;
+    for (size_t i = 0; main_thread && i < ASSAY_COUNT(areas); i++)
+        assay_area_release(&areas[i], main_thread->backend);
+    assay_pool_close(main_thread);
+    main_thread = NULL;
     return free_scraps(state);
 }
 
@@ -51,13 +51,13 @@ static void start_for(void **state)
     static struct assay_backend *cpu;
     cpu = cpu ? cpu : assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
     require(cpu != NULL);
-    chief = assay_crew_open(*state ? gpu_or_skip() : cpu, &error);
-    require(chief && chief->algebra->open(&error) == 0);
+    main_thread = assay_pool_open(*state ? gpu_or_skip() : cpu, &error);
+    require(main_thread && main_thread->algebra->open(&error) == 0);
 }
 
 static struct assay_matrix placed(struct assay_area *area, struct assay_matrix m)
 {
-    require(assay_area_fill(area, chief->backend, m.data, m.rows * m.cols * sizeof(float),
+    require(assay_area_fill(area, main_thread->backend, m.data, m.rows * m.cols * sizeof(float),
                             &error) == 0);
     return assay_matrix_at(area->data, m.rows, m.cols);
 }
@@ -66,7 +66,8 @@ static struct assay_matrix placed(struct assay_area *area, struct assay_matrix m
 static struct assay_factor factor_of(struct assay_matrix hessian, float damping)
 {
     struct assay_factor factor;
-    require(assay_factor_make(&factor, chief, placed(&areas[0], hessian), damping, &error) == 0);
+    require(assay_factor_make(&factor, main_thread, placed(&areas[0], hessian), damping, &error) ==
+            0);
     return factor;
 }
 
@@ -81,16 +82,18 @@ static struct rounded round_rows(const struct assay_type *type, struct assay_mat
                                  const struct assay_factor *factor, struct assay_matrix shift)
 {
     const size_t size = assay_row_bytes(type, w.rows * w.cols);
-    const struct assay_rows rows = {&tensor, &type, 1, placed(&chief->values, w), factor, shift};
+    const struct assay_rows rows = {&tensor, &type, 1, placed(&main_thread->values, w),
+                                    factor,  shift};
     struct rounded out = {scrap(w.rows * w.cols, sizeof(float)), 0};
     char *bytes = scrap(size, 1);
-    require(assay_round_rows(&out.loss, chief, &rows, &error) == 0 &&
-            chief->backend->download(chief->backend, bytes, chief->blocks.data, size, &error) == 0);
+    require(assay_round_rows(&out.loss, main_thread, &rows, &error) == 0 &&
+            main_thread->backend->download(main_thread->backend, bytes, main_thread->blocks.data,
+                                           size, &error) == 0);
     type->decode(out.values, bytes, w.rows * w.cols);
     return out;
 }
 
-static float *without_feedback(const struct assay_type *type, struct assay_matrix w)
+static float *without_gptq(const struct assay_type *type, struct assay_matrix w)
 {
     const size_t count = w.rows * w.cols;
     char *bytes = scrap(assay_row_bytes(type, count), 1);
@@ -120,7 +123,7 @@ static bool is_encoded(const struct assay_type *type)
 
 /* The loss is summed from what each type's steps believe they stored, so a scale that is written to
  * the wrong bits shows here. */
-static void every_type_loses_what_it_says_and_less_than_without_feedback(void **state)
+static void every_type_loses_what_it_says_and_less_than_without_gptq(void **state)
 {
     start_for(state);
     for (size_t cols = COLS; cols <= COLS + 64; cols += 64) { /* the second has a short panel */
@@ -133,7 +136,7 @@ static void every_type_loses_what_it_says_and_less_than_without_feedback(void **
                 continue;
             const struct rounded fed = round_rows(type, w, &factor, none);
             const double loss = loss_of(fed.values, w, h),
-                         plain = loss_of(without_feedback(type, w), w, h);
+                         plain = loss_of(without_gptq(type, w), w, h);
             if (!(fabs(fed.loss / loss - 1) < 2e-3 && loss < 0.5 * plain))
                 fail_msg("%s: said %g, lost %g; without feedback %g", type->name, fed.loss, loss,
                          plain);
@@ -156,12 +159,13 @@ static void every_instruction_set_and_the_device_agree(void **state)
     float *pulls = scrap(ASSAY_PANEL + 1, ASSAY_PANEL * sizeof *pulls);
     char *found = scrap(w.rows, stride), *expected = scrap(stride, 1);
     double losses[ASSAY_TYPE_LIMIT];
-    const struct assay_rows rows = {&tensor, types, count, placed(&chief->values, w), &factor, {0}};
-    placed(&chief->blocks, w); /* so that the gaps after short rows have been written */
-    require(assay_round_rows(losses, chief, &rows, &error) == 0 &&
-            chief->backend->download(chief->backend, found, chief->blocks.data, w.rows * stride,
-                                     &error) == 0 &&
-            assay_matrix_fetch(pulls, chief,
+    const struct assay_rows rows = {&tensor, types, count, placed(&main_thread->values, w),
+                                    &factor, {0}};
+    placed(&main_thread->blocks, w); /* so that the gaps after short rows have been written */
+    require(assay_round_rows(losses, main_thread, &rows, &error) == 0 &&
+            main_thread->backend->download(main_thread->backend, found, main_thread->blocks.data,
+                                           w.rows * stride, &error) == 0 &&
+            assay_matrix_fetch(pulls, main_thread,
                                assay_matrix_at(factor.pulls.data, ASSAY_PANEL + 1, ASSAY_PANEL),
                                &error) == 0);
     for (size_t r = 0; r < w.rows; r++)
@@ -204,22 +208,22 @@ static void a_hessian_is_the_sum_of_its_tokens_squares(void **state)
     }
     assay_group_picks(&(struct assay_routing){EXPERTS, 2, 2 * TOKENS, host.experts, host.weights,
                                               host.order, host.starts});
-    require(assay_area_fill(&areas[0], chief->backend, &host, sizeof host, &error) == 0);
+    require(assay_area_fill(&areas[0], main_thread->backend, &host, sizeof host, &error) == 0);
     there = areas[0].data;
     struct assay_op op = {.in = {there->x, &assay_types[ASSAY_F16], TOKENS, WIDTH, sizeof *host.x,
                                  .row_scale = there->guards}};
     for (size_t matrices = 1; matrices <= EXPERTS; matrices += EXPERTS - 1) {
-        struct assay_moments moments;
+        struct assay_hessian hessian;
         float sums[EXPERTS + 1][WIDTH][WIDTH];
         if (matrices > 1)
             op.routing = (struct assay_routing){
                 EXPERTS,      2, 2 * TOKENS, there->experts, there->weights, there->order,
                 there->starts};
-        require(assay_moments_open(&moments, chief, WIDTH, matrices, matrices > 1 ? 0 : 3,
+        require(assay_hessian_open(&hessian, main_thread, WIDTH, matrices, matrices > 1 ? 0 : 3,
                                    &error) == 0 &&
-                assay_moments_add(&moments, &op, &error) == 0 &&
-                assay_matrix_fetch(&sums[0][0][0], chief, moments.sums, &error) == 0);
-        assay_moments_free(&moments);
+                assay_hessian_add(&hessian, &op, &error) == 0 &&
+                assay_matrix_fetch(&sums[0][0][0], main_thread, hessian.sums, &error) == 0);
+        assay_hessian_free(&hessian);
         for (size_t i = 0; i < matrices * WIDTH * WIDTH; i++) {
             const size_t m = i / WIDTH / WIDTH, row = i / WIDTH % WIDTH, col = i % WIDTH;
             double sum = 0;
@@ -242,10 +246,10 @@ static void a_shift_moves_the_weights_by_the_inverse_hessian(void **state)
     start_for(state);
     const struct assay_matrix h = hessian_of(COLS, 4), w = noise(ROWS, COLS, 0.02f, 1),
                               moved = noise(ROWS, COLS, 0.01f, 3),
-                              want = assay_matrix_in(&areas[1], chief, ROWS, COLS, &error);
+                              want = assay_matrix_in(&areas[1], main_thread, ROWS, COLS, &error);
     const struct assay_factor factor = factor_of(h, 0);
-    assay_product(chief, want, 0, 1, placed(&chief->values, moved), placed(&areas[0], h));
-    require(assay_factor_solve(chief, want, &factor, &error) == 0);
+    assay_gemm(main_thread, want, 0, 1, placed(&main_thread->values, moved), placed(&areas[0], h));
+    require(assay_factor_solve(main_thread, want, &factor, &error) == 0);
     const float *found = round_rows(&assay_types[ASSAY_Q8_0], w, &factor, want).values;
     for (size_t i = 0; i < ROWS * COLS; i++)
         assert_true(fabsf(found[i] - w.data[i] - moved.data[i]) < 1e-3f);
@@ -277,7 +281,7 @@ static void singular_hessians_and_awkward_weights_are_survived(void **state)
                 if (!isfinite(y[i]) || (i / COLS == 1 && fabsf(y[i]) > 1e-30f))
                     fail_msg("%s, Hessian of kind %d, row %zu: %g", type->name, kind, i / COLS,
                              y[i]);
-            if (!(loss_of(y, usual, h) <= loss_of(without_feedback(type, usual), usual, h)))
+            if (!(loss_of(y, usual, h) <= loss_of(without_gptq(type, usual), usual, h)))
                 fail_msg("%s, Hessian of kind %d: feedback does harm", type->name, kind);
         }
     }
@@ -289,14 +293,16 @@ static void what_is_not_finite_is_refused(void **state)
     const struct assay_type *type = &assay_types[ASSAY_Q4_0];
     const struct assay_matrix h = hessian_of(64, 1), w = noise(ROWS, 64, 1, 1);
     struct assay_factor factor;
-    require(assay_factor_identity(&factor, chief, 64, &error) == 0);
+    require(assay_factor_identity(&factor, main_thread, 64, &error) == 0);
     w.data[100] = INFINITY;
-    const struct assay_rows rows = {&tensor, &type, 1, placed(&chief->values, w), &factor, {0}};
-    assert_int_equal(assay_round_rows(&(double){0}, chief, &rows, &error), -1);
+    const struct assay_rows rows = {&tensor, &type, 1, placed(&main_thread->values, w),
+                                    &factor, {0}};
+    assert_int_equal(assay_round_rows(&(double){0}, main_thread, &rows, &error), -1);
     assert_non_null(strstr(error.message, "w holds a NaN"));
     for (size_t at = 5; at <= 65; at += 60) { /* off the diagonal, then on it too */
         h.data[at] = NAN;
-        assert_int_equal(assay_factor_make(&factor, chief, placed(&areas[0], h), 0, &error), -1);
+        assert_int_equal(assay_factor_make(&factor, main_thread, placed(&areas[0], h), 0, &error),
+                         -1);
         assert_non_null(strstr(error.message, "not finite"));
     }
 }
@@ -310,7 +316,7 @@ static void what_is_not_finite_is_refused(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        ON_BOTH(every_type_loses_what_it_says_and_less_than_without_feedback),
+        ON_BOTH(every_type_loses_what_it_says_and_less_than_without_gptq),
         ON_BOTH(every_instruction_set_and_the_device_agree),
         ON_BOTH(a_hessian_is_the_sum_of_its_tokens_squares),
         ON_BOTH(a_shift_moves_the_weights_by_the_inverse_hessian),

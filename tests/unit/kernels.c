@@ -67,7 +67,7 @@ static void norm(void **state)
     for (size_t n = 0; n < 2 * ASSAY_COUNT(widths); n++) {
         size_t cols = widths[n / 2];
         struct assay_op op = {.kind = ASSAY_OP_NORM,
-                              .out = as_operand(blank_matrix(ASSAY_F32, 3, cols), true),
+                              .out = as_matmul_input(blank_matrix(ASSAY_F32, 3, cols), true),
                               .in = random_matrix(ASSAY_F32, 3, cols, 5),
                               .weight = random_matrix(ASSAY_F32, 1, cols, 1),
                               .epsilon = 1e-3f,
@@ -91,7 +91,7 @@ static void activate(void **state)
     struct assay_backend *gpu = device_for(state);
     for (size_t n = 0, cols = 7; n < 6; n++, cols = 3 * cols + 1) {
         struct assay_op op = {.kind = ASSAY_OP_ACTIVATE,
-                              .out = as_operand(blank_matrix(ASSAY_F32, 4, cols), true),
+                              .out = as_matmul_input(blank_matrix(ASSAY_F32, 4, cols), true),
                               .in = random_matrix(ASSAY_F32, 4, cols, n < 4 ? 3 : 2000),
                               .activation = n % 2 ? ASSAY_GELU : ASSAY_SILU};
         if (n % 3)
@@ -121,7 +121,8 @@ static void matmul(void **state)
     for (size_t n = 0; n < ASSAY_COUNT(cases); n++) {
         size_t rows = cases[n].rows, outputs = cases[n].outputs, inputs = cases[n].inputs;
         struct assay_op op = {.kind = ASSAY_OP_MATMUL,
-                              .in = as_operand(random_matrix(ASSAY_F32, rows, inputs, 1), true),
+                              .in =
+                                  as_matmul_input(random_matrix(ASSAY_F32, rows, inputs, 1), true),
                               .weight = random_matrix(cases[n].type, outputs, inputs, 1),
                               .scale = n % 3 ? 1 : 0.25f,
                               .accumulate = n % 2};
@@ -201,14 +202,14 @@ static void expect_query(double *out, const float *query, const float *keys, con
     double sum = 0;
     for (size_t k = 0; k < count; k++) {
         double score = 0;
-        for (size_t i = 0; i < op->attention.head_size; i++)
+        for (size_t i = 0; i < op->attention.head_dim; i++)
             score += (double)query[i] * keys[k * stride + i];
         double weight = exp(op->scale * score);
         sum += weight;
-        for (size_t i = 0; i < op->attention.head_size; i++)
+        for (size_t i = 0; i < op->attention.head_dim; i++)
             out[i] += weight * values[k * stride + i];
     }
-    for (size_t i = 0; i < op->attention.head_size; i++)
+    for (size_t i = 0; i < op->attention.head_dim; i++)
         out[i] /= sum;
 }
 
@@ -226,8 +227,8 @@ static void attention(void **state)
                cols = ratio * width;
         struct assay_op op = {
             .kind = ASSAY_OP_ATTENTION,
-            .out = as_operand(blank_matrix(ASSAY_F32, 86, cols), false),
-            .in = as_operand(random_matrix(ASSAY_F32, 86, cols, 2), false),
+            .out = as_matmul_input(blank_matrix(ASSAY_F32, 86, cols), false),
+            .in = as_matmul_input(random_matrix(ASSAY_F32, 86, cols, 2), false),
             .other = random_matrix(cache_types[n * 3 % 4], 433, width, 1),
             .third = random_matrix(cache_types[n < 4 ? n % 3 : (n + 2) % 4], 433, width, 1),
             .scale = 1 / sqrtf((float)size),

@@ -181,8 +181,8 @@ static void sound_attention_passes_and_one_percent_fails(void **state)
                        q + (h * TOKENS + t) * HEAD_SIZE, k + h / 2 * KEYS * HEAD_SIZE,
                        v + h / 2 * KEYS * HEAD_SIZE, keys);
         }
-        const struct probe_deviation sound = probe_judge_attention(&a, &cuda, seed);
-        assert_true(sound.has_reference && sound.excess > 0.01 && sound.excess < 0.7);
+        const struct probe_deviation valid = probe_judge_attention(&a, &cuda, seed);
+        assert_true(valid.has_reference && valid.excess > 0.01 && valid.excess < 0.7);
         add_noise((float *)a.result.data, (size_t)HEAD_SIZE * HEADS * TOKENS, 0.01f, &seed);
         assert_true(probe_judge_attention(&a, &cuda, seed).excess > 1);
     }

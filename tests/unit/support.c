@@ -44,19 +44,19 @@ static struct assay_source *small_model(struct subject *subject, const struct as
     struct assay_buffer text = {0};
     require(assay_blueprint_preset(&blueprint, "tiny", &error) == 0);
     require(assay_text_load(&text, (struct assay_text_spec){.name = "sample"}, &error) == 0);
-    blueprint.shape.family = family;
-    blueprint.shape.width = 128;
-    blueprint.shape.head_size = 64;
-    blueprint.shape.ffn_width = 288;
-    blueprint.shape.vocabulary = 601;
+    blueprint.hparams.family = family;
+    blueprint.hparams.hidden_dim = 128;
+    blueprint.hparams.head_dim = 64;
+    blueprint.hparams.ffn_dim = 288;
+    blueprint.hparams.vocab_size = 601;
     subject->source =
         assay_synth_open(&blueprint, 7, (struct assay_string){text.data, text.size}, &error);
     assay_buffer_free(&text);
     require(subject->source != NULL);
     struct assay_recipe recipe = {.mix = assay_mix_by_name("Q8_0", &error)};
-    require(assay_batch_plan(&subject->batch, subject->source, &(struct assay_order){0}, &recipe, 1,
-                             &error) == 0);
-    return subject->batch.products[0].content;
+    require(assay_quantize_plan(&subject->job, subject->source, &(struct assay_quantize_request){0},
+                                &recipe, 1, &error) == 0);
+    return subject->job.outputs[0].content;
 }
 
 void subject_open(struct subject *subject, const struct assay_family *family, size_t chunks)
@@ -79,6 +79,6 @@ void subject_close(struct subject *subject)
 {
     free(subject->chunks.tokens);
     free(subject->model);
-    assay_batch_free(&subject->batch);
+    assay_quantize_job_free(&subject->job);
     assay_source_close(subject->source);
 }

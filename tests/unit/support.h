@@ -40,7 +40,7 @@ struct assay_backend *gpu_or_skip(void);
  * small random model of `family` on the sample text, at a short one. */
 struct subject {
     struct assay_source *source;
-    struct assay_batch batch;
+    struct assay_quantize_job job;
     struct assay_model *model;
     struct assay_chunks chunks;
 };

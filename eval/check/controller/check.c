@@ -13,39 +13,39 @@ enum {
     LATER_FAILURE_RUNS = 3,
     MANY_MICRO_BATCHES = 16,
     MOST_MISHAPS_IN_A_ROW = 5, /* after which the rest of a sweep is left */
-    MOST_CURES = 3,            /* each for another kernel */
+    MOST_WORKAROUNDS = 3,      /* each for another kernel */
 };
 
 struct checking {
     struct assay_check *check;
     struct assay_baseline baseline;
     struct assay_buffer request, reply;
-    struct assay_mishap mishap;
+    struct assay_worker_failure worker_failure;
     size_t mishaps_in_a_row;
     bool has_failed;
 };
 
-static const struct assay_outcome *outcome_of(const struct checking *job)
+static const struct assay_check_reply *answer_of(const struct checking *job)
 {
-    return (const struct assay_outcome *)job->reply.data;
+    return (const struct assay_check_reply *)job->reply.data;
 }
 
-static int send_errand(struct checking *job, struct assay_errand errand,
-                       const struct assay_sweep *sweep, struct assay_error *err)
+static int send_request(struct checking *job, struct assay_check_request request,
+                        const struct assay_sweep *sweep, struct assay_error *err)
 {
     struct assay_link *link = job->check->link;
-    errand.model_key = job->baseline.key;
-    errand.floor = sweep->floor;
-    errand.alone = sweep->alone && errand.batch.count > 1;
+    request.model_hash = job->baseline.key;
+    request.floor = sweep->floor;
+    request.alone = sweep->alone && request.batch.count > 1;
     job->request.size = 0;
-    assay_buffer_append(&job->request, &errand, sizeof errand);
-    assay_buffer_append(&job->request, errand.batch.tokens,
-                        errand.batch.count * errand.batch.context * sizeof(int32_t));
+    assay_buffer_append(&job->request, &request, sizeof request);
+    assay_buffer_append(&job->request, request.batch.tokens,
+                        request.batch.count * request.batch.context * sizeof(int32_t));
     if (assay_buffer_check(&job->request, err) != 0 ||
-        link->call(link, &job->reply, &job->mishap, &job->request, err) != 0)
+        link->call(link, &job->reply, &job->worker_failure, &job->request, err) != 0)
         return -1;
-    for (size_t i = 0; !job->mishap.kind && i < link->facts.kernel_count; i++)
-        job->check->kernel_runs[i] += outcome_of(job)->kernel_runs[i];
+    for (size_t i = 0; !job->worker_failure.kind && i < link->facts.kernel_count; i++)
+        job->check->kernel_runs[i] += answer_of(job)->kernel_runs[i];
     return 0;
 }
 
@@ -100,34 +100,34 @@ static void merge_sites(struct assay_sweep *sweep, const struct assay_site *site
 }
 
 /* The chunk that is always replayed is the last of the first batch, where offsets are largest. */
-static int examine_batch(struct checking *job, struct assay_sweep *sweep, size_t first,
-                         size_t count, struct assay_error *err)
+static int check_batch(struct checking *job, struct assay_sweep *sweep, size_t first, size_t count,
+                       struct assay_error *err)
 {
     size_t replayed =
         assay_min(sweep->before +
                       assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows),
                   assay_sweep_end(sweep)) -
         1;
-    size_t ubatch = sweep->setup.paths.ubatch;
+    size_t ubatch = sweep->setup.exec.ubatch;
     bool slow = ubatch && sweep->setup.context / ubatch > MANY_MICRO_BATCHES;
-    struct assay_errand errand = {.setup = sweep->setup,
-                                  .batch = assay_chunks_part(sweep->text, first, count),
-                                  .runs = job->check->repeat,
-                                  .runs_on_failure = job->has_failed || slow ? LATER_FAILURE_RUNS
-                                                                             : FIRST_FAILURE_RUNS};
+    struct assay_check_request request = {
+        .setup = sweep->setup,
+        .batch = assay_chunks_part(sweep->text, first, count),
+        .runs = job->check->repeat,
+        .runs_on_failure = job->has_failed || slow ? LATER_FAILURE_RUNS : FIRST_FAILURE_RUNS};
     for (size_t i = 0; i < count; i++) {
-        errand.to_cpu |= (uint64_t)assay_is_sampled(sweep, first + i) << i;
-        errand.to_replay |= (uint64_t)(first + i == replayed) << i;
+        request.to_cpu |= (uint64_t)assay_is_sampled(sweep, first + i) << i;
+        request.to_replay |= (uint64_t)(first + i == replayed) << i;
     }
-    if (send_errand(job, errand, sweep, err) != 0)
+    if (send_request(job, request, sweep, err) != 0)
         return -1;
-    job->mishaps_in_a_row = job->mishap.kind ? job->mishaps_in_a_row + 1 : 0;
-    if (job->mishap.kind)
+    job->mishaps_in_a_row = job->worker_failure.kind ? job->mishaps_in_a_row + 1 : 0;
+    if (job->worker_failure.kind)
         return 0;
-    const struct assay_outcome *outcome = outcome_of(job);
-    memcpy(sweep->chunks + first, outcome->chunks, count * sizeof *sweep->chunks);
-    merge_sites(sweep, (const struct assay_site *)(outcome + 1),
-                (job->reply.size - sizeof *outcome) / sizeof(struct assay_site));
+    const struct assay_check_reply *answer = answer_of(job);
+    memcpy(sweep->chunks + first, answer->chunks, count * sizeof *sweep->chunks);
+    merge_sites(sweep, (const struct assay_site *)(answer + 1),
+                (job->reply.size - sizeof *answer) / sizeof(struct assay_site));
     for (size_t i = first; i < first + count && !job->has_failed; i++) {
         job->has_failed = sweep->chunks[i].finding.cause != ASSAY_NO_CAUSE;
         if (job->has_failed)
@@ -137,12 +137,12 @@ static int examine_batch(struct checking *job, struct assay_sweep *sweep, size_t
     return assay_buffer_check(&sweep->sites, err);
 }
 
-static struct assay_finding finding_of(const struct assay_mishap *mishap,
+static struct assay_finding finding_of(const struct assay_worker_failure *worker_failure,
                                        const struct assay_sweep *sweep, size_t first, size_t count)
 {
-    const struct assay_marker *marker = &mishap->marker;
+    const struct assay_marker *marker = &worker_failure->marker;
     struct assay_finding finding = {
-        .cause = mishap->kind == ASSAY_HUNG ? ASSAY_HANG : ASSAY_CRASH,
+        .cause = worker_failure->kind == ASSAY_HUNG ? ASSAY_HANG : ASSAY_CRASH,
         .site = {.known = marker->kernel[0] != '\0',
                  .kind = (enum assay_op_kind)marker->kind,
                  .layer = marker->layer},
@@ -156,29 +156,29 @@ static struct assay_finding finding_of(const struct assay_mishap *mishap,
     };
     memcpy(finding.site.name, marker->name, sizeof finding.site.name);
     memcpy(finding.site.kernel, marker->kernel, sizeof finding.site.kernel);
-    memcpy(finding.detail, mishap->detail, sizeof finding.detail);
-    memcpy(finding.evidence, mishap->dump, sizeof finding.evidence);
+    memcpy(finding.detail, worker_failure->detail, sizeof finding.detail);
+    memcpy(finding.evidence, worker_failure->dump, sizeof finding.evidence);
     return finding;
 }
 
-/* After a mishap the batch's chunks run one by one, which saves the sound ones and shows which is
- * not. */
+/* After a worker failure the batch's chunks run one by one, which saves the sound ones and shows
+ * which is not. */
 static int recover(struct checking *job, struct assay_sweep *sweep, size_t first, size_t count,
                    struct assay_error *err)
 {
-    struct assay_finding original = finding_of(&job->mishap, sweep, first, count);
+    struct assay_finding original = finding_of(&job->worker_failure, sweep, first, count);
     bool recurred = false;
     int status = 0;
-    assay_note("%s; going on in a fresh process", job->mishap.detail);
+    assay_note("%s; going on in a fresh process", job->worker_failure.detail);
     for (size_t i = first;
          i < first + count && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW; i++) {
-        status = examine_batch(job, sweep, i, 1, err);
-        if (status != 0 || !job->mishap.kind)
+        status = check_batch(job, sweep, i, 1, err);
+        if (status != 0 || !job->worker_failure.kind)
             continue;
         struct assay_finding *finding = &sweep->chunks[i].finding;
-        *finding = finding_of(&job->mishap, sweep, i, 1);
+        *finding = finding_of(&job->worker_failure, sweep, i, 1);
         finding->bad_runs = finding->runs;
-        if (!recurred) /* only the first mishap leaves a core dump */
+        if (!recurred) /* only the first worker failure leaves a core dump */
             memcpy(finding->evidence, original.evidence, sizeof finding->evidence);
         finding->repeatable = recurred = true;
     }
@@ -205,8 +205,8 @@ static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct ass
          first < total && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW;
          first += step) {
         size_t count = assay_min(step, total - first);
-        status = examine_batch(job, sweep, first, count, err);
-        if (status == 0 && job->mishap.kind)
+        status = check_batch(job, sweep, first, count, err);
+        if (status == 0 && job->worker_failure.kind)
             status = recover(job, sweep, first, count, err);
         assay_progress_add(&progress, (double)count);
     }
@@ -224,52 +224,53 @@ struct curing {
     size_t chunk;
 };
 
-static int try_switches(bool *cured, void *context, unsigned set, struct assay_error *err)
+static int try_switches(bool *passes, void *context, unsigned set, struct assay_error *err)
 {
-    const struct curing *cure = context;
-    const struct assay_finding *finding = &cure->sweep->chunks[cure->chunk].finding;
-    uint64_t member =
-        finding->whole_batch ? 0 : (uint64_t)1 << (cure->chunk - finding->first_chunk);
-    struct assay_errand errand = {
+    const struct curing *workaround = context;
+    const struct assay_finding *finding = &workaround->sweep->chunks[workaround->chunk].finding;
+    uint64_t index_in_batch =
+        finding->whole_batch ? 0 : (uint64_t)1 << (workaround->chunk - finding->first_chunk);
+    struct assay_check_request request = {
         .setup = finding->setup,
-        .batch = assay_chunks_part(cure->sweep->text, finding->first_chunk, finding->chunk_count),
-        .to_cpu = member,
-        .to_replay = finding->site.known || finding->cause == ASSAY_MISSCORED ? member : 0,
+        .batch =
+            assay_chunks_part(workaround->sweep->text, finding->first_chunk, finding->chunk_count),
+        .to_cpu = index_in_batch,
+        .to_replay = finding->site.known || finding->cause == ASSAY_MISSCORED ? index_in_batch : 0,
         .runs = assay_runs_to_clear(finding->bad_runs, finding->runs),
-        .is_trial = true,
-        .trial_layer = finding->site.known ? finding->site.layer : -1,
-        .trial_factor =
+        .is_retry = true,
+        .retry_layer = finding->site.known ? finding->site.layer : -1,
+        .retry_factor =
             finding->cause == ASSAY_UNEXPLAINED ? ASSAY_SUSPECT_FACTOR : ASSAY_GROSS_FACTOR,
     };
-    errand.setup.paths.off |= set;
-    if (send_errand(cure->job, errand, cure->sweep, err) != 0)
+    request.setup.exec.off |= set;
+    if (send_request(workaround->job, request, workaround->sweep, err) != 0)
         return -1;
-    *cured = !cure->job->mishap.kind && outcome_of(cure->job)->trial_passed;
+    *passes = !workaround->job->worker_failure.kind && answer_of(workaround->job)->retry_passed;
     return 0;
 }
 
 /* Once for each kernel that failed. The switches of decoding mean nothing to whole waves. */
-static int seek_cures(struct checking *job, struct assay_error *err)
+static int seek_workarounds(struct checking *job, struct assay_error *err)
 {
-    const char *kernels[MOST_CURES + 1] = {NULL};
+    const char *kernels[MOST_WORKAROUNDS + 1] = {NULL};
     size_t sought = 0;
     for (size_t s = 0; s < assay_sweep_count(job->check); s++) {
         struct assay_sweep *sweep = &assay_sweeps(job->check)[s];
-        for (size_t i = 0; i < sweep->text.count && sought < MOST_CURES; i++) {
+        for (size_t i = 0; i < sweep->text.count && sought < MOST_WORKAROUNDS; i++) {
             struct assay_finding *finding = &sweep->chunks[i].finding;
-            const struct assay_paths *paths = &finding->setup.paths;
+            const struct assay_exec_options *exec = &finding->setup.exec;
             if (!finding->cause || assay_listed(finding->site.kernel, kernels))
                 continue;
             kernels[sought++] = finding->site.kernel;
-            unsigned idle = paths->ubatch ? 0 : ASSAY_SPLIT_KV | ASSAY_MATVEC | ASSAY_GRAPHS;
+            unsigned idle = exec->ubatch ? 0 : ASSAY_SPLIT_KV | ASSAY_MATVEC | ASSAY_GRAPHS;
             /* A replay, which has no graphs, gave other bits. */
             unsigned likeliest = finding->cause == ASSAY_BITS_DIFFER ? ASSAY_GRAPHS : 0;
             assay_note("looking for switches that cure chunk %zu", i);
-            if (assay_smallest_cure(&finding->cure, ASSAY_ALL_SWITCHES & ~idle & ~paths->off,
-                                    likeliest, try_switches, &(struct curing){job, sweep, i},
-                                    err) != 0)
+            if (assay_smallest_workaround(&finding->workaround,
+                                          ASSAY_ALL_SWITCHES & ~idle & ~exec->off, likeliest,
+                                          try_switches, &(struct curing){job, sweep, i}, err) != 0)
                 return -1;
-            finding->cure_sought = true;
+            finding->workaround_sought = true;
         }
     }
     return 0;
@@ -294,11 +295,11 @@ int assay_check_run(struct assay_check *check, struct assay_error *err)
     struct assay_sweep *sweeps = assay_sweeps(check);
     size_t count = assay_sweep_count(check);
     check->verdict = ASSAY_INCOMPLETE;
-    int status = assay_model_key_of(&job.baseline.key, check->model, err);
+    int status = assay_model_hash_of(&job.baseline.key, check->model, err);
     for (size_t s = 0; s < count && status == 0; s++)
         status = run_sweep(&job, &sweeps[s], err);
     if (status == 0)
-        status = seek_cures(&job, err);
+        status = seek_workarounds(&job, err);
     check->verdict = assay_overall_verdict(sweeps, count);
     assay_buffer_free(&job.request);
     assay_buffer_free(&job.reply);

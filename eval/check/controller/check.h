@@ -1,5 +1,5 @@
 /* A device against the CPU baseline, chunk by chunk. This end decides what to run and keeps the
- * results; an examiner at the other end of a link does the device's work. */
+ * results; a check worker at the other end of a link does the device's work. */
 #ifndef ASSAY_EVAL_CHECK_CONTROLLER_CHECK_H
 #define ASSAY_EVAL_CHECK_CONTROLLER_CHECK_H
 
@@ -46,7 +46,7 @@ struct assay_check {
     const struct assay_model *model;
     struct assay_link *link;
     size_t repeat;        /* runs of each batch whose bits must agree */
-    const char *evidence; /* the examiner's folder */
+    const char *evidence; /* the check worker's folder */
 
     struct assay_buffer sweeps; /* the first is the one that was asked for */
     size_t kernel_runs[ASSAY_MAX_KERNELS];
@@ -63,8 +63,8 @@ static inline size_t assay_sweep_count(const struct assay_check *check)
     return check->sweeps.size / sizeof(struct assay_sweep);
 }
 
-/* Runs the sweeps, judges their chunks, and seeks a cure for what failed. If it fails, the verdict
- * is no pass, and what was finished has been judged. */
+/* Runs the sweeps, judges their chunks, and seeks a workaround for what failed. If it fails, the
+ * verdict is no pass, and what was finished has been judged. */
 int assay_check_run(struct assay_check *check, struct assay_error *err);
 void assay_check_free(struct assay_check *check);
 

@@ -49,12 +49,13 @@ static json_t *finding_json(const struct assay_check *check, const struct assay_
     assay_result_set_count(object, "bad_runs", finding->bad_runs);
     assay_result_set_text(object, "cause", assay_cause_names[finding->cause]);
     assay_result_set_text(object, "sweep", sweep->label);
-    json_object_set_new(object, "off", assay_switches_json(finding->setup.paths.off));
+    json_object_set_new(object, "off", assay_switches_json(finding->setup.exec.off));
     json_object_set_new(object, "position", index_or_null(finding->position));
     assay_result_set_real(object, "error",
                           finding->cause == ASSAY_OUT_OF_BOUND ? finding->error : NAN);
     json_object_set_new(object, "cure",
-                        finding->cure_sought ? assay_switches_json(finding->cure) : json_null());
+                        finding->workaround_sought ? assay_switches_json(finding->workaround)
+                                                   : json_null());
     json_object_set_new(object, "evidence", json_null());
     if (finding->evidence[0]) {
         assay_buffer_printf(&words, "%s/%s", check->evidence, finding->evidence);

@@ -12,7 +12,7 @@ enum {
 
 void assay_label_sweep(struct assay_sweep *sweep)
 {
-    const struct assay_paths *paths = &sweep->setup.paths;
+    const struct assay_exec_options *exec = &sweep->setup.exec;
     struct assay_buffer text = {0};
     char kv[ASSAY_KV_NAME], off[96];
     assay_buffer_printf(&text, "-c %zu --kv %s", sweep->setup.context,
@@ -21,17 +21,16 @@ void assay_label_sweep(struct assay_sweep *sweep)
         assay_buffer_puts(&text, " --kv-rotate off");
     if (sweep->setup.tail)
         assay_buffer_printf(&text, " --kv-tail %zu", sweep->setup.tail);
-    if (paths->activations)
-        assay_buffer_printf(&text, " --activations %s",
-                            assay_activations_names[paths->activations]);
-    if (paths->ubatch)
-        assay_buffer_printf(&text, " --ubatch %zu", paths->ubatch);
-    if (paths->sequences > 1)
-        assay_buffer_printf(&text, " --sequences %zu", paths->sequences);
-    if (paths->off)
-        assay_buffer_printf(
-            &text, " --off %s",
-            paths->off == ASSAY_ALL_SWITCHES ? "all" : assay_switches_text(off, paths->off));
+    if (exec->activations)
+        assay_buffer_printf(&text, " --activations %s", assay_activations_names[exec->activations]);
+    if (exec->ubatch)
+        assay_buffer_printf(&text, " --ubatch %zu", exec->ubatch);
+    if (exec->sequences > 1)
+        assay_buffer_printf(&text, " --sequences %zu", exec->sequences);
+    if (exec->off)
+        assay_buffer_printf(&text, " --off %s",
+                            exec->off == ASSAY_ALL_SWITCHES ? "all"
+                                                            : assay_switches_text(off, exec->off));
     snprintf(sweep->label, sizeof sweep->label, "%s", text.failed ? "" : text.data);
     assay_buffer_free(&text);
 }
@@ -75,11 +74,12 @@ static void plan(struct planning *job, struct assay_setup setup, size_t chunks, 
 {
     size_t tokens = job->text->count * job->text->context;
     struct assay_error reason;
-    setup.context = assay_min(assay_min(setup.context, tokens),
-                              assay_max(job->check->model->shape.context, job->asked.context));
-    setup.paths.off |= job->asked.paths.off;
-    if (job->asked.paths.activations)
-        setup.paths.activations = job->asked.paths.activations;
+    setup.context =
+        assay_min(assay_min(setup.context, tokens),
+                  assay_max(job->check->model->hparams.n_ctx_train, job->asked.context));
+    setup.exec.off |= job->asked.exec.off;
+    if (job->asked.exec.activations)
+        setup.exec.activations = job->asked.exec.activations;
     chunks = assay_min(chunks, tokens / setup.context);
     for (size_t s = 0; s < assay_sweep_count(job->check); s++)
         if (assay_same_setup(&assay_sweeps(job->check)[s].setup, &setup) &&
@@ -95,7 +95,7 @@ static void plan_paths(struct planning *job, size_t context, size_t ubatch, unsi
 {
     plan(job,
          assay_setup_of(assay_setup_kv(&job->asked), context,
-                        (struct assay_paths){.ubatch = ubatch, .off = off}),
+                        (struct assay_exec_options){.ubatch = ubatch, .off = off}),
          1, false);
 }
 
@@ -114,10 +114,11 @@ static void plan_caches(struct planning *job, size_t decoded)
         {.keys = ASSAY_Q4_0, .values = ASSAY_TURBO3}};
     for (size_t i = 0; i < ASSAY_COUNT(caches); i++) {
         struct assay_kv kv = assay_setup_kv(&caches[i]);
-        plan(job, assay_setup_of(kv, job->asked.context, (struct assay_paths){0}), i < 2 ? 2 : 1,
-             false);
+        plan(job, assay_setup_of(kv, job->asked.context, (struct assay_exec_options){0}),
+             i < 2 ? 2 : 1, false);
         if (i < 3)
-            plan(job, assay_setup_of(kv, decoded, (struct assay_paths){.ubatch = 1}), 1, false);
+            plan(job, assay_setup_of(kv, decoded, (struct assay_exec_options){.ubatch = 1}), 1,
+                 false);
     }
 }
 
@@ -127,7 +128,7 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
     const struct assay_device_facts *facts = &check->link->facts;
     struct planning job = {check, text, assay_sweeps(check)->setup, 0, err};
     struct assay_setup setup = job.asked;
-    setup.paths = (struct assay_paths){0};
+    setup.exec = (struct assay_exec_options){0};
 
     /* Decoding runs a little past the last edge, so that it meets them all. */
     size_t decoded = 32;
@@ -146,10 +147,10 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
     plan_paths(&job, LONG_CONTEXT, LARGE_UBATCH, 0);
 
     plan(&job, setup, 4, true);
-    setup.paths.activations = ASSAY_LLAMA_CPU;
+    setup.exec.activations = ASSAY_LLAMA_CPU;
     plan(&job, setup, 1, false);
     setup.context = decoded;
-    setup.paths = (struct assay_paths){.ubatch = 1, .sequences = facts->vector_rows};
+    setup.exec = (struct assay_exec_options){.ubatch = 1, .sequences = facts->vector_rows};
     plan(&job, setup, facts->vector_rows, true);
 
     plan_paths(&job, job.asked.context, 0, ASSAY_FLASH);

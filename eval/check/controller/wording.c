@@ -15,7 +15,7 @@ void assay_append_site(struct assay_buffer *out, const struct assay_site *site)
     assay_buffer_printf(out, ", kernel %s", site->kernel);
 }
 
-static void append_cure(struct assay_buffer *out, unsigned cure)
+static void append_workaround(struct assay_buffer *out, unsigned workaround)
 {
     static const char *const phrases[] = {"split-KV attention",
                                           "flash attention",
@@ -27,12 +27,13 @@ static void append_cure(struct assay_buffer *out, unsigned cure)
                                           "chunked delta nets"};
     _Static_assert(ASSAY_ALL_SWITCHES + 1 == 1 << ASSAY_COUNT(phrases), "each switch has a phrase");
     char names[96];
-    assay_buffer_puts(out, cure ? "; passes with " : "; no switch cures it");
+    assay_buffer_puts(out, workaround ? "; passes with " : "; no switch cures it");
     for (unsigned bit = 0; bit < ASSAY_COUNT(phrases); bit++)
-        if (cure >> bit & 1)
-            assay_buffer_printf(out, "%s%s", phrases[bit], cure >> (bit + 1) ? " and " : " off");
-    if (cure)
-        assay_buffer_printf(out, " (--off %s)", assay_switches_text(names, cure));
+        if (workaround >> bit & 1)
+            assay_buffer_printf(out, "%s%s", phrases[bit],
+                                workaround >> (bit + 1) ? " and " : " off");
+    if (workaround)
+        assay_buffer_printf(out, " (--off %s)", assay_switches_text(names, workaround));
 }
 
 void assay_append_summary(struct assay_buffer *out, const struct assay_chunk_check *chunk,
@@ -58,8 +59,8 @@ void assay_append_summary(struct assay_buffer *out, const struct assay_chunk_che
     else if (finding->runs)
         assay_buffer_printf(out, ", %srepeatable (%zu of %zu runs)",
                             finding->repeatable ? "" : "not ", finding->bad_runs, finding->runs);
-    if (finding->cure_sought)
-        append_cure(out, finding->cure);
+    if (finding->workaround_sought)
+        append_workaround(out, finding->workaround);
 }
 
 static void append_broken(struct assay_buffer *out, const struct assay_chunk_check *chunk)

@@ -3,32 +3,34 @@
 #include <math.h>
 
 /* Tries each subset of `candidates` that has `size` members, until one cures. */
-static int try_size(unsigned *cure, unsigned candidates, int size, assay_cure_trial *trial,
-                    void *context, struct assay_error *err)
+static int try_size(unsigned *workaround, unsigned candidates, int size,
+                    assay_workaround_test *attempt, void *context, struct assay_error *err)
 {
-    for (unsigned set = 0; !*cure && (set = (set - candidates) & candidates) != 0;) {
-        bool cured = false;
-        if (__builtin_popcount(set) == size && trial(&cured, context, set, err) != 0)
+    for (unsigned set = 0; !*workaround && (set = (set - candidates) & candidates) != 0;) {
+        bool passes = false;
+        if (__builtin_popcount(set) == size && attempt(&passes, context, set, err) != 0)
             return -1;
-        *cure = cured ? set : 0;
+        *workaround = passes ? set : 0;
     }
     return 0;
 }
 
-int assay_smallest_cure(unsigned *cure, unsigned candidates, unsigned likeliest,
-                        assay_cure_trial *trial, void *context, struct assay_error *err)
+int assay_smallest_workaround(unsigned *workaround, unsigned candidates, unsigned likeliest,
+                              assay_workaround_test *attempt, void *context,
+                              struct assay_error *err)
 {
     int count = __builtin_popcount(candidates);
     unsigned all = 0;
-    *cure = 0;
-    if (try_size(cure, candidates & likeliest, 1, trial, context, err) != 0 ||
-        try_size(cure, candidates & ~likeliest, 1, trial, context, err) != 0 ||
-        (!*cure && count > 1 && try_size(&all, candidates, count, trial, context, err) != 0))
+    *workaround = 0;
+    if (try_size(workaround, candidates & likeliest, 1, attempt, context, err) != 0 ||
+        try_size(workaround, candidates & ~likeliest, 1, attempt, context, err) != 0 ||
+        (!*workaround && count > 1 &&
+         try_size(&all, candidates, count, attempt, context, err) != 0))
         return -1;
     for (int size = 2; all && size < count; size++)
-        if (try_size(cure, candidates, size, trial, context, err) != 0)
+        if (try_size(workaround, candidates, size, attempt, context, err) != 0)
             return -1;
-    *cure = *cure ? *cure : all;
+    *workaround = *workaround ? *workaround : all;
     return 0;
 }
 

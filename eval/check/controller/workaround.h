@@ -8,12 +8,14 @@
 #include "base/error.h"
 
 /* Whether the failure is gone with the switches in `set`. */
-typedef int assay_cure_trial(bool *cured, void *context, unsigned set, struct assay_error *err);
+typedef int assay_workaround_test(bool *passes, void *context, unsigned set,
+                                  struct assay_error *err);
 
 /* Tries each of the `candidates` alone, the `likeliest` first; then all together and, if that
- * cures, their other subsets from the smallest up. `*cure` is 0 if there is none. */
-int assay_smallest_cure(unsigned *cure, unsigned candidates, unsigned likeliest,
-                        assay_cure_trial *trial, void *context, struct assay_error *err);
+ * cures, their other subsets from the smallest up. `*workaround` is 0 if there is none. */
+int assay_smallest_workaround(unsigned *workaround, unsigned candidates, unsigned likeliest,
+                              assay_workaround_test *attempt, void *context,
+                              struct assay_error *err);
 
 /* How many runs must all pass, for a fault that struck `bad` of `runs` times to have under a 1%
  * chance of hiding. At most 100. */

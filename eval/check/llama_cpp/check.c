@@ -5,7 +5,8 @@
 #include "gguf/reader.h"
 
 enum {
-    RUNS_BEFORE_A_CURE = 3, /* the least that show how often a failure comes, where no replay has */
+    RUNS_BEFORE_A_WORKAROUND =
+        3, /* the least that show how often a failure comes, where no replay has */
 };
 
 static bool has_failed(const struct assay_build_sweep *sweep)
@@ -13,7 +14,7 @@ static bool has_failed(const struct assay_build_sweep *sweep)
     return assay_first_failure(sweep) < sweep->count;
 }
 
-static bool had_mishap(const struct assay_build_sweep *sweep)
+static bool had_worker_failure(const struct assay_build_sweep *sweep)
 {
     bool found = false;
     for (size_t i = 0; sweep->runs && i < sweep->kept.text.count; i++)
@@ -31,7 +32,7 @@ static int repeat_sweep(struct assay_build_job *job, struct assay_build_sweep *s
         const size_t failed = assay_first_failure(sweep);
         if (job->llama.switch_count && !job->failed && failed < sweep->count &&
             !sweep->fault_of[failed])
-            wanted = assay_max(wanted, RUNS_BEFORE_A_CURE);
+            wanted = assay_max(wanted, RUNS_BEFORE_A_WORKAROUND);
     }
     return 0;
 }
@@ -54,7 +55,7 @@ static int run_sweeps(struct assay_build_job *job, struct assay_error *err)
                      names_build ? "the build" : "",
                      err->message + (names_build ? strlen(folder) : 0));
         }
-        has_stopped |= had_mishap(sweep);
+        has_stopped |= had_worker_failure(sweep);
         const size_t failed = assay_first_failure(sweep);
         if (failed < sweep->count && (!job->failed || (!job->failed->fault_of[job->failed_chunk] &&
                                                        sweep->fault_of[failed]))) {
@@ -67,7 +68,7 @@ static int run_sweeps(struct assay_build_job *job, struct assay_error *err)
 
 /* A switch that the build refuses cures nothing. A replay repeats itself, so a fault that it found
  * needs few runs. */
-static int try_switches(bool *cured, void *context, unsigned set, struct assay_error *err)
+static int try_switches(bool *passes, void *context, unsigned set, struct assay_error *err)
 {
     struct assay_build_job *job = context;
     const struct assay_build_sweep *failed = job->failed;
@@ -78,22 +79,22 @@ static int try_switches(bool *cured, void *context, unsigned set, struct assay_e
                             ? assay_runs_to_clear(finding->bad_runs, finding->runs)
                             : 1 + (fault->found.bad_runs < fault->found.runs);
     const size_t batch = assay_max(ASSAY_LLAMA_BATCH / failed->context, 1);
-    struct assay_build_sweep trial = {
+    struct assay_build_sweep attempt = {
         .context = failed->context,
         .count = assay_min(assay_round_up(job->failed_chunk + 1, batch), failed->kept.text.count),
         .sample_from = fault && fault->found.site.place.tokens.end > failed->sample_from
                            ? fault->found.site.place.tokens.end - 1
                            : failed->sample_from,
         .switches = set,
-        .is_trial = true};
-    memcpy(trial.purpose, failed->purpose, sizeof trial.purpose);
-    memcpy(trial.flags, failed->flags, sizeof trial.flags);
+        .is_retry = true};
+    memcpy(attempt.purpose, failed->purpose, sizeof attempt.purpose);
+    memcpy(attempt.flags, failed->flags, sizeof attempt.flags);
 
     int status = 0;
-    while (status == 0 && !has_failed(&trial) && trial.runs < runs)
-        status = assay_run_build_sweep(job, &trial, err);
-    *cured = status == 0 && !has_failed(&trial);
-    assay_build_sweep_free(&trial);
+    while (status == 0 && !has_failed(&attempt) && attempt.runs < runs)
+        status = assay_run_build_sweep(job, &attempt, err);
+    *passes = status == 0 && !has_failed(&attempt);
+    assay_build_sweep_free(&attempt);
     if (status == 0 || err->status != ASSAY_BAD_INPUT)
         return status;
     assay_note("a trial of switches is passed over: %s", err->message);
@@ -102,12 +103,12 @@ static int try_switches(bool *cured, void *context, unsigned set, struct assay_e
 
 /* Without switches of the user's, those that suit the fault are tried, unless each could mean
  * waiting for a hang. What the trials replay is not counted. */
-static int seek_cure(struct assay_build_job *job, struct assay_error *err)
+static int seek_workaround(struct assay_build_job *job, struct assay_error *err)
 {
     const struct assay_build_fault *fault =
         job->failed ? assay_build_fault(job, job->failed->fault_of[job->failed_chunk]) : NULL;
     if (!job->llama.switch_count && fault && fault->cause != ASSAY_HANG)
-        job->llama.switch_count = assay_likely_cures(job->llama.switches, fault);
+        job->llama.switch_count = assay_likely_workarounds(job->llama.switches, fault);
     if (!job->failed || !job->llama.switch_count || job->request->better_build) {
         job->failed = NULL;
         return 0;
@@ -115,11 +116,11 @@ static int seek_cure(struct assay_build_job *job, struct assay_error *err)
 
     assay_note("looking for switches that cure it");
     job->totals[1] = job->totals[0];
-    bool is_gone = false; /* with no switch, and then any would seem to cure it */
+    bool is_gone = false; /* with no switch, and then any would seem to workaround it */
     int status = fault ? try_switches(&is_gone, job, 0, err) : 0;
     if (status == 0 && !is_gone)
-        status = assay_smallest_cure(&job->cure, (1u << job->llama.switch_count) - 1, 0,
-                                     try_switches, job, err);
+        status = assay_smallest_workaround(&job->workaround, (1u << job->llama.switch_count) - 1, 0,
+                                           try_switches, job, err);
     if (is_gone) {
         assay_note("the fault did not come again, so no switch can be tried");
         job->failed = NULL;
@@ -133,7 +134,7 @@ static void save_reports(const struct assay_build_job *job)
 {
     for (size_t s = 0; s < assay_build_sweep_count(job); s++) {
         const struct assay_build_sweep *sweep = &assay_build_sweeps(job)[s];
-        /* Backwards, so that the chunk whose cure was sought has the last word. */
+        /* Backwards, so that the chunk whose workaround was sought has the last word. */
         for (size_t i = sweep->runs ? sweep->kept.text.count : 0; i-- > 0;) {
             struct assay_build_fault *fault = assay_build_fault(job, sweep->fault_of[i]);
             struct assay_buffer summary = {0};
@@ -163,8 +164,8 @@ static int check(struct assay_build_job *job, struct assay_error *err)
     }
     job->totals = assay_alloc(2, sizeof *job->totals, err);
     if (!job->totals || assay_plan_build_sweeps(job, err) != 0 ||
-        (request->model && assay_model_key_of(&job->baseline.key, request->model, err) != 0) ||
-        run_sweeps(job, err) != 0 || seek_cure(job, err) != 0)
+        (request->model && assay_model_hash_of(&job->baseline.key, request->model, err) != 0) ||
+        run_sweeps(job, err) != 0 || seek_workaround(job, err) != 0)
         return -1;
     save_reports(job);
     return 0;

@@ -18,7 +18,7 @@ struct assay_build_check {
     const struct assay_chunks *chunks; /* with a model */
     struct assay_backend *gpu;         /* or NULL, and the CPU judges every chunk */
     size_t baseline;                   /* chunks that give the floor; 0 for the default */
-    enum assay_activations activations;
+    enum assay_activation_rounding activations;
     bool activations_given; /* else those of the back end that runs replace them */
     struct assay_kv kv;
     size_t repeat;

@@ -17,7 +17,7 @@ struct assay_build_sweep {
     size_t context, count; /* of its chunks */
     size_t sample_from;    /* as the probe's plan has it */
     unsigned switches;     /* a set of the user's, or of the likely cures */
-    bool is_trial;         /* of switches */
+    bool is_retry;         /* of switches */
     char skipped[320];     /* why it was not run; or empty */
 
     struct assay_sweep kept, latest; /* whose text is `kept`'s to free */
@@ -32,16 +32,16 @@ struct assay_build_job {
     const struct assay_build_check *request;
     struct assay_llama llama;  /* the request's, perhaps with likely cures as its switches */
     struct assay_source *file; /* for the probe's weights; or NULL */
-    enum assay_activations activations;
+    enum assay_activation_rounding activations;
     struct assay_baseline baseline;
     char no_probe[400];              /* why there is no replay; or empty */
     struct assay_probe_page *totals; /* see coverage.h */
     struct assay_buffer sweeps, faults;
 
     const struct assay_build_sweep
-        *failed; /* the sweep and the chunk for which a cure was sought */
+        *failed; /* the sweep and the chunk for which a workaround was sought */
     size_t failed_chunk;
-    unsigned cure;
+    unsigned workaround;
 };
 
 static inline struct assay_build_sweep *assay_build_sweeps(const struct assay_build_job *job)
@@ -70,7 +70,7 @@ struct assay_build_run {
     struct assay_llama llama;
     struct assay_probe probe;
     struct assay_llama_process process;
-    enum assay_cause mishap; /* a crash or a hang */
+    enum assay_cause worker_failure; /* a crash or a hang */
     char detail[160];
     uint64_t *checksums; /* after assay_build_replay, for each of the sweep's chunks; 0 if it was
                             not run */
@@ -81,7 +81,8 @@ int assay_build_start(struct assay_build_run *run, const struct assay_build_job 
                       struct assay_probe_plan plan, const struct assay_token_span *spans,
                       struct assay_error *err);
 
-/* Ends the process. `status` is that of starting it and reading its logits; a mishap turns it to 0.
+/* Ends the process. `status` is that of starting it and reading its logits; a worker failure turns
+ * it to 0.
  */
 int assay_build_end(struct assay_build_run *run, int status, struct assay_error *err);
 void assay_build_close(struct assay_build_run *run);
@@ -105,8 +106,9 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
                         const struct assay_build_run *run, struct assay_error *err);
 
 /* Runs the build again, in cuts, to name the operation that was in flight. */
-int assay_trace_mishap(struct assay_build_job *job, struct assay_build_sweep *sweep, size_t chunk,
-                       const struct assay_build_run *run, struct assay_error *err);
+int assay_trace_worker_failure(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                               size_t chunk, const struct assay_build_run *run,
+                               struct assay_error *err);
 
 /* Replays each suspect of the latest run. If every operation is right, the layers decide. */
 int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *sweep,
@@ -118,7 +120,7 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
 struct assay_layer_verdict {
     bool is_known; /* false if the build does not show its layers' outputs */
     bool departs;
-    enum assay_cause mishap; /* of that run, and then nothing is known */
+    enum assay_cause worker_failure; /* of that run, and then nothing is known */
     char detail[160];
     long layer;   /* the first that does; -1 for the head */
     double error; /* relative to what that layer adds */

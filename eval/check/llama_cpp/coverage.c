@@ -59,7 +59,7 @@ void assay_coverage_add(struct assay_probe_page *totals, const struct assay_prob
 }
 
 /* The build may still be writing, so this trusts no count. HIP and MUSA compile CUDA's kernels. */
-enum assay_activations assay_activations_seen(const struct assay_probe_page *page)
+enum assay_activation_rounding assay_activations_seen(const struct assay_probe_page *page)
 {
     const struct assay_probe_backend *busiest = page->backends;
     for (size_t i = 1; i < ASSAY_PROBE_MAX_BACKENDS; i++)

@@ -10,7 +10,7 @@
 void assay_coverage_add(struct assay_probe_page *totals, const struct assay_probe_page *page);
 
 /* The roundings of the back end that has done most of the multiplying. */
-enum assay_activations assay_activations_seen(const struct assay_probe_page *page);
+enum assay_activation_rounding assay_activations_seen(const struct assay_probe_page *page);
 
 /* The largest typical relative error of a kind of rounding that the floor does not imitate, in
  * matmuls; and with `attention`, of any in attention too. */

@@ -160,12 +160,12 @@ json_t *assay_fault_json(const struct assay_build_fault *fault)
                      file_or_null(fault, ".md", true));
 }
 
-size_t assay_likely_cures(const char *switches[4], const struct assay_build_fault *fault)
+size_t assay_likely_workarounds(const char *switches[4], const struct assay_build_fault *fault)
 {
     /* An empty `op` stands for any fault that one node does not explain. */
     static const struct {
         const char *backend, *op, *setting;
-    } cures[] = {
+    } workarounds[] = {
         {"", "FLASH_ATTN_EXT", "-fa off"},
         {"CUDA", "", "GGML_CUDA_DISABLE_FUSION=1"},
         {"CUDA", "", "GGML_CUDA_DISABLE_GRAPHS=1"},
@@ -178,9 +178,9 @@ size_t assay_likely_cures(const char *switches[4], const struct assay_build_faul
     const struct assay_probe_site *site = &fault->found.site;
     const bool is_one_node = site->op[0] && !site->fusion[0] && fault->cause != ASSAY_BITS_DIFFER;
     size_t count = 0;
-    for (size_t i = 0; i < ASSAY_COUNT(cures) && count < 4 && site->backend[0]; i++)
-        if (assay_starts_with(site->backend, cures[i].backend) &&
-            (cures[i].op[0] ? assay_starts_with(site->op, cures[i].op) : !is_one_node))
-            switches[count++] = cures[i].setting;
+    for (size_t i = 0; i < ASSAY_COUNT(workarounds) && count < 4 && site->backend[0]; i++)
+        if (assay_starts_with(site->backend, workarounds[i].backend) &&
+            (workarounds[i].op[0] ? assay_starts_with(site->op, workarounds[i].op) : !is_one_node))
+            switches[count++] = workarounds[i].setting;
     return count;
 }

@@ -35,6 +35,6 @@ void assay_append_grounds(struct assay_buffer *out, const struct assay_build_fau
 json_t *assay_fault_json(const struct assay_build_fault *fault);
 
 /* Lists the switches of llama.cpp's that may avoid it, as --switch takes them. Returns how many. */
-size_t assay_likely_cures(const char *switches[4], const struct assay_build_fault *fault);
+size_t assay_likely_workarounds(const char *switches[4], const struct assay_build_fault *fault);
 
 #endif

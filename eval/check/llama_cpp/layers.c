@@ -40,7 +40,7 @@ struct job {
  * have only those that are scored. */
 static size_t gather_rows(struct job *job, size_t layer)
 {
-    const size_t width = job->model->shape.width, context = job->chunk.context;
+    const size_t width = job->model->hparams.hidden_dim, context = job->chunk.context;
     size_t rows = 0;
     struct assay_layer_output header;
     for (size_t at = 0; at + sizeof header <= job->outputs.size;) {
@@ -63,7 +63,7 @@ static size_t gather_rows(struct job *job, size_t layer)
 /* The error that most tokens from `first` on are within, relative to what the layer adds. */
 static double usual_error(const struct job *job, const float *values, size_t first)
 {
-    const size_t width = job->model->shape.width, count = job->chunk.context - first;
+    const size_t width = job->model->hparams.hidden_dim, count = job->chunk.context - first;
     for (size_t r = 0; r < count; r++) {
         double error = 0, added = 1e-30;
         for (size_t i = (first + r) * width; i < (first + r + 1) * width; i++) {
@@ -74,17 +74,17 @@ static double usual_error(const struct job *job, const float *values, size_t fir
     }
     assay_sort_floats(job->errors, count);
     return assay_quantile(job->errors, count,
-                          job->model->shape.experts ? mixture_share : dense_share);
+                          job->model->hparams.n_experts ? mixture_share : dense_share);
 }
 
 static int open_side(struct assay_side *side, const struct job *job,
                      const struct assay_setup *setup, bool rounds, struct assay_error *err)
 {
-    const struct assay_paths paths = {.activations = rounds ? setup->paths.activations
-                                                            : ASSAY_EXACT_ACTIVATIONS};
+    const struct assay_exec_options exec = {.activations = rounds ? setup->exec.activations
+                                                                  : ASSAY_EXACT_ACTIVATIONS};
     side->backend = assay_cpu_open(assay_best_isa(), rounds ? ASSAY_LIKE_LLAMA : ASSAY_EXACT, err);
     side->pass = side->backend ? assay_pass_open(job->model, side->backend, assay_setup_kv(setup),
-                                                 setup->context, paths, err)
+                                                 setup->context, exec, err)
                                : NULL;
     return side->pass ? assay_pass_embed(side->pass, job->chunk.tokens, 0, 1, err) : -1;
 }
@@ -98,7 +98,7 @@ static int run_layer(float *out, const struct job *job, struct assay_pass *pass,
         assay_pass_layer(pass, 0, 1, NULL, err) != 0 ||
         assay_pass_export(out, pass, 0, context, err) != 0)
         return -1;
-    assay_pass_overwrite(pass, job->theirs + first * job->model->shape.width, first,
+    assay_pass_overwrite(pass, job->theirs + first * job->model->hparams.hidden_dim, first,
                          context - first);
     return 0;
 }
@@ -106,7 +106,7 @@ static int run_layer(float *out, const struct job *job, struct assay_pass *pass,
 static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *job,
                               struct assay_error *err)
 {
-    const size_t context = job->chunk.context, layers = job->model->shape.layers;
+    const size_t context = job->chunk.context, layers = job->model->hparams.n_layers;
     for (size_t layer = 0; layer < layers && !verdict->departs; layer++) {
         size_t first = context - gather_rows(job, layer);
         if (first == context && layer + 1 == layers)
@@ -158,7 +158,7 @@ static int compare(struct assay_layer_verdict *verdict, struct job *job,
                    struct assay_build_job *check, const struct assay_sweep *sweep,
                    struct assay_build_run *run, struct assay_error *err)
 {
-    const size_t values = job->chunk.context * job->model->shape.width;
+    const size_t values = job->chunk.context * job->model->hparams.hidden_dim;
     job->input = assay_alloc(4 * values + job->chunk.context, sizeof(float), err);
     if (!job->input || assay_probe_read_data(&job->outputs, &run->probe, err) != 0 ||
         open_side(&job->exact, job, &sweep->setup, false, err) != 0 ||
@@ -200,9 +200,9 @@ int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build
         assay_logits_await(&run.process.file, err) == 0)
         status = compare(verdict, &work, job, &sweep->latest, &run, err);
     status = assay_build_end(&run, status, err);
-    if (run.mishap || !verdict->is_known)
-        *verdict =
-            (struct assay_layer_verdict){.kld = kld_of_error(work.cost), .mishap = run.mishap};
+    if (run.worker_failure || !verdict->is_known)
+        *verdict = (struct assay_layer_verdict){.kld = kld_of_error(work.cost),
+                                                .worker_failure = run.worker_failure};
     memcpy(verdict->detail, run.detail, sizeof verdict->detail);
     assay_build_close(&run);
     for (struct assay_side *side = &work.exact; side;

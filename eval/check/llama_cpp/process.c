@@ -40,7 +40,7 @@ int assay_build_end(struct assay_build_run *run, int status, struct assay_error 
     if (err->status != ASSAY_CHECK_FAILED && !(has_begun && page->activity != ASSAY_IN_BUILD))
         return status;
     const char *folder = run->llama.folder;
-    run->mishap = file->state == ASSAY_STALLED ? ASSAY_HANG : ASSAY_CRASH;
+    run->worker_failure = file->state == ASSAY_STALLED ? ASSAY_HANG : ASSAY_CRASH;
     snprintf(run->detail, sizeof run->detail, "%.159s",
              err->message + (assay_starts_with(err->message, folder) ? strlen(folder) + 1 : 0));
     return 0;

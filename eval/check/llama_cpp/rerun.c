@@ -46,7 +46,7 @@ static int conclude(json_t **result, const struct assay_build_run *run, struct a
     struct assay_build_fault fault = assay_fault_of(page->findings);
     if (!has_run) {
         fault = (struct assay_build_fault){
-            .cause = run->mishap == ASSAY_HANG ? ASSAY_HANG : ASSAY_CRASH,
+            .cause = run->worker_failure == ASSAY_HANG ? ASSAY_HANG : ASSAY_CRASH,
             .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
         memcpy(fault.detail, run->detail, sizeof fault.detail);
     }

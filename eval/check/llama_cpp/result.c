@@ -33,8 +33,8 @@ static void append_reason(struct assay_buffer *out, const struct assay_build_job
                             job->request->better_build);
 }
 
-static bool has_cure(const struct assay_build_job *job, const struct assay_build_sweep *sweep,
-                     size_t chunk)
+static bool has_workaround(const struct assay_build_job *job, const struct assay_build_sweep *sweep,
+                           size_t chunk)
 {
     return sweep == job->failed && chunk == job->failed_chunk;
 }
@@ -63,22 +63,24 @@ void assay_append_build_summary(struct assay_buffer *out, const struct assay_bui
         assay_buffer_printf(out, ", %srepeatable (%zu of %zu runs)",
                             finding->bad_runs == finding->runs ? "" : "not ", finding->bad_runs,
                             finding->runs);
-    if (!has_cure(job, sweep, index) || (!job->cure && !job->request->llama->switch_count))
+    if (!has_workaround(job, sweep, index) ||
+        (!job->workaround && !job->request->llama->switch_count))
         return;
-    assay_buffer_puts(out, job->cure ? "; passes with " : "; no switch cures it");
+    assay_buffer_puts(out, job->workaround ? "; passes with " : "; no switch cures it");
     for (size_t i = 0; i < job->llama.switch_count; i++)
-        if (job->cure >> i & 1)
+        if (job->workaround >> i & 1)
             assay_buffer_printf(out, "%s%s", job->llama.switches[i],
-                                job->cure >> (i + 1) ? " and " : "");
+                                job->workaround >> (i + 1) ? " and " : "");
 }
 
-static json_t *cure_json(const struct assay_build_job *job)
+static json_t *workaround_json(const struct assay_build_job *job)
 {
-    json_t *cure = json_array();
+    json_t *workaround = json_array();
     for (size_t i = 0; i < job->llama.switch_count; i++)
-        if (job->cure >> i & 1)
-            json_array_append_new(cure, assay_json_string(assay_string_of(job->llama.switches[i])));
-    return cure;
+        if (job->workaround >> i & 1)
+            json_array_append_new(workaround,
+                                  assay_json_string(assay_string_of(job->llama.switches[i])));
+    return workaround;
 }
 
 static json_t *finding_json(const struct assay_build_job *job,
@@ -101,7 +103,7 @@ static json_t *finding_json(const struct assay_build_job *job,
         runs > 1 ? json_boolean(bad_runs == runs) : json_null(), "runs", (json_int_t)runs,
         "bad_runs", (json_int_t)bad_runs, "cause",
         assay_cause_names[fault ? fault->cause : chunk->finding.cause], "sweep", sweep->kept.label,
-        "cure", has_cure(job, sweep, index) ? cure_json(job) : json_null(), "reason",
+        "cure", has_workaround(job, sweep, index) ? workaround_json(job) : json_null(), "reason",
         words_json(&reason), "summary", words_json(&summary));
     json_object_update_new(object, assay_fault_json(fault));
     return object;

@@ -49,11 +49,11 @@ static int open_sweep(struct assay_build_sweep *sweep, const struct assay_build_
         return -1;
     struct assay_sweep *kept = &sweep->kept;
     char cache[ASSAY_KV_NAME];
-    *kept =
-        (struct assay_sweep){.setup = assay_setup_of(kv, sweep->context, (struct assay_paths){0}),
-                             .text = {.count = sweep->count, .context = sweep->context},
-                             .chunks = assay_alloc(2 * sweep->count, sizeof *kept->chunks, err),
-                             .floor = NAN};
+    *kept = (struct assay_sweep){
+        .setup = assay_setup_of(kv, sweep->context, (struct assay_exec_options){0}),
+        .text = {.count = sweep->count, .context = sweep->context},
+        .chunks = assay_alloc(2 * sweep->count, sizeof *kept->chunks, err),
+        .floor = NAN};
     snprintf(kept->label, sizeof kept->label, "-c %zu --kv %s%s%s", sweep->context,
              assay_kv_name(cache, kv), sweep->flags[0] ? " -- " : "", sweep->flags);
     sweep->checksums = assay_alloc(2 * sweep->count, sizeof *sweep->checksums, err);
@@ -83,7 +83,7 @@ static int take_text(struct assay_build_sweep *sweep, const struct assay_build_j
         return -1;
     sweep->latest.text = sweep->kept.text;
     return file && request->model
-               ? assay_logits_fit(file, &sweep->kept.text, request->model->shape.vocabulary, err)
+               ? assay_logits_fit(file, &sweep->kept.text, request->model->hparams.vocab_size, err)
                : 0;
 }
 
@@ -95,29 +95,29 @@ static void settle_floor(struct assay_build_job *job, struct assay_build_sweep *
     const size_t usual = request->gpu && page ? GPU_BASELINE : CPU_BASELINE;
     if (page && !request->activations_given && sweep == assay_build_sweeps(job))
         job->activations = assay_activations_seen(page);
-    sweep->kept.setup.paths.activations = sweep->latest.setup.paths.activations = job->activations;
+    sweep->kept.setup.exec.activations = sweep->latest.setup.exec.activations = job->activations;
     sweep->kept.baseline = sweep->latest.baseline =
         assay_min(request->baseline ? request->baseline : usual, sweep->kept.text.count);
 }
 
-static int hear_file(struct assay_build_job *job, struct assay_build_sweep *sweep,
-                     struct assay_logits_file *file, const struct assay_probe *probe,
-                     struct assay_error *err)
+static int score_file(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                      struct assay_logits_file *file, const struct assay_probe *probe,
+                      struct assay_error *err)
 {
     if (take_text(sweep, job, file, err) != 0 || assay_logits_await(file, err) != 0)
         return -1;
     settle_floor(job, sweep, probe && assay_probe_works(probe) ? probe->page : NULL);
-    return assay_hear(&sweep->latest, sweep->checksums + sweep->count, file,
-                      job->request->model ? &job->baseline : NULL, job->request->gpu, err);
+    return assay_score_logits(&sweep->latest, sweep->checksums + sweep->count, file,
+                              job->request->model ? &job->baseline : NULL, job->request->gpu, err);
 }
 
 /* Notes why, if there can be no replay. True if the probe spoilt this run. */
 static bool is_spoilt(struct assay_build_job *job, const struct assay_build_run *run)
 {
     const struct assay_probe_page *page = run->probe.page;
-    const bool died_in_probe = page && run->mishap && page->activity == ASSAY_IN_PROBE;
+    const bool died_in_probe = page && run->worker_failure && page->activity == ASSAY_IN_PROBE;
     if (!page || (assay_probe_works(&run->probe) && !died_in_probe) ||
-        (!page->started && run->mishap))
+        (!page->started && run->worker_failure))
         return false;
     if (!page->started)
         snprintf(job->no_probe, sizeof job->no_probe,
@@ -141,15 +141,15 @@ static int run_build(struct assay_build_run *run, struct assay_build_job *job,
     if (!has_scores) {
         int status = assay_build_start(run, job, sweep, sweep->count, plan, NULL, err);
         if (status == 0)
-            status = hear_file(job, sweep, &run->process.file, &run->probe, err);
+            status = score_file(job, sweep, &run->process.file, &run->probe, err);
         return assay_build_end(run, status, err);
     }
     if ((!job->no_probe[0] && assay_build_replay(run, job, sweep, plan, NULL, err) != 0) ||
         take_text(sweep, job, NULL, err) != 0)
         return -1;
     settle_floor(job, sweep, assay_probe_works(&run->probe) ? run->probe.page : NULL);
-    return assay_hear_scores(latest, job->request->scores,
-                             job->request->gpu ? ASSAY_BY_GPU : ASSAY_BY_CPU, err);
+    return assay_adopt_scores(latest, job->request->scores,
+                              job->request->gpu ? ASSAY_BY_GPU : ASSAY_BY_CPU, err);
 }
 
 static int judge_by_kld(struct assay_build_job *job, struct assay_build_sweep *sweep,
@@ -157,12 +157,12 @@ static int judge_by_kld(struct assay_build_job *job, struct assay_build_sweep *s
 {
     const bool says_less =
         job->no_probe[0] ? !is_asked(job, sweep) : assay_unimitated_cost(job->totals, false) > 0;
-    return job->request->model ? assay_judge_heard(&sweep->latest, &job->baseline,
-                                                   says_less ? floor_allowance : 1, err)
+    return job->request->model ? assay_judge_scored(&sweep->latest, &job->baseline,
+                                                    says_less ? floor_allowance : 1, err)
                                : 0;
 }
 
-/* A mishap is blamed on the first chunk whose logits did not all come. */
+/* A worker failure is blamed on the first chunk whose logits did not all come. */
 static int judge_build(struct assay_build_job *job, struct assay_build_sweep *sweep,
                        const struct assay_build_run *run, struct assay_error *err)
 {
@@ -177,16 +177,17 @@ static int judge_build(struct assay_build_job *job, struct assay_build_sweep *sw
     if (judge_by_kld(job, sweep, err) != 0 ||
         (page && assay_take_findings(job, sweep, run, err) != 0))
         return -1;
-    if (!run->mishap)
+    if (!run->worker_failure)
         return page ? assay_trace_suspects(job, sweep, err) : 0;
 
     const size_t chunk = file->rows_read ? file->rows_read / file->chunks.scored : 0;
     struct assay_finding *finding = &sweep->latest.chunks[chunk].finding;
     if (finding->cause && sweep->fault_of[chunk])
         return 0; /* the probe had already found what was wrong */
-    finding->cause = run->mishap;
+    finding->cause = run->worker_failure;
     memcpy(finding->detail, run->detail, sizeof finding->detail);
-    return page && !sweep->fault_of[chunk] ? assay_trace_mishap(job, sweep, chunk, run, err) : 0;
+    return page && !sweep->fault_of[chunk] ? assay_trace_worker_failure(job, sweep, chunk, run, err)
+                                           : 0;
 }
 
 static int run_latest(struct assay_build_job *job, struct assay_build_sweep *sweep,
@@ -194,8 +195,9 @@ static int run_latest(struct assay_build_job *job, struct assay_build_sweep *swe
 {
     const struct assay_build_check *request = job->request;
     if (request->file)
-        return hear_file(job, sweep, request->file, NULL, err) != 0 ? -1
-                                                                    : judge_by_kld(job, sweep, err);
+        return score_file(job, sweep, request->file, NULL, err) != 0
+                   ? -1
+                   : judge_by_kld(job, sweep, err);
     const bool has_scores = request->scores && sweep == assay_build_sweeps(job) &&
                             request->repeat == 1 && !request->llama->switch_count;
     struct assay_build_run run = {0};

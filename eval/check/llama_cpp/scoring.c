@@ -6,7 +6,7 @@
 #include "eval/check/verdict.h"
 #include "eval/statistics.h"
 
-struct hearing {
+struct scoring {
     struct assay_sweep *sweep;
     struct assay_baseline *baseline;
     struct assay_side file, gpu;
@@ -28,19 +28,19 @@ static int take_scores(struct assay_sweep *sweep, size_t index, const struct ass
     return assay_summarize(chunk, scores, &sweep->text, err);
 }
 
-static int advance_gpu(struct hearing *job, size_t index, struct assay_error *err)
+static int advance_gpu(struct scoring *job, size_t index, struct assay_error *err)
 {
     const struct assay_sweep *sweep = job->sweep;
     struct assay_side *gpu = &job->gpu;
-    const struct assay_tenant tenant = {.model = job->baseline->model,
-                                        .kv = assay_setup_kv(&sweep->setup)};
-    if (!gpu->pass && assay_fit(gpu->backend, &tenant, 1, sweep->setup.context, err) == 0)
-        gpu->pass = assay_pass_open(tenant.model, gpu->backend, tenant.kv, sweep->setup.context,
-                                    tenant.paths, err);
+    const struct assay_memory_request request = {.model = job->baseline->model,
+                                                 .kv = assay_setup_kv(&sweep->setup)};
+    if (!gpu->pass && assay_fit(gpu->backend, &request, 1, sweep->setup.context, err) == 0)
+        gpu->pass = assay_pass_open(request.model, gpu->backend, request.kv, sweep->setup.context,
+                                    request.exec, err);
     if (gpu->pass && index >= job->wave_end) {
         struct assay_chunks wave = assay_chunks_part(
             sweep->text, index,
-            assay_min(assay_max(gpu->backend->pace.tile_rows / sweep->setup.context, 1),
+            assay_min(assay_max(gpu->backend->limits.tile_rows / sweep->setup.context, 1),
                       sweep->text.count - index));
         job->wave_first = index;
         job->wave_end = index + wave.count;
@@ -51,7 +51,7 @@ static int advance_gpu(struct hearing *job, size_t index, struct assay_error *er
     return gpu->pass ? 0 : -1;
 }
 
-static int hear_without_baseline(struct hearing *job, size_t index, struct assay_error *err)
+static int score_without_baseline(struct scoring *job, size_t index, struct assay_error *err)
 {
     const struct assay_chunks chunk = assay_chunks_part(job->sweep->text, index, 1);
     if (assay_score_chunks(job->scores, &chunk, &job->file, NULL, err) != 0)
@@ -68,7 +68,7 @@ static int hear_without_baseline(struct hearing *job, size_t index, struct assay
     return 0;
 }
 
-static int hear_chunk(struct hearing *job, size_t index, struct assay_error *err)
+static int score_chunk(struct scoring *job, size_t index, struct assay_error *err)
 {
     struct assay_sweep *sweep = job->sweep;
     struct assay_chunks chunk = assay_chunks_part(sweep->text, index, 1);
@@ -84,10 +84,11 @@ static int hear_chunk(struct hearing *job, size_t index, struct assay_error *err
     return 0;
 }
 
-int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logits_file *file,
-               struct assay_baseline *baseline, struct assay_backend *gpu, struct assay_error *err)
+int assay_score_logits(struct assay_sweep *sweep, uint64_t *checksums,
+                       struct assay_logits_file *file, struct assay_baseline *baseline,
+                       struct assay_backend *gpu, struct assay_error *err)
 {
-    struct hearing job = {.sweep = sweep,
+    struct scoring job = {.sweep = sweep,
                           .baseline = baseline,
                           .file.file = file,
                           .gpu.backend = gpu,
@@ -97,7 +98,7 @@ int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logi
     int status = job.scores ? 0 : -1;
     for (size_t i = 0; i < sweep->text.count && status == 0; i++) {
         file->checksum = 0;
-        status = (baseline ? hear_chunk : hear_without_baseline)(&job, i, err);
+        status = (baseline ? score_chunk : score_without_baseline)(&job, i, err);
         checksums[i] = file->checksum;
         assay_progress_add(&progress, 1);
     }
@@ -107,8 +108,8 @@ int assay_hear(struct assay_sweep *sweep, uint64_t *checksums, struct assay_logi
     return status;
 }
 
-int assay_hear_scores(struct assay_sweep *sweep, const struct assay_score *scores,
-                      enum assay_judge judge, struct assay_error *err)
+int assay_adopt_scores(struct assay_sweep *sweep, const struct assay_score *scores,
+                       enum assay_judge judge, struct assay_error *err)
 {
     for (size_t i = 0; i < sweep->text.count; i++)
         if (take_scores(sweep, i, scores + i * sweep->text.scored, judge, err) != 0)
@@ -128,23 +129,23 @@ static int learn_floor(struct assay_sweep *sweep, size_t index, struct assay_bas
 }
 
 /* A suspect gets its own floor, which may clear it; but no floor clears one that is grossly off. */
-int assay_judge_heard(struct assay_sweep *sweep, struct assay_baseline *baseline, double allowance,
-                      struct assay_error *err)
+int assay_judge_scored(struct assay_sweep *sweep, struct assay_baseline *baseline, double allowance,
+                       struct assay_error *err)
 {
     double *floors = assay_alloc(sweep->text.count, sizeof *floors, err);
-    size_t known = 0, heard = 0;
+    size_t known = 0, scored = 0;
     int status = floors ? 0 : -1;
-    for (; heard < sweep->text.count && sweep->chunks[heard].judge && status == 0; heard++) {
-        status = assay_is_sampled(sweep, heard) ? learn_floor(sweep, heard, baseline, err) : 0;
-        floors[known++] = sweep->chunks[heard].floor;
+    for (; scored < sweep->text.count && sweep->chunks[scored].judge && status == 0; scored++) {
+        status = assay_is_sampled(sweep, scored) ? learn_floor(sweep, scored, baseline, err) : 0;
+        floors[known++] = sweep->chunks[scored].floor;
     }
     sweep->floor = allowance * assay_pooled_floor(floors, known);
-    if (heard &&
+    if (scored &&
         isnan(sweep->floor)) /* the imitated roundings overflowed, which the build's need not */
         sweep->floor = assay_pooled_floor(&(double){0}, 1);
     free(floors);
 
-    for (size_t i = 0; i < heard && status == 0; i++) {
+    for (size_t i = 0; i < scored && status == 0; i++) {
         struct assay_chunk_check *chunk = &sweep->chunks[i];
         chunk->suspect = !assay_is_within(chunk, sweep->floor, ASSAY_SUSPECT_FACTOR);
         if (chunk->suspect && assay_is_within(chunk, sweep->floor, ASSAY_GROSS_FACTOR))

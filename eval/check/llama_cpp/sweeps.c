@@ -49,7 +49,8 @@ static void add_thorough(struct assay_build_job *job, size_t context, size_t bri
         {"-fa on -ctk bf16 -ctv bf16", "the bf16 cache"},
     };
     const struct assay_model *model = job->request->model;
-    const size_t longest = model && model->shape.context ? model->shape.context : LONG_CONTEXT;
+    const size_t longest =
+        model && model->hparams.n_ctx_train ? model->hparams.n_ctx_train : LONG_CONTEXT;
     for (size_t i = 0; i < ASSAY_COUNT(thresholds); i++)
         add(job, assay_round_up(2 * thresholds[i], SHORT_CONTEXT), 1, thresholds[i], "",
             "a batch of %zu", thresholds[i]);

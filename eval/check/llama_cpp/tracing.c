@@ -12,7 +12,7 @@ static int add_fault(size_t *number, struct assay_build_job *job,
                      const struct assay_probe *probe, struct assay_error *err)
 {
     const size_t count = job->faults.size / sizeof fault;
-    bool is_new = !sweep->is_trial;
+    bool is_new = !sweep->is_retry;
     for (size_t n = 1; n <= count; n++)
         is_new &= !assay_same_fault(assay_build_fault(job, n), &fault);
     if (is_new && assay_save_graph(&fault, job, probe, err) != 0) {
@@ -72,9 +72,9 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
 }
 
 /* Its inputs are saved by a run that stops just before it. */
-static int save_mishap(size_t *number, struct assay_build_job *job,
-                       const struct assay_build_sweep *sweep, struct assay_build_fault fault,
-                       struct assay_error *err)
+static int save_worker_failure(size_t *number, struct assay_build_job *job,
+                               const struct assay_build_sweep *sweep,
+                               struct assay_build_fault fault, struct assay_error *err)
 {
     const struct assay_probe_place *place = &fault.found.site.place;
     const struct assay_probe_plan plan = {
@@ -96,15 +96,16 @@ static int save_mishap(size_t *number, struct assay_build_job *job,
 }
 
 /* A device reports an error late, so the evaluation before is cut too. */
-int assay_trace_mishap(struct assay_build_job *job, struct assay_build_sweep *sweep, size_t chunk,
-                       const struct assay_build_run *run, struct assay_error *err)
+int assay_trace_worker_failure(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                               size_t chunk, const struct assay_build_run *run,
+                               struct assay_error *err)
 {
     const struct assay_probe_page *page = run->probe.page;
     struct assay_build_fault fault = {
-        .cause = run->mishap,
+        .cause = run->worker_failure,
         .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
     memcpy(fault.detail, run->detail, sizeof fault.detail);
-    if (!page->site.place.tokens.end || sweep->is_trial)
+    if (!page->site.place.tokens.end || sweep->is_retry)
         return 0;
     const bool lacks_kernel = assay_starts_with(page->site.backend, "CUDA") &&
                               !page->site.kernel_count; /* as in a CUDA graph */
@@ -117,14 +118,14 @@ int assay_trace_mishap(struct assay_build_job *job, struct assay_build_sweep *sw
         assay_note("it %s; running it again, an operation at a time", run->detail);
         const int status = assay_build_replay(&again, job, sweep, plan, &span, err);
         fault.found.runs++;
-        fault.found.bad_runs += status == 0 && again.mishap;
-        if (status == 0 && again.mishap && again.probe.page->activity == ASSAY_IN_RANGE)
+        fault.found.bad_runs += status == 0 && again.worker_failure;
+        if (status == 0 && again.worker_failure && again.probe.page->activity == ASSAY_IN_RANGE)
             fault.found.site = again.probe.page->site;
         assay_build_close(&again);
         if (status != 0)
             return -1;
     }
-    return save_mishap(&sweep->fault_of[chunk], job, sweep, fault, err);
+    return save_worker_failure(&sweep->fault_of[chunk], job, sweep, fault, err);
 }
 
 static bool is_open(const struct assay_chunk_check *chunk)
@@ -132,9 +133,10 @@ static bool is_open(const struct assay_chunk_check *chunk)
     return chunk->finding.cause == ASSAY_UNEXPLAINED;
 }
 
-static void set_mishap(struct assay_chunk_check *chunk, enum assay_cause mishap, const char *detail)
+static void set_worker_failure(struct assay_chunk_check *chunk, enum assay_cause worker_failure,
+                               const char *detail)
 {
-    chunk->finding.cause = mishap;
+    chunk->finding.cause = worker_failure;
     memcpy(chunk->finding.detail, detail, sizeof chunk->finding.detail);
 }
 
@@ -175,7 +177,7 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
     int status = assay_build_replay(&run, job, sweep, plan, spans, err);
     if (status == 0) {
         const struct assay_probe_page *page = run.probe.page;
-        *is_right = !run.mishap && !page->finding_count;
+        *is_right = !run.worker_failure && !page->finding_count;
         assay_coverage_add(job->totals, page);
         mark_replayed(job, sweep, &run);
         status = assay_take_findings(job, sweep, &run, err);
@@ -184,10 +186,10 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
     while (status == 0 && stopped < sweep->latest.text.count &&
            (!is_open(&chunks[stopped]) || run.checksums[stopped]))
         stopped++;
-    if (status == 0 && run.mishap && run.probe.page->activity != ASSAY_IN_PROBE &&
+    if (status == 0 && run.worker_failure && run.probe.page->activity != ASSAY_IN_PROBE &&
         stopped < sweep->latest.text.count) {
-        set_mishap(&chunks[stopped], run.mishap, run.detail);
-        status = assay_trace_mishap(job, sweep, stopped, &run, err);
+        set_worker_failure(&chunks[stopped], run.worker_failure, run.detail);
+        status = assay_trace_worker_failure(job, sweep, stopped, &run, err);
     }
     assay_build_close(&run);
     free(spans);
@@ -205,7 +207,7 @@ static void clear_suspects(struct assay_build_sweep *sweep, const struct assay_b
         const bool is_innocent =
             assay_is_within(chunk, fmax(sweep->latest.floor, innocent_kld),
                             ASSAY_COLLAPSE_FACTOR) ||
-            (job->request->model->shape.experts && chunk->trimmed_kld < ASSAY_RUINOUS_KLD);
+            (job->request->model->hparams.n_experts && chunk->trimmed_kld < ASSAY_RUINOUS_KLD);
         if (is_open(chunk) && is_innocent) {
             chunk->verdict = ASSAY_OK;
             chunk->finding.cause = ASSAY_NO_CAUSE;
@@ -252,10 +254,10 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
         return 0;
     if (assay_compare_layers(&layers, job, sweep, worst, err) != 0)
         return -1;
-    if (layers.mishap)
-        set_mishap(&sweep->latest.chunks[worst], layers.mishap, layers.detail);
+    if (layers.worker_failure)
+        set_worker_failure(&sweep->latest.chunks[worst], layers.worker_failure, layers.detail);
     if (!layers.departs) {
-        if (!job->request->better_build && !layers.mishap)
+        if (!job->request->better_build && !layers.worker_failure)
             clear_suspects(sweep, job, layers.kld);
         return 0;
     }

@@ -10,61 +10,62 @@
 #include "kernels/cpu/cpu.h"
 
 struct examining {
-    struct assay_examiner *examiner;
-    struct assay_errand errand;
-    struct assay_outcome *outcome;
-    struct assay_record first;
+    struct assay_check_worker *check_worker;
+    struct assay_check_request request;
+    struct assay_check_reply *answer;
+    struct assay_trace first;
     struct assay_score *scores; /* against a judge, for one batch */
 };
 
 static int first_run(struct examining *job, struct assay_error *err)
 {
-    struct assay_rig *rig = &job->examiner->rig;
-    const struct assay_chunks *batch = &job->errand.batch;
-    if (assay_rig_open(rig, job->examiner->model, job->examiner->device, &job->errand.setup, err) !=
-            0 ||
-        assay_rig_run(&job->first, rig, batch, NULL, err) != 0)
+    struct assay_harness *harness = &job->check_worker->harness;
+    const struct assay_chunks *batch = &job->request.batch;
+    if (assay_harness_open(harness, job->check_worker->model, job->check_worker->device,
+                           &job->request.setup, err) != 0 ||
+        assay_harness_run(&job->first, harness, batch, NULL, err) != 0)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
-        struct assay_chunk_check *chunk = &job->outcome->chunks[i];
-        const struct assay_site *broken = assay_first_broken(&chunk->broken_position, &rig->ledger,
-                                                             &job->first, batch->first + i);
+        struct assay_chunk_check *chunk = &job->answer->chunks[i];
+        const struct assay_site *broken = assay_first_broken(
+            &chunk->broken_position, &harness->checksums, &job->first, batch->first + i);
         chunk->broken = broken ? *broken : (struct assay_site){0};
-        chunk->device_ppl = assay_means(rig->scores + i * batch->scored, batch->scored).ppl;
+        chunk->device_ppl = assay_means(harness->scores + i * batch->scored, batch->scored).ppl;
     }
     return 0;
 }
 
 /* Whole waves, and every switch off. */
-static struct assay_paths plain_paths(struct assay_paths paths)
+static struct assay_exec_options plain_exec(struct assay_exec_options exec)
 {
-    return (struct assay_paths){.off = ASSAY_ALL_SWITCHES, .activations = paths.activations};
+    return (struct assay_exec_options){.off = ASSAY_ALL_SWITCHES, .activations = exec.activations};
 }
 
 /* Compares the batch with the device's own plain path. */
 static int screen(struct examining *job, struct assay_error *err)
 {
-    struct assay_examiner *examiner = job->examiner;
-    const struct assay_chunks *batch = &job->errand.batch;
-    struct assay_setup setup = job->errand.setup;
-    setup.paths = plain_paths(setup.paths);
-    if (!examiner->plain.pass || !assay_same_setup(&setup, &examiner->plain_setup)) {
-        assay_pass_close(examiner->plain.pass);
-        examiner->plain_setup = setup;
-        examiner->plain = (struct assay_side){
-            .pass = assay_pass_open(examiner->model, examiner->device, assay_setup_kv(&setup),
-                                    setup.context, setup.paths, err),
-            .backend = examiner->device};
+    struct assay_check_worker *check_worker = job->check_worker;
+    const struct assay_chunks *batch = &job->request.batch;
+    struct assay_setup setup = job->request.setup;
+    setup.exec = plain_exec(setup.exec);
+    if (!check_worker->plain.pass || !assay_same_setup(&setup, &check_worker->plain_setup)) {
+        assay_pass_close(check_worker->plain.pass);
+        check_worker->plain_setup = setup;
+        check_worker->plain = (struct assay_side){
+            .pass = assay_pass_open(check_worker->model, check_worker->device,
+                                    assay_setup_kv(&setup), setup.context, setup.exec, err),
+            .backend = check_worker->device};
     }
-    if (!examiner->plain.pass ||
-        assay_pass_forward(examiner->plain.pass, batch->tokens, batch->first, batch->count, NULL,
-                           err) != 0 ||
-        assay_score_chunks(job->scores, batch, &examiner->rig.side, &examiner->plain, err) != 0)
+    if (!check_worker->plain.pass ||
+        assay_pass_forward(check_worker->plain.pass, batch->tokens, batch->first, batch->count,
+                           NULL, err) != 0 ||
+        assay_score_chunks(job->scores, batch, &check_worker->harness.side, &check_worker->plain,
+                           err) != 0)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
-        job->outcome->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
-        if (assay_summarize(&job->outcome->chunks[i], job->scores + i * batch->scored, batch,
-                            err) != 0)
+        job->answer->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
+        if (assay_summarize(&job->answer->chunks[i], job->scores + i * batch->scored, batch, err) !=
+            0)
             return -1;
     }
     return 0;
@@ -85,13 +86,13 @@ static void end_rest(void *resting, struct assay_backend *cpu, const struct assa
 }
 
 /* The device's logits are scored on the CPU, so its head and its own scoring are judged too. */
-static int score_on_cpu(struct examining *job, size_t member, struct assay_error *err)
+static int score_on_cpu(struct examining *job, size_t index_in_batch, struct assay_error *err)
 {
-    struct assay_examiner *examiner = job->examiner;
-    const struct assay_chunks chunk = assay_chunks_part(job->errand.batch, member, 1);
-    struct assay_side device = examiner->rig.side, *exact = &examiner->baseline.exact;
-    device.first_chunk = member;
-    exact->backend->observer = (void *)examiner->resting;
+    struct assay_check_worker *check_worker = job->check_worker;
+    const struct assay_chunks chunk = assay_chunks_part(job->request.batch, index_in_batch, 1);
+    struct assay_side device = check_worker->harness.side, *exact = &check_worker->baseline.exact;
+    device.first_chunk = index_in_batch;
+    exact->backend->observer = (void *)check_worker->resting;
     exact->backend->foresee = begin_rest;
     exact->backend->observe = end_rest;
     const int status = assay_score_chunks(job->scores, &chunk, &device, exact, err);
@@ -99,21 +100,21 @@ static int score_on_cpu(struct examining *job, size_t member, struct assay_error
     return status;
 }
 
-static int compare_with_cpu(struct examining *job, size_t member, struct assay_error *err)
+static int compare_with_cpu(struct examining *job, size_t index_in_batch, struct assay_error *err)
 {
-    struct assay_examiner *examiner = job->examiner;
-    struct assay_baseline *baseline = &examiner->baseline;
-    struct assay_chunk_check *result = &job->outcome->chunks[member];
-    struct assay_chunks chunk = assay_chunks_part(job->errand.batch, member, 1);
-    *examiner->resting = true;
-    int status = assay_baseline_load(baseline, &job->errand.setup, &chunk, err);
-    *examiner->resting = false;
-    if (status != 0 || score_on_cpu(job, member, err) != 0)
+    struct assay_check_worker *check_worker = job->check_worker;
+    struct assay_baseline *baseline = &check_worker->baseline;
+    struct assay_chunk_check *result = &job->answer->chunks[index_in_batch];
+    struct assay_chunks chunk = assay_chunks_part(job->request.batch, index_in_batch, 1);
+    *check_worker->resting = true;
+    int status = assay_baseline_load(baseline, &job->request.setup, &chunk, err);
+    *check_worker->resting = false;
+    if (status != 0 || score_on_cpu(job, index_in_batch, err) != 0)
         return -1;
     result->judge = ASSAY_BY_CPU;
     result->floor = baseline->floor;
     result->baseline_ppl = baseline->ppl;
-    const struct assay_score *own = examiner->rig.scores + member * chunk.scored;
+    const struct assay_score *own = check_worker->harness.scores + index_in_batch * chunk.scored;
     for (size_t i = 0; i < chunk.scored; i++)
         result->scoring_gap = fmax(result->scoring_gap, fabsf(own[i].nll - job->scores[i].nll));
     return assay_summarize(result, job->scores, &chunk, err);
@@ -121,15 +122,15 @@ static int compare_with_cpu(struct examining *job, size_t member, struct assay_e
 
 /* A chunk that the CPU has judged, and that is far off though nothing convicts it, is judged anew
  * with the same experts on both sides. */
-static int allow_for_ties(struct examining *job, size_t member, struct assay_error *err)
+static int allow_for_ties(struct examining *job, size_t index_in_batch, struct assay_error *err)
 {
-    const struct assay_chunks *batch = &job->errand.batch;
-    struct assay_chunk_check *chunk = &job->outcome->chunks[member];
-    if (!job->examiner->model->shape.experts || chunk->judge != ASSAY_BY_CPU ||
-        chunk->finding.cause || assay_is_within(chunk, job->errand.floor, ASSAY_SUSPECT_FACTOR))
+    const struct assay_chunks *batch = &job->request.batch;
+    struct assay_chunk_check *chunk = &job->answer->chunks[index_in_batch];
+    if (!job->check_worker->model->hparams.n_experts || chunk->judge != ASSAY_BY_CPU ||
+        chunk->finding.cause || assay_is_within(chunk, job->request.floor, ASSAY_SUSPECT_FACTOR))
         return 0;
-    if (assay_follow_routes(job->examiner, batch, member, err) != 0 ||
-        score_on_cpu(job, member, err) != 0)
+    if (assay_follow_routes(job->check_worker, batch, index_in_batch, err) != 0 ||
+        score_on_cpu(job, index_in_batch, err) != 0)
         return -1;
     chunk->rerouted = true;
     return assay_trimmed_kld(&chunk->trimmed_kld, job->scores, batch->scored, err);
@@ -138,132 +139,135 @@ static int allow_for_ties(struct examining *job, size_t member, struct assay_err
 /* Returns the chunks on which the plain path is far off, though the path under test is not. */
 static int compare(uint64_t *misscreened, struct examining *job, struct assay_error *err)
 {
-    const struct assay_errand *errand = &job->errand;
-    if ((size_t)__builtin_popcountll(errand->to_cpu) < errand->batch.count && screen(job, err) != 0)
+    const struct assay_check_request *request = &job->request;
+    if ((size_t)__builtin_popcountll(request->to_cpu) < request->batch.count &&
+        screen(job, err) != 0)
         return -1;
-    for (size_t i = 0; i < errand->batch.count; i++) {
-        struct assay_chunk_check *chunk = &job->outcome->chunks[i];
+    for (size_t i = 0; i < request->batch.count; i++) {
+        struct assay_chunk_check *chunk = &job->answer->chunks[i];
         bool screened = chunk->judge == ASSAY_BY_PLAIN_PATH;
-        bool far_off = screened && !assay_is_within(chunk, errand->floor, ASSAY_COLLAPSE_FACTOR);
-        chunk->suspect = screened && assay_is_suspect(chunk, errand->floor);
-        if ((chunk->suspect || errand->to_cpu >> i & 1) && compare_with_cpu(job, i, err) != 0)
+        bool far_off = screened && !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR);
+        chunk->suspect = screened && assay_is_suspect(chunk, request->floor);
+        if ((chunk->suspect || request->to_cpu >> i & 1) && compare_with_cpu(job, i, err) != 0)
             return -1;
-        chunk->suspect |= assay_is_suspect(chunk, errand->floor);
-        *misscreened |= (uint64_t)(far_off && !assay_is_suspect(chunk, errand->floor)) << i;
+        chunk->suspect |= assay_is_suspect(chunk, request->floor);
+        *misscreened |= (uint64_t)(far_off && !assay_is_suspect(chunk, request->floor)) << i;
     }
     return 0;
 }
 
 /* The fault may be the plain path's own. */
-static int examine_plain_path(struct examining *job, uint64_t chunks, struct assay_error *err)
+static int check_plain_path(struct examining *job, uint64_t chunks, struct assay_error *err)
 {
     struct examining plain = {
-        job->examiner, job->errand, assay_alloc(1, sizeof *job->outcome, err), {{0}}, NULL};
-    plain.errand.setup = job->examiner->plain_setup;
-    plain.errand.to_replay = chunks;
-    plain.errand.alone = false;
-    plain.errand.runs = 1;
-    int status =
-        plain.outcome && first_run(&plain, err) == 0
-            ? assay_inquest(plain.outcome->chunks, job->examiner, &plain.errand, &plain.first, err)
-            : -1;
-    for (size_t i = 0; status == 0 && i < job->errand.batch.count; i++)
-        if (!job->outcome->chunks[i].finding.cause && plain.outcome->chunks[i].finding.cause)
-            job->outcome->chunks[i].finding = plain.outcome->chunks[i].finding;
+        job->check_worker, job->request, assay_alloc(1, sizeof *job->answer, err), {{0}}, NULL};
+    plain.request.setup = job->check_worker->plain_setup;
+    plain.request.to_replay = chunks;
+    plain.request.alone = false;
+    plain.request.runs = 1;
+    int status = plain.answer && first_run(&plain, err) == 0
+                     ? assay_localize(plain.answer->chunks, job->check_worker, &plain.request,
+                                      &plain.first, err)
+                     : -1;
+    for (size_t i = 0; status == 0 && i < job->request.batch.count; i++)
+        if (!job->answer->chunks[i].finding.cause && plain.answer->chunks[i].finding.cause)
+            job->answer->chunks[i].finding = plain.answer->chunks[i].finding;
     assay_buffer_free(&plain.first.digests);
-    free(plain.outcome);
+    free(plain.answer);
     return status;
 }
 
 static int try_setup(struct examining *job, struct assay_error *err)
 {
-    const struct assay_errand *errand = &job->errand;
-    size_t member = errand->to_cpu ? (size_t)__builtin_ctzll(errand->to_cpu) : 0;
-    const struct assay_chunk_check *chunk = &job->outcome->chunks[member];
-    if (errand->to_cpu &&
-        (compare_with_cpu(job, member, err) != 0 || allow_for_ties(job, member, err) != 0))
+    const struct assay_check_request *request = &job->request;
+    size_t index_in_batch = request->to_cpu ? (size_t)__builtin_ctzll(request->to_cpu) : 0;
+    const struct assay_chunk_check *chunk = &job->answer->chunks[index_in_batch];
+    if (request->to_cpu && (compare_with_cpu(job, index_in_batch, err) != 0 ||
+                            allow_for_ties(job, index_in_batch, err) != 0))
         return -1;
-    if (errand->to_cpu &&
-        (chunk->broken.known || !assay_is_within(chunk, errand->floor, errand->trial_factor)))
+    if (request->to_cpu &&
+        (chunk->broken.known || !assay_is_within(chunk, request->floor, request->retry_factor)))
         return 0;
-    return assay_retrial(&job->outcome->trial_passed, job->examiner, errand, member, &job->first,
-                         err);
+    return assay_retry_passes(&job->answer->retry_passed, job->check_worker, request,
+                              index_in_batch, &job->first, err);
 }
 
-static int examine(struct assay_buffer *reply, struct examining *job, struct assay_error *err)
+static int check_chunk(struct assay_buffer *reply, struct examining *job, struct assay_error *err)
 {
-    struct assay_examiner *examiner = job->examiner;
-    const struct assay_ledger *ledger = &examiner->rig.ledger;
+    struct assay_check_worker *check_worker = job->check_worker;
+    const struct assay_checksums *checksums = &check_worker->harness.checksums;
     uint64_t misscreened = 0;
     if (first_run(job, err) != 0)
         return -1;
-    if (job->errand.is_trial)
+    if (job->request.is_retry)
         return try_setup(job, err);
-    assay_buffer_append(reply, ledger->sites, ledger->site_count * sizeof *ledger->sites);
+    assay_buffer_append(reply, checksums->sites, checksums->site_count * sizeof *checksums->sites);
     if (compare(&misscreened, job, err) != 0 ||
-        assay_inquest(job->outcome->chunks, examiner, &job->errand, &job->first, err) != 0)
+        assay_localize(job->answer->chunks, check_worker, &job->request, &job->first, err) != 0)
         return -1;
-    for (size_t i = 0; i < job->errand.batch.count; i++)
+    for (size_t i = 0; i < job->request.batch.count; i++)
         if (allow_for_ties(job, i, err) != 0)
             return -1;
-    return misscreened ? examine_plain_path(job, misscreened, err) : 0;
+    return misscreened ? check_plain_path(job, misscreened, err) : 0;
 }
 
-int assay_examine(struct assay_buffer *reply, struct assay_examiner *examiner,
-                  const struct assay_buffer *request, struct assay_error *err)
+int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *check_worker,
+                             const struct assay_buffer *request, struct assay_error *err)
 {
-    struct assay_backend *device = examiner->device;
-    struct examining job = {.examiner = examiner,
-                            .errand = *(const struct assay_errand *)request->data};
-    job.errand.batch.tokens = (int32_t *)(request->data + sizeof job.errand);
-    job.outcome = assay_alloc(1, sizeof *job.outcome, err);
+    struct assay_backend *device = check_worker->device;
+    struct examining job = {.check_worker = check_worker,
+                            .request = *(const struct assay_check_request *)request->data};
+    job.request.batch.tokens = (int32_t *)(request->data + sizeof job.request);
+    job.answer = assay_alloc(1, sizeof *job.answer, err);
     job.scores =
-        assay_alloc(job.errand.batch.count * job.errand.batch.scored, sizeof *job.scores, err);
-    examiner->baseline.model = examiner->model;
-    examiner->baseline.key = job.errand.model_key;
-    if (!examiner->cpu)
-        examiner->cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
+        assay_alloc(job.request.batch.count * job.request.batch.scored, sizeof *job.scores, err);
+    check_worker->baseline.model = check_worker->model;
+    check_worker->baseline.key = job.request.model_hash;
+    if (!check_worker->cpu)
+        check_worker->cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
     for (size_t i = 0; i < device->kernel_count; i++)
         device->kernels[i].runs = 0;
     int status = -1;
     device->lenient = true;
-    if (job.outcome && job.scores && examiner->cpu &&
-        assay_buffer_resize(reply, sizeof *job.outcome, err) == 0 &&
-        examine(reply, &job, err) == 0) {
+    if (job.answer && job.scores && check_worker->cpu &&
+        assay_buffer_resize(reply, sizeof *job.answer, err) == 0 &&
+        check_chunk(reply, &job, err) == 0) {
         for (size_t i = 0; i < device->kernel_count; i++)
-            job.outcome->kernel_runs[i] = device->kernels[i].runs;
-        memcpy(reply->data, job.outcome, sizeof *job.outcome);
+            job.answer->kernel_runs[i] = device->kernels[i].runs;
+        memcpy(reply->data, job.answer, sizeof *job.answer);
         status = assay_buffer_check(reply, err);
     }
     device->lenient = false;
     assay_buffer_free(&job.first.digests);
     free(job.scores);
-    free(job.outcome);
+    free(job.answer);
     return status;
 }
 
-void assay_examiner_free(struct assay_examiner *examiner)
+void assay_check_worker_free(struct assay_check_worker *check_worker)
 {
-    assay_pass_close(examiner->plain.pass);
-    assay_rig_close(&examiner->rig);
-    assay_baseline_free(&examiner->baseline);
-    assay_backend_close(examiner->cpu);
+    assay_pass_close(check_worker->plain.pass);
+    assay_harness_close(&check_worker->harness);
+    assay_baseline_free(&check_worker->baseline);
+    assay_backend_close(check_worker->cpu);
 }
 
-/* The search for a cure may take the path under test all the way to the plain one. */
+/* The search for a workaround may take the path under test all the way to the plain one. */
 int assay_fit_check(struct assay_backend *device, const struct assay_model *model,
                     const struct assay_setup *setup, struct assay_error *err)
 {
-    const struct assay_tenant plain = {
-        .model = model, .kv = assay_setup_kv(setup), .paths = plain_paths(setup->paths)};
+    const struct assay_memory_request plain = {
+        .model = model, .kv = assay_setup_kv(setup), .exec = plain_exec(setup->exec)};
     /* Where even the checksums pass the limit, it is still the fit that says how much is needed. */
-    struct assay_ledger ledger;
+    struct assay_checksums checksums;
     const size_t limit = device->memory_limit;
     device->memory_limit = 0;
-    int status = assay_ledger_open(&ledger, device, model->shape.layers, ASSAY_MAX_BATCH, err);
+    int status =
+        assay_checksums_open(&checksums, device, model->hparams.n_layers, ASSAY_MAX_BATCH, err);
     device->memory_limit = limit;
     if (status == 0)
-        status = assay_fit(device, (struct assay_tenant[]){plain, plain}, 2, setup->context, err);
-    assay_ledger_close(&ledger);
+        status = assay_fit(device, (struct assay_memory_request[]){plain, plain}, 2, setup->context,
+                           err);
+    assay_checksums_close(&checksums);
     return status;
 }

@@ -7,10 +7,10 @@
 #include "eval/check/worker/harness.h"
 
 /* A request. The batch's tokens follow it. */
-struct assay_errand {
+struct assay_check_request {
     struct assay_setup setup;
     struct assay_chunks batch; /* its pointer means nothing */
-    struct assay_model_key model_key;
+    struct assay_model_hash model_hash;
     double floor;
     uint64_t to_cpu, to_replay; /* a bit for each chunk of the batch */
     size_t runs;                /* whose bits must agree */
@@ -18,20 +18,20 @@ struct assay_errand {
     bool alone;                 /* each chunk must also give the same bits without the others */
 
     /* A trial asks only whether the chunk in `to_cpu`, if any, passes with this setup. */
-    bool is_trial;
-    long trial_layer;    /* the one to replay */
-    double trial_factor; /* of the floor, that its KLD may reach */
+    bool is_retry;
+    long retry_layer;    /* the one to replay */
+    double retry_factor; /* of the floor, that its KLD may reach */
 };
 
 /* A reply. The sites of the setup follow it. */
-struct assay_outcome {
+struct assay_check_reply {
     struct assay_chunk_check chunks[ASSAY_MAX_BATCH];
     size_t kernel_runs[ASSAY_MAX_KERNELS]; /* since the last reply */
-    bool trial_passed;
+    bool retry_passed;
 };
 
 /* Set the first part, and leave the rest zeros. */
-struct assay_examiner {
+struct assay_check_worker {
     const struct assay_model *model;
     struct assay_backend *device;
     const char *evidence;   /* the folder for saved operations */
@@ -39,7 +39,7 @@ struct assay_examiner {
 
     struct assay_backend *cpu;
     struct assay_baseline baseline;
-    struct assay_rig rig;
+    struct assay_harness harness;
     struct assay_side plain;
     struct assay_setup plain_setup;
 };
@@ -48,8 +48,8 @@ struct assay_examiner {
 int assay_fit_check(struct assay_backend *device, const struct assay_model *model,
                     const struct assay_setup *setup, struct assay_error *err);
 
-int assay_examine(struct assay_buffer *reply, struct assay_examiner *examiner,
-                  const struct assay_buffer *request, struct assay_error *err);
-void assay_examiner_free(struct assay_examiner *examiner);
+int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *check_worker,
+                             const struct assay_buffer *request, struct assay_error *err);
+void assay_check_worker_free(struct assay_check_worker *check_worker);
 
 #endif

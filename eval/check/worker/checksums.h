@@ -7,7 +7,7 @@
 #include "kernels/area.h"
 
 /* Start from {0}. */
-struct assay_ledger {
+struct assay_checksums {
     struct assay_backend *backend;
     size_t slots; /* one for each chunk of a batch; weights take one more */
     struct assay_site *sites;
@@ -16,44 +16,45 @@ struct assay_ledger {
 };
 
 /* A run's table on the host. */
-struct assay_record {
+struct assay_trace {
     struct assay_buffer digests;
 };
 
-int assay_ledger_open(struct assay_ledger *ledger, struct assay_backend *backend, size_t layers,
-                      size_t slots, struct assay_error *err);
-void assay_ledger_close(struct assay_ledger *ledger);
+int assay_checksums_open(struct assay_checksums *checksums, struct assay_backend *backend,
+                         size_t layers, size_t slots, struct assay_error *err);
+void assay_checksums_close(struct assay_checksums *checksums);
 
-void assay_ledger_begin(struct assay_ledger *ledger);
+void assay_checksums_begin(struct assay_checksums *checksums);
 
 /* Where `op` is kept, which is the same in every run. */
-const struct assay_site *assay_ledger_site(struct assay_ledger *ledger, const struct assay_op *op);
+const struct assay_site *assay_checksums_site(struct assay_checksums *checksums,
+                                              const struct assay_op *op);
 
 /* Queues the digest of what `op` wrote. */
-void assay_ledger_note(struct assay_ledger *ledger, const struct assay_op *op);
+void assay_checksums_note(struct assay_checksums *checksums, const struct assay_op *op);
 
 /* Also raises the sites' peaks. */
-int assay_ledger_end(struct assay_record *record, struct assay_ledger *ledger,
-                     struct assay_error *err);
+int assay_checksums_end(struct assay_trace *trace, struct assay_checksums *checksums,
+                        struct assay_error *err);
 
 /* All of a chunk's checksums in one, with those of the weights. */
-uint64_t assay_signature(const struct assay_ledger *ledger, const struct assay_record *record,
+uint64_t assay_signature(const struct assay_checksums *checksums, const struct assay_trace *trace,
                          size_t chunk);
 
-uint64_t assay_weights_signature(const struct assay_ledger *ledger,
-                                 const struct assay_record *record);
+uint64_t assay_weights_signature(const struct assay_checksums *checksums,
+                                 const struct assay_trace *trace);
 
 /* The first site at which two runs differ for a chunk, or in the weights if `with_weights`; else
  * NULL. */
-const struct assay_site *assay_first_difference(const struct assay_ledger *ledger,
-                                                const struct assay_record *a,
-                                                const struct assay_record *b, size_t chunk,
+const struct assay_site *assay_first_difference(const struct assay_checksums *checksums,
+                                                const struct assay_trace *a,
+                                                const struct assay_trace *b, size_t chunk,
                                                 bool with_weights);
 
 /* The first site with a value that is not finite; else NULL. `position` is its token's, or -1 in a
  * weight. */
-const struct assay_site *assay_first_broken(long *position, const struct assay_ledger *ledger,
-                                            const struct assay_record *record, size_t chunk);
+const struct assay_site *assay_first_broken(long *position, const struct assay_checksums *checksums,
+                                            const struct assay_trace *trace, size_t chunk);
 
 /* Either may be NULL. A tie goes to `a`. */
 static inline const struct assay_site *assay_earlier(const struct assay_site *a,

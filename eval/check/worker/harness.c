@@ -2,69 +2,71 @@
 
 size_t assay_batch_chunks(const struct assay_setup *setup, size_t tile_rows)
 {
-    size_t chunks = setup->paths.ubatch ? setup->paths.sequences : tile_rows / setup->context;
+    size_t chunks = setup->exec.ubatch ? setup->exec.sequences : tile_rows / setup->context;
     return assay_min(assay_max(chunks, 1), ASSAY_MAX_BATCH);
 }
 
-int assay_rig_open(struct assay_rig *rig, const struct assay_model *model,
-                   struct assay_backend *device, const struct assay_setup *setup,
-                   struct assay_error *err)
+int assay_harness_open(struct assay_harness *harness, const struct assay_model *model,
+                       struct assay_backend *device, const struct assay_setup *setup,
+                       struct assay_error *err)
 {
-    if (rig->side.pass && assay_same_setup(&rig->setup, setup))
+    if (harness->side.pass && assay_same_setup(&harness->setup, setup))
         return 0;
-    assay_rig_close(rig);
-    size_t slots = assay_batch_chunks(setup, device->pace.tile_rows);
-    rig->setup = *setup;
-    rig->side.backend = device;
-    rig->scores = assay_alloc(slots * setup->context, sizeof *rig->scores, err);
-    if (!rig->scores ||
-        assay_ledger_open(&rig->ledger, device, model->shape.layers, slots, err) != 0)
+    assay_harness_close(harness);
+    size_t slots = assay_batch_chunks(setup, device->limits.tile_rows);
+    harness->setup = *setup;
+    harness->side.backend = device;
+    harness->scores = assay_alloc(slots * setup->context, sizeof *harness->scores, err);
+    if (!harness->scores ||
+        assay_checksums_open(&harness->checksums, device, model->hparams.n_layers, slots, err) != 0)
         return -1;
-    rig->side.pass =
-        assay_pass_open(model, device, assay_setup_kv(setup), setup->context, setup->paths, err);
-    return rig->side.pass ? 0 : -1;
+    harness->side.pass =
+        assay_pass_open(model, device, assay_setup_kv(setup), setup->context, setup->exec, err);
+    return harness->side.pass ? 0 : -1;
 }
 
-void assay_rig_close(struct assay_rig *rig)
+void assay_harness_close(struct assay_harness *harness)
 {
-    assay_pass_close(rig->side.pass);
-    assay_ledger_close(&rig->ledger);
-    free(rig->scores);
-    *rig = (struct assay_rig){0};
+    assay_pass_close(harness->side.pass);
+    assay_checksums_close(&harness->checksums);
+    free(harness->scores);
+    *harness = (struct assay_harness){0};
 }
 
 static void foresee(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
-    struct assay_rig *rig = observer;
-    assay_replay_before(rig->replay, backend, op, assay_ledger_site(&rig->ledger, op));
+    struct assay_harness *harness = observer;
+    assay_replay_before(harness->replay, backend, op,
+                        assay_checksums_site(&harness->checksums, op));
 }
 
 static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
-    struct assay_rig *rig = observer;
-    if (rig->replay)
-        assay_replay_after(rig->replay, backend, op, assay_ledger_site(&rig->ledger, op));
-    assay_ledger_note(&rig->ledger, op);
+    struct assay_harness *harness = observer;
+    if (harness->replay)
+        assay_replay_after(harness->replay, backend, op,
+                           assay_checksums_site(&harness->checksums, op));
+    assay_checksums_note(&harness->checksums, op);
 }
 
-int assay_rig_run(struct assay_record *record, struct assay_rig *rig,
-                  const struct assay_chunks *batch, struct assay_replay *replay,
-                  struct assay_error *err)
+int assay_harness_run(struct assay_trace *trace, struct assay_harness *harness,
+                      const struct assay_chunks *batch, struct assay_replay *replay,
+                      struct assay_error *err)
 {
-    struct assay_backend *device = rig->side.backend;
-    assay_ledger_begin(&rig->ledger);
-    rig->replay = replay;
-    device->observer = rig;
+    struct assay_backend *device = harness->side.backend;
+    assay_checksums_begin(&harness->checksums);
+    harness->replay = replay;
+    device->observer = harness;
     device->foresee = replay ? foresee : NULL;
     device->observe = observe;
-    int status =
-        assay_pass_forward(rig->side.pass, batch->tokens, batch->first, batch->count, NULL, err);
+    int status = assay_pass_forward(harness->side.pass, batch->tokens, batch->first, batch->count,
+                                    NULL, err);
     if (status == 0)
-        status = assay_score_chunks(rig->scores, batch, &rig->side, NULL, err);
+        status = assay_score_chunks(harness->scores, batch, &harness->side, NULL, err);
     device->foresee = device->observe = NULL;
     if (status == 0 && replay && replay->failed) {
         *err = replay->failure;
         return -1;
     }
-    return status != 0 ? -1 : assay_ledger_end(record, &rig->ledger, err);
+    return status != 0 ? -1 : assay_checksums_end(trace, &harness->checksums, err);
 }

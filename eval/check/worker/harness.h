@@ -10,28 +10,28 @@ enum {
 };
 
 /* Start from {0}. */
-struct assay_rig {
+struct assay_harness {
     struct assay_setup setup;
     struct assay_side side;
-    struct assay_ledger ledger;
+    struct assay_checksums checksums;
     struct assay_score *scores; /* the device's own, of the last batch */
     struct assay_replay *replay;
-    uint64_t sound_weights; /* their signature in a replay that passed; 0 before there is one */
+    uint64_t audited_weights; /* their signature in a replay that passed; 0 before there is one */
 };
 
 /* The chunks that go through the device together: as many as `ppl` gives to one operation, up to
  * ASSAY_MAX_BATCH. */
 size_t assay_batch_chunks(const struct assay_setup *setup, size_t tile_rows);
 
-/* Does nothing if the rig is already set up so. Close it even if this fails. */
-int assay_rig_open(struct assay_rig *rig, const struct assay_model *model,
-                   struct assay_backend *device, const struct assay_setup *setup,
-                   struct assay_error *err);
-void assay_rig_close(struct assay_rig *rig);
+/* Does nothing if the harness is already set up so. Close it even if this fails. */
+int assay_harness_open(struct assay_harness *harness, const struct assay_model *model,
+                       struct assay_backend *device, const struct assay_setup *setup,
+                       struct assay_error *err);
+void assay_harness_close(struct assay_harness *harness);
 
 /* Takes `batch` through the model and scores it. `replay` may be NULL. */
-int assay_rig_run(struct assay_record *record, struct assay_rig *rig,
-                  const struct assay_chunks *batch, struct assay_replay *replay,
-                  struct assay_error *err);
+int assay_harness_run(struct assay_trace *trace, struct assay_harness *harness,
+                      const struct assay_chunks *batch, struct assay_replay *replay,
+                      struct assay_error *err);
 
 #endif

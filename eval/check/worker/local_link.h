@@ -1,4 +1,4 @@
-/* A link to an examiner in this process, for a caller that already has the device. It has no
+/* A link to a check worker in this process, for a caller that already has the device. It has no
  * watchdog. */
 #ifndef ASSAY_EVAL_CHECK_WORKER_LOCAL_LINK_H
 #define ASSAY_EVAL_CHECK_WORKER_LOCAL_LINK_H
@@ -8,7 +8,7 @@
 
 struct assay_local_link {
     struct assay_link link;
-    struct assay_examiner examiner;
+    struct assay_check_worker check_worker;
     bool resting;
 };
 

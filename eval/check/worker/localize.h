@@ -5,14 +5,16 @@
 
 #include "eval/check/worker/check_worker.h"
 
-/* Repeats the errand's batch as it asks, and replays the suspects among `chunks` and those that it
- * names. The examiner's rig has just made `first`. */
-int assay_inquest(struct assay_chunk_check *chunks, struct assay_examiner *examiner,
-                  const struct assay_errand *errand, const struct assay_record *first,
-                  struct assay_error *err);
+/* Repeats the request's batch as it asks, and replays the suspects among `chunks` and those that it
+ * names. The check worker's harness has just made `first`. */
+int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *check_worker,
+                   const struct assay_check_request *request, const struct assay_trace *first,
+                   struct assay_error *err);
 
-/* Whether chunk `member` of a trial's batch gives the same bits every time, and passes a replay. */
-int assay_retrial(bool *passed, struct assay_examiner *examiner, const struct assay_errand *errand,
-                  size_t member, const struct assay_record *first, struct assay_error *err);
+/* Whether chunk `index_in_batch` of a trial's batch gives the same bits every time, and passes a
+ * replay. */
+int assay_retry_passes(bool *passed, struct assay_check_worker *check_worker,
+                       const struct assay_check_request *request, size_t index_in_batch,
+                       const struct assay_trace *first, struct assay_error *err);
 
 #endif

@@ -39,7 +39,7 @@ void assay_replay_before(struct assay_replay *replay, struct assay_backend *back
 void assay_replay_after(struct assay_replay *replay, struct assay_backend *backend,
                         const struct assay_op *op, const struct assay_site *site);
 
-static inline bool assay_replay_convicts(const struct assay_replay *replay)
+static inline bool assay_replay_failed(const struct assay_replay *replay)
 {
     return replay->stopped_at && !assay_audit_passed(&replay->audit);
 }

@@ -1,7 +1,7 @@
 #include "eval/check/worker/routes.h"
 
 struct routes {
-    const struct assay_shape *shape;
+    const struct assay_hparams *hparams;
     size_t chunk, context;
     float *logits; /* [layer][position][expert] */
 };
@@ -10,7 +10,7 @@ struct routes {
 static float *kept_for(const struct routes *routes, const struct assay_op *op, size_t row)
 {
     const struct assay_place place = op->origin.known[row];
-    if (op->in.cols != routes->shape->experts || op->gating.share == ASSAY_ALL_ALIKE ||
+    if (op->in.cols != routes->hparams->n_experts || op->gating.share == ASSAY_ALL_ALIKE ||
         (size_t)place.sequence != routes->chunk)
         return NULL;
     return routes->logits +
@@ -48,19 +48,19 @@ static int run(const struct assay_side *side, const struct assay_chunks *chunks,
     return status;
 }
 
-int assay_follow_routes(struct assay_examiner *examiner, const struct assay_chunks *batch,
-                        size_t member, struct assay_error *err)
+int assay_follow_routes(struct assay_check_worker *check_worker, const struct assay_chunks *batch,
+                        size_t index_in_batch, struct assay_error *err)
 {
-    const struct assay_shape *shape = &examiner->model->shape;
-    const struct assay_chunks chunk = assay_chunks_part(*batch, member, 1);
+    const struct assay_hparams *hparams = &check_worker->model->hparams;
+    const struct assay_chunks chunk = assay_chunks_part(*batch, index_in_batch, 1);
     struct routes routes = {
-        shape, chunk.first, chunk.context,
-        assay_alloc(shape->layers * chunk.context, shape->experts * sizeof(float), err)};
-    int status = routes.logits ? run(&examiner->rig.side, batch, take, &routes, err) : -1;
-    *examiner->resting = true;
+        hparams, chunk.first, chunk.context,
+        assay_alloc(hparams->n_layers * chunk.context, hparams->n_experts * sizeof(float), err)};
+    int status = routes.logits ? run(&check_worker->harness.side, batch, take, &routes, err) : -1;
+    *check_worker->resting = true;
     if (status == 0)
-        status = run(&examiner->baseline.exact, &chunk, give, &routes, err);
-    *examiner->resting = false;
+        status = run(&check_worker->baseline.exact, &chunk, give, &routes, err);
+    *check_worker->resting = false;
     free(routes.logits);
     return status;
 }

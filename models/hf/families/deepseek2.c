@@ -4,15 +4,15 @@
 #include "models/hf/mappings.h"
 
 /* Each head of kv_b_proj has the rows that make its keys, and then those for its values. */
-static size_t all_of_kv_up(const struct assay_shape *shape)
+static size_t all_of_kv_up(const struct assay_hparams *hparams)
 {
-    return assay_shape_dim(shape, ASSAY_EXPANDED_WIDTH, 0) * shape->latent.rank;
+    return assay_hparams_dim(hparams, ASSAY_EXPANDED_WIDTH, 0) * hparams->mla.rank;
 }
 
-static size_t value_row(const struct assay_shape *shape, size_t row)
+static size_t value_row(const struct assay_hparams *hparams, size_t row)
 {
     return row +
-           (row / shape->latent.value_size + 1) * assay_shape_dim(shape, ASSAY_UNTURNED_SIZE, 0);
+           (row / hparams->mla.value_size + 1) * assay_hparams_dim(hparams, ASSAY_NOPE_DIMS, 0);
 }
 
 static const struct assay_transform keys = {.transposed = true, .stored_values = all_of_kv_up},
@@ -39,7 +39,7 @@ static const struct assay_name_rule v3_names[] = {
 
 static int read_attention(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     json_t *rope = assay_config_rope_settings(config, json);
     const double strength = assay_config_real(config, rope, "mscale_all_dim", 0);
     json_object_del(rope, "mscale_all_dim");
@@ -49,36 +49,37 @@ static int read_attention(struct assay_config *config, json_t *json, struct assa
     if (assay_read_llama(config, json, err) != 0 ||
         assay_config_expect_on(json, "rope_interleave", err) != 0)
         return -1;
-    if (strength != 0 && shape->rope.scaling != ASSAY_YARN &&
+    if (strength != 0 && hparams->rope.scaling != ASSAY_YARN &&
         strcasecmp(assay_config_rope_kind(config, rope), "default") != 0)
         return assay_fail(err, "mscale_all_dim is not supported without YaRN");
-    if (shape->epsilon != 1e-6)
+    if (hparams->epsilon != 1e-6)
         assay_config_caveat(config,
                             "GGUF gives the norms of the latent attention rms_norm_eps, and not "
                             "1e-6, so results differ a little from Transformers'.");
-    if (shape->rope.scaling == ASSAY_YARN &&
+    if (hparams->rope.scaling == ASSAY_YARN &&
         (strength == 0 || assay_config_real(config, rope, "mscale", 0) != strength))
         return assay_fail(err, "YaRN is not supported in this family unless mscale and "
                                "mscale_all_dim are set, and equal");
-    shape->rope.log_multiplier = shape->rope.scaling == ASSAY_YARN ? 0.1 * strength : 0;
-    shape->rope.dims = assay_config_count(config, json, "qk_rope_head_dim", 64);
-    shape->head_size = assay_config_count(config, json, "qk_nope_head_dim", 128) + shape->rope.dims;
-    shape->kv_heads = shape->heads;
-    shape->latent =
-        (struct assay_latent){.query_rank = assay_config_count(config, json, "q_lora_rank", 0),
-                              .rank = assay_config_count(config, json, "kv_lora_rank", 512),
-                              .value_size = assay_config_count(config, json, "v_head_dim", 128)};
+    hparams->rope.log_multiplier = hparams->rope.scaling == ASSAY_YARN ? 0.1 * strength : 0;
+    hparams->rope.dims = assay_config_count(config, json, "qk_rope_head_dim", 64);
+    hparams->head_dim =
+        assay_config_count(config, json, "qk_nope_head_dim", 128) + hparams->rope.dims;
+    hparams->n_kv_heads = hparams->n_heads;
+    hparams->mla = (struct assay_mla_hparams){
+        .query_rank = assay_config_count(config, json, "q_lora_rank", 0),
+        .rank = assay_config_count(config, json, "kv_lora_rank", 512),
+        .value_size = assay_config_count(config, json, "v_head_dim", 128)};
     /* llama.cpp knows the Lite models by their depth, and gives them no such rank. */
-    return shape->latent.query_rank && (shape->layers == 26 || shape->layers == 27)
+    return hparams->mla.query_rank && (hparams->n_layers == 26 || hparams->n_layers == 27)
                ? assay_config_refuse(json, "q_lora_rank", err)
                : 0;
 }
 
 static int read_deepseek(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
-    struct assay_mixture *mixture = &shape->mixture;
-    const bool v3 = config->dialect == &assay_deepseek_v3_dialect;
+    struct assay_hparams *hparams = &config->hparams;
+    struct assay_moe *mixture = &hparams->moe;
+    const bool v3 = config->mapping == &assay_deepseek_v3_mapping;
     const char *method = assay_config_text(config, json, "topk_method", "greedy"),
                *scoring = v3 ? "sigmoid" : "softmax";
     const bool grouped = v3 || strcasecmp(method, "group_limited_greedy") == 0;
@@ -89,9 +90,9 @@ static int read_deepseek(struct assay_config *config, json_t *json, struct assay
         return -1;
     if (strcasecmp(assay_config_text(config, json, "scoring_func", scoring), scoring) != 0)
         return assay_config_refuse(json, "scoring_func", err);
-    if (!shape->experts)
-        shape->experts = assay_config_count(config, json, "n_routed_experts", 0);
-    config->spare_layers =
+    if (!hparams->n_experts)
+        hparams->n_experts = assay_config_count(config, json, "n_routed_experts", 0);
+    config->n_nextn_layers =
         assay_config_count(config, json, "num_nextn_predict_layers",
                            assay_config_count(config, json, "num_mtp_layers", 0));
     mixture->shared_width =
@@ -110,7 +111,7 @@ static int read_deepseek(struct assay_config *config, json_t *json, struct assay
     return v3 ? 0 : assay_config_expect(json, "norm_topk_prob", false, err);
 }
 
-const struct assay_dialect assay_deepseek_v2_dialect = {
+const struct assay_hf_mapping assay_deepseek_v2_mapping = {
     .model_type = "deepseek_v2",
     .class_name = "DeepseekV2ForCausalLM",
     .family = &assay_deepseek2,
@@ -122,7 +123,7 @@ const struct assay_dialect assay_deepseek_v2_dialect = {
     .read = read_deepseek,
 };
 
-const struct assay_dialect assay_deepseek_v3_dialect = {
+const struct assay_hf_mapping assay_deepseek_v3_mapping = {
     .model_type = "deepseek_v3",
     .class_name = "DeepseekV3ForCausalLM",
     .family = &assay_deepseek2,

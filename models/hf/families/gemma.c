@@ -33,16 +33,16 @@ static const struct assay_name_rule gemma4_names[] = {
 /* Leaves the RoPE settings of the full layers where other families have theirs. */
 static int read_gemma(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     json_t *by_kind = assay_config_object(config, json, "rope_parameters"),
            *full = assay_config_object(config, by_kind, "full_attention");
     const json_t *sliding = assay_config_object(config, by_kind, "sliding_attention"),
                  *sees = assay_json_member(json, "use_bidirectional_attention");
-    shape->sliding.window = assay_config_count(config, json, "sliding_window", 0);
-    shape->sliding.rope.base =
+    hparams->sliding.window = assay_config_count(config, json, "sliding_window", 0);
+    hparams->sliding.rope.base =
         assay_config_real(config, sliding, "rope_theta",
                           assay_config_real(config, json, "rope_local_base_freq", 1e4));
-    shape->logit_cap = assay_config_real(config, json, "final_logit_softcapping", 0);
+    hparams->logit_cap = assay_config_real(config, json, "final_logit_softcapping", 0);
     if (json_object_size(by_kind) && !full && !sliding)
         return assay_fail(err, "rope_parameters must be given by kind of layer in this family");
     if (strcasecmp(assay_config_rope_kind(config, sliding), "default") != 0)
@@ -67,19 +67,19 @@ static int read_gemma(struct assay_config *config, json_t *json, struct assay_er
 /* GGUF fixes the scale of the scores, so any other goes into the queries. */
 static int read_gemma3(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
-    shape->period = assay_config_count(config, json, "sliding_window_pattern", shape->period);
+    struct assay_hparams *hparams = &config->hparams;
+    hparams->period = assay_config_count(config, json, "sliding_window_pattern", hparams->period);
     if (read_gemma(config, json, err) != 0 || assay_read_llama(config, json, err) != 0 ||
-        assay_config_period(config, json, err) != 0 || assay_shape_settle(shape, err) != 0)
+        assay_config_period(config, json, err) != 0 || assay_hparams_settle(hparams, err) != 0)
         return -1;
-    if (shape->period == 1) /* llama.cpp aborts on a window that no layer has */
-        shape->sliding.window = 0;
+    if (hparams->period == 1) /* llama.cpp aborts on a window that no layer has */
+        hparams->sliding.window = 0;
     if (config->wrapped) /* Transformers' wrapper has a head of its own, without the cap */
-        shape->logit_cap = 0;
+        hparams->logit_cap = 0;
     const double scalar = assay_config_real(config, json, "query_pre_attn_scalar", 0);
     if (scalar < 1)
         return assay_config_refuse(json, "query_pre_attn_scalar", err);
-    config->query_gain = 1 / (sqrt(scalar) * shape->scales.attention);
+    config->query_gain = 1 / (sqrt(scalar) * hparams->scales.attention);
     return 0;
 }
 
@@ -99,28 +99,28 @@ static int check_per_layer(struct assay_config *config, const json_t *json, stru
 /* Transformers saves the full layers' sizes under those layers' numbers, or as global settings. */
 static void read_uneven_layers(struct assay_config *config, const json_t *json)
 {
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     const json_t *kinds = json_object_get(json, "layer_types"),
                  *full = json_object_iter_value(
                      json_object_iter(json_object_get(json, "per_layer_config")));
     config->keys_are_values = assay_config_flag(config, json, "attention_k_eq_v", false);
-    for (size_t layer = 0; layer < assay_min(shape->layers, ASSAY_MAX_LAYERS); layer++)
-        shape->local[layer] =
-            layer + 1 < shape->layers &&
+    for (size_t layer = 0; layer < assay_min(hparams->n_layers, ASSAY_MAX_LAYERS); layer++)
+        hparams->local[layer] =
+            layer + 1 < hparams->n_layers &&
             (json_is_array(kinds) ? !assay_is_full_layer(kinds, layer) : (layer + 1) % 6 != 0);
-    shape->sliding.head_size = shape->sliding.rope.dims = shape->head_size;
-    shape->sliding.kv_heads = shape->kv_heads;
-    shape->head_size = json_object_get(json, "per_layer_config")
-                           ? assay_config_count(config, full, "head_dim", shape->head_size)
-                           : assay_config_count(config, json, "global_head_dim", 512);
-    shape->kv_heads = assay_config_count(
+    hparams->sliding.head_dim = hparams->sliding.rope.dims = hparams->head_dim;
+    hparams->sliding.n_kv_heads = hparams->n_kv_heads;
+    hparams->head_dim = json_object_get(json, "per_layer_config")
+                            ? assay_config_count(config, full, "head_dim", hparams->head_dim)
+                            : assay_config_count(config, json, "global_head_dim", 512);
+    hparams->n_kv_heads = assay_config_count(
         config, full, "num_key_value_heads",
         config->keys_are_values
-            ? assay_config_count(config, json, "num_global_key_value_heads", shape->kv_heads)
-            : shape->kv_heads);
-    shape->borrowers = assay_config_count(config, json, "num_kv_shared_layers", 0);
-    shape->borrower_ffn_width =
-        shape->ffn_width * (assay_config_flag(config, json, "use_double_wide_mlp", false) ? 2 : 1);
+            ? assay_config_count(config, json, "num_global_key_value_heads", hparams->n_kv_heads)
+            : hparams->n_kv_heads);
+    hparams->n_kv_shared_layers = assay_config_count(config, json, "num_kv_shared_layers", 0);
+    hparams->kv_shared_ffn_dim =
+        hparams->ffn_dim * (assay_config_flag(config, json, "use_double_wide_mlp", false) ? 2 : 1);
 }
 
 static const char gemma4_rope[] = "{\"full_attention\":{\"rope_type\":\"proportional\", "
@@ -130,7 +130,7 @@ static const char gemma4_rope[] = "{\"full_attention\":{\"rope_type\":\"proporti
  */
 static int read_gemma4(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     if (!assay_json_member(json, "rope_parameters") &&
         json_object_set_new(json, "rope_parameters", json_loads(gemma4_rope, 0, NULL)) != 0)
         return assay_fail_machine(err, "out of memory");
@@ -147,19 +147,19 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
     }
     if (assay_read_llama(config, json, err) != 0)
         return -1;
-    if (shape->rope.scaling)
+    if (hparams->rope.scaling)
         return assay_config_refuse(rope, "rope_type", err);
     read_uneven_layers(config, json);
-    shape->rope.dims = shape->head_size;
+    hparams->rope.dims = hparams->head_dim;
     config->has_rope_divisors = true;
     for (size_t j = 0; j < ASSAY_COUNT(config->rope_divisors); j++)
         config->rope_divisors[j] =
-            (double)j < floor(turned * (double)shape->head_size / 2) ? 1 : 1e30f;
-    shape->input_width = assay_config_count(config, json, "hidden_size_per_layer_input", 0);
+            (double)j < floor(turned * (double)hparams->head_dim / 2) ? 1 : 1e30f;
+    hparams->layer_input_dim = assay_config_count(config, json, "hidden_size_per_layer_input", 0);
     if (assay_config_flag(config, json, "enable_moe_block", false)) {
-        shape->experts = assay_config_count(config, json, "num_experts", 0);
-        shape->experts_used = assay_config_count(config, json, "top_k_experts", 0);
-        shape->mixture.width =
+        hparams->n_experts = assay_config_count(config, json, "num_experts", 0);
+        hparams->n_experts_used = assay_config_count(config, json, "top_k_experts", 0);
+        hparams->moe.width =
             assay_config_count(config, json, "moe_intermediate_size",
                                assay_config_count(config, json, "expert_intermediate_size", 0));
     }
@@ -174,7 +174,7 @@ static int read_gemma4_unified(struct assay_config *config, json_t *json, struct
     return read_gemma4(config, json, err);
 }
 
-const struct assay_dialect assay_gemma3_dialect = {
+const struct assay_hf_mapping assay_gemma3_mapping = {
     .model_type = "gemma3_text",
     .class_name = "Gemma3ForCausalLM",
     .wrapper_type = "gemma3",
@@ -191,7 +191,7 @@ const struct assay_dialect assay_gemma3_dialect = {
     .read = read_gemma3,
 };
 
-const struct assay_dialect assay_gemma4_dialect = {
+const struct assay_hf_mapping assay_gemma4_mapping = {
     .model_type = "gemma4_text",
     .class_name = "Gemma4ForCausalLM",
     .wrapper_type = "gemma4",
@@ -205,7 +205,7 @@ const struct assay_dialect assay_gemma4_dialect = {
     .read = read_gemma4,
 };
 
-const struct assay_dialect assay_gemma4_unified_dialect = {
+const struct assay_hf_mapping assay_gemma4_unified_mapping = {
     .model_type = "gemma4_unified_text",
     .class_name = "Gemma4UnifiedForCausalLM",
     .wrapper_type = "gemma4_unified",

@@ -26,15 +26,15 @@ static size_t size_of(struct assay_config *config, const json_t *json, const cha
 
 static int read_gpt2(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
-    shape->layers = size_of(config, json, "n_layer", "num_hidden_layers");
-    shape->width = size_of(config, json, "n_embd", "hidden_size");
-    shape->ffn_width = assay_config_count(config, json, "n_inner", 4 * shape->width);
-    shape->heads = shape->kv_heads = size_of(config, json, "n_head", "num_attention_heads");
-    shape->head_size = shape->width / assay_max(shape->heads, 1);
-    shape->vocabulary = assay_config_count(config, json, "vocab_size", 0);
-    shape->context = size_of(config, json, "n_positions", "max_position_embeddings");
-    shape->epsilon = assay_config_real(config, json, "layer_norm_epsilon", 1e-5);
+    struct assay_hparams *hparams = &config->hparams;
+    hparams->n_layers = size_of(config, json, "n_layer", "num_hidden_layers");
+    hparams->hidden_dim = size_of(config, json, "n_embd", "hidden_size");
+    hparams->ffn_dim = assay_config_count(config, json, "n_inner", 4 * hparams->hidden_dim);
+    hparams->n_heads = hparams->n_kv_heads = size_of(config, json, "n_head", "num_attention_heads");
+    hparams->head_dim = hparams->hidden_dim / assay_max(hparams->n_heads, 1);
+    hparams->vocab_size = assay_config_count(config, json, "vocab_size", 0);
+    hparams->n_ctx_train = size_of(config, json, "n_positions", "max_position_embeddings");
+    hparams->epsilon = assay_config_real(config, json, "layer_norm_epsilon", 1e-5);
     config->tied = assay_config_flag(config, json, "tie_word_embeddings", true);
     if (assay_config_activation(config, json, err) != 0 ||
         assay_config_expect_on(json, "scale_attn_weights", err) != 0 ||
@@ -43,7 +43,7 @@ static int read_gpt2(struct assay_config *config, json_t *json, struct assay_err
     return assay_config_expect(json, "scale_attn_by_inverse_layer_idx", false, err);
 }
 
-const struct assay_dialect assay_gpt2_dialect = {
+const struct assay_hf_mapping assay_gpt2_mapping = {
     .model_type = "gpt2",
     .class_name = "GPT2LMHeadModel",
     .family = &assay_gpt2,

@@ -2,15 +2,15 @@
 #include "models/hf/mappings.h"
 
 /* The rows of gate and up take turns. */
-static size_t gate_row(const struct assay_shape *shape, size_t row)
+static size_t gate_row(const struct assay_hparams *hparams, size_t row)
 {
-    (void)shape;
+    (void)hparams;
     return 2 * row;
 }
 
-static size_t up_row(const struct assay_shape *shape, size_t row)
+static size_t up_row(const struct assay_hparams *hparams, size_t row)
 {
-    return gate_row(shape, row) + 1;
+    return gate_row(hparams, row) + 1;
 }
 
 static const struct assay_transform gates = {.row = gate_row, .halved = true, .transposed = true},
@@ -41,18 +41,18 @@ static int read_gpt_oss(struct assay_config *config, json_t *json, struct assay_
                             "a little from Transformers'.");
         json_object_del(rope, "truncate");
     }
-    config->shape.sliding.window = assay_config_count(config, json, "sliding_window", 0);
+    config->hparams.sliding.window = assay_config_count(config, json, "sliding_window", 0);
     if (assay_config_expect_on(json, "attention_bias", err) != 0 ||
         assay_config_expect(json, "swiglu_limit", 7, err) != 0 ||
         assay_config_expect(json, "swiglu_alpha", 1.702, err) != 0 ||
         assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
         return -1;
-    return config->shape.period == assay_gpt_oss.period
+    return config->hparams.period == assay_gpt_oss.period
                ? 0
                : assay_config_refuse(json, "layer_types", err);
 }
 
-const struct assay_dialect assay_gpt_oss_dialect = {
+const struct assay_hf_mapping assay_gpt_oss_mapping = {
     .model_type = "gpt_oss",
     .class_name = "GptOssForCausalLM",
     .family = &assay_gpt_oss,

@@ -20,14 +20,14 @@ const struct assay_name_rule assay_common_names[] = {
 };
 
 /* In a fused stack, each expert has the rows of its gate and then those of its up. */
-static size_t gate_row(const struct assay_shape *shape, size_t row)
+static size_t gate_row(const struct assay_hparams *hparams, size_t row)
 {
-    return row + row / shape->mixture.width * shape->mixture.width;
+    return row + row / hparams->moe.width * hparams->moe.width;
 }
 
-static size_t up_row(const struct assay_shape *shape, size_t row)
+static size_t up_row(const struct assay_hparams *hparams, size_t row)
 {
-    return gate_row(shape, row) + shape->mixture.width;
+    return gate_row(hparams, row) + hparams->moe.width;
 }
 
 static const struct assay_transform gates = {.row = gate_row, .halved = true},
@@ -65,9 +65,9 @@ static const struct assay_name_rule sparse_names[] = {
 };
 
 /* Transformers pairs the halves of a head for RoPE; GGUF's llama pairs neighbours. */
-static size_t paired_row(const struct assay_shape *shape, size_t row)
+static size_t paired_row(const struct assay_hparams *hparams, size_t row)
 {
-    const size_t size = shape->head_size;
+    const size_t size = hparams->head_dim;
     return row / size * size + row % size / 2 + row % 2 * (size / 2);
 }
 
@@ -79,31 +79,31 @@ static const struct assay_name_rule llama_names[] = {
     {0},
 };
 
-/* Their number has two names. The dialects give their defaults under the second. */
+/* Their number has two names. The HF mappings give their defaults under the second. */
 static void read_experts(struct assay_config *config, const json_t *json)
 {
-    struct assay_shape *shape = &config->shape;
-    shape->experts = assay_config_count(config, json, "num_local_experts",
-                                        assay_config_count(config, json, "num_experts", 0));
-    shape->experts_used = assay_config_count(config, json, "num_experts_per_tok", 0);
-    shape->mixture.width =
-        assay_config_count(config, json, "moe_intermediate_size", shape->ffn_width);
+    struct assay_hparams *hparams = &config->hparams;
+    hparams->n_experts = assay_config_count(config, json, "num_local_experts",
+                                            assay_config_count(config, json, "num_experts", 0));
+    hparams->n_experts_used = assay_config_count(config, json, "num_experts_per_tok", 0);
+    hparams->moe.width =
+        assay_config_count(config, json, "moe_intermediate_size", hparams->ffn_dim);
 }
 
 int assay_read_llama(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
-    shape->layers = assay_config_count(config, json, "num_hidden_layers", 0);
-    shape->width = assay_config_count(config, json, "hidden_size", 0);
-    shape->ffn_width = assay_config_count(config, json, "intermediate_size", 0);
-    shape->heads = assay_config_count(config, json, "num_attention_heads", 0);
-    shape->kv_heads = assay_config_count(config, json, "num_key_value_heads", shape->heads);
-    shape->head_size =
-        assay_config_count(config, json, "head_dim", shape->width / assay_max(shape->heads, 1));
-    shape->vocabulary = assay_config_count(config, json, "vocab_size", 0);
-    shape->context = assay_config_count(config, json, "max_position_embeddings", 2048);
-    shape->epsilon = assay_config_real(config, json, "rms_norm_eps", 1e-6);
-    if (shape->family->experts == ASSAY_ALWAYS || config->dialect == &assay_mixtral_dialect)
+    struct assay_hparams *hparams = &config->hparams;
+    hparams->n_layers = assay_config_count(config, json, "num_hidden_layers", 0);
+    hparams->hidden_dim = assay_config_count(config, json, "hidden_size", 0);
+    hparams->ffn_dim = assay_config_count(config, json, "intermediate_size", 0);
+    hparams->n_heads = assay_config_count(config, json, "num_attention_heads", 0);
+    hparams->n_kv_heads = assay_config_count(config, json, "num_key_value_heads", hparams->n_heads);
+    hparams->head_dim = assay_config_count(config, json, "head_dim",
+                                           hparams->hidden_dim / assay_max(hparams->n_heads, 1));
+    hparams->vocab_size = assay_config_count(config, json, "vocab_size", 0);
+    hparams->n_ctx_train = assay_config_count(config, json, "max_position_embeddings", 2048);
+    hparams->epsilon = assay_config_real(config, json, "rms_norm_eps", 1e-6);
+    if (hparams->family->experts == ASSAY_ALWAYS || config->mapping == &assay_mixtral_mapping)
         read_experts(config, json);
     config->tied = assay_config_flag(config, json, "tie_word_embeddings", false);
     if (assay_config_activation(config, json, err) != 0 ||
@@ -126,10 +126,10 @@ static size_t window_in_use(struct assay_config *config, const json_t *json, con
                             size_t first)
 {
     const size_t window = assay_config_count(config, json, "sliding_window", 0);
-    bool slides = !kinds && first < config->shape.layers;
+    bool slides = !kinds && first < config->hparams.n_layers;
     for (size_t layer = 0; layer < json_array_size(kinds); layer++)
         slides |= !assay_is_full_layer(kinds, layer);
-    return slides && window < config->shape.context ? window : 0;
+    return slides && window < config->hparams.n_ctx_train ? window : 0;
 }
 
 /* GGUF's llama has no sliding window, so the model is only the same within one. */
@@ -138,7 +138,7 @@ static int read_mistral(struct assay_config *config, json_t *json, struct assay_
     if (assay_read_llama(config, json, err) != 0 ||
         assay_config_layer_kinds(config, json, err) != 0)
         return -1;
-    const json_t *kinds = config->shape.experts ? NULL : assay_json_member(json, "layer_types");
+    const json_t *kinds = config->hparams.n_experts ? NULL : assay_json_member(json, "layer_types");
     const size_t window = window_in_use(config, json, kinds, 0);
     if (window)
         assay_config_caveat(config,
@@ -156,7 +156,7 @@ static int read_qwen(struct assay_config *config, json_t *json, struct assay_err
     if (!assay_config_flag(config, json, "use_sliding_window", false))
         return 0;
     const size_t window =
-        config->shape.experts
+        config->hparams.n_experts
             ? window_in_use(config, json, NULL, 0)
             : window_in_use(config, json, assay_json_member(json, "layer_types"),
                             assay_config_count(config, json, "max_window_layers", 0));
@@ -165,7 +165,7 @@ static int read_qwen(struct assay_config *config, json_t *json, struct assay_err
 
 static int read_granitemoe(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    config->shape.scales = (struct assay_scales){
+    config->hparams.scales = (struct assay_scales){
         .embedding = assay_config_real(config, json, "embedding_multiplier", 1),
         .residual = assay_config_real(config, json, "residual_multiplier", 1),
         .attention = assay_config_real(config, json, "attention_multiplier", 1),
@@ -181,14 +181,14 @@ static int read_mixture(struct assay_config *config, json_t *json, struct assay_
     if (json_array_size(assay_config_list(config, json, "mlp_only_layers")))
         return assay_config_refuse(json, "mlp_only_layers", err);
     if (assay_config_flag(config, json, "norm_topk_prob", false) ==
-        config->shape.mixture.gating.unnormalized)
+        config->hparams.moe.gating.unnormalized)
         return assay_config_refuse(json, "norm_topk_prob", err);
     if (assay_config_expect(json, "decoder_sparse_step", 1, err) != 0)
         return -1;
     return read_qwen(config, json, err);
 }
 
-const struct assay_dialect assay_llama_dialect = {
+const struct assay_hf_mapping assay_llama_mapping = {
     .model_type = "llama",
     .class_name = "LlamaForCausalLM",
     .family = &assay_llama,
@@ -199,7 +199,7 @@ const struct assay_dialect assay_llama_dialect = {
     .read = read_llama_with_biases,
 };
 
-const struct assay_dialect assay_mistral_dialect = {
+const struct assay_hf_mapping assay_mistral_mapping = {
     .model_type = "mistral",
     .class_name = "MistralForCausalLM",
     .family = &assay_llama,
@@ -210,7 +210,7 @@ const struct assay_dialect assay_mistral_dialect = {
     .read = read_mistral,
 };
 
-const struct assay_dialect assay_mixtral_dialect = {
+const struct assay_hf_mapping assay_mixtral_mapping = {
     .model_type = "mixtral",
     .class_name = "MixtralForCausalLM",
     .family = &assay_llama,
@@ -222,7 +222,7 @@ const struct assay_dialect assay_mixtral_dialect = {
     .read = read_mistral,
 };
 
-const struct assay_dialect assay_granitemoe_dialect = {
+const struct assay_hf_mapping assay_granitemoe_mapping = {
     .model_type = "granitemoe",
     .class_name = "GraniteMoeForCausalLM",
     .family = &assay_granitemoe,
@@ -234,7 +234,7 @@ const struct assay_dialect assay_granitemoe_dialect = {
     .read = read_granitemoe,
 };
 
-const struct assay_dialect assay_qwen2_dialect = {
+const struct assay_hf_mapping assay_qwen2_mapping = {
     .model_type = "qwen2",
     .class_name = "Qwen2ForCausalLM",
     .family = &assay_qwen2,
@@ -246,7 +246,7 @@ const struct assay_dialect assay_qwen2_dialect = {
     .read = read_qwen,
 };
 
-const struct assay_dialect assay_qwen3_dialect = {
+const struct assay_hf_mapping assay_qwen3_mapping = {
     .model_type = "qwen3",
     .class_name = "Qwen3ForCausalLM",
     .family = &assay_qwen3,
@@ -258,7 +258,7 @@ const struct assay_dialect assay_qwen3_dialect = {
     .read = read_qwen,
 };
 
-const struct assay_dialect assay_qwen3moe_dialect = {
+const struct assay_hf_mapping assay_qwen3moe_mapping = {
     .model_type = "qwen3_moe",
     .class_name = "Qwen3MoeForCausalLM",
     .family = &assay_qwen3moe,
@@ -271,7 +271,7 @@ const struct assay_dialect assay_qwen3moe_dialect = {
     .read = read_mixture,
 };
 
-const struct assay_dialect assay_olmoe_dialect = {
+const struct assay_hf_mapping assay_olmoe_mapping = {
     .model_type = "olmoe",
     .class_name = "OlmoeForCausalLM",
     .family = &assay_olmoe,

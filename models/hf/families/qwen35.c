@@ -4,23 +4,23 @@
 
 /* Transformers puts the value heads of one key head side by side; in GGUF the key heads take turns.
  */
-static size_t stored_head(const struct assay_shape *shape, size_t head)
+static size_t stored_head(const struct assay_hparams *hparams, size_t head)
 {
-    const struct assay_delta_net *delta = &shape->delta;
+    const struct assay_delta_net *delta = &hparams->delta;
     return head % delta->key_heads * (delta->value_heads / delta->key_heads) +
            head / delta->key_heads;
 }
 
-static size_t stored_value(const struct assay_shape *shape, size_t index)
+static size_t stored_value(const struct assay_hparams *hparams, size_t index)
 {
-    const size_t size = shape->delta.size;
-    return stored_head(shape, index / size) * size + index % size;
+    const size_t size = hparams->delta.size;
+    return stored_head(hparams, index / size) * size + index % size;
 }
 
-static size_t stored_qkv(const struct assay_shape *shape, size_t row)
+static size_t stored_qkv(const struct assay_hparams *hparams, size_t row)
 {
-    const size_t first = 2 * shape->delta.key_heads * shape->delta.size;
-    return row < first ? row : first + stored_value(shape, row - first);
+    const size_t first = 2 * hparams->delta.key_heads * hparams->delta.size;
+    return row < first ? row : first + stored_value(hparams, row - first);
 }
 
 static float decay_of(float logarithm)
@@ -51,28 +51,29 @@ static const struct assay_name_rule qwen35_names[] = {
 
 static int read_qwen35(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_shape *shape = &config->shape;
+    struct assay_hparams *hparams = &config->hparams;
     json_t *rope = assay_config_rope_settings(config, json);
     const double turned =
         assay_config_real(config, rope, "partial_rotary_factor",
                           assay_config_real(config, json, "partial_rotary_factor", 1));
     json_object_del(rope, "partial_rotary_factor");
     json_object_del(json, "partial_rotary_factor");
-    shape->period = assay_config_count(config, json, "full_attention_interval", shape->period);
+    hparams->period = assay_config_count(config, json, "full_attention_interval", hparams->period);
     if (assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
         return -1;
-    shape->rope.dims = turned > 0 && turned <= 1 ? (size_t)(turned * (double)shape->head_size) : 0;
-    shape->mixture.shared_width =
+    hparams->rope.dims =
+        turned > 0 && turned <= 1 ? (size_t)(turned * (double)hparams->head_dim) : 0;
+    hparams->moe.shared_width =
         assay_config_count(config, json, "shared_expert_intermediate_size", 0);
-    shape->delta =
+    hparams->delta =
         (struct assay_delta_net){assay_config_count(config, json, "linear_conv_kernel_dim", 4),
                                  assay_config_count(config, json, "linear_key_head_dim", 128),
                                  assay_config_count(config, json, "linear_num_key_heads", 16),
                                  assay_config_count(config, json, "linear_num_value_heads", 32)};
-    return assay_config_expect(json, "linear_value_head_dim", (double)shape->delta.size, err);
+    return assay_config_expect(json, "linear_value_head_dim", (double)hparams->delta.size, err);
 }
 
-const struct assay_dialect assay_qwen35_dialect = {
+const struct assay_hf_mapping assay_qwen35_mapping = {
     .model_type = "qwen3_5_text",
     .class_name = "Qwen3_5ForCausalLM",
     .wrapper_type = "qwen3_5",
@@ -87,7 +88,7 @@ const struct assay_dialect assay_qwen35_dialect = {
     .read = read_qwen35,
 };
 
-const struct assay_dialect assay_qwen35moe_dialect = {
+const struct assay_hf_mapping assay_qwen35moe_mapping = {
     .model_type = "qwen3_5_moe_text",
     .class_name = "Qwen3_5MoeForCausalLM",
     .wrapper_type = "qwen3_5_moe",
