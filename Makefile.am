@@ -11,17 +11,19 @@ AVX2_CFLAGS = -mavx2 -mfma -mf16c
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512
 
 module_path = $(shell realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')
+program_path = $(shell realpath -ms --relative-to='$(libdir)' '$(bindir)')
 
 # For the scripts.
 built-sources: $(BUILT_SOURCES)
 print-module-path:
 	@echo '$(module_path)'
 print-tidy-flags:
-	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -Iinclude -DASSAY_FAULTS -DASSAY_FUZZ_CASES="." -DASSAY_MODULE_FROM_BIN="$(module_path)"'
+	@echo '$(filter-out -I$(top_srcdir),$(AM_CPPFLAGS)) $(CUDA_CPPFLAGS) -std=c11 $(OPENMP_CFLAGS) $(AVX512_CFLAGS) -Iinclude -DASSAY_FAULTS -DASSAY_FUZZ_CASES="." -DASSAY_MODULE_FROM_BIN="$(module_path)" -DASSAY_BIN_FROM_LIB="$(program_path)"'
 
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
-libcore_la_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_MODULE_FROM_BIN=\"$(module_path)\"
+libcore_la_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_MODULE_FROM_BIN=\"$(module_path)\" \
+	-DASSAY_BIN_FROM_LIB=\"$(program_path)\"
 libcore_la_LIBADD = $(DEPS_LIBS)
 pkglib_LTLIBRARIES =
 BUILT_SOURCES =

@@ -16,6 +16,7 @@ libcore_la_SOURCES += \
 	base/output.c base/output.h \
 	base/packet.c base/packet.h \
 	base/parallel.c base/parallel.h \
+	base/program.c base/program.h \
 	base/progress.c base/progress.h \
 	base/random.h \
 	base/replacing.c base/replacing.h \

@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/progress.h"
 #include "base/replacing.h"
 #include "base/text.h"
 
@@ -307,7 +308,7 @@ static int rename_into_place(struct assay_output *output, struct assay_error *er
 
 int assay_output_commit(struct assay_output *output, struct assay_error *err)
 {
-    if (flush(output, err) != 0)
+    if (assay_require_uncancelled(err) != 0 || flush(output, err) != 0)
         return -1;
     if (!output->named && !output->based && link_open_file(output->fd, output->target) == 0)
         return 0;
@@ -385,6 +386,8 @@ int assay_output_commit_set(struct assay_output *const *outputs, size_t count,
 {
     if (count == 1)
         return assay_output_commit(outputs[0], err);
+    if (assay_require_uncancelled(err) != 0)
+        return -1;
     for (size_t i = 0; i < count; i++)
         if (outputs[i]->fd >= 0 && flush(outputs[i], err) != 0)
             return -1;

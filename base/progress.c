@@ -1,6 +1,8 @@
 #include "base/progress.h"
 
+#include <math.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -22,6 +24,64 @@ enum {
 };
 
 static bool silent, bar_shown;
+
+static struct assay_listener listener;
+static atomic_bool cancelled;
+
+/* What the listener was last told, and when. The label is empty between two stages of work. */
+static struct {
+    char label[sizeof((struct assay_progress *)0)->label];
+    double fraction, time;
+} told;
+
+/* The listener hears of each hundredth of a stage, and at least this often. */
+static const double listener_seconds = 0.1;
+
+void assay_listen(struct assay_listener new_listener)
+{
+    listener = new_listener;
+    cancelled = false;
+    memset(&told, 0, sizeof told);
+}
+
+bool assay_has_note_listener(void)
+{
+    return listener.note != NULL;
+}
+
+/* Call this and the next only in the critical section assay_progress. */
+static void repeat_to_listener(void)
+{
+    if (!cancelled && listener.progress(listener.progress_context, told.label, told.fraction) != 0)
+        cancelled = true;
+    told.time = assay_now();
+}
+
+static void tell_listener(const struct assay_progress *progress, bool always)
+{
+    const double fraction =
+        progress->total > 0 ? fmin(fmax(progress->done / progress->total, 0), 1) : 0;
+    if (!always && fraction < told.fraction + 0.01 && assay_now() < told.time + listener_seconds)
+        return;
+    memcpy(told.label, progress->label, sizeof told.label);
+    told.fraction = fraction;
+    repeat_to_listener();
+}
+
+int assay_require_uncancelled(struct assay_error *err)
+{
+    return cancelled ? assay_fail_machine(err, "cancelled") : 0;
+}
+
+int assay_check_cancel(struct assay_error *err)
+{
+    if (!listener.progress)
+        return 0;
+#pragma omp critical(assay_progress)
+    if (assay_now() >= told.time + listener_seconds)
+        repeat_to_listener();
+    return assay_require_uncancelled(err);
+}
 
 static bool on_terminal(void)
 {
@@ -57,14 +117,19 @@ void assay_silence_notes(bool on)
 
 void assay_note(const char *format, ...)
 {
-    if (silent)
+    if (silent || cancelled)
         return;
     char raw[1024], line[1024];
     va_list args;
     va_start(args, format);
     vsnprintf(raw, sizeof raw, format, args);
     va_end(args);
-    print_line("note", 33, assay_printable(line, sizeof line, raw, strlen(raw)));
+    assay_printable(line, sizeof line, raw, strlen(raw));
+#pragma omp critical(assay_progress)
+    if (listener.note)
+        listener.note(listener.note_context, line);
+    else
+        print_line("note", 33, line);
 }
 
 void assay_progress_start(struct assay_progress *progress, double total, const char *format, ...)
@@ -77,6 +142,10 @@ void assay_progress_start(struct assay_progress *progress, double total, const c
     double now = assay_now();
     *progress = (struct assay_progress){.total = total, .started = now, .shown = now};
     assay_printable(progress->label, sizeof progress->label, raw, strlen(raw));
+    if (!listener.progress)
+        return;
+#pragma omp critical(assay_progress)
+    tell_listener(progress, true);
 }
 
 /* A line that wrapped could not be redrawn, so the label gives way. */
@@ -119,7 +188,10 @@ void assay_progress_add(struct assay_progress *progress, double amount)
 #pragma omp critical(assay_progress)
     {
         progress->done += amount;
-        show(progress);
+        if (listener.progress)
+            tell_listener(progress, false);
+        else
+            show(progress);
     }
 }
 
@@ -127,4 +199,12 @@ void assay_progress_end(struct assay_progress *progress)
 {
     if (progress->shown > progress->started)
         clear_bar();
+    if (!listener.progress)
+        return;
+#pragma omp critical(assay_progress)
+    {
+        tell_listener(progress, true);
+        told.label[0] = '\0';
+        told.fraction = 0;
+    }
 }

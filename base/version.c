@@ -5,7 +5,7 @@
 #include "base/commit.inc"
 #include "config.h"
 
-const char *const assay_version = PACKAGE_VERSION;
+const char *const assay_version_text = PACKAGE_VERSION;
 const char *const assay_commit = sizeof ASSAY_COMMIT > 1 ? ASSAY_COMMIT : NULL;
 
 #ifdef __clang__

@@ -124,7 +124,7 @@ void print_manual(void)
            "[FLAGS]\n"
            ".SH DESCRIPTION\n%s\nResults go to standard output, and progress to standard "
            "error.\nEvery command takes these flags:\n",
-           assay_version, purpose, models);
+           assay_version_text, purpose, models);
     for (enum flag flag = FLAG_THREADS; flag < FLAG_LIMIT; flag++) {
         roff(".TP\n.B ", assay_string_of(spelling_of(spelling, flag)));
         roff("", assay_string_of(flag_info(flag)->help));

@@ -53,7 +53,7 @@ static bool answer(int argc, char **argv, bool help)
     if (help && argc == 1)
         print_overview(stdout);
     else if (strcmp(argv[0], "--version") == 0)
-        printf("assay %s (%s, %s, %s CUDA)\n", assay_version,
+        printf("assay %s (%s, %s, %s CUDA)\n", assay_version_text,
                assay_commit ? assay_commit : "no commit", assay_compiler,
                assay_built_with_cuda() ? "with" : "without");
     else if (strcmp(argv[0], "--manual") == 0)

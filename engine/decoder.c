@@ -1,5 +1,6 @@
 #include "engine/decoder.h"
 
+#include "base/progress.h"
 #include "engine/step.h"
 
 enum {
@@ -186,7 +187,7 @@ int assay_decoder_step(struct assay_view *result, struct assay_origin *origin,
         rows += feeds[i].count;
     size_t bytes = batch_bytes(count, rows);
     struct assay_view x = assay_stream_of(step->hparams, step->kv, rows);
-    if (assay_buffer_resize(&decoder->known, bytes, err) != 0)
+    if (assay_check_cancel(err) != 0 || assay_buffer_resize(&decoder->known, bytes, err) != 0)
         return -1;
     const struct batch known = batch_at(decoder->known.data, count, rows);
     step->sequences = fill_batch(&known, feeds, count, decoder->plan.context);

@@ -154,6 +154,8 @@ static int set_origin(struct assay_pass *pass, const int32_t *rows, size_t count
 int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
                     struct assay_error *err)
 {
+    if (assay_check_cancel(err) != 0)
+        return -1;
     return assay_weights_load(&pass->weights, pass->backend, pass->model->source, stage, err);
 }
 

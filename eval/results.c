@@ -12,7 +12,7 @@
 json_t *assay_result_new(const char *command, const struct assay_backend *backend)
 {
     json_t *result = json_pack("{si ss s{ss ss? ss sn sn} s{}}", "schema", 1, "command", command,
-                               "build", "version", assay_version, "commit", assay_commit,
+                               "build", "version", assay_version_text, "commit", assay_commit,
                                "compiler", assay_compiler, "device", "driver", "settings");
     if (backend) {
         struct assay_device_facts facts = assay_facts_of(backend);

@@ -117,7 +117,8 @@ static int write_slab(void *context, size_t index, void *bytes, struct assay_err
 {
     struct job *job = context;
     const struct slab *slab = (const struct slab *)job->slabs.data + index;
-    if (job->source->read(job->source, slab->tensor, bytes, slab->first_row, slab->rows, err) != 0)
+    if (assay_check_cancel(err) != 0 ||
+        job->source->read(job->source, slab->tensor, bytes, slab->first_row, slab->rows, err) != 0)
         return -1;
     assay_progress_add(&job->progress, (double)(slab->rows * slab->tensor->cols));
     return assay_output_write(slab->output, slab->offset, bytes,

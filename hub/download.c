@@ -37,7 +37,7 @@ static int receive(void *context, uint64_t offset, const void *bytes, size_t siz
     }
     assay_progress_add(&partial->progress, (double)(offset + size) - (double)partial->size);
     partial->size = offset + size;
-    return 0;
+    return assay_check_cancel(err);
 }
 
 static int fetch_rest(struct partial *partial, struct assay_error *err)

@@ -271,6 +271,8 @@ static int persist(struct transfer *transfer, const char *url, struct assay_erro
         else
             assay_note("the connection failed (%s); trying again in %ld s", err->message, seconds);
         sleep((unsigned)seconds);
+        if (assay_check_cancel(err) != 0)
+            return -1;
     }
 }
 

@@ -70,7 +70,7 @@ static json_t *settings_of(const struct assay_output *output, const struct assay
     assay_buffer_puts(&types, asked->budget.name);
     assay_recipe_print(&types, asked);
     json_t *settings = json_pack(
-        "{s[ss?] ss ss ss? so ss? s[II] so}", "build of assay", assay_version, assay_commit,
+        "{s[ss?] ss ss ss? so ss? s[II] so}", "build of assay", assay_version_text, assay_commit,
         "metadata of the model", run->model.text, "effort",
         assay_effort_names[output->params.effort], "calibration",
         output->params.imatrix ? run->calibration.text : NULL, "recipe",
@@ -91,7 +91,7 @@ int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error 
     add_keys(&run->model, &job->model->source->keys);
 
     run->base = run->model;
-    assay_fingerprint_add_text(&run->base, assay_version);
+    assay_fingerprint_add_text(&run->base, assay_version_text);
     assay_fingerprint_add_text(&run->base, assay_commit);
     run->calibration = run->base;
     add_calibration(&run->calibration, &run->quantize_job);

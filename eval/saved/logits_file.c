@@ -8,6 +8,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/progress.h"
+
 enum {
     TICK_MILLISECONDS = 50
 };
@@ -29,6 +31,8 @@ int assay_logits_await(struct assay_logits_file *file, struct assay_error *err)
     struct pollfd source = {.fd = file->fd, .events = POLLIN};
     uint64_t beat = 0;
     for (size_t ticks = 0; poll(&source, 1, TICK_MILLISECONDS) <= 0;) {
+        if (assay_check_cancel(err) != 0)
+            return -1;
         ticks = file->heartbeat && *file->heartbeat != beat ? 0 : ticks + 1;
         beat = file->heartbeat ? *file->heartbeat : 0;
         if (file->timeout > 0 && (double)ticks * TICK_MILLISECONDS >= 1000 * file->timeout)
@@ -41,7 +45,8 @@ static int read_bytes(void *out, struct assay_logits_file *file, size_t size,
                       struct assay_error *err)
 {
     for (size_t done = 0; done < size;) {
-        if (file->timeout > 0 && assay_logits_await(file, err) != 0)
+        if (assay_check_cancel(err) != 0 ||
+            (file->timeout > 0 && assay_logits_await(file, err) != 0))
             return -1;
         ssize_t got = read(file->fd, (char *)out + done, size - done);
         if (got < 0 && errno != EINTR)

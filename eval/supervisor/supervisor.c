@@ -14,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/program.h"
 #include "base/progress.h"
 
 enum {
@@ -32,7 +33,7 @@ static int moved_up(int fd)
 }
 
 /* By exec, since neither CUDA nor OpenMP survives a fork. Only this process writes to stdout. */
-static int spawn(struct assay_supervisor *supervisor, int socket, int page)
+static int spawn(struct assay_supervisor *supervisor, const char *program, int socket, int page)
 {
     posix_spawn_file_actions_t actions;
     char *const argv[] = {"assay", "worker", NULL};
@@ -42,7 +43,7 @@ static int spawn(struct assay_supervisor *supervisor, int socket, int page)
     posix_spawn_file_actions_adddup2(&actions, socket, ASSAY_WORKER_SOCKET);
     posix_spawn_file_actions_adddup2(&actions, page, ASSAY_WORKER_PAGE);
     posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    problem = posix_spawn(&supervisor->pid, "/proc/self/exe", &actions, NULL, argv, environ);
+    problem = posix_spawn(&supervisor->pid, program, &actions, NULL, argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     return problem;
 }
@@ -50,14 +51,18 @@ static int spawn(struct assay_supervisor *supervisor, int socket, int page)
 /* Each worker has a page of its own, which a dying one cannot spoil for the next. */
 static int start_process(struct assay_supervisor *supervisor, struct assay_error *err)
 {
+    char program[PATH_MAX];
+    if (assay_find_program(program, err) != 0)
+        return -1;
     int ends[2] = {-1, -1}, page = moved_up(memfd_create("assay-beacon", MFD_CLOEXEC));
     void *heartbeat = MAP_FAILED;
     if (page >= 0 && ftruncate(page, sysconf(_SC_PAGESIZE)) == 0 &&
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
         heartbeat =
             mmap(NULL, sizeof *supervisor->heartbeat, PROT_READ | PROT_WRITE, MAP_SHARED, page, 0);
-    int problem =
-        heartbeat == MAP_FAILED ? errno : spawn(supervisor, ends[1] = moved_up(ends[1]), page);
+    int problem = heartbeat == MAP_FAILED
+                      ? errno
+                      : spawn(supervisor, program, ends[1] = moved_up(ends[1]), page);
     close(page);
     close(ends[1]);
     if (problem) {
@@ -113,21 +118,22 @@ static off_t dump_size(const struct assay_supervisor *supervisor)
                                                                                    : -1;
 }
 
-/* False if nothing moved for `timeout` seconds first. Time in which this process did not run,
- * because it was stopped, does not count. */
+/* False if nothing moved for `timeout` seconds first, or the work was cancelled. Time in which this
+ * process did not run, because it was stopped, does not count. */
 static bool await_reply(const struct assay_supervisor *supervisor, double timeout)
 {
     const volatile struct assay_heartbeat *heartbeat = supervisor->heartbeat;
     struct pollfd socket = {.fd = supervisor->socket, .events = POLLIN};
     uint64_t seen = 0;
     double still = 0, last = assay_now();
+    struct assay_error cancelled;
     while (poll(&socket, 1, TICK_MILLISECONDS) <= 0) {
         uint64_t pulse = heartbeat->marker.time + (uint64_t)dump_size(supervisor);
         double now = assay_now();
         still = pulse != seen || heartbeat->resting ? 0 : still + fmin(now - last, 0.5);
         seen = pulse;
         last = now;
-        if (timeout > 0 && still >= timeout)
+        if ((timeout > 0 && still >= timeout) || assay_check_cancel(&cancelled) != 0)
             return false;
     }
     return true;
@@ -189,6 +195,10 @@ static int exchange(struct assay_buffer *reply, struct assay_worker_failure *wor
     bool sent = assay_send_message(supervisor->socket, &envelope, request),
          hung = sent && !await_reply(supervisor, timeout);
     bool answered = sent && !hung && assay_receive_message(supervisor->socket, &envelope, reply);
+    if (assay_check_cancel(err) != 0) {
+        end_process(supervisor, true);
+        return -1;
+    }
     if (assay_buffer_check(reply, err) != 0)
         return -1;
     if (!answered || envelope.crashed) {

@@ -97,7 +97,7 @@ static void add_setting(struct assay_document *document, const struct assay_buil
     for (size_t i = 0; i < job->llama.flag_count; i++)
         assay_buffer_printf(&flags, " %s", assay_base_name(job->llama.flags[i]));
     add_row(document, "assay check's flags", flags.failed ? "" : flags.data);
-    add_row(document, "assay", assay_version);
+    add_row(document, "assay", assay_version_text);
     assay_table_end(document);
     assay_buffer_free(&flags);
 }
