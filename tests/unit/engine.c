@@ -1,4 +1,5 @@
 /* Whole forward passes, whose bits must repeat whatever the schedule; and the sampler. */
+#include <inttypes.h>
 #include <omp.h>
 #include <xxhash.h>
 
@@ -68,7 +69,7 @@ static const struct assay_family *const *families(void)
     return assay_setting("ASSAY_TEST_MODEL") ? one : assay_families;
 }
 
-/* The sanitizers make a pass ten times as slow. Then only the test of the arithmetic has every
+/* The sanitizers make a pass ten times as slow. Then only the test of the checksums has every
  * family. */
 static const struct assay_family *const *affordable_families(void)
 {
@@ -207,29 +208,66 @@ static void gpu_decoding_gives_the_same_bits(void **state)
     }
 }
 
-/* Cached baselines are trusted for as long as the arithmetic's version stays the same. If this
- * fails because the arithmetic changed, raise that; if because the random models did, only renew
- * the sum. */
-static void the_arithmetic_has_its_version(void **state)
+static uint64_t checksum_of(const struct assay_family *family)
+{
+    struct subject subject;
+    subject_open(&subject, family, 2);
+    const char *kv = family->traits & ASSAY_MLA ? "q8_0" : "q8_0/f16";
+    uint64_t sum = ASSAY_ARITHMETIC_VERSION;
+    for (enum assay_arithmetic arithmetic = ASSAY_EXACT; arithmetic <= ASSAY_LIKE_GPU;
+         arithmetic++) {
+        struct assay_backend *cpu = open_cpu(assay_best_isa(), arithmetic);
+        sum = XXH3_64bits_withSeed(scores_of(&subject, subject.chunks, kv, cpu),
+                                   2 * subject.chunks.scored * sizeof(struct assay_score), sum);
+        assay_backend_close(cpu);
+    }
+    subject_close(&subject);
+    return sum;
+}
+
+/* Cached baselines are trusted for as long as ASSAY_ARITHMETIC_VERSION stays the same. If a
+ * checksum changes because the arithmetic did, raise that version. If only the random model
+ * changed, renew the checksum. A new family adds a row, and must leave the other rows alone. */
+/* clang-format off */
+static const struct {
+    const char *family;
+    uint64_t sum;
+} checksums[] = {
+    {"gpt2", 0x3c9e5b001c6b9375u},
+    {"llama", 0x6fdfdcc6f7cfdae4u},
+    {"qwen2", 0x7830223c6e098a57u},
+    {"qwen3", 0xc571dcd84018de9eu},
+    {"granitemoe", 0x719919cb942bd554u},
+    {"qwen3moe", 0x96923fe744a00d32u},
+    {"olmoe", 0xbca6cebcd43842aeu},
+    {"gemma3", 0x10fde7f2bab74624u},
+    {"gemma4", 0x23983a60943ca9ffu},
+    {"gpt-oss", 0x7c46c62790c468c3u},
+    {"deepseek2", 0x0c57ef73bc273f25u},
+    {"qwen35", 0x71b34429f3614147u},
+    {"qwen35moe", 0xf61a9b0599e29a8du},
+};
+/* clang-format on */
+
+static void each_family_keeps_its_bits(void **state)
 {
     (void)state;
     if (assay_setting("ASSAY_TEST_MODEL"))
         skip();
-    uint64_t sum = ASSAY_ARITHMETIC_VERSION;
-    for (const struct assay_family *const *family = families(); *family; family++) {
-        struct subject subject;
-        subject_open(&subject, *family, 2);
-        const char *kv = (*family)->traits & ASSAY_MLA ? "q8_0" : "q8_0/f16";
-        for (enum assay_arithmetic arithmetic = ASSAY_EXACT; arithmetic <= ASSAY_LIKE_GPU;
-             arithmetic++) {
-            struct assay_backend *cpu = open_cpu(assay_best_isa(), arithmetic);
-            sum = XXH3_64bits_withSeed(scores_of(&subject, subject.chunks, kv, cpu),
-                                       2 * subject.chunks.scored * sizeof(struct assay_score), sum);
-            assay_backend_close(cpu);
-        }
-        subject_close(&subject);
+    size_t matches = 0, count = 0;
+    for (const struct assay_family *const *family = assay_families; *family; family++, count++) {
+        const uint64_t sum = checksum_of(*family);
+        size_t row = 0;
+        while (row < ASSAY_COUNT(checksums) && strcmp(checksums[row].family, (*family)->name) != 0)
+            row++;
+        if (row < ASSAY_COUNT(checksums) && checksums[row].sum == sum)
+            matches++;
+        else
+            print_error("not among the checksums: {\"%s\", 0x%016" PRIx64 "u},\n", (*family)->name,
+                        sum);
     }
-    assert_int_equal(sum, 0x7c2b3b4d0d14dfdau);
+    assert_int_equal(matches, count);
+    assert_int_equal(matches, ASSAY_COUNT(checksums));
 }
 
 static void sampling_follows_the_softmax(void **state)
@@ -326,7 +364,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(random_models_are_peaked),
         cmocka_unit_test_teardown(cpu_bits_do_not_follow_the_micro_batch, free_scraps),
         cmocka_unit_test_teardown(gpu_decoding_gives_the_same_bits, free_scraps),
-        cmocka_unit_test_teardown(the_arithmetic_has_its_version, free_scraps),
+        cmocka_unit_test_teardown(each_family_keeps_its_bits, free_scraps),
         cmocka_unit_test(sampling_follows_the_softmax),
         cmocka_unit_test_teardown(cpu_continuations_do_not_follow_the_schedule, free_scraps),
         cmocka_unit_test_teardown(gpu_continuations_do_not_follow_the_batch, free_scraps),
