@@ -4,8 +4,9 @@
 
 #include "cli/builds.h"
 #include "cli/watching.h"
-#include "eval/audit/evidence.h"
 #include "eval/reports/cells.h"
+#include "kernels/audit/evidence.h"
+#include "kernels/ops/info.h"
 
 static const char *const counts[] = {"passed", "failed", "skipped", "not_run"};
 
@@ -159,7 +160,7 @@ static int describe_file(json_t *result, const char *path, struct assay_error *e
     int status = assay_evidence_load(&snapshot, path, err);
     if (status == 0) {
         assay_note("%s (%s) in layer %ld, saved from the kernel %s",
-                   assay_op_names[snapshot.op.kind], snapshot.name, snapshot.op.layer,
+                   assay_ops[snapshot.op.kind]->name, snapshot.name, snapshot.op.layer,
                    snapshot.kernel);
         assay_result_set_text(json_object_get(result, "settings"), "replay", path);
     }

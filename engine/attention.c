@@ -138,10 +138,10 @@ struct assay_view assay_attend(struct assay_step *step, struct assay_projections
     const size_t rows = raw.queries.rows, size = raw.absorbed ? raw.absorbed : value_size(step);
     struct assay_op op = {.kind = ASSAY_OP_ATTENTION,
                           .name = "attention",
-                          .sinks = step->weights->weights[ASSAY_ATTN_SINKS],
+                          .attention.sinks = step->weights->weights[ASSAY_ATTN_SINKS],
                           .scale = (float)hparams->scales.attention,
-                          .attention = step->sequences};
-    op.attention.head_dim = raw.queries.cols / hparams->n_heads;
+                          .sequences = step->sequences};
+    op.head_dim = raw.queries.cols / hparams->n_heads;
     op.attention.tail = step->kv.tail;
     op.attention.window = layer.slides ? hparams->sliding.window : 0;
     op.in = assay_scratch_matmul_input(step, rows, raw.queries.cols, false);
@@ -150,10 +150,11 @@ struct assay_view assay_attend(struct assay_step *step, struct assay_projections
                    ASSAY_ATTN_Q_NORM);
     op.in = assay_round_matmul_input(step, "queries", op.in,
                                      assay_query_rounding(step->activations, step->kv.keys));
-    op.other = fill_cache(step, ASSAY_KEYS, &raw);
-    op.third = values_for(step, ASSAY_VALUES, op.other, &raw);
-    op.weight = fill_cache(step, ASSAY_RECENT_KEYS, &raw);
-    op.bias = values_for(step, ASSAY_RECENT_VALUES, op.weight, &raw);
+    struct assay_attention *attention = &op.attention;
+    attention->k = fill_cache(step, ASSAY_KEYS, &raw);
+    attention->v = values_for(step, ASSAY_VALUES, attention->k, &raw);
+    attention->k_recent = fill_cache(step, ASSAY_RECENT_KEYS, &raw);
+    attention->v_recent = values_for(step, ASSAY_RECENT_VALUES, attention->k_recent, &raw);
     op.out = assay_scratch_matmul_input(step, rows, hparams->n_heads * size, false);
     op.out = raw.absorbed ? assay_tight(op.out) : op.out;
     assay_step_run(step, op);

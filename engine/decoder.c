@@ -129,10 +129,10 @@ static size_t batch_bytes(size_t feeds, size_t rows)
            (rows + feeds) * sizeof(struct assay_place) + 3 * rows * sizeof(int32_t);
 }
 
-static struct assay_attention_settings
-fill_batch(const struct batch *batch, const struct assay_feed *feeds, size_t count, size_t context)
+static struct assay_sequences fill_batch(const struct batch *batch, const struct assay_feed *feeds,
+                                         size_t count, size_t context)
 {
-    struct assay_attention_settings sequences = {.span_count = count, .context = context};
+    struct assay_sequences sequences = {.span_count = count, .context = context};
     int32_t row = 0;
     for (size_t i = 0; i < count; i++) {
         const struct assay_feed *feed = &feeds[i];

@@ -75,7 +75,7 @@ static int upload_layout(struct assay_pass *pass, struct assay_error *err)
     free(spans);
     free(positions);
     pass->step.positions = pass->positions.data;
-    pass->step.sequences = (struct assay_attention_settings){
+    pass->step.sequences = (struct assay_sequences){
         .spans = pass->spans.data, .most_rows = pass->context, .most_keys = pass->context};
     return status;
 }

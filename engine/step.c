@@ -363,7 +363,7 @@ struct assay_view assay_activate(struct assay_step *step, const char *name,
                                .activation = ASSAY_IDENTITY};
     }
     op.out = assay_scratch_matmul_input(step, in.rows, in.cols, true);
-    op.other = factor;
+    op.factor = factor;
     assay_step_run(step, op);
     return op.out;
 }
@@ -415,7 +415,8 @@ struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, str
     }
     op.in = input_for(step, gate, in);
     op.weight = decoded(step, gate, 0);
-    op.other = joined ? op.other : decoded(step, up, 1);
+    if (!joined)
+        op.up = decoded(step, up, 1);
     op.out = assay_scratch_matmul_input(step, op.out.rows, cols, true);
     assay_step_run(step, op);
     return op.out;

@@ -33,7 +33,7 @@ struct assay_step {
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
      * each sequence. */
     const int32_t *tokens, *positions;
-    struct assay_attention_settings sequences;
+    struct assay_sequences sequences;
     struct assay_origin origin;
     struct assay_view stream; /* its rows of the residual stream, with all that they carry */
 

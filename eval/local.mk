@@ -1,10 +1,4 @@
 libcore_la_SOURCES += \
-	eval/audit/audit.c eval/audit/audit.h \
-	eval/audit/bounds.c eval/audit/bounds.h \
-	eval/audit/evidence.c eval/audit/evidence.h \
-	eval/audit/reference.c eval/audit/reference.h \
-	eval/audit/snapshot.c eval/audit/snapshot.h \
-	eval/audit/validate.c eval/audit/validate.h \
 	eval/bench/bench.c eval/bench/bench.h \
 	eval/bench/limits.c eval/bench/limits.h \
 	eval/bench/profile.c eval/bench/profile.h \
@@ -64,13 +58,8 @@ libcore_la_SOURCES += \
 	eval/saved/run_writer.c eval/saved/run_writer.h \
 	eval/scorer.c eval/scorer.h \
 	eval/selftest/arena.c eval/selftest/arena.h \
-	eval/selftest/cases.c eval/selftest/cases.h \
-	eval/selftest/expert_cases.c \
-	eval/selftest/listing.h \
 	eval/selftest/selftest.c eval/selftest/selftest.h \
-	eval/selftest/sequence_cases.c \
 	eval/selftest/tester.c eval/selftest/tester.h \
-	eval/selftest/values.c \
 	eval/shards/joining.c eval/shards/joining.h \
 	eval/shards/merge.c eval/shards/merge.h \
 	eval/shards/shard.c eval/shards/shard.h \

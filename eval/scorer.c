@@ -117,7 +117,7 @@ static int score_on_backend(struct match *match, struct assay_error *err)
     struct assay_tile *tested = &match->tested->tile, *judge = &match->judge->tile;
     struct assay_op op = {.in = tested->logits};
     if (match->base)
-        op.other = match->base->tile.logits;
+        op.base_logits = match->base->tile.logits;
     if (match->judge->side->pass)
         op.origin = assay_pass_origin(match->judge->side->pass);
     if (tested->backend != judge->backend) {

@@ -1,17 +1,5 @@
 #include "kernels/backend.h"
 
-const char *const assay_op_names[ASSAY_OP_LIMIT] = {
-    [ASSAY_OP_DECODE] = "decode",       [ASSAY_OP_GATHER] = "gather",
-    [ASSAY_OP_NORM] = "norm",           [ASSAY_OP_MATMUL] = "matmul",
-    [ASSAY_OP_ACTIVATE] = "activate",   [ASSAY_OP_HEADS] = "heads",
-    [ASSAY_OP_ATTENTION] = "attention", [ASSAY_OP_SCORE] = "score",
-    [ASSAY_OP_ROUTE] = "route",         [ASSAY_OP_EXPERTS] = "experts",
-    [ASSAY_OP_COMBINE] = "combine",     [ASSAY_OP_SQUARES] = "squares",
-    [ASSAY_OP_DIGEST] = "digest",       [ASSAY_OP_ROUND] = "round",
-    [ASSAY_OP_GATED] = "gated",         [ASSAY_OP_CONVOLVE] = "convolve",
-    [ASSAY_OP_DELTA] = "delta",
-};
-
 struct assay_kernel_entry *assay_pick_kernel(struct assay_backend *backend,
                                              const struct assay_op *op)
 {

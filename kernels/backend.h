@@ -181,9 +181,6 @@ static inline int assay_backend_status(const struct assay_backend *backend, stru
     return backend->failed ? -1 : 0;
 }
 
-/* "attention" and the like. */
-extern const char *const assay_op_names[ASSAY_OP_LIMIT];
-
 /* The entry that would take `op`, or NULL. */
 struct assay_kernel_entry *assay_pick_kernel(struct assay_backend *backend,
                                              const struct assay_op *op);

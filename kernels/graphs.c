@@ -1,18 +1,17 @@
 #include "kernels/graphs.h"
 
 #include "kernels/faults.h"
-#include "kernels/pieces.h"
 
+/* An operation has no padding, so its bytes are its key, and no member can be left out of it. Only
+ * the three that no kernel reads are cleared. */
 static void append_key(struct assay_buffer *key, struct assay_op op)
 {
-    uint64_t words[ASSAY_OP_WORDS + ASSAY_PIECE_LIMIT + 1];
-    ASSAY_PLANT(if (assay_fault_in(&op).kind == ASSAY_FAULT_STALE_GRAPH) op.attention.most_keys =
+    ASSAY_PLANT(if (assay_fault_in(&op).kind == ASSAY_FAULT_STALE_GRAPH) op.sequences.most_keys =
                     0;)
-    assay_op_to_words(words, &op);
-    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++)
-        words[ASSAY_OP_WORDS + id] = (uintptr_t)assay_op_piece(&op, id).data;
-    words[ASSAY_COUNT(words) - 1] = (uintptr_t)op.workspace;
-    assay_buffer_append(key, words, sizeof words);
+    op.name = NULL;
+    op.layer = 0;
+    op.origin.known = NULL;
+    assay_buffer_append(key, &op, sizeof op);
 }
 
 static void forget(struct assay_graphs *graphs, struct assay_cached_graph *cached)

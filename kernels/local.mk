@@ -1,5 +1,16 @@
 libcore_la_SOURCES += \
 	kernels/area.c kernels/area.h \
+	kernels/audit/audit.c kernels/audit/audit.h \
+	kernels/audit/bounds.c kernels/audit/bounds.h \
+	kernels/audit/case_values.c \
+	kernels/audit/cases.c kernels/audit/cases.h \
+	kernels/audit/evidence.c kernels/audit/evidence.h \
+	kernels/audit/listing.h \
+	kernels/audit/preconditions.h \
+	kernels/audit/reference.c kernels/audit/reference.h \
+	kernels/audit/snapshot.c kernels/audit/snapshot.h \
+	kernels/audit/validate.c kernels/audit/validate.h \
+	kernels/audit/words.c kernels/audit/words.h \
 	kernels/backend.c kernels/backend.h \
 	kernels/cpu/attention.c \
 	kernels/cpu/blas.c kernels/cpu/blas.h \
@@ -22,7 +33,24 @@ libcore_la_SOURCES += \
 	kernels/guard.h \
 	kernels/module.h \
 	kernels/ops.h \
-	kernels/pieces.c kernels/pieces.h \
+	kernels/ops/activate.c \
+	kernels/ops/attention.c \
+	kernels/ops/combine.c \
+	kernels/ops/convolve.c \
+	kernels/ops/decode.c \
+	kernels/ops/delta.c \
+	kernels/ops/digest.c \
+	kernels/ops/experts.c \
+	kernels/ops/gated.c \
+	kernels/ops/gather.c \
+	kernels/ops/heads.c \
+	kernels/ops/info.c kernels/ops/info.h \
+	kernels/ops/matmul.c \
+	kernels/ops/norm.c \
+	kernels/ops/round.c \
+	kernels/ops/route.c \
+	kernels/ops/score.c \
+	kernels/ops/squares.c \
 	kernels/round.h \
 	kernels/signs.h \
 	kernels/switches.c kernels/switches.h
@@ -45,5 +73,5 @@ assay_cuda_la_SOURCES += \
 	kernels/cuda/plain.cu kernels/cuda/round.cu kernels/cuda/routing.cu kernels/cuda/score.cu \
 	kernels/cuda/softmax.cuh kernels/cuda/split_kv.cu kernels/cuda/squares.cu \
 	kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h kernels/graphs.c \
-	kernels/graphs.h kernels/pieces.c kernels/pieces.h
+	kernels/graphs.h
 endif

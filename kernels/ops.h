@@ -1,4 +1,4 @@
-/* The operations that a forward pass is made of. Each is plain data: its matmul inputs are views
+/* The operations that a forward pass is made of. Each is plain data: its operands are views
  * and its settings are numbers, so one description runs on any back end and can be watched on its
  * way.
  *
@@ -9,6 +9,13 @@
 
 #include "gguf/types.h"
 
+/* The bytes of an operation are the key of its CUDA graph, so the structures in this file must have
+ * no padding, whose bytes would be arbitrary. Members named `unused` fill the gaps, and are 0. */
+#ifndef __cplusplus
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+#endif
+
 /* A matrix in a back end's memory. Rows of a float type start at multiples of 16 bytes, except in
  * weights as they are stored. An absent view is all zeros. */
 struct assay_view {
@@ -16,11 +23,12 @@ struct assay_view {
     const struct assay_type *type;
     size_t rows, cols;
     size_t stride; /* bytes from one row to the next */
-    /* A matmul input feeds tensor cores, so a GPU holds it in fp16. */
+    /* The input of a matmul feeds tensor cores, so a GPU holds it in fp16. */
     bool matmul_input;
     /* A weight as its file holds it, with no gaps between rows. */
     bool stored;
-    /* The guard against overflow, if the matmul input has one: row r stands for row_scale[r] times
+    char unused[6];
+    /* The guard against overflow, if a matmul input has one: row r stands for row_scale[r] times
      * what is stored. A scale is a power of two, and 1 unless the row would pass fp16's range. */
     float *row_scale;
 };
@@ -84,21 +92,18 @@ enum assay_op_kind {
     ASSAY_OP_NORM,
     /* out (+)= scale * (in weight^T + bias). `in` is a matmul input and `out` is F32. */
     ASSAY_OP_MATMUL,
-    /* out = activation(in) * other; without `other`, the activation alone. */
+    /* out = activation(in) * factor; without `factor`, the activation alone. */
     ASSAY_OP_ACTIVATE,
     /* For each head of each row, in this order and each step optional: RMS norm, with gain `weight`
      * or none; RoPE; a Hadamard rotation. Then rounding to the type of `out`, which may be a cache
      * type. With `slots`, the result of row r goes to out[slots[r]]. */
     ASSAY_OP_HEADS,
-    /* Causal attention of the queries `in` over the keys `other` and the values `third`, which may
-     * be of any cache type and are first rounded to the queries' type: out = softmax(scale * q k^T)
-     * v. Head h uses key head h / (query heads per key head). Values may have another size than
-     * keys. With a `tail`, a query takes its newest keys and values from `weight` and `bias`
-     * instead, which hold them all in F16. `sinks` has a score for each head, which takes part in
-     * the softmax and has no value. */
+    /* Causal attention of the queries `in` over the operands of `attention`, for each of
+     * `sequences`: out = softmax(scale * in k^T) v. Keys and values are first rounded to the
+     * queries' type. Query head h uses KV head h / (n_heads / n_kv_heads). */
     ASSAY_OP_ATTENTION,
-    /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. The base's
-     * logits are `other`; without them only `nll` has meaning. A non-finite logit gives NaN. */
+    /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. Without
+     * `base_logits`, only `nll` has meaning. A non-finite logit gives NaN. */
     ASSAY_OP_SCORE,
     /* Fills `routing` from the router's logits `in`, by the rules of `gating`. Each row picks the
      * experts with the largest shares plus `bias`, the lowest on a tie. A pick's weight is its
@@ -120,20 +125,19 @@ enum assay_op_kind {
      * out[sequence % out.rows], by the rules of digest.h. Rows are shared evenly among the tokens
      * of `origin`; with no tokens, row r counts as position r of sequence 0. */
     ASSAY_OP_DIGEST,
-    /* out = activation(in weight^T) * (in other^T): two MATMULs and their ACTIVATE, with nothing
-     * in memory between them. `in` and `out` are matmul inputs. With `routing` they are two
-     * EXPERTS, and without `other`, each expert has the rows of both in `weight`. A back end need
-     * not have it.
-     */
+    /* out = activation(in weight^T) * (in up^T): two MATMULs and their ACTIVATE, with nothing in
+     * memory between them. `weight` is the gate's matrix, and `in` and `out` are matmul inputs.
+     * With `routing` the matmuls are two EXPERTS, and without `up`, each expert has the rows of
+     * both in `weight`. A back end need not have this operation. */
     ASSAY_OP_GATED,
-    /* out[t][c] = silu(sum over j of weight[c][j] * in[t - (taps - 1) + j][c]), within each of the
-     * spans of `attention`. `state` has the last taps - 1 rows of each sequence. All are F32. */
+    /* out[t][c] = silu(sum over j of weight[c][j] * in[t - (taps - 1) + j][c]), within each of
+     * `sequences`. `state` has the last taps - 1 rows of each sequence. All are F32. */
     ASSAY_OP_CONVOLVE,
-    /* The gated delta rule (Yang and others, 2025), within each of those spans. A row of `in` has
-     * the heads of q, of k and then of v, and value head h takes q and k, scaled to length 1, from
-     * head h % (key heads). With a = exp(weight[h] * softplus(other[h] + bias[h])) and
-     * b = sigmoid(third[h]), its matrix S becomes a S + b k^T (v - a k S), and out = scale * q S.
-     * `state` has the matrices of each sequence. All are F32. */
+    /* The gated delta rule (Yang and others, 2025), within each of `sequences`. A row of `in` has
+     * the heads of q, of k and then of v. Value head h takes q and k, scaled to length 1, from head
+     * h % (key heads). With the operands of `delta`, g = exp(a[h] * softplus(alpha[h] +
+     * dt_bias[h])) and b = sigmoid(beta[h]). The head's matrix S becomes g S + b k^T (v - g k S),
+     * and out = scale * q S. `state` has the matrices of each sequence. All are F32. */
     ASSAY_OP_DELTA,
     ASSAY_OP_LIMIT
 };
@@ -145,12 +149,12 @@ enum assay_activation {
     /* GATED takes none of the rest. */
     ASSAY_SIGMOID,
     ASSAY_SOFT_CAP, /* scale * tanh(x / scale) */
-    /* gpt-oss's: x sigmoid(1.702 x) of min(x, 7). `other` is held within 7, and 1 is added. */
+    /* gpt-oss's: x sigmoid(1.702 x) of min(x, 7). `factor` is held within 7, and 1 is added. */
     ASSAY_CLAMPED,
 };
 
 /* What llama.cpp makes of a matmul's activations. The last three are 8 bits, with a scale to each
- * run of that many values. */
+ * block of that many values. */
 enum assay_rounding {
     ASSAY_UNROUNDED,
     ASSAY_TO_F16,
@@ -172,23 +176,37 @@ struct assay_heads_settings {
     /* Row p has the cosine and sine of each pair's angle at position p; row r of `in` is at
      * position indices[r]. Absent for no RoPE. */
     struct assay_view angles;
-    bool adjacent;   /* pairs are (2j, 2j + 1) rather than (j, j + pairs) */
-    size_t hadamard; /* rotates each run of this many values; 0 for none */
-    bool signs;  /* makes that rotation a random one, by the signs of signs.h before and after */
+    size_t nope_dims; /* values before the first pair, which RoPE leaves alone; a multiple of 8 */
+    size_t hadamard;  /* rotates each group of this many values; 0 for none */
+    bool adjacent;    /* pairs are (2j, 2j + 1) rather than (j, j + pairs) */
+    bool signs;  /* makes the rotation a random one, by the signs of signs.h before and after */
     bool normed; /* even without a gain */
-    size_t nope_dims; /* values before the first pair; a multiple of 8 */
+    char unused[5];
 };
 
-struct assay_attention_settings {
-    size_t head_dim;                /* of queries and keys */
+/* The sequences of a batch. */
+struct assay_sequences {
     const struct assay_span *spans; /* in the back end's memory */
     size_t span_count;
     size_t most_rows, most_keys; /* at least those of any one span */
-    size_t tail;                 /* keys, the query's own among them */
-    size_t window;               /* the same, of all that a query sees; 0 for no limit */
     /* A span's row of `state` is its cache_row over this. At position 0 that row is not read, and
      * counts as zeros; without a state, every span is at position 0. */
     size_t context;
+};
+
+struct assay_attention {
+    /* The KV cache, of any cache type. A head of values may be smaller than a head of keys. */
+    struct assay_view k, v;
+    /* With a tail: the same keys and values in F16. A query takes its newest `tail` from these. */
+    struct assay_view k_recent, v_recent;
+    struct assay_view sinks; /* a score for each head, which joins the softmax and has no value */
+    size_t tail;             /* keys, the query's own among them */
+    size_t window;           /* all the keys that a query sees, counted likewise; 0 for no limit */
+};
+
+struct assay_delta {
+    struct assay_view alpha, beta; /* [tokens][value heads] */
+    struct assay_view a, dt_bias;  /* [value heads] */
 };
 
 enum {
@@ -205,6 +223,7 @@ enum assay_share {
 struct assay_gating {
     enum assay_share share;
     bool unnormalized;
+    char unused[3];
     /* If there are groups, of consecutive experts, only those whose two best add up to the most are
      * picked from. */
     size_t groups, groups_used;
@@ -231,47 +250,55 @@ struct assay_routing {
 
 struct assay_kernel_entry;
 
+/* A kind of operation uses only the members that its formula names. The rest are zeros. */
 struct assay_op {
     enum assay_op_kind kind;
+    unsigned off;     /* the switches that are off */
     const char *name; /* of the weight or the step, for messages */
     long layer;       /* -1 outside the layers */
-    struct assay_view out, in, other, third;
-    struct assay_view weight, bias;
-    struct assay_view sinks, state;
-    const int32_t *indices, *slots;
-    float scale, epsilon;
-    bool accumulate, centre;
-    enum assay_activation activation;
-    enum assay_rounding rounding;
-    struct assay_heads_settings heads;
-    struct assay_attention_settings attention;
-    struct assay_routing routing;
-    struct assay_gating gating;
     struct assay_origin origin;
-    unsigned off; /* the switches that are off */
+
+    /* Shared by several kinds. */
+    struct assay_view out, in, weight, bias, state;
+    const int32_t *indices, *slots;
+    struct assay_sequences sequences;
+    struct assay_routing routing;
+    size_t head_dim; /* of queries and keys */
+    float scale, epsilon;
+    enum assay_activation activation;
+    bool accumulate;
+
+    /* Of one kind each. */
+    bool centre; /* NORM */
+    char unused[6];
+    enum assay_rounding rounding;      /* ROUND */
+    struct assay_view factor;          /* ACTIVATE */
+    struct assay_view up;              /* GATED */
+    struct assay_view base_logits;     /* SCORE */
+    struct assay_heads_settings heads; /* HEADS */
+    struct assay_attention attention;  /* ATTENTION */
+    struct assay_gating gating;        /* ROUTE */
+    struct assay_delta delta;          /* DELTA */
 
     /* Set by assay_op_run. */
     const struct assay_kernel_entry *kernel;
     void *workspace;
 };
 
-/* How many matrices of weights multiply the input. */
-static inline size_t assay_matmul_count(const struct assay_op *op)
-{
-    return op->kind == ASSAY_OP_GATED ? 2
-                                      : op->kind == ASSAY_OP_MATMUL || op->kind == ASSAY_OP_EXPERTS;
-}
+#ifndef __cplusplus
+#pragma GCC diagnostic pop
+#endif
 
-/* Whether it carries a state along its spans. */
-static inline bool assay_recurs(const struct assay_op *op)
+/* The rows that a DIGEST takes. */
+static inline size_t assay_digest_rows(const struct assay_op *op)
 {
-    return op->kind == ASSAY_OP_CONVOLVE || op->kind == ASSAY_OP_DELTA;
+    return op->slots ? op->origin.count : op->in.rows;
 }
 
 /* The number of values in each head of an ATTENTION's result. */
 static inline size_t assay_value_size(const struct assay_op *op)
 {
-    return op->out.cols / (op->in.cols / op->attention.head_dim);
+    return op->out.cols / (op->in.cols / op->head_dim);
 }
 
 /* One of the two matrices of a GATED, from its first row on. `pitch` gets the number of rows from
@@ -279,9 +306,9 @@ static inline size_t assay_value_size(const struct assay_op *op)
 static inline struct assay_view assay_gated_matrix(size_t *pitch, const struct assay_op *op,
                                                    bool second)
 {
-    struct assay_view view = second && op->other.data ? op->other : op->weight;
-    *pitch = op->other.data ? op->out.cols : 2 * op->out.cols;
-    if (second && !op->other.data) {
+    struct assay_view view = second && op->up.data ? op->up : op->weight;
+    *pitch = op->up.data ? op->out.cols : 2 * op->out.cols;
+    if (second && !op->up.data) {
         view.data = (char *)view.data + op->out.cols * view.stride;
         view.rows -= op->out.cols;
     }

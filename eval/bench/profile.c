@@ -1,13 +1,14 @@
 #include "eval/bench/profile.h"
 
 #include "kernels/area.h"
+#include "kernels/ops/info.h"
 
 static void note_call(void *calls, struct assay_backend *backend, const struct assay_op *op)
 {
     (void)backend;
     struct assay_call call = {.kernel = op->kernel,
-                              .name = op->kind == ASSAY_OP_DECODE ? "" : op->name,
-                              .matmuls = assay_matmul_count(op),
+                              .name = assay_ops[op->kind]->of_weights ? "" : op->name,
+                              .matmuls = assay_ops[op->kind]->matmuls,
                               .rows = op->out.rows,
                               .outputs = op->out.cols,
                               .inputs = op->in.cols};
@@ -79,7 +80,7 @@ static int summarize(json_t *result, struct tally *tallies, const struct assay_c
                  json_object_set_new(result, "product_seconds", json_real(matmuls));
     for (const struct tally *t = tallies; t < tallies + kinds && status == 0; t++)
         status = json_array_append_new(
-            operations, json_pack("{ss ss ss sI sf}", "op", assay_op_names[t->first->kernel->kind],
+            operations, json_pack("{ss ss ss sI sf}", "op", assay_ops[t->first->kernel->kind]->name,
                                   "name", t->first->name, "kernel", t->first->kernel->name, "calls",
                                   (json_int_t)t->calls, "seconds", t->seconds));
     return status != 0 ? assay_fail_machine(err, "out of memory") : 0;

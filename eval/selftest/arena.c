@@ -3,7 +3,7 @@
 #include <math.h>
 
 enum {
-    GUARD_BYTES = 1024, /* on either side of each piece */
+    GUARD_BYTES = 1024, /* on either side of each operand */
     POISON = 0xff,      /* NaN in every float type, and -1 as an index */
     /* A larger arena is poisoned only around the rows in use, and is not searched for stray writes.
      */
@@ -12,7 +12,7 @@ enum {
 
 struct layout {
     struct assay_op op;
-    size_t offsets[ASSAY_PIECE_LIMIT], bytes;
+    size_t offsets[ASSAY_OPERAND_LIMIT], bytes;
 };
 
 static void lay_out(struct layout *layout, const struct assay_snapshot *snapshot, size_t shift)
@@ -20,12 +20,12 @@ static void lay_out(struct layout *layout, const struct assay_snapshot *snapshot
     *layout = (struct layout){.op = snapshot->op, .bytes = GUARD_BYTES + 256 * shift};
     layout->op.name = snapshot->name;
     layout->op.origin.known =
-        (const struct assay_place *)snapshot->pieces[ASSAY_PIECE_PLACES].before.data;
-    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++) {
-        struct assay_piece piece = assay_op_piece(&snapshot->op, id);
+        (const struct assay_place *)snapshot->operands[ASSAY_OPERAND_PLACES].before.data;
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
+        struct assay_operand operand = assay_op_operand(&snapshot->op, id);
         layout->offsets[id] = layout->bytes;
         layout->bytes +=
-            piece.data ? assay_round_up(piece.rows * piece.stride, 256) + GUARD_BYTES : 0;
+            operand.data ? assay_round_up(operand.rows * operand.stride, 256) + GUARD_BYTES : 0;
     }
 }
 
@@ -35,20 +35,20 @@ static void put_inputs(struct assay_arena *arena, struct layout *layout,
     struct assay_backend *backend = arena->backend;
     if (layout->bytes <= MOST_IMAGE_BYTES)
         backend->fill(backend, arena->memory.data, POISON, layout->bytes);
-    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++) {
-        struct assay_piece piece = assay_op_piece(&snapshot->op, id);
-        if (!piece.data)
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
+        struct assay_operand operand = assay_op_operand(&snapshot->op, id);
+        if (!operand.data)
             continue;
-        struct assay_range rows = snapshot->pieces[id].rows;
+        struct assay_range rows = snapshot->operands[id].rows;
         char *start = (char *)arena->memory.data + layout->offsets[id],
-             *used = start + rows.first * piece.stride;
+             *used = start + rows.first * operand.stride;
         assay_op_point(&layout->op, id, start);
         if (layout->bytes > MOST_IMAGE_BYTES)
             backend->fill(backend, used - GUARD_BYTES, POISON,
-                          rows.count * piece.stride + 2 * (size_t)GUARD_BYTES);
-        if (piece.read)
-            backend->upload(backend, used, snapshot->pieces[id].before.data,
-                            assay_piece_bytes(&piece, rows.count));
+                          rows.count * operand.stride + 2 * (size_t)GUARD_BYTES);
+        if (operand.read)
+            backend->upload(backend, used, snapshot->operands[id].before.data,
+                            assay_operand_bytes(&operand, rows.count));
     }
 }
 
@@ -68,17 +68,17 @@ static bool has_strays(struct assay_arena *arena, const struct layout *layout,
                        const struct assay_snapshot *snapshot)
 {
     char *before = arena->images[0].data, *after = arena->images[1].data;
-    const int32_t *slots = snapshot->op.slots
-                               ? (const int32_t *)snapshot->pieces[ASSAY_PIECE_SLOTS].before.data
-                               : NULL;
-    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT && arena->images[0].size; id++) {
-        struct assay_piece piece = assay_op_piece(&snapshot->op, id);
-        bool scattered = slots && snapshot->op.kind == ASSAY_OP_HEADS;
-        size_t rows = !piece.written ? 0 : scattered ? snapshot->op.in.rows : piece.rows;
+    const int32_t *slots = (const int32_t *)snapshot->operands[ASSAY_OPERAND_SLOTS].before.data;
+    const bool scattered = assay_scatters_rows(&snapshot->op);
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT && arena->images[0].size; id++) {
+        struct assay_operand operand = assay_op_operand(&snapshot->op, id);
+        if (!operand.written)
+            continue;
+        const size_t rows = scattered ? snapshot->op.in.rows : operand.rows;
         for (size_t r = 0; r < rows; r++) {
-            size_t at = layout->offsets[id] + (scattered ? (size_t)slots[r] : r) * piece.stride;
+            size_t at = layout->offsets[id] + (scattered ? (size_t)slots[r] : r) * operand.stride;
             memcpy(before + at, after + at,
-                   assay_min(assay_round_up(piece.row_bytes, 16), piece.stride));
+                   assay_min(assay_round_up(operand.row_bytes, 16), operand.stride));
         }
     }
     return memcmp(before, after, arena->images[0].size) != 0;

@@ -3,7 +3,7 @@
 #ifndef ASSAY_EVAL_SELFTEST_ARENA_H
 #define ASSAY_EVAL_SELFTEST_ARENA_H
 
-#include "eval/audit/audit.h"
+#include "kernels/audit/audit.h"
 
 /* Set the back ends, and leave the rest zeros. */
 struct assay_arena {

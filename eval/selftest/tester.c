@@ -1,7 +1,7 @@
 #include "eval/selftest/tester.h"
 
 #include "base/random.h"
-#include "eval/audit/evidence.h"
+#include "kernels/audit/evidence.h"
 #include "kernels/cpu/cpu.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "eval/selftest/arena.h"
-#include "eval/selftest/cases.h"
+#include "kernels/audit/cases.h"
 
 struct assay_test_request {
     enum {

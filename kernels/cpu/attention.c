@@ -120,12 +120,10 @@ static struct assay_view prefetched(struct assay_view view)
 }
 
 /* Whole runs of keys that lie before every query's window. They would only add zeros. */
-static size_t unseen_keys(const struct assay_attention_settings *settings,
-                          const struct assay_span *span)
+static size_t unseen_keys(size_t window, const struct assay_span *span)
 {
     const size_t seen = (size_t)span->position + 1;
-    return settings->window ? (seen - assay_min(settings->window, seen)) / ASSAY_DEPTH * ASSAY_DEPTH
-                            : 0;
+    return window ? (seen - assay_min(window, seen)) / ASSAY_DEPTH * ASSAY_DEPTH : 0;
 }
 
 static int attend_head(void *context, size_t index, void *scratch, struct assay_error *err)
@@ -133,24 +131,23 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
     (void)err;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
-    size_t size = op->attention.head_dim, heads = op->in.cols / size,
-           value_size = assay_value_size(op);
-    size_t head = index % heads, key_head = head / (op->in.cols / op->other.cols);
-    const struct assay_span *span = &op->attention.spans[index / heads];
-    const size_t skipped = unseen_keys(&op->attention, span), rows = (size_t)span->rows,
+    size_t size = op->head_dim, heads = op->in.cols / size, value_size = assay_value_size(op);
+    size_t head = index % heads, key_head = head / (op->in.cols / op->attention.k.cols);
+    const struct assay_span *span = &op->sequences.spans[index / heads];
+    const size_t skipped = unseen_keys(op->attention.window, span), rows = (size_t)span->rows,
                  position = (size_t)span->position - skipped, keys = position + rows,
                  cache_row = (size_t)span->cache_row + skipped;
 
     struct workspace work[2] = {0};
     for (size_t i = 0, used = 0; i < (op->attention.tail ? 2 : 1); i++) {
-        struct assay_view values =
-            head_of(i ? op->bias : op->third, cache_row, keys, key_head, value_size);
+        struct assay_view values = head_of(i ? op->attention.v_recent : op->attention.v, cache_row,
+                                           keys, key_head, value_size);
         used +=
             lay_out(&work[i], (float *)((char *)scratch + used), keys, assay_max(size, value_size));
         work[i].half_sums = job->cpu->half_sums && values.type->id == ASSAY_F16;
-        assay_pack_transposed(
-            job->cpu, work[i].keys,
-            prefetched(head_of(i ? op->weight : op->other, cache_row, keys, key_head, size)));
+        assay_pack_transposed(job->cpu, work[i].keys,
+                              prefetched(head_of(i ? op->attention.k_recent : op->attention.k,
+                                                 cache_row, keys, key_head, size)));
         for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
             assay_pack(job->cpu, work[i].values + k / ASSAY_DEPTH * work[i].run_floats,
                        prefetched(assay_view_rows(values, k, assay_min(ASSAY_DEPTH, keys - k))));
@@ -160,16 +157,16 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
         size_t first = (size_t)span->first_row + r, count = assay_min(BAND, rows - r);
         attend_band(job, work, head_of(op->out, first, count, head, value_size),
                     head_of(op->in, first, count, head, size), position + r,
-                    op->sinks.data ? (const float *)op->sinks.data + head : NULL);
+                    op->attention.sinks.data ? (const float *)op->attention.sinks.data + head
+                                             : NULL);
     }
     return 0;
 }
 
 void assay_attention_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    const struct assay_attention_settings *settings = &op->attention;
-    assay_cpu_spread(
-        backend, op, attend_head, settings->span_count * (op->in.cols / settings->head_dim), 0,
-        (settings->tail ? 2 : 1) * lay_out(NULL, NULL, settings->most_keys,
-                                           assay_max(settings->head_dim, assay_value_size(op))));
+    const size_t tasks = op->sequences.span_count * (op->in.cols / op->head_dim),
+                 bytes = lay_out(NULL, NULL, op->sequences.most_keys,
+                                 assay_max(op->head_dim, assay_value_size(op)));
+    assay_cpu_spread(backend, op, attend_head, tasks, 0, op->attention.tail ? 2 * bytes : bytes);
 }

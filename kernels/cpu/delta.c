@@ -15,7 +15,7 @@ enum {
 static float *state_of(const struct assay_op *op, const struct assay_span *span)
 {
     return op->state.data
-               ? assay_view_row(&op->state, (size_t)span->cache_row / op->attention.context)
+               ? assay_view_row(&op->state, (size_t)span->cache_row / op->sequences.context)
                : NULL;
 }
 
@@ -28,7 +28,7 @@ static int convolve(void *context, size_t index, void *scratch, struct assay_err
     const struct assay_op *op = job->op;
     const size_t across = assay_ceil_div(op->in.cols, TASK_COLS), col = index % across * TASK_COLS,
                  cols = assay_min(TASK_COLS, op->in.cols - col), taps = op->weight.cols;
-    const struct assay_span *span = &op->attention.spans[index / across];
+    const struct assay_span *span = &op->sequences.spans[index / across];
     float *state = state_of(op, span), seen[ASSAY_MAX_TAPS][TASK_COLS] = {{0}},
           weights[ASSAY_MAX_TAPS][TASK_COLS];
     for (size_t j = 0; j < taps; j++)
@@ -56,7 +56,7 @@ static int convolve(void *context, size_t index, void *scratch, struct assay_err
 void assay_convolve_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
     assay_cpu_spread(backend, op, convolve,
-                     op->attention.span_count * assay_ceil_div(op->in.cols, TASK_COLS), 0, 0);
+                     op->sequences.span_count * assay_ceil_div(op->in.cols, TASK_COLS), 0, 0);
 }
 
 static void set_length(float *y, const float *x, size_t size, double length)
@@ -72,17 +72,17 @@ static void set_length(float *y, const float *x, size_t size, double length)
 static void read_token(struct assay_delta_token *token, const struct assay_op *op, size_t row,
                        size_t head)
 {
-    const size_t size = op->attention.head_dim, key_cols = (op->in.cols - op->out.cols) / 2;
+    const size_t size = op->head_dim, key_cols = (op->in.cols - op->out.cols) / 2;
     const float *x = assay_view_row(&op->in, row);
     set_length(token->query, x + head * size % key_cols, size, op->scale);
     set_length(token->key, x + key_cols + head * size % key_cols, size, 1);
     token->value = x + 2 * key_cols + head * size;
-    const double step = ((const float *)assay_view_row(&op->other, row))[head] +
-                        ((const float *)op->bias.data)[head],
+    const double step = ((const float *)assay_view_row(&op->delta.alpha, row))[head] +
+                        ((const float *)op->delta.dt_bias.data)[head],
                  softplus = step > 40 ? step : assay_log(1 + assay_exp(step));
-    token->decay = (float)assay_exp(((const float *)op->weight.data)[head] * softplus);
+    token->decay = (float)assay_exp(((const float *)op->delta.a.data)[head] * softplus);
     token->rate =
-        (float)(1 / (1 + assay_exp(-((const float *)assay_view_row(&op->third, row))[head])));
+        (float)(1 / (1 + assay_exp(-((const float *)assay_view_row(&op->delta.beta, row))[head])));
 }
 
 /* A task owns one head of one span. */
@@ -91,8 +91,8 @@ static int recur(void *context, size_t index, void *scratch, struct assay_error 
     (void)err;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
-    const size_t size = op->attention.head_dim, heads = op->out.cols / size, head = index % heads;
-    const struct assay_span *span = &op->attention.spans[index / heads];
+    const size_t size = op->head_dim, heads = op->out.cols / size, head = index % heads;
+    const struct assay_span *span = &op->sequences.spans[index / heads];
     float *kept = state_of(op, span), *state = kept ? kept + head * size * size : scratch;
     if (span->position == 0)
         memset(state, 0, size * size * sizeof *state);
@@ -108,7 +108,7 @@ static int recur(void *context, size_t index, void *scratch, struct assay_error 
 
 void assay_delta_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    const size_t size = op->attention.head_dim;
-    assay_cpu_spread(backend, op, recur, op->attention.span_count * (op->out.cols / size), 0,
+    const size_t size = op->head_dim;
+    assay_cpu_spread(backend, op, recur, op->sequences.span_count * (op->out.cols / size), 0,
                      size * size * sizeof(float));
 }

@@ -1,7 +1,6 @@
 /* DIGEST on the CPU. */
 #include "kernels/digest.h"
 #include "kernels/cpu/internal.h"
-#include "kernels/pieces.h"
 
 static int digest_row(void *context, size_t row, void *scratch, struct assay_error *err)
 {
@@ -26,7 +25,7 @@ static int digest_row(void *context, size_t row, void *scratch, struct assay_err
         broken |= !isfinite(value);
     }
 
-    size_t share = op->origin.count ? assay_op_rows(op) / op->origin.count : 1;
+    size_t share = op->origin.count ? assay_digest_rows(op) / op->origin.count : 1;
     struct assay_place place =
         op->origin.count ? op->origin.places[row / share] : (struct assay_place){0, (int32_t)row};
     struct assay_digest *digest = assay_view_row(&op->out, (size_t)place.sequence % op->out.rows);
@@ -43,5 +42,6 @@ static int digest_row(void *context, size_t row, void *scratch, struct assay_err
 
 void assay_digest_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
-    assay_cpu_spread(backend, op, digest_row, assay_op_rows(op), 1, op->in.cols * sizeof(float));
+    assay_cpu_spread(backend, op, digest_row, assay_digest_rows(op), 1,
+                     op->in.cols * sizeof(float));
 }

@@ -117,6 +117,6 @@ void assay_gated_cpu(struct assay_backend *backend, const struct assay_op *op)
     assay_rows_cpu(backend, &(struct assay_op){.kind = ASSAY_OP_ACTIVATE,
                                                .out = op->out,
                                                .in = matmuls[0],
-                                               .other = matmuls[1],
+                                               .factor = matmuls[1],
                                                .activation = op->activation});
 }

@@ -5,7 +5,7 @@
 #include "gguf/rounding.h"
 #include "kernels/cpu/internal.h"
 #include "kernels/guard.h"
-#include "kernels/pieces.h"
+#include "kernels/ops/info.h"
 #include "kernels/round.h"
 #include "kernels/signs.h"
 
@@ -92,7 +92,7 @@ static void activate_row(const struct assay_cpu *cpu, const struct assay_op *op,
     else
         cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation,
                              op->scale);
-    const float *factor = op->other.data ? assay_view_row(&op->other, row) : NULL;
+    const float *factor = op->factor.data ? assay_view_row(&op->factor, row) : NULL;
     if (factor && op->activation == ASSAY_CLAMPED)
         for (size_t i = 0; i < op->out.cols; i++)
             y[i] *= (factor[i] > 7 ? 7 : factor[i] < -7 ? -7 : factor[i]) + 1;
@@ -203,7 +203,7 @@ static void score_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     (void)spare;
     size_t count = op->in.cols;
     const float *logits = assay_view_row(&op->in, row);
-    const float *base = op->other.data ? assay_view_row(&op->other, row) : logits;
+    const float *base = op->base_logits.data ? assay_view_row(&op->base_logits, row) : logits;
     float top = cpu->loops->largest(logits, count), base_top = cpu->loops->largest(base, count);
     struct assay_logit_sums sums = cpu->loops->sum_logits(logits, top, base, base_top, count);
 

@@ -15,13 +15,13 @@ struct attention_job {
     ASSAY_PLANT(assay_fault fault;)
 
     attention_job(const assay_op *op)
-        : out(op->out), queries(op->in), keys(op->other), values(op->third),
-          recent_keys(op->weight), recent_values(op->bias), spans(op->attention.spans),
-          heads((int)(op->in.cols / op->attention.head_dim)), key_size((int)op->attention.head_dim),
-          value_size((int)assay_value_size(op)), heads_per_key((int)(op->in.cols / op->other.cols)),
-          tail((int)op->attention.tail),
+        : out(op->out), queries(op->in), keys(op->attention.k), values(op->attention.v),
+          recent_keys(op->attention.k_recent), recent_values(op->attention.v_recent),
+          spans(op->sequences.spans), heads((int)(op->in.cols / op->head_dim)),
+          key_size((int)op->head_dim), value_size((int)assay_value_size(op)),
+          heads_per_key((int)(op->in.cols / op->attention.k.cols)), tail((int)op->attention.tail),
           window(op->attention.window ? (int)assay_min(op->attention.window, 1 << 30) : 1 << 30),
-          sinks((const float *)op->sinks.data), scale_log2(op->scale * 1.44269504f),
+          sinks((const float *)op->attention.sinks.data), scale_log2(op->scale * 1.44269504f),
           workspace((float *)op->workspace)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)

@@ -16,7 +16,7 @@ struct sequences {
     int context;
 
     sequences(const assay_op *op)
-        : spans(op->attention.spans), state(op->state), context((int)op->attention.context)
+        : spans(op->sequences.spans), state(op->state), context((int)op->sequences.context)
     {
     }
 
@@ -268,28 +268,28 @@ template <int SIZE> __global__ void __launch_bounds__(THREADS) chunked_kernel(de
 void launch_convolve(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "convolve", convolve_kernel,
-           dim3(blocks_for(op->in.cols, THREADS), blocks_for(op->attention.most_rows, RUN),
-                (unsigned)op->attention.span_count),
+           dim3(blocks_for(op->in.cols, THREADS), blocks_for(op->sequences.most_rows, RUN),
+                (unsigned)op->sequences.span_count),
            THREADS, 0, op->out, op->in, op->weight, sequences(op));
 }
 
 template <void kernel(delta_job)> void launch_delta(assay_backend *backend, const assay_op *op)
 {
-    const int size = (int)op->attention.head_dim;
+    const int size = (int)op->head_dim;
     const delta_job job = {
         op->out,
         op->in,
-        op->other,
-        op->third,
-        (const float *)op->weight.data,
-        (const float *)op->bias.data,
+        op->delta.alpha,
+        op->delta.beta,
+        (const float *)op->delta.a.data,
+        (const float *)op->delta.dt_bias.data,
         op,
         size,
         op->scale,
         ASSAY_PLANT(assay_fault_in(op))
     };
     launch(backend, op->kernel->name, kernel,
-           dim3((unsigned)op->out.cols / size, (unsigned)op->attention.span_count), THREADS, 0,
+           dim3((unsigned)op->out.cols / size, (unsigned)op->sequences.span_count), THREADS, 0,
            job);
 }
 
@@ -299,11 +299,11 @@ void add_delta(assay_backend *backend, const char *chunked, const char *recurren
     add_kernel(
         backend, chunked, ASSAY_OP_DELTA, launch_delta<chunked_kernel<SIZE>>,
         [](const assay_op *op) {
-            return op->attention.head_dim <= SIZE && op->attention.most_rows > ASSAY_VECTOR_ROWS;
+            return op->head_dim <= SIZE && op->sequences.most_rows > ASSAY_VECTOR_ROWS;
         },
         ASSAY_CHUNKED);
     add_kernel(backend, recurrent, ASSAY_OP_DELTA, launch_delta<recurrent_kernel<SIZE>>,
-               [](const assay_op *op) { return op->attention.head_dim <= SIZE; });
+               [](const assay_op *op) { return op->head_dim <= SIZE; });
 }
 
 } // namespace

@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(THREADS) digest_kernel(digest_job job)
 
 void launch_digest(assay_backend *backend, const assay_op *op)
 {
-    const size_t count = assay_op_rows(op), tokens = op->origin.count;
+    const size_t count = assay_digest_rows(op), tokens = op->origin.count;
     digest_job job = {op->out,
                       op->in,
                       op->in.type->id == ASSAY_F16 ? op->in.row_scale : nullptr,

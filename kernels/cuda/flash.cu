@@ -220,16 +220,16 @@ template <int DK, int D, int KEYS, bool F16> struct flash {
         attention_job job(op);
         ASSAY_PLANT(job.fault = assay_flaky_fault_in(op);)
         dim3 grid(job.heads * blocks_for(job.value_size, D),
-                  blocks_for(op->attention.most_rows, QUERIES), (unsigned)op->attention.span_count);
+                  blocks_for(op->sequences.most_rows, QUERIES), (unsigned)op->sequences.span_count);
         launch(backend, "flash", flash_kernel<DK, D, KEYS, F16>, grid, THREADS,
                dynamic_shared::portable<sizeof(block_tiles<DK, D, KEYS>)>(), job);
     }
 
     static bool takes(const assay_op *op)
     {
-        bool cached_f16 = !op->attention.tail && op->other.type->id == ASSAY_F16 &&
-                          op->third.type->id == ASSAY_F16;
-        return op->in.type->id == ASSAY_F16 && op->attention.head_dim <= DK && cached_f16 == F16;
+        bool cached_f16 = !op->attention.tail && op->attention.k.type->id == ASSAY_F16 &&
+                          op->attention.v.type->id == ASSAY_F16;
+        return op->in.type->id == ASSAY_F16 && op->head_dim <= DK && cached_f16 == F16;
     }
 };
 

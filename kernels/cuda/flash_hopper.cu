@@ -236,22 +236,22 @@ __global__ void __launch_bounds__(CONVERTERS) convert_kernel(hopper_job job, row
 
 size_t converted_bytes(const assay_op *op)
 {
-    return 2 * op->attention.span_count * assay_round_up(op->attention.most_keys, CONVERTED_KEYS) *
-           op->other.cols * sizeof(__half);
+    return 2 * op->sequences.span_count * assay_round_up(op->sequences.most_keys, CONVERTED_KEYS) *
+           op->attention.k.cols * sizeof(__half);
 }
 
 void launch_hopper(assay_backend *backend, const assay_op *op)
 {
-    hopper_job job = {op, (int)op->attention.span_count,
-                      (int)blocks_for(op->attention.most_rows, TILE), 0};
+    hopper_job job = {op, (int)op->sequences.span_count,
+                      (int)blocks_for(op->sequences.most_rows, TILE), 0};
     if (op->workspace) {
-        job.converted_rows = (int)assay_round_up(op->attention.most_keys, CONVERTED_KEYS);
-        job.keys.stride = job.values.stride = op->other.cols * sizeof(__half);
+        job.converted_rows = (int)assay_round_up(op->sequences.most_keys, CONVERTED_KEYS);
+        job.keys.stride = job.values.stride = op->attention.k.cols * sizeof(__half);
         job.keys.data = (char *)op->workspace;
         job.values.data = job.keys.data + converted_bytes(op) / 2;
         launch(backend, "convert", convert_kernel,
                dim3(job.converted_rows / CONVERTED_KEYS, job.span_count, 2), CONVERTERS, 0, job,
-               op->other, op->third);
+               op->attention.k, op->attention.v);
     }
     const int items = (job.tiles + 1) / 2 * job.span_count * job.heads;
     launch(backend, "flash", flash_hopper_kernel,
@@ -261,14 +261,15 @@ void launch_hopper(assay_backend *backend, const assay_op *op)
 
 bool fits(const assay_op *op)
 {
-    return op->in.type->id == ASSAY_F16 && op->attention.head_dim == TILE &&
-           assay_value_size(op) == TILE && op->attention.most_rows >= TILE && !op->attention.tail &&
-           !op->attention.window && !op->sinks.data;
+    return op->in.type->id == ASSAY_F16 && op->head_dim == TILE && assay_value_size(op) == TILE &&
+           op->sequences.most_rows >= TILE && !op->attention.tail && !op->attention.window &&
+           !op->attention.sinks.data;
 }
 
 bool fits_as_cached(const assay_op *op)
 {
-    return fits(op) && op->other.type->id == ASSAY_F16 && op->third.type->id == ASSAY_F16;
+    return fits(op) && op->attention.k.type->id == ASSAY_F16 &&
+           op->attention.v.type->id == ASSAY_F16;
 }
 
 } // namespace

@@ -127,7 +127,7 @@ void launch_gated(assay_backend *backend, const assay_op *op)
 {
     assay_cuda *cuda = (assay_cuda *)backend;
     const gated_job job = {map_of(cuda, op->in),
-                           {map_of(cuda, op->weight), map_of(cuda, op->other)},
+                           {map_of(cuda, op->weight), map_of(cuda, op->up)},
                            op,
                            (int)op->out.rows,
                            (int)blocks_for(op->in.cols, DEPTH)};

@@ -12,7 +12,6 @@ extern "C" {
 
 #include "kernels/faults.h"
 #include "kernels/graphs.h"
-#include "kernels/pieces.h"
 
 enum {
     ASSAY_STAGING_SLOTS = 2,

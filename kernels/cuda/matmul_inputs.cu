@@ -211,7 +211,7 @@ void launch_activate(assay_backend *backend, const assay_op *op)
     launch_in_step(
         backend, op, op->out.rows, op->in.cols % 4 ? activate_kernel<false> : activate_kernel<true>,
         (unsigned)op->out.rows, op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
-        matmul_input(op), op->in, op->other, activation(op));
+        matmul_input(op), op->in, op->factor, activation(op));
 }
 
 template <assay_activation KIND> void add_shape(assay_backend *backend, const char *name)
@@ -221,7 +221,7 @@ template <assay_activation KIND> void add_shape(assay_backend *backend, const ch
         [](assay_backend *on, const assay_op *op) {
             launch_in_step(on, op, op->out.rows, shape_kernel<KIND>, (unsigned)op->out.rows,
                            op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
-                           matmul_input(op), op->in, op->other, op->scale);
+                           matmul_input(op), op->in, op->factor, op->scale);
         },
         [](const assay_op *op) { return op->activation == KIND; });
 }

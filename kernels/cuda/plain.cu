@@ -149,27 +149,26 @@ __global__ void __launch_bounds__(THREADS) values_kernel(attention_job job, band
 
 band largest_band(const assay_op *op)
 {
-    const assay_attention_settings *settings = &op->attention;
-    const size_t heads = op->in.cols / settings->head_dim,
-                 keys = assay_round_up(settings->most_keys, TILE);
+    const assay_sequences *sequences = &op->sequences;
+    const size_t heads = op->in.cols / op->head_dim,
+                 keys = assay_round_up(sequences->most_keys, TILE);
     const size_t fitting = SCORE_BYTES / (heads * keys * sizeof(float));
-    const size_t queries = assay_min(settings->most_rows, assay_max(fitting / TILE * TILE, TILE));
+    const size_t queries = assay_min(sequences->most_rows, assay_max(fitting / TILE * TILE, TILE));
     const size_t spans =
-        assay_min(assay_min(settings->span_count, 65535 / heads), assay_max(fitting / queries, 1));
+        assay_min(assay_min(sequences->span_count, 65535 / heads), assay_max(fitting / queries, 1));
     return {0, (int)spans, 0, (int)queries, (int)keys};
 }
 
 size_t scores_bytes(const assay_op *op)
 {
     const band part = largest_band(op);
-    return op->in.cols / op->attention.head_dim * part.spans * part.queries * part.keys *
-           sizeof(float);
+    return op->in.cols / op->head_dim * part.spans * part.queries * part.keys * sizeof(float);
 }
 
 void launch_unfused(assay_backend *backend, const assay_op *op)
 {
     const attention_job job(op);
-    const int spans = (int)op->attention.span_count, queries = (int)op->attention.most_rows;
+    const int spans = (int)op->sequences.span_count, queries = (int)op->sequences.most_rows;
     for (band part = largest_band(op); part.first_span < spans; part.first_span += part.spans)
         for (part.first_query = 0; part.first_query < queries; part.first_query += part.queries) {
             const unsigned tiles = blocks_for(part.queries, TILE),

@@ -59,8 +59,8 @@ __global__ void __launch_bounds__(THREADS)
 
 void launch_score(assay_backend *backend, const assay_op *op)
 {
-    launch(backend, "score", op->other.data ? score_kernel<true> : score_kernel<false>,
-           (unsigned)op->out.rows, THREADS, 0, op->out, op->in, op->other, op->indices);
+    launch(backend, "score", op->base_logits.data ? score_kernel<true> : score_kernel<false>,
+           (unsigned)op->out.rows, THREADS, 0, op->out, op->in, op->base_logits, op->indices);
 }
 
 } // namespace

@@ -223,9 +223,9 @@ void launch_split(assay_backend *backend, const assay_op *op)
 {
     const attention_job job(op);
     const bool f16 = !job.tail && job.keys.type == ASSAY_F16 && job.values.type == ASSAY_F16;
-    dim3 grid(blocks_for(op->attention.most_keys, KEYS),
+    dim3 grid(blocks_for(op->sequences.most_keys, KEYS),
               job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
-              (unsigned)op->attention.span_count);
+              (unsigned)op->sequences.span_count);
     launch_in_step(backend, op, grid.z, f16 ? split_kernel<true> : split_kernel<false>, grid,
                    THREADS, 0, job);
     if (job.workspace)
@@ -236,18 +236,18 @@ void launch_split(assay_backend *backend, const assay_op *op)
 size_t parts_bytes(const assay_op *op)
 {
     const attention_job job(op);
-    return op->attention.span_count * job.heads * blocks_for(op->attention.most_keys, KEYS) *
+    return op->sequences.span_count * job.heads * blocks_for(op->sequences.most_keys, KEYS) *
            part_floats(job.value_size) * sizeof(float);
 }
 
 bool has_lone_queries(const assay_op *op)
 {
-    return op->attention.most_rows == 1;
+    return op->sequences.most_rows == 1;
 }
 
 bool needs_one_split(const assay_op *op)
 {
-    return has_lone_queries(op) && op->attention.most_keys <= KEYS;
+    return has_lone_queries(op) && op->sequences.most_keys <= KEYS;
 }
 
 } // namespace

@@ -298,7 +298,8 @@ static void add_organs(struct assay_hparams *hparams)
         hparams->moe.shared_width = hparams->ffn_dim;
     if (assay_has_trait(hparams, ASSAY_STATED_GATING)) {
         hparams->moe.dense_layers = hparams->n_layers > 1;
-        hparams->moe.gating = (struct assay_gating){ASSAY_BY_SIGMOID, false, 4, 2};
+        hparams->moe.gating =
+            (struct assay_gating){.share = ASSAY_BY_SIGMOID, .groups = 4, .groups_used = 2};
         if (!assay_gating_fits(&hparams->moe.gating, hparams->n_experts, hparams->n_experts_used))
             hparams->moe.gating.groups = 0;
     }

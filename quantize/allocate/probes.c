@@ -58,7 +58,7 @@ static int score(struct probing *job, size_t copy, const size_t *tensors, size_t
         const size_t rows = assay_min(step, all - first);
         struct assay_op op = {0};
         job->tile.count = rows;
-        if (logits_of(&op.other, job->base, job, first, rows, err) != 0)
+        if (logits_of(&op.base_logits, job->base, job, first, rows, err) != 0)
             return -1;
         for (size_t i = 0; i < count; i++) {
             if (logits_of(&op.in, job->trial, job, (copy + i) * all + first, rows, err) != 0 ||

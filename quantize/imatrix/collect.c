@@ -4,6 +4,7 @@
 
 #include "engine/fit.h"
 #include "kernels/area.h"
+#include "kernels/ops/info.h"
 
 struct tally {
     const struct assay_tensor *tensor; /* NULL where nothing is counted */
@@ -69,12 +70,12 @@ static void count_squares(struct assay_backend *backend, const struct tally *tal
 static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
     const struct calibration *job = observer;
-    if (!assay_matmul_count(op) || op->layer < 0)
+    if (!assay_ops[op->kind]->matmuls || op->layer < 0)
         return;
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct tally *tally = &job->tallies[(size_t)op->layer * ASSAY_ROLE_LIMIT + role];
         const struct assay_role_info *use = &assay_roles[tally->use];
-        const char *name = op->kind == ASSAY_OP_GATED ? use->gated : use->name;
+        const char *name = assay_ops[op->kind]->matmuls == 2 ? use->gated : use->name;
         if (tally->tensor && name && strcmp(op->name, name) == 0)
             count_squares(backend, tally, op);
     }

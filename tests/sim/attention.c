@@ -23,8 +23,8 @@ static void fetch(float *x, const struct query *query, const struct assay_view *
         size);
     for (size_t i = 0; narrow && i < size; i++)
         x[i] = assay_from_f16(assay_to_f16(x[i]));
-    for (size_t i = 0; query->fault == ASSAY_FAULT_PRECISION && view != &query->op->third &&
-                       view != &query->op->bias && i < size;
+    for (size_t i = 0; query->fault == ASSAY_FAULT_PRECISION && view != &query->op->attention.v &&
+                       view != &query->op->attention.v_recent && i < size;
          i++)
         x[i] = assay_float_of((assay_bits_of(x[i]) + 0x80000u) & 0xfff00000u);
 }
@@ -37,9 +37,10 @@ static float score(const struct query *query, const float *q, size_t key)
     if (query->fault == ASSAY_FAULT_BARRIER && key + SIM_TILE_KEYS < query->keys &&
         assay_random_stream(query->seed, key) % 2)
         key += SIM_TILE_KEYS;
-    fetch(k, query, key + op->attention.tail < query->keys ? &op->other : &op->weight,
-          query->cache_row + key, query->key_head, op->attention.head_dim);
-    for (size_t i = op->attention.head_dim; i-- > 0;)
+    fetch(k, query,
+          key + op->attention.tail < query->keys ? &op->attention.k : &op->attention.k_recent,
+          query->cache_row + key, query->key_head, op->head_dim);
+    for (size_t i = op->head_dim; i-- > 0;)
         sum += q[i] * k[i];
     return op->scale * sum;
 }
@@ -50,7 +51,7 @@ static void attend(struct query query)
     size_t size = assay_value_size(op);
     float q[ASSAY_MAX_KEY], v[ASSAY_MAX_HEAD], out[ASSAY_MAX_HEAD] = {0}, top = -INFINITY,
                                                total = 0;
-    fetch(q, &query, &op->in, query.row, query.head, op->attention.head_dim);
+    fetch(q, &query, &op->in, query.row, query.head, op->head_dim);
     const size_t window = op->attention.window
                               ? op->attention.window + (query.fault == ASSAY_FAULT_WINDOW)
                               : query.keys;
@@ -71,14 +72,16 @@ static void attend(struct query query)
             float weight = expf(scores[j] - top);
             total += weight;
             weight = op->in.type->id == ASSAY_F16 ? assay_from_f16(assay_to_f16(weight)) : weight;
-            fetch(v, &query, first + j + op->attention.tail < query.keys ? &op->third : &op->bias,
+            fetch(v, &query,
+                  first + j + op->attention.tail < query.keys ? &op->attention.v
+                                                              : &op->attention.v_recent,
                   query.cache_row + first + j, query.key_head, size);
             for (size_t i = 0; i < size; i++)
                 out[i] += weight * v[i];
         }
     }
-    if (op->sinks.data)
-        total += expf(((const float *)op->sinks.data)[query.head] - top);
+    if (op->attention.sinks.data)
+        total += expf(((const float *)op->attention.sinks.data)[query.head] - top);
     /* Noise of a negative amount differs from one launch to the next. */
     uint64_t seed = query.row * 1000 + query.head + (query.amount < 0 ? query.seed : 0);
     for (size_t i = 0; i < size; i++) {
@@ -94,20 +97,20 @@ static void attend_span(const struct assay_op *op, const struct assay_span *span
                         enum assay_fault_kind fault, float amount)
 {
     static uint64_t launches;
-    size_t heads = op->in.cols / op->attention.head_dim, ratio = op->in.cols / op->other.cols,
+    size_t heads = op->in.cols / op->head_dim, ratio = op->in.cols / op->attention.k.cols,
            seed = ++launches;
     size_t cache_row = (size_t)span->cache_row, end = (size_t)span->position + (size_t)span->rows;
     while (fault == ASSAY_FAULT_HEAD_MAP && ratio & (ratio - 1))
         ratio++;
     if (fault == ASSAY_FAULT_INDEX_WRAP)
-        cache_row = cache_row * op->other.cols % (1 << 14) / op->other.cols;
+        cache_row = cache_row * op->attention.k.cols % (1 << 14) / op->attention.k.cols;
 #pragma omp parallel for schedule(dynamic, 8) if (span->rows > 1)
     for (size_t item = 0; item < (size_t)span->rows * heads; item++) {
         size_t r = item / heads, head = item % heads;
         /* As on a GPU, there are only as many tiles as the launch was told of. */
         size_t keys =
             assay_min(assay_min((size_t)span->position + r + 1 + (fault == ASSAY_FAULT_MASK), end),
-                      op->attention.most_keys);
+                      op->sequences.most_keys);
         attend((struct query){op, (size_t)span->first_row + r, head, head / ratio, cache_row, keys,
                               fault, amount, seed});
     }
@@ -116,8 +119,8 @@ static void attend_span(const struct assay_op *op, const struct assay_span *span
 static void attend_all(struct assay_backend *backend, const struct assay_op *op,
                        struct assay_fault fault)
 {
-    for (size_t i = 0; i < op->attention.span_count && !backend->failed; i++) {
-        const struct assay_span *span = &op->attention.spans[i];
+    for (size_t i = 0; i < op->sequences.span_count && !backend->failed; i++) {
+        const struct assay_span *span = &op->sequences.spans[i];
         enum assay_fault_kind kind = sim_fault_at(&fault, (size_t)span->first_row);
         if (kind == ASSAY_FAULT_HANG)
             sleep(ASSAY_HANG_SECONDS);
@@ -149,7 +152,7 @@ static void split_kv(struct assay_backend *backend, const struct assay_op *op)
 
 static bool has_lone_queries(const struct assay_op *op)
 {
-    return op->attention.most_rows == 1;
+    return op->sequences.most_rows == 1;
 }
 
 static bool has_half_queries(const struct assay_op *op)

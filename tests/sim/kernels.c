@@ -122,7 +122,7 @@ static void multiply_picks(struct assay_backend *backend, const struct assay_op 
 /* With the fault, each head's first row is lost on the way to memory. */
 static void recur(struct assay_backend *backend, const struct assay_op *op)
 {
-    const size_t size = op->attention.head_dim;
+    const size_t size = op->head_dim;
     on_cpu(backend, op);
     for (size_t r = 0; assay_fault_in(op).kind == ASSAY_FAULT_STATE && r < op->state.rows; r++)
         for (size_t at = 0; at < op->state.cols; at += size * size)

@@ -1,11 +1,14 @@
-/* The parts of the detector, one by one: audits, saved operations, verdicts, cures and graphs. */
+/* The parts of the detector, one by one: audits, saved operations, verdicts, workarounds and
+ * graphs. */
 #include <unistd.h>
 
 #include "base/packet.h"
-#include "eval/audit/evidence.h"
 #include "eval/check/controller/workaround.h"
 #include "eval/check/verdict.h"
 #include "eval/selftest/tester.h"
+#include "kernels/audit/evidence.h"
+#include "kernels/audit/listing.h"
+#include "kernels/audit/words.h"
 #include "tests/sim/sim.h"
 #include "tests/unit/support.h"
 
@@ -41,7 +44,7 @@ static void run_case(struct assay_snapshot *snapshot, enum assay_op_kind kind, u
     do
         test = (const struct assay_case *)listed.data +
                assay_random(&seed) % (listed.size / sizeof *test);
-    while (test->op.kind != kind || test->first_row || test->huge ||
+    while (test->op.kind != kind || test->first_row || test->huge || test->huge_weight ||
            test->op.out.rows * test->op.out.cols > 20000);
 
     struct assay_case_result result;
@@ -55,7 +58,7 @@ static void run_case(struct assay_snapshot *snapshot, enum assay_op_kind kind, u
 static struct assay_audit audit_scaled(struct assay_snapshot *snapshot, float factor)
 {
     const struct assay_view *out = &snapshot->op.out;
-    char *row = snapshot->pieces[ASSAY_PIECE_OUT].after.data;
+    char *row = snapshot->operands[ASSAY_OPERAND_OUT].after.data;
     float *values = scrap(out->cols, sizeof *values);
     out->type->decode(values, row, out->cols);
     for (size_t i = 0; i < out->cols; i++)
@@ -65,6 +68,95 @@ static struct assay_audit audit_scaled(struct assay_snapshot *snapshot, float fa
     struct assay_audit audit;
     require(assay_audit(&audit, snapshot, arena.reference, &error) == 0);
     return audit;
+}
+
+static void every_descriptor_is_whole(void **state)
+{
+    (void)state;
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++) {
+        const struct assay_op_info *info = assay_ops[kind];
+        struct assay_listing list = {&(struct assay_buffer){0}, arena.reference, 0};
+        assert_non_null(info);
+        assert_true(!info->bound != !info->compare);
+        assert_true(!info->operands[ASSAY_OPERAND_INDICES].use == !info->index_limit);
+        assert_true(info->operands[ASSAY_OPERAND_PLACES].use);
+        info->list_cases(&list);
+        assert_true(list.cases->size > 0);
+        assay_buffer_free(list.cases);
+    }
+}
+
+/* Saves the operation's settings and the addresses of its listed operands, and makes it again from
+ * those alone. Whatever is missing from its descriptor or from the saved words then shows. */
+static void require_described(const struct assay_op *op)
+{
+    uint64_t words[ASSAY_OP_WORDS];
+    struct assay_op copy = {0};
+    assay_op_to_words(words, op);
+    assert_true(assay_op_from_words(&copy, words));
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++)
+        if (assay_operand_info(op, id)->use)
+            assay_op_point(&copy, id, assay_op_operand(op, id).data);
+    copy.name = op->name;
+    copy.layer = op->layer;
+    copy.origin.known = op->origin.known;
+    copy.kernel = op->kernel;
+    copy.workspace = op->workspace;
+    for (size_t at = 0; at < sizeof copy; at++)
+        if (((const char *)op)[at] != ((const char *)&copy)[at])
+            fail_msg("%s loses byte %zu of struct assay_op", assay_ops[op->kind]->name, at);
+}
+
+static void require_described_observer(void *count, struct assay_backend *backend,
+                                       const struct assay_op *op)
+{
+    (void)backend;
+    require_described(op);
+    ++*(size_t *)count;
+}
+
+static void descriptors_cover_the_cases(void **state)
+{
+    (void)state;
+    const struct assay_case *cases = (const struct assay_case *)listed.data;
+    for (size_t i = 0; i < listed.size / sizeof *cases; i++)
+        require_described(&cases[i].op);
+}
+
+static void descriptors_cover_every_family(void **state)
+{
+    (void)state;
+    const struct assay_type *f16 = &assay_types[ASSAY_F16], *q8_0 = &assay_types[ASSAY_Q8_0];
+    const struct {
+        struct assay_kv kv;
+        struct assay_exec_options exec;
+    } setups[] = {
+        {{.keys = f16, .values = f16}, {0}},
+        {{.keys = f16, .values = f16}, {.ubatch = 1}},
+        {{.keys = q8_0, .values = q8_0, .tail = 4},
+         {.off = ASSAY_FUSION, .activations = ASSAY_LLAMA_CPU}},
+    };
+    for (const struct assay_family *const *family = assay_families; *family; family++) {
+        struct subject subject;
+        subject_open(&subject, *family, 1);
+        for (size_t i = 0; i < ASSAY_COUNT(setups); i++) {
+            struct assay_backend *gpu = sim_open(&error);
+            struct assay_view logits;
+            size_t count = 0;
+            require(gpu);
+            gpu->observer = &count;
+            gpu->observe = require_described_observer;
+            struct assay_pass *pass =
+                assay_pass_open(subject.model, gpu, setups[i].kv, 8, setups[i].exec, &error);
+            require(pass &&
+                    assay_pass_forward(pass, subject.chunks.tokens, 0, 1, NULL, &error) == 0 &&
+                    assay_pass_logits(&logits, pass, (int32_t[]){7}, 1, &error) == 0);
+            assert_true(count > 0);
+            assay_pass_close(pass);
+            assay_backend_close(gpu);
+        }
+        subject_close(&subject);
+    }
 }
 
 static void an_audit_sees_a_small_error(void **state)
@@ -85,13 +177,13 @@ static void an_audit_sees_a_small_error(void **state)
 static void an_audit_sees_a_wrong_expert(void **state)
 {
     (void)state;
-    static const enum assay_piece_id results[] = {ASSAY_PIECE_PICKS, ASSAY_PIECE_ORDER,
-                                                  ASSAY_PIECE_STARTS};
+    static const enum assay_operand_id results[] = {ASSAY_OPERAND_EXPERT_IDS, ASSAY_OPERAND_ORDER,
+                                                    ASSAY_OPERAND_STARTS};
     for (size_t i = 0; i < ASSAY_COUNT(results); i++) {
         struct assay_snapshot snapshot = {0};
         struct assay_audit audit;
         run_case(&snapshot, ASSAY_OP_ROUTE, i);
-        snapshot.pieces[results[i]].after.data[0] ^= 1;
+        snapshot.operands[results[i]].after.data[0] ^= 1;
         require(assay_audit(&audit, &snapshot, arena.reference, &error) == 0);
         assert_false(assay_audit_passed(&audit));
         assay_snapshot_free(&snapshot);
@@ -117,10 +209,10 @@ static void a_saved_operation_gives_the_same_bits(void **state)
         require(assay_evidence_load(&loaded, path, &error) == 0 &&
                 assay_arena_run(&result, &arena, &loaded, 1, &error) == 0);
         assert_int_equal(result.verdict, ASSAY_CASE_PASSED);
-        for (size_t id = 0; id < ASSAY_PIECE_LIMIT; id++) {
-            assert_int_equal(loaded.pieces[id].after.size, saved.pieces[id].after.size);
-            assert_memory_equal(loaded.pieces[id].after.data, saved.pieces[id].after.data,
-                                saved.pieces[id].after.size);
+        for (size_t id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
+            assert_int_equal(loaded.operands[id].after.size, saved.operands[id].after.size);
+            assert_memory_equal(loaded.operands[id].after.data, saved.operands[id].after.data,
+                                saved.operands[id].after.size);
         }
         assay_snapshot_free(&saved);
         assay_snapshot_free(&loaded);
@@ -274,6 +366,9 @@ static void graphs_are_never_stale(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_descriptor_is_whole),
+        cmocka_unit_test(descriptors_cover_the_cases),
+        cmocka_unit_test(descriptors_cover_every_family),
         cmocka_unit_test_teardown(an_audit_sees_a_small_error, free_scraps),
         cmocka_unit_test(an_audit_sees_a_wrong_expert),
         cmocka_unit_test(a_saved_operation_gives_the_same_bits),

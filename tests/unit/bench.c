@@ -4,6 +4,7 @@
 
 #include "gguf/portable.h"
 #include "kernels/guard.h"
+#include "kernels/ops/info.h"
 #include "quantize/encode/encoders.h"
 
 static uint64_t seed = 1;
@@ -108,14 +109,15 @@ float *run_on(struct assay_backend *backend, const struct assay_op *op)
 {
     struct transfer transfer = {.backend = backend};
     struct assay_op moved = *op;
-    moved.name = assay_op_names[op->kind];
-    struct assay_view *views[] = {&moved.out,    &moved.in,   &moved.other,       &moved.third,
-                                  &moved.weight, &moved.bias, &moved.heads.angles};
+    moved.name = assay_ops[op->kind]->name;
+    struct assay_view *views[] = {&moved.out,         &moved.in,          &moved.weight,
+                                  &moved.bias,        &moved.factor,      &moved.base_logits,
+                                  &moved.attention.k, &moved.attention.v, &moved.heads.angles};
     for (size_t i = 0; i < ASSAY_COUNT(views); i++)
         send_view(&transfer, views[i]);
     moved.indices = send(&transfer, op->indices, op->out.rows * sizeof *op->indices);
-    moved.attention.spans =
-        send(&transfer, op->attention.spans, op->attention.span_count * sizeof(struct assay_span));
+    moved.sequences.spans =
+        send(&transfer, op->sequences.spans, op->sequences.span_count * sizeof(struct assay_span));
     const struct assay_routing *routing = &op->routing;
     moved.routing.expert = send(&transfer, routing->expert, 4 * routing->picks);
     moved.routing.weight = send(&transfer, routing->weight, 4 * routing->picks);

@@ -95,8 +95,8 @@ static void activate(void **state)
                               .in = random_matrix(ASSAY_F32, 4, cols, n < 4 ? 3 : 2000),
                               .activation = n % 2 ? ASSAY_GELU : ASSAY_SILU};
         if (n % 3)
-            op.other = random_matrix(ASSAY_F32, 4, cols, n < 4 ? 1 : 2000);
-        const float *x = values_of(op.in), *factor = n % 3 ? values_of(op.other) : NULL;
+            op.factor = random_matrix(ASSAY_F32, 4, cols, n < 4 ? 1 : 2000);
+        const float *x = values_of(op.in), *factor = n % 3 ? values_of(op.factor) : NULL;
         double *expected = scrap(4 * cols, sizeof *expected);
         for (size_t i = 0; i < 4 * cols; i++) {
             double v = x[i],
@@ -202,14 +202,14 @@ static void expect_query(double *out, const float *query, const float *keys, con
     double sum = 0;
     for (size_t k = 0; k < count; k++) {
         double score = 0;
-        for (size_t i = 0; i < op->attention.head_dim; i++)
+        for (size_t i = 0; i < op->head_dim; i++)
             score += (double)query[i] * keys[k * stride + i];
         double weight = exp(op->scale * score);
         sum += weight;
-        for (size_t i = 0; i < op->attention.head_dim; i++)
+        for (size_t i = 0; i < op->head_dim; i++)
             out[i] += weight * values[k * stride + i];
     }
-    for (size_t i = 0; i < op->attention.head_dim; i++)
+    for (size_t i = 0; i < op->head_dim; i++)
         out[i] /= sum;
 }
 
@@ -229,12 +229,13 @@ static void attention(void **state)
             .kind = ASSAY_OP_ATTENTION,
             .out = as_matmul_input(blank_matrix(ASSAY_F32, 86, cols), false),
             .in = as_matmul_input(random_matrix(ASSAY_F32, 86, cols, 2), false),
-            .other = random_matrix(cache_types[n * 3 % 4], 433, width, 1),
-            .third = random_matrix(cache_types[n < 4 ? n % 3 : (n + 2) % 4], 433, width, 1),
+            .attention.k = random_matrix(cache_types[n * 3 % 4], 433, width, 1),
+            .attention.v = random_matrix(cache_types[n < 4 ? n % 3 : (n + 2) % 4], 433, width, 1),
             .scale = 1 / sqrtf((float)size),
-            .attention = {size, spans, ASSAY_COUNT(spans), 67, 301, 0}};
-        const float *queries = values_of(op.in), *keys = values_of(op.other),
-                    *values = values_of(op.third);
+            .head_dim = size,
+            .sequences = {spans, ASSAY_COUNT(spans), 67, 301, 0}};
+        const float *queries = values_of(op.in), *keys = values_of(op.attention.k),
+                    *values = values_of(op.attention.v);
         double *expected = scrap(86 * cols, sizeof *expected);
         for (const struct assay_span *span = spans; span < spans + ASSAY_COUNT(spans); span++)
             for (size_t r = 0; r < (size_t)span->rows; r++)
@@ -262,10 +263,10 @@ static void check_scores(struct assay_backend *backend, size_t cols)
     struct assay_op op = {.kind = ASSAY_OP_SCORE,
                           .out = blank_matrix(ASSAY_F32, 6, 4),
                           .in = random_matrix(ASSAY_F32, 6, cols, 4),
-                          .other = random_matrix(ASSAY_F32, 6, cols, 4),
+                          .base_logits = random_matrix(ASSAY_F32, 6, cols, 4),
                           .indices = targets};
     /* The same logits; the same but for a nudge; then three that are not finite. */
-    memcpy(assay_view_row(&op.in, 1), assay_view_row(&op.other, 1), 2 * op.in.stride);
+    memcpy(assay_view_row(&op.in, 1), assay_view_row(&op.base_logits, 1), 2 * op.in.stride);
     for (size_t i = 0; i < cols; i += 2)
         ((float *)assay_view_row(&op.in, 2))[i] += 0.01f;
     const float broken[] = {NAN, INFINITY, -INFINITY};
@@ -275,7 +276,7 @@ static void check_scores(struct assay_backend *backend, size_t cols)
     struct assay_score scores[6];
     memcpy(scores, run_on(backend, &op), sizeof scores);
     for (size_t r = 0; r < 3; r++) {
-        const float *x = assay_view_row(&op.in, r), *y = assay_view_row(&op.other, r);
+        const float *x = assay_view_row(&op.in, r), *y = assay_view_row(&op.base_logits, r);
         double x_total = log_sum_exp(x, cols), y_total = log_sum_exp(y, cols), kld = 0;
         size_t x_top = 0, y_top = 0;
         for (size_t i = 0; i < cols; i++) {

@@ -4,6 +4,7 @@
 #include "eval/check/controller/wording.h"
 #include "eval/check/verdict.h"
 #include "gguf/portable.h"
+#include "kernels/ops/info.h"
 
 const char *const assay_cause_names[] = {
     NULL,        "out-of-bound", "bits-differ", "not-finite", "batch-matters",
@@ -26,7 +27,7 @@ static json_t *site_json(const struct assay_site *site)
 {
     bool known = site->known;
     return json_pack("{so ss? so ss?}", "layer", index_or_null(known ? site->layer : -1), "op",
-                     known ? assay_op_names[site->kind] : NULL, "tensor",
+                     known ? assay_ops[site->kind]->name : NULL, "tensor",
                      known ? assay_json_string(assay_string_of(site->name)) : json_null(), "kernel",
                      known ? site->kernel : NULL);
 }
@@ -42,7 +43,7 @@ static json_t *finding_json(const struct assay_check *check, const struct assay_
     json_object_update(object, site);
     json_decref(site);
     if (finding->cause == ASSAY_MISSCORED)
-        assay_result_set_text(object, "op", assay_op_names[ASSAY_OP_SCORE]);
+        assay_result_set_text(object, "op", assay_ops[ASSAY_OP_SCORE]->name);
     json_object_set_new(object, "repeatable",
                         finding->runs ? json_boolean(finding->repeatable) : json_null());
     assay_result_set_count(object, "runs", finding->runs);
@@ -118,7 +119,7 @@ static json_t *headroom_json(const struct assay_sweep *sweep)
     json_t *array = json_array();
     const struct assay_site *site = (const struct assay_site *)sweep->sites.data;
     for (size_t i = 0; i < sweep->sites.size / sizeof *site; i++, site++) {
-        if (site->kind == ASSAY_OP_ROUTE || site->kind == ASSAY_OP_SCORE)
+        if (!assay_ops[site->kind]->bound) /* its result is not activations */
             continue;
         json_t *object = site_json(site);
         assay_result_set_text(object, "type", assay_types[site->type].name);

@@ -2,11 +2,12 @@
 
 #include <math.h>
 
+#include "kernels/ops/info.h"
 #include "kernels/switches.h"
 
 void assay_append_site(struct assay_buffer *out, const struct assay_site *site)
 {
-    const char *kind = assay_op_names[site->kind];
+    const char *kind = assay_ops[site->kind]->name;
     if (site->layer >= 0)
         assay_buffer_printf(out, "layer %ld, ", site->layer);
     assay_buffer_puts(out, kind);

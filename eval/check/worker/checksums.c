@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "gguf/portable.h"
+#include "kernels/ops/info.h"
 
 enum {
     SITES_PER_LAYER = 192
@@ -81,11 +82,11 @@ void assay_checksums_note(struct assay_checksums *checksums, const struct assay_
                               .in = op->out,
                               .slots = op->slots,
                               .origin = op->origin};
-    if (op->kind == ASSAY_OP_DECODE) {
+    if (assay_ops[op->kind]->of_weights) {
         digest.out = assay_view_rows(table, checksums->slots, 1);
         digest.origin = (struct assay_origin){0};
     }
-    if (op->kind == ASSAY_OP_ROUTE) {
+    if (assay_op_operand(op, ASSAY_OPERAND_EXPERT_IDS).written) {
         const struct assay_routing *routing = &op->routing;
         digest.in = (struct assay_view){.data = routing->expert,
                                         .type = &assay_types[ASSAY_I32],

@@ -1,7 +1,7 @@
 #include "eval/check/worker/localize.h"
 
-#include "eval/audit/evidence.h"
 #include "eval/check/verdict.h"
+#include "kernels/audit/evidence.h"
 
 enum {
     SAMPLED_STEPS = 8, /* of a chunk in micro-batches */
@@ -89,10 +89,13 @@ static int save_evidence(struct assay_finding *finding, struct localization *job
     if (!replay->stopped_at)
         return 0;
     struct assay_snapshot *snapshot = &replay->snapshot;
-    bool failed_audit = assay_replay_failed(replay), matmul = assay_matmul_count(&snapshot->op) > 0;
+    const struct assay_op_info *info = assay_ops[snapshot->op.kind];
+    const bool failed_audit = assay_replay_failed(replay),
+               reads_large_matrix =
+                   info->matmuls || info->operands[ASSAY_OPERAND_IN].extent == ASSAY_INDEXED_ROWS;
     struct assay_error problem;
     *job->check_worker->resting = true;
-    if (failed_audit || (replay->wanted && (matmul || snapshot->op.kind == ASSAY_OP_GATHER)))
+    if (failed_audit || (replay->wanted && reads_large_matrix))
         assay_snapshot_focus(snapshot, failed_audit ? replay->audit.row : snapshot->window.first,
                              replay->audit.col);
     if (assay_evidence_save(finding->evidence, snapshot, job->check_worker->evidence, &problem) !=

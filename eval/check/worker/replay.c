@@ -31,9 +31,9 @@ static struct assay_range window_in(const struct assay_replay *replay,
             tokens.first = tokens.count++ ? tokens.first : i;
             sampled |= is_sampled(replay, backend, (size_t)origin->known[i].position);
         }
-    if (op->kind == ASSAY_OP_DECODE && replay->weights_known && !replay->wanted)
+    if (assay_ops[op->kind]->of_weights && replay->weights_known && !replay->wanted)
         return none;
-    if (op->kind == ASSAY_OP_DECODE)
+    if (assay_ops[op->kind]->of_weights)
         return !origin->count || (tokens.count && origin->known[tokens.first].position == 0)
                    ? (struct assay_range){0, op->out.rows}
                    : none;
@@ -46,7 +46,7 @@ void assay_replay_before(struct assay_replay *replay, struct assay_backend *back
 {
     struct assay_range window = window_in(replay, backend, op, site);
     replay->pending = window.count > 0;
-    if (replay->pending && op->kind != ASSAY_OP_DECODE)
+    if (replay->pending && !assay_ops[op->kind]->of_weights)
         replay->failed =
             assay_snapshot_before(&replay->snapshot, backend, op, window, &replay->failure) != 0;
 }
@@ -63,7 +63,7 @@ static int audit(struct assay_replay *replay, struct assay_backend *backend,
     *replay->resting = false;
     replay->excess = replay->audit.excess > replay->excess ? replay->audit.excess : replay->excess;
     if (replay->wanted || replay->audit.broken || !assay_audit_passed(&replay->audit)) {
-        bool of_tokens = op->kind != ASSAY_OP_DECODE && !replay->wanted;
+        bool of_tokens = !assay_ops[op->kind]->of_weights && !replay->wanted;
         replay->stopped_at = site;
         replay->position =
             of_tokens ? op->origin.known[replay->audit.row * op->origin.count / assay_op_rows(op)]
@@ -91,7 +91,7 @@ void assay_replay_after(struct assay_replay *replay, struct assay_backend *backe
                         const struct assay_op *op, const struct assay_site *site)
 {
     if (replay->pending && !replay->failed)
-        replay->failed =
-            (op->kind == ASSAY_OP_DECODE ? audit_weight : audit)(replay, backend, op, site) != 0;
+        replay->failed = (assay_ops[op->kind]->of_weights ? audit_weight : audit)(replay, backend,
+                                                                                  op, site) != 0;
     replay->pending = false;
 }

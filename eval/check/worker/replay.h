@@ -3,8 +3,8 @@
 #ifndef ASSAY_EVAL_CHECK_WORKER_REPLAY_H
 #define ASSAY_EVAL_CHECK_WORKER_REPLAY_H
 
-#include "eval/audit/audit.h"
 #include "eval/check/worker/checksums.h"
+#include "kernels/audit/audit.h"
 
 enum {
     ASSAY_EVERY_LAYER = -2

@@ -99,11 +99,11 @@ static int read_deepseek(struct assay_config *config, json_t *json, struct assay
         mixture->width * assay_config_count(config, json, "n_shared_experts", 0);
     mixture->dense_layers = assay_config_count(config, json, "first_k_dense_replace", 0);
     mixture->scale = assay_config_real(config, json, "routed_scaling_factor", 1);
-    mixture->gating =
-        (struct assay_gating){v3 ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX,
-                              !assay_config_flag(config, json, "norm_topk_prob", false),
-                              grouped ? assay_config_count(config, json, "n_group", 0) : 0,
-                              assay_config_count(config, json, "topk_group", 0)};
+    mixture->gating = (struct assay_gating){
+        .share = v3 ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX,
+        .unnormalized = !assay_config_flag(config, json, "norm_topk_prob", false),
+        .groups = grouped ? assay_config_count(config, json, "n_group", 0) : 0,
+        .groups_used = assay_config_count(config, json, "topk_group", 0)};
     if (!v3 && mixture->gating.groups > 1)
         assay_config_caveat(config,
                             "GGUF ranks a group of experts by its two best, not its best alone, "

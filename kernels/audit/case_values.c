@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "eval/audit/reference.h"
-#include "eval/selftest/cases.h"
+#include "kernels/audit/cases.h"
+#include "kernels/audit/reference.h"
 #include "kernels/cpu/cpu.h"
 
 /* Any bytes at all, so long as they give weights of an everyday size. */
@@ -60,56 +60,50 @@ static bool is_cached(const struct assay_case *test, size_t row)
 static bool is_continued(const struct assay_case *test, size_t sequence)
 {
     for (const struct assay_span *span = test->spans; span < test->spans + ASSAY_CASE_SPANS; span++)
-        if (span->position && (size_t)span->cache_row / test->op.attention.context == sequence)
+        if (span->position && (size_t)span->cache_row / test->op.sequences.context == sequence)
             return true;
     return false;
 }
 
-/* Numbers that would make no sense, or test little, as they come. */
-static void adjust(struct assay_view view, const struct assay_op *op, enum assay_piece_id id)
+/* Whether the operation reads a row of an operand. `row` counts from the operand's start. */
+static bool is_read(const struct assay_case *test, enum assay_operand_id id, size_t row)
 {
-    for (size_t r = 0; r < view.rows && view.type->id == ASSAY_F32; r++) {
-        float *x = assay_view_row(&view, r);
-        if (op->kind == ASSAY_OP_ROUTE && id == ASSAY_PIECE_IN && r % 3 == 0 && view.cols > 1)
-            x[1] = x[0]; /* a tie */
-        for (size_t i = 0;
-             op->kind == ASSAY_OP_ACTIVATE && op->activation > ASSAY_IDENTITY && i < view.cols; i++)
-            x[i] *= 5; /* past its limits */
-        for (size_t i = 0; op->kind == ASSAY_OP_DELTA && id == ASSAY_PIECE_WEIGHT && i < view.cols;
-             i++)
-            x[i] = -fabsf(x[i]) * (i % 3 ? 0.02f : 20); /* long memories and short ones */
-    }
+    if (assay_operand_info(&test->op, id)->extent == ASSAY_CACHED_ROWS)
+        return is_cached(test, row);
+    return id != ASSAY_OPERAND_STATE || is_continued(test, row);
 }
 
 static void fill_view(struct assay_snapshot *snapshot, const struct assay_case *test,
-                      enum assay_piece_id id, uint64_t *state)
+                      enum assay_operand_id id, uint64_t *state)
 {
     const struct assay_op *op = &test->op;
-    struct assay_view view = assay_held_view(snapshot, *assay_op_view(op, id), id);
-    bool cache = op->kind == ASSAY_OP_ATTENTION && id > ASSAY_PIECE_IN && id <= ASSAY_PIECE_BIAS;
-    bool huge =
-        test->huge && id == (op->kind == ASSAY_OP_NORM ? ASSAY_PIECE_WEIGHT : ASSAY_PIECE_IN);
-    memset(view.data, view.type->decode ? 0xff : 0, snapshot->pieces[id].before.size);
+    const struct assay_op_info *info = assay_ops[op->kind];
+    const struct assay_view view = assay_held_view(snapshot, *assay_op_view(op, id), id);
+    const bool huge =
+        (test->huge && id == ASSAY_OPERAND_IN) || (test->huge_weight && id == ASSAY_OPERAND_WEIGHT);
+    memset(view.data, view.type->decode ? 0xff : 0, snapshot->operands[id].before.size);
     if (!view.type->decode)
         return;
-    if (view.stored && assay_is_quantized(view.type))
+    if (view.stored && assay_is_quantized(view.type)) {
         random_blocks(view, state);
-    else
-        for (size_t r = 0; r < view.rows; r++)
-            if (cache ? is_cached(test, snapshot->pieces[id].rows.first + r)
-                      : id != ASSAY_PIECE_STATE || is_continued(test, r))
-                random_row(&view, r, huge && r % 2 == 0, state);
-    adjust(view, op, id);
+        return;
+    }
+    for (size_t r = 0; r < view.rows; r++) {
+        if (is_read(test, id, snapshot->operands[id].rows.first + r))
+            random_row(&view, r, huge && r % 2 == 0, state);
+        if (info->adjust_case && view.type->id == ASSAY_F32)
+            info->adjust_case(assay_view_row(&view, r), r, op, id);
+    }
 }
 
-/* Each token takes a run of experts. The last expert gets none, where it can be spared. */
+/* Each token takes consecutive experts. The last expert gets none, where it can be spared. */
 static void fill_routing(struct assay_snapshot *snapshot, uint64_t *state)
 {
     struct assay_routing routing = snapshot->op.routing;
-    routing.expert = (int32_t *)snapshot->pieces[ASSAY_PIECE_PICKS].before.data;
-    routing.weight = (float *)snapshot->pieces[ASSAY_PIECE_SHARES].before.data;
-    routing.order = (int32_t *)snapshot->pieces[ASSAY_PIECE_ORDER].before.data;
-    routing.starts = (int32_t *)snapshot->pieces[ASSAY_PIECE_STARTS].before.data;
+    routing.expert = (int32_t *)snapshot->operands[ASSAY_OPERAND_EXPERT_IDS].before.data;
+    routing.weight = (float *)snapshot->operands[ASSAY_OPERAND_EXPERT_WEIGHTS].before.data;
+    routing.order = (int32_t *)snapshot->operands[ASSAY_OPERAND_ORDER].before.data;
+    routing.starts = (int32_t *)snapshot->operands[ASSAY_OPERAND_STARTS].before.data;
     size_t popular = assay_max(routing.experts - 1, routing.used), start = 0;
     for (size_t pick = 0; pick < routing.picks; pick++) {
         start = pick % routing.used ? start + 1 : assay_random(state) % popular;
@@ -120,27 +114,26 @@ static void fill_routing(struct assay_snapshot *snapshot, uint64_t *state)
 }
 
 static void fill_list(struct assay_snapshot *snapshot, const struct assay_case *test,
-                      enum assay_piece_id id, uint64_t *state)
+                      enum assay_operand_id id, uint64_t *state)
 {
     const struct assay_op *op = &test->op;
-    struct assay_buffer *held = &snapshot->pieces[id].before;
-    size_t choices = op->kind == ASSAY_OP_SCORE   ? op->in.cols
-                     : op->kind == ASSAY_OP_HEADS ? assay_max(op->heads.angles.rows, 1)
-                                                  : op->in.rows - test->first_row;
-    for (size_t i = 0; i < snapshot->pieces[id].rows.count; i++) {
-        if (id == ASSAY_PIECE_INDICES)
+    struct assay_buffer *held = &snapshot->operands[id].before;
+    const size_t limit = op->indices ? assay_ops[op->kind]->index_limit(op) : 0;
+    const size_t choices = limit ? limit - test->first_row : 1;
+    for (size_t i = 0; i < snapshot->operands[id].rows.count; i++) {
+        if (id == ASSAY_OPERAND_INDICES)
             ((int32_t *)held->data)[i] = (int32_t)(test->first_row + assay_random(state) % choices);
-        if (id == ASSAY_PIECE_SLOTS) /* all different */
+        if (id == ASSAY_OPERAND_SLOTS) /* all different */
             ((int32_t *)held->data)[i] = (int32_t)(test->first_row + (7 * i + 3) % 12);
-        if (id == ASSAY_PIECE_SPANS)
+        if (id == ASSAY_OPERAND_SPANS)
             ((struct assay_span *)held->data)[i] = test->spans[i];
-        if (id == ASSAY_PIECE_PLACES)
+        if (id == ASSAY_OPERAND_PLACES)
             ((struct assay_place *)held->data)[i] =
                 (struct assay_place){(int32_t)(7 + i / 2), (int32_t)(100 - i)};
-        if (id == ASSAY_PIECE_IN_GUARD)
+        if (id == ASSAY_OPERAND_IN_GUARD)
             ((float *)held->data)[i] = i % 3 == 0 ? 64 : 1;
     }
-    if (id == ASSAY_PIECE_STARTS)
+    if (id == ASSAY_OPERAND_STARTS)
         fill_routing(snapshot, state);
 }
 
@@ -150,12 +143,12 @@ int assay_case_fill(struct assay_snapshot *snapshot, const struct assay_case *te
     snapshot->op = test->op;
     snapshot->window = (struct assay_range){0, assay_op_rows(&test->op)};
     snprintf(snapshot->name, sizeof snapshot->name, "%.63s", test->name);
-    for (enum assay_piece_id id = 0; id < ASSAY_PIECE_LIMIT; id++) {
-        if (assay_snapshot_open_piece(snapshot, id, err) != 0)
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
+        if (assay_snapshot_open_operand(snapshot, id, err) != 0)
             return -1;
-        if (snapshot->pieces[id].before.size && assay_is_view(id))
+        if (snapshot->operands[id].before.size && assay_is_view(id))
             fill_view(snapshot, test, id, &seed);
-        else if (snapshot->pieces[id].before.size)
+        else if (snapshot->operands[id].before.size)
             fill_list(snapshot, test, id, &seed);
     }
     return 0;

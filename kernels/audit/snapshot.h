@@ -1,35 +1,32 @@
 /* One operation on the host: what some of its rows were made from, and what a device made of them.
  * It keeps the sizes and offsets that the device saw, since a fault may depend on them. */
-#ifndef ASSAY_EVAL_AUDIT_SNAPSHOT_H
-#define ASSAY_EVAL_AUDIT_SNAPSHOT_H
+#ifndef ASSAY_KERNELS_AUDIT_SNAPSHOT_H
+#define ASSAY_KERNELS_AUDIT_SNAPSHOT_H
 
 #include "kernels/area.h"
-#include "kernels/pieces.h"
-
-struct assay_range {
-    size_t first, count;
-};
+#include "kernels/ops/info.h"
 
 /* Start from {0}. */
 struct assay_snapshot {
-    struct assay_op op; /* its pointers only say which pieces it has */
+    struct assay_op op; /* its pointers only say which operands it has */
     char name[64], kernel[32];
     /* Of assay_op_rows: whole tokens, and for attention whole spans. */
     struct assay_range window;
     struct {
         struct assay_range rows;           /* those that matter to the window */
         struct assay_buffer before, after; /* if it is read, and if it is written */
-    } pieces[ASSAY_PIECE_LIMIT];
+    } operands[ASSAY_OPERAND_LIMIT];
 };
 
 void assay_snapshot_free(struct assay_snapshot *snapshot);
 
-/* What is read of piece `id`. The pieces before it must already be filled. */
-size_t assay_snapshot_piece_bytes(const struct assay_snapshot *snapshot, enum assay_piece_id id);
+/* What is read of operand `id`. The operands before it must already be filled. */
+size_t assay_snapshot_operand_bytes(const struct assay_snapshot *snapshot,
+                                    enum assay_operand_id id);
 
-/* Sets the rows of that piece, and makes room for those bytes. */
-int assay_snapshot_open_piece(struct assay_snapshot *snapshot, enum assay_piece_id id,
-                              struct assay_error *err);
+/* Sets the rows of that operand, and makes room for those bytes. */
+int assay_snapshot_open_operand(struct assay_snapshot *snapshot, enum assay_operand_id id,
+                                struct assay_error *err);
 
 /* Downloads what `op` will read, and later what it wrote. */
 int assay_snapshot_before(struct assay_snapshot *snapshot, struct assay_backend *backend,

@@ -1,8 +1,8 @@
 /* A snapshot as a file, whose layout docs/formats.md gives. */
-#ifndef ASSAY_EVAL_AUDIT_EVIDENCE_H
-#define ASSAY_EVAL_AUDIT_EVIDENCE_H
+#ifndef ASSAY_KERNELS_AUDIT_EVIDENCE_H
+#define ASSAY_KERNELS_AUDIT_EVIDENCE_H
 
-#include "eval/audit/snapshot.h"
+#include "kernels/audit/snapshot.h"
 
 /* Writes the inputs into `folder`, under a name made from them, which is left in `name`. */
 int assay_evidence_save(char name[96], const struct assay_snapshot *snapshot, const char *folder,

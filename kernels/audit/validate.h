@@ -1,14 +1,14 @@
 /* The preconditions of the operations of a forward pass, for one that comes from a file. Kernels
  * take them for granted. */
-#ifndef ASSAY_EVAL_AUDIT_VALIDATE_H
-#define ASSAY_EVAL_AUDIT_VALIDATE_H
+#ifndef ASSAY_KERNELS_AUDIT_VALIDATE_H
+#define ASSAY_KERNELS_AUDIT_VALIDATE_H
 
-#include "eval/audit/snapshot.h"
+#include "kernels/audit/snapshot.h"
 
 /* Of the operation and the window. */
 bool assay_sizes_are_valid(const struct assay_snapshot *snapshot);
 
-/* Of the small pieces, once those are filled and the sizes are known to be sound. */
+/* Of the small operands, once those are filled and the sizes are known to be sound. */
 bool assay_indices_are_valid(const struct assay_snapshot *snapshot);
 
 #endif
