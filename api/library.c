@@ -88,12 +88,12 @@ static int read_request(struct assay_quantize_request *request, struct assay_ima
                         struct assay_job *job)
 {
     const char *effort = setting(job, "effort", NULL), *sums = setting(job, "imatrix", NULL);
-    request->calibration_text = setting(job, "calib", NULL);
+    request->params.calibration_text = setting(job, "calib", NULL);
     request->params.imatrix = sums ? imatrix : NULL;
     request->params.imatrix_name = sums ? assay_base_name(sums) : NULL;
     if (read_boolean(&request->replace, job, "force") != 0 ||
-        read_count(&request->context, job, "ctx", 4) != 0 ||
-        read_count(&request->calibration_chunks, job, "calib-chunks", 1) != 0 ||
+        read_count(&request->params.context, job, "ctx", 4) != 0 ||
+        read_count(&request->params.calibration_chunks, job, "calib-chunks", 1) != 0 ||
         (effort && assay_effort_parse(&request->params.effort, effort, &job->error) != 0) ||
         (sums && assay_imatrix_read(imatrix, sums, &job->error) != 0))
         return -1;
@@ -110,7 +110,7 @@ static int write_file(struct assay_job *job, struct assay_source *source,
         assay_source_add_file(source, setting(job, *name, ""));
     int status = assay_quantize_plan(&quantize_job, source, request, recipe, 1, &job->error);
     if (status == 0)
-        status = assay_quantize_write(&quantize_job, &job->error);
+        status = assay_quantize_run(&quantize_job, NULL, &job->error);
     if (status == 0) {
         job->result = assay_result_new("quantize", request->backend);
         assay_describe_output(job->result, quantize_job.outputs);
@@ -126,11 +126,10 @@ static int write_file(struct assay_job *job, struct assay_source *source,
 int assay_job_quantize(struct assay_job *job, const char *model, const char *mix,
                        const char *output)
 {
-    struct assay_quantize_request request = {.where = output,
-                                             .calibrates_unasked = true,
-                                             .context = 512,
-                                             .seed = 1,
-                                             .activations = ASSAY_LLAMA_CPU};
+    struct assay_quantize_request request = {.params = assay_default_quantize_params,
+                                             .policy = ASSAY_CALIBRATE_IF_NEEDED,
+                                             .path = output,
+                                             .dry_run = !output};
     struct assay_imatrix imatrix = {0};
     struct assay_source *source = NULL;
     forget(job);

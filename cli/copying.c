@@ -12,9 +12,9 @@ int copy_plan(struct copy *copy, const struct arguments *args,
     if (!copy->source)
         return -1;
     protect_flag_files(copy->source, args);
-    if (assay_edits_apply(&copy->source->keys, request->edits, err) != 0)
+    if (assay_edits_apply(&copy->source->keys, request->params.edits, err) != 0)
         return assay_fail_in(err, copy->source->name);
-    return assay_parts_lay_out(&copy->parts, copy->source, path, request->split, err);
+    return assay_parts_lay_out(&copy->parts, copy->source, path, request->params.split, err);
 }
 
 void copy_close(struct copy *copy)
@@ -71,7 +71,7 @@ int copy_model(const struct arguments *args, const char *command, bool in_parts,
         return assay_fail(err, "%s needs one output: -o OUT", command);
     const char *out = flag_text(args, FLAG_OUTPUT, args->positionals[args->positional_count - 1]);
     struct writing writing = {0};
-    struct assay_split *split = &writing.request.split;
+    struct assay_split *split = &writing.request.params.split;
     struct copy copy = {0};
     json_t *files = json_array();
     int status = -1;

@@ -245,7 +245,7 @@ static int plan_copy(struct copy *copy, struct editing *job, const struct model 
                      struct assay_error *err)
 {
     char out[PATH_MAX];
-    if (name_copy(out, job->request.where, model->path, err) != 0)
+    if (name_copy(out, job->request.path, model->path, err) != 0)
         return -1;
     copy->source = assay_gguf_open(model->path, err);
     if (copy_plan(copy, job->args, &job->request, out, err) != 0)
@@ -341,12 +341,12 @@ static int check_request(const struct arguments *args, const struct assay_quanti
                          bool in_place, struct assay_error *err)
 {
     const char *out = args->values[FLAG_OUTPUT];
-    if (json_object_size(request->edits) == 0)
+    if (json_object_size(request->params.edits) == 0)
         return assay_fail(err,
                           "nothing to change: give --set, --remove, --chat-template or --metadata");
     if (in_place == (out != NULL))
         return assay_fail(err, "edit needs either -o OUT, for copies, or --in-place");
-    if (in_place && (request->split.most_bytes || request->split.most_tensors))
+    if (in_place && (request->params.split.most_bytes || request->params.split.most_tensors))
         return assay_fail(err, "a file cannot be split --in-place");
     if (out && (assay_ends_with(out, "/") ||
                 (args->positional_count > 1 && !assay_ends_with(out, ".gguf"))))

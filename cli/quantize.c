@@ -24,9 +24,9 @@ static int read_positionals(struct request *request, struct assay_quantize_reque
     request->mix = args->values[FLAG_TYPE];
     bool has_out = word < end && (request->mix || !names_a_mix(*word));
     if (has_out && args->values[FLAG_OUTPUT])
-        return assay_fail(err, "two outputs were given: %s and %s", *word, quantize->where);
+        return assay_fail(err, "two outputs were given: %s and %s", *word, quantize->path);
     if (has_out)
-        quantize->where = *word++;
+        quantize->path = *word++;
     if (word == end)
         return 0;
     if (request->mix)
@@ -48,7 +48,7 @@ static int read_positionals(struct request *request, struct assay_quantize_reque
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(request->mix, &ignored);
     const char *in = assay_starts_with(args->positionals[0], "hf:") ? "" : args->positionals[0];
-    quantize->where = request->beside;
+    quantize->path = request->beside;
     return assay_path(request->beside, err, "%.*sggml-model-%s.gguf",
                       (int)(assay_base_name(in) - in), in, mix ? mix->name : "COPY");
 }

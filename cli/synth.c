@@ -55,7 +55,7 @@ static int run(const struct arguments *args, struct assay_error *err)
         assay_text_load(&text, spec, err) == 0)
         source =
             assay_synth_open(&blueprint, seed, (struct assay_string){text.data, text.size}, err);
-    writing.request.params.imatrix_optional = true;
+    writing.request.imatrix_optional = true;
     int status = source ? write_model(args, "synth", source, writing.request, &recipe, err) : -1;
     assay_source_close(source);
     assay_buffer_free(&text);

@@ -48,19 +48,20 @@ static int read_calibration(struct writing *writing, const struct arguments *arg
             return -1;
     request->params.imatrix = imatrix ? &writing->imatrix : NULL;
     request->params.imatrix_name = imatrix ? assay_base_name(imatrix) : NULL;
-    return flag_count(&request->calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, 1 << 20, err);
+    return flag_count(&request->params.calibration_chunks, args, FLAG_CALIB_CHUNKS, 1, 1 << 20,
+                      err);
 }
 
 int writing_read_job(struct writing *writing, const struct arguments *args, struct assay_error *err)
 {
     struct assay_quantize_request *request = &writing->request;
-    size_t seed = 1;
-    request->calibrates_unasked = true;
+    size_t seed = request->params.seed;
+    request->policy = ASSAY_CALIBRATE_IF_NEEDED;
     if (flag_count(&seed, args, FLAG_SEED, 0, INT64_MAX, err) != 0 ||
-        flag_count(&request->context, args, FLAG_CTX, 4, 1 << 20, err) != 0)
+        flag_count(&request->params.context, args, FLAG_CTX, 4, 1 << 20, err) != 0)
         return -1;
-    request->seed = seed;
-    return assay_activations_parse(&request->activations,
+    request->params.seed = seed;
+    return assay_activations_parse(&request->params.activations,
                                    flag_text(args, FLAG_ACTIVATIONS, "llama-cpu"), err) != 0
                ? -1
                : read_calibration(writing, args, err);
@@ -70,19 +71,21 @@ int writing_open(struct writing *writing, const struct arguments *args, struct a
 {
     writing->edits = json_object();
     writing->request = (struct assay_quantize_request){
-        .params = {.allow_requantize = args->values[FLAG_ALLOW_REQUANTIZE] != NULL,
-                   .strict = args->values[FLAG_STRICT] != NULL},
-        .edits = writing->edits,
-        .where = flag_text(args, FLAG_OUTPUT, "."),
+        .params = assay_default_quantize_params,
+        .path = flag_text(args, FLAG_OUTPUT, "."),
         .replace = forced(args),
-        .calibration_text = args->values[FLAG_CALIB],
-        .reading = read_calibration_spec(args),
-        .context = 512,
+        .dry_run = args->values[FLAG_DRY_RUN] != NULL,
     };
+    struct assay_quantize_params *params = &writing->request.params;
+    params->allow_requantize = args->values[FLAG_ALLOW_REQUANTIZE] != NULL;
+    params->strict = args->values[FLAG_STRICT] != NULL;
+    params->edits = writing->edits;
+    params->calibration_text = args->values[FLAG_CALIB];
+    params->reading = read_calibration_spec(args);
     for (size_t i = 0; i < args->flag_count; i++)
         if (add_edit(writing->edits, &args->flags[i], err) != 0)
             return -1;
-    struct assay_split *split = &writing->request.split;
+    struct assay_split *split = &params->split;
     if (flag_bytes(&split->most_bytes, args, FLAG_SPLIT_MAX_SIZE, err) != 0)
         return -1;
     return flag_count(&split->most_tensors, args, FLAG_SPLIT_MAX_TENSORS, 1, INT32_MAX, err);
@@ -146,10 +149,12 @@ int read_budget(struct assay_recipe *recipe, const char *text, enum flag flag,
         if (!(number > 0 && number <= 64) || (*unit && strcasecmp(unit, "bpw") != 0))
             return assay_fail(err, "%s takes bits per weight, such as 3.2, not '%s'",
                               flag_name(flag), text);
+        budget->unit = ASSAY_BUDGET_BITS;
         budget->bits = number;
         snprintf(budget->name, sizeof budget->name, "%gbpw", number);
         return 0;
     }
+    budget->unit = ASSAY_BUDGET_BYTES;
     snprintf(budget->name, sizeof budget->name, "%.28s%s", text, *unit ? "" : "B");
     return parse_bytes(&budget->bytes, text, flag, err);
 }
@@ -215,21 +220,17 @@ int write_model(const struct arguments *args, const char *command, struct assay_
                 struct assay_quantize_request request, const struct assay_recipe *recipe,
                 struct assay_error *err)
 {
-    bool dry_run = args->values[FLAG_DRY_RUN] != NULL;
+    const bool dry_run = request.dry_run;
     bool encodes =
         recipe->rule_count || (recipe->mix && assay_is_quantized(&assay_types[recipe->mix->base]));
-    request.where = dry_run ? NULL : request.where;
-    /* As in llama-quantize, a dry run shows the plan even where the real run would want an imatrix.
-     */
-    request.params.imatrix_optional |= dry_run && !request.params.imatrix;
     protect_flag_files(source, args);
     uint64_t gpu_memory = 0;
     if (check_result_paths(args, source, err) != 0 ||
         flag_bytes(&gpu_memory, args, FLAG_GPU_MEMORY, err) != 0)
         return -1;
-    if (args->values[FLAG_DEVICE] || gpu_memory || recipe->budget.name[0] ||
-        (!dry_run && (encodes || request.calibration_text || request.calibration_chunks ||
-                      request.params.effort > ASSAY_FAST))) {
+    if (args->values[FLAG_DEVICE] || gpu_memory || assay_is_sized(recipe) ||
+        (!dry_run && (encodes || request.params.calibration_text ||
+                      request.params.calibration_chunks || request.params.effort > ASSAY_FAST))) {
         request.backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), err);
         if (!request.backend || assay_limit_memory(request.backend, gpu_memory, err) != 0) {
             assay_backend_close(request.backend);
@@ -240,7 +241,7 @@ int write_model(const struct arguments *args, const char *command, struct assay_
     struct assay_quantize_job job = {0};
     json_t *result = assay_result_new(command, request.backend);
     int status = assay_quantize_plan(&job, source, &request, recipe, 1, err);
-    if (status != 0 || assay_quantize_write(&job, err) != 0 ||
+    if (status != 0 || assay_quantize_run(&job, NULL, err) != 0 ||
         describe(result, job.outputs, dry_run, err) != 0 || deliver(args, result, report, err) != 0)
         status = -1;
     json_decref(result);

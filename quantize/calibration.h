@@ -1,31 +1,47 @@
-/* The part of a job that runs the model on a text. */
+/* What the calibrated files of a job share: the model, the text that it is run on, and the imatrix
+ * that comes of that. */
 #ifndef ASSAY_QUANTIZE_CALIBRATION_H
 #define ASSAY_QUANTIZE_CALIBRATION_H
 
-#include "quantize/job.h"
+#include "datasets/chunks.h"
+#include "engine/model.h"
+#include "quantize/params.h"
 
-/* Decides which outputs are calibrated, on what text and at what effort. If any is, the job gets
- * its model. */
-int assay_calibration_plan(struct assay_quantize_job *job, struct assay_error *err);
+enum {
+    ASSAY_DEFAULT_CALIBRATION_CHUNKS = 128
+};
 
-bool assay_encodes_below_8_bits(const struct assay_plan *plan);
+/* Start from {0}, and close it whatever happens. */
+struct assay_calibration {
+    const struct assay_quantize_params *params; /* borrowed; they name a text */
+    struct assay_model *model;
+    struct assay_chunks chunks;   /* the model's own text has none until it is sampled */
+    struct assay_imatrix imatrix; /* names the text, and has no entries until it is collected */
+};
 
-/* Whether the text is the model's own; and how many chunks of it there are, or will be. */
-bool assay_samples_own_text(const struct assay_quantize_job *job);
-size_t assay_calibration_chunks(const struct assay_quantize_job *job);
+static inline bool assay_samples_own_text(const struct assay_quantize_params *params)
+{
+    return params->calibration_text && strcmp(params->calibration_text, ASSAY_OWN_TEXT) == 0;
+}
 
-/* Whether an output that is not skipped is asked for by size. */
-bool assay_has_sizes(const struct assay_quantize_job *job);
+/* The number of chunks that the params ask for, or the default. A text may have fewer. */
+static inline size_t assay_chunks_asked(const struct assay_quantize_params *params)
+{
+    return params->calibration_chunks ? params->calibration_chunks
+                                      : ASSAY_DEFAULT_CALIBRATION_CHUNKS;
+}
 
-/* Gives the job its chunks, if the model is to write them and has not yet. */
-int assay_calibration_sample(struct assay_quantize_job *job, struct assay_error *err);
+/* Opens the model, which borrows `source`. */
+int assay_calibration_open(struct assay_calibration *calibration, const struct assay_source *source,
+                           const struct assay_quantize_params *params, struct assay_error *err);
+void assay_calibration_close(struct assay_calibration *calibration);
 
-/* Does that, and all else that comes before the encoding: the imatrix of the fast effort, unless
- * the job has it; rescaling; and the types for each size. */
-int assay_calibration_choose(struct assay_quantize_job *job, struct assay_error *err);
+/* Each of these two gives the calibration its chunks: from a text, or sampled by the model. */
+int assay_calibration_read_text(struct assay_calibration *calibration, struct assay_error *err);
+int assay_calibration_sample_text(struct assay_calibration *calibration,
+                                  struct assay_backend *backend, struct assay_error *err);
 
-/* Then leaves each output with its final plan and, above the fast effort, its encoded tensors. If
- * the order only plans, these two do no more than sizes need. */
-int assay_calibration_encode(struct assay_quantize_job *job, struct assay_error *err);
+/* How many chunks there are, or will be once they are sampled. */
+size_t assay_calibration_chunk_count(const struct assay_calibration *calibration);
 
 #endif

@@ -1,86 +1,95 @@
 #include "quantize/job.h"
 
-#include <string.h>
-
-#include "base/output.h"
-#include "eval/results.h"
-#include "gguf/edits.h"
-#include "gguf/naming.h"
-#include "gguf/superseded.h"
-#include "gguf/writer.h"
-#include "kernels/device.h"
-#include "models/hf/local_paths.h"
+#include "base/progress.h"
 #include "quantize/allocate/sizes.h"
-#include "quantize/calibration.h"
-#include "quantize/quantizer.h"
+#include "quantize/defaults.h"
+#include "quantize/gptq/outputs.h"
+#include "quantize/imatrix/collect.h"
+#include "quantize/imatrix/file.h"
+#include "quantize/scaling.h"
 
-static void clear_output(struct assay_output *output)
+/* Decides which outputs are calibrated and, if any is, on what text and at what effort. */
+static int plan_calibration(struct assay_quantize_job *job, const struct assay_recipe *recipes,
+                            struct assay_error *err)
 {
-    assay_parts_free(&output->parts);
-    assay_source_close(output->content);
-    output->content = NULL;
-    assay_plan_free(&output->plan);
+    const struct assay_quantize_request *request = &job->request;
+    struct assay_quantize_params *params = &job->shared_params;
+    bool has_sizes = false;
+    for (size_t i = 0; i < job->count; i++) {
+        has_sizes |= assay_is_sized(&recipes[i]);
+        job->outputs[i].is_calibrated = assay_calibrates_for(request, job->source, &recipes[i]);
+        job->calibrates |= job->outputs[i].is_calibrated;
+    }
+    if (!job->calibrates) {
+        if (request->params.calibration_chunks)
+            assay_note(
+                "no type is below 8 bits, so nothing is calibrated; --calib self does it anyway");
+        *params = assay_uncalibrated_params(request);
+        return 0;
+    }
+    if (request->params.imatrix)
+        return assay_fail(
+            err,
+            "--imatrix cannot go with --calib, --calib-chunks, a size or an effort above fast, "
+            "which all run the model on a text; assay imatrix --merge joins several");
+
+    *params = assay_calibrated_params(request);
+    if (assay_calibration_open(&job->calibration, job->source, params, err) != 0)
+        return -1;
+    if (job->main_thread && assay_fit_effort(params, request, job->calibration.model,
+                                             job->main_thread, has_sizes, err) != 0)
+        return -1;
+    if (assay_samples_own_text(params))
+        return 0;
+    return assay_calibration_read_text(&job->calibration, err);
 }
 
 static int plan_output(struct assay_output *output, const struct assay_quantize_job *job,
-                       struct assay_error *err)
-{
-    clear_output(output);
-    if (assay_plan_make(&output->plan, job->source, &output->params, err) != 0)
-        return -1;
-    output->content = assay_quantizer_open(
-        &output->plan, output->partial ? output->partial : job->source, job->main_thread, err);
-    return output->content ? assay_edits_apply(&output->content->keys, job->request.edits, err)
-                           : -1;
-}
-
-static int place_output(struct assay_output *output, const struct assay_quantize_request *request,
-                        struct assay_error *err)
-{
-    const char *size = output->asked->budget.name;
-    struct assay_buffer path = {0};
-    assay_buffer_puts(&path, request->where ? request->where : "");
-    if (!request->where || assay_ends_with(request->where, "/") ||
-        assay_is_folder(request->where)) {
-        assay_buffer_puts(&path,
-                          !request->where || assay_ends_with(request->where, "/") ? "" : "/");
-        assay_append_file_stem(&path, output->content);
-        assay_buffer_printf(&path, "-%s.gguf",
-                            *size ? size : assay_plan_label(&output->plan)->name);
-    }
-    int status =
-        assay_buffer_check(&path, err) != 0
-            ? -1
-            : assay_parts_lay_out(&output->parts, output->content, path.data, request->split, err);
-    if (status == 0 && request->where)
-        status = assay_superseded_find(&output->parts, err);
-    output->recipe_path.size = 0;
-    if (status == 0 && (*size || request->with_recipes))
-        assay_buffer_printf(
-            &output->recipe_path, "%.*s.recipe",
-            (int)(path.size - (assay_ends_with(path.data, ".gguf") ? strlen(".gguf") : 0)),
-            path.data);
-    assay_buffer_free(&path);
-    return status != 0 ? -1 : assay_buffer_check(&output->recipe_path, err);
-}
-
-int assay_quantize_replan(struct assay_output *output, const struct assay_quantize_job *job,
-                          struct assay_error *err)
-{
-    return plan_output(output, job, err) != 0 ? -1 : place_output(output, &job->request, err);
-}
-
-static int check_places(const struct assay_quantize_job *job, struct assay_error *err)
+                       const struct assay_recipe *recipe, struct assay_error *err)
 {
     const struct assay_quantize_request *request = &job->request;
-    if (assay_ends_with(request->where, "/") && assay_make_folder(request->where, err) != 0)
+    struct assay_plan_input *input = &output->plan_input;
+    output->params =
+        output->is_calibrated ? job->shared_params : assay_uncalibrated_params(request);
+    output->params.recipe = recipe;
+    output->request = request;
+    output->main_thread = job->main_thread;
+    *input = (struct assay_plan_input){.source = job->source,
+                                       .params = &output->params,
+                                       .recipe = recipe,
+                                       .imatrix_optional = request->imatrix_optional};
+    if (output->is_calibrated) {
+        input->weighting = ASSAY_BY_CALIBRATION;
+        input->imatrix = &job->calibration.imatrix;
+    } else if (output->params.imatrix) {
+        input->weighting = ASSAY_BY_IMATRIX;
+        input->imatrix = output->params.imatrix;
+    }
+    /* As in llama-quantize, a dry run shows a plan for which the real run would want an imatrix. */
+    if (request->dry_run && !request->params.imatrix)
+        input->imatrix_optional = true;
+    return assay_is_sized(recipe) ? assay_plan_smallest(output, err)
+                                  : assay_plan_output(output, err);
+}
+
+/* Scratch files go beside the output, where there must be room anyway. */
+static int find_scratch_folder(struct assay_quantize_job *job, struct assay_error *err)
+{
+    if (job->request.dry_run) {
+        const char *temporary = assay_setting("TMPDIR");
+        return assay_path(job->scratch_folder, err, "%s", temporary ? temporary : "/tmp");
+    }
+    const char *path = job->outputs[0].parts.items[0].path;
+    return assay_path(job->scratch_folder, err, "%.*s.", (int)(assay_base_name(path) - path), path);
+}
+
+static int check_paths(const struct assay_quantize_job *job, struct assay_error *err)
+{
+    const char *path = job->request.path;
+    if (assay_ends_with(path, "/") && assay_make_folder(path, err) != 0)
         return -1;
-    for (const struct assay_output *output = job->outputs; output < job->outputs + job->count;
-         output++)
-        if (assay_gguf_check(&output->parts, request->replace, err) != 0 ||
-            (output->recipe_path.size &&
-             (assay_source_protect(job->source, output->recipe_path.data, err) != 0 ||
-              assay_output_check(output->recipe_path.data, request->replace, err) != 0)))
+    for (size_t i = 0; i < job->count; i++)
+        if (assay_check_output_paths(&job->outputs[i], err) != 0)
             return -1;
     return 0;
 }
@@ -97,98 +106,170 @@ int assay_quantize_plan(struct assay_quantize_job *job, const struct assay_sourc
     job->count = count;
     if (source->tensor_count == 0)
         return assay_fail(err, "%s holds no tensors", source->name);
-    for (size_t i = 0; i < count; i++) {
-        job->outputs[i].asked = &recipes[i];
-        job->outputs[i].params = request->params;
-        job->outputs[i].params.recipe = recipes[i];
-    }
-    job->main_thread = request->backend ? assay_pool_open(request->backend, err) : NULL;
-    if ((request->backend && !job->main_thread) || assay_calibration_plan(job, err) != 0)
-        return -1;
-    for (struct assay_output *output = job->outputs; output < job->outputs + count; output++) {
-
-        if ((output->asked->budget.name[0] ? assay_size_output(output, job, NULL, err)
-                                           : assay_quantize_replan(output, job, err)) != 0)
+    if (request->backend) {
+        job->main_thread = assay_pool_open(request->backend, err);
+        if (!job->main_thread)
             return -1;
     }
-    return request->where ? check_places(job, err) : 0;
-}
-
-static bool is_uncalibrated(const struct assay_output *output)
-{
-    return !output->params.imatrix && assay_encodes_below_8_bits(&output->plan);
-}
-
-void assay_warn_of_plan(const struct assay_plan *plan)
-{
-    const struct assay_keys *keys = &plan->source->keys;
-    for (size_t i = 0; i < keys->count; i++)
-        if (assay_is_local_address(keys, keys->items[i].name))
-            assay_note("%s has a local path, and is left out", keys->items[i].name);
-    struct assay_buffer lines = {0};
-    assay_plan_caveats(&lines, plan);
-    assay_plan_gaps(&lines, plan);
-    for (size_t at = 0, size; at < lines.size; at += size + 1) {
-        size = strcspn(lines.data + at, "\n");
-        assay_note("%.*s", (int)size, lines.data + at);
-    }
-    assay_buffer_free(&lines);
-}
-
-static int write_output(const struct assay_output *output,
-                        const struct assay_quantize_request *request, struct assay_error *err)
-{
-    if (assay_gguf_write_parts(&output->parts, request->replace, err) != 0)
+    if (plan_calibration(job, recipes, err) != 0)
         return -1;
-    return output->recipe_path.size
-               ? assay_write_recipe(output, output->recipe_path.data, request, err)
-               : 0;
-}
-
-int assay_quantize_write(struct assay_quantize_job *job, struct assay_error *err)
-{
-    if (job->model &&
-        (assay_calibration_choose(job, err) != 0 || assay_calibration_encode(job, err) != 0))
-        return -1;
-    for (size_t i = 0; i < job->count; i++)
-        assay_warn_of_plan(&job->outputs[i].plan);
-    for (size_t i = 0; job->request.where && i < job->count; i++) {
-        if (write_output(&job->outputs[i], &job->request, err) != 0)
+    for (size_t i = 0; i < count; i++)
+        if (plan_output(&job->outputs[i], job, &recipes[i], err) != 0)
             return -1;
-        if (job->request.calibrates_unasked && is_uncalibrated(&job->outputs[i]))
-            assay_note(
-                "the file is uncalibrated; with --calib self, or a text, it would lose much less");
+    if (!request->dry_run && check_paths(job, err) != 0)
+        return -1;
+    return find_scratch_folder(job, err);
+}
+
+/* What one call of assay_quantize_run has to do. */
+struct work {
+    struct assay_quantize_job *job;
+    const struct assay_quantize_store *store;
+    struct assay_output **wanted, **calibrated; /* the second are among the first */
+    size_t wanted_count, calibrated_count;
+    bool has_sizes;
+};
+
+static int list_work(struct work *work, struct assay_error *err)
+{
+    const struct assay_quantize_job *job = work->job;
+    const struct assay_quantize_store *store = work->store;
+    work->wanted = assay_alloc(job->count, sizeof(struct assay_output *), err);
+    work->calibrated = assay_alloc(job->count, sizeof(struct assay_output *), err);
+    if (!work->wanted || !work->calibrated)
+        return -1;
+    for (size_t i = 0; i < job->count; i++) {
+        struct assay_output *output = &job->outputs[i];
+        output->partial_place.folder = job->scratch_folder;
+        if (store->wants_output && !store->wants_output(store->context, i, &output->partial_place))
+            continue;
+        work->wanted[work->wanted_count++] = output;
+        if (output->is_calibrated)
+            work->calibrated[work->calibrated_count++] = output;
+        work->has_sizes |= assay_is_sized(output->params.recipe);
     }
     return 0;
 }
 
-void assay_describe_output(json_t *result, const struct assay_output *output)
+static int get_own_text(const struct work *work, struct assay_error *err)
 {
-    const char *size = output->asked->budget.name;
-    assay_result_set_text(result, "type", *size ? size : assay_plan_label(&output->plan)->name);
-    assay_result_set_text(result, "effort", assay_effort_names[output->params.effort]);
-    if (output->recipe_path.size)
-        assay_result_set_text(result, "recipe", output->recipe_path.data);
-    if (*size)
-        assay_result_set_real(result, "expected_kld", output->expected_kld);
+    struct assay_quantize_job *job = work->job;
+    const struct assay_quantize_store *store = work->store;
+    struct assay_chunks *chunks = &job->calibration.chunks;
+    if (store->load_text && store->load_text(store->context, chunks))
+        return 0;
+    if (!job->request.params.calibration_text)
+        assay_note("no --calib TEXT was given, so the model samples its own");
+    if (assay_calibration_sample_text(&job->calibration, job->request.backend, err) != 0)
+        return -1;
+    return store->save_text ? store->save_text(store->context, chunks, err) : 0;
+}
+
+static int get_imatrix(const struct work *work, struct assay_error *err)
+{
+    struct assay_calibration *calibration = &work->job->calibration;
+    const struct assay_quantize_store *store = work->store;
+    if (store->imatrix_path) {
+        assay_imatrix_free(&calibration->imatrix); /* the file names the text too */
+        return assay_imatrix_read(&calibration->imatrix, store->imatrix_path, err);
+    }
+    if (assay_calibrate(&calibration->imatrix, calibration->model, &calibration->chunks,
+                        work->job->request.backend, err) != 0)
+        return -1;
+    return store->save_imatrix ? store->save_imatrix(store->context, &calibration->imatrix, err)
+                               : 0;
+}
+
+/* Above the fast effort only the text is needed here: GPTQ collects its Hessians layer by layer. */
+static int calibrate(const struct work *work, struct assay_error *err)
+{
+    struct assay_calibration *calibration = &work->job->calibration;
+    const bool uses_imatrix = calibration->params->effort == ASSAY_FAST;
+    if (assay_samples_own_text(calibration->params) && get_own_text(work, err) != 0)
+        return -1;
+    if ((uses_imatrix || work->store->save_imatrix) && get_imatrix(work, err) != 0)
+        return -1;
+    calibration->imatrix.chunk_count = calibration->chunks.count;
+    for (size_t i = 0; uses_imatrix && i < work->calibrated_count; i++)
+        work->calibrated[i]->plan_input.weighting = ASSAY_BY_IMATRIX;
+    return 0;
+}
+
+static int write_output(const struct work *work, const struct assay_output *output,
+                        struct assay_error *err)
+{
+    const struct assay_quantize_job *job = work->job;
+    const struct assay_quantize_store *store = work->store;
+    assay_plan_warn(&output->plan);
+    if (job->request.dry_run)
+        return 0;
+    if (store->write_output)
+        return store->write_output(store->context, (size_t)(output - job->outputs), err);
+    if (assay_write_output(output, err) != 0)
+        return -1;
+    if (job->request.policy != ASSAY_CALIBRATE_IF_ASKED &&
+        output->plan_input.weighting == ASSAY_UNWEIGHTED &&
+        assay_plan_encodes_below_8_bits(&output->plan))
+        assay_note(
+            "the file is uncalibrated; with --calib self, or a text, it would lose much less");
+    return 0;
+}
+
+/* A calibrated output is planned once more, now with its importances or its encoded matrices. */
+static int write_outputs(const struct work *work, struct assay_error *err)
+{
+    for (size_t i = 0; i < work->calibrated_count; i++)
+        if (assay_plan_output(work->calibrated[i], err) != 0)
+            return -1;
+    for (size_t i = 0; i < work->wanted_count; i++)
+        if (write_output(work, work->wanted[i], err) != 0)
+            return -1;
+    return 0;
+}
+
+static int run_stages(const struct work *work, struct assay_error *err)
+{
+    const struct assay_quantize_job *job = work->job;
+    const struct assay_calibration *calibration = &job->calibration;
+    const enum assay_effort effort = job->shared_params.effort;
+    struct assay_output *const *outputs = work->calibrated;
+    const size_t count = work->calibrated_count;
+    const bool dry_run = job->request.dry_run, prepares_only = work->store->prepares_only;
+    const bool allocates = work->has_sizes, quantizes = count > 0 && !dry_run && !prepares_only;
+    const bool calibrates = allocates || (count > 0 && !dry_run) || work->store->save_imatrix;
+
+    if (calibrates && calibrate(work, err) != 0)
+        return -1;
+    if (effort == ASSAY_BEST && (allocates || quantizes) &&
+        assay_scale_outputs(outputs, count, calibration, job->request.backend, err) != 0)
+        return -1;
+    if (allocates &&
+        assay_allocate_outputs(outputs, count, calibration, job->scratch_folder, err) != 0)
+        return -1;
+    if (effort > ASSAY_FAST && quantizes &&
+        assay_gptq_outputs(outputs, count, calibration, err) != 0)
+        return -1;
+    return prepares_only ? 0 : write_outputs(work, err);
+}
+
+int assay_quantize_run(struct assay_quantize_job *job, const struct assay_quantize_store *store,
+                       struct assay_error *err)
+{
+    static const struct assay_quantize_store no_store = {0};
+    struct work work = {.job = job, .store = store ? store : &no_store};
+    int status = list_work(&work, err);
+    if (status == 0)
+        status = run_stages(&work, err);
+    free((void *)work.wanted);
+    free((void *)work.calibrated);
+    return status;
 }
 
 void assay_quantize_job_free(struct assay_quantize_job *job)
 {
-    for (struct assay_output *output = job->outputs; output < job->outputs + job->count; output++) {
-        clear_output(output);
-        assay_source_close(output->partial);
-        if (output->awq_scaled_source)
-            free(output->awq_scaled);
-        assay_recipe_free(&output->chosen);
-        assay_buffer_free(&output->recipe_path);
-    }
-    for (size_t i = 0; i < job->count; i++)
-        assay_source_close(job->outputs[i].awq_scaled_source);
+    for (size_t i = job->count; i-- > 0;)
+        assay_free_output(&job->outputs[i]);
     free(job->outputs);
     assay_pool_close(job->main_thread);
-    assay_imatrix_free(&job->imatrix);
-
-    free(job->chunks.tokens);
-    free(job->model);
+    assay_calibration_close(&job->calibration);
 }

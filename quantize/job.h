@@ -1,102 +1,68 @@
-/* Model files to be made from one source: first planned, with every check that needs no weights,
- * and then calibrated for and written. */
+/* The quantizer's main routine. A job makes one or more files of one source model, in six stages:
+ *
+ *   plan       gives each tensor a type, and makes every check that needs no weights
+ *   calibrate  reads or samples the text, and collects an imatrix for the fast effort
+ *   scale      applies AWQ-style scaling, at the best effort
+ *   allocate   chooses the types of the files that are asked for by size
+ *   quantize   encodes the matrices with GPTQ or GPTAQ, above the fast effort
+ *   write      encodes all other tensors on their way to the disk
+ *
+ * assay_quantize_plan is the first stage, and assay_quantize_run is the rest. */
 #ifndef ASSAY_QUANTIZE_JOB_H
 #define ASSAY_QUANTIZE_JOB_H
 
-#include "base/json.h"
-#include "datasets/chunks.h"
-#include "engine/activations.h"
-#include "engine/model.h"
-#include "gguf/parts.h"
-#include "quantize/gptq/partial_model.h"
-#include "quantize/offload.h"
-#include "quantize/plan.h"
+#include "quantize/calibration.h"
+#include "quantize/output.h"
 
-#define ASSAY_OWN_TEXT "self"
-
-/* What is asked of all the files. Everything is borrowed. */
-struct assay_quantize_request {
-    struct assay_quantize_params params; /* but for the recipe, which is each file's own */
-    const json_t *edits;                 /* see gguf/edits.h; or NULL */
-    struct assay_split split;
-    const char *where; /* a file; or a folder, for conventional names. NULL only plans. */
-    bool replace;
-    bool with_recipes; /* beside every file, and not only those of a size */
-
-    const char *calibration_text; /* may be ASSAY_OWN_TEXT, which is the default if one is needed */
-    struct assay_text_spec reading; /* how it is read; the name is not used */
-    bool calibrates_unasked;        /* a type that is useless without an imatrix counts as a need */
-    /* So does any type below 8 bits, unless a text, an imatrix or an effort was given. */
-    bool calibrates_by_default;
-    size_t calibration_chunks, context; /* 0 chunks for the usual number */
-    uint64_t seed;
-    enum assay_activation_rounding activations; /* that the files will be run with */
-    const struct assay_chunks *test;            /* that they will be measured on; or NULL */
-    struct assay_backend *backend; /* calibrates; a GPU also encodes, if fast. Or NULL. */
-};
-
-struct assay_output {
-    struct assay_quantize_params params;
-    struct assay_plan plan;
-    struct assay_source *content;
-    struct assay_parts parts;
-
-    const struct assay_recipe *asked;
-    struct assay_buffer recipe_path; /* or empty */
-    /* If it was asked for by size: */
-    struct assay_recipe chosen;
-    double expected_kld;
-
-    /* Whether the model is run on the job's text for it. No other file has a say in that. */
-    bool calibrated;
-    /* At the best effort, the model with its channels rescaled. Files for which the same matrices
-     * are `frozen` share that of the first, which alone has the source. */
-    struct assay_model *awq_scaled;
-    struct assay_source *awq_scaled_source;
-    struct assay_fingerprint frozen;
-
-    bool skipped; /* set after planning, it gets no calibration of its own */
-    struct assay_partial_place
-        partial_place;            /* may be given a name; else it is beside the output */
-    struct assay_source *partial; /* or NULL */
-};
-
-/* Start from {0}, do not move it once planned, and free it whatever happens. */
+/* Start from {0}, do not move it once it is planned, and free it whatever happens. Callers only
+ * read it. */
 struct assay_quantize_job {
     const struct assay_source *source;
-    struct assay_quantize_request request;
+    struct assay_quantize_request request; /* as it was given */
     struct assay_output *outputs;
     size_t count;
+    struct assay_pool_thread *main_thread; /* of the request's back end, if it has one */
+    char scratch_folder[PATH_MAX];
 
-    struct assay_pool_thread *main_thread; /* of the order's back end, if it has one */
-    struct assay_model *model;             /* this and the rest serve calibration */
-    bool has_default_text;                 /* none was given */
-    enum assay_effort effort;              /* of the files that are calibrated */
-    bool has_default_effort; /* which is normal, or fast if the device has no room for that */
-    struct assay_chunks chunks;
-    double overlap; /* the share of the order's test text that is in those */
-    struct assay_imatrix imatrix;
+    bool calibrates; /* for any of the outputs */
+    /* Those of the calibrated outputs, or of all if none is, less the recipe. */
+    struct assay_quantize_params shared_params;
+    struct assay_calibration calibration;
 };
 
-/* Plans a file for each recipe, which it borrows. If `request->where` ends in a slash, that folder
- * is made, but only once the plans are known to be sound. */
+/* For a caller that keeps a job's work from one process to the next, and puts the files in place
+ * itself. Each function gets `context`, and any may be NULL. */
+struct assay_quantize_store {
+    void *context;
+    bool prepares_only; /* stop after the work that the outputs share, the sensitivities included */
+
+    /* Whether output number `index` is to be made. If so, it may name the place of its partial
+     * model. */
+    bool (*wants_output)(void *context, size_t index, struct assay_partial_place *place);
+
+    /* The model's own text. `load_text` returns false if none is kept. */
+    bool (*load_text)(void *context, struct assay_chunks *chunks);
+    int (*save_text)(void *context, const struct assay_chunks *chunks, struct assay_error *err);
+
+    /* The file of an imatrix that is kept, or NULL. With `save_imatrix`, which is only for a job
+     * that calibrates, an imatrix is collected whether or not an output needs it. */
+    const char *imatrix_path;
+    int (*save_imatrix)(void *context, const struct assay_imatrix *imatrix,
+                        struct assay_error *err);
+
+    /* Takes the place of writing the output to the request's path. */
+    int (*write_output)(void *context, size_t index, struct assay_error *err);
+};
+
+/* Plans a file for each recipe. Borrows `source` and `recipes`. If the request's path ends in a
+ * slash, that folder is made, but only once the plans are known to be sound. */
 int assay_quantize_plan(struct assay_quantize_job *job, const struct assay_source *source,
                         const struct assay_quantize_request *request,
                         const struct assay_recipe *recipes, size_t count, struct assay_error *err);
 
-/* Plans the output anew, from its params and its partial model. */
-int assay_quantize_replan(struct assay_output *output, const struct assay_quantize_job *job,
-                          struct assay_error *err);
-
-/* Notes on stderr how a file will differ from its name, the keys that it loses, and the gaps in the
- * imatrix. */
-void assay_warn_of_plan(const struct assay_plan *plan);
-
-/* Calibrates as far as the plans need, warns, and writes the files if there is a `where`. */
-int assay_quantize_write(struct assay_quantize_job *job, struct assay_error *err);
-
-/* Sets a result's `type` and `effort`; and for a size, `recipe` and `expected_kld`. */
-void assay_describe_output(json_t *result, const struct assay_output *output);
+/* Call it once. `store` may be NULL. A dry run does only what choosing the types needs. */
+int assay_quantize_run(struct assay_quantize_job *job, const struct assay_quantize_store *store,
+                       struct assay_error *err);
 
 void assay_quantize_job_free(struct assay_quantize_job *job);
 

@@ -7,6 +7,7 @@ libcore_la_SOURCES += \
 	quantize/awq.c quantize/awq.h \
 	quantize/calibration.c quantize/calibration.h \
 	quantize/cuda_encoders.h \
+	quantize/defaults.c quantize/defaults.h \
 	quantize/encode/encoders.c quantize/encode/encoders.h \
 	quantize/encode/gptq.h \
 	quantize/encode/lattices.h \
@@ -27,6 +28,7 @@ libcore_la_SOURCES += \
 	quantize/gptq/hessian.c quantize/gptq/hessian.h \
 	quantize/gptq/host_algebra.c \
 	quantize/gptq/matrix.c quantize/gptq/matrix.h \
+	quantize/gptq/outputs.c quantize/gptq/outputs.h \
 	quantize/gptq/partial_model.c quantize/gptq/partial_model.h \
 	quantize/gptq/rounding.c quantize/gptq/rounding.h \
 	quantize/imatrix/collect.c quantize/imatrix/collect.h \
@@ -35,12 +37,16 @@ libcore_la_SOURCES += \
 	quantize/job.c quantize/job.h \
 	quantize/mixes.c quantize/mixes.h \
 	quantize/offload.c quantize/offload.h \
+	quantize/output.c quantize/output.h \
 	quantize/own_text.c quantize/own_text.h \
+	quantize/params.c quantize/params.h \
 	quantize/plan.c quantize/plan.h \
 	quantize/pool.c quantize/pool.h \
 	quantize/quantizer.c quantize/quantizer.h \
 	quantize/recipe.c quantize/recipe.h \
 	quantize/rule_index.c quantize/rule_index.h \
+	quantize/scaling.c quantize/scaling.h \
+	quantize/settings.c quantize/settings.h \
 	quantize/stand_ins.c quantize/stand_ins.h
 
 BUILT_SOURCES += quantize/openings.inc

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/progress.h"
+#include "models/hf/local_paths.h"
 #include "quantize/encode/encoders.h"
 #include "quantize/facts.h"
-
-const char *const assay_effort_names[] = {"", "fast", "normal", "best"};
 
 /* As in llama-quantize. */
 static bool needs_imatrix(const struct assay_type *type, const struct assay_mix *mix,
@@ -18,13 +18,12 @@ static bool needs_imatrix(const struct assay_type *type, const struct assay_mix 
            (small_q2_k || assay_listed(type->name, needy));
 }
 
-static struct assay_choice wish_for(const struct assay_plan *plan,
-                                    const struct assay_tensor *tensor, unsigned facts)
+static struct assay_choice choice_by_recipe(const struct assay_plan *plan,
+                                            const struct assay_tensor *tensor, unsigned facts)
 {
-    const struct assay_quantize_params *params = plan->params;
-    const struct assay_recipe *recipe = &params->recipe;
+    const struct assay_recipe *recipe = plan->input.recipe;
     struct assay_choice choice = {tensor->type, tensor->type, NULL, recipe->rule_count};
-    if (!assay_is_quantizable_in(plan->source, tensor))
+    if (!assay_is_quantizable_in(plan->input.source, tensor))
         return choice;
     choice.rule = assay_recipe_match(recipe, tensor->name, facts);
     if (choice.rule < recipe->rule_count) {
@@ -32,11 +31,12 @@ static struct assay_choice wish_for(const struct assay_plan *plan,
             choice.type = choice.wanted = recipe->rules[choice.rule].type;
     } else if (recipe->mix) {
         const struct assay_type *base = &assay_types[recipe->mix->base];
-        facts |= params->imatrix ? ASSAY_WITH_IMATRIX : ASSAY_WITHOUT_IMATRIX;
+        facts |=
+            plan->input.weighting == ASSAY_UNWEIGHTED ? ASSAY_WITHOUT_IMATRIX : ASSAY_WITH_IMATRIX;
         choice.type = choice.wanted = recipe->pure ? base : assay_mix_choose(recipe->mix, facts);
         if (!recipe->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0)
             choice.type = &assay_types[ASSAY_Q8_0];
-    } else if (!recipe->copy && !recipe->budget.name[0]) {
+    } else if (!recipe->copy && !assay_is_sized(recipe)) {
         choice.type = NULL;
     }
     return choice;
@@ -51,32 +51,33 @@ static size_t importances_for(const struct assay_tensor *tensor)
 static const struct assay_importance *entry_for(const struct assay_plan *plan,
                                                 const struct assay_tensor *tensor)
 {
-    if (!plan->params->imatrix)
+    if (plan->input.weighting != ASSAY_BY_IMATRIX)
         return NULL;
     /* An idle matrix may share its input with one that runs, but nothing depends on its result. */
-    return assay_imatrix_serving(plan->params->imatrix, tensor->name, importances_for(tensor),
-                                 assay_is_idle(plan->source, tensor) ? ASSAY_SAME_ROWS
-                                                                     : ASSAY_SAME_INPUT);
+    return assay_imatrix_serving(plan->input.imatrix, tensor->name, importances_for(tensor),
+                                 assay_is_idle(plan->input.source, tensor) ? ASSAY_SAME_ROWS
+                                                                           : ASSAY_SAME_INPUT);
 }
 
 /* Whether the choice needs a calibration that never reaches the tensor. llama-imatrix can. */
 static bool is_beyond_calibration(const struct assay_plan *plan, const struct assay_tensor *tensor,
                                   const struct assay_choice *choice, unsigned facts)
 {
-    const struct assay_recipe *recipe = &plan->params->recipe;
+    const struct assay_recipe *recipe = plan->input.recipe;
     if (!choice->type || choice->rule < recipe->rule_count || assay_is_quantized(tensor->type) ||
-        !assay_is_idle(plan->source, tensor) || !assay_is_quantizable_in(plan->source, tensor))
+        !assay_is_idle(plan->input.source, tensor) ||
+        !assay_is_quantizable_in(plan->input.source, tensor))
         return false;
-    return recipe->budget.name[0] ||
+    return assay_is_sized(recipe) ||
            (needs_imatrix(choice->type, recipe->mix, facts) && !entry_for(plan, tensor));
 }
 
 static int choose_type(struct assay_plan *plan, size_t index, unsigned facts,
                        struct assay_error *err)
 {
-    const struct assay_tensor *tensor = &plan->source->tensors[index];
+    const struct assay_tensor *tensor = &plan->input.source->tensors[index];
     struct assay_choice *choice = &plan->choices[index];
-    *choice = wish_for(plan, tensor, facts);
+    *choice = choice_by_recipe(plan, tensor, facts);
     plan->deciding[choice->rule] = true;
     if (is_beyond_calibration(plan, tensor, choice, facts))
         choice->type = choice->wanted = &assay_types[ASSAY_Q4_K];
@@ -98,7 +99,7 @@ static int choose_type(struct assay_plan *plan, size_t index, unsigned facts,
         return assay_fail(err, "%s: %s can be read but not written", tensor->name,
                           choice->type->name);
     if (assay_is_quantized(tensor->type) && assay_is_quantized(choice->type) &&
-        !plan->params->allow_requantize)
+        !plan->input.params->allow_requantize)
         return assay_fail(err,
                           "%s is already %s, and quantizing it again adds to the loss; start from "
                           "the original, or give --allow-requantize",
@@ -109,16 +110,33 @@ static int choose_type(struct assay_plan *plan, size_t index, unsigned facts,
 bool assay_plan_encodes(const struct assay_plan *plan, size_t index)
 {
     const struct assay_type *type = plan->choices[index].type;
-    return type != plan->source->tensors[index].type && assay_is_quantized(type);
+    return type != plan->input.source->tensors[index].type && assay_is_quantized(type);
+}
+
+bool assay_plan_encodes_any(const struct assay_plan *plan)
+{
+    for (size_t i = 0; i < plan->input.source->tensor_count; i++)
+        if (assay_plan_encodes(plan, i))
+            return true;
+    return false;
+}
+
+bool assay_plan_encodes_below_8_bits(const struct assay_plan *plan)
+{
+    for (size_t i = 0; i < plan->input.source->tensor_count; i++)
+        if (assay_plan_encodes(plan, i) &&
+            plan->choices[i].type->block_bytes < plan->choices[i].type->block_weights)
+            return true;
+    return false;
 }
 
 static int find_importance(struct assay_plan *plan, size_t index, unsigned facts,
                            struct assay_error *err)
 {
-    const struct assay_quantize_params *params = plan->params;
-    const struct assay_tensor *tensor = &plan->source->tensors[index];
+    const struct assay_plan_input *input = &plan->input;
+    const struct assay_tensor *tensor = &plan->input.source->tensors[index];
     struct assay_choice *choice = &plan->choices[index];
-    if (!assay_plan_encodes(plan, index) || params->imatrix_to_come)
+    if (!assay_plan_encodes(plan, index) || input->weighting == ASSAY_BY_CALIBRATION)
         return 0;
     const struct assay_importance *entry = entry_for(plan, tensor);
     const size_t wanted = importances_for(tensor);
@@ -127,57 +145,18 @@ static int find_importance(struct assay_plan *plan, size_t index, unsigned facts
             err, "the imatrix has %zu values for %s, which needs %zu; it is of another model",
             entry->cols * entry->matrices, tensor->name, wanted);
     choice->importance = entry;
-    if (entry || !needs_imatrix(choice->type, params->recipe.mix, facts))
+    if (entry || !needs_imatrix(choice->type, input->recipe->mix, facts))
         return 0;
     plan->lacks_imatrix = true;
-    if (params->imatrix_optional)
+    if (input->imatrix_optional)
         return 0;
-    if (params->imatrix)
+    if (input->weighting == ASSAY_BY_IMATRIX)
         return assay_fail(err, "the imatrix has no entry for %s, and %s is useless without one",
                           tensor->name, choice->type->name);
     return assay_fail(err,
                       "%s is to be %s, which is useless without an imatrix; assay cannot run this "
                       "model to make one, so give --imatrix FILE",
                       tensor->name, choice->type->name);
-}
-
-static int be_strict(const struct assay_plan *plan, struct assay_error *err)
-{
-    struct assay_buffer caveats = {0};
-    assay_plan_caveats(&caveats, plan);
-    int status = caveats.size ? assay_fail(err, "--strict: %.*s", (int)strcspn(caveats.data, "\n"),
-                                           caveats.data)
-                              : assay_buffer_check(&caveats, err);
-    assay_buffer_free(&caveats);
-    return status;
-}
-
-int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
-                    const struct assay_quantize_params *params, struct assay_error *err)
-{
-    *plan = (struct assay_plan){
-        .source = source,
-        .params = params,
-        .choices = assay_alloc(source->tensor_count, sizeof *plan->choices, err),
-        .deciding = assay_alloc(params->recipe.rule_count + 1, sizeof *plan->deciding, err)};
-    unsigned *facts = plan->choices && plan->deciding ? assay_tensor_facts(source, err) : NULL;
-    int status = facts ? 0 : -1;
-    for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
-        status = choose_type(plan, i, facts[i], err);
-    if (status == 0 && params->strict)
-        status = be_strict(plan, err);
-    for (size_t i = 0; status == 0 && i < source->tensor_count; i++)
-        status = find_importance(plan, i, facts[i], err);
-    free(facts);
-    return status;
-}
-
-void assay_plan_free(struct assay_plan *plan)
-{
-    free(plan->choices);
-    free(plan->deciding);
-    plan->choices = NULL;
-    plan->deciding = NULL;
 }
 
 struct census {
@@ -188,9 +167,9 @@ struct census {
 static struct census take_census(const struct assay_plan *plan)
 {
     struct census census = {0};
-    for (size_t i = 0; i < plan->source->tensor_count; i++) {
+    for (size_t i = 0; i < plan->input.source->tensor_count; i++) {
         const struct assay_choice *choice = &plan->choices[i];
-        size_t weights = plan->source->tensors[i].rows * plan->source->tensors[i].cols;
+        size_t weights = plan->input.source->tensors[i].rows * plan->input.source->tensors[i].cols;
         census.weights[choice->type->id] += (double)weights;
         census.all_weights += (double)weights;
         census.bytes += (double)assay_row_bytes(choice->type, weights);
@@ -209,8 +188,8 @@ static size_t commonest(const struct census *census)
 
 const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 {
-    if (plan->params->recipe.mix)
-        return plan->params->recipe.mix;
+    if (plan->input.recipe->mix)
+        return plan->input.recipe->mix;
     struct census census = take_census(plan);
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&census)].name, &ignored);
@@ -219,7 +198,7 @@ const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 
 static void describe_surprise(struct assay_buffer *out, const struct assay_plan *plan)
 {
-    const struct assay_mix *mix = plan->params->recipe.mix;
+    const struct assay_mix *mix = plan->input.recipe->mix;
     struct census census = take_census(plan);
     bool no_experts =
         mix && strcmp(mix->name, "MXFP4_MOE") == 0 && census.weights[ASSAY_MXFP4] == 0;
@@ -240,9 +219,10 @@ static void describe_surprise(struct assay_buffer *out, const struct assay_plan 
     assay_buffer_puts(out, "\n");
 }
 
-void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan)
+/* Appends a line for each way in which the file will not be what was asked for. */
+static void list_caveats(struct assay_buffer *out, const struct assay_plan *plan)
 {
-    const struct assay_recipe *recipe = &plan->params->recipe;
+    const struct assay_recipe *recipe = plan->input.recipe;
     describe_surprise(out, plan);
     for (size_t rule = 0; rule < recipe->rule_count; rule++)
         if (!plan->deciding[rule])
@@ -250,17 +230,16 @@ void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan)
                                 recipe->rules[rule].pattern);
 }
 
-void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
+/* Appends a line for each gap in the imatrix that the job can live with. */
+static void list_imatrix_gaps(struct assay_buffer *out, const struct assay_plan *plan)
 {
     const char *first_missing = NULL, *first_partial = NULL;
     size_t missing = 0, experts = 0, unseen = 0;
-    for (size_t i = 0;
-         plan->params->imatrix && !plan->params->imatrix_to_come && i < plan->source->tensor_count;
-         i++) {
-        const struct assay_tensor *tensor = &plan->source->tensors[i];
+    for (size_t i = 0; i < plan->input.source->tensor_count; i++) {
+        const struct assay_tensor *tensor = &plan->input.source->tensors[i];
         const struct assay_importance *entry = plan->choices[i].importance;
         if (!entry && assay_plan_encodes(plan, i) && assay_tensor_layer(tensor->name) >= 0 &&
-            !assay_is_idle(plan->source, tensor) && missing++ == 0)
+            !assay_is_idle(plan->input.source, tensor) && missing++ == 0)
             first_missing = tensor->name;
         experts += entry && entry->matrices > 1 ? entry->matrices : 0;
         first_partial = unseen ? first_partial : tensor->name;
@@ -278,10 +257,66 @@ void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan)
                             unseen, assay_max(experts, unseen), first_partial);
 }
 
-int assay_effort_parse(enum assay_effort *effort, const char *name, struct assay_error *err)
+static int refuse_caveats(const struct assay_plan *plan, struct assay_error *err)
 {
-    for (*effort = ASSAY_FAST; *effort <= ASSAY_BEST; ++*effort)
-        if (strcasecmp(name, assay_effort_names[*effort]) == 0)
-            return 0;
-    return assay_fail(err, "the effort is fast, normal or best, not '%s'", name);
+    struct assay_buffer caveats = {0};
+    list_caveats(&caveats, plan);
+    int status = assay_buffer_check(&caveats, err);
+    if (caveats.size)
+        status = assay_fail(err, "--strict: %.*s", (int)strcspn(caveats.data, "\n"), caveats.data);
+    assay_buffer_free(&caveats);
+    return status;
+}
+
+int assay_plan_make(struct assay_plan *plan, struct assay_plan_input input, struct assay_error *err)
+{
+    const size_t count = input.source->tensor_count;
+    *plan = (struct assay_plan){
+        .input = input,
+        .choices = assay_alloc(count, sizeof *plan->choices, err),
+        .deciding = assay_alloc(input.recipe->rule_count + 1, sizeof *plan->deciding, err)};
+    if (!plan->choices || !plan->deciding)
+        return -1;
+    unsigned *facts = assay_tensor_facts(input.source, err);
+    if (!facts)
+        return -1;
+
+    int status = -1;
+    for (size_t i = 0; i < count; i++)
+        if (choose_type(plan, i, facts[i], err) != 0)
+            goto done;
+    if (input.params->strict && refuse_caveats(plan, err) != 0)
+        goto done;
+    for (size_t i = 0; i < count; i++)
+        if (find_importance(plan, i, facts[i], err) != 0)
+            goto done;
+    status = 0;
+done:
+    free(facts);
+    return status;
+}
+
+void assay_plan_free(struct assay_plan *plan)
+{
+    free(plan->choices);
+    free(plan->deciding);
+    plan->choices = NULL;
+    plan->deciding = NULL;
+}
+
+void assay_plan_warn(const struct assay_plan *plan)
+{
+    const struct assay_keys *keys = &plan->input.source->keys;
+    for (size_t i = 0; i < keys->count; i++)
+        if (assay_is_local_address(keys, keys->items[i].name))
+            assay_note("%s has a local path, and is left out", keys->items[i].name);
+    struct assay_buffer lines = {0};
+    list_caveats(&lines, plan);
+    if (plan->input.weighting == ASSAY_BY_IMATRIX)
+        list_imatrix_gaps(&lines, plan);
+    for (size_t at = 0, size; at < lines.size; at += size + 1) {
+        size = strcspn(lines.data + at, "\n");
+        assay_note("%.*s", (int)size, lines.data + at);
+    }
+    assay_buffer_free(&lines);
 }

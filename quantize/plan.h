@@ -3,30 +3,24 @@
 #ifndef ASSAY_QUANTIZE_PLAN_H
 #define ASSAY_QUANTIZE_PLAN_H
 
-#include "quantize/imatrix/imatrix.h"
-#include "quantize/recipe.h"
+#include "quantize/params.h"
 
-enum assay_effort {
-    ASSAY_USUAL,  /* normal if there is a calibration text, else fast */
-    ASSAY_FAST,   /* importances alone */
-    ASSAY_NORMAL, /* whole Hessians, and feedback */
-    ASSAY_BEST,   /* also rescaled channels, and a refit */
+/* What says how much each column of a matrix matters. */
+enum assay_weighting {
+    ASSAY_UNWEIGHTED,
+    ASSAY_BY_IMATRIX,
+    ASSAY_BY_CALIBRATION, /* Hessians, or an imatrix that is yet to be collected: it has no gaps */
 };
 
-extern const char *const assay_effort_names[ASSAY_BEST + 1];
-
-int assay_effort_parse(enum assay_effort *effort, const char *name, struct assay_error *err);
-
-/* What the user asked for. Everything is borrowed. */
-struct assay_quantize_params {
-    struct assay_recipe recipe;
-    enum assay_effort effort;
-    const struct assay_imatrix *imatrix; /* or NULL */
-    const char *imatrix_name;
-    bool imatrix_to_come;  /* `imatrix` is still empty; plan as if it had no gaps */
-    bool imatrix_optional; /* even for the types that are useless without */
-    bool allow_requantize;
-    bool strict; /* refuse a plan that has a caveat */
+/* What it points to is borrowed. */
+struct assay_plan_input {
+    const struct assay_source *source;
+    const struct assay_quantize_params *params;
+    const struct assay_recipe *recipe; /* that of the params, or the one allocated for its size */
+    enum assay_weighting weighting;
+    /* NULL if unweighted. The file records its texts; its entries serve only ASSAY_BY_IMATRIX. */
+    const struct assay_imatrix *imatrix;
+    bool imatrix_optional; /* even for the types that are useless without one */
 };
 
 struct assay_choice {
@@ -37,28 +31,28 @@ struct assay_choice {
 };
 
 struct assay_plan {
-    const struct assay_source *source;
-    const struct assay_quantize_params *params;
+    struct assay_plan_input input;
     struct assay_choice *choices; /* for each of the source's tensors */
     bool *deciding;               /* for each rule: whether it chose a type */
     bool lacks_imatrix;           /* for a type that is useless without */
 };
 
-/* Borrows `source` and `params`. Free the plan even if this fails. */
-int assay_plan_make(struct assay_plan *plan, const struct assay_source *source,
-                    const struct assay_quantize_params *params, struct assay_error *err);
+/* Free the plan even if this fails. */
+int assay_plan_make(struct assay_plan *plan, struct assay_plan_input input,
+                    struct assay_error *err);
 void assay_plan_free(struct assay_plan *plan);
 
 /* Whether tensor number `index` is to become a quantized type that it is not. */
 bool assay_plan_encodes(const struct assay_plan *plan, size_t index);
 
+bool assay_plan_encodes_any(const struct assay_plan *plan);
+bool assay_plan_encodes_below_8_bits(const struct assay_plan *plan);
+
 /* The mix that was asked for, or else the one named after the type that holds most weights. */
 const struct assay_mix *assay_plan_label(const struct assay_plan *plan);
 
-/* Appends a line for each way in which the file will not be what was asked for. */
-void assay_plan_caveats(struct assay_buffer *out, const struct assay_plan *plan);
-
-/* Appends a line for each gap in the imatrix that the job can live with. */
-void assay_plan_gaps(struct assay_buffer *out, const struct assay_plan *plan);
+/* Notes on stderr how a file will differ from what was asked for, the keys that it loses, and the
+ * gaps in the imatrix. */
+void assay_plan_warn(const struct assay_plan *plan);
 
 #endif

@@ -92,7 +92,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     struct assay_strip strip = {.source = inner,
                                 .tensor = &inner->tensors[tensor->origin],
                                 .type = tensor->type,
-                                .quick = !quantizer->plan->params->imatrix};
+                                .quick = quantizer->plan->input.weighting == ASSAY_UNWEIGHTED};
     if (strip.tensor == quantizer->head)
         entry = quantizer->guess.entries;
     if (!tensor->type->decode)
@@ -122,7 +122,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
  * by the embedding's name, which lends every column the median's weight as well. */
 static int guess_head(struct quantizer *quantizer, struct assay_error *err)
 {
-    const struct assay_source *source = quantizer->plan->source;
+    const struct assay_source *source = quantizer->plan->input.source;
     const struct assay_tensor *norm = assay_source_find(source, "output_norm.weight");
     const struct assay_tensor *head = assay_source_find(source, "output.weight");
     head = head ? head : assay_source_find(source, "token_embd.weight");
@@ -150,10 +150,11 @@ static void release(void *state)
 }
 
 /* The imatrix's keys are llama-quantize's. A copy keeps the record of how its tensors were made. */
-static void record_making(struct assay_keys *keys, const struct assay_plan *plan)
+static void record_provenance(struct assay_keys *keys, const struct assay_plan *plan)
 {
-    const struct assay_quantize_params *params = plan->params;
-    bool copy = !params->recipe.mix && !params->recipe.rule_count;
+    const struct assay_quantize_params *params = plan->input.params;
+    const struct assay_recipe *recipe = plan->input.recipe;
+    const bool copy = !recipe->mix && !recipe->rule_count;
     if (!copy || !assay_keys_find(keys, "general.file_type"))
         assay_keys_set_u32(keys, "general.file_type", assay_plan_label(plan)->file_type);
     assay_keys_set_u32(keys, "general.quantization_version", 2);
@@ -161,11 +162,11 @@ static void record_making(struct assay_keys *keys, const struct assay_plan *plan
         return;
     struct assay_buffer text = {0};
     assay_keys_remove_prefix(keys, "quantize.");
-    assay_recipe_print(&text, &params->recipe);
+    assay_recipe_print(&text, recipe);
     assay_keys_set_text(keys, "quantize.recipe", text.failed ? "" : text.data);
     if (params->effort > ASSAY_FAST)
         assay_keys_set_text(keys, "quantize.effort", assay_effort_names[params->effort]);
-    const struct assay_imatrix *imatrix = params->imatrix;
+    const struct assay_imatrix *imatrix = plan->input.imatrix;
     if (imatrix) {
         text.size = 0;
         assay_buffer_puts(&text, "");
@@ -189,7 +190,7 @@ struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
                                           struct assay_pool_thread *main_thread,
                                           struct assay_error *err)
 {
-    const struct assay_source *inner = plan->source;
+    const struct assay_source *inner = plan->input.source;
     struct assay_source *source = assay_source_create(inner->name, sizeof(struct quantizer), err);
     if (!source)
         return NULL;
@@ -202,7 +203,7 @@ struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
     for (size_t i = 0; i < inner->keys.count; i++)
         if (assay_is_local_address(&inner->keys, inner->keys.items[i].name))
             assay_keys_remove(&source->keys, inner->keys.items[i].name);
-    record_making(&source->keys, plan);
+    record_provenance(&source->keys, plan);
 
     int status = guess_head(source->state, err);
     for (size_t i = 0; i < inner->tensor_count && status == 0; i++) {

@@ -16,6 +16,13 @@ enum {
 
 static const char blank[] = " \t\r\n";
 
+uint64_t assay_budget_bytes(const struct assay_budget *budget, const struct assay_source *source)
+{
+    if (budget->unit == ASSAY_BUDGET_BITS)
+        return (uint64_t)(budget->bits / 8 * (double)assay_source_weights(source));
+    return budget->bytes;
+}
+
 static int compile(struct assay_type_rule *rule, struct assay_error *err)
 {
     if (rule->pattern[0] == '@')

@@ -21,12 +21,22 @@ struct assay_type_rule {
     const struct assay_type *type; /* NULL for COPY */
 };
 
-/* A size in place of a mix: the bytes of the file, or else the bits of a weight on average. */
+enum assay_budget_unit {
+    ASSAY_NO_BUDGET,
+    ASSAY_BUDGET_BYTES, /* of the file */
+    ASSAY_BUDGET_BITS,  /* of a weight, on average */
+};
+
+/* A size in place of a mix. */
 struct assay_budget {
+    enum assay_budget_unit unit;
     uint64_t bytes;
     double bits;
-    char name[32]; /* for the file; empty if there is no budget */
+    char name[32]; /* for the file's name */
 };
+
+/* The bytes that the budget allows a file of `source`; for bits, its tensors alone. 0 for none. */
+uint64_t assay_budget_bytes(const struct assay_budget *budget, const struct assay_source *source);
 
 /* Start from {0}. */
 struct assay_recipe {
@@ -37,6 +47,11 @@ struct assay_recipe {
     size_t rule_count, rule_capacity;
     struct assay_rule_index index;
 };
+
+static inline bool assay_is_sized(const struct assay_recipe *recipe)
+{
+    return recipe->budget.unit != ASSAY_NO_BUDGET;
+}
 
 int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay_error *err);
 int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assay_error *err);

@@ -33,7 +33,7 @@ static json_t *check_in_worker(const struct assay_run_job *job, const struct ass
                                           .timeout = job->timeout};
     struct assay_worker_config *config = &supervisor.config;
     json_t *result = NULL;
-    snprintf(config->device, sizeof config->device, "%s", job->request.backend->name);
+    snprintf(config->device, sizeof config->device, "%s", job->backend->name);
     if (assay_path(config->model, err, "%s", path) == 0 &&
         assay_path(config->evidence, err, "%s", job->evidence) == 0 &&
         assay_supervisor_open(&supervisor, err) == 0)
@@ -45,7 +45,7 @@ static json_t *check_in_worker(const struct assay_run_job *job, const struct ass
 static json_t *check_here(const struct assay_run_job *job, const struct assay_model *model,
                           struct assay_setup setup, struct assay_error *err)
 {
-    struct assay_backend *backend = job->request.backend;
+    struct assay_backend *backend = job->backend;
     struct assay_local_link local;
     assay_note("%s admits one process at a time, so the check has no watchdog; assay check has one",
                backend->name);
@@ -61,8 +61,8 @@ static json_t *check_model(const struct assay_run_job *job, const struct assay_m
                            const char *path, struct assay_kv cache, struct assay_error *err)
 {
     const struct assay_setup setup = assay_setup_of(cache, job->chunks->context, job->exec);
-    return job->request.backend->exclusive ? check_here(job, model, setup, err)
-                                           : check_in_worker(job, model, path, setup, err);
+    return job->backend->exclusive ? check_here(job, model, setup, err)
+                                   : check_in_worker(job, model, path, setup, err);
 }
 
 int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
@@ -82,8 +82,7 @@ int assay_check_original(json_t **result, const struct assay_run_job *job, size_
     if (strcmp(text_of(*result, "verdict"), "pass") == 0)
         return 0;
     return assay_fail_check(
-        err, "%s failed its check on the original, so it may not calibrate: %s",
-        job->request.backend->name,
+        err, "%s failed its check on the original, so it may not calibrate: %s", job->backend->name,
         text_of(json_array_get(json_object_get(*result, "findings"), 0), "summary"));
 }
 

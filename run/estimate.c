@@ -8,7 +8,7 @@
 #include "engine/continuations.h"
 #include "kernels/area.h"
 #include "kernels/device.h"
-#include "quantize/allocate/sizes.h"
+
 #include "quantize/calibration.h"
 #include "quantize/own_text.h"
 #include "run/state.h"
@@ -106,13 +106,13 @@ static struct census take_census(const struct assay_model *model)
 static double sampling_operations(const struct assay_quantize_job *quantize_job,
                                   struct census census, const struct costs *costs)
 {
-    const size_t chunks = assay_calibration_chunks(quantize_job),
-                 context = quantize_job->request.context;
+    const size_t chunks = assay_calibration_chunk_count(&quantize_job->calibration),
+                 context = quantize_job->shared_params.context;
     const double forward = (double)(chunks * context) * census.token * costs->forward;
     struct assay_decoder_plan plan;
     struct assay_error ignored;
-    if (assay_plan_continuations(&plan, quantize_job->model, quantize_job->request.backend, chunks,
-                                 context, &ignored) != 0 ||
+    if (assay_plan_continuations(&plan, quantize_job->calibration.model,
+                                 quantize_job->request.backend, chunks, context, &ignored) != 0 ||
         !plan.sequences)
         return forward * ASSAY_SHORT_PASSAGE * 0.6;
     return forward + (double)(assay_ceil_div(chunks, plan.sequences) * context) * census.weights *
@@ -123,18 +123,21 @@ static double making_operations(const struct assay_run_state *run, struct census
                                 const struct costs *costs)
 {
     const struct assay_quantize_job *quantize_job = &run->quantize_job;
-    const double tokens = quantize_job->model ? (double)(assay_calibration_chunks(quantize_job) *
-                                                         quantize_job->request.context)
-                                              : 0,
+    const double tokens = quantize_job->calibrates
+                              ? (double)(assay_calibration_chunk_count(&quantize_job->calibration) *
+                                         quantize_job->shared_params.context)
+                              : 0,
                  forward = tokens * census.token * costs->forward,
                  walk = forward + tokens * census.hessians * costs->algebra,
                  rounding = census.gptq * costs->algebra + census.weights * costs->rounding;
     double operations = 0;
+    bool has_sizes = false;
 
     for (const struct assay_run_file *item = run->items; item < run->items + quantize_job->count;
          item++) {
         if (!assay_is_unmade(item))
             continue;
+        has_sizes |= assay_is_sized(item->output->params.recipe);
         const enum assay_effort effort = item->output->params.effort;
 
         if (run->job->stage != ASSAY_PREPARE)
@@ -143,15 +146,15 @@ static double making_operations(const struct assay_run_state *run, struct census
     }
     if (!assay_run_calibrates(run))
         return operations;
-    if (run->job->stage != ASSAY_PREPARE && quantize_job->effort == ASSAY_NORMAL)
+    if (run->job->stage != ASSAY_PREPARE && quantize_job->shared_params.effort == ASSAY_NORMAL)
         operations += walk;
     if (run->job->stage == ASSAY_MAKE)
         return operations;
-    if (assay_has_sizes(quantize_job)) /* each matrix is tried in every type, and in one on 1,024
+    if (has_sizes) /* each matrix is tried in every type, and in one on 1,024
                                    tokens through the layers after it */
         operations += walk + rounding + census.matrices * 512 * census.token * costs->forward;
     if (!run->imatrix)
-        operations += forward + (assay_samples_own_text(quantize_job)
+        operations += forward + (assay_samples_own_text(&quantize_job->shared_params)
                                      ? sampling_operations(quantize_job, census, costs)
                                      : 0);
     return operations;
@@ -163,8 +166,7 @@ static double estimate_seconds(const struct assay_run_state *run, size_t files)
     struct assay_error ignored;
     struct assay_backend *cpu = assay_device_open("cpu", &ignored);
     const double cpu_speed = cpu ? matmul_speed(cpu) : NAN,
-                 gpu_speed =
-                     assay_is_cpu(job->request.backend) ? NAN : matmul_speed(job->request.backend);
+                 gpu_speed = assay_is_cpu(job->backend) ? NAN : matmul_speed(job->backend);
     assay_backend_close(cpu);
     const struct costs *costs = isnan(gpu_speed) ? &cpu_costs : &gpu_costs;
     const struct census census = take_census(job->model);
@@ -185,8 +187,8 @@ static double estimate_seconds(const struct assay_run_state *run, size_t files)
                                plain_path_cost * text / speed);
     if (!job->no_check && assay_run_calibrates(run))
         seconds += worker_seconds + (baseline_passes + replay_passes) *
-                                        (double)run->quantize_job.request.context * census.token /
-                                        cpu_speed;
+                                        (double)run->quantize_job.shared_params.context *
+                                        census.token / cpu_speed;
     for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
         if (assay_is_unmade(&run->items[i]))
             seconds += (double)run->items[i].output->parts.bytes / disk_bytes_per_second;

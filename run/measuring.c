@@ -52,7 +52,7 @@ int assay_run_save_base(struct assay_run_state *run, struct assay_error *err)
     json_decref(about);
     if (!entry.recorder)
         return -1;
-    const int status = assay_measure(&entry, 1, job->chunks, job->request.backend, err) != 0
+    const int status = assay_measure(&entry, 1, job->chunks, job->backend, err) != 0
                            ? -1
                            : entry.recorder->commit(entry.recorder, err);
     entry.recorder->close(entry.recorder);
@@ -67,13 +67,13 @@ static json_t *caveats_of(const struct assay_run_state *run, const struct assay_
 {
     const struct assay_run_job *job = run->job;
     const json_t *settings = json_object_get(job->heading, "settings");
-    const bool has_tokens = item->output && item->output->calibrated;
+    const bool has_tokens = item->output && item->output->is_calibrated;
     json_t *caveats = json_array();
     struct assay_error difference;
-    if (has_tokens && run->quantize_job.overlap >= ASSAY_NOTABLE_OVERLAP)
+    if (has_tokens && run->overlap >= ASSAY_NOTABLE_OVERLAP)
         json_array_append_new(caveats, json_sprintf("%.0f%% of the test text is in the calibration "
                                                     "text too, which flatters the figures.",
-                                                    100 * run->quantize_job.overlap));
+                                                    100 * run->overlap));
     else if (!has_tokens && json_equal(json_object_get(item->made, "overlapping_text"),
                                        json_object_get(settings, "text")))
         json_array_append_new(caveats, json_string("Some of the test text is in the calibration "
@@ -149,8 +149,8 @@ static int record_item(const struct measuring *job, struct assay_run_file *item,
     if (assay_require_finite(&base, 1, asked->chunks, &broken) != 0 ||
         assay_require_finite(entries, entries_each(asked), asked->chunks, &broken) != 0)
         assay_result_set_text(record, "failure", broken.message);
-    if (asked->request.backend->memory_limit)
-        assay_result_set_count(record, "gpu_memory_peak", asked->request.backend->memory_peak);
+    if (asked->backend->memory_limit)
+        assay_result_set_count(record, "gpu_memory_peak", asked->backend->memory_peak);
     if (status == 0 && assay_folder_remember(&job->run->folder, item->measured_name,
                                              &job->run->measuring, record, err) == 0)
         item->measured = json_incref(record);
@@ -212,10 +212,9 @@ static int measure_items(struct measuring *job, struct assay_entry base, size_t 
     for (size_t i = first; i < end; i++)
         if (assay_is_due(job->run, &items[i]) && add_entries(job, i, err) != 0)
             items[i].failure = *err;
-    const int status = job->entry_count > 1
-                           ? assay_measure(job->entries, job->entry_count, asked->chunks,
-                                           asked->request.backend, err)
-                           : 0;
+    const int status = job->entry_count > 1 ? assay_measure(job->entries, job->entry_count,
+                                                            asked->chunks, asked->backend, err)
+                                            : 0;
     const struct assay_entry *next = job->entries + 1;
     for (size_t i = first; i < end; i++) {
         if (status == 0 && job->written[i].model && record_item(job, &items[i], next, err) != 0)

@@ -4,39 +4,32 @@
 #include "datasets/overlap.h"
 #include "eval/reports/cells.h"
 #include "gguf/writer.h"
-#include "quantize/allocate/sizes.h"
-#include "quantize/calibration.h"
-#include "quantize/imatrix/collect.h"
 #include "quantize/imatrix/file.h"
 #include "run/state.h"
 
-static bool recall_text(struct assay_run_state *run)
+static bool load_text(void *context, struct assay_chunks *chunks)
 {
-    struct assay_quantize_job *quantize_job = &run->quantize_job;
+    const struct assay_run_state *run = context;
     struct assay_buffer bytes = {0};
     struct assay_error ignored;
     json_t *record = assay_folder_recall(&run->folder, ASSAY_OWN_TEXT_RECORD, &run->calibration);
     const size_t count = assay_json_size(record, "chunks", 1 << 20),
-                 context = quantize_job->request.context;
+                 length = run->quantize_job.shared_params.context;
     bool valid = count && assay_blob_read(&bytes, json_object_get(record, "tokens"),
-                                          count * context * sizeof(int32_t), &ignored) == 0;
+                                          count * length * sizeof(int32_t), &ignored) == 0;
     json_decref(record);
-    for (size_t i = 0; valid && i < count * context; i++)
-        valid = ((const uint32_t *)bytes.data)[i] < quantize_job->model->hparams.vocab_size;
+    for (size_t i = 0; valid && i < count * length; i++)
+        valid = ((const uint32_t *)bytes.data)[i] < run->job->model->hparams.vocab_size;
     if (valid)
-        quantize_job->chunks = assay_chunks_of((int32_t *)bytes.data, count, context, -1);
+        *chunks = assay_chunks_of((int32_t *)bytes.data, count, length, -1);
     else
         assay_buffer_free(&bytes);
     return valid;
 }
 
-static int get_text(struct assay_run_state *run, struct assay_error *err)
+static int save_text(void *context, const struct assay_chunks *chunks, struct assay_error *err)
 {
-    const struct assay_chunks *chunks = &run->quantize_job.chunks;
-    if (chunks->tokens || recall_text(run))
-        return 0;
-    if (assay_calibration_sample(&run->quantize_job, err) != 0)
-        return -1;
+    const struct assay_run_state *run = context;
     json_t *record = json_pack(
         "{sI so}", "chunks", (json_int_t)chunks->count, "tokens",
         assay_blob_json(chunks->tokens, chunks->count * chunks->context * sizeof *chunks->tokens));
@@ -52,10 +45,13 @@ static int install_part(const struct assay_folder *folder, const json_t *part,
     return assay_folder_install(folder, text_of(part, "name"), text_of(part, "sha256"), err);
 }
 
-static int publish_imatrix(struct assay_run_state *run, const struct assay_imatrix *imatrix,
-                           const char *path, struct assay_error *err)
+/* The imatrix is published with the files, even if they were made with Hessians instead. */
+static int save_imatrix(void *context, const struct assay_imatrix *imatrix, struct assay_error *err)
 {
-    char staged[PATH_MAX];
+    struct assay_run_state *run = context;
+    char path[PATH_MAX], staged[PATH_MAX];
+    if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
+        return -1;
     if (assay_exists(path) && !run->folder.replace)
         assay_note("%s is replaced by that of this run's calibration", path);
     run->imatrix = json_pack("{ss}", "weights", run->weights.text);
@@ -67,30 +63,6 @@ static int publish_imatrix(struct assay_run_state *run, const struct assay_imatr
         return -1;
     return assay_folder_remember(&run->folder, ASSAY_IMATRIX_NAME, &run->calibration, run->imatrix,
                                  err);
-}
-
-/* The fast effort encodes by it. For the others it is only published. */
-static int get_imatrix(struct assay_run_state *run, struct assay_error *err)
-{
-    struct assay_quantize_job *quantize_job = &run->quantize_job;
-    const bool is_used = quantize_job->model && quantize_job->effort == ASSAY_FAST;
-    char path[PATH_MAX];
-    if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
-        return -1;
-    if (run->imatrix && is_used)
-        assay_imatrix_free(&quantize_job->imatrix);
-    if (run->imatrix || run->job->stage == ASSAY_MAKE)
-        return run->imatrix && is_used ? assay_imatrix_read(&quantize_job->imatrix, path, err) : 0;
-    if (!quantize_job->model)
-        return publish_imatrix(run, quantize_job->request.params.imatrix, path, err);
-    struct assay_imatrix spare = {0}, *imatrix = is_used ? &quantize_job->imatrix : &spare;
-    assay_imatrix_add_dataset(&spare, assay_string_of(quantize_job->request.calibration_text));
-    const int status = assay_calibrate(imatrix, quantize_job->model, &quantize_job->chunks,
-                                       quantize_job->request.backend, err) != 0
-                           ? -1
-                           : publish_imatrix(run, imatrix, path, err);
-    assay_imatrix_free(&spare);
-    return status;
 }
 
 /* The share of the weights that each type holds, the largest first. */
@@ -117,15 +89,16 @@ static int stage_parts(json_t *record, const struct assay_run_state *run,
                        const struct assay_run_file *item, struct assay_error *err)
 {
     const struct assay_folder *folder = &run->folder;
-    const struct assay_quantize_request *request = &run->quantize_job.request;
+
     char path[PATH_MAX], recipe[PATH_MAX];
     struct assay_parts parts = {0};
     int status = -1;
     if (assay_path(path, err, "%s/%s.gguf", folder->staging, item->name) != 0 ||
         assay_path(recipe, err, "%s/%s.recipe", folder->staging, item->name) != 0 ||
-        assay_parts_lay_out(&parts, item->output->content, path, request->split, err) != 0 ||
+        assay_parts_lay_out(&parts, item->output->content, path, item->output->params.split, err) !=
+            0 ||
         assay_gguf_write_parts(&parts, true, err) != 0 ||
-        assay_write_recipe(item->output, recipe, request, err) != 0)
+        assay_write_recipe(item->output, recipe, true, err) != 0)
         goto done;
     for (size_t i = 0; i < parts.count; i++)
         if (assay_add_part(record, folder->staging, assay_base_name(parts.items[i].path), err) != 0)
@@ -144,8 +117,7 @@ static int install_parts(const json_t *record, const struct assay_run_state *run
     const json_t *parts = json_object_get(record, "parts");
     const bool is_one_file = json_array_size(parts) == 2;
     struct assay_buffer places = {0};
-    assay_item_places(&places, item);
-    int status = assay_buffer_check(&places, err);
+    int status = assay_item_places(&places, item, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &places);)
         if (!assay_ends_with(name, ".recipe") &&
             !(is_one_file && strcmp(name, text_of(json_array_get(parts, 0), "name")) == 0))
@@ -158,16 +130,16 @@ static int install_parts(const json_t *record, const struct assay_run_state *run
 
 static int make(struct assay_run_state *run, struct assay_run_file *item, struct assay_error *err)
 {
-    struct assay_output *output = item->output;
+    const struct assay_output *output = item->output;
     const struct assay_fingerprint print = assay_settings_fingerprint(item->settings);
     json_t *record = json_pack("{ss sO s{so}}", "weights", run->weights.text, "settings",
                                item->settings, "about", "types", types_json(output->content));
     if (!record)
         return assay_fail_machine(err, "out of memory");
-    if (output->calibrated && run->quantize_job.overlap >= ASSAY_NOTABLE_OVERLAP)
+    if (output->is_calibrated && run->overlap >= ASSAY_NOTABLE_OVERLAP)
         json_object_set(record, "overlapping_text",
                         json_object_get(json_object_get(run->job->heading, "settings"), "text"));
-    assay_warn_of_plan(&output->plan);
+
     assay_describe_output(json_object_get(record, "about"), output);
     json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
     if (stage_parts(record, run, item, err) != 0 || install_parts(record, run, item, err) != 0 ||
@@ -194,14 +166,15 @@ static void note_standing(const struct assay_run_state *run, const struct assay_
     else if (item->output &&
              assay_folder_find_part(path, &run->folder,
                                     json_array_get(json_object_get(item->before, "parts"), 0)) &&
-             assay_changed_setting(item->before, item))
-        assay_note("%s is replaced, since the %s is not the same", path,
-                   assay_changed_setting(item->before, item));
+             assay_changed_setting(json_object_get(item->before, "settings"), item->settings))
+        assay_note(
+            "%s is replaced, since the %s is not the same", path,
+            assay_changed_setting(json_object_get(item->before, "settings"), item->settings));
 }
 
 static bool awaits_calibration(const struct assay_run_file *item)
 {
-    return assay_is_unmade(item) && item->output->calibrated;
+    return assay_is_unmade(item) && item->output->is_calibrated;
 }
 
 bool assay_run_calibrates(const struct assay_run_state *run)
@@ -219,7 +192,7 @@ static bool passes_check(struct assay_run_state *run, struct assay_error *err)
     json_t *result = NULL;
     const bool passes =
         run->job->no_check ||
-        assay_check_original(&result, run->job, run->quantize_job.request.context, err) == 0;
+        assay_check_original(&result, run->job, run->quantize_job.shared_params.context, err) == 0;
     for (struct assay_run_file *item = run->items; !passes && item < run->items + run->item_count;
          item++)
         if (awaits_calibration(item)) {
@@ -230,45 +203,60 @@ static bool passes_check(struct assay_run_state *run, struct assay_error *err)
     return passes;
 }
 
-static int calibrate(struct assay_run_state *run, struct assay_error *err)
+static bool wants_output(void *context, size_t index, struct assay_partial_place *place)
 {
-    struct assay_quantize_job *quantize_job = &run->quantize_job;
-    const enum assay_run_stage stage = run->job->stage;
-    const bool calibrates = assay_run_calibrates(run),
-               lacks_imatrix = assay_run_has_imatrix(run) && !run->imatrix && stage != ASSAY_MAKE;
-    if (!calibrates && !lacks_imatrix)
-        return 0;
-    if (quantize_job->model && !passes_check(run, err)) {
-        if (calibrates && stage == ASSAY_PREPARE)
-            assay_note("%s", err->message);
-        return calibrates ? 0 : -1;
-    }
-    if ((quantize_job->model && get_text(run, err) != 0) || get_imatrix(run, err) != 0)
-        return -1;
-    if (stage == ASSAY_PREPARE) /* which leaves the sensitivities in the cache */
-        return assay_has_sizes(quantize_job) ? assay_calibration_choose(quantize_job, err) : 0;
-    if (!calibrates)
-        return 0;
-    return assay_calibration_choose(quantize_job, err) != 0
-               ? -1
-               : assay_calibration_encode(quantize_job, err);
+    const struct assay_run_state *run = context;
+    const struct assay_run_file *item = &run->items[index];
+    *place = (struct assay_partial_place){.folder = run->folder.state,
+                                          .name = item->partial_name,
+                                          .stamp = assay_settings_fingerprint(item->settings)};
+    return assay_is_unmade(item);
+}
+
+/* A file that fails does not stop the others. */
+static int write_output(void *context, size_t index, struct assay_error *err)
+{
+    struct assay_run_state *run = context;
+    if (make(run, &run->items[index], err) != 0)
+        run->items[index].failure = *err;
+    return 0;
 }
 
 int assay_run_make(struct assay_run_state *run, struct assay_error *err)
 {
-    struct assay_quantize_job *quantize_job = &run->quantize_job;
-    const bool prepares = run->job->stage == ASSAY_PREPARE;
-    for (const struct assay_run_file *item = run->items; item < run->items + run->item_count;
-         item++)
-        if (!prepares || !item->output)
-            note_standing(run, item);
-    if (calibrate(run, err) != 0)
-        return -1;
-    if (prepares)
-        return 0;
+    const struct assay_run_job *job = run->job;
+    const bool prepares = job->stage == ASSAY_PREPARE;
+    for (size_t i = 0; i < run->item_count; i++)
+        if (!prepares || !run->items[i].output)
+            note_standing(run, &run->items[i]);
 
-    for (struct assay_run_file *item = run->items; item < run->items + quantize_job->count; item++)
-        if (assay_is_unmade(item) && make(run, item, err) != 0)
-            item->failure = *err;
-    return 0;
+    const bool publishes_imatrix = !run->imatrix && job->stage != ASSAY_MAKE;
+    if (publishes_imatrix && job->params.imatrix &&
+        save_imatrix(run, job->params.imatrix, err) != 0)
+        return -1;
+
+    const bool files_need_calibration = assay_run_calibrates(run);
+    bool collects_imatrix = publishes_imatrix && run->quantize_job.calibrates;
+    if ((files_need_calibration || collects_imatrix) && !passes_check(run, err)) {
+        if (!files_need_calibration)
+            return -1;
+        if (prepares)
+            assay_note("%s", err->message);
+        collects_imatrix = false;
+    }
+
+    char imatrix_path[PATH_MAX];
+    if (assay_path(imatrix_path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
+        return -1;
+    const struct assay_quantize_store store = {
+        .context = run,
+        .prepares_only = prepares,
+        .wants_output = wants_output,
+        .load_text = load_text,
+        .save_text = save_text,
+        .imatrix_path = run->imatrix ? imatrix_path : NULL,
+        .save_imatrix = collects_imatrix ? save_imatrix : NULL,
+        .write_output = write_output,
+    };
+    return assay_quantize_run(&run->quantize_job, &store, err);
 }

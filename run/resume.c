@@ -23,8 +23,7 @@ static void list_item(struct assay_run_state *run, size_t index)
     struct assay_run_file *item = &run->items[index];
     item->output = &run->quantize_job.outputs[index];
     item->wanted = run->job->stage != ASSAY_MAKE || index == run->job->file;
-    const char *recipe = assay_base_name(item->output->recipe_path.data);
-    assay_name_item(item, (struct assay_string){recipe, strlen(recipe) - strlen(".recipe")});
+    assay_name_item(item, assay_string_of(assay_base_name(item->output->stem.data)));
 }
 
 /* --force forgets only at the start, so that a later task can still resume. A file's record stays,
@@ -37,15 +36,10 @@ static bool starts_afresh(const struct assay_run_state *run)
 static int open_item(struct assay_run_state *run, struct assay_run_file *item,
                      struct assay_error *err)
 {
-    item->output->partial_place = (struct assay_partial_place){
-        run->folder.state, item->partial_name, assay_settings_fingerprint(item->settings)};
     if (!item->wanted)
         return 0;
     if (run->job->stage == ASSAY_MAKE &&
         assay_folder_lock(&run->folder, item->name, false, err) != 0)
-        return -1;
-    item->output->parts.superseded.size = 0; /* it was planned before the folder was locked */
-    if (assay_superseded_find(&item->output->parts, err) != 0)
         return -1;
     item->before = assay_folder_recall(&run->folder, item->name, NULL);
     if (item->before && starts_afresh(run))
@@ -69,7 +63,7 @@ static void forget_shared_work(const struct assay_run_state *run)
 static bool still_holds(const json_t *measured, const struct assay_run_file *item,
                         const struct assay_run_job *job)
 {
-    const struct assay_backend *backend = job->request.backend;
+    const struct assay_backend *backend = job->backend;
     const char *device = assay_json_text(json_object_get(measured, "build"), "device", "");
     if (!json_equal(json_object_get(measured, "parts"), json_object_get(item->made, "parts")) ||
         json_array_size(json_object_get(measured, "files")) != job->cache_count)
@@ -103,21 +97,27 @@ static int recall_item(void *context, size_t index, void *scratch, struct assay_
             measured && still_holds(measured, item, run->job) ? json_incref(measured) : NULL;
         json_decref(measured);
     }
-    if (item->output)
-        item->output->skipped = !assay_is_unmade(item);
-    else
+    if (!item->output)
         item->wanted = item->made != NULL;
     return 0;
 }
 
-void assay_item_places(struct assay_buffer *names, const struct assay_run_file *item)
+/* The output was planned before the folder was locked, so its old parts are looked for again. */
+int assay_item_places(struct assay_buffer *names, const struct assay_run_file *item,
+                      struct assay_error *err)
 {
-    const struct assay_parts *parts = &item->output->parts;
-    for (const char *path = NULL; assay_next_word(&path, &parts->superseded);)
+    struct assay_parts parts = item->output->parts;
+    parts.superseded = (struct assay_buffer){0};
+    const int status = assay_superseded_find(&parts, err);
+    for (const char *path = NULL; assay_next_word(&path, &parts.superseded);)
         assay_buffer_printf(names, "%s%c", assay_base_name(path), 0);
-    for (size_t i = 0; i < parts->count; i++)
-        assay_buffer_printf(names, "%s%c", assay_base_name(parts->items[i].path), 0);
-    assay_buffer_printf(names, "%s%c", assay_base_name(item->output->recipe_path.data), 0);
+    assay_buffer_free(&parts.superseded);
+    if (status != 0)
+        return -1;
+    for (size_t i = 0; i < parts.count; i++)
+        assay_buffer_printf(names, "%s%c", assay_base_name(parts.items[i].path), 0);
+    assay_buffer_printf(names, "%s.recipe%c", item->name, 0);
+    return assay_buffer_check(names, err);
 }
 
 static int check_name(const struct assay_run_state *run, const char *name, struct assay_error *err)
@@ -133,8 +133,7 @@ static int check_places(const struct assay_run_state *run, const struct assay_ru
                         struct assay_error *err)
 {
     struct assay_buffer names = {0};
-    assay_item_places(&names, item);
-    int status = assay_buffer_check(&names, err);
+    int status = assay_item_places(&names, item, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);)
         status = check_name(run, name, err);
     assay_buffer_free(&names);
@@ -144,20 +143,19 @@ static int check_places(const struct assay_run_state *run, const struct assay_ru
 /* The partial models are all there at once, and each goes when its file is whole. */
 static int check_room(const struct assay_run_state *run, struct assay_error *err)
 {
-    const bool encoded = run->quantize_job.effort > ASSAY_FAST;
+    const bool encoded = run->quantize_job.shared_params.effort > ASSAY_FAST;
     uint64_t total = 0, largest = 0;
     for (const struct assay_run_file *item = run->items; item < run->items + run->job->file_count;
          item++) {
-        const struct assay_budget *budget = &item->output->asked->budget;
+        const struct assay_budget *budget = &item->output->params.recipe->budget;
         char path[PATH_MAX];
         struct stat partial = {0};
         if (!assay_is_unmade(item))
             continue;
         if (encoded && assay_path(path, err, "%s/%s", run->folder.state, item->partial_name) == 0)
             stat(path, &partial);
-        const uint64_t bytes = assay_max(
-            assay_max(item->output->parts.bytes, budget->bytes),
-            (uint64_t)(budget->bits / 8 * (double)assay_source_weights(run->quantize_job.source)));
+        const uint64_t bytes = assay_max(item->output->parts.bytes,
+                                         assay_budget_bytes(budget, run->quantize_job.source));
         total += bytes - assay_min(bytes, 512 * (uint64_t)partial.st_blocks);
         largest = assay_max(largest, bytes);
     }
@@ -183,8 +181,7 @@ static int find_imatrix(struct assay_run_state *run, struct assay_error *err)
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.path) != 0)
         return -1;
-    if (run->job->request.params.imatrix &&
-        assay_source_protect(run->job->model->source, path, err) != 0) {
+    if (run->job->params.imatrix && assay_source_protect(run->job->model->source, path, err) != 0) {
         return adopt_imatrix(run, err);
     }
     json_t *record = assay_folder_recall(&run->folder, ASSAY_IMATRIX_NAME, &run->calibration);

@@ -1,4 +1,20 @@
+#include "base/progress.h"
+#include "datasets/overlap.h"
 #include "run/state.h"
+
+static int find_overlap(struct assay_run_state *run, struct assay_error *err)
+{
+    const struct assay_quantize_job *quantize = &run->quantize_job;
+    if (!quantize->calibrates || assay_samples_own_text(&quantize->shared_params))
+        return 0;
+    if (assay_overlap(&run->overlap, run->job->chunks, &quantize->calibration.chunks, err) != 0)
+        return -1;
+    if (run->overlap >= ASSAY_NOTABLE_OVERLAP)
+        assay_note("%.0f%% of the text to be measured on is in the calibration text too, which "
+                   "will flatter the files",
+                   100 * run->overlap);
+    return 0;
+}
 
 static int plan_files(struct assay_run_state *run, char where[PATH_MAX], struct assay_error *err)
 {
@@ -7,17 +23,21 @@ static int plan_files(struct assay_run_state *run, char where[PATH_MAX], struct 
         if (assay_pass_check(job->model, i < job->cache_count ? job->caches[i] : job->base_cache,
                              job->chunks->context, err) != 0)
             return -1;
-    struct assay_quantize_request request = job->request;
-    if (assay_path(where, err, "%s%s", request.where,
-                   assay_ends_with(request.where, "/") ? "" : "/") != 0)
+    if (assay_path(where, err, "%s%s", job->folder, assay_ends_with(job->folder, "/") ? "" : "/") !=
+        0)
         return -1;
-    request.where = where;
-    request.test = job->chunks;
-    request.with_recipes = true;
-    request.calibrates_by_default = true;
-    request.replace = true; /* the folder knows which files may be */
-    return assay_quantize_plan(&run->quantize_job, job->model->source, &request, job->files,
-                               job->file_count, err);
+    const struct assay_quantize_request request = {
+        .params = job->params,
+        .policy = ASSAY_CALIBRATE_BELOW_8_BITS,
+        .path = where,
+        .replace = true, /* the folder decides that, from its claims */
+        .with_recipes = true,
+        .backend = job->backend,
+    };
+    if (assay_quantize_plan(&run->quantize_job, job->model->source, &request, job->files,
+                            job->file_count, err) != 0)
+        return -1;
+    return find_overlap(run, err);
 }
 
 /* The files of one run are made side by side, but nothing else may happen in the folder meanwhile.
@@ -25,7 +45,7 @@ static int plan_files(struct assay_run_state *run, char where[PATH_MAX], struct 
 static int open_folder(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
-    if (assay_folder_open(&run->folder, job->request.where, job->request.replace, err) != 0 ||
+    if (assay_folder_open(&run->folder, job->folder, job->replace, err) != 0 ||
         assay_folder_lock(&run->folder, "folder", job->stage == ASSAY_MAKE, err) != 0)
         return -1;
     if (job->stage != ASSAY_MAKE)

@@ -23,9 +23,11 @@ struct assay_run_job {
     const struct assay_error *task_errors; /* for a report: why each file may be missing */
 
     const struct assay_model *model;
-    const char *model_path; /* as it was given, for a worker to load */
-    struct assay_quantize_request
-        request; /* its `where` is the folder, and its back end does all the work */
+    const char *model_path;              /* as it was given, for a worker to load */
+    struct assay_quantize_params params; /* of every file, but for the recipe */
+    const char *folder;
+    bool replace; /* do all the work again, and replace files that are not assay's */
+    struct assay_backend *backend; /* does all the work; NULL for a report */
     const struct assay_recipe *files;
     size_t file_count;
     const struct assay_kv *caches;

@@ -2,6 +2,7 @@
 #ifndef ASSAY_RUN_STATE_H
 #define ASSAY_RUN_STATE_H
 
+#include "quantize/settings.h"
 #include "run/folder.h"
 #include "run/run.h"
 
@@ -11,7 +12,8 @@
 
 /* One of the files. */
 struct assay_run_file {
-    struct assay_output *output; /* NULL for a file of an earlier run, which is only measured */
+    const struct assay_output
+        *output; /* NULL for a file of an earlier run, which is only measured */
     char name[NAME_MAX], partial_name[NAME_MAX + 16], measured_name[NAME_MAX + 16]; /* in .assay/ */
     bool wanted;                /* by this process */
     json_t *settings;           /* all that its bytes depend on */
@@ -31,6 +33,7 @@ struct assay_run_state {
     /* The identity of the model's weights, and fingerprints of the model with all its keys, of the
      * calibration, of the base's figures and of each file's. */
     struct assay_fingerprint weights, model, calibration, base, measuring;
+    double overlap;  /* the share of the test text that is in the calibration text too */
     json_t *imatrix; /* the record of the published one, if it is of this calibration */
 };
 
@@ -54,19 +57,15 @@ static inline bool assay_is_due(const struct assay_run_state *run,
 
 static inline bool assay_run_has_imatrix(const struct assay_run_state *run)
 {
-    return run->quantize_job.model || run->quantize_job.request.params.imatrix;
+    return run->quantize_job.calibrates || run->job->params.imatrix;
 }
 
 /* settings.c: sets the run's fingerprints, and each item's settings. */
 int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err);
-struct assay_fingerprint assay_settings_fingerprint(const json_t *settings);
 
 /* Whether a record is of a file with the item's settings. */
 bool assay_has_settings(const json_t *record, const struct assay_run_file *item,
                         const struct assay_run_state *run);
-
-/* The first of the item's settings in which a record differs, in words. */
-const char *assay_changed_setting(const json_t *record, const struct assay_run_file *item);
 
 /* earlier.c: refuses a folder that has another model's files, and adds an item for each other file
  * of this model. */
@@ -77,7 +76,8 @@ int assay_run_resume(struct assay_run_state *run, struct assay_error *err);
 void assay_name_item(struct assay_run_file *item, struct assay_string name);
 
 /* Appends the names that making the item replaces or frees, each with a terminator. */
-void assay_item_places(struct assay_buffer *names, const struct assay_run_file *item);
+int assay_item_places(struct assay_buffer *names, const struct assay_run_file *item,
+                      struct assay_error *err);
 
 /* estimate.c: says how long the work that is left will take. */
 void assay_run_note_estimate(const struct assay_run_state *run);

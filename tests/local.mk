@@ -10,7 +10,7 @@ tests_fuzzer_LDADD = libcore.la
 if CMOCKA
 unit_tests = tests/check_engine tests/check_audit tests/check_encoders tests/check_experts \
 	tests/check_gptq tests/check_kernels tests/check_parsers tests/check_probe \
-	tests/check_allocate tests/check_tokenizers
+	tests/check_allocate tests/check_settings tests/check_tokenizers
 check_PROGRAMS = $(unit_tests) tests/assay-sim
 TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
@@ -44,6 +44,7 @@ tests_check_parsers_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_FUZZ_CASES=\"$(abs_top_src
 tests_check_probe_SOURCES = tests/unit/probe.c $(test_support)
 tests_check_probe_LDADD = libprobe.la $(LDADD)
 tests_check_allocate_SOURCES = tests/unit/allocate.c $(test_support)
+tests_check_settings_SOURCES = tests/unit/settings.c $(test_support)
 tests_check_tokenizers_SOURCES = tests/unit/tokenizers.c $(test_support)
 else
 check-local:

@@ -110,7 +110,7 @@ static int carry_out(json_t **result, struct request *request, const struct argu
     if (assay_path(evidence, err, "%s/evidence", args->values[FLAG_OUTPUT]) != 0)
         return -1;
     protect_flag_files(eval->loaded.source, args);
-    request->writing.request.backend = eval->backend;
+
     eval->exec.activations = ASSAY_EXACT_ACTIVATIONS;
     json_t *heading = eval_result(eval, "run");
     struct assay_buffer local_paths = {0};
@@ -121,7 +121,10 @@ static int carry_out(json_t **result, struct request *request, const struct argu
         .task_errors = job.task_errors,
         .model = eval->loaded.model,
         .model_path = args->positionals[0],
-        .request = request->writing.request,
+        .params = request->writing.request.params,
+        .folder = request->writing.request.path,
+        .replace = request->writing.request.replace,
+        .backend = eval->backend,
         .files = request->files,
         .file_count = request->count,
         .caches = eval->caches,
@@ -129,7 +132,7 @@ static int carry_out(json_t **result, struct request *request, const struct argu
         .base_cache = eval->base_cache,
         .heading = heading,
         .gates = eval->gates,
-        .imitation = request->writing.request.activations,
+        .imitation = request->writing.request.params.activations,
         .chunks = &eval->chunks,
         .text = {eval->content.data, eval->content.size},
         .local_paths = &local_paths,

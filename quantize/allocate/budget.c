@@ -7,7 +7,7 @@
 static void offer(struct assay_knapsack_item *item, const struct assay_sizing *sizing, size_t index,
                   const struct assay_type *type)
 {
-    const struct assay_tensor *tensor = &sizing->plan->source->tensors[index];
+    const struct assay_tensor *tensor = &sizing->plan->input.source->tensors[index];
     item->options[item->count++] = (struct assay_knapsack_option){
         type,
         assay_round_up(assay_row_bytes(type, tensor->rows * tensor->cols),
@@ -19,16 +19,16 @@ static void offer(struct assay_knapsack_item *item, const struct assay_sizing *s
 
 static bool is_free(const struct assay_plan *plan, size_t index)
 {
-    const struct assay_tensor *tensor = &plan->source->tensors[index];
-    return assay_is_quantizable(tensor) && !assay_is_idle(plan->source, tensor) &&
-           plan->choices[index].rule == plan->params->recipe.rule_count &&
-           (!assay_is_quantized(tensor->type) || plan->params->allow_requantize);
+    const struct assay_tensor *tensor = &plan->input.source->tensors[index];
+    return assay_is_quantizable(tensor) && !assay_is_idle(plan->input.source, tensor) &&
+           plan->choices[index].rule == plan->input.recipe->rule_count &&
+           (!assay_is_quantized(tensor->type) || plan->input.params->allow_requantize);
 }
 
 static void list_options(struct assay_knapsack_item *item, const struct assay_sizing *sizing,
                          size_t index)
 {
-    const struct assay_tensor *tensor = &sizing->plan->source->tensors[index];
+    const struct assay_tensor *tensor = &sizing->plan->input.source->tensors[index];
     offer(item, sizing, index, sizing->plan->choices[index].type);
     for (size_t id = 0; is_free(sizing->plan, index) && id < ASSAY_TYPE_LIMIT; id++)
         if (&assay_types[id] != tensor->type && assay_type_fits(&assay_types[id], tensor))
@@ -40,7 +40,7 @@ static void add_up(struct assay_sizing *sizing, const struct assay_knapsack_item
     sizing->taken = 0;
     sizing->kld = 0;
     for (const struct assay_knapsack_item *item = items;
-         item < items + sizing->plan->source->tensor_count; item++) {
+         item < items + sizing->plan->input.source->tensor_count; item++) {
         sizing->taken += item->options[item->chosen].bytes;
         sizing->kld += item->options[item->chosen].cost;
     }
@@ -59,14 +59,16 @@ static size_t option_of(const struct assay_knapsack_item *item, const struct ass
 static void try_mix(struct assay_knapsack_item *items, struct assay_sizing *sizing,
                     const struct assay_mix *mix)
 {
-    const size_t count = sizing->plan->source->tensor_count;
-    struct assay_quantize_params params = *sizing->plan->params;
-    params.recipe.mix = mix;
+    const size_t count = sizing->plan->input.source->tensor_count;
+    struct assay_plan_input input = sizing->plan->input;
+    struct assay_recipe recipe = *input.recipe; /* a view that shares the rules */
+    recipe.mix = mix;
+    input.recipe = &recipe;
     struct assay_plan plan;
     struct assay_error refusal;
     uint64_t bytes = 0;
     double kld = 0;
-    const bool possible = assay_plan_make(&plan, sizing->plan->source, &params, &refusal) == 0;
+    const bool possible = assay_plan_make(&plan, input, &refusal) == 0;
     for (size_t i = 0; possible && i < count; i++) {
         const struct assay_knapsack_option *option =
             &items[i].options[option_of(&items[i], plan.choices[i].type)];
@@ -82,7 +84,7 @@ static void try_mix(struct assay_knapsack_item *items, struct assay_sizing *sizi
 int assay_choose_types(struct assay_recipe *recipe, struct assay_sizing *sizing,
                        struct assay_error *err)
 {
-    const struct assay_source *source = sizing->plan->source;
+    const struct assay_source *source = sizing->plan->input.source;
     const size_t count = source->tensor_count;
     struct assay_knapsack_item *items = assay_alloc(count, sizeof *items, err);
     if (!items)

@@ -2,77 +2,94 @@
 
 #include <inttypes.h>
 
-#include "base/output.h"
 #include "base/progress.h"
 #include "quantize/allocate/budget.h"
 
-/* The header holds the recipe, so its size is only known once the types are. */
-static int spend(struct assay_output *output, const struct assay_quantize_job *job,
-                 struct assay_sizing *sizing, uint64_t budget, struct assay_error *err)
+/* The header holds the recipe, so its size is known only once the types are. The allocation is
+ * repeated with less for the tensors until the file fits. */
+static int fit_budget(struct assay_output *output, struct assay_sizing *sizing,
+                      struct assay_error *err)
 {
-    for (sizing->bytes = budget;;) {
-        assay_recipe_free(&output->chosen);
-        int status = assay_choose_types(&output->chosen, sizing, err);
-        output->params.recipe = output->chosen;
-        if (status != 0 || assay_quantize_replan(output, job, err) != 0)
+    const struct assay_budget *budget = &output->params.recipe->budget;
+    const uint64_t limit = assay_budget_bytes(budget, output->plan_input.source);
+    output->plan_input.recipe = &output->allocated;
+    for (sizing->bytes = limit;;) {
+        assay_recipe_free(&output->allocated);
+        if (assay_choose_types(&output->allocated, sizing, err) != 0 ||
+            assay_plan_output(output, err) != 0)
             return -1;
         const uint64_t bytes = sizing->padded ? output->parts.bytes : sizing->taken,
                        header = bytes - sizing->taken;
-        if (bytes <= budget) {
-            if (sizing->sensitivities && (double)bytes < 0.99 * (double)budget)
+        if (bytes <= limit) {
+            if (sizing->sensitivities && (double)bytes < 0.99 * (double)limit)
                 assay_note("%s: the file takes %.1f%% of that; no larger type that fits would "
                            "lower the KLD",
-                           output->asked->budget.name, 100 * (double)bytes / (double)budget);
+                           budget->name, 100 * (double)bytes / (double)limit);
             return 0;
         }
         if (!sizing->sensitivities || sizing->taken > sizing->bytes)
             return assay_fail(err,
                               "%s is too little: the smallest file of this model takes %" PRIu64
                               " bytes, at %.3f bits per weight",
-                              output->asked->budget.name, output->parts.bytes,
+                              budget->name, output->parts.bytes,
                               assay_source_bits(output->content));
-        sizing->bytes = budget - assay_min(header, budget);
+        sizing->bytes = limit - assay_min(header, limit);
     }
 }
 
-int assay_size_output(struct assay_output *output, const struct assay_quantize_job *job,
-                      const struct assay_sensitivity *sensitivities, struct assay_error *err)
+/* Without `sensitivities`, every tensor gets its smallest type. */
+static int allocate(struct assay_output *output, const struct assay_sensitivity *sensitivities,
+                    struct assay_error *err)
 {
-    const struct assay_budget *budget = &output->asked->budget;
-    struct assay_quantize_params params = output->params;
-    struct assay_plan plan;
-    struct assay_sizing sizing = {.plan = &plan,
+    struct assay_plan_input input = output->plan_input;
+    input.recipe = output->params.recipe;
+    struct assay_plan asked; /* of the rules that were given with the size */
+    struct assay_sizing sizing = {.plan = &asked,
                                   .sensitivities = sensitivities,
-                                  .activations = job->request.activations,
-                                  .padded = budget->bytes > 0};
-    params.recipe = *output->asked;
-    int status = assay_plan_make(&plan, job->source, &params, err);
-    if (status == 0)
-        status =
-            spend(output, job, &sizing,
-                  budget->bytes
-                      ? budget->bytes
-                      : (uint64_t)(budget->bits / 8 * (double)assay_source_weights(job->source)),
-                  err);
-    if (status == 0 && sensitivities)
-        assay_warn_of_plan(&plan);
+                                  .activations = output->params.activations,
+                                  .padded = input.recipe->budget.unit == ASSAY_BUDGET_BYTES};
+    int status = -1;
+    if (assay_plan_make(&asked, input, err) != 0 || fit_budget(output, &sizing, err) != 0)
+        goto done;
+    if (sensitivities)
+        assay_plan_warn(&asked);
     output->expected_kld = sizing.kld;
-    assay_plan_free(&plan);
+    status = 0;
+done:
+    assay_plan_free(&asked);
     return status;
 }
 
-int assay_write_recipe(const struct assay_output *output, const char *path,
-                       const struct assay_quantize_request *request, struct assay_error *err)
+int assay_plan_smallest(struct assay_output *output, struct assay_error *err)
 {
-    struct assay_buffer text = {0};
-    if (output->asked->budget.name[0])
-        assay_buffer_printf(&text, "# Chosen by assay for %s, with %s activations.\n",
-                            output->asked->budget.name,
-                            assay_activations_names[request->activations]);
-    assay_recipe_print(&text, &output->params.recipe);
-    int status = assay_buffer_check(&text, err) != 0
-                     ? -1
-                     : assay_write_file(path, &text, request->replace, err);
-    assay_buffer_free(&text);
+    return allocate(output, NULL, err);
+}
+
+int assay_allocate_outputs(struct assay_output *const *outputs, size_t count,
+                           const struct assay_calibration *calibration, const char *folder,
+                           struct assay_error *err)
+{
+    const struct assay_chunks chunks = assay_chunks_part(
+        calibration->chunks, 0,
+        assay_min(calibration->chunks.count, assay_chunks_asked(calibration->params)));
+    int status = -1;
+    const struct assay_model *measured = NULL;
+    struct assay_sensitivity *sensitivities = NULL;
+    for (size_t i = 0; i < count; i++) {
+        struct assay_output *output = outputs[i];
+        const struct assay_model *model = assay_model_of_output(output, calibration->model);
+        if (!assay_is_sized(output->params.recipe))
+            continue;
+        if (model != measured) {
+            measured = model;
+            free(sensitivities);
+            sensitivities = assay_sensitivities(model, &chunks, output->main_thread, folder, err);
+        }
+        if (!sensitivities || allocate(output, sensitivities, err) != 0)
+            goto done;
+    }
+    status = 0;
+done:
+    free(sensitivities);
     return status;
 }

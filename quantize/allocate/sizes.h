@@ -1,17 +1,18 @@
-/* The files of a job that are asked for by size. */
+/* The stage of a job that allocates bits: it chooses the types of each file that is asked for by
+ * size. */
 #ifndef ASSAY_QUANTIZE_ALLOCATE_SIZES_H
 #define ASSAY_QUANTIZE_ALLOCATE_SIZES_H
 
-#include "quantize/allocate/sensitivity.h"
-#include "quantize/job.h"
+#include "quantize/calibration.h"
+#include "quantize/output.h"
 
-/* Chooses its types, and plans it. Without `sensitivities` it plans the smallest file there can be,
- * and fails if even that is too large. */
-int assay_size_output(struct assay_output *output, const struct assay_quantize_job *job,
-                      const struct assay_sensitivity *sensitivities, struct assay_error *err);
+/* Plans the smallest file there can be, and fails if even that is larger than the size. */
+int assay_plan_smallest(struct assay_output *output, struct assay_error *err);
 
-/* Writes the choice beside the file. */
-int assay_write_recipe(const struct assay_output *output, const char *path,
-                       const struct assay_quantize_request *request, struct assay_error *err);
+/* Measures the sensitivities, and plans each of the outputs that has a size with the types that
+ * lose least. Scratch files go to `folder`. */
+int assay_allocate_outputs(struct assay_output *const *outputs, size_t count,
+                           const struct assay_calibration *calibration, const char *folder,
+                           struct assay_error *err);
 
 #endif

@@ -181,3 +181,23 @@ def test_an_encoding_is_for_the_text_that_needs_it(small, tmp_path):
     plain = result("ppl", small(), "--text", tmp_path / "utf-8", *SHORT[2:])
     assert [each["base"]["ppl"] for each in found] == [plain["ppl"]] * 2
     assert found[0]["files"][0]["kld_mean"] == found[1]["files"][0]["kld_mean"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "setting"),
+    [
+        (("--allow-requantize",), "permission to requantize"),
+        (("--calib-chunks", 10**6), "number of calibration chunks"),
+    ],
+)
+def test_a_size_is_allocated_again_when_a_flag_changes_it(small, tmp_path, flag, setting):
+    model, text = tmp_path / "model.gguf", tmp_path / "text"
+    assay("quantize", small(layers=1), "-t", "F16", "--tensor-type", "ffn_up=Q8_0", "-o", model)
+    text.write_text(SAMPLE.read_text()[:6000])
+    job = (model, *SHORT, "-c", 4, "--bpw", 6, "--effort", "fast", "--calib", text)
+    before = made(*job, "-o", tmp_path / "out")["6bpw"]
+    notes = assay("run", *job, *flag, "-o", tmp_path / "out").stderr
+    assert f"since the {setting} is not the same" in notes
+    fresh = made(*job, *flag, "-o", tmp_path / "fresh")["6bpw"]
+    assert fresh["expected_kld"] != before["expected_kld"]
+    assert made(*job, *flag, "-o", tmp_path / "out")["6bpw"]["parts"] == fresh["parts"]

@@ -112,9 +112,10 @@ static void read_last_rows(const struct assay_source *source)
 static void plan_file(const struct assay_source *source, const struct assay_recipe *recipe)
 {
     struct assay_quantize_job quantize_job = {0};
-    assay_quantize_plan(&quantize_job, source,
-                        &(struct assay_quantize_request){.params.allow_requantize = true}, recipe,
-                        1, &error);
+    assay_quantize_plan(
+        &quantize_job, source,
+        &(struct assay_quantize_request){.params.allow_requantize = true, .dry_run = true}, recipe,
+        1, &error);
     assay_quantize_job_free(&quantize_job);
 }
 

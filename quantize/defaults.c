@@ -1,0 +1,104 @@
+#include "quantize/defaults.h"
+
+#include "base/progress.h"
+#include "quantize/calibration.h"
+#include "quantize/gptq/gptq.h"
+#include "quantize/plan.h"
+
+bool assay_device_decides_effort(const struct assay_quantize_request *request)
+{
+    const struct assay_quantize_params *asked = &request->params;
+    return request->policy == ASSAY_CALIBRATE_BELOW_8_BITS &&
+           asked->effort == ASSAY_DEFAULT_EFFORT && !asked->imatrix && !asked->calibration_text;
+}
+
+bool assay_calibrates_all(const struct assay_quantize_request *request)
+{
+    const struct assay_quantize_params *asked = &request->params;
+    return asked->calibration_text || asked->effort > ASSAY_FAST ||
+           (asked->calibration_chunks && !assay_device_decides_effort(request));
+}
+
+static bool can_run(const struct assay_source *source)
+{
+    struct assay_error ignored;
+    struct assay_model *model = assay_model_open(source, &ignored);
+    const bool can = model != NULL;
+    free(model);
+    return can;
+}
+
+/* A recipe that cannot be planned needs nothing here; planning the job reports why. */
+static bool types_need_calibration(const struct assay_quantize_request *request,
+                                   const struct assay_source *source,
+                                   const struct assay_recipe *recipe)
+{
+    struct assay_quantize_params lenient = request->params;
+    lenient.strict = false;
+    const struct assay_plan_input input = {
+        .source = source, .params = &lenient, .recipe = recipe, .imatrix_optional = true};
+    struct assay_error ignored;
+    struct assay_plan plan;
+    bool needs = false;
+    if (assay_plan_make(&plan, input, &ignored) == 0)
+        needs = plan.lacks_imatrix ||
+                (assay_device_decides_effort(request) && assay_plan_encodes_below_8_bits(&plan));
+    assay_plan_free(&plan);
+    return needs;
+}
+
+bool assay_calibrates_for(const struct assay_quantize_request *request,
+                          const struct assay_source *source, const struct assay_recipe *recipe)
+{
+    if (assay_calibrates_all(request) || assay_is_sized(recipe))
+        return true;
+    if (request->policy == ASSAY_CALIBRATE_IF_ASKED || request->params.imatrix)
+        return false;
+    return types_need_calibration(request, source, recipe) && can_run(source);
+}
+
+struct assay_quantize_params assay_calibrated_params(const struct assay_quantize_request *request)
+{
+    struct assay_quantize_params params = request->params;
+    if (params.effort == ASSAY_DEFAULT_EFFORT)
+        params.effort = ASSAY_NORMAL;
+    if (params.calibration_text)
+        return params;
+    params.calibration_text = ASSAY_OWN_TEXT;
+    /* `run` measures at the same context, and a long one is no reason to sample millions of tokens.
+     */
+    if (request->policy == ASSAY_CALIBRATE_BELOW_8_BITS && !params.calibration_chunks)
+        params.context = assay_min(params.context, assay_default_quantize_params.context);
+    return params;
+}
+
+struct assay_quantize_params assay_uncalibrated_params(const struct assay_quantize_request *request)
+{
+    struct assay_quantize_params params = request->params;
+    params.effort = ASSAY_FAST;
+    return params;
+}
+
+int assay_fit_effort(struct assay_quantize_params *params,
+                     const struct assay_quantize_request *request, const struct assay_model *model,
+                     struct assay_pool_thread *main_thread, bool has_sizes, struct assay_error *err)
+{
+    const bool device_decides = assay_device_decides_effort(request);
+    if (device_decides &&
+        !assay_gptq_fits(model, main_thread, assay_chunks_asked(params), params->context)) {
+        assay_note(
+            "%s has no room for the Hessians of a layer, so the effort is fast, with an imatrix",
+            request->backend->name);
+        params->effort = ASSAY_FAST;
+    }
+    if (params->effort == ASSAY_FAST && !has_sizes)
+        return 0;
+    if (main_thread->algebra->open(err) == 0)
+        return 0;
+    if (!device_decides || has_sizes)
+        return assay_fail_machine(err, "%s; only --effort fast with a mix does without",
+                                  err->message);
+    assay_note("%s, so the effort is fast, with an imatrix", err->message);
+    params->effort = ASSAY_FAST;
+    return 0;
+}

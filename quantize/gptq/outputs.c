@@ -1,0 +1,80 @@
+#include "quantize/gptq/outputs.h"
+
+#include "quantize/facts.h"
+#include "quantize/gptq/gptq.h"
+
+static int open_partial(struct assay_output *output, const struct assay_source *weights,
+                        const struct assay_chunks *chunks, struct assay_error *err)
+{
+    struct assay_partial_place place = output->partial_place;
+    assay_fingerprint_add_text(&place.stamp, output->frozen.text);
+    assay_fingerprint_add(&place.stamp, chunks->tokens,
+                          chunks->count * chunks->context * sizeof *chunks->tokens);
+    const struct assay_type **types =
+        assay_alloc(weights->tensor_count, sizeof(struct assay_type *), err);
+    if (!types)
+        return -1;
+    for (size_t i = 0; i < weights->tensor_count; i++)
+        if (assay_plan_encodes(&output->plan, i) && !assay_is_idle(weights, &weights->tensors[i]))
+            types[i] = output->plan.choices[i].type;
+    output->partial = assay_partial_open(weights, types, place, err);
+    free((void *)types);
+    return output->partial ? 0 : -1;
+}
+
+/* GPTAQ runs a partial model beside the original, so each needs a pass of its own. */
+static int fill_partials(const struct assay_gptq_context *gptq,
+                         const struct assay_calibration *calibration, struct assay_error *err)
+{
+    const struct assay_quantize_params *params = calibration->params;
+    if (params->effort < ASSAY_BEST || !assay_can_use_gptaq(gptq->model))
+        return assay_gptq(gptq, &calibration->chunks, err);
+    for (size_t i = 0; i < gptq->partial_count; i++) {
+        struct assay_gptq_context one = *gptq;
+        one.partials = &gptq->partials[i];
+        one.partial_count = 1;
+        if (assay_gptaq(&one, &calibration->chunks, params->activations, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+static bool needs_partial(const struct assay_output *output)
+{
+    return !output->partial && assay_plan_encodes_any(&output->plan);
+}
+
+/* Quantizes the first output, and those after it that are made of the same model. */
+static int quantize_with_first(struct assay_output *const *outputs, size_t count,
+                               const struct assay_calibration *calibration, struct assay_error *err)
+{
+    const struct assay_model *model = assay_model_of_output(outputs[0], calibration->model);
+    struct assay_source **partials = assay_alloc(count, sizeof(struct assay_source *), err);
+    if (!partials)
+        return -1;
+    int status = -1;
+    struct assay_gptq_context gptq = {
+        .model = model, .main_thread = outputs[0]->main_thread, .partials = partials};
+    for (size_t i = 0; i < count; i++) {
+        struct assay_output *output = outputs[i];
+        if (!needs_partial(output) || assay_model_of_output(output, calibration->model) != model)
+            continue;
+        if (open_partial(output, model->source, &calibration->chunks, err) != 0)
+            goto done;
+        partials[gptq.partial_count++] = output->partial;
+    }
+    status = fill_partials(&gptq, calibration, err);
+done:
+    free((void *)partials);
+    return status;
+}
+
+int assay_gptq_outputs(struct assay_output *const *outputs, size_t count,
+                       const struct assay_calibration *calibration, struct assay_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (needs_partial(outputs[i]) &&
+            quantize_with_first(outputs + i, count - i, calibration, err) != 0)
+            return -1;
+    return 0;
+}
