@@ -98,7 +98,7 @@ static int collect(struct assay_imatrix *imatrix, struct eval_context *eval,
         assay_source_protect(eval->loaded.source, out, err) != 0 ||
         assay_output_check(out, forced(args), err) != 0 ||
         eval_start(eval, args, eval->loaded.model, err) != 0 ||
-        assay_calibrate(imatrix, eval->loaded.model, &eval->chunks, eval->backend, err) != 0)
+        assay_imatrix_collect(imatrix, eval->loaded.model, &eval->chunks, eval->backend, err) != 0)
         return -1;
     assay_imatrix_add_dataset(imatrix, assay_string_of(eval->text.name));
     return finish(imatrix, eval_result(eval, "imatrix"), args, err);

@@ -12,7 +12,7 @@ struct scaling {
     size_t matrices;
 };
 
-struct rescaled {
+struct scaled_source {
     const struct assay_source *original;
     struct scaling scalings[];
 };
@@ -20,7 +20,7 @@ struct rescaled {
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
-    const struct rescaled *state = source->state;
+    const struct scaled_source *state = source->state;
     const struct assay_source *original = state->original;
     const struct assay_tensor *own = &original->tensors[tensor->origin];
     const struct scaling *scaling = &state->scalings[tensor->origin];
@@ -41,7 +41,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
 
 static void release(void *context)
 {
-    struct rescaled *state = context;
+    struct scaled_source *state = context;
     for (size_t i = 0; i < state->original->tensor_count; i++) {
         free(state->scalings[i].rows);
         free(state->scalings[i].cols);
@@ -51,7 +51,7 @@ static void release(void *context)
 /* The channels that one role makes. */
 struct channels {
     const struct assay_source *source;
-    const struct assay_tensor *maker, *bias, *readers[ASSAY_ROLE_LIMIT];
+    const struct assay_tensor *producer, *bias, *readers[ASSAY_ROLE_LIMIT];
     size_t reader_count, cols, sets; /* experts have a set each */
     const struct assay_importance *importance;
 };
@@ -100,8 +100,8 @@ static void choose_scales(float *scales, const struct channels *c)
     }
 }
 
-static int keep(float **to, const float *scales, size_t count, bool inverse,
-                struct assay_error *err)
+static int store_scales(float **to, const float *scales, size_t count, bool inverse,
+                        struct assay_error *err)
 {
     *to = assay_alloc(count, sizeof **to, err);
     for (size_t i = 0; *to && i < count; i++)
@@ -109,7 +109,8 @@ static int keep(float **to, const float *scales, size_t count, bool inverse,
     return *to ? 0 : -1;
 }
 
-static int scale_channels(struct rescaled *state, const struct channels *c, struct assay_error *err)
+static int scale_channels(struct scaled_source *state, const struct channels *c,
+                          struct assay_error *err)
 {
     const size_t count = c->sets * c->cols;
     float *scales = assay_alloc(count + 2 * c->cols, sizeof *scales, err);
@@ -119,7 +120,7 @@ static int scale_channels(struct rescaled *state, const struct channels *c, stru
     for (size_t i = 0; i < c->reader_count + 2 && status == 0; i++) {
         const bool reads = i < c->reader_count;
         const struct assay_tensor *tensor = reads                  ? c->readers[i]
-                                            : i == c->reader_count ? c->maker
+                                            : i == c->reader_count ? c->producer
                                                                    : c->bias;
         if (!tensor)
             continue;
@@ -127,7 +128,8 @@ static int scale_channels(struct rescaled *state, const struct channels *c, stru
         const bool by_rows = !reads && tensor->rows > 1;
         if (!by_rows)
             scaling->matrices = reads ? c->sets : 1;
-        status = keep(by_rows ? &scaling->rows : &scaling->cols, scales, count, !reads, err);
+        status =
+            store_scales(by_rows ? &scaling->rows : &scaling->cols, scales, count, !reads, err);
     }
     free(scales);
     return status;
@@ -148,10 +150,10 @@ static bool find_channels(struct channels *c, const struct assay_model *model,
 {
     const struct assay_tensor *first = model->source->tensors;
     *c = (struct channels){.source = model->source,
-                           .maker = stage->weights[role],
+                           .producer = stage->weights[role],
                            .bias = stage->biases[role],
                            .sets = assay_hparams_dim(&model->hparams, assay_roles[role].stack, 0)};
-    if (!c->maker || !is_linear(model, stage, role) || frozen[c->maker - first])
+    if (!c->producer || !is_linear(model, stage, role) || frozen[c->producer - first])
         return false;
     for (enum assay_role reader = role + 1; reader < ASSAY_ROLE_LIMIT; reader++) {
         const struct assay_tensor *tensor = stage->weights[reader];
@@ -172,11 +174,11 @@ struct assay_source *assay_awq_scale(const struct assay_model *model,
 {
     const struct assay_source *original = model->source;
     struct assay_source *source = assay_source_create(
-        original->name, sizeof(struct rescaled) + original->tensor_count * sizeof(struct scaling),
-        err);
+        original->name,
+        sizeof(struct scaled_source) + original->tensor_count * sizeof(struct scaling), err);
     if (!source)
         return NULL;
-    struct rescaled *state = source->state;
+    struct scaled_source *state = source->state;
     state->original = original;
     source->read = read_rows;
     source->release = release;

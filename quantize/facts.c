@@ -54,16 +54,16 @@ static const struct {
 /* clang-format on */
 
 static const char *const expert_parts[] = {"_exps.", "_chexps.", NULL};
-static const char *const borrowed_parts[] = {"attn_k.weight", "attn_v.weight", NULL};
+static const char *const kv_parts[] = {"attn_k.weight", "attn_v.weight", NULL};
 
 static const struct architecture *architecture_of(const struct assay_keys *keys)
 {
-    static const struct architecture usual;
+    static const struct architecture unlisted;
     const char *name = assay_keys_text(keys, "general.architecture", "");
     for (size_t i = 0; i < ASSAY_COUNT(architectures); i++)
         if (strcmp(name, architectures[i].name) == 0)
             return &architectures[i];
-    return &usual;
+    return &unlisted;
 }
 
 bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor)
@@ -99,12 +99,12 @@ static long count_key(const struct assay_keys *keys, const char *suffix, long ot
     return value >= 0 && value <= INT32_MAX ? (long)value : otherwise;
 }
 
-bool assay_is_idle(const struct assay_source *source, const struct assay_tensor *tensor)
+bool assay_is_unevaluated(const struct assay_source *source, const struct assay_tensor *tensor)
 {
     const struct assay_keys *keys = &source->keys;
     const long layer = assay_tensor_layer(tensor->name),
                after = count_key(keys, "block_count", 0) - layer;
-    const bool cached = assay_name_has_part(tensor->name, borrowed_parts);
+    const bool cached = assay_name_has_part(tensor->name, kv_parts);
     return layer >= 0 && after > 0 &&
            (after <= count_key(keys, "nextn_predict_layers", 0) ||
             (cached && after <= count_key(keys, "attention.shared_kv_layers", 0)));

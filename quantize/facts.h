@@ -12,7 +12,7 @@ bool assay_is_quantizable_in(const struct assay_source *source, const struct ass
 
 /* Whether evaluation never reads it, so that no text can say anything of it: those of the layers
  * that predict several tokens, and the keys and values of layers that borrow theirs. */
-bool assay_is_idle(const struct assay_source *source, const struct assay_tensor *tensor);
+bool assay_is_unevaluated(const struct assay_source *source, const struct assay_tensor *tensor);
 
 /* Whether a tensor of this name is a table of token embeddings. */
 bool assay_is_embedding(const char *name);

@@ -173,8 +173,8 @@ static int get_imatrix(const struct work *work, struct assay_error *err)
         assay_imatrix_free(&calibration->imatrix); /* the file names the text too */
         return assay_imatrix_read(&calibration->imatrix, store->imatrix_path, err);
     }
-    if (assay_calibrate(&calibration->imatrix, calibration->model, &calibration->chunks,
-                        work->job->request.backend, err) != 0)
+    if (assay_imatrix_collect(&calibration->imatrix, calibration->model, &calibration->chunks,
+                              work->job->request.backend, err) != 0)
         return -1;
     return store->save_imatrix ? store->save_imatrix(store->context, &calibration->imatrix, err)
                                : 0;

@@ -54,9 +54,9 @@ static const struct assay_importance *entry_for(const struct assay_plan *plan,
     if (plan->input.weighting != ASSAY_BY_IMATRIX)
         return NULL;
     /* An idle matrix may share its input with one that runs, but nothing depends on its result. */
-    return assay_imatrix_serving(plan->input.imatrix, tensor->name, importances_for(tensor),
-                                 assay_is_idle(plan->input.source, tensor) ? ASSAY_SAME_ROWS
-                                                                           : ASSAY_SAME_INPUT);
+    return assay_imatrix_serving(
+        plan->input.imatrix, tensor->name, importances_for(tensor),
+        assay_is_unevaluated(plan->input.source, tensor) ? ASSAY_SAME_ROWS : ASSAY_SAME_INPUT);
 }
 
 /* Whether the choice needs a calibration that never reaches the tensor. llama-imatrix can. */
@@ -65,7 +65,7 @@ static bool is_beyond_calibration(const struct assay_plan *plan, const struct as
 {
     const struct assay_recipe *recipe = plan->input.recipe;
     if (!choice->type || choice->rule < recipe->rule_count || assay_is_quantized(tensor->type) ||
-        !assay_is_idle(plan->input.source, tensor) ||
+        !assay_is_unevaluated(plan->input.source, tensor) ||
         !assay_is_quantizable_in(plan->input.source, tensor))
         return false;
     return assay_is_sized(recipe) ||
@@ -159,30 +159,30 @@ static int find_importance(struct assay_plan *plan, size_t index, unsigned facts
                       tensor->name, choice->type->name);
 }
 
-struct census {
+struct type_totals {
     double weights[ASSAY_TYPE_LIMIT], all_weights, bytes;
     size_t fallbacks;
 };
 
-static struct census take_census(const struct assay_plan *plan)
+static struct type_totals total_by_type(const struct assay_plan *plan)
 {
-    struct census census = {0};
+    struct type_totals type_totals = {0};
     for (size_t i = 0; i < plan->input.source->tensor_count; i++) {
         const struct assay_choice *choice = &plan->choices[i];
         size_t weights = plan->input.source->tensors[i].rows * plan->input.source->tensors[i].cols;
-        census.weights[choice->type->id] += (double)weights;
-        census.all_weights += (double)weights;
-        census.bytes += (double)assay_row_bytes(choice->type, weights);
-        census.fallbacks += choice->type != choice->wanted;
+        type_totals.weights[choice->type->id] += (double)weights;
+        type_totals.all_weights += (double)weights;
+        type_totals.bytes += (double)assay_row_bytes(choice->type, weights);
+        type_totals.fallbacks += choice->type != choice->wanted;
     }
-    return census;
+    return type_totals;
 }
 
-static size_t commonest(const struct census *census)
+static size_t commonest(const struct type_totals *type_totals)
 {
     size_t best = 0;
     for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
-        best = census->weights[id] > census->weights[best] ? id : best;
+        best = type_totals->weights[id] > type_totals->weights[best] ? id : best;
     return best;
 }
 
@@ -190,32 +190,36 @@ const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 {
     if (plan->input.recipe->mix)
         return plan->input.recipe->mix;
-    struct census census = take_census(plan);
+    struct type_totals type_totals = total_by_type(plan);
     struct assay_error ignored;
-    const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&census)].name, &ignored);
+    const struct assay_mix *mix =
+        assay_mix_by_name(assay_types[commonest(&type_totals)].name, &ignored);
     return mix ? mix : assay_mixes;
 }
 
-static void describe_surprise(struct assay_buffer *out, const struct assay_plan *plan)
+static void describe_fallbacks(struct assay_buffer *out, const struct assay_plan *plan)
 {
     const struct assay_mix *mix = plan->input.recipe->mix;
-    struct census census = take_census(plan);
+    struct type_totals type_totals = total_by_type(plan);
     bool no_experts =
-        mix && strcmp(mix->name, "MXFP4_MOE") == 0 && census.weights[ASSAY_MXFP4] == 0;
-    if (!census.fallbacks && !no_experts)
+        mix && strcmp(mix->name, "MXFP4_MOE") == 0 && type_totals.weights[ASSAY_MXFP4] == 0;
+    if (!type_totals.fallbacks && !no_experts)
         return;
     assay_buffer_printf(out, "%s is really", mix ? mix->name : "the file");
-    for (size_t id; census.weights[id = commonest(&census)] >= 0.005 * census.all_weights;
-         census.weights[id] = 0)
-        assay_buffer_printf(out, " %.0f%% %s,", 100 * census.weights[id] / census.all_weights,
+    for (size_t id;
+         type_totals.weights[id = commonest(&type_totals)] >= 0.005 * type_totals.all_weights;
+         type_totals.weights[id] = 0)
+        assay_buffer_printf(out, " %.0f%% %s,",
+                            100 * type_totals.weights[id] / type_totals.all_weights,
                             assay_types[id].name);
-    assay_buffer_printf(out, " at %.2f bits per weight: ", 8 * census.bytes / census.all_weights);
+    assay_buffer_printf(
+        out, " at %.2f bits per weight: ", 8 * type_totals.bytes / type_totals.all_weights);
     if (no_experts)
         assay_buffer_puts(out, "the model has no experts (the type MXFP4 serves dense models)");
     else
         assay_buffer_printf(out,
                             "the rows of %zu tensor(s) do not fit the blocks of the type wanted",
-                            census.fallbacks);
+                            type_totals.fallbacks);
     assay_buffer_puts(out, "\n");
 }
 
@@ -223,7 +227,7 @@ static void describe_surprise(struct assay_buffer *out, const struct assay_plan 
 static void list_caveats(struct assay_buffer *out, const struct assay_plan *plan)
 {
     const struct assay_recipe *recipe = plan->input.recipe;
-    describe_surprise(out, plan);
+    describe_fallbacks(out, plan);
     for (size_t rule = 0; rule < recipe->rule_count; rule++)
         if (!plan->deciding[rule])
             assay_buffer_printf(out, "the rule for '%s' decides no tensor's type\n",
@@ -239,7 +243,7 @@ static void list_imatrix_gaps(struct assay_buffer *out, const struct assay_plan 
         const struct assay_tensor *tensor = &plan->input.source->tensors[i];
         const struct assay_importance *entry = plan->choices[i].importance;
         if (!entry && assay_plan_encodes(plan, i) && assay_tensor_layer(tensor->name) >= 0 &&
-            !assay_is_idle(plan->input.source, tensor) && missing++ == 0)
+            !assay_is_unevaluated(plan->input.source, tensor) && missing++ == 0)
             first_missing = tensor->name;
         experts += entry && entry->matrices > 1 ? entry->matrices : 0;
         first_partial = unseen ? first_partial : tensor->name;

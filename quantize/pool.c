@@ -11,7 +11,7 @@ enum {
     STACK_BYTES = 3 << 29,    /* which the driver sets aside for the threads of the encoders */
 };
 
-struct hand {
+struct slot {
     omp_lock_t lock;
     struct assay_pool_thread thread; /* its back end is opened by its first user */
 };
@@ -20,7 +20,7 @@ struct assay_pool {
     struct assay_pool_thread main_thread;
     bool loaded[ASSAY_LATTICE_LIMIT], counted;
     size_t count;
-    struct hand hands[];
+    struct slot slots[];
 };
 
 struct assay_pool_thread *assay_pool_open(struct assay_backend *backend, struct assay_error *err)
@@ -30,7 +30,7 @@ struct assay_pool_thread *assay_pool_open(struct assay_backend *backend, struct 
         on_cpu ? NULL : assay_module_symbol(ASSAY_ENCODERS_SYMBOL, err);
     const size_t count = on_cpu ? (size_t)omp_get_max_threads() : ASSAY_GPU_THREADS;
     struct assay_pool *pool =
-        on_cpu || encoders ? assay_alloc(1, sizeof *pool + count * sizeof *pool->hands, err) : NULL;
+        on_cpu || encoders ? assay_alloc(1, sizeof *pool + count * sizeof *pool->slots, err) : NULL;
     if (!pool)
         return NULL;
     pool->count = count;
@@ -39,14 +39,14 @@ struct assay_pool_thread *assay_pool_open(struct assay_backend *backend, struct 
                                    .algebra = on_cpu ? &assay_host_algebra : encoders->algebra,
                                    .encoders = encoders};
     for (size_t i = 0; i < count; i++) {
-        omp_init_lock(&pool->hands[i].lock);
-        pool->hands[i].thread = pool->main_thread;
+        omp_init_lock(&pool->slots[i].lock);
+        pool->slots[i].thread = pool->main_thread;
     }
     pool->main_thread.backend = backend;
     return &pool->main_thread;
 }
 
-static void rest(struct assay_pool_thread *thread)
+static void release_areas(struct assay_pool_thread *thread)
 {
     struct assay_area *areas[] = {&thread->stored, &thread->values,  &thread->spare,
                                   &thread->blocks, &thread->results, &thread->factor};
@@ -56,9 +56,9 @@ static void rest(struct assay_pool_thread *thread)
 
 void assay_pool_trim(struct assay_pool_thread *main_thread)
 {
-    rest(main_thread);
+    release_areas(main_thread);
     for (size_t i = 0; i < main_thread->pool->count; i++)
-        rest(&main_thread->pool->hands[i].thread);
+        release_areas(&main_thread->pool->slots[i].thread);
 }
 
 void assay_pool_close(struct assay_pool_thread *main_thread)
@@ -68,8 +68,8 @@ void assay_pool_close(struct assay_pool_thread *main_thread)
     struct assay_pool *pool = main_thread->pool;
     assay_pool_trim(main_thread);
     for (size_t i = 0; i < pool->count; i++) {
-        assay_backend_close(pool->hands[i].thread.backend);
-        omp_destroy_lock(&pool->hands[i].lock);
+        assay_backend_close(pool->slots[i].thread.backend);
+        omp_destroy_lock(&pool->slots[i].lock);
     }
     free(pool);
 }
@@ -90,22 +90,22 @@ void assay_pool_count_overhead(struct assay_pool_thread *main_thread)
 int assay_pool_do(struct assay_pool_thread *main_thread, assay_work_item *work_item, void *context,
                   size_t index, struct assay_error *err)
 {
-    struct hand *hand =
-        &main_thread->pool->hands[(size_t)omp_get_thread_num() % main_thread->pool->count];
-    struct assay_pool_thread *thread = &hand->thread;
+    struct slot *slot =
+        &main_thread->pool->slots[(size_t)omp_get_thread_num() % main_thread->pool->count];
+    struct assay_pool_thread *thread = &slot->thread;
     int status = -1;
-    omp_set_lock(&hand->lock);
+    omp_set_lock(&slot->lock);
     if (!thread->backend)
         thread->backend = assay_device_open(main_thread->backend->name, err);
     if (thread->backend && thread->encoders)
         thread->encoders->enter(thread->backend);
     if (thread->backend && work_item(context, index, thread, err) == 0)
         status = thread->backend->finish(thread->backend, err);
-    omp_unset_lock(&hand->lock);
+    omp_unset_lock(&slot->lock);
     return status;
 }
 
-struct sharing {
+struct shared_items {
     struct assay_pool_thread *main_thread;
     assay_work_item *work_item;
     void *context;
@@ -114,7 +114,7 @@ struct sharing {
 static int do_shared(void *context, size_t index, void *scratch, struct assay_error *err)
 {
     (void)scratch;
-    const struct sharing *job = context;
+    const struct shared_items *job = context;
     return assay_pool_do(job->main_thread, job->work_item, job->context, index, err);
 }
 
@@ -124,8 +124,8 @@ int assay_pool_for_each(struct assay_pool_thread *thread, assay_work_item *work_
     if (thread == &thread->pool->main_thread)
         return thread->backend->finish(thread->backend, err) != 0
                    ? -1
-                   : assay_parallel(do_shared, &(struct sharing){thread, work_item, context}, count,
-                                    0, err);
+                   : assay_parallel(do_shared, &(struct shared_items){thread, work_item, context},
+                                    count, 0, err);
     for (size_t index = 0; index < count; index++)
         if (work_item(context, index, thread, err) != 0)
             return -1;

@@ -50,7 +50,7 @@ int assay_scale_outputs(struct assay_output *const *outputs, size_t count,
     int status = -1;
     struct assay_imatrix imatrix = {0};
     bool *frozen = assay_alloc(tensor_count, sizeof *frozen, err);
-    if (!frozen || assay_calibrate(&imatrix, model, &chunks, backend, err) != 0)
+    if (!frozen || assay_imatrix_collect(&imatrix, model, &chunks, backend, err) != 0)
         goto done;
 
     for (size_t i = 0; i < count; i++) {

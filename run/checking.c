@@ -65,8 +65,8 @@ static json_t *check_model(const struct assay_run_job *job, const struct assay_m
                                    : check_in_worker(job, model, path, setup, err);
 }
 
-int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
-                         struct assay_error *err)
+int assay_run_check_original(json_t **result, const struct assay_run_job *job, size_t context,
+                             struct assay_error *err)
 {
     struct assay_chunks first;
     if (assay_chunks_recut(&first, job->chunks, assay_min(context, job->chunks->context), 1, err) !=
@@ -96,15 +96,15 @@ static int require_no_crash(const json_t *result, struct assay_error *err)
     return 0;
 }
 
-int assay_item_check(struct assay_run_file *item, const struct assay_run_job *job,
-                     const struct assay_model *model, const char *path, struct assay_error *err)
+int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
+                         const struct assay_model *model, const char *path, struct assay_error *err)
 {
-    item->checks = json_array();
+    file->checks = json_array();
     for (size_t c = 0; c < job->cache_count; c++) {
         json_t *result = check_model(job, model, path, job->caches[c], err);
         if (!result)
             return -1;
-        if (json_array_append_new(item->checks, result) != 0)
+        if (json_array_append_new(file->checks, result) != 0)
             return assay_fail_machine(err, "out of memory");
         if (require_no_crash(result, err) != 0)
             return -1;

@@ -33,24 +33,24 @@ static double cosine_of(const struct assay_source *a, const struct assay_tensor 
 /* A record of assay 0.1.0 does not say of which model its file is, so the file is compared with the
  * model. Vectors are stored as they were, unless the best effort rescaled them, and an embedding in
  * any type is close to its original. */
-static bool resembles(const struct assay_source *file, const struct assay_source *model,
-                      bool is_rescaled)
+static bool resembles(const struct assay_source *written, const struct assay_source *model,
+                      bool is_awq_scaled)
 {
     size_t shared = 0;
-    for (const struct assay_tensor *x = file->tensors; x < file->tensors + file->tensor_count;
-         x++) {
+    for (const struct assay_tensor *x = written->tensors;
+         x < written->tensors + written->tensor_count; x++) {
         const struct assay_tensor *y = assay_source_find(model, x->name);
         if (!y)
             continue;
         shared++;
         if (x->rows != y->rows || x->cols != y->cols)
             return false;
-        if (x->rows == 1 && !is_rescaled && !(cosine_of(file, x, model, y) > 1 - 1e-12))
+        if (x->rows == 1 && !is_awq_scaled && !(cosine_of(written, x, model, y) > 1 - 1e-12))
             return false;
-        if (strcmp(x->name, "token_embd.weight") == 0 && !(cosine_of(file, x, model, y) > 0.5))
+        if (strcmp(x->name, "token_embd.weight") == 0 && !(cosine_of(written, x, model, y) > 0.5))
             return false;
     }
-    return 2 * shared > assay_max(file->tensor_count, model->tensor_count);
+    return 2 * shared > assay_max(written->tensor_count, model->tensor_count);
 }
 
 static bool is_of_another_model(const json_t *record, const char *path,
@@ -60,11 +60,11 @@ static bool is_of_another_model(const json_t *record, const char *path,
     if (weights)
         return strcmp(weights, run->weights.text) != 0;
     struct assay_error ignored;
-    struct assay_source *file = assay_gguf_open(path, &ignored);
-    const bool is_rescaled =
+    struct assay_source *written = assay_gguf_open(path, &ignored);
+    const bool is_awq_scaled =
                    strcmp(text_of(json_object_get(record, "about"), "effort"), "best") == 0,
-               is_other = file && !resembles(file, run->job->model->source, is_rescaled);
-    assay_source_close(file);
+               is_other = written && !resembles(written, run->job->model->source, is_awq_scaled);
+    assay_source_close(written);
     return is_other;
 }
 
@@ -81,12 +81,12 @@ static void disown(const struct assay_folder *folder, const char *name)
 static bool is_asked_for(const char *name, const struct assay_run_state *run)
 {
     for (size_t i = 0; i < run->job->file_count; i++)
-        if (strcmp(run->items[i].name, name) == 0)
+        if (strcmp(run->files[i].name, name) == 0)
             return true;
     return false;
 }
 
-/* `run->items` has room for one more. */
+/* `run->files` has room for one more. */
 static int consider(struct assay_run_state *run, const char *name, json_t *record,
                     struct assay_error *err)
 {
@@ -107,9 +107,9 @@ static int consider(struct assay_run_state *run, const char *name, json_t *recor
         disown(&run->folder, name);
         disown(&run->folder, ASSAY_IMATRIX_NAME);
     } else if (!is_asked_for(name, run) && run->job->stage != ASSAY_MAKE) {
-        struct assay_run_file *item = &run->items[run->item_count++];
-        *item = (struct assay_run_file){.wanted = true, .before = json_incref(record)};
-        assay_name_item(item, assay_string_of(name));
+        struct assay_run_file *file = &run->files[run->file_count++];
+        *file = (struct assay_run_file){.wanted = true, .last_record = json_incref(record)};
+        assay_run_file_set_name(file, assay_string_of(name));
     }
     return 0;
 }
@@ -117,17 +117,17 @@ static int consider(struct assay_run_state *run, const char *name, json_t *recor
 int assay_run_add_earlier(struct assay_run_state *run, struct assay_error *err)
 {
     struct assay_buffer names = {0};
-    size_t count = run->item_count;
+    size_t count = run->file_count;
     int status = assay_folder_list(&names, &run->folder, ".record", err);
     for (const char *name = NULL; assay_next_word(&name, &names);)
         count++;
-    struct assay_run_file *items = status == 0 ? assay_alloc(count, sizeof *items, err) : NULL;
-    if (items) {
-        memcpy(items, run->items, run->item_count * sizeof *items);
-        free(run->items);
-        run->items = items;
+    struct assay_run_file *files = status == 0 ? assay_alloc(count, sizeof *files, err) : NULL;
+    if (files) {
+        memcpy(files, run->files, run->file_count * sizeof *files);
+        free(run->files);
+        run->files = files;
     }
-    status = items ? 0 : -1;
+    status = files ? 0 : -1;
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
         json_t *record = assay_ends_with(name, ASSAY_MEASURED_ENDING)
                              ? NULL

@@ -72,7 +72,7 @@ static double matmul_speed(struct assay_backend *backend)
     return 2 * (double)rows * (double)side * (double)side / least;
 }
 
-struct census {
+struct model_ops {
     double weights;
     double token;    /* operations of a forward pass */
     double hessians; /* operations for one token */
@@ -81,9 +81,9 @@ struct census {
 };
 
 /* Several matrices share an input, and so a Hessian, which is counted for half of them. */
-static struct census take_census(const struct assay_model *model)
+static struct model_ops count_model_ops(const struct assay_model *model)
 {
-    struct census census = {0};
+    struct model_ops model_ops = {0};
     for (size_t i = 1; i < assay_stage_count(model); i++)
         for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
             const struct assay_tensor *tensor = assay_stage_at(model, i)->weights[role];
@@ -93,74 +93,76 @@ static struct census take_census(const struct assay_model *model)
                 model->hparams.n_experts && tensor->ne[2] == model->hparams.n_experts;
             const double cols = (double)tensor->cols, weights = (double)tensor->rows * cols,
                          used = of_experts ? (double)model->hparams.n_experts_used : 1;
-            census.weights += weights;
-            census.token +=
+            model_ops.weights += weights;
+            model_ops.token +=
                 2 * weights * (of_experts ? used / (double)model->hparams.n_experts : 1);
-            census.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
-            census.gptq += weights * cols;
-            census.matrices++;
+            model_ops.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
+            model_ops.gptq += weights * cols;
+            model_ops.matrices++;
         }
-    return census;
+    return model_ops;
 }
 
 static double sampling_operations(const struct assay_quantize_job *quantize_job,
-                                  struct census census, const struct costs *costs)
+                                  struct model_ops model_ops, const struct costs *costs)
 {
     const size_t chunks = assay_calibration_chunk_count(&quantize_job->calibration),
                  context = quantize_job->shared_params.context;
-    const double forward = (double)(chunks * context) * census.token * costs->forward;
+    const double forward = (double)(chunks * context) * model_ops.token * costs->forward;
     struct assay_decoder_plan plan;
     struct assay_error ignored;
     if (assay_plan_continuations(&plan, quantize_job->calibration.model,
                                  quantize_job->request.backend, chunks, context, &ignored) != 0 ||
         !plan.sequences)
         return forward * ASSAY_SHORT_PASSAGE * 0.6;
-    return forward + (double)(assay_ceil_div(chunks, plan.sequences) * context) * census.weights *
-                         costs->step;
+    return forward + (double)(assay_ceil_div(chunks, plan.sequences) * context) *
+                         model_ops.weights * costs->step;
 }
 
-static double making_operations(const struct assay_run_state *run, struct census census,
-                                const struct costs *costs)
+static double quantizing_operations(const struct assay_run_state *run, struct model_ops model_ops,
+                                    const struct costs *costs)
 {
     const struct assay_quantize_job *quantize_job = &run->quantize_job;
     const double tokens = quantize_job->calibrates
                               ? (double)(assay_calibration_chunk_count(&quantize_job->calibration) *
                                          quantize_job->shared_params.context)
                               : 0,
-                 forward = tokens * census.token * costs->forward,
-                 walk = forward + tokens * census.hessians * costs->algebra,
-                 rounding = census.gptq * costs->algebra + census.weights * costs->rounding;
+                 forward = tokens * model_ops.token * costs->forward,
+                 layer_pass = forward + tokens * model_ops.hessians * costs->algebra,
+                 rounding = model_ops.gptq * costs->algebra + model_ops.weights * costs->rounding;
     double operations = 0;
     bool has_sizes = false;
 
-    for (const struct assay_run_file *item = run->items; item < run->items + quantize_job->count;
-         item++) {
-        if (!assay_is_unmade(item))
+    for (const struct assay_run_file *file = run->files; file < run->files + quantize_job->count;
+         file++) {
+        if (!assay_is_unmade(file))
             continue;
-        has_sizes |= assay_is_sized(item->output->params.recipe);
-        const enum assay_effort effort = item->output->params.effort;
+        has_sizes |= assay_is_sized(file->output->params.recipe);
+        const enum assay_effort effort = file->output->params.effort;
 
         if (run->job->stage != ASSAY_PREPARE)
-            operations += effort == ASSAY_FAST ? census.weights * costs->fast
-                                               : rounding + (effort == ASSAY_BEST ? 4 * walk : 0);
+            operations += effort == ASSAY_FAST
+                              ? model_ops.weights * costs->fast
+                              : rounding + (effort == ASSAY_BEST ? 4 * layer_pass : 0);
     }
-    if (!assay_run_calibrates(run))
+    if (!assay_run_needs_calibration(run))
         return operations;
     if (run->job->stage != ASSAY_PREPARE && quantize_job->shared_params.effort == ASSAY_NORMAL)
-        operations += walk;
+        operations += layer_pass;
     if (run->job->stage == ASSAY_MAKE)
         return operations;
     if (has_sizes) /* each matrix is tried in every type, and in one on 1,024
                                    tokens through the layers after it */
-        operations += walk + rounding + census.matrices * 512 * census.token * costs->forward;
+        operations +=
+            layer_pass + rounding + model_ops.matrices * 512 * model_ops.token * costs->forward;
     if (!run->imatrix)
         operations += forward + (assay_samples_own_text(&quantize_job->shared_params)
-                                     ? sampling_operations(quantize_job, census, costs)
+                                     ? sampling_operations(quantize_job, model_ops, costs)
                                      : 0);
     return operations;
 }
 
-static double estimate_seconds(const struct assay_run_state *run, size_t files)
+static double estimate_seconds(const struct assay_run_state *run, size_t measured_files)
 {
     const struct assay_run_job *job = run->job;
     struct assay_error ignored;
@@ -169,9 +171,9 @@ static double estimate_seconds(const struct assay_run_state *run, size_t files)
                  gpu_speed = assay_is_cpu(job->backend) ? NAN : matmul_speed(job->backend);
     assay_backend_close(cpu);
     const struct costs *costs = isnan(gpu_speed) ? &cpu_costs : &gpu_costs;
-    const struct census census = take_census(job->model);
-    const double chunk = (double)job->chunks->context * census.token,
-                 measured = (double)(files * job->cache_count),
+    const struct model_ops model_ops = count_model_ops(job->model);
+    const double chunk = (double)job->chunks->context * model_ops.token,
+                 measured = (double)(measured_files * job->cache_count),
                  passes = 1 + measured * (job->imitation ? 2 : 1);
 
     const double speed = isnan(gpu_speed) ? cpu_speed : gpu_speed,
@@ -181,30 +183,30 @@ static double estimate_seconds(const struct assay_run_state *run, size_t files)
                      replay_passes;
 
     double seconds =
-        (making_operations(run, census, costs) + passes * text * costs->forward) / speed;
+        (quantizing_operations(run, model_ops, costs) + passes * text * costs->forward) / speed;
     if (!job->no_check)
         seconds += measured * (worker_seconds + cpu_passes * chunk / cpu_speed +
                                plain_path_cost * text / speed);
-    if (!job->no_check && assay_run_calibrates(run))
+    if (!job->no_check && assay_run_needs_calibration(run))
         seconds += worker_seconds + (baseline_passes + replay_passes) *
                                         (double)run->quantize_job.shared_params.context *
-                                        census.token / cpu_speed;
+                                        model_ops.token / cpu_speed;
     for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
-        if (assay_is_unmade(&run->items[i]))
-            seconds += (double)run->items[i].output->parts.bytes / disk_bytes_per_second;
+        if (assay_is_unmade(&run->files[i]))
+            seconds += (double)run->files[i].output->parts.bytes / disk_bytes_per_second;
     return seconds;
 }
 
 void assay_run_note_estimate(const struct assay_run_state *run)
 {
-    size_t files = 0;
+    size_t measured_files = 0;
     bool has_work = false;
-    for (const struct assay_run_file *item = run->items; item < run->items + run->item_count;
-         item++) {
-        has_work |= assay_is_unmeasured(item);
-        files += assay_is_due(run, item);
+    for (const struct assay_run_file *file = run->files; file < run->files + run->file_count;
+         file++) {
+        has_work |= assay_is_unmeasured(file);
+        measured_files += assay_is_measured_here(run, file);
     }
-    const double seconds = has_work ? estimate_seconds(run, files) : NAN;
+    const double seconds = has_work ? estimate_seconds(run, measured_files) : NAN;
     const char *subject = run->job->stage == ASSAY_WHOLE_RUN ? "this job" : "this task";
     if (seconds < 45)
         assay_note("%s will take less than a minute", subject);

@@ -28,8 +28,8 @@ static struct assay_entry base_of(const struct assay_run_job *job)
 static size_t unmeasured(const struct assay_run_state *run)
 {
     size_t count = 0;
-    for (size_t i = 0; i < run->item_count; i++)
-        count += assay_is_unmeasured(&run->items[i]);
+    for (size_t i = 0; i < run->file_count; i++)
+        count += assay_is_unmeasured(&run->files[i]);
     return count;
 }
 
@@ -62,29 +62,29 @@ int assay_run_save_base(struct assay_run_state *run, struct assay_error *err)
 
 /* What a reader of the figures should know. Of another run's calibration only its name is known,
  * and the name of a test text that it overlapped. */
-static json_t *caveats_of(const struct assay_run_state *run, const struct assay_run_file *item,
-                          const struct assay_source *file)
+static json_t *caveats_of(const struct assay_run_state *run, const struct assay_run_file *file,
+                          const struct assay_source *written)
 {
     const struct assay_run_job *job = run->job;
     const json_t *settings = json_object_get(job->heading, "settings");
-    const bool has_tokens = item->output && item->output->is_calibrated;
+    const bool has_tokens = file->output && file->output->is_calibrated;
     json_t *caveats = json_array();
     struct assay_error difference;
     if (has_tokens && run->overlap >= ASSAY_NOTABLE_OVERLAP)
         json_array_append_new(caveats, json_sprintf("%.0f%% of the test text is in the calibration "
                                                     "text too, which flatters the figures.",
                                                     100 * run->overlap));
-    else if (!has_tokens && json_equal(json_object_get(item->made, "overlapping_text"),
+    else if (!has_tokens && json_equal(json_object_get(file->made, "overlapping_text"),
                                        json_object_get(settings, "text")))
         json_array_append_new(caveats, json_string("Some of the test text is in the calibration "
                                                    "text too, which flatters the figures."));
-    else if (!has_tokens && assay_was_calibrated_on(&file->keys, text_of(settings, "text")))
+    else if (!has_tokens && assay_was_calibrated_on(&written->keys, text_of(settings, "text")))
         json_array_append_new(caveats, json_string("The calibration text has the test text's name; "
                                                    "any overlap flatters the figures."));
-    if (assay_tokenizers_agree(&job->model->source->keys, &file->keys, job->text,
+    if (assay_tokenizers_agree(&job->model->source->keys, &written->keys, job->text,
                                json_is_true(json_object_get(settings, "parse_special")),
                                &difference) != 0) {
-        assay_note("%s: %s", item->name, difference.message);
+        assay_note("%s: %s", file->name, difference.message);
         json_array_append_new(
             caveats,
             json_sprintf("The figures are for the original's tokens, but %s.", difference.message));
@@ -93,31 +93,32 @@ static json_t *caveats_of(const struct assay_run_state *run, const struct assay_
 }
 
 /* Adds a file with cache number `cache` to the record. */
-static int add_file(json_t *record, const struct measuring *job, const struct assay_run_file *item,
-                    const struct assay_entry *entry, size_t cache, struct assay_error *err)
+static int add_figures(json_t *record, const struct measuring *job,
+                       const struct assay_run_file *file, const struct assay_entry *entry,
+                       size_t cache, struct assay_error *err)
 {
     const struct assay_run_job *asked = job->run->job;
-    json_t *file = assay_entry_json(entry, asked->chunks, &job->lexicon),
-           *check = json_array_get(item->checks, cache),
+    json_t *figures = assay_entry_json(entry, asked->chunks, &job->lexicon),
+           *check = json_array_get(file->checks, cache),
            *scores = assay_blob_json(entry->scores,
                                      assay_scored_total(asked->chunks) * sizeof *entry->scores);
-    if ((json_array_append_new(json_object_get(record, "files"), file) |
+    if ((json_array_append_new(json_object_get(record, "files"), figures) |
          json_array_append_new(json_object_get(record, "scores"), scores)) != 0)
         return assay_fail_machine(err, "out of memory");
-    assay_result_set_text(file, "name", assay_base_name(assay_entry_name(entry)));
+    assay_result_set_text(figures, "name", assay_base_name(assay_entry_name(entry)));
     if (asked->imitation) {
         json_t *imitation =
             assay_scores_json(entry[asked->cache_count].scores, asked->chunks, &job->lexicon);
         assay_result_set_text(imitation, "activations", assay_activations_names[asked->imitation]);
-        json_object_set_new(file, "llama", imitation);
+        json_object_set_new(figures, "llama", imitation);
     }
     if (asked->no_check) {
-        assay_result_set_text(file, "check", "not-run");
-        assay_result_set_text(file, "check_reason", asked->no_check);
+        assay_result_set_text(figures, "check", "not-run");
+        assay_result_set_text(figures, "check_reason", asked->no_check);
         return 0;
     }
-    json_object_set(file, "check", json_object_get(check, "verdict"));
-    json_object_set(file, "check_result", check);
+    json_object_set(figures, "check", json_object_get(check, "verdict"));
+    json_object_set(figures, "check_result", check);
     if (strcmp(text_of(check, "verdict"), "pass") != 0)
         assay_result_set_text(record, "failure",
                               "the GPU disagrees with the CPU, so its figures cannot be trusted");
@@ -129,40 +130,40 @@ static size_t entries_each(const struct assay_run_job *job)
     return job->cache_count * (job->imitation ? 2 : 1);
 }
 
-static int record_item(const struct measuring *job, struct assay_run_file *item,
-                       const struct assay_entry *entries, struct assay_error *err)
+static int record_measurement(const struct measuring *job, struct assay_run_file *file,
+                              const struct assay_entry *entries, struct assay_error *err)
 {
     const struct assay_run_job *asked = job->run->job;
     struct assay_entry base = base_of(asked);
     struct assay_error broken;
     base.scores = job->entries->scores;
     json_t *record =
-        json_pack("{sO sO sO so s[] s[]}", "parts", json_object_get(item->made, "parts"), "build",
+        json_pack("{sO sO sO so s[] s[]}", "parts", json_object_get(file->made, "parts"), "build",
                   json_object_get(asked->heading, "build"), "device",
                   json_object_get(json_object_get(asked->heading, "settings"), "device"), "base",
                   assay_entry_json(&base, asked->chunks, NULL), "files", "scores");
     int status = record ? 0 : assay_fail_machine(err, "out of memory");
     for (size_t c = 0; c < asked->cache_count && status == 0; c++)
-        status = add_file(record, job, item, &entries[c], c, err);
-    json_object_set_new(record, "caveats", caveats_of(job->run, item, entries->model->source));
+        status = add_figures(record, job, file, &entries[c], c, err);
+    json_object_set_new(record, "caveats", caveats_of(job->run, file, entries->model->source));
     assay_result_set_text(json_object_get(record, "base"), "name", "");
     if (assay_require_finite(&base, 1, asked->chunks, &broken) != 0 ||
         assay_require_finite(entries, entries_each(asked), asked->chunks, &broken) != 0)
         assay_result_set_text(record, "failure", broken.message);
     if (asked->backend->memory_limit)
         assay_result_set_count(record, "gpu_memory_peak", asked->backend->memory_peak);
-    if (status == 0 && assay_folder_remember(&job->run->folder, item->measured_name,
+    if (status == 0 && assay_folder_remember(&job->run->folder, file->measured_name,
                                              &job->run->measuring, record, err) == 0)
-        item->measured = json_incref(record);
+        file->measured = json_incref(record);
     json_decref(record);
-    return item->measured ? 0 : -1;
+    return file->measured ? 0 : -1;
 }
 
-static int load_item(struct assay_loaded *loaded, char path[PATH_MAX],
-                     const struct assay_run_state *run, const struct assay_run_file *item,
+static int load_file(struct assay_loaded *loaded, char path[PATH_MAX],
+                     const struct assay_run_state *run, const struct assay_run_file *file,
                      struct assay_error *err)
 {
-    const json_t *first = json_array_get(json_object_get(item->made, "parts"), 0);
+    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
     if (assay_path(path, err, "%s/%s", run->folder.path, text_of(first, "name")) != 0)
         return -1;
     return assay_load(loaded, path, err);
@@ -170,14 +171,14 @@ static int load_item(struct assay_loaded *loaded, char path[PATH_MAX],
 
 static void check_all(const struct assay_run_state *run)
 {
-    for (struct assay_run_file *item = run->items; item < run->items + run->item_count; item++) {
+    for (struct assay_run_file *file = run->files; file < run->files + run->file_count; file++) {
         struct assay_loaded loaded = {0};
         struct assay_error problem;
         char path[PATH_MAX];
-        if (assay_is_due(run, item) &&
-            (load_item(&loaded, path, run, item, &problem) != 0 ||
-             assay_item_check(item, run->job, loaded.model, path, &problem) != 0))
-            item->failure = problem;
+        if (assay_is_measured_here(run, file) &&
+            (load_file(&loaded, path, run, file, &problem) != 0 ||
+             assay_run_check_file(file, run->job, loaded.model, path, &problem) != 0))
+            file->failure = problem;
         assay_unload(&loaded);
     }
 }
@@ -186,7 +187,7 @@ static int add_entries(struct measuring *job, size_t index, struct assay_error *
 {
     const struct assay_run_job *asked = job->run->job;
     char path[PATH_MAX];
-    if (load_item(&job->written[index], path, job->run, &job->run->items[index], err) != 0)
+    if (load_file(&job->written[index], path, job->run, &job->run->files[index], err) != 0)
         return -1;
     for (size_t i = 0; i < entries_each(asked); i++) {
         struct assay_entry *entry = &job->entries[job->entry_count++];
@@ -202,23 +203,24 @@ static int add_entries(struct measuring *job, size_t index, struct assay_error *
 
 /* The items from `first` up to `end`, against one pass of the base. Fails only if that pass does.
  */
-static int measure_items(struct measuring *job, struct assay_entry base, size_t first, size_t end,
+static int measure_files(struct measuring *job, struct assay_entry base, size_t first, size_t end,
                          struct assay_error *err)
 {
     const struct assay_run_job *asked = job->run->job;
-    struct assay_run_file *items = job->run->items;
+    struct assay_run_file *files = job->run->files;
     job->entries[0] = base;
     job->entry_count = 1;
     for (size_t i = first; i < end; i++)
-        if (assay_is_due(job->run, &items[i]) && add_entries(job, i, err) != 0)
-            items[i].failure = *err;
+        if (assay_is_measured_here(job->run, &files[i]) && add_entries(job, i, err) != 0)
+            files[i].failure = *err;
     const int status = job->entry_count > 1 ? assay_measure(job->entries, job->entry_count,
                                                             asked->chunks, asked->backend, err)
                                             : 0;
     const struct assay_entry *next = job->entries + 1;
     for (size_t i = first; i < end; i++) {
-        if (status == 0 && job->written[i].model && record_item(job, &items[i], next, err) != 0)
-            items[i].failure = *err;
+        if (status == 0 && job->written[i].model &&
+            record_measurement(job, &files[i], next, err) != 0)
+            files[i].failure = *err;
         next += job->written[i].model ? entries_each(asked) : 0;
         assay_unload(&job->written[i]);
     }
@@ -237,20 +239,20 @@ static void measure_all(struct measuring *job)
                        assay_saved_run_open(&job->saved, path, &problem) == 0 &&
                        assay_same_chunks(run->job->chunks, &job->saved.chunks, &problem) == 0;
     if ((saved || unmeasured(run) > 1) &&
-        measure_items(job, saved ? (struct assay_entry){.run = &job->saved} : base_of(run->job), 0,
-                      run->item_count, &problem) != 0)
+        measure_files(job, saved ? (struct assay_entry){.run = &job->saved} : base_of(run->job), 0,
+                      run->file_count, &problem) != 0)
         assay_note("%s; measuring each file alone", problem.message);
-    for (size_t i = 0; i < run->item_count; i++)
-        if (measure_items(job, base_of(run->job), i, i + 1, &problem) != 0)
-            run->items[i].failure = problem;
+    for (size_t i = 0; i < run->file_count; i++)
+        if (measure_files(job, base_of(run->job), i, i + 1, &problem) != 0)
+            run->files[i].failure = problem;
 }
 
 int assay_run_measure(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *asked = run->job;
     struct measuring job = {.run = run,
-                            .written = assay_alloc(run->item_count, sizeof *job.written, err),
-                            .entries = assay_alloc(1 + run->item_count * entries_each(asked),
+                            .written = assay_alloc(run->file_count, sizeof *job.written, err),
+                            .entries = assay_alloc(1 + run->file_count * entries_each(asked),
                                                    sizeof *job.entries, err)};
     const int status = job.written && job.entries
                            ? assay_lexicon_make(&job.lexicon, &asked->model->source->keys, err)

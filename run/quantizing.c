@@ -86,19 +86,19 @@ static json_t *types_json(const struct assay_source *content)
 /* Writes the file's parts and then its recipe into the staging folder, and lists them in `record`.
  */
 static int stage_parts(json_t *record, const struct assay_run_state *run,
-                       const struct assay_run_file *item, struct assay_error *err)
+                       const struct assay_run_file *file, struct assay_error *err)
 {
     const struct assay_folder *folder = &run->folder;
 
     char path[PATH_MAX], recipe[PATH_MAX];
     struct assay_parts parts = {0};
     int status = -1;
-    if (assay_path(path, err, "%s/%s.gguf", folder->staging, item->name) != 0 ||
-        assay_path(recipe, err, "%s/%s.recipe", folder->staging, item->name) != 0 ||
-        assay_parts_lay_out(&parts, item->output->content, path, item->output->params.split, err) !=
+    if (assay_path(path, err, "%s/%s.gguf", folder->staging, file->name) != 0 ||
+        assay_path(recipe, err, "%s/%s.recipe", folder->staging, file->name) != 0 ||
+        assay_parts_lay_out(&parts, file->output->content, path, file->output->params.split, err) !=
             0 ||
         assay_gguf_write_parts(&parts, true, err) != 0 ||
-        assay_write_recipe(item->output, recipe, true, err) != 0)
+        assay_write_recipe(file->output, recipe, true, err) != 0)
         goto done;
     for (size_t i = 0; i < parts.count; i++)
         if (assay_add_part(record, folder->staging, assay_base_name(parts.items[i].path), err) != 0)
@@ -112,12 +112,12 @@ done:
 /* Old and new parts must never load as one model. So unless one file takes the place of one, all
  * the old go first, and the first of the new comes last. */
 static int install_parts(const json_t *record, const struct assay_run_state *run,
-                         const struct assay_run_file *item, struct assay_error *err)
+                         const struct assay_run_file *file, struct assay_error *err)
 {
     const json_t *parts = json_object_get(record, "parts");
     const bool is_one_file = json_array_size(parts) == 2;
     struct assay_buffer places = {0};
-    int status = assay_item_places(&places, item, err);
+    int status = assay_run_file_names(&places, file, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &places);)
         if (!assay_ends_with(name, ".recipe") &&
             !(is_one_file && strcmp(name, text_of(json_array_get(parts, 0), "name")) == 0))
@@ -128,12 +128,13 @@ static int install_parts(const json_t *record, const struct assay_run_state *run
     return status;
 }
 
-static int make(struct assay_run_state *run, struct assay_run_file *item, struct assay_error *err)
+static int write_file(struct assay_run_state *run, struct assay_run_file *file,
+                      struct assay_error *err)
 {
-    const struct assay_output *output = item->output;
-    const struct assay_fingerprint print = assay_settings_fingerprint(item->settings);
+    const struct assay_output *output = file->output;
+    const struct assay_fingerprint print = assay_settings_fingerprint(file->settings);
     json_t *record = json_pack("{ss sO s{so}}", "weights", run->weights.text, "settings",
-                               item->settings, "about", "types", types_json(output->content));
+                               file->settings, "about", "types", types_json(output->content));
     if (!record)
         return assay_fail_machine(err, "out of memory");
     if (output->is_calibrated && run->overlap >= ASSAY_NOTABLE_OVERLAP)
@@ -142,45 +143,46 @@ static int make(struct assay_run_state *run, struct assay_run_file *item, struct
 
     assay_describe_output(json_object_get(record, "about"), output);
     json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
-    if (stage_parts(record, run, item, err) != 0 || install_parts(record, run, item, err) != 0 ||
-        assay_folder_remember(&run->folder, item->name, &print, record, err) != 0) {
+    if (stage_parts(record, run, file, err) != 0 || install_parts(record, run, file, err) != 0 ||
+        assay_folder_remember(&run->folder, file->name, &print, record, err) != 0) {
         json_decref(record);
         return -1;
     }
-    item->made = record;
+    file->made = record;
     assay_partial_discard(output->partial);
     return 0;
 }
 
-static void note_standing(const struct assay_run_state *run, const struct assay_run_file *item)
+static void note_file_state(const struct assay_run_state *run, const struct assay_run_file *file)
 {
     char path[PATH_MAX];
-    if (!item->output && !item->made)
+    if (!file->output && !file->made)
         assay_note("%s has changed since it was made, so the card and the sums leave it out",
-                   item->name);
-    else if (!item->output && !item->measured)
+                   file->name);
+    else if (!file->output && !file->measured)
         assay_note("%s, of an earlier run, is measured too, so that the card can list it",
-                   item->name);
-    else if (item->output && item->reused)
-        assay_note("%s is already made%s", item->name, item->measured ? " and measured" : "");
-    else if (item->output &&
-             assay_folder_find_part(path, &run->folder,
-                                    json_array_get(json_object_get(item->before, "parts"), 0)) &&
-             assay_changed_setting(json_object_get(item->before, "settings"), item->settings))
+                   file->name);
+    else if (file->output && file->reused)
+        assay_note("%s is already made%s", file->name, file->measured ? " and measured" : "");
+    else if (file->output &&
+             assay_folder_find_part(
+                 path, &run->folder,
+                 json_array_get(json_object_get(file->last_record, "parts"), 0)) &&
+             assay_changed_setting(json_object_get(file->last_record, "settings"), file->settings))
         assay_note(
             "%s is replaced, since the %s is not the same", path,
-            assay_changed_setting(json_object_get(item->before, "settings"), item->settings));
+            assay_changed_setting(json_object_get(file->last_record, "settings"), file->settings));
 }
 
-static bool awaits_calibration(const struct assay_run_file *item)
+static bool awaits_calibration(const struct assay_run_file *file)
 {
-    return assay_is_unmade(item) && item->output->is_calibrated;
+    return assay_is_unmade(file) && file->output->is_calibrated;
 }
 
-bool assay_run_calibrates(const struct assay_run_state *run)
+bool assay_run_needs_calibration(const struct assay_run_state *run)
 {
-    for (size_t i = 0; i < run->item_count; i++)
-        if (awaits_calibration(&run->items[i]))
+    for (size_t i = 0; i < run->file_count; i++)
+        if (awaits_calibration(&run->files[i]))
             return true;
     return false;
 }
@@ -190,14 +192,14 @@ bool assay_run_calibrates(const struct assay_run_state *run)
 static bool passes_check(struct assay_run_state *run, struct assay_error *err)
 {
     json_t *result = NULL;
-    const bool passes =
-        run->job->no_check ||
-        assay_check_original(&result, run->job, run->quantize_job.shared_params.context, err) == 0;
-    for (struct assay_run_file *item = run->items; !passes && item < run->items + run->item_count;
-         item++)
-        if (awaits_calibration(item)) {
-            item->failure = *err;
-            item->checks = json_pack("[O*]", result);
+    const bool passes = run->job->no_check ||
+                        assay_run_check_original(&result, run->job,
+                                                 run->quantize_job.shared_params.context, err) == 0;
+    for (struct assay_run_file *file = run->files; !passes && file < run->files + run->file_count;
+         file++)
+        if (awaits_calibration(file)) {
+            file->failure = *err;
+            file->checks = json_pack("[O*]", result);
         }
     json_decref(result);
     return passes;
@@ -206,36 +208,36 @@ static bool passes_check(struct assay_run_state *run, struct assay_error *err)
 static bool wants_output(void *context, size_t index, struct assay_partial_place *place)
 {
     const struct assay_run_state *run = context;
-    const struct assay_run_file *item = &run->items[index];
+    const struct assay_run_file *file = &run->files[index];
     *place = (struct assay_partial_place){.folder = run->folder.state,
-                                          .name = item->partial_name,
-                                          .stamp = assay_settings_fingerprint(item->settings)};
-    return assay_is_unmade(item);
+                                          .name = file->partial_name,
+                                          .stamp = assay_settings_fingerprint(file->settings)};
+    return assay_is_unmade(file);
 }
 
 /* A file that fails does not stop the others. */
 static int write_output(void *context, size_t index, struct assay_error *err)
 {
     struct assay_run_state *run = context;
-    if (make(run, &run->items[index], err) != 0)
-        run->items[index].failure = *err;
+    if (write_file(run, &run->files[index], err) != 0)
+        run->files[index].failure = *err;
     return 0;
 }
 
-int assay_run_make(struct assay_run_state *run, struct assay_error *err)
+int assay_run_quantize(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     const bool prepares = job->stage == ASSAY_PREPARE;
-    for (size_t i = 0; i < run->item_count; i++)
-        if (!prepares || !run->items[i].output)
-            note_standing(run, &run->items[i]);
+    for (size_t i = 0; i < run->file_count; i++)
+        if (!prepares || !run->files[i].output)
+            note_file_state(run, &run->files[i]);
 
     const bool publishes_imatrix = !run->imatrix && job->stage != ASSAY_MAKE;
     if (publishes_imatrix && job->params.imatrix &&
         save_imatrix(run, job->params.imatrix, err) != 0)
         return -1;
 
-    const bool files_need_calibration = assay_run_calibrates(run);
+    const bool files_need_calibration = assay_run_needs_calibration(run);
     bool collects_imatrix = publishes_imatrix && run->quantize_job.calibrates;
     if ((files_need_calibration || collects_imatrix) && !passes_check(run, err)) {
         if (!files_need_calibration)

@@ -10,14 +10,14 @@
 #include "run/publication.h"
 #include "run/state.h"
 
-int assay_item_outcome(const struct assay_run_state *run, size_t index, struct assay_error *err)
+int assay_run_file_status(const struct assay_run_state *run, size_t index, struct assay_error *err)
 {
-    const struct assay_run_file *item = &run->items[index];
-    const char *failure = assay_json_text(item->measured, "failure", NULL);
-    if (item->measured)
+    const struct assay_run_file *file = &run->files[index];
+    const char *failure = assay_json_text(file->measured, "failure", NULL);
+    if (file->measured)
         return failure ? assay_fail_check(err, "%s", failure) : 0;
-    *err = run->job->stage == ASSAY_REPORT && item->output ? run->job->task_errors[index]
-                                                           : item->failure;
+    *err = run->job->stage == ASSAY_REPORT && file->output ? run->job->task_errors[index]
+                                                           : file->failure;
     return err->status ? -1 : assay_fail_machine(err, "its task did not finish");
 }
 
@@ -31,12 +31,12 @@ static void set_path(json_t *object, const char *member, const struct assay_run_
 }
 
 /* The user may have changed or removed the recipe, which leaves the file as good as it was. */
-static json_t *current_parts(const struct assay_run_state *run, const struct assay_run_file *item)
+static json_t *current_parts(const struct assay_run_state *run, const struct assay_run_file *file)
 {
     json_t *current = json_pack("{s[]}", "parts"), *part,
            *parts = json_incref(json_object_get(current, "parts"));
     size_t index;
-    json_array_foreach (json_object_get(item->made, "parts"), index, part) {
+    json_array_foreach (json_object_get(file->made, "parts"), index, part) {
         char path[PATH_MAX];
         struct assay_error ignored;
         if (!assay_is_recipe(part))
@@ -49,38 +49,40 @@ static json_t *current_parts(const struct assay_run_state *run, const struct ass
 }
 
 static json_t *file_json(const json_t *figures, const struct assay_run_state *run,
-                         const struct assay_run_file *item)
+                         const struct assay_run_file *file)
 {
-    json_t *file = json_deep_copy(figures), *parts = current_parts(run, item),
+    json_t *described = json_deep_copy(figures), *parts = current_parts(run, file),
            *last = json_array_get(parts, json_array_size(parts) - 1);
-    json_object_update(file, json_object_get(item->made, "about"));
-    json_object_set(file, "name", json_object_get(json_array_get(parts, 0), "name"));
-    set_path(file, "path", run, json_array_get(parts, 0));
+    json_object_update(described, json_object_get(file->made, "about"));
+    json_object_set(described, "name", json_object_get(json_array_get(parts, 0), "name"));
+    set_path(described, "path", run, json_array_get(parts, 0));
     if (assay_is_recipe(last))
-        set_path(file, "recipe", run, last);
+        set_path(described, "recipe", run, last);
     else
-        json_object_set_new(file, "recipe", json_null());
-    json_object_set_new(file, "parts", parts);
-    json_object_set(file, "caveats", json_object_get(item->measured, "caveats"));
-    return file;
+        json_object_set_new(described, "recipe", json_null());
+    json_object_set_new(described, "parts", parts);
+    json_object_set(described, "caveats", json_object_get(file->measured, "caveats"));
+    return described;
 }
 
-/* Appends the item with each cache to `files`, and their scores to as many of `entries`. */
-static int add_item(json_t *files, struct assay_entry *entries, const struct assay_run_state *run,
-                    const struct assay_run_file *item, struct assay_error *err)
+/* Appends the item with each cache to `described_files`, and their scores to as many of `entries`.
+ */
+static int add_file_results(json_t *described_files, struct assay_entry *entries,
+                       const struct assay_run_state *run, const struct assay_run_file *file,
+                       struct assay_error *err)
 {
     const json_t *figures;
     size_t index;
-    json_array_foreach (json_object_get(item->measured, "files"), index, figures) {
+    json_array_foreach (json_object_get(file->measured, "files"), index, figures) {
         struct assay_buffer scores = {0};
         const int status = assay_blob_read(
-            &scores, json_array_get(json_object_get(item->measured, "scores"), index),
+            &scores, json_array_get(json_object_get(file->measured, "scores"), index),
             assay_scored_total(run->job->chunks) * sizeof *entries->scores, err);
-        entries[json_array_size(files)].scores = (struct assay_score *)scores.data;
+        entries[json_array_size(described_files)].scores = (struct assay_score *)scores.data;
         if (status != 0)
             return assay_fail(err, "the record of %s is damaged; --force makes it again",
-                              item->name);
-        if (json_array_append_new(files, file_json(figures, run, item)) != 0)
+                              file->name);
+        if (json_array_append_new(described_files, file_json(figures, run, file)) != 0)
             return assay_fail_machine(err, "out of memory");
     }
     return 0;
@@ -114,15 +116,15 @@ static void add_base(json_t *result, const struct assay_run_state *run, const js
 
 static void add_failure(json_t *result, const struct assay_run_state *run, size_t index)
 {
-    const struct assay_run_file *item = &run->items[index];
+    const struct assay_run_file *file = &run->files[index];
     struct assay_error failure;
-    if (!item->wanted || assay_item_outcome(run, index, &failure) == 0)
+    if (!file->wanted || assay_run_file_status(run, index, &failure) == 0)
         return;
-    assay_add_failure(result, item->name, &failure);
-    if (!item->measured)
+    assay_add_failure(result, file->name, &failure);
+    if (!file->measured)
         json_object_set(
             json_array_get(json_object_get(result, "failures"), length_of(result, "failures") - 1),
-            "check_result", json_array_get(item->checks, json_array_size(item->checks) - 1));
+            "check_result", json_array_get(file->checks, json_array_size(file->checks) - 1));
 }
 
 /* Of the first `count` items. The gates are the job's, and so are applied to its files alone. */
@@ -130,23 +132,24 @@ static int describe(json_t *result, const struct assay_run_state *run, size_t co
                     struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
-    json_t *files = json_array();
+    json_t *described_files = json_array();
     struct assay_entry *entries = assay_alloc(count * job->cache_count, sizeof *entries, err);
     int status = entries ? 0 : -1;
     add_title(result, job);
     json_object_set_new(result, "failures", json_array());
-    json_object_set_new(result, "files", files);
+    json_object_set_new(result, "files", described_files);
     for (size_t i = 0; i < count && status == 0; i++) {
-        if (run->items[i].measured && !json_array_size(files))
-            add_base(result, run, run->items[i].measured);
+        if (run->files[i].measured && !json_array_size(described_files))
+            add_base(result, run, run->files[i].measured);
         add_failure(result, run, i);
-        status = add_item(files, entries, run, &run->items[i], err);
+        status = add_file_results(described_files, entries, run, &run->files[i], err);
         if (i + 1 == job->file_count)
             assay_apply_gates(result, &job->gates);
     }
     if (status == 0)
-        json_object_set_new(result, "comparisons",
-                            assay_comparisons_json(entries, json_array_size(files), job->chunks));
+        json_object_set_new(
+            result, "comparisons",
+            assay_comparisons_json(entries, json_array_size(described_files), job->chunks));
     for (size_t i = 0; entries && i < count * job->cache_count; i++)
         assay_entry_free(&entries[i]);
     free(entries);
@@ -164,40 +167,40 @@ static bool has_any_limit(const struct assay_gates *gates)
 /* A file of an earlier run is still held to the limits of that run, which `earlier` has, unless it
  * is asked for with others. */
 static struct assay_gates gates_of(const struct assay_run_state *run,
-                                   const struct assay_run_file *item, const json_t *earlier)
+                                   const struct assay_run_file *file, const json_t *earlier)
 {
     struct assay_gates gates = {0};
-    const json_t *file;
+    const json_t *described;
     size_t index;
-    if (item->output && (!item->reused || has_any_limit(&run->job->gates)))
+    if (file->output && (!file->reused || has_any_limit(&run->job->gates)))
         return run->job->gates;
-    json_array_foreach (json_object_get(earlier, "made"), index, file)
+    json_array_foreach (json_object_get(earlier, "made"), index, described)
         if (json_equal(
-                json_object_get(file, "name"),
-                json_object_get(json_array_get(json_object_get(item->made, "parts"), 0), "name")))
+                json_object_get(described, "name"),
+                json_object_get(json_array_get(json_object_get(file->made, "parts"), 0), "name")))
             for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
-                gates.limits[gate] = end_of(file, "limits", gate);
+                gates.limits[gate] = end_of(described, "limits", gate);
                 gates.set[gate] = !isnan(gates.limits[gate]);
             }
     return gates;
 }
 
-static void add_failed_gates(json_t *file, const struct assay_run_file *item,
+static void add_failed_gates(json_t *described, const struct assay_run_file *file,
                              const struct assay_gates *gates)
 {
-    json_t *own = json_pack("{sO*}", "files", json_object_get(item->measured, "files")),
+    json_t *own = json_pack("{sO*}", "files", json_object_get(file->measured, "files")),
            *limits = json_array(), *outcome;
     size_t index;
     for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++)
         json_array_append_new(limits,
                               assay_json_number(gates->set[gate] ? gates->limits[gate] : NAN));
-    json_object_set_new(file, "limits", limits);
-    if (item->measured)
+    json_object_set_new(described, "limits", limits);
+    if (file->measured)
         assay_apply_gates(own, gates);
     json_array_foreach (json_object_get(own, "gates"), index, outcome)
         if (!json_is_true(json_object_get(outcome, "passed")))
             json_array_append_new(
-                json_object_get(file, "caveats"),
+                json_object_get(described, "caveats"),
                 json_sprintf("It failed the publisher's gate %s: %s has %g, and the limit is %g.",
                              text_of(outcome, "gate"), text_of(outcome, "subject"),
                              assay_json_real(outcome, "value"), assay_json_real(outcome, "limit")));
@@ -205,30 +208,30 @@ static void add_failed_gates(json_t *file, const struct assay_run_file *item,
 }
 
 /* See publication.h. `report` has the item's failure, fit to be published. */
-static json_t *made_json(const struct assay_run_state *run, const struct assay_run_file *item,
+static json_t *made_json(const struct assay_run_state *run, const struct assay_run_file *file,
                          const json_t *report, const json_t *earlier)
 {
-    const json_t *about = json_object_get(item->made, "about"), *failure;
-    const struct assay_gates gates = gates_of(run, item, earlier);
-    json_t *parts = current_parts(run, item), *caveats = json_array(),
-           *file = json_pack("{sO so sO? sO? so}", "name",
-                             json_object_get(json_array_get(parts, 0), "name"), "parts", parts,
-                             "types", json_object_get(about, "types"), "effort",
-                             json_object_get(about, "effort"), "caveats", caveats);
+    const json_t *about = json_object_get(file->made, "about"), *failure;
+    const struct assay_gates gates = gates_of(run, file, earlier);
+    json_t *parts = current_parts(run, file), *caveats = json_array(),
+           *described = json_pack("{sO so sO? sO? so}", "name",
+                                  json_object_get(json_array_get(parts, 0), "name"), "parts", parts,
+                                  "types", json_object_get(about, "types"), "effort",
+                                  json_object_get(about, "effort"), "caveats", caveats);
     size_t index;
-    if (!file)
+    if (!described)
         return NULL;
     json_array_foreach (json_object_get(report, "failures"), index, failure)
-        if (strcmp(text_of(failure, "name"), item->name) == 0)
+        if (strcmp(text_of(failure, "name"), file->name) == 0)
             json_array_append_new(
                 caveats, json_sprintf("Measuring it failed: %s", text_of(failure, "error")));
-    add_failed_gates(file, item, &gates);
-    json_array_extend(caveats, json_object_get(item->measured, "caveats"));
+    add_failed_gates(described, file, &gates);
+    json_array_extend(caveats, json_object_get(file->measured, "caveats"));
     if (strcmp(text_of(about, "effort"), assay_effort_names[ASSAY_BEST]) == 0)
         json_array_append_new(
             caveats, json_string("Its norms and matrices were changed together, so a LoRA adapter "
                                  "that was trained on the original does not fit it."));
-    return file;
+    return described;
 }
 
 /* An earlier run's imatrix stays among the sums. */
@@ -248,7 +251,7 @@ static json_t *imatrix_json(const struct assay_run_state *run)
 static bool has_outcome(const struct assay_run_state *run)
 {
     for (size_t i = 0; i < run->job->file_count; i++)
-        if (run->items[i].made || json_array_size(run->items[i].checks))
+        if (run->files[i].made || json_array_size(run->files[i].checks))
             return true;
     return false;
 }
@@ -258,14 +261,14 @@ static int publish(const struct assay_run_state *run, struct assay_error *err)
     const struct assay_run_job *job = run->job;
     json_t *whole = json_deep_copy(job->heading), *made = json_array(),
            *earlier = assay_folder_recall(&run->folder, ASSAY_PUBLICATION_RECORD, NULL);
-    int status = describe(whole, run, run->item_count, err);
+    int status = describe(whole, run, run->file_count, err);
     json_t *report = assay_public_result(whole, run->folder.path, job->local_paths);
-    for (const struct assay_run_file *item = run->items; item < run->items + run->item_count;
-         item++) {
-        if (item->made)
-            json_array_append_new(made, made_json(run, item, report, earlier));
-        if (!item->output && item->failure.status)
-            assay_note("%s: %s", item->name, item->failure.message);
+    for (const struct assay_run_file *file = run->files; file < run->files + run->file_count;
+         file++) {
+        if (file->made)
+            json_array_append_new(made, made_json(run, file, report, earlier));
+        if (!file->output && file->failure.status)
+            assay_note("%s: %s", file->name, file->failure.message);
     }
     json_t *publication =
         json_pack("{so so so?}", "result", report, "made", made, "imatrix", imatrix_json(run));

@@ -10,20 +10,20 @@
 #include "run/publication.h"
 #include "run/state.h"
 
-void assay_name_item(struct assay_run_file *item, struct assay_string name)
+void assay_run_file_set_name(struct assay_run_file *file, struct assay_string name)
 {
-    snprintf(item->name, sizeof item->name, "%.*s", (int)name.size, name.data);
-    snprintf(item->partial_name, sizeof item->partial_name, "%s.draft", item->name);
-    snprintf(item->measured_name, sizeof item->measured_name, "%s" ASSAY_MEASURED_ENDING,
-             item->name);
+    snprintf(file->name, sizeof file->name, "%.*s", (int)name.size, name.data);
+    snprintf(file->partial_name, sizeof file->partial_name, "%s.draft", file->name);
+    snprintf(file->measured_name, sizeof file->measured_name, "%s" ASSAY_MEASURED_ENDING,
+             file->name);
 }
 
-static void list_item(struct assay_run_state *run, size_t index)
+static void list_file(struct assay_run_state *run, size_t index)
 {
-    struct assay_run_file *item = &run->items[index];
-    item->output = &run->quantize_job.outputs[index];
-    item->wanted = run->job->stage != ASSAY_MAKE || index == run->job->file;
-    assay_name_item(item, assay_string_of(assay_base_name(item->output->stem.data)));
+    struct assay_run_file *file = &run->files[index];
+    file->output = &run->quantize_job.outputs[index];
+    file->wanted = run->job->stage != ASSAY_MAKE || index == run->job->file;
+    assay_run_file_set_name(file, assay_string_of(assay_base_name(file->output->stem.data)));
 }
 
 /* --force forgets only at the start, so that a later task can still resume. A file's record stays,
@@ -33,18 +33,18 @@ static bool starts_afresh(const struct assay_run_state *run)
     return run->folder.replace && run->job->stage <= ASSAY_PREPARE;
 }
 
-static int open_item(struct assay_run_state *run, struct assay_run_file *item,
+static int open_file(struct assay_run_state *run, struct assay_run_file *file,
                      struct assay_error *err)
 {
-    if (!item->wanted)
+    if (!file->wanted)
         return 0;
     if (run->job->stage == ASSAY_MAKE &&
-        assay_folder_lock(&run->folder, item->name, false, err) != 0)
+        assay_folder_lock(&run->folder, file->name, false, err) != 0)
         return -1;
-    item->before = assay_folder_recall(&run->folder, item->name, NULL);
-    if (item->before && starts_afresh(run))
-        return assay_folder_remember(&run->folder, item->name, &(struct assay_fingerprint){0},
-                                     item->before, err);
+    file->last_record = assay_folder_recall(&run->folder, file->name, NULL);
+    if (file->last_record && starts_afresh(run))
+        return assay_folder_remember(&run->folder, file->name, &(struct assay_fingerprint){0},
+                                     file->last_record, err);
     return 0;
 }
 
@@ -60,12 +60,12 @@ static void forget_shared_work(const struct assay_run_state *run)
 
 /* A measurement is of the bytes that it met. It is made again if it failed, or to check another
  * GPU. */
-static bool still_holds(const json_t *measured, const struct assay_run_file *item,
+static bool still_holds(const json_t *measured, const struct assay_run_file *file,
                         const struct assay_run_job *job)
 {
     const struct assay_backend *backend = job->backend;
     const char *device = assay_json_text(json_object_get(measured, "build"), "device", "");
-    if (!json_equal(json_object_get(measured, "parts"), json_object_get(item->made, "parts")) ||
+    if (!json_equal(json_object_get(measured, "parts"), json_object_get(file->made, "parts")) ||
         json_array_size(json_object_get(measured, "files")) != job->cache_count)
         return false;
     return job->stage == ASSAY_REPORT ||
@@ -73,40 +73,40 @@ static bool still_holds(const json_t *measured, const struct assay_run_file *ite
             (assay_is_cpu(backend) || strcmp(device, backend->device) == 0));
 }
 
-static bool is_as_asked(const struct assay_run_file *item, const struct assay_run_state *run)
+static bool is_as_asked(const struct assay_run_file *file, const struct assay_run_state *run)
 {
     char recipe[PATH_MAX];
-    const json_t *parts = json_object_get(item->before, "parts");
-    return assay_has_settings(item->before, item, run) &&
+    const json_t *parts = json_object_get(file->last_record, "parts");
+    return assay_record_has_settings(file->last_record, file, run) &&
            assay_folder_find_part(recipe, &run->folder,
                                   json_array_get(parts, json_array_size(parts) - 1));
 }
 
-static int recall_item(void *context, size_t index, void *scratch, struct assay_error *err)
+static int recall_file(void *context, size_t index, void *scratch, struct assay_error *err)
 {
     (void)scratch;
     (void)err;
     const struct assay_run_state *run = context;
-    struct assay_run_file *item = &run->items[index];
-    if (item->before && (!item->output || is_as_asked(item, run)) &&
-        assay_folder_has_parts(&run->folder, item->before)) {
-        item->reused = true;
-        item->made = json_incref(item->before);
-        json_t *measured = assay_folder_recall(&run->folder, item->measured_name, &run->measuring);
-        item->measured =
-            measured && still_holds(measured, item, run->job) ? json_incref(measured) : NULL;
+    struct assay_run_file *file = &run->files[index];
+    if (file->last_record && (!file->output || is_as_asked(file, run)) &&
+        assay_folder_has_parts(&run->folder, file->last_record)) {
+        file->reused = true;
+        file->made = json_incref(file->last_record);
+        json_t *measured = assay_folder_recall(&run->folder, file->measured_name, &run->measuring);
+        file->measured =
+            measured && still_holds(measured, file, run->job) ? json_incref(measured) : NULL;
         json_decref(measured);
     }
-    if (!item->output)
-        item->wanted = item->made != NULL;
+    if (!file->output)
+        file->wanted = file->made != NULL;
     return 0;
 }
 
 /* The output was planned before the folder was locked, so its old parts are looked for again. */
-int assay_item_places(struct assay_buffer *names, const struct assay_run_file *item,
-                      struct assay_error *err)
+int assay_run_file_names(struct assay_buffer *names, const struct assay_run_file *file,
+                         struct assay_error *err)
 {
-    struct assay_parts parts = item->output->parts;
+    struct assay_parts parts = file->output->parts;
     parts.superseded = (struct assay_buffer){0};
     const int status = assay_superseded_find(&parts, err);
     for (const char *path = NULL; assay_next_word(&path, &parts.superseded);)
@@ -116,7 +116,7 @@ int assay_item_places(struct assay_buffer *names, const struct assay_run_file *i
         return -1;
     for (size_t i = 0; i < parts.count; i++)
         assay_buffer_printf(names, "%s%c", assay_base_name(parts.items[i].path), 0);
-    assay_buffer_printf(names, "%s.recipe%c", item->name, 0);
+    assay_buffer_printf(names, "%s.recipe%c", file->name, 0);
     return assay_buffer_check(names, err);
 }
 
@@ -129,11 +129,11 @@ static int check_name(const struct assay_run_state *run, const char *name, struc
     return assay_folder_check(&run->folder, name, err);
 }
 
-static int check_places(const struct assay_run_state *run, const struct assay_run_file *item,
-                        struct assay_error *err)
+static int check_file_names(const struct assay_run_state *run, const struct assay_run_file *file,
+                            struct assay_error *err)
 {
     struct assay_buffer names = {0};
-    int status = assay_item_places(&names, item, err);
+    int status = assay_run_file_names(&names, file, err);
     for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);)
         status = check_name(run, name, err);
     assay_buffer_free(&names);
@@ -145,16 +145,16 @@ static int check_room(const struct assay_run_state *run, struct assay_error *err
 {
     const bool encoded = run->quantize_job.shared_params.effort > ASSAY_FAST;
     uint64_t total = 0, largest = 0;
-    for (const struct assay_run_file *item = run->items; item < run->items + run->job->file_count;
-         item++) {
-        const struct assay_budget *budget = &item->output->params.recipe->budget;
+    for (const struct assay_run_file *file = run->files; file < run->files + run->job->file_count;
+         file++) {
+        const struct assay_budget *budget = &file->output->params.recipe->budget;
         char path[PATH_MAX];
         struct stat partial = {0};
-        if (!assay_is_unmade(item))
+        if (!assay_is_unmade(file))
             continue;
-        if (encoded && assay_path(path, err, "%s/%s", run->folder.state, item->partial_name) == 0)
+        if (encoded && assay_path(path, err, "%s/%s", run->folder.state, file->partial_name) == 0)
             stat(path, &partial);
-        const uint64_t bytes = assay_max(item->output->parts.bytes,
+        const uint64_t bytes = assay_max(file->output->parts.bytes,
                                          assay_budget_bytes(budget, run->quantize_job.source));
         total += bytes - assay_min(bytes, 512 * (uint64_t)partial.st_blocks);
         largest = assay_max(largest, bytes);
@@ -194,7 +194,7 @@ int assay_run_resume(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     for (size_t i = 0; i < job->file_count; i++)
-        list_item(run, i);
+        list_file(run, i);
     if (assay_run_take_fingerprints(run, err) != 0 || assay_run_add_earlier(run, err) != 0)
         return -1;
     for (const char *const *name = assay_report_names; *name; name++)
@@ -203,12 +203,12 @@ int assay_run_resume(struct assay_run_state *run, struct assay_error *err)
     if (starts_afresh(run))
         forget_shared_work(run);
     for (size_t i = 0; i < job->file_count; i++)
-        if (open_item(run, &run->items[i], err) != 0)
+        if (open_file(run, &run->files[i], err) != 0)
             return -1;
-    if (assay_parallel(recall_item, run, run->item_count, 0, err) != 0)
+    if (assay_parallel(recall_file, run, run->file_count, 0, err) != 0)
         return -1;
     for (size_t i = 0; i < job->file_count; i++)
-        if (assay_is_unmade(&run->items[i]) && check_places(run, &run->items[i], err) != 0)
+        if (assay_is_unmade(&run->files[i]) && check_file_names(run, &run->files[i], err) != 0)
             return -1;
     if (assay_run_has_imatrix(run) && find_imatrix(run, err) != 0)
         return -1;

@@ -59,38 +59,38 @@ static int carry_out(json_t **result, struct assay_run_state *run, struct assay_
     if (stage == ASSAY_REPORT)
         return assay_run_report(result, run, err);
     assay_run_note_estimate(run);
-    if (assay_run_make(run, err) != 0 ||
+    if (assay_run_quantize(run, err) != 0 ||
         (stage == ASSAY_PREPARE && assay_run_save_base(run, err) != 0) ||
         assay_run_measure(run, err) != 0)
         return -1;
     if (stage == ASSAY_MAKE)
-        return assay_item_outcome(run, run->job->file, err);
+        return assay_run_file_status(run, run->job->file, err);
     return stage == ASSAY_PREPARE ? 0 : assay_run_report(result, run, err);
 }
 
-static void free_item(struct assay_run_file *item)
+static void free_file(struct assay_run_file *file)
 {
-    json_decref(item->settings);
-    json_decref(item->before);
-    json_decref(item->made);
-    json_decref(item->measured);
-    json_decref(item->checks);
+    json_decref(file->settings);
+    json_decref(file->last_record);
+    json_decref(file->made);
+    json_decref(file->measured);
+    json_decref(file->checks);
 }
 
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err)
 {
     char where[PATH_MAX];
     struct assay_run_state run = {.job = job,
-                                  .items = assay_alloc(job->file_count, sizeof *run.items, err),
-                                  .item_count = job->file_count};
+                                  .files = assay_alloc(job->file_count, sizeof *run.files, err),
+                                  .file_count = job->file_count};
     int status = -1;
     *result = NULL;
-    if (run.items && plan_files(&run, where, err) == 0 && open_folder(&run, err) == 0 &&
+    if (run.files && plan_files(&run, where, err) == 0 && open_folder(&run, err) == 0 &&
         assay_run_resume(&run, err) == 0)
         status = carry_out(result, &run, err);
-    for (size_t i = 0; run.items && i < run.item_count; i++)
-        free_item(&run.items[i]);
-    free(run.items);
+    for (size_t i = 0; run.files && i < run.file_count; i++)
+        free_file(&run.files[i]);
+    free(run.files);
     json_decref(run.imatrix);
     assay_quantize_job_free(&run.quantize_job);
     assay_folder_close(&run.folder);

@@ -61,8 +61,8 @@ int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error 
     const struct assay_file_inputs inputs = inputs_of(run);
     run->calibration = assay_calibration_fingerprint(&run->quantize_job.shared_params, &inputs);
     for (size_t i = 0; i < job->file_count; i++) {
-        run->items[i].settings = assay_file_settings(&run->quantize_job.outputs[i].params, &inputs);
-        if (!run->items[i].settings)
+        run->files[i].settings = assay_file_settings(&run->quantize_job.outputs[i].params, &inputs);
+        if (!run->files[i].settings)
             return assay_fail_machine(err, "out of memory");
     }
     return 0;
@@ -76,16 +76,16 @@ static bool is_under(const json_t *record, const json_t *settings)
 
 /* The default effort depends on the device's memory. A small device keeps the better file of a
  * large one, and the report, which has no device, takes either. */
-bool assay_has_settings(const json_t *record, const struct assay_run_file *item,
-                        const struct assay_run_state *run)
+bool assay_record_has_settings(const json_t *record, const struct assay_run_file *file,
+                               const struct assay_run_state *run)
 {
-    const bool is_fast = item->output->params.effort == ASSAY_FAST;
-    if (is_under(record, item->settings))
+    const bool is_fast = file->output->params.effort == ASSAY_FAST;
+    if (is_under(record, file->settings))
         return true;
-    if (!assay_device_decides_effort(&run->quantize_job.request) || !item->output->is_calibrated ||
+    if (!assay_device_decides_effort(&run->quantize_job.request) || !file->output->is_calibrated ||
         (!is_fast && run->job->stage != ASSAY_REPORT))
         return false;
-    json_t *other = json_copy(item->settings);
+    json_t *other = json_copy(file->settings);
     assay_result_set_text(other, "effort", assay_effort_names[is_fast ? ASSAY_NORMAL : ASSAY_FAST]);
     const bool has = is_under(record, other);
     json_decref(other);

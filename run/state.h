@@ -17,7 +17,7 @@ struct assay_run_file {
     char name[NAME_MAX], partial_name[NAME_MAX + 16], measured_name[NAME_MAX + 16]; /* in .assay/ */
     bool wanted;                /* by this process */
     json_t *settings;           /* all that its bytes depend on */
-    json_t *before;             /* the record of whatever was last made under its name; or NULL */
+    json_t *last_record;        /* the record of whatever was last made under its name; or NULL */
     json_t *made, *measured;    /* the records, if that work is finished */
     json_t *checks;             /* the result for each cache, from its check until it is measured */
     bool reused;                /* it was made before */
@@ -28,8 +28,8 @@ struct assay_run_state {
     const struct assay_run_job *job;
     struct assay_folder folder;
     struct assay_quantize_job quantize_job;
-    struct assay_run_file *items; /* the job's files, then those of earlier runs */
-    size_t item_count;
+    struct assay_run_file *files; /* the job's files, then those of earlier runs */
+    size_t file_count;
     /* The identity of the model's weights, and fingerprints of the model with all its keys, of the
      * calibration, of the base's figures and of each file's. */
     struct assay_fingerprint weights, model, calibration, base, measuring;
@@ -37,22 +37,22 @@ struct assay_run_state {
     json_t *imatrix; /* the record of the published one, if it is of this calibration */
 };
 
-static inline bool assay_is_unmade(const struct assay_run_file *item)
+static inline bool assay_is_unmade(const struct assay_run_file *file)
 {
-    return item->wanted && !item->made && !item->failure.status;
+    return file->wanted && !file->made && !file->failure.status;
 }
 
-static inline bool assay_is_unmeasured(const struct assay_run_file *item)
+static inline bool assay_is_unmeasured(const struct assay_run_file *file)
 {
-    return item->wanted && !item->measured && !item->failure.status;
+    return file->wanted && !file->measured && !file->failure.status;
 }
 
 /* To be measured by this process. The files of earlier runs have no task of their own, so the one
  * that prepares takes them. */
-static inline bool assay_is_due(const struct assay_run_state *run,
-                                const struct assay_run_file *item)
+static inline bool assay_is_measured_here(const struct assay_run_state *run,
+                                          const struct assay_run_file *file)
 {
-    return assay_is_unmeasured(item) && (run->job->stage != ASSAY_PREPARE || !item->output);
+    return assay_is_unmeasured(file) && (run->job->stage != ASSAY_PREPARE || !file->output);
 }
 
 static inline bool assay_run_has_imatrix(const struct assay_run_state *run)
@@ -64,8 +64,8 @@ static inline bool assay_run_has_imatrix(const struct assay_run_state *run)
 int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err);
 
 /* Whether a record is of a file with the item's settings. */
-bool assay_has_settings(const json_t *record, const struct assay_run_file *item,
-                        const struct assay_run_state *run);
+bool assay_record_has_settings(const json_t *record, const struct assay_run_file *file,
+                               const struct assay_run_state *run);
 
 /* earlier.c: refuses a folder that has another model's files, and adds an item for each other file
  * of this model. */
@@ -73,36 +73,37 @@ int assay_run_add_earlier(struct assay_run_state *run, struct assay_error *err);
 
 /* resume.c: finds what is finished, and refuses a job whose rest cannot be written. */
 int assay_run_resume(struct assay_run_state *run, struct assay_error *err);
-void assay_name_item(struct assay_run_file *item, struct assay_string name);
+void assay_run_file_set_name(struct assay_run_file *file, struct assay_string name);
 
 /* Appends the names that making the item replaces or frees, each with a terminator. */
-int assay_item_places(struct assay_buffer *names, const struct assay_run_file *item,
-                      struct assay_error *err);
+int assay_run_file_names(struct assay_buffer *names, const struct assay_run_file *file,
+                         struct assay_error *err);
 
 /* estimate.c: says how long the work that is left will take. */
 void assay_run_note_estimate(const struct assay_run_state *run);
 
 /* quantizing.c. A failure of one file goes to its item, as it does in the next two. */
-int assay_run_make(struct assay_run_state *run, struct assay_error *err);
-bool assay_run_calibrates(
+int assay_run_quantize(struct assay_run_state *run, struct assay_error *err);
+bool assay_run_needs_calibration(
     const struct assay_run_state *run); /* for a file that is still to be made */
 
 /* checking.c: sets the item's `checks`. `model` is its file, which is at `path`. Fails if a kernel
  * crashed or hung. */
-int assay_item_check(struct assay_run_file *item, const struct assay_run_job *job,
-                     const struct assay_model *model, const char *path, struct assay_error *err);
+int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
+                         const struct assay_model *model, const char *path,
+                         struct assay_error *err);
 
 /* Checks the original on one chunk of at most `context` tokens. Fails unless it passes; `*result`
  * is set if it was run. */
-int assay_check_original(json_t **result, const struct assay_run_job *job, size_t context,
-                         struct assay_error *err);
+int assay_run_check_original(json_t **result, const struct assay_run_job *job, size_t context,
+                             struct assay_error *err);
 
 /* measuring.c */
 int assay_run_save_base(struct assay_run_state *run, struct assay_error *err);
 int assay_run_measure(struct assay_run_state *run, struct assay_error *err);
 
 /* reporting.c */
-int assay_item_outcome(const struct assay_run_state *run, size_t index, struct assay_error *err);
+int assay_run_file_status(const struct assay_run_state *run, size_t index, struct assay_error *err);
 int assay_run_report(json_t **result, struct assay_run_state *run, struct assay_error *err);
 
 #endif

@@ -20,7 +20,7 @@ static void offer(struct assay_knapsack_item *item, const struct assay_sizing *s
 static bool is_free(const struct assay_plan *plan, size_t index)
 {
     const struct assay_tensor *tensor = &plan->input.source->tensors[index];
-    return assay_is_quantizable(tensor) && !assay_is_idle(plan->input.source, tensor) &&
+    return assay_is_quantizable(tensor) && !assay_is_unevaluated(plan->input.source, tensor) &&
            plan->choices[index].rule == plan->input.recipe->rule_count &&
            (!assay_is_quantized(tensor->type) || plan->input.params->allow_requantize);
 }

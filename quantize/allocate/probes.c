@@ -17,7 +17,7 @@ struct probing {
     struct assay_backend *backend;
     struct assay_source *partial;
     struct assay_model *model; /* of the partial model */
-    struct assay_pass *base, *trial;
+    struct assay_pass *base, *probed;
     size_t pieces, context;
     int32_t *tokens, *rows;
     struct assay_score *scores;
@@ -61,7 +61,7 @@ static int score(struct probing *job, size_t copy, const size_t *tensors, size_t
         if (logits_of(&op.base_logits, job->base, job, first, rows, err) != 0)
             return -1;
         for (size_t i = 0; i < count; i++) {
-            if (logits_of(&op.in, job->trial, job, (copy + i) * all + first, rows, err) != 0 ||
+            if (logits_of(&op.in, job->probed, job, (copy + i) * all + first, rows, err) != 0 ||
                 assay_tile_score(job->results.data, &job->tile, op, any_token, err) != 0 ||
                 job->backend->download(job->backend, job->scores, job->results.data,
                                        rows * sizeof *job->scores, err) != 0)
@@ -80,8 +80,8 @@ static int run_layers(struct probing *job, size_t from, size_t to, size_t copy, 
                       struct assay_error *err)
 {
     for (size_t layer = from; layer < to; layer++)
-        if (assay_pass_load(job->trial, &job->model->layers[layer], err) != 0 ||
-            assay_pass_layer(job->trial, copy * job->pieces, copies * job->pieces, NULL, err) != 0)
+        if (assay_pass_load(job->probed, &job->model->layers[layer], err) != 0 ||
+            assay_pass_layer(job->probed, copy * job->pieces, copies * job->pieces, NULL, err) != 0)
             return -1;
     return 0;
 }
@@ -95,11 +95,11 @@ static int probe_layer(struct probing *job, size_t layer, struct assay_error *er
         if (tensor && assay_partial_type(job->partial, index_of(job, tensor)))
             tensors[count++] = index_of(job, tensor);
     }
-    if (assay_pass_embed(job->trial, job->tokens, 0, (1 + count) * job->pieces, err) != 0 ||
+    if (assay_pass_embed(job->probed, job->tokens, 0, (1 + count) * job->pieces, err) != 0 ||
         run_layers(job, 0, layer, 0, 1, err) != 0)
         return -1;
     for (size_t i = 0; i < count; i++) {
-        assay_pass_copy(job->trial, (1 + i) * job->pieces, 0, job->pieces);
+        assay_pass_copy(job->probed, (1 + i) * job->pieces, 0, job->pieces);
         assay_partial_show(job->partial, tensors[i], true);
         const int status = run_layers(job, layer, layer + 1, 1 + i, 1, err);
         assay_partial_show(job->partial, tensors[i], false);
@@ -107,7 +107,7 @@ static int probe_layer(struct probing *job, size_t layer, struct assay_error *er
             return -1;
     }
     if (run_layers(job, layer + 1, layers, 1, count, err) != 0 ||
-        assay_pass_load(job->trial, &job->model->head, err) != 0)
+        assay_pass_load(job->probed, &job->model->head, err) != 0)
         return -1;
     assay_progress_add(&job->progress, (double)(layers - layer) + 0.5 * (double)layers);
     return score(job, 1, tensors, count, err);
@@ -120,7 +120,7 @@ static int probe_end(struct probing *job, const struct assay_tensor *tensor,
     if (!assay_partial_type(job->partial, index))
         return 0;
     assay_partial_show(job->partial, index, true);
-    int status = assay_pass_forward(job->trial, job->tokens, 0, job->pieces, NULL, err) != 0
+    int status = assay_pass_forward(job->probed, job->tokens, 0, job->pieces, NULL, err) != 0
                      ? -1
                      : score(job, 0, &index, 1, err);
     assay_partial_show(job->partial, index, false);
@@ -164,10 +164,10 @@ static int prepare(struct probing *job, const struct assay_model *original,
                job->context * sizeof *job->tokens);
     job->base = assay_pass_open(original, job->backend, kv, job->context,
                                 (struct assay_exec_options){0}, err);
-    job->trial = job->base ? assay_pass_open(job->model, job->backend, kv, job->context,
-                                             (struct assay_exec_options){0}, err)
-                           : NULL;
-    return job->trial ? 0 : -1;
+    job->probed = job->base ? assay_pass_open(job->model, job->backend, kv, job->context,
+                                              (struct assay_exec_options){0}, err)
+                            : NULL;
+    return job->probed ? 0 : -1;
 }
 
 int assay_measure_tensor_klds(double *klds, const struct assay_model *model,
@@ -189,7 +189,7 @@ int assay_measure_tensor_klds(double *klds, const struct assay_model *model,
     int status = job.model && prepare(&job, model, chunks, err) == 0 ? probe_all(&job, err) : -1;
     assay_progress_end(&job.progress);
     assay_pass_close(job.base);
-    assay_pass_close(job.trial);
+    assay_pass_close(job.probed);
     assay_tile_free(&job.tile);
     assay_area_release(&job.results, backend);
     free(job.scores);

@@ -88,27 +88,27 @@ static void weigh_noise(const struct sample *sample)
 }
 
 static int try_types(void *watcher, struct assay_pool_thread *thread,
-                     const struct assay_matrix_info *seen, struct assay_error *err)
+                     const struct assay_matrix_info *info, struct assay_error *err)
 {
     const struct measurement *measurement = watcher;
-    const size_t cols = seen->tensor->cols,
-                 tensor = (size_t)(seen->tensor - measurement->source->tensors),
-                 rows = assay_min(assay_ceil_div(SAMPLE_ROWS * seen->rows, seen->tensor->rows),
-                                  seen->rows);
+    const size_t cols = info->tensor->cols,
+                 tensor = (size_t)(info->tensor - measurement->source->tensors),
+                 rows = assay_min(assay_ceil_div(SAMPLE_ROWS * info->rows, info->tensor->rows),
+                                  info->rows);
     struct sample sample = {
-        .info = seen,
+        .info = info,
         .rows = assay_matrix_at(assay_alloc(rows * cols, sizeof(float), err), rows, cols),
-        .share = (float)seen->rows / (float)rows,
-        .losses = &measurement->losses[tensor * measurement->matrices + seen->matrix]};
+        .share = (float)info->rows / (float)rows,
+        .losses = &measurement->losses[tensor * measurement->matrices + info->matrix]};
     for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
-        if (assay_type_fits(&assay_types[id], seen->tensor))
+        if (assay_type_fits(&assay_types[id], info->tensor))
             sample.types[sample.type_count++] = &assay_types[id];
     int status = sample.rows.data ? 0 : -1;
     /* The rows are spread evenly, but not on one place in a head. */
     for (size_t r = 0; r < rows && status == 0; r++)
         status = assay_source_floats(
-            measurement->source, seen->tensor, assay_matrix_row(sample.rows, r),
-            seen->matrix * seen->rows + r * seen->rows / rows + 7 * r % (seen->rows / rows), 1,
+            measurement->source, info->tensor, assay_matrix_row(sample.rows, r),
+            info->matrix * info->rows + r * info->rows / rows + 7 * r % (info->rows / rows), 1,
             err);
     if (status == 0) {
         weigh_noise(&sample);
@@ -120,8 +120,8 @@ static int try_types(void *watcher, struct assay_pool_thread *thread,
     return status;
 }
 
-static void convert(struct assay_sensitivity *out, const struct assay_sensitivity *losses,
-                    size_t count, const struct assay_type *probe, double kld)
+static void losses_to_klds(struct assay_sensitivity *out, const struct assay_sensitivity *losses,
+                           size_t count, const struct assay_type *probe, double kld)
 {
     double loss = 0;
     for (size_t m = 0; m < count; m++)
@@ -169,7 +169,8 @@ static int measure(struct assay_sensitivity *out, const struct assay_model *mode
         status = assay_measure_tensor_klds(klds, model, partial, chunks, main_thread->backend, err);
     for (size_t i = 0; i < count && status == 0; i++)
         if (probes[i])
-            convert(&out[i], &measurement.losses[i * matrices], matrices, probes[i], klds[i]);
+            losses_to_klds(&out[i], &measurement.losses[i * matrices], matrices, probes[i],
+                           klds[i]);
     assay_source_close(partial);
     free(klds);
     free((void *)probes);

@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(WARP)
     panel.block_weights = type.block_weights;
     panel.block_bytes = type.block_bytes;
     panel.w = job.weights;
-    panel.pulls = job.pulls;
+    panel.coefficients = job.coefficients;
     for (int j = 0; j < panel.count; j++)
         panel.x[j] = job.moved.data[r * job.moved.stride + j];
     job.losses[r] +=

@@ -15,7 +15,7 @@ struct assay_encoder {
     /* Chooses the codes of group `g`, the 8 values `x`, against the scales as they are stored. It
      * replaces any codes that the group had. */
     void (*code)(void *block, const float *x, const float *w, int g);
-    struct assay_run_form form;
+    struct assay_sub_block_form form;
     /* Encodes with feedback, and leaves in `panel->x` what `out` decodes to. Returns the sum of w
      * times the square of what was left of each value. */
     float (*encode_panel)(void *out, const struct assay_encoder *self, struct assay_panel *panel);

@@ -19,7 +19,7 @@ struct assay_panel {
     int block_weights, block_bytes;
     const float *w; /* the importance of what is left of each value */
     /* [count][ASSAY_PANEL]: what is left of x[j], times pulls[j][k], leaves x[k]. */
-    const float *pulls;
+    const float *coefficients;
 };
 
 /* A run's values are scale * level + offset. */
@@ -32,7 +32,7 @@ struct assay_steps {
 };
 
 /* How a type's blocks divide into runs that have a scale of their own. */
-struct assay_run_form {
+struct assay_sub_block_form {
     int length;
     /* Moves the scale and offset of run `s` as far as they will go, and returns them as stored. A
      * codebook type returns zeros. */

@@ -15,7 +15,7 @@ enum signs {
 
 /* Returns the signs that are to be stored. If their number must be even and is not, the value that
  * matters least takes the wrong one. */
-ASSAY_PORTABLE int aim(struct target *t, const float *x, const float *w, enum signs kind)
+ASSAY_PORTABLE int prepare_target(struct target *t, const float *x, const float *w, enum signs kind)
 {
     int signs = 0, weakest = 0;
     float least = INFINITY;
@@ -30,7 +30,7 @@ ASSAY_PORTABLE int aim(struct target *t, const float *x, const float *w, enum si
     for (int j = 0; j < 8; j++) {
         t->w[j] = w[j];
         t->x[j] = kind != IN_THE_POINTS && signs >> j & 1 ? -x[j] : x[j];
-        t->pull[j] = 2 * w[j] * t->x[j];
+        t->twice_wx[j] = 2 * w[j] * t->x[j];
     }
     return signs;
 }
@@ -49,14 +49,14 @@ ASSAY_PORTABLE struct found best_point(enum assay_lattice lattice, const struct 
 
 /* What a codebook's points are like, for a first guess at a run's scale. Both are moved
  * from the true figures to where the error on GPT-2's weights is least. */
-struct habits {
+struct point_stats {
     float typical; /* root mean square of a coordinate */
     float largest;
 };
 
 /* Fills a guess for each run of `n`, and returns the largest. */
 ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w, int n,
-                                  struct habits habits)
+                                  struct point_stats point_stats)
 {
     float most = 0;
     for (int s = 0; s < 256 / n; s++, x += n, w += n) {
@@ -70,7 +70,8 @@ ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w
             float reach = fabsf(x[i]) * smaller(1, 0.5f + w[i] * (float)n / total);
             peak = reach > peak ? reach : peak;
         }
-        guesses[s] = 0.5f * (sqrtf(squares / total) / habits.typical + peak / habits.largest);
+        guesses[s] =
+            0.5f * (sqrtf(squares / total) / point_stats.typical + peak / point_stats.largest);
         most = guesses[s] > most ? guesses[s] : most;
     }
     return most;
@@ -80,10 +81,10 @@ ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w
  * d * `unit` * (2 * multiplier + 1). */
 ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const float *w, int n,
                                     enum assay_lattice lattice, enum signs kind,
-                                    struct habits habits, float unit)
+                                    struct point_stats point_stats, float unit)
 {
     float guesses[16];
-    uint16_t d = stored_scale(guess_scales(guesses, x, w, n, habits) / (31 * unit));
+    uint16_t d = stored_scale(guess_scales(guesses, x, w, n, point_stats) / (31 * unit));
     unit *= assay_from_f16(d);
     for (int s = 0; s < 256 / n; s++) {
         float scales[SCALES], errors[SCALES] = {0};
@@ -93,7 +94,7 @@ ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const floa
         float guess = clamp(guesses[s], scales[0], scales[SCALES - 1]);
         for (int i = s * n; i < s * n + n; i += 8) {
             struct target t;
-            aim(&t, x + i, w + i, kind);
+            prepare_target(&t, x + i, w + i, kind);
             ASSAY_UNROLL
             for (int from = 0; from < 8; from += dims_of(lattice))
                 scan_scales(errors, scales, lattice, code_length(lattice) / 2, &t, from, guess, 0);
@@ -108,10 +109,10 @@ ASSAY_PORTABLE float odd_multiple(uint16_t d, float unit, int multiplier)
     return assay_from_f16(d) * unit * (float)(2 * multiplier + 1);
 }
 
-ASSAY_PORTABLE struct habits habits_of(float typical, float largest)
+ASSAY_PORTABLE struct point_stats point_stats_of(float typical, float largest)
 {
-    struct habits habits = {typical, largest};
-    return habits;
+    struct point_stats point_stats = {typical, largest};
+    return point_stats;
 }
 
 ASSAY_PORTABLE void put_signs(uint16_t *halves, int g, int signs)
@@ -126,7 +127,8 @@ ASSAY_PORTABLE void fit_iq2_xxs(void *block, const float *x, const float *w)
 {
     struct assay_block_iq2_xxs *b = (struct assay_block_iq2_xxs *)block;
     int a[8];
-    b->d = fit_lattice(a, x, w, 32, ASSAY_LATTICE_IQ2_XXS, EVEN_SIGNS, habits_of(20, 50), 0.125f);
+    b->d =
+        fit_lattice(a, x, w, 32, ASSAY_LATTICE_IQ2_XXS, EVEN_SIGNS, point_stats_of(20, 50), 0.125f);
     for (int s = 0; s < 8; s++)
         b->runs[s].word[1] = (uint16_t)(a[s] << 12);
 }
@@ -135,7 +137,7 @@ ASSAY_PORTABLE void code_iq2_xxs(void *block, const float *x, const float *w, in
 {
     struct assay_block_iq2_xxs *b = (struct assay_block_iq2_xxs *)block;
     struct target t;
-    put_signs(b->runs[g / 4].word, g, aim(&t, x, w, EVEN_SIGNS));
+    put_signs(b->runs[g / 4].word, g, prepare_target(&t, x, w, EVEN_SIGNS));
     float scale = odd_multiple(b->d, 0.125f, b->runs[g / 4].word[1] >> 12);
     b->runs[g / 4].qs[g % 4] = (uint8_t)best_point(ASSAY_LATTICE_IQ2_XXS, &t, 0, scale, 0).index;
 }
@@ -150,7 +152,8 @@ ASSAY_PORTABLE void fit_iq2_xs(void *block, const float *x, const float *w)
 {
     struct assay_block_iq2_xs *b = (struct assay_block_iq2_xs *)block;
     int a[16];
-    b->d = fit_lattice(a, x, w, 16, ASSAY_LATTICE_IQ2_XS, EVEN_SIGNS, habits_of(21, 46), 0.125f);
+    b->d =
+        fit_lattice(a, x, w, 16, ASSAY_LATTICE_IQ2_XS, EVEN_SIGNS, point_stats_of(21, 46), 0.125f);
     put_nibble_pairs(b->sc, a, 16);
 }
 
@@ -158,7 +161,7 @@ ASSAY_PORTABLE void code_iq2_xs(void *block, const float *x, const float *w, int
 {
     struct assay_block_iq2_xs *b = (struct assay_block_iq2_xs *)block;
     struct target t;
-    int signs = aim(&t, x, w, EVEN_SIGNS);
+    int signs = prepare_target(&t, x, w, EVEN_SIGNS);
     float scale = odd_multiple(b->d, 0.125f, assay_bits(b->sc[g / 4], 4 * (g / 2 % 2), 4));
     b->qs[g] =
         (uint16_t)((signs & 127) << 9 | best_point(ASSAY_LATTICE_IQ2_XS, &t, 0, scale, 0).index);
@@ -168,7 +171,8 @@ ASSAY_PORTABLE void fit_iq2_s(void *block, const float *x, const float *w)
 {
     struct assay_block_iq2_s *b = (struct assay_block_iq2_s *)block;
     int a[16];
-    b->d = fit_lattice(a, x, w, 16, ASSAY_LATTICE_IQ2_S, FREE_SIGNS, habits_of(19, 46), 0.125f);
+    b->d =
+        fit_lattice(a, x, w, 16, ASSAY_LATTICE_IQ2_S, FREE_SIGNS, point_stats_of(19, 46), 0.125f);
     put_nibble_pairs(b->sc, a, 16);
 }
 
@@ -176,7 +180,7 @@ ASSAY_PORTABLE void code_iq2_s(void *block, const float *x, const float *w, int 
 {
     struct assay_block_iq2_s *b = (struct assay_block_iq2_s *)block;
     struct target t;
-    b->signs[g] = (uint8_t)aim(&t, x, w, FREE_SIGNS);
+    b->signs[g] = (uint8_t)prepare_target(&t, x, w, FREE_SIGNS);
     float scale = odd_multiple(b->d, 0.125f, assay_bits(b->sc[g / 4], 4 * (g / 2 % 2), 4));
     int index = best_point(ASSAY_LATTICE_IQ2_S, &t, 0, scale, 0).index;
     b->qs[g] = (uint8_t)index;
@@ -187,7 +191,8 @@ ASSAY_PORTABLE void fit_iq3_xxs(void *block, const float *x, const float *w)
 {
     struct assay_block_iq3_xxs *b = (struct assay_block_iq3_xxs *)block;
     int a[8];
-    b->d = fit_lattice(a, x, w, 32, ASSAY_LATTICE_IQ3_XXS, EVEN_SIGNS, habits_of(30, 50), 0.25f);
+    b->d =
+        fit_lattice(a, x, w, 32, ASSAY_LATTICE_IQ3_XXS, EVEN_SIGNS, point_stats_of(30, 50), 0.25f);
     for (int s = 0; s < 8; s++)
         b->words[s][1] = (uint16_t)(a[s] << 12);
 }
@@ -196,7 +201,7 @@ ASSAY_PORTABLE void code_iq3_xxs(void *block, const float *x, const float *w, in
 {
     struct assay_block_iq3_xxs *b = (struct assay_block_iq3_xxs *)block;
     struct target t;
-    put_signs(b->words[g / 4], g, aim(&t, x, w, EVEN_SIGNS));
+    put_signs(b->words[g / 4], g, prepare_target(&t, x, w, EVEN_SIGNS));
     float scale = odd_multiple(b->d, 0.25f, b->words[g / 4][1] >> 12);
     ASSAY_UNROLL
     for (int half = 0; half < 2; half++)
@@ -208,7 +213,7 @@ ASSAY_PORTABLE void fit_iq3_s(void *block, const float *x, const float *w)
 {
     struct assay_block_iq3_s *b = (struct assay_block_iq3_s *)block;
     int a[8];
-    b->d = fit_lattice(a, x, w, 32, ASSAY_LATTICE_IQ3_S, FREE_SIGNS, habits_of(7.4f, 12), 1);
+    b->d = fit_lattice(a, x, w, 32, ASSAY_LATTICE_IQ3_S, FREE_SIGNS, point_stats_of(7.4f, 12), 1);
     put_nibble_pairs(b->sc, a, 8);
 }
 
@@ -216,7 +221,7 @@ ASSAY_PORTABLE void code_iq3_s(void *block, const float *x, const float *w, int 
 {
     struct assay_block_iq3_s *b = (struct assay_block_iq3_s *)block;
     struct target t;
-    b->signs[g] = (uint8_t)aim(&t, x, w, FREE_SIGNS);
+    b->signs[g] = (uint8_t)prepare_target(&t, x, w, FREE_SIGNS);
     float scale = odd_multiple(b->d, 1, assay_bits(b->sc[g / 8], 4 * (g / 4 % 2), 4));
     ASSAY_UNROLL
     for (int half = 0; half < 2; half++) {
@@ -228,10 +233,10 @@ ASSAY_PORTABLE void code_iq3_s(void *block, const float *x, const float *w, int 
 
 /* IQ1 has eight multipliers, and tries them all. Returns the stored d. */
 ASSAY_PORTABLE uint16_t iq1_scales(float *scales, float *guesses, const float *x, const float *w,
-                                   int n, struct habits habits)
+                                   int n, struct point_stats point_stats)
 {
     /* llama.cpp's CUDA kernels need every multiple to fit binary16. */
-    uint16_t d = stored_scale(smaller(guess_scales(guesses, x, w, n, habits), 65000) / 15);
+    uint16_t d = stored_scale(smaller(guess_scales(guesses, x, w, n, point_stats), 65000) / 15);
     for (int c = 0; c < SCALES; c++)
         scales[c] = odd_multiple(d, 1, c);
     return d;
@@ -242,7 +247,7 @@ ASSAY_PORTABLE void scan_iq1(float *errors, const float *scales, float guess, co
                              const float *w)
 {
     struct target t;
-    aim(&t, x, w, IN_THE_POINTS);
+    prepare_target(&t, x, w, IN_THE_POINTS);
     scan_scales(errors, scales, ASSAY_LATTICE_IQ1, ASSAY_NEIGHBOURS / 2, &t, 0, guess, 0.125f);
     scan_scales(errors + SCALES, scales, ASSAY_LATTICE_IQ1, ASSAY_NEIGHBOURS / 2, &t, 0, guess,
                 -0.125f);
@@ -252,7 +257,7 @@ ASSAY_PORTABLE void fit_iq1_s(void *block, const float *x, const float *w)
 {
     struct assay_block_iq1_s *b = (struct assay_block_iq1_s *)block;
     float scales[SCALES], guesses[16];
-    b->d = iq1_scales(scales, guesses, x, w, 32, habits_of(0.49f, 1.36f));
+    b->d = iq1_scales(scales, guesses, x, w, 32, point_stats_of(0.49f, 1.36f));
     for (int s = 0; s < 8; s++) {
         float errors[2 * SCALES] = {0};
         for (int i = 32 * s; i < 32 * s + 32; i += 8)
@@ -265,7 +270,7 @@ ASSAY_PORTABLE void code_iq1_s(void *block, const float *x, const float *w, int 
 {
     struct assay_block_iq1_s *b = (struct assay_block_iq1_s *)block;
     struct target t;
-    aim(&t, x, w, IN_THE_POINTS);
+    prepare_target(&t, x, w, IN_THE_POINTS);
     int high = b->qh[g / 4], place = 3 * (g % 4);
     int index = best_point(ASSAY_LATTICE_IQ1, &t, 0, odd_multiple(b->d, 1, high >> 12 & 7),
                            0.125f * assay_sign(high, 15))
@@ -278,7 +283,7 @@ ASSAY_PORTABLE void fit_iq1_m(void *block, const float *x, const float *w)
 {
     struct assay_block_iq1_m *b = (struct assay_block_iq1_m *)block;
     float scales[SCALES], guesses[16];
-    uint16_t d = iq1_scales(scales, guesses, x, w, 16, habits_of(0.7f, 1.5f));
+    uint16_t d = iq1_scales(scales, guesses, x, w, 16, point_stats_of(0.7f, 1.5f));
     for (int s = 0; s < 16; s++) {
         float totals[SCALES] = {0};
         for (int i = 16 * s; i < 16 * s + 16; i += 8) {
@@ -296,7 +301,7 @@ ASSAY_PORTABLE void code_iq1_m(void *block, const float *x, const float *w, int 
 {
     struct assay_block_iq1_m *b = (struct assay_block_iq1_m *)block;
     struct target t;
-    aim(&t, x, w, IN_THE_POINTS);
+    prepare_target(&t, x, w, IN_THE_POINTS);
     float scale = assay_iq1_m_scale(b, g / 2);
     struct found up = best_point(ASSAY_LATTICE_IQ1, &t, 0, scale, 0.125f);
     struct found down = best_point(ASSAY_LATTICE_IQ1, &t, 0, scale, -0.125f);

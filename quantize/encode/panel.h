@@ -8,12 +8,12 @@
 #include "quantize/encode/encoders.h"
 
 enum {
-    LONGEST_CODED_RUN = 32,
+    LONGEST_CODED_SUB_BLOCK = 32,
 /* Grids that are tried side by side. A GPU thread has no vectors, and little stack. */
 #ifdef __CUDACC__
-    ABREAST = 1,
+    GRID_LANES = 1,
 #else
-    ABREAST = LANES,
+    GRID_LANES = LANES,
 #endif
 };
 
@@ -22,7 +22,7 @@ struct any_block {
 };
 
 /* The run in hand. */
-struct run {
+struct sub_block {
     const struct assay_encoder *encoder;
     struct assay_panel *panel;
     struct any_block block;
@@ -31,181 +31,184 @@ struct run {
 
 /* That run, rounded on a grid to each lane. */
 struct roundings {
-    float scale[ABREAST], offset[ABREAST], loss[ABREAST];
-    float left[ASSAY_PANEL][ABREAST], level[ASSAY_PANEL][ABREAST];
+    float scale[GRID_LANES], offset[GRID_LANES], loss[GRID_LANES];
+    float residual[ASSAY_PANEL][GRID_LANES], level[ASSAY_PANEL][GRID_LANES];
 };
 
 /* Each value is moved by what was left of those before it in the run. */
 ASSAY_PORTABLE void try_levels(struct roundings *restrict t, const struct assay_panel *panel,
                                int at, int n, struct levels levels)
 {
-    float inverse[ABREAST], loss[ABREAST] = {0};
+    float inverse[GRID_LANES], loss[GRID_LANES] = {0};
     EACH_LANE
-    for (int c = 0; c < ABREAST; c++)
+    for (int c = 0; c < GRID_LANES; c++)
         inverse[c] = reciprocal(t->scale[c]);
     for (int j = 0; j < n; j++)
-        for (int c = 0; c < ABREAST; c++)
-            t->left[j][c] = panel->x[at + j] - t->offset[c];
+        for (int c = 0; c < GRID_LANES; c++)
+            t->residual[j][c] = panel->x[at + j] - t->offset[c];
     for (int j = 0; j < n; j++) {
-        const float w = panel->w[at + j], *pulls = panel->pulls + (at + j) * ASSAY_PANEL + at;
-        float left[ABREAST];
+        const float w = panel->w[at + j],
+                    *coefficients = panel->coefficients + (at + j) * ASSAY_PANEL + at;
+        float residual[GRID_LANES];
         EACH_LANE
-        for (int c = 0; c < ABREAST; c++) {
-            t->level[j][c] = nearest_level(t->left[j][c] * inverse[c], levels);
-            left[c] = t->left[j][c] = fmaf(-t->level[j][c], t->scale[c], t->left[j][c]);
-            loss[c] = fmaf(w * left[c], left[c], loss[c]);
+        for (int c = 0; c < GRID_LANES; c++) {
+            t->level[j][c] = nearest_level(t->residual[j][c] * inverse[c], levels);
+            residual[c] = t->residual[j][c] = fmaf(-t->level[j][c], t->scale[c], t->residual[j][c]);
+            loss[c] = fmaf(w * residual[c], residual[c], loss[c]);
         }
         for (int k = j + 1; k < n; k++) {
-            const float pull = -pulls[k];
+            const float coefficient = -coefficients[k];
             EACH_LANE
-            for (int c = 0; c < ABREAST; c++)
-                t->left[k][c] = fmaf(pull, left[c], t->left[k][c]);
+            for (int c = 0; c < GRID_LANES; c++)
+                t->residual[k][c] = fmaf(coefficient, residual[c], t->residual[k][c]);
         }
     }
     memcpy(t->loss, loss, sizeof loss);
 }
 
-/* Moves the `count` values `x` by the `n` that were `left`, which lie `step` apart. `pulls` is at
- * the first of each. */
-ASSAY_PORTABLE void carry(float *restrict x, int count, const float *left, int step, int n,
-                          const float *pulls)
+/* Moves the `count` values `x` by the `n` that were `residual`, which lie `step` apart.
+ * `coefficients` is at the first of each. */
+ASSAY_PORTABLE void propagate(float *restrict x, int count, const float *residual, int step, int n,
+                              const float *coefficients)
 {
-    for (int j = 0; j < n; j++, pulls += ASSAY_PANEL) {
-        const float push = -left[j * step];
+    for (int j = 0; j < n; j++, coefficients += ASSAY_PANEL) {
+        const float negated = -residual[j * step];
         EACH_LANE
         for (int k = 0; k < count; k++)
-            x[k] = fmaf(push, pulls[k], x[k]);
+            x[k] = fmaf(negated, coefficients[k], x[k]);
     }
 }
 
 /* The same for the rest of the panel, once the run is done. */
-ASSAY_PORTABLE void carry_on(const struct run *run, const float *left, int step)
+ASSAY_PORTABLE void propagate_to_panel(const struct sub_block *sub_block, const float *residual,
+                                       int step)
 {
-    const int length = run->encoder->form.length, end = run->at + length;
-    carry(run->panel->x + end, run->panel->count - end, left, step, length,
-          run->panel->pulls + run->at * ASSAY_PANEL + end);
+    const int length = sub_block->encoder->form.length, end = sub_block->at + length;
+    propagate(sub_block->panel->x + end, sub_block->panel->count - end, residual, step, length,
+              sub_block->panel->coefficients + sub_block->at * ASSAY_PANEL + end);
 }
 
 /* With an offset, the lanes are 4 scales by 4 offsets; a second round leans the other way. */
 ASSAY_PORTABLE struct assay_steps steps_of(int lane, bool has_offset, int round)
 {
-    const int lean = round % 2 ? -1 : 1;
-    const struct assay_steps steps = {has_offset ? lean * (lane % 4 - 1) : lane - 7,
-                                      has_offset ? lean * (lane / 4 - 1) : 0};
+    const int direction = round % 2 ? -1 : 1;
+    const struct assay_steps steps = {has_offset ? direction * (lane % 4 - 1) : lane - 7,
+                                      has_offset ? direction * (lane / 4 - 1) : 0};
     return steps;
 }
 
 /* Tries the lanes from `first` on. Each kind of levels gets a loop of its own. */
-ASSAY_PORTABLE void try_grids(struct roundings *restrict t, const struct run *run, int first,
-                              int round)
+ASSAY_PORTABLE void try_grids(struct roundings *restrict t, const struct sub_block *sub_block,
+                              int first, int round)
 {
-    const struct assay_run_form *form = &run->encoder->form;
-    for (int c = 0; c < ABREAST; c++) {
-        struct any_block trial = run->block;
+    const struct assay_sub_block_form *form = &sub_block->encoder->form;
+    for (int c = 0; c < GRID_LANES; c++) {
+        struct any_block candidate = sub_block->block;
         const struct assay_grid grid =
-            form->move(&trial, run->s, steps_of(first + c, form->has_offset, round));
+            form->move(&candidate, sub_block->s, steps_of(first + c, form->has_offset, round));
         t->scale[c] = grid.scale;
         t->offset[c] = grid.offset;
     }
     if (form->levels.kind == IQ4)
-        try_levels(t, run->panel, run->at, form->length, levels_of(IQ4, 0, 0));
+        try_levels(t, sub_block->panel, sub_block->at, form->length, levels_of(IQ4, 0, 0));
     else if (form->levels.kind == FP4)
-        try_levels(t, run->panel, run->at, form->length, levels_of(FP4, 0, 0));
+        try_levels(t, sub_block->panel, sub_block->at, form->length, levels_of(FP4, 0, 0));
     else
-        try_levels(t, run->panel, run->at, form->length,
+        try_levels(t, sub_block->panel, sub_block->at, form->length,
                    levels_of(EVEN, form->levels.low, form->levels.high));
 }
 
-ASSAY_PORTABLE float round_levels(struct run *run)
+ASSAY_PORTABLE float round_levels(struct sub_block *sub_block)
 {
-    const struct assay_run_form *form = &run->encoder->form;
+    const struct assay_sub_block_form *form = &sub_block->encoder->form;
     const int rounds = form->has_offset ? 2 : 1;
     struct roundings t;
     int best = 0;
     for (int round = 0; round < rounds; round++) {
         float losses[LANES];
-        for (int first = 0; first < LANES; first += ABREAST) {
-            try_grids(&t, run, first, round);
+        for (int first = 0; first < LANES; first += GRID_LANES) {
+            try_grids(&t, sub_block, first, round);
             memcpy(losses + first, t.loss, sizeof t.loss);
         }
         best = best_lane(losses, LANES);
-        if (ABREAST == 1 && round == rounds - 1) /* a later lane has taken its place */
-            try_grids(&t, run, best, round);
-        form->move(&run->block, run->s, steps_of(best, form->has_offset, round));
+        if (GRID_LANES == 1 && round == rounds - 1) /* a later lane has taken its place */
+            try_grids(&t, sub_block, best, round);
+        form->move(&sub_block->block, sub_block->s, steps_of(best, form->has_offset, round));
     }
-    best %= ABREAST;
-    float *x = run->panel->x + run->at;
+    best %= GRID_LANES;
+    float *x = sub_block->panel->x + sub_block->at;
     for (int j = 0; j < form->length; j++)
         x[j] = t.level[j][best] * t.scale[best] + t.offset[best];
     for (int i = 0; i < form->length; i += 8)
-        run->encoder->code(&run->block, x + i, run->panel->w + run->at + i,
-                           (run->s * form->length + i) / 8);
-    carry_on(run, &t.left[0][0] + best, ABREAST);
+        sub_block->encoder->code(&sub_block->block, x + i, sub_block->panel->w + sub_block->at + i,
+                                 (sub_block->s * form->length + i) / 8);
+    propagate_to_panel(sub_block, &t.residual[0][0] + best, GRID_LANES);
     return t.loss[best];
 }
 
 /* What is left of the first `n` of a group's values `x`, given their `points`; the rest are moved.
  */
-ASSAY_PORTABLE void leave(float *left, const float *x, const float *points, int n,
-                          const float *pulls)
+ASSAY_PORTABLE void group_residuals(float *residual, const float *x, const float *points, int n,
+                                    const float *coefficients)
 {
-    memcpy(left, x, 8 * sizeof *x);
+    memcpy(residual, x, 8 * sizeof *x);
     for (int j = 0; j < n; j++) {
-        left[j] -= points[j];
+        residual[j] -= points[j];
         for (int k = j + 1; k < 8; k++)
-            left[k] -= left[j] * pulls[j * ASSAY_PANEL + k];
+            residual[k] -= residual[j] * coefficients[j * ASSAY_PANEL + k];
     }
 }
 
 /* The run, coded with one scale. */
 struct coding {
     struct any_block block;
-    float points[LONGEST_CODED_RUN], left[LONGEST_CODED_RUN], loss;
+    float points[LONGEST_CODED_SUB_BLOCK], residual[LONGEST_CODED_SUB_BLOCK], loss;
 };
 
-ASSAY_PORTABLE void try_points(struct coding *t, const struct run *run, int by)
+ASSAY_PORTABLE void try_points(struct coding *t, const struct sub_block *sub_block, int by)
 {
-    const struct assay_run_form *form = &run->encoder->form;
+    const struct assay_sub_block_form *form = &sub_block->encoder->form;
     const struct assay_steps steps = {by, 0};
-    float x[LONGEST_CODED_RUN];
+    float x[LONGEST_CODED_SUB_BLOCK];
     for (int j = 0; j < form->length; j++)
-        x[j] = run->panel->x[run->at + j];
-    t->block = run->block;
+        x[j] = sub_block->panel->x[sub_block->at + j];
+    t->block = sub_block->block;
     t->loss = 0;
-    form->move(&t->block, run->s, steps);
+    form->move(&t->block, sub_block->s, steps);
     for (int i = 0; i < form->length; i += 8) {
-        const int g = (run->s * form->length + i) / 8;
-        const float *w = run->panel->w + run->at + i,
-                    *pulls = run->panel->pulls + (run->at + i) * (ASSAY_PANEL + 1);
-        float *points = t->points + i, *left = t->left + i, moved[8];
-        run->encoder->code(&t->block, x + i, w, g);
+        const int g = (sub_block->s * form->length + i) / 8;
+        const float *w = sub_block->panel->w + sub_block->at + i,
+                    *coefficients =
+                        sub_block->panel->coefficients + (sub_block->at + i) * (ASSAY_PANEL + 1);
+        float *points = t->points + i, *residual = t->residual + i, moved[8];
+        sub_block->encoder->code(&t->block, x + i, w, g);
         form->decode(points, &t->block, g);
         if (form->dims == 4) { /* the second point is chosen again, to make up for the first */
-            leave(moved, x + i, points, 4, pulls);
+            group_residuals(moved, x + i, points, 4, coefficients);
             memcpy(moved, x + i, 4 * sizeof *x);
-            run->encoder->code(&t->block, moved, w, g);
+            sub_block->encoder->code(&t->block, moved, w, g);
             form->decode(points, &t->block, g);
         }
-        leave(left, x + i, points, 8, pulls);
-        carry(x + i + 8, form->length - i - 8, left, 1, 8, pulls + 8);
+        group_residuals(residual, x + i, points, 8, coefficients);
+        propagate(x + i + 8, form->length - i - 8, residual, 1, 8, coefficients + 8);
         for (int j = 0; j < 8; j++)
-            t->loss += w[j] * left[j] * left[j];
+            t->loss += w[j] * residual[j] * residual[j];
     }
 }
 
-ASSAY_PORTABLE float round_points(struct run *run)
+ASSAY_PORTABLE float round_points(struct sub_block *sub_block)
 {
-    struct coding best, trial;
-    try_points(&best, run, 0);
+    struct coding best, candidate;
+    try_points(&best, sub_block, 0);
     for (int by = -1; by <= 1; by += 2) {
-        try_points(&trial, run, by);
-        if (trial.loss < best.loss)
-            best = trial;
+        try_points(&candidate, sub_block, by);
+        if (candidate.loss < best.loss)
+            best = candidate;
     }
-    run->block = best.block;
-    for (int j = 0; j < run->encoder->form.length; j++)
-        run->panel->x[run->at + j] = best.points[j];
-    carry_on(run, best.left, 1);
+    sub_block->block = best.block;
+    for (int j = 0; j < sub_block->encoder->form.length; j++)
+        sub_block->panel->x[sub_block->at + j] = best.points[j];
+    propagate_to_panel(sub_block, best.residual, 1);
     return best.loss;
 }
 
@@ -213,22 +216,22 @@ ASSAY_PORTABLE float encode_panel(void *out, const struct assay_encoder *encoder
                                   struct assay_panel *panel)
 {
     const int length = encoder->form.length, weights = panel->block_weights;
-    struct run run;
-    run.encoder = encoder;
-    run.panel = panel;
+    struct sub_block sub_block;
+    sub_block.encoder = encoder;
+    sub_block.panel = panel;
     float loss = 0;
-    for (run.at = 0; run.at < panel->count; run.at += length) {
-        float *x = panel->x + run.at;
-        run.s = run.at % weights / length;
-        for (int i = 0; i < (run.s ? length : weights); i++)
+    for (sub_block.at = 0; sub_block.at < panel->count; sub_block.at += length) {
+        float *x = panel->x + sub_block.at;
+        sub_block.s = sub_block.at % weights / length;
+        for (int i = 0; i < (sub_block.s ? length : weights); i++)
             x[i] = clamp(x[i], -ASSAY_LARGEST_WEIGHT, ASSAY_LARGEST_WEIGHT);
-        if (run.s == 0) {
-            memset(&run.block, 0, sizeof run.block);
-            encoder->fit(&run.block, x, panel->w + run.at);
+        if (sub_block.s == 0) {
+            memset(&sub_block.block, 0, sizeof sub_block.block);
+            encoder->fit(&sub_block.block, x, panel->w + sub_block.at);
         }
-        loss += encoder->form.dims ? round_points(&run) : round_levels(&run);
-        if ((run.at + length) % weights == 0)
-            memcpy((char *)out + run.at / weights * panel->block_bytes, &run.block,
+        loss += encoder->form.dims ? round_points(&sub_block) : round_levels(&sub_block);
+        if ((sub_block.at + length) % weights == 0)
+            memcpy((char *)out + sub_block.at / weights * panel->block_bytes, &sub_block.block,
                    (size_t)panel->block_bytes);
     }
     return loss;

@@ -41,7 +41,7 @@ ASSAY_PORTABLE float level_value(enum assay_lattice lattice, float l)
 /* A group of values, ready for a scan. */
 struct target {
     float x[8], w[8];
-    float pull[8]; /* 2 w x */
+    float twice_wx[8]; /* 2 w x */
 };
 
 /* The points near the target's values from `from` on, at `scale`. */
@@ -88,7 +88,7 @@ ASSAY_PORTABLE void sum_points(struct point_sums *sums, enum assay_lattice latti
             float g =
                 level_value(lattice, small_float(points[lane] >> bits * j & ((1 << bits) - 1)));
             float weighted = t->w[from + j] * g;
-            a = fmaf(t->pull[from + j], g, a);
+            a = fmaf(t->twice_wx[from + j], g, a);
             b = fmaf(weighted, g, b);
             sum += weighted;
         }
@@ -111,12 +111,12 @@ ASSAY_PORTABLE float least_of(const float *minima)
  */
 ASSAY_PORTABLE float shift_cost(const struct target *t, float scale, float shift)
 {
-    float w = 0, pull = 0;
+    float w = 0, twice_wx = 0;
     for (int j = 0; j < 8; j++) {
         w += t->w[j];
-        pull += t->pull[j];
+        twice_wx += t->twice_wx[j];
     }
-    return shift * (scale * shift * w - pull);
+    return shift * (scale * shift * w - twice_wx);
 }
 
 /* Adds to errors[c] the least error at scales[c] among the first `length` points near `guess`. */
@@ -171,7 +171,7 @@ ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length,
     struct target moved = *t;
     for (int j = 0; shifted && j < 8; j++) {
         moved.x[j] -= scale * shift;
-        moved.pull[j] = 2 * moved.w[j] * moved.x[j];
+        moved.twice_wx[j] = 2 * moved.w[j] * moved.x[j];
     }
     const uint16_t *list = shortlist(lattice, &moved, from, scale);
     float minima[MINIMA];

@@ -161,13 +161,13 @@ ASSAY_PORTABLE float nearest_level(float v, struct levels levels)
 
 /* For each lane, with q the level nearest to x * inverse: the sums of w x q and of w q q. The error
  * at scale s is then s (s qq - 2 xq), plus a constant, and least at s = xq / qq. */
-struct trial {
+struct scale_lanes {
     float inverse[LANES];
     float xq[LANES], qq[LANES];
 };
 
-ASSAY_PORTABLE void try_scales(struct trial *t, int lanes, const float *x, const float *w, int n,
-                               struct levels levels)
+ASSAY_PORTABLE void try_scales(struct scale_lanes *t, int lanes, const float *x, const float *w,
+                               int n, struct levels levels)
 {
     float xq[LANES] = {0}, qq[LANES] = {0};
     for (int i = 0; i < n; i++) {
@@ -209,7 +209,7 @@ struct fit {
 ASSAY_PORTABLE void sweep_scales(struct fit *best, int lanes, const float *x, const float *w, int n,
                                  struct levels levels, float peak, float first, float step)
 {
-    struct trial t;
+    struct scale_lanes t;
     float scales[LANES], errors[LANES], inverse = 1 / peak;
     EACH_LANE
     for (int c = 0; c < lanes; c++)
@@ -257,20 +257,20 @@ ASSAY_PORTABLE float quick_scale(const float *x, const float *w, int n, struct l
 }
 
 /* The searches for x = scale * q + offset, with q from 0 to `top`. */
-struct affine_trial {
+struct affine_lanes {
     int lanes;
     float scale[LANES], offset[LANES];
     float q[LANES], xq[LANES], qq[LANES];
 };
 
-struct run_sums {
+struct sub_block_sums {
     float w, x; /* of w, and of w x */
 };
 
-ASSAY_PORTABLE struct run_sums try_affine(struct affine_trial *t, const float *x, const float *w,
-                                          int n, float top)
+ASSAY_PORTABLE struct sub_block_sums try_affine(struct affine_lanes *t, const float *x,
+                                                const float *w, int n, float top)
 {
-    struct run_sums sums = {0, 0};
+    struct sub_block_sums sums = {0, 0};
     float inverse[LANES], sq[LANES] = {0}, xq[LANES] = {0}, qq[LANES] = {0};
     EACH_LANE
     for (int c = 0; c < t->lanes; c++)
@@ -297,7 +297,7 @@ ASSAY_PORTABLE struct run_sums try_affine(struct affine_trial *t, const float *x
 }
 
 /* The lane whose scale and offset, with the codes last tried, have the least error. */
-ASSAY_PORTABLE int best_affine_lane(const struct affine_trial *t, struct run_sums sums)
+ASSAY_PORTABLE int best_affine_lane(const struct affine_lanes *t, struct sub_block_sums sums)
 {
     float errors[LANES];
     EACH_LANE
@@ -311,7 +311,7 @@ ASSAY_PORTABLE int best_affine_lane(const struct affine_trial *t, struct run_sum
 
 /* Moves each lane to the least-squares line through its codes, with an offset that binary16 holds
  * and of at most `most`. */
-ASSAY_PORTABLE void refit_affine(struct affine_trial *t, struct run_sums sums, float most)
+ASSAY_PORTABLE void fit_lines(struct affine_lanes *t, struct sub_block_sums sums, float most)
 {
     float inverse = 1 / sums.w;
     EACH_LANE
@@ -359,21 +359,21 @@ ASSAY_PORTABLE struct fit search_affine(const float *x, const float *w, int n, f
     if (high - low < NEGLIGIBLE)
         return fit;
 
-    struct affine_trial t;
+    struct affine_lanes t;
     t.lanes = lanes;
-    struct run_sums sums = {0, 0};
-    float step = (high - low) / top, pace = top < 4 ? 0.22f : 0.3f;
+    struct sub_block_sums sums = {0, 0};
+    float step = (high - low) / top, trim = top < 4 ? 0.22f : 0.3f;
     EACH_LANE
     for (int c = 0; c < lanes; c++) {
-        float below = step * pace * ((float)(c & 3) - 0.8f),
-              above = step * pace *
+        float below = step * trim * ((float)(c & 3) - 0.8f),
+              above = step * trim *
                       (lanes < LANES ? 1.5f * (float)(c >> 2) - 0.2f : (float)(c >> 2) - 0.8f);
         t.offset[c] = low + below;
         t.scale[c] = (high - above - t.offset[c]) / top;
     }
     for (int round = 0; round < rounds; round++) {
         sums = try_affine(&t, x, w, n, top);
-        refit_affine(&t, sums, most_offset);
+        fit_lines(&t, sums, most_offset);
     }
     int best = best_affine_lane(&t, sums);
     fit.scale = t.scale[best];

@@ -216,7 +216,7 @@ ASSAY_PORTABLE void fit_mxfp4(void *block, const float *x, const float *w)
     if (peak < NEGLIGIBLE)
         return;
     int highest = (int)(assay_bits_of(peak) >> 23) - 1;
-    struct trial t;
+    struct scale_lanes t;
     EACH_LANE
     for (int c = 0; c < TRIES; c++)
         t.inverse[c] = 1 / assay_mxfp4_scale(highest - c);

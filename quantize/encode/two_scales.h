@@ -9,8 +9,8 @@
 #include "quantize/encode/single_scale.h"
 
 /* For runs of `n` with multipliers from -`reach` to `reach` - 1. Returns the stored factor. */
-ASSAY_PORTABLE uint16_t fit_runs(int *multipliers, const float *x, const float *w, int n,
-                                 struct levels levels, float reach)
+ASSAY_PORTABLE uint16_t fit_sub_blocks(int *multipliers, const float *x, const float *w, int n,
+                                       struct levels levels, float reach)
 {
     enum {
         TRIES = LANES / 2
@@ -21,12 +21,12 @@ ASSAY_PORTABLE uint16_t fit_runs(int *multipliers, const float *x, const float *
     float d = assay_from_f16(stored_factor(-signed_peak(targets, 256 / n) / reach));
 
     for (int s = 0; s < 256 / n; s++) {
-        struct trial t;
+        struct scale_lanes t;
         float tried[TRIES], errors[TRIES];
-        float wish = nearest(targets[s] * reciprocal(d), -reach, reach - 1);
+        float ideal = nearest(targets[s] * reciprocal(d), -reach, reach - 1);
         EACH_LANE
         for (int c = 0; c < TRIES; c++) {
-            tried[c] = clamp(wish + (float)(c - 3), -reach, reach - 1);
+            tried[c] = clamp(ideal + (float)(c - 3), -reach, reach - 1);
             t.inverse[c] = reciprocal(d * tried[c]);
         }
         try_scales(&t, TRIES, x + s * n, w + s * n, n, levels);
@@ -41,7 +41,7 @@ ASSAY_PORTABLE uint16_t fit_runs(int *multipliers, const float *x, const float *
     return stored_scale(xq * reciprocal(qq));
 }
 
-struct affine_runs {
+struct affine_scales {
     float d, dmin;
     int a[16], b[16]; /* x is about d a q - dmin b */
 };
@@ -52,28 +52,28 @@ struct factor_sums {
 };
 
 /* Tries 4 by 4 pairs of multipliers around run `s`'s wish, and keeps the best. */
-ASSAY_PORTABLE void choose_pair(struct affine_runs *runs, struct factor_sums *total, int s,
-                                struct fit wish, const float *x, const float *w, int n, float top,
+ASSAY_PORTABLE void choose_pair(struct affine_scales *scales, struct factor_sums *total, int s,
+                                struct fit ideal, const float *x, const float *w, int n, float top,
                                 float most)
 {
-    struct affine_trial t;
+    struct affine_lanes t;
     t.lanes = LANES;
     float as[LANES], bs[LANES];
-    float a = nearest(wish.scale * reciprocal(runs->d) - 1.5f, -1, most);
-    float b = nearest(-wish.offset * reciprocal(runs->dmin) - 1.5f, -1, most);
+    float a = nearest(ideal.scale * reciprocal(scales->d) - 1.5f, -1, most);
+    float b = nearest(-ideal.offset * reciprocal(scales->dmin) - 1.5f, -1, most);
     EACH_LANE
     for (int c = 0; c < LANES; c++) {
         as[c] = clamp(a + (float)(c & 3), 0, most);
         bs[c] = clamp(b + (float)(c >> 2), 0, most);
-        t.scale[c] = runs->d * as[c];
-        t.offset[c] = -runs->dmin * bs[c];
+        t.scale[c] = scales->d * as[c];
+        t.offset[c] = -scales->dmin * bs[c];
     }
-    struct run_sums sums = try_affine(&t, x, w, n, top);
+    struct sub_block_sums sums = try_affine(&t, x, w, n, top);
     int best = best_affine_lane(&t, sums);
     a = as[best];
     b = bs[best];
-    runs->a[s] = (int)a;
-    runs->b[s] = (int)b;
+    scales->a[s] = (int)a;
+    scales->b[s] = (int)b;
     total->aa += a * a * t.qq[best];
     total->ab += a * b * t.q[best];
     total->bb += b * b * sums.w;
@@ -89,8 +89,8 @@ ASSAY_PORTABLE float held_factor(float d, float most)
 }
 
 /* For runs of `n`, codes up to `top` and multipliers up to `most`. */
-ASSAY_PORTABLE void fit_affine_runs(struct affine_runs *runs, const float *x, const float *w, int n,
-                                    float top, float most)
+ASSAY_PORTABLE void fit_affine_scales(struct affine_scales *scales, const float *x, const float *w,
+                                      int n, float top, float most)
 {
     struct fit targets[16];
     float scale = 0, depth = 0;
@@ -99,29 +99,29 @@ ASSAY_PORTABLE void fit_affine_runs(struct affine_runs *runs, const float *x, co
         scale = targets[s].scale > scale ? targets[s].scale : scale;
         depth = -targets[s].offset > depth ? -targets[s].offset : depth;
     }
-    runs->d = held_factor(scale / most, most);
-    runs->dmin = held_factor(depth / most, most);
+    scales->d = held_factor(scale / most, most);
+    scales->dmin = held_factor(depth / most, most);
     for (int round = 0; round < 2; round++) {
         struct factor_sums t = {0, 0, 0, 0, 0};
         for (int s = 0; s < 256 / n; s++)
-            choose_pair(runs, &t, s, targets[s], x + s * n, w + s * n, n, top, most);
+            choose_pair(scales, &t, s, targets[s], x + s * n, w + s * n, n, top, most);
         float determinant = t.aa * t.bb - t.ab * t.ab;
         if (!(determinant > 1e-4f * t.aa * t.bb))
             return;
-        runs->d = held_factor((t.xa * t.bb - t.xb * t.ab) / determinant, most);
-        runs->dmin = held_factor((t.xa * t.ab - t.xb * t.aa) / determinant, most);
+        scales->d = held_factor((t.xa * t.bb - t.xb * t.ab) / determinant, most);
+        scales->dmin = held_factor((t.xa * t.ab - t.xb * t.aa) / determinant, most);
     }
 }
 
 ASSAY_PORTABLE void fit_q2_k(void *block, const float *x, const float *w)
 {
     struct assay_block_q2_k *b = (struct assay_block_q2_k *)block;
-    struct affine_runs runs;
-    fit_affine_runs(&runs, x, w, 16, 3, 15);
-    b->d = assay_to_f16(runs.d);
-    b->dmin = assay_to_f16(runs.dmin);
+    struct affine_scales scales;
+    fit_affine_scales(&scales, x, w, 16, 3, 15);
+    b->d = assay_to_f16(scales.d);
+    b->dmin = assay_to_f16(scales.dmin);
     for (int s = 0; s < 16; s++)
-        b->sc[s] = (uint8_t)(runs.a[s] | runs.b[s] << 4);
+        b->sc[s] = (uint8_t)(scales.a[s] | scales.b[s] << 4);
 }
 
 ASSAY_PORTABLE void code_q2_k(void *block, const float *x, const float *w, int g)
@@ -138,7 +138,7 @@ ASSAY_PORTABLE void fit_q3_k(void *block, const float *x, const float *w)
 {
     struct assay_block_q3_k *b = (struct assay_block_q3_k *)block;
     int a[16];
-    b->d = fit_runs(a, x, w, 16, levels_of(EVEN, -4, 3), 32);
+    b->d = fit_sub_blocks(a, x, w, 16, levels_of(EVEN, -4, 3), 32);
     for (int s = 0; s < 16; s++) {
         set_bits(&b->sc[s % 8], 4 * (s / 8), 4, a[s] + 32);
         set_bits(&b->sc[8 + s % 4], 2 * (s / 4), 2, (a[s] + 32) >> 4);
@@ -158,14 +158,14 @@ ASSAY_PORTABLE void code_q3_k(void *block, const float *x, const float *w, int g
 ASSAY_PORTABLE void fit_k_scales(struct assay_k_scales *b, const float *x, const float *w,
                                  float top)
 {
-    struct affine_runs runs;
-    fit_affine_runs(&runs, x, w, 32, top, 63);
-    b->d = assay_to_f16(runs.d);
-    b->dmin = assay_to_f16(runs.dmin);
+    struct affine_scales scales;
+    fit_affine_scales(&scales, x, w, 32, top, 63);
+    b->d = assay_to_f16(scales.d);
+    b->dmin = assay_to_f16(scales.dmin);
     for (int s = 0; s < 4; s++) {
-        b->sc[s] = (uint8_t)(runs.a[s] | (runs.a[s + 4] >> 4) << 6);
-        b->sc[s + 4] = (uint8_t)(runs.b[s] | (runs.b[s + 4] >> 4) << 6);
-        b->sc[s + 8] = (uint8_t)((runs.a[s + 4] & 15) | (runs.b[s + 4] & 15) << 4);
+        b->sc[s] = (uint8_t)(scales.a[s] | (scales.a[s + 4] >> 4) << 6);
+        b->sc[s + 4] = (uint8_t)(scales.b[s] | (scales.b[s + 4] >> 4) << 6);
+        b->sc[s + 8] = (uint8_t)((scales.a[s + 4] & 15) | (scales.b[s + 4] & 15) << 4);
     }
 }
 
@@ -207,7 +207,7 @@ ASSAY_PORTABLE void fit_q6_k(void *block, const float *x, const float *w)
 {
     struct assay_block_q6_k *b = (struct assay_block_q6_k *)block;
     int a[16];
-    b->d = fit_runs(a, x, w, 16, levels_of(EVEN, -32, 31), 128);
+    b->d = fit_sub_blocks(a, x, w, 16, levels_of(EVEN, -32, 31), 128);
     for (int s = 0; s < 16; s++)
         b->sc[s] = (int8_t)a[s];
 }
@@ -226,7 +226,7 @@ ASSAY_PORTABLE void fit_iq4_xs(void *block, const float *x, const float *w)
 {
     struct assay_block_iq4_xs *b = (struct assay_block_iq4_xs *)block;
     int a[8];
-    b->d = fit_runs(a, x, w, 32, levels_of(IQ4, -127, 113), 32);
+    b->d = fit_sub_blocks(a, x, w, 32, levels_of(IQ4, -127, 113), 32);
     for (int s = 0; s < 8; s++) {
         set_bits(&b->sl[s / 2], 4 * (s % 2), 4, a[s] + 32);
         b->sh = (uint16_t)(b->sh | ((a[s] + 32) >> 4) << 2 * s);

@@ -32,9 +32,9 @@ struct assay_panel_job {
     size_t type_count;
     char *out; /* the whole rows */
     size_t out_stride, at;
-    struct assay_matrix w;        /* the panel's weights, which become their errors */
-    struct assay_matrix moved;    /* what to aim for in their place */
-    const float *weights, *pulls; /* see struct assay_panel */
+    struct assay_matrix w;               /* the panel's weights, which become their errors */
+    struct assay_matrix moved;           /* what to aim for in their place */
+    const float *weights, *coefficients; /* see struct assay_panel */
     /* Each row's is added to. One more after them becomes 1 if a weight is not finite. */
     float *losses;
 };

@@ -22,7 +22,7 @@ static int lay_out(struct assay_factor *factor, struct assay_pool_thread *thread
     *factor = (struct assay_factor){
         .parts = assay_matrix_at(part_rows ? assay_matrix_row(all, ASSAY_PANEL + 1) : NULL,
                                  part_rows, cols),
-        .pulls = assay_matrix_at(all.data, cols, ASSAY_PANEL),
+        .coefficients = assay_matrix_at(all.data, cols, ASSAY_PANEL),
         .weights = assay_matrix_row(all, ASSAY_PANEL),
         .unit = 1};
     return 0;
@@ -39,7 +39,7 @@ static void decompose(struct assay_pool_thread *thread, const struct assay_facto
         const size_t n = root.cols = end - at;
         const struct assay_matrix corner = assay_matrix_part(h, at, at, n, n),
                                   above = assay_matrix_part(h, 0, at, at, n),
-                                  u = assay_matrix_part(factor->pulls, at, 0, n, n);
+                                  u = assay_matrix_part(factor->coefficients, at, 0, n, n);
         thread->algebra->inverse_root(thread->backend, u, corner);
         assay_matrix_copy(thread, corner, u);
         assay_gemm(thread, root, 0, 1, above, assay_transposed(u));
@@ -50,7 +50,7 @@ static void decompose(struct assay_pool_thread *thread, const struct assay_facto
 
 /* Turns the rows of each U, on the host, into pulls and the weights after them. Returns the unit,
  * or 0 if a value is not finite. */
-static double derive_pulls(float *rows, size_t cols)
+static double derive_coefficients(float *rows, size_t cols)
 {
     float least = INFINITY, *weights = rows + cols * ASSAY_PANEL;
     int finite = 1;
@@ -103,11 +103,11 @@ static int factor_with(struct assay_factor *factor, struct assay_pool_thread *th
         assay_matrix_copy(thread, factor->parts, hessian);
         assay_matrix_copy(thread, assay_diagonal(factor->parts), column);
         decompose(thread, factor, spare);
-        if (assay_matrix_fetch(host, thread, factor->pulls, err) != 0)
+        if (assay_matrix_fetch(host, thread, factor->coefficients, err) != 0)
             return -1;
-        factor->unit = derive_pulls(host, cols);
+        factor->unit = derive_coefficients(host, cols);
         if (factor->unit > 0) {
-            backend->upload(backend, factor->pulls.data, host,
+            backend->upload(backend, factor->coefficients.data, host,
                             cols * (ASSAY_PANEL + 1) * sizeof *host);
             return 0;
         }

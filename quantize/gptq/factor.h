@@ -13,9 +13,10 @@
 /* It lies in the memory of the pool thread that made it, until that makes another. */
 struct assay_factor {
     struct assay_matrix parts; /* M, and U on the diagonal; without data for the identity */
-    struct assay_matrix pulls; /* [cols][ASSAY_PANEL]: each row of U over its diagonal value */
-    float *weights;            /* at most 1 */
-    double unit;               /* of loss, that a weight of 1 stands for */
+    struct assay_matrix
+        coefficients; /* [cols][ASSAY_PANEL]: each row of U over its diagonal value */
+    float *weights;   /* at most 1 */
+    double unit;      /* of loss, that a weight of 1 stands for */
 };
 
 /* Factors the upper triangle of `hessian`, with `damping` times the median of its diagonal added to

@@ -15,19 +15,19 @@ struct layer_pass {
     struct assay_progress progress;
     struct assay_pass *original;
     size_t steps,
-        kept_steps; /* taken so far; and those that all the partial models had at the start */
+        resumed_steps; /* taken so far; and those that all the partial models had at the start */
     /* For a refit: */
-    struct assay_model *running_partial;
+    struct assay_model *partial_model;
     struct assay_pass *partial;
     enum assay_role partial_after, original_after; /* how far each wave is through the layer */
 };
 
 /* A step is a layer, or the embedding and the head. If an earlier process finished the next one,
  * this makes the partial models show what it wrote for `stage`. */
-static bool is_kept(const struct layer_pass *layer_pass, const struct assay_stage *stage)
+static bool resume_step(const struct layer_pass *layer_pass, const struct assay_stage *stage)
 {
     const struct assay_gptq_context *gptq = layer_pass->gptq;
-    if (layer_pass->steps >= layer_pass->kept_steps)
+    if (layer_pass->steps >= layer_pass->resumed_steps)
         return false;
     for (size_t d = 0; d < gptq->partial_count; d++)
         for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++)
@@ -41,7 +41,7 @@ static bool is_kept(const struct layer_pass *layer_pass, const struct assay_stag
 static int end_step(struct layer_pass *layer_pass, struct assay_error *err)
 {
     layer_pass->steps++;
-    assay_progress_add(&layer_pass->progress, layer_pass->steps > layer_pass->kept_steps);
+    assay_progress_add(&layer_pass->progress, layer_pass->steps > layer_pass->resumed_steps);
     for (size_t d = 0; d < layer_pass->gptq->partial_count; d++)
         if (assay_partial_keep(layer_pass->gptq->partials[d], layer_pass->steps, err) != 0)
             return -1;
@@ -51,14 +51,14 @@ static int end_step(struct layer_pass *layer_pass, struct assay_error *err)
 static void start_layer_pass(struct layer_pass *layer_pass, const char *work)
 {
     const size_t all = layer_pass->gptq->model->hparams.n_layers + 1;
-    layer_pass->kept_steps = all;
+    layer_pass->resumed_steps = all;
     for (size_t d = 0; d < layer_pass->gptq->partial_count; d++)
-        layer_pass->kept_steps =
-            assay_min(layer_pass->kept_steps, assay_partial_steps(layer_pass->gptq->partials[d]));
-    if (layer_pass->kept_steps)
+        layer_pass->resumed_steps = assay_min(layer_pass->resumed_steps,
+                                              assay_partial_steps(layer_pass->gptq->partials[d]));
+    if (layer_pass->resumed_steps)
         assay_note("resuming: %zu of %zu layers are finished, with the embedding and head as one",
-                   layer_pass->kept_steps, all);
-    assay_progress_start(&layer_pass->progress, (double)(all - layer_pass->kept_steps),
+                   layer_pass->resumed_steps, all);
+    assay_progress_start(&layer_pass->progress, (double)(all - layer_pass->resumed_steps),
                          "%s the calibration text", work);
 }
 
@@ -90,8 +90,8 @@ static int count_input(const struct layer_pass *layer_pass, struct assay_group *
     return assay_hessian_add(&group->hessian, matmul, err);
 }
 
-static int gather_all(struct layer_pass *layer_pass, struct assay_group *groups, size_t count,
-                      struct assay_error *err)
+static int collect_hessians(struct layer_pass *layer_pass, struct assay_group *groups, size_t count,
+                            struct assay_error *err)
 {
     for (size_t first = 0; first < layer_pass->chunks->count; first += tile_at(layer_pass, first)) {
         struct assay_tap tap = {.last = ASSAY_ROLE_LIMIT};
@@ -110,14 +110,15 @@ static int encode_layer(struct layer_pass *layer_pass, const struct assay_stage 
 {
     struct assay_group groups[ASSAY_ROLE_LIMIT];
     size_t count = 0;
-    const bool kept = is_kept(layer_pass, stage);
+    const bool resumed = resume_step(layer_pass, stage);
     int status = assay_pass_load(layer_pass->original, stage, err);
     for (enum assay_role role = 0;
-         status == 0 && !kept && assay_next_group(&groups[count], &role, layer_pass->gptq, stage);)
+         status == 0 && !resumed &&
+         assay_next_group(&groups[count], &role, layer_pass->gptq, stage);)
         status =
             assay_group_open(&groups[count++], layer_pass->gptq, layer_pass->chunks->context, err);
     if (status == 0)
-        status = gather_all(layer_pass, groups, count, err);
+        status = collect_hessians(layer_pass, groups, count, err);
     for (size_t i = 0; i < count; i++) {
         if (status == 0)
             status = assay_group_encode(&groups[i], layer_pass->gptq, err);
@@ -126,8 +127,8 @@ static int encode_layer(struct layer_pass *layer_pass, const struct assay_stage 
     return status != 0 ? -1 : end_step(layer_pass, err);
 }
 
-static int gather_head(struct layer_pass *layer_pass, struct assay_group *group,
-                       struct assay_error *err)
+static int collect_head_hessian(struct layer_pass *layer_pass, struct assay_group *group,
+                                struct assay_error *err)
 {
     const size_t context = layer_pass->chunks->context;
     if (assay_group_open(group, layer_pass->gptq, layer_pass->chunks->context, err) != 0)
@@ -143,16 +144,16 @@ static int gather_head(struct layer_pass *layer_pass, struct assay_group *group,
 }
 
 /* The original has been through its layers, if the head is drafted. */
-static int encode_ends(struct layer_pass *layer_pass, struct assay_error *err)
+static int encode_embedding_and_head(struct layer_pass *layer_pass, struct assay_error *err)
 {
     const struct assay_model *model = layer_pass->gptq->model;
     struct assay_group group;
     int status = 0;
-    if (is_kept(layer_pass, &model->head) && is_kept(layer_pass, &model->embedding))
+    if (resume_step(layer_pass, &model->head) && resume_step(layer_pass, &model->embedding))
         return end_step(layer_pass, err);
     if (assay_next_group(&group, &(enum assay_role){0}, layer_pass->gptq, &model->head) &&
         (assay_pass_load(layer_pass->original, &model->head, err) != 0 ||
-         gather_head(layer_pass, &group, err) != 0 ||
+         collect_head_hessian(layer_pass, &group, err) != 0 ||
          assay_group_encode(&group, layer_pass->gptq, err) != 0))
         status = -1;
     assay_group_free(&group);
@@ -170,22 +171,22 @@ static int open_layer_pass(struct layer_pass *layer_pass,
     const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
     const struct assay_memory_request requests[] = {
         {.model = layer_pass->gptq->model, .kv = kv},
-        {.model = layer_pass->running_partial, .kv = kv, .exec.activations = activations}};
+        {.model = layer_pass->partial_model, .kv = kv, .exec.activations = activations}};
     const size_t context = layer_pass->chunks->context;
-    const size_t aside = assay_encoding_bytes(layer_pass->gptq, layer_pass->running_partial);
+    const size_t aside = assay_encoding_bytes(layer_pass->gptq, layer_pass->partial_model);
     assay_pool_count_overhead(layer_pass->gptq->main_thread);
     layer_pass->backend->memory_used += aside;
     const int status =
-        assay_fit(layer_pass->backend, requests, layer_pass->running_partial ? 2 : 1, context, err);
+        assay_fit(layer_pass->backend, requests, layer_pass->partial_model ? 2 : 1, context, err);
     layer_pass->backend->memory_used -= aside;
     if (status != 0)
         return -1;
     layer_pass->original =
         assay_pass_open(requests[0].model, layer_pass->backend, kv, context, requests[0].exec, err);
-    if (layer_pass->original && layer_pass->running_partial)
+    if (layer_pass->original && layer_pass->partial_model)
         layer_pass->partial = assay_pass_open(requests[1].model, layer_pass->backend, kv, context,
                                               requests[1].exec, err);
-    return (layer_pass->running_partial ? layer_pass->partial : layer_pass->original) ? 0 : -1;
+    return (layer_pass->partial_model ? layer_pass->partial : layer_pass->original) ? 0 : -1;
 }
 
 bool assay_gptq_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
@@ -212,7 +213,7 @@ static void close_layer_pass(struct layer_pass *layer_pass)
     assay_progress_end(&layer_pass->progress);
     assay_pass_close(layer_pass->original);
     assay_pass_close(layer_pass->partial);
-    free(layer_pass->running_partial);
+    free(layer_pass->partial_model);
     assay_pool_trim(layer_pass->gptq->main_thread);
 }
 
@@ -229,76 +230,78 @@ int assay_gptq(const struct assay_gptq_context *gptq, const struct assay_chunks 
     for (size_t layer = 0; layer < model->hparams.n_layers && status == 0; layer++)
         status = encode_layer(&layer_pass, &model->layers[layer], err);
     if (status == 0)
-        status = encode_ends(&layer_pass, err);
+        status = encode_embedding_and_head(&layer_pass, err);
     close_layer_pass(&layer_pass);
     return status;
 }
 
 /* A matmul that adds to the residual stream is thus asked to mend all that the stream has lost. */
-static int add_want(struct assay_matrix want, const struct assay_op *right,
-                    const struct assay_op *wrong, const struct assay_hessian *hessian,
-                    struct assay_error *err)
+static int add_residual(struct assay_matrix residual_sum, const struct assay_op *original,
+                        const struct assay_op *quantized, const struct assay_hessian *hessian,
+                        struct assay_error *err)
 {
     struct assay_pool_thread *main_thread = hessian->main_thread;
-    const size_t rows = right->out.rows;
-    struct assay_blend lack = {
-        .out = assay_matrix_in(&main_thread->spare, main_thread, rows, want.rows, err),
-        .in = right->out,
+    const size_t rows = original->out.rows;
+    struct assay_blend residual = {
+        .out = assay_matrix_in(&main_thread->spare, main_thread, rows, residual_sum.rows, err),
+        .in = original->out,
         .scale = 1,
         .sink_every = hessian->sink_every};
-    if (!lack.out.data)
+    if (!residual.out.data)
         return -1;
-    assay_blend(main_thread, lack);
-    lack.in = wrong->out;
-    lack.kept = 1;
-    lack.scale = -1;
-    assay_blend(main_thread, lack);
-    assay_gemm(main_thread, want, 1, gptaq_share / right->scale, assay_transposed(lack.out),
-               assay_matrix_at(main_thread->values.data, rows, want.cols));
+    assay_blend(main_thread, residual);
+    residual.in = quantized->out;
+    residual.kept = 1;
+    residual.scale = -1;
+    assay_blend(main_thread, residual);
+    assay_gemm(main_thread, residual_sum, 1, gptaq_share / original->scale,
+               assay_transposed(residual.out),
+               assay_matrix_at(main_thread->values.data, rows, residual_sum.cols));
     return 0;
 }
 
 /* Each matmul of a joined matrix has its own rows of the want. */
-static int add_wants(const struct assay_group *group, const struct assay_tap *right,
-                     const struct assay_tap *wrong, struct assay_error *err)
+static int add_residuals(const struct assay_group *group, const struct assay_tap *original,
+                         const struct assay_tap *quantized, struct assay_error *err)
 {
     for (size_t i = 0; i < group->count; i++) {
         const struct assay_uses uses = assay_uses_of(group->stage, group->roles[i]);
         for (size_t u = 0; u < uses.count; u++) {
             const enum assay_role role = uses.roles[u];
-            const struct assay_matrix want =
-                assay_matrix_part(group->wants[i], group->stage->slices[role].first_row, 0,
-                                  right->matmuls[role].out.cols, group->wants[i].cols);
-            if (add_want(want, &right->matmuls[role], &wrong->matmuls[role], &group->hessian,
-                         err) != 0)
+            const struct assay_matrix residual_sum =
+                assay_matrix_part(group->residual_sums[i], group->stage->slices[role].first_row, 0,
+                                  original->matmuls[role].out.cols, group->residual_sums[i].cols);
+            if (add_residual(residual_sum, &original->matmuls[role], &quantized->matmuls[role],
+                             &group->hessian, err) != 0)
                 return -1;
         }
     }
     return 0;
 }
 
-static int gather_group(struct layer_pass *layer_pass, struct assay_group *group,
-                        struct assay_error *err)
+static int collect_for_gptaq(struct layer_pass *layer_pass, struct assay_group *group,
+                             struct assay_error *err)
 {
     const struct assay_uses uses = assay_uses_of(group->stage, group->roles[group->count - 1]);
     const enum assay_role last = uses.roles[uses.count - 1];
     for (size_t i = 0; i < group->count; i++) {
-        group->wants[i] = assay_zeros_in(&group->want_memory[i], layer_pass->gptq->main_thread,
-                                         group->tensors[i]->rows, group->tensors[i]->cols, err);
-        if (!group->wants[i].data)
+        group->residual_sums[i] =
+            assay_zeros_in(&group->residual_memory[i], layer_pass->gptq->main_thread,
+                           group->tensors[i]->rows, group->tensors[i]->cols, err);
+        if (!group->residual_sums[i].data)
             return -1;
     }
     for (size_t first = 0; first < layer_pass->chunks->count; first += tile_at(layer_pass, first)) {
-        struct assay_tap right = {layer_pass->partial_after, last, .commits = true},
-                         wrong = {layer_pass->partial_after, last, .commits = false};
-        if (assay_pass_layer(layer_pass->original, first, tile_at(layer_pass, first), &right,
+        struct assay_tap original = {layer_pass->partial_after, last, .commits = true},
+                         quantized = {layer_pass->partial_after, last, .commits = false};
+        if (assay_pass_layer(layer_pass->original, first, tile_at(layer_pass, first), &original,
                              err) != 0 ||
-            assay_pass_layer(layer_pass->partial, first, tile_at(layer_pass, first), &wrong, err) !=
-                0 ||
-            count_input(layer_pass, group, first_matmul(&wrong, group), err) != 0 ||
-            add_wants(group, &right, &wrong, err) != 0)
+            assay_pass_layer(layer_pass->partial, first, tile_at(layer_pass, first), &quantized,
+                             err) != 0 ||
+            count_input(layer_pass, group, first_matmul(&quantized, group), err) != 0 ||
+            add_residuals(group, &original, &quantized, err) != 0)
             return -1;
-        if (right.matmuls[last].accumulate)
+        if (original.matmuls[last].accumulate)
             layer_pass->original_after = last;
     }
     return 0;
@@ -317,7 +320,7 @@ static int gptaq_group(struct layer_pass *layer_pass, struct assay_group *group,
                        const struct assay_stage *own, struct assay_error *err)
 {
     if (assay_group_open(group, layer_pass->gptq, layer_pass->chunks->context, err) != 0 ||
-        gather_group(layer_pass, group, err) != 0 ||
+        collect_for_gptaq(layer_pass, group, err) != 0 ||
         assay_group_encode(group, layer_pass->gptq, err) != 0 ||
         assay_pass_load(layer_pass->partial, own, err) != 0 ||
         (layer_pass->partial_after != layer_pass->original_after &&
@@ -330,15 +333,15 @@ static int gptaq_group(struct layer_pass *layer_pass, struct assay_group *group,
 static int gptaq_layer(struct layer_pass *layer_pass, size_t layer, struct assay_error *err)
 {
     const struct assay_stage *stage = &layer_pass->gptq->model->layers[layer],
-                             *own = &layer_pass->running_partial->layers[layer];
+                             *own = &layer_pass->partial_model->layers[layer];
     struct assay_group group;
-    const bool kept = is_kept(layer_pass, stage);
+    const bool resumed = resume_step(layer_pass, stage);
     int status = assay_pass_load(layer_pass->original, stage, err) != 0
                      ? -1
                      : assay_pass_load(layer_pass->partial, own, err);
     layer_pass->partial_after = layer_pass->original_after = 0;
     for (enum assay_role role = 0;
-         status == 0 && !kept && assay_next_group(&group, &role, layer_pass->gptq, stage);) {
+         status == 0 && !resumed && assay_next_group(&group, &role, layer_pass->gptq, stage);) {
         status = gptaq_group(layer_pass, &group, own, err);
         assay_group_free(&group);
     }
@@ -352,11 +355,12 @@ static int gptaq_layer(struct layer_pass *layer_pass, size_t layer, struct assay
 static int gptaq_model(struct layer_pass *layer_pass, struct assay_error *err)
 {
     const struct assay_model *model = layer_pass->gptq->model;
-    if ((!layer_pass->kept_steps &&
+    if ((!layer_pass->resumed_steps &&
          assay_is_encoded(layer_pass->gptq, model->head.weights[ASSAY_OUTPUT]) &&
          assay_pass_forward(layer_pass->original, layer_pass->chunks->tokens, 0,
                             layer_pass->chunks->count, NULL, err) != 0) ||
-        encode_ends(layer_pass, err) != 0 || embed(layer_pass->original, layer_pass, err) != 0 ||
+        encode_embedding_and_head(layer_pass, err) != 0 ||
+        embed(layer_pass->original, layer_pass, err) != 0 ||
         embed(layer_pass->partial, layer_pass, err) != 0)
         return -1;
     for (size_t layer = 0; layer < model->hparams.n_layers; layer++)
@@ -371,9 +375,9 @@ int assay_gptaq(const struct assay_gptq_context *gptq, const struct assay_chunks
     struct layer_pass layer_pass = {.gptq = gptq,
                                     .chunks = chunks,
                                     .backend = gptq->main_thread->backend,
-                                    .running_partial = assay_model_open(gptq->partials[0], err)};
+                                    .partial_model = assay_model_open(gptq->partials[0], err)};
     start_layer_pass(&layer_pass, "refitting to");
-    int status = layer_pass.running_partial && open_layer_pass(&layer_pass, activations, err) == 0
+    int status = layer_pass.partial_model && open_layer_pass(&layer_pass, activations, err) == 0
                      ? gptaq_model(&layer_pass, err)
                      : -1;
     close_layer_pass(&layer_pass);

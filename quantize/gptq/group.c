@@ -91,7 +91,7 @@ int assay_group_open(struct assay_group *group, const struct assay_gptq_context 
 void assay_group_free(struct assay_group *group)
 {
     for (size_t i = 0; group->hessian.main_thread && i < group->count; i++)
-        assay_area_release(&group->want_memory[i], group->hessian.main_thread->backend);
+        assay_area_release(&group->residual_memory[i], group->hessian.main_thread->backend);
     assay_hessian_free(&group->hessian);
     *group = (struct assay_group){0};
 }
@@ -100,7 +100,7 @@ struct encoding {
     const struct assay_gptq_context *gptq;
     const struct assay_type *type; /* which several partial models may want */
     const struct assay_matrix_info *info;
-    struct assay_matrix wants;
+    struct assay_matrix residual_sums;
     size_t strip_rows;
 };
 
@@ -126,11 +126,11 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
                         struct assay_error *err)
 {
     const struct encoding *job = context;
-    const struct assay_matrix_info *seen = job->info;
-    const struct assay_tensor *tensor = seen->tensor;
+    const struct assay_matrix_info *info = job->info;
+    const struct assay_tensor *tensor = info->tensor;
     const size_t row = index * job->strip_rows,
-                 count = assay_min(job->strip_rows, seen->rows - row),
-                 first = seen->matrix * seen->rows + row;
+                 count = assay_min(job->strip_rows, info->rows - row),
+                 first = info->matrix * info->rows + row;
     struct assay_view values;
     if (assay_thread_read(&values, thread, job->gptq->model->source, tensor, first, count, err) !=
         0)
@@ -139,11 +139,11 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
                               .types = &job->type,
                               .type_count = 1,
                               .w = assay_matrix_at(values.data, count, tensor->cols),
-                              .factor = seen->factor};
+                              .factor = info->factor};
     rows.w.stride = values.stride / sizeof(float);
-    if (job->wants.data) {
-        rows.shift = assay_matrix_part(job->wants, row, 0, count, tensor->cols);
-        if (assay_factor_solve(thread, rows.shift, seen->factor, err) != 0)
+    if (job->residual_sums.data) {
+        rows.shift = assay_matrix_part(job->residual_sums, row, 0, count, tensor->cols);
+        if (assay_factor_solve(thread, rows.shift, info->factor, err) != 0)
             return -1;
     }
     return assay_round_rows(&(double){0}, thread, &rows, err) != 0
@@ -152,36 +152,36 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
 }
 
 static int encode_matrix(const struct assay_gptq_context *gptq, struct assay_pool_thread *thread,
-                         const struct assay_matrix_info *seen, struct assay_matrix wants,
+                         const struct assay_matrix_info *info, struct assay_matrix residual_sums,
                          struct assay_error *err)
 {
     const size_t rows =
-        assay_min(thread->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, seen->tensor->cols));
+        assay_min(thread->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, info->tensor->cols));
     bool done[ASSAY_TYPE_LIMIT] = {0};
     for (size_t d = 0; d < gptq->partial_count; d++) {
-        const struct assay_type *type = type_in(gptq, d, seen->tensor);
+        const struct assay_type *type = type_in(gptq, d, info->tensor);
         if (!type || done[type->id])
             continue;
         done[type->id] = true;
         if (assay_pool_for_each(thread, encode_strip,
-                                &(struct encoding){gptq, type, seen, wants, rows},
-                                assay_ceil_div(seen->rows, rows), err) != 0)
+                                &(struct encoding){gptq, type, info, residual_sums, rows},
+                                assay_ceil_div(info->rows, rows), err) != 0)
             return -1;
     }
-    return gptq->watch ? gptq->watch(gptq->watcher, thread, seen, err) : 0;
+    return gptq->watch ? gptq->watch(gptq->watcher, thread, info, err) : 0;
 }
 
-struct sharing {
+struct group_job {
     const struct assay_group *group;
     const struct assay_gptq_context *gptq;
 };
 
 /* The matrix of that number in each of the group's tensors. */
-static int encode_alike(void *context, size_t matrix, struct assay_pool_thread *thread,
-                        struct assay_error *err)
+static int encode_matrices(void *context, size_t matrix, struct assay_pool_thread *thread,
+                           struct assay_error *err)
 {
-    const struct assay_group *group = ((const struct sharing *)context)->group;
-    const struct assay_gptq_context *gptq = ((const struct sharing *)context)->gptq;
+    const struct assay_group *group = ((const struct group_job *)context)->group;
+    const struct assay_gptq_context *gptq = ((const struct group_job *)context)->gptq;
     const struct assay_hessian *hessian = &group->hessian;
     const bool looked_up = group->tensors[0] == gptq->model->embedding.weights[ASSAY_TOKEN_EMBD];
     struct assay_factor factor;
@@ -190,10 +190,10 @@ static int encode_alike(void *context, size_t matrix, struct assay_pool_thread *
              : assay_factor_identity(&factor, thread, group->tensors[0]->cols, err)) != 0)
         return assay_fail_in(err, group->tensors[0]->name);
     for (size_t i = 0; i < group->count; i++) {
-        const struct assay_matrix_info seen = {
+        const struct assay_matrix_info info = {
             group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
             &factor, hessian};
-        if (encode_matrix(gptq, thread, &seen, group->wants[i], err) != 0)
+        if (encode_matrix(gptq, thread, &info, group->residual_sums[i], err) != 0)
             return -1;
     }
     return 0;
@@ -202,12 +202,12 @@ static int encode_alike(void *context, size_t matrix, struct assay_pool_thread *
 int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
                        struct assay_error *err)
 {
-    struct sharing job = {group, gptq};
+    struct group_job job = {group, gptq};
     assay_hessian_close(&group->hessian);
     /* Threads share the experts of a stack, or else the rows of one matrix. */
-    if ((group->hessian.matrices > 1 ? assay_pool_for_each(gptq->main_thread, encode_alike, &job,
+    if ((group->hessian.matrices > 1 ? assay_pool_for_each(gptq->main_thread, encode_matrices, &job,
                                                            group->hessian.matrices, err)
-                                     : encode_alike(&job, 0, gptq->main_thread, err)) != 0)
+                                     : encode_matrices(&job, 0, gptq->main_thread, err)) != 0)
         return -1;
     for (size_t d = 0; d < gptq->partial_count; d++)
         for (size_t i = 0; i < group->count; i++)

@@ -17,8 +17,8 @@ struct assay_group {
     const struct assay_tensor *tensors[ASSAY_MAX_READERS];
     struct assay_hessian hessian; /* none for a table that is only looked up */
     /* For a refit: the sum over tokens of (what the result lacks)^T x. Otherwise without data. */
-    struct assay_matrix wants[ASSAY_MAX_READERS];
-    struct assay_area want_memory[ASSAY_MAX_READERS];
+    struct assay_matrix residual_sums[ASSAY_MAX_READERS];
+    struct assay_area residual_memory[ASSAY_MAX_READERS];
 };
 
 /* One matrix of a tensor, as it is about to be encoded. */

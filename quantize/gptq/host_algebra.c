@@ -115,7 +115,7 @@ static void round_panel(struct assay_backend *backend, const struct assay_panel_
                                     .block_weights = (int)type->block_weights,
                                     .block_bytes = (int)type->block_bytes,
                                     .w = job->weights,
-                                    .pulls = job->pulls};
+                                    .coefficients = job->coefficients};
         memcpy(panel.x, assay_matrix_row(job->moved, r), job->w.cols * sizeof(float));
         job->losses[r] += encoder->encode_panel(
             job->out + r * job->out_stride + assay_row_bytes(type, job->at), encoder, &panel);

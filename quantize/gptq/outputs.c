@@ -15,7 +15,8 @@ static int open_partial(struct assay_output *output, const struct assay_source *
     if (!types)
         return -1;
     for (size_t i = 0; i < weights->tensor_count; i++)
-        if (assay_plan_encodes(&output->plan, i) && !assay_is_idle(weights, &weights->tensors[i]))
+        if (assay_plan_encodes(&output->plan, i) &&
+            !assay_is_unevaluated(weights, &weights->tensors[i]))
             types[i] = output->plan.choices[i].type;
     output->partial = assay_partial_open(weights, types, place, err);
     free((void *)types);

@@ -40,7 +40,7 @@ int assay_round_rows(double *losses, struct assay_pool_thread *thread,
         const size_t at = job.at, n = job.moved.cols = assay_min(ASSAY_PANEL, w.cols - at);
         job.w = assay_matrix_part(w, 0, at, w.rows, n);
         job.weights = factor->weights + at;
-        job.pulls = assay_matrix_row(factor->pulls, at);
+        job.coefficients = assay_matrix_row(factor->coefficients, at);
         assay_matrix_copy(thread, job.moved, job.w);
         if (factor->parts.data)
             assay_gemm(thread, job.moved, 1, 1, assay_matrix_part(w, 0, 0, w.rows, at),

@@ -12,7 +12,7 @@ struct tally {
     enum assay_role use;               /* whose matmul is counted */
 };
 
-struct calibration {
+struct collection {
     const struct assay_model *model;
     struct assay_backend *backend;
     struct tally *tallies; /* [layer][role], and last the head's */
@@ -20,7 +20,7 @@ struct calibration {
     struct assay_area memory;
 };
 
-static void add_tally(struct calibration *job, struct tally *tally, const struct assay_stage *stage,
+static void add_tally(struct collection *job, struct tally *tally, const struct assay_stage *stage,
                       enum assay_role role)
 {
     const struct assay_tensor *tensor = stage->weights[role];
@@ -31,7 +31,7 @@ static void add_tally(struct calibration *job, struct tally *tally, const struct
     job->bytes += matrices * tally->sums.stride;
 }
 
-static int lay_out(struct calibration *job, struct assay_error *err)
+static int lay_out(struct collection *job, struct assay_error *err)
 {
     const struct assay_model *model = job->model;
     job->count = model->hparams.n_layers * ASSAY_ROLE_LIMIT + 1;
@@ -69,7 +69,7 @@ static void count_squares(struct assay_backend *backend, const struct tally *tal
 
 static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
-    const struct calibration *job = observer;
+    const struct collection *job = observer;
     if (!assay_ops[op->kind]->matmuls || op->layer < 0)
         return;
     for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++) {
@@ -81,7 +81,7 @@ static void observe(void *observer, struct assay_backend *backend, const struct 
     }
 }
 
-static int run_wave(struct calibration *job, struct assay_pass *pass, struct assay_chunks wave,
+static int run_wave(struct collection *job, struct assay_pass *pass, struct assay_chunks wave,
                     struct assay_progress *progress, struct assay_error *err)
 {
     if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0)
@@ -96,7 +96,7 @@ static int run_wave(struct calibration *job, struct assay_pass *pass, struct ass
     return 0;
 }
 
-static int run_waves(struct calibration *job, const struct assay_chunks *chunks,
+static int run_waves(struct collection *job, const struct assay_chunks *chunks,
                      struct assay_error *err)
 {
     struct assay_backend *backend = job->backend;
@@ -148,11 +148,11 @@ static int collect(struct assay_imatrix *imatrix, struct assay_backend *backend,
     return status;
 }
 
-int assay_calibrate(struct assay_imatrix *imatrix, const struct assay_model *model,
-                    const struct assay_chunks *chunks, struct assay_backend *backend,
-                    struct assay_error *err)
+int assay_imatrix_collect(struct assay_imatrix *imatrix, const struct assay_model *model,
+                          const struct assay_chunks *chunks, struct assay_backend *backend,
+                          struct assay_error *err)
 {
-    struct calibration job = {.model = model, .backend = backend};
+    struct collection job = {.model = model, .backend = backend};
     int status = lay_out(&job, err) != 0 ? -1 : run_waves(&job, chunks, err);
     for (size_t i = 0; i < job.count && status == 0; i++)
         if (job.tallies[i].tensor)

@@ -9,8 +9,8 @@
 /* Adds to `imatrix` an entry for every matrix of the layers and for the head, from every position
  * of `chunks`. A tied head's entry has the embedding's name. The sums stay on the device until the
  * end. */
-int assay_calibrate(struct assay_imatrix *imatrix, const struct assay_model *model,
-                    const struct assay_chunks *chunks, struct assay_backend *backend,
-                    struct assay_error *err);
+int assay_imatrix_collect(struct assay_imatrix *imatrix, const struct assay_model *model,
+                          const struct assay_chunks *chunks, struct assay_backend *backend,
+                          struct assay_error *err);
 
 #endif

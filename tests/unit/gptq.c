@@ -156,18 +156,19 @@ static void every_instruction_set_and_the_device_agree(void **state)
             types[count++] = type;
     const struct assay_matrix w = noise(count * ROWS, ASSAY_PANEL, 0.02f, 2);
     const size_t stride = assay_row_bytes(&assay_types[ASSAY_Q8_0], ASSAY_PANEL);
-    float *pulls = scrap(ASSAY_PANEL + 1, ASSAY_PANEL * sizeof *pulls);
+    float *coefficients = scrap(ASSAY_PANEL + 1, ASSAY_PANEL * sizeof *coefficients);
     char *found = scrap(w.rows, stride), *expected = scrap(stride, 1);
     double losses[ASSAY_TYPE_LIMIT];
     const struct assay_rows rows = {&tensor, types, count, placed(&main_thread->values, w),
                                     &factor, {0}};
     placed(&main_thread->blocks, w); /* so that the gaps after short rows have been written */
-    require(assay_round_rows(losses, main_thread, &rows, &error) == 0 &&
-            main_thread->backend->download(main_thread->backend, found, main_thread->blocks.data,
-                                           w.rows * stride, &error) == 0 &&
-            assay_matrix_fetch(pulls, main_thread,
-                               assay_matrix_at(factor.pulls.data, ASSAY_PANEL + 1, ASSAY_PANEL),
-                               &error) == 0);
+    require(
+        assay_round_rows(losses, main_thread, &rows, &error) == 0 &&
+        main_thread->backend->download(main_thread->backend, found, main_thread->blocks.data,
+                                       w.rows * stride, &error) == 0 &&
+        assay_matrix_fetch(coefficients, main_thread,
+                           assay_matrix_at(factor.coefficients.data, ASSAY_PANEL + 1, ASSAY_PANEL),
+                           &error) == 0);
     for (size_t r = 0; r < w.rows; r++)
         for (enum assay_isa isa = ASSAY_ISA_PLAIN; isa <= assay_best_isa(); isa++) {
             const struct assay_type *type = types[r / ROWS];
@@ -175,8 +176,8 @@ static void every_instruction_set_and_the_device_agree(void **state)
             struct assay_panel panel = {.count = ASSAY_PANEL,
                                         .block_weights = (int)type->block_weights,
                                         .block_bytes = (int)type->block_bytes,
-                                        .w = pulls + ASSAY_PANEL * ASSAY_PANEL,
-                                        .pulls = pulls};
+                                        .w = coefficients + ASSAY_PANEL * ASSAY_PANEL,
+                                        .coefficients = coefficients};
             memcpy(panel.x, assay_matrix_row(w, r), sizeof panel.x);
             encoder->encode_panel(expected, encoder, &panel);
             if (memcmp(found + r * stride, expected, assay_row_bytes(type, ASSAY_PANEL)) != 0)
