@@ -43,7 +43,7 @@ def desk(tmp_path_factory):
     (folder / "fixed.jinja").write_text("{{ messages }}")
     (folder / "keys.json").write_text(blocks(ROOT / "docs/editing.md", "json")[0])
     (folder / "models.plan").write_text(
-        re.search(r"# Quotes[^`]*", (ROOT / "docs/batches.md").read_text())[0]
+        re.search(r"# Quotes[^`]*", (ROOT / "docs/run.md").read_text())[0]
     )
     for name in ("calibration.txt", "notes.txt"):
         (folder / name).write_text(SAMPLE.read_text()[-4000:])
