@@ -128,8 +128,9 @@ const struct assay_type *assay_matmul_input_type(const struct assay_backend *bac
 
 const struct assay_type *assay_matrix_type(const struct assay_backend *backend, unsigned off)
 {
-    return backend->matrix_type && off & ASSAY_TENSOR_CORES ? &assay_types[ASSAY_F32]
-                                                            : backend->matrix_type;
+    if (backend->matrix_type && off & ASSAY_TENSOR_CORES)
+        return &assay_types[ASSAY_F32];
+    return backend->matrix_type;
 }
 
 void assay_backend_close(struct assay_backend *backend)

@@ -93,7 +93,9 @@ const void *assay_module_symbol(const char *name, struct assay_error *err)
 static struct assay_backend *open_cuda(int index, struct assay_error *err)
 {
     const struct assay_module *module = assay_module_symbol(ASSAY_MODULE_SYMBOL, err);
-    return module ? module->open(index, assay_types, err) : NULL;
+    if (!module)
+        return NULL;
+    return module->open(index, assay_types, err);
 }
 
 static bool has_driver(void)
@@ -109,9 +111,11 @@ static bool has_driver(void)
 static void explain_fallback(const struct assay_error *why)
 {
     struct assay_error ignored;
-    const bool has_gpu = assay_module_symbol(ASSAY_MODULE_SYMBOL, &ignored)
-                             ? !assay_starts_with(why->message, ASSAY_NO_GPU)
-                             : has_driver();
+    bool has_gpu;
+    if (assay_module_symbol(ASSAY_MODULE_SYMBOL, &ignored))
+        has_gpu = !assay_starts_with(why->message, ASSAY_NO_GPU);
+    else
+        has_gpu = has_driver();
     if (has_gpu)
         assay_note("using the CPU: %s", why->message);
 }

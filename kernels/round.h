@@ -5,7 +5,8 @@
 #include "gguf/rounding.h"
 #include "kernels/ops.h"
 
-/* `peak` is the largest magnitude in the run that holds `x`. Only runs of 32 have a binary16 scale.
+/* `peak` is the largest magnitude in the block that holds `x`. Only blocks of 32 have a binary16
+ * scale.
  */
 ASSAY_PORTABLE float assay_rounded(float x, float peak, enum assay_rounding rounding)
 {

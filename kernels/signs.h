@@ -4,7 +4,7 @@
 
 #include "gguf/portable.h"
 
-/* Of value `i` of a run. */
+/* Of value `i` of a rotated group. */
 ASSAY_PORTABLE float assay_sign(uint32_t i)
 {
     uint32_t x = (i + 1) * 0x9e3779b9u;

@@ -14,9 +14,10 @@ int assay_switch_parse(unsigned *set, const char *name, struct assay_error *err)
         found |= (unsigned)(strcasecmp(name, assay_switch_names[bit]) == 0) << bit;
     *set |= found;
     char known[96];
-    return found ? 0
-                 : assay_fail(err, "unknown switch '%s': expected all, or some of %s", name,
-                              assay_switches_text(known, ASSAY_ALL_SWITCHES));
+    if (!found)
+        return assay_fail(err, "unknown switch '%s': expected all, or some of %s", name,
+                          assay_switches_text(known, ASSAY_ALL_SWITCHES));
+    return 0;
 }
 
 char *assay_switches_text(char out[96], unsigned set)

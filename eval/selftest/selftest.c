@@ -7,7 +7,7 @@
 #include "eval/selftest/tester.h"
 
 enum {
-    MOST_MISHAPS_IN_A_ROW = 20 /* after which the device is taken to be lost */
+    MOST_FAILURES_IN_A_ROW = 20 /* after which the device is taken to be lost */
 };
 
 static const char *const verdict_names[ASSAY_CASE_VERDICTS] = {"not_run", "passed", "failed",
@@ -18,7 +18,7 @@ struct testing {
     const char *backend_name;
     struct assay_link *link;
     struct assay_buffer labels, chosen, reply;
-    size_t counts[ASSAY_CASE_VERDICTS], total, mishaps_in_a_row;
+    size_t counts[ASSAY_CASE_VERDICTS], total, failures_in_a_row;
     bool tested[ASSAY_MAX_KERNELS];
     double worst_excess;
     json_t *cases;
@@ -61,7 +61,9 @@ static int choose_cases(struct testing *job, struct assay_error *err)
     for (size_t i = 0; i < job->labels.size / sizeof *labels; i++)
         if (is_chosen(job, labels[i].name))
             assay_buffer_append(&job->chosen, &i, sizeof i);
-    return assay_buffer_check(&job->labels, err) != 0 ? -1 : assay_buffer_check(&job->chosen, err);
+    if (assay_buffer_check(&job->labels, err) != 0)
+        return -1;
+    return assay_buffer_check(&job->chosen, err);
 }
 
 static void tally(struct testing *job, const char *name, const struct assay_case_result *result)
@@ -90,13 +92,13 @@ static int run_case(struct testing *job, size_t index, size_t round, struct assa
     struct assay_worker_failure worker_failure;
     if (job->test->file && assay_path(request.path, err, "%s", job->test->file) != 0)
         return -1;
-    if (job->mishaps_in_a_row == MOST_MISHAPS_IN_A_ROW) {
+    if (job->failures_in_a_row == MOST_FAILURES_IN_A_ROW) {
         snprintf(result.reason, sizeof result.reason, "%d cases in a row had crashed or hung",
-                 MOST_MISHAPS_IN_A_ROW);
+                 MOST_FAILURES_IN_A_ROW);
     } else if (!job->test->only_list) {
         if (ask(&job->reply, &worker_failure, job, &request, err) != 0)
             return -1;
-        job->mishaps_in_a_row = worker_failure.kind ? job->mishaps_in_a_row + 1 : 0;
+        job->failures_in_a_row = worker_failure.kind ? job->failures_in_a_row + 1 : 0;
         result.verdict = ASSAY_CASE_FAILED;
         snprintf(result.kernel, sizeof result.kernel, "%s", worker_failure.marker.kernel);
         snprintf(result.reason, sizeof result.reason, "%s", worker_failure.detail);
@@ -134,7 +136,9 @@ int assay_selftest_run(json_t **result, const struct assay_selftest *test, const
 {
     struct testing job = {
         .test = test, .backend_name = backend_name, .link = link, .cases = json_array()};
-    int status = choose_cases(&job, err) != 0 ? -1 : run_rounds(&job, err);
+    int status = choose_cases(&job, err);
+    if (status == 0)
+        status = run_rounds(&job, err);
     json_t *untested = json_array();
     for (size_t i = 0; i < link->facts.kernel_count; i++)
         if (!job.tested[i])
@@ -148,5 +152,7 @@ int assay_selftest_run(json_t **result, const struct assay_selftest *test, const
     assay_buffer_free(&job.labels);
     assay_buffer_free(&job.chosen);
     assay_buffer_free(&job.reply);
-    return status == 0 && !*result ? assay_fail_machine(err, "out of memory") : status;
+    if (status == 0 && !*result)
+        return assay_fail_machine(err, "out of memory");
+    return status;
 }

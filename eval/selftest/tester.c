@@ -8,22 +8,40 @@ enum {
     SHIFTS = 61
 };
 
+static int load_case(struct assay_snapshot *snapshot, const struct assay_tester *tester,
+                     const struct assay_test_request *request, struct assay_error *err)
+{
+    if (request->kind == ASSAY_RUN_FILE)
+        return assay_evidence_load(snapshot, request->path, err);
+    const struct assay_case *cases = (const struct assay_case *)tester->cases.data;
+    return assay_case_fill(snapshot, &cases[request->index],
+                           assay_random_stream(request->round, request->index), err);
+}
+
 static int run(struct assay_buffer *reply, struct assay_tester *tester,
                const struct assay_test_request *request, struct assay_error *err)
 {
-    const struct assay_case *cases = (const struct assay_case *)tester->cases.data;
     struct assay_snapshot snapshot = {0};
     struct assay_case_result result;
-    int status = request->kind == ASSAY_RUN_FILE
-                     ? assay_evidence_load(&snapshot, request->path, err)
-                     : assay_case_fill(&snapshot, &cases[request->index],
-                                       assay_random_stream(request->round, request->index), err);
-    if (status == 0)
-        status = assay_arena_run(&result, &tester->arena, &snapshot, request->round % SHIFTS, err);
-    if (status == 0)
-        assay_buffer_append(reply, &result, sizeof result);
+    int status = -1;
+    if (load_case(&snapshot, tester, request, err) != 0 ||
+        assay_arena_run(&result, &tester->arena, &snapshot, request->round % SHIFTS, err) != 0)
+        goto done;
+    assay_buffer_append(reply, &result, sizeof result);
+    status = 0;
+done:
     assay_snapshot_free(&snapshot);
     return status;
+}
+
+static void list_labels(struct assay_buffer *reply, const struct assay_tester *tester)
+{
+    const struct assay_case *cases = (const struct assay_case *)tester->cases.data;
+    for (size_t i = 0; i < tester->cases.size / sizeof *cases; i++) {
+        struct assay_case_label label = {.heavy = cases[i].first_row > 0};
+        memcpy(label.name, cases[i].name, sizeof label.name);
+        assay_buffer_append(reply, &label, sizeof label);
+    }
 }
 
 int assay_test(struct assay_buffer *reply, struct assay_tester *tester,
@@ -38,16 +56,10 @@ int assay_test(struct assay_buffer *reply, struct assay_tester *tester,
     }
     arena->backend->lenient = true;
     reply->size = 0;
-    if (asked->kind != ASSAY_LIST_CASES && run(reply, tester, asked, err) != 0)
+    if (asked->kind == ASSAY_LIST_CASES)
+        list_labels(reply, tester);
+    else if (run(reply, tester, asked, err) != 0)
         return -1;
-    for (size_t i = 0;
-         asked->kind == ASSAY_LIST_CASES && i < tester->cases.size / sizeof(struct assay_case);
-         i++) {
-        const struct assay_case *test = (const struct assay_case *)tester->cases.data + i;
-        struct assay_case_label label = {.heavy = test->first_row > 0};
-        memcpy(label.name, test->name, sizeof label.name);
-        assay_buffer_append(reply, &label, sizeof label);
-    }
     return assay_buffer_check(reply, err);
 }
 

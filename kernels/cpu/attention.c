@@ -12,8 +12,8 @@ enum {
 };
 
 struct workspace {
-    float *keys, *values; /* panels; the values in runs of ASSAY_DEPTH keys */
-    size_t key_count, run_floats;
+    float *keys, *values; /* panels; the values in bands of ASSAY_DEPTH keys */
+    size_t key_count, band_floats;
     struct assay_view scores;
     bool half_sums;
 };
@@ -28,7 +28,7 @@ static size_t lay_out(struct workspace *work, float *memory, size_t keys, size_t
             .keys = memory,
             .values = memory + padded * width,
             .key_count = keys,
-            .run_floats = ASSAY_DEPTH * width,
+            .band_floats = ASSAY_DEPTH * width,
             .scores = {.data = memory + 2 * padded * width,
                        .type = &assay_types[ASSAY_F32],
                        .stride = stride * sizeof(float)},
@@ -53,10 +53,11 @@ static void add_values(const struct assay_cpu *cpu, const struct workspace *work
 {
     size_t step = work->half_sums ? 1 : ASSAY_DEPTH;
     for (size_t k = 0; k < weights.cols; k += step) {
-        size_t run = k / ASSAY_DEPTH;
+        size_t key_band = k / ASSAY_DEPTH;
         assay_multiply(cpu, out, assay_view_cols(weights, k, assay_min(step, weights.cols - k)),
-                       work->values + run * work->run_floats + k % ASSAY_DEPTH * cpu->loops->panel,
-                       assay_min(ASSAY_DEPTH, work->key_count - run * ASSAY_DEPTH), 1);
+                       work->values + key_band * work->band_floats +
+                           k % ASSAY_DEPTH * cpu->loops->panel,
+                       assay_min(ASSAY_DEPTH, work->key_count - key_band * ASSAY_DEPTH), 1);
         for (size_t r = 0; work->half_sums && r < out.rows; r++)
             cpu->loops->narrow(assay_view_row(&out, r), out.cols);
     }
@@ -119,7 +120,7 @@ static struct assay_view prefetched(struct assay_view view)
     return view;
 }
 
-/* Whole runs of keys that lie before every query's window. They would only add zeros. */
+/* Whole bands of keys that lie before every query's window. They would only add zeros. */
 static size_t unseen_keys(size_t window, const struct assay_span *span)
 {
     const size_t seen = (size_t)span->position + 1;
@@ -149,7 +150,7 @@ static int attend_head(void *context, size_t index, void *scratch, struct assay_
                               prefetched(head_of(i ? op->attention.k_recent : op->attention.k,
                                                  cache_row, keys, key_head, size)));
         for (size_t k = 0; k < keys; k += ASSAY_DEPTH)
-            assay_pack(job->cpu, work[i].values + k / ASSAY_DEPTH * work[i].run_floats,
+            assay_pack(job->cpu, work[i].values + k / ASSAY_DEPTH * work[i].band_floats,
                        prefetched(assay_view_rows(values, k, assay_min(ASSAY_DEPTH, keys - k))));
     }
 

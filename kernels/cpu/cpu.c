@@ -88,7 +88,9 @@ static int stream_in(struct assay_backend *backend, void *to, size_t rows, size_
                      assay_filler *fill, void *context, struct assay_error *err)
 {
     (void)row_bytes;
-    return finish(backend, err) != 0 ? -1 : fill(context, to, 0, rows, err);
+    if (finish(backend, err) != 0)
+        return -1;
+    return fill(context, to, 0, rows, err);
 }
 
 /* Nothing is ever in flight. */

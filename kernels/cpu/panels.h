@@ -7,8 +7,8 @@
 #include "kernels/cpu/internal.h"
 
 enum {
-    /* Long sums are cut into runs of this many terms, each added to the result in turn. Changing it
-     * changes the baseline's bits. It is a multiple of every type's block. */
+    /* Long sums are cut into parts of this many terms, each added to the result in turn. Changing
+     * it changes the baseline's bits. It is a multiple of every type's block. */
     ASSAY_DEPTH = 256
 };
 

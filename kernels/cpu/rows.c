@@ -129,7 +129,7 @@ static void rope_pairs(float *head, const float *angles, size_t pairs, bool adja
     }
 }
 
-/* Multiplies each run of `n` values by the orthonormal Hadamard matrix. */
+/* Multiplies each group of `n` values by the orthonormal Hadamard matrix. */
 static void hadamard(float *x, size_t count, size_t n)
 {
     for (size_t half = 1; half < n; half *= 2)

@@ -61,7 +61,7 @@ static int finish(struct assay_backend *backend, struct assay_error *err)
     assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->copy_stream), "an upload");
     if (assay_cuda_ok(cuda, cudaStreamSynchronize(cuda->stream), "a kernel") && *cuda->overflowed) {
         assay_fail_machine(err,
-                           "%s holds a weight beyond fp16's range, which the GPU's products need; "
+                           "%s holds a weight beyond fp16's range, which the GPU's matmuls need; "
                            "use --off tensor-cores or --device cpu",
                            *cuda->overflowed);
         *cuda->overflowed = NULL;

@@ -96,7 +96,8 @@ struct larger {
     }
 };
 
-/* Combines `x` over each aligned run of `lanes` lanes, a power of two. All of them get the result.
+/* Combines `x` over each aligned group of `lanes` lanes, a power of two. All of them get the
+ * result.
  */
 template <typename T, typename Combine>
 __device__ __forceinline__ T warp_reduce(T x, Combine combine, int lanes = WARP)

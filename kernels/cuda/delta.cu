@@ -8,7 +8,7 @@
 namespace
 {
 
-constexpr int THREADS = ASSAY_MAX_DELTA_HEAD, RUN = 32, CHUNK = 16;
+constexpr int THREADS = ASSAY_MAX_DELTA_HEAD, BAND = 32, CHUNK = 16;
 
 struct sequences {
     const assay_span *spans;
@@ -27,14 +27,14 @@ struct sequences {
     }
 };
 
-/* The grid is (columns, runs of rows, spans). The first run is the only one that reaches back into
- * the state, and so it is the one to replace it. */
+/* The grid is (columns, bands of rows, spans). The first band is the only one that reaches back
+ * into the state, and so it is the one to replace it. */
 __global__ void __launch_bounds__(THREADS)
     convolve_kernel(rows out, rows in, rows weight, sequences batch)
 {
     constexpr int MOST = ASSAY_MAX_TAPS;
     const assay_span span = batch.spans[blockIdx.z];
-    const int c = blockIdx.x * THREADS + threadIdx.x, first = blockIdx.y * RUN,
+    const int c = blockIdx.x * THREADS + threadIdx.x, first = blockIdx.y * BAND,
               unused = MOST - weight.cols;
     if (c >= in.cols || first >= span.rows)
         return;
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(THREADS)
         if (j > unused && state && first == 0)
             state[(size_t)(j - unused - 1) * in.cols + c] = kept[j];
 #pragma unroll 8
-    for (int t = first; t < min(first + RUN, span.rows); t++) {
+    for (int t = first; t < min(first + BAND, span.rows); t++) {
         float sum = 0;
 #pragma unroll
         for (int j = 0; j < MOST; j++) {
@@ -268,7 +268,7 @@ template <int SIZE> __global__ void __launch_bounds__(THREADS) chunked_kernel(de
 void launch_convolve(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "convolve", convolve_kernel,
-           dim3(blocks_for(op->in.cols, THREADS), blocks_for(op->sequences.most_rows, RUN),
+           dim3(blocks_for(op->in.cols, THREADS), blocks_for(op->sequences.most_rows, BAND),
                 (unsigned)op->sequences.span_count),
            THREADS, 0, op->out, op->in, op->weight, sequences(op));
 }

@@ -202,7 +202,7 @@ __device__ __forceinline__ uint4 q8_0_halves(const char *row, unsigned g)
 
 constexpr int CONVERTERS = 128, CONVERTED_KEYS = 8;
 
-/* The grid is (runs of keys, sequences, keys and then values). */
+/* The grid is (groups of keys, sequences, keys and then values). */
 __global__ void __launch_bounds__(CONVERTERS) convert_kernel(hopper_job job, rows keys, rows values)
 {
     const assay_span span = job.spans[blockIdx.y];

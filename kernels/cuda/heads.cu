@@ -1,9 +1,9 @@
 /* HEADS: norm, RoPE, Hadamard rotation and rounding, in one pass over memory.
  *
- * A thread holds 8 neighbouring values of a head. A head takes a power-of-two run of lanes, some of
- * them idle if its size is not one, so that values move between threads by shuffles alone; past 256
- * values, a thread holds two such groups. The file is compiled without fused multiply-adds: given
- * the same input and no norm, it rounds exactly as the CPU does. */
+ * A thread holds 8 neighbouring values of a head. A head takes a power-of-two group of lanes, some
+ * of them idle if its size is not one, so that values move between threads by shuffles alone; past
+ * 256 values, a thread holds two such groups. The file is compiled without fused multiply-adds:
+ * given the same input and no norm, it rounds exactly as the CPU does. */
 #include "kernels/cuda/caches.cuh"
 #include "kernels/signs.h"
 
@@ -51,7 +51,7 @@ __device__ __forceinline__ void load_partners(float (&y)[8], const heads_job &jo
         y[j] = y[j] * factor * (job.gain ? gain[j] : 1);
 }
 
-/* `first` is the index of x[0] among the head's turned values. The other half of a pair is in the
+/* `first` is the index of x[0] among the head's RoPE dimensions. The other half of a pair is in the
  * same thread if pairs are adjacent. */
 __device__ __forceinline__ void rope_pairs(float (&x)[8], const heads_job &job, size_t r, int head,
                                            int first, float factor)

@@ -46,7 +46,7 @@ static inline CUtensorMap map_of(assay_cuda *cuda, const assay_view &view)
                           steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                           CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
                           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
-        assay_cuda_fail(cuda, "a product", "the copy engine does not take its matrices");
+        assay_cuda_fail(cuda, "a matmul", "the copy engine does not take its matrices");
     return map;
 }
 

@@ -1,4 +1,4 @@
-/* MATMUL through cuBLASLt: fp16 or fp32 matmul inputs, fp32 sums and results.
+/* MATMUL through cuBLASLt: fp16 or fp32 inputs, fp32 sums and results.
  *
  * cuBLAS would choose a kernel by the number of rows, and kernels differ in how they split a sum.
  * So each shape of weight gets one algorithm that splits nothing, chosen for a full tile and used

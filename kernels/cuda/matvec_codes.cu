@@ -1,9 +1,11 @@
-/* MATMUL and EXPERTS for a few rows, on tensor cores, for the formats in which each weight of a run
- * is scale * code - offset. Turning codes into floats would take longer than fetching them.
+/* MATMUL and EXPERTS for a few rows, on tensor cores, for the formats in which each weight of a
+ * sub-block is scale * code - offset. Turning codes into floats would take longer than fetching
+ * them.
  *
  * A byte under zeros is the subnormal half code * 2^-24, so codes are multiplied as they are. The
- * right matmul input has the inputs of eight runs, a column each, and of each run's matmul only its
- * own column is kept. Scales and offsets are then applied in fp32, so no weight is rounded.
+ * right-hand matrix has the inputs of eight sub-blocks, a column each, and of each sub-block's
+ * matmul only its own column is kept. Scales and offsets are then applied in fp32, so no weight is
+ * rounded.
  *
  * A block owns 16 outputs, and copies their rows to shared memory some stages ahead; the first,
  * while earlier kernels still run. Each warp takes one tile of 256 columns from each stage. Every
@@ -16,14 +18,14 @@ namespace
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP, OUTPUTS = 16, TILE = 256;
 
-/* Of two runs. */
+/* Of two sub-blocks. */
 struct levels {
     float scale[2], offset[2];
 };
 
-/* A reader takes a `tile` at a multiple of 2 bytes, which has runs of RUN weights.
- *   codes(t, run, w)   those of the run's values 4w to 4w + 3, as spread() gives them
- *   levels_of(t, pair) the meaning of the codes of runs 2 pair and 2 pair + 1 */
+/* A reader takes a `tile` at a multiple of 2 bytes, which has sub-blocks of SUB_BLOCK weights.
+ *   codes(t, n, w)     those of sub-block n's values 4w to 4w + 3, as spread() gives them
+ *   levels_of(t, pair) the meaning of the codes of sub-blocks 2 pair and 2 pair + 1 */
 template <typename Format> struct reader;
 
 /* Bytes 0 and 2, and bytes 1 and 3, as pairs of halves. */
@@ -51,11 +53,11 @@ __device__ __forceinline__ levels centred(float first, float second, float centr
 
 template <> struct reader<q4_0_format> {
     using tile = assay_block_q4_0[8];
-    static constexpr int RUN = 16;
+    static constexpr int SUB_BLOCK = 16;
 
-    static __device__ uint2 codes(const tile &t, int run, int w)
+    static __device__ uint2 codes(const tile &t, int sub_block, int w)
     {
-        return spread_nibbles(word_of(t[run / 2].qs, w), run % 2);
+        return spread_nibbles(word_of(t[sub_block / 2].qs, w), sub_block % 2);
     }
 
     static __device__ levels levels_of(const tile &t, unsigned pair)
@@ -67,11 +69,11 @@ template <> struct reader<q4_0_format> {
 
 template <> struct reader<q8_0_format> {
     using tile = assay_block_q8_0[8];
-    static constexpr int RUN = 32;
+    static constexpr int SUB_BLOCK = 32;
 
-    static __device__ uint2 codes(const tile &t, int run, int w)
+    static __device__ uint2 codes(const tile &t, int sub_block, int w)
     {
-        return spread(word_of(t[run].qs, w) ^ 0x80808080);
+        return spread(word_of(t[sub_block].qs, w) ^ 0x80808080);
     }
 
     static __device__ levels levels_of(const tile &t, unsigned pair)
@@ -102,11 +104,11 @@ __device__ __forceinline__ uint32_t k_word(const uint8_t *bytes, int w)
 
 template <> struct reader<q4_k_format> {
     using tile = assay_block_q4_k;
-    static constexpr int RUN = 32;
+    static constexpr int SUB_BLOCK = 32;
 
-    static __device__ uint2 codes(const tile &t, int run, int w)
+    static __device__ uint2 codes(const tile &t, int sub_block, int w)
     {
-        return spread_nibbles(k_word(t.qs + run / 2 * RUN, w), run % 2);
+        return spread_nibbles(k_word(t.qs + sub_block / 2 * SUB_BLOCK, w), sub_block % 2);
     }
 
     static __device__ levels levels_of(const tile &t, unsigned pair)
@@ -119,13 +121,14 @@ template <> struct reader<q4_k_format> {
 
 template <> struct reader<q5_k_format> {
     using tile = assay_block_q5_k;
-    static constexpr int RUN = 32;
+    static constexpr int SUB_BLOCK = 32;
 
-    static __device__ uint2 codes(const tile &t, int run, int w)
+    static __device__ uint2 codes(const tile &t, int sub_block, int w)
     {
         const uint32_t high = k_word(t.qh, w);
-        return spread((k_word(t.qs + run / 2 * RUN, w) >> 4 * (run % 2) & 0x0f0f0f0f) |
-                      (__funnelshift_r(high, high, run + 28) & 0x10101010));
+        return spread(
+            (k_word(t.qs + sub_block / 2 * SUB_BLOCK, w) >> 4 * (sub_block % 2) & 0x0f0f0f0f) |
+            (__funnelshift_r(high, high, sub_block + 28) & 0x10101010));
     }
 
     static __device__ levels levels_of(const tile &t, unsigned pair)
@@ -136,14 +139,14 @@ template <> struct reader<q5_k_format> {
 
 template <> struct reader<q6_k_format> {
     using tile = assay_block_q6_k;
-    static constexpr int RUN = 16;
+    static constexpr int SUB_BLOCK = 16;
 
-    static __device__ uint2 codes(const tile &t, int run, int w)
+    static __device__ uint2 codes(const tile &t, int sub_block, int w)
     {
-        const uint32_t low = word_of(t.ql + 64 * (run / 8) + RUN * (run % 4), w),
-                       high = word_of(t.qh + 32 * (run / 8) + RUN * (run % 2), w);
-        return spread((low >> 4 * (run / 4 % 2) & 0x0f0f0f0f) |
-                      (__funnelshift_r(high, high, 2 * (run / 2 % 4) + 28) & 0x30303030));
+        const uint32_t low = word_of(t.ql + 64 * (sub_block / 8) + SUB_BLOCK * (sub_block % 4), w),
+                       high = word_of(t.qh + 32 * (sub_block / 8) + SUB_BLOCK * (sub_block % 2), w);
+        return spread((low >> 4 * (sub_block / 4 % 2) & 0x0f0f0f0f) |
+                      (__funnelshift_r(high, high, 2 * (sub_block / 2 % 4) + 28) & 0x30303030));
     }
 
     static __device__ levels levels_of(const tile &t, unsigned pair)
@@ -157,7 +160,8 @@ template <int TOKENS> using warp_sums = float[WARPS][TOKENS][OUTPUTS];
 /* A row of a stage is copied in aligned groups of 16 bytes, so it may start late in the first. Its
  * length puts the rows that a warp reads together in different banks. */
 template <typename Reader> struct stages {
-    static constexpr int WORDS = Reader::RUN / 16; /* of codes, that a lane has of each run */
+    static constexpr int WORDS =
+        Reader::SUB_BLOCK / 16; /* of codes, that a lane has of each sub-block */
     static constexpr int BYTES = WARPS * sizeof(typename Reader::tile), COPIERS = THREADS / OUTPUTS;
     static constexpr int GROUPS = (BYTES / 16 + WORDS) / (2 * WORDS) * (2 * WORDS) + WORDS;
     using stage = uint4[OUTPUTS][GROUPS];
@@ -177,7 +181,7 @@ template <typename Reader> struct stages {
     }
 };
 
-/* A lane's inputs in a tile: in each eight runs, its share of run lane / 4. */
+/* A lane's inputs in a tile: in each eight sub-blocks, its share of number lane / 4. */
 template <typename Reader> struct inputs {
     static constexpr int WORDS = stages<Reader>::WORDS;
     uint2 x[2 / WORDS][WORDS];
@@ -218,20 +222,22 @@ __device__ __forceinline__ void take_tile(float (&sums)[TOKENS][2],
                 multiply(totals, {ONES, ONES, ONES, ONES}, x[w].x, x[w].y);
             }
 #pragma unroll
-            for (int run = 0; run < 8; run++) {
+            for (int sub_block = 0; sub_block < 8; sub_block++) {
                 float all[4] = {};
 #pragma unroll
                 for (int w = 0; w < WORDS; w++) {
-                    const uint2 upper = Reader::codes(*tiles[0], 8 * eight + run, WORDS * j + w),
-                                lower = Reader::codes(*tiles[1], 8 * eight + run, WORDS * j + w);
+                    const uint2 upper =
+                                    Reader::codes(*tiles[0], 8 * eight + sub_block, WORDS * j + w),
+                                lower =
+                                    Reader::codes(*tiles[1], 8 * eight + sub_block, WORDS * j + w);
                     multiply(all, {upper.x, lower.x, upper.y, lower.y}, x[w].x, x[w].y);
                 }
-                for (int i = run % 2; i < 4; i += 2)
-                    dots[i] = fmaf(j == run / 2 ? 0x1p24f : 0, all[i], dots[i]);
+                for (int i = sub_block % 2; i < 4; i += 2)
+                    dots[i] = fmaf(j == sub_block / 2 ? 0x1p24f : 0, all[i], dots[i]);
             }
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                if ((2 * pair + i % 2) * Reader::RUN < cols)
+                if ((2 * pair + i % 2) * Reader::SUB_BLOCK < cols)
                     sums[t][i / 2] += fmaf(meaning[i / 2].scale[i % 2], dots[i],
                                            -meaning[i / 2].offset[i % 2] * totals[i]);
         }

@@ -1,5 +1,5 @@
-/* ROUND. A block owns a row and a thread 8 values at a time, so a run lies within one warp. The
- * result keeps the input's guard. */
+/* ROUND. A block owns a row and a thread 8 values at a time, so the values that share a scale lie
+ * within one warp. The result keeps the input's guard. */
 #include "kernels/cuda/common.cuh"
 #include "kernels/round.h"
 

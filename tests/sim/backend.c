@@ -75,9 +75,12 @@ static void close_sim(struct assay_backend *backend)
 
 struct assay_backend *sim_open(struct assay_error *err)
 {
-    struct assay_backend *cpu =
-        assay_fault_choose(err) == 0 ? assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err) : NULL;
-    struct sim *sim = cpu ? assay_alloc(1, sizeof *sim, err) : NULL;
+    if (assay_fault_choose(err) != 0)
+        return NULL;
+    struct assay_backend *cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
+    if (!cpu)
+        return NULL;
+    struct sim *sim = assay_alloc(1, sizeof *sim, err);
     if (!sim) {
         assay_backend_close(cpu);
         return NULL;

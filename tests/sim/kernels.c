@@ -83,7 +83,7 @@ static void make_matmul_input(struct assay_backend *backend, const struct assay_
     }
 }
 
-/* In short runs, from the last to the first. */
+/* In short parts, from the last to the first. */
 static void multiply(struct assay_backend *backend, const struct assay_op *op)
 {
     const struct assay_op wide = widened(op);
