@@ -164,9 +164,9 @@ static void print_values(enum flag flag)
         puts(mix->name);
     for (const char *const *name = assay_switch_names; flag == FLAG_OFF && *name; name++)
         puts(*name);
-    for (const struct assay_family *const *family = assay_families; flag == FLAG_FAMILY && *family;
+    for (const struct assay_family *family = assay_families(); flag == FLAG_FAMILY && family->name;
          family++)
-        puts((*family)->name);
+        puts(family->name);
 }
 
 void print_completions(const char *name, const char *previous)

@@ -30,10 +30,8 @@ static int read_blueprint(struct assay_blueprint *blueprint, const struct argume
             return -1;
     if (flag_real(&blueprint->outlier, args, FLAG_OUTLIER, 1, 1e9, err) != 0)
         return -1;
-    /* llama.cpp's GPT-2 and OLMoE have no grouped queries. */
     if (!args->values[FLAG_KV_HEADS] &&
-        (hparams->family == &assay_gpt2 || hparams->family == &assay_olmoe ||
-         hparams->n_heads % hparams->n_kv_heads != 0))
+        (assay_has_trait(hparams, ASSAY_NO_GQA) || hparams->n_heads % hparams->n_kv_heads != 0))
         hparams->n_kv_heads = hparams->n_heads;
     return 0;
 }

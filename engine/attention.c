@@ -1,5 +1,4 @@
-/* Self-attention, built from HEADS and ATTENTION. */
-#include "engine/sublayers.h"
+#include "engine/attention.h"
 
 /* Runs one step of `whole` alone, into scratch that becomes its input. */
 static void split_off(struct assay_step *step, struct assay_op *whole, struct assay_op part)
@@ -41,21 +40,22 @@ static void run_heads(struct assay_step *step, struct assay_op op, struct assay_
     assay_step_run(step, op);
 }
 
-static struct assay_op rope_op(const struct assay_step *step, size_t size, size_t nope_dims)
+/* In a layer without RoPE, the operation has no angles. */
+static struct assay_op rope_op(const struct assay_step *step, size_t head_dim, size_t nope_dims)
 {
     return (struct assay_op){
         .kind = ASSAY_OP_HEADS,
         .indices = step->positions,
-        .heads = {.size = size,
-                  .angles = step->angles[assay_this_layer(step).slides],
+        .heads = {.size = head_dim,
+                  .angles = step->angles[assay_this_layer(step)->rope],
                   .adjacent = step->hparams->family->rope == ASSAY_ROPE_ADJACENT,
                   .nope_dims = nope_dims}};
 }
 
 void assay_rope_heads(struct assay_step *step, const char *name, struct assay_view out,
-                      struct assay_view in, size_t size, size_t nope_dims)
+                      struct assay_view in, size_t head_dim, size_t nope_dims)
 {
-    struct assay_op op = rope_op(step, size, nope_dims);
+    struct assay_op op = rope_op(step, head_dim, nope_dims);
     op.name = name;
     op.out = out;
     op.in = in;
@@ -75,12 +75,12 @@ void assay_norm_heads(struct assay_step *step, struct assay_view out, enum assay
                                            .heads.size = weight.cols});
 }
 
-/* Takes queries or keys to `out`. */
+/* Gives queries or keys their norm, their RoPE and the rounding of `to.out`. */
 static void position_heads(struct assay_step *step, const struct assay_projections *raw,
                            struct assay_op to, enum assay_role norm)
 {
-    const size_t size = assay_this_layer(step).head_dim;
-    if (raw->absorbed) { /* only rounded, so any run of whole blocks will do for a head */
+    const size_t size = assay_this_layer(step)->head_dim;
+    if (raw->absorbed) { /* only rounded, so any number of whole blocks will do for a head */
         to.heads.size = assay_min(raw->keys.cols & (~raw->keys.cols + 1), 64);
         run_heads(step, to, (struct assay_rotation){0});
         return;
@@ -93,9 +93,17 @@ static void position_heads(struct assay_step *step, const struct assay_projectio
     run_heads(step, to, assay_key_rotation(step->kv, size));
 }
 
-static size_t value_size(const struct assay_step *step)
+/* Where the layer's keys or values go: to its persistent cache if there is one, else beside the
+ * residual stream if layers share them, else to scratch. */
+static struct assay_view cache_for(struct assay_step *step, enum assay_cache_part part,
+                                   struct assay_view in)
 {
-    return assay_hparams_dim(step->hparams, ASSAY_VALUE_SIZE, (size_t)step->weights->stage->layer);
+    const struct assay_layer *layer = assay_this_layer(step);
+    if (step->slots)
+        return step->caches[part];
+    if (!in.type || layer->shares_kv)
+        return assay_shared_kv_in(step->stream, step->hparams, step->kv, layer->kv_owner, part);
+    return assay_scratch(step, assay_cache_type(step->kv, part), in.rows, in.cols);
 }
 
 static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_part part,
@@ -103,22 +111,19 @@ static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_pa
 {
     static const char *const names[ASSAY_CACHE_PARTS] = {"keys", "values", "recent_keys",
                                                          "recent_values"};
-    const struct assay_type *type = assay_cache_type(step->kv, part);
-    const struct assay_layer layer = assay_this_layer(step);
-    const bool keys = part == ASSAY_KEYS || part == ASSAY_RECENT_KEYS, borrows = !raw->keys.type;
-    if (!type)
+    if (!assay_cache_type(step->kv, part))
         return (struct assay_view){0};
+    const bool keys = part == ASSAY_KEYS || part == ASSAY_RECENT_KEYS;
     struct assay_op op = {
         .name = names[part], .in = keys ? raw->keys : raw->values, .slots = step->slots};
-    op.out = step->slots ? step->caches[part]
-             : borrows || layer.shares_kv
-                 ? assay_shared_kv_in(step->stream, step->hparams, step->kv, layer.owner, part)
-                 : assay_scratch(step, type, op.in.rows, op.in.cols);
-    op.heads.size = value_size(step);
+    op.out = cache_for(step, part, op.in);
+    if (!op.in.type) /* the KV owner has filled it */
+        return op.out;
+    op.heads.size = assay_this_layer(step)->value_dim;
     op.heads.normed = !keys && assay_has_trait(step->hparams, ASSAY_VALUE_NORM);
-    if (!borrows && keys)
+    if (keys)
         position_heads(step, raw, op, ASSAY_ATTN_K_NORM);
-    else if (!borrows)
+    else
         run_heads(step, op, assay_value_rotation(step->kv, op.heads.size));
     return op.out;
 }
@@ -127,23 +132,24 @@ static struct assay_view fill_cache(struct assay_step *step, enum assay_cache_pa
 static struct assay_view values_for(struct assay_step *step, enum assay_cache_part part,
                                     struct assay_view keys, const struct assay_projections *raw)
 {
-    return raw->absorbed && keys.type ? assay_view_cols(keys, 0, raw->absorbed)
-                                      : fill_cache(step, part, raw);
+    if (raw->absorbed && keys.type)
+        return assay_view_cols(keys, 0, raw->absorbed);
+    return fill_cache(step, part, raw);
 }
 
 struct assay_view assay_attend(struct assay_step *step, struct assay_projections raw)
 {
     const struct assay_hparams *hparams = step->hparams;
-    const struct assay_layer layer = assay_this_layer(step);
-    const size_t rows = raw.queries.rows, size = raw.absorbed ? raw.absorbed : value_size(step);
+    const struct assay_layer *layer = assay_this_layer(step);
+    const size_t rows = raw.queries.rows, size = raw.absorbed ? raw.absorbed : layer->value_dim;
     struct assay_op op = {.kind = ASSAY_OP_ATTENTION,
                           .name = "attention",
                           .attention.sinks = step->weights->weights[ASSAY_ATTN_SINKS],
-                          .scale = (float)hparams->scales.attention,
+                          .scale = (float)layer->attention_scale,
                           .sequences = step->sequences};
     op.head_dim = raw.queries.cols / hparams->n_heads;
     op.attention.tail = step->kv.tail;
-    op.attention.window = layer.slides ? hparams->sliding.window : 0;
+    op.attention.window = layer->window;
     op.in = assay_scratch_matmul_input(step, rows, raw.queries.cols, false);
     position_heads(step, &raw,
                    (struct assay_op){.name = "queries", .out = op.in, .in = raw.queries},
@@ -156,7 +162,8 @@ struct assay_view assay_attend(struct assay_step *step, struct assay_projections
     attention->k_recent = fill_cache(step, ASSAY_RECENT_KEYS, &raw);
     attention->v_recent = values_for(step, ASSAY_RECENT_VALUES, attention->k_recent, &raw);
     op.out = assay_scratch_matmul_input(step, rows, hparams->n_heads * size, false);
-    op.out = raw.absorbed ? assay_tight(op.out) : op.out;
+    if (raw.absorbed)
+        op.out = assay_tight(op.out);
     assay_step_run(step, op);
 
     const struct assay_rotation rotation = assay_value_rotation(step->kv, size);
@@ -168,75 +175,4 @@ struct assay_view assay_attend(struct assay_step *step, struct assay_projections
               (struct assay_op){.name = "unrotate", .out = back, .in = op.out, .heads.size = size},
               rotation);
     return back;
-}
-
-static struct assay_view floats_like(struct assay_step *step, struct assay_view like)
-{
-    return assay_scratch(step, &assay_types[ASSAY_F32], like.rows, like.cols);
-}
-
-/* Each head has its query and then its gate. */
-static struct assay_view project_gated(struct assay_step *step, struct assay_view *gates,
-                                       struct assay_view in)
-{
-    const size_t size = assay_this_layer(step).head_dim, width = step->hparams->n_heads * size;
-    const struct assay_view both =
-        assay_tight(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * width));
-    struct assay_view halves[2];
-    assay_project_into(step, both, ASSAY_ATTN_Q, in);
-    for (size_t i = 0; i < 2; i++) {
-        halves[i] = assay_tight(assay_scratch(step, both.type, in.rows, width));
-        assay_copy_rows(step, i ? "query_gates" : "ungated_queries",
-                        assay_reshaped(halves[i], size),
-                        assay_view_cols(assay_reshaped(both, 2 * size), i * size, size), false);
-    }
-    *gates = halves[1];
-    return halves[0];
-}
-
-static struct assay_projections project_heads(struct assay_step *step, struct assay_view *gates,
-                                              struct assay_view in)
-{
-    const struct assay_layer layer = assay_this_layer(step);
-    struct assay_projections p = {0};
-    if (!assay_has(step, ASSAY_ATTN_Q)) { /* one matmul gives all three */
-        const size_t queries = step->hparams->n_heads * layer.head_dim,
-                     keys = layer.n_kv_heads * layer.head_dim;
-        const struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);
-        p.queries = assay_view_cols(all, 0, queries);
-        p.keys = assay_view_cols(all, queries, keys);
-        p.values = assay_view_cols(all, queries + keys, keys);
-        return p;
-    }
-    p.queries = assay_has_trait(step->hparams, ASSAY_GATED_ATTENTION)
-                    ? project_gated(step, gates, in)
-                    : assay_project(step, ASSAY_ATTN_Q, in, 1);
-    if (assay_has(step, ASSAY_ATTN_K))
-        p.values = p.keys = assay_project(step, ASSAY_ATTN_K, in, 1);
-    if (assay_has(step, ASSAY_ATTN_V))
-        p.values = assay_project(step, ASSAY_ATTN_V, in, 1);
-    return p;
-}
-
-static struct assay_view normed(struct assay_step *step, enum assay_role role, struct assay_view in)
-{
-    const struct assay_view out = floats_like(step, in);
-    assay_norm_into(step, out, role, in, false);
-    return out;
-}
-
-struct assay_view assay_self_attention(struct assay_step *step, struct assay_view in)
-{
-    struct assay_view gates = {0};
-    struct assay_projections raw = project_heads(step, &gates, in);
-    if (assay_has_trait(step->hparams, ASSAY_WHOLE_QK_NORM)) {
-        raw.queries = normed(step, ASSAY_ATTN_Q_NORM, raw.queries);
-        raw.keys = normed(step, ASSAY_ATTN_K_NORM, raw.keys);
-    }
-    const struct assay_view out = assay_attend(step, raw);
-    if (!gates.type)
-        return out;
-    const struct assay_view wide = floats_like(step, out);
-    assay_copy_rows(step, "attended", wide, out, false);
-    return assay_activate(step, "attention_gate", ASSAY_SIGMOID, gates, wide);
 }

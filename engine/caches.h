@@ -6,23 +6,18 @@
 #include "engine/hparams.h"
 #include "engine/kv.h"
 
-/* A delta net keeps these in place of keys and values. */
-enum {
-    ASSAY_LAST_ROWS = ASSAY_KEYS,
-    ASSAY_MATRICES = ASSAY_VALUES,
-};
-
 /* Fails if the model's heads cannot be cached so. */
 int assay_caches_check(const struct assay_hparams *hparams, struct assay_kv kv,
                        struct assay_error *err);
 
-/* One part of a layer's cache, without memory. It has no type if the layer fills no such part. */
+/* One part of a layer's cache, without memory. It has no type if the layer fills no such part.
+ * A recurrent layer's parts are those of its state, with a row for each sequence. */
 struct assay_view assay_cache_of(const struct assay_hparams *hparams, struct assay_kv kv,
                                  size_t layer, enum assay_cache_part part, size_t sequences,
                                  size_t context);
 
 /* What a token takes on average in a full context, in all layers. A sliding layer counts with its
- * window alone, and a delta net not at all. */
+ * window alone, and a recurrent layer not at all. */
 double assay_cache_bytes(const struct assay_hparams *hparams, struct assay_kv kv, size_t context);
 
 /* What a decoder holds for one sequence. */
@@ -30,11 +25,11 @@ size_t assay_sequence_bytes(const struct assay_hparams *hparams, struct assay_kv
                             size_t context);
 
 /* The residual stream, without memory. Each row has room after it for the token's inputs to the
- * layers, and for the keys and values that later layers borrow. */
+ * layers, and for the keys and values that later layers share. */
 struct assay_view assay_stream_of(const struct assay_hparams *hparams, struct assay_kv kv,
                                   size_t rows);
 
-/* Those, for some rows of a stream. */
+/* Those inputs, and those keys and values, for some rows of a stream. */
 struct assay_view assay_inputs_in(struct assay_view stream, const struct assay_hparams *hparams);
 struct assay_view assay_shared_kv_in(struct assay_view stream, const struct assay_hparams *hparams,
                                      struct assay_kv kv, size_t owner, enum assay_cache_part part);

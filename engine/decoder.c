@@ -1,7 +1,7 @@
 #include "engine/decoder.h"
 
 #include "base/progress.h"
-#include "engine/step.h"
+#include "engine/forward.h"
 
 enum {
     /* Attention is told a length rounded up to this, so that one graph serves many steps. */
@@ -162,17 +162,16 @@ static void run_layers(struct assay_decoder *decoder, struct assay_view x)
     step->stream = x;
     step->weights = &decoder->stages[0];
     assay_step_begin(step);
-    hparams->family->embed(step, x);
+    assay_forward_embed(step, x);
     for (size_t layer = 0; layer < hparams->n_layers; layer++) {
         if ((layer == SECOND_GRAPH || layer == THIRD_GRAPH) && decoder->backend->recording) {
             assay_graph_end(decoder->backend);
             assay_graph_begin(decoder->backend);
         }
         step->weights = &decoder->stages[2 + layer];
-        memcpy(step->caches, decoder->caches[assay_layer_of(hparams, layer).owner],
-               sizeof step->caches);
+        memcpy(step->caches, decoder->caches[hparams->layers[layer].kv_owner], sizeof step->caches);
         assay_step_begin(step);
-        hparams->family->layer(step, x);
+        assay_forward_layer(step, x);
     }
 }
 
@@ -209,7 +208,7 @@ int assay_decoder_step(struct assay_view *result, struct assay_origin *origin,
     if (decoder->plan.with_head) {
         step->weights = &decoder->stages[1];
         step->origin = (struct assay_origin){count, batch.last_places, known.last_places};
-        *result = assay_step_head(step, x, batch.last_rows);
+        *result = assay_forward_head(step, x, batch.last_rows);
     }
     assay_graph_end(backend);
     *origin = step->origin;

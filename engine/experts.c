@@ -1,6 +1,4 @@
-/* Feed-forward networks: dense ones, and mixtures of experts built from ROUTE, EXPERTS and COMBINE.
- */
-#include "engine/sublayers.h"
+#include "engine/experts.h"
 
 static void *scratch_words(struct assay_step *step, size_t count)
 {
@@ -44,7 +42,7 @@ void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accu
                                 .routing = routing});
 }
 
-/* With a router of its own, it is a mixture of one. */
+/* With a router of its own, the shared expert is a mixture of one. */
 static void add_shared_expert(struct assay_step *step, struct assay_view x, struct assay_view in,
                               float scale)
 {
@@ -69,14 +67,10 @@ static void add_shared_expert(struct assay_step *step, struct assay_view x, stru
     assay_step_run(step, op);
 }
 
-void assay_feed_forward(struct assay_step *step, struct assay_view x, struct assay_view in)
+void assay_add_experts(struct assay_step *step, struct assay_view x, struct assay_view in,
+                       float scale)
 {
-    const float scale = (float)step->hparams->scales.residual;
-    if (assay_has(step, ASSAY_FFN_ROUTER))
-        assay_mix_experts(step, x, true, assay_project(step, ASSAY_FFN_ROUTER, in, 1), in, scale);
-    else
-        assay_project_onto(step, x, ASSAY_FFN_DOWN,
-                           assay_gated(step, ASSAY_FFN_GATE, in, (struct assay_routing){0}), scale);
+    assay_mix_experts(step, x, true, assay_project(step, ASSAY_FFN_ROUTER, in, 1), in, scale);
     if (assay_has(step, ASSAY_SHARED_GATE))
         add_shared_expert(step, x, in, scale);
 }

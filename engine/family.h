@@ -1,5 +1,7 @@
-/* A family of models: what is unusual about its keys and tensors, and three functions that make its
- * forward pass. docs/families.md tells how to add one. */
+/* A family of models is one value of general.architecture, and one row of engine/families.c. The
+ * row is data: it says how the family departs from a plain transformer, whose layers have an RMS
+ * norm before attention and another before a gated SiLU network, and no biases.
+ * docs/families.md tells how to add one. */
 #ifndef ASSAY_ENGINE_FAMILY_H
 #define ASSAY_ENGINE_FAMILY_H
 
@@ -7,67 +9,97 @@
 #include "engine/roles.h"
 #include "kernels/ops.h"
 
-/* Each brings some members of the hparams into use, and their keys with them. */
+/* Most traits bring hyperparameters into use, with their keys in GGUF and in config.json. */
 enum assay_trait {
-    ASSAY_LAYER_NORM = 1 << 0, /* rather than RMS norm */
-    ASSAY_MULTIPLIERS = 1 << 1,
-    ASSAY_OWN_EXPERT_WIDTH = 1 << 2, /* rather than the feed-forward width */
-    ASSAY_OWN_SHARED_WIDTH = 1 << 3,
-    ASSAY_STATED_GATING = 1 << 4, /* keys say how experts are picked, and from which layer on */
+    ASSAY_LAYER_NORM = 1 << 0,       /* rather than RMS norm */
+    ASSAY_MULTIPLIERS = 1 << 1,      /* of the embedding, the residual, attention and the logits */
+    ASSAY_OWN_EXPERT_WIDTH = 1 << 2, /* rather than the dense network's size */
+    ASSAY_OWN_SHARED_WIDTH = 1 << 3, /* a shared expert, whose size has a key of its own */
+    ASSAY_STATED_GATING = 1 << 4,    /* keys say how experts are picked, and from which layer on */
     ASSAY_DENSE_BESIDE_EXPERTS = 1 << 5,
-    ASSAY_WINDOW = 1 << 6,
-    ASSAY_OWN_SLIDING_ROPE = 1 << 7,
-    ASSAY_UNEVEN_LAYERS = 1 << 8, /* their kinds are listed, and their sizes differ */
-    ASSAY_LAYER_INPUTS = 1 << 9,
-    ASSAY_SOFT_CAPPED = 1 << 10,
-    ASSAY_WHOLE_QK_NORM = 1 << 11, /* of all heads together */
+    ASSAY_WINDOW = 1 << 6,           /* some layers have sliding-window attention (SWA) */
+    ASSAY_OWN_SLIDING_ROPE = 1 << 7, /* those layers have a RoPE base of their own, unscaled */
+    ASSAY_UNEVEN_LAYERS = 1 << 8,    /* they have their own heads, and layers may share KV caches */
+    ASSAY_LAYER_INPUTS = 1 << 9,     /* per-layer embeddings */
+    ASSAY_SOFT_CAPPED = 1 << 10,     /* the logits */
+    ASSAY_WHOLE_QK_NORM = 1 << 11,   /* of all heads together, rather than of each */
     ASSAY_VALUE_NORM = 1 << 12,
     ASSAY_GATED_ATTENTION = 1 << 13,
-    ASSAY_MLA = 1 << 14,
-    ASSAY_DELTA_NET = 1 << 15,
+    ASSAY_MROPE = 1 << 14,       /* multimodal RoPE, which on text is plain RoPE */
+    ASSAY_LLAMA3_ROPE = 1 << 15, /* llama.cpp takes rope_freqs.weight, which holds that scaling */
+    ASSAY_NO_GQA = 1 << 16,      /* llama.cpp needs a KV head for each head */
+    ASSAY_HYBRID = 1 << 17,      /* some layers are recurrent; follows from the row's `recurrent` */
+};
+
+/* Where the norms of a layer's two sublayers are. */
+enum assay_norm_placement {
+    ASSAY_PRE_NORM,      /* x += f(norm(x)) */
+    ASSAY_SANDWICH_NORM, /* x += post_norm(f(norm(x))) */
+};
+
+/* A model class of Transformers that converts to a family. models/hf/ interprets it. */
+struct assay_hf_class {
+    const char *model_type, *name;
+    const char *wrapper_type, *wrapper_name; /* of a multimodal model that holds it, or NULL */
+    const char *defaults;                    /* JSON: what Transformers takes for absent settings */
+    /* JSON, or NULL: settings that GGUF cannot hold, with the one number or flag that is accepted.
+     * An absent or null setting is accepted too. */
+    const char *fixed;
+};
+
+enum {
+    ASSAY_MAX_HF_CLASSES = 3
 };
 
 struct assay_hparams;
-struct assay_step;
+struct assay_mixer;
 
 struct assay_family {
     const char *name; /* general.architecture */
+    /* The name of an earlier row, or NULL. This family has that one's traits too, and takes from it
+     * every other member that is left zero here, but for `hf`. */
+    const char *like;
     unsigned traits;
-    /* Where it departs from the usual: each sublayer has its roles that are not rare, without
-     * biases.
-     */
-    struct {
+
+    const struct assay_mixer *mixer;     /* NULL in a row means attention */
+    const struct assay_mixer *recurrent; /* the mixer of its recurrent layers, if it has any */
+    /* Unless a key says otherwise, every layer of this many has full attention, and the layers
+     * between are recurrent or have a sliding window. */
+    size_t full_attention_period;
+    enum assay_norm_placement norms;
+    enum assay_rope_type {
+        ASSAY_NO_ROPE,
+        ASSAY_ROPE_ADJACENT, /* rotates pairs of neighbours; llama.cpp's NORM */
+        ASSAY_ROPE_HALVES,   /* pairs the two halves of a head; llama.cpp's NEOX */
+    } rope;
+    size_t nope_period; /* if not 0, the last layer of every this many has no RoPE (NoPE) */
+
+    enum assay_presence experts;      /* usually never */
+    struct assay_gating gating;       /* unless keys state it */
+    enum assay_activation activation; /* of its feed-forward networks */
+
+    /* The tensors in which it departs from engine/roles.c, where no role has a bias. */
+    struct assay_role_override {
         enum assay_presence weight, bias;
         const char *name;
     } has[ASSAY_ROLE_LIMIT];
-    enum {
-        ASSAY_NO_ROPE,
-        ASSAY_ROPE_ADJACENT,
-        ASSAY_ROPE_HALVES,
-    } rope;
-    size_t period;                    /* the default of the hparams's */
-    enum assay_presence experts;      /* usually never */
-    struct assay_gating gating;       /* the default of the hparams's */
-    enum assay_activation activation; /* of its feed-forward networks */
 
-    /* Sets the scales that follow from the sizes. May be NULL. */
-    void (*settle)(struct assay_hparams *hparams);
+    /* Sets the scales that follow from the sizes. NULL leaves the plain ones. */
+    void (*set_scales)(struct assay_hparams *hparams);
 
-    /* `x` is the residual stream of some tokens: F32, one row each. */
-    void (*embed)(struct assay_step *step, struct assay_view x);
-    void (*layer)(struct assay_step *step, struct assay_view x);
-    struct assay_view (*head)(struct assay_step *step, struct assay_view x); /* the logits */
+    struct assay_hf_class hf[ASSAY_MAX_HF_CLASSES];
 };
 
-extern const struct assay_family assay_gpt2, assay_llama, assay_qwen2, assay_qwen3, assay_qwen3moe,
-    assay_olmoe, assay_granitemoe, assay_gemma3, assay_gemma4, assay_gpt_oss, assay_deepseek2,
-    assay_qwen35, assay_qwen35moe;
+/* The rows, each completed from the one that it is like. The last has a NULL name. */
+const struct assay_family *assay_families(void);
 
-/* Ends with NULL. */
-extern const struct assay_family *const assay_families[];
-
-/* Fails with the list of those there are. */
+/* Fails with the list of the families that there are. */
 const struct assay_family *assay_family_by_name(const char *name, struct assay_error *err);
+
+static inline bool assay_is_nope_layer(const struct assay_family *family, size_t layer)
+{
+    return family->nope_period && (layer + 1) % family->nope_period == 0;
+}
 
 /* Adds to a refusal what can still be done with a model that assay cannot run. Returns -1. */
 int assay_fail_unrunnable(struct assay_error *err);

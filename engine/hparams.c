@@ -3,50 +3,17 @@
 #include <math.h>
 
 #include "base/limits.h"
-
-enum {
-    MAX_WIDTH = 1 << 20,
-    MAX_HEADS = 1024,
-};
-
-struct assay_layer assay_layer_of(const struct assay_hparams *hparams, size_t layer)
-{
-    const size_t owners = hparams->n_layers - hparams->n_kv_shared_layers;
-    const bool local = hparams->local[layer],
-               recurs = local && assay_has_trait(hparams, ASSAY_DELTA_NET),
-               slides = local && !recurs, borrows = layer >= owners;
-    return (struct assay_layer){
-        .slides = slides,
-        .recurs = recurs,
-        .n_kv_heads = slides ? hparams->sliding.n_kv_heads : hparams->n_kv_heads,
-        .head_dim = slides ? hparams->sliding.head_dim : hparams->head_dim,
-        .ffn_dim = borrows ? hparams->kv_shared_ffn_dim : hparams->ffn_dim,
-        .owner = borrows ? owners - 1 - slides : layer,
-        .shares_kv = hparams->n_kv_shared_layers && !borrows && layer + 2 >= owners};
-}
+#include "engine/mixer.h"
 
 size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim, size_t layer)
 {
-    const struct assay_layer own = assay_layer_of(hparams, layer);
-    const struct assay_mla_hparams *latent = &hparams->mla;
-    const struct assay_delta_net *delta = &hparams->delta;
-    const size_t queries = hparams->n_heads * own.head_dim, keys = own.n_kv_heads * own.head_dim,
-                 gates = assay_has_trait(hparams, ASSAY_GATED_ATTENTION) ? queries : 0,
-                 nope_dims = own.head_dim - hparams->rope.dims,
-                 value_size = latent->rank ? latent->value_size : own.head_dim;
-    const size_t sizes[ASSAY_DIM_LIMIT] = {
+    const struct assay_family *family = hparams->family;
+    const struct assay_layer *own = &hparams->layers[layer];
+    size_t dims[ASSAY_DIM_LIMIT] = {
         [ASSAY_ONE] = 1,
         [ASSAY_WIDTH] = hparams->hidden_dim,
-        [ASSAY_FFN_WIDTH] = own.ffn_dim,
+        [ASSAY_FFN_WIDTH] = own->ffn_dim,
         [ASSAY_HEADS] = hparams->n_heads,
-        [ASSAY_QUERY_WIDTH] = queries + gates,
-        [ASSAY_KEY_WIDTH] = keys,
-        [ASSAY_QKV_WIDTH] = queries + gates + 2 * keys,
-        [ASSAY_QUERY_NORM_WIDTH] =
-            assay_has_trait(hparams, ASSAY_WHOLE_QK_NORM) ? queries : own.head_dim,
-        [ASSAY_KEY_NORM_WIDTH] =
-            assay_has_trait(hparams, ASSAY_WHOLE_QK_NORM) ? keys : own.head_dim,
-        [ASSAY_ATTENDED_WIDTH] = hparams->n_heads * value_size,
         [ASSAY_VOCABULARY] = hparams->vocab_size,
         [ASSAY_CONTEXT] = hparams->n_ctx_train,
         [ASSAY_EXPERTS] = hparams->n_experts,
@@ -55,170 +22,207 @@ size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim
         [ASSAY_SHARED_WIDTH] = hparams->moe.shared_width,
         [ASSAY_INPUT_WIDTH] = hparams->layer_input_dim,
         [ASSAY_ALL_INPUTS_WIDTH] = hparams->n_layers * hparams->layer_input_dim,
-        [ASSAY_QUERY_RANK] = latent->query_rank,
-        [ASSAY_KV_RANK] = latent->rank,
-        [ASSAY_LATENT_WIDTH] = latent->rank + hparams->rope.dims,
-        [ASSAY_NOPE_DIMS] = nope_dims,
-        [ASSAY_VALUE_SIZE] = value_size,
-        [ASSAY_EXPANDED_WIDTH] = hparams->n_heads * (nope_dims + value_size),
-        [ASSAY_DELTA_SIZE] = delta->size,
-        [ASSAY_DELTA_HEADS] = delta->value_heads,
-        [ASSAY_TWICE_DELTA_HEADS] = 2 * delta->value_heads,
-        [ASSAY_DELTA_WIDTH] = delta->value_heads * delta->size,
-        [ASSAY_DELTA_QKV_WIDTH] = (2 * delta->key_heads + delta->value_heads) * delta->size,
-        [ASSAY_DELTA_QKV_GATE_WIDTH] = 2 * (delta->key_heads + delta->value_heads) * delta->size,
-        [ASSAY_TAPS] = delta->taps,
     };
-    return sizes[dim];
-}
-
-static bool has_sublayer(const struct assay_hparams *hparams, enum assay_sublayer sublayer,
-                         size_t layer)
-{
-    const struct assay_mla_hparams *latent = &hparams->mla;
-    const bool attends = !assay_layer_of(hparams, layer).recurs,
-               routed = hparams->n_experts && layer >= hparams->moe.dense_layers;
-    const bool organs[ASSAY_SUBLAYER_LIMIT] = {
-        [ASSAY_OF_EMBEDDING] = true,
-        [ASSAY_OF_ALL_INPUTS] = hparams->layer_input_dim,
-        [ASSAY_OF_LAYER] = true,
-        [ASSAY_OF_ATTENTION] = attends,
-        [ASSAY_OF_QUERIES] = attends && !latent->query_rank,
-        [ASSAY_OF_KEYS] = attends && !latent->rank,
-        [ASSAY_OF_LATENT] = latent->rank,
-        [ASSAY_OF_LATENT_QUERIES] = latent->query_rank,
-        [ASSAY_OF_ABSORBED] = latent->rank && !latent->expanded,
-        [ASSAY_OF_EXPANDED] = latent->expanded,
-        [ASSAY_OF_DELTA_NET] = !attends,
-        [ASSAY_OF_DENSE] = !routed || assay_has_trait(hparams, ASSAY_DENSE_BESIDE_EXPERTS),
-        [ASSAY_OF_EXPERTS] = routed,
-        [ASSAY_OF_SHARED_EXPERT] = routed && hparams->moe.shared_width,
-        [ASSAY_OF_INPUT] = hparams->layer_input_dim,
-        [ASSAY_OF_HEAD] = true,
-    };
-    return organs[sublayer];
+    family->mixer->fill_dims(dims, hparams, own);
+    if (family->recurrent)
+        family->recurrent->fill_dims(dims, hparams, own);
+    return dims[dim];
 }
 
 enum assay_presence assay_presence_of(const struct assay_hparams *hparams, enum assay_role role,
                                       size_t layer)
 {
     const struct assay_role_info *info = &assay_roles[role];
-    if (!has_sublayer(hparams, info->sublayer, layer))
+    const struct assay_layer *own = &hparams->layers[layer];
+    if (info->group != ASSAY_OF_EVERY_MODEL && !(own->role_groups & info->group))
         return ASSAY_NEVER;
-    if (info->sublayer == ASSAY_OF_KEYS && assay_layer_of(hparams, layer).owner != layer)
+    if (info->group == ASSAY_OF_KEYS && own->kv_owner != layer)
         return ASSAY_IDLE;
     if (hparams->family->has[role].weight != ASSAY_AS_USUAL)
         return hparams->family->has[role].weight;
-    return info->rare ? ASSAY_NEVER : role == ASSAY_OUTPUT ? ASSAY_MAYBE : ASSAY_ALWAYS;
+    return info->usual != ASSAY_AS_USUAL ? info->usual : ASSAY_ALWAYS;
 }
 
 void assay_hparams_begin(struct assay_hparams *hparams, const struct assay_family *family)
 {
-    *hparams = (struct assay_hparams){
-        .family = family, .period = family->period, .moe = {.gating = family->gating, .scale = 1}};
+    *hparams = (struct assay_hparams){.family = family,
+                                      .full_attention_period = family->full_attention_period,
+                                      .moe = {.gating = family->gating, .scale = 1}};
 }
 
-static void derive(struct assay_hparams *hparams)
+/* Gives the members that the family has no keys for their plain values. */
+static void fill_implied(struct assay_hparams *hparams)
 {
-    const bool has_locals = hparams->sliding.window || assay_has_trait(hparams, ASSAY_DELTA_NET);
-    for (size_t layer = 0; layer < ASSAY_MAX_LAYERS; layer++)
-        hparams->local[layer] = has_locals && (hparams->period ? (layer + 1) % hparams->period != 0
-                                                               : hparams->local[layer]);
+    struct assay_swa *swa = &hparams->swa;
     if (!assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS)) {
-        hparams->sliding.n_kv_heads = hparams->n_kv_heads;
-        hparams->sliding.head_dim = hparams->head_dim;
-        hparams->sliding.rope.dims = hparams->rope.dims;
+        swa->n_kv_heads = hparams->n_kv_heads;
+        swa->head_dim = hparams->head_dim;
+        swa->rope.dims = hparams->rope.dims;
     }
-    hparams->sliding.rope =
-        !assay_has_trait(hparams, ASSAY_OWN_SLIDING_ROPE)
-            ? hparams->rope
-            : (struct assay_rope){
-                  hparams->sliding.rope.dims, hparams->sliding.rope.base, ASSAY_UNSCALED, 1, 1, 0};
-    if (!hparams->n_kv_shared_layers)
-        hparams->kv_shared_ffn_dim = hparams->ffn_dim;
+    if (assay_has_trait(hparams, ASSAY_OWN_SLIDING_ROPE))
+        swa->rope = (struct assay_rope){
+            .dims = swa->rope.dims, .base = swa->rope.base, .factor = 1, .original_context = 1};
+    else
+        swa->rope = hparams->rope;
     if (!assay_has_trait(hparams, ASSAY_OWN_EXPERT_WIDTH))
         hparams->moe.width = hparams->ffn_dim;
     if (hparams->moe.gating.groups <= 1)
         hparams->moe.gating.groups = hparams->moe.gating.groups_used = 0;
     if (!assay_has_trait(hparams, ASSAY_MULTIPLIERS))
-        hparams->scales = (struct assay_scales){1, 1, 1 / sqrt((double)hparams->head_dim), 1};
-    if (hparams->family->settle)
-        hparams->family->settle(hparams);
+        hparams->scales = (struct assay_scales){.embedding = 1,
+                                                .residual = 1,
+                                                .attention = 1 / sqrt((double)hparams->head_dim),
+                                                .logit_divisor = 1};
+    if (hparams->family->set_scales)
+        hparams->family->set_scales(hparams);
 }
 
-static int check_sizes(const struct assay_hparams *hparams, struct assay_error *err)
+static enum assay_layer_type type_of(const struct assay_hparams *hparams, size_t index)
 {
-    const bool latent = assay_has_trait(hparams, ASSAY_MLA),
-               delta = assay_has_trait(hparams, ASSAY_DELTA_NET),
-               dense = has_sublayer(hparams, ASSAY_OF_DENSE, 0);
-    const struct {
-        const char *name;
-        bool used;
-        size_t value, most, step;
-    } sizes[] = {
-        {"number of layers", true, hparams->n_layers, ASSAY_MAX_LAYERS, 1},
-        {"width", true, hparams->hidden_dim, MAX_WIDTH, hparams->n_experts ? 8 : 1},
-        {"feed-forward width", dense, hparams->ffn_dim, MAX_WIDTH, 1},
-        {"last layers' feed-forward width", dense, hparams->kv_shared_ffn_dim, MAX_WIDTH, 1},
-        {"experts' width", hparams->n_experts, hparams->moe.width, MAX_WIDTH, 8},
-        {"shared expert's width", hparams->moe.shared_width, hparams->moe.shared_width, MAX_WIDTH,
-         1},
-        {"number of heads", true, hparams->n_heads, latent ? ASSAY_MAX_EXPERTS : MAX_HEADS, 1},
-        {"number of KV heads", true, hparams->n_kv_heads, hparams->n_heads, 1},
-        {"head size", true, hparams->head_dim, ASSAY_MAX_HEAD, 8},
-        {"sliding layers' number of KV heads", true, hparams->sliding.n_kv_heads, hparams->n_heads,
-         1},
-        {"sliding layers' head size", true, hparams->sliding.head_dim, ASSAY_MAX_HEAD, 8},
-        {"vocabulary size", true, hparams->vocab_size, ASSAY_MAX_VOCABULARY, 1},
-        {"context length", true, hparams->n_ctx_train, INT32_MAX, 1},
-        {"width of a layer's input", hparams->layer_input_dim, hparams->layer_input_dim,
-         ASSAY_MAX_HEAD, 8},
-        {"rank of the queries", hparams->mla.query_rank, hparams->mla.query_rank, MAX_WIDTH, 1},
-        {"rank of the keys and values", latent, hparams->mla.rank, ASSAY_MAX_HEAD, 8},
-        {"size of a head's values", latent, hparams->mla.value_size, hparams->head_dim, 8},
-        {"part of a head that RoPE turns", latent, hparams->rope.dims,
-         assay_min(hparams->head_dim - 8, ASSAY_MAX_KEY - hparams->mla.rank), 8},
-        {"delta net's number of earlier tokens", delta, hparams->delta.taps - 1, ASSAY_MAX_TAPS - 1,
-         1},
-        {"delta net's head size", delta, hparams->delta.size, ASSAY_MAX_DELTA_HEAD, 8},
-        {"delta net's number of key heads", delta, hparams->delta.key_heads, MAX_HEADS, 1},
-        {"delta net's number of value heads", delta, hparams->delta.value_heads, MAX_HEADS,
-         hparams->delta.key_heads},
+    const size_t period = hparams->full_attention_period;
+    enum assay_layer_type type = hparams->layers[index].type;
+    if (period)
+        type =
+            (index + 1) % period ? assay_other_layer_type(hparams->family) : ASSAY_FULL_ATTENTION;
+    if (type == ASSAY_SLIDING_ATTENTION && !hparams->swa.window)
+        return ASSAY_FULL_ATTENTION;
+    return type;
+}
+
+static enum assay_layer_rope rope_of(const struct assay_family *family, size_t index, bool slides)
+{
+    if (family->rope == ASSAY_NO_ROPE || assay_is_nope_layer(family, index))
+        return ASSAY_NOPE;
+    return slides ? ASSAY_SWA_ROPE : ASSAY_MAIN_ROPE;
+}
+
+static enum assay_ffn ffn_of(const struct assay_hparams *hparams, size_t index)
+{
+    if (!hparams->n_experts || index < hparams->moe.dense_layers)
+        return ASSAY_DENSE_FFN;
+    return assay_has_trait(hparams, ASSAY_DENSE_BESIDE_EXPERTS) ? ASSAY_DENSE_AND_MOE_FFN
+                                                                : ASSAY_MOE_FFN;
+}
+
+/* All but the mixer's. */
+static unsigned role_groups_of(const struct assay_hparams *hparams, const struct assay_layer *layer)
+{
+    static const unsigned of_ffn[] = {
+        [ASSAY_DENSE_FFN] = ASSAY_OF_DENSE,
+        [ASSAY_MOE_FFN] = ASSAY_OF_EXPERTS,
+        [ASSAY_DENSE_AND_MOE_FFN] = ASSAY_OF_DENSE | ASSAY_OF_EXPERTS | ASSAY_OF_DENSE_AND_MOE,
     };
-    for (size_t i = 0; i < ASSAY_COUNT(sizes); i++) {
-        if (sizes[i].used && (sizes[i].value < 1 || sizes[i].value > sizes[i].most))
-            return assay_fail(err, "the %s is %zu, but must be from 1 to %zu", sizes[i].name,
-                              sizes[i].value, sizes[i].most);
-        if (sizes[i].used && sizes[i].value % sizes[i].step != 0)
-            return assay_fail(err, "the %s is %zu, but must be a multiple of %zu", sizes[i].name,
-                              sizes[i].value, sizes[i].step);
+    unsigned groups = of_ffn[layer->ffn];
+    if (layer->ffn != ASSAY_DENSE_FFN && hparams->moe.shared_width)
+        groups |= ASSAY_OF_SHARED_EXPERT;
+    if (layer->norms == ASSAY_SANDWICH_NORM)
+        groups |= ASSAY_OF_POST_NORMS;
+    if (hparams->layer_input_dim)
+        groups |= ASSAY_OF_LAYER_INPUTS;
+    return groups;
+}
+
+static void fill_layer(struct assay_hparams *hparams, size_t index)
+{
+    const struct assay_family *family = hparams->family;
+    const enum assay_layer_type type = type_of(hparams, index);
+    const size_t n_kv_owners = hparams->n_layers - hparams->n_kv_shared_layers;
+    const bool slides = type == ASSAY_SLIDING_ATTENTION, owns_kv = index < n_kv_owners;
+    struct assay_layer *layer = &hparams->layers[index];
+    *layer = (struct assay_layer){
+        .type = type,
+        .n_kv_heads = layer->n_kv_heads,
+        .ffn_dim = layer->ffn_dim,
+        .mixer = type == ASSAY_RECURRENT ? family->recurrent : family->mixer,
+        .ffn = ffn_of(hparams, index),
+        .norms = family->norms,
+        .window = slides ? hparams->swa.window : 0,
+        .rope = rope_of(family, index, slides),
+        .head_dim = slides ? hparams->swa.head_dim : hparams->head_dim,
+        .attention_scale = hparams->scales.attention,
+        .shares_kv = hparams->n_kv_shared_layers && owns_kv && index + 2 >= n_kv_owners,
+        .kv_owner = index,
+    };
+    if (!layer->n_kv_heads)
+        layer->n_kv_heads = slides ? hparams->swa.n_kv_heads : hparams->n_kv_heads;
+    if (!layer->ffn_dim)
+        layer->ffn_dim = owns_kv ? hparams->ffn_dim : hparams->kv_shared_ffn_dim;
+    layer->role_groups = role_groups_of(hparams, layer);
+    layer->mixer->fill_layer(layer, hparams);
+    if (!owns_kv) {
+        layer->kv_owner = n_kv_owners - (slides ? 2 : 1);
+        layer->key_cols = layer->value_cols = 0;
+    }
+}
+
+int assay_check_sizes(const struct assay_size_limit *sizes, size_t count, struct assay_error *err)
+{
+    for (const struct assay_size_limit *size = sizes; size < sizes + count; size++) {
+        if (size->unused)
+            continue;
+        if (size->value < 1 || size->value > size->most)
+            return assay_fail(err, "the %s is %zu, but must be from 1 to %zu", size->name,
+                              size->value, size->most);
+        if (size->value % size->step != 0)
+            return assay_fail(err, "the %s is %zu, but must be a multiple of %zu", size->name,
+                              size->value, size->step);
     }
     return 0;
 }
 
+static int check_model_sizes(const struct assay_hparams *hparams, struct assay_error *err)
+{
+    const struct assay_moe *moe = &hparams->moe;
+    const struct assay_size_limit sizes[] = {
+        {"number of layers", hparams->n_layers, ASSAY_MAX_LAYERS, .step = 1},
+        {"hidden size", hparams->hidden_dim, ASSAY_MAX_WIDTH, .step = hparams->n_experts ? 8 : 1},
+        {"experts' size", moe->width, ASSAY_MAX_WIDTH, .step = 8, .unused = !hparams->n_experts},
+        {"shared expert's size", moe->shared_width, ASSAY_MAX_WIDTH, .step = 1,
+         .unused = !moe->shared_width},
+        {"number of heads", hparams->n_heads, ASSAY_MAX_HEADS, .step = 1},
+        {"head dimension", hparams->head_dim, ASSAY_MAX_HEAD, .step = 8},
+        {"sliding-window layers' head dimension", hparams->swa.head_dim, ASSAY_MAX_HEAD, .step = 8},
+        {"vocabulary size", hparams->vocab_size, ASSAY_MAX_VOCABULARY, .step = 1},
+        {"context length", hparams->n_ctx_train, INT32_MAX, .step = 1},
+        {"size of a layer's own embedding", hparams->layer_input_dim, ASSAY_MAX_HEAD, .step = 8,
+         .unused = !hparams->layer_input_dim},
+    };
+    return assay_check_sizes(sizes, ASSAY_COUNT(sizes), err);
+}
+
 static int check_layers(const struct assay_hparams *hparams, struct assay_error *err)
 {
-    const size_t owners = hparams->n_layers - hparams->n_kv_shared_layers;
-    const size_t n_kv_heads =
-        hparams->n_heads % hparams->n_kv_heads ? hparams->n_kv_heads : hparams->sliding.n_kv_heads;
-    if (hparams->n_heads % n_kv_heads != 0)
-        return assay_fail(err, "%zu heads cannot share %zu KV heads evenly", hparams->n_heads,
-                          n_kv_heads);
-    if (hparams->n_kv_shared_layers && (hparams->n_kv_shared_layers + 2 > hparams->n_layers ||
-                                        hparams->local[owners - 1] || !hparams->local[owners - 2]))
+    const struct assay_family *family = hparams->family;
+    const struct assay_layer *layers = hparams->layers;
+    for (size_t i = 0; i < hparams->n_layers; i++) {
+        const struct assay_size_limit size = {"feed-forward size", layers[i].ffn_dim,
+                                              ASSAY_MAX_WIDTH, .step = 1,
+                                              .unused = layers[i].ffn == ASSAY_MOE_FFN};
+        if (assay_check_sizes(&size, 1, err) != 0)
+            return -1;
+    }
+    if (family->mixer->check(hparams, err) != 0)
+        return -1;
+    if (family->recurrent && family->recurrent->check(hparams, err) != 0)
+        return -1;
+
+    const size_t n_shared = hparams->n_kv_shared_layers, first = hparams->n_layers - n_shared;
+    if (n_shared &&
+        (n_shared + 2 > hparams->n_layers || layers[first - 1].window || !layers[first - 2].window))
         return assay_fail(err,
                           "the last %zu layers share keys and values, so a sliding layer and then "
                           "a full one must come just before them",
-                          hparams->n_kv_shared_layers);
+                          n_shared);
     return 0;
 }
 
 static int check_experts(const struct assay_hparams *hparams, struct assay_error *err)
 {
     const struct assay_gating *gating = &hparams->moe.gating;
-    if (!hparams->n_experts && hparams->family->experts != ASSAY_ALWAYS)
+    const enum assay_presence experts = hparams->family->experts;
+    if (!hparams->n_experts && experts != ASSAY_ALWAYS)
         return 0;
-    if (hparams->family->experts == ASSAY_AS_USUAL)
+    if (experts != ASSAY_ALWAYS && experts != ASSAY_MAYBE)
         return assay_fail(err, "experts are not supported in the family %s", hparams->family->name);
     if (hparams->n_experts < 2 || hparams->n_experts > ASSAY_MAX_EXPERTS ||
         hparams->n_experts_used < 1 || hparams->n_experts_used > hparams->n_experts)
@@ -231,36 +235,48 @@ static int check_experts(const struct assay_hparams *hparams, struct assay_error
     return 0;
 }
 
-static bool is_valid(const struct assay_rope *rope, size_t head_dim)
+static bool is_valid_rope(const struct assay_rope *rope, size_t head_dim)
 {
     return rope->dims >= 2 && rope->dims <= head_dim && rope->dims % 2 == 0 && rope->base > 1 &&
            rope->factor > 0 && isfinite(rope->base * rope->factor * rope->log_multiplier) &&
            rope->original_context >= 1;
 }
 
+static bool are_valid_multipliers(const struct assay_hparams *hparams)
+{
+    const struct assay_scales *scales = &hparams->scales;
+    for (size_t i = 0; i < hparams->n_layers; i++)
+        if (!(hparams->layers[i].attention_scale > 0 &&
+              isfinite(hparams->layers[i].attention_scale)))
+            return false;
+    return scales->logit_divisor > 0 && hparams->logit_cap >= 0 &&
+           isfinite(scales->embedding * scales->residual * scales->logit_divisor *
+                    hparams->logit_cap * hparams->moe.scale);
+}
+
 static int check_numbers(const struct assay_hparams *hparams, struct assay_error *err)
 {
-    const struct assay_scales *s = &hparams->scales;
     if (!(hparams->epsilon >= 0 && hparams->epsilon < 1))
         return assay_fail(err, "the norm's epsilon is missing or out of range");
     if (hparams->family->rope != ASSAY_NO_ROPE &&
-        (!is_valid(&hparams->rope, hparams->head_dim) ||
-         !is_valid(&hparams->sliding.rope, hparams->sliding.head_dim)))
+        (!is_valid_rope(&hparams->rope, hparams->head_dim) ||
+         !is_valid_rope(&hparams->swa.rope, hparams->swa.head_dim)))
         return assay_fail(err, "the RoPE settings are out of range");
-    if (!(s->attention > 0 && s->logit_divisor > 0 && hparams->logit_cap >= 0 &&
-          isfinite(s->embedding * s->residual * s->attention * s->logit_divisor *
-                   hparams->logit_cap * hparams->moe.scale)))
+    if (!are_valid_multipliers(hparams))
         return assay_fail(
             err, "a multiplier of the embedding, residual, attention, experts or logits is "
                  "missing or out of range");
     return 0;
 }
 
-int assay_hparams_settle(struct assay_hparams *hparams, struct assay_error *err)
+int assay_hparams_complete(struct assay_hparams *hparams, struct assay_error *err)
 {
-    derive(hparams);
-    return check_sizes(hparams, err) != 0 || check_layers(hparams, err) != 0 ||
-                   check_numbers(hparams, err) != 0
-               ? -1
-               : check_experts(hparams, err);
+    fill_implied(hparams);
+    if (check_model_sizes(hparams, err) != 0)
+        return -1;
+    for (size_t index = 0; index < hparams->n_layers; index++)
+        fill_layer(hparams, index);
+    if (check_layers(hparams, err) != 0 || check_numbers(hparams, err) != 0)
+        return -1;
+    return check_experts(hparams, err);
 }

@@ -1,4 +1,4 @@
-/* A model's sizes and constants, what each layer is made of, and the GGUF keys that hold them. */
+/* A model's hyperparameters, and the table that says what each of its layers is made of. */
 #ifndef ASSAY_ENGINE_HPARAMS_H
 #define ASSAY_ENGINE_HPARAMS_H
 
@@ -6,7 +6,10 @@
 #include "gguf/keys.h"
 
 enum {
-    ASSAY_MAX_LAYERS = 512
+    ASSAY_MAX_LAYERS = 512,
+    ASSAY_MAX_WIDTH = 1 << 20,
+    ASSAY_MAX_HEADS = 1024,
+    ASSAY_STATE_PARTS = 2,
 };
 
 enum assay_rope_scaling {
@@ -16,32 +19,39 @@ enum assay_rope_scaling {
 };
 
 struct assay_rope {
-    size_t dims; /* rotated, of each head */
+    size_t dims; /* that are rotated, of each head */
     double base;
     enum assay_rope_scaling scaling;
     double factor;
     size_t original_context; /* for YaRN */
-    /* If not 0, YaRN leaves the angles' length alone, and scores are multiplied by
-     * (1 + this * log(factor))^2. */
+    /* If not 0, YaRN does not scale the cosines and sines. Attention's scores are multiplied by
+     * (1 + log_multiplier * log(factor))^2 instead. */
     double log_multiplier;
 };
 
 /* Multipliers that are not folded into the weights. */
 struct assay_scales {
     double embedding;
-    double residual; /* of each branch, before it is added */
+    double residual; /* of each sublayer's result, before it is added */
     double attention;
     double logit_divisor;
 };
 
 struct assay_moe {
-    size_t width, shared_width;
-    size_t dense_layers; /* before the first with experts */
+    size_t width, shared_width; /* the inner sizes of an expert, and of the shared expert */
+    size_t dense_layers;        /* before the first with experts */
     struct assay_gating gating;
     double scale;
 };
 
-/* Multi-head latent attention (DeepSeek, 2024). RoPE turns the last values of each head. */
+/* The layers with sliding-window attention. Only with ASSAY_UNEVEN_LAYERS do they have heads of
+ * their own, and only with ASSAY_OWN_SLIDING_ROPE a RoPE. */
+struct assay_swa {
+    size_t window, n_kv_heads, head_dim;
+    struct assay_rope rope;
+};
+
+/* Multi-head latent attention (DeepSeek, 2024). RoPE applies to the last values of each head. */
 struct assay_mla_hparams {
     size_t query_rank; /* 0 if queries are made in one step */
     size_t rank, value_size;
@@ -49,51 +59,90 @@ struct assay_mla_hparams {
 };
 
 struct assay_delta_net {
-    size_t taps, size, key_heads, value_heads;
+    size_t taps; /* the size of the convolution's kernel */
+    size_t size, key_heads, value_heads;
 };
 
-/* What a family has no trait for is 0. */
+/* As in Transformers' layer_types. */
+enum assay_layer_type {
+    ASSAY_FULL_ATTENTION,
+    ASSAY_SLIDING_ATTENTION,
+    ASSAY_RECURRENT,
+};
+
+enum assay_ffn {
+    ASSAY_DENSE_FFN,
+    ASSAY_MOE_FFN,
+    ASSAY_DENSE_AND_MOE_FFN, /* side by side, each with its own norms (Gemma 4) */
+};
+
+enum assay_layer_rope {
+    ASSAY_NOPE,
+    ASSAY_MAIN_ROPE, /* the hparams' `rope` */
+    ASSAY_SWA_ROPE,  /* their `swa.rope` */
+    ASSAY_LAYER_ROPE_LIMIT
+};
+
+/* All that differs from one layer to another. */
+struct assay_layer {
+    /* Whoever reads a model may set these three. The type counts if there is no period, and a size
+     * that is left 0 becomes the model's. assay_hparams_complete fills the others. */
+    enum assay_layer_type type;
+    size_t n_kv_heads, ffn_dim;
+
+    const struct assay_mixer *mixer;
+    enum assay_ffn ffn;
+    enum assay_norm_placement norms;
+    unsigned role_groups; /* that it has */
+
+    size_t window; /* 0 if it sees every earlier token */
+    enum assay_layer_rope rope;
+    size_t head_dim, value_dim; /* of a head's queries and keys, and of its values */
+    double attention_scale;
+
+    bool shares_kv;  /* later layers read its KV cache */
+    size_t kv_owner; /* the layer that fills the KV cache that it reads; usually itself */
+    size_t key_cols, value_cols;            /* what it caches for each token */
+    size_t state_floats[ASSAY_STATE_PARTS]; /* what a recurrent layer keeps for each sequence */
+};
+
+/* What a family has no trait or mixer for is 0. */
 struct assay_hparams {
     const struct assay_family *family;
-    size_t n_layers, hidden_dim, ffn_dim;
-    size_t n_heads, n_kv_heads, head_dim;
+    size_t n_layers, hidden_dim, n_heads;
     size_t vocab_size, n_ctx_train;
     size_t n_experts, n_experts_used; /* 0 in a dense model */
     struct assay_moe moe;
     struct assay_scales scales;
     double epsilon, logit_cap;
     struct assay_rope rope;
-
-    /* A local layer has a sliding window, or a delta net. With a period, all are local but the last
-     * of each run of that many. */
-    size_t period;
-    bool local[ASSAY_MAX_LAYERS];
-    struct {
-        size_t window, n_kv_heads, head_dim;
-        struct assay_rope rope;
-    } sliding;
-    struct assay_delta_net delta;
     struct assay_mla_hparams mla;
+    struct assay_delta_net delta;
+    size_t layer_input_dim; /* of each layer's own embedding */
+    size_t n_nextn_layers;  /* MTP layers, after the last; they are not run */
 
-    /* The last layers may borrow the keys and values of the two before them. */
+    /* The layers as a file states them. The forward pass reads the table that is made from these.
+     */
+    size_t ffn_dim, n_kv_heads, head_dim;
+    size_t full_attention_period; /* as the family's; 0 if the layers' types are listed */
+    struct assay_swa swa;
+    /* The last layers may share the KV caches of the two before them. */
     size_t n_kv_shared_layers, kv_shared_ffn_dim;
-    size_t layer_input_dim; /* of what each layer gets from the embedding */
-    size_t n_nextn_layers;  /* after the last, for predicting several tokens; they are not run */
+
+    struct assay_layer layers[ASSAY_MAX_LAYERS];
 };
 
-static inline bool assay_has_trait(const struct assay_hparams *hparams, enum assay_trait trait)
+/* Whether the family has any of `traits`. */
+static inline bool assay_has_trait(const struct assay_hparams *hparams, unsigned traits)
 {
-    return hparams->family->traits & trait;
+    return hparams->family->traits & traits;
 }
 
-struct assay_layer {
-    bool slides, recurs;
-    size_t n_kv_heads, head_dim, ffn_dim;
-    size_t owner; /* the layer that fills its cache */
-    bool shares_kv;
-};
-
-struct assay_layer assay_layer_of(const struct assay_hparams *hparams, size_t layer);
+/* The type of the family's layers that do not have full attention. */
+static inline enum assay_layer_type assay_other_layer_type(const struct assay_family *family)
+{
+    return family->recurrent ? ASSAY_RECURRENT : ASSAY_SLIDING_ATTENTION;
+}
 
 /* Outside the layers, `layer` is 0. */
 size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim, size_t layer);
@@ -103,15 +152,25 @@ enum assay_presence assay_presence_of(const struct assay_hparams *hparams, enum 
 /* Zeros, but for the family and its defaults. */
 void assay_hparams_begin(struct assay_hparams *hparams, const struct assay_family *family);
 
-/* Fills in what follows from the rest. Refuses sizes that contradict each other or that the engine
- * cannot run. */
-int assay_hparams_settle(struct assay_hparams *hparams, struct assay_error *err);
+/* Fills the table of layers, and whatever else follows from what was read. Refuses sizes that
+ * contradict each other or that the engine cannot run. */
+int assay_hparams_complete(struct assay_hparams *hparams, struct assay_error *err);
 
-/* Reads and checks a hparams. Refuses any key that engine/known_keys.h does not let pass. */
+/* A size that must be from 1 to `most`, and a multiple of `step`. */
+struct assay_size_limit {
+    const char *name;
+    size_t value, most, step;
+    bool unused; /* by this model, so that it may be anything */
+};
+
+/* Fails for the first that is out of range. */
+int assay_check_sizes(const struct assay_size_limit *sizes, size_t count, struct assay_error *err);
+
+/* Reads and completes the hparams. Refuses any key that engine/known_keys.h does not let pass. */
 int assay_hparams_read(struct assay_hparams *hparams, const struct assay_keys *keys,
                        struct assay_error *err);
 
-/* Sets general.architecture and the family's own keys, with the types that llama.cpp demands. */
+/* Sets general.architecture and the keys under it. */
 void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hparams);
 
 #endif

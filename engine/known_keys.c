@@ -1,98 +1,84 @@
-/* The names are llama.cpp's, and what is harmless follows from how it runs each family. */
+/* The names are llama.cpp's, and what is harmless follows from how it runs each family. Each mixer
+ * has a table like this one for the keys of its own. */
 #include "engine/known_keys.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "engine/mixer.h"
+
 /* Keys outside the architecture's are for people, tools and the tokenizer, but for these. */
 static const char *const changing_prefixes[] = {"prism.", "adapter.", "xielu."};
-
-/* Whether it is that number as a float holds it, or a list of nothing else. */
-static bool holds(const struct assay_key *key, double value)
-{
-    if (key->type == ASSAY_VALUE_STRING)
-        return false;
-    for (size_t i = 0; i < key->count; i++)
-        if (!(fabs(assay_key_number(key, i) - value) <= 1e-6 * fabs(value)))
-            return false;
-    return true;
-}
-
-static bool always(const struct assay_key *key, const struct assay_hparams *hparams)
-{
-    (void)key;
-    (void)hparams;
-    return true;
-}
-
-static bool if_zero(const struct assay_key *key, const struct assay_hparams *hparams)
-{
-    (void)hparams;
-    return holds(key, 0);
-}
 
 static bool if_one(const struct assay_key *key, const struct assay_hparams *hparams)
 {
     (void)hparams;
-    return holds(key, 1);
+    return assay_key_holds(key, 1);
 }
 
 static bool if_zero_or_one(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return if_zero(key, hparams) || if_one(key, hparams);
+    return assay_if_zero(key, hparams) || if_one(key, hparams);
 }
 
-static bool if_width(const struct assay_key *key, const struct assay_hparams *hparams)
+static bool if_hidden_dim(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, 0) || holds(key, (double)hparams->hidden_dim);
+    return assay_key_holds(key, 0) || assay_key_holds(key, (double)hparams->hidden_dim);
 }
 
 static bool if_embedding_scale(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, 0) || holds(key, hparams->scales.embedding);
+    return assay_key_holds(key, 0) || assay_key_holds(key, hparams->scales.embedding);
 }
 
 static bool if_attention_scale(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, 0) || holds(key, hparams->scales.attention);
+    return assay_key_holds(key, 0) || assay_key_holds(key, hparams->scales.attention);
 }
 
 static bool if_normalized_so(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !hparams->n_experts || holds(key, !hparams->moe.gating.unnormalized);
+    return !hparams->n_experts || assay_key_holds(key, !hparams->moe.gating.unnormalized);
 }
 
-static bool if_sliding_head_size(const struct assay_key *key, const struct assay_hparams *hparams)
+static bool if_swa_head_dim(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !hparams->sliding.window || holds(key, (double)hparams->sliding.head_dim);
+    return !hparams->swa.window || assay_key_holds(key, (double)hparams->swa.head_dim);
 }
 
-static bool if_sliding_rope_dims(const struct assay_key *key, const struct assay_hparams *hparams)
+static bool if_swa_rope_dims(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !hparams->sliding.window || holds(key, (double)hparams->sliding.rope.dims);
+    return !hparams->swa.window || assay_key_holds(key, (double)hparams->swa.rope.dims);
 }
 
-static bool if_sliding_rope_base(const struct assay_key *key, const struct assay_hparams *hparams)
+static bool if_swa_rope_base(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !hparams->sliding.window || holds(key, hparams->sliding.rope.base);
+    return !hparams->swa.window || assay_key_holds(key, hparams->swa.rope.base);
 }
 
-static bool if_delta_width(const struct assay_key *key, const struct assay_hparams *hparams)
+/* Whether it marks just the layers that are not the family's NoPE layers. */
+static bool if_rope_pattern(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return holds(key, (double)assay_hparams_dim(hparams, ASSAY_DELTA_WIDTH, 0));
+    if (key->type == ASSAY_VALUE_STRING)
+        return false;
+    for (size_t layer = 0; layer < (key->is_array ? key->count : hparams->n_layers); layer++)
+        if (assay_key_number(key, key->is_array ? layer : 0) !=
+            !assay_is_nope_layer(hparams->family, layer))
+            return false;
+    return true;
 }
 
 /* Granite takes `false` to switch RoPE off. */
 static bool if_rope_stays_on(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    return !assay_has_trait(hparams, ASSAY_MULTIPLIERS) || holds(key, 1);
+    return !assay_has_trait(hparams, ASSAY_MULTIPLIERS) || assay_key_holds(key, 1);
 }
 
-/* Qwen3.5's pairs take turns among three positions, which in text are the same, for as long as each
- * section lasts. A pair that is left over gets a fourth position, which is 0. */
-static bool if_every_pair_turns(const struct assay_key *key, const struct assay_hparams *hparams)
+/* In M-RoPE the pairs interleave among three positions, which in text are the same, for as long as
+ * each section lasts. A pair that is left over gets a fourth position, which is 0. */
+static bool if_every_pair_rotates(const struct assay_key *key, const struct assay_hparams *hparams)
 {
-    if (!assay_has_trait(hparams, ASSAY_DELTA_NET))
+    if (!assay_has_trait(hparams, ASSAY_MROPE))
         return true;
     if (key->type == ASSAY_VALUE_STRING || key->count != 4)
         return false;
@@ -105,10 +91,8 @@ static bool if_every_pair_turns(const struct assay_key *key, const struct assay_
     return total > 0;
 }
 
-#define AT(member) offsetof(struct assay_hparams, member)
-
 /* clang-format off */
-const struct assay_known_key assay_known_keys[] = {
+static const struct assay_known_key common_keys[] = {
     /* Read in every family. */
     {"block_count", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
     {"nextn_predict_layers", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
@@ -132,42 +116,30 @@ const struct assay_known_key assay_known_keys[] = {
     {"rope.scaling.original_context_length", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
 
     /* Read with a trait, into one member. Where a size is passed over, the tensors vouch for it. */
-    {"expert_feed_forward_length", ASSAY_OWN_EXPERT_WIDTH, ASSAY_WHOLE, always,
-     .member = AT(moe.width), .optional = true},
-    {"expert_shared_feed_forward_length", ASSAY_OWN_SHARED_WIDTH, ASSAY_WHOLE, always,
-     .member = AT(moe.shared_width), .optional = true},
-    {"leading_dense_block_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero,
-     .member = AT(moe.dense_layers)},
+    {"expert_feed_forward_length", ASSAY_OWN_EXPERT_WIDTH, ASSAY_WHOLE, assay_any_value,
+     .member = ASSAY_HPARAM(moe.width), .optional = true},
+    {"expert_shared_feed_forward_length", ASSAY_OWN_SHARED_WIDTH, ASSAY_WHOLE, assay_any_value,
+     .member = ASSAY_HPARAM(moe.shared_width), .optional = true},
+    {"leading_dense_block_count", ASSAY_STATED_GATING, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(moe.dense_layers)},
     {"expert_group_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
-     .member = AT(moe.gating.groups), .optional = true},
+     .member = ASSAY_HPARAM(moe.gating.groups), .optional = true},
     {"expert_group_used_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
-     .member = AT(moe.gating.groups_used), .optional = true},
-    {"attention.sliding_window", ASSAY_WINDOW, ASSAY_WHOLE, if_zero,
-     .member = AT(sliding.window), .optional = true},
-    {"rope.freq_base_swa", ASSAY_OWN_SLIDING_ROPE, ASSAY_REAL, if_sliding_rope_base,
-     .member = AT(sliding.rope.base)},
-    {"attention.key_length_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, if_sliding_head_size,
-     .member = AT(sliding.head_dim)},
-    {"attention.shared_kv_layers", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, if_zero,
-     .member = AT(n_kv_shared_layers)},
-    {"embedding_length_per_layer_input", ASSAY_LAYER_INPUTS, ASSAY_WHOLE, if_zero,
-     .member = AT(layer_input_dim)},
-    {"final_logit_softcapping", ASSAY_SOFT_CAPPED, ASSAY_REAL, if_zero,
-     .member = AT(logit_cap)},
-    {"attention.q_lora_rank", ASSAY_MLA, ASSAY_WHOLE, if_zero,
-     .member = AT(mla.query_rank)},
-    {"attention.kv_lora_rank", ASSAY_MLA, ASSAY_WHOLE, if_zero,
-     .member = AT(mla.rank)},
-    {"full_attention_interval", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero_or_one,
-     .member = AT(period), .optional = true},
-    {"ssm.conv_kernel", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,
-     .member = AT(delta.taps)},
-    {"ssm.state_size", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,
-     .member = AT(delta.size)},
-    {"ssm.group_count", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,
-     .member = AT(delta.key_heads)},
-    {"ssm.time_step_rank", ASSAY_DELTA_NET, ASSAY_WHOLE, if_zero,
-     .member = AT(delta.value_heads)},
+     .member = ASSAY_HPARAM(moe.gating.groups_used), .optional = true},
+    {"attention.sliding_window", ASSAY_WINDOW, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(swa.window), .optional = true},
+    {"rope.freq_base_swa", ASSAY_OWN_SLIDING_ROPE, ASSAY_REAL, if_swa_rope_base,
+     .member = ASSAY_HPARAM(swa.rope.base)},
+    {"attention.key_length_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, if_swa_head_dim,
+     .member = ASSAY_HPARAM(swa.head_dim)},
+    {"attention.shared_kv_layers", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(n_kv_shared_layers)},
+    {"embedding_length_per_layer_input", ASSAY_LAYER_INPUTS, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(layer_input_dim)},
+    {"final_logit_softcapping", ASSAY_SOFT_CAPPED, ASSAY_REAL, assay_if_zero,
+     .member = ASSAY_HPARAM(logit_cap)},
+    {"full_attention_interval", ASSAY_HYBRID, ASSAY_WHOLE, if_zero_or_one,
+     .member = ASSAY_HPARAM(full_attention_period), .optional = true},
 
     /* Read with a trait, by code of their own. */
     {"embedding_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_embedding_scale},
@@ -177,74 +149,139 @@ const struct assay_known_key assay_known_keys[] = {
     {"expert_gating_func", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_zero_or_one},
     {"expert_weights_norm", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_normalized_so},
     {"expert_weights_scale", ASSAY_STATED_GATING, ASSAY_REAL, .is_harmless = if_zero_or_one},
-    {"expert_shared_count", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = always},
-    {"attention.sliding_window_pattern", ASSAY_WINDOW, ASSAY_WHOLE_BY_LAYER, .is_harmless = always},
+    {"expert_shared_count", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = assay_any_value},
+    {"attention.sliding_window_pattern", ASSAY_WINDOW, ASSAY_WHOLE_BY_LAYER,
+     .is_harmless = assay_any_value},
     {"rope.dimension_count_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE,
-     .is_harmless = if_sliding_rope_dims},
-    {"attention.key_length_mla", ASSAY_MLA, ASSAY_WHOLE, .is_harmless = if_zero},
-    {"attention.value_length_mla", ASSAY_MLA, ASSAY_WHOLE, .is_harmless = if_zero},
-    {"rope.scaling.yarn_log_multiplier", ASSAY_MLA, ASSAY_REAL, .is_harmless = always},
-    {"attention.recurrent_layers", ASSAY_DELTA_NET, ASSAY_WHOLE_BY_LAYER, .is_harmless = if_zero},
+     .is_harmless = if_swa_rope_dims},
+    {"attention.recurrent_layers", ASSAY_HYBRID, ASSAY_WHOLE_BY_LAYER,
+     .is_harmless = assay_if_zero},
 
     /* Not implemented. */
     {"attention.causal", .is_harmless = if_one},
-    {"attention.clamp_kqv", .is_harmless = if_zero},
-    {"attention.max_alibi_bias", .is_harmless = if_zero},
-    {"attention.rope_pattern", .is_harmless = if_one},
-    {"attention.temperature_scale", .is_harmless = if_zero},
-    {"attention.value_length_swa", .is_harmless = if_sliding_head_size},
-    {"attn_logit_softcapping", .is_harmless = if_zero},
-    {"embedding_length_out", .is_harmless = if_width},
-    {"pooling_type", .is_harmless = if_zero},
-    {"rope.dimension_sections", .is_harmless = if_every_pair_turns},
-    {"rope.scaling.alpha", .is_harmless = if_zero},
+    {"attention.clamp_kqv", .is_harmless = assay_if_zero},
+    {"attention.max_alibi_bias", .is_harmless = assay_if_zero},
+    {"attention.rope_pattern", .is_harmless = if_rope_pattern},
+    {"attention.temperature_scale", .is_harmless = assay_if_zero},
+    {"attention.value_length_swa", .is_harmless = if_swa_head_dim},
+    {"attn_logit_softcapping", .is_harmless = assay_if_zero},
+    {"embedding_length_out", .is_harmless = if_hidden_dim},
+    {"pooling_type", .is_harmless = assay_if_zero},
+    {"rope.dimension_sections", .is_harmless = if_every_pair_rotates},
+    {"rope.scaling.alpha", .is_harmless = assay_if_zero},
     {"rope.scaling.attn_factor", .is_harmless = if_one},
     {"rope.scaling.finetuned", .is_harmless = if_rope_stays_on},
-    {"ssm.inner_size", .is_harmless = if_delta_width},
 
     /* llama.cpp's converter writes these, but llama.cpp runs YaRN with its own constants. */
-    {"rope.scaling.yarn_attn_factor", .is_harmless = always},
-    {"rope.scaling.yarn_beta_fast", .is_harmless = always},
-    {"rope.scaling.yarn_beta_slow", .is_harmless = always},
-    {"rope.scaling.yarn_ext_factor", .is_harmless = always},
-    {"rope.scaling.yarn_truncate", .is_harmless = always},
+    {"rope.scaling.yarn_attn_factor", .is_harmless = assay_any_value},
+    {"rope.scaling.yarn_beta_fast", .is_harmless = assay_any_value},
+    {"rope.scaling.yarn_beta_slow", .is_harmless = assay_any_value},
+    {"rope.scaling.yarn_ext_factor", .is_harmless = assay_any_value},
+    {"rope.scaling.yarn_truncate", .is_harmless = assay_any_value},
 
     /* These bear on images, on what a server makes of the logits, or on nothing. */
-    {"attention.temperature_length", .is_harmless = always},
-    {"classifier_free_guidance", .is_harmless = always},
-    {"decision.", .is_harmless = always},
-    {"deepstack_mapping", .is_harmless = always},
-    {"mm.", .is_harmless = always},
-    {"n_deepstack_layers", .is_harmless = always},
-    {"rope.section_order", .is_harmless = always},
-    {"tensor_data_layout", .is_harmless = always},
-    {"use_parallel_residual", .is_harmless = always}, /* only GPT-NeoX reads it */
-    {"vision.", .is_harmless = always},
+    {"attention.temperature_length", .is_harmless = assay_any_value},
+    {"classifier_free_guidance", .is_harmless = assay_any_value},
+    {"decision.", .is_harmless = assay_any_value},
+    {"deepstack_mapping", .is_harmless = assay_any_value},
+    {"mm.", .is_harmless = assay_any_value},
+    {"n_deepstack_layers", .is_harmless = assay_any_value},
+    {"rope.section_order", .is_harmless = assay_any_value},
+    {"tensor_data_layout", .is_harmless = assay_any_value},
+    {"use_parallel_residual", .is_harmless = assay_any_value}, /* only GPT-NeoX reads it */
+    {"vision.", .is_harmless = assay_any_value},
     {0},
 };
 /* clang-format on */
 
-bool assay_reads_key(const struct assay_family *family, const struct assay_known_key *known)
+static bool reads_key(const struct assay_family *family, const struct assay_known_key *known)
 {
     return known->read_by == ASSAY_EVERY_FAMILY || (family->traits & (unsigned)known->read_by);
+}
+
+enum {
+    OWN_TABLES = 3
+};
+
+/* The tables that serve the family, in the order in which their keys are written. May be NULL. */
+static const struct assay_known_key *own_table(const struct assay_family *family, size_t index)
+{
+    const struct assay_known_key *tables[OWN_TABLES] = {
+        common_keys, family->mixer->keys, family->recurrent ? family->recurrent->keys : NULL};
+    return tables[index];
+}
+
+void assay_read_member_keys(struct assay_hparams *hparams, const struct assay_keys *keys)
+{
+    for (size_t i = 0; i < OWN_TABLES; i++)
+        for (const struct assay_known_key *key = own_table(hparams->family, i); key && key->name;
+             key++) {
+            void *member = (char *)hparams + key->member;
+            if (!key->member || !reads_key(hparams->family, key))
+                continue;
+            if (key->form == ASSAY_REAL)
+                *(double *)member = assay_read_real(keys, key->name, *(double *)member);
+            else
+                *(size_t *)member = assay_read_count(keys, key->name, *(size_t *)member);
+        }
+}
+
+void assay_write_member_keys(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    for (size_t i = 0; i < OWN_TABLES; i++)
+        for (const struct assay_known_key *key = own_table(hparams->family, i); key && key->name;
+             key++) {
+            const void *member = (const char *)hparams + key->member;
+            if (!key->member || !reads_key(hparams->family, key))
+                continue;
+            if (key->form == ASSAY_REAL)
+                assay_write_real(keys, key->name, *(const double *)member);
+            else if (*(const size_t *)member || !key->optional)
+                assay_write_count(keys, key->name, *(const size_t *)member);
+        }
 }
 
 /* What follows the architecture in a key's name, or NULL if the key is not under it. */
 static const char *suffix_of(const struct assay_key *key, const struct assay_family *family)
 {
     const size_t size = strlen(family->name);
-    return assay_starts_with(key->name, family->name) && key->name[size] == '.'
-               ? key->name + size + 1
-               : NULL;
+    if (!assay_starts_with(key->name, family->name) || key->name[size] != '.')
+        return NULL;
+    return key->name + size + 1;
 }
 
-static const struct assay_known_key *look_up(const char *suffix)
+static const struct assay_known_key *find_in(const struct assay_known_key *table,
+                                             const char *suffix)
 {
-    for (const struct assay_known_key *known = assay_known_keys; known->name; known++)
+    for (const struct assay_known_key *known = table; known && known->name; known++)
         if (strcmp(suffix, known->name) == 0 ||
             (assay_ends_with(known->name, ".") && assay_starts_with(suffix, known->name)))
             return known;
     return NULL;
+}
+
+struct meaning {
+    const struct assay_known_key *known; /* NULL if no table has the key */
+    bool is_read;
+};
+
+/* Two mixers may give one key different meanings, so the family's own tables come first. */
+static struct meaning look_up(const struct assay_key *key, const struct assay_family *family)
+{
+    const char *suffix = suffix_of(key, family);
+    if (!suffix)
+        return (struct meaning){0};
+    for (size_t i = 0; i < OWN_TABLES; i++) {
+        const struct assay_known_key *known = find_in(own_table(family, i), suffix);
+        if (known)
+            return (struct meaning){known, reads_key(family, known)};
+    }
+    for (const struct assay_mixer *const *mixer = assay_mixers; *mixer; mixer++) {
+        const struct assay_known_key *known = find_in((*mixer)->keys, suffix);
+        if (known)
+            return (struct meaning){known, false};
+    }
+    return (struct meaning){0};
 }
 
 static bool has_form(const struct assay_key *key, enum assay_key_form form)
@@ -264,9 +301,8 @@ static bool has_form(const struct assay_key *key, enum assay_key_form form)
 
 static bool is_unknown(const struct assay_key *key, const struct assay_family *family)
 {
-    const char *suffix = suffix_of(key, family);
-    if (suffix)
-        return !look_up(suffix);
+    if (suffix_of(key, family))
+        return !look_up(key, family).known;
     for (size_t i = 0; i < ASSAY_COUNT(changing_prefixes); i++)
         if (assay_starts_with(key->name, changing_prefixes[i]))
             return true;
@@ -286,10 +322,9 @@ int assay_check_key_names(const struct assay_keys *keys, const struct assay_fami
         if (is_unknown(key, family))
             return assay_fail(err, "the key %.200s is not supported, and may change the model",
                               key->name);
-        const char *suffix = suffix_of(key, family);
-        const struct assay_known_key *known = suffix ? look_up(suffix) : NULL;
-        if (known && assay_reads_key(family, known) && !has_form(key, known->form))
-            return assay_fail(err, "the key %s must be %s", key->name, forms[known->form]);
+        const struct meaning meaning = look_up(key, family);
+        if (meaning.is_read && !has_form(key, meaning.known->form))
+            return assay_fail(err, "the key %s must be %s", key->name, forms[meaning.known->form]);
     }
     return 0;
 }
@@ -299,15 +334,14 @@ int assay_check_unread_keys(const struct assay_keys *keys, const struct assay_hp
 {
     for (size_t i = 0; i < keys->count; i++) {
         const struct assay_key *key = &keys->items[i];
-        const char *suffix = suffix_of(key, hparams->family);
-        const struct assay_known_key *known = suffix ? look_up(suffix) : NULL;
-        if (!known || assay_reads_key(hparams->family, known) || known->is_harmless(key, hparams))
+        const struct meaning meaning = look_up(key, hparams->family);
+        if (!meaning.known || meaning.is_read || meaning.known->is_harmless(key, hparams))
             continue;
         if (key->is_array || key->type == ASSAY_VALUE_STRING)
             return assay_fail(err, "the key %s is not supported with this value", key->name);
         if (key->type == ASSAY_VALUE_BOOL)
             return assay_fail(err, "the key %s is not supported with the value %s", key->name,
-                              holds(key, 0) ? "false" : "true");
+                              assay_key_holds(key, 0) ? "false" : "true");
         return assay_fail(err, "the key %s is not supported with the value %g", key->name,
                           assay_key_number(key, 0));
     }

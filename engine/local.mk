@@ -1,32 +1,31 @@
 libcore_la_SOURCES += \
 	engine/activations.c engine/activations.h \
-	engine/attention.c \
+	engine/attention.c engine/attention.h \
 	engine/caches.c engine/caches.h \
 	engine/continuations.c engine/continuations.h \
 	engine/decoder.c engine/decoder.h \
-	engine/delta.c \
-	engine/experts.c \
-	engine/families/deepseek2.c \
-	engine/families/gemma.c \
-	engine/families/gpt2.c \
-	engine/families/gpt_oss.c \
-	engine/families/llama.c \
-	engine/families/qwen35.c \
+	engine/experts.c engine/experts.h \
+	engine/families.c \
 	engine/family.c engine/family.h \
 	engine/fit.c engine/fit.h \
+	engine/forward.c engine/forward.h \
 	engine/generator.c engine/generator.h \
 	engine/hparams.c engine/hparams.h \
 	engine/hparams_keys.c \
 	engine/known_keys.c engine/known_keys.h \
 	engine/kv.c engine/kv.h \
-	engine/mla.c \
+	engine/mixer.h \
+	engine/mixers/attention.c \
+	engine/mixers/delta_net.c \
+	engine/mixers/mla.c \
+	engine/mixers/table.c \
 	engine/model.c engine/model.h \
+	engine/model_keys.c engine/model_keys.h \
 	engine/pass.c engine/pass.h \
 	engine/roles.c engine/roles.h \
 	engine/rope.c engine/rope.h \
 	engine/sampler.c engine/sampler.h \
 	engine/step.c engine/step.h \
-	engine/sublayers.h \
 	engine/tokenizer/agreement.c engine/tokenizer/agreement.h \
 	engine/tokenizer/lexicon.c engine/tokenizer/lexicon.h \
 	engine/tokenizer/literals.c engine/tokenizer/literals.h \

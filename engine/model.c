@@ -1,5 +1,7 @@
 #include "engine/model.h"
 
+#include "engine/mixer.h"
+
 struct binding {
     const struct assay_source *source;
     const struct assay_hparams *hparams;
@@ -111,20 +113,23 @@ static int bind_stage(struct assay_stage *stage, const struct binding *binding,
     return 0;
 }
 
-/* Only a delta net has a decay. */
-static int check_kind(const struct binding *binding, size_t layer, struct assay_error *err)
+/* Names the key at fault if the tensors show that a layer has another mixer than the keys say. */
+static int check_mixer(const struct binding *binding, size_t layer, struct assay_error *err)
 {
     const struct assay_hparams *hparams = binding->hparams;
-    char name[ASSAY_NAME_BYTES];
-    assay_role_tensor_name(name, hparams->family, ASSAY_DELTA_DECAY, layer, false);
-    const bool recurs = assay_layer_of(hparams, layer).recurs,
-               decays = assay_source_find(binding->source, name);
-    if (!assay_has_trait(hparams, ASSAY_DELTA_NET) || recurs == decays)
+    const struct assay_mixer *recurrent = hparams->family->recurrent;
+    if (!recurrent)
         return 0;
-    return assay_fail(err, "the tensor %s is %s, but by %s.%s its layer has %s delta net", name,
-                      decays ? "there" : "missing", hparams->family->name,
-                      hparams->period ? "full_attention_interval" : "attention.recurrent_layers",
-                      recurs ? "a" : "no");
+    char name[ASSAY_NAME_BYTES];
+    assay_role_tensor_name(name, hparams->family, recurrent->marker, layer, false);
+    const bool found = assay_source_find(binding->source, name);
+    if (found == (hparams->layers[layer].mixer == recurrent))
+        return 0;
+    const char *key =
+        hparams->full_attention_period ? "full_attention_interval" : "attention.recurrent_layers";
+    return assay_fail(err, "the tensor %s is %s, but by %s.%s its layer has %s %s", name,
+                      found ? "there" : "missing", hparams->family->name, key, found ? "no" : "a",
+                      recurrent->name);
 }
 
 static int bind_model(struct assay_model *model, const struct binding *binding,
@@ -141,7 +146,7 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
     if (!model->head.weights[ASSAY_OUTPUT])
         model->head.weights[ASSAY_OUTPUT] = model->embedding.weights[ASSAY_TOKEN_EMBD];
     for (size_t layer = 0; layer < hparams->n_layers; layer++)
-        if (check_kind(binding, layer, err) != 0 ||
+        if (check_mixer(binding, layer, err) != 0 ||
             bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
             return -1;
     /* To pass over a tensor would be to run another model than the file's. */

@@ -2,7 +2,7 @@
 
 #include "base/limits.h"
 #include "engine/decoder.h"
-#include "engine/step.h"
+#include "engine/forward.h"
 
 struct assay_pass {
     const struct assay_model *model;
@@ -188,7 +188,7 @@ static void tapped_layer(struct assay_step *step, struct assay_view x)
     if (stops)
         assay_copy_rows(step, "trial_rows", own, x, false);
     tap->shut = tap->after != 0;
-    step->hparams->family->layer(step, own);
+    assay_forward_layer(step, own);
     tap->shut = false;
     if (stops && tap->commits && tap->matmuls[tap->last].accumulate)
         assay_copy_rows(step, "kept_rows", x, own, false);
@@ -198,8 +198,7 @@ int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct
                      struct assay_error *err)
 {
     pass->step.tap = tap;
-    int status =
-        run_tiles(pass, first, count, tap ? tapped_layer : pass->model->hparams.family->layer, err);
+    int status = run_tiles(pass, first, count, tap ? tapped_layer : assay_forward_layer, err);
     pass->step.tap = NULL;
     return status;
 }
@@ -235,7 +234,7 @@ static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct 
     int status = -1;
     if (assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err) == 0 &&
         assay_pass_load(pass, &pass->model->embedding, err) == 0)
-        status = run_tiles(pass, 0, rows / pass->context, hparams->family->embed, err);
+        status = run_tiles(pass, 0, rows / pass->context, assay_forward_embed, err);
     pass->weights.token_count = 0;
     free(place_of);
     return status;
@@ -368,7 +367,7 @@ int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const 
     if (assay_area_fill(&pass->head_rows, pass->backend, rows, count * sizeof *rows, err) != 0 ||
         set_origin(pass, rows, count, err) != 0)
         return -1;
-    *logits = assay_step_head(&pass->step, pass->residual, pass->head_rows.data);
+    *logits = assay_forward_head(&pass->step, pass->residual, pass->head_rows.data);
     return assay_step_end(&pass->step, err);
 }
 

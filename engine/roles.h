@@ -111,25 +111,26 @@ enum assay_dim {
     ASSAY_DIM_LIMIT
 };
 
-/* The parts that a model is made of. Its hparams says which of them each layer has. */
-enum assay_sublayer {
-    ASSAY_OF_EMBEDDING,
-    ASSAY_OF_ALL_INPUTS, /* what the embedding makes for each layer */
-    ASSAY_OF_LAYER,
-    ASSAY_OF_ATTENTION,
-    ASSAY_OF_QUERIES,
-    ASSAY_OF_KEYS,
-    ASSAY_OF_LATENT,
-    ASSAY_OF_LATENT_QUERIES,
-    ASSAY_OF_ABSORBED,
-    ASSAY_OF_EXPANDED,
-    ASSAY_OF_DELTA_NET,
-    ASSAY_OF_DENSE,
-    ASSAY_OF_EXPERTS,
-    ASSAY_OF_SHARED_EXPERT,
-    ASSAY_OF_INPUT,
-    ASSAY_OF_HEAD,
-    ASSAY_SUBLAYER_LIMIT
+/* Roles that come and go together. The table of layers says which groups each layer has. */
+enum assay_role_group {
+    ASSAY_OF_EVERY_MODEL = 0,
+    ASSAY_OF_POST_NORMS = 1 << 0,
+    ASSAY_OF_LAYER_INPUTS = 1 << 1, /* the per-layer embeddings, and the sublayer that reads them */
+
+    ASSAY_OF_ATTENTION = 1 << 2, /* MLA's too */
+    ASSAY_OF_QUERIES = 1 << 3,   /* made in one step */
+    ASSAY_OF_KEYS = 1 << 4,      /* and values; idle in a layer that reads another's KV cache */
+    ASSAY_OF_QKV = 1 << 5,
+    ASSAY_OF_LATENT = 1 << 6,
+    ASSAY_OF_LATENT_QUERIES = 1 << 7,
+    ASSAY_OF_ABSORBED = 1 << 8,
+    ASSAY_OF_EXPANDED = 1 << 9,
+    ASSAY_OF_DELTA_NET = 1 << 10,
+
+    ASSAY_OF_DENSE = 1 << 11,
+    ASSAY_OF_EXPERTS = 1 << 12,
+    ASSAY_OF_SHARED_EXPERT = 1 << 13,
+    ASSAY_OF_DENSE_AND_MOE = 1 << 14,
 };
 
 enum assay_part {
@@ -149,7 +150,7 @@ enum assay_presence {
 
 struct assay_role_info {
     const char *name;
-    enum assay_sublayer sublayer;
+    enum assay_role_group group;
     enum assay_form {
         ASSAY_GAIN, /* of a norm */
         ASSAY_NUMBERS,
@@ -160,11 +161,11 @@ struct assay_role_info {
     /* A matrix's input is made from the result of `rather` if the stage has that, or else of
      * `reads`. With neither, it shares its input with no other. */
     enum assay_role reads, rather;
-    enum assay_role within; /* a joined matrix, which takes its place if it is there */
-    unsigned place;         /* in that one's rows, among the others within it */
-    bool rare;              /* usually its sublayer does without */
-    bool bare;              /* the name is all of the tensor's, with no .weight */
-    const char *gated;      /* the name of the GATED that it takes part in */
+    enum assay_role within;    /* a joined matrix, which takes its place if it is there */
+    unsigned place;            /* in that one's rows, among the others within it */
+    enum assay_presence usual; /* in a layer that has its group; left out, it is ASSAY_ALWAYS */
+    bool bare;                 /* the name is all of the tensor's, with no .weight */
+    const char *gated;         /* the name of the GATED that it takes part in */
 };
 
 enum {
@@ -173,11 +174,19 @@ enum {
 
 extern const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT];
 
+/* Whether it is a matrix that takes the input of a layer's attention. */
+static inline bool assay_reads_attention_input(enum assay_role role)
+{
+    const unsigned groups =
+        ASSAY_OF_QUERIES | ASSAY_OF_KEYS | ASSAY_OF_QKV | ASSAY_OF_LATENT | ASSAY_OF_LATENT_QUERIES;
+    return assay_roles[role].reads == ASSAY_ATTN_NORM && (assay_roles[role].group & groups);
+}
+
 static inline enum assay_part assay_part_of(enum assay_role role)
 {
-    return role < ASSAY_ATTN_NORM     ? ASSAY_IN_EMBEDDING
-           : role < ASSAY_OUTPUT_NORM ? ASSAY_IN_LAYER
-                                      : ASSAY_IN_HEAD;
+    if (role < ASSAY_ATTN_NORM)
+        return ASSAY_IN_EMBEDDING;
+    return role < ASSAY_OUTPUT_NORM ? ASSAY_IN_LAYER : ASSAY_IN_HEAD;
 }
 
 #endif

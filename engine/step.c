@@ -4,11 +4,11 @@
 
 #include "engine/rope.h"
 
-static int make_angles(struct assay_step *step, bool sliding, const float *divisors, size_t context,
+static int make_angles(struct assay_step *step, enum assay_layer_rope which,
+                       const struct assay_rope *rope, const float *divisors, size_t context,
                        struct assay_error *err)
 {
-    const struct assay_rope *rope = sliding ? &step->hparams->sliding.rope : &step->hparams->rope;
-    struct assay_area *memory = &step->angles_memory[sliding];
+    struct assay_area *memory = &step->angles_memory[which];
     const size_t stride = rope->dims * sizeof(float);
     float *table = assay_alloc(context, stride, err);
     if (!table)
@@ -16,11 +16,11 @@ static int make_angles(struct assay_step *step, bool sliding, const float *divis
     assay_rope_table(table, context, rope, divisors);
     int status = assay_area_fill(memory, step->backend, table, context * stride, err);
     free(table);
-    step->angles[sliding] = (struct assay_view){.data = memory->data,
-                                                .type = &assay_types[ASSAY_F32],
-                                                .rows = context,
-                                                .cols = rope->dims,
-                                                .stride = stride};
+    step->angles[which] = (struct assay_view){.data = memory->data,
+                                              .type = &assay_types[ASSAY_F32],
+                                              .rows = context,
+                                              .cols = rope->dims,
+                                              .stride = stride};
     return status;
 }
 
@@ -28,16 +28,20 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
                     struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,
                     struct assay_error *err)
 {
-    float divisors[ASSAY_MAX_HEAD / 2];
-    *step =
-        (struct assay_step){.backend = backend, .hparams = &model->hparams, .kv = kv, .off = off};
-    if (model->hparams.family->rope == ASSAY_NO_ROPE)
+    const struct assay_hparams *hparams = &model->hparams;
+    *step = (struct assay_step){.backend = backend, .hparams = hparams, .kv = kv, .off = off};
+    if (hparams->family->rope == ASSAY_NO_ROPE)
         return 0;
-    if ((model->rope_freqs &&
-         assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0) ||
-        make_angles(step, false, model->rope_freqs ? divisors : NULL, context, err) != 0)
+    float divisors[ASSAY_MAX_HEAD / 2];
+    if (model->rope_freqs &&
+        assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0)
         return -1;
-    return model->hparams.sliding.window ? make_angles(step, true, NULL, context, err) : 0;
+    if (make_angles(step, ASSAY_MAIN_ROPE, &hparams->rope, model->rope_freqs ? divisors : NULL,
+                    context, err) != 0)
+        return -1;
+    if (!hparams->swa.window)
+        return 0;
+    return make_angles(step, ASSAY_SWA_ROPE, &hparams->swa.rope, NULL, context, err);
 }
 
 void assay_step_begin(struct assay_step *step)
@@ -48,19 +52,20 @@ void assay_step_begin(struct assay_step *step)
 
 int assay_step_end(const struct assay_step *step, struct assay_error *err)
 {
-    if (step->failed)
-        *err = step->failure;
-    return step->failed ? -1 : assay_backend_status(step->backend, err);
+    if (!step->failed)
+        return assay_backend_status(step->backend, err);
+    *err = step->failure;
+    return -1;
 }
 
 void assay_step_release(struct assay_step *step)
 {
     for (size_t i = 0; i < ASSAY_MAX_SCRATCH; i++)
         assay_area_release(&step->scratch[i], step->backend);
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < ASSAY_COUNT(step->decoded); i++)
         assay_area_release(&step->decoded[i], step->backend);
+    for (size_t i = 0; i < ASSAY_COUNT(step->angles_memory); i++)
         assay_area_release(&step->angles_memory[i], step->backend);
-    }
 }
 
 static struct assay_view view_in(struct assay_step *step, struct assay_area *area,
@@ -185,9 +190,9 @@ bool assay_has(const struct assay_step *step, enum assay_role role)
     return assay_holder_of(step->weights->stage, role) != NULL;
 }
 
-struct assay_layer assay_this_layer(const struct assay_step *step)
+const struct assay_layer *assay_this_layer(const struct assay_step *step)
 {
-    return assay_layer_of(step->hparams, (size_t)step->weights->stage->layer);
+    return &step->hparams->layers[step->weights->stage->layer];
 }
 
 struct assay_view assay_tight(struct assay_view view)
@@ -306,27 +311,6 @@ void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay
         multiply(step, x, role, in, scale, true);
 }
 
-struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
-                                  const int32_t *indices)
-{
-    assay_step_begin(step);
-    struct assay_view rows =
-        assay_scratch(step, &assay_types[ASSAY_F32], step->origin.count, x.cols);
-    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
-                                           .name = "scored_rows",
-                                           .out = rows,
-                                           .in = x,
-                                           .indices = indices,
-                                           .scale = 1});
-    return step->hparams->family->head(step, rows);
-}
-
-void assay_plain_embed(struct assay_step *step, struct assay_view x)
-{
-    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)step->hparams->scales.embedding,
-                  false);
-}
-
 struct assay_op assay_capping(struct assay_view logits, float cap)
 {
     return (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
@@ -336,16 +320,6 @@ struct assay_op assay_capping(struct assay_view logits, float cap)
                              .in = logits,
                              .scale = cap,
                              .activation = ASSAY_SOFT_CAP};
-}
-
-struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x)
-{
-    const struct assay_view logits =
-        assay_project(step, ASSAY_OUTPUT, assay_norm(step, ASSAY_OUTPUT_NORM, x),
-                      1 / (float)step->hparams->scales.logit_divisor);
-    if (step->hparams->logit_cap > 0)
-        assay_step_run(step, assay_capping(logits, (float)step->hparams->logit_cap));
-    return logits;
 }
 
 struct assay_view assay_activate(struct assay_step *step, const char *name,

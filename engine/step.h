@@ -1,4 +1,4 @@
-/* What a family's functions are written with. A step is one stage's weights applied to one batch of
+/* What the forward pass is written with. A step is one stage's weights applied to one batch of
  * tokens. Its functions queue operations and return views of scratch memory, which last until the
  * next step begins. If memory runs out, the step remembers it and queues nothing more. */
 #ifndef ASSAY_ENGINE_STEP_H
@@ -28,7 +28,7 @@ struct assay_step {
     struct assay_kv kv;
     unsigned off; /* switches */
     enum assay_activation_rounding activations;
-    struct assay_view angles[2]; /* for RoPE, by position: of full layers, and of sliding ones */
+    struct assay_view angles[ASSAY_LAYER_ROPE_LIMIT]; /* by position; there are none for NoPE */
 
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
      * each sequence. */
@@ -42,7 +42,7 @@ struct assay_step {
     struct assay_view caches[ASSAY_CACHE_PARTS];
     const int32_t *slots;
 
-    struct assay_area angles_memory[2], decoded[2];
+    struct assay_area angles_memory[ASSAY_LAYER_ROPE_LIMIT], decoded[2];
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
     struct assay_op last_matmul, last_rounding;
@@ -83,7 +83,7 @@ void assay_copy_rows(struct assay_step *step, const char *name, struct assay_vie
 
 bool assay_has(const struct assay_step *step, enum assay_role role);
 
-struct assay_layer assay_this_layer(const struct assay_step *step);
+const struct assay_layer *assay_this_layer(const struct assay_step *step);
 
 /* The same memory with no gaps between rows, for a view that is still to be written. */
 struct assay_view assay_tight(struct assay_view view);
@@ -112,16 +112,6 @@ void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay
 struct assay_view assay_project_picks(struct assay_step *step, struct assay_view out,
                                       enum assay_role role, struct assay_view in,
                                       struct assay_routing routing);
-
-/* Begins a step that takes the rows of `x` that `indices` lists, one for each token of the origin,
- * through the family's head. */
-struct assay_view assay_step_head(struct assay_step *step, struct assay_view x,
-                                  const int32_t *indices);
-
-/* Those of most families: the table of tokens; and the final norm, then the output matrix. Both
- * apply the hparams's scales, and the head its cap. */
-void assay_plain_embed(struct assay_step *step, struct assay_view x);
-struct assay_view assay_plain_head(struct assay_step *step, struct assay_view x);
 
 /* The operation that caps `logits` in place. */
 struct assay_op assay_capping(struct assay_view logits, float cap);

@@ -3,15 +3,17 @@ libcore_la_SOURCES += \
 	models/hf/caveats.c models/hf/caveats.h \
 	models/hf/checkpoint.c models/hf/checkpoint.h \
 	models/hf/config.c models/hf/config.h \
+	models/hf/config_keys.c models/hf/config_keys.h \
 	models/hf/families/deepseek2.c \
 	models/hf/families/gemma.c \
 	models/hf/families/gpt2.c \
 	models/hf/families/gpt_oss.c \
-	models/hf/families/llama.c \
+	models/hf/families/llama.c models/hf/families/llama.h \
 	models/hf/families/qwen35.c \
 	models/hf/fetch.c models/hf/fetch.h \
 	models/hf/front_matter.c models/hf/front_matter.h \
 	models/hf/local_paths.c models/hf/local_paths.h \
+	models/hf/mapping.h \
 	models/hf/mappings.c models/hf/mappings.h \
 	models/hf/names.c models/hf/names.h \
 	models/hf/partial.c models/hf/partial.h \

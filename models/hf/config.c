@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "models/hf/mappings.h"
+#include "models/hf/settings.h"
 
 /* FP8 is known by its scales and MXFP4 by its tensors' names, and each is checked with those. */
 static int read_quantization(struct assay_config *config, const json_t *json, const char *name,
@@ -20,7 +21,7 @@ static int read_quantization(struct assay_config *config, const json_t *json, co
         config->tile[i] = size > 0 && size <= INT32_MAX ? (size_t)size : 0;
     }
     if ((strcasecmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
-        (strcasecmp(method, "mxfp4") == 0 && config->mapping == &assay_gpt_oss_mapping))
+        (strcasecmp(method, "mxfp4") == 0 && config->mapping->mxfp4))
         return 0;
     return assay_fail(err,
                       "the checkpoint is already quantized (%s: %s), which is not supported; only "
@@ -59,8 +60,9 @@ static int read_weights_file(struct assay_config *config, const json_t *json,
 static json_t *text_settings(struct assay_config *config, json_t *json)
 {
     static const char tied[] = "tie_word_embeddings";
-    json_t *text =
-        config->mapping->wrapper_type ? assay_config_object(config, json, "text_config") : NULL;
+    if (!config->hf->wrapper_type)
+        return json;
+    json_t *text = assay_config_object(config, json, "text_config");
     if (!text)
         return json;
     if (!assay_config_flag(config, text, tied, false)) {
@@ -73,7 +75,7 @@ static json_t *text_settings(struct assay_config *config, json_t *json)
 static int add_defaults(struct assay_config *config, json_t *text, struct assay_error *err)
 {
     static const char n_kv_heads[] = "num_key_value_heads";
-    json_t *defaults = json_loads(config->mapping->defaults, 0, NULL);
+    json_t *defaults = json_loads(config->hf->defaults, 0, NULL);
     /* With fewer heads than that, only a KV head for each can be meant. */
     if (assay_json_real(text, "num_attention_heads") < assay_json_real(defaults, n_kv_heads))
         json_object_del(defaults, n_kv_heads);
@@ -82,23 +84,52 @@ static int add_defaults(struct assay_config *config, json_t *text, struct assay_
     return status != 0 ? assay_fail_machine(err, "out of memory") : 0;
 }
 
+static int check_fixed_settings(const struct assay_config *config, const json_t *text,
+                                struct assay_error *err)
+{
+    if (!config->hf->fixed)
+        return 0;
+    json_t *fixed = json_loads(config->hf->fixed, 0, NULL), *value;
+    if (!fixed)
+        return assay_fail_machine(err, "out of memory");
+    const char *name;
+    int status = 0;
+    json_object_foreach (fixed, name, value) {
+        status = assay_config_expect(text, name, json_is_true(value) ? 1 : json_number_value(value),
+                                     err);
+        if (status != 0)
+            break;
+    }
+    json_decref(fixed);
+    return status;
+}
+
+/* `text` is the text model's part of `json`, or all of it. */
+static int read_settings(struct assay_config *config, const json_t *json, json_t *text,
+                         struct assay_error *err)
+{
+    if (read_common(config, json, err) != 0 || read_common(config, text, err) != 0 ||
+        config->mapping->read(config, text, err) != 0)
+        return -1;
+    return check_fixed_settings(config, text, err);
+}
+
 static int interpret(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     *config = (struct assay_config){.query_gain = 1};
     if (assay_choose_mapping(config, json, err) != 0)
         return -1;
-    assay_hparams_begin(&config->hparams, config->mapping->family);
     json_t *text = text_settings(config, json);
     if (add_defaults(config, text, err) != 0 || read_weights_file(config, json, err) != 0)
         return -1;
-    const bool supported = read_common(config, json, err) == 0 &&
-                           read_common(config, text, err) == 0 &&
-                           config->mapping->read(config, text, err) == 0;
-    if (config->malformed.status) {
+    const int status = read_settings(config, json, text, err);
+    if (config->malformed.status) { /* the likely cause of any other failure */
         *err = config->malformed;
         return -1;
     }
-    return supported ? assay_hparams_settle(&config->hparams, err) : assay_fail_unrunnable(err);
+    if (status != 0)
+        return assay_fail_unrunnable(err);
+    return assay_hparams_complete(&config->hparams, err);
 }
 
 int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err)
@@ -106,7 +137,7 @@ int assay_config_read(struct assay_config *config, const char *folder, struct as
     json_t *json;
     if (assay_json_load_config(&json, folder, "config.json", true, err) != 0)
         return -1;
-    int status = interpret(config, json, err) != 0 ? assay_fail_in(err, "config.json") : 0;
+    const int status = interpret(config, json, err);
     json_decref(json);
-    return status;
+    return status != 0 ? assay_fail_in(err, "config.json") : 0;
 }

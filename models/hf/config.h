@@ -7,6 +7,7 @@
 #include "engine/hparams.h"
 
 struct assay_config {
+    const struct assay_hf_class *hf;
     const struct assay_hf_mapping *mapping;
     struct assay_hparams hparams;
     char weights_file[256]; /* the setting transformers_weights; usually empty */

@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-static const struct assay_hf_mapping *const mappings[] = {
-    &assay_gpt2_mapping,     &assay_llama_mapping,       &assay_mistral_mapping,
-    &assay_mixtral_mapping,  &assay_qwen2_mapping,       &assay_qwen3_mapping,
-    &assay_qwen3moe_mapping, &assay_olmoe_mapping,       &assay_granitemoe_mapping,
-    &assay_gemma3_mapping,   &assay_gemma4_mapping,      &assay_gemma4_unified_mapping,
-    &assay_gpt_oss_mapping,  &assay_deepseek_v2_mapping, &assay_deepseek_v3_mapping,
-    &assay_qwen35_mapping,   &assay_qwen35moe_mapping,
+#include "models/hf/settings.h"
+
+static const struct assay_hf_mapping *const mapping_lists[] = {
+    assay_llama_mappings,   assay_gpt2_mappings,     assay_gemma_mappings,
+    assay_gpt_oss_mappings, assay_deepseek_mappings, assay_qwen35_mappings,
 };
 
 static bool same(const char *a, const char *b)
@@ -16,18 +14,43 @@ static bool same(const char *a, const char *b)
     return a && b && strcasecmp(a, b) == 0;
 }
 
-static bool has_class(const struct assay_hf_mapping *mapping, const char *name)
+static const struct assay_hf_mapping *find_mapping(const char *model_type)
 {
-    return same(name, mapping->class_name) || same(name, mapping->wrapper_class);
+    for (size_t i = 0; i < ASSAY_COUNT(mapping_lists); i++)
+        for (const struct assay_hf_mapping *mapping = mapping_lists[i]; mapping->model_type;
+             mapping++)
+            if (same(mapping->model_type, model_type))
+                return mapping;
+    return NULL;
+}
+
+/* The class's own; or else that of the family that its family is like; or else Llama's. */
+static const struct assay_hf_mapping *mapping_for(const struct assay_family *family,
+                                                  const struct assay_hf_class *hf,
+                                                  struct assay_error *err)
+{
+    const struct assay_hf_mapping *mapping = find_mapping(hf->model_type);
+    while (!mapping && family->like) {
+        family = assay_family_by_name(family->like, err);
+        mapping = find_mapping(family->hf[0].model_type);
+    }
+    return mapping ? mapping : find_mapping("llama");
+}
+
+static size_t class_count(const struct assay_family *family)
+{
+    size_t count = 0;
+    while (count < ASSAY_MAX_HF_CLASSES && family->hf[count].model_type)
+        count++;
+    return count;
 }
 
 /* Such as LlamaModel or Gemma3TextModel: the family's model without its head. */
-static bool is_base_class(const struct assay_hf_mapping *mapping, const char *name)
+static bool is_base_class(const struct assay_hf_class *hf, const char *name)
 {
-    const char *own = mapping->class_name,
-               *head = assay_ends_with(own, "ForCausalLM") ? "ForCausalLM" : "LMHeadModel";
-    const size_t stem = strlen(own) - strlen(head);
-    return strncasecmp(name, own, stem) == 0 &&
+    const char *head = assay_ends_with(hf->name, "ForCausalLM") ? "ForCausalLM" : "LMHeadModel";
+    const size_t stem = strlen(hf->name) - strlen(head);
+    return strncasecmp(name, hf->name, stem) == 0 &&
            (same(name + stem, "Model") || same(name + stem, "TextModel"));
 }
 
@@ -47,30 +70,31 @@ static int check_class(struct assay_config *config, const json_t *json, const ch
 {
     static const char in_names[] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-    const struct assay_hf_mapping *mapping = config->mapping;
-    if (has_class(mapping, name) || is_base_class(mapping, name))
+    const struct assay_hf_class *hf = config->hf;
+    if (same(name, hf->name) || same(name, hf->wrapper_name) || is_base_class(hf, name))
         return 0;
     if (!predicts_tokens(name) || name[strspn(name, in_names)])
         return assay_fail(
             err, "the class %s is not supported: only models that predict tokens, such as %s, are",
-            name, mapping->class_name);
+            name, hf->name);
     if (json_object_size(json_object_get(json, "auto_map")))
         return assay_fail(
             err, "the class %s has code of its own (auto_map), which is not supported", name);
     assay_config_caveat(config,
                         "The checkpoint names the class %.80s, but is converted as %s, as "
                         "Transformers loads it.",
-                        name, config->wrapped ? mapping->wrapper_class : mapping->class_name);
+                        name, config->wrapped ? hf->wrapper_name : hf->name);
     return 0;
 }
 
 static int refuse_family(const char *type, const char *class_name, struct assay_error *err)
 {
     struct assay_buffer known = {0};
-    for (size_t i = 0; i < ASSAY_COUNT(mappings); i++)
-        assay_buffer_printf(&known, "%s%s", i ? ", " : "",
-                            mappings[i]->wrapper_type ? mappings[i]->wrapper_type
-                                                      : mappings[i]->model_type);
+    for (const struct assay_family *family = assay_families(); family->name; family++)
+        for (const struct assay_hf_class *hf = family->hf; hf < family->hf + class_count(family);
+             hf++)
+            assay_buffer_printf(&known, "%s%s", known.size ? ", " : "",
+                                hf->wrapper_type ? hf->wrapper_type : hf->model_type);
     assay_fail(err, "the family '%s' (%s) is not supported; these are: %s", type ? type : "unnamed",
                class_name ? class_name : "no class given", known.data ? known.data : "");
     assay_buffer_free(&known);
@@ -83,15 +107,19 @@ int assay_choose_mapping(struct assay_config *config, const json_t *json, struct
     const char *type = assay_json_text(json, "model_type", NULL),
                *class_name =
                    json_string_value(json_is_array(classes) ? json_array_get(classes, 0) : classes);
-    for (size_t i = 0; i < ASSAY_COUNT(mappings); i++) {
-        const struct assay_hf_mapping *d = mappings[i];
-        const bool wrapped =
-            type ? same(type, d->wrapper_type) : same(class_name, d->wrapper_class);
-        if (wrapped || (type ? same(type, d->model_type) : same(class_name, d->class_name))) {
-            config->mapping = d;
+    for (const struct assay_family *family = assay_families(); family->name; family++)
+        for (const struct assay_hf_class *hf = family->hf; hf < family->hf + class_count(family);
+             hf++) {
+            const bool bare = type ? same(type, hf->model_type) : same(class_name, hf->name);
+            const bool wrapped =
+                type ? same(type, hf->wrapper_type) : same(class_name, hf->wrapper_name);
+            if (!bare && !wrapped)
+                continue;
+            config->hf = hf;
+            config->mapping = mapping_for(family, hf, err);
             config->wrapped = wrapped;
+            assay_hparams_begin(&config->hparams, family);
             return class_name ? check_class(config, json, class_name, err) : 0;
         }
-    }
     return refuse_family(type, class_name, err);
 }

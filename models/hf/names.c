@@ -75,9 +75,10 @@ static bool is_switched_off(const struct assay_destination *to, const struct ass
 {
     const enum assay_role role = to->rules->role;
     if (to->bias && config->hparams.family->has[role].bias == ASSAY_MAYBE)
-        return assay_roles[role].sublayer == ASSAY_OF_DENSE ? !config->mlp_biases
-                                                            : !config->attention_biases;
-    return role == ASSAY_ATTN_V && config->keys_are_values && !config->hparams.local[to->layer];
+        return assay_roles[role].group == ASSAY_OF_DENSE ? !config->mlp_biases
+                                                         : !config->attention_biases;
+    return role == ASSAY_ATTN_V && config->keys_are_values &&
+           !config->hparams.layers[to->layer].window;
 }
 
 enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
@@ -92,7 +93,7 @@ enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
     while (skip_prefix(&name, "model.") || skip_prefix(&name, "language_model.") ||
            skip_prefix(&name, "transformer."))
         continue;
-    if (mapping->wrapper_type && starts_with_any(name, not_of_text))
+    if (config->hf->wrapper_type && starts_with_any(name, not_of_text))
         return ASSAY_NOT_OF_TEXT;
     if (starts_with_any(name, other_heads))
         return ASSAY_OF_OTHER_HEAD;

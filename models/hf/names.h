@@ -2,7 +2,7 @@
 #ifndef ASSAY_MODELS_HF_NAMES_H
 #define ASSAY_MODELS_HF_NAMES_H
 
-#include "models/hf/mappings.h"
+#include "models/hf/mapping.h"
 
 enum assay_fate {
     ASSAY_CONVERTED,

@@ -25,7 +25,7 @@ static int read_llama3(struct assay_config *config, const json_t *json, struct a
                  low = assay_config_real(config, json, "low_freq_factor", 1),
                  high = assay_config_real(config, json, "high_freq_factor", 4);
     /* llama.cpp refuses a file of another family that has the tensor of divisors. */
-    if (config->hparams.family != &assay_llama && config->hparams.family != &assay_granitemoe)
+    if (!assay_has_trait(&config->hparams, ASSAY_LLAMA3_ROPE))
         return assay_fail(err, "RoPE scaling of the kind 'llama3' is not supported in this family");
     if (!(factor > 0 && high >= low))
         return assay_fail(err, "the llama3 RoPE settings are out of range");

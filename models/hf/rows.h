@@ -2,7 +2,7 @@
 #ifndef ASSAY_MODELS_HF_ROWS_H
 #define ASSAY_MODELS_HF_ROWS_H
 
-#include "models/hf/mappings.h"
+#include "models/hf/mapping.h"
 #include "models/hf/safetensors.h"
 
 /* A matrix, or a stack of them, as it is made from one stored tensor. */

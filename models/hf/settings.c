@@ -136,71 +136,81 @@ void assay_config_caveat(struct assay_config *config, const char *format, ...)
     va_end(args);
 }
 
-int assay_config_activation(const struct assay_config *config, const json_t *json,
+int assay_config_activation(const struct assay_config *config, const json_t *json, const char *name,
                             struct assay_error *err)
 {
     static const char *const silus[] = {"silu", "swish", NULL};
     static const char *const tanh_gelus[] = {"gelu_new",  "gelu_pytorch_tanh", "gelu_python_tanh",
                                              "gelu_fast", "gelu_accurate",     NULL};
     const bool gelu = config->hparams.family->activation == ASSAY_GELU;
-    const char *name = gelu ? "hidden_activation" : "hidden_act";
-    if (config->hparams.family == &assay_gpt2)
-        name = "activation_function";
     for (const char *const *known = gelu ? tanh_gelus : silus; *known; known++)
         if (strcasecmp(assay_json_text(json, name, ""), *known) == 0)
             return 0;
     return assay_json_member(json, name) ? assay_config_refuse(json, name, err) : 0;
 }
 
-static bool is_kind(const json_t *kinds, size_t layer, const char *kind)
+static bool has_type(const json_t *types, size_t layer, const char *type)
 {
-    return strcasecmp(assay_json_bytes(json_array_get(kinds, layer)).data, kind) == 0;
+    return strcasecmp(assay_json_bytes(json_array_get(types, layer)).data, type) == 0;
 }
 
-bool assay_is_full_layer(const json_t *kinds, size_t layer)
+bool assay_is_full_layer(const json_t *types, size_t layer)
 {
-    return is_kind(kinds, layer, "full_attention") || is_kind(kinds, layer, "attention");
+    return has_type(types, layer, "full_attention") || has_type(types, layer, "attention");
 }
 
-int assay_config_layer_kinds(struct assay_config *config, const json_t *json,
-                             struct assay_error *err)
+static bool is_other_layer(const struct assay_family *family, const json_t *types, size_t layer)
 {
-    const json_t *kinds = assay_config_list(config, json, "layer_types");
-    const bool recurs = assay_has_trait(&config->hparams, ASSAY_DELTA_NET);
-    for (size_t layer = 0; layer < json_array_size(kinds); layer++) {
+    if (assay_other_layer_type(family) == ASSAY_RECURRENT)
+        return has_type(types, layer, "linear_attention") || has_type(types, layer, "mamba");
+    return has_type(types, layer, "sliding_attention");
+}
+
+int assay_check_layer_types(struct assay_config *config, const json_t *json,
+                            struct assay_error *err)
+{
+    const json_t *types = assay_config_list(config, json, "layer_types");
+    for (size_t layer = 0; layer < json_array_size(types); layer++) {
         char quoted[QUOTED_BYTES];
-        const bool local =
-            recurs ? is_kind(kinds, layer, "linear_attention") || is_kind(kinds, layer, "mamba")
-                   : is_kind(kinds, layer, "sliding_attention");
-        if (!local && !assay_is_full_layer(kinds, layer))
+        if (!assay_is_full_layer(types, layer) &&
+            !is_other_layer(config->hparams.family, types, layer))
             return assay_fail(err, "layer_types has %s, which is not supported in this family",
-                              quote(quoted, json_array_get(kinds, layer)));
+                              quote(quoted, json_array_get(types, layer)));
     }
     return 0;
 }
 
-int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err)
+/* The period that `types` follows, or 0. A list with no full layer may fit the `stated` one. */
+static size_t period_of(const json_t *types, size_t stated)
+{
+    const size_t count = json_array_size(types);
+    size_t first_full = 0;
+    while (first_full < count && !assay_is_full_layer(types, first_full))
+        first_full++;
+    if (first_full == count && stated > count)
+        return stated;
+    const size_t period = first_full + 1;
+    for (size_t layer = 0; layer < assay_min(count, ASSAY_MAX_LAYERS); layer++)
+        if (assay_is_full_layer(types, layer) != ((layer + 1) % period == 0))
+            return 0;
+    return period;
+}
+
+int assay_read_layer_types(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
-    if (assay_config_layer_kinds(config, json, err) != 0)
+    if (assay_check_layer_types(config, json, err) != 0)
         return -1;
-    const json_t *kinds = json_object_get(json, "layer_types");
-    const size_t count = json_array_size(kinds);
-    size_t first = 0;
-    while (first < count && !assay_is_full_layer(kinds, first))
-        first++;
-    if (first < count || hparams->period <= count)
-        hparams->period = first + 1;
-    for (size_t layer = 0; layer < assay_min(count, ASSAY_MAX_LAYERS); layer++) {
-        hparams->local[layer] = !assay_is_full_layer(kinds, layer);
-        if (hparams->period && hparams->local[layer] == ((layer + 1) % hparams->period == 0))
-            hparams->period = 0;
-    }
-    if (hparams->period)
+    const json_t *types = json_object_get(json, "layer_types");
+    hparams->full_attention_period = period_of(types, hparams->full_attention_period);
+    if (hparams->full_attention_period)
         return 0;
-    if (count != hparams->n_layers)
+    if (json_array_size(types) != hparams->n_layers)
         return assay_fail(err, "layer_types must give the kind of each of the %zu layers",
                           hparams->n_layers);
+    for (size_t layer = 0; layer < assay_min(hparams->n_layers, ASSAY_MAX_LAYERS); layer++)
+        if (!assay_is_full_layer(types, layer))
+            hparams->layers[layer].type = assay_other_layer_type(hparams->family);
     assay_config_caveat(config, "The kinds of layer follow no period, which older builds of "
                                 "llama.cpp, such as b9222, misread or refuse.");
     return 0;

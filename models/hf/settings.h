@@ -29,18 +29,20 @@ int assay_config_expect_on(const json_t *json, const char *name, struct assay_er
 /* Records where the converted model will depart from Transformers', in one sentence. */
 void assay_config_caveat(struct assay_config *config, const char *format, ...) ASSAY_PRINTF(2, 3);
 
-/* Refuses any but the family's. */
-int assay_config_activation(const struct assay_config *config, const json_t *json,
+/* Refuses the setting `name` unless it is absent or names the family's activation. */
+int assay_config_activation(const struct assay_config *config, const json_t *json, const char *name,
                             struct assay_error *err);
 
-/* `kinds` is the setting layer_types. */
-bool assay_is_full_layer(const json_t *kinds, size_t layer);
+/* `types` is the setting layer_types. */
+bool assay_is_full_layer(const json_t *types, size_t layer);
 
-/* Refuses that setting if it has a layer that is neither full nor of the family's other kind. */
-int assay_config_layer_kinds(struct assay_config *config, const json_t *json,
-                             struct assay_error *err);
+/* Refuses layer_types if a layer has neither full attention nor the family's other type. */
+int assay_check_layer_types(struct assay_config *config, const json_t *json,
+                            struct assay_error *err);
 
-/* Takes the shape's period from that setting if it is there, or else each layer's kind. */
-int assay_config_period(struct assay_config *config, const json_t *json, struct assay_error *err);
+/* Checks layer_types, and takes the period of full attention from it. If the types follow no
+ * period, takes each layer's. */
+int assay_read_layer_types(struct assay_config *config, const json_t *json,
+                           struct assay_error *err);
 
 #endif

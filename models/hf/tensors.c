@@ -257,7 +257,7 @@ static int check_values(const struct checkpoint *checkpoint, struct assay_error 
         found[checkpoint->mappings[i].layer] |= checkpoint->mappings[i].role == ASSAY_ATTN_V;
     for (size_t layer = 0; layer < hparams->n_layers; layer++)
         if (!found[layer] && assay_presence_of(hparams, ASSAY_ATTN_V, layer) == ASSAY_MAYBE &&
-            (hparams->local[layer] || !checkpoint->config.keys_are_values))
+            (hparams->layers[layer].window || !checkpoint->config.keys_are_values))
             return assay_fail(
                 err, "layer %zu has no v_proj, and attention_k_eq_v does not cover it", layer);
     return 0;

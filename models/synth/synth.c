@@ -126,10 +126,16 @@ static bool is_wanted(const struct assay_hparams *hparams, enum assay_role role,
         return false;
     if (presence != ASSAY_MAYBE)
         return is_written(presence);
-    return role == ASSAY_OUTPUT        ? !tied
-           : role == ASSAY_ATTN_V      ? hparams->local[layer] || !hparams->n_experts
-           : role == ASSAY_ROUTER_BIAS ? hparams->moe.gating.share == ASSAY_BY_SIGMOID
-                                       : assay_roles[role].form == ASSAY_NUMBERS;
+    switch (role) {
+    case ASSAY_OUTPUT:
+        return !tied;
+    case ASSAY_ATTN_V: /* as in Gemma 4, whose full layers do without if it has experts */
+        return hparams->layers[layer].window || !hparams->n_experts;
+    case ASSAY_ROUTER_BIAS:
+        return hparams->moe.gating.share == ASSAY_BY_SIGMOID;
+    default:
+        return assay_roles[role].form == ASSAY_NUMBERS;
+    }
 }
 
 static int add_part(struct assay_source *source, enum assay_part part, size_t layer, bool tied,

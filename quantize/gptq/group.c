@@ -82,8 +82,7 @@ size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gpt
 int assay_group_open(struct assay_group *group, const struct assay_gptq_context *gptq,
                      size_t context, struct assay_error *err)
 {
-    const struct assay_role_info *info = &assay_roles[group->roles[0]];
-    const bool attended = info->reads == ASSAY_ATTN_NORM && info->sublayer != ASSAY_OF_DELTA_NET;
+    const bool attended = assay_reads_attention_input(group->roles[0]);
     return assay_hessian_open(&group->hessian, gptq->main_thread, group->tensors[0]->cols,
                               matrices_in(group, gptq), attended ? context : 0, err);
 }

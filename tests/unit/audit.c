@@ -136,9 +136,9 @@ static void descriptors_cover_every_family(void **state)
         {{.keys = q8_0, .values = q8_0, .tail = 4},
          {.off = ASSAY_FUSION, .activations = ASSAY_LLAMA_CPU}},
     };
-    for (const struct assay_family *const *family = assay_families; *family; family++) {
+    for (const struct assay_family *family = assay_families(); family->name; family++) {
         struct subject subject;
-        subject_open(&subject, *family, 1);
+        subject_open(&subject, family, 1);
         for (size_t i = 0; i < ASSAY_COUNT(setups); i++) {
             struct assay_backend *gpu = sim_open(&error);
             struct assay_view logits;

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/continuations.h"
+#include "engine/mixer.h"
 #include "eval/check/baseline.h"
 #include "eval/measure.h"
 #include "eval/statistics.h"
@@ -62,40 +63,52 @@ static void check_waves(const struct subject *subject, const char *kv,
     assert_memory_equal(in_two_waves, expected, chunks.count * chunk_bytes);
 }
 
-/* A real model, if one is named, stands for all the families. */
-static const struct assay_family *const *families(void)
+/* The family after `family`, or the first if that is NULL, or NULL after the last. A real model, if
+ * one is named, stands for all the families. */
+static const struct assay_family *next_family(const struct assay_family *family)
 {
-    static const struct assay_family *const one[] = {&assay_llama, NULL};
-    return assay_setting("ASSAY_TEST_MODEL") ? one : assay_families;
+    if (!family)
+        return assay_families();
+    if (assay_setting("ASSAY_TEST_MODEL") || !family[1].name)
+        return NULL;
+    return family + 1;
 }
 
-/* The sanitizers make a pass ten times as slow. Then only the test of the checksums has every
- * family. */
-static const struct assay_family *const *affordable_families(void)
+/* The sanitizers make a pass ten times as slow, so under them most tests take only two families. */
+static const struct assay_family *next_affordable(const struct assay_family *family)
 {
 #ifdef __SANITIZE_ADDRESS__
-    static const struct assay_family *const few[] = {&assay_gemma4, &assay_qwen35moe, NULL};
-    return few;
+    if (!family)
+        return family_named("gemma4");
+    return family == family_named("gemma4") ? family_named("qwen35moe") : NULL;
 #else
-    return families();
+    return next_family(family);
 #endif
 }
 
-static const char *cache_for(const struct assay_family *const *family)
+/* MLA's keys are its values, so they cannot have two types. */
+static bool has_mla(const struct assay_family *family)
 {
-    if ((*family)->traits & ASSAY_MLA) /* whose keys are its values */
-        return "int8";
-    return (const char *[]){"int8", "f16", "turbo3/q5_1"}[(family - affordable_families()) % 3];
+    return family->mixer == &assay_mla_mixer;
+}
+
+/* Each call gives the next of three, and `turn` counts them. */
+static const char *next_cache(const struct assay_family *family, size_t *turn)
+{
+    static const char *const caches[] = {"int8", "f16", "turbo3/q5_1"};
+    const char *cache = caches[(*turn)++ % ASSAY_COUNT(caches)];
+    return has_mla(family) ? "int8" : cache;
 }
 
 static void cpu_bits_repeat(void **state)
 {
     (void)state;
     int threads = omp_get_max_threads();
-    for (const struct assay_family *const *family = affordable_families(); *family; family++) {
+    size_t turn = 0;
+    for (const struct assay_family *family = NULL; (family = next_affordable(family));) {
         struct subject subject;
-        subject_open(&subject, *family, 3);
-        const char *kv = cache_for(family);
+        subject_open(&subject, family, 3);
+        const char *kv = next_cache(family, &turn);
         const struct assay_score *reference = NULL;
         for (enum assay_isa isa = ASSAY_ISA_PLAIN; isa <= assay_best_isa(); isa++) {
             struct assay_backend *cpu = open_cpu(isa, ASSAY_EXACT);
@@ -117,9 +130,9 @@ static void gpu_bits_repeat(void **state)
 {
     (void)state;
     struct assay_backend *gpu = gpu_or_skip();
-    for (const struct assay_family *const *family = families(); *family; family++) {
+    for (const struct assay_family *family = NULL; (family = next_family(family));) {
         struct subject subject;
-        subject_open(&subject, *family, assay_setting("ASSAY_TEST_TEXT") ? 41 : 12);
+        subject_open(&subject, family, assay_setting("ASSAY_TEST_TEXT") ? 41 : 12);
         check_waves(&subject, "f16", gpu, scores_of(&subject, subject.chunks, "f16", gpu));
         check_waves(&subject, "int8", gpu, scores_of(&subject, subject.chunks, "int8", gpu));
         subject_close(&subject);
@@ -131,7 +144,7 @@ static void random_models_are_peaked(void **state)
     (void)state;
     struct subject subject;
     struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
-    subject_open(&subject, &assay_llama, 2);
+    subject_open(&subject, family_named("llama"), 2);
     struct assay_pass *pass =
         assay_pass_open(subject.model, cpu, cache("f16"), subject.chunks.context,
                         (struct assay_exec_options){0}, &error);
@@ -166,10 +179,11 @@ static void cpu_bits_do_not_follow_the_micro_batch(void **state)
         {.ubatch = 37, .sequences = 3},
         {.off = ASSAY_ALL_SWITCHES}};
     struct assay_backend *cpu = open_cpu(assay_best_isa(), ASSAY_EXACT);
-    for (const struct assay_family *const *family = affordable_families(); *family; family++) {
+    size_t turn = 0;
+    for (const struct assay_family *family = NULL; (family = next_affordable(family));) {
         struct subject subject;
-        subject_open(&subject, *family, 3);
-        const char *kv = cache_for(family);
+        subject_open(&subject, family, 3);
+        const char *kv = next_cache(family, &turn);
         const struct assay_score *expected = scores_of(&subject, subject.chunks, kv, cpu);
         for (size_t i = 0; i < ASSAY_COUNT(schedules); i++) {
             const struct assay_score *found =
@@ -195,10 +209,11 @@ static void gpu_decoding_gives_the_same_bits(void **state)
         {.ubatch = 1, .sequences = 8},
         {.ubatch = 1, .sequences = 8, .off = ASSAY_OVERLAP}};
     struct assay_backend *gpu = gpu_or_skip();
-    for (const struct assay_family *const *family = affordable_families(); *family; family++) {
+    size_t turn = 0;
+    for (const struct assay_family *family = NULL; (family = next_affordable(family));) {
         struct subject subject;
-        subject_open(&subject, *family, 8);
-        const char *kv = cache_for(family);
+        subject_open(&subject, family, 8);
+        const char *kv = next_cache(family, &turn);
         const struct assay_score *alone =
             scores_by((struct assay_exec_options){.ubatch = 1}, &subject, subject.chunks, kv, gpu);
         for (size_t i = 0; i < ASSAY_COUNT(schedules); i++)
@@ -212,7 +227,7 @@ static uint64_t checksum_of(const struct assay_family *family)
 {
     struct subject subject;
     subject_open(&subject, family, 2);
-    const char *kv = family->traits & ASSAY_MLA ? "q8_0" : "q8_0/f16";
+    const char *kv = has_mla(family) ? "q8_0" : "q8_0/f16";
     uint64_t sum = ASSAY_ARITHMETIC_VERSION;
     for (enum assay_arithmetic arithmetic = ASSAY_EXACT; arithmetic <= ASSAY_LIKE_GPU;
          arithmetic++) {
@@ -255,15 +270,15 @@ static void each_family_keeps_its_bits(void **state)
     if (assay_setting("ASSAY_TEST_MODEL"))
         skip();
     size_t matches = 0, count = 0;
-    for (const struct assay_family *const *family = assay_families; *family; family++, count++) {
-        const uint64_t sum = checksum_of(*family);
+    for (const struct assay_family *family = assay_families(); family->name; family++, count++) {
+        const uint64_t sum = checksum_of(family);
         size_t row = 0;
-        while (row < ASSAY_COUNT(checksums) && strcmp(checksums[row].family, (*family)->name) != 0)
+        while (row < ASSAY_COUNT(checksums) && strcmp(checksums[row].family, family->name) != 0)
             row++;
         if (row < ASSAY_COUNT(checksums) && checksums[row].sum == sum)
             matches++;
         else
-            print_error("not among the checksums: {\"%s\", 0x%016" PRIx64 "u},\n", (*family)->name,
+            print_error("not among the checksums: {\"%s\", 0x%016" PRIx64 "u},\n", family->name,
                         sum);
     }
     assert_int_equal(matches, count);
@@ -329,9 +344,9 @@ static const int32_t *continue_text(const struct subject *subject, struct assay_
 static void check_continuations(struct assay_backend *backend)
 {
     const size_t bytes = sizeof(int32_t) * CONTINUED * CONTINUED_LENGTH;
-    for (const struct assay_family *const *family = assay_families; *family; family++) {
+    for (const struct assay_family *family = assay_families(); family->name; family++) {
         struct subject subject;
-        subject_open(&subject, *family, 1);
+        subject_open(&subject, family, 1);
         const int32_t *expected =
             continue_text(&subject, backend, CONTINUED, backend->matrix_type != NULL);
         assert_memory_not_equal(expected + 4, expected + CONTINUED_LENGTH + 4,

@@ -38,6 +38,13 @@ struct assay_backend *gpu_or_skip(void)
     return gpu;
 }
 
+const struct assay_family *family_named(const char *name)
+{
+    const struct assay_family *family = assay_family_by_name(name, &error);
+    require(family != NULL);
+    return family;
+}
+
 static struct assay_source *small_model(struct subject *subject, const struct assay_family *family)
 {
     struct assay_blueprint blueprint;
@@ -45,6 +52,7 @@ static struct assay_source *small_model(struct subject *subject, const struct as
     require(assay_blueprint_preset(&blueprint, "tiny", &error) == 0);
     require(assay_text_load(&text, (struct assay_text_spec){.name = "sample"}, &error) == 0);
     blueprint.hparams.family = family;
+    blueprint.hparams.n_layers = assay_max(blueprint.hparams.n_layers, family->nope_period);
     blueprint.hparams.hidden_dim = 128;
     blueprint.hparams.head_dim = 64;
     blueprint.hparams.ffn_dim = 288;

@@ -36,6 +36,8 @@ int free_scraps(void **state);
  * was built and does not load. */
 struct assay_backend *gpu_or_skip(void);
 
+const struct assay_family *family_named(const char *name);
+
 /* The model and text that ASSAY_TEST_MODEL and ASSAY_TEST_TEXT name, at a context of 512; or else a
  * small random model of `family` on the sample text, at a short one. */
 struct subject {

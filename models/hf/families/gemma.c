@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/hf/mappings.h"
+#include "models/hf/families/llama.h"
 
 static const struct assay_name_rule gemma_names[] = {
     {"post_attention_layernorm", ASSAY_POST_ATTN_NORM, NULL},
@@ -34,20 +34,18 @@ static const struct assay_name_rule gemma4_names[] = {
 static int read_gemma(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
-    json_t *by_kind = assay_config_object(config, json, "rope_parameters"),
-           *full = assay_config_object(config, by_kind, "full_attention");
-    const json_t *sliding = assay_config_object(config, by_kind, "sliding_attention"),
-                 *sees = assay_json_member(json, "use_bidirectional_attention");
-    hparams->sliding.window = assay_config_count(config, json, "sliding_window", 0);
-    hparams->sliding.rope.base =
+    json_t *by_type = assay_config_object(config, json, "rope_parameters"),
+           *full = assay_config_object(config, by_type, "full_attention");
+    const json_t *sliding = assay_config_object(config, by_type, "sliding_attention"),
+                 *bidirectional = assay_json_member(json, "use_bidirectional_attention");
+    hparams->swa.rope.base =
         assay_config_real(config, sliding, "rope_theta",
                           assay_config_real(config, json, "rope_local_base_freq", 1e4));
-    hparams->logit_cap = assay_config_real(config, json, "final_logit_softcapping", 0);
-    if (json_object_size(by_kind) && !full && !sliding)
+    if (json_object_size(by_type) && !full && !sliding)
         return assay_fail(err, "rope_parameters must be given by kind of layer in this family");
     if (strcasecmp(assay_config_rope_kind(config, sliding), "default") != 0)
-        return assay_config_refuse(by_kind, "sliding_attention", err);
-    if (strcasecmp(assay_json_bytes(sees).data, "vision") != 0 &&
+        return assay_config_refuse(by_type, "sliding_attention", err);
+    if (strcasecmp(assay_json_bytes(bidirectional).data, "vision") != 0 &&
         assay_config_expect(json, "use_bidirectional_attention", false, err) != 0)
         return -1;
     if (assay_config_expect(sliding, "partial_rotary_factor", 1, err) != 0 ||
@@ -68,12 +66,13 @@ static int read_gemma(struct assay_config *config, json_t *json, struct assay_er
 static int read_gemma3(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
-    hparams->period = assay_config_count(config, json, "sliding_window_pattern", hparams->period);
+    hparams->full_attention_period =
+        assay_config_count(config, json, "sliding_window_pattern", hparams->full_attention_period);
     if (read_gemma(config, json, err) != 0 || assay_read_llama(config, json, err) != 0 ||
-        assay_config_period(config, json, err) != 0 || assay_hparams_settle(hparams, err) != 0)
+        assay_read_layer_types(config, json, err) != 0 || assay_hparams_complete(hparams, err) != 0)
         return -1;
-    if (hparams->period == 1) /* llama.cpp aborts on a window that no layer has */
-        hparams->sliding.window = 0;
+    if (hparams->full_attention_period == 1) /* llama.cpp aborts on a window that no layer has */
+        hparams->swa.window = 0;
     if (config->wrapped) /* Transformers' wrapper has a head of its own, without the cap */
         hparams->logit_cap = 0;
     const double scalar = assay_config_real(config, json, "query_pre_attn_scalar", 0);
@@ -96,29 +95,36 @@ static int check_per_layer(struct assay_config *config, const json_t *json, stru
     return 0;
 }
 
-/* Transformers saves the full layers' sizes under those layers' numbers, or as global settings. */
+/* The last layer has full attention whatever layer_types says. Without it, so has every sixth. */
+static void read_gemma4_types(struct assay_hparams *hparams, const json_t *types)
+{
+    for (size_t layer = 0; layer + 1 < hparams->n_layers && layer < ASSAY_MAX_LAYERS; layer++) {
+        const bool full =
+            json_is_array(types) ? assay_is_full_layer(types, layer) : (layer + 1) % 6 == 0;
+        hparams->layers[layer].type = full ? ASSAY_FULL_ATTENTION : ASSAY_SLIDING_ATTENTION;
+    }
+}
+
+/* The plain settings are the sliding-window layers'. Transformers saves the full layers' sizes
+ * under those layers' numbers, or as global settings. */
 static void read_uneven_layers(struct assay_config *config, const json_t *json)
 {
     struct assay_hparams *hparams = &config->hparams;
-    const json_t *kinds = json_object_get(json, "layer_types"),
-                 *full = json_object_iter_value(
-                     json_object_iter(json_object_get(json, "per_layer_config")));
+    json_t *per_layer = json_object_get(json, "per_layer_config");
+    const json_t *full = json_object_iter_value(json_object_iter(per_layer));
+    read_gemma4_types(hparams, json_object_get(json, "layer_types"));
+    hparams->swa.head_dim = hparams->swa.rope.dims = hparams->head_dim;
+    hparams->swa.n_kv_heads = hparams->n_kv_heads;
+    if (per_layer)
+        hparams->head_dim = assay_config_count(config, full, "head_dim", hparams->head_dim);
+    else
+        hparams->head_dim = assay_config_count(config, json, "global_head_dim", 512);
     config->keys_are_values = assay_config_flag(config, json, "attention_k_eq_v", false);
-    for (size_t layer = 0; layer < assay_min(hparams->n_layers, ASSAY_MAX_LAYERS); layer++)
-        hparams->local[layer] =
-            layer + 1 < hparams->n_layers &&
-            (json_is_array(kinds) ? !assay_is_full_layer(kinds, layer) : (layer + 1) % 6 != 0);
-    hparams->sliding.head_dim = hparams->sliding.rope.dims = hparams->head_dim;
-    hparams->sliding.n_kv_heads = hparams->n_kv_heads;
-    hparams->head_dim = json_object_get(json, "per_layer_config")
-                            ? assay_config_count(config, full, "head_dim", hparams->head_dim)
-                            : assay_config_count(config, json, "global_head_dim", 512);
-    hparams->n_kv_heads = assay_config_count(
-        config, full, "num_key_value_heads",
-        config->keys_are_values
-            ? assay_config_count(config, json, "num_global_key_value_heads", hparams->n_kv_heads)
-            : hparams->n_kv_heads);
-    hparams->n_kv_shared_layers = assay_config_count(config, json, "num_kv_shared_layers", 0);
+    if (config->keys_are_values)
+        hparams->n_kv_heads =
+            assay_config_count(config, json, "num_global_key_value_heads", hparams->n_kv_heads);
+    hparams->n_kv_heads =
+        assay_config_count(config, full, "num_key_value_heads", hparams->n_kv_heads);
     hparams->kv_shared_ffn_dim =
         hparams->ffn_dim * (assay_config_flag(config, json, "use_double_wide_mlp", false) ? 2 : 1);
 }
@@ -126,7 +132,8 @@ static void read_uneven_layers(struct assay_config *config, const json_t *json)
 static const char gemma4_rope[] = "{\"full_attention\":{\"rope_type\":\"proportional\", "
                                   "\"partial_rotary_factor\":0.25, \"rope_theta\":1000000}}";
 
-/* Proportional RoPE turns only the first pairs. GGUF stops the others by dividing their frequency.
+/* Proportional RoPE rotates only the first pairs. GGUF stops the others by dividing their
+ * frequency.
  */
 static int read_gemma4(struct assay_config *config, json_t *json, struct assay_error *err)
 {
@@ -135,12 +142,12 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
         json_object_set_new(json, "rope_parameters", json_loads(gemma4_rope, 0, NULL)) != 0)
         return assay_fail_machine(err, "out of memory");
     if (read_gemma(config, json, err) != 0 || check_per_layer(config, json, err) != 0 ||
-        assay_config_layer_kinds(config, json, err) != 0)
+        assay_check_layer_types(config, json, err) != 0)
         return -1;
     json_t *rope = json_object_get(json, "rope_parameters");
-    double turned = 1;
+    double rotary_factor = 1;
     if (strcasecmp(assay_config_rope_kind(config, rope), "proportional") == 0) {
-        turned = assay_config_real(config, rope, "partial_rotary_factor", 1);
+        rotary_factor = assay_config_real(config, rope, "partial_rotary_factor", 1);
         json_object_del(rope, "partial_rotary_factor");
         json_object_del(rope, "rope_type");
         json_object_del(rope, "type");
@@ -154,8 +161,7 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
     config->has_rope_divisors = true;
     for (size_t j = 0; j < ASSAY_COUNT(config->rope_divisors); j++)
         config->rope_divisors[j] =
-            (double)j < floor(turned * (double)hparams->head_dim / 2) ? 1 : 1e30f;
-    hparams->layer_input_dim = assay_config_count(config, json, "hidden_size_per_layer_input", 0);
+            (double)j < floor(rotary_factor * (double)hparams->head_dim / 2) ? 1 : 1e30f;
     if (assay_config_flag(config, json, "enable_moe_block", false)) {
         hparams->n_experts = assay_config_count(config, json, "num_experts", 0);
         hparams->n_experts_used = assay_config_count(config, json, "top_k_experts", 0);
@@ -174,47 +180,11 @@ static int read_gemma4_unified(struct assay_config *config, json_t *json, struct
     return read_gemma4(config, json, err);
 }
 
-const struct assay_hf_mapping assay_gemma3_mapping = {
-    .model_type = "gemma3_text",
-    .class_name = "Gemma3ForCausalLM",
-    .wrapper_type = "gemma3",
-    .wrapper_class = "Gemma3ForConditionalGeneration",
-    .family = &assay_gemma3,
-    .names = {gemma_names, assay_common_names},
-    .gains_less_one = true,
-    .defaults = "{\"vocab_size\":262208, \"hidden_size\":2304, \"intermediate_size\":9216, "
-                "\"num_hidden_layers\":26, \"num_attention_heads\":8, "
-                "\"num_key_value_heads\":4, \"head_dim\":256, "
-                "\"max_position_embeddings\":131072, \"rope_theta\":1000000.0, "
-                "\"query_pre_attn_scalar\":256, \"sliding_window\":4096, "
-                "\"tie_word_embeddings\":true}",
-    .read = read_gemma3,
-};
-
-const struct assay_hf_mapping assay_gemma4_mapping = {
-    .model_type = "gemma4_text",
-    .class_name = "Gemma4ForCausalLM",
-    .wrapper_type = "gemma4",
-    .wrapper_class = "Gemma4ForConditionalGeneration",
-    .family = &assay_gemma4,
-    .names = {gemma4_names, gemma_names, assay_common_names},
-    .defaults = "{\"vocab_size\":262144, \"hidden_size\":2304, \"intermediate_size\":9216, "
-                "\"num_hidden_layers\":30, \"num_attention_heads\":8, \"num_key_value_heads\":4, "
-                "\"max_position_embeddings\":131072, \"head_dim\":256, \"sliding_window\":512, "
-                "\"hidden_size_per_layer_input\":256, \"tie_word_embeddings\":true}",
-    .read = read_gemma4,
-};
-
-const struct assay_hf_mapping assay_gemma4_unified_mapping = {
-    .model_type = "gemma4_unified_text",
-    .class_name = "Gemma4UnifiedForCausalLM",
-    .wrapper_type = "gemma4_unified",
-    .wrapper_class = "Gemma4UnifiedForConditionalGeneration",
-    .family = &assay_gemma4,
-    .names = {gemma4_names, gemma_names, assay_common_names},
-    .defaults = "{\"vocab_size\":262144, \"hidden_size\":2304, \"intermediate_size\":9216, "
-                "\"num_hidden_layers\":30, \"num_attention_heads\":8, \"num_key_value_heads\":4, "
-                "\"max_position_embeddings\":262144, \"head_dim\":256, \"sliding_window\":1024, "
-                "\"tie_word_embeddings\":true}",
-    .read = read_gemma4_unified,
+const struct assay_hf_mapping assay_gemma_mappings[] = {
+    {"gemma3_text", {gemma_names, assay_common_names}, read_gemma3, .gains_less_one = true},
+    {"gemma4_text", {gemma4_names, gemma_names, assay_common_names}, .read = read_gemma4},
+    {"gemma4_unified_text",
+     {gemma4_names, gemma_names, assay_common_names},
+     .read = read_gemma4_unified},
+    {0},
 };

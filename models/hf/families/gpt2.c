@@ -1,5 +1,6 @@
 /* GPT-2, whose layers' matrices are stored transposed. */
-#include "models/hf/mappings.h"
+#include "models/hf/mapping.h"
+#include "models/hf/settings.h"
 
 static const struct assay_transform transposed = {.transposed = true};
 
@@ -36,20 +37,12 @@ static int read_gpt2(struct assay_config *config, json_t *json, struct assay_err
     hparams->n_ctx_train = size_of(config, json, "n_positions", "max_position_embeddings");
     hparams->epsilon = assay_config_real(config, json, "layer_norm_epsilon", 1e-5);
     config->tied = assay_config_flag(config, json, "tie_word_embeddings", true);
-    if (assay_config_activation(config, json, err) != 0 ||
-        assay_config_expect_on(json, "scale_attn_weights", err) != 0 ||
-        assay_config_expect(json, "add_cross_attention", false, err) != 0)
+    if (assay_config_activation(config, json, "activation_function", err) != 0)
         return -1;
-    return assay_config_expect(json, "scale_attn_by_inverse_layer_idx", false, err);
+    return assay_config_expect_on(json, "scale_attn_weights", err);
 }
 
-const struct assay_hf_mapping assay_gpt2_mapping = {
-    .model_type = "gpt2",
-    .class_name = "GPT2LMHeadModel",
-    .family = &assay_gpt2,
-    .names = {gpt2_names},
-    .layers = "h.",
-    .defaults = "{\"vocab_size\":50257, \"n_positions\":1024, \"n_embd\":768, \"n_layer\":12, "
-                "\"n_head\":12}",
-    .read = read_gpt2,
+const struct assay_hf_mapping assay_gpt2_mappings[] = {
+    {"gpt2", {gpt2_names}, read_gpt2, .layers = "h."},
+    {0},
 };

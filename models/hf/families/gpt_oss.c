@@ -1,7 +1,7 @@
 /* gpt-oss, whose experts come in MXFP4 or, transposed, as floats. */
-#include "models/hf/mappings.h"
+#include "models/hf/families/llama.h"
 
-/* The rows of gate and up take turns. */
+/* The rows of gate and up are interleaved. */
 static size_t gate_row(const struct assay_hparams *hparams, size_t row)
 {
     (void)hparams;
@@ -41,26 +41,15 @@ static int read_gpt_oss(struct assay_config *config, json_t *json, struct assay_
                             "a little from Transformers'.");
         json_object_del(rope, "truncate");
     }
-    config->hparams.sliding.window = assay_config_count(config, json, "sliding_window", 0);
     if (assay_config_expect_on(json, "attention_bias", err) != 0 ||
-        assay_config_expect(json, "swiglu_limit", 7, err) != 0 ||
-        assay_config_expect(json, "swiglu_alpha", 1.702, err) != 0 ||
-        assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
+        assay_read_llama(config, json, err) != 0 || assay_read_layer_types(config, json, err) != 0)
         return -1;
-    return config->hparams.period == assay_gpt_oss.period
-               ? 0
-               : assay_config_refuse(json, "layer_types", err);
+    if (config->hparams.full_attention_period != config->hparams.family->full_attention_period)
+        return assay_config_refuse(json, "layer_types", err);
+    return 0;
 }
 
-const struct assay_hf_mapping assay_gpt_oss_mapping = {
-    .model_type = "gpt_oss",
-    .class_name = "GptOssForCausalLM",
-    .family = &assay_gpt_oss,
-    .names = {gpt_oss_names, assay_common_names},
-    .defaults = "{\"vocab_size\":201088, \"hidden_size\":2880, \"intermediate_size\":2880, "
-                "\"num_hidden_layers\":36, \"num_attention_heads\":64, \"num_key_value_heads\":8, "
-                "\"max_position_embeddings\":131072, \"head_dim\":64, \"sliding_window\":128, "
-                "\"num_experts\":128, \"num_experts_per_tok\":4, \"rms_norm_eps\":1e-05, "
-                "\"rope_theta\":150000}",
-    .read = read_gpt_oss,
+const struct assay_hf_mapping assay_gpt_oss_mappings[] = {
+    {"gpt_oss", {gpt_oss_names, assay_common_names}, read_gpt_oss, .mxfp4 = true},
+    {0},
 };

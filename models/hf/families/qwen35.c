@@ -1,8 +1,8 @@
 /* Qwen3.5, dense and with experts. */
 #include "base/elementary.h"
-#include "models/hf/mappings.h"
+#include "models/hf/families/llama.h"
 
-/* Transformers puts the value heads of one key head side by side; in GGUF the key heads take turns.
+/* Transformers puts the value heads of one key head side by side; in GGUF they are interleaved.
  */
 static size_t stored_head(const struct assay_hparams *hparams, size_t head)
 {
@@ -49,58 +49,39 @@ static const struct assay_name_rule qwen35_names[] = {
     {0},
 };
 
+static const struct assay_config_key delta_net_keys[] = {
+    {"linear_conv_kernel_dim", ASSAY_WHOLE, ASSAY_HPARAM(delta.taps), .otherwise = 4},
+    {"linear_key_head_dim", ASSAY_WHOLE, ASSAY_HPARAM(delta.size), .otherwise = 128},
+    {"linear_num_key_heads", ASSAY_WHOLE, ASSAY_HPARAM(delta.key_heads), .otherwise = 16},
+    {"linear_num_value_heads", ASSAY_WHOLE, ASSAY_HPARAM(delta.value_heads), .otherwise = 32},
+    {0},
+};
+
 static int read_qwen35(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
     json_t *rope = assay_config_rope_settings(config, json);
-    const double turned =
+    const double rotary_factor =
         assay_config_real(config, rope, "partial_rotary_factor",
                           assay_config_real(config, json, "partial_rotary_factor", 1));
     json_object_del(rope, "partial_rotary_factor");
     json_object_del(json, "partial_rotary_factor");
-    hparams->period = assay_config_count(config, json, "full_attention_interval", hparams->period);
-    if (assay_read_llama(config, json, err) != 0 || assay_config_period(config, json, err) != 0)
+    hparams->full_attention_period =
+        assay_config_count(config, json, "full_attention_interval", hparams->full_attention_period);
+    if (assay_read_llama(config, json, err) != 0 || assay_read_layer_types(config, json, err) != 0)
         return -1;
-    hparams->rope.dims =
-        turned > 0 && turned <= 1 ? (size_t)(turned * (double)hparams->head_dim) : 0;
-    hparams->moe.shared_width =
-        assay_config_count(config, json, "shared_expert_intermediate_size", 0);
-    hparams->delta =
-        (struct assay_delta_net){assay_config_count(config, json, "linear_conv_kernel_dim", 4),
-                                 assay_config_count(config, json, "linear_key_head_dim", 128),
-                                 assay_config_count(config, json, "linear_num_key_heads", 16),
-                                 assay_config_count(config, json, "linear_num_value_heads", 32)};
+    hparams->rope.dims = rotary_factor > 0 && rotary_factor <= 1
+                             ? (size_t)(rotary_factor * (double)hparams->head_dim)
+                             : 0;
+    assay_read_config_keys(config, json, delta_net_keys);
     return assay_config_expect(json, "linear_value_head_dim", (double)hparams->delta.size, err);
 }
 
-const struct assay_hf_mapping assay_qwen35_mapping = {
-    .model_type = "qwen3_5_text",
-    .class_name = "Qwen3_5ForCausalLM",
-    .wrapper_type = "qwen3_5",
-    .wrapper_class = "Qwen3_5ForConditionalGeneration",
-    .family = &assay_qwen35,
-    .names = {qwen35_names, assay_common_names},
-    .gains_less_one = true,
-    .defaults = "{\"vocab_size\":248320, \"hidden_size\":4096, \"intermediate_size\":12288, "
-                "\"num_hidden_layers\":32, \"num_attention_heads\":16, \"num_key_value_heads\":4, "
-                "\"max_position_embeddings\":32768, \"head_dim\":256, "
-                "\"partial_rotary_factor\":0.25}",
-    .read = read_qwen35,
-};
-
-const struct assay_hf_mapping assay_qwen35moe_mapping = {
-    .model_type = "qwen3_5_moe_text",
-    .class_name = "Qwen3_5MoeForCausalLM",
-    .wrapper_type = "qwen3_5_moe",
-    .wrapper_class = "Qwen3_5MoeForConditionalGeneration",
-    .family = &assay_qwen35moe,
-    .names = {qwen35_names, assay_expert_names, assay_common_names},
-    .gains_less_one = true,
-    .defaults = "{\"vocab_size\":248320, \"hidden_size\":2048, \"num_hidden_layers\":40, "
-                "\"num_attention_heads\":16, \"num_key_value_heads\":2, "
-                "\"max_position_embeddings\":32768, \"head_dim\":256, "
-                "\"partial_rotary_factor\":0.25, \"moe_intermediate_size\":512, "
-                "\"shared_expert_intermediate_size\":512, \"num_experts\":256, "
-                "\"num_experts_per_tok\":8}",
-    .read = read_qwen35,
+const struct assay_hf_mapping assay_qwen35_mappings[] = {
+    {"qwen3_5_text", {qwen35_names, assay_common_names}, read_qwen35, .gains_less_one = true},
+    {"qwen3_5_moe_text",
+     {qwen35_names, assay_expert_names, assay_common_names},
+     read_qwen35,
+     .gains_less_one = true},
+    {0},
 };

@@ -1,0 +1,19 @@
+/* Mixtures of experts (MoE), built from ROUTE, EXPERTS and COMBINE. `in` is a normed matmul input.
+ */
+#ifndef ASSAY_ENGINE_EXPERTS_H
+#define ASSAY_ENGINE_EXPERTS_H
+
+#include "engine/step.h"
+
+/* Completes and runs a ROUTE that has its name, its logits and its gating. */
+struct assay_routing assay_route(struct assay_step *step, struct assay_op op, size_t used);
+
+/* out (+)= scale * (the networks of the experts that `logits` pick for `in`). */
+void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accumulate,
+                       struct assay_view logits, struct assay_view in, float scale);
+
+/* x += scale * (the experts that the layer's router picks, and its shared expert if it has one). */
+void assay_add_experts(struct assay_step *step, struct assay_view x, struct assay_view in,
+                       float scale);
+
+#endif

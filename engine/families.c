@@ -1,0 +1,264 @@
+/* The table of families. A row serves the engine and the converter; engine/family.h explains its
+ * members. */
+#include <assert.h>
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "engine/hparams.h"
+#include "engine/mixer.h"
+
+static void set_gemma3_scales(struct assay_hparams *hparams)
+{
+    hparams->scales.embedding = sqrt((double)hparams->hidden_dim);
+    if (hparams->n_layers == 62) /* by which llama.cpp knows the 27B model */
+        hparams->scales.attention =
+            1 / sqrt((double)hparams->hidden_dim / (double)hparams->n_heads);
+}
+
+static void set_gemma4_scales(struct assay_hparams *hparams)
+{
+    hparams->scales.embedding = sqrt((double)hparams->hidden_dim);
+    hparams->scales.attention = 1;
+}
+
+#define JSON(...) #__VA_ARGS__
+
+/* clang-format off */
+static struct assay_family families[] = {
+    {.name = "gpt2", .traits = ASSAY_LAYER_NORM | ASSAY_NO_GQA, .activation = ASSAY_GELU,
+     .has = {[ASSAY_POSITION_EMBD].weight = ASSAY_ALWAYS, [ASSAY_FFN_GATE].weight = ASSAY_NEVER,
+             [ASSAY_ATTN_QKV] = {.weight = ASSAY_ALWAYS, .bias = ASSAY_ALWAYS},
+             [ASSAY_ATTN_NORM].bias = ASSAY_ALWAYS, [ASSAY_ATTN_OUTPUT].bias = ASSAY_ALWAYS,
+             [ASSAY_FFN_NORM].bias = ASSAY_ALWAYS, [ASSAY_FFN_UP].bias = ASSAY_ALWAYS,
+             [ASSAY_FFN_DOWN].bias = ASSAY_ALWAYS, [ASSAY_OUTPUT_NORM].bias = ASSAY_ALWAYS},
+     .hf = {{"gpt2", "GPT2LMHeadModel",
+             .defaults = JSON({"vocab_size": 50257, "n_positions": 1024, "n_embd": 768,
+                 "n_layer": 12, "n_head": 12}),
+             .fixed = JSON({"add_cross_attention": false,
+                 "scale_attn_by_inverse_layer_idx": false})}}},
+
+    {.name = "llama", .traits = ASSAY_LLAMA3_ROPE, .rope = ASSAY_ROPE_ADJACENT,
+     .experts = ASSAY_MAYBE,
+     .has = {[ASSAY_ATTN_QKV].bias = ASSAY_MAYBE, [ASSAY_ATTN_Q].bias = ASSAY_MAYBE,
+             [ASSAY_ATTN_K].bias = ASSAY_MAYBE, [ASSAY_ATTN_V].bias = ASSAY_MAYBE,
+             [ASSAY_ATTN_OUTPUT].bias = ASSAY_MAYBE, [ASSAY_FFN_GATE].bias = ASSAY_MAYBE,
+             [ASSAY_FFN_UP].bias = ASSAY_MAYBE, [ASSAY_FFN_DOWN].bias = ASSAY_MAYBE},
+     .hf = {{"llama", "LlamaForCausalLM",
+             .defaults = JSON({"vocab_size": 32000, "hidden_size": 4096,
+                 "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "max_position_embeddings": 2048})},
+            {"mistral", "MistralForCausalLM",
+             .defaults = JSON({"vocab_size": 32000, "hidden_size": 4096,
+                 "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "num_key_value_heads": 8, "max_position_embeddings": 131072,
+                 "sliding_window": 4096})},
+            {"mixtral", "MixtralForCausalLM",
+             .defaults = JSON({"vocab_size": 32000, "hidden_size": 4096,
+                 "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "num_key_value_heads": 8, "max_position_embeddings": 131072, "num_experts": 8,
+                 "num_experts_per_tok": 2, "rope_theta": 1000000, "rms_norm_eps": 1e-05})}}},
+
+    {.name = "qwen2", .rope = ASSAY_ROPE_HALVES,
+     .has = {[ASSAY_ATTN_QKV].bias = ASSAY_MAYBE, [ASSAY_ATTN_Q].bias = ASSAY_ALWAYS,
+             [ASSAY_ATTN_K].bias = ASSAY_ALWAYS, [ASSAY_ATTN_V].bias = ASSAY_ALWAYS},
+     .hf = {{"qwen2", "Qwen2ForCausalLM",
+             .defaults = JSON({"vocab_size": 151936, "hidden_size": 4096,
+                 "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "num_key_value_heads": 32, "max_position_embeddings": 32768,
+                 "sliding_window": 4096, "max_window_layers": 28})}}},
+
+    {.name = "qwen3", .rope = ASSAY_ROPE_HALVES,
+     .has = {[ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS, [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS},
+     .hf = {{"qwen3", "Qwen3ForCausalLM",
+             .defaults = JSON({"vocab_size": 151936, "hidden_size": 4096,
+                 "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "num_key_value_heads": 32, "max_position_embeddings": 32768, "head_dim": 128,
+                 "sliding_window": 4096, "max_window_layers": 28})}}},
+
+    {.name = "granitemoe", .like = "llama", .traits = ASSAY_MULTIPLIERS, .experts = ASSAY_ALWAYS,
+     .hf = {{"granitemoe", "GraniteMoeForCausalLM",
+             .defaults = JSON({"vocab_size": 32000, "hidden_size": 4096,
+                 "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "max_position_embeddings": 2048, "num_experts": 8, "num_experts_per_tok": 2})}}},
+
+    {.name = "qwen3moe", .like = "qwen3", .traits = ASSAY_OWN_EXPERT_WIDTH, .experts = ASSAY_ALWAYS,
+     .hf = {{"qwen3_moe", "Qwen3MoeForCausalLM",
+             .defaults = JSON({"vocab_size": 151936, "hidden_size": 2048,
+                 "intermediate_size": 6144, "num_hidden_layers": 24, "num_attention_heads": 32,
+                 "num_key_value_heads": 4, "max_position_embeddings": 32768,
+                 "sliding_window": 4096, "moe_intermediate_size": 768, "num_experts": 128,
+                 "num_experts_per_tok": 8, "norm_topk_prob": false}),
+             .fixed = JSON({"decoder_sparse_step": 1})}}},
+
+    {.name = "olmoe", .like = "qwen3", .traits = ASSAY_WHOLE_QK_NORM | ASSAY_NO_GQA,
+     .experts = ASSAY_ALWAYS, .gating.unnormalized = true,
+     .has = {[ASSAY_OUTPUT].weight = ASSAY_ALWAYS},
+     .hf = {{"olmoe", "OlmoeForCausalLM",
+             .defaults = JSON({"vocab_size": 50304, "hidden_size": 2048,
+                 "intermediate_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 16,
+                 "max_position_embeddings": 4096, "num_experts": 64, "num_experts_per_tok": 8,
+                 "rms_norm_eps": 1e-05}),
+             .fixed = JSON({"decoder_sparse_step": 1})}}},
+
+    {.name = "gemma3", .traits = ASSAY_WINDOW | ASSAY_OWN_SLIDING_ROPE | ASSAY_SOFT_CAPPED,
+     .full_attention_period = 6, .norms = ASSAY_SANDWICH_NORM, .rope = ASSAY_ROPE_HALVES,
+     .activation = ASSAY_GELU, .set_scales = set_gemma3_scales,
+     .has = {[ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS, [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS},
+     .hf = {{"gemma3_text", "Gemma3ForCausalLM", "gemma3", "Gemma3ForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 262208, "hidden_size": 2304,
+                 "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
+                 "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
+                 "rope_theta": 1000000.0, "query_pre_attn_scalar": 256, "sliding_window": 4096,
+                 "tie_word_embeddings": true})}}},
+
+    {.name = "gemma4",
+     .traits = ASSAY_WINDOW | ASSAY_OWN_SLIDING_ROPE | ASSAY_SOFT_CAPPED | ASSAY_UNEVEN_LAYERS |
+               ASSAY_VALUE_NORM | ASSAY_LAYER_INPUTS | ASSAY_OWN_EXPERT_WIDTH |
+               ASSAY_DENSE_BESIDE_EXPERTS,
+     .norms = ASSAY_SANDWICH_NORM, .rope = ASSAY_ROPE_HALVES, .experts = ASSAY_MAYBE,
+     .activation = ASSAY_GELU, .set_scales = set_gemma4_scales,
+     .has = {[ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS, [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS,
+             [ASSAY_ATTN_V].weight = ASSAY_MAYBE, [ASSAY_LAYER_SCALE].weight = ASSAY_MAYBE,
+             [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_PREFERRED,
+             [ASSAY_EXPERT_GAINS].weight = ASSAY_MAYBE},
+     .hf = {{"gemma4_text", "Gemma4ForCausalLM", "gemma4", "Gemma4ForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 262144, "hidden_size": 2304,
+                 "intermediate_size": 9216, "num_hidden_layers": 30, "num_attention_heads": 8,
+                 "num_key_value_heads": 4, "max_position_embeddings": 131072, "head_dim": 256,
+                 "sliding_window": 512, "hidden_size_per_layer_input": 256,
+                 "tie_word_embeddings": true})},
+            {"gemma4_unified_text", "Gemma4UnifiedForCausalLM",
+             "gemma4_unified", "Gemma4UnifiedForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 262144, "hidden_size": 2304,
+                 "intermediate_size": 9216, "num_hidden_layers": 30, "num_attention_heads": 8,
+                 "num_key_value_heads": 4, "max_position_embeddings": 262144, "head_dim": 256,
+                 "sliding_window": 1024, "tie_word_embeddings": true})}}},
+
+    {.name = "gpt-oss", .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_WINDOW, .full_attention_period = 2,
+     .rope = ASSAY_ROPE_HALVES, .experts = ASSAY_ALWAYS, .activation = ASSAY_CLAMPED,
+     .has = {[ASSAY_ATTN_QKV].bias = ASSAY_MAYBE, [ASSAY_ATTN_Q].bias = ASSAY_ALWAYS,
+             [ASSAY_ATTN_K].bias = ASSAY_ALWAYS, [ASSAY_ATTN_V].bias = ASSAY_ALWAYS,
+             [ASSAY_ATTN_SINKS].weight = ASSAY_ALWAYS, [ASSAY_ATTN_OUTPUT].bias = ASSAY_ALWAYS,
+             [ASSAY_FFN_NORM].name = "post_attention_norm", [ASSAY_FFN_ROUTER].bias = ASSAY_ALWAYS,
+             [ASSAY_FFN_GATE_EXPERTS].bias = ASSAY_ALWAYS,
+             [ASSAY_FFN_UP_EXPERTS].bias = ASSAY_ALWAYS,
+             [ASSAY_FFN_DOWN_EXPERTS].bias = ASSAY_ALWAYS, [ASSAY_OUTPUT].weight = ASSAY_ALWAYS},
+     .hf = {{"gpt_oss", "GptOssForCausalLM",
+             .defaults = JSON({"vocab_size": 201088, "hidden_size": 2880,
+                 "intermediate_size": 2880, "num_hidden_layers": 36, "num_attention_heads": 64,
+                 "num_key_value_heads": 8, "max_position_embeddings": 131072, "head_dim": 64,
+                 "sliding_window": 128, "num_experts": 128, "num_experts_per_tok": 4,
+                 "rms_norm_eps": 1e-05, "rope_theta": 150000}),
+             .fixed = JSON({"swiglu_limit": 7, "swiglu_alpha": 1.702})}}},
+
+    {.name = "deepseek2", .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_STATED_GATING,
+     .mixer = &assay_mla_mixer, .rope = ASSAY_ROPE_ADJACENT, .experts = ASSAY_ALWAYS,
+     .has = {[ASSAY_ROUTER_BIAS].weight = ASSAY_MAYBE,
+             [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE},
+     .hf = {{"deepseek_v2", "DeepseekV2ForCausalLM",
+             .defaults = JSON({"vocab_size": 102400, "hidden_size": 4096,
+                 "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "max_position_embeddings": 2048, "q_lora_rank": 1536,
+                 "moe_intermediate_size": 1407, "n_routed_experts": 64, "n_shared_experts": 2}),
+             .fixed = JSON({"moe_layer_freq": 1, "norm_topk_prob": false})},
+            {"deepseek_v3", "DeepseekV3ForCausalLM",
+             .defaults = JSON({"vocab_size": 129280, "hidden_size": 7168,
+                 "intermediate_size": 18432, "num_hidden_layers": 61, "num_attention_heads": 128,
+                 "max_position_embeddings": 4096, "q_lora_rank": 1536,
+                 "moe_intermediate_size": 2048, "n_routed_experts": 256, "n_shared_experts": 1,
+                 "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4,
+                 "first_k_dense_replace": 3, "routed_scaling_factor": 2.5, "norm_topk_prob": true,
+                 "num_mtp_layers": 1}),
+             .fixed = JSON({"moe_layer_freq": 1})}}},
+
+    {.name = "qwen35", .like = "qwen3", .traits = ASSAY_GATED_ATTENTION | ASSAY_MROPE,
+     .recurrent = &assay_delta_net_mixer, .full_attention_period = 4,
+     .has = {[ASSAY_FFN_NORM].name = "post_attention_norm"},
+     .hf = {{"qwen3_5_text", "Qwen3_5ForCausalLM", "qwen3_5", "Qwen3_5ForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 248320, "hidden_size": 4096,
+                 "intermediate_size": 12288, "num_hidden_layers": 32, "num_attention_heads": 16,
+                 "num_key_value_heads": 4, "max_position_embeddings": 32768, "head_dim": 256,
+                 "partial_rotary_factor": 0.25})}}},
+
+    {.name = "qwen35moe", .like = "qwen35", .experts = ASSAY_ALWAYS,
+     .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_OWN_SHARED_WIDTH,
+     .has = {[ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE,
+             [ASSAY_SHARED_ROUTER].weight = ASSAY_ALWAYS},
+     .hf = {{"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM",
+             "qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40,
+                 "num_attention_heads": 16, "num_key_value_heads": 2,
+                 "max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25,
+                 "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
+                 "num_experts": 256, "num_experts_per_tok": 8})}}},
+
+    {0},
+};
+/* clang-format on */
+
+/* Among the rows before `end`, or among all if `end` is NULL. */
+static const struct assay_family *find_row(const char *name, const struct assay_family *end)
+{
+    for (const struct assay_family *family = families; family != end && family->name; family++)
+        if (strcmp(family->name, name) == 0)
+            return family;
+    return NULL;
+}
+
+#define INHERIT(member) (family->member = family->member ? family->member : base->member)
+
+static void inherit(struct assay_family *family, const struct assay_family *base)
+{
+    assert(base);
+    family->traits |= base->traits;
+    INHERIT(mixer);
+    INHERIT(recurrent);
+    INHERIT(full_attention_period);
+    INHERIT(norms);
+    INHERIT(rope);
+    INHERIT(nope_period);
+    INHERIT(experts);
+    INHERIT(gating.share);
+    INHERIT(gating.unnormalized);
+    INHERIT(activation);
+    INHERIT(set_scales);
+    for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+        INHERIT(has[role].weight);
+        INHERIT(has[role].bias);
+        INHERIT(has[role].name);
+    }
+}
+
+static void complete_rows(void)
+{
+    for (struct assay_family *family = families; family->name; family++) {
+        if (family->like)
+            inherit(family, find_row(family->like, family));
+        if (!family->mixer)
+            family->mixer = &assay_attention_mixer;
+        if (family->recurrent)
+            family->traits |= ASSAY_HYBRID;
+    }
+}
+
+const struct assay_family *assay_families(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, complete_rows);
+    return families;
+}
+
+const struct assay_family *assay_family_by_name(const char *name, struct assay_error *err)
+{
+    const struct assay_family *all = assay_families(), *found = find_row(name, NULL);
+    if (found)
+        return found;
+    struct assay_buffer known = {0};
+    for (const struct assay_family *family = all; family->name; family++)
+        assay_buffer_printf(&known, "%s%s", known.size ? ", " : "", family->name);
+    assay_fail(err, "the family '%s' is not supported (these are: %s)", name,
+               known.data ? known.data : "");
+    assay_buffer_free(&known);
+    return NULL;
+}

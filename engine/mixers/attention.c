@@ -1,0 +1,153 @@
+/* Self-attention with grouped queries. It has what the family's traits and the layer's tensors call
+ * for: norms of queries and keys, a gate, and keys that serve as values. */
+#include "engine/attention.h"
+
+#include "engine/mixer.h"
+
+static struct assay_view floats_like(struct assay_step *step, struct assay_view like)
+{
+    return assay_scratch(step, &assay_types[ASSAY_F32], like.rows, like.cols);
+}
+
+/* Each head has its query and then its gate. */
+static struct assay_view project_gated(struct assay_step *step, struct assay_view *gates,
+                                       struct assay_view in)
+{
+    const size_t size = assay_this_layer(step)->head_dim, width = step->hparams->n_heads * size;
+    const struct assay_view both =
+        assay_tight(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * width));
+    struct assay_view halves[2];
+    assay_project_into(step, both, ASSAY_ATTN_Q, in);
+    for (size_t i = 0; i < 2; i++) {
+        halves[i] = assay_tight(assay_scratch(step, both.type, in.rows, width));
+        assay_copy_rows(step, i ? "query_gates" : "ungated_queries",
+                        assay_reshaped(halves[i], size),
+                        assay_view_cols(assay_reshaped(both, 2 * size), i * size, size), false);
+    }
+    *gates = halves[1];
+    return halves[0];
+}
+
+static struct assay_projections project_heads(struct assay_step *step, struct assay_view *gates,
+                                              struct assay_view in)
+{
+    const struct assay_layer *layer = assay_this_layer(step);
+    struct assay_projections p = {0};
+    if (!assay_has(step, ASSAY_ATTN_Q)) { /* one matmul gives all three */
+        const size_t queries = step->hparams->n_heads * layer->head_dim,
+                     keys = layer->n_kv_heads * layer->head_dim;
+        const struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);
+        p.queries = assay_view_cols(all, 0, queries);
+        p.keys = assay_view_cols(all, queries, keys);
+        p.values = assay_view_cols(all, queries + keys, keys);
+        return p;
+    }
+    p.queries = assay_has_trait(step->hparams, ASSAY_GATED_ATTENTION)
+                    ? project_gated(step, gates, in)
+                    : assay_project(step, ASSAY_ATTN_Q, in, 1);
+    if (assay_has(step, ASSAY_ATTN_K))
+        p.values = p.keys = assay_project(step, ASSAY_ATTN_K, in, 1);
+    if (assay_has(step, ASSAY_ATTN_V))
+        p.values = assay_project(step, ASSAY_ATTN_V, in, 1);
+    return p;
+}
+
+static struct assay_view normed(struct assay_step *step, enum assay_role role, struct assay_view in)
+{
+    const struct assay_view out = floats_like(step, in);
+    assay_norm_into(step, out, role, in, false);
+    return out;
+}
+
+static struct assay_view forward(struct assay_step *step, struct assay_view in)
+{
+    struct assay_view gates = {0};
+    struct assay_projections raw = project_heads(step, &gates, in);
+    if (assay_has_trait(step->hparams, ASSAY_WHOLE_QK_NORM)) {
+        raw.queries = normed(step, ASSAY_ATTN_Q_NORM, raw.queries);
+        raw.keys = normed(step, ASSAY_ATTN_K_NORM, raw.keys);
+    }
+    const struct assay_view out = assay_attend(step, raw);
+    if (!gates.type)
+        return out;
+    const struct assay_view wide = floats_like(step, out);
+    assay_copy_rows(step, "attended", wide, out, false);
+    return assay_activate(step, "attention_gate", ASSAY_SIGMOID, gates, wide);
+}
+
+static int read_keys(struct assay_hparams *hparams, const struct assay_keys *keys,
+                     struct assay_error *err)
+{
+    if (assay_read_count(keys, "attention.value_length", hparams->head_dim) != hparams->head_dim)
+        return assay_fail(err, "keys and values of different sizes are not supported");
+    return 0;
+}
+
+static void write_keys(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    uint32_t n_kv_heads[ASSAY_MAX_LAYERS] = {0};
+    for (size_t i = 0; i < hparams->n_layers; i++)
+        n_kv_heads[i] = (uint32_t)hparams->layers[i].n_kv_heads;
+    assay_write_layer_counts(keys, "attention.head_count_kv", n_kv_heads, hparams->n_layers);
+    assay_write_count(keys, "attention.key_length", hparams->head_dim);
+    assay_write_count(keys, "attention.value_length", hparams->head_dim);
+}
+
+static void fill_layer(struct assay_layer *layer, const struct assay_hparams *hparams)
+{
+    (void)hparams;
+    layer->role_groups |= ASSAY_OF_ATTENTION | ASSAY_OF_QUERIES | ASSAY_OF_KEYS | ASSAY_OF_QKV;
+    layer->value_dim = layer->head_dim;
+    layer->key_cols = layer->value_cols = layer->n_kv_heads * layer->head_dim;
+}
+
+static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *hparams,
+                      const struct assay_layer *layer)
+{
+    const size_t queries = hparams->n_heads * layer->head_dim;
+    const size_t keys = layer->n_kv_heads * layer->head_dim;
+    const size_t gates = assay_has_trait(hparams, ASSAY_GATED_ATTENTION) ? queries : 0;
+    const bool whole_norms = assay_has_trait(hparams, ASSAY_WHOLE_QK_NORM);
+    dims[ASSAY_QUERY_WIDTH] = queries + gates;
+    dims[ASSAY_KEY_WIDTH] = keys;
+    dims[ASSAY_QKV_WIDTH] = queries + gates + 2 * keys;
+    dims[ASSAY_QUERY_NORM_WIDTH] = whole_norms ? queries : layer->head_dim;
+    dims[ASSAY_KEY_NORM_WIDTH] = whole_norms ? keys : layer->head_dim;
+    dims[ASSAY_ATTENDED_WIDTH] = queries;
+}
+
+static int check(const struct assay_hparams *hparams, struct assay_error *err)
+{
+    for (size_t i = 0; i < hparams->n_layers; i++) {
+        const struct assay_layer *layer = &hparams->layers[i];
+        const struct assay_size_limit size = {"number of KV heads", layer->n_kv_heads,
+                                              hparams->n_heads, .step = 1};
+        if (layer->mixer != &assay_attention_mixer)
+            continue;
+        if (assay_check_sizes(&size, 1, err) != 0)
+            return -1;
+        if (hparams->n_heads % layer->n_kv_heads != 0)
+            return assay_fail(err, "%zu heads cannot share %zu KV heads evenly", hparams->n_heads,
+                              layer->n_kv_heads);
+    }
+    return 0;
+}
+
+static int check_cache(const struct assay_hparams *hparams, const struct assay_layer *layer,
+                       struct assay_kv kv, struct assay_error *err)
+{
+    (void)hparams;
+    return assay_kv_check(kv, layer->head_dim, err);
+}
+
+const struct assay_mixer assay_attention_mixer = {
+    .name = "attention",
+    .output = ASSAY_ATTN_OUTPUT,
+    .read_keys = read_keys,
+    .write_keys = write_keys,
+    .fill_layer = fill_layer,
+    .fill_dims = fill_dims,
+    .check = check,
+    .check_cache = check_cache,
+    .forward = forward,
+};

@@ -1,0 +1,136 @@
+/* The gated delta net, built from CONVOLVE and DELTA. */
+#include <math.h>
+
+#include "engine/attention.h"
+#include "engine/mixer.h"
+
+/* The parts of a sequence's state. */
+enum {
+    CONV_STATE,      /* the convolution's last inputs */
+    RECURRENT_STATE, /* a square matrix for each value head */
+};
+
+static struct assay_view forward(struct assay_step *step, struct assay_view in)
+{
+    const struct assay_view *weights = step->weights->weights;
+    const size_t size = step->hparams->delta.size;
+    struct assay_op causal_conv = {.kind = ASSAY_OP_CONVOLVE,
+                                   .name = assay_roles[ASSAY_DELTA_TAPS].name,
+                                   .weight = weights[ASSAY_DELTA_TAPS],
+                                   .state = step->caches[CONV_STATE],
+                                   .sequences = step->sequences};
+    struct assay_op rule = {.kind = ASSAY_OP_DELTA,
+                            .name = "delta_rule",
+                            .delta.a = weights[ASSAY_DELTA_DECAY],
+                            .delta.dt_bias = weights[ASSAY_DELTA_STEP_BIAS],
+                            .state = step->caches[RECURRENT_STATE],
+                            .scale = 1 / sqrtf((float)size),
+                            .sequences = step->sequences};
+    rule.head_dim = size;
+    causal_conv.in = assay_project(step, ASSAY_DELTA_QKV, in, 1);
+    const struct assay_view gate = assay_project(step, ASSAY_DELTA_GATE, in, 1);
+    rule.delta.alpha = assay_project(step, ASSAY_DELTA_STEP, in, 1);
+    rule.delta.beta = assay_project(step, ASSAY_DELTA_RATE, in, 1);
+    rule.in = causal_conv.out = assay_scratch(step, gate.type, in.rows, causal_conv.in.cols);
+    rule.out = assay_scratch(step, gate.type, in.rows, gate.cols);
+    assay_step_run(step, causal_conv);
+    assay_step_run(step, rule);
+
+    const struct assay_view normed = assay_scratch(step, gate.type, in.rows, gate.cols);
+    assay_norm_heads(step, normed, ASSAY_DELTA_NORM, rule.out);
+    return assay_activate(step, "delta_gate", ASSAY_SILU, gate, normed);
+}
+
+static size_t inner_size(const struct assay_delta_net *delta)
+{
+    return delta->value_heads * delta->size;
+}
+
+/* Of the queries, keys and values together, which go through the convolution. */
+static size_t conv_channels(const struct assay_delta_net *delta)
+{
+    return 2 * delta->key_heads * delta->size + inner_size(delta);
+}
+
+static bool if_inner_size(const struct assay_key *key, const struct assay_hparams *hparams)
+{
+    return assay_key_holds(key, (double)inner_size(&hparams->delta));
+}
+
+/* llama.cpp gives it the keys of Mamba. */
+/* clang-format off */
+static const struct assay_known_key known_keys[] = {
+    {"ssm.conv_kernel", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(delta.taps)},
+    {"ssm.state_size", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(delta.size)},
+    {"ssm.group_count", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(delta.key_heads)},
+    {"ssm.time_step_rank", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(delta.value_heads)},
+    {"ssm.inner_size", .is_harmless = if_inner_size},
+    {0},
+};
+/* clang-format on */
+
+static void write_keys(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    assay_write_count(keys, "ssm.inner_size", inner_size(&hparams->delta));
+}
+
+static void set_synth_sizes(struct assay_hparams *hparams)
+{
+    hparams->delta =
+        (struct assay_delta_net){.taps = 4,
+                                 .size = assay_min(hparams->head_dim, ASSAY_MAX_DELTA_HEAD),
+                                 .key_heads = hparams->n_kv_heads,
+                                 .value_heads = hparams->n_heads};
+}
+
+static void fill_layer(struct assay_layer *layer, const struct assay_hparams *hparams)
+{
+    const struct assay_delta_net *delta = &hparams->delta;
+    layer->role_groups |= ASSAY_OF_DELTA_NET;
+    layer->state_floats[CONV_STATE] = (delta->taps - 1) * conv_channels(delta);
+    layer->state_floats[RECURRENT_STATE] = inner_size(delta) * delta->size;
+}
+
+static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *hparams,
+                      const struct assay_layer *layer)
+{
+    const struct assay_delta_net *delta = &hparams->delta;
+    (void)layer;
+    dims[ASSAY_DELTA_SIZE] = delta->size;
+    dims[ASSAY_DELTA_HEADS] = delta->value_heads;
+    dims[ASSAY_TWICE_DELTA_HEADS] = 2 * delta->value_heads;
+    dims[ASSAY_DELTA_WIDTH] = inner_size(delta);
+    dims[ASSAY_DELTA_QKV_WIDTH] = conv_channels(delta);
+    dims[ASSAY_DELTA_QKV_GATE_WIDTH] = conv_channels(delta) + inner_size(delta);
+    dims[ASSAY_TAPS] = delta->taps;
+}
+
+static int check(const struct assay_hparams *hparams, struct assay_error *err)
+{
+    const struct assay_delta_net *delta = &hparams->delta;
+    const struct assay_size_limit sizes[] = {
+        {"delta net's number of earlier tokens", delta->taps - 1, ASSAY_MAX_TAPS - 1, .step = 1},
+        {"delta net's head dimension", delta->size, ASSAY_MAX_DELTA_HEAD, .step = 8},
+        {"delta net's number of key heads", delta->key_heads, ASSAY_MAX_HEADS, .step = 1},
+        {"delta net's number of value heads", delta->value_heads, ASSAY_MAX_HEADS,
+         .step = delta->key_heads},
+    };
+    return assay_check_sizes(sizes, ASSAY_COUNT(sizes), err);
+}
+
+const struct assay_mixer assay_delta_net_mixer = {
+    .name = "delta net",
+    .output = ASSAY_DELTA_OUTPUT,
+    .marker = ASSAY_DELTA_DECAY,
+    .keys = known_keys,
+    .write_keys = write_keys,
+    .set_synth_sizes = set_synth_sizes,
+    .fill_layer = fill_layer,
+    .fill_dims = fill_dims,
+    .check = check,
+    .forward = forward,
+};

@@ -1,0 +1,43 @@
+/* An HF mapping is the code that converts one model_type of Transformers: the names of its tensors,
+ * and the reader of its config.json. Most rows of engine/families.c need none of their own. */
+#ifndef ASSAY_MODELS_HF_MAPPING_H
+#define ASSAY_MODELS_HF_MAPPING_H
+
+#include "models/hf/config.h"
+
+/* How a tensor is made from what is stored. Any member may be absent. Rows count on through a
+ * stack, and each value of a vector or a bias is a row. */
+struct assay_transform {
+    size_t (*row)(const struct assay_hparams *hparams, size_t row); /* where it is stored */
+    size_t (*col)(const struct assay_hparams *hparams, size_t col);
+    float (*value)(float stored);
+    bool halved;     /* as many stored rows again belong to another tensor */
+    bool transposed; /* each matrix is stored [in, out] */
+    /* How many values are stored, if they are more than that. */
+    size_t (*stored_values)(const struct assay_hparams *hparams);
+};
+
+/* A name without its prefixes and its .weight or .bias; # stands for an expert's number. A name
+ * that is listed twice makes two tensors. A list ends with a NULL name. */
+struct assay_name_rule {
+    const char *name;
+    enum assay_role role;
+    const struct assay_transform *transform; /* NULL to copy it */
+};
+
+struct assay_hf_mapping {
+    const char *model_type;
+    const struct assay_name_rule *names[4]; /* the first list with a match decides */
+    /* It may change `json`. */
+    int (*read)(struct assay_config *config, json_t *json, struct assay_error *err);
+    const char *layers;  /* comes before a layer's number; NULL for layers. */
+    bool gains_less_one; /* as the norms are stored, but for the delta net's */
+    bool mxfp4;          /* its experts may come in that type */
+};
+
+/* Those of each file in families/. A list ends with a NULL model_type. */
+extern const struct assay_hf_mapping assay_llama_mappings[], assay_gpt2_mappings[],
+    assay_gemma_mappings[], assay_gpt_oss_mappings[], assay_deepseek_mappings[],
+    assay_qwen35_mappings[];
+
+#endif
