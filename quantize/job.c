@@ -203,8 +203,11 @@ static int write_output(const struct work *work, const struct assay_output *outp
     assay_plan_warn(&output->plan);
     if (job->request.dry_run)
         return 0;
-    if (store->write_output)
-        return store->write_output(store->context, (size_t)(output - job->outputs), err);
+    if (store->write_output) {
+        if (store->write_output(store->context, (size_t)(output - job->outputs)))
+            assay_partial_discard(output->partial);
+        return 0;
+    }
     if (assay_write_output(output, err) != 0)
         return -1;
     if (job->request.policy != ASSAY_CALIBRATE_IF_ASKED &&

@@ -50,8 +50,10 @@ struct assay_quantize_store {
     int (*save_imatrix)(void *context, const struct assay_imatrix *imatrix,
                         struct assay_error *err);
 
-    /* Takes the place of writing the output to the request's path. */
-    int (*write_output)(void *context, size_t index, struct assay_error *err);
+    /* Takes the place of writing the output to the request's path. It returns false after a
+     * failure, which is the caller's to keep and does not stop the job; the partial model then
+     * stays. */
+    bool (*write_output)(void *context, size_t index);
 };
 
 /* Plans a file for each recipe. Borrows `source` and `recipes`. If the request's path ends in a

@@ -1,9 +1,9 @@
-/* The model card, and Ollama's Modelfile. */
+#include "run/card.h"
+
 #include "eval/reports/candidates.h"
 #include "eval/reports/cells.h"
 #include "models/hf/local_paths.h"
-#include "quantize/job.h"
-#include "run/publication.h"
+#include "quantize/params.h"
 
 static const char hub[] = "https://huggingface.co/";
 

@@ -1,22 +1,28 @@
-/* The check of the GPU against the CPU: on the original before calibrating, and on each file
- * before it is measured. It runs in a worker process under the watchdog, so that a kernel that
- * crashes or hangs is named there and never reaches this process. */
+#include "run/checking.h"
+
 #include "base/progress.h"
 #include "eval/check/controller/result.h"
 #include "eval/check/controller/sweeps.h"
 #include "eval/check/worker/local_link.h"
 #include "eval/reports/cells.h"
 #include "eval/supervisor/supervisor.h"
-#include "run/state.h"
+
+/* What one check is of. */
+struct subject {
+    const struct assay_model *model;
+    const char *path; /* for the worker to load the model from */
+    const struct assay_chunks *chunks;
+    size_t baseline; /* how many of the chunks the CPU runs too */
+};
 
 static json_t *check_through(struct assay_link *link, const struct assay_run_job *job,
-                             const struct assay_model *model, struct assay_setup setup,
+                             const struct subject *subject, struct assay_setup setup,
                              struct assay_error *err)
 {
     struct assay_check check = {
-        .model = model, .link = link, .repeat = 1, .evidence = job->evidence};
+        .model = subject->model, .link = link, .repeat = 1, .evidence = job->evidence};
     json_t *result = NULL;
-    if (assay_check_add(&check, setup, job->chunks, job->baseline, err) == 0 &&
+    if (assay_check_add(&check, setup, subject->chunks, subject->baseline, err) == 0 &&
         assay_check_run(&check, err) == 0) {
         result = assay_check_json(&check);
         if (!result)
@@ -26,43 +32,44 @@ static json_t *check_through(struct assay_link *link, const struct assay_run_job
     return result;
 }
 
-static json_t *check_in_worker(const struct assay_run_job *job, const struct assay_model *model,
-                               const char *path, struct assay_setup setup, struct assay_error *err)
+static json_t *check_in_worker(const struct assay_run_job *job, const struct subject *subject,
+                               struct assay_setup setup, struct assay_error *err)
 {
     struct assay_supervisor supervisor = {.config = {.gpu_memory = job->gpu_memory, .setup = setup},
                                           .timeout = job->timeout};
     struct assay_worker_config *config = &supervisor.config;
     json_t *result = NULL;
     snprintf(config->device, sizeof config->device, "%s", job->backend->name);
-    if (assay_path(config->model, err, "%s", path) == 0 &&
+    if (assay_path(config->model, err, "%s", subject->path) == 0 &&
         assay_path(config->evidence, err, "%s", job->evidence) == 0 &&
         assay_supervisor_open(&supervisor, err) == 0)
-        result = check_through(&supervisor.link, job, model, setup, err);
+        result = check_through(&supervisor.link, job, subject, setup, err);
     assay_supervisor_close(&supervisor);
     return result;
 }
 
-static json_t *check_here(const struct assay_run_job *job, const struct assay_model *model,
+static json_t *check_here(const struct assay_run_job *job, const struct subject *subject,
                           struct assay_setup setup, struct assay_error *err)
 {
     struct assay_backend *backend = job->backend;
     struct assay_local_link local;
     assay_note("%s admits one process at a time, so the check has no watchdog; assay check has one",
                backend->name);
-    if (assay_fit_check(backend, model, &setup, err) != 0)
+    if (assay_fit_check(backend, subject->model, &setup, err) != 0)
         return NULL;
-    assay_local_link_open(&local, model, backend, job->evidence);
-    json_t *result = check_through(&local.link, job, model, setup, err);
+    assay_local_link_open(&local, subject->model, backend, job->evidence);
+    json_t *result = check_through(&local.link, job, subject, setup, err);
     assay_local_link_close(&local);
     return result;
 }
 
-static json_t *check_model(const struct assay_run_job *job, const struct assay_model *model,
-                           const char *path, struct assay_kv cache, struct assay_error *err)
+static json_t *check_model(const struct assay_run_job *job, const struct subject *subject,
+                           struct assay_kv cache, struct assay_error *err)
 {
-    const struct assay_setup setup = assay_setup_of(cache, job->chunks->context, job->exec);
-    return job->backend->exclusive ? check_here(job, model, setup, err)
-                                   : check_in_worker(job, model, path, setup, err);
+    const struct assay_setup setup = assay_setup_of(cache, subject->chunks->context, job->exec);
+    if (job->backend->exclusive)
+        return check_here(job, subject, setup, err);
+    return check_in_worker(job, subject, setup, err);
 }
 
 int assay_run_check_original(json_t **result, const struct assay_run_job *job, size_t context,
@@ -72,10 +79,9 @@ int assay_run_check_original(json_t **result, const struct assay_run_job *job, s
     if (assay_chunks_recut(&first, job->chunks, assay_min(context, job->chunks->context), 1, err) !=
         0)
         return -1;
-    struct assay_run_job config = *job;
-    config.chunks = &first;
-    config.baseline = 1;
-    *result = check_model(&config, job->model, job->model_path, job->base_cache, err);
+    const struct subject subject = {
+        .model = job->model, .path = job->model_path, .chunks = &first, .baseline = 1};
+    *result = check_model(job, &subject, job->base_cache, err);
     free(first.tokens);
     if (!*result)
         return -1;
@@ -99,9 +105,11 @@ static int require_no_crash(const json_t *result, struct assay_error *err)
 int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
                          const struct assay_model *model, const char *path, struct assay_error *err)
 {
+    const struct subject subject = {
+        .model = model, .path = path, .chunks = job->chunks, .baseline = job->baseline};
     file->checks = json_array();
     for (size_t c = 0; c < job->cache_count; c++) {
-        json_t *result = check_model(job, model, path, job->caches[c], err);
+        json_t *result = check_model(job, &subject, job->caches[c], err);
         if (!result)
             return -1;
         if (json_array_append_new(file->checks, result) != 0)

@@ -1,9 +1,8 @@
-/* The files that earlier runs left in the folder. It is one model's, and they all stay in its
- * reports. */
+#include "run/earlier.h"
+
 #include "base/progress.h"
 #include "eval/reports/cells.h"
 #include "gguf/reader.h"
-#include "run/state.h"
 
 enum {
     SAMPLED_ROWS = 16
@@ -31,8 +30,8 @@ static double cosine_of(const struct assay_source *a, const struct assay_tensor 
 }
 
 /* A record of assay 0.1.0 does not say of which model its file is, so the file is compared with the
- * model. Vectors are stored as they were, unless the best effort rescaled them, and an embedding in
- * any type is close to its original. */
+ * model. Vectors are stored as they were, unless AWQ-style scaling changed them, and an embedding
+ * in any type is close to its original. */
 static bool resembles(const struct assay_source *written, const struct assay_source *model,
                       bool is_awq_scaled)
 {
@@ -61,9 +60,10 @@ static bool is_of_another_model(const json_t *record, const char *path,
         return strcmp(weights, run->weights.text) != 0;
     struct assay_error ignored;
     struct assay_source *written = assay_gguf_open(path, &ignored);
-    const bool is_awq_scaled =
-                   strcmp(text_of(json_object_get(record, "about"), "effort"), "best") == 0,
-               is_other = written && !resembles(written, run->job->model->source, is_awq_scaled);
+    if (!written)
+        return false;
+    const char *effort = text_of(json_object_get(record, "about"), "effort");
+    const bool is_other = !resembles(written, run->job->model->source, strcmp(effort, "best") == 0);
     assay_source_close(written);
     return is_other;
 }
@@ -86,9 +86,9 @@ static bool is_asked_for(const char *name, const struct assay_run_state *run)
     return false;
 }
 
-/* `run->files` has room for one more. */
-static int consider(struct assay_run_state *run, const char *name, json_t *record,
-                    struct assay_error *err)
+/* Adds the file that a record describes, if it is still there. `run->files` has room for it. */
+static int add_recorded_file(struct assay_run_state *run, const char *name, json_t *record,
+                             struct assay_error *err)
 {
     char path[PATH_MAX];
     if (!json_object_get(record, "about") ||
@@ -109,32 +109,39 @@ static int consider(struct assay_run_state *run, const char *name, json_t *recor
     } else if (!is_asked_for(name, run) && run->job->stage != ASSAY_MAKE) {
         struct assay_run_file *file = &run->files[run->file_count++];
         *file = (struct assay_run_file){.wanted = true, .last_record = json_incref(record)};
-        assay_run_file_set_name(file, assay_string_of(name));
+        assay_run_file_set_name(file, name);
     }
+    return 0;
+}
+
+static int make_room(struct assay_run_state *run, struct assay_error *err)
+{
+    struct assay_run_file *files = realloc(run->files, (run->file_count + 1) * sizeof *files);
+    if (!files)
+        return assay_fail_machine(err, "out of memory");
+    run->files = files;
     return 0;
 }
 
 int assay_run_add_earlier(struct assay_run_state *run, struct assay_error *err)
 {
+    int status = -1;
     struct assay_buffer names = {0};
-    size_t count = run->file_count;
-    int status = assay_folder_list(&names, &run->folder, ".record", err);
-    for (const char *name = NULL; assay_next_word(&name, &names);)
-        count++;
-    struct assay_run_file *files = status == 0 ? assay_alloc(count, sizeof *files, err) : NULL;
-    if (files) {
-        memcpy(files, run->files, run->file_count * sizeof *files);
-        free(run->files);
-        run->files = files;
-    }
-    status = files ? 0 : -1;
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
-        json_t *record = assay_ends_with(name, ASSAY_MEASURED_ENDING)
-                             ? NULL
-                             : assay_folder_recall(&run->folder, name, NULL);
-        status = consider(run, name, record, err);
+    if (assay_folder_list(&names, &run->folder, ".record", err) != 0)
+        goto done;
+    for (const char *name = NULL; assay_next_word(&name, &names);) {
+        if (assay_ends_with(name, ASSAY_MEASURED_ENDING))
+            continue;
+        if (make_room(run, err) != 0)
+            goto done;
+        json_t *record = assay_folder_recall(&run->folder, name, NULL);
+        const int added = add_recorded_file(run, name, record, err);
         json_decref(record);
+        if (added != 0)
+            goto done;
     }
+    status = 0;
+done:
     assay_buffer_free(&names);
     return status;
 }

@@ -90,6 +90,17 @@ static int update_record(const struct assay_folder *folder, const char *name,
     return status;
 }
 
+static int update_records(const struct assay_folder *folder, const struct change *change,
+                          struct assay_error *err)
+{
+    struct assay_buffer names = {0};
+    int status = assay_folder_list(&names, folder, ".record", err);
+    for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);)
+        status = update_record(folder, name, change, err);
+    assay_buffer_free(&names);
+    return status;
+}
+
 static bool update_files(json_t *files, const struct change *change)
 {
     json_t *file;
@@ -109,8 +120,8 @@ static bool update_files(json_t *files, const struct change *change)
     return any;
 }
 
-/* For a folder of assay 0.1.0, which has no record to make them from again, and for sums that the
- * user has added to. */
+/* Changes the file's line of SHA256SUMS in place. A folder of assay 0.1.0 has no record to make the
+ * sums from, and the user may have added lines. */
 static int patch_sums(const struct assay_folder *folder, const struct change *change,
                       struct assay_error *err)
 {
@@ -152,7 +163,7 @@ int assay_folder_edit_end(struct assay_folder_edit *edit, struct assay_error *er
     if (!edit->path)
         return 0;
     struct change change = {.name = assay_base_name(edit->path), .before = &edit->before};
-    struct assay_buffer records = {0};
+
     if (read_state(&change.after, edit->path, err) != 0)
         return -1;
     change.spoils_figures =
@@ -161,11 +172,8 @@ int assay_folder_edit_end(struct assay_folder_edit *edit, struct assay_error *er
         assay_note(
             "the figures of %s may no longer hold; the next run in its folder measures it again",
             change.name);
-    int status = assay_folder_list(&records, &edit->folder, ".record", err);
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &records);)
-        status = update_record(&edit->folder, name, &change, err);
-    assay_buffer_free(&records);
-    if (status != 0 || patch_sums(&edit->folder, &change, err) != 0)
+    if (update_records(&edit->folder, &change, err) != 0 ||
+        patch_sums(&edit->folder, &change, err) != 0)
         return -1;
     return publish_again(&edit->folder, &change, err);
 }

@@ -1,6 +1,5 @@
-/* How long the work that is left will take: its operations are counted, and the devices' speed at a
- * matmul is measured. The constants are fitted to whole runs; docs/batches.md says how near they
- * come. */
+#include "run/estimate.h"
+
 #include <math.h>
 #include <omp.h>
 
@@ -9,17 +8,15 @@
 #include "kernels/area.h"
 #include "kernels/device.h"
 
-#include "quantize/calibration.h"
 #include "quantize/own_text.h"
-#include "run/state.h"
 
-/* Each is in floating-point operations at the measured speed. */
+/* Each cost is in floating-point operations at the measured speed. */
 struct costs {
     double forward;  /* for each operation of a forward pass */
-    double algebra;  /* for each of the Hessians' and of GPTQ's, which are in fp32 */
+    double algebra;  /* for each fp32 operation of the Hessians and of GPTQ */
     double step;     /* for each weight, in one step of sampling */
     double rounding; /* for each weight that is encoded above the fast effort */
-    double fast;     /* and at it */
+    double fast;     /* for each weight that is encoded at the fast effort */
 };
 
 static const struct costs
@@ -83,7 +80,7 @@ struct model_ops {
 /* Several matrices share an input, and so a Hessian, which is counted for half of them. */
 static struct model_ops count_model_ops(const struct assay_model *model)
 {
-    struct model_ops model_ops = {0};
+    struct model_ops ops = {0};
     for (size_t i = 1; i < assay_stage_count(model); i++)
         for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
             const struct assay_tensor *tensor = assay_stage_at(model, i)->weights[role];
@@ -93,107 +90,153 @@ static struct model_ops count_model_ops(const struct assay_model *model)
                 model->hparams.n_experts && tensor->ne[2] == model->hparams.n_experts;
             const double cols = (double)tensor->cols, weights = (double)tensor->rows * cols,
                          used = of_experts ? (double)model->hparams.n_experts_used : 1;
-            model_ops.weights += weights;
-            model_ops.token +=
-                2 * weights * (of_experts ? used / (double)model->hparams.n_experts : 1);
-            model_ops.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
-            model_ops.gptq += weights * cols;
-            model_ops.matrices++;
+            ops.weights += weights;
+            ops.token += 2 * weights * (of_experts ? used / (double)model->hparams.n_experts : 1);
+            ops.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
+            ops.gptq += weights * cols;
+            ops.matrices++;
         }
-    return model_ops;
+    return ops;
 }
 
 static double sampling_operations(const struct assay_quantize_job *quantize_job,
-                                  struct model_ops model_ops, const struct costs *costs)
+                                  struct model_ops ops, const struct costs *costs)
 {
     const size_t chunks = assay_calibration_chunk_count(&quantize_job->calibration),
                  context = quantize_job->shared_params.context;
-    const double forward = (double)(chunks * context) * model_ops.token * costs->forward;
+    const double forward = (double)(chunks * context) * ops.token * costs->forward;
     struct assay_decoder_plan plan;
     struct assay_error ignored;
     if (assay_plan_continuations(&plan, quantize_job->calibration.model,
                                  quantize_job->request.backend, chunks, context, &ignored) != 0 ||
         !plan.sequences)
         return forward * ASSAY_SHORT_PASSAGE * 0.6;
-    return forward + (double)(assay_ceil_div(chunks, plan.sequences) * context) *
-                         model_ops.weights * costs->step;
+    return forward +
+           (double)(assay_ceil_div(chunks, plan.sequences) * context) * ops.weights * costs->step;
 }
 
-static double quantizing_operations(const struct assay_run_state *run, struct model_ops model_ops,
-                                    const struct costs *costs)
+/* The operations of the passes over the calibration text, and of GPTQ for one file. */
+struct calibration_ops {
+    double forward, layer_pass, gptq;
+};
+
+static struct calibration_ops count_calibration_ops(const struct assay_quantize_job *quantize_job,
+                                                    struct model_ops ops, const struct costs *costs)
+{
+    double tokens = 0;
+    if (quantize_job->calibrates)
+        tokens = (double)(assay_calibration_chunk_count(&quantize_job->calibration) *
+                          quantize_job->shared_params.context);
+    const double forward = tokens * ops.token * costs->forward;
+    return (struct calibration_ops){.forward = forward,
+                                    .layer_pass = forward + tokens * ops.hessians * costs->algebra,
+                                    .gptq =
+                                        ops.gptq * costs->algebra + ops.weights * costs->rounding};
+}
+
+/* Of the work that each file needs for itself. */
+static double encoding_operations(const struct assay_run_state *run, struct model_ops ops,
+                                  const struct costs *costs)
+{
+    const struct calibration_ops each = count_calibration_ops(&run->quantize_job, ops, costs);
+    double operations = 0;
+    for (size_t i = 0; i < run->job->file_count; i++) {
+        if (!assay_is_unmade(&run->files[i]))
+            continue;
+        const enum assay_effort effort = run->files[i].output->params.effort;
+        if (effort == ASSAY_FAST)
+            operations += ops.weights * costs->fast;
+        else if (effort == ASSAY_NORMAL)
+            operations += each.gptq;
+        else
+            operations += each.gptq + 4 * each.layer_pass;
+    }
+    if (assay_run_needs_calibration(run) && run->quantize_job.shared_params.effort == ASSAY_NORMAL)
+        operations += each.layer_pass; /* one pass serves all the files of a process */
+    return operations;
+}
+
+static bool has_unmade_size(const struct assay_run_state *run)
+{
+    for (size_t i = 0; i < run->job->file_count; i++)
+        if (assay_is_unmade(&run->files[i]) && assay_is_sized(run->files[i].output->params.recipe))
+            return true;
+    return false;
+}
+
+/* Of the work that the calibrated files share. */
+static double preparing_operations(const struct assay_run_state *run, struct model_ops ops,
+                                   const struct costs *costs)
 {
     const struct assay_quantize_job *quantize_job = &run->quantize_job;
-    const double tokens = quantize_job->calibrates
-                              ? (double)(assay_calibration_chunk_count(&quantize_job->calibration) *
-                                         quantize_job->shared_params.context)
-                              : 0,
-                 forward = tokens * model_ops.token * costs->forward,
-                 layer_pass = forward + tokens * model_ops.hessians * costs->algebra,
-                 rounding = model_ops.gptq * costs->algebra + model_ops.weights * costs->rounding;
+    const struct calibration_ops each = count_calibration_ops(quantize_job, ops, costs);
     double operations = 0;
-    bool has_sizes = false;
+    /* Each matrix is tried in every type, and in one type on 1,024 tokens through the later layers.
+     */
+    if (has_unmade_size(run))
+        operations += each.layer_pass + each.gptq + ops.matrices * 512 * ops.token * costs->forward;
+    if (run->imatrix)
+        return operations;
+    if (assay_samples_own_text(&quantize_job->shared_params))
+        operations += sampling_operations(quantize_job, ops, costs);
+    return operations + each.forward;
+}
 
-    for (const struct assay_run_file *file = run->files; file < run->files + quantize_job->count;
-         file++) {
-        if (!assay_is_unmade(file))
-            continue;
-        has_sizes |= assay_is_sized(file->output->params.recipe);
-        const enum assay_effort effort = file->output->params.effort;
-
-        if (run->job->stage != ASSAY_PREPARE)
-            operations += effort == ASSAY_FAST
-                              ? model_ops.weights * costs->fast
-                              : rounding + (effort == ASSAY_BEST ? 4 * layer_pass : 0);
+/* Of the checks of the GPU: one for each of `measurements`, and one before calibrating. */
+static double checking_seconds(const struct assay_run_state *run, struct model_ops ops,
+                               double measurements, double speed, double cpu_speed)
+{
+    const struct assay_run_job *job = run->job;
+    const double chunk = (double)job->chunks->context * ops.token;
+    const double text = (double)job->chunks->count * chunk;
+    const double cpu_passes =
+        baseline_passes * (double)assay_min(job->baseline, job->chunks->count) + replay_passes;
+    double seconds = measurements * (worker_seconds + cpu_passes * chunk / cpu_speed +
+                                     plain_path_cost * text / speed);
+    if (assay_run_needs_calibration(run)) {
+        const double first_chunk = (double)run->quantize_job.shared_params.context * ops.token;
+        seconds += worker_seconds + (baseline_passes + replay_passes) * first_chunk / cpu_speed;
     }
-    if (!assay_run_needs_calibration(run))
-        return operations;
-    if (run->job->stage != ASSAY_PREPARE && quantize_job->shared_params.effort == ASSAY_NORMAL)
-        operations += layer_pass;
-    if (run->job->stage == ASSAY_MAKE)
-        return operations;
-    if (has_sizes) /* each matrix is tried in every type, and in one on 1,024
-                                   tokens through the layers after it */
-        operations +=
-            layer_pass + rounding + model_ops.matrices * 512 * model_ops.token * costs->forward;
-    if (!run->imatrix)
-        operations += forward + (assay_samples_own_text(&quantize_job->shared_params)
-                                     ? sampling_operations(quantize_job, model_ops, costs)
-                                     : 0);
-    return operations;
+    return seconds;
+}
+
+static double writing_seconds(const struct assay_run_state *run)
+{
+    double bytes = 0;
+    for (size_t i = 0; i < run->job->file_count; i++)
+        if (assay_is_unmade(&run->files[i]))
+            bytes += (double)run->files[i].output->parts.bytes;
+    return bytes / disk_bytes_per_second;
+}
+
+static double measure_cpu_speed(void)
+{
+    struct assay_error ignored;
+    struct assay_backend *cpu = assay_device_open("cpu", &ignored);
+    const double speed = cpu ? matmul_speed(cpu) : NAN;
+    assay_backend_close(cpu);
+    return speed;
 }
 
 static double estimate_seconds(const struct assay_run_state *run, size_t measured_files)
 {
     const struct assay_run_job *job = run->job;
-    struct assay_error ignored;
-    struct assay_backend *cpu = assay_device_open("cpu", &ignored);
-    const double cpu_speed = cpu ? matmul_speed(cpu) : NAN,
-                 gpu_speed = assay_is_cpu(job->backend) ? NAN : matmul_speed(job->backend);
-    assay_backend_close(cpu);
+    const double cpu_speed = measure_cpu_speed();
+    const double gpu_speed = assay_is_cpu(job->backend) ? NAN : matmul_speed(job->backend);
+    const double speed = isnan(gpu_speed) ? cpu_speed : gpu_speed;
     const struct costs *costs = isnan(gpu_speed) ? &cpu_costs : &gpu_costs;
-    const struct model_ops model_ops = count_model_ops(job->model);
-    const double chunk = (double)job->chunks->context * model_ops.token,
-                 measured = (double)(measured_files * job->cache_count),
-                 passes = 1 + measured * (job->imitation ? 2 : 1);
+    const struct model_ops ops = count_model_ops(job->model);
+    const double measurements = (double)(measured_files * job->cache_count);
+    const double passes = 1 + measurements * (job->imitation ? 2 : 1);
+    const double text = (double)(job->chunks->count * job->chunks->context) * ops.token;
 
-    const double speed = isnan(gpu_speed) ? cpu_speed : gpu_speed,
-                 text = (double)job->chunks->count * chunk,
-                 cpu_passes =
-                     baseline_passes * (double)assay_min(job->baseline, job->chunks->count) +
-                     replay_passes;
-
-    double seconds =
-        (quantizing_operations(run, model_ops, costs) + passes * text * costs->forward) / speed;
+    double seconds = passes * text * costs->forward / speed;
+    if (job->stage != ASSAY_MAKE && assay_run_needs_calibration(run))
+        seconds += preparing_operations(run, ops, costs) / speed;
+    if (job->stage != ASSAY_PREPARE)
+        seconds += encoding_operations(run, ops, costs) / speed + writing_seconds(run);
     if (!job->no_check)
-        seconds += measured * (worker_seconds + cpu_passes * chunk / cpu_speed +
-                               plain_path_cost * text / speed);
-    if (!job->no_check && assay_run_needs_calibration(run))
-        seconds += worker_seconds + (baseline_passes + replay_passes) *
-                                        (double)run->quantize_job.shared_params.context *
-                                        model_ops.token / cpu_speed;
-    for (size_t i = 0; i < job->file_count && job->stage != ASSAY_PREPARE; i++)
-        if (assay_is_unmade(&run->files[i]))
-            seconds += (double)run->files[i].output->parts.bytes / disk_bytes_per_second;
+        seconds += checking_seconds(run, ops, measurements, speed, cpu_speed);
     return seconds;
 }
 
@@ -206,7 +249,9 @@ void assay_run_note_estimate(const struct assay_run_state *run)
         has_work |= assay_is_unmeasured(file);
         measured_files += assay_is_measured_here(run, file);
     }
-    const double seconds = has_work ? estimate_seconds(run, measured_files) : NAN;
+    if (!has_work)
+        return;
+    const double seconds = estimate_seconds(run, measured_files);
     const char *subject = run->job->stage == ASSAY_WHOLE_RUN ? "this job" : "this task";
     if (seconds < 45)
         assay_note("%s will take less than a minute", subject);

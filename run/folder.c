@@ -112,12 +112,20 @@ int assay_folder_check(const struct assay_folder *folder, const char *name, stru
         return -1;
     if (!folder->replace && assay_exists(path))
         read_claim(&sums, folder, name);
-    int status = assay_output_check(path, folder->replace || sums.size, err);
-    if (status == 0 && sums.size)
-        status = assay_sha256(sum, path, err);
-    if (status == 0 && sums.size && !strstr(sums.data, sum))
-        status = assay_fail(
-            err, "%s is not as assay wrote it; move it away, or --force replaces it", path);
+    int status = -1;
+    if (assay_output_check(path, folder->replace || sums.size, err) != 0)
+        goto done;
+    if (sums.size) {
+        if (assay_sha256(sum, path, err) != 0)
+            goto done;
+        if (!strstr(sums.data, sum)) {
+            assay_fail(err, "%s is not as assay wrote it; move it away, or --force replaces it",
+                       path);
+            goto done;
+        }
+    }
+    status = 0;
+done:
     assay_buffer_free(&sums);
     return status;
 }
@@ -134,9 +142,9 @@ int assay_folder_claim(const struct assay_folder *folder, const char *name, cons
     const int fd = open_to_append(folder, name, ".claim", err);
     if (fd < 0)
         return -1;
-    const int status = dprintf(fd, "%s\n", sha256) < 0
-                           ? assay_fail_errno(err, "cannot write in %s", folder->state)
-                           : 0;
+    int status = 0;
+    if (dprintf(fd, "%s\n", sha256) < 0)
+        status = assay_fail_errno(err, "cannot write in %s", folder->state);
     close(fd);
     return status;
 }
@@ -168,8 +176,9 @@ int assay_folder_discard(const struct assay_folder *folder, const char *name,
     if (assay_path(path, err, "%s/%s", folder->path, name) != 0 ||
         assay_folder_check(folder, name, err) != 0)
         return -1;
-    return unlink(path) == 0 || errno == ENOENT ? 0
-                                                : assay_fail_errno(err, "cannot remove %s", path);
+    if (unlink(path) != 0 && errno != ENOENT)
+        return assay_fail_errno(err, "cannot remove %s", path);
+    return 0;
 }
 
 int assay_folder_write(const struct assay_folder *folder, const char *name,

@@ -58,7 +58,7 @@ int assay_folder_discard(const struct assay_folder *folder, const char *name,
 int assay_folder_write(const struct assay_folder *folder, const char *name,
                        const struct assay_buffer *content, struct assay_error *err);
 
-/* The same, but a file that may not be replaced stays, with a note. */
+/* Like assay_folder_write, but a file that may not be replaced stays, with a note. */
 int assay_folder_offer(const struct assay_folder *folder, const char *name,
                        const struct assay_buffer *content, struct assay_error *err);
 
@@ -80,7 +80,7 @@ void assay_folder_forget(const struct assay_folder *folder, const char *name);
 int assay_add_part(json_t *record, const char *directory, const char *name,
                    struct assay_error *err);
 
-/* Where a part is. False if there is no such file. */
+/* Sets the path of a part that a record lists. False if there is no such file. */
 bool assay_folder_find_part(char path[PATH_MAX], const struct assay_folder *folder,
                             const json_t *part);
 

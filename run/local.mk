@@ -1,19 +1,20 @@
 libcore_la_SOURCES += \
-	run/card.c \
-	run/checking.c \
-	run/earlier.c \
+	run/card.c run/card.h \
+	run/checking.c run/checking.h \
+	run/earlier.c run/earlier.h \
 	run/editing.c run/editing.h \
-	run/estimate.c \
+	run/estimate.c run/estimate.h \
+	run/file.c run/file.h \
+	run/fingerprints.c run/fingerprints.h \
 	run/folder.c run/folder.h \
-	run/measuring.c \
+	run/measuring.c run/measuring.h \
 	run/plan_file.c run/plan_file.h \
 	run/public.c run/public.h \
 	run/publication.c run/publication.h \
-	run/quantizing.c \
-	run/reporting.c \
-	run/resume.c \
+	run/quantizing.c run/quantizing.h \
+	run/reporting.c run/reporting.h \
+	run/resume.c run/resume.h \
 	run/run.c run/run.h \
-	run/settings.c \
 	run/state.h \
 	run/tasks.c run/tasks.h \
 	run/upgrade.c

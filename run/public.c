@@ -39,7 +39,7 @@ static void append_path(struct assay_buffer *out, const char *path, const struct
     assay_buffer_append(out, name, strcspn(name, "/"));
 }
 
-/* How much to drop of a word of a message, and what follows it. */
+/* The length of the local folders, if any, with which a message goes on at `word`. */
 static size_t local_prefix(const char *word, const struct places *places)
 {
     size_t longest = folder_prefix(word, places);
@@ -81,9 +81,14 @@ static void clean(json_t *value, const char *member, const struct places *places
     if (!json_is_string(value) || (!is_path && !assay_listed(member, messages)))
         return;
     struct assay_buffer text = {0};
-    (is_path ? append_path : append_message)(&text, json_string_value(value), places);
-    json_string_setn(value, text.size && !text.failed ? text.data : "",
-                     text.failed ? 0 : text.size);
+    if (is_path)
+        append_path(&text, json_string_value(value), places);
+    else
+        append_message(&text, json_string_value(value), places);
+    if (text.size && !text.failed)
+        json_string_setn(value, text.data, text.size);
+    else
+        json_string_set(value, "");
     assay_buffer_free(&text);
 }
 

@@ -7,6 +7,7 @@
 #include "eval/results.h"
 #include "gguf/reader.h"
 #include "models/hf/caveats.h"
+#include "run/card.h"
 
 const char *const assay_report_names[] = {"report.json", "report.md",  "report.html",
                                           "report.csv",  "SHA256SUMS", NULL};
@@ -54,7 +55,7 @@ static int write_sums(const struct assay_folder *folder, const json_t *publicati
     return status;
 }
 
-/* The folder may be the checkpoint's own. */
+/* Never replaces one of the model's files, since the folder may be the checkpoint's own. */
 static int offer(const struct assay_folder *folder, const struct assay_source *model,
                  const char *name, const struct assay_buffer *content, struct assay_error *err)
 {
@@ -71,7 +72,6 @@ static int offer(const struct assay_folder *folder, const struct assay_source *m
 static int copy_licence(const struct assay_folder *folder, const struct assay_source *model,
                         const char *link, struct assay_error *err)
 {
-
     const char *name = assay_base_name(link), *first = model->files.data;
     char from[PATH_MAX], to[PATH_MAX];
     struct assay_buffer text = {0};
@@ -188,17 +188,20 @@ static int write_card(const struct assay_folder *folder, const json_t *publicati
 int assay_folder_publish(const struct assay_folder *folder, json_t *publication,
                          const struct assay_source *model, struct assay_error *err)
 {
+    int status = -1;
     struct assay_keys keys = {0};
     read_files(&keys, publication, folder);
-    int status = assay_folder_remember(folder, ASSAY_PUBLICATION_RECORD, NULL, publication, err);
-    for (const char *const *name = assay_report_names;
-         status == 0 && assay_starts_with(*name, "report."); name++)
-        status =
-            assay_folder_write_report(folder, *name, json_object_get(publication, "result"), err);
-    if (status == 0 && length_of(publication, "made"))
-        status = write_sums(folder, publication, err) != 0
-                     ? -1
-                     : write_card(folder, publication, &keys, model, err);
+    if (assay_folder_remember(folder, ASSAY_PUBLICATION_RECORD, NULL, publication, err) != 0)
+        goto done;
+    const json_t *result = json_object_get(publication, "result");
+    for (const char *const *name = assay_report_names; assay_starts_with(*name, "report."); name++)
+        if (assay_folder_write_report(folder, *name, result, err) != 0)
+            goto done;
+    if (length_of(publication, "made") && (write_sums(folder, publication, err) != 0 ||
+                                           write_card(folder, publication, &keys, model, err) != 0))
+        goto done;
+    status = 0;
+done:
     assay_keys_free(&keys);
     return status;
 }

@@ -13,7 +13,7 @@
 
 #define ASSAY_PUBLICATION_RECORD "publication"
 
-/* What a run does not start without being able to write. Ends with NULL. */
+/* The reports and the sums: a run does not start unless it may write them. Ends with NULL. */
 extern const char *const assay_report_names[];
 
 /* Whether a run may write a file of that name into its folder. */
@@ -27,12 +27,5 @@ int assay_folder_write_report(const struct assay_folder *folder, const char *nam
  * whose licence is copied; or NULL. */
 int assay_folder_publish(const struct assay_folder *folder, json_t *publication,
                          const struct assay_source *model, struct assay_error *err);
-
-/* card.c. `keys` are the files' general ones, and `licence` is the address of their terms, or "".
- * Each of `made` has gained `bytes`, `bits_per_weight`, `calibration` and `conversion_caveats`. */
-void assay_append_card(struct assay_buffer *out, const json_t *publication,
-                       const struct assay_keys *keys, const char *licence);
-void assay_append_modelfile(struct assay_buffer *out, const json_t *publication,
-                            const struct assay_keys *keys);
 
 #endif

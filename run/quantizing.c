@@ -1,12 +1,23 @@
-/* The calibration that the files share, and then each file. */
+#include "run/quantizing.h"
+
 #include "base/blob.h"
 #include "base/progress.h"
 #include "datasets/overlap.h"
 #include "eval/reports/cells.h"
 #include "gguf/writer.h"
 #include "quantize/imatrix/file.h"
-#include "run/state.h"
+#include "quantize/settings.h"
+#include "run/checking.h"
 
+static bool are_in_vocabulary(const uint32_t *tokens, size_t count, const struct assay_model *model)
+{
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] >= model->hparams.vocab_size)
+            return false;
+    return true;
+}
+
+/* A record that is damaged counts as none. */
 static bool load_text(void *context, struct assay_chunks *chunks)
 {
     const struct assay_run_state *run = context;
@@ -15,16 +26,16 @@ static bool load_text(void *context, struct assay_chunks *chunks)
     json_t *record = assay_folder_recall(&run->folder, ASSAY_OWN_TEXT_RECORD, &run->calibration);
     const size_t count = assay_json_size(record, "chunks", 1 << 20),
                  length = run->quantize_job.shared_params.context;
-    bool valid = count && assay_blob_read(&bytes, json_object_get(record, "tokens"),
-                                          count * length * sizeof(int32_t), &ignored) == 0;
+    const bool is_read = count && assay_blob_read(&bytes, json_object_get(record, "tokens"),
+                                                  count * length * sizeof(int32_t), &ignored) == 0;
     json_decref(record);
-    for (size_t i = 0; valid && i < count * length; i++)
-        valid = ((const uint32_t *)bytes.data)[i] < run->job->model->hparams.vocab_size;
-    if (valid)
-        *chunks = assay_chunks_of((int32_t *)bytes.data, count, length, -1);
-    else
+    if (!is_read ||
+        !are_in_vocabulary((const uint32_t *)bytes.data, count * length, run->job->model)) {
         assay_buffer_free(&bytes);
-    return valid;
+        return false;
+    }
+    *chunks = assay_chunks_of((int32_t *)bytes.data, count, length, -1);
+    return true;
 }
 
 static int save_text(void *context, const struct assay_chunks *chunks, struct assay_error *err)
@@ -89,7 +100,6 @@ static int stage_parts(json_t *record, const struct assay_run_state *run,
                        const struct assay_run_file *file, struct assay_error *err)
 {
     const struct assay_folder *folder = &run->folder;
-
     char path[PATH_MAX], recipe[PATH_MAX];
     struct assay_parts parts = {0};
     int status = -1;
@@ -109,22 +119,30 @@ done:
     return status;
 }
 
-/* Old and new parts must never load as one model. So unless one file takes the place of one, all
- * the old go first, and the first of the new comes last. */
+/* Old and new parts must never load as one model. So all the old parts go first, unless one whole
+ * file takes the place of another, and the first of the new parts comes last. */
 static int install_parts(const json_t *record, const struct assay_run_state *run,
                          const struct assay_run_file *file, struct assay_error *err)
 {
     const json_t *parts = json_object_get(record, "parts");
-    const bool is_one_file = json_array_size(parts) == 2;
-    struct assay_buffer places = {0};
-    int status = assay_run_file_names(&places, file, err);
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &places);)
-        if (!assay_ends_with(name, ".recipe") &&
-            !(is_one_file && strcmp(name, text_of(json_array_get(parts, 0), "name")) == 0))
-            status = assay_folder_discard(&run->folder, name, err);
-    assay_buffer_free(&places);
-    for (size_t i = json_array_size(parts); status == 0 && i-- > 0;)
-        status = install_part(&run->folder, json_array_get(parts, i), err);
+    const bool is_one_file = json_array_size(parts) == 2; /* with its recipe */
+    const char *first = text_of(json_array_get(parts, 0), "name");
+    int status = -1;
+    struct assay_buffer old_names = {0};
+    if (assay_run_file_names(&old_names, file, err) != 0)
+        goto done;
+    for (const char *name = NULL; assay_next_word(&name, &old_names);) {
+        if (assay_ends_with(name, ".recipe") || (is_one_file && strcmp(name, first) == 0))
+            continue;
+        if (assay_folder_discard(&run->folder, name, err) != 0)
+            goto done;
+    }
+    for (size_t i = json_array_size(parts); i-- > 0;)
+        if (install_part(&run->folder, json_array_get(parts, i), err) != 0)
+            goto done;
+    status = 0;
+done:
+    assay_buffer_free(&old_names);
     return status;
 }
 
@@ -149,60 +167,52 @@ static int write_file(struct assay_run_state *run, struct assay_run_file *file,
         return -1;
     }
     file->made = record;
-    assay_partial_discard(output->partial);
+
     return 0;
 }
 
-static void note_file_state(const struct assay_run_state *run, const struct assay_run_file *file)
+static void note_earlier_file(const struct assay_run_file *file)
 {
-    char path[PATH_MAX];
-    if (!file->output && !file->made)
+    if (!file->made)
         assay_note("%s has changed since it was made, so the card and the sums leave it out",
                    file->name);
-    else if (!file->output && !file->measured)
+    else if (!file->measured)
         assay_note("%s, of an earlier run, is measured too, so that the card can list it",
                    file->name);
-    else if (file->output && file->reused)
+}
+
+static void note_asked_file(const struct assay_run_state *run, const struct assay_run_file *file)
+{
+    if (file->reused) {
         assay_note("%s is already made%s", file->name, file->measured ? " and measured" : "");
-    else if (file->output &&
-             assay_folder_find_part(
-                 path, &run->folder,
-                 json_array_get(json_object_get(file->last_record, "parts"), 0)) &&
-             assay_changed_setting(json_object_get(file->last_record, "settings"), file->settings))
-        assay_note(
-            "%s is replaced, since the %s is not the same", path,
-            assay_changed_setting(json_object_get(file->last_record, "settings"), file->settings));
+        return;
+    }
+    char path[PATH_MAX];
+    const json_t *first_part = json_array_get(json_object_get(file->last_record, "parts"), 0);
+    const char *changed =
+        assay_changed_setting(json_object_get(file->last_record, "settings"), file->settings);
+    if (changed && assay_folder_find_part(path, &run->folder, first_part))
+        assay_note("%s is replaced, since the %s is not the same", path, changed);
 }
 
-static bool awaits_calibration(const struct assay_run_file *file)
+/* A calibration is kept for later runs, so no GPU makes one before it has passed a check. If the
+ * GPU fails the check, so do the files that wait for the calibration. */
+static int check_gpu(struct assay_run_state *run, struct assay_error *err)
 {
-    return assay_is_unmade(file) && file->output->is_calibrated;
-}
-
-bool assay_run_needs_calibration(const struct assay_run_state *run)
-{
-    for (size_t i = 0; i < run->file_count; i++)
-        if (awaits_calibration(&run->files[i]))
-            return true;
-    return false;
-}
-
-/* A calibration is kept for later runs, so no GPU makes one before it has passed a check. If it
- * fails that, so do the files that wait for it. */
-static bool passes_check(struct assay_run_state *run, struct assay_error *err)
-{
+    if (run->job->no_check)
+        return 0;
     json_t *result = NULL;
-    const bool passes = run->job->no_check ||
-                        assay_run_check_original(&result, run->job,
-                                                 run->quantize_job.shared_params.context, err) == 0;
-    for (struct assay_run_file *file = run->files; !passes && file < run->files + run->file_count;
-         file++)
-        if (awaits_calibration(file)) {
+    const int status =
+        assay_run_check_original(&result, run->job, run->quantize_job.shared_params.context, err);
+    for (size_t i = 0; i < run->file_count; i++) {
+        struct assay_run_file *file = &run->files[i];
+        if (status != 0 && assay_awaits_calibration(file)) {
             file->failure = *err;
             file->checks = json_pack("[O*]", result);
         }
+    }
     json_decref(result);
-    return passes;
+    return status;
 }
 
 static bool wants_output(void *context, size_t index, struct assay_partial_place *place)
@@ -215,22 +225,26 @@ static bool wants_output(void *context, size_t index, struct assay_partial_place
     return assay_is_unmade(file);
 }
 
-/* A file that fails does not stop the others. */
-static int write_output(void *context, size_t index, struct assay_error *err)
+static bool write_output(void *context, size_t index)
 {
     struct assay_run_state *run = context;
-    if (write_file(run, &run->files[index], err) != 0)
-        run->files[index].failure = *err;
-    return 0;
+    struct assay_error problem;
+    if (write_file(run, &run->files[index], &problem) == 0)
+        return true;
+    run->files[index].failure = problem;
+    return false;
 }
 
 int assay_run_quantize(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     const bool prepares = job->stage == ASSAY_PREPARE;
-    for (size_t i = 0; i < run->file_count; i++)
-        if (!prepares || !run->files[i].output)
-            note_file_state(run, &run->files[i]);
+    for (size_t i = 0; i < run->file_count; i++) {
+        if (assay_is_earlier(&run->files[i]))
+            note_earlier_file(&run->files[i]);
+        else if (!prepares)
+            note_asked_file(run, &run->files[i]);
+    }
 
     const bool publishes_imatrix = !run->imatrix && job->stage != ASSAY_MAKE;
     if (publishes_imatrix && job->params.imatrix &&
@@ -239,7 +253,7 @@ int assay_run_quantize(struct assay_run_state *run, struct assay_error *err)
 
     const bool files_need_calibration = assay_run_needs_calibration(run);
     bool collects_imatrix = publishes_imatrix && run->quantize_job.calibrates;
-    if ((files_need_calibration || collects_imatrix) && !passes_check(run, err)) {
+    if ((files_need_calibration || collects_imatrix) && check_gpu(run, err) != 0) {
         if (!files_need_calibration)
             return -1;
         if (prepares)

@@ -1,4 +1,5 @@
-/* The result of the main job, put together from the records. */
+#include "run/reporting.h"
+
 #include "base/blob.h"
 #include "base/output.h"
 #include "base/progress.h"
@@ -8,16 +9,19 @@
 #include "gguf/naming.h"
 #include "run/public.h"
 #include "run/publication.h"
-#include "run/state.h"
 
 int assay_run_file_status(const struct assay_run_state *run, size_t index, struct assay_error *err)
 {
     const struct assay_run_file *file = &run->files[index];
     const char *failure = assay_json_text(file->measured, "failure", NULL);
+    if (failure)
+        return assay_fail_check(err, "%s", failure);
     if (file->measured)
-        return failure ? assay_fail_check(err, "%s", failure) : 0;
-    *err = run->job->stage == ASSAY_REPORT && file->output ? run->job->task_errors[index]
-                                                           : file->failure;
+        return 0;
+    if (run->job->stage == ASSAY_REPORT && !assay_is_earlier(file))
+        *err = run->job->task_errors[index];
+    else
+        *err = file->failure;
     return err->status ? -1 : assay_fail_machine(err, "its task did not finish");
 }
 
@@ -65,11 +69,11 @@ static json_t *file_json(const json_t *figures, const struct assay_run_state *ru
     return described;
 }
 
-/* Appends the item with each cache to `described_files`, and their scores to as many of `entries`.
- */
+/* Appends the file's figures with each cache to `described_files`, and puts their scores at the
+ * same places in `entries`. */
 static int add_file_results(json_t *described_files, struct assay_entry *entries,
-                       const struct assay_run_state *run, const struct assay_run_file *file,
-                       struct assay_error *err)
+                            const struct assay_run_state *run, const struct assay_run_file *file,
+                            struct assay_error *err)
 {
     const json_t *figures;
     size_t index;
@@ -127,30 +131,35 @@ static void add_failure(json_t *result, const struct assay_run_state *run, size_
             "check_result", json_array_get(file->checks, json_array_size(file->checks) - 1));
 }
 
-/* Of the first `count` items. The gates are the job's, and so are applied to its files alone. */
+/* Describes the first `count` files. The gates are the job's, and so are applied to its files
+ * alone. */
 static int describe(json_t *result, const struct assay_run_state *run, size_t count,
                     struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
-    json_t *described_files = json_array();
     struct assay_entry *entries = assay_alloc(count * job->cache_count, sizeof *entries, err);
-    int status = entries ? 0 : -1;
+    if (!entries)
+        return -1;
+    int status = -1;
+    json_t *described_files = json_array();
     add_title(result, job);
     json_object_set_new(result, "failures", json_array());
     json_object_set_new(result, "files", described_files);
-    for (size_t i = 0; i < count && status == 0; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (run->files[i].measured && !json_array_size(described_files))
             add_base(result, run, run->files[i].measured);
         add_failure(result, run, i);
-        status = add_file_results(described_files, entries, run, &run->files[i], err);
+        if (add_file_results(described_files, entries, run, &run->files[i], err) != 0)
+            goto done;
         if (i + 1 == job->file_count)
             assay_apply_gates(result, &job->gates);
     }
-    if (status == 0)
-        json_object_set_new(
-            result, "comparisons",
-            assay_comparisons_json(entries, json_array_size(described_files), job->chunks));
-    for (size_t i = 0; entries && i < count * job->cache_count; i++)
+    json_object_set_new(
+        result, "comparisons",
+        assay_comparisons_json(entries, json_array_size(described_files), job->chunks));
+    status = 0;
+done:
+    for (size_t i = 0; i < count * job->cache_count; i++)
         assay_entry_free(&entries[i]);
     free(entries);
     return status;
@@ -164,24 +173,26 @@ static bool has_any_limit(const struct assay_gates *gates)
     return false;
 }
 
-/* A file of an earlier run is still held to the limits of that run, which `earlier` has, unless it
- * is asked for with others. */
+/* A file that was made before is still held to the limits that the `earlier` publication has for
+ * it, unless the job asks for the file with other limits. */
 static struct assay_gates gates_of(const struct assay_run_state *run,
                                    const struct assay_run_file *file, const json_t *earlier)
 {
+    if (!assay_is_earlier(file) && (!file->reused || has_any_limit(&run->job->gates)))
+        return run->job->gates;
+    const json_t *name =
+        json_object_get(json_array_get(json_object_get(file->made, "parts"), 0), "name");
     struct assay_gates gates = {0};
     const json_t *described;
     size_t index;
-    if (file->output && (!file->reused || has_any_limit(&run->job->gates)))
-        return run->job->gates;
-    json_array_foreach (json_object_get(earlier, "made"), index, described)
-        if (json_equal(
-                json_object_get(described, "name"),
-                json_object_get(json_array_get(json_object_get(file->made, "parts"), 0), "name")))
-            for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
-                gates.limits[gate] = end_of(described, "limits", gate);
-                gates.set[gate] = !isnan(gates.limits[gate]);
-            }
+    json_array_foreach (json_object_get(earlier, "made"), index, described) {
+        if (!json_equal(json_object_get(described, "name"), name))
+            continue;
+        for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
+            gates.limits[gate] = end_of(described, "limits", gate);
+            gates.set[gate] = !isnan(gates.limits[gate]);
+        }
+    }
     return gates;
 }
 
@@ -207,7 +218,7 @@ static void add_failed_gates(json_t *described, const struct assay_run_file *fil
     json_decref(own);
 }
 
-/* See publication.h. `report` has the item's failure, fit to be published. */
+/* The file's entry in `made` (publication.h). `report` has its failure, without local paths. */
 static json_t *made_json(const struct assay_run_state *run, const struct assay_run_file *file,
                          const json_t *report, const json_t *earlier)
 {
@@ -256,33 +267,42 @@ static bool has_outcome(const struct assay_run_state *run)
     return false;
 }
 
+/* The publication record (publication.h), from a result that has all the folder's files. */
+static json_t *publication_json(const struct assay_run_state *run, const json_t *whole)
+{
+    json_t *report = assay_public_result(whole, run->folder.path, run->job->local_paths),
+           *made = json_array(),
+           *earlier = assay_folder_recall(&run->folder, ASSAY_PUBLICATION_RECORD, NULL);
+    for (size_t i = 0; i < run->file_count; i++)
+        if (run->files[i].made)
+            json_array_append_new(made, made_json(run, &run->files[i], report, earlier));
+    json_decref(earlier);
+    return json_pack("{so so so?}", "result", report, "made", made, "imatrix", imatrix_json(run));
+}
+
 static int publish(const struct assay_run_state *run, struct assay_error *err)
 {
-    const struct assay_run_job *job = run->job;
-    json_t *whole = json_deep_copy(job->heading), *made = json_array(),
-           *earlier = assay_folder_recall(&run->folder, ASSAY_PUBLICATION_RECORD, NULL);
-    int status = describe(whole, run, run->file_count, err);
-    json_t *report = assay_public_result(whole, run->folder.path, job->local_paths);
-    for (const struct assay_run_file *file = run->files; file < run->files + run->file_count;
-         file++) {
-        if (file->made)
-            json_array_append_new(made, made_json(run, file, report, earlier));
-        if (!file->output && file->failure.status)
-            assay_note("%s: %s", file->name, file->failure.message);
-    }
-    json_t *publication =
-        json_pack("{so so so?}", "result", report, "made", made, "imatrix", imatrix_json(run));
-    if (status == 0 && !publication)
+    int status = -1;
+    json_t *whole = json_deep_copy(run->job->heading), *publication = NULL;
+    for (size_t i = run->job->file_count; i < run->file_count; i++)
+        if (run->files[i].failure.status) /* an earlier run's file is not in the job's result */
+            assay_note("%s: %s", run->files[i].name, run->files[i].failure.message);
+    if (describe(whole, run, run->file_count, err) != 0)
+        goto done;
+    publication = publication_json(run, whole);
+    if (!publication)
         status = assay_fail_machine(err, "out of memory");
-    if (status == 0 && (json_array_size(made) || has_outcome(run)))
-        status = assay_folder_publish(&run->folder, publication, job->model->source, err);
+    else if (length_of(publication, "made") || has_outcome(run))
+        status = assay_folder_publish(&run->folder, publication, run->job->model->source, err);
+    else
+        status = 0;
+done:
     json_decref(publication);
-    json_decref(earlier);
     json_decref(whole);
     return status;
 }
 
-int assay_run_report(json_t **result, struct assay_run_state *run, struct assay_error *err)
+int assay_run_report(json_t **result, const struct assay_run_state *run, struct assay_error *err)
 {
     int status = -1;
     json_t *report = json_deep_copy(run->job->heading);
@@ -291,8 +311,8 @@ int assay_run_report(json_t **result, struct assay_run_state *run, struct assay_
     *result = has_outcome(run) ? json_incref(report) : NULL;
     if (assay_require_success(report, err) != 0)
         goto done;
-    assay_folder_remove(&run->folder, ".base");
-    assay_folder_remove(&run->folder, ".draft");
+    assay_folder_remove(&run->folder, ASSAY_BASE_ENDING);
+    assay_folder_remove(&run->folder, ASSAY_PARTIAL_MODEL_ENDING);
     assay_folder_remove(&run->folder, ASSAY_PARTIAL_ENDING);
     status = assay_require_gates(report, err);
 done:

@@ -1,6 +1,12 @@
+#include "run/run.h"
+
 #include "base/progress.h"
 #include "datasets/overlap.h"
-#include "run/state.h"
+#include "run/estimate.h"
+#include "run/measuring.h"
+#include "run/quantizing.h"
+#include "run/reporting.h"
+#include "run/resume.h"
 
 static int find_overlap(struct assay_run_state *run, struct assay_error *err)
 {
@@ -16,21 +22,26 @@ static int find_overlap(struct assay_run_state *run, struct assay_error *err)
     return 0;
 }
 
-static int plan_files(struct assay_run_state *run, char where[PATH_MAX], struct assay_error *err)
+static int check_caches(const struct assay_run_job *job, struct assay_error *err)
+{
+    for (size_t i = 0; i < job->cache_count; i++)
+        if (assay_pass_check(job->model, job->caches[i], job->chunks->context, err) != 0)
+            return -1;
+    return assay_pass_check(job->model, job->base_cache, job->chunks->context, err);
+}
+
+/* `path` is given the folder's path with its final slash, and must last as long as the run. */
+static int plan_files(struct assay_run_state *run, char path[PATH_MAX], struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
-    for (size_t i = 0; i <= job->cache_count; i++)
-        if (assay_pass_check(job->model, i < job->cache_count ? job->caches[i] : job->base_cache,
-                             job->chunks->context, err) != 0)
-            return -1;
-    if (assay_path(where, err, "%s%s", job->folder, assay_ends_with(job->folder, "/") ? "" : "/") !=
-        0)
+    const char *slash = assay_ends_with(job->folder, "/") ? "" : "/";
+    if (assay_path(path, err, "%s%s", job->folder, slash) != 0)
         return -1;
     const struct assay_quantize_request request = {
         .params = job->params,
         .policy = ASSAY_CALIBRATE_BELOW_8_BITS,
-        .path = where,
-        .replace = true, /* the folder decides that, from its claims */
+        .path = path,
+        .replace = true, /* the folder's claims decide what may be replaced */
         .with_recipes = true,
         .backend = job->backend,
     };
@@ -53,43 +64,41 @@ static int open_folder(struct assay_run_state *run, struct assay_error *err)
     return 0;
 }
 
-static int carry_out(json_t **result, struct assay_run_state *run, struct assay_error *err)
+static int run_stages(json_t **result, struct assay_run_state *run, struct assay_error *err)
 {
     const enum assay_run_stage stage = run->job->stage;
+    if (open_folder(run, err) != 0 || assay_run_resume(run, err) != 0)
+        return -1;
     if (stage == ASSAY_REPORT)
         return assay_run_report(result, run, err);
+
     assay_run_note_estimate(run);
-    if (assay_run_quantize(run, err) != 0 ||
-        (stage == ASSAY_PREPARE && assay_run_save_base(run, err) != 0) ||
-        assay_run_measure(run, err) != 0)
+    if (assay_run_quantize(run, err) != 0)
         return -1;
+    if (stage == ASSAY_PREPARE && assay_run_save_base(run, err) != 0)
+        return -1;
+    if (assay_run_measure(run, err) != 0)
+        return -1;
+
+    if (stage == ASSAY_PREPARE)
+        return 0;
     if (stage == ASSAY_MAKE)
         return assay_run_file_status(run, run->job->file, err);
-    return stage == ASSAY_PREPARE ? 0 : assay_run_report(result, run, err);
-}
-
-static void free_file(struct assay_run_file *file)
-{
-    json_decref(file->settings);
-    json_decref(file->last_record);
-    json_decref(file->made);
-    json_decref(file->measured);
-    json_decref(file->checks);
+    return assay_run_report(result, run, err);
 }
 
 int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay_error *err)
 {
-    char where[PATH_MAX];
-    struct assay_run_state run = {.job = job,
-                                  .files = assay_alloc(job->file_count, sizeof *run.files, err),
-                                  .file_count = job->file_count};
     int status = -1;
+    char path[PATH_MAX];
+    struct assay_run_state run = {.job = job};
     *result = NULL;
-    if (run.files && plan_files(&run, where, err) == 0 && open_folder(&run, err) == 0 &&
-        assay_run_resume(&run, err) == 0)
-        status = carry_out(result, &run, err);
-    for (size_t i = 0; run.files && i < run.file_count; i++)
-        free_file(&run.files[i]);
+    if (check_caches(job, err) != 0 || plan_files(&run, path, err) != 0)
+        goto done;
+    status = run_stages(result, &run, err);
+done:
+    for (size_t i = 0; i < run.file_count; i++)
+        assay_run_file_free(&run.files[i]);
     free(run.files);
     json_decref(run.imatrix);
     assay_quantize_job_free(&run.quantize_job);

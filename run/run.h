@@ -6,10 +6,10 @@
 
 #include "eval/gates.h"
 #include "eval/results.h"
-#include "quantize/job.h"
+#include "quantize/params.h"
 
-/* One process does the whole job; or else one prepares, one for each file makes it, and one
- * reports. */
+/* One process does the whole job. Or else it is cut into tasks: one prepares, one for each file
+ * makes and measures that file, and one reports. */
 enum assay_run_stage {
     ASSAY_WHOLE_RUN,
     ASSAY_PREPARE, /* what the files share: the calibration, the sensitivities and the base */
@@ -19,8 +19,8 @@ enum assay_run_stage {
 
 struct assay_run_job {
     enum assay_run_stage stage;
-    size_t file;                           /* the one to make */
-    const struct assay_error *task_errors; /* for a report: why each file may be missing */
+    size_t file;                           /* for ASSAY_MAKE: its number in `files` */
+    const struct assay_error *task_errors; /* for ASSAY_REPORT: how each file's task failed */
 
     const struct assay_model *model;
     const char *model_path;              /* as it was given, for a worker to load */
@@ -34,12 +34,12 @@ struct assay_run_job {
     size_t cache_count;
     struct assay_kv base_cache;
     struct assay_exec_options exec;           /* with exact activations */
-    enum assay_activation_rounding imitation; /* for a second figure, unless it is exact too */
+    enum assay_activation_rounding imitation; /* llama.cpp's, for a second figure; or exact */
     struct assay_gates gates;
 
-    const json_t *heading; /* what the result starts with */
-    const struct assay_chunks *chunks;
-    struct assay_string text;               /* that they were cut from */
+    const json_t *heading;                  /* the members that the result starts with */
+    const struct assay_chunks *chunks;      /* of the test text */
+    struct assay_string text;               /* that the chunks were cut from */
     const struct assay_buffer *local_paths; /* see public.h */
     size_t baseline;                        /* chunks that each check takes to the CPU */
 

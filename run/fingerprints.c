@@ -1,9 +1,9 @@
-/* What each piece of work depends on. Fingerprints are made of content and settings. No path enters
- * one, and no device: the work of one serves another. */
+#include "run/fingerprints.h"
+
 #include "base/version.h"
 #include "eval/identity.h"
 #include "quantize/defaults.h"
-#include "run/state.h"
+#include "quantize/settings.h"
 
 static void add_numbers(struct assay_fingerprint *print, const uint64_t *numbers, size_t count)
 {
@@ -35,30 +35,23 @@ static void add_measuring(struct assay_fingerprint *print, const struct assay_ru
         print, (const uint64_t[]){job->imitation, assay_min(job->baseline, job->chunks->count)}, 2);
 }
 
-static struct assay_file_inputs inputs_of(const struct assay_run_state *run)
-{
-    return (struct assay_file_inputs){.source = run->job->model->source,
-                                      .model = run->model,
-                                      .text = &run->quantize_job.calibration.chunks};
-}
-
 int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err)
 {
     const struct assay_run_job *job = run->job;
     if (assay_weights_identity(&run->weights, job->model->source, err) != 0)
         return -1;
-    run->model = run->weights;
-    add_keys(&run->model, &job->model->source->keys);
+    struct assay_file_inputs inputs = {.source = job->model->source,
+                                       .model = run->weights,
+                                       .text = &run->quantize_job.calibration.chunks};
+    add_keys(&inputs.model, &job->model->source->keys);
 
-    run->base = run->model;
+    run->base = inputs.model;
     assay_fingerprint_add_text(&run->base, assay_version_text);
     assay_fingerprint_add_text(&run->base, assay_commit);
-
     add_base(&run->base, job);
     run->measuring = run->base;
     add_measuring(&run->measuring, job);
 
-    const struct assay_file_inputs inputs = inputs_of(run);
     run->calibration = assay_calibration_fingerprint(&run->quantize_job.shared_params, &inputs);
     for (size_t i = 0; i < job->file_count; i++) {
         run->files[i].settings = assay_file_settings(&run->quantize_job.outputs[i].params, &inputs);
@@ -68,7 +61,7 @@ int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error 
     return 0;
 }
 
-static bool is_under(const json_t *record, const json_t *settings)
+static bool has_fingerprint_of(const json_t *record, const json_t *settings)
 {
     const struct assay_fingerprint print = assay_settings_fingerprint(settings);
     return strcmp(assay_json_text(record, "fingerprint", ""), print.text) == 0;
@@ -80,14 +73,15 @@ bool assay_record_has_settings(const json_t *record, const struct assay_run_file
                                const struct assay_run_state *run)
 {
     const bool is_fast = file->output->params.effort == ASSAY_FAST;
-    if (is_under(record, file->settings))
+    if (has_fingerprint_of(record, file->settings))
         return true;
-    if (!assay_device_decides_effort(&run->quantize_job.request) || !file->output->is_calibrated ||
-        (!is_fast && run->job->stage != ASSAY_REPORT))
+    if (!assay_device_decides_effort(&run->quantize_job.request) || !file->output->is_calibrated)
+        return false;
+    if (!is_fast && run->job->stage != ASSAY_REPORT)
         return false;
     json_t *other = json_copy(file->settings);
     assay_result_set_text(other, "effort", assay_effort_names[is_fast ? ASSAY_NORMAL : ASSAY_FAST]);
-    const bool has = is_under(record, other);
+    const bool has = has_fingerprint_of(record, other);
     json_decref(other);
     return has;
 }

@@ -1,0 +1,21 @@
+/* The check of the GPU against the CPU: on the original before calibrating, and on each file
+ * before it is measured. It runs in a worker process under the watchdog, so that a kernel that
+ * crashes or hangs is named there and never reaches this process. */
+#ifndef ASSAY_RUN_CHECKING_H
+#define ASSAY_RUN_CHECKING_H
+
+#include "run/file.h"
+#include "run/run.h"
+
+/* Sets the file's `checks`. `model` is the file as it was loaded from `path`. Fails if a kernel
+ * crashed or hung. */
+int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
+                         const struct assay_model *model, const char *path,
+                         struct assay_error *err);
+
+/* Checks the original on one chunk of at most `context` tokens. Fails unless it passes; `*result`
+ * is set if the check was run. */
+int assay_run_check_original(json_t **result, const struct assay_run_job *job, size_t context,
+                             struct assay_error *err);
+
+#endif

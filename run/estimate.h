@@ -1,0 +1,11 @@
+/* How long the work that is left will take: its floating-point operations are counted, and each
+ * device's speed at a matmul is measured. The constants are fitted to whole runs. */
+#ifndef ASSAY_RUN_ESTIMATE_H
+#define ASSAY_RUN_ESTIMATE_H
+
+#include "run/state.h"
+
+/* Gives the estimate as a note, unless no work is left. */
+void assay_run_note_estimate(const struct assay_run_state *run);
+
+#endif
