@@ -31,6 +31,8 @@ def rewrite(source, path, change):
     change(values, tensors)
     for name, value in values.items():
         kinds = settings[name][0] if name in settings else [gguf.GGUFValueType.UINT32]
+        if isinstance(value, list) and len(kinds) == 1:
+            kinds = [gguf.GGUFValueType.ARRAY, *kinds]
         found[f"{architecture}.{name}"] = (kinds, value)
     writer = gguf.GGUFWriter(path, architecture)
     for name, (kinds, value) in found.items():

@@ -7,12 +7,12 @@ import pytest
 import torch
 from oracles import by_chunk, ours, reference
 from tools import (
-    ARCHITECTURES,
     GPT2,
     GRANITE,
     SAMPLE,
     SHORT,
     SMOLLM,
+    architectures,
     assay,
     llama_ppl,
     long,
@@ -95,7 +95,7 @@ def test_a_model_is_at_zero_from_itself(converted):
     assert found["candidates"][0]["ppl"] == found["base"]["ppl"]
 
 
-@pytest.mark.parametrize("family", ARCHITECTURES)
+@pytest.mark.parametrize("family", architectures())
 def test_random_models_run_in_llama_cpp(tmp_path, family):
     path = tmp_path / "m.gguf"
     assay("synth", "--family", family, "-t", "F32", "-o", path)

@@ -1,20 +1,24 @@
 """Each family through every command."""
 
+import json
+
 import checkpoints
 import pytest
 from tools import SAMPLE, SHORT, SIMULATED, assay, llama_ppl, result
 
-pytestmark = pytest.mark.parametrize("case", checkpoints.FAMILIES)
+PLAIN = ["gpt2", "llama", "qwen2", "qwen3", "granitemoe"]
+pytestmark = pytest.mark.parametrize("case", [*PLAIN, *checkpoints.FAMILIES])
 CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 8)
 
 
 def test_every_effort_and_a_size(converted, tmp_path, case):
     """Random weights have little to teach about other text, so this measures on the same."""
-    wishes = [("-t", "Q3_K_M", "--effort", effort) for effort in ("fast", "normal", "best")]
+    requests = [("-t", "Q3_K_M", "--effort", effort) for effort in ("fast", "normal", "best")]
+    bits = 9 if case == "gpt2" else 6  # its table of positions stays in F32
     paths = [tmp_path / str(number) for number in range(4)]
-    for path, wish in zip(paths, [*wishes, ("--bpw", 6)], strict=True):
-        made = result("quantize", converted(case), *wish, *CALIBRATION, "-o", path)
-    assert 5.8 < made["bits_per_weight"] <= 6
+    for path, request in zip(paths, [*requests, ("--bpw", bits)], strict=True):
+        made = result("quantize", converted(case), *request, *CALIBRATION, "-o", path)
+    assert bits - 0.2 < made["bits_per_weight"] <= bits
     found = result("kld", converted(case), *paths, *SHORT[:-1], 8)["candidates"]
     fast, *better = (candidate["kld_mean"] for candidate in found)
     assert all(0 < kld < 0.9 * fast for kld in better), (fast, better)
@@ -38,3 +42,12 @@ def test_check_passes_on_a_sound_device(converted, case):
             flags = ("--text", "sample", "-c", 48, "--chunks", 1, "--kv", cache, *schedule)
             found = result("check", converted(case), *flags, program=SIMULATED)
             assert found["verdict"] == "pass" and 0 < found["worst_excess"] < 1
+
+
+def test_run_makes_measures_and_checks_a_file(checkpoint, tmp_path, case):
+    job = ("run", checkpoint(case), "-t", "Q8_0", "--effort", "fast", *SHORT[:-1], 1)
+    assay(*job, "-o", tmp_path, program=SIMULATED)
+    (file,) = json.loads((tmp_path / "report.json").read_text())["files"]
+    assert file["check"] == "pass"
+    alone = result("kld", checkpoint(case), tmp_path / file["path"], *SHORT[:-1], 1)
+    assert 0 < file["kld_mean"] == pytest.approx(alone["candidates"][0]["kld_mean"], rel=0.2)

@@ -1,4 +1,4 @@
-"""The forms in which the families are published: wrapped, in FP8 or MXFP4, with spare layers."""
+"""The forms in which the families are published: wrapped, in FP8 or MXFP4, with MTP layers."""
 
 import json
 import re
@@ -177,6 +177,28 @@ def test_older_files_with_heads_of_192_and_128(converted, tmp_path):
     assert by_chunk(found) == pytest.approx(expected, rel=1e-4)
     assert result("check", path, *SHORT, "--kv", "q8_0/f16", program=SIMULATED)["verdict"] == "pass"
     assert found["ppl"] == pytest.approx(llama_ppl(path, SAMPLE, 256, 2), rel=1e-3)
+
+
+def narrow_the_last_layer(settings, tensors):
+    settings["feed_forward_length"], settings["attention.head_count_kv"] = [512, 128], [2, 1]
+    for name, rows in {"ffn_gate": 128, "ffn_up": 128, "attn_k": 64, "attn_v": 64}.items():
+        tensors[f"blk.1.{name}.weight"] = tensors[f"blk.1.{name}.weight"][:rows]
+    tensors["blk.1.ffn_down.weight"] = tensors["blk.1.ffn_down.weight"][:, :128]
+
+
+def pad_the_last_layer(settings, tensors):
+    """The same model with the first layer's sizes: a repeated KV head, and channels of zeros."""
+    for name in ("attn_k", "attn_v"):
+        tensors[f"blk.1.{name}.weight"] = np.tile(tensors[f"blk.1.{name}.weight"][:64], (2, 1))
+    tensors["blk.1.ffn_down.weight"] = tensors["blk.1.ffn_down.weight"] * (np.arange(512) < 128)
+
+
+def test_a_file_may_list_each_layers_sizes(converted, tmp_path):
+    narrow = files.rewrite(converted("llama"), tmp_path / "narrow", narrow_the_last_layer)
+    padded = files.rewrite(converted("llama"), tmp_path / "padded", pad_the_last_layer)
+    expected = by_chunk(ours(padded, SAMPLE, 64, 2))
+    assert by_chunk(ours(narrow, SAMPLE, 64, 2)) == pytest.approx(expected, rel=1e-5)
+    assert result("check", narrow, *SHORT, "--ubatch", 8, program=SIMULATED)["verdict"] == "pass"
 
 
 def test_512_experts_and_no_more(tmp_path):

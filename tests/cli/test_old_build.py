@@ -3,7 +3,7 @@
 import checkpoints
 import pytest
 from oracles import ours
-from tools import ARCHITECTURES, SAMPLE, SHORT, assay, llama_folder, llama_ppl, result
+from tools import SAMPLE, SHORT, architectures, assay, llama_folder, llama_ppl, result
 
 pytestmark = pytest.mark.usefixtures("old_llama")
 COMMON_MIXES = [
@@ -30,7 +30,7 @@ def test_each_family_converted(converted, case):
     agree(converted(case))
 
 
-@pytest.mark.parametrize("family", ARCHITECTURES)
+@pytest.mark.parametrize("family", architectures())
 def test_each_family_quantized_and_split(tmp_path, family):
     assay(
         "synth", "--family", family, "-t", "Q8_0", "--split-max-tensors", 12, "-o", tmp_path / "m"

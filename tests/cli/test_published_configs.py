@@ -3,13 +3,12 @@
 import json
 import shutil
 
-from tools import assay, shared
+import checkpoints
+from tools import architectures, assay, result, shared
 
-FAMILIES = {
-    *["gpt2", "llama", "mistral", "mixtral", "granitemoe", "olmoe", "qwen2", "qwen3", "qwen3_moe"],
-    *["qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "gemma3", "gemma4", "gemma4_unified"],
-    *["gpt_oss", "deepseek_v2", "deepseek_v3"],
-}
+# The values of model_type that the tests compare with Transformers, and those of their wrappers.
+TESTED = {family for family, *_ in checkpoints.CASES.values()} | {"gemma4_unified_text"}
+WRAPPERS = {family.removesuffix("_text") for family in TESTED}
 # The models of those families that are refused all the same.
 REFUSED = {
     "Gemma-4-31B-IT-NVFP4": "already quantized (quantization_config: modelopt)",
@@ -25,7 +24,15 @@ def test_each_is_accepted_or_refused_by_name(tmp_path):
     assert REFUSED.keys() <= {path.stem for path in paths}
     for path in paths:
         family = json.loads(path.read_text())["model_type"]
-        expected = ACCEPTED if family in FAMILIES else f"the family '{family}' ("
+        expected = ACCEPTED if family in TESTED | WRAPPERS else f"the family '{family}' ("
         shutil.copyfile(path, tmp_path / "config.json")
         (line,) = assay("info", tmp_path, status=2).stderr.splitlines()
         assert REFUSED.get(path.stem, expected) in line, path.stem
+
+
+def test_every_family_and_class_has_a_case(checkpoint, tmp_path):
+    keys = (result("info", checkpoint(case))["metadata"] for case in checkpoints.CASES)
+    assert {found["general.architecture"] for found in keys} == set(architectures())
+    (tmp_path / "config.json").write_text('{"model_type": "unknown"}')
+    listed = assay("info", tmp_path, status=2).stderr.split("these are: ")[1].split(". ")[0]
+    assert set(listed.split(", ")) == WRAPPERS

@@ -22,10 +22,6 @@ MIXES = [
     *["IQ3_S", "IQ3_XS", "IQ3_XXS", "Q2_K", "Q2_K_S", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS"],
     *["IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q1_0"],
 ]
-ARCHITECTURES = [
-    *["gpt2", "llama", "qwen2", "qwen3", "granitemoe", "qwen3moe", "olmoe", "gemma3", "gemma4"],
-    *["gpt-oss", "deepseek2", "qwen35", "qwen35moe"],
-]
 SHORT = ("--text", "sample", "-c", 64, "--chunks", 3)
 QUICK = bool(os.environ.get("ASSAY_TEST_QUICK"))
 long = pytest.mark.skipif(QUICK, reason="long, and ASSAY_TEST_QUICK is set; .ci/long runs it")
@@ -49,6 +45,11 @@ def assay(*arguments, status=0, env=None, program=ASSAY, **options):
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+def architectures():
+    """The program's own list of its families."""
+    return assay("--complete", "synth", "--family").stdout.split()
 
 
 def result(command, *arguments, **options):
