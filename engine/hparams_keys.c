@@ -226,6 +226,17 @@ static void write_layer_types(struct assay_keys *keys, const struct assay_hparam
         assay_write_count(keys, pattern_key, period);
 }
 
+/* llama.cpp fixes the NoPE layers by the architecture, but its converter also lists them. */
+static void write_rope_pattern(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    char name[128];
+    bool has_rope[ASSAY_MAX_LAYERS] = {false};
+    for (size_t i = 0; i < hparams->n_layers; i++)
+        has_rope[i] = hparams->layers[i].rope != ASSAY_NOPE;
+    assay_keys_set_numbers(keys, assay_model_key(name, keys, "attention.rope_pattern"),
+                           ASSAY_VALUE_BOOL, has_rope, hparams->n_layers);
+}
+
 static void write_experts(struct assay_keys *keys, const struct assay_hparams *hparams)
 {
     char name[128];
@@ -273,6 +284,8 @@ void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hp
     assay_write_real(keys, epsilon_key(hparams), hparams->epsilon);
     if (family->rope != ASSAY_NO_ROPE)
         write_rope(keys, &hparams->rope);
+    if (family->nope_period)
+        write_rope_pattern(keys, hparams);
     if (hparams->n_experts)
         write_experts(keys, hparams);
     if (assay_has_trait(hparams, ASSAY_MROPE))

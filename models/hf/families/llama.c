@@ -93,6 +93,27 @@ static void read_experts(struct assay_config *config, const json_t *json)
         assay_config_count(config, json, "moe_intermediate_size", hparams->ffn_dim);
 }
 
+/* GGUF's architecture fixes the NoPE layers. In no_rope_layers, it is a 0 that marks one. */
+static int check_nope_layers(struct assay_config *config, const json_t *json,
+                             struct assay_error *err)
+{
+    const struct assay_family *family = config->hparams.family;
+    if (!family->nope_period)
+        return 0;
+    const json_t *list = assay_config_list(config, json, "no_rope_layers");
+    if (!list)
+        return assay_config_expect(json, "no_rope_layer_interval", (double)family->nope_period,
+                                   err);
+    for (size_t layer = 0; layer < config->hparams.n_layers; layer++) {
+        const json_t *entry = json_array_get(list, layer);
+        const bool has_rope = json_is_true(entry) || json_number_value(entry) != 0;
+        if (!(json_is_number(entry) || json_is_boolean(entry)) ||
+            has_rope == assay_is_nope_layer(family, layer))
+            return assay_config_refuse(json, "no_rope_layers", err);
+    }
+    return 0;
+}
+
 int assay_read_llama(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
@@ -106,7 +127,8 @@ int assay_read_llama(struct assay_config *config, json_t *json, struct assay_err
     const bool gelu = hparams->family->activation == ASSAY_GELU;
     if (assay_config_activation(config, json, gelu ? "hidden_activation" : "hidden_act", err) !=
             0 ||
-        assay_config_expect(json, "clip_qkv", 0, err) != 0)
+        assay_config_expect(json, "clip_qkv", 0, err) != 0 ||
+        check_nope_layers(config, json, err) != 0)
         return -1;
     return assay_config_rope(config, json, err);
 }
