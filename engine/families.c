@@ -193,6 +193,12 @@ static struct assay_family families[] = {
                  "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
                  "num_experts": 256, "num_experts_per_tok": 8})}}},
 
+    {.name = "granite", .like = "llama", .traits = ASSAY_MULTIPLIERS,
+     .hf = {{"granite", "GraniteForCausalLM",
+             .defaults = JSON({"vocab_size": 32000, "hidden_size": 4096,
+                 "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+                 "max_position_embeddings": 2048})}}},
+
     {0},
 };
 /* clang-format on */

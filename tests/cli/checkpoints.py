@@ -79,16 +79,14 @@ SCALED = {"rope_theta": 500.0, "factor": 4.0}
 STRETCHED = SCALED | {"original_max_position_embeddings": 64}
 LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
-GRANITE = {
-    "intermediate_size": 256,
-    "num_local_experts": 6,
-    "num_experts_per_tok": 3,
+MULTIPLIERS = {
     "embedding_multiplier": 3.0,
     "residual_multiplier": 0.4,
     "attention_multiplier": 0.07,
     "logits_scaling": 1.5,
     "tie_word_embeddings": True,
 }
+GRANITE = MULTIPLIERS | {"intermediate_size": 256, "num_local_experts": 6, "num_experts_per_tok": 3}
 
 EXPERTS = SIZES | {"intermediate_size": 64, "num_experts_per_tok": 3}
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -202,6 +200,7 @@ FAMILIES = {
         "bfloat16",
         QWEN35 | QWEN_MOE | {"shared_expert_intermediate_size": 96},
     ),
+    "granite": ("granite", "smollm", "bfloat16", SIZES | MULTIPLIERS | {"mlp_bias": True}),
 }
 CASES |= FAMILIES
 

@@ -261,6 +261,7 @@ static const struct {
     {"deepseek2", 0x0c57ef73bc273f25u},
     {"qwen35", 0x71b34429f3614147u},
     {"qwen35moe", 0xf61a9b0599e29a8du},
+    {"granite", 0xc2648a388f84bcd2u},
 };
 /* clang-format on */
 
