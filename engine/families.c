@@ -199,6 +199,14 @@ static struct assay_family families[] = {
                  "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
                  "max_position_embeddings": 2048})}}},
 
+    {.name = "smollm3", .rope = ASSAY_ROPE_ADJACENT, .nope_period = 4,
+     .hf = {{"smollm3", "SmolLM3ForCausalLM",
+             .defaults = JSON({"vocab_size": 128256, "hidden_size": 2048,
+                 "intermediate_size": 11008, "num_hidden_layers": 36, "num_attention_heads": 16,
+                 "num_key_value_heads": 4, "max_position_embeddings": 32768, "rope_theta": 2000000,
+                 "tie_word_embeddings": true}),
+             .fixed = JSON({"sliding_window": 0, "attention_bias": false, "mlp_bias": false})}}},
+
     {0},
 };
 /* clang-format on */

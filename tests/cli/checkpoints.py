@@ -159,6 +159,7 @@ QWEN35 = SIZES | {
     "linear_num_value_heads": 6,
     "rope_parameters": {"rope_type": "default", "rope_theta": 500.0, "mrope_section": [3, 3, 2]},
 }
+SMOLLM3 = {"num_hidden_layers": 5, "intermediate_size": 256, "pad_token_id": None}
 QWEN_MOE = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
 
 # name: family, tokenizer, precision, settings
@@ -201,6 +202,7 @@ FAMILIES = {
         QWEN35 | QWEN_MOE | {"shared_expert_intermediate_size": 96},
     ),
     "granite": ("granite", "smollm", "bfloat16", SIZES | MULTIPLIERS | {"mlp_bias": True}),
+    "smollm3": ("smollm3", "llama-bpe", "bfloat16", SIZES | SMOLLM3),
 }
 CASES |= FAMILIES
 

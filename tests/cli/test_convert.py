@@ -130,6 +130,13 @@ def test_settings_are_refused_by_name(own_checkpoint, tmp_path, words, changes):
         ("deepseek-v2", "topk_method", {"topk_method": "noaux_tc"}),
         ("deepseek-v2", "mscale_all_dim", {"rope_parameters": LINEAR | {"mscale_all_dim": 1}}),
         ("deepseek-v3", "rope_interleave", {"rope_interleave": False}),
+        ("smollm3", "no_rope_layers", {"no_rope_layers": [1, 0, 1, 0, 1]}),
+        (
+            "smollm3",
+            "no_rope_layer_interval",
+            {"no_rope_layers": None, "no_rope_layer_interval": 2},
+        ),
+        ("smollm3", "sliding_window", SLIDING),
     ],
 )
 def test_a_familys_own_settings_are_refused_by_name(own_checkpoint, case, words, changes):

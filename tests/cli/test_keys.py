@@ -23,6 +23,7 @@ CHANGING = [
     ("llama", "llama.rope.scale_linear=[2,2]"),
     ("gemma3", "gemma3.attention.sliding_window=i32:-1"),
     ("granitemoe", "granitemoe.rope.scaling.finetuned=false"),
+    ("smollm3", "smollm3.attention.rope_pattern=[true,true,true,true,true]"),
     ("qwen3moe", "qwen3moe.expert_group_count=3"),
     ("qwen3moe", "qwen3moe.expert_gating_func=2"),
     ("gpt-oss", "gpt-oss.rope.freq_base_swa=100.0"),
@@ -40,6 +41,7 @@ HARMLESS = {
         *["llama2.pooling_type=3", "assay.note=1", "quantize.note=1", "my.note=1"],
         *["llama.use_parallel_residual=true", "llama.vision.block_count=2", "llama.mm.tokens=4"],
     ],
+    "smollm3": ["smollm3.attention.rope_pattern=[true,true,true,false,true]"],
     "qwen35": [
         *[
             "qwen35.attention.recurrent_layers=[true,false,true]",

@@ -262,6 +262,7 @@ static const struct {
     {"qwen35", 0x71b34429f3614147u},
     {"qwen35moe", 0xf61a9b0599e29a8du},
     {"granite", 0xc2648a388f84bcd2u},
+    {"smollm3", 0xbe6e6371ba34dd9bu},
 };
 /* clang-format on */
 
