@@ -94,7 +94,7 @@ def published():
     """A published model's folder in Hugging Face's cache."""
 
     def fetch(repo):
-        wanted = ["*.json", "*.txt", "README.md", "model.safetensors"]
+        wanted = ["*.json", "*.txt", "*.jinja", "README.md", "model*.safetensors"]
         try:
             return huggingface_hub.snapshot_download(
                 repo, allow_patterns=wanted, ignore_patterns="*/*"

@@ -15,10 +15,14 @@ from tools import (
     architectures,
     assay,
     llama_ppl,
+    llama_tokens,
     long,
     result,
     shared,
 )
+
+large = pytest.mark.skipif(not os.environ.get("ASSAY_TEST_LARGE"), reason="set ASSAY_TEST_LARGE")
+DENSE_MODELS = ["ibm-granite/granite-3.3-2b-instruct", "HuggingFaceTB/SmolLM3-3B"]
 
 
 @pytest.mark.parametrize("case", checkpoints.CASES)
@@ -54,13 +58,43 @@ def test_real_model_matches_llama_cpp(real, repo):
     assert found == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.skipif(not os.environ.get("ASSAY_TEST_LARGE"), reason="2.7 GB; set ASSAY_TEST_LARGE")
+@large
 def test_granite_matches_transformers(published):
     text, folder = shared("data/wiki.test.raw"), published(GRANITE)
     found = by_chunk(ours(folder, text, 512, 4))
     expected = checkpoints.perplexities(*reference(folder, text, 512, 4))
     print("largest gap:", max(abs(a / b - 1) for a, b in zip(found, expected, strict=True)))
     assert found == pytest.approx(expected, rel=5e-4)
+
+
+@large
+@pytest.mark.parametrize("repo", DENSE_MODELS)
+def test_large_model_matches_transformers(published, repo):
+    """Transformers needs 13 GB of memory for SmolLM3 in fp32."""
+    text, folder = shared("data/wiki.test.raw"), published(repo)
+    found = by_chunk(ours(folder, text, 512, 3))
+    expected = checkpoints.perplexities(*reference(folder, text, 512, 3))
+    print("ours:", found, "Transformers':", expected)
+    print("largest gap:", max(abs(a / b - 1) for a, b in zip(found, expected, strict=True)))
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
+@large
+@pytest.mark.parametrize("repo", DENSE_MODELS)
+def test_large_model_matches_llama_cpp(published, tmp_path, repo):
+    """The file is in F32, for which llama.cpp does not round its activations."""
+    text, path, trimmed = shared("data/wiki.test.raw"), tmp_path / "m.gguf", tmp_path / "text"
+    trimmed.write_bytes(text.read_bytes().removesuffix(b"\n"))  # as llama-perplexity reads it
+    try:
+        assay("convert", published(repo), "-t", "F32", "-o", path)
+        tokens = result("tokenize", path, "--text", text)["tokens"]
+        assert tokens == llama_tokens(path, trimmed)
+        expected = llama_ppl(path, text, 256, 1, "-b", 256)
+        found = ours(path, text, 256, 1)["ppl"]
+    finally:
+        path.unlink(missing_ok=True)
+    print(len(tokens), "tokens; ours:", found, "llama.cpp's:", expected)
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_kld_statistics_match_torch(checkpoint, own_checkpoint):
