@@ -34,69 +34,69 @@ int assay_entries_check(const struct assay_entry *entries, size_t count, size_t 
     return 0;
 }
 
-struct measuring {
+struct measurement {
     struct assay_entry *entries;
     size_t count;
     size_t group; /* entries that are scored together */
     struct assay_backend *backend;
-    struct assay_side *sides;
-    struct assay_pairing *pairs;
+    struct assay_logits_provider *providers;
+    struct assay_provider_pair *pairs;
     struct assay_progress progress;
 };
 
-static int take_forward(struct measuring *job, size_t index, const struct assay_chunks *wave,
-                        struct assay_error *err)
+static int run_forward(struct measurement *job, size_t index, const struct assay_chunks *wave,
+                       struct assay_error *err)
 {
     const struct assay_entry *entry = &job->entries[index];
-    struct assay_side *side = &job->sides[index];
-    side->run = entry->run;
-    side->file = entry->file;
-    side->backend = job->backend;
-    side->recorder = entry->recorder;
+    struct assay_logits_provider *provider = &job->providers[index];
+    provider->run = entry->run;
+    provider->file = entry->file;
+    provider->backend = job->backend;
+    provider->recorder = entry->recorder;
     if (!entry->model) {
         assay_progress_add(&job->progress, (double)wave->count);
         return 0;
     }
-    if (!side->pass)
-        side->pass =
+    if (!provider->pass)
+        provider->pass =
             assay_pass_open(entry->model, job->backend, entry->kv, wave->context, entry->exec, err);
-    return side->pass ? assay_pass_forward(side->pass, wave->tokens, wave->first, wave->count,
-                                           &job->progress, err)
-                      : -1;
+    return provider->pass ? assay_pass_forward(provider->pass, wave->tokens, wave->first,
+                                               wave->count, &job->progress, err)
+                          : -1;
 }
 
-static void rest(struct assay_side *side)
+static void release_provider(struct assay_logits_provider *provider)
 {
-    assay_pass_close(side->pass);
-    side->pass = NULL;
-    if (side->run)
-        assay_saved_run_rest(side->run);
+    assay_pass_close(provider->pass);
+    provider->pass = NULL;
+    if (provider->run)
+        assay_saved_run_release(provider->run);
 }
 
 /* Scores the entries from `first` up to `end` on a wave, whose first scored position is `offset`.
  */
-static int score_group(struct measuring *job, size_t first, size_t end,
+static int score_group(struct measurement *job, size_t first, size_t end,
                        const struct assay_chunks *wave, size_t offset, struct assay_error *err)
 {
     size_t pairs = 0;
     for (size_t i = first; i < end; i++) {
         const struct assay_entry *entry = &job->entries[i];
-        if (take_forward(job, i, wave, err) != 0)
+        if (run_forward(job, i, wave, err) != 0)
             return -1;
-        job->pairs[pairs++] =
-            (struct assay_pairing){&job->sides[i], i ? job->sides : NULL, entry->scores + offset};
+        job->pairs[pairs++] = (struct assay_provider_pair){
+            &job->providers[i], i ? job->providers : NULL, entry->scores + offset};
         if (entry->has_rival)
-            job->pairs[pairs++] = (struct assay_pairing){&job->sides[i], &job->sides[i - 1],
-                                                         entry->from_rival + offset};
+            job->pairs[pairs++] = (struct assay_provider_pair){
+                &job->providers[i], &job->providers[i - 1], entry->from_rival + offset};
     }
     int status = assay_score_pairs(job->pairs, pairs, wave, err);
-    job->sides[0].recorder = NULL; /* it has seen this wave */
+    job->providers[0].recorder = NULL; /* it has seen this wave */
     for (size_t i = assay_max(first, 1); i < end && job->count > 2 && job->group == 1; i++)
-        rest(&job->sides[i]);
+        release_provider(&job->providers[i]);
     return status;
 }
 
-static int fit(const struct measuring *job, size_t context, struct assay_error *err)
+static int fit(const struct measurement *job, size_t context, struct assay_error *err)
 {
     struct assay_memory_request *requests = assay_alloc(job->count, sizeof *requests, err);
     size_t count = 0;
@@ -113,7 +113,7 @@ static int fit(const struct measuring *job, size_t context, struct assay_error *
     return status;
 }
 
-static int run_waves(struct measuring *job, const struct assay_chunks *chunks,
+static int run_waves(struct measurement *job, const struct assay_chunks *chunks,
                      struct assay_error *err)
 {
     if (fit(job, chunks->context, err) != 0)
@@ -132,10 +132,10 @@ static int run_waves(struct measuring *job, const struct assay_chunks *chunks,
 int assay_measure(struct assay_entry *entries, size_t count, const struct assay_chunks *chunks,
                   struct assay_backend *backend, struct assay_error *err)
 {
-    struct measuring job = {.entries = entries,
-                            .count = count,
-                            .backend = backend,
-                            .group = count == 2 || entries->file ? count : 1};
+    struct measurement job = {.entries = entries,
+                              .count = count,
+                              .backend = backend,
+                              .group = count == 2 || entries->file ? count : 1};
     if (assay_entries_check(entries, count, chunks->context, err) != 0)
         return -1;
     for (struct assay_entry *entry = entries; entry < entries + count; entry++) {
@@ -151,16 +151,16 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
             "the context of %zu tokens is longer than the %zu that the model was trained for",
             chunks->context, entries->model->hparams.n_ctx_train);
 
-    job.sides = assay_alloc(count, sizeof *job.sides, err);
+    job.providers = assay_alloc(count, sizeof *job.providers, err);
     job.pairs = assay_alloc(2 * count, sizeof *job.pairs, err);
     assay_progress_start(&job.progress, (double)(count * chunks->count), "measuring on %s",
                          backend->name);
-    int status = job.sides && job.pairs ? run_waves(&job, chunks, err) : -1;
+    int status = job.providers && job.pairs ? run_waves(&job, chunks, err) : -1;
     assay_progress_end(&job.progress);
-    for (size_t i = 0; job.sides && i < count; i++)
-        rest(&job.sides[i]);
+    for (size_t i = 0; job.providers && i < count; i++)
+        release_provider(&job.providers[i]);
     free(job.pairs);
-    free(job.sides);
+    free(job.providers);
     return status;
 }
 

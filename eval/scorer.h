@@ -8,7 +8,7 @@
 #include "eval/saved/run_reader.h"
 
 /* Where logits come from: one of the first three. */
-struct assay_side {
+struct assay_logits_provider {
     struct assay_pass *pass; /* has taken a wave forward */
     struct assay_saved_run *run;
     struct assay_logits_file *file; /* stands at the first chunk that is meant */
@@ -19,20 +19,20 @@ struct assay_side {
     struct assay_recorder *recorder; /* a list of them; or NULL */
 };
 
-struct assay_pairing {
-    const struct assay_side *tested, *base; /* `base` may be NULL */
-    struct assay_score *scores;             /* for each scored position */
+struct assay_provider_pair {
+    const struct assay_logits_provider *tested, *base; /* `base` may be NULL */
+    struct assay_score *scores;                        /* for each scored position */
 };
 
 /* Each side's logits are made once, however many pairs it is in. They are scored where they are; if
  * a pair's sides are on different back ends the tested ones move to the base's, and records are
  * scored on the host. */
-int assay_score_pairs(const struct assay_pairing *pairs, size_t count,
+int assay_score_pairs(const struct assay_provider_pair *pairs, size_t count,
                       const struct assay_chunks *chunks, struct assay_error *err);
 
 /* The same for one pair. */
 int assay_score_chunks(struct assay_score *scores, const struct assay_chunks *chunks,
-                       const struct assay_side *tested, const struct assay_side *base,
-                       struct assay_error *err);
+                       const struct assay_logits_provider *tested,
+                       const struct assay_logits_provider *base, struct assay_error *err);
 
 #endif

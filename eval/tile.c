@@ -40,11 +40,11 @@ int32_t assay_next_token(const struct assay_chunks *chunks, size_t index, size_t
 }
 
 int assay_tile_score(struct assay_score *scores, struct assay_tile *tile, struct assay_op op,
-                     assay_aim *aim, struct assay_error *err)
+                     assay_target_picker *pick_target, struct assay_error *err)
 {
     int32_t *targets = assay_alloc(tile->count, sizeof *targets, err);
     for (size_t r = 0; targets && r < tile->count; r++)
-        targets[r] = aim(tile->chunks, assay_tile_index(tile, r), op.in.cols);
+        targets[r] = pick_target(tile->chunks, assay_tile_index(tile, r), op.in.cols);
     int status = targets ? assay_area_fill(&tile->targets, tile->backend, targets,
                                            tile->count * sizeof *targets, err)
                          : -1;

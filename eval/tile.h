@@ -30,13 +30,14 @@ int assay_tile_download(struct assay_tile *tile, struct assay_error *err);
 int assay_tile_encode(struct assay_tile *tile, struct assay_error *err);
 
 /* Picks the token whose probability is asked for at `index` of the chunks' tokens. */
-typedef int32_t assay_aim(const struct assay_chunks *chunks, size_t index, size_t vocabulary);
-assay_aim assay_next_token;
+typedef int32_t assay_target_picker(const struct assay_chunks *chunks, size_t index,
+                                    size_t vocabulary);
+assay_target_picker assay_next_token;
 
 /* Queues SCORE on the tile's back end, into `scores` there. `op` has its `in`, `other` and
  * `origin`. */
 int assay_tile_score(struct assay_score *scores, struct assay_tile *tile, struct assay_op op,
-                     assay_aim *aim, struct assay_error *err);
+                     assay_target_picker *pick_target, struct assay_error *err);
 
 void assay_tile_free(struct assay_tile *tile);
 

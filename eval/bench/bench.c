@@ -12,7 +12,7 @@ enum {
     UBATCH = 512
 };
 
-struct running {
+struct bench_state {
     const struct assay_bench *bench;
     int32_t *tokens;
     float *seconds, *limits; /* of each repetition */
@@ -31,7 +31,7 @@ static double median(float *values, size_t count)
 
 static int evaluate(void *context, struct assay_error *err)
 {
-    const struct running *run = context;
+    const struct bench_state *run = context;
     const struct assay_bench *bench = run->bench;
     struct assay_chunks chunks = assay_chunks_of(run->tokens, run->chunks, bench->context, -1);
     struct assay_entry entry = {
@@ -46,7 +46,7 @@ static int evaluate(void *context, struct assay_error *err)
 /* As in llama-bench, the host takes the logits after each step, and samples nothing. */
 static int feed(void *context, struct assay_error *err)
 {
-    struct running *run = context;
+    struct bench_state *run = context;
     struct assay_backend *backend = run->bench->backend;
     for (size_t at = run->first, end = at + run->count; at < end; at += run->step) {
         struct assay_feed next = {
@@ -62,7 +62,7 @@ static int feed(void *context, struct assay_error *err)
 }
 
 /* Times `work`, with the library's limit by turns if it is `bound_by_matmuls`, and profiles it. */
-static int measure_part(json_t *part, struct running *run, assay_workload *work, size_t tokens,
+static int measure_part(json_t *part, struct bench_state *run, assay_workload *work, size_t tokens,
                         bool bound_by_matmuls, struct assay_error *err)
 {
     const struct assay_bench *bench = run->bench;
@@ -94,7 +94,7 @@ static json_t *add_part(json_t *result, const char *name)
     return json_object_get(result, name);
 }
 
-static int bench_evaluation(json_t *part, struct running *run, struct assay_error *err)
+static int bench_evaluation(json_t *part, struct bench_state *run, struct assay_error *err)
 {
     const struct assay_bench *bench = run->bench;
     run->chunks = 1; /* to load the kernels, and the file into memory */
@@ -105,7 +105,7 @@ static int bench_evaluation(json_t *part, struct running *run, struct assay_erro
 }
 
 /* Each repetition writes over the last one's part of the cache. The first is not timed. */
-static int bench_steps(json_t *part, struct running *run, size_t count, size_t step,
+static int bench_steps(json_t *part, struct bench_state *run, size_t count, size_t step,
                        struct assay_error *err)
 {
     run->first = run->bench->depth;
@@ -114,7 +114,7 @@ static int bench_steps(json_t *part, struct running *run, size_t count, size_t s
     return feed(run, err) != 0 ? -1 : measure_part(part, run, feed, count, step > 1, err);
 }
 
-static int bench_decoder(json_t *result, struct running *run, size_t context,
+static int bench_decoder(json_t *result, struct bench_state *run, size_t context,
                          struct assay_error *err)
 {
     const struct assay_bench *bench = run->bench;
@@ -152,10 +152,10 @@ int assay_bench_run(json_t *result, const struct assay_bench *bench, struct assa
 {
     const size_t context = bench->depth + assay_max(bench->prefill, bench->decode),
                  count = assay_max(context, bench->chunks * bench->context);
-    struct running run = {.bench = bench,
-                          .tokens = assay_alloc(count, sizeof *run.tokens, err),
-                          .seconds = assay_alloc(bench->repeat, sizeof(float), err),
-                          .limits = assay_alloc(bench->repeat, sizeof(float), err)};
+    struct bench_state run = {.bench = bench,
+                              .tokens = assay_alloc(count, sizeof *run.tokens, err),
+                              .seconds = assay_alloc(bench->repeat, sizeof(float), err),
+                              .limits = assay_alloc(bench->repeat, sizeof(float), err)};
     int status = run.tokens && run.seconds && run.limits ? 0 : -1;
     uint64_t state = 1;
     for (size_t i = 0; i < count && status == 0; i++)

@@ -12,34 +12,35 @@
 
 static const struct assay_packet_kind kind = {"assay-bl", 1, "a cached baseline", (size_t)64 << 30};
 
-static void close_side(struct assay_side *side)
+static void close_provider(struct assay_logits_provider *provider)
 {
-    assay_pass_close(side->pass);
-    assay_backend_close(side->backend);
-    *side = (struct assay_side){0};
+    assay_pass_close(provider->pass);
+    assay_backend_close(provider->backend);
+    *provider = (struct assay_logits_provider){0};
 }
 
 void assay_baseline_free(struct assay_baseline *baseline)
 {
-    close_side(&baseline->exact);
-    close_side(&baseline->rounded);
+    close_provider(&baseline->exact);
+    close_provider(&baseline->rounded);
 }
 
-static int open_side(struct assay_side *side, const struct assay_baseline *baseline,
-                     enum assay_arithmetic arithmetic, struct assay_error *err)
+static int open_provider(struct assay_logits_provider *provider,
+                         const struct assay_baseline *baseline, enum assay_arithmetic arithmetic,
+                         struct assay_error *err)
 {
     const struct assay_setup *setup = &baseline->setup;
     bool unrounded = baseline->for_llama && arithmetic == ASSAY_EXACT;
-    side->as_records = arithmetic == ASSAY_LIKE_LLAMA;
-    if (!side->backend)
-        side->backend = assay_cpu_open(assay_best_isa(), arithmetic, err);
-    if (side->backend && !side->pass)
-        side->pass = assay_pass_open(
-            baseline->model, side->backend, assay_setup_kv(setup), setup->context,
+    provider->as_records = arithmetic == ASSAY_LIKE_LLAMA;
+    if (!provider->backend)
+        provider->backend = assay_cpu_open(assay_best_isa(), arithmetic, err);
+    if (provider->backend && !provider->pass)
+        provider->pass = assay_pass_open(
+            baseline->model, provider->backend, assay_setup_kv(setup), setup->context,
             (struct assay_exec_options){.activations = unrounded ? ASSAY_EXACT_ACTIVATIONS
                                                                  : setup->exec.activations},
             err);
-    return side->pass ? 0 : -1;
+    return provider->pass ? 0 : -1;
 }
 
 struct content {
@@ -53,8 +54,8 @@ static int compute(struct content *content, struct assay_baseline *baseline,
     struct assay_score *scores = assay_alloc(chunk->scored, sizeof *scores, err);
     int status = -1;
     if (scores &&
-        open_side(&baseline->rounded, baseline,
-                  baseline->for_llama ? ASSAY_LIKE_LLAMA : ASSAY_LIKE_GPU, err) == 0 &&
+        open_provider(&baseline->rounded, baseline,
+                      baseline->for_llama ? ASSAY_LIKE_LLAMA : ASSAY_LIKE_GPU, err) == 0 &&
         assay_pass_forward(baseline->exact.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
         assay_pass_forward(baseline->rounded.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
         assay_score_chunks(scores, chunk, &baseline->rounded, &baseline->exact, err) == 0) {
@@ -94,11 +95,11 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
     return assay_cache_path(path, name, err);
 }
 
-static void complain(struct assay_baseline *baseline, const struct assay_error *problem)
+static void note_cache_problem(struct assay_baseline *baseline, const struct assay_error *problem)
 {
-    if (!baseline->has_complained)
+    if (!baseline->has_noted_cache_problem)
         assay_note("the cache of baselines is passed over: %s", problem->message);
-    baseline->has_complained = true;
+    baseline->has_noted_cache_problem = true;
 }
 
 static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
@@ -112,7 +113,7 @@ static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
          there = has_path && assay_exists(path);
     bool is_read = there && assay_packet_read(file, path, &kind, &problem) == 0;
     if (!has_path || (there && !is_read))
-        complain(baseline, &problem);
+        note_cache_problem(baseline, &problem);
     baseline->was_cached = is_read && file->size == bytes;
     if (is_read)
         assay_mark_read(path);
@@ -123,18 +124,18 @@ static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
         compute((struct content *)file->data, baseline, chunk, err) != 0)
         return -1;
     if (has_path && assay_packet_write(path, &kind, file, &problem) != 0)
-        complain(baseline, &problem);
+        note_cache_problem(baseline, &problem);
     return 0;
 }
 
 int assay_baseline_load(struct assay_baseline *baseline, const struct assay_setup *setup,
                         const struct assay_chunks *chunk, struct assay_error *err)
 {
-    if (!assay_same_task(setup, &baseline->setup))
+    if (!assay_same_computation(setup, &baseline->setup))
         assay_baseline_free(baseline);
     baseline->setup = *setup;
     struct assay_buffer file = {0};
-    int status = open_side(&baseline->exact, baseline, ASSAY_EXACT, err) != 0
+    int status = open_provider(&baseline->exact, baseline, ASSAY_EXACT, err) != 0
                      ? -1
                      : fetch(&file, baseline, chunk, err);
     if (status == 0) {

@@ -20,13 +20,13 @@ struct assay_baseline {
      * sums in fp16, and its 16-bit storage. */
     bool for_llama;
 
-    struct assay_side exact; /* holds the chunk last loaded */
-    double floor, ppl;       /* of that chunk */
+    struct assay_logits_provider exact; /* holds the chunk last loaded */
+    double floor, ppl;                  /* of that chunk */
     bool was_cached;
 
-    struct assay_side rounded;
+    struct assay_logits_provider rounded;
     struct assay_setup setup; /* of the two passes */
-    bool has_complained;
+    bool has_noted_cache_problem;
 };
 
 /* `chunk` is one chunk. A cache that is damaged or cannot be written costs only time, and a note.

@@ -26,7 +26,7 @@ static inline struct assay_kv assay_setup_kv(const struct assay_setup *setup)
 }
 
 /* Whether they ask for the same numbers, by whatever paths. */
-static inline bool assay_same_task(const struct assay_setup *a, const struct assay_setup *b)
+static inline bool assay_same_computation(const struct assay_setup *a, const struct assay_setup *b)
 {
     return assay_same_kv(assay_setup_kv(a), assay_setup_kv(b)) && a->context == b->context &&
            a->exec.activations == b->exec.activations;
@@ -34,7 +34,7 @@ static inline bool assay_same_task(const struct assay_setup *a, const struct ass
 
 static inline bool assay_same_setup(const struct assay_setup *a, const struct assay_setup *b)
 {
-    return assay_same_task(a, b) && a->exec.ubatch == b->exec.ubatch &&
+    return assay_same_computation(a, b) && a->exec.ubatch == b->exec.ubatch &&
            a->exec.sequences == b->exec.sequences && a->exec.off == b->exec.off;
 }
 

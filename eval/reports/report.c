@@ -122,9 +122,9 @@ static void report_checks(struct assay_document *document, const json_t *candida
 {
     const json_t *candidate;
     size_t index;
-    const char *excuse = assay_json_text(json_array_get(candidates, 0), "check_reason", NULL);
-    if (excuse)
-        assay_paragraph(document, "The check of the GPU against the CPU was not run: %s.", excuse);
+    const char *reason = assay_json_text(json_array_get(candidates, 0), "check_reason", NULL);
+    if (reason)
+        assay_paragraph(document, "The check of the GPU against the CPU was not run: %s.", reason);
     json_array_foreach (candidates, index, candidate) {
         if (!json_object_get(candidate, "check_result"))
             continue;

@@ -173,24 +173,24 @@ static void list_findings(struct assay_document *document, const json_t *check)
             strcmp(text_of(finding, "cause"), "unexplained") == 0;
         if (earlier || is_untraced || lines++ >= MOST_LINES)
             continue;
-        struct assay_buffer grounds = {0};
+        struct assay_buffer reason = {0};
         const char *evidence = assay_json_text(finding, "evidence", NULL);
-        assay_buffer_printf(&grounds, "With %s: %s.", text_of(finding, "sweep"),
+        assay_buffer_printf(&reason, "With %s: %s.", text_of(finding, "sweep"),
                             text_of(finding, "reason"));
         if (later)
-            assay_buffer_printf(&grounds, " %zu more %s likewise.", later,
+            assay_buffer_printf(&reason, " %zu more %s likewise.", later,
                                 later == 1 ? "chunk fails" : "chunks fail");
         if (assay_json_member(finding, "upstream_report"))
-            assay_append_evidence(&grounds, finding);
+            assay_append_evidence(&reason, finding);
         else if (evidence)
-            assay_buffer_printf(&grounds,
+            assay_buffer_printf(&reason,
                                 assay_ends_with(evidence, ".op")
                                     ? " To run it alone: assay selftest --replay %s"
                                     : " The core dump is %s",
                                 evidence);
-        assay_paragraph(document, "%s", grounds.failed ? "" : grounds.data);
+        assay_paragraph(document, "%s", reason.failed ? "" : reason.data);
         assay_paragraph(document, "%s", text_of(finding, "summary"));
-        assay_buffer_free(&grounds);
+        assay_buffer_free(&reason);
     }
 }
 
@@ -198,10 +198,10 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
                            const char *kv)
 {
     const char *verdict = text_of(check, "verdict");
-    bool foreign = json_object_get(check, "subject");
+    bool is_build = json_object_get(check, "subject");
     char remark[128];
-    const bool has_run =
-                   !foreign || count_with(check, "verdict", "not-run") < length_of(check, "chunks"),
+    const bool has_run = !is_build ||
+                         count_with(check, "verdict", "not-run") < length_of(check, "chunks"),
                has_kld = has_run && !count_with(check, "judge", "replay");
     if (has_kld)
         chart_chunks(document, check, model);
@@ -218,7 +218,7 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
                           : strcmp(verdict, "fail") == 0 ? "Fail"
                                                          : "Incomplete";
     assay_report_replay(document, check);
-    if (foreign)
+    if (is_build)
         snprintf(remark, sizeof remark, "That floor has the roundings of %.32s.",
                  text_of(check, "floor_activations"));
     else
@@ -231,8 +231,8 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
                         "Mean KLD from the baseline is %.2e, and the floor is %.2e. %s",
                         outcome, model, kv, length_of(check, "chunks"),
                         count_with(check, "judge", "cpu"),
-                        foreign ? "our GPU" : "the device's plain path",
-                        count_with(check, "judge", foreign ? "gpu" : "plain"),
+                        is_build ? "our GPU" : "the device's plain path",
+                        count_with(check, "judge", is_build ? "gpu" : "plain"),
                         count_with(check, "verdict", "not-run"), assay_json_real(check, "kld_mean"),
                         assay_json_real(check, "floor"), remark);
     else

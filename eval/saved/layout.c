@@ -18,15 +18,15 @@ static int32_t random_token(const struct assay_chunks *chunks, size_t index, siz
 int assay_fill_spot_checks(struct assay_spot_check *spot_checks, struct assay_tile *tile,
                            struct assay_area *memory, struct assay_error *err)
 {
-    static assay_aim *const aims[ASSAY_SPOT_CHECK_TOKENS] = {assay_next_token, current_token,
-                                                             random_token};
+    static assay_target_picker *const pickers[ASSAY_SPOT_CHECK_TOKENS] = {
+        assay_next_token, current_token, random_token};
     size_t count = ASSAY_SPOT_CHECK_TOKENS * tile->count;
     struct assay_score *scores = assay_alloc(count, sizeof *scores, err);
     int status =
         scores ? assay_area_reserve(memory, tile->backend, count * sizeof *scores, err) : -1;
     for (size_t i = 0; i < ASSAY_SPOT_CHECK_TOKENS && status == 0; i++)
         status = assay_tile_score((struct assay_score *)memory->data + i * tile->count, tile,
-                                  (struct assay_op){.in = tile->logits}, aims[i], err);
+                                  (struct assay_op){.in = tile->logits}, pickers[i], err);
     if (status == 0)
         status = tile->backend->download(tile->backend, scores, memory->data,
                                          count * sizeof *scores, err);

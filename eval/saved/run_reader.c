@@ -60,7 +60,7 @@ int assay_saved_run_open(struct assay_saved_run *run, const char *path, struct a
     return valid ? 0 : fail_damaged(run, err);
 }
 
-void assay_saved_run_rest(struct assay_saved_run *run)
+void assay_saved_run_release(struct assay_saved_run *run)
 {
     struct assay_area *areas[] = {&run->stored, &run->decoded, &run->inputs,
                                   &run->guards, &run->logits,  &run->scores};
@@ -71,7 +71,7 @@ void assay_saved_run_rest(struct assay_saved_run *run)
 
 void assay_saved_run_close(struct assay_saved_run *run)
 {
-    assay_saved_run_rest(run);
+    assay_saved_run_release(run);
     assay_buffer_free(&run->chunk_inputs);
     assay_buffer_free(&run->chunk_spot_checks);
     assay_buffer_free(&run->lexicon.bytes);
@@ -89,7 +89,7 @@ static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
     struct assay_view stored = run->head;
     stored.stride = assay_row_bytes(stored.type, stored.cols);
     run->backend = backend;
-    run->held = 0;
+    run->loaded_chunk = 0;
     if (assay_area_reserve(&run->stored, backend, stored.rows * stored.stride, err) != 0)
         return -1;
     stored.data = run->stored.data;
@@ -123,13 +123,13 @@ static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
     return 0;
 }
 
-static int hold_chunk(struct assay_saved_run *run, size_t chunk, struct assay_error *err)
+static int load_chunk(struct assay_saved_run *run, size_t chunk, struct assay_error *err)
 {
     size_t frame = run->frames.count - 1 - 2 * (run->chunks.count - chunk),
            rows = assay_scored_in(&run->chunks, chunk);
-    if (run->held == chunk + 1)
+    if (run->loaded_chunk == chunk + 1)
         return 0;
-    run->held = 0;
+    run->loaded_chunk = 0;
     if (assay_frames_read(&run->chunk_inputs, &run->frames, frame, run->input_type->block_bytes,
                           err) != 0 ||
         assay_frames_read(&run->chunk_spot_checks, &run->frames, frame + 1, sizeof(float), err) !=
@@ -139,7 +139,7 @@ static int hold_chunk(struct assay_saved_run *run, size_t chunk, struct assay_er
             rows * assay_row_bytes(run->input_type, run->matmul.weight.cols) ||
         run->chunk_spot_checks.size != rows * sizeof(struct assay_spot_check))
         return fail_damaged(run, err);
-    run->held = chunk + 1;
+    run->loaded_chunk = chunk + 1;
     return 0;
 }
 
@@ -151,7 +151,7 @@ static int gather(const struct assay_view *in, struct assay_spot_check *spot_che
     for (size_t r = 0; r < in->rows; r++) {
         size_t chunk = assay_scored_index(&run->chunks, first + r) / run->chunks.context,
                own = first + r - assay_scored_start(&run->chunks, chunk);
-        if (hold_chunk(run, chunk, err) != 0)
+        if (load_chunk(run, chunk, err) != 0)
             return -1;
         const char *stored = run->chunk_inputs.data + own * row_bytes;
         spot_checks[r] = ((const struct assay_spot_check *)run->chunk_spot_checks.data)[own];

@@ -20,7 +20,7 @@ struct assay_saved_run {
     const struct assay_type *input_type;
     struct assay_backend *backend;
     struct assay_area stored, decoded, inputs, guards, logits, scores;
-    size_t held; /* the chunk in the next two, plus 1 */
+    size_t loaded_chunk; /* the chunk in the next two, plus 1 */
     struct assay_buffer chunk_inputs, chunk_spot_checks;
     size_t verified; /* scored positions */
 };
@@ -33,6 +33,6 @@ int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
                            struct assay_error *err);
 
 /* Gives back the memory that it holds on a back end. */
-void assay_saved_run_rest(struct assay_saved_run *run);
+void assay_saved_run_release(struct assay_saved_run *run);
 
 #endif

@@ -31,7 +31,7 @@ struct assay_link {
     /* A worker failure is no failure: the reply is then empty, and the next call gets a fresh
      * process. */
     int (*call)(struct assay_link *link, struct assay_buffer *reply,
-                struct assay_worker_failure *worker_failure, const struct assay_buffer *request,
+                struct assay_worker_failure *failure, const struct assay_buffer *request,
                 struct assay_error *err);
 };
 

@@ -15,7 +15,7 @@ enum {
 
 struct assay_heartbeat {
     struct assay_marker marker;
-    bool resting; /* the CPU is at work, and the device is not being waited for */
+    bool watchdog_paused; /* the CPU is at work, and the device is not being waited for */
 };
 
 /* The first request. Its reply is a struct assay_device_facts. */

@@ -130,7 +130,7 @@ static bool await_reply(const struct assay_supervisor *supervisor, double timeou
     while (poll(&socket, 1, TICK_MILLISECONDS) <= 0) {
         uint64_t pulse = heartbeat->marker.time + (uint64_t)dump_size(supervisor);
         double now = assay_now();
-        still = pulse != seen || heartbeat->resting ? 0 : still + fmin(now - last, 0.5);
+        still = pulse != seen || heartbeat->watchdog_paused ? 0 : still + fmin(now - last, 0.5);
         seen = pulse;
         last = now;
         if ((timeout > 0 && still >= timeout) || assay_check_cancel(&cancelled) != 0)
@@ -154,44 +154,44 @@ static void dump_hung_worker(const struct assay_supervisor *supervisor)
         close(pipe);
 }
 
-static void record_worker_failure(struct assay_worker_failure *worker_failure,
+static void record_worker_failure(struct assay_worker_failure *failure,
                                   struct assay_supervisor *supervisor, bool hung, const char *said)
 {
-    *worker_failure = (struct assay_worker_failure){.kind = hung ? ASSAY_HUNG : ASSAY_CRASHED,
-                                                    .marker = supervisor->heartbeat->marker};
-    worker_failure->marker.name[sizeof worker_failure->marker.name - 1] =
-        worker_failure->marker.kernel[sizeof worker_failure->marker.kernel - 1] = '\0';
-    if (supervisor->heartbeat->resting || (unsigned)worker_failure->marker.kind >= ASSAY_OP_LIMIT)
-        worker_failure->marker = (struct assay_marker){0};
+    *failure = (struct assay_worker_failure){.kind = hung ? ASSAY_HUNG : ASSAY_CRASHED,
+                                             .marker = supervisor->heartbeat->marker};
+    failure->marker.name[sizeof failure->marker.name - 1] =
+        failure->marker.kernel[sizeof failure->marker.kernel - 1] = '\0';
+    if (supervisor->heartbeat->watchdog_paused || (unsigned)failure->marker.kind >= ASSAY_OP_LIMIT)
+        failure->marker = (struct assay_marker){0};
     if (hung && supervisor->config.dump[0])
         dump_hung_worker(supervisor);
     int status = end_process(supervisor, hung);
     if (hung)
-        snprintf(worker_failure->detail, sizeof worker_failure->detail,
-                 "the device stood still for %g s", supervisor->timeout);
+        snprintf(failure->detail, sizeof failure->detail, "the device stood still for %g s",
+                 supervisor->timeout);
     else if (said)
-        snprintf(worker_failure->detail, sizeof worker_failure->detail, "%.159s", said);
+        snprintf(failure->detail, sizeof failure->detail, "%.159s", said);
     else if (WIFSIGNALED(status))
-        snprintf(worker_failure->detail, sizeof worker_failure->detail,
+        snprintf(failure->detail, sizeof failure->detail,
                  "the worker process died of signal %d (%s)", WTERMSIG(status),
                  strsignal(WTERMSIG(status)));
     else
-        snprintf(worker_failure->detail, sizeof worker_failure->detail,
-                 "the worker process ended with status %d", WEXITSTATUS(status));
+        snprintf(failure->detail, sizeof failure->detail, "the worker process ended with status %d",
+                 WEXITSTATUS(status));
     if (dump_size(supervisor) > 0)
-        snprintf(worker_failure->dump, sizeof worker_failure->dump, "%.95s",
+        snprintf(failure->dump, sizeof failure->dump, "%.95s",
                  assay_base_name(supervisor->config.dump));
     else if (supervisor->config.dump[0])
         assay_note("the driver wrote no core dump");
     supervisor->config.dump[0] = '\0';
 }
 
-static int exchange(struct assay_buffer *reply, struct assay_worker_failure *worker_failure,
+static int exchange(struct assay_buffer *reply, struct assay_worker_failure *failure,
                     struct assay_supervisor *supervisor, const struct assay_buffer *request,
                     double timeout, struct assay_error *err)
 {
     struct assay_envelope envelope = {0};
-    *worker_failure = (struct assay_worker_failure){0};
+    *failure = (struct assay_worker_failure){0};
     bool sent = assay_send_message(supervisor->socket, &envelope, request),
          hung = sent && !await_reply(supervisor, timeout);
     bool answered = sent && !hung && assay_receive_message(supervisor->socket, &envelope, reply);
@@ -203,7 +203,7 @@ static int exchange(struct assay_buffer *reply, struct assay_worker_failure *wor
         return -1;
     if (!answered || envelope.crashed) {
         reply->size = 0;
-        record_worker_failure(worker_failure, supervisor, hung,
+        record_worker_failure(failure, supervisor, hung,
                               answered ? envelope.failure.message : NULL);
     } else if (envelope.failed) {
         *err = envelope.failure;
@@ -218,13 +218,13 @@ static int start_worker(struct assay_supervisor *supervisor, struct assay_error 
     const struct assay_buffer config = {.data = (char *)&supervisor->config,
                                         .size = sizeof supervisor->config};
     struct assay_buffer reply = {0};
-    struct assay_worker_failure worker_failure;
+    struct assay_worker_failure failure;
     double timeout = supervisor->timeout > 0 ? fmax(supervisor->timeout, START_SECONDS) : 0;
     int status = start_process(supervisor, err) != 0
                      ? -1
-                     : exchange(&reply, &worker_failure, supervisor, &config, timeout, err);
-    if (status == 0 && worker_failure.kind)
-        status = assay_fail_machine(err, "a worker does not start: %s", worker_failure.detail);
+                     : exchange(&reply, &failure, supervisor, &config, timeout, err);
+    if (status == 0 && failure.kind)
+        status = assay_fail_machine(err, "a worker does not start: %s", failure.detail);
     if (status == 0 && reply.size == sizeof supervisor->link.facts)
         memcpy(&supervisor->link.facts, reply.data, sizeof supervisor->link.facts);
     assay_buffer_free(&reply);
@@ -232,13 +232,13 @@ static int start_worker(struct assay_supervisor *supervisor, struct assay_error 
 }
 
 static int call(struct assay_link *link, struct assay_buffer *reply,
-                struct assay_worker_failure *worker_failure, const struct assay_buffer *request,
+                struct assay_worker_failure *failure, const struct assay_buffer *request,
                 struct assay_error *err)
 {
     struct assay_supervisor *supervisor = (struct assay_supervisor *)link;
     if (!supervisor->pid && start_worker(supervisor, err) != 0)
         return -1;
-    return exchange(reply, worker_failure, supervisor, request, supervisor->timeout, err);
+    return exchange(reply, failure, supervisor, request, supervisor->timeout, err);
 }
 
 int assay_supervisor_open(struct assay_supervisor *supervisor, struct assay_error *err)

@@ -47,17 +47,18 @@ static int begin(struct assay_buffer *reply, struct worker *worker, struct assay
     if (!worker->device || assay_limit_memory(worker->device, config->gpu_memory, err) != 0 ||
         worker->device->watch(worker->device, &worker->heartbeat->marker, err) != 0)
         return -1;
-    worker->heartbeat->resting = true;
+    worker->heartbeat->watchdog_paused = true;
     assay_silence_notes(true); /* the supervisor has opened the model too */
     int status = config->model[0] ? assay_load(&worker->loaded, config->model, err) : 0;
     assay_silence_notes(false);
     if (status == 0 && worker->loaded.model)
         status = assay_fit_check(worker->device, worker->loaded.model, &config->setup, err);
-    worker->heartbeat->resting = false;
-    worker->check_worker = (struct assay_check_worker){.model = worker->loaded.model,
-                                                       .device = worker->device,
-                                                       .evidence = config->evidence,
-                                                       .resting = &worker->heartbeat->resting};
+    worker->heartbeat->watchdog_paused = false;
+    worker->check_worker =
+        (struct assay_check_worker){.model = worker->loaded.model,
+                                    .device = worker->device,
+                                    .evidence = config->evidence,
+                                    .watchdog_paused = &worker->heartbeat->watchdog_paused};
     worker->tester.arena.backend = worker->device;
     struct assay_device_facts facts = assay_facts_of(worker->device);
     assay_buffer_append(reply, &facts, sizeof facts);

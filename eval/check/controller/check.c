@@ -12,25 +12,25 @@ enum {
     FIRST_FAILURE_RUNS = 20,
     LATER_FAILURE_RUNS = 3,
     MANY_MICRO_BATCHES = 16,
-    MOST_MISHAPS_IN_A_ROW = 5, /* after which the rest of a sweep is left */
-    MOST_WORKAROUNDS = 3,      /* each for another kernel */
+    MAX_WORKER_FAILURES_IN_A_ROW = 5, /* after which the rest of a sweep is left */
+    MOST_WORKAROUNDS = 3,             /* each for another kernel */
 };
 
-struct checking {
+struct controller {
     struct assay_check *check;
     struct assay_baseline baseline;
     struct assay_buffer request, reply;
     struct assay_worker_failure worker_failure;
-    size_t mishaps_in_a_row;
+    size_t worker_failures_in_a_row;
     bool has_failed;
 };
 
-static const struct assay_check_reply *answer_of(const struct checking *job)
+static const struct assay_check_reply *reply_of(const struct controller *job)
 {
     return (const struct assay_check_reply *)job->reply.data;
 }
 
-static int send_request(struct checking *job, struct assay_check_request request,
+static int send_request(struct controller *job, struct assay_check_request request,
                         const struct assay_sweep *sweep, struct assay_error *err)
 {
     struct assay_link *link = job->check->link;
@@ -45,7 +45,7 @@ static int send_request(struct checking *job, struct assay_check_request request
         link->call(link, &job->reply, &job->worker_failure, &job->request, err) != 0)
         return -1;
     for (size_t i = 0; !job->worker_failure.kind && i < link->facts.kernel_count; i++)
-        job->check->kernel_runs[i] += answer_of(job)->kernel_runs[i];
+        job->check->kernel_runs[i] += reply_of(job)->kernel_runs[i];
     return 0;
 }
 
@@ -56,7 +56,7 @@ bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
 }
 
 /* It comes from the CPU alone: from the device, a fault in every chunk would hide itself. */
-static int measure_floor(struct checking *job, struct assay_sweep *sweep, struct assay_error *err)
+static int measure_floor(struct controller *job, struct assay_sweep *sweep, struct assay_error *err)
 {
     const size_t count = sweep->before || sweep->after
                              ? assay_min(sweep->baseline, ASSAY_SHARD_FLOOR_CHUNKS)
@@ -100,8 +100,8 @@ static void merge_sites(struct assay_sweep *sweep, const struct assay_site *site
 }
 
 /* The chunk that is always replayed is the last of the first batch, where offsets are largest. */
-static int check_batch(struct checking *job, struct assay_sweep *sweep, size_t first, size_t count,
-                       struct assay_error *err)
+static int check_batch(struct controller *job, struct assay_sweep *sweep, size_t first,
+                       size_t count, struct assay_error *err)
 {
     size_t replayed =
         assay_min(sweep->before +
@@ -121,13 +121,14 @@ static int check_batch(struct checking *job, struct assay_sweep *sweep, size_t f
     }
     if (send_request(job, request, sweep, err) != 0)
         return -1;
-    job->mishaps_in_a_row = job->worker_failure.kind ? job->mishaps_in_a_row + 1 : 0;
+    job->worker_failures_in_a_row =
+        job->worker_failure.kind ? job->worker_failures_in_a_row + 1 : 0;
     if (job->worker_failure.kind)
         return 0;
-    const struct assay_check_reply *answer = answer_of(job);
-    memcpy(sweep->chunks + first, answer->chunks, count * sizeof *sweep->chunks);
-    merge_sites(sweep, (const struct assay_site *)(answer + 1),
-                (job->reply.size - sizeof *answer) / sizeof(struct assay_site));
+    const struct assay_check_reply *reply_header = reply_of(job);
+    memcpy(sweep->chunks + first, reply_header->chunks, count * sizeof *sweep->chunks);
+    merge_sites(sweep, (const struct assay_site *)(reply_header + 1),
+                (job->reply.size - sizeof *reply_header) / sizeof(struct assay_site));
     for (size_t i = first; i < first + count && !job->has_failed; i++) {
         job->has_failed = sweep->chunks[i].finding.cause != ASSAY_NO_CAUSE;
         if (job->has_failed)
@@ -163,15 +164,16 @@ static struct assay_finding finding_of(const struct assay_worker_failure *worker
 
 /* After a worker failure the batch's chunks run one by one, which saves the sound ones and shows
  * which is not. */
-static int recover(struct checking *job, struct assay_sweep *sweep, size_t first, size_t count,
+static int recover(struct controller *job, struct assay_sweep *sweep, size_t first, size_t count,
                    struct assay_error *err)
 {
     struct assay_finding original = finding_of(&job->worker_failure, sweep, first, count);
     bool recurred = false;
     int status = 0;
     assay_note("%s; going on in a fresh process", job->worker_failure.detail);
-    for (size_t i = first;
-         i < first + count && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW; i++) {
+    for (size_t i = first; i < first + count && status == 0 &&
+                           job->worker_failures_in_a_row < MAX_WORKER_FAILURES_IN_A_ROW;
+         i++) {
         status = check_batch(job, sweep, i, 1, err);
         if (status != 0 || !job->worker_failure.kind)
             continue;
@@ -190,7 +192,7 @@ static int recover(struct checking *job, struct assay_sweep *sweep, size_t first
     return status;
 }
 
-static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct assay_error *err)
+static int run_sweep(struct controller *job, struct assay_sweep *sweep, struct assay_error *err)
 {
     const struct assay_device_facts *facts = &job->check->link->facts;
     size_t total = assay_sweep_end(sweep),
@@ -200,9 +202,9 @@ static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct ass
     struct assay_progress progress;
     assay_progress_start(&progress, (double)(total - sweep->before), "checking %s on %s",
                          sweep->label, facts->name);
-    job->mishaps_in_a_row = 0;
-    for (size_t first = sweep->before;
-         first < total && status == 0 && job->mishaps_in_a_row < MOST_MISHAPS_IN_A_ROW;
+    job->worker_failures_in_a_row = 0;
+    for (size_t first = sweep->before; first < total && status == 0 &&
+                                       job->worker_failures_in_a_row < MAX_WORKER_FAILURES_IN_A_ROW;
          first += step) {
         size_t count = assay_min(step, total - first);
         status = check_batch(job, sweep, first, count, err);
@@ -218,15 +220,15 @@ static int run_sweep(struct checking *job, struct assay_sweep *sweep, struct ass
     return status;
 }
 
-struct curing {
-    struct checking *job;
+struct workaround_search {
+    struct controller *job;
     const struct assay_sweep *sweep;
     size_t chunk;
 };
 
 static int try_switches(bool *passes, void *context, unsigned set, struct assay_error *err)
 {
-    const struct curing *workaround = context;
+    const struct workaround_search *workaround = context;
     const struct assay_finding *finding = &workaround->sweep->chunks[workaround->chunk].finding;
     uint64_t index_in_batch =
         finding->whole_batch ? 0 : (uint64_t)1 << (workaround->chunk - finding->first_chunk);
@@ -245,12 +247,12 @@ static int try_switches(bool *passes, void *context, unsigned set, struct assay_
     request.setup.exec.off |= set;
     if (send_request(workaround->job, request, workaround->sweep, err) != 0)
         return -1;
-    *passes = !workaround->job->worker_failure.kind && answer_of(workaround->job)->retry_passed;
+    *passes = !workaround->job->worker_failure.kind && reply_of(workaround->job)->retry_passed;
     return 0;
 }
 
 /* Once for each kernel that failed. The switches of decoding mean nothing to whole waves. */
-static int seek_workarounds(struct checking *job, struct assay_error *err)
+static int seek_workarounds(struct controller *job, struct assay_error *err)
 {
     const char *kernels[MOST_WORKAROUNDS + 1] = {NULL};
     size_t sought = 0;
@@ -266,9 +268,9 @@ static int seek_workarounds(struct checking *job, struct assay_error *err)
             /* A replay, which has no graphs, gave other bits. */
             unsigned likeliest = finding->cause == ASSAY_BITS_DIFFER ? ASSAY_GRAPHS : 0;
             assay_note("looking for switches that cure chunk %zu", i);
-            if (assay_smallest_workaround(&finding->workaround,
-                                          ASSAY_ALL_SWITCHES & ~idle & ~exec->off, likeliest,
-                                          try_switches, &(struct curing){job, sweep, i}, err) != 0)
+            if (assay_smallest_workaround(
+                    &finding->workaround, ASSAY_ALL_SWITCHES & ~idle & ~exec->off, likeliest,
+                    try_switches, &(struct workaround_search){job, sweep, i}, err) != 0)
                 return -1;
             finding->workaround_sought = true;
         }
@@ -291,7 +293,7 @@ enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps,
 
 int assay_check_run(struct assay_check *check, struct assay_error *err)
 {
-    struct checking job = {.check = check, .baseline.model = check->model};
+    struct controller job = {.check = check, .baseline.model = check->model};
     struct assay_sweep *sweeps = assay_sweeps(check);
     size_t count = assay_sweep_count(check);
     check->verdict = ASSAY_INCOMPLETE;

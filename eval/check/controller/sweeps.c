@@ -91,7 +91,7 @@ static void plan(struct planning *job, struct assay_setup setup, size_t chunks, 
             add(job->check, setup, job->text, chunks, alone ? 2 : chunks, alone, job->err);
 }
 
-static void plan_paths(struct planning *job, size_t context, size_t ubatch, unsigned off)
+static void plan_exec(struct planning *job, size_t context, size_t ubatch, unsigned off)
 {
     plan(job,
          assay_setup_of(assay_setup_kv(&job->asked), context,
@@ -136,15 +136,15 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
          edge++) {
         decoded = *edge + *edge / 8;
         for (size_t context = *edge - 1; context <= *edge + 1; context++)
-            plan_paths(&job, context, 0, 0);
+            plan_exec(&job, context, 0, 0);
     }
     plan_caches(&job, decoded);
     const size_t ubatches[] = {3, facts->vector_rows, facts->vector_rows + 1};
     for (size_t i = 0; i < ASSAY_COUNT(ubatches); i++)
-        plan_paths(&job, i == 0 ? decoded : decoded / 3, ubatches[i], 0);
-    plan_paths(&job, LONG_DECODING, 1, 0);
-    plan_paths(&job, LONG_CONTEXT, 0, 0);
-    plan_paths(&job, LONG_CONTEXT, LARGE_UBATCH, 0);
+        plan_exec(&job, i == 0 ? decoded : decoded / 3, ubatches[i], 0);
+    plan_exec(&job, LONG_DECODING, 1, 0);
+    plan_exec(&job, LONG_CONTEXT, 0, 0);
+    plan_exec(&job, LONG_CONTEXT, LARGE_UBATCH, 0);
 
     plan(&job, setup, 4, true);
     setup.exec.activations = ASSAY_LLAMA_CPU;
@@ -153,8 +153,8 @@ int assay_check_add_thorough(struct assay_check *check, const struct assay_chunk
     setup.exec = (struct assay_exec_options){.ubatch = 1, .sequences = facts->vector_rows};
     plan(&job, setup, facts->vector_rows, true);
 
-    plan_paths(&job, job.asked.context, 0, ASSAY_FLASH);
-    plan_paths(&job, job.asked.context, 0, ASSAY_ALL_SWITCHES);
-    plan_paths(&job, decoded / 3, 1, ASSAY_SPLIT_KV | ASSAY_GRAPHS | ASSAY_FUSION);
+    plan_exec(&job, job.asked.context, 0, ASSAY_FLASH);
+    plan_exec(&job, job.asked.context, 0, ASSAY_ALL_SWITCHES);
+    plan_exec(&job, decoded / 3, 1, ASSAY_SPLIT_KV | ASSAY_GRAPHS | ASSAY_FUSION);
     return job.status;
 }

@@ -14,7 +14,7 @@ static bool has_failed(const struct assay_build_sweep *sweep)
     return assay_first_failure(sweep) < sweep->count;
 }
 
-static bool had_worker_failure(const struct assay_build_sweep *sweep)
+static bool has_crashed_or_hung(const struct assay_build_sweep *sweep)
 {
     bool found = false;
     for (size_t i = 0; sweep->runs && i < sweep->kept.text.count; i++)
@@ -55,7 +55,7 @@ static int run_sweeps(struct assay_build_job *job, struct assay_error *err)
                      names_build ? "the build" : "",
                      err->message + (names_build ? strlen(folder) : 0));
         }
-        has_stopped |= had_worker_failure(sweep);
+        has_stopped |= has_crashed_or_hung(sweep);
         const size_t failed = assay_first_failure(sweep);
         if (failed < sweep->count && (!job->failed || (!job->failed->fault_of[job->failed_chunk] &&
                                                        sweep->fault_of[failed]))) {

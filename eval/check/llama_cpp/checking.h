@@ -70,7 +70,7 @@ struct assay_build_run {
     struct assay_llama llama;
     struct assay_probe probe;
     struct assay_llama_process process;
-    enum assay_cause worker_failure; /* a crash or a hang */
+    enum assay_cause crash_or_hang; /* a crash or a hang */
     char detail[160];
     uint64_t *checksums; /* after assay_build_replay, for each of the sweep's chunks; 0 if it was
                             not run */
@@ -106,9 +106,9 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
                         const struct assay_build_run *run, struct assay_error *err);
 
 /* Runs the build again, in cuts, to name the operation that was in flight. */
-int assay_trace_worker_failure(struct assay_build_job *job, struct assay_build_sweep *sweep,
-                               size_t chunk, const struct assay_build_run *run,
-                               struct assay_error *err);
+int assay_trace_crash_or_hang(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                              size_t chunk, const struct assay_build_run *run,
+                              struct assay_error *err);
 
 /* Replays each suspect of the latest run. If every operation is right, the layers decide. */
 int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *sweep,
@@ -119,8 +119,8 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
  */
 struct assay_layer_verdict {
     bool is_known; /* false if the build does not show its layers' outputs */
-    bool departs;
-    enum assay_cause worker_failure; /* of that run, and then nothing is known */
+    bool differs;
+    enum assay_cause crash_or_hang; /* of that run, and then nothing is known */
     char detail[160];
     long layer;   /* the first that does; -1 for the head */
     double error; /* relative to what that layer adds */

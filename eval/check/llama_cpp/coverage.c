@@ -131,7 +131,8 @@ static const char *switch_for(const struct assay_probe_tally *tally)
     return NULL;
 }
 
-static bool give_up_alike(const struct assay_probe_tally *a, const struct assay_probe_tally *b)
+static bool lose_same_precision(const struct assay_probe_tally *a,
+                                const struct assay_probe_tally *b)
 {
     return strcmp(a->backend, b->backend) == 0 && is_attention(a) == is_attention(b) &&
            strcmp(precision_name(a), precision_name(b)) == 0;
@@ -145,7 +146,7 @@ static json_t *precision_json(const struct assay_probe_page *totals)
         double costs = 0, count = 0;
         bool is_first = tally->precision != ASSAY_FP32;
         for (const struct assay_probe_tally *other = all; other < end; other++) {
-            if (!give_up_alike(tally, other))
+            if (!lose_same_precision(tally, other))
                 continue;
             is_first &= other >= tally;
             costs += other->costs;

@@ -143,13 +143,13 @@ int assay_save_report(const struct assay_build_fault *fault, const struct assay_
                       struct assay_error *err)
 {
     struct assay_document document = {.medium = ASSAY_MARKDOWN};
-    struct assay_buffer grounds = {0}, lines = {0};
-    assay_append_grounds(&lines, fault);
-    append_without_folders(&grounds, lines.failed ? "" : lines.data);
+    struct assay_buffer reason = {0}, lines = {0};
+    assay_append_fault_reason(&lines, fault);
+    append_without_folders(&reason, lines.failed ? "" : lines.data);
     lines.size = 0;
     assay_heading(&document, 1, "%s", summary);
     assay_paragraph(&document, "Found by assay check, in %s: %s.", sweep->purpose,
-                    grounds.data ? grounds.data : "");
+                    reason.data ? reason.data : "");
     add_setting(&document, job, sweep);
     if (fault->found.nodes[0])
         add_code(&document, fault->found.nodes);
@@ -161,7 +161,7 @@ int assay_save_report(const struct assay_build_fault *fault, const struct assay_
     if (status == 0 && lines.size)
         status = write_beside(fault, ".txt", &lines, err);
     assay_document_free(&document);
-    assay_buffer_free(&grounds);
+    assay_buffer_free(&reason);
     assay_buffer_free(&lines);
     return status;
 }

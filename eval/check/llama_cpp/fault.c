@@ -92,7 +92,7 @@ void assay_append_fault(struct assay_buffer *out, const struct assay_build_fault
         assay_buffer_printf(out, ", in %zu of %zu runs", found->bad_runs, found->runs);
 }
 
-void assay_append_grounds(struct assay_buffer *out, const struct assay_build_fault *fault)
+void assay_append_fault_reason(struct assay_buffer *out, const struct assay_build_fault *fault)
 {
     const struct assay_probe_finding *found = &fault->found;
     const size_t tokens = found->site.place.tokens.end - found->site.place.tokens.first;

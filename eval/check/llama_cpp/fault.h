@@ -29,7 +29,7 @@ bool assay_same_fault(const struct assay_build_fault *a, const struct assay_buil
 void assay_append_fault(struct assay_buffer *out, const struct assay_build_fault *fault);
 
 /* The grounds for that. */
-void assay_append_grounds(struct assay_buffer *out, const struct assay_build_fault *fault);
+void assay_append_fault_reason(struct assay_buffer *out, const struct assay_build_fault *fault);
 
 /* The members of a finding that say where and what. Those of the site are null for NULL. */
 json_t *assay_fault_json(const struct assay_build_fault *fault);

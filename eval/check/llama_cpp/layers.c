@@ -30,14 +30,14 @@ struct job {
     const struct assay_model *model;
     struct assay_chunks chunk;
     struct assay_buffer outputs; /* of the build: see struct assay_layer_output */
-    struct assay_side exact, rounded;
-    double cost;                                 /* of roundings that the second pass lacks */
-    float *input, *theirs, *expected, *imitated; /* [context][width] */
-    float *errors;                               /* [context] */
+    struct assay_logits_provider exact, rounded;
+    double cost;                                     /* of roundings that the second pass lacks */
+    float *input, *from_build, *expected, *imitated; /* [context][width] */
+    float *errors;                                   /* [context] */
 };
 
-/* Puts the layer's rows at the end of `theirs`, and returns how many there are. The last layers may
- * have only those that are scored. */
+/* Puts the layer's rows at the end of `from_build`, and returns how many there are. The last layers
+ * may have only those that are scored. */
 static size_t gather_rows(struct job *job, size_t layer)
 {
     const size_t width = job->model->hparams.hidden_dim, context = job->chunk.context;
@@ -50,13 +50,14 @@ static size_t gather_rows(struct job *job, size_t layer)
         if (header.width != width || bytes > job->outputs.size - at)
             return 0;
         if (header.layer == layer && rows + header.rows <= context)
-            memcpy(job->theirs + rows * width, job->outputs.data + at, bytes);
+            memcpy(job->from_build + rows * width, job->outputs.data + at, bytes);
         rows += header.layer == layer ? header.rows : 0;
         at += bytes;
     }
     if (rows > context)
         return 0;
-    memmove(job->theirs + (context - rows) * width, job->theirs, rows * width * sizeof(float));
+    memmove(job->from_build + (context - rows) * width, job->from_build,
+            rows * width * sizeof(float));
     return rows;
 }
 
@@ -77,16 +78,18 @@ static double usual_error(const struct job *job, const float *values, size_t fir
                           job->model->hparams.n_experts ? mixture_share : dense_share);
 }
 
-static int open_side(struct assay_side *side, const struct job *job,
-                     const struct assay_setup *setup, bool rounds, struct assay_error *err)
+static int open_provider(struct assay_logits_provider *provider, const struct job *job,
+                         const struct assay_setup *setup, bool rounds, struct assay_error *err)
 {
     const struct assay_exec_options exec = {.activations = rounds ? setup->exec.activations
                                                                   : ASSAY_EXACT_ACTIVATIONS};
-    side->backend = assay_cpu_open(assay_best_isa(), rounds ? ASSAY_LIKE_LLAMA : ASSAY_EXACT, err);
-    side->pass = side->backend ? assay_pass_open(job->model, side->backend, assay_setup_kv(setup),
-                                                 setup->context, exec, err)
-                               : NULL;
-    return side->pass ? assay_pass_embed(side->pass, job->chunk.tokens, 0, 1, err) : -1;
+    provider->backend =
+        assay_cpu_open(assay_best_isa(), rounds ? ASSAY_LIKE_LLAMA : ASSAY_EXACT, err);
+    provider->pass = provider->backend
+                         ? assay_pass_open(job->model, provider->backend, assay_setup_kv(setup),
+                                           setup->context, exec, err)
+                         : NULL;
+    return provider->pass ? assay_pass_embed(provider->pass, job->chunk.tokens, 0, 1, err) : -1;
 }
 
 /* Leaves its output in `out`, and the build's in the pass. */
@@ -98,7 +101,7 @@ static int run_layer(float *out, const struct job *job, struct assay_pass *pass,
         assay_pass_layer(pass, 0, 1, NULL, err) != 0 ||
         assay_pass_export(out, pass, 0, context, err) != 0)
         return -1;
-    assay_pass_overwrite(pass, job->theirs + first * job->model->hparams.hidden_dim, first,
+    assay_pass_overwrite(pass, job->from_build + first * job->model->hparams.hidden_dim, first,
                          context - first);
     return 0;
 }
@@ -107,7 +110,7 @@ static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *j
                               struct assay_error *err)
 {
     const size_t context = job->chunk.context, layers = job->model->hparams.n_layers;
-    for (size_t layer = 0; layer < layers && !verdict->departs; layer++) {
+    for (size_t layer = 0; layer < layers && !verdict->differs; layer++) {
         size_t first = context - gather_rows(job, layer);
         if (first == context && layer + 1 == layers)
             first -= gather_rows(job, ASSAY_HEAD_INPUT);
@@ -121,8 +124,8 @@ static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *j
         const double imitated = usual_error(job, job->imitated, first),
                      rounding = isfinite(imitated) ? imitated : 0;
         verdict->layer = (long)layer;
-        verdict->error = usual_error(job, job->theirs, first);
-        verdict->departs =
+        verdict->error = usual_error(job, job->from_build, first);
+        verdict->differs =
             !(verdict->error <= layer_bound * hypot(hypot(rounding, least_error), 2 * job->cost));
     }
     return 0;
@@ -135,9 +138,9 @@ static int compare_head(struct assay_layer_verdict *verdict, struct job *job,
 {
     const size_t scored = job->chunk.scored;
     struct assay_score *scores = assay_alloc(2 * scored, sizeof *scores, err);
-    const struct assay_side theirs = {.file = file};
-    const struct assay_pairing pairs[] = {{&theirs, &job->exact, scores},
-                                          {&theirs, &check->baseline.exact, scores + scored}};
+    const struct assay_logits_provider from_build = {.file = file};
+    const struct assay_provider_pair pairs[] = {
+        {&from_build, &job->exact, scores}, {&from_build, &check->baseline.exact, scores + scored}};
     double head_kld = NAN;
     const bool failed =
         !scores || assay_pass_load(job->exact.pass, &job->model->head, err) != 0 ||
@@ -148,7 +151,7 @@ static int compare_head(struct assay_layer_verdict *verdict, struct job *job,
     free(scores);
     verdict->layer = -1;
     verdict->error = NAN;
-    verdict->departs =
+    verdict->differs =
         !(head_kld <= ASSAY_SUSPECT_FACTOR * fmax(sweep->floor, check->baseline.floor) +
                           kld_of_error(head_bound * job->cost));
     return failed ? -1 : 0;
@@ -161,16 +164,16 @@ static int compare(struct assay_layer_verdict *verdict, struct job *job,
     const size_t values = job->chunk.context * job->model->hparams.hidden_dim;
     job->input = assay_alloc(4 * values + job->chunk.context, sizeof(float), err);
     if (!job->input || assay_probe_read_data(&job->outputs, &run->probe, err) != 0 ||
-        open_side(&job->exact, job, &sweep->setup, false, err) != 0 ||
-        open_side(&job->rounded, job, &sweep->setup, true, err) != 0)
+        open_provider(&job->exact, job, &sweep->setup, false, err) != 0 ||
+        open_provider(&job->rounded, job, &sweep->setup, true, err) != 0)
         return -1;
-    job->theirs = job->input + values;
-    job->expected = job->theirs + values;
+    job->from_build = job->input + values;
+    job->expected = job->from_build + values;
     job->imitated = job->expected + values;
     job->errors = job->imitated + values;
     if (compare_each_layer(verdict, job, err) != 0)
         return -1;
-    return verdict->is_known && !verdict->departs
+    return verdict->is_known && !verdict->differs
                ? compare_head(verdict, job, check, sweep, &run->process.file, err)
                : 0;
 }
@@ -200,15 +203,15 @@ int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build
         assay_logits_await(&run.process.file, err) == 0)
         status = compare(verdict, &work, job, &sweep->latest, &run, err);
     status = assay_build_end(&run, status, err);
-    if (run.worker_failure || !verdict->is_known)
+    if (run.crash_or_hang || !verdict->is_known)
         *verdict = (struct assay_layer_verdict){.kld = kld_of_error(work.cost),
-                                                .worker_failure = run.worker_failure};
+                                                .crash_or_hang = run.crash_or_hang};
     memcpy(verdict->detail, run.detail, sizeof verdict->detail);
     assay_build_close(&run);
-    for (struct assay_side *side = &work.exact; side;
-         side = side == &work.exact ? &work.rounded : NULL) {
-        assay_pass_close(side->pass);
-        assay_backend_close(side->backend);
+    for (struct assay_logits_provider *provider = &work.exact; provider;
+         provider = provider == &work.exact ? &work.rounded : NULL) {
+        assay_pass_close(provider->pass);
+        assay_backend_close(provider->backend);
     }
     assay_buffer_free(&work.outputs);
     free(work.input);

@@ -96,8 +96,8 @@ static int refuse_reserved(const struct command_line *line, struct assay_error *
 }
 
 /* Passes `*type`, even the default one; or sets it, if the user has passed another. */
-static int settle_cache(struct command_line *line, const char *flag, const struct assay_type **type,
-                        struct assay_error *err)
+static int resolve_cache_type(struct command_line *line, const char *flag,
+                              const struct assay_type **type, struct assay_error *err)
 {
     char name[ASSAY_KV_NAME];
     struct assay_kv named = {.keys = *type, .values = *type};
@@ -110,7 +110,7 @@ static int settle_cache(struct command_line *line, const char *flag, const struc
     return 0;
 }
 
-static void settle_rotation(struct command_line *line)
+static void resolve_rotation(struct command_line *line)
 {
     const char *setting = assay_setting("LLAMA_ATTN_ROT_DISABLE");
     if (line->kv.unrotated)
@@ -202,10 +202,10 @@ static int compose(struct command_line *line, const struct assay_llama *llama, u
     if (llama->threads)
         add_number(words, "-t", (long)llama->threads);
     line->kv = llama->kv;
-    if (settle_cache(line, "-ctk", &line->kv.keys, err) != 0 ||
-        settle_cache(line, "-ctv", &line->kv.values, err) != 0 || undo_config(line, err) != 0)
+    if (resolve_cache_type(line, "-ctk", &line->kv.keys, err) != 0 ||
+        resolve_cache_type(line, "-ctv", &line->kv.values, err) != 0 || undo_config(line, err) != 0)
         return -1;
-    settle_rotation(line);
+    resolve_rotation(line);
     if (llama->probe)
         add_preload(line);
     for (const char *word = NULL; assay_next_word(&word, &line->asked);)
@@ -213,7 +213,7 @@ static int compose(struct command_line *line, const struct assay_llama *llama, u
     return assay_buffer_check(words, err) != 0 ? -1 : assay_buffer_check(&line->settings, err);
 }
 
-static void forget(struct command_line *line)
+static void free_command_line(struct command_line *line)
 {
     assay_buffer_free(&line->words);
     assay_buffer_free(&line->settings);
@@ -232,7 +232,7 @@ int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsi
         status = assay_fail(err, "llama.cpp has neither assay's turbo caches nor a tail");
     if (status == 0 && access(line.words.data, X_OK) != 0)
         status = assay_fail_errno(err, "%s", line.words.data);
-    forget(&line);
+    free_command_line(&line);
     return status;
 }
 
@@ -326,7 +326,7 @@ int assay_llama_start(struct assay_llama_process *process, const struct assay_ll
                                               strerror(problem))
                          : 0;
     }
-    forget(&line);
+    free_command_line(&line);
     close(text);
     close(ends[1]);
     if (status == 0)
@@ -337,7 +337,7 @@ int assay_llama_start(struct assay_llama_process *process, const struct assay_ll
 }
 
 /* The last line that speaks of an error, or else the last of all. */
-static void last_words(char out[256], int log)
+static void last_log_line(char out[256], int log)
 {
     char tail[8192];
     off_t size = lseek(log, 0, SEEK_END),
@@ -366,7 +366,7 @@ void assay_llama_explain(struct assay_llama_process *process, struct assay_error
         process->pid = waitpid(process->pid, &status, WNOHANG) == 0 ? process->pid : 0;
 
     char said[256];
-    last_words(said, process->log);
+    last_log_line(said, process->log);
     if (WIFSIGNALED(status))
         assay_fail_check(err, "%s died of signal %d (%s), having said: %s", file->name,
                          WTERMSIG(status), strsignal(WTERMSIG(status)), said);

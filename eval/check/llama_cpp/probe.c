@@ -73,7 +73,7 @@ void assay_probe_close(struct assay_probe *probe)
 
 #define END_TEXT(array) ((array)[sizeof(array) - 1] = '\0')
 
-static void settle_site(struct assay_probe_site *site)
+static void sanitize_site(struct assay_probe_site *site)
 {
     END_TEXT(site->backend);
     END_TEXT(site->op);
@@ -83,7 +83,7 @@ static void settle_site(struct assay_probe_site *site)
         END_TEXT(site->kernels[i]);
 }
 
-void assay_probe_settle(struct assay_probe *probe)
+void assay_probe_sanitize(struct assay_probe *probe)
 {
     struct assay_probe_page *page = probe->page;
     if (!page)
@@ -91,7 +91,7 @@ void assay_probe_settle(struct assay_probe *probe)
     END_TEXT(page->problem);
     END_TEXT(page->version);
     END_TEXT(page->no_cupti);
-    settle_site(&page->site);
+    sanitize_site(&page->site);
     page->backend_count = assay_min(page->backend_count, ASSAY_PROBE_MAX_BACKENDS);
     page->tally_count = assay_min(page->tally_count, ASSAY_PROBE_MAX_TALLIES);
     page->kernel_count = assay_min(page->kernel_count, ASSAY_PROBE_MAX_KERNELS);
@@ -110,7 +110,7 @@ void assay_probe_settle(struct assay_probe *probe)
     for (size_t i = 0; i < page->kernel_count; i++)
         END_TEXT(page->kernels[i]);
     for (size_t i = 0; i < ASSAY_PROBE_MAX_FINDINGS; i++) {
-        settle_site(&page->findings[i].site);
+        sanitize_site(&page->findings[i].site);
         END_TEXT(page->findings[i].nodes);
         END_TEXT(page->findings[i].test_lines);
     }

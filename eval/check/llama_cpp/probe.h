@@ -27,7 +27,7 @@ static inline bool assay_probe_works(const struct assay_probe *probe)
 
 /* Call it once the build has ended. A faulty one may have written over the page, so this ends its
  * strings and limits its counts. */
-void assay_probe_settle(struct assay_probe *probe);
+void assay_probe_sanitize(struct assay_probe *probe);
 
 /* What is on the data descriptor, and the reverse. */
 int assay_probe_read_data(struct assay_buffer *out, const struct assay_probe *probe,

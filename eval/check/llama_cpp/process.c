@@ -29,7 +29,7 @@ int assay_build_end(struct assay_build_run *run, int status, struct assay_error 
     if (status != 0)
         assay_llama_explain(&run->process, err);
     assay_llama_end(&run->process);
-    assay_probe_settle(&run->probe);
+    assay_probe_sanitize(&run->probe);
     if (status == 0 || file->state == ASSAY_FLOWING)
         return status;
 
@@ -40,7 +40,7 @@ int assay_build_end(struct assay_build_run *run, int status, struct assay_error 
     if (err->status != ASSAY_CHECK_FAILED && !(has_begun && page->activity != ASSAY_IN_BUILD))
         return status;
     const char *folder = run->llama.folder;
-    run->worker_failure = file->state == ASSAY_STALLED ? ASSAY_HANG : ASSAY_CRASH;
+    run->crash_or_hang = file->state == ASSAY_STALLED ? ASSAY_HANG : ASSAY_CRASH;
     snprintf(run->detail, sizeof run->detail, "%.159s",
              err->message + (assay_starts_with(err->message, folder) ? strlen(folder) + 1 : 0));
     return 0;

@@ -12,7 +12,7 @@
 static json_t *finding_json(const struct assay_build_fault *fault)
 {
     struct assay_buffer reason = {0}, summary = {0};
-    assay_append_grounds(&reason, fault);
+    assay_append_fault_reason(&reason, fault);
     assay_append_fault(&summary, fault);
     json_t *finding = assay_fault_json(fault);
     assay_result_set_text(finding, "cause", assay_cause_names[fault->cause]);
@@ -46,7 +46,7 @@ static int conclude(json_t **result, const struct assay_build_run *run, struct a
     struct assay_build_fault fault = assay_fault_of(page->findings);
     if (!has_run) {
         fault = (struct assay_build_fault){
-            .cause = run->worker_failure == ASSAY_HANG ? ASSAY_HANG : ASSAY_CRASH,
+            .cause = run->crash_or_hang == ASSAY_HANG ? ASSAY_HANG : ASSAY_CRASH,
             .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
         memcpy(fault.detail, run->detail, sizeof fault.detail);
     }

@@ -93,7 +93,7 @@ static json_t *finding_json(const struct assay_build_job *job,
                  bad_runs = was_rerun ? fault->found.bad_runs : chunk->finding.bad_runs;
     struct assay_buffer reason = {0}, summary = {0};
     if (fault)
-        assay_append_grounds(&reason, fault);
+        assay_append_fault_reason(&reason, fault);
     else
         append_reason(&reason, job, chunk, sweep->kept.floor);
     assay_append_build_summary(&summary, job, sweep, index);

@@ -32,7 +32,8 @@ void assay_build_sweep_free(struct assay_build_sweep *sweep)
     free(sweep->fault_of);
 }
 
-static bool is_asked(const struct assay_build_job *job, const struct assay_build_sweep *sweep)
+static bool is_requested_setup(const struct assay_build_job *job,
+                               const struct assay_build_sweep *sweep)
 {
     return !sweep->flags[0] && sweep->context == assay_build_sweeps(job)->context;
 }
@@ -71,7 +72,7 @@ static int take_text(struct assay_build_sweep *sweep, const struct assay_build_j
                      const struct assay_logits_file *file, struct assay_error *err)
 {
     const struct assay_build_check *request = job->request;
-    const bool is_ours = !file || (request->model && is_asked(job, sweep));
+    const bool is_ours = !file || (request->model && is_requested_setup(job, sweep));
     struct assay_chunks from = is_ours ? *request->chunks : file->chunks;
     from.bos = request->model ? request->chunks->bos : -1;
     if (from.context != sweep->context)
@@ -88,8 +89,8 @@ static int take_text(struct assay_build_sweep *sweep, const struct assay_build_j
 }
 
 /* `page` is NULL without a probe. */
-static void settle_floor(struct assay_build_job *job, struct assay_build_sweep *sweep,
-                         const struct assay_probe_page *page)
+static void configure_floor(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                            const struct assay_probe_page *page)
 {
     const struct assay_build_check *request = job->request;
     const size_t usual = request->gpu && page ? GPU_BASELINE : CPU_BASELINE;
@@ -106,18 +107,18 @@ static int score_file(struct assay_build_job *job, struct assay_build_sweep *swe
 {
     if (take_text(sweep, job, file, err) != 0 || assay_logits_await(file, err) != 0)
         return -1;
-    settle_floor(job, sweep, probe && assay_probe_works(probe) ? probe->page : NULL);
+    configure_floor(job, sweep, probe && assay_probe_works(probe) ? probe->page : NULL);
     return assay_score_logits(&sweep->latest, sweep->checksums + sweep->count, file,
                               job->request->model ? &job->baseline : NULL, job->request->gpu, err);
 }
 
 /* Notes why, if there can be no replay. True if the probe spoilt this run. */
-static bool is_spoilt(struct assay_build_job *job, const struct assay_build_run *run)
+static bool probe_spoiled_run(struct assay_build_job *job, const struct assay_build_run *run)
 {
     const struct assay_probe_page *page = run->probe.page;
-    const bool died_in_probe = page && run->worker_failure && page->activity == ASSAY_IN_PROBE;
+    const bool died_in_probe = page && run->crash_or_hang && page->activity == ASSAY_IN_PROBE;
     if (!page || (assay_probe_works(&run->probe) && !died_in_probe) ||
-        (!page->started && run->worker_failure))
+        (!page->started && run->crash_or_hang))
         return false;
     if (!page->started)
         snprintf(job->no_probe, sizeof job->no_probe,
@@ -147,7 +148,7 @@ static int run_build(struct assay_build_run *run, struct assay_build_job *job,
     if ((!job->no_probe[0] && assay_build_replay(run, job, sweep, plan, NULL, err) != 0) ||
         take_text(sweep, job, NULL, err) != 0)
         return -1;
-    settle_floor(job, sweep, assay_probe_works(&run->probe) ? run->probe.page : NULL);
+    configure_floor(job, sweep, assay_probe_works(&run->probe) ? run->probe.page : NULL);
     return assay_adopt_scores(latest, job->request->scores,
                               job->request->gpu ? ASSAY_BY_GPU : ASSAY_BY_CPU, err);
 }
@@ -155,8 +156,8 @@ static int run_build(struct assay_build_run *run, struct assay_build_job *job,
 static int judge_by_kld(struct assay_build_job *job, struct assay_build_sweep *sweep,
                         struct assay_error *err)
 {
-    const bool says_less =
-        job->no_probe[0] ? !is_asked(job, sweep) : assay_unimitated_cost(job->totals, false) > 0;
+    const bool says_less = job->no_probe[0] ? !is_requested_setup(job, sweep)
+                                            : assay_unimitated_cost(job->totals, false) > 0;
     return job->request->model ? assay_judge_scored(&sweep->latest, &job->baseline,
                                                     says_less ? floor_allowance : 1, err)
                                : 0;
@@ -177,16 +178,16 @@ static int judge_build(struct assay_build_job *job, struct assay_build_sweep *sw
     if (judge_by_kld(job, sweep, err) != 0 ||
         (page && assay_take_findings(job, sweep, run, err) != 0))
         return -1;
-    if (!run->worker_failure)
+    if (!run->crash_or_hang)
         return page ? assay_trace_suspects(job, sweep, err) : 0;
 
     const size_t chunk = file->rows_read ? file->rows_read / file->chunks.scored : 0;
     struct assay_finding *finding = &sweep->latest.chunks[chunk].finding;
     if (finding->cause && sweep->fault_of[chunk])
         return 0; /* the probe had already found what was wrong */
-    finding->cause = run->worker_failure;
+    finding->cause = run->crash_or_hang;
     memcpy(finding->detail, run->detail, sizeof finding->detail);
-    return page && !sweep->fault_of[chunk] ? assay_trace_worker_failure(job, sweep, chunk, run, err)
+    return page && !sweep->fault_of[chunk] ? assay_trace_crash_or_hang(job, sweep, chunk, run, err)
                                            : 0;
 }
 
@@ -202,7 +203,7 @@ static int run_latest(struct assay_build_job *job, struct assay_build_sweep *swe
                             request->repeat == 1 && !request->llama->switch_count;
     struct assay_build_run run = {0};
     int status = run_build(&run, job, sweep, has_scores, err);
-    if (status == 0 && is_spoilt(job, &run)) {
+    if (status == 0 && probe_spoiled_run(job, &run)) {
         assay_build_close(&run);
         run = (struct assay_build_run){0};
         status = run_build(&run, job, sweep, has_scores, err);

@@ -9,7 +9,7 @@
 struct scoring {
     struct assay_sweep *sweep;
     struct assay_baseline *baseline;
-    struct assay_side file, gpu;
+    struct assay_logits_provider file, gpu;
     size_t wave_first, wave_end; /* the chunks that the GPU holds */
     struct assay_score *scores;
 };
@@ -31,7 +31,7 @@ static int take_scores(struct assay_sweep *sweep, size_t index, const struct ass
 static int advance_gpu(struct scoring *job, size_t index, struct assay_error *err)
 {
     const struct assay_sweep *sweep = job->sweep;
-    struct assay_side *gpu = &job->gpu;
+    struct assay_logits_provider *gpu = &job->gpu;
     const struct assay_memory_request request = {.model = job->baseline->model,
                                                  .kv = assay_setup_kv(&sweep->setup)};
     if (!gpu->pass && assay_fit(gpu->backend, &request, 1, sweep->setup.context, err) == 0)

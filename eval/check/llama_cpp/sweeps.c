@@ -39,7 +39,7 @@ static void ASSAY_PRINTF(6, 7) add(struct assay_build_job *job, size_t context, 
     assay_buffer_append(&job->sweeps, &sweep, sizeof sweep);
 }
 
-static void add_thorough(struct assay_build_job *job, size_t context, size_t brief)
+static void add_thorough(struct assay_build_job *job, size_t context, size_t short_context)
 {
     static const char *const settings[][2] = {
         {"-fa on", "flash attention on"},
@@ -56,13 +56,13 @@ static void add_thorough(struct assay_build_job *job, size_t context, size_t bri
             "a batch of %zu", thresholds[i]);
     for (size_t i = 0; i < ASSAY_COUNT(settings); i++) {
         add(job, context, 1, context, settings[i][0], "prefill with %s", settings[i][1]);
-        add(job, brief, 1, 1, settings[i][0], "decoding with %s", settings[i][1]);
+        add(job, short_context, 1, 1, settings[i][0], "decoding with %s", settings[i][1]);
     }
     char side_by_side[48];
     for (int unified = 0; unified < 2; unified++) {
-        snprintf(side_by_side, sizeof side_by_side, "-b %zu -ub %d%s", SEQUENCES * brief,
+        snprintf(side_by_side, sizeof side_by_side, "-b %zu -ub %d%s", SEQUENCES * short_context,
                  2 * SEQUENCES, unified ? " --kv-unified" : "");
-        add(job, brief, SEQUENCES, 0, side_by_side, "%d sequences in %s", SEQUENCES,
+        add(job, short_context, SEQUENCES, 0, side_by_side, "%d sequences in %s", SEQUENCES,
             unified ? "one cache" : "caches of their own");
     }
     const size_t decoded = assay_min(longest, LONG_DECODING),
@@ -76,13 +76,13 @@ int assay_plan_build_sweeps(struct assay_build_job *job, struct assay_error *err
     const struct assay_build_check *request = job->request;
     const size_t context = request->model ? request->chunks->context : request->llama->context,
                  count = request->model ? request->chunks->count : request->llama->chunks,
-                 brief = assay_min(context, SHORT_CONTEXT);
+                 short_context = assay_min(context, SHORT_CONTEXT);
     add(job, context, count, 0, "", "prefill");
     if (request->llama && !request->better_build) {
-        add(job, brief, 1, SMALL_BATCH, "", "a batch of %d", SMALL_BATCH);
-        add(job, brief, 1, 1, "", "decoding");
+        add(job, short_context, 1, SMALL_BATCH, "", "a batch of %d", SMALL_BATCH);
+        add(job, short_context, 1, 1, "", "decoding");
     }
     if (request->thorough)
-        add_thorough(job, context, brief);
+        add_thorough(job, context, short_context);
     return assay_buffer_check(&job->sweeps, err);
 }

@@ -34,7 +34,7 @@ static void blame(struct assay_build_sweep *sweep, size_t index, size_t number,
 }
 
 /* The chunks that ran side by side with the token. */
-static struct assay_token_span batch_of(const struct assay_build_sweep *sweep, size_t token)
+static struct assay_token_span batch_containing(const struct assay_build_sweep *sweep, size_t token)
 {
     const size_t chunks = assay_max(sweep->batch_tokens / sweep->context, 1),
                  first = token / sweep->context / chunks * chunks, count = sweep->latest.text.count;
@@ -47,7 +47,7 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
 {
     const struct assay_probe_page *page = run->probe.page;
     struct assay_chunk_check *chunks = sweep->latest.chunks;
-    const struct assay_token_span sampled = batch_of(sweep, sweep->sample_from);
+    const struct assay_token_span sampled = batch_containing(sweep, sweep->sample_from);
     const bool is_whole = page->plan.has_sample &&
                           page->most_tokens >= (sampled.end - sampled.first) * sweep->context;
     for (size_t i = sampled.first; is_whole && i < sampled.end; i++)
@@ -55,7 +55,8 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
 
     for (size_t f = 0; f < page->finding_count; f++) {
         const struct assay_build_fault fault = assay_fault_of(&page->findings[f]);
-        const struct assay_token_span batch = batch_of(sweep, fault.found.site.place.tokens.first);
+        const struct assay_token_span batch =
+            batch_containing(sweep, fault.found.site.place.tokens.first);
         size_t number, blamed = 0;
         if (add_fault(&number, job, sweep, fault, f == 0 && page->has_saved ? &run->probe : NULL,
                       err) != 0)
@@ -72,9 +73,9 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
 }
 
 /* Its inputs are saved by a run that stops just before it. */
-static int save_worker_failure(size_t *number, struct assay_build_job *job,
-                               const struct assay_build_sweep *sweep,
-                               struct assay_build_fault fault, struct assay_error *err)
+static int save_crash_or_hang(size_t *number, struct assay_build_job *job,
+                              const struct assay_build_sweep *sweep, struct assay_build_fault fault,
+                              struct assay_error *err)
 {
     const struct assay_probe_place *place = &fault.found.site.place;
     const struct assay_probe_plan plan = {
@@ -96,13 +97,13 @@ static int save_worker_failure(size_t *number, struct assay_build_job *job,
 }
 
 /* A device reports an error late, so the evaluation before is cut too. */
-int assay_trace_worker_failure(struct assay_build_job *job, struct assay_build_sweep *sweep,
-                               size_t chunk, const struct assay_build_run *run,
-                               struct assay_error *err)
+int assay_trace_crash_or_hang(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                              size_t chunk, const struct assay_build_run *run,
+                              struct assay_error *err)
 {
     const struct assay_probe_page *page = run->probe.page;
     struct assay_build_fault fault = {
-        .cause = run->worker_failure,
+        .cause = run->crash_or_hang,
         .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
     memcpy(fault.detail, run->detail, sizeof fault.detail);
     if (!page->site.place.tokens.end || sweep->is_retry)
@@ -118,25 +119,25 @@ int assay_trace_worker_failure(struct assay_build_job *job, struct assay_build_s
         assay_note("it %s; running it again, an operation at a time", run->detail);
         const int status = assay_build_replay(&again, job, sweep, plan, &span, err);
         fault.found.runs++;
-        fault.found.bad_runs += status == 0 && again.worker_failure;
-        if (status == 0 && again.worker_failure && again.probe.page->activity == ASSAY_IN_RANGE)
+        fault.found.bad_runs += status == 0 && again.crash_or_hang;
+        if (status == 0 && again.crash_or_hang && again.probe.page->activity == ASSAY_IN_RANGE)
             fault.found.site = again.probe.page->site;
         assay_build_close(&again);
         if (status != 0)
             return -1;
     }
-    return save_worker_failure(&sweep->fault_of[chunk], job, sweep, fault, err);
+    return save_crash_or_hang(&sweep->fault_of[chunk], job, sweep, fault, err);
 }
 
-static bool is_open(const struct assay_chunk_check *chunk)
+static bool is_unexplained(const struct assay_chunk_check *chunk)
 {
     return chunk->finding.cause == ASSAY_UNEXPLAINED;
 }
 
-static void set_worker_failure(struct assay_chunk_check *chunk, enum assay_cause worker_failure,
-                               const char *detail)
+static void set_crash_or_hang(struct assay_chunk_check *chunk, enum assay_cause crash_or_hang,
+                              const char *detail)
 {
-    chunk->finding.cause = worker_failure;
+    chunk->finding.cause = crash_or_hang;
     memcpy(chunk->finding.detail, detail, sizeof chunk->finding.detail);
 }
 
@@ -148,7 +149,7 @@ static void mark_replayed(const struct assay_build_job *job, struct assay_build_
     for (size_t i = 0; i < sweep->latest.text.count; i++) {
         struct assay_chunk_check *chunk = &sweep->latest.chunks[i];
         const uint64_t earlier = sweep->checksums[sweep->count + i];
-        if (!is_open(chunk) || !run->checksums[i] ||
+        if (!is_unexplained(chunk) || !run->checksums[i] ||
             run->probe.page->finding_count == ASSAY_PROBE_MAX_FINDINGS)
             continue;
         chunk->replayed = true;
@@ -167,8 +168,8 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
     if (!spans)
         return -1;
     for (size_t i = 0; i < sweep->latest.text.count; i++) {
-        const struct assay_token_span batch = batch_of(sweep, i * sweep->context);
-        if (is_open(&chunks[i]))
+        const struct assay_token_span batch = batch_containing(sweep, i * sweep->context);
+        if (is_unexplained(&chunks[i]))
             spans[plan.span_count++] =
                 (struct assay_token_span){batch.first * sweep->context, batch.end * sweep->context};
     }
@@ -177,19 +178,19 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
     int status = assay_build_replay(&run, job, sweep, plan, spans, err);
     if (status == 0) {
         const struct assay_probe_page *page = run.probe.page;
-        *is_right = !run.worker_failure && !page->finding_count;
+        *is_right = !run.crash_or_hang && !page->finding_count;
         assay_coverage_add(job->totals, page);
         mark_replayed(job, sweep, &run);
         status = assay_take_findings(job, sweep, &run, err);
     }
     size_t stopped = 0;
     while (status == 0 && stopped < sweep->latest.text.count &&
-           (!is_open(&chunks[stopped]) || run.checksums[stopped]))
+           (!is_unexplained(&chunks[stopped]) || run.checksums[stopped]))
         stopped++;
-    if (status == 0 && run.worker_failure && run.probe.page->activity != ASSAY_IN_PROBE &&
+    if (status == 0 && run.crash_or_hang && run.probe.page->activity != ASSAY_IN_PROBE &&
         stopped < sweep->latest.text.count) {
-        set_worker_failure(&chunks[stopped], run.worker_failure, run.detail);
-        status = assay_trace_worker_failure(job, sweep, stopped, &run, err);
+        set_crash_or_hang(&chunks[stopped], run.crash_or_hang, run.detail);
+        status = assay_trace_crash_or_hang(job, sweep, stopped, &run, err);
     }
     assay_build_close(&run);
     free(spans);
@@ -200,15 +201,15 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
  * other batches may have other near-ties in its routers, and those can cost anything short of ruin.
  */
 static void clear_suspects(struct assay_build_sweep *sweep, const struct assay_build_job *job,
-                           double innocent_kld)
+                           double harmless_kld)
 {
     for (size_t i = 0; i < sweep->latest.text.count; i++) {
         struct assay_chunk_check *chunk = &sweep->latest.chunks[i];
-        const bool is_innocent =
-            assay_is_within(chunk, fmax(sweep->latest.floor, innocent_kld),
+        const bool is_harmless =
+            assay_is_within(chunk, fmax(sweep->latest.floor, harmless_kld),
                             ASSAY_COLLAPSE_FACTOR) ||
             (job->request->model->hparams.n_experts && chunk->trimmed_kld < ASSAY_RUINOUS_KLD);
-        if (is_open(chunk) && is_innocent) {
+        if (is_unexplained(chunk) && is_harmless) {
             chunk->verdict = ASSAY_OK;
             chunk->finding.cause = ASSAY_NO_CAUSE;
         }
@@ -223,7 +224,7 @@ static size_t worst_suspect(const struct assay_build_job *job, struct assay_buil
     const size_t count = sweep->latest.text.count;
     size_t worst = count;
     for (size_t i = 0; i < count; i++)
-        if ((is_open(&chunks[i]) || job->request->better_build) &&
+        if ((is_unexplained(&chunks[i]) || job->request->better_build) &&
             (worst == count || !(chunks[i].trimmed_kld <= chunks[worst].trimmed_kld)))
             worst = i;
     if (worst < count && !chunks[worst].finding.cause) {
@@ -249,15 +250,15 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
         return 0;
     if (replay_suspects(&is_right, job, sweep, err) != 0)
         return -1;
-    if (!is_right || !job->request->model || !is_open(&sweep->latest.chunks[worst]) ||
+    if (!is_right || !job->request->model || !is_unexplained(&sweep->latest.chunks[worst]) ||
         !isfinite(sweep->latest.chunks[worst].trimmed_kld))
         return 0;
     if (assay_compare_layers(&layers, job, sweep, worst, err) != 0)
         return -1;
-    if (layers.worker_failure)
-        set_worker_failure(&sweep->latest.chunks[worst], layers.worker_failure, layers.detail);
-    if (!layers.departs) {
-        if (!job->request->better_build && !layers.worker_failure)
+    if (layers.crash_or_hang)
+        set_crash_or_hang(&sweep->latest.chunks[worst], layers.crash_or_hang, layers.detail);
+    if (!layers.differs) {
+        if (!job->request->better_build && !layers.crash_or_hang)
             clear_suspects(sweep, job, layers.kld);
         return 0;
     }
@@ -267,7 +268,7 @@ int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *
     if (add_fault(&number, job, sweep, fault, NULL, err) != 0)
         return -1;
     for (size_t i = 0; i < count; i++)
-        if (is_open(&sweep->latest.chunks[i]))
+        if (is_unexplained(&sweep->latest.chunks[i]))
             blame(sweep, i, number, ASSAY_WRONG_GRAPH);
     return 0;
 }

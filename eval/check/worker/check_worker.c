@@ -9,24 +9,24 @@
 #include "eval/statistics.h"
 #include "kernels/cpu/cpu.h"
 
-struct examining {
-    struct assay_check_worker *check_worker;
+struct batch_check {
+    struct assay_check_worker *worker;
     struct assay_check_request request;
-    struct assay_check_reply *answer;
+    struct assay_check_reply *reply_header;
     struct assay_trace first;
     struct assay_score *scores; /* against a judge, for one batch */
 };
 
-static int first_run(struct examining *job, struct assay_error *err)
+static int first_run(struct batch_check *job, struct assay_error *err)
 {
-    struct assay_harness *harness = &job->check_worker->harness;
+    struct assay_harness *harness = &job->worker->harness;
     const struct assay_chunks *batch = &job->request.batch;
-    if (assay_harness_open(harness, job->check_worker->model, job->check_worker->device,
-                           &job->request.setup, err) != 0 ||
+    if (assay_harness_open(harness, job->worker->model, job->worker->device, &job->request.setup,
+                           err) != 0 ||
         assay_harness_run(&job->first, harness, batch, NULL, err) != 0)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
-        struct assay_chunk_check *chunk = &job->answer->chunks[i];
+        struct assay_chunk_check *chunk = &job->reply_header->chunks[i];
         const struct assay_site *broken = assay_first_broken(
             &chunk->broken_position, &harness->checksums, &job->first, batch->first + i);
         chunk->broken = broken ? *broken : (struct assay_site){0};
@@ -42,79 +42,81 @@ static struct assay_exec_options plain_exec(struct assay_exec_options exec)
 }
 
 /* Compares the batch with the device's own plain path. */
-static int screen(struct examining *job, struct assay_error *err)
+static int screen(struct batch_check *job, struct assay_error *err)
 {
-    struct assay_check_worker *check_worker = job->check_worker;
+    struct assay_check_worker *worker = job->worker;
     const struct assay_chunks *batch = &job->request.batch;
     struct assay_setup setup = job->request.setup;
     setup.exec = plain_exec(setup.exec);
-    if (!check_worker->plain.pass || !assay_same_setup(&setup, &check_worker->plain_setup)) {
-        assay_pass_close(check_worker->plain.pass);
-        check_worker->plain_setup = setup;
-        check_worker->plain = (struct assay_side){
-            .pass = assay_pass_open(check_worker->model, check_worker->device,
-                                    assay_setup_kv(&setup), setup.context, setup.exec, err),
-            .backend = check_worker->device};
+    if (!worker->plain.pass || !assay_same_setup(&setup, &worker->plain_setup)) {
+        assay_pass_close(worker->plain.pass);
+        worker->plain_setup = setup;
+        worker->plain = (struct assay_logits_provider){
+            .pass = assay_pass_open(worker->model, worker->device, assay_setup_kv(&setup),
+                                    setup.context, setup.exec, err),
+            .backend = worker->device};
     }
-    if (!check_worker->plain.pass ||
-        assay_pass_forward(check_worker->plain.pass, batch->tokens, batch->first, batch->count,
-                           NULL, err) != 0 ||
-        assay_score_chunks(job->scores, batch, &check_worker->harness.side, &check_worker->plain,
-                           err) != 0)
+    if (!worker->plain.pass ||
+        assay_pass_forward(worker->plain.pass, batch->tokens, batch->first, batch->count, NULL,
+                           err) != 0 ||
+        assay_score_chunks(job->scores, batch, &worker->harness.provider, &worker->plain, err) != 0)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
-        job->answer->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
-        if (assay_summarize(&job->answer->chunks[i], job->scores + i * batch->scored, batch, err) !=
-            0)
+        job->reply_header->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
+        if (assay_summarize(&job->reply_header->chunks[i], job->scores + i * batch->scored, batch,
+                            err) != 0)
             return -1;
     }
     return 0;
 }
 
-static void begin_rest(void *resting, struct assay_backend *cpu, const struct assay_op *op)
+static void pause_watchdog(void *watchdog_paused, struct assay_backend *cpu,
+                           const struct assay_op *op)
 {
     (void)cpu;
     (void)op;
-    *(volatile bool *)resting = true;
+    *(volatile bool *)watchdog_paused = true;
 }
 
-static void end_rest(void *resting, struct assay_backend *cpu, const struct assay_op *op)
+static void resume_watchdog(void *watchdog_paused, struct assay_backend *cpu,
+                            const struct assay_op *op)
 {
     (void)cpu;
     (void)op;
-    *(volatile bool *)resting = false;
+    *(volatile bool *)watchdog_paused = false;
 }
 
 /* The device's logits are scored on the CPU, so its head and its own scoring are judged too. */
-static int score_on_cpu(struct examining *job, size_t index_in_batch, struct assay_error *err)
+static int score_on_cpu(struct batch_check *job, size_t index_in_batch, struct assay_error *err)
 {
-    struct assay_check_worker *check_worker = job->check_worker;
+    struct assay_check_worker *worker = job->worker;
     const struct assay_chunks chunk = assay_chunks_part(job->request.batch, index_in_batch, 1);
-    struct assay_side device = check_worker->harness.side, *exact = &check_worker->baseline.exact;
+    struct assay_logits_provider device = worker->harness.provider,
+                                 *exact = &worker->baseline.exact;
     device.first_chunk = index_in_batch;
-    exact->backend->observer = (void *)check_worker->resting;
-    exact->backend->foresee = begin_rest;
-    exact->backend->observe = end_rest;
+    exact->backend->observer = (void *)worker->watchdog_paused;
+    exact->backend->foresee = pause_watchdog;
+    exact->backend->observe = resume_watchdog;
     const int status = assay_score_chunks(job->scores, &chunk, &device, exact, err);
     exact->backend->foresee = exact->backend->observe = NULL;
     return status;
 }
 
-static int compare_with_cpu(struct examining *job, size_t index_in_batch, struct assay_error *err)
+static int compare_with_cpu(struct batch_check *job, size_t index_in_batch, struct assay_error *err)
 {
-    struct assay_check_worker *check_worker = job->check_worker;
-    struct assay_baseline *baseline = &check_worker->baseline;
-    struct assay_chunk_check *result = &job->answer->chunks[index_in_batch];
+    struct assay_check_worker *worker = job->worker;
+    struct assay_baseline *baseline = &worker->baseline;
+    struct assay_chunk_check *result = &job->reply_header->chunks[index_in_batch];
     struct assay_chunks chunk = assay_chunks_part(job->request.batch, index_in_batch, 1);
-    *check_worker->resting = true;
+    *worker->watchdog_paused = true;
     int status = assay_baseline_load(baseline, &job->request.setup, &chunk, err);
-    *check_worker->resting = false;
+    *worker->watchdog_paused = false;
     if (status != 0 || score_on_cpu(job, index_in_batch, err) != 0)
         return -1;
     result->judge = ASSAY_BY_CPU;
     result->floor = baseline->floor;
     result->baseline_ppl = baseline->ppl;
-    const struct assay_score *own = check_worker->harness.scores + index_in_batch * chunk.scored;
+    const struct assay_score *own = worker->harness.scores + index_in_batch * chunk.scored;
     for (size_t i = 0; i < chunk.scored; i++)
         result->scoring_gap = fmax(result->scoring_gap, fabsf(own[i].nll - job->scores[i].nll));
     return assay_summarize(result, job->scores, &chunk, err);
@@ -122,14 +124,14 @@ static int compare_with_cpu(struct examining *job, size_t index_in_batch, struct
 
 /* A chunk that the CPU has judged, and that is far off though nothing convicts it, is judged anew
  * with the same experts on both sides. */
-static int allow_for_ties(struct examining *job, size_t index_in_batch, struct assay_error *err)
+static int allow_for_ties(struct batch_check *job, size_t index_in_batch, struct assay_error *err)
 {
     const struct assay_chunks *batch = &job->request.batch;
-    struct assay_chunk_check *chunk = &job->answer->chunks[index_in_batch];
-    if (!job->check_worker->model->hparams.n_experts || chunk->judge != ASSAY_BY_CPU ||
+    struct assay_chunk_check *chunk = &job->reply_header->chunks[index_in_batch];
+    if (!job->worker->model->hparams.n_experts || chunk->judge != ASSAY_BY_CPU ||
         chunk->finding.cause || assay_is_within(chunk, job->request.floor, ASSAY_SUSPECT_FACTOR))
         return 0;
-    if (assay_follow_routes(job->check_worker, batch, index_in_batch, err) != 0 ||
+    if (assay_follow_routes(job->worker, batch, index_in_batch, err) != 0 ||
         score_on_cpu(job, index_in_batch, err) != 0)
         return -1;
     chunk->rerouted = true;
@@ -137,14 +139,14 @@ static int allow_for_ties(struct examining *job, size_t index_in_batch, struct a
 }
 
 /* Returns the chunks on which the plain path is far off, though the path under test is not. */
-static int compare(uint64_t *misscreened, struct examining *job, struct assay_error *err)
+static int compare(uint64_t *misscreened, struct batch_check *job, struct assay_error *err)
 {
     const struct assay_check_request *request = &job->request;
     if ((size_t)__builtin_popcountll(request->to_cpu) < request->batch.count &&
         screen(job, err) != 0)
         return -1;
     for (size_t i = 0; i < request->batch.count; i++) {
-        struct assay_chunk_check *chunk = &job->answer->chunks[i];
+        struct assay_chunk_check *chunk = &job->reply_header->chunks[i];
         bool screened = chunk->judge == ASSAY_BY_PLAIN_PATH;
         bool far_off = screened && !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR);
         chunk->suspect = screened && assay_is_suspect(chunk, request->floor);
@@ -157,53 +159,54 @@ static int compare(uint64_t *misscreened, struct examining *job, struct assay_er
 }
 
 /* The fault may be the plain path's own. */
-static int check_plain_path(struct examining *job, uint64_t chunks, struct assay_error *err)
+static int check_plain_path(struct batch_check *job, uint64_t chunks, struct assay_error *err)
 {
-    struct examining plain = {
-        job->check_worker, job->request, assay_alloc(1, sizeof *job->answer, err), {{0}}, NULL};
-    plain.request.setup = job->check_worker->plain_setup;
+    struct batch_check plain = {
+        job->worker, job->request, assay_alloc(1, sizeof *job->reply_header, err), {{0}}, NULL};
+    plain.request.setup = job->worker->plain_setup;
     plain.request.to_replay = chunks;
     plain.request.alone = false;
     plain.request.runs = 1;
-    int status = plain.answer && first_run(&plain, err) == 0
-                     ? assay_localize(plain.answer->chunks, job->check_worker, &plain.request,
+    int status = plain.reply_header && first_run(&plain, err) == 0
+                     ? assay_localize(plain.reply_header->chunks, job->worker, &plain.request,
                                       &plain.first, err)
                      : -1;
     for (size_t i = 0; status == 0 && i < job->request.batch.count; i++)
-        if (!job->answer->chunks[i].finding.cause && plain.answer->chunks[i].finding.cause)
-            job->answer->chunks[i].finding = plain.answer->chunks[i].finding;
+        if (!job->reply_header->chunks[i].finding.cause &&
+            plain.reply_header->chunks[i].finding.cause)
+            job->reply_header->chunks[i].finding = plain.reply_header->chunks[i].finding;
     assay_buffer_free(&plain.first.digests);
-    free(plain.answer);
+    free(plain.reply_header);
     return status;
 }
 
-static int try_setup(struct examining *job, struct assay_error *err)
+static int check_retry(struct batch_check *job, struct assay_error *err)
 {
     const struct assay_check_request *request = &job->request;
     size_t index_in_batch = request->to_cpu ? (size_t)__builtin_ctzll(request->to_cpu) : 0;
-    const struct assay_chunk_check *chunk = &job->answer->chunks[index_in_batch];
+    const struct assay_chunk_check *chunk = &job->reply_header->chunks[index_in_batch];
     if (request->to_cpu && (compare_with_cpu(job, index_in_batch, err) != 0 ||
                             allow_for_ties(job, index_in_batch, err) != 0))
         return -1;
     if (request->to_cpu &&
         (chunk->broken.known || !assay_is_within(chunk, request->floor, request->retry_factor)))
         return 0;
-    return assay_retry_passes(&job->answer->retry_passed, job->check_worker, request,
+    return assay_retry_passes(&job->reply_header->retry_passed, job->worker, request,
                               index_in_batch, &job->first, err);
 }
 
-static int check_chunk(struct assay_buffer *reply, struct examining *job, struct assay_error *err)
+static int check_batch(struct assay_buffer *reply, struct batch_check *job, struct assay_error *err)
 {
-    struct assay_check_worker *check_worker = job->check_worker;
-    const struct assay_checksums *checksums = &check_worker->harness.checksums;
+    struct assay_check_worker *worker = job->worker;
+    const struct assay_checksums *checksums = &worker->harness.checksums;
     uint64_t misscreened = 0;
     if (first_run(job, err) != 0)
         return -1;
     if (job->request.is_retry)
-        return try_setup(job, err);
+        return check_retry(job, err);
     assay_buffer_append(reply, checksums->sites, checksums->site_count * sizeof *checksums->sites);
     if (compare(&misscreened, job, err) != 0 ||
-        assay_localize(job->answer->chunks, check_worker, &job->request, &job->first, err) != 0)
+        assay_localize(job->reply_header->chunks, worker, &job->request, &job->first, err) != 0)
         return -1;
     for (size_t i = 0; i < job->request.batch.count; i++)
         if (allow_for_ties(job, i, err) != 0)
@@ -211,45 +214,45 @@ static int check_chunk(struct assay_buffer *reply, struct examining *job, struct
     return misscreened ? check_plain_path(job, misscreened, err) : 0;
 }
 
-int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *check_worker,
+int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *worker,
                              const struct assay_buffer *request, struct assay_error *err)
 {
-    struct assay_backend *device = check_worker->device;
-    struct examining job = {.check_worker = check_worker,
-                            .request = *(const struct assay_check_request *)request->data};
+    struct assay_backend *device = worker->device;
+    struct batch_check job = {.worker = worker,
+                              .request = *(const struct assay_check_request *)request->data};
     job.request.batch.tokens = (int32_t *)(request->data + sizeof job.request);
-    job.answer = assay_alloc(1, sizeof *job.answer, err);
+    job.reply_header = assay_alloc(1, sizeof *job.reply_header, err);
     job.scores =
         assay_alloc(job.request.batch.count * job.request.batch.scored, sizeof *job.scores, err);
-    check_worker->baseline.model = check_worker->model;
-    check_worker->baseline.key = job.request.model_hash;
-    if (!check_worker->cpu)
-        check_worker->cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
+    worker->baseline.model = worker->model;
+    worker->baseline.key = job.request.model_hash;
+    if (!worker->cpu)
+        worker->cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
     for (size_t i = 0; i < device->kernel_count; i++)
         device->kernels[i].runs = 0;
     int status = -1;
     device->lenient = true;
-    if (job.answer && job.scores && check_worker->cpu &&
-        assay_buffer_resize(reply, sizeof *job.answer, err) == 0 &&
-        check_chunk(reply, &job, err) == 0) {
+    if (job.reply_header && job.scores && worker->cpu &&
+        assay_buffer_resize(reply, sizeof *job.reply_header, err) == 0 &&
+        check_batch(reply, &job, err) == 0) {
         for (size_t i = 0; i < device->kernel_count; i++)
-            job.answer->kernel_runs[i] = device->kernels[i].runs;
-        memcpy(reply->data, job.answer, sizeof *job.answer);
+            job.reply_header->kernel_runs[i] = device->kernels[i].runs;
+        memcpy(reply->data, job.reply_header, sizeof *job.reply_header);
         status = assay_buffer_check(reply, err);
     }
     device->lenient = false;
     assay_buffer_free(&job.first.digests);
     free(job.scores);
-    free(job.answer);
+    free(job.reply_header);
     return status;
 }
 
-void assay_check_worker_free(struct assay_check_worker *check_worker)
+void assay_check_worker_free(struct assay_check_worker *worker)
 {
-    assay_pass_close(check_worker->plain.pass);
-    assay_harness_close(&check_worker->harness);
-    assay_baseline_free(&check_worker->baseline);
-    assay_backend_close(check_worker->cpu);
+    assay_pass_close(worker->plain.pass);
+    assay_harness_close(&worker->harness);
+    assay_baseline_free(&worker->baseline);
+    assay_backend_close(worker->cpu);
 }
 
 /* The search for a workaround may take the path under test all the way to the plain one. */

@@ -34,13 +34,13 @@ struct assay_check_reply {
 struct assay_check_worker {
     const struct assay_model *model;
     struct assay_backend *device;
-    const char *evidence;   /* the folder for saved operations */
-    volatile bool *resting; /* is true while the device is not being waited for */
+    const char *evidence;           /* the folder for saved operations */
+    volatile bool *watchdog_paused; /* is true while the device is not being waited for */
 
     struct assay_backend *cpu;
     struct assay_baseline baseline;
     struct assay_harness harness;
-    struct assay_side plain;
+    struct assay_logits_provider plain;
     struct assay_setup plain_setup;
 };
 
@@ -48,8 +48,8 @@ struct assay_check_worker {
 int assay_fit_check(struct assay_backend *device, const struct assay_model *model,
                     const struct assay_setup *setup, struct assay_error *err);
 
-int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *check_worker,
+int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *worker,
                              const struct assay_buffer *request, struct assay_error *err);
-void assay_check_worker_free(struct assay_check_worker *check_worker);
+void assay_check_worker_free(struct assay_check_worker *worker);
 
 #endif

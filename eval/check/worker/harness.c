@@ -10,24 +10,24 @@ int assay_harness_open(struct assay_harness *harness, const struct assay_model *
                        struct assay_backend *device, const struct assay_setup *setup,
                        struct assay_error *err)
 {
-    if (harness->side.pass && assay_same_setup(&harness->setup, setup))
+    if (harness->provider.pass && assay_same_setup(&harness->setup, setup))
         return 0;
     assay_harness_close(harness);
     size_t slots = assay_batch_chunks(setup, device->limits.tile_rows);
     harness->setup = *setup;
-    harness->side.backend = device;
+    harness->provider.backend = device;
     harness->scores = assay_alloc(slots * setup->context, sizeof *harness->scores, err);
     if (!harness->scores ||
         assay_checksums_open(&harness->checksums, device, model->hparams.n_layers, slots, err) != 0)
         return -1;
-    harness->side.pass =
+    harness->provider.pass =
         assay_pass_open(model, device, assay_setup_kv(setup), setup->context, setup->exec, err);
-    return harness->side.pass ? 0 : -1;
+    return harness->provider.pass ? 0 : -1;
 }
 
 void assay_harness_close(struct assay_harness *harness)
 {
-    assay_pass_close(harness->side.pass);
+    assay_pass_close(harness->provider.pass);
     assay_checksums_close(&harness->checksums);
     free(harness->scores);
     *harness = (struct assay_harness){0};
@@ -53,16 +53,16 @@ int assay_harness_run(struct assay_trace *trace, struct assay_harness *harness,
                       const struct assay_chunks *batch, struct assay_replay *replay,
                       struct assay_error *err)
 {
-    struct assay_backend *device = harness->side.backend;
+    struct assay_backend *device = harness->provider.backend;
     assay_checksums_begin(&harness->checksums);
     harness->replay = replay;
     device->observer = harness;
     device->foresee = replay ? foresee : NULL;
     device->observe = observe;
-    int status = assay_pass_forward(harness->side.pass, batch->tokens, batch->first, batch->count,
-                                    NULL, err);
+    int status = assay_pass_forward(harness->provider.pass, batch->tokens, batch->first,
+                                    batch->count, NULL, err);
     if (status == 0)
-        status = assay_score_chunks(harness->scores, batch, &harness->side, NULL, err);
+        status = assay_score_chunks(harness->scores, batch, &harness->provider, NULL, err);
     device->foresee = device->observe = NULL;
     if (status == 0 && replay && replay->failed) {
         *err = replay->failure;

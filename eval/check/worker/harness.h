@@ -12,7 +12,7 @@ enum {
 /* Start from {0}. */
 struct assay_harness {
     struct assay_setup setup;
-    struct assay_side side;
+    struct assay_logits_provider provider;
     struct assay_checksums checksums;
     struct assay_score *scores; /* the device's own, of the last batch */
     struct assay_replay *replay;

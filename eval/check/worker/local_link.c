@@ -5,8 +5,8 @@ static int call(struct assay_link *link, struct assay_buffer *reply,
                 struct assay_error *err)
 {
     *worker_failure = (struct assay_worker_failure){0};
-    return assay_check_worker_serve(reply, &((struct assay_local_link *)link)->check_worker,
-                                    request, err);
+    return assay_check_worker_serve(reply, &((struct assay_local_link *)link)->worker, request,
+                                    err);
 }
 
 void assay_local_link_open(struct assay_local_link *local, const struct assay_model *model,
@@ -14,14 +14,14 @@ void assay_local_link_open(struct assay_local_link *local, const struct assay_mo
 {
     *local = (struct assay_local_link){
         .link = {assay_facts_of(device), call},
-        .check_worker = {.model = model,
-                         .device = device,
-                         .evidence = evidence,
-                         .resting = &local->resting},
+        .worker = {.model = model,
+                   .device = device,
+                   .evidence = evidence,
+                   .watchdog_paused = &local->watchdog_paused},
     };
 }
 
 void assay_local_link_close(struct assay_local_link *local)
 {
-    assay_check_worker_free(&local->check_worker);
+    assay_check_worker_free(&local->worker);
 }

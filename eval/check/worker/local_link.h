@@ -8,8 +8,8 @@
 
 struct assay_local_link {
     struct assay_link link;
-    struct assay_check_worker check_worker;
-    bool resting;
+    struct assay_check_worker worker;
+    bool watchdog_paused;
 };
 
 void assay_local_link_open(struct assay_local_link *local, const struct assay_model *model,

@@ -4,26 +4,28 @@
 #include "kernels/audit/evidence.h"
 
 enum {
-    SAMPLED_STEPS = 8, /* of a chunk in micro-batches */
-    MOST_APPEALS = 4,  /* replays that try to meet the bits that most runs gave */
+    SAMPLED_STEPS = 8,          /* of a chunk in micro-batches */
+    MAX_CONFIRMING_REPLAYS = 4, /* replays that try to meet the bits that most runs gave */
 };
 
-struct suspect {
-    const struct assay_site *unsteady; /* the first site at which any run differed from the first */
-    const struct assay_site *dependent; /* the same for a run without the other chunks */
+struct history {
+    const struct assay_site
+        *first_varying; /* the first site at which any run differed from the first */
+    const struct assay_site
+        *first_batch_dependent; /* the same for a run without the other chunks */
     uint64_t replay_signature;
-    bool replay_convicted;
+    bool replay_failed;
 };
 
 struct localization {
-    struct assay_check_worker *check_worker;
+    struct assay_check_worker *worker;
     struct assay_harness *harness;
     const struct assay_check_request *request;
     const struct assay_trace *first;
     struct assay_trace latest;
     struct assay_buffer signatures; /* [run][member] */
     size_t runs;
-    struct suspect members[ASSAY_MAX_BATCH];
+    struct history histories[ASSAY_MAX_BATCH];
 };
 
 static void note_run(struct localization *job, const struct assay_trace *trace)
@@ -32,9 +34,10 @@ static void note_run(struct localization *job, const struct assay_trace *trace)
     for (size_t i = 0; i < batch->count; i++) {
         uint64_t signature = assay_signature(&job->harness->checksums, trace, batch->first + i);
         assay_buffer_append(&job->signatures, &signature, sizeof signature);
-        job->members[i].unsteady = assay_earlier(
-            job->members[i].unsteady, assay_first_difference(&job->harness->checksums, job->first,
-                                                             trace, batch->first + i, true));
+        job->histories[i].first_varying =
+            assay_earlier(job->histories[i].first_varying,
+                          assay_first_difference(&job->harness->checksums, job->first, trace,
+                                                 batch->first + i, true));
     }
     job->runs++;
 }
@@ -56,17 +59,17 @@ static int run_alone(struct localization *job, size_t index_in_batch, struct ass
     struct assay_chunks chunk = assay_chunks_part(job->request->batch, index_in_batch, 1);
     if (assay_harness_run(&job->latest, job->harness, &chunk, NULL, err) != 0)
         return -1;
-    job->members[index_in_batch].dependent = assay_first_difference(
+    job->histories[index_in_batch].first_batch_dependent = assay_first_difference(
         &job->harness->checksums, job->first, &job->latest, chunk.first, false);
     return 0;
 }
 
-static struct assay_replay replay_of(const struct localization *job, size_t index_in_batch,
-                                     long hint)
+static struct assay_replay new_replay(const struct localization *job, size_t index_in_batch,
+                                      long hint)
 {
     size_t context = job->request->batch.context;
-    return (struct assay_replay){.cpu = job->check_worker->cpu,
-                                 .resting = job->check_worker->resting,
+    return (struct assay_replay){.cpu = job->worker->cpu,
+                                 .watchdog_paused = job->worker->watchdog_paused,
                                  .chunk = job->request->batch.first + index_in_batch,
                                  .layer = ASSAY_EVERY_LAYER,
                                  .context = context,
@@ -81,7 +84,7 @@ static int save_evidence(struct assay_finding *finding, struct localization *job
 {
     if (replay->stopped_at != site) {
         assay_snapshot_free(&replay->snapshot);
-        *replay = replay_of(job, replay->chunk - job->request->batch.first, replay->hint);
+        *replay = new_replay(job, replay->chunk - job->request->batch.first, replay->hint);
         replay->wanted = site;
         if (assay_harness_run(&job->latest, job->harness, &job->request->batch, replay, err) != 0)
             return -1;
@@ -94,34 +97,34 @@ static int save_evidence(struct assay_finding *finding, struct localization *job
                reads_large_matrix =
                    info->matmuls || info->operands[ASSAY_OPERAND_IN].extent == ASSAY_INDEXED_ROWS;
     struct assay_error problem;
-    *job->check_worker->resting = true;
+    *job->worker->watchdog_paused = true;
     if (failed_audit || (replay->wanted && reads_large_matrix))
         assay_snapshot_focus(snapshot, failed_audit ? replay->audit.row : snapshot->window.first,
                              replay->audit.col);
-    if (assay_evidence_save(finding->evidence, snapshot, job->check_worker->evidence, &problem) !=
-        0) {
+    if (assay_evidence_save(finding->evidence, snapshot, job->worker->evidence, &problem) != 0) {
         assay_note("the operation's inputs are not saved: %s", problem.message);
         finding->evidence[0] = '\0';
     }
-    *job->check_worker->resting = false;
+    *job->worker->watchdog_paused = false;
     return 0;
 }
 
-static int convict(struct assay_chunk_check *chunk, struct localization *job, size_t index_in_batch,
-                   struct assay_replay *replay, struct assay_error *err)
+static int find_first_bad_op(struct assay_chunk_check *chunk, struct localization *job,
+                             size_t index_in_batch, struct assay_replay *replay,
+                             struct assay_error *err)
 {
     const struct assay_checksums *checksums = &job->harness->checksums;
-    struct suspect *suspect = &job->members[index_in_batch];
+    struct history *history = &job->histories[index_in_batch];
     long broken_at;
-    suspect->replay_signature = assay_signature(checksums, &job->latest, replay->chunk);
-    suspect->replay_convicted = assay_replay_failed(replay);
+    history->replay_signature = assay_signature(checksums, &job->latest, replay->chunk);
+    history->replay_failed = assay_replay_failed(replay);
     const struct assay_site *sites[] = {
-        [ASSAY_OUT_OF_BOUND] = suspect->replay_convicted ? replay->stopped_at : NULL,
+        [ASSAY_OUT_OF_BOUND] = history->replay_failed ? replay->stopped_at : NULL,
         [ASSAY_BITS_DIFFER] = assay_earlier(
-            suspect->unsteady,
+            history->first_varying,
             assay_first_difference(checksums, job->first, &job->latest, replay->chunk, true)),
         [ASSAY_NOT_FINITE] = assay_first_broken(&broken_at, checksums, job->first, replay->chunk),
-        [ASSAY_BATCH_MATTERS] = suspect->dependent,
+        [ASSAY_BATCH_MATTERS] = history->first_batch_dependent,
     };
     enum assay_cause cause = ASSAY_NO_CAUSE;
     for (enum assay_cause other = ASSAY_OUT_OF_BOUND; other < ASSAY_COUNT(sites); other++)
@@ -143,22 +146,22 @@ static int convict(struct assay_chunk_check *chunk, struct localization *job, si
 
 /* A chunk that is far off, and that some of its micro-batches do not explain, has them all audited.
  */
-static int try_chunk(struct assay_chunk_check *chunk, struct localization *job,
-                     size_t index_in_batch, struct assay_error *err)
+static int replay_chunk(struct assay_chunk_check *chunk, struct localization *job,
+                        size_t index_in_batch, struct assay_error *err)
 {
     const struct assay_check_request *request = job->request;
-    struct assay_replay replay = replay_of(
+    struct assay_replay replay = new_replay(
         job, index_in_batch, chunk->broken.known ? chunk->broken_position : chunk->worst_position);
     uint64_t weights = assay_weights_signature(&job->harness->checksums, job->first);
     replay.weights_known = weights == job->harness->audited_weights;
     int status = assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err);
     if (status == 0)
-        status = convict(chunk, job, index_in_batch, &replay, err);
+        status = find_first_bad_op(chunk, job, index_in_batch, &replay, err);
     if (status == 0 && !chunk->finding.cause && request->setup.exec.ubatch &&
         !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR)) {
         replay.stride = 1;
         status = assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err);
-        status = status != 0 ? -1 : convict(chunk, job, index_in_batch, &replay, err);
+        status = status != 0 ? -1 : find_first_bad_op(chunk, job, index_in_batch, &replay, err);
     }
     if (status == 0 && !chunk->finding.cause)
         job->harness->audited_weights = weights;
@@ -166,15 +169,16 @@ static int try_chunk(struct assay_chunk_check *chunk, struct localization *job,
     return status;
 }
 
-static int try_chunks(bool *any_failed, struct assay_chunk_check *chunks, struct localization *job,
-                      struct assay_error *err)
+static int replay_chunks(bool *any_failed, struct assay_chunk_check *chunks,
+                         struct localization *job, struct assay_error *err)
 {
     for (size_t i = 0; i < job->request->batch.count; i++) {
-        const struct suspect *suspect = &job->members[i];
+        const struct history *history = &job->histories[i];
         bool wanted =
             !chunks[i].replayed && (chunks[i].suspect || job->request->to_replay >> i & 1);
-        if (!chunks[i].finding.cause && (wanted || suspect->unsteady || suspect->dependent) &&
-            try_chunk(&chunks[i], job, i, err) != 0)
+        if (!chunks[i].finding.cause &&
+            (wanted || history->first_varying || history->first_batch_dependent) &&
+            replay_chunk(&chunks[i], job, i, err) != 0)
             return -1;
         *any_failed |= chunks[i].finding.cause != ASSAY_NO_CAUSE;
     }
@@ -193,7 +197,7 @@ static size_t runs_giving(const struct localization *job, size_t index_in_batch,
 /* Those that recur most, but for the convicted replay's; which are returned if no others recur. */
 static uint64_t commonest_bits(const struct localization *job, size_t index_in_batch)
 {
-    uint64_t wrong = job->members[index_in_batch].replay_signature, commonest = wrong;
+    uint64_t wrong = job->histories[index_in_batch].replay_signature, commonest = wrong;
     for (size_t run = 0, most = 1; run < job->runs; run++) {
         uint64_t signature =
             ((const uint64_t *)
@@ -205,19 +209,19 @@ static uint64_t commonest_bits(const struct localization *job, size_t index_in_b
 }
 
 /* Bits that recur may still be wrong, as when a kernel leaves stale memory in its result. */
-static int retry(bool *upheld, struct localization *job, size_t index_in_batch, uint64_t signature,
-                 long layer, struct assay_error *err)
+static int confirm_bits(bool *is_right, struct localization *job, size_t index_in_batch,
+                        uint64_t signature, long layer, struct assay_error *err)
 {
-    *upheld = true;
-    for (int n = 0; n < MOST_APPEALS; n++) {
-        struct assay_replay replay = replay_of(job, index_in_batch, -1);
+    *is_right = true;
+    for (int n = 0; n < MAX_CONFIRMING_REPLAYS; n++) {
+        struct assay_replay replay = new_replay(job, index_in_batch, -1);
         replay.layer = layer;
         int status =
             assay_harness_run(&job->latest, job->harness, &job->request->batch, &replay, err);
         assay_snapshot_free(&replay.snapshot);
         if (status != 0 ||
             assay_signature(&job->harness->checksums, &job->latest, replay.chunk) == signature) {
-            *upheld = !assay_replay_failed(&replay);
+            *is_right = !assay_replay_failed(&replay);
             return status;
         }
     }
@@ -228,22 +232,23 @@ static int retry(bool *upheld, struct localization *job, size_t index_in_batch, 
 static int count_bad_runs(struct assay_finding *finding, struct localization *job,
                           size_t index_in_batch, struct assay_error *err)
 {
-    const struct suspect *suspect = &job->members[index_in_batch];
+    const struct history *history = &job->histories[index_in_batch];
     uint64_t right =
-        suspect->replay_convicted ? commonest_bits(job, index_in_batch) : suspect->replay_signature;
-    bool known = !suspect->replay_convicted && finding->cause == ASSAY_BITS_DIFFER;
-    if (right != suspect->replay_signature &&
-        retry(&known, job, index_in_batch, right, finding->site.layer, err) != 0)
+        history->replay_failed ? commonest_bits(job, index_in_batch) : history->replay_signature;
+    bool known = !history->replay_failed && finding->cause == ASSAY_BITS_DIFFER;
+    if (right != history->replay_signature &&
+        confirm_bits(&known, job, index_in_batch, right, finding->site.layer, err) != 0)
         return -1;
 
     size_t good = known ? runs_giving(job, index_in_batch, right) : 0;
     finding->runs = job->runs + (good == job->runs); /* then only the replay went wrong */
     finding->bad_runs = finding->runs - good;
-    finding->repeatable = good == 0 && !suspect->unsteady;
+    finding->repeatable = good == 0 && !history->first_varying;
     return 0;
 }
 
-static int hold(struct assay_chunk_check *chunks, struct localization *job, struct assay_error *err)
+static int localize(struct assay_chunk_check *chunks, struct localization *job,
+                    struct assay_error *err)
 {
     const struct assay_check_request *request = job->request;
     bool failed = false;
@@ -252,9 +257,9 @@ static int hold(struct assay_chunk_check *chunks, struct localization *job, stru
     for (size_t i = 0; request->alone && i < request->batch.count; i++)
         if (run_alone(job, i, err) != 0)
             return -1;
-    if (try_chunks(&failed, chunks, job, err) != 0 ||
+    if (replay_chunks(&failed, chunks, job, err) != 0 ||
         (failed && (run_until(job, request->runs_on_failure, err) != 0 ||
-                    try_chunks(&failed, chunks, job, err) != 0)))
+                    replay_chunks(&failed, chunks, job, err) != 0)))
         return -1;
     for (size_t i = 0; i < request->batch.count; i++) {
         struct assay_finding *finding = &chunks[i].finding;
@@ -269,38 +274,34 @@ static int hold(struct assay_chunk_check *chunks, struct localization *job, stru
     return 0;
 }
 
-static void adjourn(struct localization *job)
+static void free_localization(struct localization *job)
 {
     assay_buffer_free(&job->latest.digests);
     assay_buffer_free(&job->signatures);
 }
 
-int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *check_worker,
+int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *worker,
                    const struct assay_check_request *request, const struct assay_trace *first,
                    struct assay_error *err)
 {
-    struct localization job = {.check_worker = check_worker,
-                               .harness = &check_worker->harness,
-                               .request = request,
-                               .first = first};
-    int status = hold(chunks, &job, err);
-    adjourn(&job);
+    struct localization job = {
+        .worker = worker, .harness = &worker->harness, .request = request, .first = first};
+    int status = localize(chunks, &job, err);
+    free_localization(&job);
     return status;
 }
 
-int assay_retry_passes(bool *passed, struct assay_check_worker *check_worker,
+int assay_retry_passes(bool *passed, struct assay_check_worker *worker,
                        const struct assay_check_request *request, size_t index_in_batch,
                        const struct assay_trace *first, struct assay_error *err)
 {
-    struct localization job = {.check_worker = check_worker,
-                               .harness = &check_worker->harness,
-                               .request = request,
-                               .first = first};
-    const struct suspect *suspect = &job.members[index_in_batch];
-    struct assay_replay replay = replay_of(&job, index_in_batch, -1);
+    struct localization job = {
+        .worker = worker, .harness = &worker->harness, .request = request, .first = first};
+    const struct history *history = &job.histories[index_in_batch];
+    struct assay_replay replay = new_replay(&job, index_in_batch, -1);
     replay.layer = request->retry_layer;
     int status = request->alone ? run_alone(&job, index_in_batch, err) : 0;
-    *passed = !suspect->dependent;
+    *passed = !history->first_batch_dependent;
     if (status == 0 && *passed && request->to_replay) {
         status = assay_harness_run(&job.latest, job.harness, &request->batch, &replay, err);
         *passed = !replay.stopped_at && !assay_first_difference(&job.harness->checksums, first,
@@ -308,9 +309,9 @@ int assay_retry_passes(bool *passed, struct assay_check_worker *check_worker,
     }
     while (status == 0 && *passed && job.runs < request->runs) {
         status = run_until(&job, job.runs + 1, err);
-        *passed = !suspect->unsteady;
+        *passed = !history->first_varying;
     }
     assay_snapshot_free(&replay.snapshot);
-    adjourn(&job);
+    free_localization(&job);
     return status;
 }

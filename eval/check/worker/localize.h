@@ -7,13 +7,13 @@
 
 /* Repeats the request's batch as it asks, and replays the suspects among `chunks` and those that it
  * names. The check worker's harness has just made `first`. */
-int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *check_worker,
+int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *worker,
                    const struct assay_check_request *request, const struct assay_trace *first,
                    struct assay_error *err);
 
 /* Whether chunk `index_in_batch` of a trial's batch gives the same bits every time, and passes a
  * replay. */
-int assay_retry_passes(bool *passed, struct assay_check_worker *check_worker,
+int assay_retry_passes(bool *passed, struct assay_check_worker *worker,
                        const struct assay_check_request *request, size_t index_in_batch,
                        const struct assay_trace *first, struct assay_error *err);
 

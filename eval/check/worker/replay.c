@@ -56,11 +56,11 @@ static int audit(struct assay_replay *replay, struct assay_backend *backend,
 {
     if (assay_snapshot_after(&replay->snapshot, backend, op, &replay->failure) != 0)
         return -1;
-    *replay->resting = true;
+    *replay->watchdog_paused = true;
     int status = replay->wanted ? 0
                                 : assay_audit(&replay->audit, &replay->snapshot, replay->cpu,
                                               &replay->failure);
-    *replay->resting = false;
+    *replay->watchdog_paused = false;
     replay->excess = replay->audit.excess > replay->excess ? replay->audit.excess : replay->excess;
     if (replay->wanted || replay->audit.broken || !assay_audit_passed(&replay->audit)) {
         bool of_tokens = !assay_ops[op->kind]->of_weights && !replay->wanted;

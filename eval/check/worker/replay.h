@@ -13,7 +13,7 @@ enum {
 /* Set the first part, and leave the rest zeros. */
 struct assay_replay {
     struct assay_backend *cpu;
-    volatile bool *resting; /* is true while the device is not being waited for */
+    volatile bool *watchdog_paused; /* is true while the device is not being waited for */
     size_t chunk;
     long layer; /* the only one to audit */
     /* Micro-batches are many, so only those that hold one of these positions are audited: every

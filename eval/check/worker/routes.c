@@ -17,7 +17,8 @@ static float *kept_for(const struct routes *routes, const struct assay_op *op, s
            ((size_t)op->layer * routes->context + (size_t)place.position) * op->in.cols;
 }
 
-static void take(void *routes, struct assay_backend *device, const struct assay_op *op)
+static void download_router_logits(void *routes, struct assay_backend *device,
+                                   const struct assay_op *op)
 {
     struct assay_error ignored; /* the back end remembers it */
     for (size_t row = 0; op->kind == ASSAY_OP_ROUTE && row < op->origin.count; row++) {
@@ -28,7 +29,7 @@ static void take(void *routes, struct assay_backend *device, const struct assay_
     }
 }
 
-static void give(void *routes, struct assay_backend *cpu, const struct assay_op *op)
+static void upload_router_logits(void *routes, struct assay_backend *cpu, const struct assay_op *op)
 {
     for (size_t row = 0; op->kind == ASSAY_OP_ROUTE && row < op->origin.count; row++) {
         const float *kept = kept_for(routes, op, row);
@@ -37,30 +38,32 @@ static void give(void *routes, struct assay_backend *cpu, const struct assay_op 
     }
 }
 
-static int run(const struct assay_side *side, const struct assay_chunks *chunks,
+static int run(const struct assay_logits_provider *provider, const struct assay_chunks *chunks,
                assay_observer *foresee, struct routes *routes, struct assay_error *err)
 {
-    side->backend->observer = routes;
-    side->backend->foresee = foresee;
+    provider->backend->observer = routes;
+    provider->backend->foresee = foresee;
     const int status =
-        assay_pass_forward(side->pass, chunks->tokens, chunks->first, chunks->count, NULL, err);
-    side->backend->foresee = NULL;
+        assay_pass_forward(provider->pass, chunks->tokens, chunks->first, chunks->count, NULL, err);
+    provider->backend->foresee = NULL;
     return status;
 }
 
-int assay_follow_routes(struct assay_check_worker *check_worker, const struct assay_chunks *batch,
+int assay_follow_routes(struct assay_check_worker *worker, const struct assay_chunks *batch,
                         size_t index_in_batch, struct assay_error *err)
 {
-    const struct assay_hparams *hparams = &check_worker->model->hparams;
+    const struct assay_hparams *hparams = &worker->model->hparams;
     const struct assay_chunks chunk = assay_chunks_part(*batch, index_in_batch, 1);
     struct routes routes = {
         hparams, chunk.first, chunk.context,
         assay_alloc(hparams->n_layers * chunk.context, hparams->n_experts * sizeof(float), err)};
-    int status = routes.logits ? run(&check_worker->harness.side, batch, take, &routes, err) : -1;
-    *check_worker->resting = true;
+    int status = routes.logits
+                     ? run(&worker->harness.provider, batch, download_router_logits, &routes, err)
+                     : -1;
+    *worker->watchdog_paused = true;
     if (status == 0)
-        status = run(&check_worker->baseline.exact, &chunk, give, &routes, err);
-    *check_worker->resting = false;
+        status = run(&worker->baseline.exact, &chunk, upload_router_logits, &routes, err);
+    *worker->watchdog_paused = false;
     free(routes.logits);
     return status;
 }

@@ -7,7 +7,7 @@
 
 /* Runs `batch` on the check worker's harness again, and then its chunk `index_in_batch` on the
  * baseline's exact side, which must be open, with the routers' logits of that run. */
-int assay_follow_routes(struct assay_check_worker *check_worker, const struct assay_chunks *batch,
+int assay_follow_routes(struct assay_check_worker *worker, const struct assay_chunks *batch,
                         size_t index_in_batch, struct assay_error *err);
 
 #endif
