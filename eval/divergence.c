@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/sort.h"
-#include "eval/results.h"
+#include "eval/members.h"
 #include "eval/statistics.h"
 
 enum {
@@ -137,12 +137,13 @@ static json_t *text_json(const int32_t *tokens, size_t count, const struct assay
     struct assay_buffer text = {0};
     assay_buffer_puts(&text, "");
     for (size_t i = 0; i < count; i++) {
-        struct assay_string token =
-            lexicon->count ? assay_lexicon_text(lexicon, tokens[i]) : (struct assay_string){0};
+        if (!lexicon->count) {
+            assay_buffer_printf(&text, "[%d]", tokens[i]);
+            continue;
+        }
+        const struct assay_string token = assay_lexicon_text(lexicon, tokens[i]);
         for (size_t at = 0; at < token.size; at++)
             assay_buffer_append(&text, token.data[at] ? token.data + at : "\xff", 1);
-        if (!lexicon->count)
-            assay_buffer_printf(&text, "[%d]", tokens[i]);
     }
     json_t *string = assay_json_string((struct assay_string){text.data, text.size});
     assay_buffer_free(&text);
@@ -174,7 +175,8 @@ static json_t *worst_json(const struct figures *job, const struct assay_lexicon 
     for (int rank = 0; rank < ASSAY_WORST_TOKENS; rank++) {
         size_t worst = 0;
         for (size_t i = 0; i < job->count; i++)
-            worst = job->values[i] > job->values[worst] ? i : worst;
+            if (job->values[i] > job->values[worst])
+                worst = i;
         if (job->values[worst] > 0)
             json_array_append_new(array, token_json(job, worst, lexicon));
         job->values[worst] = 0;
@@ -210,9 +212,13 @@ json_t *assay_comparison_json(const struct assay_score *a, const struct assay_sc
         gaps[i] = a[i].kld - b[i].kld;
     struct assay_estimate gap = assay_estimate(gaps, chunks);
     free(gaps);
+
+    const char *verdict = "can't tell";
+    if (gap.mean + gap.margin < 0)
+        verdict = "better";
+    else if (gap.mean - gap.margin > 0)
+        verdict = "worse";
     return json_pack("{so so ss}", "kld_difference", assay_json_number(gap.mean), "ci",
                      interval_json(gap.mean - gap.margin, gap.mean + gap.margin), "verdict",
-                     gap.mean + gap.margin < 0   ? "better"
-                     : gap.mean - gap.margin > 0 ? "worse"
-                                                 : "can't tell");
+                     verdict);
 }

@@ -11,7 +11,7 @@ enum {
     ASSAY_WORST_TOKENS = 10
 };
 
-/* Adds them to `object`. `lexicon` may be empty. */
+/* Adds the figures against the base to `object`. `lexicon` may be empty. */
 int assay_set_divergence(json_t *object, const struct assay_score *scores,
                          const struct assay_chunks *chunks, const struct assay_lexicon *lexicon,
                          struct assay_error *err);

@@ -15,18 +15,22 @@ static void read_figures(double figures[ASSAY_GATES], const json_t *subject, boo
     json_array_foreach (json_object_get(subject, "chunks"), index, chunk) {
         double kld = assay_json_real(chunk, "kld_mean");
         sum += kld;
-        worst = isnan(kld) || kld > worst ? kld : worst;
+        if (isnan(kld) || kld > worst)
+            worst = kld;
         if (assay_json_member(chunk, "baseline_ppl")) {
             log_ratios +=
                 log(assay_json_real(chunk, "ppl") / assay_json_real(chunk, "baseline_ppl"));
             ratios++;
         }
     }
-    figures[ASSAY_MAX_KLD] = is_check ? sum / (double)length_of(subject, "chunks")
-                                      : assay_json_real(subject, "kld_mean");
     figures[ASSAY_MAX_CHUNK_KLD] = worst;
-    figures[ASSAY_MAX_PPL_RATIO] =
-        is_check ? exp(log_ratios / ratios) : assay_json_real(subject, "ppl_ratio");
+    if (is_check) {
+        figures[ASSAY_MAX_KLD] = sum / (double)length_of(subject, "chunks");
+        figures[ASSAY_MAX_PPL_RATIO] = exp(log_ratios / ratios);
+    } else {
+        figures[ASSAY_MAX_KLD] = assay_json_real(subject, "kld_mean");
+        figures[ASSAY_MAX_PPL_RATIO] = assay_json_real(subject, "ppl_ratio");
+    }
 }
 
 static void add_gates(json_t *array, const json_t *subject, const char *name,

@@ -19,10 +19,10 @@ struct assay_gates {
 /* Adds `gates[]` to the result of kld, run or check. A figure that is not finite fails. */
 void assay_apply_gates(json_t *result, const struct assay_gates *gates);
 
-/* Fails as a check does, naming the first, if any of them failed. */
+/* Fails with ASSAY_CHECK_FAILED if any gate failed, and names the first. */
 int assay_require_gates(const json_t *result, struct assay_error *err);
 
-/* The same for the result of a check, whose verdict comes first. */
+/* For the result of a check: fails if its verdict is not a pass, or if any gate failed. */
 int assay_require_pass(const json_t *check, struct assay_error *err);
 
 #endif

@@ -95,13 +95,13 @@ static int identify(struct assay_fingerprint *identity, const struct assay_model
     return 0;
 }
 
-int assay_model_hash_of(struct assay_model_hash *key, const struct assay_model *model,
+int assay_model_hash_of(struct assay_model_hash *hash, const struct assay_model *model,
                         struct assay_error *err)
 {
     struct assay_fingerprint identity;
     if (identify(&identity, model, err) != 0)
         return -1;
-    memcpy(key->words, identity.words, sizeof key->words);
+    memcpy(hash->words, identity.words, sizeof hash->words);
     return 0;
 }
 

@@ -8,28 +8,30 @@
 #include "datasets/chunks.h"
 #include "engine/model.h"
 
-/* Of the tensors alone. Reads them all. */
+/* The fingerprint of the tensors alone. Reads them all. */
 int assay_weights_identity(struct assay_fingerprint *identity, const struct assay_source *source,
                            struct assay_error *err);
 
 /* Whether a key can change what a model makes of some tokens. */
 bool assay_key_enters_arithmetic(const char *name);
 
-/* Of the `weights`, and of such keys. */
+/* The fingerprint of the `weights`, and of the keys that enter the arithmetic. */
 struct assay_fingerprint assay_model_identity(struct assay_fingerprint weights,
                                               const struct assay_model *model);
 
-/* The same in one step, as the name of something that is cached. */
+/* That fingerprint as two words, which name what is cached for a model. Making it reads the whole
+ * model. */
 struct assay_model_hash {
     uint64_t words[2];
 };
-int assay_model_hash_of(struct assay_model_hash *key, const struct assay_model *model,
+int assay_model_hash_of(struct assay_model_hash *hash, const struct assay_model *model,
                         struct assay_error *err);
 
 /* Sets `content` in the JSON of a base, to its model's identity. Reads the whole model. */
 int assay_set_content(json_t *base, const struct assay_model *model, struct assay_error *err);
 
-/* Sets its `identity`, from its `content`, its cache and the chunks; unless it has no `content`. */
+/* Sets a base's `identity`, from its `content`, its KV cache, its activations and the chunks. Does
+ * nothing if it has no `content`. */
 void assay_set_identity(json_t *base, const struct assay_chunks *chunks);
 
 /* Whether figures against these two belong on one scale. A base without an identity, such as a

@@ -40,32 +40,48 @@ struct assay_entry assay_kld_input_entry(struct assay_kld_input *input)
 
 const struct assay_chunks *assay_recorded_chunks(const struct assay_entry *entry)
 {
-    return entry->run ? &entry->run->chunks : entry->file ? &entry->file->chunks : NULL;
+    if (entry->run)
+        return &entry->run->chunks;
+    if (entry->file)
+        return &entry->file->chunks;
+    return NULL;
 }
 
 static size_t vocabulary_of(const struct assay_entry *entry)
 {
-    return entry->model ? entry->model->hparams.vocab_size
-           : entry->run ? entry->run->lexicon.count
-                        : entry->file->vocabulary;
+    if (entry->model)
+        return entry->model->hparams.vocab_size;
+    if (entry->run)
+        return entry->run->lexicon.count;
+    return entry->file->vocabulary;
 }
 
+/* `entry` is a model or a saved run. */
+static int copy_lexicon(struct assay_lexicon *out, const struct assay_entry *entry,
+                        struct assay_error *err)
+{
+    if (!entry->run)
+        return assay_lexicon_make(out, &entry->model->source->keys, err);
+    const struct assay_lexicon *saved = &entry->run->lexicon;
+    out->count = saved->count;
+    assay_buffer_append(&out->bytes, saved->bytes.data, saved->bytes.size);
+    return assay_buffer_check(&out->bytes, err);
+}
+
+/* Compares the entry's lexicon with `lexicon`, or fills that if it is still empty. */
 static int check_lexicon(struct assay_lexicon *lexicon, const struct assay_entry *entry,
                          struct assay_error *err)
 {
     struct assay_lexicon own = {0};
-    int status = entry->model ? assay_lexicon_make(&own, &entry->model->source->keys, err) : 0;
-    if (entry->run) {
-        own.count = entry->run->lexicon.count;
-        assay_buffer_append(&own.bytes, entry->run->lexicon.bytes.data,
-                            entry->run->lexicon.bytes.size);
-        status = assay_buffer_check(&own.bytes, err);
-    }
-    if (status == 0 && !lexicon->count) {
+    int status = -1;
+    if (copy_lexicon(&own, entry, err) != 0)
+        goto done;
+    if (!lexicon->count) {
         *lexicon = own;
         return 0;
     }
-    status = status != 0 ? -1 : assay_same_lexicon(lexicon, &own, err);
+    status = assay_same_lexicon(lexicon, &own, err);
+done:
     assay_buffer_free(&own.bytes);
     return status;
 }

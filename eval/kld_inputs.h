@@ -16,7 +16,7 @@ struct assay_kld_input {
 int assay_kld_input_open(struct assay_kld_input *input, const char *spec, struct assay_error *err);
 void assay_kld_input_close(struct assay_kld_input *input);
 
-/* An entry with only its source set. */
+/* An entry with only its model, its saved run or its logits file set. */
 struct assay_entry assay_kld_input_entry(struct assay_kld_input *input);
 
 /* The chunks that an entry was recorded on; NULL for a model. */

@@ -7,26 +7,29 @@ libcore_la_SOURCES += \
 	eval/check/controller/result.c eval/check/controller/result.h \
 	eval/check/controller/sweeps.c eval/check/controller/sweeps.h \
 	eval/check/controller/wording.c eval/check/controller/wording.h \
-	eval/check/controller/workaround.c eval/check/controller/workaround.h \
-	eval/check/findings.h \
+	eval/check/findings.c eval/check/findings.h \
 	eval/check/llama_cpp/check.c eval/check/llama_cpp/check.h \
-	eval/check/llama_cpp/checking.h \
 	eval/check/llama_cpp/coverage.c eval/check/llama_cpp/coverage.h \
-	eval/check/llama_cpp/evidence.c \
+	eval/check/llama_cpp/evidence.c eval/check/llama_cpp/evidence.h \
 	eval/check/llama_cpp/fault.c eval/check/llama_cpp/fault.h \
-	eval/check/llama_cpp/layers.c \
+	eval/check/llama_cpp/job.h \
+	eval/check/llama_cpp/layers.c eval/check/llama_cpp/layers.h \
 	eval/check/llama_cpp/llama.c eval/check/llama_cpp/llama.h \
 	eval/check/llama_cpp/llama_settings.c eval/check/llama_cpp/llama_settings.h \
 	eval/check/llama_cpp/probe.c eval/check/llama_cpp/probe.h \
-	eval/check/llama_cpp/process.c \
+	eval/check/llama_cpp/process.c eval/check/llama_cpp/process.h \
+	eval/check/llama_cpp/request.h \
 	eval/check/llama_cpp/rerun.c eval/check/llama_cpp/rerun.h \
-	eval/check/llama_cpp/result.c \
-	eval/check/llama_cpp/runs.c \
+	eval/check/llama_cpp/result.c eval/check/llama_cpp/result.h \
+	eval/check/llama_cpp/runs.c eval/check/llama_cpp/runs.h \
 	eval/check/llama_cpp/saved_graph.c eval/check/llama_cpp/saved_graph.h \
 	eval/check/llama_cpp/scoring.c eval/check/llama_cpp/scoring.h \
-	eval/check/llama_cpp/sweeps.c \
-	eval/check/llama_cpp/tracing.c \
+	eval/check/llama_cpp/sweeps.c eval/check/llama_cpp/sweeps.h \
+	eval/check/llama_cpp/tracing.c eval/check/llama_cpp/tracing.h \
+	eval/check/messages.h \
+	eval/check/sweep.c eval/check/sweep.h \
 	eval/check/verdict.c eval/check/verdict.h \
+	eval/check/workaround.c eval/check/workaround.h \
 	eval/check/worker/check_worker.c eval/check/worker/check_worker.h \
 	eval/check/worker/checksums.c eval/check/worker/checksums.h \
 	eval/check/worker/harness.c eval/check/worker/harness.h \
@@ -34,11 +37,13 @@ libcore_la_SOURCES += \
 	eval/check/worker/localize.c eval/check/worker/localize.h \
 	eval/check/worker/replay.c eval/check/worker/replay.h \
 	eval/check/worker/routes.c eval/check/worker/routes.h \
+	eval/check/worker/state.h \
 	eval/divergence.c eval/divergence.h \
 	eval/gates.c eval/gates.h \
 	eval/identity.c eval/identity.h \
 	eval/kld_inputs.c eval/kld_inputs.h \
 	eval/measure.c eval/measure.h \
+	eval/members.h \
 	eval/reports/builds.c eval/reports/builds.h \
 	eval/reports/candidates.c eval/reports/candidates.h \
 	eval/reports/cells.h \

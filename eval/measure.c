@@ -1,15 +1,18 @@
 #include "eval/measure.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "engine/fit.h"
 #include "engine/tokenizer/tokenizer.h"
 
 const char *assay_entry_name(const struct assay_entry *entry)
 {
-    return entry->model ? entry->model->source->name
-           : entry->run ? entry->run->frames.input.path
-                        : entry->file->name;
+    if (entry->model)
+        return entry->model->source->name;
+    if (entry->run)
+        return entry->run->frames.input.path;
+    return entry->file->name;
 }
 
 void assay_entry_free(struct assay_entry *entry)
@@ -25,7 +28,8 @@ int assay_entries_check(const struct assay_entry *entries, size_t count, size_t 
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
         if (!entry->model)
             continue;
-        first = first ? first : entry->model;
+        if (!first)
+            first = entry->model;
         if (assay_same_vocabulary(&first->source->keys, &entry->model->source->keys, err) != 0)
             return assay_fail_in(err, assay_entry_name(entry));
         if (assay_pass_check(entry->model, entry->kv, context, err) != 0)
@@ -60,9 +64,10 @@ static int run_forward(struct measurement *job, size_t index, const struct assay
     if (!provider->pass)
         provider->pass =
             assay_pass_open(entry->model, job->backend, entry->kv, wave->context, entry->exec, err);
-    return provider->pass ? assay_pass_forward(provider->pass, wave->tokens, wave->first,
-                                               wave->count, &job->progress, err)
-                          : -1;
+    if (!provider->pass)
+        return -1;
+    return assay_pass_forward(provider->pass, wave->tokens, wave->first, wave->count,
+                              &job->progress, err);
 }
 
 static void release_provider(struct assay_logits_provider *provider)
@@ -99,13 +104,15 @@ static int score_group(struct measurement *job, size_t first, size_t end,
 static int fit(const struct measurement *job, size_t context, struct assay_error *err)
 {
     struct assay_memory_request *requests = assay_alloc(job->count, sizeof *requests, err);
+    if (!requests)
+        return -1;
     size_t count = 0;
-    for (const struct assay_entry *e = job->entries; requests && e < job->entries + job->count; e++)
+    for (const struct assay_entry *e = job->entries; e < job->entries + job->count; e++)
         if (!e->file)
             requests[count++] = (struct assay_memory_request){
                 e->model, e->kv, e->exec, e->run ? e->run->head : (struct assay_view){0},
                 e > job->entries && job->group == 1};
-    int status = requests ? assay_fit(job->backend, requests, count, context, err) : -1;
+    const int status = assay_fit(job->backend, requests, count, context, err);
     free(requests);
     /* Memory without a limit is shared out as if for two. */
     if (!job->backend->memory_limit)
@@ -144,7 +151,8 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
                                         sizeof *entry->scores, err);
         if (!entry->scores || !entry->from_rival)
             return -1;
-        job.group = entry->has_rival ? count : job.group;
+        if (entry->has_rival)
+            job.group = count;
     }
     if (entries->model && chunks->context > entries->model->hparams.n_ctx_train)
         assay_note(
@@ -155,7 +163,9 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
     job.pairs = assay_alloc(2 * count, sizeof *job.pairs, err);
     assay_progress_start(&job.progress, (double)(count * chunks->count), "measuring on %s",
                          backend->name);
-    int status = job.providers && job.pairs ? run_waves(&job, chunks, err) : -1;
+    int status = -1;
+    if (job.providers && job.pairs)
+        status = run_waves(&job, chunks, err);
     assay_progress_end(&job.progress);
     for (size_t i = 0; job.providers && i < count; i++)
         release_provider(&job.providers[i]);
@@ -164,19 +174,25 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
     return status;
 }
 
+static int fail_not_finite(const struct assay_entry *entry, const struct assay_chunks *chunks,
+                           size_t scored, struct assay_error *err)
+{
+    char kv[ASSAY_KV_NAME], cache[ASSAY_KV_NAME + 16] = "";
+    const size_t index = assay_scored_index(chunks, scored);
+    if (entry->model)
+        snprintf(cache, sizeof cache, " with the %s cache", assay_kv_name(kv, entry->kv));
+    return assay_fail_check(
+        err, "%s%s gives logits that are not finite, first in chunk %zu at position %zu",
+        assay_entry_name(entry), cache, chunks->first + index / chunks->context,
+        index % chunks->context);
+}
+
 int assay_require_finite(const struct assay_entry *entries, size_t count,
                          const struct assay_chunks *chunks, struct assay_error *err)
 {
-    char kv[ASSAY_KV_NAME];
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++)
         for (size_t n = 0; n < assay_scored_total(chunks); n++)
             if (!isfinite(entry->scores[n].nll))
-                return assay_fail_check(
-                    err,
-                    "%s%s%s%s gives logits that are not finite, first in chunk %zu at position %zu",
-                    assay_entry_name(entry), entry->model ? " with the " : "",
-                    entry->model ? assay_kv_name(kv, entry->kv) : "", entry->model ? " cache" : "",
-                    chunks->first + assay_scored_index(chunks, n) / chunks->context,
-                    assay_scored_index(chunks, n) % chunks->context);
+                return fail_not_finite(entry, chunks, n, err);
     return 0;
 }

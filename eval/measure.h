@@ -4,7 +4,8 @@
 
 #include "eval/scorer.h"
 
-/* One of a model with its cache type, a saved run and a logits file; and what it scored. */
+/* One input of a measurement, and its scores. It is a model with its KV cache, a saved run or a
+ * logits file. */
 struct assay_entry {
     const struct assay_model *model;
     struct assay_kv kv;
@@ -13,13 +14,13 @@ struct assay_entry {
     struct assay_logits_file *file;
 
     struct assay_recorder *recorder; /* for the base; or NULL */
-    bool has_rival;                  /* the entry before it, with which it is compared too */
+    bool has_rival; /* it is also compared with the entry before it, in `from_rival` */
     struct assay_score *scores, *from_rival;
 };
 
 const char *assay_entry_name(const struct assay_entry *entry);
 
-/* Frees its scores, which it may have even after a failure. */
+/* Frees the entry's scores, which it may have even after a failure. */
 void assay_entry_free(struct assay_entry *entry);
 
 /* Fails if a model cannot run, or has another vocabulary than the first model. */
@@ -32,8 +33,8 @@ int assay_entries_check(const struct assay_entry *entries, size_t count, size_t 
 int assay_measure(struct assay_entry *entries, size_t count, const struct assay_chunks *chunks,
                   struct assay_backend *backend, struct assay_error *err);
 
-/* Fails as a check does, naming the chunk and position, if any entry has a score that is not
- * finite. */
+/* Fails with ASSAY_CHECK_FAILED if any entry has a score that is not finite, and names the chunk
+ * and the position. */
 int assay_require_finite(const struct assay_entry *entries, size_t count,
                          const struct assay_chunks *chunks, struct assay_error *err);
 

@@ -32,21 +32,6 @@ void assay_result_set_device(json_t *result, const struct assay_device_facts *fa
     assay_result_set_text(json_object_get(result, "settings"), "device", facts->name);
 }
 
-void assay_result_set_text(json_t *object, const char *name, const char *text)
-{
-    json_object_set_new(object, name, assay_json_string(assay_string_of(text)));
-}
-
-void assay_result_set_count(json_t *object, const char *name, uint64_t value)
-{
-    json_object_set_new(object, name, json_integer((json_int_t)value));
-}
-
-void assay_result_set_real(json_t *object, const char *name, double value)
-{
-    json_object_set_new(object, name, assay_json_number(value));
-}
-
 json_t *assay_switches_json(unsigned set)
 {
     json_t *names = json_array();
@@ -76,7 +61,7 @@ void assay_result_set_chunks(json_t *result, const char *text, const struct assa
     assay_result_set_text(settings, "score", chunks->first_scored == chunks->lead ? "all" : "half");
 }
 
-/* Appends {"index": index} to `array`, and lends it. */
+/* Appends {"index": index} to `array`, which keeps ownership of the object that is returned. */
 static json_t *add_chunk(json_t *array, size_t index)
 {
     json_t *chunk = json_pack("{sI}", "index", (json_int_t)index);
@@ -95,9 +80,11 @@ json_t *assay_subject_json(const struct assay_entry *entry, size_t context)
         json_object_set(object, "content", json_object_get(saved, "content"));
     }
     assay_result_set_text(object, "name", assay_entry_name(entry));
-    assay_result_set_text(object, "source", model ? "model" : entry->run ? "run" : "logits");
-    if (!model)
+    if (!model) {
+        assay_result_set_text(object, "source", entry->run ? "run" : "logits");
         return object;
+    }
+    assay_result_set_text(object, "source", "model");
     assay_result_set_count(object, "bytes", model->source->file_bytes);
     assay_result_set_real(object, "bits_per_weight", assay_source_bits(model->source));
     assay_result_set_text(object, "kv", assay_kv_name(kv, entry->kv));
@@ -180,8 +167,9 @@ json_t *assay_tensor_json(const struct assay_tensor *tensor)
 
 int assay_result_merge(json_t *result, json_t *members, struct assay_error *err)
 {
-    int status =
-        json_object_update(result, members) == 0 ? 0 : assay_fail_machine(err, "out of memory");
+    const bool merged = json_object_update(result, members) == 0;
     json_decref(members);
-    return status;
+    if (!merged)
+        return assay_fail_machine(err, "out of memory");
+    return 0;
 }

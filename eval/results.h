@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "eval/measure.h"
+#include "eval/members.h"
 #include "eval/supervisor/link.h"
 
 /* What every result starts with: `schema`, `command`, `build` and an empty `settings`. `backend`
@@ -13,14 +14,10 @@ json_t *assay_result_new(const char *command, const struct assay_backend *backen
 
 void assay_result_set_device(json_t *result, const struct assay_device_facts *facts);
 
-void assay_result_set_text(json_t *object, const char *name, const char *text);
-void assay_result_set_count(json_t *object, const char *name, uint64_t value);
-void assay_result_set_real(json_t *object, const char *name, double value);
-
-/* An array of their names. */
+/* An array of the names of the switches in `set`. */
 json_t *assay_switches_json(unsigned set);
 
-/* Sets `ubatch`, `sequences` and `off` in `object`. */
+/* Sets `ubatch`, `sequences`, `off` and `activations` in `object`. */
 void assay_result_set_exec(json_t *object, const struct assay_exec_options *exec);
 
 /* Records the text and its chunks in the result's settings. */
@@ -33,15 +30,15 @@ json_t *assay_subject_json(const struct assay_entry *entry, size_t context);
 json_t *assay_scores_json(const struct assay_score *scores, const struct assay_chunks *chunks,
                           const struct assay_lexicon *lexicon);
 
-/* Both of those, for an entry that has been measured. */
+/* The members of assay_subject_json and assay_scores_json, for an entry that has been measured. */
 json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chunks *chunks,
                          const struct assay_lexicon *lexicon);
 
-/* Every pair of some candidates. */
+/* The comparison of every pair of these candidates. */
 json_t *assay_comparisons_json(const struct assay_entry *entries, size_t count,
                                const struct assay_chunks *chunks);
 
-/* `name`, `type`, `hparams` (fastest dimension first) and `bytes`. */
+/* `name`, `type`, `shape` (fastest dimension first) and `bytes`. */
 json_t *assay_tensor_json(const struct assay_tensor *tensor);
 
 /* Moves the members of `members` into `result`. */

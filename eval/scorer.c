@@ -6,11 +6,13 @@ enum {
     HOST_TILE_ROWS = 256
 };
 
+/* A provider, and its current tile of logits. */
 struct producer {
     const struct assay_logits_provider *provider;
     struct assay_tile tile;
 };
 
+/* A pair that is being scored. */
 struct comparison {
     struct producer *tested, *base;
     struct producer *scorer; /* whose back end scores; NULL if the host does */
@@ -23,6 +25,13 @@ struct scoring {
     struct comparison *comparisons;
     size_t producer_count, comparison_count, tile_rows;
 };
+
+void assay_logits_provider_close(struct assay_logits_provider *provider)
+{
+    assay_pass_close(provider->pass);
+    assay_backend_close(provider->backend);
+    *provider = (struct assay_logits_provider){0};
+}
 
 static bool gives_records(const struct assay_logits_provider *provider)
 {
@@ -47,11 +56,12 @@ static int run_head(struct assay_tile *tile, const struct assay_logits_provider 
                     struct assay_error *err)
 {
     int32_t *rows = assay_alloc(tile->count, sizeof *rows, err);
-    for (size_t r = 0; rows && r < tile->count; r++)
+    if (!rows)
+        return -1;
+    for (size_t r = 0; r < tile->count; r++)
         rows[r] =
             (int32_t)(provider->first_chunk * tile->chunks->context + assay_tile_index(tile, r));
-    int status =
-        rows ? assay_pass_logits(&tile->logits, provider->pass, rows, tile->count, err) : -1;
+    const int status = assay_pass_logits(&tile->logits, provider->pass, rows, tile->count, err);
     tile->head = assay_pass_head(provider->pass);
     free(rows);
     return status;
@@ -67,17 +77,24 @@ static int produce_logits(struct producer *producer, size_t first, size_t count,
     tile->host.size = 0;
     if (provider->file) {
         tile->logits.cols = provider->file->vocabulary;
-        return assay_buffer_resize(&tile->records, count * assay_record_bytes(tile->logits.cols),
-                                   err) != 0
-                   ? -1
-                   : assay_logits_read(tile->records.data, provider->file, count, err);
+        if (assay_buffer_resize(&tile->records, count * assay_record_bytes(tile->logits.cols),
+                                err) != 0)
+            return -1;
+        return assay_logits_read(tile->records.data, provider->file, count, err);
     }
-    int status = provider->run ? assay_saved_run_remake(tile, provider->run, err)
-                               : run_head(tile, provider, err);
-    for (struct assay_recorder *recorder = provider->recorder; recorder && status == 0;
-         recorder = recorder->next)
-        status = recorder->take(recorder, tile, err);
-    return status == 0 && provider->as_records ? assay_tile_encode(tile, err) : status;
+
+    if (provider->run) {
+        if (assay_saved_run_remake(tile, provider->run, err) != 0)
+            return -1;
+    } else if (run_head(tile, provider, err) != 0) {
+        return -1;
+    }
+    for (struct assay_recorder *recorder = provider->recorder; recorder; recorder = recorder->next)
+        if (recorder->take(recorder, tile, err) != 0)
+            return -1;
+    if (provider->as_records)
+        return assay_tile_encode(tile, err);
+    return 0;
 }
 
 static struct assay_distribution distribution_of(const struct producer *producer, size_t r)
@@ -105,12 +122,17 @@ static int score_row(void *context, size_t r, void *scratch, struct assay_error 
     return 0;
 }
 
+/* Records are on the host already. */
+static int bring_to_host(struct producer *producer, struct assay_error *err)
+{
+    if (!producer || gives_records(producer->provider))
+        return 0;
+    return assay_tile_download(&producer->tile, err);
+}
+
 static int score_on_host(struct comparison *comparison, struct assay_error *err)
 {
-    if ((!gives_records(comparison->tested->provider) &&
-         assay_tile_download(&comparison->tested->tile, err) != 0) ||
-        (comparison->base && !gives_records(comparison->base->provider) &&
-         assay_tile_download(&comparison->base->tile, err) != 0))
+    if (bring_to_host(comparison->tested, err) != 0 || bring_to_host(comparison->base, err) != 0)
         return -1;
     const struct assay_tile *tile = &comparison->tested->tile;
     return assay_parallel(score_row, comparison, tile->count, 2 * tile->logits.cols * sizeof(float),
@@ -134,6 +156,13 @@ static int score_on_backend(struct comparison *comparison, struct assay_error *e
     }
     return assay_tile_score((struct assay_score *)comparison->results.data + tested->first, scorer,
                             op, assay_next_token, err);
+}
+
+static int score_tile(struct comparison *comparison, struct assay_error *err)
+{
+    if (comparison->scorer)
+        return score_on_backend(comparison, err);
+    return score_on_host(comparison, err);
 }
 
 static int add_comparison(struct scoring *job, const struct assay_provider_pair *pair,
@@ -163,39 +192,59 @@ static int score_tiles(struct scoring *job, size_t total, struct assay_error *er
                 return -1;
         for (struct comparison *comparison = job->comparisons;
              comparison < job->comparisons + job->comparison_count; comparison++)
-            if ((comparison->scorer ? score_on_backend : score_on_host)(comparison, err) != 0)
+            if (score_tile(comparison, err) != 0)
                 return -1;
     }
     return 0;
 }
 
-int assay_score_pairs(const struct assay_provider_pair *pairs, size_t count,
-                      const struct assay_chunks *chunks, struct assay_error *err)
+static int download_scores(const struct scoring *job, size_t total, struct assay_error *err)
 {
-    size_t total = assay_scored_total(chunks);
-    struct scoring job = {.producers = assay_alloc(2 * count, sizeof *job.producers, err),
-                          .comparisons = assay_alloc(count, sizeof *job.comparisons, err),
-                          .tile_rows = total};
-    int status = job.producers && job.comparisons ? 0 : -1;
-    for (size_t i = 0; i < count && status == 0; i++)
-        status = add_comparison(&job, &pairs[i], chunks, err);
-    if (status == 0)
-        status = score_tiles(&job, total, err);
+    for (size_t i = 0; i < job->comparison_count; i++) {
+        const struct comparison *comparison = &job->comparisons[i];
+        if (!comparison->scorer)
+            continue;
+        struct assay_backend *backend = comparison->scorer->tile.backend;
+        if (backend->download(backend, comparison->scores, comparison->results.data,
+                              total * sizeof *comparison->scores, err) != 0)
+            return -1;
+    }
+    return 0;
+}
 
-    for (size_t i = 0; i < job.comparison_count; i++) {
-        struct comparison *comparison = &job.comparisons[i];
+static void free_scoring(struct scoring *job)
+{
+    for (size_t i = 0; i < job->comparison_count; i++) {
+        struct comparison *comparison = &job->comparisons[i];
         struct assay_backend *backend =
             comparison->scorer ? comparison->scorer->tile.backend : NULL;
-        if (status == 0 && backend)
-            status = backend->download(backend, comparison->scores, comparison->results.data,
-                                       total * sizeof *comparison->scores, err);
         assay_area_release(&comparison->results, backend);
         assay_area_release(&comparison->moved, backend);
     }
-    for (size_t i = 0; i < job.producer_count; i++)
-        assay_tile_free(&job.producers[i].tile);
-    free(job.comparisons);
-    free(job.producers);
+    for (size_t i = 0; i < job->producer_count; i++)
+        assay_tile_free(&job->producers[i].tile);
+    free(job->comparisons);
+    free(job->producers);
+}
+
+int assay_score_pairs(const struct assay_provider_pair *pairs, size_t count,
+                      const struct assay_chunks *chunks, struct assay_error *err)
+{
+    const size_t total = assay_scored_total(chunks);
+    struct scoring job = {.producers = assay_alloc(2 * count, sizeof *job.producers, err),
+                          .comparisons = assay_alloc(count, sizeof *job.comparisons, err),
+                          .tile_rows = total};
+    int status = -1;
+    if (!job.producers || !job.comparisons)
+        goto done;
+    for (size_t i = 0; i < count; i++)
+        if (add_comparison(&job, &pairs[i], chunks, err) != 0)
+            goto done;
+    if (score_tiles(&job, total, err) != 0)
+        goto done;
+    status = download_scores(&job, total, err);
+done:
+    free_scoring(&job);
     return status;
 }
 

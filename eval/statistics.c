@@ -62,8 +62,13 @@ static double t_coverage(double angle, size_t freedom)
 static double t_95(size_t freedom)
 {
     double low = 0, high = ASSAY_PI / 2;
-    for (int step = 0; step < 48; step++)
-        *(t_coverage((low + high) / 2, freedom) < 0.95 ? &low : &high) = (low + high) / 2;
+    for (int step = 0; step < 48; step++) {
+        const double middle = (low + high) / 2;
+        if (t_coverage(middle, freedom) < 0.95)
+            low = middle;
+        else
+            high = middle;
+    }
     return sqrt((double)freedom) * tan(low);
 }
 
@@ -89,8 +94,8 @@ struct assay_estimate assay_estimate(const float *values, const struct assay_chu
                     (double)size,
                 2);
     }
-    return (struct assay_estimate){
-        mean, count < 2
-                  ? NAN
-                  : t_95(chunks->count - 1) * sqrt(spread * count / (count - 1)) / (double)total};
+    if (count < 2)
+        return (struct assay_estimate){mean, NAN};
+    return (struct assay_estimate){mean, t_95(chunks->count - 1) *
+                                             sqrt(spread * count / (count - 1)) / (double)total};
 }

@@ -30,7 +30,7 @@ struct assay_estimate {
  * takes only whole chunks as independent. */
 struct assay_estimate assay_estimate(const float *values, const struct assay_chunks *chunks);
 
-/* The same, but the margin is one standard error with all the values independent. */
+/* A mean whose margin is one standard error, with all the values taken as independent. */
 struct assay_estimate assay_plain_mean(const float *values, size_t count);
 
 #endif

@@ -43,12 +43,15 @@ int assay_tile_score(struct assay_score *scores, struct assay_tile *tile, struct
                      assay_target_picker *pick_target, struct assay_error *err)
 {
     int32_t *targets = assay_alloc(tile->count, sizeof *targets, err);
-    for (size_t r = 0; targets && r < tile->count; r++)
+    if (!targets)
+        return -1;
+    for (size_t r = 0; r < tile->count; r++)
         targets[r] = pick_target(tile->chunks, assay_tile_index(tile, r), op.in.cols);
-    int status = targets ? assay_area_fill(&tile->targets, tile->backend, targets,
-                                           tile->count * sizeof *targets, err)
-                         : -1;
+    const int status =
+        assay_area_fill(&tile->targets, tile->backend, targets, tile->count * sizeof *targets, err);
     free(targets);
+    if (status != 0)
+        return -1;
 
     op.kind = ASSAY_OP_SCORE;
     op.name = "score";
@@ -59,9 +62,8 @@ int assay_tile_score(struct assay_score *scores, struct assay_tile *tile, struct
                                  .rows = tile->count,
                                  .cols = sizeof *scores / sizeof(float),
                                  .stride = sizeof *scores};
-    if (status == 0)
-        assay_op_run(tile->backend, &op);
-    return status;
+    assay_op_run(tile->backend, &op);
+    return 0;
 }
 
 void assay_tile_free(struct assay_tile *tile)

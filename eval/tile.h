@@ -13,7 +13,7 @@ struct assay_tile {
     size_t first, count; /* of their scored positions */
 
     struct assay_backend *backend;
-    struct assay_view logits;          /* there; absent if there are only records */
+    struct assay_view logits;          /* on the back end; absent if there are only records */
     const struct assay_op *head;       /* the matmul that made them, if a model did */
     struct assay_buffer host, records; /* empty until they are asked for */
     struct assay_area targets;
@@ -25,7 +25,7 @@ static inline size_t assay_tile_index(const struct assay_tile *tile, size_t r)
     return assay_scored_index(tile->chunks, tile->first + r);
 }
 
-/* Fill `host`, with the stride of `logits`; and `records`. */
+/* The first fills `host`, with the stride of `logits`. The second fills `records` too. */
 int assay_tile_download(struct assay_tile *tile, struct assay_error *err);
 int assay_tile_encode(struct assay_tile *tile, struct assay_error *err);
 
@@ -41,7 +41,7 @@ int assay_tile_score(struct assay_score *scores, struct assay_tile *tile, struct
 
 void assay_tile_free(struct assay_tile *tile);
 
-/* Is shown every tile of a measurement, in order. */
+/* Saves a measurement. It is given every tile, in order. */
 struct assay_recorder {
     int (*take)(struct assay_recorder *recorder, struct assay_tile *tile, struct assay_error *err);
     int (*commit)(struct assay_recorder *recorder, struct assay_error *err);

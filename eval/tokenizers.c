@@ -50,8 +50,10 @@ enum outcome {
     NO_TEXT
 };
 
-/* Chunks of another length or number are no matter of tokenizers, and are refused elsewhere. */
-static enum outcome compare_cut(const struct assay_chunks *cut, const struct assay_saved_run *run)
+/* Compares the tokens of `cut` with a saved run's. Chunks of another length or number say nothing
+ * about the tokenizers, and are refused elsewhere. */
+static enum outcome compare_tokens(const struct assay_chunks *cut,
+                                   const struct assay_saved_run *run)
 {
     const struct assay_chunks *saved = &run->chunks;
     const size_t tokens = assay_min(cut->count, saved->count) * saved->context;
@@ -59,12 +61,13 @@ static enum outcome compare_cut(const struct assay_chunks *cut, const struct ass
         return DIFFERENT;
     if (cut->context != saved->context || cut->first_scored != saved->first_scored)
         return ALIKE;
-    return memcmp(cut->tokens, saved->tokens, tokens * sizeof *cut->tokens) == 0 ? ALIKE
-                                                                                 : DIFFERENT;
+    if (memcmp(cut->tokens, saved->tokens, tokens * sizeof *cut->tokens) != 0)
+        return DIFFERENT;
+    return ALIKE;
 }
 
-static void spell(struct assay_buffer *out, const struct assay_lexicon *lexicon,
-                  const int32_t *tokens, size_t count)
+static void append_decoded(struct assay_buffer *out, const struct assay_lexicon *lexicon,
+                           const int32_t *tokens, size_t count)
 {
     for (size_t i = 0; i < count && (size_t)tokens[i] < lexicon->count; i++) {
         const struct assay_string piece = assay_lexicon_text(lexicon, tokens[i]);
@@ -72,10 +75,10 @@ static void spell(struct assay_buffer *out, const struct assay_lexicon *lexicon,
     }
 }
 
-/* Whether two cuts that differ spell the same, as those of one text do, from their first difference
- * to the end of its chunk. */
-static bool spell_alike(const struct assay_chunks *a, const struct assay_chunks *b,
-                        const struct assay_keys *keys)
+/* Whether two different tokenizations decode to the same text, from their first difference to the
+ * end of its chunk. */
+static bool decode_alike(const struct assay_chunks *a, const struct assay_chunks *b,
+                         const struct assay_keys *keys)
 {
     struct assay_lexicon lexicon = {0};
     struct assay_buffer x = {0}, y = {0};
@@ -84,8 +87,8 @@ static bool spell_alike(const struct assay_chunks *a, const struct assay_chunks 
     while (a->tokens[at] == b->tokens[at])
         at++;
     if (assay_lexicon_make(&lexicon, keys, &ignored) == 0) {
-        spell(&x, &lexicon, a->tokens + at, a->context - at % a->context);
-        spell(&y, &lexicon, b->tokens + at, a->context - at % a->context);
+        append_decoded(&x, &lexicon, a->tokens + at, a->context - at % a->context);
+        append_decoded(&y, &lexicon, b->tokens + at, a->context - at % a->context);
     }
     const size_t shared = assay_min(x.size, y.size);
     const bool alike = shared >= LEAST_COMPARED_BYTES && memcmp(x.data, y.data, shared) == 0;
@@ -95,9 +98,9 @@ static bool spell_alike(const struct assay_chunks *a, const struct assay_chunks 
     return alike;
 }
 
-/* Cuts the text that a run was saved from once more, by the tokenizer in `keys`. A file that has
- * changed since is no longer that text. */
-static enum outcome cut_again(const struct assay_saved_run *run, const struct assay_keys *keys)
+/* Tokenizes the text of a saved run again, with the tokenizer in `keys`. A file that has changed
+ * since is no longer that text. */
+static enum outcome tokenize_again(const struct assay_saved_run *run, const struct assay_keys *keys)
 {
     const struct assay_text_spec spec = text_of_run(run);
     const struct assay_protocol protocol = {
@@ -111,9 +114,9 @@ static enum outcome cut_again(const struct assay_saved_run *run, const struct as
     enum outcome outcome = NO_TEXT;
     if ((assay_text_is_named(spec.name) || !assay_is_stream(spec.name)) &&
         assay_chunks_load(&cut, spec, keys, protocol, &ignored) == 0)
-        outcome = compare_cut(&cut, run);
+        outcome = compare_tokens(&cut, run);
     if (outcome == DIFFERENT && cut.bos == run->chunks.bos && !assay_text_is_named(spec.name) &&
-        !spell_alike(&cut, &run->chunks, keys))
+        !decode_alike(&cut, &run->chunks, keys))
         outcome = NO_TEXT;
     free(cut.tokens);
     return outcome;
@@ -130,8 +133,8 @@ static bool has_other_bos(const struct assay_saved_run *run, const struct assay_
     return status == 0 && bos != run->chunks.bos;
 }
 
-/* `cut` is the text as that model cut it, or NULL if the text was not given. A run of assay 0.1.0
- * has no fingerprints, so its text is always tried. */
+/* `cut` is the text as the model of `keys` tokenized it, or NULL if the text was not given. A run
+ * that assay 0.1.0 saved has no fingerprints, so its text is always tried. */
 static int agree_with_run(const struct assay_saved_run *run, const struct assay_keys *keys,
                           const struct assay_chunks *cut, struct assay_error *err)
 {
@@ -143,12 +146,14 @@ static int agree_with_run(const struct assay_saved_run *run, const struct assay_
     }
     json_decref(own);
     enum outcome outcome = ALIKE;
-    if (names.size)
-        outcome = cut ? compare_cut(cut, run) : cut_again(run, keys);
+    if (names.size && cut)
+        outcome = compare_tokens(cut, run);
+    else if (names.size)
+        outcome = tokenize_again(run, keys);
     else if (!saved && has_other_bos(run, keys))
         outcome = DIFFERENT;
     else if (!saved && !cut)
-        outcome = cut_again(run, keys);
+        outcome = tokenize_again(run, keys);
 
     int status = 0;
     if (outcome == DIFFERENT)
@@ -177,7 +182,8 @@ int assay_entries_tokenize_alike(const struct assay_entry *entries, size_t count
         if (!entry->model || entry->model == last)
             continue;
         last = entry->model;
-        first = first ? first : last;
+        if (!first)
+            first = last;
         const struct assay_keys *keys = &entry->model->source->keys;
         if ((content.data || !run) &&
             assay_tokenizers_agree(&first->source->keys, keys, content, parse_special, err) != 0)

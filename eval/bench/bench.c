@@ -61,7 +61,8 @@ static int feed(void *context, struct assay_error *err)
     return 0;
 }
 
-/* Times `work`, with the library's limit by turns if it is `bound_by_matmuls`, and profiles it. */
+/* Times `work` and profiles it. If it is `bound_by_matmuls`, each repetition is followed by the
+ * vendor's library on the matmuls alone. */
 static int measure_part(json_t *part, struct bench_state *run, assay_workload *work, size_t tokens,
                         bool bound_by_matmuls, struct assay_error *err)
 {
@@ -69,8 +70,12 @@ static int measure_part(json_t *part, struct bench_state *run, assay_workload *w
     const char *library = NULL;
     for (size_t i = 0; i < bench->repeat; i++) {
         double started = assay_now(), limit = 0;
-        if ((i ? work(run, err) : assay_list_calls(&run->calls, bench->backend, work, run, err)) !=
-            0)
+        int status;
+        if (i == 0)
+            status = assay_list_calls(&run->calls, bench->backend, work, run, err);
+        else
+            status = work(run, err);
+        if (status != 0)
             return -1;
         run->seconds[i] = (float)(assay_now() - started);
         if (bound_by_matmuls && (i == 0 || library) &&
@@ -111,7 +116,9 @@ static int bench_steps(json_t *part, struct bench_state *run, size_t count, size
     run->first = run->bench->depth;
     run->count = count;
     run->step = step;
-    return feed(run, err) != 0 ? -1 : measure_part(part, run, feed, count, step > 1, err);
+    if (feed(run, err) != 0)
+        return -1;
+    return measure_part(part, run, feed, count, step > 1, err);
 }
 
 static int bench_decoder(json_t *result, struct bench_state *run, size_t context,
@@ -126,15 +133,17 @@ static int bench_decoder(json_t *result, struct bench_state *run, size_t context
                                       .with_head = true,
                                       .activations = bench->exec.activations};
     double bandwidth = 0;
-    if (assay_pass_check(bench->model, bench->kv, context, err) != 0 ||
-        (bench->decode && assay_copy_bandwidth(&bandwidth, bench->backend, err) != 0))
+    if (assay_pass_check(bench->model, bench->kv, context, err) != 0)
+        return -1;
+    if (bench->decode && assay_copy_bandwidth(&bandwidth, bench->backend, err) != 0)
         return -1;
     run->decoder = assay_decoder_open(bench->model, bench->backend, &plan, err);
     run->count = bench->depth;
     run->step = ubatch;
-    if (!run->decoder || feed(run, err) != 0 ||
-        (bench->prefill &&
-         bench_steps(add_part(result, "prefill"), run, bench->prefill, ubatch, err) != 0))
+    if (!run->decoder || feed(run, err) != 0)
+        return -1;
+    if (bench->prefill &&
+        bench_steps(add_part(result, "prefill"), run, bench->prefill, ubatch, err) != 0)
         return -1;
     if (!bench->decode)
         return 0;
@@ -156,17 +165,22 @@ int assay_bench_run(json_t *result, const struct assay_bench *bench, struct assa
                               .tokens = assay_alloc(count, sizeof *run.tokens, err),
                               .seconds = assay_alloc(bench->repeat, sizeof(float), err),
                               .limits = assay_alloc(bench->repeat, sizeof(float), err)};
-    int status = run.tokens && run.seconds && run.limits ? 0 : -1;
+    int status = -1;
+    if (!run.tokens || !run.seconds || !run.limits)
+        goto done;
     uint64_t state = 1;
-    for (size_t i = 0; i < count && status == 0; i++)
+    for (size_t i = 0; i < count; i++)
         run.tokens[i] = (int32_t)(assay_random(&state) % bench->model->hparams.vocab_size);
-    if (status == 0)
-        status = assay_result_merge(
-            result, json_pack("{sn sn sn}", "evaluation", "prefill", "decode"), err);
-    if (status == 0 && bench->chunks)
-        status = bench_evaluation(add_part(result, "evaluation"), &run, err);
-    if (status == 0 && context > bench->depth)
-        status = bench_decoder(result, &run, context, err);
+
+    if (assay_result_merge(result, json_pack("{sn sn sn}", "evaluation", "prefill", "decode"),
+                           err) != 0)
+        goto done;
+    if (bench->chunks && bench_evaluation(add_part(result, "evaluation"), &run, err) != 0)
+        goto done;
+    if (context > bench->depth && bench_decoder(result, &run, context, err) != 0)
+        goto done;
+    status = 0;
+done:
     assay_decoder_close(run.decoder);
     assay_buffer_free(&run.logits);
     assay_buffer_free(&run.calls);

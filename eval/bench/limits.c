@@ -54,11 +54,13 @@ static int run_matmuls(const char **library, const struct assay_call *calls, siz
 {
     for (const struct assay_call *call = calls; call < calls + count; call++) {
         struct assay_op op = matmul_of(call, backend->matmul_input_type, memory);
-        for (size_t i = 0; i < call->matmuls; i++)
-            if (!(*library = backend->library_matmul(backend, &op, err))) {
+        for (size_t i = 0; i < call->matmuls; i++) {
+            *library = backend->library_matmul(backend, &op, err);
+            if (!*library) {
                 assay_note("the limit was not measured: %s", err->message);
                 return 0;
             }
+        }
     }
     return backend->finish(backend, err);
 }
@@ -81,16 +83,22 @@ int assay_matmul_limit(double *seconds, const char **library, const struct assay
         bytes[2] = assay_max(bytes[2], op.weight.rows * op.weight.stride);
         first = assay_min(first, i);
     }
-    int status = 0;
-    for (size_t i = 0; i < 3 && status == 0; i++)
-        status = fill_with_noise(&memory[i], backend, bytes[i], i == 2 ? 0.02f : 1, err);
-    if (status == 0 && backend->library_matmul) /* which starts the library */
-        status = run_matmuls(library, list + first, first < count, memory, backend, err);
-    if (status == 0 && *library) {
-        double started = assay_now();
-        status = run_matmuls(library, list, count, memory, backend, err);
+    int status = -1;
+    for (size_t i = 0; i < 3; i++)
+        if (fill_with_noise(&memory[i], backend, bytes[i], i == 2 ? 0.02f : 1, err) != 0)
+            goto done;
+    /* The first matmul starts the library, and is not timed. */
+    if (backend->library_matmul &&
+        run_matmuls(library, list + first, first < count, memory, backend, err) != 0)
+        goto done;
+    if (*library) {
+        const double started = assay_now();
+        if (run_matmuls(library, list, count, memory, backend, err) != 0)
+            goto done;
         *seconds = assay_now() - started;
     }
+    status = 0;
+done:
     for (size_t i = 0; i < 3; i++)
         assay_area_release(&memory[i], backend);
     return status;

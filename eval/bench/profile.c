@@ -23,7 +23,9 @@ int assay_list_calls(struct assay_buffer *calls, struct assay_backend *backend,
     backend->observe = note_call;
     int status = work(context, err);
     backend->observe = NULL;
-    return status != 0 ? -1 : assay_buffer_check(calls, err);
+    if (status != 0)
+        return -1;
+    return assay_buffer_check(calls, err);
 }
 
 /* `times` gets two for each of the `count` operations. */
@@ -31,16 +33,20 @@ static int time_calls(uint64_t *times, size_t count, struct assay_backend *backe
                       assay_workload *work, void *context, struct assay_error *err)
 {
     struct assay_area ticks = {0}, memory = {0};
-    int status = assay_area_reserve(&ticks, backend, 2 * count * sizeof *times, err);
+    int status = -1;
+    if (assay_area_reserve(&ticks, backend, 2 * count * sizeof *times, err) != 0)
+        goto done;
     struct assay_stopwatch stopwatch = {0, 2 * count, ticks.data};
-    if (status == 0)
-        status = assay_area_fill(&memory, backend, &stopwatch, sizeof stopwatch, err);
+    if (assay_area_fill(&memory, backend, &stopwatch, sizeof stopwatch, err) != 0)
+        goto done;
     backend->stopwatch = memory.data;
-    if (status != 0 || work(context, err) != 0 ||
+    if (work(context, err) != 0 ||
         backend->download(backend, &stopwatch, memory.data, sizeof stopwatch, err) != 0 ||
         backend->download(backend, times, ticks.data, ticks.bytes, err) != 0)
-        status = -1;
-    assert(status != 0 || stopwatch.count == stopwatch.capacity);
+        goto done;
+    assert(stopwatch.count == stopwatch.capacity);
+    status = 0;
+done:
     backend->stopwatch = NULL;
     assay_area_release(&memory, backend);
     assay_area_release(&ticks, backend);
@@ -83,7 +89,9 @@ static int summarize(json_t *result, struct tally *tallies, const struct assay_c
             operations, json_pack("{ss ss ss sI sf}", "op", assay_ops[t->first->kernel->kind]->name,
                                   "name", t->first->name, "kernel", t->first->kernel->name, "calls",
                                   (json_int_t)t->calls, "seconds", t->seconds));
-    return status != 0 ? assay_fail_machine(err, "out of memory") : 0;
+    if (status != 0)
+        return assay_fail_machine(err, "out of memory");
+    return 0;
 }
 
 int assay_profile(json_t *result, const struct assay_buffer *calls, struct assay_backend *backend,

@@ -19,8 +19,8 @@ struct assay_call {
 int assay_list_calls(struct assay_buffer *calls, struct assay_backend *backend,
                      assay_workload *work, void *context, struct assay_error *err);
 
-/* Does it again with a stopwatch, which keeps operations from overlapping. Sets `operations`, the
- * slowest first, and `matmul_seconds` in `result`. */
+/* Does the work again with a stopwatch, which keeps operations from overlapping. Sets `operations`,
+ * the slowest first, and `product_seconds`, the time in matmuls, in `result`. */
 int assay_profile(json_t *result, const struct assay_buffer *calls, struct assay_backend *backend,
                   assay_workload *work, void *context, struct assay_error *err);
 

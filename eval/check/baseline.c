@@ -12,37 +12,33 @@
 
 static const struct assay_packet_kind kind = {"assay-bl", 1, "a cached baseline", (size_t)64 << 30};
 
-static void close_provider(struct assay_logits_provider *provider)
-{
-    assay_pass_close(provider->pass);
-    assay_backend_close(provider->backend);
-    *provider = (struct assay_logits_provider){0};
-}
-
 void assay_baseline_free(struct assay_baseline *baseline)
 {
-    close_provider(&baseline->exact);
-    close_provider(&baseline->rounded);
+    assay_logits_provider_close(&baseline->exact);
+    assay_logits_provider_close(&baseline->rounded);
 }
 
 static int open_provider(struct assay_logits_provider *provider,
                          const struct assay_baseline *baseline, enum assay_arithmetic arithmetic,
                          struct assay_error *err)
 {
-    const struct assay_setup *setup = &baseline->setup;
-    bool unrounded = baseline->for_llama && arithmetic == ASSAY_EXACT;
-    provider->as_records = arithmetic == ASSAY_LIKE_LLAMA;
+    if (provider->pass)
+        return 0;
     if (!provider->backend)
         provider->backend = assay_cpu_open(assay_best_isa(), arithmetic, err);
-    if (provider->backend && !provider->pass)
-        provider->pass = assay_pass_open(
-            baseline->model, provider->backend, assay_setup_kv(setup), setup->context,
-            (struct assay_exec_options){.activations = unrounded ? ASSAY_EXACT_ACTIVATIONS
-                                                                 : setup->exec.activations},
-            err);
+    if (!provider->backend)
+        return -1;
+    const struct assay_setup *setup = &baseline->setup;
+    struct assay_exec_options exec = {.activations = setup->exec.activations};
+    if (baseline->for_llama && arithmetic == ASSAY_EXACT)
+        exec.activations = ASSAY_EXACT_ACTIVATIONS;
+    provider->as_records = arithmetic == ASSAY_LIKE_LLAMA;
+    provider->pass = assay_pass_open(baseline->model, provider->backend, assay_setup_kv(setup),
+                                     setup->context, exec, err);
     return provider->pass ? 0 : -1;
 }
 
+/* What a file of the cache holds. */
 struct content {
     double floor, ppl;
     float rows[]; /* [scored][width] */
@@ -51,26 +47,29 @@ struct content {
 static int compute(struct content *content, struct assay_baseline *baseline,
                    const struct assay_chunks *chunk, struct assay_error *err)
 {
+    const enum assay_arithmetic rounding = baseline->for_llama ? ASSAY_LIKE_LLAMA : ASSAY_LIKE_GPU;
     struct assay_score *scores = assay_alloc(chunk->scored, sizeof *scores, err);
     int status = -1;
-    if (scores &&
-        open_provider(&baseline->rounded, baseline,
-                      baseline->for_llama ? ASSAY_LIKE_LLAMA : ASSAY_LIKE_GPU, err) == 0 &&
-        assay_pass_forward(baseline->exact.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
-        assay_pass_forward(baseline->rounded.pass, chunk->tokens, 0, 1, NULL, err) == 0 &&
-        assay_score_chunks(scores, chunk, &baseline->rounded, &baseline->exact, err) == 0) {
-        content->floor = assay_means(scores, chunk->scored).kld;
-        for (size_t i = 0; i < chunk->scored; i++)
-            scores[i].nll = scores[i].base_nll;
-        status = isnan(content->floor)
-                     ? assay_score_chunks(scores, chunk, &baseline->exact, NULL, err)
-                     : 0;
-        content->ppl = assay_means(scores, chunk->scored).ppl;
-    }
+    if (!scores || open_provider(&baseline->rounded, baseline, rounding, err) != 0 ||
+        assay_pass_forward(baseline->exact.pass, chunk->tokens, 0, 1, NULL, err) != 0 ||
+        assay_pass_forward(baseline->rounded.pass, chunk->tokens, 0, 1, NULL, err) != 0 ||
+        assay_score_chunks(scores, chunk, &baseline->rounded, &baseline->exact, err) != 0)
+        goto done;
+    content->floor = assay_means(scores, chunk->scored).kld;
+
+    /* If the rounded pass overflowed, the pair's scores are NaN, so the exact pass is scored alone.
+     */
+    for (size_t i = 0; i < chunk->scored; i++)
+        scores[i].nll = scores[i].base_nll;
+    if (isnan(content->floor) &&
+        assay_score_chunks(scores, chunk, &baseline->exact, NULL, err) != 0)
+        goto done;
+    content->ppl = assay_means(scores, chunk->scored).ppl;
+    status = assay_pass_export(content->rows, baseline->exact.pass, chunk->first_scored,
+                               chunk->scored, err);
+done:
     free(scores);
-    return status != 0 ? -1
-                       : assay_pass_export(content->rows, baseline->exact.pass, chunk->first_scored,
-                                           chunk->scored, err);
+    return status;
 }
 
 static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline,
@@ -90,7 +89,7 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
                                                   baseline->for_llama << 1 | setup->unrotated);
     char name[128];
     snprintf(name, sizeof name, "baselines/%016" PRIx64 "%016" PRIx64 "/%016" PRIx64 "%016" PRIx64,
-             baseline->key.words[0], baseline->key.words[1], (uint64_t)key.high64,
+             baseline->model_hash.words[0], baseline->model_hash.words[1], (uint64_t)key.high64,
              (uint64_t)key.low64);
     return assay_cache_path(path, name, err);
 }
@@ -98,25 +97,36 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
 static void note_cache_problem(struct assay_baseline *baseline, const struct assay_error *problem)
 {
     if (!baseline->has_noted_cache_problem)
-        assay_note("the cache of baselines is passed over: %s", problem->message);
+        assay_note("the cache of baselines is not used: %s", problem->message);
     baseline->has_noted_cache_problem = true;
 }
 
-static int fetch(struct assay_buffer *file, struct assay_baseline *baseline,
-                 const struct assay_chunks *chunk, struct assay_error *err)
+/* False if the cache has no usable file at `path`. */
+static bool read_cached(struct assay_buffer *file, struct assay_baseline *baseline,
+                        const char *path, size_t bytes)
+{
+    struct assay_error problem;
+    if (!assay_exists(path))
+        return false;
+    if (assay_packet_read(file, path, &kind, &problem) != 0) {
+        note_cache_problem(baseline, &problem);
+        return false;
+    }
+    assay_mark_read(path);
+    return file->size == bytes;
+}
+
+static int read_or_compute(struct assay_buffer *file, struct assay_baseline *baseline,
+                           const struct assay_chunks *chunk, struct assay_error *err)
 {
     size_t bytes = sizeof(struct content) +
                    chunk->scored * baseline->model->hparams.hidden_dim * sizeof(float);
     char path[PATH_MAX];
     struct assay_error problem;
-    bool has_path = cache_path(path, baseline, chunk, &problem) == 0,
-         there = has_path && assay_exists(path);
-    bool is_read = there && assay_packet_read(file, path, &kind, &problem) == 0;
-    if (!has_path || (there && !is_read))
+    const bool has_path = cache_path(path, baseline, chunk, &problem) == 0;
+    if (!has_path)
         note_cache_problem(baseline, &problem);
-    baseline->was_cached = is_read && file->size == bytes;
-    if (is_read)
-        assay_mark_read(path);
+    baseline->was_cached = has_path && read_cached(file, baseline, path, bytes);
     if (baseline->was_cached)
         return assay_pass_import(baseline->exact.pass, ((const struct content *)file->data)->rows,
                                  chunk->first_scored, chunk->scored, err);
@@ -134,10 +144,11 @@ int assay_baseline_load(struct assay_baseline *baseline, const struct assay_setu
     if (!assay_same_computation(setup, &baseline->setup))
         assay_baseline_free(baseline);
     baseline->setup = *setup;
+    if (open_provider(&baseline->exact, baseline, ASSAY_EXACT, err) != 0)
+        return -1;
+
     struct assay_buffer file = {0};
-    int status = open_provider(&baseline->exact, baseline, ASSAY_EXACT, err) != 0
-                     ? -1
-                     : fetch(&file, baseline, chunk, err);
+    const int status = read_or_compute(&file, baseline, chunk, err);
     if (status == 0) {
         baseline->floor = ((const struct content *)file.data)->floor;
         baseline->ppl = ((const struct content *)file.data)->ppl;

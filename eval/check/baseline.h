@@ -1,7 +1,7 @@
-/* The CPU's answer for a chunk, and its floor. They are slow to make, so they are cached on disk,
- * under a key made of the model's weights and settings, the chunk's tokens, the cache type and the
- * arithmetic. What is kept is the last layer's result, from which the head makes the logits again.
- */
+/* The baseline of a chunk: the CPU's exact result, and the floor, which is the KLD that rounding
+ * alone causes. Both processes of a check use it. Baselines are slow to make, so they are cached on
+ * disk, under a hash of the model, the chunk's tokens, the KV cache type and the arithmetic. What
+ * is stored is the last layer's output, from which the head makes the logits again. */
 #ifndef ASSAY_EVAL_CHECK_BASELINE_H
 #define ASSAY_EVAL_CHECK_BASELINE_H
 
@@ -15,9 +15,9 @@
 /* Set the first part, and leave the rest zeros. */
 struct assay_baseline {
     const struct assay_model *model;
-    struct assay_model_hash key;
-    /* The floor is llama.cpp's: with the setup's activations, which the exact side then lacks, its
-     * sums in fp16, and its 16-bit storage. */
+    struct assay_model_hash model_hash;
+    /* The floor is then llama.cpp's: the rounded pass has the setup's activations, sums in fp16,
+     * and stores its logits in 16 bits, while the exact pass has exact activations. */
     bool for_llama;
 
     struct assay_logits_provider exact; /* holds the chunk last loaded */

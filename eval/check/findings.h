@@ -1,5 +1,5 @@
-/* What a check learns about a chunk. These structures hold no pointers, since they pass between
- * processes. */
+/* What a check learns about a chunk. The worker process fills these structures and the user's
+ * process reads them, so they hold no pointers. */
 #ifndef ASSAY_EVAL_CHECK_FINDINGS_H
 #define ASSAY_EVAL_CHECK_FINDINGS_H
 
@@ -25,7 +25,7 @@ static inline struct assay_kv assay_setup_kv(const struct assay_setup *setup)
                              setup->unrotated, setup->tail};
 }
 
-/* Whether they ask for the same numbers, by whatever paths. */
+/* Whether two setups ask for the same numbers, whatever kernels and batches compute them. */
 static inline bool assay_same_computation(const struct assay_setup *a, const struct assay_setup *b)
 {
     return assay_same_kv(assay_setup_kv(a), assay_setup_kv(b)) && a->context == b->context &&
@@ -41,27 +41,30 @@ static inline bool assay_same_setup(const struct assay_setup *a, const struct as
 /* An operation of the forward pass, and the kernel that ran it. */
 struct assay_site {
     bool known;
-    bool guarded; /* against overflow */
+    bool guarded; /* its rows are scaled to keep them within fp16's range */
     enum assay_op_kind kind;
     enum assay_type_id type; /* of its result */
     long layer;
     char name[64], kernel[32];
-    size_t rank; /* rises along a token's way through the model */
+    size_t rank; /* the operation's place in the forward pass */
     float peak;  /* the largest finite magnitude in its result */
 };
 
+/* Why a chunk failed. */
 enum assay_cause {
     ASSAY_NO_CAUSE,
     ASSAY_OUT_OF_BOUND,  /* replay: the operation is wrong */
     ASSAY_BITS_DIFFER,   /* between two runs */
     ASSAY_NOT_FINITE,    /* though the reference does the same from those inputs */
     ASSAY_BATCH_MATTERS, /* the chunk's bits differ alone and among others */
-    ASSAY_MISSCORED,
-    ASSAY_UNEXPLAINED,
-    ASSAY_WRONG_GRAPH, /* of another program: each operation is right, but a layer is not */
+    ASSAY_MISSCORED,     /* the device scores its own logits wrongly */
+    ASSAY_UNEXPLAINED,   /* the KLD is too high, but no operation is to blame */
+    ASSAY_WRONG_GRAPH,   /* in llama.cpp: each operation is right, but a layer is not */
     ASSAY_CRASH,
     ASSAY_HANG,
 };
+
+extern const char *const assay_cause_names[];
 
 struct assay_finding {
     enum assay_cause cause;
@@ -77,16 +80,16 @@ struct assay_finding {
     char detail[160];  /* what a crash said */
 
     bool workaround_sought;
-    unsigned
-        workaround; /* the smallest set of switches that it passes without; 0 if there is none */
+    unsigned workaround; /* the fewest switches to turn off for it to pass; or 0 */
 };
 
+/* What a chunk's logits were compared with. */
 enum assay_judge {
     ASSAY_UNJUDGED,
-    ASSAY_BY_PLAIN_PATH,
+    ASSAY_BY_PLAIN_PATH, /* the same device, with every switch off */
     ASSAY_BY_CPU,
-    ASSAY_BY_GPU,    /* ours, for another program */
-    ASSAY_BY_REPLAY, /* alone, of another program: there is no KLD */
+    ASSAY_BY_GPU,    /* assay's GPU, for a llama.cpp build */
+    ASSAY_BY_REPLAY, /* nothing: a llama.cpp build was only replayed, and has no KLD */
 };
 
 enum assay_verdict {
@@ -117,5 +120,8 @@ struct assay_chunk_check {
     struct assay_finding finding;
     enum assay_verdict verdict;
 };
+
+/* "crashed", "hung", "collapsed" or "drifted", for a chunk that has failed. */
+const char *assay_failure_verb(const struct assay_chunk_check *chunk);
 
 #endif

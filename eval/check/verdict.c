@@ -16,7 +16,7 @@ const char *const assay_verdict_names[] = {
 /* Scoring in fp32 cannot resolve a KLD much under this, so no floor is taken to be lower. */
 static const double least_floor = 1e-7;
 
-/* Two honest scorings of the same logits differ by about 1e-6. */
+/* Two correct scorings of the same logits differ by about 1e-6. */
 static const double most_scoring_gap = 1e-3;
 
 /* Fewer chunks than this cannot show that most are raised. */
@@ -42,7 +42,8 @@ int assay_summarize(struct assay_chunk_check *chunk, const struct assay_score *s
 {
     size_t worst = 0;
     for (size_t i = 0; i < chunks->scored; i++)
-        worst = scores[i].kld > scores[worst].kld ? i : worst;
+        if (scores[i].kld > scores[worst].kld)
+            worst = i;
     chunk->worst_position = (long)(chunks->first_scored + worst);
     chunk->kld = assay_means(scores, chunks->scored).kld;
     return assay_trimmed_kld(&chunk->trimmed_kld, scores, chunks->scored, err);
@@ -114,7 +115,10 @@ static void judge_chunk(struct assay_chunk_check *chunk, double floor, double le
                      (chunk->trimmed_kld > ASSAY_RUINOUS_KLD && multiple > ASSAY_COLLAPSE_FACTOR);
     bool numbers_wrong =
         finding->cause && finding->cause != ASSAY_CRASH && finding->cause != ASSAY_HANG;
-    chunk->verdict = !numbers_wrong ? ASSAY_OK : collapsed ? ASSAY_COLLAPSE : ASSAY_DRIFT;
+    if (!numbers_wrong)
+        chunk->verdict = ASSAY_OK;
+    else
+        chunk->verdict = collapsed ? ASSAY_COLLAPSE : ASSAY_DRIFT;
 }
 
 int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
@@ -134,7 +138,7 @@ enum assay_verdict assay_verdict_by_kld(const struct assay_chunk_check *chunk, d
     double multiple = assay_floor_ratio(chunk, floor);
     if (multiple <= ASSAY_SUSPECT_FACTOR)
         return ASSAY_OK;
-    return multiple > ASSAY_COLLAPSE_FACTOR || chunk->trimmed_kld > ASSAY_RUINOUS_KLD
-               ? ASSAY_COLLAPSE
-               : ASSAY_DRIFT;
+    if (multiple > ASSAY_COLLAPSE_FACTOR || chunk->trimmed_kld > ASSAY_RUINOUS_KLD)
+        return ASSAY_COLLAPSE;
+    return ASSAY_DRIFT;
 }

@@ -1,11 +1,12 @@
-/* The rules by which `check` turns figures and findings into verdicts. */
+/* The rules by which `check` turns figures and findings into verdicts. The worker process uses them
+ * to pick suspects, and the user's process to judge. */
 #ifndef ASSAY_EVAL_CHECK_VERDICT_H
 #define ASSAY_EVAL_CHECK_VERDICT_H
 
 #include "datasets/chunks.h"
 #include "eval/check/findings.h"
 
-/* In multiples of the floor. Most honest chunks lie within 2. */
+/* In multiples of the floor. Most chunks of a sound device lie within 2. */
 #define ASSAY_SUSPECT_FACTOR 4.0
 #define ASSAY_COLLAPSE_FACTOR 20.0
 #define ASSAY_GROSS_FACTOR 100.0
@@ -23,14 +24,14 @@ int assay_trimmed_kld(double *mean, const struct assay_score *scores, size_t cou
 int assay_summarize(struct assay_chunk_check *chunk, const struct assay_score *scores,
                     const struct assay_chunks *chunks, struct assay_error *err);
 
-/* Passes over those that are not finite, and is NaN if all are. */
+/* The mean of the floors that are finite; NaN if none is. */
 double assay_pooled_floor(const double *floors, size_t count);
 
 /* The chunk's trimmed KLD over the pooled floor, or over its own if that is higher. NaN is
  * infinite. */
 double assay_floor_ratio(const struct assay_chunk_check *chunk, double floor);
 
-/* Whether that is at most `factor`. */
+/* Whether assay_floor_ratio is at most `factor`. */
 bool assay_is_within(const struct assay_chunk_check *chunk, double floor, double factor);
 
 bool assay_is_suspect(const struct assay_chunk_check *chunk, double floor);
@@ -39,7 +40,7 @@ bool assay_is_suspect(const struct assay_chunk_check *chunk, double floor);
 int assay_judge(struct assay_chunk_check *chunks, size_t count, double floor,
                 struct assay_error *err);
 
-/* For another program: every suspect fails, until a replay clears it. */
+/* For a llama.cpp build: every suspect fails, until a replay clears it. */
 enum assay_verdict assay_verdict_by_kld(const struct assay_chunk_check *chunk, double floor);
 
 #endif

@@ -38,15 +38,17 @@ void assay_tabulate_candidates(struct assay_document *document, const json_t *ca
     char alignment[16], headers[256];
     const json_t *candidate;
     size_t index;
+    const char *extra = "";
+    if (imitated)
+        extra = "|KLD as llama.cpp runs it";
+    else if (ranked)
+        extra = "|times the best";
     snprintf(alignment, sizeof alignment, "llrrrrrrrr%s%s", imitated || ranked ? "r" : "",
              checked ? "l" : "");
     snprintf(headers, sizeof headers,
              "file|cache|size|bits|cache bytes a token|perplexity|%s|+/- (95%%)|99%% KLD|same "
              "top%s|check",
-             imitated ? "KLD, weights alone" : "mean KLD",
-             imitated ? "|KLD as llama.cpp runs it"
-             : ranked ? "|times the best"
-                      : "");
+             imitated ? "KLD, weights alone" : "mean KLD", extra);
     assay_table_begin(document, alignment, headers);
     json_array_foreach (candidates, index, candidate) {
         assay_cell(document, "%s", text_of(candidate, "name"));
@@ -118,7 +120,9 @@ static size_t *rank_candidates(const json_t *candidates)
 {
     const size_t count = json_array_size(candidates);
     struct standing *standings = calloc(count, sizeof *standings);
-    size_t *ranks = standings ? calloc(count, sizeof *ranks) : NULL;
+    if (!standings)
+        return NULL;
+    size_t *ranks = calloc(count, sizeof *ranks);
     if (ranks) {
         for (size_t i = 0; i < count; i++)
             standings[i] = (struct standing){

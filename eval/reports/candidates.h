@@ -8,16 +8,16 @@
 /* One row each, and the charts of KLD against the size of the file and of the cache. */
 void assay_report_candidates(struct assay_document *document, const json_t *candidates);
 
-/* Each of a result's against the next in the order of KLD. */
+/* Each of a result's candidates against the next, in the order of KLD. */
 void assay_report_ranking(struct assay_document *document, const json_t *result);
 
 /* The charts by chunk and by position. */
 void assay_report_profiles(struct assay_document *document, const json_t *candidates);
 
-/* All the statistics of one, and its worst tokens. */
+/* All the statistics of one candidate, and its worst tokens. */
 void assay_report_details(struct assay_document *document, const json_t *candidate);
 
-/* The first of those tables alone. */
+/* The table of assay_report_candidates, without its charts. */
 void assay_tabulate_candidates(struct assay_document *document, const json_t *candidates);
 
 #endif

@@ -54,7 +54,7 @@ static inline double end_of(const json_t *object, const char *name, size_t end)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-/* Those of kld, or the files of run; NULL for another command. */
+/* The candidates of kld, or the files of run; NULL for another command. */
 static inline const json_t *candidates_of(const json_t *result)
 {
     return json_object_get(result, json_object_get(result, "files") ? "files" : "candidates");

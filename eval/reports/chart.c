@@ -38,6 +38,16 @@ void assay_chart_point(struct assay_chart *chart, double x, double kld, bool ala
         assay_buffer_append(&chart->points, &point, sizeof point);
 }
 
+/* The step between ticks, in units of a power of ten, for a span of `units` such units. */
+static double tick_multiple(double units)
+{
+    if (units > 40)
+        return 10;
+    if (units > 16)
+        return 5;
+    return units > 8 ? 2 : 1;
+}
+
 static struct scales scales_for(const struct assay_chart *chart, const struct point *points,
                                 size_t count)
 {
@@ -51,7 +61,7 @@ static struct scales scales_for(const struct assay_chart *chart, const struct po
 
     double span = fmax(s.x_high - s.x_low, fmax(fabs(s.x_high) / 100, chart->whole_x ? 6 : 1e-3)),
            unit = pow(10, floor(log10(span / 6)));
-    s.x_step = unit * (span / unit > 40 ? 10 : span / unit > 16 ? 5 : span / unit > 8 ? 2 : 1);
+    s.x_step = unit * tick_multiple(span / unit);
     s.x_low = floor(s.x_low / s.x_step) * s.x_step;
     s.x_high = fmax(ceil(s.x_high / s.x_step) * s.x_step, s.x_low + s.x_step);
     return s;
@@ -103,11 +113,12 @@ static void draw_series(struct assay_document *document, const struct assay_char
     assay_buffer_printf(out, "<g stroke=\"%s\" stroke-width=\"1.5\" fill=\"%s\"><title>", colour,
                         again || joined ? "none" : colour);
     assay_words(document, "%s", label);
-    assay_buffer_printf(out, "</title>%s",
-                        !joined ? ""
-                        : again ? "<polyline stroke-dasharray=\"4 3\" points=\""
-                                : "<polyline points=\"");
-    int radius = end - first > 40 ? 1 : first->series % 2 ? 3 : 5; /* neighbours often coincide */
+    assay_buffer_puts(out, "</title>");
+    if (joined)
+        assay_buffer_printf(out, "<polyline %spoints=\"", again ? "stroke-dasharray=\"4 3\" " : "");
+    int radius = first->series % 2 ? 3 : 5; /* neighbours often coincide */
+    if (end - first > 40)
+        radius = 1;
     for (const struct point *p = first; p < end; p++)
         if (joined)
             assay_buffer_printf(out, "%.1f,%.1f ", across(s, p->x), down(s, p->y));

@@ -1,4 +1,4 @@
-/* Charts of KLD, on a logarithmic scale, as SVG. Only a page has them. */
+/* Charts of KLD, on a logarithmic scale, as SVG. Only an HTML report has them. */
 #ifndef ASSAY_EVAL_REPORTS_CHART_H
 #define ASSAY_EVAL_REPORTS_CHART_H
 
@@ -15,14 +15,14 @@ struct assay_chart {
     size_t series;
 };
 
-/* The points that follow are this one's. */
+/* Starts a series, to which the points that follow belong. */
 void assay_chart_series(struct assay_chart *chart, const char *label);
 
-/* An `alarm` is ringed. One that the scale cannot show is put at its top if it is an alarm, and
- * else left out. */
+/* An `alarm` is ringed. A point that the scale cannot show is put at the top if it is an alarm, and
+ * is otherwise left out. */
 void assay_chart_point(struct assay_chart *chart, double x, double kld, bool alarm);
 
-/* Also frees it. A chart with no points is left out. */
+/* Draws the chart, unless it has no points, and frees it. */
 void assay_chart_draw(struct assay_document *document, struct assay_chart *chart);
 
 #endif

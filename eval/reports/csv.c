@@ -66,8 +66,10 @@ void assay_append_csv(struct assay_buffer *out, const json_t *results)
     assay_buffer_puts(out, "kld_low,kld_high\r\n");
     json_array_foreach (results, index, result) {
         const json_t *base = json_object_get(result, "base");
-        append_subject(out, result, base ? "base" : "model", base ? base : result,
-                       base ? base : result);
+        if (base)
+            append_subject(out, result, "base", base, base);
+        else
+            append_subject(out, result, "model", result, result);
         json_array_foreach (candidates_of(result), at, candidate) {
             append_subject(out, result, "candidate", candidate, candidate);
             append_subject(out, result, "candidate", candidate,

@@ -50,6 +50,21 @@ static const char page_script[] =
     "for(const row of rows)head.parentNode.append(row)}}\n"
     "</script>\n</html>\n";
 
+/* NULL for a character that HTML takes as it is. */
+static const char *entity_for(char c)
+{
+    switch (c) {
+    case '<':
+        return "&lt;";
+    case '>':
+        return "&gt;";
+    case '&':
+        return "&amp;";
+    default:
+        return NULL;
+    }
+}
+
 static void append_escaped(struct assay_buffer *out, enum assay_medium medium, const char *format,
                            va_list args)
 {
@@ -57,7 +72,7 @@ static void append_escaped(struct assay_buffer *out, enum assay_medium medium, c
     vsnprintf(raw, sizeof raw, format, args);
     assay_printable(text, sizeof text, raw, strlen(raw));
     for (const char *c = text; *c; c++) {
-        const char *entity = *c == '<' ? "&lt;" : *c == '>' ? "&gt;" : *c == '&' ? "&amp;" : NULL;
+        const char *entity = entity_for(*c);
         if (medium == ASSAY_MARKDOWN && strchr("\\`*_[]|#~$", *c))
             assay_buffer_puts(out, "\\");
         if (medium != ASSAY_TERMINAL && entity)
@@ -177,9 +192,10 @@ static const char *append_row(struct assay_document *document, const char *cell,
 {
     struct assay_buffer *out = &document->text;
     const char *tag = header ? "th" : "td";
-    assay_buffer_puts(out, document->medium == ASSAY_HTML       ? "<tr>"
-                           : document->medium == ASSAY_MARKDOWN ? "|"
-                                                                : "");
+    if (document->medium == ASSAY_HTML)
+        assay_buffer_puts(out, "<tr>");
+    else if (document->medium == ASSAY_MARKDOWN)
+        assay_buffer_puts(out, "|");
     for (size_t c = 0; document->alignment[c]; c++, cell += strlen(cell) + 1) {
         bool right = document->alignment[c] == 'r', last = !document->alignment[c + 1];
         int padding = (int)(widths[c] - characters(cell));
@@ -187,12 +203,10 @@ static const char *append_row(struct assay_document *document, const char *cell,
             assay_buffer_printf(out, "<%s%s>%s</%s>", tag, right ? " class=\"r\"" : "", cell, tag);
         else if (document->medium == ASSAY_MARKDOWN)
             assay_buffer_printf(out, " %s |", cell);
+        else if (right)
+            assay_buffer_printf(out, "%*s%s%s", padding, "", cell, last ? "" : "  ");
         else
-            assay_buffer_printf(out, "%*s%s%*s", right ? padding : 0, "", cell,
-                                last    ? 0
-                                : right ? 2
-                                        : padding + 2,
-                                "");
+            assay_buffer_printf(out, "%s%*s", cell, last ? 0 : padding + 2, "");
     }
     assay_buffer_puts(out, document->medium == ASSAY_HTML ? "</tr>\n" : "\n");
     if (header && document->medium == ASSAY_MARKDOWN) {

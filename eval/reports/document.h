@@ -28,7 +28,7 @@ void assay_paragraph(struct assay_document *document, const char *format, ...) A
 /* Only the escaped text, for those who write their own markup around it. */
 void assay_words(struct assay_document *document, const char *format, ...) ASSAY_PRINTF(2, 3);
 
-/* A part that a page shows only on request. */
+/* A part that an HTML page shows only on request. */
 void assay_fold_begin(struct assay_document *document, const char *title);
 void assay_fold_end(struct assay_document *document);
 

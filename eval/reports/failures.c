@@ -24,9 +24,8 @@ int assay_require_success(const json_t *result, struct assay_error *err)
     size_t index;
     char others[48] = "";
     json_array_foreach (json_object_get(result, "failures"), index, failure)
-        worst = !worst || assay_failure_in(failure).status > assay_failure_in(worst).status
-                    ? failure
-                    : worst;
+        if (!worst || assay_failure_in(failure).status > assay_failure_in(worst).status)
+            worst = failure;
     if (!worst)
         return 0;
     if (index > 1)

@@ -5,13 +5,13 @@
 #include "base/json.h"
 #include "eval/reports/document.h"
 
-/* `result` has that array. */
+/* `result` must have a `failures` array. */
 void assay_add_failure(json_t *result, const char *name, const struct assay_error *failure);
 
 /* The error in an object with `status` and `error`. Its status is 0 if there is none. */
 struct assay_error assay_failure_in(const json_t *object);
 
-/* Fails with the first of those that have the highest exit code. */
+/* If the result has failures, fails with the first that has the highest exit code. */
 int assay_require_success(const json_t *result, struct assay_error *err);
 
 void assay_report_failures(struct assay_document *document, const json_t *result);

@@ -44,9 +44,9 @@ int assay_check_result(const json_t *result, struct assay_error *err)
     if (assay_json_real(result, "schema") > 1)
         return assay_fail(err, "its schema is %g, but this assay reads schema 1",
                           assay_json_real(result, "schema"));
-    return assay_json_real(result, "schema") == 1 && kind_of(result)
-               ? 0
-               : assay_fail(err, "it is not the JSON result of ppl, kld, check or run");
+    if (assay_json_real(result, "schema") != 1 || !kind_of(result))
+        return assay_fail(err, "it is not the JSON result of ppl, kld, check or run");
+    return 0;
 }
 
 static void add_facts(struct assay_document *document, const char *prefix, json_t *facts)

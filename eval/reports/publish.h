@@ -14,7 +14,7 @@ int assay_check_result(const json_t *result, struct assay_error *err);
 assay_reporter assay_report_results;
 int assay_publish(const char *path, const json_t *results, bool replace, struct assay_error *err);
 
-/* Appends what that would write. */
+/* Appends what assay_publish would write to a file of this name. */
 void assay_append_report(struct assay_buffer *out, const char *name, const json_t *results);
 
 #endif

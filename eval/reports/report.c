@@ -93,8 +93,8 @@ static void describe_base(struct assay_document *document, const json_t *result)
     note_clipping(document, base);
 }
 
-/* A page has every candidate's details, and a terminal those of a lone one. Markdown stays short.
- */
+/* HTML has every candidate's details. A terminal and Markdown have them only for a lone candidate
+ * of kld. */
 static void report_comparison(struct assay_document *document, const json_t *result)
 {
     const json_t *candidates = candidates_of(result), *candidate;

@@ -45,6 +45,23 @@ static double floor_ratio(const json_t *chunk, const json_t *sweep)
                : assay_json_real(chunk, "kld_mean") / assay_json_real(sweep, "floor");
 }
 
+static const char *judge_name(const json_t *chunk, const json_t *check)
+{
+    if (strcmp(text_of(chunk, "judge"), "cpu") == 0)
+        return "CPU";
+    if (strcmp(text_of(chunk, "judge"), "replay") == 0)
+        return "replay";
+    return json_object_get(check, "subject") ? "our GPU" : "plain path";
+}
+
+/* What follows the verdict of a chunk that was replayed and is ok. */
+static const char *replay_remark(const json_t *chunk)
+{
+    if (assay_json_member(chunk, "kld_same_experts"))
+        return ", cleared by replay and with the same experts";
+    return json_is_true(json_object_get(chunk, "suspect")) ? ", cleared by replay" : ", replayed";
+}
+
 /* Leaves out the chunks that the CPU did not judge, unless there is more to say of them. */
 static void tabulate_chunks(struct assay_document *document, const json_t *check)
 {
@@ -55,26 +72,17 @@ static void tabulate_chunks(struct assay_document *document, const json_t *check
     json_array_foreach (json_object_get(check, "chunks"), index, chunk) {
         bool on_cpu = strcmp(text_of(chunk, "judge"), "cpu") == 0,
              ok = strcmp(text_of(chunk, "verdict"), "ok") == 0;
-        bool replayed = json_is_true(json_object_get(chunk, "replayed")),
-             suspect = json_is_true(json_object_get(chunk, "suspect"));
+        bool replayed = json_is_true(json_object_get(chunk, "replayed"));
         if (!*text_of(chunk, "judge") || (!on_cpu && ok && !replayed))
             continue;
         number_cell(document, "%.0f", chunk, "index");
-        assay_cell(document, "%s",
-                   on_cpu                                           ? "CPU"
-                   : strcmp(text_of(chunk, "judge"), "replay") == 0 ? "replay"
-                   : json_object_get(check, "subject")              ? "our GPU"
-                                                                    : "plain path");
+        assay_cell(document, "%s", judge_name(chunk, check));
         number_cell(document, "%.4f", chunk, "ppl");
         number_cell(document, "%.4f", chunk, "baseline_ppl");
         number_cell(document, "%.2e", chunk, "kld_mean");
         assay_number_cell(document, "%.1f", floor_ratio(chunk, check));
         assay_cell(document, "%s%s", text_of(chunk, "verdict"),
-                   !ok || !replayed ? ""
-                   : assay_json_member(chunk, "kld_same_experts")
-                       ? ", cleared by replay and with the same experts"
-                   : suspect ? ", cleared by replay"
-                             : ", replayed");
+                   ok && replayed ? replay_remark(chunk) : "");
     }
     assay_table_end(document);
 }
@@ -94,7 +102,8 @@ static void tabulate_sweeps(struct assay_document *document, const json_t *check
             ratio = fmax(ratio, floor_ratio(chunk, sweep));
         for (const char *const *worse = (const char *const[]){"not-run", "drift", "collapse", NULL};
              *worse; worse++)
-            verdict = count_with(sweep, "verdict", *worse) ? *worse : verdict;
+            if (count_with(sweep, "verdict", *worse))
+                verdict = *worse;
         assay_cell(document, "%s%s", text_of(sweep, "name"),
                    json_is_true(json_object_get(sweep, "alone")) ? ", and each alone" : "");
         assay_cell(document, "%zu", length_of(sweep, "chunks"));
@@ -110,18 +119,35 @@ static void tabulate_sweeps(struct assay_document *document, const json_t *check
     list_names(document, "Kernels that never ran", json_object_get(kernels, "never_ran"));
 }
 
+enum storage {
+    FP16_WEIGHT,
+    FP16_UNGUARDED,
+    FP16_GUARDED,
+    WIDER_TYPE
+};
+
+static enum storage storage_of(const json_t *tensor)
+{
+    if (strcmp(text_of(tensor, "type"), "F16") != 0)
+        return WIDER_TYPE;
+    if (strcmp(text_of(tensor, "op"), "decode") == 0)
+        return FP16_WEIGHT;
+    return json_is_true(json_object_get(tensor, "guarded")) ? FP16_GUARDED : FP16_UNGUARDED;
+}
+
 /* The tensor of each kind that comes nearest to the limit. The JSON has them all. */
 static void tabulate_headroom(struct assay_document *document, const json_t *check)
 {
-    static const char *const kinds[] = {"a weight in fp16", "fp16, unguarded", "fp16, guarded",
-                                        "a wider type"};
+    static const char *const kinds[] = {
+        [FP16_WEIGHT] = "a weight in fp16",
+        [FP16_UNGUARDED] = "fp16, unguarded",
+        [FP16_GUARDED] = "fp16, guarded",
+        [WIDER_TYPE] = "a wider type",
+    };
     const json_t *tightest[ASSAY_COUNT(kinds)] = {NULL}, *tensor;
     size_t index;
     json_array_foreach (json_object_get(check, "headroom"), index, tensor) {
-        size_t kind = strcmp(text_of(tensor, "type"), "F16") != 0 ? 3
-                      : strcmp(text_of(tensor, "op"), "decode") == 0
-                          ? 0
-                          : 1 + json_is_true(json_object_get(tensor, "guarded"));
+        const enum storage kind = storage_of(tensor);
         if (!tightest[kind] ||
             assay_json_real(tensor, "peak") > assay_json_real(tightest[kind], "peak"))
             tightest[kind] = tensor;
@@ -150,8 +176,8 @@ static bool are_alike(const json_t *a, const json_t *b)
             json_equal(json_object_get(a, "backend"), json_object_get(b, "backend")));
 }
 
-/* The first finding in each kernel stands for the rest. Each line that sums one up comes after its
- * grounds. */
+/* The first finding in each kernel stands for the rest. A finding's summary comes after its reason.
+ */
 static void list_findings(struct assay_document *document, const json_t *check)
 {
     const json_t *findings = json_object_get(check, "findings"), *finding, *other;
@@ -164,8 +190,7 @@ static void list_findings(struct assay_document *document, const json_t *check)
             if (earlier)
                 break;
         }
-        /* Once a build's fault has been traced, the chunks that only KLD failed say nothing more.
-         */
+        /* Once a build's fault is traced, chunks that failed only by KLD add nothing. */
         const bool is_untraced =
             index > 0 && json_is_null(json_object_get(finding, "backend")) &&
             !assay_json_member(finding, "layer") &&
@@ -182,12 +207,10 @@ static void list_findings(struct assay_document *document, const json_t *check)
                                 later == 1 ? "chunk fails" : "chunks fail");
         if (assay_json_member(finding, "upstream_report"))
             assay_append_evidence(&reason, finding);
+        else if (evidence && assay_ends_with(evidence, ".op"))
+            assay_buffer_printf(&reason, " To run it alone: assay selftest --replay %s", evidence);
         else if (evidence)
-            assay_buffer_printf(&reason,
-                                assay_ends_with(evidence, ".op")
-                                    ? " To run it alone: assay selftest --replay %s"
-                                    : " The core dump is %s",
-                                evidence);
+            assay_buffer_printf(&reason, " The core dump is %s", evidence);
         assay_paragraph(document, "%s", reason.failed ? "" : reason.data);
         assay_paragraph(document, "%s", text_of(finding, "summary"));
         assay_buffer_free(&reason);
@@ -214,9 +237,11 @@ void assay_report_verdicts(struct assay_document *document, const json_t *check,
         tabulate_sweeps(document, check);
     assay_fold_end(document);
 
-    const char *outcome = strcmp(verdict, "pass") == 0   ? "Pass"
-                          : strcmp(verdict, "fail") == 0 ? "Fail"
-                                                         : "Incomplete";
+    const char *outcome = "Incomplete";
+    if (strcmp(verdict, "pass") == 0)
+        outcome = "Pass";
+    else if (strcmp(verdict, "fail") == 0)
+        outcome = "Fail";
     assay_report_replay(document, check);
     if (is_build)
         snprintf(remark, sizeof remark, "That floor has the roundings of %.32s.",

@@ -22,16 +22,20 @@ int assay_fill_spot_checks(struct assay_spot_check *spot_checks, struct assay_ti
         assay_next_token, current_token, random_token};
     size_t count = ASSAY_SPOT_CHECK_TOKENS * tile->count;
     struct assay_score *scores = assay_alloc(count, sizeof *scores, err);
-    int status =
-        scores ? assay_area_reserve(memory, tile->backend, count * sizeof *scores, err) : -1;
-    for (size_t i = 0; i < ASSAY_SPOT_CHECK_TOKENS && status == 0; i++)
-        status = assay_tile_score((struct assay_score *)memory->data + i * tile->count, tile,
-                                  (struct assay_op){.in = tile->logits}, pickers[i], err);
-    if (status == 0)
-        status = tile->backend->download(tile->backend, scores, memory->data,
-                                         count * sizeof *scores, err);
-    for (size_t n = 0; n < count && status == 0; n++)
+    int status = -1;
+    if (!scores || assay_area_reserve(memory, tile->backend, count * sizeof *scores, err) != 0)
+        goto done;
+    for (size_t i = 0; i < ASSAY_SPOT_CHECK_TOKENS; i++)
+        if (assay_tile_score((struct assay_score *)memory->data + i * tile->count, tile,
+                             (struct assay_op){.in = tile->logits}, pickers[i], err) != 0)
+            goto done;
+    if (tile->backend->download(tile->backend, scores, memory->data, count * sizeof *scores, err) !=
+        0)
+        goto done;
+    for (size_t n = 0; n < count; n++)
         spot_checks[n % tile->count].nlls[n / tile->count] = scores[n].nll;
+    status = 0;
+done:
     free(scores);
     return status;
 }

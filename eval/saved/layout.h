@@ -34,7 +34,7 @@ static inline size_t assay_number_bytes(const struct assay_type *type)
     return assay_is_quantized(type) ? 1 : type->block_bytes;
 }
 
-/* Fills the probes of a spot check for each row of `tile`. `memory` is the tile's back end's. */
+/* Fills the `nlls` of a spot check for each row of `tile`. `memory` is on the tile's back end. */
 int assay_fill_spot_checks(struct assay_spot_check *spot_checks, struct assay_tile *tile,
                            struct assay_area *memory, struct assay_error *err);
 

@@ -33,8 +33,9 @@ int assay_logits_await(struct assay_logits_file *file, struct assay_error *err)
     for (size_t ticks = 0; poll(&source, 1, TICK_MILLISECONDS) <= 0;) {
         if (assay_check_cancel(err) != 0)
             return -1;
-        ticks = file->heartbeat && *file->heartbeat != beat ? 0 : ticks + 1;
-        beat = file->heartbeat ? *file->heartbeat : 0;
+        const uint64_t latest = file->heartbeat ? *file->heartbeat : 0;
+        ticks = latest != beat ? 0 : ticks + 1;
+        beat = latest;
         if (file->timeout > 0 && (double)ticks * TICK_MILLISECONDS >= 1000 * file->timeout)
             return fail_short(file, true, err);
     }
@@ -76,15 +77,16 @@ static int check_size(struct assay_logits_file *file, struct assay_error *err)
 static int read_tokens(struct assay_logits_file *file, size_t count, struct assay_error *err)
 {
     struct assay_buffer tokens = {0};
-    int status = 0;
-    for (size_t done = 0, step; done < count * sizeof(int32_t) && status == 0; done += step) {
+    for (size_t done = 0, step; done < count * sizeof(int32_t); done += step) {
         step = assay_min(count * sizeof(int32_t) - done, 1 << 20);
-        status = assay_buffer_resize(&tokens, done + step, err) != 0
-                     ? -1
-                     : read_bytes(tokens.data + done, file, step, err);
+        if (assay_buffer_resize(&tokens, done + step, err) != 0 ||
+            read_bytes(tokens.data + done, file, step, err) != 0) {
+            assay_buffer_free(&tokens);
+            return -1;
+        }
     }
     file->chunks.tokens = (int32_t *)tokens.data;
-    return tokens.data ? status : -1;
+    return tokens.data ? 0 : -1;
 }
 
 static int read_header(struct assay_logits_file *file, struct assay_error *err)
@@ -132,9 +134,14 @@ int assay_logits_adopt(struct assay_logits_file *file, int fd, const char *name,
 int assay_logits_open(struct assay_logits_file *file, const char *path, struct assay_error *err)
 {
     bool piped = strcmp(path, "-") == 0;
-    int fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? assay_fail_errno(err, "%s", path)
-                  : assay_logits_adopt(file, fd, piped ? "stdin" : path, 0, NULL, err);
+    int fd;
+    if (piped)
+        fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    else
+        fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return assay_fail_errno(err, "%s", path);
+    return assay_logits_adopt(file, fd, piped ? "stdin" : path, 0, NULL, err);
 }
 
 void assay_logits_close(struct assay_logits_file *file)
@@ -168,7 +175,9 @@ int assay_logits_skip(struct assay_logits_file *file, size_t count, struct assay
 {
     const size_t bytes = assay_record_bytes(file->vocabulary);
     void *record = assay_alloc(bytes, 1, err);
-    int status = record ? 0 : -1;
+    if (!record)
+        return -1;
+    int status = 0;
     for (; count > 0 && status == 0; count--)
         status = assay_logits_read(record, file, 1, err);
     free(record);

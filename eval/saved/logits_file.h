@@ -18,7 +18,7 @@ struct assay_logits_file {
     size_t vocabulary;
 
     size_t rows_read;
-    size_t clipped;    /* true tokens among those */
+    size_t clipped;    /* rows read in which the true next token is clipped */
     uint64_t checksum; /* of the records read since it was last cleared */
     enum {
         ASSAY_FLOWING,
@@ -36,7 +36,7 @@ void assay_logits_close(struct assay_logits_file *file);
 /* Waits until the next record starts to come, or the file ends. */
 int assay_logits_await(struct assay_logits_file *file, struct assay_error *err);
 
-/* Reads them only into the checksum. */
+/* Reads the next `count` records, but only into the checksum. */
 int assay_logits_skip(struct assay_logits_file *file, size_t count, struct assay_error *err);
 
 /* The next `count` records. */

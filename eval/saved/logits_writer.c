@@ -20,8 +20,9 @@ static int append(struct writer *writer, const void *bytes, size_t size, struct 
     writer->size += size;
     if (writer->output)
         return assay_output_write(writer->output, writer->size - size, bytes, size, err);
-    return fwrite(bytes, 1, size, writer->pipe) == size ? 0
-                                                        : assay_fail_errno(err, "%s", writer->path);
+    if (fwrite(bytes, 1, size, writer->pipe) != size)
+        return assay_fail_errno(err, "%s", writer->path);
+    return 0;
 }
 
 static int take(struct assay_recorder *recorder, struct assay_tile *tile, struct assay_error *err)
@@ -45,7 +46,9 @@ static int commit(struct assay_recorder *recorder, struct assay_error *err)
                    writer->path, writer->clipped);
     if (writer->output)
         return assay_output_commit(writer->output, err);
-    return fflush(writer->pipe) == 0 ? 0 : assay_fail_errno(err, "%s", writer->path);
+    if (fflush(writer->pipe) != 0)
+        return assay_fail_errno(err, "%s", writer->path);
+    return 0;
 }
 
 static void close_writer(struct assay_recorder *recorder)

@@ -5,7 +5,7 @@
 #include "base/elementary.h"
 #include "kernels/cpu/cpu.h"
 
-/* Its exponential is 0, and its matmul with that is too. */
+/* A log-probability whose exponential is 0, and finite, so that the product of the two is 0 too. */
 static const float no_chance = -1e4f;
 
 /* NaN if a logit is not finite. */
@@ -82,11 +82,12 @@ struct assay_score assay_score_records(struct assay_distribution tested,
     if (base.logits || base.record) {
         score.same_top = expand(y, base, vocabulary) == best;
         score.base_nll = -y[target];
-        score.kld =
-            (float)(tested.record ? renormalized(x, y, tested.record, base.record, vocabulary)
-                                  : as_llama_perplexity(x, y, vocabulary));
+        if (tested.record)
+            score.kld = (float)renormalized(x, y, tested.record, base.record, vocabulary);
+        else
+            score.kld = (float)as_llama_perplexity(x, y, vocabulary);
     }
-    return isfinite(score.nll + score.base_nll + score.kld)
-               ? score
-               : (struct assay_score){NAN, NAN, NAN, 0};
+    if (!isfinite(score.nll + score.base_nll + score.kld))
+        return (struct assay_score){NAN, NAN, NAN, 0};
+    return score;
 }

@@ -29,12 +29,11 @@ struct assay_distribution {
     const struct assay_logits_record *record;
 };
 
-/* What SCORE gives, where at least one side is a record. `scratch` holds two rows of floats.
- *
- * For logits against a record, the KLD is llama-perplexity's: it leaves out tokens under -16 nats,
- * does not renormalize, and can be negative. Otherwise a clipped value is taken to be the other
- * side's, if that is under its floor too, and both are renormalized: the storage then adds about
- * 1e-8. */
+/* What SCORE gives, where at least one of the two distributions is a record. `scratch` holds two
+ * rows of floats. For logits against a record, the KLD is llama-perplexity's: it leaves out tokens
+ * under -16 nats, does not renormalize, and can be negative. Otherwise a clipped value is taken to
+ * be the other distribution's, if that is under its floor too, and both are renormalized: the
+ * storage then adds about 1e-8. */
 struct assay_score assay_score_records(struct assay_distribution tested,
                                        struct assay_distribution base, size_t vocabulary,
                                        size_t target, float *scratch);

@@ -4,7 +4,8 @@
 
 #include "engine/step.h"
 
-/* The kind of back end that saved a run remakes its bits. Another sums in another order. */
+/* The kind of back end that saved a run remakes its logits bit for bit. Another kind sums in
+ * another order, and may differ by this many nats. */
 static const double most_gap = 5e-3;
 
 static int fail_damaged(const struct assay_saved_run *run, struct assay_error *err)
@@ -57,7 +58,9 @@ int assay_saved_run_open(struct assay_saved_run *run, const char *path, struct a
                  assay_lexicon_is_valid(&run->lexicon);
     for (size_t i = 0; valid && i < tokens.size / sizeof(int32_t); i++)
         valid = (uint32_t)run->chunks.tokens[i] < run->lexicon.count;
-    return valid ? 0 : fail_damaged(run, err);
+    if (!valid)
+        return fail_damaged(run, err);
+    return 0;
 }
 
 void assay_saved_run_release(struct assay_saved_run *run)
@@ -228,10 +231,14 @@ int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
     in.row_scale = assay_alloc(in.rows, sizeof(float), err);
     struct assay_spot_check *spot_checks = assay_alloc(2 * in.rows, sizeof *spot_checks, err);
     int status = -1;
-    if (in.data && in.row_scale && spot_checks && gather(&in, spot_checks, run, first, err) == 0 &&
-        multiply(tile, run, in, err) == 0)
-        status = first + tile->count > run->verified ? verify(tile, run, spot_checks, err) : 0;
+    if (!in.data || !in.row_scale || !spot_checks ||
+        gather(&in, spot_checks, run, first, err) != 0 || multiply(tile, run, in, err) != 0)
+        goto done;
+    if (first + tile->count > run->verified && verify(tile, run, spot_checks, err) != 0)
+        goto done;
+    status = 0;
     run->verified = assay_max(run->verified, first + tile->count);
+done:
     free(spot_checks);
     free(in.row_scale);
     free(in.data);

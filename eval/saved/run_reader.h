@@ -12,7 +12,7 @@ struct assay_saved_run {
     struct assay_chunks chunks;
     struct assay_lexicon lexicon;
     struct assay_frames frames;
-    double gap; /* the most that a remade probe has differed from its spot check, in nats */
+    double gap; /* the most that a remade -log p has differed from its spot check, in nats */
 
     struct assay_view head; /* as it is stored */
     float cap;              /* of the logits; 0 for none */
@@ -20,7 +20,7 @@ struct assay_saved_run {
     const struct assay_type *input_type;
     struct assay_backend *backend;
     struct assay_area stored, decoded, inputs, guards, logits, scores;
-    size_t loaded_chunk; /* the chunk in the next two, plus 1 */
+    size_t loaded_chunk; /* 1 + the index of the chunk in the next two buffers; or 0 */
     struct assay_buffer chunk_inputs, chunk_spot_checks;
     size_t verified; /* scored positions */
 };
@@ -32,7 +32,7 @@ void assay_saved_run_close(struct assay_saved_run *run);
 int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
                            struct assay_error *err);
 
-/* Gives back the memory that it holds on a back end. */
+/* Frees the memory that the run holds on a back end. It can still be used. */
 void assay_saved_run_release(struct assay_saved_run *run);
 
 #endif

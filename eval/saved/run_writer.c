@@ -23,9 +23,9 @@ struct writer {
 static int download(struct assay_buffer *to, struct assay_backend *backend, const void *from,
                     size_t bytes, struct assay_error *err)
 {
-    return assay_buffer_resize(to, bytes, err) != 0
-               ? -1
-               : backend->download(backend, to->data, from, bytes, err);
+    if (assay_buffer_resize(to, bytes, err) != 0)
+        return -1;
+    return backend->download(backend, to->data, from, bytes, err);
 }
 
 static int end_chunk(struct writer *writer, struct assay_error *err)
@@ -84,13 +84,16 @@ static int commit(struct assay_recorder *recorder, struct assay_error *err)
         "vocabulary", (json_int_t)writer->head->rows, "width", (json_int_t)writer->head->cols,
         "head_type", writer->head->type->name, "input_type", writer->input_type->name, "scale",
         (double)writer->scale, "cap", writer->cap);
-    char *text = json_object_set_new(writer->about, "layout", layout) == 0
-                     ? json_dumps(writer->about, JSON_COMPACT)
-                     : NULL;
-    int status = text ? assay_frames_append(&writer->frames, text, strlen(text), 1, err)
-                      : assay_fail_machine(err, "out of memory");
+    char *text = NULL;
+    if (json_object_set_new(writer->about, "layout", layout) == 0)
+        text = json_dumps(writer->about, JSON_COMPACT);
+    if (!text)
+        return assay_fail_machine(err, "out of memory");
+    const int status = assay_frames_append(&writer->frames, text, strlen(text), 1, err);
     free(text);
-    return status != 0 ? -1 : assay_frames_commit(&writer->frames, &assay_saved_run_kind, err);
+    if (status != 0)
+        return -1;
+    return assay_frames_commit(&writer->frames, &assay_saved_run_kind, err);
 }
 
 static void close_writer(struct assay_recorder *recorder)
@@ -114,19 +117,21 @@ static int write_constants(struct writer *writer, const struct assay_source *sou
     struct assay_lexicon lexicon = {0};
     void *band = assay_alloc(ASSAY_BAND_ROWS, head->row_bytes, err);
     int status = -1;
-    if (band && assay_lexicon_make(&lexicon, &source->keys, err) == 0 &&
+    if (!band || assay_lexicon_make(&lexicon, &source->keys, err) != 0 ||
         assay_frames_append(&writer->frames, chunks->tokens,
                             chunks->count * chunks->context * sizeof(int32_t), sizeof(int32_t),
-                            err) == 0)
-        status =
-            assay_frames_append(&writer->frames, lexicon.bytes.data, lexicon.bytes.size, 1, err);
-    for (size_t row = 0; row < head->rows && status == 0; row += ASSAY_BAND_ROWS) {
+                            err) != 0 ||
+        assay_frames_append(&writer->frames, lexicon.bytes.data, lexicon.bytes.size, 1, err) != 0)
+        goto done;
+    for (size_t row = 0; row < head->rows; row += ASSAY_BAND_ROWS) {
         size_t rows = assay_min(ASSAY_BAND_ROWS, head->rows - row);
-        status = source->read(source, head, band, row, rows, err) != 0
-                     ? -1
-                     : assay_frames_append(&writer->frames, band, rows * head->row_bytes,
-                                           assay_number_bytes(head->type), err);
+        if (source->read(source, head, band, row, rows, err) != 0 ||
+            assay_frames_append(&writer->frames, band, rows * head->row_bytes,
+                                assay_number_bytes(head->type), err) != 0)
+            goto done;
     }
+    status = 0;
+done:
     assay_buffer_free(&lexicon.bytes);
     free(band);
     return status;

@@ -1,6 +1,6 @@
 #include "eval/shards/joining.h"
 
-#include "eval/check/controller/check.h"
+#include "eval/check/sweep.h"
 #include "eval/check/verdict.h"
 #include "eval/reports/cells.h"
 #include "eval/results.h"

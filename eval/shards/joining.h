@@ -1,10 +1,10 @@
-/* Members of one result, made from the same members of the array `parts`. */
+/* Makes the members of one result from the same members of the results in the array `parts`. */
 #ifndef ASSAY_EVAL_SHARDS_JOINING_H
 #define ASSAY_EVAL_SHARDS_JOINING_H
 
 #include "base/json.h"
 
-/* A new array: theirs, end to end. */
+/* A new array: the parts' arrays of this name, end to end. */
 json_t *assay_joined(const json_t *parts, const char *name);
 
 /* These two leave alone a result that lacks the member. */

@@ -13,23 +13,23 @@ struct merging {
     struct assay_chunks whole;
 };
 
-static const json_t *about(const json_t *result)
+static const json_t *shard_of(const json_t *result)
 {
     return json_object_get(result, "shard");
 }
 
 static size_t count_in(const json_t *result, const char *name)
 {
-    return assay_json_size(about(result), name, INT32_MAX);
+    return assay_json_size(shard_of(result), name, INT32_MAX);
 }
 
 /* The base, or the model of ppl; then the candidates. */
 static json_t *entry_of(const json_t *result, size_t index)
 {
+    if (index)
+        return json_array_get(candidates_of(result), index - 1);
     json_t *base = json_object_get(result, "base");
-    return index  ? json_array_get(candidates_of(result), index - 1)
-           : base ? base
-                  : (json_t *)result;
+    return base ? base : (json_t *)result;
 }
 
 /* The name of a setting that differs, or NULL. Names and machines do not change the figures. */
@@ -50,11 +50,11 @@ static const char *difference(const json_t *a, const json_t *b)
         if (!entry_of(a, i) || !entry_of(b, i) ||
             strcmp(text_of(entry_of(a, i), "kv"), text_of(entry_of(b, i), "kv")) != 0)
             return "candidates or caches";
-    if (!json_equal(json_object_get(about(a), "whole"), json_object_get(about(b), "whole")))
+    if (!json_equal(json_object_get(shard_of(a), "whole"), json_object_get(shard_of(b), "whole")))
         return "number of chunks";
-    return strcmp(text_of(about(a), "content"), text_of(about(b), "content")) != 0
-               ? "text or models"
-               : NULL;
+    if (strcmp(text_of(shard_of(a), "content"), text_of(shard_of(b), "content")) != 0)
+        return "text or models";
+    return NULL;
 }
 
 static int put_in_order(struct merging *job, const json_t *shards, struct assay_error *err)
@@ -119,7 +119,8 @@ static int gather_scores(struct assay_entry *entry, const struct merging *job, s
         const size_t first = count_in(shard, "first_chunk"),
                      count = assay_scored_start(&job->whole, first + count_in(shard, "chunks")) -
                              assay_scored_start(&job->whole, first);
-        if (assay_blob_read(&scores, json_array_get(json_object_get(about(shard), "scores"), index),
+        if (assay_blob_read(&scores,
+                            json_array_get(json_object_get(shard_of(shard), "scores"), index),
                             count * sizeof *entry->scores, err) != 0)
             status = assay_fail(err, "shard %zu: %s", count_in(shard, "index"), err->message);
     }
@@ -170,14 +171,24 @@ static int merge_scores(json_t *merged, const struct merging *job, struct assay_
         return assay_fail(err, "there are more candidates than the limit of %d",
                           ASSAY_MAX_CANDIDATES);
     struct assay_entry *entries = assay_alloc(count, sizeof *entries, err);
-    int status = entries ? 0 : -1;
-    for (size_t i = 0; i < count && status == 0; i++)
-        status = json_is_object(entry_of(merged, i)) ? rescore(merged, &entries[i], job, i, err)
-                                                     : assay_fail(err, "the shards are damaged");
-    if (status == 0 && candidates_of(merged))
+    if (!entries)
+        return -1;
+
+    int status = -1;
+    for (size_t i = 0; i < count; i++) {
+        if (!json_is_object(entry_of(merged, i))) {
+            assay_fail(err, "the shards are damaged");
+            goto done;
+        }
+        if (rescore(merged, &entries[i], job, i, err) != 0)
+            goto done;
+    }
+    if (candidates_of(merged))
         json_object_set_new(merged, "comparisons",
                             assay_comparisons_json(entries + 1, count - 1, &job->whole));
-    for (size_t i = 0; entries && i < count; i++)
+    status = 0;
+done:
+    for (size_t i = 0; i < count; i++)
         assay_entry_free(&entries[i]);
     free(entries);
     return status;
@@ -186,21 +197,27 @@ static int merge_scores(json_t *merged, const struct merging *job, struct assay_
 static json_t *merge(struct merging *job, struct assay_error *err)
 {
     const json_t *first = json_array_get(job->shards, 0);
-    if (!assay_read_protocol(&job->whole, json_object_get(about(first), "whole"))) {
+    if (!assay_read_protocol(&job->whole, json_object_get(shard_of(first), "whole"))) {
         assay_fail(err, "the shards are damaged");
         return NULL;
     }
-    json_t *merged = check_coverage(job, err) == 0 ? json_deep_copy(first) : NULL;
-    if (!merged)
+    if (check_coverage(job, err) != 0)
         return NULL;
+    json_t *merged = json_deep_copy(first);
+    if (!merged) {
+        assay_fail_machine(err, "out of memory");
+        return NULL;
+    }
     json_object_del(merged, "shard");
     assay_result_set_count(merged, "shards", json_array_size(job->shards));
     assay_result_set_count(json_object_get(merged, "settings"), "chunks", job->whole.count);
     assay_set_total(merged, job->shards, "seconds");
     assay_set_largest(merged, job->shards, "gpu_memory_peak");
-    const int status = strcmp(text_of(merged, "command"), "check") == 0
-                           ? assay_join_checks(merged, job->shards, err)
-                           : merge_scores(merged, job, err);
+    int status;
+    if (strcmp(text_of(merged, "command"), "check") == 0)
+        status = assay_join_checks(merged, job->shards, err);
+    else
+        status = merge_scores(merged, job, err);
     if (status == 0)
         return merged;
     json_decref(merged);
@@ -210,7 +227,9 @@ static json_t *merge(struct merging *job, struct assay_error *err)
 json_t *assay_merge_shards(const json_t *shards, struct assay_error *err)
 {
     struct merging job = {.shards = json_array()};
-    json_t *merged = put_in_order(&job, shards, err) == 0 ? merge(&job, err) : NULL;
+    json_t *merged = NULL;
+    if (put_in_order(&job, shards, err) == 0)
+        merged = merge(&job, err);
     json_decref(job.shards);
     return merged;
 }

@@ -19,15 +19,13 @@ int assay_shard_parse(struct assay_shard *shard, const char *text, struct assay_
     return 0;
 }
 
+/* Moves the file on to row `rows`. What was clipped before it is another shard's to count. */
 static int skip_records(struct assay_logits_file *file, size_t rows, struct assay_error *err)
 {
-    void *record = assay_alloc(assay_record_bytes(file->vocabulary), 1, err);
-    int status = record ? 0 : -1;
-    while (status == 0 && file->rows_read < rows)
-        status = assay_logits_read(record, file, 1, err);
+    if (rows > file->rows_read && assay_logits_skip(file, rows - file->rows_read, err) != 0)
+        return -1;
     file->clipped = 0;
-    free(record);
-    return status;
+    return 0;
 }
 
 /* A logits file is known by its first record; through a pipe, only by its name. */
@@ -50,7 +48,7 @@ static int add_entry(struct assay_fingerprint *content, const struct assay_entry
                      struct assay_error *err)
 {
     char sum[65];
-    struct assay_model_hash key;
+    struct assay_model_hash hash;
     if (entry->file)
         return add_logits_file(content, entry->file, err);
     if (entry->run) {
@@ -59,9 +57,9 @@ static int add_entry(struct assay_fingerprint *content, const struct assay_entry
         assay_fingerprint_add_text(content, sum);
         return 0;
     }
-    if (assay_model_hash_of(&key, entry->model, err) != 0)
+    if (assay_model_hash_of(&hash, entry->model, err) != 0)
         return -1;
-    assay_fingerprint_add(content, &key, sizeof key);
+    assay_fingerprint_add(content, &hash, sizeof hash);
     return 0;
 }
 

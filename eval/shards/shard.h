@@ -17,13 +17,12 @@ struct assay_shard {
 /* `text` is I/N. */
 int assay_shard_parse(struct assay_shard *shard, const char *text, struct assay_error *err);
 
-/* Borrows the tokens. Reads each of the entries' models, and takes each of their logits files to
- * the shard's first chunk. */
+/* The shard points into the tokens of `whole`. Reads each of the entries' models, and takes each of
+ * their logits files to the shard's first chunk. */
 int assay_shard_cut(struct assay_shard *shard, const struct assay_chunks *whole,
                     const struct assay_entry *entries, size_t count, struct assay_error *err);
 
-/* Makes `result` that of a shard, with the scores of `count` entries. Does nothing for the whole.
- */
+/* Adds `shard` to `result`, with the scores of `count` entries. Does nothing for a whole text. */
 int assay_shard_describe(json_t *result, const struct assay_shard *shard,
                          const struct assay_entry *entries, size_t count, struct assay_error *err);
 

@@ -1,5 +1,6 @@
-/* How a check or a self-test asks for device work: a request goes out as bytes and a reply comes
- * back. The other end may be another process, which may die. */
+/* How a check or a self-test, in the user's process, asks for work on a device: a request goes out
+ * as bytes and a reply comes back. The other end is usually a worker process (supervisor.h), which
+ * may crash or hang. */
 #ifndef ASSAY_EVAL_SUPERVISOR_LINK_H
 #define ASSAY_EVAL_SUPERVISOR_LINK_H
 
@@ -15,6 +16,7 @@ struct assay_device_facts {
 
 struct assay_device_facts assay_facts_of(const struct assay_backend *backend);
 
+/* A crash or a hang. */
 struct assay_worker_failure {
     enum {
         ASSAY_NO_WORKER_FAILURE,
@@ -28,8 +30,8 @@ struct assay_worker_failure {
 
 struct assay_link {
     struct assay_device_facts facts;
-    /* A worker failure is no failure: the reply is then empty, and the next call gets a fresh
-     * process. */
+    /* A crash or a hang is not an error: it is described in `failure`, the reply is empty, and the
+     * next call gets a fresh process. */
     int (*call)(struct assay_link *link, struct assay_buffer *reply,
                 struct assay_worker_failure *failure, const struct assay_buffer *request,
                 struct assay_error *err);

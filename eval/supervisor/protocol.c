@@ -7,8 +7,11 @@ static bool move_bytes(int socket, void *bytes, size_t size, bool sending)
 {
     for (size_t done = 0; done < size;) {
         char *at = (char *)bytes + done;
-        ssize_t moved = sending ? send(socket, at, size - done, MSG_NOSIGNAL)
-                                : recv(socket, at, size - done, 0);
+        ssize_t moved;
+        if (sending)
+            moved = send(socket, at, size - done, MSG_NOSIGNAL);
+        else
+            moved = recv(socket, at, size - done, 0);
         if (moved == 0 || (moved < 0 && errno != EINTR))
             return false;
         done += moved > 0 ? (size_t)moved : 0;

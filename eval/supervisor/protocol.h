@@ -1,5 +1,6 @@
-/* What a supervisor and its worker say to each other. Both are the same program, so structures pass
- * as they are. The worker has a socket and a shared page on two fixed descriptors. */
+/* What the supervisor, in the user's process, and its worker process say to each other. Both are
+ * the same program, so structures pass as they are. The worker has a socket and a shared page on
+ * two fixed descriptors. */
 #ifndef ASSAY_EVAL_SUPERVISOR_PROTOCOL_H
 #define ASSAY_EVAL_SUPERVISOR_PROTOCOL_H
 
@@ -13,6 +14,7 @@ enum {
     ASSAY_WORKER_PAGE = 4,
 };
 
+/* The shared page. The watchdog takes a marker that stops changing for a hang. */
 struct assay_heartbeat {
     struct assay_marker marker;
     bool watchdog_paused; /* the CPU is at work, and the device is not being waited for */

@@ -23,16 +23,18 @@ enum {
     END_SECONDS = 30,    /* for a process to end, or a core dump to be written */
 };
 
-/* Out of the way of the descriptors that the worker is to have. */
+/* Moves a descriptor above those that the worker is to have. Passes -1 on. */
 static int moved_up(int fd)
 {
-    int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, ASSAY_WORKER_PAGE + 1);
-    if (fd >= 0)
-        close(fd);
+    if (fd < 0)
+        return -1;
+    const int copy = fcntl(fd, F_DUPFD_CLOEXEC, ASSAY_WORKER_PAGE + 1);
+    close(fd);
     return copy;
 }
 
-/* By exec, since neither CUDA nor OpenMP survives a fork. Only this process writes to stdout. */
+/* Returns 0 or an error number. The worker is a fresh program, since neither CUDA nor OpenMP
+ * survives a fork. Its stdout goes to stderr, so that only this process writes results. */
 static int spawn(struct assay_supervisor *supervisor, const char *program, int socket, int page)
 {
     posix_spawn_file_actions_t actions;
@@ -54,15 +56,17 @@ static int start_process(struct assay_supervisor *supervisor, struct assay_error
     char program[PATH_MAX];
     if (assay_find_program(program, err) != 0)
         return -1;
-    int ends[2] = {-1, -1}, page = moved_up(memfd_create("assay-beacon", MFD_CLOEXEC));
+    int ends[2] = {-1, -1}, page = moved_up(memfd_create("assay-heartbeat", MFD_CLOEXEC));
     void *heartbeat = MAP_FAILED;
     if (page >= 0 && ftruncate(page, sysconf(_SC_PAGESIZE)) == 0 &&
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
         heartbeat =
             mmap(NULL, sizeof *supervisor->heartbeat, PROT_READ | PROT_WRITE, MAP_SHARED, page, 0);
-    int problem = heartbeat == MAP_FAILED
-                      ? errno
-                      : spawn(supervisor, program, ends[1] = moved_up(ends[1]), page);
+    int problem = errno;
+    if (heartbeat != MAP_FAILED) {
+        ends[1] = moved_up(ends[1]);
+        problem = spawn(supervisor, program, ends[1], page);
+    }
     close(page);
     close(ends[1]);
     if (problem) {
@@ -91,7 +95,7 @@ static void dump_pipe(char path[PATH_MAX + 8], const struct assay_supervisor *su
     snprintf(path, PATH_MAX + 8, "%s.pipe", supervisor->config.dump);
 }
 
-/* Returns its status. One that is stuck inside the driver is left behind. */
+/* Returns the process's wait status. A process that is stuck inside the driver is left behind. */
 static int end_process(struct assay_supervisor *supervisor, bool by_force)
 {
     int status = 0;
@@ -114,8 +118,9 @@ static int end_process(struct assay_supervisor *supervisor, bool by_force)
 static off_t dump_size(const struct assay_supervisor *supervisor)
 {
     struct stat file;
-    return supervisor->config.dump[0] && stat(supervisor->config.dump, &file) == 0 ? file.st_size
-                                                                                   : -1;
+    if (!supervisor->config.dump[0] || stat(supervisor->config.dump, &file) != 0)
+        return -1;
+    return file.st_size;
 }
 
 /* False if nothing moved for `timeout` seconds first, or the work was cancelled. Time in which this
@@ -130,7 +135,10 @@ static bool await_reply(const struct assay_supervisor *supervisor, double timeou
     while (poll(&socket, 1, TICK_MILLISECONDS) <= 0) {
         uint64_t pulse = heartbeat->marker.time + (uint64_t)dump_size(supervisor);
         double now = assay_now();
-        still = pulse != seen || heartbeat->watchdog_paused ? 0 : still + fmin(now - last, 0.5);
+        if (pulse != seen || heartbeat->watchdog_paused)
+            still = 0;
+        else
+            still += fmin(now - last, 0.5);
         seen = pulse;
         last = now;
         if ((timeout > 0 && still >= timeout) || assay_check_cancel(&cancelled) != 0)
@@ -139,8 +147,8 @@ static bool await_reply(const struct assay_supervisor *supervisor, double timeou
     return true;
 }
 
-/* The driver writes one when a byte arrives in its pipe. It is whole once it has stopped growing.
- */
+/* The driver writes a core dump when a byte arrives in its pipe. The dump is whole once it has
+ * stopped growing. */
 static void dump_hung_worker(const struct assay_supervisor *supervisor)
 {
     char path[PATH_MAX + 8];
@@ -192,8 +200,8 @@ static int exchange(struct assay_buffer *reply, struct assay_worker_failure *fai
 {
     struct assay_envelope envelope = {0};
     *failure = (struct assay_worker_failure){0};
-    bool sent = assay_send_message(supervisor->socket, &envelope, request),
-         hung = sent && !await_reply(supervisor, timeout);
+    const bool sent = assay_send_message(supervisor->socket, &envelope, request);
+    const bool hung = sent && !await_reply(supervisor, timeout);
     bool answered = sent && !hung && assay_receive_message(supervisor->socket, &envelope, reply);
     if (assay_check_cancel(err) != 0) {
         end_process(supervisor, true);
@@ -220,13 +228,18 @@ static int start_worker(struct assay_supervisor *supervisor, struct assay_error 
     struct assay_buffer reply = {0};
     struct assay_worker_failure failure;
     double timeout = supervisor->timeout > 0 ? fmax(supervisor->timeout, START_SECONDS) : 0;
-    int status = start_process(supervisor, err) != 0
-                     ? -1
-                     : exchange(&reply, &failure, supervisor, &config, timeout, err);
-    if (status == 0 && failure.kind)
-        status = assay_fail_machine(err, "a worker does not start: %s", failure.detail);
-    if (status == 0 && reply.size == sizeof supervisor->link.facts)
+    int status = -1;
+    if (start_process(supervisor, err) != 0 ||
+        exchange(&reply, &failure, supervisor, &config, timeout, err) != 0)
+        goto done;
+    if (failure.kind) {
+        assay_fail_machine(err, "a worker does not start: %s", failure.detail);
+        goto done;
+    }
+    if (reply.size == sizeof supervisor->link.facts)
         memcpy(&supervisor->link.facts, reply.data, sizeof supervisor->link.facts);
+    status = 0;
+done:
     assay_buffer_free(&reply);
     return status;
 }

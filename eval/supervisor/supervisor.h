@@ -1,6 +1,6 @@
-/* A link to a worker process, with a watchdog. A kernel that crashes or hangs costs that process
- * and the request in hand, and is named by the marker that the device last wrote into a shared
- * page. */
+/* The user's end of the link to a worker process, with a watchdog. A kernel that crashes or hangs
+ * costs that process and the request in hand, and is named by the marker that the device last wrote
+ * into a shared page. */
 #ifndef ASSAY_EVAL_SUPERVISOR_SUPERVISOR_H
 #define ASSAY_EVAL_SUPERVISOR_SUPERVISOR_H
 
@@ -13,7 +13,7 @@ struct assay_supervisor {
     struct assay_link link;
     struct assay_worker_config config;
     double timeout; /* seconds that the device may stand still; 0 for no limit */
-    bool coredump;  /* of the first worker failure, into the brief's folder of evidence */
+    bool coredump;  /* keep one of the first crash or hang, in the config's `evidence` folder */
 
     size_t processes; /* started so far */
     pid_t pid;

@@ -36,24 +36,33 @@ static void ask_for_dumps(const char *path)
     setenv("CUDA_COREDUMP_GENERATION_FLAGS", "skip_global_memory,skip_abort", 0);
 }
 
+static int load_model(struct worker *worker, struct assay_error *err)
+{
+    worker->heartbeat->watchdog_paused = true;
+    assay_silence_notes(true); /* the supervisor has opened the model too */
+    int status = assay_load(&worker->loaded, worker->config.model, err);
+    assay_silence_notes(false);
+    if (status == 0)
+        status = assay_fit_check(worker->device, worker->loaded.model, &worker->config.setup, err);
+    worker->heartbeat->watchdog_paused = false;
+    return status;
+}
+
 static int begin(struct assay_buffer *reply, struct worker *worker, struct assay_error *err)
 {
     const struct assay_worker_config *config = &worker->config;
     omp_set_num_threads(config->threads);
     if (config->dump[0])
         ask_for_dumps(config->dump);
-    worker->device = config->device[0] ? assay_device_open(config->device, err)
-                                       : assay_cpu_open(config->isa, ASSAY_EXACT, err);
+    if (config->device[0])
+        worker->device = assay_device_open(config->device, err);
+    else
+        worker->device = assay_cpu_open(config->isa, ASSAY_EXACT, err);
     if (!worker->device || assay_limit_memory(worker->device, config->gpu_memory, err) != 0 ||
         worker->device->watch(worker->device, &worker->heartbeat->marker, err) != 0)
         return -1;
-    worker->heartbeat->watchdog_paused = true;
-    assay_silence_notes(true); /* the supervisor has opened the model too */
-    int status = config->model[0] ? assay_load(&worker->loaded, config->model, err) : 0;
-    assay_silence_notes(false);
-    if (status == 0 && worker->loaded.model)
-        status = assay_fit_check(worker->device, worker->loaded.model, &config->setup, err);
-    worker->heartbeat->watchdog_paused = false;
+    if (config->model[0] && load_model(worker, err) != 0)
+        return -1;
     worker->check_worker =
         (struct assay_check_worker){.model = worker->loaded.model,
                                     .device = worker->device,
@@ -62,18 +71,19 @@ static int begin(struct assay_buffer *reply, struct worker *worker, struct assay
     worker->tester.arena.backend = worker->device;
     struct assay_device_facts facts = assay_facts_of(worker->device);
     assay_buffer_append(reply, &facts, sizeof facts);
-    return status != 0 ? -1 : assay_buffer_check(reply, err);
+    return assay_buffer_check(reply, err);
 }
 
 static int answer(struct assay_buffer *reply, struct worker *worker,
                   const struct assay_buffer *request, struct assay_error *err)
 {
-    if (worker->device)
-        return worker->loaded.model
-                   ? assay_check_worker_serve(reply, &worker->check_worker, request, err)
-                   : assay_test(reply, &worker->tester, request, err);
-    memcpy(&worker->config, request->data, assay_min(sizeof worker->config, request->size));
-    return begin(reply, worker, err);
+    if (!worker->device) { /* the first request is the config */
+        memcpy(&worker->config, request->data, assay_min(sizeof worker->config, request->size));
+        return begin(reply, worker, err);
+    }
+    if (worker->loaded.model)
+        return assay_check_worker_serve(reply, &worker->check_worker, request, err);
+    return assay_test(reply, &worker->tester, request, err);
 }
 
 static void serve(struct worker *worker)
@@ -99,10 +109,10 @@ int assay_worker_main(struct assay_error *err)
     struct worker *worker = assay_alloc(1, sizeof *worker, err);
     if (!worker)
         return -1;
-    worker->heartbeat = fstat(ASSAY_WORKER_SOCKET, &socket) == 0 && S_ISSOCK(socket.st_mode)
-                            ? mmap(NULL, sizeof *worker->heartbeat, PROT_READ | PROT_WRITE,
-                                   MAP_SHARED, ASSAY_WORKER_PAGE, 0)
-                            : MAP_FAILED;
+    worker->heartbeat = MAP_FAILED;
+    if (fstat(ASSAY_WORKER_SOCKET, &socket) == 0 && S_ISSOCK(socket.st_mode))
+        worker->heartbeat = mmap(NULL, sizeof *worker->heartbeat, PROT_READ | PROT_WRITE,
+                                 MAP_SHARED, ASSAY_WORKER_PAGE, 0);
     if (worker->heartbeat == MAP_FAILED) {
         free(worker);
         return assay_fail(err, "a worker is started by check and selftest, not by hand");

@@ -1,5 +1,5 @@
-/* The process that does a supervisor's device work: `assay worker`, which is not for people to run.
- */
+/* The main function of the worker process, `assay worker`, which only a supervisor starts. It opens
+ * the device, and hands each request to the check worker or to the self-test. */
 #ifndef ASSAY_EVAL_SUPERVISOR_WORKER_H
 #define ASSAY_EVAL_SUPERVISOR_WORKER_H
 

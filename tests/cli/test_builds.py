@@ -84,7 +84,7 @@ def test_the_smallest_cure_is_found(model, fake):
     assert first["cure"] == ["-fa off", "FAKE_GRAPHS=0"] and first["repeatable"]
     assert first["summary"].endswith("(3 of 3 runs); passes with -fa off and FAKE_GRAPHS=0")
     first = result(*job, "--switch=--unknown 1", status=1)["findings"][0]
-    assert first["cure"] == [] and "no switch cures it" in first["summary"]
+    assert first["cure"] == [] and "no switch avoids it" in first["summary"]
 
 
 def test_only_a_repeat_meets_a_flaky_build(model, fake):

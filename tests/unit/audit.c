@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/packet.h"
-#include "eval/check/controller/workaround.h"
 #include "eval/check/verdict.h"
+#include "eval/check/workaround.h"
 #include "eval/selftest/tester.h"
 #include "kernels/audit/evidence.h"
 #include "kernels/audit/listing.h"

@@ -2,9 +2,10 @@
 
 #include <math.h>
 
-#include "eval/check/controller/workaround.h"
+#include "eval/check/baseline.h"
+#include "eval/check/messages.h"
 #include "eval/check/verdict.h"
-#include "eval/check/worker/check_worker.h"
+#include "eval/check/workaround.h"
 
 enum {
     /* Runs that show how repeatable a failure is: the first one, and any other. A run of many
@@ -12,8 +13,8 @@ enum {
     FIRST_FAILURE_RUNS = 20,
     LATER_FAILURE_RUNS = 3,
     MANY_MICRO_BATCHES = 16,
-    MAX_WORKER_FAILURES_IN_A_ROW = 5, /* after which the rest of a sweep is left */
-    MOST_WORKAROUNDS = 3,             /* each for another kernel */
+    MAX_WORKER_FAILURES_IN_A_ROW = 5, /* then the rest of a sweep is not run */
+    MOST_WORKAROUNDS = 3,             /* to search for, each for a different kernel */
 };
 
 struct controller {
@@ -34,7 +35,7 @@ static int send_request(struct controller *job, struct assay_check_request reque
                         const struct assay_sweep *sweep, struct assay_error *err)
 {
     struct assay_link *link = job->check->link;
-    request.model_hash = job->baseline.key;
+    request.model_hash = job->baseline.model_hash;
     request.floor = sweep->floor;
     request.alone = sweep->alone && request.batch.count > 1;
     job->request.size = 0;
@@ -49,20 +50,18 @@ static int send_request(struct controller *job, struct assay_check_request reque
     return 0;
 }
 
-bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
-{
-    size_t number = assay_ceil_div(chunk * sweep->baseline, sweep->text.count);
-    return number < sweep->baseline && number * sweep->text.count / sweep->baseline == chunk;
-}
-
-/* It comes from the CPU alone: from the device, a fault in every chunk would hide itself. */
+/* The floor comes from the CPU alone. If it came from the device, a fault in every chunk would hide
+ * itself. */
 static int measure_floor(struct controller *job, struct assay_sweep *sweep, struct assay_error *err)
 {
-    const size_t count = sweep->before || sweep->after
-                             ? assay_min(sweep->baseline, ASSAY_SHARD_FLOOR_CHUNKS)
-                             : sweep->baseline;
+    const bool is_shard = sweep->before || sweep->after;
+    const size_t count =
+        is_shard ? assay_min(sweep->baseline, ASSAY_SHARD_FLOOR_CHUNKS) : sweep->baseline;
     double *floors = assay_alloc(count, sizeof *floors, err);
-    int status = floors ? 0 : -1;
+    if (!floors)
+        return -1;
+
+    int status = 0;
     struct assay_progress progress;
     assay_progress_start(&progress, (double)count, "the CPU baseline for %s", sweep->label);
     for (size_t i = 0; i < count && status == 0; i++) {
@@ -81,6 +80,8 @@ static int measure_floor(struct controller *job, struct assay_sweep *sweep, stru
     return status;
 }
 
+/* Keeps the highest peak of each site. The search starts at the same index, where the site nearly
+ * always is. */
 static void merge_sites(struct assay_sweep *sweep, const struct assay_site *sites, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -121,14 +122,15 @@ static int check_batch(struct controller *job, struct assay_sweep *sweep, size_t
     }
     if (send_request(job, request, sweep, err) != 0)
         return -1;
-    job->worker_failures_in_a_row =
-        job->worker_failure.kind ? job->worker_failures_in_a_row + 1 : 0;
-    if (job->worker_failure.kind)
+    if (job->worker_failure.kind) {
+        job->worker_failures_in_a_row++;
         return 0;
-    const struct assay_check_reply *reply_header = reply_of(job);
-    memcpy(sweep->chunks + first, reply_header->chunks, count * sizeof *sweep->chunks);
-    merge_sites(sweep, (const struct assay_site *)(reply_header + 1),
-                (job->reply.size - sizeof *reply_header) / sizeof(struct assay_site));
+    }
+    job->worker_failures_in_a_row = 0;
+    const struct assay_check_reply *reply = reply_of(job);
+    memcpy(sweep->chunks + first, reply->chunks, count * sizeof *sweep->chunks);
+    merge_sites(sweep, (const struct assay_site *)(reply + 1),
+                (job->reply.size - sizeof *reply) / sizeof(struct assay_site));
     for (size_t i = first; i < first + count && !job->has_failed; i++) {
         job->has_failed = sweep->chunks[i].finding.cause != ASSAY_NO_CAUSE;
         if (job->has_failed)
@@ -164,59 +166,78 @@ static struct assay_finding finding_of(const struct assay_worker_failure *worker
 
 /* After a worker failure the batch's chunks run one by one, which saves the sound ones and shows
  * which is not. */
+static bool has_given_up(const struct controller *job)
+{
+    return job->worker_failures_in_a_row >= MAX_WORKER_FAILURES_IN_A_ROW;
+}
+
+/* After a crash or a hang, the batch's chunks run one by one, which saves the sound ones and shows
+ * which is not. If none fails alone, the first that has no finding takes the blame for the batch.
+ */
 static int recover(struct controller *job, struct assay_sweep *sweep, size_t first, size_t count,
                    struct assay_error *err)
 {
-    struct assay_finding original = finding_of(&job->worker_failure, sweep, first, count);
+    const struct assay_finding original = finding_of(&job->worker_failure, sweep, first, count);
     bool recurred = false;
     int status = 0;
     assay_note("%s; going on in a fresh process", job->worker_failure.detail);
-    for (size_t i = first; i < first + count && status == 0 &&
-                           job->worker_failures_in_a_row < MAX_WORKER_FAILURES_IN_A_ROW;
-         i++) {
+    for (size_t i = first; i < first + count && !has_given_up(job); i++) {
         status = check_batch(job, sweep, i, 1, err);
-        if (status != 0 || !job->worker_failure.kind)
+        if (status != 0)
+            break;
+        if (!job->worker_failure.kind)
             continue;
         struct assay_finding *finding = &sweep->chunks[i].finding;
         *finding = finding_of(&job->worker_failure, sweep, i, 1);
         finding->bad_runs = finding->runs;
+        finding->repeatable = true;
         if (!recurred) /* only the first worker failure leaves a core dump */
             memcpy(finding->evidence, original.evidence, sizeof finding->evidence);
-        finding->repeatable = recurred = true;
+        recurred = true;
     }
-    size_t spare = first;
-    while (spare < first + count && sweep->chunks[spare].finding.cause)
-        spare++;
-    if (!recurred && spare < first + count)
-        sweep->chunks[spare].finding = original;
+    for (size_t i = first; i < first + count && !recurred; i++)
+        if (!sweep->chunks[i].finding.cause) {
+            sweep->chunks[i].finding = original;
+            break;
+        }
     return status;
 }
 
+static int check_batches(struct controller *job, struct assay_sweep *sweep,
+                         struct assay_progress *progress, struct assay_error *err)
+{
+    const size_t end = assay_sweep_end(sweep);
+    const size_t step = assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows);
+    job->worker_failures_in_a_row = 0;
+    for (size_t first = sweep->before; first < end && !has_given_up(job); first += step) {
+        const size_t count = assay_min(step, end - first);
+        if (check_batch(job, sweep, first, count, err) != 0)
+            return -1;
+        if (job->worker_failure.kind && recover(job, sweep, first, count, err) != 0)
+            return -1;
+        assay_progress_add(progress, (double)count);
+    }
+    return 0;
+}
+
+/* The chunks that were finished are judged even after an error. */
 static int run_sweep(struct controller *job, struct assay_sweep *sweep, struct assay_error *err)
 {
-    const struct assay_device_facts *facts = &job->check->link->facts;
-    size_t total = assay_sweep_end(sweep),
-           step = assay_batch_chunks(&sweep->setup, facts->tile_rows);
-    double started = assay_now();
+    const size_t end = assay_sweep_end(sweep);
+    const double started = assay_now();
     int status = measure_floor(job, sweep, err);
-    struct assay_progress progress;
-    assay_progress_start(&progress, (double)(total - sweep->before), "checking %s on %s",
-                         sweep->label, facts->name);
-    job->worker_failures_in_a_row = 0;
-    for (size_t first = sweep->before; first < total && status == 0 &&
-                                       job->worker_failures_in_a_row < MAX_WORKER_FAILURES_IN_A_ROW;
-         first += step) {
-        size_t count = assay_min(step, total - first);
-        status = check_batch(job, sweep, first, count, err);
-        if (status == 0 && job->worker_failure.kind)
-            status = recover(job, sweep, first, count, err);
-        assay_progress_add(&progress, (double)count);
+    if (status == 0) {
+        struct assay_progress progress;
+        assay_progress_start(&progress, (double)(end - sweep->before), "checking %s on %s",
+                             sweep->label, job->check->link->facts.name);
+        status = check_batches(job, sweep, &progress, err);
+        assay_progress_end(&progress);
     }
-    assay_progress_end(&progress);
     sweep->seconds = assay_now() - started;
-    struct assay_error problem;
-    if (assay_judge(sweep->chunks, total, sweep->floor, status == 0 ? err : &problem) != 0)
-        status = -1;
+
+    struct assay_error later; /* must not replace the first error */
+    if (assay_judge(sweep->chunks, end, sweep->floor, status == 0 ? err : &later) != 0)
+        return -1;
     return status;
 }
 
@@ -228,16 +249,15 @@ struct workaround_search {
 
 static int try_switches(bool *passes, void *context, unsigned set, struct assay_error *err)
 {
-    const struct workaround_search *workaround = context;
-    const struct assay_finding *finding = &workaround->sweep->chunks[workaround->chunk].finding;
-    uint64_t index_in_batch =
-        finding->whole_batch ? 0 : (uint64_t)1 << (workaround->chunk - finding->first_chunk);
+    const struct workaround_search *search = context;
+    const struct assay_finding *finding = &search->sweep->chunks[search->chunk].finding;
+    uint64_t chunk_bit =
+        finding->whole_batch ? 0 : (uint64_t)1 << (search->chunk - finding->first_chunk);
     struct assay_check_request request = {
         .setup = finding->setup,
-        .batch =
-            assay_chunks_part(workaround->sweep->text, finding->first_chunk, finding->chunk_count),
-        .to_cpu = index_in_batch,
-        .to_replay = finding->site.known || finding->cause == ASSAY_MISSCORED ? index_in_batch : 0,
+        .batch = assay_chunks_part(search->sweep->text, finding->first_chunk, finding->chunk_count),
+        .to_cpu = chunk_bit,
+        .to_replay = finding->site.known || finding->cause == ASSAY_MISSCORED ? chunk_bit : 0,
         .runs = assay_runs_to_clear(finding->bad_runs, finding->runs),
         .is_retry = true,
         .retry_layer = finding->site.known ? finding->site.layer : -1,
@@ -245,13 +265,14 @@ static int try_switches(bool *passes, void *context, unsigned set, struct assay_
             finding->cause == ASSAY_UNEXPLAINED ? ASSAY_SUSPECT_FACTOR : ASSAY_GROSS_FACTOR,
     };
     request.setup.exec.off |= set;
-    if (send_request(workaround->job, request, workaround->sweep, err) != 0)
+    if (send_request(search->job, request, search->sweep, err) != 0)
         return -1;
-    *passes = !workaround->job->worker_failure.kind && reply_of(workaround->job)->retry_passed;
+    *passes = !search->job->worker_failure.kind && reply_of(search->job)->retry_passed;
     return 0;
 }
 
-/* Once for each kernel that failed. The switches of decoding mean nothing to whole waves. */
+/* Searches once for each kernel that failed. The switches of decoding mean nothing to whole waves.
+ */
 static int seek_workarounds(struct controller *job, struct assay_error *err)
 {
     const char *kernels[MOST_WORKAROUNDS + 1] = {NULL};
@@ -267,7 +288,7 @@ static int seek_workarounds(struct controller *job, struct assay_error *err)
             unsigned idle = exec->ubatch ? 0 : ASSAY_SPLIT_KV | ASSAY_MATVEC | ASSAY_GRAPHS;
             /* A replay, which has no graphs, gave other bits. */
             unsigned likeliest = finding->cause == ASSAY_BITS_DIFFER ? ASSAY_GRAPHS : 0;
-            assay_note("looking for switches that cure chunk %zu", i);
+            assay_note("looking for switches that make chunk %zu pass", i);
             if (assay_smallest_workaround(
                     &finding->workaround, ASSAY_ALL_SWITCHES & ~idle & ~exec->off, likeliest,
                     try_switches, &(struct workaround_search){job, sweep, i}, err) != 0)
@@ -278,31 +299,21 @@ static int seek_workarounds(struct controller *job, struct assay_error *err)
     return 0;
 }
 
-enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps, size_t count)
+static int run_check(struct controller *job, struct assay_error *err)
 {
-    bool wrong = false, unjudged = false, found = false;
-    for (const struct assay_sweep *sweep = sweeps; sweep < sweeps + count; sweep++)
-        for (size_t i = sweep->before; i < assay_sweep_end(sweep); i++) {
-            enum assay_verdict verdict = sweep->chunks[i].verdict;
-            wrong |= verdict == ASSAY_DRIFT || verdict == ASSAY_COLLAPSE;
-            unjudged |= verdict == ASSAY_NOT_RUN;
-            found |= sweep->chunks[i].finding.cause != ASSAY_NO_CAUSE;
-        }
-    return wrong ? ASSAY_FAIL : unjudged ? ASSAY_INCOMPLETE : found ? ASSAY_FAIL : ASSAY_PASS;
+    if (assay_model_hash_of(&job->baseline.model_hash, job->check->model, err) != 0)
+        return -1;
+    for (size_t s = 0; s < assay_sweep_count(job->check); s++)
+        if (run_sweep(job, &assay_sweeps(job->check)[s], err) != 0)
+            return -1;
+    return seek_workarounds(job, err);
 }
 
 int assay_check_run(struct assay_check *check, struct assay_error *err)
 {
     struct controller job = {.check = check, .baseline.model = check->model};
-    struct assay_sweep *sweeps = assay_sweeps(check);
-    size_t count = assay_sweep_count(check);
-    check->verdict = ASSAY_INCOMPLETE;
-    int status = assay_model_hash_of(&job.baseline.key, check->model, err);
-    for (size_t s = 0; s < count && status == 0; s++)
-        status = run_sweep(&job, &sweeps[s], err);
-    if (status == 0)
-        status = seek_workarounds(&job, err);
-    check->verdict = assay_overall_verdict(sweeps, count);
+    const int status = run_check(&job, err);
+    check->verdict = assay_overall_verdict(assay_sweeps(check), assay_sweep_count(check));
     assay_buffer_free(&job.request);
     assay_buffer_free(&job.reply);
     return status;

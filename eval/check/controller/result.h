@@ -1,4 +1,4 @@
-/* A check as JSON, whose members docs/formats.md lists. */
+/* Turns a finished check into JSON, in the user's process. docs/formats.md lists the members. */
 #ifndef ASSAY_EVAL_CHECK_CONTROLLER_RESULT_H
 #define ASSAY_EVAL_CHECK_CONTROLLER_RESULT_H
 
@@ -6,10 +6,5 @@
 #include "eval/results.h"
 
 json_t *assay_check_json(const struct assay_check *check);
-
-/* Its floor and its chunks, without their findings. */
-json_t *assay_sweep_json(const struct assay_sweep *sweep);
-
-extern const char *const assay_cause_names[], *const assay_check_verdict_names[];
 
 #endif

@@ -27,10 +27,10 @@ void assay_label_sweep(struct assay_sweep *sweep)
         assay_buffer_printf(&text, " --ubatch %zu", exec->ubatch);
     if (exec->sequences > 1)
         assay_buffer_printf(&text, " --sequences %zu", exec->sequences);
-    if (exec->off)
-        assay_buffer_printf(&text, " --off %s",
-                            exec->off == ASSAY_ALL_SWITCHES ? "all"
-                                                            : assay_switches_text(off, exec->off));
+    if (exec->off == ASSAY_ALL_SWITCHES)
+        assay_buffer_puts(&text, " --off all");
+    else if (exec->off)
+        assay_buffer_printf(&text, " --off %s", assay_switches_text(off, exec->off));
     snprintf(sweep->label, sizeof sweep->label, "%s", text.failed ? "" : text.data);
     assay_buffer_free(&text);
 }
@@ -42,11 +42,13 @@ static int add(struct assay_check *check, struct assay_setup setup, const struct
         .setup = setup, .baseline = assay_min(baseline, count), .alone = alone, .floor = NAN};
     assay_label_sweep(&sweep);
     sweep.chunks = assay_alloc(count, sizeof *sweep.chunks, err);
-    if (sweep.chunks && assay_chunks_recut(&sweep.text, text, setup.context, count, err) == 0) {
-        assay_buffer_append(&check->sweeps, &sweep, sizeof sweep);
-        if (assay_buffer_check(&check->sweeps, err) == 0)
-            return 0;
-    }
+    if (!sweep.chunks || assay_chunks_recut(&sweep.text, text, setup.context, count, err) != 0)
+        goto fail;
+    assay_buffer_append(&check->sweeps, &sweep, sizeof sweep);
+    if (assay_buffer_check(&check->sweeps, err) != 0)
+        goto fail;
+    return 0;
+fail:
     free(sweep.text.tokens);
     free(sweep.chunks);
     return -1;
@@ -64,16 +66,19 @@ struct planning {
     struct assay_check *check;
     const struct assay_chunks *text;
     struct assay_setup asked;
-    int status;
+    int status; /* once it is -1, nothing more is planned */
     struct assay_error *err;
 };
 
-/* Its context and its number of chunks give way to the model's limit and the text's length. It is
- * left out if the model cannot have that cache, or if there already is one like it. */
+/* Adds a sweep, whose context and number of chunks are cut to the model's limit and the text's
+ * length. It is left out if the model cannot have that cache, or if there already is one like it.
+ */
 static void plan(struct planning *job, struct assay_setup setup, size_t chunks, bool alone)
 {
     size_t tokens = job->text->count * job->text->context;
     struct assay_error reason;
+    if (job->status != 0)
+        return;
     setup.context =
         assay_min(assay_min(setup.context, tokens),
                   assay_max(job->check->model->hparams.n_ctx_train, job->asked.context));
@@ -85,8 +90,7 @@ static void plan(struct planning *job, struct assay_setup setup, size_t chunks, 
         if (assay_same_setup(&assay_sweeps(job->check)[s].setup, &setup) &&
             assay_sweeps(job->check)[s].alone >= alone)
             return;
-    if (job->status == 0 &&
-        assay_pass_check(job->check->model, assay_setup_kv(&setup), setup.context, &reason) == 0)
+    if (assay_pass_check(job->check->model, assay_setup_kv(&setup), setup.context, &reason) == 0)
         job->status =
             add(job->check, setup, job->text, chunks, alone ? 2 : chunks, alone, job->err);
 }
@@ -99,7 +103,8 @@ static void plan_exec(struct planning *job, size_t context, size_t ubatch, unsig
          1, false);
 }
 
-/* Decoding reads f16 as it is, and converts all the others alike. */
+/* Decoding reads f16 as it is, and converts all other types in one way, so three caches cover it.
+ */
 static void plan_caches(struct planning *job, size_t decoded)
 {
     static const struct assay_setup caches[] = {

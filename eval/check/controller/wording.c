@@ -20,7 +20,7 @@ static void append_workaround(struct assay_buffer *out, unsigned workaround)
 {
     static const char *const phrases[] = {"split-KV attention",
                                           "flash attention",
-                                          "products from the blocks",
+                                          "matmuls from the blocks",
                                           "graphs",
                                           "fusion",
                                           "overlap",
@@ -28,13 +28,16 @@ static void append_workaround(struct assay_buffer *out, unsigned workaround)
                                           "chunked delta nets"};
     _Static_assert(ASSAY_ALL_SWITCHES + 1 == 1 << ASSAY_COUNT(phrases), "each switch has a phrase");
     char names[96];
-    assay_buffer_puts(out, workaround ? "; passes with " : "; no switch cures it");
+    if (!workaround) {
+        assay_buffer_puts(out, "; no switch avoids it");
+        return;
+    }
+    assay_buffer_puts(out, "; passes with ");
     for (unsigned bit = 0; bit < ASSAY_COUNT(phrases); bit++)
         if (workaround >> bit & 1)
             assay_buffer_printf(out, "%s%s", phrases[bit],
                                 workaround >> (bit + 1) ? " and " : " off");
-    if (workaround)
-        assay_buffer_printf(out, " (--off %s)", assay_switches_text(names, workaround));
+    assay_buffer_printf(out, " (--off %s)", assay_switches_text(names, workaround));
 }
 
 void assay_append_summary(struct assay_buffer *out, const struct assay_chunk_check *chunk,
@@ -46,10 +49,7 @@ void assay_append_summary(struct assay_buffer *out, const struct assay_chunk_che
                             finding->first_chunk + finding->chunk_count - 1);
     else
         assay_buffer_printf(out, "chunk %zu ", index);
-    assay_buffer_puts(out, finding->cause == ASSAY_CRASH      ? "crashed: "
-                           : finding->cause == ASSAY_HANG     ? "hung: "
-                           : chunk->verdict == ASSAY_COLLAPSE ? "collapsed: "
-                                                              : "drifted: ");
+    assay_buffer_printf(out, "%s: ", assay_failure_verb(chunk));
     if (finding->site.known)
         assay_append_site(out, &finding->site);
     else

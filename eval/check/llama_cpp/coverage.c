@@ -65,10 +65,10 @@ enum assay_activation_rounding assay_activations_seen(const struct assay_probe_p
     for (size_t i = 1; i < ASSAY_PROBE_MAX_BACKENDS; i++)
         if (page->backends[i].multiplications > busiest->multiplications)
             busiest = &page->backends[i];
-    return memcmp(busiest->name, "CUDA", 4) == 0 || memcmp(busiest->name, "ROCm", 4) == 0 ||
-                   memcmp(busiest->name, "MUSA", 4) == 0
-               ? ASSAY_LLAMA_CUDA
-               : ASSAY_LLAMA_CPU;
+    const bool has_cuda_kernels = memcmp(busiest->name, "CUDA", 4) == 0 ||
+                                  memcmp(busiest->name, "ROCm", 4) == 0 ||
+                                  memcmp(busiest->name, "MUSA", 4) == 0;
+    return has_cuda_kernels ? ASSAY_LLAMA_CUDA : ASSAY_LLAMA_CPU;
 }
 
 static bool is_attention(const struct assay_probe_tally *tally)
@@ -106,7 +106,7 @@ static const char *precision_name(const struct assay_probe_tally *tally)
     return is_tf32 ? "TF32" : names[tally->precision];
 }
 
-/* NULL if llama.cpp has none. */
+/* The setting that turns a loss of precision off; NULL if llama.cpp has none. */
 static const char *switch_for(const struct assay_probe_tally *tally)
 {
     static const struct {
@@ -178,7 +178,10 @@ static json_t *replay_json(const struct assay_probe_page *totals)
         assay_result_set_count(op, "count", tally->count);
         assay_result_set_real(op, "worst_excess", tally->has_reference ? tally->excess : NAN);
         json_array_append_new(ops, op);
-        *(tally->has_reference ? &judged : &unjudged) += tally->count;
+        if (tally->has_reference)
+            judged += tally->count;
+        else
+            unjudged += tally->count;
         excess = fmax(excess, tally->excess);
     }
     assay_result_set_count(replay, "evaluations", totals->evaluations);

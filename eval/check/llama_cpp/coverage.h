@@ -1,4 +1,5 @@
-/* What the probe replayed in all the runs of a check, and the precision that the build gave up. */
+/* What the probe replayed in all the runs of a check of a llama.cpp build, and the precision that
+ * the build gives up by design. */
 #ifndef ASSAY_EVAL_CHECK_LLAMA_CPP_COVERAGE_H
 #define ASSAY_EVAL_CHECK_LLAMA_CPP_COVERAGE_H
 
@@ -6,14 +7,14 @@
 #include "engine/activations.h"
 #include "probe/protocol.h"
 
-/* The totals are kept as one more page. Add only a page that has been settled. */
+/* The totals have the form of a probe's page. Add a page only after assay_probe_sanitize. */
 void assay_coverage_add(struct assay_probe_page *totals, const struct assay_probe_page *page);
 
-/* The roundings of the back end that has done most of the multiplying. */
+/* How activations are rounded by the back end that has done most of the matmuls. */
 enum assay_activation_rounding assay_activations_seen(const struct assay_probe_page *page);
 
-/* The largest typical relative error of a kind of rounding that the floor does not imitate, in
- * matmuls; and with `attention`, of any in attention too. */
+/* The largest typical relative error among the matmuls' roundings that the floor does not imitate.
+ * With `attention`, every rounding in attention counts too. */
 double assay_unimitated_cost(const struct assay_probe_page *totals, bool attention);
 
 /* The members `replay`, `precision`, `backends` and `kernels` of a result. */

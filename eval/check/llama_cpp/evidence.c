@@ -1,5 +1,6 @@
-/* What a fault leaves for a report to llama.cpp: a saved graph, a file for test-backend-ops, and
- * Markdown to paste. That names no folder of the user's. */
+
+#include "eval/check/llama_cpp/evidence.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,33 +8,43 @@
 
 #include "base/output.h"
 #include "base/version.h"
-#include "eval/check/llama_cpp/checking.h"
 #include "eval/check/llama_cpp/saved_graph.h"
 #include "eval/reports/document.h"
+
+/* The name has the operation, and a hash that tells faults, models and builds apart. */
+static int name_evidence(struct assay_build_fault *fault, const struct assay_build_job *job,
+                         const struct assay_buffer *graph, struct assay_error *err)
+{
+    char op[sizeof fault->found.site.op];
+    snprintf(op, sizeof op, "%s", fault->found.site.op[0] ? fault->found.site.op : "graph");
+    for (char *letter = op; *letter; letter++)
+        if (!isalnum((unsigned char)*letter))
+            *letter = '_';
+    uint64_t hash = XXH3_64bits_withSeed(job->llama.model, strlen(job->llama.model),
+                                         (uint64_t)fault->found.site.layer << 8 | fault->cause);
+    hash = XXH3_64bits_withSeed(job->llama.folder, strlen(job->llama.folder), hash);
+    hash = XXH3_64bits_withSeed(graph->data, graph->size, hash);
+    return assay_path(fault->evidence, err, "%s/%s-%012" PRIx64, job->request->evidence, op,
+                      hash >> 16);
+}
 
 int assay_save_graph(struct assay_build_fault *fault, const struct assay_build_job *job,
                      const struct assay_probe *probe, struct assay_error *err)
 {
     struct assay_buffer graph = {0};
-    char op[sizeof fault->found.site.op], path[PATH_MAX];
-    snprintf(op, sizeof op, "%s", fault->found.site.op[0] ? fault->found.site.op : "graph");
-    for (char *letter = op; *letter; letter++)
-        if (!isalnum((unsigned char)*letter))
-            *letter = '_';
-    int status = probe ? assay_probe_read_data(&graph, probe, err) : 0;
-    fault->has_graph = status == 0 && probe && !assay_saved_graph_problem(&graph);
-
-    uint64_t key = XXH3_64bits_withSeed(job->llama.model, strlen(job->llama.model),
-                                        (uint64_t)fault->found.site.layer << 8 | fault->cause);
-    key = XXH3_64bits_withSeed(job->llama.folder, strlen(job->llama.folder), key);
-    key = XXH3_64bits_withSeed(graph.data, graph.size, key);
-    if (status == 0)
-        status = assay_path(fault->evidence, err, "%s/%s-%012" PRIx64, job->request->evidence, op,
-                            key >> 16);
-    if (status == 0 && fault->has_graph)
-        status = assay_path(path, err, "%s.graph", fault->evidence) != 0
-                     ? -1
-                     : assay_saved_graph_write(path, &graph, err);
+    char path[PATH_MAX];
+    int status = -1;
+    fault->has_graph = false;
+    if (probe && assay_probe_read_data(&graph, probe, err) != 0)
+        goto done;
+    fault->has_graph = probe && !assay_saved_graph_problem(&graph);
+    if (name_evidence(fault, job, &graph, err) != 0)
+        goto done;
+    if (fault->has_graph && (assay_path(path, err, "%s.graph", fault->evidence) != 0 ||
+                             assay_saved_graph_write(path, &graph, err) != 0))
+        goto done;
+    status = 0;
+done:
     assay_buffer_free(&graph);
     return status;
 }
@@ -49,7 +60,7 @@ static void append_without_folders(struct assay_buffer *out, const char *text)
     }
 }
 
-/* Indented, so that nothing in it can end it. */
+/* A code block, made by indenting, so that nothing in the text can end it. */
 static void add_code(struct assay_document *document, const char *text)
 {
     assay_buffer_puts(&document->text, "\n");
@@ -68,15 +79,15 @@ static void add_row(struct assay_document *document, const char *name, const cha
     assay_cell(document, "%s", *value ? value : "not known");
 }
 
-/* NVIDIA's names itself in /proc. Vulkan's is in the device's description. */
+/* NVIDIA's driver names itself in /proc. A Vulkan driver is named in the device's description. */
 static void add_driver(struct assay_document *document)
 {
     struct assay_buffer version = {0};
     struct assay_error ignored;
     if (assay_read_file(&version, "/proc/driver/nvidia/version", 1 << 16, &ignored) == 0 &&
         version.data) {
-        version.data[strcspn(version.data, "(\n")] =
-            '\0'; /* where the host that built it follows */
+        /* The name of the host that built the driver follows in parentheses. */
+        version.data[strcspn(version.data, "(\n")] = '\0';
         add_row(document, "driver", version.data);
     }
     assay_buffer_free(&version);

@@ -2,13 +2,11 @@
 
 #include <math.h>
 
-#include "eval/check/controller/result.h"
-
 struct assay_build_fault assay_fault_of(const struct assay_probe_finding *found)
 {
-    return (struct assay_build_fault){.cause = found->cause == ASSAY_RACE ? ASSAY_BITS_DIFFER
-                                                                          : ASSAY_OUT_OF_BOUND,
-                                      .found = *found};
+    const enum assay_cause cause =
+        found->cause == ASSAY_RACE ? ASSAY_BITS_DIFFER : ASSAY_OUT_OF_BOUND;
+    return (struct assay_build_fault){.cause = cause, .found = *found};
 }
 
 static size_t kernels_kept(const struct assay_probe_site *site)
@@ -19,8 +17,8 @@ static size_t kernels_kept(const struct assay_probe_site *site)
 /* In the order of their launches. */
 static const char *kernel_at(const struct assay_probe_site *site, size_t index)
 {
-    return site
-        ->kernels[(site->kernel_count - kernels_kept(site) + index) % ASSAY_PROBE_SITE_KERNELS];
+    const size_t launch = site->kernel_count - kernels_kept(site) + index;
+    return site->kernels[launch % ASSAY_PROBE_SITE_KERNELS];
 }
 
 const char *assay_main_kernel(const struct assay_probe_site *site)
@@ -56,21 +54,23 @@ static void append_error(struct assay_buffer *out, double error)
 static void append_site(struct assay_buffer *out, const struct assay_build_fault *fault)
 {
     const struct assay_probe_site *site = &fault->found.site;
-    const char *kernel = assay_main_kernel(site);
-    if (fault->cause == ASSAY_WRONG_GRAPH && site->layer < 0)
-        assay_buffer_puts(out, "the head");
-    if (site->layer >= 0)
-        assay_buffer_printf(out, "layer %ld%s", site->layer,
-                            site->op[0]                         ? ", "
-                            : fault->cause == ASSAY_WRONG_GRAPH ? ""
-                                                                : " or just before it, ");
-    if (fault->cause == ASSAY_WRONG_GRAPH)
+    if (fault->cause == ASSAY_WRONG_GRAPH) {
+        if (site->layer < 0)
+            assay_buffer_puts(out, "the head");
+        else
+            assay_buffer_printf(out, "layer %ld", site->layer);
         return;
-    assay_buffer_printf(out, "%s%s on %s", site->fusion[0] ? "fused " : "",
-                        site->fusion[0] ? site->fusion
-                        : site->op[0]   ? site->op
-                                        : "the whole graph",
-                        site->backend);
+    }
+
+    if (site->layer >= 0)
+        assay_buffer_printf(out, "layer %ld%s, ", site->layer,
+                            site->op[0] ? "" : " or just before it");
+    if (site->fusion[0])
+        assay_buffer_printf(out, "fused %s", site->fusion);
+    else
+        assay_buffer_puts(out, site->op[0] ? site->op : "the whole graph");
+    assay_buffer_printf(out, " on %s", site->backend);
+    const char *kernel = assay_main_kernel(site);
     if (kernel)
         assay_buffer_printf(out, ", kernel %s", kernel);
 }
@@ -132,16 +132,17 @@ static json_t *file_or_null(const struct assay_build_fault *fault, const char *e
 {
     char path[PATH_MAX];
     struct assay_error ignored;
-    return exists && fault->evidence[0] &&
-                   assay_path(path, &ignored, "%s%s", fault->evidence, ending) == 0
-               ? text_or_null(path)
-               : json_null();
+    if (!exists || !fault->evidence[0] ||
+        assay_path(path, &ignored, "%s%s", fault->evidence, ending) != 0)
+        return json_null();
+    return text_or_null(path);
 }
 
 json_t *assay_fault_json(const struct assay_build_fault *fault)
 {
     static const struct assay_build_fault none = {.found = {.site.layer = -1, .error = NAN}};
-    fault = fault ? fault : &none;
+    if (!fault)
+        fault = &none;
     const struct assay_probe_site *site = &fault->found.site;
     const size_t tokens = site->place.tokens.end - site->place.tokens.first;
     json_t *kernels = json_array();

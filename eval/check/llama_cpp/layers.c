@@ -1,13 +1,12 @@
-/* The search for a layer that a build wires wrongly, though each of its operations is right. Each
- * of our layers starts from the build's own input, so no error accumulates and a router's near-tie
- * touches one token. A second pass, with llama.cpp's roundings, shows how far a right layer strays.
- */
+
+#include "eval/check/llama_cpp/layers.h"
+
 #include <math.h>
 #include <stdio.h>
 
 #include "base/sort.h"
-#include "eval/check/llama_cpp/checking.h"
 #include "eval/check/llama_cpp/coverage.h"
+#include "eval/check/llama_cpp/process.h"
 #include "eval/check/verdict.h"
 #include "eval/statistics.h"
 #include "kernels/cpu/cpu.h"
@@ -16,7 +15,7 @@
 static const double layer_bound = 2.5;
 /* Roundings that neither pass has, such as a table of GELU in fp16. */
 static const double least_error = 1e-3;
-/* The share of the tokens that must be right. In a mixture, some pick other experts. */
+/* The share of the tokens that must be right. In a mixture of experts, some pick other experts. */
 static const double dense_share = 0.95, mixture_share = 0.75;
 /* A relative error moves each logit by that much of the logits' size, which is taken as 10. */
 static const double logit_size = 10, head_bound = 3;
@@ -26,7 +25,7 @@ static double kld_of_error(double error)
     return pow(logit_size * error, 2) / 2;
 }
 
-struct job {
+struct comparison {
     const struct assay_model *model;
     struct assay_chunks chunk;
     struct assay_buffer outputs; /* of the build: see struct assay_layer_output */
@@ -38,7 +37,7 @@ struct job {
 
 /* Puts the layer's rows at the end of `from_build`, and returns how many there are. The last layers
  * may have only those that are scored. */
-static size_t gather_rows(struct job *job, size_t layer)
+static size_t gather_rows(struct comparison *job, size_t layer)
 {
     const size_t width = job->model->hparams.hidden_dim, context = job->chunk.context;
     size_t rows = 0;
@@ -49,9 +48,11 @@ static size_t gather_rows(struct job *job, size_t layer)
         const size_t bytes = (size_t)header.rows * width * sizeof(float);
         if (header.width != width || bytes > job->outputs.size - at)
             return 0;
-        if (header.layer == layer && rows + header.rows <= context)
-            memcpy(job->from_build + rows * width, job->outputs.data + at, bytes);
-        rows += header.layer == layer ? header.rows : 0;
+        if (header.layer == layer) {
+            if (rows + header.rows <= context)
+                memcpy(job->from_build + rows * width, job->outputs.data + at, bytes);
+            rows += header.rows;
+        }
         at += bytes;
     }
     if (rows > context)
@@ -62,7 +63,7 @@ static size_t gather_rows(struct job *job, size_t layer)
 }
 
 /* The error that most tokens from `first` on are within, relative to what the layer adds. */
-static double usual_error(const struct job *job, const float *values, size_t first)
+static double usual_error(const struct comparison *job, const float *values, size_t first)
 {
     const size_t width = job->model->hparams.hidden_dim, count = job->chunk.context - first;
     for (size_t r = 0; r < count; r++) {
@@ -78,23 +79,25 @@ static double usual_error(const struct job *job, const float *values, size_t fir
                           job->model->hparams.n_experts ? mixture_share : dense_share);
 }
 
-static int open_provider(struct assay_logits_provider *provider, const struct job *job,
+static int open_provider(struct assay_logits_provider *provider, const struct comparison *job,
                          const struct assay_setup *setup, bool rounds, struct assay_error *err)
 {
     const struct assay_exec_options exec = {.activations = rounds ? setup->exec.activations
                                                                   : ASSAY_EXACT_ACTIVATIONS};
     provider->backend =
         assay_cpu_open(assay_best_isa(), rounds ? ASSAY_LIKE_LLAMA : ASSAY_EXACT, err);
-    provider->pass = provider->backend
-                         ? assay_pass_open(job->model, provider->backend, assay_setup_kv(setup),
-                                           setup->context, exec, err)
-                         : NULL;
-    return provider->pass ? assay_pass_embed(provider->pass, job->chunk.tokens, 0, 1, err) : -1;
+    if (!provider->backend)
+        return -1;
+    provider->pass = assay_pass_open(job->model, provider->backend, assay_setup_kv(setup),
+                                     setup->context, exec, err);
+    if (!provider->pass)
+        return -1;
+    return assay_pass_embed(provider->pass, job->chunk.tokens, 0, 1, err);
 }
 
-/* Leaves its output in `out`, and the build's in the pass. */
-static int run_layer(float *out, const struct job *job, struct assay_pass *pass, size_t layer,
-                     size_t first, struct assay_error *err)
+/* Leaves the layer's output in `out`, and the build's output in the pass, for the next layer. */
+static int run_layer(float *out, const struct comparison *job, struct assay_pass *pass,
+                     size_t layer, size_t first, struct assay_error *err)
 {
     const size_t context = job->chunk.context;
     if (assay_pass_load(pass, &job->model->layers[layer], err) != 0 ||
@@ -106,7 +109,7 @@ static int run_layer(float *out, const struct job *job, struct assay_pass *pass,
     return 0;
 }
 
-static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *job,
+static int compare_each_layer(struct assay_layer_verdict *verdict, struct comparison *job,
                               struct assay_error *err)
 {
     const size_t context = job->chunk.context, layers = job->model->hparams.n_layers;
@@ -131,8 +134,9 @@ static int compare_each_layer(struct assay_layer_verdict *verdict, struct job *j
     return 0;
 }
 
-/* The build's logits against our head on its own last layer, and against the baseline. */
-static int compare_head(struct assay_layer_verdict *verdict, struct job *job,
+/* Compares the build's logits with assay's head on the build's last layer, and with the baseline.
+ */
+static int compare_head(struct assay_layer_verdict *verdict, struct comparison *job,
                         struct assay_build_job *check, const struct assay_sweep *sweep,
                         struct assay_logits_file *file, struct assay_error *err)
 {
@@ -157,7 +161,7 @@ static int compare_head(struct assay_layer_verdict *verdict, struct job *job,
     return failed ? -1 : 0;
 }
 
-static int compare(struct assay_layer_verdict *verdict, struct job *job,
+static int compare(struct assay_layer_verdict *verdict, struct comparison *job,
                    struct assay_build_job *check, const struct assay_sweep *sweep,
                    struct assay_build_run *run, struct assay_error *err)
 {
@@ -173,9 +177,9 @@ static int compare(struct assay_layer_verdict *verdict, struct job *job,
     job->errors = job->imitated + values;
     if (compare_each_layer(verdict, job, err) != 0)
         return -1;
-    return verdict->is_known && !verdict->differs
-               ? compare_head(verdict, job, check, sweep, &run->process.file, err)
-               : 0;
+    if (!verdict->is_known || verdict->differs)
+        return 0;
+    return compare_head(verdict, job, check, sweep, &run->process.file, err);
 }
 
 /* The chunks run one at a time, so that the rows come in order. A chunk's layers have been written
@@ -184,9 +188,9 @@ int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build
                          const struct assay_build_sweep *sweep, size_t chunk,
                          struct assay_error *err)
 {
-    struct job work = {.model = job->request->model,
-                       .chunk = assay_chunks_part(sweep->latest.text, chunk, 1),
-                       .cost = assay_unimitated_cost(job->totals, true)};
+    struct comparison comparison = {.model = job->request->model,
+                                    .chunk = assay_chunks_part(sweep->latest.text, chunk, 1),
+                                    .cost = assay_unimitated_cost(job->totals, true)};
     struct assay_build_sweep alone = *sweep;
     const size_t used = strlen(alone.flags);
     if (sweep->batch_tokens > sweep->context)
@@ -199,21 +203,18 @@ int assay_compare_layers(struct assay_layer_verdict *verdict, struct assay_build
 
     int status = -1;
     if (assay_build_start(&run, job, &alone, chunk + 1, plan, &span, err) == 0 &&
-        assay_logits_skip(&run.process.file, chunk * work.chunk.scored, err) == 0 &&
+        assay_logits_skip(&run.process.file, chunk * comparison.chunk.scored, err) == 0 &&
         assay_logits_await(&run.process.file, err) == 0)
-        status = compare(verdict, &work, job, &sweep->latest, &run, err);
+        status = compare(verdict, &comparison, job, &sweep->latest, &run, err);
     status = assay_build_end(&run, status, err);
     if (run.crash_or_hang || !verdict->is_known)
-        *verdict = (struct assay_layer_verdict){.kld = kld_of_error(work.cost),
+        *verdict = (struct assay_layer_verdict){.kld = kld_of_error(comparison.cost),
                                                 .crash_or_hang = run.crash_or_hang};
     memcpy(verdict->detail, run.detail, sizeof verdict->detail);
     assay_build_close(&run);
-    for (struct assay_logits_provider *provider = &work.exact; provider;
-         provider = provider == &work.exact ? &work.rounded : NULL) {
-        assay_pass_close(provider->pass);
-        assay_backend_close(provider->backend);
-    }
-    assay_buffer_free(&work.outputs);
-    free(work.input);
+    assay_logits_provider_close(&comparison.exact);
+    assay_logits_provider_close(&comparison.rounded);
+    assay_buffer_free(&comparison.outputs);
+    free(comparison.input);
     return status;
 }

@@ -13,7 +13,7 @@
 
 #include "eval/check/llama_cpp/llama_settings.h"
 
-/* Where it finds them. */
+/* The descriptors on which the build writes its logits and reads its text. */
 enum {
     LOGITS_FD = 3,
     TEXT_FD = 4,
@@ -26,7 +26,7 @@ static const char rotation_off[] = "LLAMA_ATTN_ROT_DISABLE=";
 struct command_line {
     struct assay_buffer words, settings;
     struct assay_buffer asked; /* the user's flags, with which `words` ends */
-    struct assay_kv kv;        /* that all this comes to */
+    struct assay_kv kv;        /* the cache that results from all the flags and settings */
 };
 
 static void add_word(struct assay_buffer *words, const char *text, size_t size)
@@ -95,7 +95,8 @@ static int refuse_reserved(const struct command_line *line, struct assay_error *
     return 0;
 }
 
-/* Passes `*type`, even the default one; or sets it, if the user has passed another. */
+/* Passes `*type` to the build, even if it is the default. If the user has passed the flag, sets
+ * `*type` from that instead. */
 static int resolve_cache_type(struct command_line *line, const char *flag,
                               const struct assay_type **type, struct assay_error *err)
 {
@@ -127,25 +128,30 @@ static int undo_config(struct command_line *line, struct assay_error *err)
 {
     json_t *config = NULL, *value;
     const char *key;
-    int status = assay_llama_read_config(&config, err);
+    int status = -1;
+    if (assay_llama_read_config(&config, err) != 0)
+        goto done;
     json_object_foreach (config, key, value) {
         const struct assay_llama_option *option = option_named(key);
-        if (status != 0 || !option || option->always_overridden || find_asked(line, key))
+        if (!option || option->always_overridden || find_asked(line, key))
             continue;
-        if (!option->undo[0])
-            status =
-                assay_fail(err,
-                           "llama.cpp's config.ini sets %s, which changes what a build computes, "
-                           "and which no flag undoes; remove it",
-                           key);
+        if (!option->undo[0]) {
+            assay_fail(err,
+                       "llama.cpp's config.ini sets %s, which changes what a build computes, "
+                       "and which no flag undoes; remove it",
+                       key);
+            goto done;
+        }
         for (size_t i = 0; i < ASSAY_COUNT(option->undo) && option->undo[i]; i++)
             add_word(&line->words, option->undo[i], strlen(option->undo[i]));
     }
+    status = 0;
+done:
     json_decref(config);
     return status;
 }
 
-/* The single program takes the tool's name as its first word. */
+/* The program named `llama` takes the tool's name as its first argument. */
 static void add_program(struct assay_buffer *words, const char *folder)
 {
     char path[PATH_MAX], single[PATH_MAX];
@@ -159,9 +165,9 @@ static void add_program(struct assay_buffer *words, const char *folder)
         add_word(words, "perplexity", strlen("perplexity"));
 }
 
-/* The probe comes after the user's own libraries, so that it judges what they do too. It goes by
- * its descriptor, since LD_PRELOAD cannot name a path with a space. ggml would start a debugger at
- * a crash. */
+/* The probe comes after the user's own libraries, so that it judges what they do too. It is named
+ * by its descriptor, since LD_PRELOAD cannot hold a path with a space. Without GGML_NO_BACKTRACE,
+ * ggml would start a debugger at a crash. */
 static void add_preload(struct command_line *line)
 {
     static const char name[] = "LD_PRELOAD=";
@@ -210,7 +216,9 @@ static int compose(struct command_line *line, const struct assay_llama *llama, u
         add_preload(line);
     for (const char *word = NULL; assay_next_word(&word, &line->asked);)
         add_word(words, word, strlen(word));
-    return assay_buffer_check(words, err) != 0 ? -1 : assay_buffer_check(&line->settings, err);
+    if (assay_buffer_check(words, err) != 0)
+        return -1;
+    return assay_buffer_check(&line->settings, err);
 }
 
 static void free_command_line(struct command_line *line)
@@ -224,14 +232,17 @@ int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsi
                       struct assay_error *err)
 {
     struct command_line line = {0};
-    int status = compose(&line, llama, set, err);
-    if (status == 0)
-        *kv = line.kv;
-    if (status == 0 &&
-        (kv->tail || kv->keys->id >= ASSAY_TYPE_LIMIT || kv->values->id >= ASSAY_TYPE_LIMIT))
-        status = assay_fail(err, "llama.cpp has neither assay's turbo caches nor a tail");
-    if (status == 0 && access(line.words.data, X_OK) != 0)
-        status = assay_fail_errno(err, "%s", line.words.data);
+    int status = -1;
+    if (compose(&line, llama, set, err) != 0)
+        goto done;
+    *kv = line.kv;
+    if (kv->tail || kv->keys->id >= ASSAY_TYPE_LIMIT || kv->values->id >= ASSAY_TYPE_LIMIT)
+        assay_fail(err, "llama.cpp has neither assay's turbo caches nor a tail");
+    else if (access(line.words.data, X_OK) != 0)
+        assay_fail_errno(err, "%s", line.words.data);
+    else
+        status = 0;
+done:
     free_command_line(&line);
     return status;
 }
@@ -245,8 +256,8 @@ bool assay_llama_has_cuda(const char *folder)
             assay_exists(path));
 }
 
-/* Pointers to the words, then to the settings in `more` that they do not override and that do
- * not change the job, then NULL. */
+/* A list for argv or envp: pointers to the words, then to the settings in `more` that the words do
+ * not override and that do not change the job, then NULL. */
 static char **list_of(struct assay_buffer *list, const struct assay_buffer *words,
                       char *const *more)
 {
@@ -264,43 +275,55 @@ static char **list_of(struct assay_buffer *list, const struct assay_buffer *word
     return list->failed ? NULL : (char **)list->data;
 }
 
-/* Returns an error number. The descriptors are first moved out of each other's way. */
+/* The descriptors are first moved above all that are in use, so that none overwrites another. */
+static void add_descriptors(posix_spawn_file_actions_t *actions, int log, int logits, int text,
+                            const struct assay_probe *probe)
+{
+    int given[LAST_FD + 1] = {[LOGITS_FD] = logits, [TEXT_FD] = text};
+    if (probe) {
+        given[ASSAY_PROBE_PAGE_FD] = probe->page_fd;
+        given[ASSAY_PROBE_DATA_FD] = probe->data_fd;
+        given[ASSAY_PROBE_LIBRARY_FD] = probe->library_fd;
+    }
+    const int last = probe ? LAST_FD : TEXT_FD;
+    int highest = LAST_FD;
+    for (int fd = LOGITS_FD; fd <= last; fd++)
+        if (given[fd] > highest)
+            highest = given[fd];
+
+    posix_spawn_file_actions_adddup2(actions, log, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(actions, log, STDERR_FILENO);
+    for (int fd = LOGITS_FD; fd <= last; fd++)
+        posix_spawn_file_actions_adddup2(actions, given[fd], highest + fd);
+    for (int fd = LOGITS_FD; fd <= last; fd++) {
+        posix_spawn_file_actions_adddup2(actions, highest + fd, fd);
+        posix_spawn_file_actions_addclose(actions, highest + fd);
+    }
+    posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+}
+
+/* Returns 0 or an error number. */
 static int spawn(struct assay_llama_process *process, const struct command_line *line, int logits,
                  int text, const struct assay_probe *probe)
 {
-    const int given[LAST_FD + 1] = {[LOGITS_FD] = logits,
-                                    [TEXT_FD] = text,
-                                    [ASSAY_PROBE_PAGE_FD] = probe ? probe->page_fd : 0,
-                                    [ASSAY_PROBE_DATA_FD] = probe ? probe->data_fd : 0,
-                                    [ASSAY_PROBE_LIBRARY_FD] = probe ? probe->library_fd : 0};
-    const int last = probe ? LAST_FD : TEXT_FD;
-    struct assay_buffer lists[2] = {0};
-    char **argv = list_of(&lists[0], &line->words, NULL),
-         **envp = list_of(&lists[1], &line->settings, environ);
+    struct assay_buffer arguments = {0}, environment = {0};
+    char **argv = list_of(&arguments, &line->words, NULL);
+    char **envp = list_of(&environment, &line->settings, environ);
     posix_spawn_file_actions_t actions;
-    int problem = argv && envp ? posix_spawn_file_actions_init(&actions) : ENOMEM;
+    int problem = ENOMEM;
+    if (argv && envp)
+        problem = posix_spawn_file_actions_init(&actions);
     if (!problem) {
-        int spare = LAST_FD;
-        for (int fd = LOGITS_FD; fd <= last; fd++)
-            spare = given[fd] > spare ? given[fd] : spare;
-        posix_spawn_file_actions_adddup2(&actions, process->log, STDOUT_FILENO);
-        posix_spawn_file_actions_adddup2(&actions, process->log, STDERR_FILENO);
-        for (int fd = LOGITS_FD; fd <= last; fd++)
-            posix_spawn_file_actions_adddup2(&actions, given[fd], spare + fd);
-        for (int fd = LOGITS_FD; fd <= last; fd++) {
-            posix_spawn_file_actions_adddup2(&actions, spare + fd, fd);
-            posix_spawn_file_actions_addclose(&actions, spare + fd);
-        }
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        add_descriptors(&actions, process->log, logits, text, probe);
         problem = posix_spawn(&process->pid, argv[0], &actions, NULL, argv, envp);
         posix_spawn_file_actions_destroy(&actions);
     }
-    assay_buffer_free(&lists[0]);
-    assay_buffer_free(&lists[1]);
+    assay_buffer_free(&arguments);
+    assay_buffer_free(&environment);
     return problem;
 }
 
-/* It drops one final newline, so one is added. */
+/* Returns a descriptor, or -1. llama-perplexity drops one final newline, so one is added. */
 static int text_in_memory(const struct assay_buffer *text)
 {
     int fd = memfd_create("assay-text", MFD_CLOEXEC);
@@ -311,29 +334,39 @@ static int text_in_memory(const struct assay_buffer *text)
     return -1;
 }
 
+/* Returns the descriptor from which the logits can be read, or -1. */
+static int start_process(struct assay_llama_process *process, const struct command_line *line,
+                         const struct assay_llama *llama, struct assay_error *err)
+{
+    int ends[2] = {-1, -1}, problem;
+    const int text = text_in_memory(llama->text);
+    process->log = memfd_create("assay-log", MFD_CLOEXEC);
+    if (text < 0 || process->log < 0 || pipe2(ends, O_CLOEXEC) != 0)
+        problem = errno;
+    else
+        problem = spawn(process, line, ends[1], text, llama->probe);
+    close(text);
+    close(ends[1]);
+    if (problem) {
+        close(ends[0]);
+        return assay_fail_machine(err, "cannot start %s: %s", line->words.data, strerror(problem));
+    }
+    return ends[0];
+}
+
 int assay_llama_start(struct assay_llama_process *process, const struct assay_llama *llama,
                       unsigned set, struct assay_error *err)
 {
     struct command_line line = {0};
-    int ends[2] = {-1, -1}, text = text_in_memory(llama->text),
-        status = compose(&line, llama, set, err);
-    *process = (struct assay_llama_process){.log = memfd_create("assay-log", MFD_CLOEXEC)};
-    if (status == 0) {
-        int problem = text < 0 || process->log < 0 || pipe2(ends, O_CLOEXEC) != 0
-                          ? errno
-                          : spawn(process, &line, ends[1], text, llama->probe);
-        status = problem ? assay_fail_machine(err, "cannot start %s: %s", line.words.data,
-                                              strerror(problem))
-                         : 0;
-    }
+    int logits = -1;
+    *process = (struct assay_llama_process){0};
+    if (compose(&line, llama, set, err) == 0)
+        logits = start_process(process, &line, llama, err);
     free_command_line(&line);
-    close(text);
-    close(ends[1]);
-    if (status == 0)
-        return assay_logits_adopt(&process->file, ends[0], llama->folder, llama->timeout,
-                                  llama->probe ? &llama->probe->page->heartbeat : NULL, err);
-    close(ends[0]);
-    return -1;
+    if (logits < 0)
+        return -1;
+    return assay_logits_adopt(&process->file, logits, llama->folder, llama->timeout,
+                              llama->probe ? &llama->probe->page->heartbeat : NULL, err);
 }
 
 /* The last line that speaks of an error, or else the last of all. */
@@ -348,10 +381,9 @@ static void last_log_line(char out[256], int log)
     char *rest = NULL;
     for (char *line = strtok_r(tail, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         last = line;
-        error = strcasestr(line, "error") || strcasestr(line, "failed") ||
-                        strstr(line, "you need at least")
-                    ? line
-                    : error;
+        if (strcasestr(line, "error") || strcasestr(line, "failed") ||
+            strstr(line, "you need at least"))
+            error = line;
     }
     snprintf(out, 256, "%.255s", error ? error : last);
 }
@@ -363,7 +395,8 @@ void assay_llama_explain(struct assay_llama_process *process, struct assay_error
         return;
     int status = 0;
     for (int waited = 0; process->pid && waited < 500; waited++, poll(NULL, 0, 10))
-        process->pid = waitpid(process->pid, &status, WNOHANG) == 0 ? process->pid : 0;
+        if (waitpid(process->pid, &status, WNOHANG) != 0)
+            process->pid = 0;
 
     char said[256];
     last_log_line(said, process->log);
@@ -376,7 +409,7 @@ void assay_llama_explain(struct assay_llama_process *process, struct assay_error
                        WEXITSTATUS(status), said);
 }
 
-/* One that is stuck inside a driver is left behind. */
+/* A process that is stuck inside a driver is left behind. */
 void assay_llama_end(struct assay_llama_process *process)
 {
     if (process->pid)

@@ -147,7 +147,9 @@ int assay_llama_read_config(json_t **config, struct assay_error *err)
         return -1;
     if (chosen)
         return read_config_file(*config, chosen, "", err);
-    return home ? read_config_file(*config, home, "/.config", err) : 0;
+    if (home)
+        return read_config_file(*config, home, "/.config", err);
+    return 0;
 }
 
 static json_t *read_environment(void)
@@ -194,12 +196,14 @@ int assay_llama_record_settings(json_t *settings, struct assay_error *err)
 {
     json_t *config = NULL, *environment = read_environment(), *overridden = json_array();
     int status = assay_llama_read_config(&config, err);
-    if (status == 0 &&
-        (json_object_set_new(settings, "llama_environment",
-                             without_secrets(environment, overridden)) != 0 ||
-         json_object_set_new(settings, "llama_config", without_secrets(config, overridden)) != 0 ||
-         json_object_set(settings, "llama_overridden", overridden) != 0))
+    if (status != 0)
+        goto done;
+    if (json_object_set_new(settings, "llama_environment",
+                            without_secrets(environment, overridden)) != 0 ||
+        json_object_set_new(settings, "llama_config", without_secrets(config, overridden)) != 0 ||
+        json_object_set(settings, "llama_overridden", overridden) != 0)
         status = assay_fail_machine(err, "out of memory");
+done:
     json_decref(overridden);
     json_decref(environment);
     json_decref(config);

@@ -24,7 +24,7 @@ const struct assay_llama_option *assay_llama_option(struct assay_string name);
 /* Adds the keys and values in `text` that apply to every model to the object `config`. */
 void assay_llama_parse_config(json_t *config, struct assay_string text);
 
-/* The same for the system's file, and then the user's. Release `*config` even if this fails. */
+/* Parses the system's config.ini, then the user's. Release `*config` even if this fails. */
 int assay_llama_read_config(json_t **config, struct assay_error *err);
 
 /* Adds `llama_environment`, `llama_config` and `llama_overridden` to `settings`, with no secrets.

@@ -41,11 +41,10 @@ int assay_probe_open(struct assay_probe *probe, struct assay_probe_plan plan,
                                   .page_fd = memfd_create("assay-page", MFD_CLOEXEC),
                                   .data_fd = memfd_create("assay-data", MFD_CLOEXEC),
                                   .library_fd = open(library, O_RDONLY | O_CLOEXEC)};
-    void *page =
-        probe->data_fd >= 0 && probe->library_fd >= 0 &&
-                ftruncate(probe->page_fd, (off_t)probe->bytes) == 0
-            ? mmap(NULL, probe->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, probe->page_fd, 0)
-            : MAP_FAILED;
+    void *page = MAP_FAILED;
+    if (probe->data_fd >= 0 && probe->library_fd >= 0 &&
+        ftruncate(probe->page_fd, (off_t)probe->bytes) == 0)
+        page = mmap(NULL, probe->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, probe->page_fd, 0);
     if (page == MAP_FAILED)
         return assay_fail_errno(err, "cannot prepare %s", library);
     probe->page = page;
@@ -122,9 +121,9 @@ int assay_probe_read_data(struct assay_buffer *out, const struct assay_probe *pr
     const struct assay_input data = {.path = (char *)"the probe's data",
                                      .fd = probe->data_fd,
                                      .size = (uint64_t)lseek(probe->data_fd, 0, SEEK_END)};
-    return assay_buffer_resize(out, data.size, err) != 0
-               ? -1
-               : assay_input_read(&data, out->data, 0, data.size, err);
+    if (assay_buffer_resize(out, data.size, err) != 0)
+        return -1;
+    return assay_input_read(&data, out->data, 0, data.size, err);
 }
 
 int assay_probe_write_data(const struct assay_probe *probe, const struct assay_buffer *data,

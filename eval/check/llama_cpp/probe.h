@@ -1,4 +1,5 @@
-/* assay's end of the probe: the page and the descriptors that one run of a build inherits. */
+/* assay's end of the probe (probe/protocol.h): the shared page and the descriptors that one run of
+ * a llama.cpp build inherits. */
 #ifndef ASSAY_EVAL_CHECK_LLAMA_CPP_PROBE_H
 #define ASSAY_EVAL_CHECK_LLAMA_CPP_PROBE_H
 
@@ -19,7 +20,7 @@ int assay_probe_open(struct assay_probe *probe, struct assay_probe_plan plan,
                      struct assay_error *err);
 void assay_probe_close(struct assay_probe *probe);
 
-/* Whether it is in the build, and has neither stood aside nor given up. */
+/* Whether the probe is loaded in the build, and has met no problem. */
 static inline bool assay_probe_works(const struct assay_probe *probe)
 {
     return probe->page && probe->page->started && !probe->page->problem[0];
@@ -29,7 +30,7 @@ static inline bool assay_probe_works(const struct assay_probe *probe)
  * strings and limits its counts. */
 void assay_probe_sanitize(struct assay_probe *probe);
 
-/* What is on the data descriptor, and the reverse. */
+/* Read and write all that is on the data descriptor. */
 int assay_probe_read_data(struct assay_buffer *out, const struct assay_probe *probe,
                           struct assay_error *err);
 int assay_probe_write_data(const struct assay_probe *probe, const struct assay_buffer *data,

@@ -1,7 +1,7 @@
-/* One run of a build under the probe. */
-#include <stdio.h>
 
-#include "eval/check/llama_cpp/checking.h"
+#include "eval/check/llama_cpp/process.h"
+
+#include <stdio.h>
 
 /* A hang that has been seen once is not waited for so long again. */
 static const double second_timeout = 60;
@@ -33,7 +33,8 @@ int assay_build_end(struct assay_build_run *run, int status, struct assay_error 
     if (status == 0 || file->state == ASSAY_FLOWING)
         return status;
 
-    /* One that gives up before it has begun was asked for something that it refuses. */
+    /* A build that exits before it has begun to evaluate was asked for something that it refuses.
+     */
     const struct assay_probe_page *page = run->probe.page;
     const bool has_begun =
         page && (page->site.place.tokens.end || page->activity == ASSAY_IN_PROBE);
@@ -65,12 +66,13 @@ int assay_build_replay(struct assay_build_run *run, const struct assay_build_job
     run->checksums = assay_alloc(sweep->count, sizeof *run->checksums, err);
     if (!run->checksums)
         return -1;
-    int status =
-        assay_build_start(run, job, sweep, assay_min(chunks, sweep->count), plan, spans, err);
-    for (size_t i = 0; status == 0 && i < assay_min(file->chunks.count, sweep->count); i++) {
+    if (assay_build_start(run, job, sweep, assay_min(chunks, sweep->count), plan, spans, err) != 0)
+        return assay_build_end(run, -1, err);
+    for (size_t i = 0; i < assay_min(file->chunks.count, sweep->count); i++) {
         file->checksum = 0;
-        status = assay_logits_skip(file, file->chunks.scored, err);
-        run->checksums[i] = status == 0 ? file->checksum : 0;
+        if (assay_logits_skip(file, file->chunks.scored, err) != 0)
+            return assay_build_end(run, -1, err);
+        run->checksums[i] = file->checksum;
     }
-    return assay_build_end(run, status, err);
+    return assay_build_end(run, 0, err);
 }

@@ -3,10 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "eval/check/controller/result.h"
-#include "eval/check/llama_cpp/checking.h"
 #include "eval/check/llama_cpp/coverage.h"
+#include "eval/check/llama_cpp/process.h"
 #include "eval/check/llama_cpp/saved_graph.h"
+#include "eval/check/sweep.h"
+#include "eval/results.h"
 #include "probe/saved_format.h"
 
 static json_t *finding_json(const struct assay_build_fault *fault)
@@ -25,8 +26,7 @@ static json_t *finding_json(const struct assay_build_fault *fault)
     return finding;
 }
 
-/* The probe ends the build before it has written any logits, so every run ends as one that gave up.
- */
+/* The probe ends the build before any logits are written, so only the page tells what happened. */
 static int conclude(json_t **result, const struct assay_build_run *run, struct assay_error *err)
 {
     const struct assay_probe_page *page = run->probe.page;
@@ -77,19 +77,20 @@ int assay_rerun_graph(json_t **result, const char *path, const char *folder, con
     struct assay_kv kv;
     *result = NULL;
     int status = -1;
-    if (assay_saved_graph_read(&graph, path, err) == 0 &&
-        assay_llama_check(&kv, &run.llama, 0, err) == 0) {
-        snprintf(plan.device, sizeof plan.device, "%s",
-                 device ? device : ((const struct assay_saved_header *)graph.data)->backend);
-        status = assay_probe_open(&run.probe, plan, NULL, NULL, err);
-    }
-    if (status == 0)
-        status = assay_probe_write_data(&run.probe, &graph, err);
+    if (assay_saved_graph_read(&graph, path, err) != 0 ||
+        assay_llama_check(&kv, &run.llama, 0, err) != 0)
+        goto done;
+    snprintf(plan.device, sizeof plan.device, "%s",
+             device ? device : ((const struct assay_saved_header *)graph.data)->backend);
+    if (assay_probe_open(&run.probe, plan, NULL, NULL, err) != 0 ||
+        assay_probe_write_data(&run.probe, &graph, err) != 0)
+        goto done;
+    assay_buffer_free(&graph); /* the build has its own copy */
+
+    assay_build_end(&run, assay_llama_start(&run.process, &run.llama, 0, err), err);
+    status = conclude(result, &run, err);
+done:
     assay_buffer_free(&graph);
-    if (status == 0) {
-        assay_build_end(&run, assay_llama_start(&run.process, &run.llama, 0, err), err);
-        status = conclude(result, &run, err);
-    }
     assay_build_close(&run);
     return status;
 }

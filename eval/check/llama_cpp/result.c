@@ -1,11 +1,11 @@
-/* The check of a build as JSON, whose members docs/formats.md lists. */
-#include "eval/check/controller/result.h"
+
+#include "eval/check/llama_cpp/result.h"
 
 #include <math.h>
 
-#include "eval/check/llama_cpp/checking.h"
 #include "eval/check/llama_cpp/coverage.h"
 #include "eval/check/verdict.h"
+#include "eval/results.h"
 
 /* Takes the buffer's text, and frees it. */
 static json_t *words_json(struct assay_buffer *words)
@@ -33,10 +33,24 @@ static void append_reason(struct assay_buffer *out, const struct assay_build_job
                             job->request->better_build);
 }
 
-static bool has_workaround(const struct assay_build_job *job, const struct assay_build_sweep *sweep,
-                           size_t chunk)
+static bool workaround_was_sought(const struct assay_build_job *job,
+                                  const struct assay_build_sweep *sweep, size_t chunk)
 {
     return sweep == job->failed && chunk == job->failed_chunk;
+}
+
+static void append_workaround(struct assay_buffer *out, const struct assay_build_job *job)
+{
+    if (!job->workaround) {
+        if (job->request->llama->switch_count) /* the user's own switches were tried */
+            assay_buffer_puts(out, "; no switch avoids it");
+        return;
+    }
+    assay_buffer_puts(out, "; passes with ");
+    for (size_t i = 0; i < job->llama.switch_count; i++)
+        if (job->workaround >> i & 1)
+            assay_buffer_printf(out, "%s%s", job->llama.switches[i],
+                                job->workaround >> (i + 1) ? " and " : "");
 }
 
 void assay_append_build_summary(struct assay_buffer *out, const struct assay_build_job *job,
@@ -45,32 +59,26 @@ void assay_append_build_summary(struct assay_buffer *out, const struct assay_bui
     const struct assay_build_fault *fault = assay_build_fault(job, sweep->fault_of[index]);
     const struct assay_chunk_check *chunk = &sweep->kept.chunks[index];
     const struct assay_finding *finding = &chunk->finding;
-    if (fault)
+    const bool is_first_sweep = sweep == assay_build_sweeps(job);
+    if (fault) {
         assay_append_fault(out, fault);
-    else
-        assay_buffer_printf(out, "chunk %zu %s in %s", index,
-                            finding->cause == ASSAY_CRASH      ? "crashed"
-                            : finding->cause == ASSAY_HANG     ? "hung"
-                            : chunk->verdict == ASSAY_COLLAPSE ? "collapsed"
-                                                               : "drifted",
+        if (!is_first_sweep)
+            assay_buffer_printf(out, " of %s", sweep->purpose);
+        if (finding->bad_runs < finding->runs)
+            assay_buffer_printf(out, ", in %zu of %zu starts of the build", finding->bad_runs,
+                                finding->runs);
+    } else {
+        assay_buffer_printf(out, "chunk %zu %s in %s", index, assay_failure_verb(chunk),
                             job->request->name);
-    if (sweep != assay_build_sweeps(job))
-        assay_buffer_printf(out, fault ? " of %s" : ", in %s", sweep->purpose);
-    if (fault && finding->bad_runs < finding->runs)
-        assay_buffer_printf(out, ", in %zu of %zu starts of the build", finding->bad_runs,
-                            finding->runs);
-    if (!fault && finding->runs > 1)
-        assay_buffer_printf(out, ", %srepeatable (%zu of %zu runs)",
-                            finding->bad_runs == finding->runs ? "" : "not ", finding->bad_runs,
-                            finding->runs);
-    if (!has_workaround(job, sweep, index) ||
-        (!job->workaround && !job->request->llama->switch_count))
-        return;
-    assay_buffer_puts(out, job->workaround ? "; passes with " : "; no switch cures it");
-    for (size_t i = 0; i < job->llama.switch_count; i++)
-        if (job->workaround >> i & 1)
-            assay_buffer_printf(out, "%s%s", job->llama.switches[i],
-                                job->workaround >> (i + 1) ? " and " : "");
+        if (!is_first_sweep)
+            assay_buffer_printf(out, ", in %s", sweep->purpose);
+        if (finding->runs > 1)
+            assay_buffer_printf(out, ", %srepeatable (%zu of %zu runs)",
+                                finding->bad_runs == finding->runs ? "" : "not ", finding->bad_runs,
+                                finding->runs);
+    }
+    if (workaround_was_sought(job, sweep, index))
+        append_workaround(out, job);
 }
 
 static json_t *workaround_json(const struct assay_build_job *job)
@@ -103,13 +111,13 @@ static json_t *finding_json(const struct assay_build_job *job,
         runs > 1 ? json_boolean(bad_runs == runs) : json_null(), "runs", (json_int_t)runs,
         "bad_runs", (json_int_t)bad_runs, "cause",
         assay_cause_names[fault ? fault->cause : chunk->finding.cause], "sweep", sweep->kept.label,
-        "cure", has_workaround(job, sweep, index) ? workaround_json(job) : json_null(), "reason",
-        words_json(&reason), "summary", words_json(&summary));
+        "cure", workaround_was_sought(job, sweep, index) ? workaround_json(job) : json_null(),
+        "reason", words_json(&reason), "summary", words_json(&summary));
     json_object_update_new(object, assay_fault_json(fault));
     return object;
 }
 
-/* Those that have been traced come first. */
+/* The findings that have been traced to a fault come first. */
 static json_t *findings_json(const struct assay_build_job *job)
 {
     const struct assay_build_sweep *sweeps = assay_build_sweeps(job),
@@ -190,8 +198,11 @@ json_t *assay_build_result(const struct assay_build_job *job)
         if (!sweeps[s].runs)
             continue;
         const enum assay_check_verdict own = assay_overall_verdict(&sweeps[s].kept, 1);
-        verdict = verdict == ASSAY_FAIL || own == ASSAY_PASS ? verdict : own;
-        json_t *sweep = s ? sweep_json(&sweeps[s].kept) : NULL;
+        if (verdict != ASSAY_FAIL && own != ASSAY_PASS)
+            verdict = own;
+        if (s == 0)
+            continue;
+        json_t *sweep = sweep_json(&sweeps[s].kept);
         assay_result_set_text(sweep, "name", sweeps[s].kept.label);
         assay_result_set_text(sweep, "purpose", sweeps[s].purpose);
 

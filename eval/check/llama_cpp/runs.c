@@ -1,28 +1,23 @@
-/* The runs of one sweep, and the verdicts on their chunks. */
+
+#include "eval/check/llama_cpp/runs.h"
+
 #include <math.h>
 #include <stdio.h>
 
-#include "eval/check/llama_cpp/checking.h"
 #include "eval/check/llama_cpp/coverage.h"
+#include "eval/check/llama_cpp/scoring.h"
+#include "eval/check/llama_cpp/tracing.h"
 #include "eval/check/verdict.h"
 
 enum {
+    /* The default number of chunks that give the floor. */
     CPU_BASELINE = 8,
-    GPU_BASELINE = 1, /* where our GPU judges the rest, and replay the suspects */
+    GPU_BASELINE = 1, /* where assay's GPU judges the other chunks, and replay the suspects */
 };
 
-/* The floor is taken so many times higher where it says less: if the build rounds in a way that it
- * does not imitate, or if a short chunk has no replay to clear it. */
+/* The floor is multiplied by this where it is a poorer guide: if the build rounds in a way that the
+ * floor does not imitate, or if a short chunk has no replay to clear it. */
 static const double floor_allowance = 5;
-
-int assay_logits_fit(const struct assay_logits_file *file, const struct assay_chunks *chunks,
-                     size_t vocabulary, struct assay_error *err)
-{
-    if (file->vocabulary != vocabulary)
-        return assay_fail(err, "%s: its vocabulary has %zu tokens, but the base's has %zu",
-                          file->name, file->vocabulary, vocabulary);
-    return assay_same_chunks(chunks, &file->chunks, err) != 0 ? assay_fail_in(err, file->name) : 0;
-}
 
 void assay_build_sweep_free(struct assay_build_sweep *sweep)
 {
@@ -45,8 +40,9 @@ static int open_sweep(struct assay_build_sweep *sweep, const struct assay_build_
     struct assay_llama llama = job->llama;
     struct assay_kv kv = request->kv;
     llama.own_flags = sweep->flags;
-    if ((request->llama && assay_llama_check(&kv, &llama, sweep->switches, err) != 0) ||
-        (request->model && assay_pass_check(request->model, kv, sweep->context, err) != 0))
+    if (request->llama && assay_llama_check(&kv, &llama, sweep->switches, err) != 0)
+        return -1;
+    if (request->model && assay_pass_check(request->model, kv, sweep->context, err) != 0)
         return -1;
     struct assay_sweep *kept = &sweep->kept;
     char cache[ASSAY_KV_NAME];
@@ -66,8 +62,8 @@ static int open_sweep(struct assay_build_sweep *sweep, const struct assay_build_
     return 0;
 }
 
-/* The sweep that was asked for must have our tokens. The others take the build's, as do all where
- * our engine lacks the model. */
+/* The sweep that the user asked for must have assay's tokens. The other sweeps take the build's
+ * tokens, as do all if assay's engine cannot run the model. */
 static int take_text(struct assay_build_sweep *sweep, const struct assay_build_job *job,
                      const struct assay_logits_file *file, struct assay_error *err)
 {
@@ -83,9 +79,9 @@ static int take_text(struct assay_build_sweep *sweep, const struct assay_build_j
                            assay_min(from.count, sweep->count), err) != 0)
         return -1;
     sweep->latest.text = sweep->kept.text;
-    return file && request->model
-               ? assay_logits_fit(file, &sweep->kept.text, request->model->hparams.vocab_size, err)
-               : 0;
+    if (!file || !request->model)
+        return 0;
+    return assay_logits_fit(file, &sweep->kept.text, request->model->hparams.vocab_size, err);
 }
 
 /* `page` is NULL without a probe. */
@@ -112,7 +108,8 @@ static int score_file(struct assay_build_job *job, struct assay_build_sweep *swe
                               job->request->model ? &job->baseline : NULL, job->request->gpu, err);
 }
 
-/* Notes why, if there can be no replay. True if the probe spoilt this run. */
+/* If the probe cannot be used, records why, so that later runs go without it. Returns whether the
+ * build died inside the probe, in which case this run says nothing about the build. */
 static bool probe_spoiled_run(struct assay_build_job *job, const struct assay_build_run *run)
 {
     const struct assay_probe_page *page = run->probe.page;
@@ -145,8 +142,9 @@ static int run_build(struct assay_build_run *run, struct assay_build_job *job,
             status = score_file(job, sweep, &run->process.file, &run->probe, err);
         return assay_build_end(run, status, err);
     }
-    if ((!job->no_probe[0] && assay_build_replay(run, job, sweep, plan, NULL, err) != 0) ||
-        take_text(sweep, job, NULL, err) != 0)
+    if (!job->no_probe[0] && assay_build_replay(run, job, sweep, plan, NULL, err) != 0)
+        return -1;
+    if (take_text(sweep, job, NULL, err) != 0)
         return -1;
     configure_floor(job, sweep, assay_probe_works(&run->probe) ? run->probe.page : NULL);
     return assay_adopt_scores(latest, job->request->scores,
@@ -156,67 +154,87 @@ static int run_build(struct assay_build_run *run, struct assay_build_job *job,
 static int judge_by_kld(struct assay_build_job *job, struct assay_build_sweep *sweep,
                         struct assay_error *err)
 {
-    const bool says_less = job->no_probe[0] ? !is_requested_setup(job, sweep)
-                                            : assay_unimitated_cost(job->totals, false) > 0;
-    return job->request->model ? assay_judge_scored(&sweep->latest, &job->baseline,
-                                                    says_less ? floor_allowance : 1, err)
-                               : 0;
+    if (!job->request->model)
+        return 0;
+    bool needs_allowance;
+    if (job->no_probe[0])
+        needs_allowance = !is_requested_setup(job, sweep);
+    else
+        needs_allowance = assay_unimitated_cost(job->totals, false) > 0;
+    return assay_judge_scored(&sweep->latest, &job->baseline, needs_allowance ? floor_allowance : 1,
+                              err);
 }
 
-/* A worker failure is blamed on the first chunk whose logits did not all come. */
-static int judge_build(struct assay_build_job *job, struct assay_build_sweep *sweep,
-                       const struct assay_build_run *run, struct assay_error *err)
+/* A crash or a hang is blamed on the first chunk whose logits did not all come. */
+static int blame_crash_or_hang(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                               const struct assay_build_run *run, bool has_probe,
+                               struct assay_error *err)
 {
-    const struct assay_probe_page *page = job->no_probe[0] ? NULL : run->probe.page;
     const struct assay_logits_file *file = &run->process.file;
-    if (page) {
-        assay_coverage_add(job->totals, page);
-        sweep->batch_tokens = assay_max(sweep->batch_tokens, page->batch_tokens);
-
-        sweep->most_tokens = page->most_tokens;
-    }
-    if (judge_by_kld(job, sweep, err) != 0 ||
-        (page && assay_take_findings(job, sweep, run, err) != 0))
-        return -1;
-    if (!run->crash_or_hang)
-        return page ? assay_trace_suspects(job, sweep, err) : 0;
-
     const size_t chunk = file->rows_read ? file->rows_read / file->chunks.scored : 0;
     struct assay_finding *finding = &sweep->latest.chunks[chunk].finding;
     if (finding->cause && sweep->fault_of[chunk])
         return 0; /* the probe had already found what was wrong */
     finding->cause = run->crash_or_hang;
     memcpy(finding->detail, run->detail, sizeof finding->detail);
-    return page && !sweep->fault_of[chunk] ? assay_trace_crash_or_hang(job, sweep, chunk, run, err)
-                                           : 0;
+    if (!has_probe || sweep->fault_of[chunk])
+        return 0;
+    return assay_trace_crash_or_hang(job, sweep, chunk, run, err);
 }
 
+static int judge_build(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                       const struct assay_build_run *run, struct assay_error *err)
+{
+    if (job->no_probe[0] && !job->request->model)
+        return assay_fail(err, "%s; nor can the build be replayed: %s", job->request->no_model,
+                          job->no_probe);
+    const struct assay_probe_page *page = job->no_probe[0] ? NULL : run->probe.page;
+    if (page) {
+        assay_coverage_add(job->totals, page);
+        sweep->batch_tokens = assay_max(sweep->batch_tokens, page->batch_tokens);
+        sweep->most_tokens = page->most_tokens;
+    }
+    if (judge_by_kld(job, sweep, err) != 0)
+        return -1;
+    if (page && assay_take_findings(job, sweep, run, err) != 0)
+        return -1;
+    if (run->crash_or_hang)
+        return blame_crash_or_hang(job, sweep, run, page != NULL, err);
+    if (page)
+        return assay_trace_suspects(job, sweep, err);
+    return 0;
+}
+
+/* Fills `sweep->latest`. */
 static int run_latest(struct assay_build_job *job, struct assay_build_sweep *sweep,
                       struct assay_error *err)
 {
     const struct assay_build_check *request = job->request;
-    if (request->file)
-        return score_file(job, sweep, request->file, NULL, err) != 0
-                   ? -1
-                   : judge_by_kld(job, sweep, err);
+    if (request->file) {
+        if (score_file(job, sweep, request->file, NULL, err) != 0)
+            return -1;
+        return judge_by_kld(job, sweep, err);
+    }
+
     const bool has_scores = request->scores && sweep == assay_build_sweeps(job) &&
                             request->repeat == 1 && !request->llama->switch_count;
     struct assay_build_run run = {0};
-    int status = run_build(&run, job, sweep, has_scores, err);
-    if (status == 0 && probe_spoiled_run(job, &run)) {
+    int status = -1;
+    if (run_build(&run, job, sweep, has_scores, err) != 0)
+        goto done;
+    if (probe_spoiled_run(job, &run)) {
         assay_build_close(&run);
         run = (struct assay_build_run){0};
-        status = run_build(&run, job, sweep, has_scores, err);
+        if (run_build(&run, job, sweep, has_scores, err) != 0)
+            goto done;
     }
-    if (status == 0 && job->no_probe[0] && !request->model)
-        status = assay_fail(err, "%s; nor can the build be replayed: %s", request->no_model,
-                            job->no_probe);
-    if (status == 0)
-        status = judge_build(job, sweep, &run, err);
+    status = judge_build(job, sweep, &run, err);
+done:
     assay_build_close(&run);
     return status;
 }
 
+/* Adds a chunk's latest run to what is kept of it. */
 static void merge_chunk(struct assay_build_sweep *sweep, size_t index, bool bits_must_repeat)
 {
     struct assay_chunk_check *kept = &sweep->kept.chunks[index],
@@ -243,13 +261,18 @@ int assay_run_build_sweep(struct assay_build_job *job, struct assay_build_sweep 
                           struct assay_error *err)
 {
     const double started = assay_now();
-    if ((!sweep->runs && open_sweep(sweep, job, err) != 0) || run_latest(job, sweep, err) != 0)
+    if (!sweep->runs && open_sweep(sweep, job, err) != 0)
+        return -1;
+    if (run_latest(job, sweep, err) != 0)
         return -1;
     struct assay_sweep *kept = &sweep->kept;
     for (size_t i = 0; i < kept->text.count; i++)
         merge_chunk(sweep, i, !job->totals->unordered);
-    kept->floor = isnan(kept->floor) ? sweep->latest.floor : kept->floor;
-    kept->cached = sweep->runs++ ? kept->cached : sweep->latest.cached;
+    if (isnan(kept->floor))
+        kept->floor = sweep->latest.floor;
+    if (!sweep->runs)
+        kept->cached = sweep->latest.cached;
+    sweep->runs++;
     kept->seconds += assay_now() - started;
     return 0;
 }
@@ -257,11 +280,11 @@ int assay_run_build_sweep(struct assay_build_job *job, struct assay_build_sweep 
 size_t assay_first_failure(const struct assay_build_sweep *sweep)
 {
     const size_t count = sweep->runs ? sweep->kept.text.count : 0;
-    size_t first = sweep->count;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         if (sweep->fault_of[i])
             return i;
-        first = first == sweep->count && sweep->kept.chunks[i].finding.cause ? i : first;
-    }
-    return first;
+    for (size_t i = 0; i < count; i++)
+        if (sweep->kept.chunks[i].finding.cause)
+            return i;
+    return sweep->count;
 }

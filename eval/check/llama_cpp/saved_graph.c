@@ -98,5 +98,7 @@ int assay_saved_graph_read(struct assay_buffer *graph, const char *path, struct 
     if (assay_packet_read(graph, path, &kind, err) != 0)
         return -1;
     const char *problem = assay_saved_graph_problem(graph);
-    return problem ? assay_fail(err, "%s cannot be replayed: %s", path, problem) : 0;
+    if (problem)
+        return assay_fail(err, "%s cannot be replayed: %s", path, problem);
+    return 0;
 }

@@ -1,8 +1,8 @@
-/* The ways in which a build is run. */
+
+#include "eval/check/llama_cpp/sweeps.h"
+
 #include <stdarg.h>
 #include <stdio.h>
-
-#include "eval/check/llama_cpp/checking.h"
 
 enum {
     SHORT_CONTEXT = 64,
@@ -17,9 +17,8 @@ enum {
  * after 64. */
 static const size_t thresholds[] = {2, 3, 5, 8, 9, 16, 17, 24, 25, 31, 32, 33, 63, 64, 65, 129};
 
-/* `batch` is the rows of an evaluation, or 0 to leave that to the user. The last whole one is
- * replayed, or else the first that gives logits.
- */
+/* `batch` is the number of tokens in an evaluation, or 0 to leave that to the user. The probe
+ * replays the last whole batch or, with 0, the first that gives logits. */
 static void ASSAY_PRINTF(6, 7) add(struct assay_build_job *job, size_t context, size_t count,
                                    size_t batch, const char *flags, const char *purpose, ...)
 {
@@ -66,9 +65,9 @@ static void add_thorough(struct assay_build_job *job, size_t context, size_t sho
             unified ? "one cache" : "caches of their own");
     }
     const size_t decoded = assay_min(longest, LONG_DECODING),
-                 read = assay_min(longest, LONG_CONTEXT);
+                 prefilled = assay_min(longest, LONG_CONTEXT);
     add(job, decoded, 1, 1, "", "the decoding of %zu tokens", decoded);
-    add(job, read, 1, assay_min(read, 512), "", "a context of %zu", read);
+    add(job, prefilled, 1, assay_min(prefilled, 512), "", "a context of %zu", prefilled);
 }
 
 int assay_plan_build_sweeps(struct assay_build_job *job, struct assay_error *err)

@@ -1,12 +1,15 @@
-/* From a chunk that failed, or is suspect, to the layer and the operation. */
+
+#include "eval/check/llama_cpp/tracing.h"
+
 #include <math.h>
 
-#include "eval/check/llama_cpp/checking.h"
 #include "eval/check/llama_cpp/coverage.h"
+#include "eval/check/llama_cpp/evidence.h"
+#include "eval/check/llama_cpp/layers.h"
 #include "eval/check/verdict.h"
 
-/* Sets `*number` to that of the fault. Its files are written once for each kind; not by a trial of
- * switches. `probe` is NULL unless that has saved its graph. */
+/* Sets `*number` to the fault's number. Files are written once for each kind of fault, and never in
+ * the search for a workaround. `probe` is NULL unless it has saved the fault's graph. */
 static int add_fault(size_t *number, struct assay_build_job *job,
                      const struct assay_build_sweep *sweep, struct assay_build_fault fault,
                      const struct assay_probe *probe, struct assay_error *err)
@@ -28,12 +31,14 @@ static void blame(struct assay_build_sweep *sweep, size_t index, size_t number,
                   enum assay_cause cause)
 {
     struct assay_chunk_check *chunk = &sweep->latest.chunks[index];
-    sweep->fault_of[index] = sweep->fault_of[index] ? sweep->fault_of[index] : number;
+    if (!sweep->fault_of[index])
+        sweep->fault_of[index] = number;
     chunk->finding.cause = cause;
-    chunk->verdict = chunk->verdict == ASSAY_COLLAPSE ? ASSAY_COLLAPSE : ASSAY_DRIFT;
+    if (chunk->verdict != ASSAY_COLLAPSE)
+        chunk->verdict = ASSAY_DRIFT;
 }
 
-/* The chunks that ran side by side with the token. */
+/* The chunks, not tokens, that ran side by side with this token. */
 static struct assay_token_span batch_containing(const struct assay_build_sweep *sweep, size_t token)
 {
     const size_t chunks = assay_max(sweep->batch_tokens / sweep->context, 1),
@@ -58,8 +63,8 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
         const struct assay_token_span batch =
             batch_containing(sweep, fault.found.site.place.tokens.first);
         size_t number, blamed = 0;
-        if (add_fault(&number, job, sweep, fault, f == 0 && page->has_saved ? &run->probe : NULL,
-                      err) != 0)
+        const struct assay_probe *saved_by = f == 0 && page->has_saved ? &run->probe : NULL;
+        if (add_fault(&number, job, sweep, fault, saved_by, err) != 0)
             return -1;
         for (size_t i = batch.first; i < batch.end; i++)
             if (chunks[i].finding.cause) {
@@ -72,7 +77,7 @@ int assay_take_findings(struct assay_build_job *job, struct assay_build_sweep *s
     return 0;
 }
 
-/* Its inputs are saved by a run that stops just before it. */
+/* The operation's inputs are saved by a run that stops just before it. */
 static int save_crash_or_hang(size_t *number, struct assay_build_job *job,
                               const struct assay_build_sweep *sweep, struct assay_build_fault fault,
                               struct assay_error *err)
@@ -81,51 +86,63 @@ static int save_crash_or_hang(size_t *number, struct assay_build_job *job,
     const struct assay_probe_plan plan = {
         .task = ASSAY_PROBE_SAVE, .place = *place, .span_count = 1};
     struct assay_build_run run = {0};
-    int status = fault.found.site.op[0]
-                     ? assay_build_replay(&run, job, sweep, plan, &place->tokens, err)
-                     : 0;
+    if (fault.found.site.op[0] &&
+        assay_build_replay(&run, job, sweep, plan, &place->tokens, err) != 0) {
+        assay_build_close(&run);
+        return -1;
+    }
     const bool has_saved = run.probe.page && run.probe.page->has_saved;
     if (has_saved) {
         const struct assay_probe_finding *described = run.probe.page->findings;
         memcpy(fault.found.nodes, described->nodes, sizeof described->nodes);
         memcpy(fault.found.test_lines, described->test_lines, sizeof described->test_lines);
     }
-    if (status == 0)
-        status = add_fault(number, job, sweep, fault, has_saved ? &run.probe : NULL, err);
+    const int status = add_fault(number, job, sweep, fault, has_saved ? &run.probe : NULL, err);
     assay_build_close(&run);
     return status;
 }
 
-/* A device reports an error late, so the evaluation before is cut too. */
+/* Runs the build again an operation at a time, and narrows the fault's site if it dies again. A
+ * device reports an error late, so the evaluation before the one in `page` is run that way too. */
+static int narrow_site(struct assay_build_fault *fault, const struct assay_build_job *job,
+                       const struct assay_build_sweep *sweep, const struct assay_probe_page *page,
+                       struct assay_error *err)
+{
+    const struct assay_token_span span = {
+        assay_min(page->previous.first, page->site.place.tokens.first),
+        page->site.place.tokens.end};
+    const struct assay_probe_plan plan = {.task = ASSAY_PROBE_CUTS_ONLY, .span_count = 1};
+    struct assay_build_run again = {0};
+    assay_note("it %s; running it again, an operation at a time", fault->detail);
+    const int status = assay_build_replay(&again, job, sweep, plan, &span, err);
+    fault->found.runs++;
+    if (status == 0 && again.crash_or_hang) {
+        fault->found.bad_runs++;
+        if (again.probe.page->activity == ASSAY_IN_RANGE)
+            fault->found.site = again.probe.page->site;
+    }
+    assay_build_close(&again);
+    return status;
+}
+
 int assay_trace_crash_or_hang(struct assay_build_job *job, struct assay_build_sweep *sweep,
                               size_t chunk, const struct assay_build_run *run,
                               struct assay_error *err)
 {
     const struct assay_probe_page *page = run->probe.page;
+    if (!page->site.place.tokens.end || sweep->is_retry)
+        return 0;
     struct assay_build_fault fault = {
         .cause = run->crash_or_hang,
         .found = {.site = page->site, .error = NAN, .runs = 1, .bad_runs = 1}};
     memcpy(fault.detail, run->detail, sizeof fault.detail);
-    if (!page->site.place.tokens.end || sweep->is_retry)
-        return 0;
-    const bool lacks_kernel = assay_starts_with(page->site.backend, "CUDA") &&
-                              !page->site.kernel_count; /* as in a CUDA graph */
-    if (page->activity != ASSAY_IN_RANGE || lacks_kernel) {
-        const struct assay_token_span span = {
-            assay_min(page->previous.first, page->site.place.tokens.first),
-            page->site.place.tokens.end};
-        const struct assay_probe_plan plan = {.task = ASSAY_PROBE_CUTS_ONLY, .span_count = 1};
-        struct assay_build_run again = {0};
-        assay_note("it %s; running it again, an operation at a time", run->detail);
-        const int status = assay_build_replay(&again, job, sweep, plan, &span, err);
-        fault.found.runs++;
-        fault.found.bad_runs += status == 0 && again.crash_or_hang;
-        if (status == 0 && again.crash_or_hang && again.probe.page->activity == ASSAY_IN_RANGE)
-            fault.found.site = again.probe.page->site;
-        assay_build_close(&again);
-        if (status != 0)
-            return -1;
-    }
+
+    /* Kernels that a CUDA graph launches have no names. */
+    const bool lacks_kernel =
+        assay_starts_with(page->site.backend, "CUDA") && !page->site.kernel_count;
+    const bool is_vague = page->activity != ASSAY_IN_RANGE || lacks_kernel;
+    if (is_vague && narrow_site(&fault, job, sweep, page, err) != 0)
+        return -1;
     return save_crash_or_hang(&sweep->fault_of[chunk], job, sweep, fault, err);
 }
 
@@ -141,7 +158,8 @@ static void set_crash_or_hang(struct assay_chunk_check *chunk, enum assay_cause 
     memcpy(chunk->finding.detail, detail, sizeof chunk->finding.detail);
 }
 
-/* A replay clears only the logits that it gave again. Those of a rare race it does not. */
+/* A replay clears a chunk only if it gave the same logits again, which it does not after a rare
+ * race. */
 static void mark_replayed(const struct assay_build_job *job, struct assay_build_sweep *sweep,
                           const struct assay_build_run *run)
 {
@@ -158,7 +176,21 @@ static void mark_replayed(const struct assay_build_job *job, struct assay_build_
     }
 }
 
-/* Sets `*is_right` if all were replayed to their end, and no operation was wrong. */
+/* A replay that crashed or hung is blamed on the first suspect that it did not finish. */
+static int blame_unfinished_replay(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                                   const struct assay_build_run *run, struct assay_error *err)
+{
+    for (size_t i = 0; i < sweep->latest.text.count; i++) {
+        struct assay_chunk_check *chunk = &sweep->latest.chunks[i];
+        if (is_unexplained(chunk) && !run->checksums[i]) {
+            set_crash_or_hang(chunk, run->crash_or_hang, run->detail);
+            return assay_trace_crash_or_hang(job, sweep, i, run, err);
+        }
+    }
+    return 0;
+}
+
+/* Sets `*is_right` if every suspect was replayed to its end, and no operation was wrong. */
 static int replay_suspects(bool *is_right, struct assay_build_job *job,
                            struct assay_build_sweep *sweep, struct assay_error *err)
 {
@@ -175,31 +207,24 @@ static int replay_suspects(bool *is_right, struct assay_build_job *job,
     }
     struct assay_build_run run = {0};
     assay_note("replaying %zu suspect chunk(s) of %s", plan.span_count, sweep->purpose);
-    int status = assay_build_replay(&run, job, sweep, plan, spans, err);
-    if (status == 0) {
-        const struct assay_probe_page *page = run.probe.page;
-        *is_right = !run.crash_or_hang && !page->finding_count;
-        assay_coverage_add(job->totals, page);
-        mark_replayed(job, sweep, &run);
-        status = assay_take_findings(job, sweep, &run, err);
-    }
-    size_t stopped = 0;
-    while (status == 0 && stopped < sweep->latest.text.count &&
-           (!is_unexplained(&chunks[stopped]) || run.checksums[stopped]))
-        stopped++;
-    if (status == 0 && run.crash_or_hang && run.probe.page->activity != ASSAY_IN_PROBE &&
-        stopped < sweep->latest.text.count) {
-        set_crash_or_hang(&chunks[stopped], run.crash_or_hang, run.detail);
-        status = assay_trace_crash_or_hang(job, sweep, stopped, &run, err);
-    }
+    int status = -1;
+    if (assay_build_replay(&run, job, sweep, plan, spans, err) != 0)
+        goto done;
+    *is_right = !run.crash_or_hang && !run.probe.page->finding_count;
+    assay_coverage_add(job->totals, run.probe.page);
+    mark_replayed(job, sweep, &run);
+    status = assay_take_findings(job, sweep, &run, err);
+    if (status == 0 && run.crash_or_hang && run.probe.page->activity != ASSAY_IN_PROBE)
+        status = blame_unfinished_replay(job, sweep, &run, err);
+done:
     assay_build_close(&run);
     free(spans);
     return status;
 }
 
-/* A run in which each operation and each layer was right shows what KLD is innocent. A run with
- * other batches may have other near-ties in its routers, and those can cost anything short of ruin.
- */
+/* `harmless_kld` is that of a run in which each operation and each layer was right. In a mixture of
+ * experts, a run with other batches may have other near-ties in its routers, which can give any KLD
+ * under ASSAY_RUINOUS_KLD. */
 static void clear_suspects(struct assay_build_sweep *sweep, const struct assay_build_job *job,
                            double harmless_kld)
 {
@@ -216,8 +241,8 @@ static void clear_suspects(struct assay_build_sweep *sweep, const struct assay_b
     }
 }
 
-/* The number of chunks, if none is a suspect. A build that is worse than another has its worst one.
- */
+/* The suspect with the highest KLD, or the number of chunks if there is none. In a build that is
+ * known to be worse than another, the worst chunk is made a suspect. */
 static size_t worst_suspect(const struct assay_build_job *job, struct assay_build_sweep *sweep)
 {
     struct assay_chunk_check *chunks = sweep->latest.chunks;
@@ -235,7 +260,7 @@ static size_t worst_suspect(const struct assay_build_job *job, struct assay_buil
     return worst;
 }
 
-/* Once an operation has been convicted, the other suspects fail by their KLD. */
+/* Once an operation has been found wrong, the other suspects fail by their KLD. */
 int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *sweep,
                          struct assay_error *err)
 {

@@ -12,8 +12,8 @@
 struct batch_check {
     struct assay_check_worker *worker;
     struct assay_check_request request;
-    struct assay_check_reply *reply_header;
-    struct assay_trace first;
+    struct assay_check_reply *reply;
+    struct assay_trace first;   /* the checksums of the first run */
     struct assay_score *scores; /* against a judge, for one batch */
 };
 
@@ -26,7 +26,7 @@ static int first_run(struct batch_check *job, struct assay_error *err)
         assay_harness_run(&job->first, harness, batch, NULL, err) != 0)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
-        struct assay_chunk_check *chunk = &job->reply_header->chunks[i];
+        struct assay_chunk_check *chunk = &job->reply->chunks[i];
         const struct assay_site *broken = assay_first_broken(
             &chunk->broken_position, &harness->checksums, &job->first, batch->first + i);
         chunk->broken = broken ? *broken : (struct assay_site){0};
@@ -62,9 +62,9 @@ static int screen(struct batch_check *job, struct assay_error *err)
         assay_score_chunks(job->scores, batch, &worker->harness.provider, &worker->plain, err) != 0)
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
-        job->reply_header->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
-        if (assay_summarize(&job->reply_header->chunks[i], job->scores + i * batch->scored, batch,
-                            err) != 0)
+        job->reply->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
+        if (assay_summarize(&job->reply->chunks[i], job->scores + i * batch->scored, batch, err) !=
+            0)
             return -1;
     }
     return 0;
@@ -106,7 +106,7 @@ static int compare_with_cpu(struct batch_check *job, size_t index_in_batch, stru
 {
     struct assay_check_worker *worker = job->worker;
     struct assay_baseline *baseline = &worker->baseline;
-    struct assay_chunk_check *result = &job->reply_header->chunks[index_in_batch];
+    struct assay_chunk_check *result = &job->reply->chunks[index_in_batch];
     struct assay_chunks chunk = assay_chunks_part(job->request.batch, index_in_batch, 1);
     *worker->watchdog_paused = true;
     int status = assay_baseline_load(baseline, &job->request.setup, &chunk, err);
@@ -122,12 +122,12 @@ static int compare_with_cpu(struct batch_check *job, size_t index_in_batch, stru
     return assay_summarize(result, job->scores, &chunk, err);
 }
 
-/* A chunk that the CPU has judged, and that is far off though nothing convicts it, is judged anew
- * with the same experts on both sides. */
+/* In a mixture of experts, a chunk that is far from the CPU though no operation is wrong is judged
+ * again, with the CPU picking the device's experts. */
 static int allow_for_ties(struct batch_check *job, size_t index_in_batch, struct assay_error *err)
 {
     const struct assay_chunks *batch = &job->request.batch;
-    struct assay_chunk_check *chunk = &job->reply_header->chunks[index_in_batch];
+    struct assay_chunk_check *chunk = &job->reply->chunks[index_in_batch];
     if (!job->worker->model->hparams.n_experts || chunk->judge != ASSAY_BY_CPU ||
         chunk->finding.cause || assay_is_within(chunk, job->request.floor, ASSAY_SUSPECT_FACTOR))
         return 0;
@@ -138,7 +138,8 @@ static int allow_for_ties(struct batch_check *job, size_t index_in_batch, struct
     return assay_trimmed_kld(&chunk->trimmed_kld, job->scores, batch->scored, err);
 }
 
-/* Returns the chunks on which the plain path is far off, though the path under test is not. */
+/* Gives each chunk a judge. `misscreened` gets the chunks on which the plain path is far off,
+ * though the path under test is not. */
 static int compare(uint64_t *misscreened, struct batch_check *job, struct assay_error *err)
 {
     const struct assay_check_request *request = &job->request;
@@ -146,7 +147,7 @@ static int compare(uint64_t *misscreened, struct batch_check *job, struct assay_
         screen(job, err) != 0)
         return -1;
     for (size_t i = 0; i < request->batch.count; i++) {
-        struct assay_chunk_check *chunk = &job->reply_header->chunks[i];
+        struct assay_chunk_check *chunk = &job->reply->chunks[i];
         bool screened = chunk->judge == ASSAY_BY_PLAIN_PATH;
         bool far_off = screened && !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR);
         chunk->suspect = screened && assay_is_suspect(chunk, request->floor);
@@ -158,41 +159,46 @@ static int compare(uint64_t *misscreened, struct batch_check *job, struct assay_
     return 0;
 }
 
-/* The fault may be the plain path's own. */
+/* Looks for a fault in the plain path itself, in these chunks. */
 static int check_plain_path(struct batch_check *job, uint64_t chunks, struct assay_error *err)
 {
-    struct batch_check plain = {
-        job->worker, job->request, assay_alloc(1, sizeof *job->reply_header, err), {{0}}, NULL};
+    struct batch_check plain = {.worker = job->worker,
+                                .request = job->request,
+                                .reply = assay_alloc(1, sizeof *job->reply, err)};
     plain.request.setup = job->worker->plain_setup;
     plain.request.to_replay = chunks;
     plain.request.alone = false;
     plain.request.runs = 1;
-    int status = plain.reply_header && first_run(&plain, err) == 0
-                     ? assay_localize(plain.reply_header->chunks, job->worker, &plain.request,
-                                      &plain.first, err)
-                     : -1;
-    for (size_t i = 0; status == 0 && i < job->request.batch.count; i++)
-        if (!job->reply_header->chunks[i].finding.cause &&
-            plain.reply_header->chunks[i].finding.cause)
-            job->reply_header->chunks[i].finding = plain.reply_header->chunks[i].finding;
+
+    int status = -1;
+    if (!plain.reply || first_run(&plain, err) != 0 ||
+        assay_localize(plain.reply->chunks, job->worker, &plain.request, &plain.first, err) != 0)
+        goto done;
+    for (size_t i = 0; i < job->request.batch.count; i++)
+        if (!job->reply->chunks[i].finding.cause && plain.reply->chunks[i].finding.cause)
+            job->reply->chunks[i].finding = plain.reply->chunks[i].finding;
+    status = 0;
+done:
     assay_buffer_free(&plain.first.digests);
-    free(plain.reply_header);
+    free(plain.reply);
     return status;
 }
 
 static int check_retry(struct batch_check *job, struct assay_error *err)
 {
     const struct assay_check_request *request = &job->request;
-    size_t index_in_batch = request->to_cpu ? (size_t)__builtin_ctzll(request->to_cpu) : 0;
-    const struct assay_chunk_check *chunk = &job->reply_header->chunks[index_in_batch];
-    if (request->to_cpu && (compare_with_cpu(job, index_in_batch, err) != 0 ||
-                            allow_for_ties(job, index_in_batch, err) != 0))
-        return -1;
-    if (request->to_cpu &&
-        (chunk->broken.known || !assay_is_within(chunk, request->floor, request->retry_factor)))
-        return 0;
-    return assay_retry_passes(&job->reply_header->retry_passed, job->worker, request,
-                              index_in_batch, &job->first, err);
+    size_t index_in_batch = 0;
+    if (request->to_cpu) {
+        index_in_batch = (size_t)__builtin_ctzll(request->to_cpu);
+        const struct assay_chunk_check *chunk = &job->reply->chunks[index_in_batch];
+        if (compare_with_cpu(job, index_in_batch, err) != 0 ||
+            allow_for_ties(job, index_in_batch, err) != 0)
+            return -1;
+        if (chunk->broken.known || !assay_is_within(chunk, request->floor, request->retry_factor))
+            return 0;
+    }
+    return assay_retry_passes(&job->reply->retry_passed, job->worker, request, index_in_batch,
+                              &job->first, err);
 }
 
 static int check_batch(struct assay_buffer *reply, struct batch_check *job, struct assay_error *err)
@@ -206,12 +212,14 @@ static int check_batch(struct assay_buffer *reply, struct batch_check *job, stru
         return check_retry(job, err);
     assay_buffer_append(reply, checksums->sites, checksums->site_count * sizeof *checksums->sites);
     if (compare(&misscreened, job, err) != 0 ||
-        assay_localize(job->reply_header->chunks, worker, &job->request, &job->first, err) != 0)
+        assay_localize(job->reply->chunks, worker, &job->request, &job->first, err) != 0)
         return -1;
     for (size_t i = 0; i < job->request.batch.count; i++)
         if (allow_for_ties(job, i, err) != 0)
             return -1;
-    return misscreened ? check_plain_path(job, misscreened, err) : 0;
+    if (misscreened)
+        return check_plain_path(job, misscreened, err);
+    return 0;
 }
 
 int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_worker *worker,
@@ -221,29 +229,30 @@ int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_work
     struct batch_check job = {.worker = worker,
                               .request = *(const struct assay_check_request *)request->data};
     job.request.batch.tokens = (int32_t *)(request->data + sizeof job.request);
-    job.reply_header = assay_alloc(1, sizeof *job.reply_header, err);
+    job.reply = assay_alloc(1, sizeof *job.reply, err);
     job.scores =
         assay_alloc(job.request.batch.count * job.request.batch.scored, sizeof *job.scores, err);
     worker->baseline.model = worker->model;
-    worker->baseline.key = job.request.model_hash;
+    worker->baseline.model_hash = job.request.model_hash;
     if (!worker->cpu)
         worker->cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, err);
     for (size_t i = 0; i < device->kernel_count; i++)
         device->kernels[i].runs = 0;
     int status = -1;
     device->lenient = true;
-    if (job.reply_header && job.scores && worker->cpu &&
-        assay_buffer_resize(reply, sizeof *job.reply_header, err) == 0 &&
-        check_batch(reply, &job, err) == 0) {
-        for (size_t i = 0; i < device->kernel_count; i++)
-            job.reply_header->kernel_runs[i] = device->kernels[i].runs;
-        memcpy(reply->data, job.reply_header, sizeof *job.reply_header);
-        status = assay_buffer_check(reply, err);
-    }
+    if (!job.reply || !job.scores || !worker->cpu ||
+        assay_buffer_resize(reply, sizeof *job.reply, err) != 0 ||
+        check_batch(reply, &job, err) != 0)
+        goto done;
+    for (size_t i = 0; i < device->kernel_count; i++)
+        job.reply->kernel_runs[i] = device->kernels[i].runs;
+    memcpy(reply->data, job.reply, sizeof *job.reply);
+    status = assay_buffer_check(reply, err);
+done:
     device->lenient = false;
     assay_buffer_free(&job.first.digests);
     free(job.scores);
-    free(job.reply_header);
+    free(job.reply);
     return status;
 }
 
@@ -261,7 +270,8 @@ int assay_fit_check(struct assay_backend *device, const struct assay_model *mode
 {
     const struct assay_memory_request plain = {
         .model = model, .kv = assay_setup_kv(setup), .exec = plain_exec(setup->exec)};
-    /* Where even the checksums pass the limit, it is still the fit that says how much is needed. */
+    /* The checksums are allocated without the limit, so that if even they pass it, assay_fit says
+     * how much memory is needed. */
     struct assay_checksums checksums;
     const size_t limit = device->memory_limit;
     device->memory_limit = 0;

@@ -19,10 +19,10 @@ int assay_checksums_open(struct assay_checksums *checksums, struct assay_backend
     *checksums = (struct assay_checksums){
         .backend = backend, .slots = slots, .site_capacity = (layers + 1) * SITES_PER_LAYER};
     checksums->sites = assay_alloc(checksums->site_capacity, sizeof *checksums->sites, err);
-    return checksums->sites
-               ? assay_area_reserve(&checksums->table, backend,
-                                    checksums->site_capacity * site_bytes(checksums), err)
-               : -1;
+    if (!checksums->sites)
+        return -1;
+    return assay_area_reserve(&checksums->table, backend,
+                              checksums->site_capacity * site_bytes(checksums), err);
 }
 
 void assay_checksums_close(struct assay_checksums *checksums)
@@ -55,7 +55,8 @@ const struct assay_site *assay_checksums_site(struct assay_checksums *checksums,
         }
     }
     assert(checksums->site_count < checksums->site_capacity);
-    struct assay_site *site = &checksums->sites[checksums->last_site = checksums->site_count++];
+    checksums->last_site = checksums->site_count++;
+    struct assay_site *site = &checksums->sites[checksums->last_site];
     *site = (struct assay_site){.known = true,
                                 .guarded = op->out.row_scale != NULL,
                                 .kind = op->kind,
@@ -105,9 +106,9 @@ static struct assay_digest entry(const struct assay_checksums *checksums,
                                  const struct assay_trace *trace, size_t site, size_t slot)
 {
     size_t at = site * (checksums->slots + 1) + slot;
-    return at < trace->digests.size / sizeof(struct assay_digest)
-               ? ((const struct assay_digest *)trace->digests.data)[at]
-               : (struct assay_digest){0};
+    if (at >= trace->digests.size / sizeof(struct assay_digest))
+        return (struct assay_digest){0};
+    return ((const struct assay_digest *)trace->digests.data)[at];
 }
 
 int assay_checksums_end(struct assay_trace *trace, struct assay_checksums *checksums,

@@ -1,5 +1,6 @@
-/* Checksums of every operation's result, chunk by chunk, with its largest value and its first that
- * is not finite. They are made on the device and in stream: waiting for it would hide a race. */
+/* Checksums of every operation's result, chunk by chunk, with its largest value and its first value
+ * that is not finite. The worker process queues them on the device, in stream: waiting for the
+ * device would hide a race. */
 #ifndef ASSAY_EVAL_CHECK_WORKER_CHECKSUMS_H
 #define ASSAY_EVAL_CHECK_WORKER_CHECKSUMS_H
 
@@ -15,7 +16,7 @@ struct assay_checksums {
     struct assay_area table; /* struct assay_digest [site][slot] */
 };
 
-/* A run's table on the host. */
+/* The table of one run, copied to the host. */
 struct assay_trace {
     struct assay_buffer digests;
 };
@@ -26,7 +27,7 @@ void assay_checksums_close(struct assay_checksums *checksums);
 
 void assay_checksums_begin(struct assay_checksums *checksums);
 
-/* Where `op` is kept, which is the same in every run. */
+/* The site of `op`, which is the same in every run. */
 const struct assay_site *assay_checksums_site(struct assay_checksums *checksums,
                                               const struct assay_op *op);
 

@@ -1,11 +1,5 @@
 #include "eval/check/worker/harness.h"
 
-size_t assay_batch_chunks(const struct assay_setup *setup, size_t tile_rows)
-{
-    size_t chunks = setup->exec.ubatch ? setup->exec.sequences : tile_rows / setup->context;
-    return assay_min(assay_max(chunks, 1), ASSAY_MAX_BATCH);
-}
-
 int assay_harness_open(struct assay_harness *harness, const struct assay_model *model,
                        struct assay_backend *device, const struct assay_setup *setup,
                        struct assay_error *err)
@@ -64,9 +58,11 @@ int assay_harness_run(struct assay_trace *trace, struct assay_harness *harness,
     if (status == 0)
         status = assay_score_chunks(harness->scores, batch, &harness->provider, NULL, err);
     device->foresee = device->observe = NULL;
-    if (status == 0 && replay && replay->failed) {
+    if (status != 0)
+        return -1;
+    if (replay && replay->failed) {
         *err = replay->failure;
         return -1;
     }
-    return status != 0 ? -1 : assay_checksums_end(trace, &harness->checksums, err);
+    return assay_checksums_end(trace, &harness->checksums, err);
 }

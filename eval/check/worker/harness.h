@@ -1,13 +1,11 @@
-/* The device, set up one way, running batches of chunks under watch. */
+/* A forward pass on the device that takes a checksum of every operation, and can replay one chunk.
+ * It runs in the worker process. */
 #ifndef ASSAY_EVAL_CHECK_WORKER_HARNESS_H
 #define ASSAY_EVAL_CHECK_WORKER_HARNESS_H
 
+#include "eval/check/messages.h"
 #include "eval/check/worker/replay.h"
 #include "eval/scorer.h"
-
-enum {
-    ASSAY_MAX_BATCH = 64
-};
 
 /* Start from {0}. */
 struct assay_harness {
@@ -18,10 +16,6 @@ struct assay_harness {
     struct assay_replay *replay;
     uint64_t audited_weights; /* their signature in a replay that passed; 0 before there is one */
 };
-
-/* The chunks that go through the device together: as many as `ppl` gives to one operation, up to
- * ASSAY_MAX_BATCH. */
-size_t assay_batch_chunks(const struct assay_setup *setup, size_t tile_rows);
 
 /* Does nothing if the harness is already set up so. Close it even if this fails. */
 int assay_harness_open(struct assay_harness *harness, const struct assay_model *model,

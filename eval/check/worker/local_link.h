@@ -1,5 +1,5 @@
-/* A link to a check worker in this process, for a caller that already has the device. It has no
- * watchdog. */
+/* A link to a check worker inside the caller's own process, for a caller that already has the
+ * device. It has no watchdog, so a crash or a hang takes the caller with it. */
 #ifndef ASSAY_EVAL_CHECK_WORKER_LOCAL_LINK_H
 #define ASSAY_EVAL_CHECK_WORKER_LOCAL_LINK_H
 

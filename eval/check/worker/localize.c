@@ -5,14 +5,13 @@
 
 enum {
     SAMPLED_STEPS = 8,          /* of a chunk in micro-batches */
-    MAX_CONFIRMING_REPLAYS = 4, /* replays that try to meet the bits that most runs gave */
+    MAX_CONFIRMING_REPLAYS = 4, /* that try to meet the bits that most runs gave */
 };
 
+/* What the runs so far have shown of one chunk. */
 struct history {
-    const struct assay_site
-        *first_varying; /* the first site at which any run differed from the first */
-    const struct assay_site
-        *first_batch_dependent; /* the same for a run without the other chunks */
+    const struct assay_site *first_varying; /* at which any run differed from the first run */
+    const struct assay_site *first_batch_dependent; /* at which the chunk differed when run alone */
     uint64_t replay_signature;
     bool replay_failed;
 };
@@ -23,7 +22,7 @@ struct localization {
     const struct assay_check_request *request;
     const struct assay_trace *first;
     struct assay_trace latest;
-    struct assay_buffer signatures; /* [run][member] */
+    struct assay_buffer signatures; /* uint64_t [run][chunk of the batch] */
     size_t runs;
     struct history histories[ASSAY_MAX_BATCH];
 };
@@ -77,7 +76,8 @@ static struct assay_replay new_replay(const struct localization *job, size_t ind
                                  .hint = hint};
 }
 
-/* Losing the file must not lose the finding. */
+/* Saves the inputs of the operation at `site`, with another replay if the last did not stop there.
+ * Losing the file must not lose the finding. */
 static int save_evidence(struct assay_finding *finding, struct localization *job,
                          struct assay_replay *replay, const struct assay_site *site,
                          struct assay_error *err)
@@ -109,6 +109,8 @@ static int save_evidence(struct assay_finding *finding, struct localization *job
     return 0;
 }
 
+/* After a replay, gives the chunk the cause that shows earliest in the forward pass, if any does.
+ */
 static int find_first_bad_op(struct assay_chunk_check *chunk, struct localization *job,
                              size_t index_in_batch, struct assay_replay *replay,
                              struct assay_error *err)
@@ -128,7 +130,8 @@ static int find_first_bad_op(struct assay_chunk_check *chunk, struct localizatio
     };
     enum assay_cause cause = ASSAY_NO_CAUSE;
     for (enum assay_cause other = ASSAY_OUT_OF_BOUND; other < ASSAY_COUNT(sites); other++)
-        cause = assay_earlier(sites[cause], sites[other]) == sites[cause] ? cause : other;
+        if (assay_earlier(sites[cause], sites[other]) != sites[cause])
+            cause = other;
     chunk->replayed = true;
     chunk->excess = replay->excess;
     if (!cause)
@@ -144,8 +147,8 @@ static int find_first_bad_op(struct assay_chunk_check *chunk, struct localizatio
     return save_evidence(&chunk->finding, job, replay, sites[cause], err);
 }
 
-/* A chunk that is far off, and that some of its micro-batches do not explain, has them all audited.
- */
+/* A replay audits a sample of the micro-batches. If the chunk is far off and those do not explain
+ * it, a second replay audits them all. */
 static int replay_chunk(struct assay_chunk_check *chunk, struct localization *job,
                         size_t index_in_batch, struct assay_error *err)
 {
@@ -154,17 +157,22 @@ static int replay_chunk(struct assay_chunk_check *chunk, struct localization *jo
         job, index_in_batch, chunk->broken.known ? chunk->broken_position : chunk->worst_position);
     uint64_t weights = assay_weights_signature(&job->harness->checksums, job->first);
     replay.weights_known = weights == job->harness->audited_weights;
-    int status = assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err);
-    if (status == 0)
-        status = find_first_bad_op(chunk, job, index_in_batch, &replay, err);
-    if (status == 0 && !chunk->finding.cause && request->setup.exec.ubatch &&
+
+    int status = -1;
+    if (assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err) != 0 ||
+        find_first_bad_op(chunk, job, index_in_batch, &replay, err) != 0)
+        goto done;
+    if (!chunk->finding.cause && request->setup.exec.ubatch &&
         !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR)) {
         replay.stride = 1;
-        status = assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err);
-        status = status != 0 ? -1 : find_first_bad_op(chunk, job, index_in_batch, &replay, err);
+        if (assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err) != 0 ||
+            find_first_bad_op(chunk, job, index_in_batch, &replay, err) != 0)
+            goto done;
     }
-    if (status == 0 && !chunk->finding.cause)
+    if (!chunk->finding.cause)
         job->harness->audited_weights = weights;
+    status = 0;
+done:
     assay_snapshot_free(&replay.snapshot);
     return status;
 }
@@ -194,7 +202,8 @@ static size_t runs_giving(const struct localization *job, size_t index_in_batch,
     return count;
 }
 
-/* Those that recur most, but for the convicted replay's; which are returned if no others recur. */
+/* The signature that recurs most, other than the failed replay's. That one is returned if no other
+ * recurs. */
 static uint64_t commonest_bits(const struct localization *job, size_t index_in_batch)
 {
     uint64_t wrong = job->histories[index_in_batch].replay_signature, commonest = wrong;
@@ -202,13 +211,18 @@ static uint64_t commonest_bits(const struct localization *job, size_t index_in_b
         uint64_t signature =
             ((const uint64_t *)
                  job->signatures.data)[run * job->request->batch.count + index_in_batch];
-        if (signature != wrong && runs_giving(job, index_in_batch, signature) > most)
-            most = runs_giving(job, index_in_batch, commonest = signature);
+        const size_t count = runs_giving(job, index_in_batch, signature);
+        if (signature != wrong && count > most) {
+            commonest = signature;
+            most = count;
+        }
     }
     return commonest;
 }
 
-/* Bits that recur may still be wrong, as when a kernel leaves stale memory in its result. */
+/* Replays one layer until a run gives `signature`, and sets `*is_right` by that replay's audit; to
+ * true if no run does. Bits that recur may still be wrong, as when a kernel leaves stale memory in
+ * its result. */
 static int confirm_bits(bool *is_right, struct localization *job, size_t index_in_batch,
                         uint64_t signature, long layer, struct assay_error *err)
 {
@@ -233,8 +247,9 @@ static int count_bad_runs(struct assay_finding *finding, struct localization *jo
                           size_t index_in_batch, struct assay_error *err)
 {
     const struct history *history = &job->histories[index_in_batch];
-    uint64_t right =
-        history->replay_failed ? commonest_bits(job, index_in_batch) : history->replay_signature;
+    uint64_t right = history->replay_signature;
+    if (history->replay_failed)
+        right = commonest_bits(job, index_in_batch);
     bool known = !history->replay_failed && finding->cause == ASSAY_BITS_DIFFER;
     if (right != history->replay_signature &&
         confirm_bits(&known, job, index_in_batch, right, finding->site.layer, err) != 0)
@@ -257,9 +272,11 @@ static int localize(struct assay_chunk_check *chunks, struct localization *job,
     for (size_t i = 0; request->alone && i < request->batch.count; i++)
         if (run_alone(job, i, err) != 0)
             return -1;
-    if (replay_chunks(&failed, chunks, job, err) != 0 ||
-        (failed && (run_until(job, request->runs_on_failure, err) != 0 ||
-                    replay_chunks(&failed, chunks, job, err) != 0)))
+    if (replay_chunks(&failed, chunks, job, err) != 0)
+        return -1;
+    /* More runs show how often the failure comes, and may show it in other chunks. */
+    if (failed && (run_until(job, request->runs_on_failure, err) != 0 ||
+                   replay_chunks(&failed, chunks, job, err) != 0))
         return -1;
     for (size_t i = 0; i < request->batch.count; i++) {
         struct assay_finding *finding = &chunks[i].finding;
@@ -291,27 +308,47 @@ int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *
     return status;
 }
 
+static int test_retry(bool *passed, struct localization *job, size_t index_in_batch,
+                      struct assay_error *err)
+{
+    const struct assay_check_request *request = job->request;
+    const struct history *history = &job->histories[index_in_batch];
+    *passed = false;
+    if (request->alone && run_alone(job, index_in_batch, err) != 0)
+        return -1;
+    if (history->first_batch_dependent)
+        return 0;
+
+    if (request->to_replay) {
+        struct assay_replay replay = new_replay(job, index_in_batch, -1);
+        replay.layer = request->retry_layer;
+        const int status =
+            assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err);
+        assay_snapshot_free(&replay.snapshot);
+        if (status != 0)
+            return -1;
+        if (replay.stopped_at || assay_first_difference(&job->harness->checksums, job->first,
+                                                        &job->latest, replay.chunk, true))
+            return 0;
+    }
+
+    while (job->runs < request->runs) {
+        if (run_until(job, job->runs + 1, err) != 0)
+            return -1;
+        if (history->first_varying)
+            return 0;
+    }
+    *passed = true;
+    return 0;
+}
+
 int assay_retry_passes(bool *passed, struct assay_check_worker *worker,
                        const struct assay_check_request *request, size_t index_in_batch,
                        const struct assay_trace *first, struct assay_error *err)
 {
     struct localization job = {
         .worker = worker, .harness = &worker->harness, .request = request, .first = first};
-    const struct history *history = &job.histories[index_in_batch];
-    struct assay_replay replay = new_replay(&job, index_in_batch, -1);
-    replay.layer = request->retry_layer;
-    int status = request->alone ? run_alone(&job, index_in_batch, err) : 0;
-    *passed = !history->first_batch_dependent;
-    if (status == 0 && *passed && request->to_replay) {
-        status = assay_harness_run(&job.latest, job.harness, &request->batch, &replay, err);
-        *passed = !replay.stopped_at && !assay_first_difference(&job.harness->checksums, first,
-                                                                &job.latest, replay.chunk, true);
-    }
-    while (status == 0 && *passed && job.runs < request->runs) {
-        status = run_until(&job, job.runs + 1, err);
-        *passed = !history->first_varying;
-    }
-    assay_snapshot_free(&replay.snapshot);
+    const int status = test_retry(passed, &job, index_in_batch, err);
     free_localization(&job);
     return status;
 }

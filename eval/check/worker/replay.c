@@ -28,7 +28,9 @@ static struct assay_range window_in(const struct assay_replay *replay,
         return none;
     for (size_t i = 0; i < origin->count; i++)
         if ((size_t)origin->known[i].sequence == replay->chunk) {
-            tokens.first = tokens.count++ ? tokens.first : i;
+            if (!tokens.count)
+                tokens.first = i;
+            tokens.count++;
             sampled |= is_sampled(replay, backend, (size_t)origin->known[i].position);
         }
     if (assay_ops[op->kind]->of_weights && replay->weights_known && !replay->wanted)
@@ -57,23 +59,26 @@ static int audit(struct assay_replay *replay, struct assay_backend *backend,
     if (assay_snapshot_after(&replay->snapshot, backend, op, &replay->failure) != 0)
         return -1;
     *replay->watchdog_paused = true;
-    int status = replay->wanted ? 0
-                                : assay_audit(&replay->audit, &replay->snapshot, replay->cpu,
-                                              &replay->failure);
+    int status = 0;
+    if (!replay->wanted)
+        status = assay_audit(&replay->audit, &replay->snapshot, replay->cpu, &replay->failure);
     *replay->watchdog_paused = false;
-    replay->excess = replay->audit.excess > replay->excess ? replay->audit.excess : replay->excess;
+    if (replay->audit.excess > replay->excess)
+        replay->excess = replay->audit.excess;
     if (replay->wanted || replay->audit.broken || !assay_audit_passed(&replay->audit)) {
         bool of_tokens = !assay_ops[op->kind]->of_weights && !replay->wanted;
         replay->stopped_at = site;
-        replay->position =
-            of_tokens ? op->origin.known[replay->audit.row * op->origin.count / assay_op_rows(op)]
-                            .position
-                      : -1;
+        replay->position = -1;
+        if (of_tokens) {
+            const size_t token = replay->audit.row * op->origin.count / assay_op_rows(op);
+            replay->position = op->origin.known[token].position;
+        }
     }
     return status;
 }
 
-/* Its input is still there afterwards, so it can be taken a band at a time. */
+/* The stored weight is still there after it has been decoded, so the audit can take a band of rows
+ * at a time. */
 static int audit_weight(struct assay_replay *replay, struct assay_backend *backend,
                         const struct assay_op *op, const struct assay_site *site)
 {
@@ -90,8 +95,11 @@ static int audit_weight(struct assay_replay *replay, struct assay_backend *backe
 void assay_replay_after(struct assay_replay *replay, struct assay_backend *backend,
                         const struct assay_op *op, const struct assay_site *site)
 {
-    if (replay->pending && !replay->failed)
-        replay->failed = (assay_ops[op->kind]->of_weights ? audit_weight : audit)(replay, backend,
-                                                                                  op, site) != 0;
+    if (replay->pending && !replay->failed) {
+        if (assay_ops[op->kind]->of_weights)
+            replay->failed = audit_weight(replay, backend, op, site) != 0;
+        else
+            replay->failed = audit(replay, backend, op, site) != 0;
+    }
     replay->pending = false;
 }

@@ -1,5 +1,5 @@
-/* One chunk of a batch, audited operation by operation while the batch runs again, up to the first
- * that is out of its bound or not finite. */
+/* A replay audits one chunk, operation by operation, while its batch runs again in the worker
+ * process. It stops at the first operation that is out of its bound or not finite. */
 #ifndef ASSAY_EVAL_CHECK_WORKER_REPLAY_H
 #define ASSAY_EVAL_CHECK_WORKER_REPLAY_H
 
@@ -13,14 +13,14 @@ enum {
 /* Set the first part, and leave the rest zeros. */
 struct assay_replay {
     struct assay_backend *cpu;
-    volatile bool *watchdog_paused; /* is true while the device is not being waited for */
+    volatile bool *watchdog_paused; /* see struct assay_check_worker */
     size_t chunk;
     long layer; /* the only one to audit */
     /* Micro-batches are many, so only those that hold one of these positions are audited: every
      * `stride`-th, the last, those either side of the back end's edges, and `hint`. */
     size_t context, stride;
     long hint;
-    bool weights_known; /* they have passed an audit, so their checksums are enough */
+    bool weights_known; /* the weights have passed an audit, so their checksums are enough */
                         /* If set, nothing is audited, and the replay only stops at this site. */
     const struct assay_site *wanted;
 

@@ -57,9 +57,9 @@ int assay_follow_routes(struct assay_check_worker *worker, const struct assay_ch
     struct routes routes = {
         hparams, chunk.first, chunk.context,
         assay_alloc(hparams->n_layers * chunk.context, hparams->n_experts * sizeof(float), err)};
-    int status = routes.logits
-                     ? run(&worker->harness.provider, batch, download_router_logits, &routes, err)
-                     : -1;
+    if (!routes.logits)
+        return -1;
+    int status = run(&worker->harness.provider, batch, download_router_logits, &routes, err);
     *worker->watchdog_paused = true;
     if (status == 0)
         status = run(&worker->baseline.exact, &chunk, upload_router_logits, &routes, err);

@@ -1,8 +1,9 @@
-#include "eval/check/controller/workaround.h"
+#include "eval/check/workaround.h"
 
 #include <math.h>
 
-/* Tries each subset of `candidates` that has `size` members, until one cures. */
+/* Tries each subset of `candidates` that has `size` members, until one passes. Does nothing if
+ * `*workaround` is already set. */
 static int try_size(unsigned *workaround, unsigned candidates, int size,
                     assay_workaround_test *attempt, void *context, struct assay_error *err)
 {
@@ -10,7 +11,8 @@ static int try_size(unsigned *workaround, unsigned candidates, int size,
         bool passes = false;
         if (__builtin_popcount(set) == size && attempt(&passes, context, set, err) != 0)
             return -1;
-        *workaround = passes ? set : 0;
+        if (passes)
+            *workaround = set;
     }
     return 0;
 }
@@ -23,14 +25,18 @@ int assay_smallest_workaround(unsigned *workaround, unsigned candidates, unsigne
     unsigned all = 0;
     *workaround = 0;
     if (try_size(workaround, candidates & likeliest, 1, attempt, context, err) != 0 ||
-        try_size(workaround, candidates & ~likeliest, 1, attempt, context, err) != 0 ||
-        (!*workaround && count > 1 &&
-         try_size(&all, candidates, count, attempt, context, err) != 0))
+        try_size(workaround, candidates & ~likeliest, 1, attempt, context, err) != 0)
+        return -1;
+    if (*workaround || count < 2)
+        return 0;
+
+    if (try_size(&all, candidates, count, attempt, context, err) != 0)
         return -1;
     for (int size = 2; all && size < count; size++)
         if (try_size(workaround, candidates, size, attempt, context, err) != 0)
             return -1;
-    *workaround = *workaround ? *workaround : all;
+    if (!*workaround)
+        *workaround = all;
     return 0;
 }
 

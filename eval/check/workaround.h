@@ -1,6 +1,7 @@
-/* The search for the smallest set of switches that cures a failure. */
-#ifndef ASSAY_EVAL_CHECK_CONTROLLER_WORKAROUND_H
-#define ASSAY_EVAL_CHECK_CONTROLLER_WORKAROUND_H
+/* The search for a workaround: the smallest set of switches with which a failure goes away. It runs
+ * in the user's process, for assay's own kernels and for llama.cpp builds. */
+#ifndef ASSAY_EVAL_CHECK_WORKAROUND_H
+#define ASSAY_EVAL_CHECK_WORKAROUND_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,7 +13,7 @@ typedef int assay_workaround_test(bool *passes, void *context, unsigned set,
                                   struct assay_error *err);
 
 /* Tries each of the `candidates` alone, the `likeliest` first; then all together and, if that
- * cures, their other subsets from the smallest up. `*workaround` is 0 if there is none. */
+ * passes, their other subsets from the smallest up. `*workaround` is 0 if there is none. */
 int assay_smallest_workaround(unsigned *workaround, unsigned candidates, unsigned likeliest,
                               assay_workaround_test *attempt, void *context,
                               struct assay_error *err);
