@@ -5,10 +5,13 @@
 
 json_t *assay_blob_json(const void *bytes, size_t size)
 {
-    char *text = size < INT_MAX / 2 ? malloc(4 * assay_ceil_div(size, 3) + 1) : NULL;
-    json_t *blob = text ? json_stringn_nocheck(text, (size_t)EVP_EncodeBlock((unsigned char *)text,
-                                                                             bytes, (int)size))
-                        : NULL;
+    if (size >= INT_MAX / 2)
+        return NULL;
+    char *text = malloc(4 * assay_ceil_div(size, 3) + 1);
+    if (!text)
+        return NULL;
+    const int length = EVP_EncodeBlock((unsigned char *)text, bytes, (int)size);
+    json_t *blob = json_stringn_nocheck(text, (size_t)length);
     free(text);
     return blob;
 }

@@ -64,9 +64,9 @@ int assay_verify_digest(const char *path, const char *digest, struct assay_error
     char found[SHA256_DIGITS + 1] = "";
     if (digest_of(found, path, strlen(digest) == GIT_DIGITS, err) != 0)
         return -1;
-    return strcmp(found, digest) == 0
-               ? 0
-               : assay_fail_machine(err, "the hash is %s, but should be %s", found, digest);
+    if (strcmp(found, digest) != 0)
+        return assay_fail_machine(err, "the hash is %s, but should be %s", found, digest);
+    return 0;
 }
 
 int assay_sha256(char hex[65], const char *path, struct assay_error *err)

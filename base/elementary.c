@@ -22,8 +22,12 @@ double assay_exp(double x)
 
 double assay_log(double x)
 {
-    if (!(x > 0) || isinf(x))
-        return x == 0 ? -INFINITY : x > 0 ? x : NAN;
+    if (x == 0)
+        return -INFINITY;
+    if (!(x > 0))
+        return NAN;
+    if (isinf(x))
+        return x;
     int twos;
     double fraction = frexp(x, &twos);
     if (fraction < 0.7071) {
@@ -47,8 +51,8 @@ void assay_sincos(double *sine, double *cosine, double x)
         c = 1 - c * rest * rest / (term * (term - 1));
     }
     s *= rest;
-    const double turned[4] = {s, c, -s, -c};
+    const double by_quadrant[4] = {s, c, -s, -c};
     unsigned long quadrant = fabs(quarters) < 0x1p62 ? (unsigned long)(long)quarters : 0;
-    *sine = turned[quadrant % 4];
-    *cosine = turned[(quadrant + 1) % 4];
+    *sine = by_quadrant[quadrant % 4];
+    *cosine = by_quadrant[(quadrant + 1) % 4];
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/printable.h"
 
 struct assay_error *assay_describe(struct assay_error *err, enum assay_status status,
                                    const char *format, ...)

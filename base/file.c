@@ -18,7 +18,9 @@ int assay_path(char out[PATH_MAX], struct assay_error *err, const char *format, 
     va_start(args, format);
     int size = vsnprintf(out, PATH_MAX, format, args);
     va_end(args);
-    return size >= 0 && size < PATH_MAX ? 0 : assay_fail(err, "%.80s...: path too long", out);
+    if (size < 0 || size >= PATH_MAX)
+        return assay_fail(err, "%.80s...: path too long", out);
+    return 0;
 }
 
 const char *assay_base_name(const char *path)
@@ -67,7 +69,9 @@ int assay_make_parent(const char *path, struct assay_error *err)
 int assay_make_folder(const char *path, struct assay_error *err)
 {
     char inside[PATH_MAX];
-    return assay_path(inside, err, "%s/", path) != 0 ? -1 : assay_make_parent(inside, err);
+    if (assay_path(inside, err, "%s/", path) != 0)
+        return -1;
+    return assay_make_parent(inside, err);
 }
 
 const char *assay_setting(const char *name)
@@ -162,10 +166,14 @@ int assay_read_file(struct assay_buffer *out, const char *path, size_t most_byte
         too_long = size > most_bytes - out->size;
         assay_buffer_append(out, block, too_long ? 0 : size);
     }
-    const int status = too_long       ? assay_fail(err, "%s is longer than the limit of %s", path,
-                                                   assay_format_bytes(limit, (double)most_bytes))
-                       : ferror(file) ? assay_fail_errno(err, "%s", path)
-                                      : assay_buffer_check(out, err);
+    int status;
+    if (too_long)
+        status = assay_fail(err, "%s is longer than the limit of %s", path,
+                            assay_format_bytes(limit, (double)most_bytes));
+    else if (ferror(file))
+        status = assay_fail_errno(err, "%s", path);
+    else
+        status = assay_buffer_check(out, err);
     fclose(file);
     return status;
 }

@@ -34,8 +34,8 @@ int assay_cache_path(char out[PATH_MAX], const char *name, struct assay_error *e
 /* The value of an environment variable, or NULL if it is unset or empty. */
 const char *assay_setting(const char *name);
 
-/* The same for a path, with ~, ~USER, $NAME and ${NAME} expanded: a service's or a container's
- * settings pass through no shell. False if there is none. */
+/* The value of an environment variable that is a path, with ~, ~USER, $NAME and ${NAME} expanded: a
+ * service's or a container's settings pass through no shell. False if there is none. */
 bool assay_path_setting(char out[PATH_MAX], const char *name);
 
 /* Sets the time of access, by which the cache is pruned, where the file system would not. */
@@ -45,7 +45,7 @@ void assay_mark_read(const char *path);
 int assay_read_file(struct assay_buffer *out, const char *path, size_t most_bytes,
                     struct assay_error *err);
 
-/* The same for a file that people edit, by the rules of unicode.h. */
+/* Reads a file that people edit, and makes it plain UTF-8 by the rules of unicode.h. */
 int assay_read_edited_file(struct assay_buffer *out, const char *path, size_t most_bytes,
                            struct assay_error *err);
 

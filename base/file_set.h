@@ -10,10 +10,10 @@ struct assay_file_set {
     size_t added;
 };
 
-/* A path that leads to no file is passed over. */
+/* A path that leads to no file is ignored. */
 int assay_file_set_add(struct assay_file_set *set, const char *path, struct assay_error *err);
 
-/* The same for paths that each have a terminator. */
+/* Adds a list of paths, each with a terminator. */
 int assay_file_set_add_all(struct assay_file_set *set, const struct assay_buffer *paths,
                            struct assay_error *err);
 

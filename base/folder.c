@@ -11,8 +11,10 @@ int assay_list_folder(struct assay_buffer *names, const char *folder, struct ass
 {
     struct dirent **entries;
     const int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0 && (errno == ENOENT || errno == ENOTDIR))
+        return 0;
     if (count < 0)
-        return errno == ENOENT || errno == ENOTDIR ? 0 : assay_fail_errno(err, "%s", folder);
+        return assay_fail_errno(err, "%s", folder);
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
@@ -28,18 +30,22 @@ static int append_files(struct assay_buffer *names, const char *folder, size_t s
                         struct assay_error *err)
 {
     struct assay_buffer inside = {0};
-    int status = assay_list_folder(&inside, folder, err);
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &inside);) {
+    int status = -1;
+    if (assay_list_folder(&inside, folder, err) != 0)
+        goto done;
+    for (const char *name = NULL; assay_next_word(&name, &inside);) {
         char path[PATH_MAX];
         if (assay_path(path, err, "%s/%s", folder, name) != 0)
-            status = -1;
-        else if (assay_is_folder(path) && !assay_is_symlink(path))
-            status = append_files(names, path, skip, err);
-        else
+            goto done;
+        if (!assay_is_folder(path) || assay_is_symlink(path))
             assay_buffer_append(names, path + skip, strlen(path + skip) + 1);
+        else if (append_files(names, path, skip, err) != 0)
+            goto done;
     }
+    status = assay_buffer_check(names, err);
+done:
     assay_buffer_free(&inside);
-    return status != 0 ? -1 : assay_buffer_check(names, err);
+    return status;
 }
 
 int assay_list_tree(struct assay_buffer *names, const char *folder, struct assay_error *err)

@@ -35,8 +35,10 @@ int assay_frames_create(struct assay_frames_writer *writer, const char *path, bo
                         const struct assay_packet_kind *kind, struct assay_error *err)
 {
     writer->output = assay_output_open(path, replace, err);
+    if (!writer->output)
+        return -1;
     assay_packet_append_header(&writer->packed, kind);
-    return writer->output ? flush(writer, err) : -1;
+    return flush(writer, err);
 }
 
 int assay_frames_append(struct assay_frames_writer *writer, const void *content, size_t size,
@@ -60,7 +62,9 @@ int assay_frames_commit(struct assay_frames_writer *writer, const struct assay_p
     if (assay_packet_pack(&writer->packed, writer->ends.data, writer->ends.size, 1, err) != 0)
         return -1;
     assay_buffer_append(&writer->packed, &trailer, sizeof trailer);
-    return flush(writer, err) != 0 ? -1 : assay_output_commit(writer->output, err);
+    if (flush(writer, err) != 0)
+        return -1;
+    return assay_output_commit(writer->output, err);
 }
 
 void assay_frames_abandon(struct assay_frames_writer *writer)
@@ -100,9 +104,12 @@ int assay_frames_open(struct assay_frames *frames, const char *path,
         return -1;
     if (memcmp(trailer.magic, kind->magic, sizeof trailer.magic) != 0)
         return fail_damaged(frames, err);
-    int status = read_between(&frames->ends, frames, trailer.index, end, err);
+    if (read_between(&frames->ends, frames, trailer.index, end, err) != 0)
+        return -1;
     frames->count = frames->ends.size / sizeof(uint64_t);
-    return frames->count > frames->input.size ? fail_damaged(frames, err) : status;
+    if (frames->count > frames->input.size)
+        return fail_damaged(frames, err);
+    return 0;
 }
 
 int assay_frames_read(struct assay_buffer *content, struct assay_frames *frames, size_t index,
@@ -116,7 +123,9 @@ int assay_frames_read(struct assay_buffer *content, struct assay_frames *frames,
         assay_buffer_resize(content, frames->planes.size, err) != 0)
         return -1;
     transpose(content->data, frames->planes.data, width, content->size / width);
-    return content->size % width ? fail_damaged(frames, err) : 0;
+    if (content->size % width)
+        return fail_damaged(frames, err);
+    return 0;
 }
 
 void assay_frames_close(struct assay_frames *frames)

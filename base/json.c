@@ -93,7 +93,9 @@ int assay_json_load(json_t **out, const char *folder, const char *name, bool req
     *out = NULL;
     if (assay_path(path, err, "%s/%s", folder, name) != 0)
         return -1;
-    return required || assay_exists(path) ? assay_json_load_path(out, path, err) : 0;
+    if (!required && !assay_exists(path))
+        return 0;
+    return assay_json_load_path(out, path, err);
 }
 
 int assay_json_load_any(json_t **out, const char *path, struct assay_error *err)
@@ -131,13 +133,14 @@ static bool spells(const json_t *value, bool flag)
     return strcasecmp(text, flag ? "true" : "false") == 0 || strcmp(text, flag ? "1" : "0") == 0;
 }
 
-/* A new reference. */
+/* A new reference to `value`, in which each string that spells a number or a flag has
+ * become one. */
 static json_t *unquoted(json_t *value)
 {
     const struct assay_string text = assay_json_bytes(value);
-    json_t *meant = text.size > 0 && text.size <= LONGEST_NUMBER
-                        ? json_loadb(text.data, text.size, JSON_DECODE_ANY, NULL)
-                        : NULL;
+    json_t *meant = NULL;
+    if (text.size > 0 && text.size <= LONGEST_NUMBER)
+        meant = json_loadb(text.data, text.size, JSON_DECODE_ANY, NULL);
     if (json_is_number(meant) || json_is_boolean(meant))
         return meant;
     json_decref(meant);

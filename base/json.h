@@ -14,10 +14,10 @@ json_t *assay_json_parse(struct assay_string text, struct assay_error *err);
 int assay_json_load(json_t **out, const char *folder, const char *name, bool required,
                     struct assay_error *err);
 
-/* The same for a file that must exist. */
+/* Reads the object in a file that must exist. */
 int assay_json_load_path(json_t **out, const char *path, struct assay_error *err);
 
-/* The same for one that may also hold an array. */
+/* Like assay_json_load_path, but the file may also hold an array. */
 int assay_json_load_any(json_t **out, const char *path, struct assay_error *err);
 
 /* Like assay_json_load, but a number or a flag in quotes, as a trip through YAML or a form leaves
@@ -55,7 +55,7 @@ json_t *assay_json_string(struct assay_string text);
 /* Writes `value` through assay_write_file. NULL counts as having run out of memory. */
 int assay_json_write(const char *path, const json_t *value, bool replace, struct assay_error *err);
 
-/* Appends what that writes to a file. */
+/* Appends what assay_json_write writes to a file. */
 void assay_json_append(struct assay_buffer *out, const json_t *value);
 
 #endif

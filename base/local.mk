@@ -13,9 +13,11 @@ libcore_la_SOURCES += \
 	base/limits.h \
 	base/map.c base/map.h \
 	base/memory.c base/memory.h \
+	base/odds.h \
 	base/output.c base/output.h \
 	base/packet.c base/packet.h \
 	base/parallel.c base/parallel.h \
+	base/printable.c base/printable.h \
 	base/program.c base/program.h \
 	base/progress.c base/progress.h \
 	base/random.h \

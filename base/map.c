@@ -26,7 +26,7 @@ void assay_map_free(struct assay_map *map)
     map->slots = NULL;
 }
 
-static struct assay_map_slot *probe(const struct assay_map *map, struct assay_string key)
+static struct assay_map_slot *find_slot(const struct assay_map *map, struct assay_string key)
 {
     for (size_t at = XXH3_64bits(key.data, key.size);; at++) {
         struct assay_map_slot *slot = &map->slots[at & map->mask];
@@ -37,7 +37,7 @@ static struct assay_map_slot *probe(const struct assay_map *map, struct assay_st
 
 int32_t assay_map_add(struct assay_map *map, struct assay_string key, int32_t value)
 {
-    struct assay_map_slot *slot = probe(map, key);
+    struct assay_map_slot *slot = find_slot(map, key);
     if (!slot->key)
         *slot = (struct assay_map_slot){key.data, (uint32_t)key.size, value};
     return slot->value;
@@ -45,6 +45,6 @@ int32_t assay_map_add(struct assay_map *map, struct assay_string key, int32_t va
 
 int32_t assay_map_find(const struct assay_map *map, struct assay_string key)
 {
-    const struct assay_map_slot *slot = probe(map, key);
+    const struct assay_map_slot *slot = find_slot(map, key);
     return slot->key ? slot->value : -1;
 }

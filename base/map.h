@@ -1,4 +1,5 @@
-/* A hash table from byte strings to numbers, of a size known in advance. Keys are borrowed. */
+/* A hash table from byte strings to numbers, of a size known in advance. It does not copy
+ * its keys. */
 #ifndef ASSAY_BASE_MAP_H
 #define ASSAY_BASE_MAP_H
 

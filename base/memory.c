@@ -93,7 +93,9 @@ void assay_buffer_printf(struct assay_buffer *buffer, const char *format, ...)
 
 int assay_buffer_check(const struct assay_buffer *buffer, struct assay_error *err)
 {
-    return buffer->failed ? assay_fail_machine(err, "out of memory") : 0;
+    if (buffer->failed)
+        return assay_fail_machine(err, "out of memory");
+    return 0;
 }
 
 void assay_buffer_free(struct assay_buffer *buffer)

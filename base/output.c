@@ -55,13 +55,17 @@ static int check_target(char target[PATH_MAX], const char *path, bool replace, b
     }
     if (assay_real_path(target, path, err) != 0 || folder_of(folder, target, err) != 0)
         return -1;
-    return access(folder, W_OK) == 0 ? 0 : assay_fail_errno(err, "cannot write %s", path);
+    if (access(folder, W_OK) != 0)
+        return assay_fail_errno(err, "cannot write %s", path);
+    return 0;
 }
 
 int assay_output_check(const char *path, bool replace, struct assay_error *err)
 {
     char target[PATH_MAX];
-    return assay_is_stream(path) ? 0 : check_target(target, path, replace, true, err);
+    if (assay_is_stream(path))
+        return 0;
+    return check_target(target, path, replace, true, err);
 }
 
 /* Every writer of a file has the same temporary name, and holds a lock on what is under it. A long
@@ -90,7 +94,9 @@ static int clear_aside(const char *aside)
         fd = open(aside, O_RDONLY | flags); /* it has the mode of a read-only file */
     if (fd < 0)
         return errno == ENOENT ? 0 : -1;
-    const int status = lock_if_named(fd, aside) ? unlink(aside) : 0;
+    int status = 0;
+    if (lock_if_named(fd, aside))
+        status = unlink(aside);
     close(fd);
     return status;
 }
@@ -109,9 +115,9 @@ static int create(struct assay_output *output, struct assay_error *err)
     do {
         if (output->fd >= 0)
             close(output->fd);
-        output->fd = clear_aside(output->aside) == 0
-                         ? open(output->aside, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666)
-                         : -1;
+        output->fd = -1;
+        if (clear_aside(output->aside) == 0)
+            output->fd = open(output->aside, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
         if (output->fd < 0 && errno != EEXIST)
             return assay_fail_errno(err, "cannot write %s", output->path);
     } while (output->fd < 0 || !lock_if_named(output->fd, output->aside));
@@ -185,13 +191,17 @@ static int check_room(const struct statvfs *disk, const char *path, uint64_t siz
 int assay_output_room(const struct assay_output *output, uint64_t size, struct assay_error *err)
 {
     struct statvfs disk;
-    return fstatvfs(output->fd, &disk) == 0 ? check_room(&disk, output->path, size, err) : 0;
+    if (fstatvfs(output->fd, &disk) != 0)
+        return 0;
+    return check_room(&disk, output->path, size, err);
 }
 
 int assay_require_room(const char *folder, uint64_t size, struct assay_error *err)
 {
     struct statvfs disk;
-    return statvfs(folder, &disk) == 0 ? check_room(&disk, folder, size, err) : 0;
+    if (statvfs(folder, &disk) != 0)
+        return 0;
+    return check_room(&disk, folder, size, err);
 }
 
 int assay_output_resize(struct assay_output *output, uint64_t size, struct assay_error *err)
@@ -226,35 +236,52 @@ int assay_scratch_file_write(const struct assay_input *file, uint64_t offset, co
     return write_at(file->fd, file->path, offset, bytes, size, err);
 }
 
+/* Opens a file without a name. On a file system that lacks those, the file is called `path` for a
+ * moment. Whoever finds that name taken removes it: its owner needs it no more. Returns -1 with
+ * `errno` set if it fails. */
+static int open_nameless(const char *folder, const char *path)
+{
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    while (fd < 0) {
+        fd = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+        if (fd < 0 && errno != EEXIST)
+            return -1;
+        if (unlink(path) != 0 && errno != ENOENT)
+            break;
+    }
+    return fd;
+}
+
 int assay_scratch_file_open(struct assay_input *file, const char *folder, const char *name,
                             uint64_t size, struct assay_error *err)
 {
     char path[PATH_MAX];
     if (assay_path(path, err, "%s/%s", folder, name ? name : ".assay-scratch") != 0)
         return -1;
-    int fd = name ? open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0666)
-                  : open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    /* Whoever finds the name taken removes it: its owner needs it no more. */
-    for (errno = fd < 0 && !name ? EEXIST : errno; fd < 0 && errno == EEXIST;) {
-        fd = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-        if (fd >= 0 || errno == EEXIST)
-            errno = unlink(path) == 0 || errno == ENOENT ? EEXIST : errno;
-    }
+    int fd;
+    if (name)
+        fd = open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0666);
+    else
+        fd = open_nameless(folder, path);
     if (fd < 0)
         return assay_fail_errno(err, "cannot write %s", path);
     *file = (struct assay_input){assay_copy_string(path, err), fd, size};
-    if (!file->path)
+    if (!file->path) {
         close(fd);
-    if (!file->path || (!name && assay_require_room(folder, size, err) != 0))
         return -1;
-    return ftruncate(fd, (off_t)size) == 0 ? 0 : assay_fail_errno(err, "cannot write %s", path);
+    }
+    if (!name && assay_require_room(folder, size, err) != 0)
+        return -1;
+    if (ftruncate(fd, (off_t)size) != 0)
+        return assay_fail_errno(err, "cannot write %s", path);
+    return 0;
 }
 
 int assay_scratch_file_flush(const struct assay_input *file, struct assay_error *err)
 {
-    return fdatasync(file->fd) == 0 || errno == EINVAL
-               ? 0
-               : assay_fail_errno(err, "cannot write %s", file->path);
+    if (fdatasync(file->fd) != 0 && errno != EINVAL)
+        return assay_fail_errno(err, "cannot write %s", file->path);
+    return 0;
 }
 
 static int flush(struct assay_output *output, struct assay_error *err)
@@ -404,8 +431,9 @@ int assay_replace_with_link(const char *path, const char *existing, struct assay
         return -1;
     if (clear_aside(aside) != 0 || link(existing, aside) != 0)
         return assay_fail_errno(err, "cannot write %s", path);
-    const int status =
-        rename(aside, path) == 0 ? 0 : assay_fail_errno(err, "cannot write %s", path);
+    int status = 0;
+    if (rename(aside, path) != 0)
+        status = assay_fail_errno(err, "cannot write %s", path);
     unlink(aside); /* which also stays if they were one file already */
     return status;
 }
@@ -439,7 +467,9 @@ static int write_stream(const char *path, const struct assay_buffer *content,
                         struct assay_error *err)
 {
     bool standard = strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
-    FILE *stream = standard ? stdout : fopen(path, "we");
+    FILE *stream = stdout;
+    if (!standard)
+        stream = fopen(path, "we");
     int status = 0;
     if (!stream || fwrite(content->data, 1, content->size, stream) != content->size ||
         fflush(stream) != 0)

@@ -23,18 +23,19 @@ bool assay_is_stream(const char *path);
  * of downloads. Call it before long work, for every path that the user chose. */
 int assay_output_check(const char *path, bool replace, struct assay_error *err);
 
-/* Repeats that check, but takes a file in a cache that is named directly. */
+/* Checks as assay_output_check does, but accepts a file in a cache that is named directly. */
 struct assay_output *assay_output_open(const char *path, bool replace, struct assay_error *err);
 
-/* For a new version of the file that it replaces, which was as `original` says before it was read.
- * Fails if its owner cannot be kept, and the commit fails if it has changed. Borrows `original`. */
+/* Marks the output as a new version of the file that it replaces, which was as `original` says
+ * before it was read. Fails if its owner cannot be kept, and the commit fails if it has changed.
+ * `original` must outlive the output. */
 int assay_output_base_on(struct assay_output *output, const struct stat *original,
                          struct assay_error *err);
 
 /* Fails now if the disk has no room for `size` bytes. */
 int assay_output_room(const struct assay_output *output, uint64_t size, struct assay_error *err);
 
-/* The same for a folder. */
+/* Fails if the folder's disk has no room for `size` bytes. */
 int assay_require_room(const char *folder, uint64_t size, struct assay_error *err);
 
 /* Sets the size, with zeros. */
@@ -47,8 +48,8 @@ int assay_output_write(struct assay_output *output, uint64_t offset, const void 
 /* Flushes the file and gives it its name. */
 int assay_output_commit(struct assay_output *output, struct assay_error *err);
 
-/* The same for files that are found through the first, as a model's parts are. The old first file
- * goes before any other changes, and the new one comes last, so it never leads to a mixture. */
+/* Commits files that are found through the first, as a model's parts are. The old first file goes
+ * before any other changes, and the new one comes last, so it never leads to a mixture. */
 int assay_output_commit_set(struct assay_output *const *outputs, size_t count,
                             struct assay_error *err);
 

@@ -29,8 +29,9 @@ int assay_packet_pack(struct assay_buffer *out, const void *content, size_t size
     ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel, level);
     size_t made = ZSTD_compress2(zstd, out->data + start, out->size - start, content, size);
     ZSTD_freeCCtx(zstd);
-    return ZSTD_isError(made) ? assay_fail_machine(err, "zstd failed: %s", ZSTD_getErrorName(made))
-                              : assay_buffer_resize(out, start + made, err);
+    if (ZSTD_isError(made))
+        return assay_fail_machine(err, "zstd failed: %s", ZSTD_getErrorName(made));
+    return assay_buffer_resize(out, start + made, err);
 }
 
 int assay_packet_write(const char *path, const struct assay_packet_kind *kind,

@@ -20,7 +20,7 @@ int assay_packet_write(const char *path, const struct assay_packet_kind *kind,
 int assay_packet_read(struct assay_buffer *content, const char *path,
                       const struct assay_packet_kind *kind, struct assay_error *err);
 
-/* The parts of those, for a file of several frames. */
+/* The steps of writing and reading, for a file of several frames (frames.h). */
 enum {
     ASSAY_PACKET_HEADER = 12
 };

@@ -43,28 +43,6 @@ static size_t next_character(utf8proc_int32_t *code, const char *text, size_t si
     return length > 0 ? (size_t)length : 0;
 }
 
-char *assay_printable(char *out, size_t capacity, const char *text, size_t size)
-{
-    size_t used = 0;
-    for (size_t at = 0; at < size && used + 5 <= capacity;) {
-        utf8proc_int32_t code;
-        size_t length = next_character(&code, text + at, size - at);
-        if (length && utf8proc_category(code) != UTF8PROC_CATEGORY_CC) {
-            memcpy(out + used, text + at, length);
-            used += length;
-            at += length;
-            continue;
-        }
-        unsigned char byte = (unsigned char)text[at++];
-        if (byte == '\n' || byte == '\t')
-            used += (size_t)snprintf(out + used, 5, "\\%c", byte == '\n' ? 'n' : 't');
-        else
-            used += (size_t)snprintf(out + used, 5, "\\x%02x", byte);
-    }
-    out[used] = '\0';
-    return out;
-}
-
 void assay_append_printable_lines(struct assay_buffer *out, const char *text, size_t size)
 {
     for (size_t at = 0; at < size;) {
@@ -113,10 +91,11 @@ void assay_append_replacing(struct assay_buffer *out, struct assay_string text, 
 char *assay_format_bytes(char out[32], double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    static const int decimals[] = {0, 1, 1, 2, 2};
     size_t unit = 0;
     for (; bytes >= 1024 && unit + 1 < ASSAY_COUNT(units); unit++)
         bytes /= 1024;
-    snprintf(out, 32, "%.*f %s", unit == 0 ? 0 : unit < 3 ? 1 : 2, bytes, units[unit]);
+    snprintf(out, 32, "%.*f %s", decimals[unit], bytes, units[unit]);
     return out;
 }
 
@@ -131,7 +110,10 @@ int assay_buffer_replace(struct assay_buffer *text, struct assay_buffer *with,
 
 bool assay_next_word(const char **word, const struct assay_buffer *words)
 {
-    *word = *word ? *word + strlen(*word) + 1 : words->data;
+    if (*word)
+        *word += strlen(*word) + 1;
+    else
+        *word = words->data;
     return words->size && *word < words->data + words->size;
 }
 

@@ -6,8 +6,9 @@
 #include <stddef.h>
 
 #include "base/memory.h"
+#include "base/printable.h"
 
-/* Borrowed bytes, not terminated. */
+/* Bytes that someone else owns, not terminated. */
 struct assay_string {
     const char *data;
     size_t size;
@@ -18,18 +19,14 @@ bool assay_string_is(struct assay_string string, const char *text);
 bool assay_starts_with(const char *text, const char *prefix);
 bool assay_ends_with(const char *text, const char *suffix);
 
-/* Steps `*word`, which starts as NULL, through words that each have a terminator. False at the end.
- */
+/* Steps `*word`, which starts as NULL, through words that each have a terminator. False at
+ * the end. */
 bool assay_next_word(const char **word, const struct assay_buffer *words);
 
 /* Whether `text` is in the NULL-terminated `list`. */
 bool assay_listed(const char *text, const char *const *list);
 
-/* Copies as much of `text` as fits, as one line of UTF-8 that cannot drive a terminal: control
- * characters and stray bytes become \n, \t or \xNN. Returns `out`. */
-char *assay_printable(char *out, size_t capacity, const char *text, size_t size);
-
-/* The same for any length, and appended. Newlines and tabs stay. */
+/* Appends `text` as assay_printable shows it, but newlines and tabs stay. */
 void assay_append_printable_lines(struct assay_buffer *out, const char *text, size_t size);
 
 /* Appends `text` to `out` with U+FFFD for each byte that is not UTF-8. Returns their number. */
@@ -47,10 +44,10 @@ void assay_append_replacing(struct assay_buffer *out, struct assay_string text, 
 static inline size_t assay_utf8_length(char lead)
 {
     unsigned char byte = (unsigned char)lead;
-    return byte < 0xc0 ? 1 : byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
+    return 1 + (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
 }
 
-/* Reads a whole number. `name` is what asked for it. */
+/* Reads a whole number. `name` is the option that takes it, for the message. */
 int assay_parse_count(size_t *value, const char *text, const char *name, size_t least, size_t most,
                       struct assay_error *err);
 

@@ -46,7 +46,9 @@ int assay_to_utf8(struct assay_buffer *out, const struct assay_buffer *text, con
         assay_buffer_append(out, block, sizeof block - room);
     }
     iconv_close(converter);
-    return status != 0 ? -1 : assay_buffer_check(out, err);
+    if (status != 0)
+        return -1;
+    return assay_buffer_check(out, err);
 }
 
 size_t assay_plain_utf8_size(const struct assay_buffer *text)

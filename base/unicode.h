@@ -1,5 +1,5 @@
-/* Text as editors save it, made plain UTF-8. A function that takes a buffer replaces its content.
- */
+/* Text as editors save it, made plain UTF-8. A function that takes a buffer replaces
+ * its content. */
 #ifndef ASSAY_BASE_UNICODE_H
 #define ASSAY_BASE_UNICODE_H
 

@@ -52,7 +52,9 @@ static int next_entry(struct archive_entry **entry, struct archive *reader, stru
     const int code = archive_read_next_header(reader, entry);
     if (code == ARCHIVE_EOF)
         return 0;
-    return code == ARCHIVE_OK || code == ARCHIVE_WARN ? 1 : fail_damaged(reader, err);
+    if (code != ARCHIVE_OK && code != ARCHIVE_WARN)
+        return fail_damaged(reader, err);
+    return 1;
 }
 
 static int read_entry(struct assay_buffer *out, struct archive *reader, size_t most_bytes,
@@ -109,16 +111,20 @@ static int decompress(struct assay_buffer *out, struct archive *reader, struct a
                       struct assay_unpacking *job, struct assay_error *err)
 {
     const int filters = archive_filter_count(reader) - 1;
+    if (filters == 0)
+        return 0;
     if (filters <= 1)
-        return filters ? read_stream(out, reader, in, job->most_bytes, err) : 0;
+        return read_stream(out, reader, in, job->most_bytes, err);
     struct archive *outer = archive_read_new();
     if (!outer)
         return assay_fail_machine(err, "out of memory");
     archive_read_append_filter(outer, archive_filter_code(reader, filters - 1));
     archive_read_support_format_raw(outer);
-    const int taken = archive_read_open_memory(outer, in.data, in.size) == ARCHIVE_OK
-                          ? read_stream(out, outer, in, job->most_bytes, err)
-                          : fail_damaged(outer, err);
+    int taken;
+    if (archive_read_open_memory(outer, in.data, in.size) == ARCHIVE_OK)
+        taken = read_stream(out, outer, in, job->most_bytes, err);
+    else
+        taken = fail_damaged(outer, err);
     archive_read_free(outer);
     return taken;
 }
@@ -173,16 +179,19 @@ static int take_layer(struct assay_buffer *bytes, support *const *supported, lay
     for (; *supported; supported++)
         (*supported)(reader);
     struct assay_buffer out = {0};
-    const int taken =
-        archive_read_open_memory(reader, bytes->data, bytes->size) == ARCHIVE_OK
-            ? read(&out, reader, (struct assay_string){bytes->data, bytes->size}, job, err)
-            : fail_damaged(reader, err);
+    int taken;
+    if (archive_read_open_memory(reader, bytes->data, bytes->size) == ARCHIVE_OK)
+        taken = read(&out, reader, (struct assay_string){bytes->data, bytes->size}, job, err);
+    else
+        taken = fail_damaged(reader, err);
     archive_read_free(reader);
     if (taken <= 0) {
         assay_buffer_free(&out);
         return taken;
     }
-    return assay_buffer_replace(bytes, &out, err) == 0 ? 1 : -1;
+    if (assay_buffer_replace(bytes, &out, err) != 0)
+        return -1;
+    return 1;
 }
 
 static int take_layers(struct assay_buffer *bytes, struct assay_unpacking *job,

@@ -45,7 +45,8 @@ static int cut_windows(struct assay_chunks *chunks, const int32_t *ids, size_t t
     size_t context = protocol.context, stride = protocol.stride;
     total -= stride == context && total % context == 1; /* a lone token has nothing before it */
     size_t count = 1 + assay_ceil_div(total - assay_min(total, context), stride);
-    count = protocol.wanted ? assay_min(count, protocol.wanted) : count;
+    if (protocol.wanted)
+        count = assay_min(count, protocol.wanted);
     int32_t *tokens = assay_alloc(count * context, sizeof *tokens, err);
     if (!tokens)
         return -1;
@@ -66,23 +67,31 @@ int assay_chunks_cut(struct assay_chunks *chunks, const struct assay_buffer *tex
 {
     struct assay_buffer ids = {0};
     int32_t bos = -1;
-    int status = assay_text_tokens(&ids, text, spec.parse_special, keys, &bos, err);
-    size_t total = ids.size / sizeof(int32_t), context = protocol.context,
-           least = protocol.stride ? 3 : 2 * context;
-    if (status == 0 && total < least)
-        status = assay_fail(
-            err, "%s is too short: it has %zu tokens, and a context of %zu needs at least %zu",
-            spec.name, total, context, least);
-    if (status == 0 && protocol.stride) {
-        status = cut_windows(chunks, (const int32_t *)ids.data, total, protocol, err);
-    } else if (status == 0) {
+    int status = -1;
+    if (assay_text_tokens(&ids, text, spec.parse_special, keys, &bos, err) != 0)
+        goto done;
+    const size_t total = ids.size / sizeof(int32_t), context = protocol.context;
+    const size_t least = protocol.stride ? 3 : 2 * context;
+    if (total < least) {
+        assay_fail(err,
+                   "%s is too short: it has %zu tokens, and a context of %zu needs at least %zu",
+                   spec.name, total, context, least);
+        goto done;
+    }
+
+    if (protocol.stride) {
+        if (cut_windows(chunks, (const int32_t *)ids.data, total, protocol, err) != 0)
+            goto done;
+    } else {
         *chunks = assay_chunks_of((int32_t *)ids.data, total / context, context, bos);
-        ids = (struct assay_buffer){0};
-        chunks->first_scored = protocol.score_all ? 0 : chunks->first_scored;
+        ids = (struct assay_buffer){0}; /* the chunks own its memory now */
+        if (protocol.score_all)
+            chunks->first_scored = 0;
         chunks->scored = context - 1 - chunks->first_scored;
     }
-    if (status == 0)
-        assay_chunks_limit(chunks, protocol.wanted, spec.name);
+    assay_chunks_limit(chunks, protocol.wanted, spec.name);
+    status = 0;
+done:
     assay_buffer_free(&ids);
     return status;
 }
@@ -92,9 +101,9 @@ int assay_chunks_load(struct assay_chunks *chunks, struct assay_text_spec spec,
                       struct assay_error *err)
 {
     struct assay_buffer text = {0};
-    int status = assay_text_load(&text, spec, err) != 0
-                     ? -1
-                     : assay_chunks_cut(chunks, &text, spec, keys, protocol, err);
+    int status = assay_text_load(&text, spec, err);
+    if (status == 0)
+        status = assay_chunks_cut(chunks, &text, spec, keys, protocol, err);
     assay_buffer_free(&text);
     return status;
 }
@@ -112,8 +121,10 @@ int assay_chunks_recut(struct assay_chunks *chunks, const struct assay_chunks *f
 
 struct assay_chunks assay_chunks_part(struct assay_chunks chunks, size_t first, size_t count)
 {
-    chunks.lead = first ? 0 : chunks.lead;
-    chunks.lack = first + count < chunks.count ? 0 : chunks.lack;
+    if (first)
+        chunks.lead = 0;
+    if (first + count < chunks.count)
+        chunks.lack = 0;
     chunks.tokens += first * chunks.context;
     chunks.available -= first;
     chunks.first += first;

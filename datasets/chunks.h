@@ -22,9 +22,9 @@ struct assay_chunks {
     size_t first;        /* the number of the first of them in the text */
     size_t first_scored; /* the first position whose logits are scored, against the next token */
     size_t scored;       /* positions in each chunk */
-    size_t lead,
-        lack;    /* but the first starts this much earlier, and the last ends this much sooner */
-    int32_t bos; /* has replaced the first token of each chunk; or -1 */
+    size_t lead;         /* more positions are scored at the start of the first chunk */
+    size_t lack;         /* fewer positions are scored at the end of the last chunk */
+    int32_t bos;         /* has replaced the first token of each chunk; or -1 */
 };
 
 /* Appends the int32_t ids of `text`, by the tokenizer in `keys`. */
@@ -37,13 +37,13 @@ int assay_chunks_cut(struct assay_chunks *chunks, const struct assay_buffer *tex
                      struct assay_text_spec spec, const struct assay_keys *keys,
                      struct assay_protocol protocol, struct assay_error *err);
 
-/* The same, loading the text first. */
+/* Loads the text, and cuts it as assay_chunks_cut does. */
 int assay_chunks_load(struct assay_chunks *chunks, struct assay_text_spec spec,
                       const struct assay_keys *keys, struct assay_protocol protocol,
                       struct assay_error *err);
 
-/* `tokens` as `count` chunks by the default protocol. `bos`, unless it is -1, is written into each.
- */
+/* `tokens` as `count` chunks by the default protocol. `bos`, unless it is -1, is written
+ * into each. */
 struct assay_chunks assay_chunks_of(int32_t *tokens, size_t count, size_t context, int32_t bos);
 
 /* Keeps the first `wanted`, or all if that is 0. `name` is for a note if there are fewer. */
@@ -53,11 +53,11 @@ void assay_chunks_limit(struct assay_chunks *chunks, size_t wanted, const char *
 int assay_chunks_recut(struct assay_chunks *chunks, const struct assay_chunks *from, size_t context,
                        size_t count, struct assay_error *err);
 
-/* `count` chunks from number `first` on, borrowed. */
+/* `count` chunks from number `first` on, which point into the same tokens. */
 struct assay_chunks assay_chunks_part(struct assay_chunks chunks, size_t first, size_t count);
 
-/* Fails, naming the difference, unless `other` starts with the same chunks as `base`, scored alike.
- */
+/* Fails, naming the difference, unless `other` starts with the same chunks as `base`,
+ * scored alike. */
 int assay_same_chunks(const struct assay_chunks *base, const struct assay_chunks *other,
                       struct assay_error *err);
 
@@ -79,7 +79,7 @@ static inline size_t assay_scored_total(const struct assay_chunks *chunks)
     return assay_scored_start(chunks, chunks->count);
 }
 
-/* Where the n-th of them is in `tokens`. */
+/* Where the n-th scored position is in `tokens`. */
 static inline size_t assay_scored_index(const struct assay_chunks *chunks, size_t n)
 {
     size_t chunk = n < chunks->lead ? 0 : (n - chunks->lead) / chunks->scored;

@@ -97,14 +97,19 @@ static int from_encoding(struct assay_buffer *text, const char *encoding,
                          struct assay_text_spec spec, struct assay_error *err)
 {
     struct assay_buffer out = {0};
-    int status = assay_to_utf8(&out, text, encoding, err);
-    if (status == 0 && spec.encoding)
-        status = check_against_mark(&out, text, encoding, err);
-    if (status == 0 && !spec.raw && assay_plain_utf8_size(&out) < out.size)
-        status =
-            assay_fail(err, "it is not text in %s: that gives a NUL or no character at offset %zu",
-                       encoding, assay_plain_utf8_size(&out));
-    return assay_buffer_replace(text, &out, err) != 0 ? -1 : status;
+    if (assay_to_utf8(&out, text, encoding, err) != 0)
+        goto fail;
+    if (spec.encoding && check_against_mark(&out, text, encoding, err) != 0)
+        goto fail;
+    if (!spec.raw && assay_plain_utf8_size(&out) < out.size) {
+        assay_fail(err, "it is not text in %s: that gives a NUL or no character at offset %zu",
+                   encoding, assay_plain_utf8_size(&out));
+        goto fail;
+    }
+    return assay_buffer_replace(text, &out, err);
+fail:
+    assay_buffer_free(&out);
+    return -1;
 }
 
 static int make_utf8(struct assay_buffer *text, struct assay_text_spec spec,
@@ -121,8 +126,11 @@ static int make_utf8(struct assay_buffer *text, struct assay_text_spec spec,
     if (spec.raw && !spec.field)
         return 0;
     const char *marked = assay_marked_encoding(text);
-    if (marked && assay_starts_with(marked, "UTF-16"))
-        return from_encoding(text, marked, spec, err) == 0 ? 0 : add_advice(err);
+    if (marked && assay_starts_with(marked, "UTF-16")) {
+        if (from_encoding(text, marked, spec, err) != 0)
+            return add_advice(err);
+        return 0;
+    }
     const size_t offset = assay_plain_utf8_size(text);
     if (offset == text->size)
         return 0;
@@ -152,7 +160,7 @@ static int decode(struct assay_buffer *text, struct assay_text_spec spec,
     if (assay_unpack(text, unpacking, err) != 0 ||
         refuse_containers(text, unpacking->layers ? NULL : spec.name, err) != 0)
         return -1;
-    /* A file in an archive has the say, if its name has an ending. */
+    /* The name of a file in an archive decides, if it has an ending. */
     const bool has_ending = strchr(assay_base_name(unpacking->member), '.') != NULL;
     if (!spec.field && is_named_json(has_ending ? unpacking->member : spec.name))
         spec.field = "text";
@@ -162,7 +170,9 @@ static int decode(struct assay_buffer *text, struct assay_text_spec spec,
         assay_drop_mark(text);
         unify_bare_crs(text, spec.name);
     }
-    return spec.field ? assay_join_records(text, spec.field, err) : 0;
+    if (spec.field)
+        return assay_join_records(text, spec.field, err);
+    return 0;
 }
 
 int assay_text_decode(struct assay_buffer *text, struct assay_text_spec spec, size_t most_bytes,
@@ -171,7 +181,9 @@ int assay_text_decode(struct assay_buffer *text, struct assay_text_spec spec, si
     struct assay_unpacking unpacking = {.most_bytes = most_bytes};
     if (decode(text, spec, &unpacking, err) != 0)
         return assay_fail_in(err, spec.name);
-    const size_t changed = spec.raw ? 0 : assay_unify_newlines(text);
+    size_t changed = 0;
+    if (!spec.raw)
+        changed = assay_unify_newlines(text);
     if (changed)
         assay_note("%s: %zu CRLF line end(s) were read as LF; --raw keeps them, as llama.cpp does",
                    spec.name, changed);

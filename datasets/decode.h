@@ -3,7 +3,8 @@
 #ifndef ASSAY_DATASETS_DECODE_H
 #define ASSAY_DATASETS_DECODE_H
 
-#include "datasets/texts.h"
+#include "base/memory.h"
+#include "datasets/text_spec.h"
 
 /* Replaces the content of `text`, which may unpack to `most_bytes`. Unless `spec` is raw, the
  * result is UTF-8. */

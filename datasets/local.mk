@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	datasets/decode.c datasets/decode.h \
 	datasets/overlap.c datasets/overlap.h \
 	datasets/records.c datasets/records.h \
+	datasets/text_spec.h \
 	datasets/texts.c datasets/texts.h \
 	datasets/wikitext.c datasets/wikitext.h
 

@@ -7,31 +7,32 @@
 #include "base/map.h"
 
 enum {
-    RUN = 32
+    NGRAM_TOKENS = 32
 };
 
-static size_t runs_in(const struct assay_chunks *chunks)
+static size_t ngrams_in(const struct assay_chunks *chunks)
 {
-    return assay_max(chunks->count * chunks->context, RUN - 1) - (RUN - 1);
+    return assay_max(chunks->count * chunks->context, NGRAM_TOKENS - 1) - (NGRAM_TOKENS - 1);
 }
 
-static struct assay_string run_at(const struct assay_chunks *chunks, size_t at)
+static struct assay_string ngram_at(const struct assay_chunks *chunks, size_t at)
 {
-    return (struct assay_string){(const char *)(chunks->tokens + at), RUN * sizeof *chunks->tokens};
+    return (struct assay_string){(const char *)(chunks->tokens + at),
+                                 NGRAM_TOKENS * sizeof *chunks->tokens};
 }
 
 int assay_overlap(double *share, const struct assay_chunks *text, const struct assay_chunks *other,
                   struct assay_error *err)
 {
     struct assay_map known;
-    if (assay_map_init(&known, runs_in(other), err) != 0)
+    if (assay_map_init(&known, ngrams_in(other), err) != 0)
         return -1;
-    for (size_t at = 0; at < runs_in(other); at++)
-        assay_map_add(&known, run_at(other, at), 0);
+    for (size_t at = 0; at < ngrams_in(other); at++)
+        assay_map_add(&known, ngram_at(other, at), 0);
     size_t shared = 0;
-    for (size_t at = 0; at < runs_in(text); at++)
-        shared += assay_map_find(&known, run_at(text, at)) >= 0;
-    *share = (double)shared / (double)assay_max(runs_in(text), 1);
+    for (size_t at = 0; at < ngrams_in(text); at++)
+        shared += assay_map_find(&known, ngram_at(text, at)) >= 0;
+    *share = (double)shared / (double)assay_max(ngrams_in(text), 1);
     assay_map_free(&known);
     return 0;
 }

@@ -7,7 +7,7 @@
 /* From this share on, figures on one text are said to flatter a file calibrated on the other. */
 #define ASSAY_NOTABLE_OVERLAP 0.01
 
-/* The share of the runs of 32 tokens in `text` that are in `other` too. */
+/* The share of the sequences of 32 tokens in `text` that are in `other` too. */
 int assay_overlap(double *share, const struct assay_chunks *text, const struct assay_chunks *other,
                   struct assay_error *err);
 

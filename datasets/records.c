@@ -23,8 +23,7 @@ static int append_document(struct assay_buffer *out, const json_t *record, const
 static int join_lines(struct assay_buffer *out, const struct assay_buffer *text, const char *field,
                       struct assay_error *err)
 {
-    int status = 0;
-    for (size_t at = 0, number = 1; at < text->size && status == 0; number++) {
+    for (size_t at = 0, number = 1; at < text->size; number++) {
         const char *start = text->data + at, *end = memchr(start, '\n', text->size - at);
         const struct assay_string line = {start, end ? (size_t)(end - start) : text->size - at};
         at += line.size + 1;
@@ -33,10 +32,12 @@ static int join_lines(struct assay_buffer *out, const struct assay_buffer *text,
         json_t *record = assay_json_parse(line, err);
         if (!record)
             return assay_fail(err, "line %zu is %s", number, err->message);
-        status = append_document(out, record, field, "line", number, err);
+        const int status = append_document(out, record, field, "line", number, err);
         json_decref(record);
+        if (status != 0)
+            return -1;
     }
-    return status;
+    return 0;
 }
 
 static int join_value(struct assay_buffer *out, const struct assay_buffer *text, const char *field,
@@ -45,7 +46,9 @@ static int join_value(struct assay_buffer *out, const struct assay_buffer *text,
     json_t *value = assay_json_parse((struct assay_string){text->data, text->size}, err);
     if (!value)
         return assay_fail(err, "it is %s", err->message);
-    int status = json_is_object(value) ? append_document(out, value, field, "record", 1, err) : 0;
+    int status = 0;
+    if (json_is_object(value))
+        status = append_document(out, value, field, "record", 1, err);
     for (size_t i = 0; i < json_array_size(value) && status == 0; i++)
         status = append_document(out, json_array_get(value, i), field, "record", i + 1, err);
     json_decref(value);
@@ -64,7 +67,14 @@ static bool is_one_value(const struct assay_buffer *text)
 int assay_join_records(struct assay_buffer *text, const char *field, struct assay_error *err)
 {
     struct assay_buffer out = {0};
-    const int status = is_one_value(text) ? join_value(&out, text, field, err)
-                                          : join_lines(&out, text, field, err);
-    return assay_buffer_replace(text, &out, err) != 0 ? -1 : status;
+    int status;
+    if (is_one_value(text))
+        status = join_value(&out, text, field, err);
+    else
+        status = join_lines(&out, text, field, err);
+    if (status != 0) {
+        assay_buffer_free(&out);
+        return -1;
+    }
+    return assay_buffer_replace(text, &out, err);
 }

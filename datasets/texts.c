@@ -59,17 +59,16 @@ int assay_text_load(struct assay_buffer *out, struct assay_text_spec spec, struc
         spec.encoding = NULL;
     }
     struct assay_buffer text = {0};
-    int status = read_bytes(&text, spec.name, err);
-    if (status == 0)
-        status = assay_text_decode(&text, spec, ASSAY_MAX_TEXT_BYTES, err);
-    if (status == 0) {
-        size_t size = text.size - (text.size && text.data[text.size - 1] == '\n');
-        size_t strays = assay_repair_utf8(out, text.data, size);
-        if (strays)
-            assay_note("%s: %zu byte(s) that are not UTF-8 were replaced by U+FFFD", spec.name,
-                       strays);
-        status = assay_buffer_check(out, err);
-    }
+    int status = -1;
+    if (read_bytes(&text, spec.name, err) != 0 ||
+        assay_text_decode(&text, spec, ASSAY_MAX_TEXT_BYTES, err) != 0)
+        goto done;
+    const size_t size = text.size - (text.size && text.data[text.size - 1] == '\n');
+    const size_t strays = assay_repair_utf8(out, text.data, size);
+    if (strays)
+        assay_note("%s: %zu byte(s) that are not UTF-8 were replaced by U+FFFD", spec.name, strays);
+    status = assay_buffer_check(out, err);
+done:
     assay_buffer_free(&text);
     return status;
 }

@@ -3,16 +3,7 @@
 #define ASSAY_DATASETS_TEXTS_H
 
 #include "base/memory.h"
-
-struct assay_text_spec {
-    const char *name;     /* "wikitext2" (downloaded once), "sample" (built in), or else a path */
-    const char *field;    /* makes it JSON records; a name that says so has "text" by default */
-    const char *encoding; /* a file's, as iconv names it; or NULL */
-    bool prefers_utf8;  /* the encoding was given for two files, and is not for one in UTF-8 or with
-                           a mark */
-    bool raw;           /* keeps a byte-order mark and CRs, and takes any bytes for UTF-8 */
-    bool parse_special; /* the spelling of a control token means that token */
-};
+#include "datasets/text_spec.h"
 
 /* Appends the text to `out`, as UTF-8, by the rules of decode.h. If it is `raw`, stray bytes become
  * U+FFFD. Like llama-perplexity, it drops one final newline. */

@@ -78,8 +78,8 @@ static void release_provider(struct assay_logits_provider *provider)
         assay_saved_run_release(provider->run);
 }
 
-/* Scores the entries from `first` up to `end` on a wave, whose first scored position is `offset`.
- */
+/* Scores the entries from `first` up to `end` on a wave, whose first scored position
+ * is `offset`. */
 static int score_group(struct measurement *job, size_t first, size_t end,
                        const struct assay_chunks *wave, size_t offset, struct assay_error *err)
 {

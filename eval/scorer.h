@@ -1,5 +1,5 @@
-/* Scores each scored position of a wave: the -log p of the next token and, against a base, the KLD.
- */
+/* Scores each scored position of a wave: the -log p of the next token and, against a base,
+ * the KLD. */
 #ifndef ASSAY_EVAL_SCORER_H
 #define ASSAY_EVAL_SCORER_H
 

@@ -15,13 +15,13 @@ ASSAY_TABLE int8_t assay_iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, 
 /* The E2M1 numbers, doubled. */
 ASSAY_TABLE int8_t assay_fp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-/* In a run of 32, byte j holds value j in its low nibble and value j + 16 in its high one. */
+/* In each 32 values, byte j holds value j in its low nibble and value j + 16 in its high one. */
 ASSAY_PORTABLE int assay_nibble(const uint8_t *qs, int g, int j)
 {
     return assay_bits(qs[8 * (g % 2) + j], 4 * (g / 2 % 2), 4);
 }
 
-/* In a run of 128, byte j holds values j, j + 32, j + 64 and j + 96, from its low bits up. */
+/* In each 128 values, byte j holds values j, j + 32, j + 64 and j + 96, from its low bits up. */
 ASSAY_PORTABLE int assay_crumb(const uint8_t *qs, int g, int j)
 {
     return assay_bits(qs[32 * (g / 16) + 8 * (g % 4) + j], 2 * (g / 4 % 4), 2);
@@ -103,7 +103,7 @@ ASSAY_PORTABLE void assay_decode_iq4_nl(float *w, const void *block, int g)
         w[j] = d * (float)assay_iq4_levels[assay_nibble(b->qs, g, j)];
 }
 
-/* 8 runs of 32, each with a multiplier in -32..31. */
+/* 8 sub-blocks of 32, each with a multiplier in -32..31. */
 struct assay_block_iq4_xs {
     uint16_t d;
     uint16_t sh;   /* the top 2 bits of each multiplier + 32 */
@@ -144,7 +144,7 @@ ASSAY_PORTABLE void assay_decode_mxfp4(float *w, const void *block, int g)
         w[j] = d * (float)assay_fp4_levels[assay_nibble(b->qs, g, j)];
 }
 
-/* 4 runs of 16. Byte j of a run holds values j and j + 8. */
+/* 4 sub-blocks of 16. Byte j of a sub-block holds values j and j + 8. */
 struct assay_block_nvfp4 {
     uint8_t sc[4]; /* unsigned E4M3 */
     uint8_t qs[32];
@@ -160,7 +160,7 @@ ASSAY_PORTABLE void assay_decode_nvfp4(float *w, const void *block, int g)
         w[j] = d * (float)assay_fp4_levels[assay_bits(b->qs[8 * s + j], 4 * (g % 2), 4)];
 }
 
-/* 16 runs of 16. */
+/* 16 sub-blocks of 16. */
 struct assay_block_q2_k {
     uint8_t sc[16]; /* low nibble times d is the scale; high nibble times dmin is subtracted */
     uint8_t qs[64];
@@ -176,7 +176,7 @@ ASSAY_PORTABLE void assay_decode_q2_k(float *w, const void *block, int g)
         w[j] = d * (float)assay_crumb(b->qs, g, j) - m;
 }
 
-/* 16 runs of 16, each with a multiplier in -32..31. */
+/* 16 sub-blocks of 16, each with a multiplier in -32..31. */
 struct assay_block_q3_k {
     uint8_t hi[32]; /* bit k of byte j is the third bit of value 32k + j */
     uint8_t qs[64];
@@ -201,7 +201,7 @@ ASSAY_PORTABLE void assay_decode_q3_k(float *w, const void *block, int g)
     }
 }
 
-/* Q4_K and Q5_K have 8 runs of 32, with 6-bit multipliers a (of d) and b (of dmin) in 12 bytes:
+/* Q4_K and Q5_K have 8 sub-blocks of 32. Their 6-bit multipliers a (of d) and b (of dmin) are:
  *   bytes 0..3   top 2 bits of a[4..7] | a[0..3]
  *   bytes 4..7   top 2 bits of b[4..7] | b[0..3]
  *   bytes 8..11  low 4 bits of b[4..7] | low 4 bits of a[4..7] */
@@ -210,7 +210,7 @@ struct assay_k_scales {
     uint8_t sc[12];
 };
 
-/* d a for run `s` if `which` is 0, and dmin b if it is 1. */
+/* d a for sub-block `s` if `which` is 0, and dmin b if it is 1. */
 ASSAY_PORTABLE float assay_k_scale(const struct assay_k_scales *k, int s, int which)
 {
     int multiplier = s < 4 ? assay_bits(k->sc[s + 4 * which], 0, 6)
@@ -219,7 +219,7 @@ ASSAY_PORTABLE float assay_k_scale(const struct assay_k_scales *k, int s, int wh
     return assay_from_f16(which ? k->dmin : k->d) * (float)multiplier;
 }
 
-/* In a run of 64, byte j holds values j and j + 32. */
+/* In each 64 values, byte j holds values j and j + 32. */
 ASSAY_PORTABLE int assay_k_nibble(const uint8_t *qs, int g, int j)
 {
     return assay_bits(qs[32 * (g / 8) + 8 * (g % 4) + j], 4 * (g / 4 % 2), 4);
@@ -256,9 +256,9 @@ ASSAY_PORTABLE void assay_decode_q5_k(float *w, const void *block, int g)
     }
 }
 
-/* 16 runs of 16. */
+/* 16 sub-blocks of 16. */
 struct assay_block_q6_k {
-    uint8_t ql[128]; /* in a run of 128, byte j holds the low nibbles of values j and j + 64 */
+    uint8_t ql[128]; /* in each 128, byte j holds the low nibbles of values j and j + 64 */
     uint8_t qh[64];
     int8_t sc[16];
     uint16_t d;

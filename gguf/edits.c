@@ -19,8 +19,8 @@ static enum assay_value_type type_named(struct assay_string name)
     return type;
 }
 
-/* The command line cannot tell 1 from "1", so its value is kept as `text` until the key is known.
- */
+/* The command line cannot tell 1 from "1", so its value is kept as `text` until the key
+ * is known. */
 int assay_edits_add(json_t *edits, const char *item, struct assay_error *err)
 {
     const char *equals = strchr(item, '=');
@@ -32,9 +32,9 @@ int assay_edits_add(json_t *edits, const char *item, struct assay_error *err)
     json_t *name = json_stringn(item, (size_t)(equals - item));
     json_t *edit = json_pack("{ss ss*}", "text", typed ? value + type.size + 1 : value, "type",
                              typed ? assay_value_types[type_named(type)].name : NULL);
-    int status = json_object_set_new(edits, json_string_value(name), edit) == 0
-                     ? 0
-                     : assay_fail(err, "'%s' is not UTF-8", item);
+    int status = 0;
+    if (json_object_set_new(edits, json_string_value(name), edit) != 0)
+        status = assay_fail(err, "'%s' is not UTF-8", item);
     json_decref(name);
     return status;
 }
@@ -64,9 +64,9 @@ static enum assay_value_type natural_type(const char *name, const json_t *value)
                 strstr(name, "freq_base") || assay_ends_with(name, "factor");
     for (size_t i = 0; i < json_array_size(value); i++)
         real |= json_is_real(json_array_get(value, i));
-    return real                                                   ? ASSAY_VALUE_F32
-           : json_is_array(value) || json_number_value(first) < 0 ? ASSAY_VALUE_I32
-                                                                  : ASSAY_VALUE_U32;
+    if (real)
+        return ASSAY_VALUE_F32;
+    return json_is_array(value) || json_number_value(first) < 0 ? ASSAY_VALUE_I32 : ASSAY_VALUE_U32;
 }
 
 /* False if `value` is not of the key's type, or beyond its range. */
@@ -104,27 +104,33 @@ static int set_value(struct assay_keys *keys, struct assay_key *key, const json_
         assay_keys_set(keys, key);
     keys->failed |= key->bytes.failed;
     assay_buffer_free(&key->bytes);
-    return fits
-               ? 0
-               : assay_fail(err, "the value given for %s is not %s %s", key->name,
-                            key->is_array ? "a list of" : "one", assay_value_types[key->type].name);
+    if (!fits)
+        return assay_fail(err, "the value given for %s is not %s %s", key->name,
+                          key->is_array ? "a list of" : "one", assay_value_types[key->type].name);
+    return 0;
 }
 
 static int set_key(struct assay_keys *keys, const char *name, json_t *edit, struct assay_error *err)
 {
     const struct assay_key *old = assay_keys_find(keys, name);
     const json_t *stated = json_object_get(edit, "type");
-    enum assay_value_type type = stated ? type_named(assay_json_bytes(stated))
-                                 : old  ? old->type
-                                        : ASSAY_VALUE_LIMIT;
+    enum assay_value_type type = ASSAY_VALUE_LIMIT; /* not known yet */
+    if (stated)
+        type = type_named(assay_json_bytes(stated));
+    else if (old)
+        type = old->type;
     if (stated && type == ASSAY_VALUE_LIMIT)
         return assay_fail(err, "the type given for %s is unknown", name);
 
     json_t *text = json_object_get(edit, "text"), *parsed = NULL;
-    json_t *value = text ? text : json_is_object(edit) ? json_object_get(edit, "value") : edit;
-    bool is_list = old && !stated ? old->is_array
-                                  : strcmp(name, "general.tags") == 0 ||
-                                        strcmp(name, "general.languages") == 0;
+    json_t *value = edit;
+    if (text)
+        value = text;
+    else if (json_is_object(edit))
+        value = json_object_get(edit, "value");
+    bool is_list = strcmp(name, "general.tags") == 0 || strcmp(name, "general.languages") == 0;
+    if (old && !stated)
+        is_list = old->is_array;
     bool literal =
         !is_list && (type == ASSAY_VALUE_STRING || (type == ASSAY_VALUE_LIMIT && holds_text(name)));
     if (text && !literal)

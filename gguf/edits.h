@@ -1,5 +1,5 @@
-/* Changes to a model's metadata. They are gathered first, and then applied to any number of models.
- */
+/* Changes to a model's metadata. They are gathered first, and then applied to any number
+ * of models. */
 #ifndef ASSAY_GGUF_EDITS_H
 #define ASSAY_GGUF_EDITS_H
 

@@ -24,7 +24,9 @@ void assay_keys_free(struct assay_keys *keys)
 
 int assay_keys_check(const struct assay_keys *keys, struct assay_error *err)
 {
-    return keys->failed ? assay_fail_machine(err, "out of memory") : 0;
+    if (keys->failed)
+        return assay_fail_machine(err, "out of memory");
+    return 0;
 }
 
 static size_t position(const struct assay_keys *keys, const char *name)

@@ -40,7 +40,7 @@ ASSAY_PORTABLE int assay_even_signs(int seven)
     return seven | ((parity ^ parity >> 1) & 1) << 7;
 }
 
-/* In IQ2_XXS and IQ3_XXS a run of 32 has one 32-bit word, stored as two halves:
+/* In IQ2_XXS and IQ3_XXS a sub-block of 32 has one 32-bit word, stored as two halves:
  *   bits 0..27   four fields of 7 signs
  *   bits 28..31  the multiplier */
 ASSAY_PORTABLE uint32_t assay_sign_word(const uint16_t *halves)

@@ -34,8 +34,8 @@ static size_t entry_bytes(const struct assay_tensor *tensor)
     return 8 + strlen(tensor->name) + 4 + 8 * tensor->dims + 4 + 8;
 }
 
-/* Builds the header of part `index` of `count`, and sets its size. A whole file has a `count` of 0.
- */
+/* Builds the header of part `index` of `count`, and sets its size. A whole file has a `count`
+ * of 0. */
 static void make_header(struct assay_file_part *part, const struct assay_source *source,
                         size_t index, size_t count)
 {
@@ -52,7 +52,9 @@ static void make_header(struct assay_file_part *part, const struct assay_source 
     append_number(header, 3, 4);
     append_number(header, part->count, 8);
     append_number(header, 0, 8);
-    uint64_t keys = index == 0 ? append_keys(header, &source->keys) : 0, offset = 0;
+    uint64_t keys = 0, offset = 0;
+    if (index == 0)
+        keys += append_keys(header, &source->keys);
     keys += append_keys(header, &split);
     header->failed |= split.failed;
     assay_keys_free(&split);

@@ -33,7 +33,8 @@ struct assay_parts {
     struct assay_buffer superseded; /* paths to remove once they are written; see superseded.h */
 };
 
-/* Parts are named after `path`, less its .gguf. Borrows `source`. Free them even if this fails. */
+/* Parts are named after `path`, less its .gguf. `source` must outlive them. Free them even if this
+ * fails. */
 int assay_parts_lay_out(struct assay_parts *parts, const struct assay_source *source,
                         const char *path, struct assay_split split, struct assay_error *err);
 void assay_parts_free(struct assay_parts *parts);

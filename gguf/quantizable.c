@@ -27,9 +27,13 @@ static const char *const copied_parts[] = {
 
 bool assay_name_has_part(const char *name, const char *const *parts)
 {
-    for (; *parts; parts++)
-        if (**parts == '^' ? assay_starts_with(name, *parts + 1) : strstr(name, *parts) != NULL)
+    for (; *parts; parts++) {
+        const bool at_start = **parts == '^';
+        if (at_start && assay_starts_with(name, *parts + 1))
             return true;
+        if (!at_start && strstr(name, *parts))
+            return true;
+    }
     return false;
 }
 

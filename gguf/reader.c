@@ -16,7 +16,7 @@ enum {
     OPEN_PERCENT = 25,     /* of the limit of open files */
 };
 
-/* When descriptors are few, it is opened for each read, and its own is -1. */
+/* When descriptors are few, a part is opened for each read, and its own descriptor is -1. */
 struct part {
     struct assay_input file;
     struct stat info;
@@ -53,7 +53,7 @@ static uint64_t take_number(struct cursor *cursor, size_t size)
     return value;
 }
 
-static int truncated(const struct cursor *cursor, struct assay_error *err)
+static int fail_truncated(const struct cursor *cursor, struct assay_error *err)
 {
     if (cursor->file_size > cursor->size)
         return assay_fail(err, "its header is damaged, or longer than the limit of %d MiB",
@@ -66,7 +66,7 @@ static int take_name(char *out, size_t capacity, struct cursor *cursor, struct a
     uint64_t size = take_number(cursor, 8);
     const char *bytes = take(cursor, size);
     if (!bytes)
-        return truncated(cursor, err);
+        return fail_truncated(cursor, err);
     if (size == 0 || size >= capacity || memchr(bytes, 0, size))
         return assay_fail(err, "damaged header: a name of %" PRIu64 " bytes", size);
     memcpy(out, bytes, size);
@@ -91,7 +91,7 @@ static int parse_key(struct assay_keys *keys, struct cursor *cursor, struct assa
     if (assay_keys_find(keys, name))
         return assay_fail(err, "key %s appears twice", name);
     if (key.count > cursor->size)
-        return truncated(cursor, err);
+        return fail_truncated(cursor, err);
     key.type = (enum assay_value_type)type;
 
     uint64_t start = cursor->at;
@@ -99,7 +99,7 @@ static int parse_key(struct assay_keys *keys, struct cursor *cursor, struct assa
     for (size_t i = 0; type == ASSAY_VALUE_STRING && i < key.count && !cursor->ended; i++)
         take(cursor, take_number(cursor, 8));
     if (cursor->ended)
-        return truncated(cursor, err);
+        return fail_truncated(cursor, err);
     key.bytes =
         (struct assay_buffer){.data = (char *)cursor->data + start, .size = cursor->at - start};
     assay_keys_set(keys, &key);
@@ -119,7 +119,7 @@ static int parse_tensor(struct assay_tensor *tensor, struct cursor *cursor, stru
     tensor->offset = take_number(cursor, 8);
     tensor->type = assay_type_by_id(id);
     if (cursor->ended)
-        return truncated(cursor, err);
+        return fail_truncated(cursor, err);
     if (!tensor->type)
         return assay_fail(err,
                           "tensor %s has type %u, which is unknown: it may be newer than this "
@@ -138,7 +138,7 @@ static int parse_counts(uint64_t *tensors, uint64_t *keys, size_t earlier, struc
     *tensors = take_number(cursor, 8);
     *keys = take_number(cursor, 8);
     if (cursor->ended)
-        return truncated(cursor, err);
+        return fail_truncated(cursor, err);
     if (version == 0x03000000)
         return assay_fail(err, "big-endian GGUF files are not supported");
     if (version != 2 && version != 3)
@@ -193,7 +193,9 @@ static int parse_header(struct assay_source *source, struct assay_keys *keys, si
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
     }
-    return place_tensors(source, first, keys, cursor, err) != 0 ? assay_fail_in(err, path) : 0;
+    if (place_tensors(source, first, keys, cursor, err) != 0)
+        return assay_fail_in(err, path);
+    return 0;
 }
 
 /* Adds the tensors of the next part to `source`, and its keys to `keys`. */
@@ -249,7 +251,7 @@ bool assay_parse_part_path(struct assay_part_name *name, const char *path)
     return name->index < name->count;
 }
 
-static int changed(const struct part *part, struct assay_error *err)
+static int fail_changed(const struct part *part, struct assay_error *err)
 {
     return assay_fail(err, "%s changed while it was being read", part->file.path);
 }
@@ -273,8 +275,9 @@ static int open_other_parts(struct assay_source *source, const char *first, stru
         struct assay_keys keys = {0};
         if (assay_part_path(path, prefix, index, count, err) != 0)
             return -1;
-        int status = assay_exists(path) ? open_part(source, &keys, path, err)
-                                        : assay_fail(err, "the part %s is missing", path);
+        if (!assay_exists(path))
+            return assay_fail(err, "the part %s is missing", path);
+        int status = open_part(source, &keys, path, err);
         if (status == 0 && (assay_keys_number(&keys, "split.no", 0) != (double)index ||
                             assay_keys_number(&keys, "split.count", 0) != parts))
             status = assay_fail(err, "%s is not part %zu of %zu", path, index + 1, count);
@@ -286,7 +289,7 @@ static int open_other_parts(struct assay_source *source, const char *first, stru
     const struct part *opened = ((const struct parts *)source->state)->items;
     struct stat now;
     if (stat(first, &now) != 0 || !assay_is_unchanged(&opened->info, &now))
-        return changed(opened, err);
+        return fail_changed(opened, err);
     double promised = assay_keys_number(&source->keys, "split.tensors.count", -1);
     if (promised != (double)source->tensor_count)
         return assay_fail(err, "%s: the parts hold %zu tensors, but should hold %.0f", first,
@@ -306,9 +309,11 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     struct stat now;
     if (assay_input_open(&file, part->file.path, err) != 0)
         return -1;
-    const int status = fstat(file.fd, &now) == 0 && assay_is_unchanged(&part->info, &now)
-                           ? assay_input_read(&file, out, offset, rows * tensor->row_bytes, err)
-                           : changed(part, err);
+    int status;
+    if (fstat(file.fd, &now) == 0 && assay_is_unchanged(&part->info, &now))
+        status = assay_input_read(&file, out, offset, rows * tensor->row_bytes, err);
+    else
+        status = fail_changed(part, err);
     assay_input_close(&file);
     return status;
 }

@@ -21,7 +21,8 @@ struct assay_part_name {
     size_t index, count;
 };
 
-/* The reverse. False if `path` is not named as a part. Borrows it. */
+/* The reverse of assay_part_path. False if `path` is not named as a part. The prefix points into
+ * it. */
 bool assay_parse_part_path(struct assay_part_name *name, const char *path);
 
 #endif

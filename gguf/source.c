@@ -122,7 +122,9 @@ int assay_source_floats(const struct assay_source *source, const struct assay_te
         return assay_fail(err, "%s: %s holds %s, not weights", source->name, tensor->name,
                           tensor->type->name);
     void *stored = assay_alloc(rows, tensor->row_bytes, err);
-    int status = stored ? source->read(source, tensor, stored, first_row, rows, err) : -1;
+    if (!stored)
+        return -1;
+    const int status = source->read(source, tensor, stored, first_row, rows, err);
     if (status == 0)
         tensor->type->decode(out, stored, rows * tensor->cols);
     free(stored);

@@ -10,8 +10,8 @@
  * source's own files are never among them. */
 int assay_superseded_find(struct assay_parts *parts, struct assay_error *err);
 
-/* The same for many models in one folder, which is listed once, sparing all of `inputs`. `*listing`
- * starts as NULL, and is released with json_decref. */
+/* Like assay_superseded_find, for many models in one folder, which is listed once. Spares all of
+ * `inputs`. `*listing` starts as NULL, and is released with json_decref. */
 int assay_superseded_find_among(struct assay_parts *parts, json_t **listing,
                                 const struct assay_file_set *inputs, struct assay_error *err);
 

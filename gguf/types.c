@@ -23,7 +23,8 @@ static void decode_f16(float *restrict out, const void *restrict blocks, size_t 
     const uint16_t *halves = blocks;
     size_t i = 0;
 #if ASSAY_WITH_X86
-    i = __builtin_cpu_supports("avx2") ? assay_from_f16_avx2(out, halves, count) : 0;
+    if (__builtin_cpu_supports("avx2"))
+        i = assay_from_f16_avx2(out, halves, count);
 #endif
     for (; i < count; i++)
         out[i] = assay_from_f16(halves[i]);
@@ -34,7 +35,8 @@ static void round_f16(void *restrict blocks, const float *restrict values, size_
     uint16_t *halves = blocks;
     size_t i = 0;
 #if ASSAY_WITH_X86
-    i = __builtin_cpu_supports("avx2") ? assay_to_f16_avx2(halves, values, count) : 0;
+    if (__builtin_cpu_supports("avx2"))
+        i = assay_to_f16_avx2(halves, values, count);
 #endif
     for (; i < count; i++)
         halves[i] = assay_to_f16(values[i]);

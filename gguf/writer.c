@@ -176,12 +176,16 @@ static int write_parts(const struct assay_parts *parts, bool replace, const stru
         assay_output_close(job.outputs[i]);
     free((void *)job.outputs);
     assay_buffer_free(&job.slabs);
-    return status != 0 ? -1 : assay_superseded_remove(parts, err);
+    if (status != 0)
+        return -1;
+    return assay_superseded_remove(parts, err);
 }
 
 int assay_gguf_write_parts(const struct assay_parts *parts, bool replace, struct assay_error *err)
 {
-    return parts->count ? write_parts(parts, replace, NULL, err) : 0;
+    if (!parts->count)
+        return 0;
+    return write_parts(parts, replace, NULL, err);
 }
 
 int assay_gguf_rewrite(const struct assay_parts *file, const struct stat *original,
@@ -194,9 +198,9 @@ int assay_gguf_write(const struct assay_source *source, const char *path, bool r
                      struct assay_error *err)
 {
     struct assay_parts parts = {0};
-    int status = assay_parts_lay_out(&parts, source, path, (struct assay_split){0}, err) != 0
-                     ? -1
-                     : assay_gguf_write_parts(&parts, replace, err);
+    int status = assay_parts_lay_out(&parts, source, path, (struct assay_split){0}, err);
+    if (status == 0)
+        status = assay_gguf_write_parts(&parts, replace, err);
     assay_parts_free(&parts);
     return status;
 }

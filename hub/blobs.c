@@ -21,15 +21,17 @@ int assay_blob_path(char out[PATH_MAX], const char *digest, struct assay_error *
     return assay_cache_path(out, name, err);
 }
 
-int assay_blobs_lock(bool alone)
+int assay_blobs_lock(bool exclusive)
 {
     char path[PATH_MAX];
     struct assay_error ignored;
     if (assay_blob_path(path, ".lock", &ignored) != 0 || assay_make_parent(path, &ignored) != 0)
         return -1;
-    const int fd = open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0666), mode = alone ? LOCK_EX : LOCK_SH;
+    const int fd = open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0666),
+              mode = exclusive ? LOCK_EX : LOCK_SH;
     if (fd >= 0 && flock(fd, mode | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        assay_note("waiting for %s to finish", alone ? "a download" : "the pruning of the cache");
+        assay_note("waiting for %s to finish",
+                   exclusive ? "a download" : "the pruning of the cache");
         flock(fd, mode);
     }
     return fd;
@@ -39,7 +41,9 @@ int assay_blobs_lock(bool alone)
 static uint64_t unique_number(void)
 {
     uint64_t number;
-    return getrandom(&number, sizeof number, 0) == sizeof number ? number : (uint64_t)getpid();
+    if (getrandom(&number, sizeof number, 0) != sizeof number)
+        return (uint64_t)getpid();
+    return number;
 }
 
 int assay_blob_download(char digest[80], const struct assay_download *download,
@@ -48,16 +52,20 @@ int assay_blob_download(char digest[80], const struct assay_download *download,
     char name[64], path[PATH_MAX], blob[PATH_MAX];
     if (download->digest) {
         snprintf(digest, 80, "%s", download->digest);
-        return assay_blob_path(blob, digest, err) != 0 ? -1 : assay_download(blob, download, err);
+        if (assay_blob_path(blob, digest, err) != 0)
+            return -1;
+        return assay_download(blob, download, err);
     }
     snprintf(name, sizeof name, ASSAY_UNHASHED_START "%016" PRIx64, unique_number());
     if (assay_blob_path(path, name, err) != 0 || assay_download(path, download, err) != 0 ||
         assay_sha256(digest, path, err) != 0 || assay_blob_path(blob, digest, err) != 0)
         return -1;
-    return rename(path, blob) == 0 ? 0 : assay_fail_errno(err, "cannot write %s", blob);
+    if (rename(path, blob) != 0)
+        return assay_fail_errno(err, "cannot write %s", blob);
+    return 0;
 }
 
-bool assay_blob_adopt(const char *digest, const char *file, bool stranger)
+bool assay_blob_adopt(const char *digest, const char *file, bool is_foreign)
 {
     char blob[PATH_MAX], target[PATH_MAX];
     struct assay_error ignored;
@@ -68,7 +76,7 @@ bool assay_blob_adopt(const char *digest, const char *file, bool stranger)
             return true;
         unlink(blob);
     }
-    if (stranger)
+    if (is_foreign)
         return realpath(file, target) && (symlink(target, blob) == 0 || errno == EEXIST);
     return linkat(AT_FDCWD, file, AT_FDCWD, blob, AT_SYMLINK_FOLLOW) == 0 || errno == EEXIST;
 }

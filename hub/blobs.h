@@ -16,20 +16,20 @@ int assay_blob_path(char out[PATH_MAX], const char *digest, struct assay_error *
 
 /* Downloads share this lock and pruning has it alone. Returns a descriptor to close, or -1 where
  * the cache cannot be written. */
-int assay_blobs_lock(bool alone);
+int assay_blobs_lock(bool exclusive);
 
 /* Leaves the blob's digest in `digest`, which is computed if the download has none. */
 int assay_blob_download(char digest[80], const struct assay_download *download,
                         struct assay_error *err);
 
-/* Makes `file`, which is known to have that digest, serve as the blob unless a sound one does.
- * The file of a `stranger` is only pointed to. */
-bool assay_blob_adopt(const char *digest, const char *file, bool stranger);
+/* Makes `file`, which is known to have that digest, serve as the blob unless a sound one does. A
+ * file that `is_foreign`, such as one in Hugging Face's cache, is only pointed to. */
+bool assay_blob_adopt(const char *digest, const char *file, bool is_foreign);
 
 /* Makes `path`, which is in the cache, a link to the blob. */
 int assay_blob_link(const char *path, const char *digest, struct assay_error *err);
 
-/* Whether `path` is such a link, even to a blob that is gone. If so, fills `digest`. */
+/* Whether `path` is a link to a blob, even to one that is gone. If so, fills `digest`. */
 bool assay_blob_of_link(char digest[80], const char *path);
 
 #endif

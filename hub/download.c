@@ -72,7 +72,9 @@ static int verify(const struct partial *partial, struct assay_error *err)
 static int start_over(struct partial *partial, struct assay_error *err)
 {
     partial->size = 0;
-    return ftruncate(partial->fd, 0) == 0 ? 0 : assay_fail_errno(err, "%s", partial->path);
+    if (ftruncate(partial->fd, 0) != 0)
+        return assay_fail_errno(err, "%s", partial->path);
+    return 0;
 }
 
 static int complete(struct partial *partial, const char *path, struct assay_error *err)
@@ -112,17 +114,23 @@ static int open_locked(struct partial *partial, struct assay_error *err)
     }
 }
 
+static bool is_downloaded(const char *path, const struct assay_download *download)
+{
+    struct assay_error ignored;
+    if (download->digest)
+        return assay_verify_digest(path, download->digest, &ignored) == 0;
+    return assay_exists(path);
+}
+
 int assay_download(const char *path, const struct assay_download *download, struct assay_error *err)
 {
     struct partial partial = {.download = download};
-    struct assay_error ignored;
     if (assay_make_parent(path, err) != 0 ||
         assay_path(partial.path, err, "%s" ASSAY_DOWNLOAD_ENDING, path) != 0 ||
         open_locked(&partial, err) != 0)
         return -1;
     int status = 0;
-    if (download->digest ? assay_verify_digest(path, download->digest, &ignored) == 0
-                         : assay_exists(path)) {
+    if (is_downloaded(path, download)) {
         unlink(partial.path); /* another process has fetched it */
     } else {
         status = complete(&partial, path, err);

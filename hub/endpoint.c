@@ -95,7 +95,9 @@ int assay_endpoint_parse(struct assay_endpoint *endpoint, const char *address, c
         assay_buffer_check(&endpoint->token, err) != 0 ||
         assay_buffer_check(&endpoint->secrets, err) != 0)
         return -1;
-    return assay_same_origin(endpoint->url.data, endpoint->url.data) ? 0 : fail_address(err);
+    if (!assay_same_origin(endpoint->url.data, endpoint->url.data)) /* libcurl cannot parse it */
+        return fail_address(err);
+    return 0;
 }
 
 /* Leaves `saved` empty if `hf auth login` has saved nothing that can be read. */

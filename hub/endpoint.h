@@ -17,10 +17,10 @@ struct assay_endpoint {
 /* Whether HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids requests. */
 bool assay_hub_is_offline(void);
 
-/* From the variables that huggingface_hub reads. Free it even if this fails. */
+/* Fills the endpoint from the variables that huggingface_hub reads. Free it even if this fails. */
 int assay_endpoint_read(struct assay_endpoint *endpoint, struct assay_error *err);
 
-/* The same from an address and a token, which may be empty. */
+/* Fills the endpoint from an address and a token, which may be empty. */
 int assay_endpoint_parse(struct assay_endpoint *endpoint, const char *address, const char *token,
                          struct assay_error *err);
 

@@ -35,7 +35,9 @@ int assay_client_open(struct assay_client *client, struct assay_error *err)
     if (assay_endpoint_read(&client->endpoint, err) != 0)
         return -1;
     client->curl = curl_easy_init();
-    return client->curl ? 0 : assay_fail_machine(err, "libcurl does not start");
+    if (!client->curl)
+        return assay_fail_machine(err, "libcurl does not start");
+    return 0;
 }
 
 void assay_client_close(struct assay_client *client)
@@ -195,7 +197,7 @@ static void take_description(struct assay_reply *reply, bool is_file)
 }
 
 /* One try, from `url` through its redirects. */
-static int follow(struct transfer *transfer, const char *url, struct assay_error *err)
+static int follow_redirects(struct transfer *transfer, const char *url, struct assay_error *err)
 {
     const struct assay_request *request = transfer->request;
     struct assay_reply *reply = transfer->reply;
@@ -219,8 +221,10 @@ static int follow(struct transfer *transfer, const char *url, struct assay_error
         }
         take_description(reply, is_file);
         curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &url);
+        if (!url && !is_file)
+            return fail_status(transfer, err);
         if (!url)
-            return is_file ? 0 : fail_status(transfer, err);
+            return 0;
         /* The hub has described the file; its storage need not be asked. */
         if (!request->receive && reply->digest[0] && reply->size >= 0)
             return 0;
@@ -242,7 +246,7 @@ static long seconds_to_wait(const struct transfer *transfer, int retries)
     return (long)assay_min((size_t)1 << retries, LONGEST_BACKOFF);
 }
 
-static int persist(struct transfer *transfer, const char *url, struct assay_error *err)
+static int request_with_retries(struct transfer *transfer, const char *url, struct assay_error *err)
 {
     struct assay_reply *reply = transfer->reply;
     uint64_t furthest = transfer->held;
@@ -251,7 +255,7 @@ static int persist(struct transfer *transfer, const char *url, struct assay_erro
         transfer->asked = transfer->held;
         transfer->receiving = false;
         configure(transfer);
-        if (follow(transfer, url, err) == 0)
+        if (follow_redirects(transfer, url, err) == 0)
             return 0;
         if (!reply->transient || transfer->request->once)
             return -1;
@@ -286,7 +290,7 @@ int assay_http(struct assay_reply *reply, const struct assay_client *client,
     assay_buffer_printf(&url, "%s%s", client->endpoint.url.data, request->path);
     int status = assay_buffer_check(&url, err);
     if (status == 0)
-        status = persist(&transfer, url.data, err);
+        status = request_with_retries(&transfer, url.data, err);
     if (status != 0)
         assay_describe(err, err->status, "%s%.*s: %s", client->endpoint.host,
                        (int)strcspn(request->path, "?"), request->path, err->message);

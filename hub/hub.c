@@ -38,9 +38,9 @@ static const char *exact_revision(const struct assay_hub *hub)
 }
 
 /* Asks the hub about `name`, leaving its address in `address`. */
-static int inquire(struct assay_reply *reply, struct assay_buffer *address,
-                   const struct assay_hub *hub, const char *name, bool once,
-                   struct assay_error *err)
+static int request_head(struct assay_reply *reply, struct assay_buffer *address,
+                        const struct assay_hub *hub, const char *name, bool once,
+                        struct assay_error *err)
 {
     *reply = (struct assay_reply){0};
     assay_buffer_printf(address, "/%s/resolve/", hub->repo);
@@ -60,8 +60,8 @@ static int fail_hub(struct assay_hub *hub, const struct assay_reply *reply)
     return -1;
 }
 
-/* With no hash from the server, a commit's file that an earlier process left is taken by its size.
- */
+/* With no hash from the server, a commit's file that an earlier process left is taken by
+ * its size. */
 static bool keep_by_size(struct assay_hub *hub, const char *name, const char *path, int64_t size)
 {
     char digest[80];
@@ -81,8 +81,9 @@ static int store(struct assay_hub *hub, const char *path, const struct assay_dow
     const char *name = download->name;
     if (!download->digest)
         assay_note("the server gives no hash for %s, so only its size is checked", name);
-    if (download->digest ? assay_revision_restore(&hub->stored, name, download->digest)
-                         : keep_by_size(hub, name, path, download->size))
+    if (download->digest && assay_revision_restore(&hub->stored, name, download->digest))
+        return 0;
+    if (!download->digest && keep_by_size(hub, name, path, download->size))
         return 0;
     if (assay_blob_download(digest, download, err) != 0)
         return -1;
@@ -113,7 +114,7 @@ static int fetch_from_hub(struct assay_hub *hub, const char *name, const char *p
     const bool needed = recorded || (required && !assay_exists(path));
     struct assay_reply reply;
     struct assay_buffer address = {0};
-    int status = inquire(&reply, &address, hub, name, hub->once && !needed, err);
+    int status = request_head(&reply, &address, hub, name, hub->once && !needed, err);
     if (status == 0) {
         const struct assay_download download = {&hub->client, address.data, name, reply.size,
                                                 assay_is_digest(reply.digest) ? reply.digest
@@ -156,7 +157,9 @@ static int list_stored(struct assay_buffer *names, const struct assay_hub *hub,
         if (assay_ends_with(name, listing->ending))
             assay_buffer_printf(names, "%s/%s%c", listing->folder, name, '\0');
     assay_buffer_free(&inside);
-    return status != 0 ? -1 : assay_buffer_check(names, err);
+    if (status != 0)
+        return -1;
+    return assay_buffer_check(names, err);
 }
 
 static int fetch_all(struct assay_hub *hub, const struct assay_buffer *names, bool required,
@@ -230,7 +233,7 @@ static int resolve(struct assay_hub *hub, struct assay_error *err)
 {
     struct assay_reply reply;
     struct assay_buffer address = {0};
-    const int status = inquire(&reply, &address, hub, "config.json", hub->once, err);
+    const int status = request_head(&reply, &address, hub, "config.json", hub->once, err);
     assay_buffer_free(&address);
     if (strcmp(reply.last.error_code, "EntryNotFound") == 0 && status != 0)
         return assay_fail(err,
@@ -286,8 +289,8 @@ static int use_ours(struct assay_hub *hub, const char *commit, assay_gather *gat
     return 0;
 }
 
-/* There must be one. Hugging Face's stands in for assay's own only if it is of the same commit. If
- * both fail, the message is about assay's. */
+/* Uses an earlier download, which must exist. Hugging Face's stands in for assay's own only if it
+ * is of the same commit. If both fail, the message is about assay's. */
 static int use_earlier(struct assay_hub *hub, assay_gather *gather, struct assay_error *err)
 {
     char commit[256];
@@ -295,9 +298,11 @@ static int use_earlier(struct assay_hub *hub, assay_gather *gather, struct assay
     const bool has_ours = find_ours(commit, hub);
     if (has_ours && use_ours(hub, commit, gather, err) == 0)
         return 0;
-    if (!find_theirs(hub->folder, hub, has_ours ? commit : exact_revision(hub)))
-        return has_ours ? -1
-                        : assay_fail_machine(err, "hf:%s: the earlier download is gone", hub->repo);
+    if (!find_theirs(hub->folder, hub, has_ours ? commit : exact_revision(hub))) {
+        if (!has_ours)
+            assay_fail_machine(err, "hf:%s: the earlier download is gone", hub->repo);
+        return -1;
+    }
     hub->origin = ASSAY_FROM_HF_CACHE;
     return gather(hub, has_ours ? &ignored : err);
 }

@@ -24,8 +24,8 @@ struct assay_hub {
     struct assay_client client;
     int lock;
     bool once;      /* an earlier download may serve, so the hub is not waited for */
-    bool failed;    /* the hub did, in a way that lets one serve */
-    bool transient; /* and it may not fail again */
+    bool failed;    /* the hub failed, in a way that lets an earlier download serve */
+    bool transient; /* that failure may pass */
 };
 
 /* Fetches all that the caller needs. It is called again for each origin that is tried. */
@@ -42,7 +42,7 @@ void assay_hub_close(struct assay_hub *hub);
 int assay_hub_fetch(struct assay_hub *hub, const char *name, bool required,
                     struct assay_error *err);
 
-/* The same for every file directly in `folder` that has this `ending`. */
+/* Fetches every file directly in `folder` that has this `ending`. */
 int assay_hub_fetch_folder(struct assay_hub *hub, const char *folder, const char *ending,
                            struct assay_error *err);
 

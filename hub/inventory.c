@@ -163,16 +163,19 @@ static int add_revision(const struct repository *repo, const char *commit, struc
     if (status == 0 && is_ours)
         status = describe_revision(&item, repo, &revision, err);
     assay_revision_close(&revision);
-    return assay_inventory_add(repo->inventory, &item, err) != 0 ? -1 : status;
+    if (assay_inventory_add(repo->inventory, &item, err) != 0)
+        return -1;
+    return status;
 }
 
 static int note_commit(const struct repository *repo, const char *commit, const char *ref,
                        struct assay_error *err)
 {
-    if ((!json_object_get(repo->commits, commit) &&
-         json_object_set_new_nocheck(repo->commits, commit, json_array()) != 0) ||
-        (ref && json_array_append_new(json_object_get(repo->commits, commit),
-                                      json_string_nocheck(ref)) != 0))
+    if (!json_object_get(repo->commits, commit) &&
+        json_object_set_new_nocheck(repo->commits, commit, json_array()) != 0)
+        return assay_fail_machine(err, "out of memory");
+    if (ref && json_array_append_new(json_object_get(repo->commits, commit),
+                                     json_string_nocheck(ref)) != 0)
         return assay_fail_machine(err, "out of memory");
     return 0;
 }
@@ -182,8 +185,11 @@ static int note_entry(const struct repository *repo, const char *part, const cha
                       struct assay_error *err)
 {
     char commit[256], path[PATH_MAX];
-    if (strcmp(part, "snapshots") == 0)
-        return assay_is_digest(name) ? note_commit(repo, name, NULL, err) : 0;
+    if (strcmp(part, "snapshots") == 0) {
+        if (!assay_is_digest(name))
+            return 0;
+        return note_commit(repo, name, NULL, err);
+    }
     if (strcmp(part, "records") == 0) {
         if (!assay_ends_with(name, ".json"))
             return 0;
@@ -197,28 +203,41 @@ static int note_entry(const struct repository *repo, const char *part, const cha
     return 0;
 }
 
+typedef int folder_lister(struct assay_buffer *names, const char *folder, struct assay_error *err);
+
+/* Notes the commits that the repository's folder `part` names. */
+static int note_part(const struct repository *repo, const char *part, folder_lister *list,
+                     struct assay_error *err)
+{
+    char folder[PATH_MAX];
+    struct assay_buffer names = {0};
+    int status = -1;
+    if (assay_path(folder, err, "%s/%s", repo->folder, part) != 0 || list(&names, folder, err) != 0)
+        goto done;
+    for (const char *name = NULL; assay_next_word(&name, &names);)
+        if (note_entry(repo, part, name, err) != 0)
+            goto done;
+    status = 0;
+done:
+    assay_buffer_free(&names);
+    return status;
+}
+
 static int add_repository(struct repository *repo, struct assay_error *err)
 {
-    static const struct {
-        const char *name;
-        int (*list)(struct assay_buffer *names, const char *folder, struct assay_error *err);
-    } parts[] = {
-        {"snapshots", assay_list_folder}, {"records", assay_list_tree}, {"refs", assay_list_tree}};
-    int status = 0;
+    const char *commit;
+    json_t *refs;
+    int status = -1;
     repo->commits = json_object();
-    for (size_t i = 0; i < ASSAY_COUNT(parts) && status == 0; i++) {
-        char folder[PATH_MAX];
-        struct assay_buffer names = {0};
-        status = assay_path(folder, err, "%s/%s", repo->folder, parts[i].name);
-        if (status == 0)
-            status = parts[i].list(&names, folder, err);
-        for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);)
-            status = note_entry(repo, parts[i].name, name, err);
-        assay_buffer_free(&names);
-    }
-    for (void *at = json_object_iter(repo->commits); at && status == 0;
-         at = json_object_iter_next(repo->commits, at))
-        status = add_revision(repo, json_object_iter_key(at), err);
+    if (note_part(repo, "snapshots", assay_list_folder, err) != 0 ||
+        note_part(repo, "records", assay_list_tree, err) != 0 ||
+        note_part(repo, "refs", assay_list_tree, err) != 0)
+        goto done;
+    json_object_foreach (repo->commits, commit, refs)
+        if (add_revision(repo, commit, err) != 0)
+            goto done;
+    status = 0;
+done:
     json_decref(repo->commits);
     return status;
 }
@@ -230,15 +249,19 @@ static int add_owner(struct repository *repo, const char *hub, const char *owner
     struct assay_buffer names = {0};
     if (assay_path(folder, err, "%s%s", hub, owner) != 0)
         return -1;
-    int status = assay_list_folder(&names, folder, err);
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
-        if ((size_t)snprintf(repo->name, sizeof repo->name, "%s/%s", owner, name) >=
-            sizeof repo->name)
+    int status = -1;
+    if (assay_list_folder(&names, folder, err) != 0)
+        goto done;
+    for (const char *name = NULL; assay_next_word(&name, &names);) {
+        const int size = snprintf(repo->name, sizeof repo->name, "%s/%s", owner, name);
+        if ((size_t)size >= sizeof repo->name)
             continue;
-        status = assay_path(repo->folder, err, "%s/%s", folder, name);
-        if (status == 0)
-            status = add_repository(repo, err);
+        if (assay_path(repo->folder, err, "%s/%s", folder, name) != 0 ||
+            add_repository(repo, err) != 0)
+            goto done;
     }
+    status = 0;
+done:
     assay_buffer_free(&names);
     return status;
 }
@@ -268,18 +291,20 @@ static int add_unused_blobs(struct assay_inventory *inventory, const char *kind,
             }
     if (assay_cache_path(path, ASSAY_BLOBS_IN_CACHE, err) != 0)
         goto done;
-    status = assay_list_folder(&names, path, err);
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &names);) {
+    if (assay_list_folder(&names, path, err) != 0)
+        goto done;
+    for (const char *name = NULL; assay_next_word(&name, &names);) {
         if (!is_blob_name(name) || json_object_get(used, name))
             continue;
         struct assay_cache_item item = {.kind = kind, .unfinished = !assay_is_digest(name)};
         snprintf(item.name, sizeof item.name, "%s", name);
-        status = assay_blob_path(path, name, err);
-        if (status != 0)
-            break;
+        if (assay_blob_path(path, name, err) != 0)
+            goto done;
         assay_item_add_file(&item, path, false);
-        status = assay_inventory_add(inventory, &item, err);
+        if (assay_inventory_add(inventory, &item, err) != 0)
+            goto done;
     }
+    status = 0;
 done:
     assay_buffer_free(&names);
     json_decref(used);
@@ -294,10 +319,14 @@ int assay_inventory_add_downloads(struct assay_inventory *inventory, const char 
         return -1;
     struct repository repo = {.inventory = inventory, .kind = kind, .hub_size = strlen(hub)};
     struct assay_buffer owners = {0};
-    int status = assay_list_folder(&owners, hub, err);
-    for (const char *owner = NULL; status == 0 && assay_next_word(&owner, &owners);)
-        if (*owner != '.')
-            status = add_owner(&repo, hub, owner, err);
+    int status = -1;
+    if (assay_list_folder(&owners, hub, err) != 0)
+        goto done;
+    for (const char *owner = NULL; assay_next_word(&owner, &owners);)
+        if (*owner != '.' && add_owner(&repo, hub, owner, err) != 0)
+            goto done;
+    status = add_unused_blobs(inventory, kind, err);
+done:
     assay_buffer_free(&owners);
-    return status != 0 ? -1 : add_unused_blobs(inventory, kind, err);
+    return status;
 }

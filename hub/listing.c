@@ -21,28 +21,35 @@ static bool is_wanted(const struct assay_listing *listing, const json_t *entry)
            !strchr(path + size + 1, '/') && assay_ends_with(path, listing->ending);
 }
 
+static int add_entries(struct assay_listing *listing, const json_t *entries,
+                       struct assay_error *err)
+{
+    /* The parser's message would quote the server's words. */
+    if (!json_is_array(entries))
+        return assay_fail_machine(err, "the listing is damaged");
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        const char *path = assay_json_text(entry, "path", NULL);
+        if (!path)
+            return assay_fail_machine(err, "the listing is damaged");
+        if (!is_wanted(listing, entry))
+            continue;
+        if (listing->count++ == MAX_FILES)
+            return assay_fail(err, "it has more files than the limit of %d", MAX_FILES);
+        assay_buffer_append(&listing->names, path, strlen(path) + 1);
+    }
+    return assay_buffer_check(&listing->names, err);
+}
+
 int assay_listing_add_page(struct assay_listing *listing, struct assay_string page,
                            struct assay_error *err)
 {
     json_t *entries = assay_json_parse(page, err);
     if (!entries && err->status != ASSAY_BAD_INPUT)
         return -1;
-    /* The parser's message would quote the server's words. */
-    int status = json_is_array(entries) ? 0 : assay_fail_machine(err, "the listing is damaged");
-    for (size_t i = 0; i < json_array_size(entries) && status == 0; i++) {
-        const json_t *entry = json_array_get(entries, i);
-        const char *path = assay_json_text(entry, "path", NULL);
-        if (!path)
-            status = assay_fail_machine(err, "the listing is damaged");
-        else if (!is_wanted(listing, entry))
-            continue;
-        else if (listing->count++ == MAX_FILES)
-            status = assay_fail(err, "it has more files than the limit of %d", MAX_FILES);
-        else
-            assay_buffer_append(&listing->names, path, strlen(path) + 1);
-    }
+    const int status = add_entries(listing, entries, err);
     json_decref(entries);
-    return status != 0 ? -1 : assay_buffer_check(&listing->names, err);
+    return status;
 }
 
 static int receive(void *context, uint64_t offset, const void *bytes, size_t size,
@@ -84,6 +91,30 @@ static int fetch_page(struct assay_buffer *page, struct assay_reply *reply,
     return status;
 }
 
+/* `page` is a buffer to use. */
+static int fetch_pages(struct assay_listing *listing, struct assay_buffer *page,
+                       struct assay_reply *reply, const struct assay_client *client,
+                       const char *path, bool once, struct assay_error *err)
+{
+    for (size_t pages = 0;; pages++) {
+        const int status = fetch_page(page, reply, client, path, once, err);
+        if (pages == 0 && offers_no_listings(reply, page)) {
+            assay_note("%s lists no folders, so %s/ is not looked for", client->endpoint.host,
+                       listing->folder);
+            return 0;
+        }
+        if (pages == 0 && reply->status == 404)
+            return 0;
+        if (status != 0 || assay_listing_add_page(
+                               listing, (struct assay_string){page->data, page->size}, err) != 0)
+            return -1;
+        if (!reply->last.has_next_page)
+            return 0;
+        if (!reply->last.next_query[0] || pages == MAX_PAGES)
+            return assay_fail_machine(err, "its next page cannot be reached");
+    }
+}
+
 int assay_listing_fetch(struct assay_listing *listing, struct assay_reply *reply,
                         const struct assay_client *client, const char *repo, const char *revision,
                         bool once, struct assay_error *err)
@@ -95,24 +126,8 @@ int assay_listing_fetch(struct assay_listing *listing, struct assay_reply *reply
     assay_buffer_puts(&path, "/");
     assay_url_append(&path, listing->folder, "");
     int status = assay_buffer_check(&path, err);
-    for (size_t pages = 0; status == 0; pages++) {
-        status = fetch_page(&page, reply, client, path.data, once, err);
-        const bool unlisted = offers_no_listings(reply, &page);
-        if (pages == 0 && (reply->status == 404 || unlisted)) {
-            if (unlisted)
-                assay_note("%s lists no folders, so %s/ is not looked for", client->endpoint.host,
-                           listing->folder);
-            status = 0;
-            break;
-        }
-        if (status == 0)
-            status =
-                assay_listing_add_page(listing, (struct assay_string){page.data, page.size}, err);
-        if (status != 0 || !reply->last.has_next_page)
-            break;
-        if (!reply->last.next_query[0] || pages == MAX_PAGES)
-            status = assay_fail_machine(err, "its next page cannot be reached");
-    }
+    if (status == 0)
+        status = fetch_pages(listing, &page, reply, client, path.data, once, err);
     assay_buffer_free(&page);
     assay_buffer_free(&path);
     if (status != 0)

@@ -117,8 +117,8 @@ static bool is_unchanged(const struct assay_revision *revision, const char *name
     return same;
 }
 
-static int enter(struct assay_revision *revision, const char *name, const char *path,
-                 const char *digest, struct assay_error *err)
+static int record_file(struct assay_revision *revision, const char *name, const char *path,
+                       const char *digest, struct assay_error *err)
 {
     revision->recorded = false;
     if (json_object_set_new(revision->files, name, describe(path, digest)) != 0)
@@ -192,7 +192,7 @@ bool assay_revision_restore(struct assay_revision *revision, const char *name, c
         return true;
     if (!assay_blob_of_link(linked, path) && is_valid(path, digest)) {
         move_to_blobs(path, digest);
-        return enter(revision, name, path, digest, &ignored) == 0;
+        return record_file(revision, name, path, digest, &ignored) == 0;
     }
     if (is_valid(blob, digest) || take_from_snapshots(revision, name, digest) ||
         take_from_hf_cache(revision, name, digest))
@@ -208,7 +208,7 @@ int assay_revision_add(struct assay_revision *revision, const char *name, const 
     if (assay_path(path, err, "%s/%s", revision->folder, name) != 0 ||
         assay_blob_link(path, digest, err) != 0)
         return -1;
-    return enter(revision, name, path, digest, err);
+    return record_file(revision, name, path, digest, err);
 }
 
 void assay_revision_drop(struct assay_revision *revision, const char *name)
@@ -226,19 +226,21 @@ void assay_revision_drop(struct assay_revision *revision, const char *name)
 static int write_record(const struct assay_revision *revision, const char *path,
                         struct assay_error *err)
 {
+    if (assay_make_parent(path, err) != 0)
+        return -1;
     json_t *record = json_pack("{sO}", "files", revision->files);
-    const int status =
-        assay_make_parent(path, err) != 0 ? -1 : assay_json_write(path, record, true, err);
+    const int status = assay_json_write(path, record, true, err);
     json_decref(record);
     return status;
 }
 
 static int write_ref(const char *path, const char *commit, struct assay_error *err)
 {
+    if (assay_make_parent(path, err) != 0)
+        return -1;
     struct assay_buffer text = {0};
     assay_buffer_printf(&text, "%s\n", commit);
-    const int status =
-        assay_make_parent(path, err) != 0 ? -1 : assay_write_file(path, &text, true, err);
+    const int status = assay_write_file(path, &text, true, err);
     assay_buffer_free(&text);
     return status;
 }

@@ -28,8 +28,8 @@ int assay_repo_path(char out[PATH_MAX], const char *repo, const char *kind, cons
 /* Reads the commit in a ref, ours or Hugging Face's. False if it has none. */
 bool assay_read_ref(char commit[256], const char *path);
 
-/* The commit of a finished download that `name`, a ref or a commit, means. False if there is none.
- */
+/* The commit of a finished download that `name`, a ref or a commit, means. False if there
+ * is none. */
 bool assay_revision_find(char commit[256], const char *repo, const char *name);
 
 /* Reads the record, if there is one. Close it even if this fails. */

@@ -7,13 +7,13 @@
 #include "probe/support.h"
 
 enum {
-    SAMPLE_SCORES = 1 << 19, /* about so many are computed, but at least... */
-    LEAST_SAMPLE = 256,      /* ...so many pairs of a query and a head */
-    PILOT_THINNING = 4,
+    SAMPLE_SCORES = 1 << 19, /* about this many scores are computed */
+    LEAST_SAMPLE = 256,      /* but at least this many pairs of a query and a head */
+    PILOT_THINNING = 4,      /* a pilot takes one in this many of the sample */
 };
 
-/* Kernels keep probabilities in fp16, as small as an eighth of their size, where it has subnormals.
- */
+/* Kernels keep probabilities in fp16, as small as an eighth of their size, where it
+ * has subnormals. */
 static const double least_probability = 0x1p-22;
 
 struct job {
@@ -60,7 +60,8 @@ static struct head open_head(const struct job *job, size_t first_head, size_t st
         size_t cell =
             a->kv_rows.data ? (size_t)((const int32_t *)probe_row(&a->kv_rows, stream))[j] : j;
         head.absent[j] = cell >= a->k.ne[1];
-        cell = head.absent[j] ? 0 : cell;
+        if (head.absent[j])
+            cell = 0;
         rows[j] = probe_row_at(&a->k, cell, first_head * a->k.ne[2] / a->q.ne[2],
                                stream * a->k.ne[3] / a->q.ne[3]);
         probe_decode_row(head.values + j * size, &a->v,
@@ -107,8 +108,10 @@ static double softmax(struct head *head, const struct probe_attention *a, size_t
         top = fmax(top, head->weights[j]);
     }
     double total = exp(sink - top);
-    for (size_t j = 0; j < head->key_count; j++)
-        total += head->weights[j] = exp(head->weights[j] - top);
+    for (size_t j = 0; j < head->key_count; j++) {
+        head->weights[j] = exp(head->weights[j] - top);
+        total += head->weights[j];
+    }
     for (size_t j = 0; j < head->key_count; j++)
         head->weights[j] /= total;
     return 1 / total;
@@ -188,8 +191,8 @@ static void judge_pair(const struct job *job, struct head *head, size_t query, s
                           (struct probe_estimate){head->out[i], variance});
 }
 
-/* Each head takes the last query, and others in a turn of its own, so that together they meet all.
- */
+/* Each head takes the last query, and a different subset of the others, so that together the heads
+ * cover them all. */
 static void run_task(void *context, size_t task)
 {
     const struct job *job = context;

@@ -1,4 +1,5 @@
-/* FLASH_ATTN_EXT against our own arithmetic, on a sample of pairs of a query and a head. */
+/* Judges FLASH_ATTN_EXT against the probe's own arithmetic, on a sample of pairs of a query and a
+ * head. */
 #ifndef ASSAY_PROBE_ATTENTION_H
 #define ASSAY_PROBE_ATTENTION_H
 

@@ -12,20 +12,22 @@ enum {
 static const double near_tie = 1e-4;
 
 /* Two roundings of one value differ by at most a step. A quantized type's step is set by the
- * largest value in a block, about twice a typical one, and its quantizers may choose other scales.
- */
+ * largest value in a block, about twice a typical one, and its quantizers may choose
+ * other scales. */
 double probe_storage_tolerance(const struct probe_type *type)
 {
     const double bits = 8.0 * (double)type->block_bytes / (double)type->block_weights;
     if (type->block_weights > 1)
         return exp2(2 - floor(bits));
-    return probe_is_type(type, ASSAY_F16)    ? 0x1p-10
-           : probe_is_type(type, ASSAY_BF16) ? 0x1p-7
-           : type->block_bytes == 1          ? 0x1p-3
-                                             : 0;
+    if (probe_is_type(type, ASSAY_F16))
+        return 0x1p-10;
+    if (probe_is_type(type, ASSAY_BF16))
+        return 0x1p-7;
+    return type->block_bytes == 1 ? 0x1p-3 : 0;
 }
 
-/* Lengths. The size is 0 for a row whose bits are right. */
+/* Euclidean lengths of a row's error, of its reference, and of the perturbation's effect. All are 0
+ * for a row whose bits are right. */
 struct row {
     double error, size, effect;
 };
@@ -43,7 +45,8 @@ static double distance(const float *values, const float *reference, size_t count
     for (size_t i = 0; i < count; i++) {
         const double step = (double)values[i] - reference[i];
         const bool agrees = values[i] == reference[i] || isnan(reference[i]);
-        sum += agrees ? 0 : isfinite(step) ? step * step : INFINITY;
+        if (!agrees)
+            sum += isfinite(step) ? step * step : INFINITY;
     }
     return sqrt(sum);
 }

@@ -1,11 +1,12 @@
-/* Whole tensors against each other, row by row. */
+/* Compares whole tensors, row by row. */
 #ifndef ASSAY_PROBE_COMPARE_H
 #define ASSAY_PROBE_COMPARE_H
 
 #include "probe/deviation.h"
 #include "probe/tensor.h"
 
-/* What a perturbation is of the tolerance, and so how many times its effect a row may be off. */
+/* Inputs are perturbed by the tolerance over this factor, so a row may be off by this many times
+ * the perturbation's effect. */
 #define PROBE_PERTURBATION_FACTOR 5.0
 
 /* The relative error that storing a row in `type` may add, where two kernels round differently. */
@@ -24,7 +25,7 @@ struct probe_deviation probe_compare_picks(const struct probe_tensor *result,
                                            const struct probe_tensor *reference,
                                            const struct probe_tensor *scores, bool ordered);
 
-/* Its type must have a decoder. */
+/* The tensor's type must have a decoder. */
 bool probe_is_finite(const struct probe_tensor *tensor);
 
 #endif

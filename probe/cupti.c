@@ -21,6 +21,8 @@ struct call {
 };
 
 typedef void callback(void *user, int domain, uint32_t id, const struct call *call);
+typedef int subscribe_function(void **subscriber, callback *on_call, void *user);
+typedef int enable_function(uint32_t enable, void *subscriber, int domain);
 typedef char *demangler(const char *name, char *out, size_t *size, int *status);
 
 /* "void f<(ggml_type)12, 8>(float*)" becomes "f<12,8>". */
@@ -48,9 +50,11 @@ static void record_launch(const char *symbol)
 {
     static demangler *demangle;
     struct assay_probe_page *page = probe_page;
-    demangle = demangle ? demangle : (demangler *)dlsym(RTLD_DEFAULT, "__cxa_demangle");
-    char *plain =
-        demangle && strncmp(symbol, "_Z", 2) == 0 ? demangle(symbol, NULL, NULL, NULL) : NULL;
+    if (!demangle)
+        demangle = (demangler *)dlsym(RTLD_DEFAULT, "__cxa_demangle");
+    char *plain = NULL;
+    if (demangle && strncmp(symbol, "_Z", 2) == 0)
+        plain = demangle(symbol, NULL, NULL, NULL);
     char *name = page->site.kernels[page->site.kernel_count % ASSAY_PROBE_SITE_KERNELS];
     shorten(name, plain ? plain : symbol);
     page->site.kernel_count++;
@@ -98,17 +102,20 @@ void probe_start_cupti(void)
         return;
     has_tried = true;
     void *library = load_cupti(), *subscriber;
-    int (*subscribe)(void **, callback *, void *) =
-        library ? (int (*)(void **, callback *, void *))dlsym(library, "cuptiSubscribe") : NULL;
-    int (*enable)(uint32_t, void *, int) =
-        library ? (int (*)(uint32_t, void *, int))dlsym(library, "cuptiEnableDomain") : NULL;
+    subscribe_function *subscribe = NULL;
+    enable_function *enable = NULL;
+    if (library) {
+        subscribe = (subscribe_function *)dlsym(library, "cuptiSubscribe");
+        enable = (enable_function *)dlsym(library, "cuptiEnableDomain");
+    }
     if (!subscribe || !enable) {
         PROBE_APPEND(probe_page->no_cupti,
                      "libcupti.so was not found; add its folder to LD_LIBRARY_PATH");
         return;
     }
     int code = subscribe(&subscriber, on_call, NULL);
-    code = code ? code : enable(1, subscriber, DRIVER_DOMAIN);
+    if (!code)
+        code = enable(1, subscriber, DRIVER_DOMAIN);
     if (code)
         PROBE_APPEND(probe_page->no_cupti, "CUPTI refused, with its code %d", code);
 }

@@ -6,7 +6,7 @@
 #include "probe/support.h"
 
 enum {
-    OFFSET_RUN = 16, /* no type has fewer weights to an offset */
+    SUB_BLOCK = 16, /* no type has fewer weights to an offset */
     LANES = 16,
 };
 
@@ -91,24 +91,24 @@ static void decode_offsets(float *offsets, float *scratch, const struct probe_te
     for (size_t at = 0; at < bytes; at += type->block_bytes)
         memset(blocks + at + first, 0, end - first);
     type->decode(scratch, blocks, cols);
-    for (size_t i = 0; i < cols / OFFSET_RUN; i++)
-        offsets[i] = scratch[i * OFFSET_RUN];
+    for (size_t i = 0; i < cols / SUB_BLOCK; i++)
+        offsets[i] = scratch[i * SUB_BLOCK];
     free(blocks);
 }
 
 struct probe_weight_rows probe_weight_rows_of(const struct probe_tensor *matrix,
                                               const char *const *rows, size_t count)
 {
-    const size_t cols = matrix->ne[0], runs = cols / OFFSET_RUN;
+    const size_t cols = matrix->ne[0], sub_blocks = cols / SUB_BLOCK;
     struct probe_weight_rows weights = {
-        .cols = cols, .values = probe_alloc_bytes(count * (2 * cols + runs) * sizeof(float))};
+        .cols = cols, .values = probe_alloc_bytes(count * (2 * cols + sub_blocks) * sizeof(float))};
     weights.squares = weights.values + count * cols;
     const bool with_offsets = has_offsets(&matrix->type);
     weights.offsets = with_offsets ? weights.squares + count * cols : NULL;
     for (size_t r = 0; r < count; r++) {
         float *values = weights.values + r * cols, *squares = weights.squares + r * cols;
         if (with_offsets)
-            decode_offsets(weights.offsets + r * runs, values, matrix, rows[r]);
+            decode_offsets(weights.offsets + r * sub_blocks, values, matrix, rows[r]);
         probe_decode_row(values, matrix, rows[r]);
         for (size_t i = 0; i < cols; i++)
             squares[i] = values[i] * values[i];
@@ -118,25 +118,25 @@ struct probe_weight_rows probe_weight_rows_of(const struct probe_tensor *matrix,
 
 struct probe_activations probe_activations_for(size_t cols, struct probe_rounding rounding)
 {
-    const size_t runs = assay_ceil_div(cols, OFFSET_RUN);
-    float *memory = probe_alloc(2 * (cols + runs), sizeof *memory);
+    const size_t sub_blocks = assay_ceil_div(cols, SUB_BLOCK);
+    float *memory = probe_alloc(2 * (cols + sub_blocks), sizeof *memory);
     return (struct probe_activations){.rounding = rounding,
                                       .cols = cols,
                                       .values = memory,
                                       .variances = memory + cols,
                                       .lost = memory + 2 * cols,
-                                      .sizes = memory + 2 * cols + runs};
+                                      .sizes = memory + 2 * cols + sub_blocks};
 }
 
 /* Up to 16 values from `first` on, in a block whose largest magnitude is `largest`. */
-static void round_run(struct probe_activations *x, size_t first, float largest)
+static void round_sub_block(struct probe_activations *x, size_t first, float largest)
 {
     const bool to_int8 = x->rounding.block && largest > 1e-30f;
     const float step = largest / 127, inverse = to_int8 ? 127 / largest : 0;
     const float relative = (float)x->rounding.variance, least = (float)(fp16_least * fp16_least),
                 noise = (float)x->rounding.noise * largest;
     float sum = 0, squares = 0, lost = 0, codes = 0, code_squares = 0;
-    for (size_t i = first; i < assay_min(first + OFFSET_RUN, x->cols); i++) {
+    for (size_t i = first; i < assay_min(first + SUB_BLOCK, x->cols); i++) {
         const float value = x->values[i], scaled = value * inverse;
         const float code = (scaled + 0x1.8p23f) - 0x1.8p23f;
         const bool is_tie = fabsf(scaled - code) > 0.5f - near_tie;
@@ -149,9 +149,9 @@ static void round_run(struct probe_activations *x, size_t first, float largest)
         codes += code;
         code_squares += code * code;
     }
-    x->lost[first / OFFSET_RUN] = lost;
+    x->lost[first / SUB_BLOCK] = lost;
     /* A subnormal step is off by as much as one of the least normal size. */
-    x->sizes[first / OFFSET_RUN] =
+    x->sizes[first / SUB_BLOCK] =
         sum * sum + squares + least / (float)PROBE_FP16_VARIANCE * (codes * codes + code_squares);
     x->squares += squares;
 }
@@ -167,12 +167,12 @@ void probe_activations_set(struct probe_activations *x, const struct probe_tenso
         float largest = 0;
         for (size_t i = first; i < end; i++)
             largest = fabsf(x->values[i]) > largest ? fabsf(x->values[i]) : largest;
-        for (size_t run = first; run < end; run += OFFSET_RUN)
-            round_run(x, run, largest);
+        for (size_t at = first; at < end; at += SUB_BLOCK)
+            round_sub_block(x, at, largest);
     }
 }
 
-static double sum_matmuls(const float *restrict a, const float *restrict b, size_t count)
+static double sum_products(const float *restrict a, const float *restrict b, size_t count)
 {
     float lanes[LANES] = {0};
     size_t i = 0;
@@ -189,20 +189,19 @@ static double sum_matmuls(const float *restrict a, const float *restrict b, size
 
 /* The codes' part and the offsets' part are large and nearly cancel, and each has a scale and a sum
  * in fp16. CUDA keeps exact sums for only part of a block of 64, so the whole correction may be
- * off.
- */
+ * off. */
 static void add_offsets(struct probe_estimate *estimate, const float *offsets,
                         const struct probe_activations *x)
 {
-    const size_t runs = x->cols / OFFSET_RUN;
+    const size_t sub_blocks = x->cols / SUB_BLOCK;
     float size = 0, correction = 0;
-    for (size_t i = 0; i < runs; i++) {
+    for (size_t i = 0; i < sub_blocks; i++) {
         size += offsets[i] * offsets[i] * x->sizes[i];
         correction += offsets[i] * offsets[i] * x->lost[i] * x->lost[i];
     }
     estimate->variance += 4 * PROBE_FP16_VARIANCE * size;
     if (x->rounding.exact_sums) {
-        estimate->value += sum_matmuls(offsets, x->lost, runs);
+        estimate->value += sum_products(offsets, x->lost, sub_blocks);
         estimate->variance += x->rounding.block == 64 ? correction / 4 : 0;
     }
 }
@@ -222,17 +221,17 @@ struct probe_estimate probe_dot(const struct probe_weight_rows *weights, size_t 
                                 const struct probe_activations *x)
 {
     const size_t cols = weights->cols;
-    const double value = sum_matmuls(weights->values + row * cols, x->values, cols);
+    const double value = sum_products(weights->values + row * cols, x->values, cols);
     const double subnormals =
         fp16_least * fp16_least * (x->squares + x->rounding.variance / PROBE_FP16_VARIANCE);
     struct probe_estimate estimate = {
-        value, sum_matmuls(weights->squares + row * cols, x->variances, cols) +
+        value, sum_products(weights->squares + row * cols, x->variances, cols) +
                    x->rounding.variance * value * value + subnormals};
     if (x->rounding.step)
         estimate.variance += pow(
             sum_in_fp16(weights->values + row * cols, x->values, cols, x->rounding.step) - value,
             2);
     if (weights->offsets)
-        add_offsets(&estimate, weights->offsets + row * (cols / OFFSET_RUN), x);
+        add_offsets(&estimate, weights->offsets + row * (cols / SUB_BLOCK), x);
     return estimate;
 }

@@ -23,7 +23,8 @@ struct probe_arithmetic {
     bool has_fp8, has_fp4;
 };
 
-/* By its name, such as CUDA0. One that is not known may do everything that Vulkan does. */
+/* By the back end's name, such as CUDA0. One that is not known may do everything that
+ * Vulkan does. */
 struct probe_arithmetic probe_arithmetic_of(const char *backend);
 
 /* One way of rounding. */
@@ -35,13 +36,13 @@ struct probe_rounding {
     size_t step; /* if not 0, a sum in fp16 with that step is tried, and its error allowed too */
 };
 
-/* Lists the ways of rounding what meets a row of `cols` weights. The first keeps floats. The steps
- * are for floats and for 8 bits. */
+/* Lists the ways of rounding the activations that meet a row of `cols` weights. The first keeps
+ * floats. `float_step` and `int8_step` are as in struct probe_arithmetic. */
 size_t probe_list_roundings(struct probe_rounding roundings[PROBE_MAX_ROUNDINGS],
                             const struct probe_type *weights, size_t cols, size_t float_step,
                             size_t int8_step);
 
-/* To fp16's 11 bits, whatever its size. */
+/* Rounds to fp16's 11 bits of precision, but not to its range. */
 static inline float probe_to_11_bits(float value)
 {
     const uint32_t bits = assay_bits_of(value);
@@ -63,7 +64,8 @@ struct probe_activations {
     struct probe_rounding rounding;
     size_t cols;
     float *values, *variances;
-    float *lost, *sizes; /* of each 16: what rounding took from their sum, and their magnitude */
+    float *lost,
+        *sizes; /* of each sub-block of 16: what rounding took from its sum, and its magnitude */
     double squares;
 };
 

@@ -102,8 +102,8 @@ static struct ggml_tensor *find_tensor_layout(void *context)
     return is_known ? sum : NULL;
 }
 
-/* A new graph's nodes follow its structure. That had 80 bytes, gained use_counts, and then a uid.
- */
+/* A new graph's nodes follow its structure. That had 80 bytes, gained use_counts, and then
+ * a uid. */
 static bool find_graph_layout(struct ggml_graph *graph, struct ggml_tensor *sum)
 {
     ggml_layout.graph_bytes = (size_t)((char *)ggml.graph_nodes(graph) - (char *)graph);
@@ -141,11 +141,13 @@ static bool find_compute_slot(struct ggml_graph *graph)
 
 bool probe_find_ggml(void)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(functions); i++)
-        if (!(*functions[i].address = dlsym(RTLD_NEXT, functions[i].name))) {
+    for (size_t i = 0; i < ASSAY_COUNT(functions); i++) {
+        *functions[i].address = dlsym(RTLD_NEXT, functions[i].name);
+        if (!*functions[i].address) {
             PROBE_APPEND(probe_page->problem, "this build has no %s", functions[i].name);
             return false;
         }
+    }
     const char *(*version)(void) = (const char *(*)(void))dlsym(RTLD_NEXT, "ggml_version"),
                *(*commit)(void) = (const char *(*)(void))dlsym(RTLD_NEXT, "ggml_commit");
     if (version && commit)
@@ -161,7 +163,9 @@ bool probe_find_ggml(void)
     struct ggml_graph *graph = ggml.new_graph(context);
     if (!find_graph_layout(graph, sum))
         return refuse("ggml_cgraph");
-    return find_compute_slot(graph) || refuse("ggml_backend");
+    if (!find_compute_slot(graph))
+        return refuse("ggml_backend");
+    return true;
 }
 
 bool probe_is_op(const struct ggml_tensor *tensor, const char *names)
@@ -215,7 +219,11 @@ struct probe_tensor probe_on_host(const struct ggml_tensor *tensor, char *data)
 
 void *probe_backend_function(void *backend, const char *name)
 {
-    void *device = ggml.backend_get_device(backend),
-         *registry = device ? ggml.backend_dev_backend_reg(device) : NULL;
-    return registry ? ggml.backend_reg_get_proc_address(registry, name) : NULL;
+    void *device = ggml.backend_get_device(backend);
+    if (!device)
+        return NULL;
+    void *registry = ggml.backend_dev_backend_reg(device);
+    if (!registry)
+        return NULL;
+    return ggml.backend_reg_get_proc_address(registry, name);
 }

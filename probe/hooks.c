@@ -1,6 +1,7 @@
-/* The three functions of the build's that the probe stands in front of. While the scheduler runs a
- * graph, each back end's graph_compute is swapped for ours: compilers inline the function that
- * calls it, so that one cannot be interposed. One thread is assumed to evaluate graphs. */
+/* The probe's entry points: the three functions of a llama.cpp build that it interposes. While the
+ * scheduler runs a graph, each back end's graph_compute is swapped for the probe's: compilers
+ * inline the function that calls it, so that one cannot be interposed. One thread is assumed to
+ * evaluate graphs. */
 #include <dlfcn.h>
 #include <malloc.h>
 #include <signal.h>
@@ -15,7 +16,9 @@
 #include "probe/layers.h"
 #include "probe/report.h"
 #include "probe/rerun.h"
+#include "probe/run.h"
 #include "probe/save.h"
+#include "probe/site.h"
 #include "probe/support.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -48,7 +51,7 @@ static void find_page(void)
         probe_page = page;
 }
 
-/* False if the probe is to stand aside. */
+/* False if the probe cannot work in this process, and must only pass calls on. */
 static bool start(void)
 {
     static bool has_tried, works;
@@ -58,15 +61,15 @@ static bool start(void)
     find_page();
     if (!probe_page)
         return false;
-    prctl(PR_SET_PDEATHSIG,
-          SIGKILL); /* or a build that hangs would outlive an assay that is killed */
-    /* A replay allocates and frees gigabytes. Kept in the heap, they are not faulted in each time.
-     */
+    /* Otherwise a build that hangs would outlive an assay that is killed. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* A replay allocates and frees gigabytes, which the heap keeps so that they stay mapped. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     probe_page->started = true;
     probe_page->activity = ASSAY_IN_PROBE;
-    /* With that, CUDA reorders a graph as it runs it, and joins its streams only at attention. */
+    /* With this set, CUDA reorders a graph as it runs it, and joins its streams only
+     * at attention. */
     const char *streams = getenv("GGML_CUDA_GRAPH_OPT");
     if (streams && strcmp(streams, "1") == 0)
         PROBE_APPEND(probe_page->problem, "a graph cannot be cut under GGML_CUDA_GRAPH_OPT=1");
@@ -121,7 +124,8 @@ static int take_split(void *backend, struct ggml_graph *graph)
     return split.status;
 }
 
-/* By the lookup of their embeddings, which is the first that any model makes. */
+/* The number of tokens in a graph, from the lookup of their embeddings, which is the first that any
+ * model makes. */
 static size_t count_tokens(const struct ggml_graph *graph)
 {
     for (int i = 0; i < graph->node_count; i++) {
@@ -164,7 +168,8 @@ static ggml_graph_compute **compute_slot(void *backend)
 int ggml_backend_sched_graph_compute_async(void *scheduler, struct ggml_graph *graph)
 {
     static ggml_graph_compute *original;
-    original = original ? original : (ggml_graph_compute *)dlsym(RTLD_NEXT, __func__);
+    if (!original)
+        original = (ggml_graph_compute *)dlsym(RTLD_NEXT, __func__);
     if (!start())
         return original(scheduler, graph);
 
@@ -172,8 +177,8 @@ int ggml_backend_sched_graph_compute_async(void *scheduler, struct ggml_graph *g
     state.backend_count =
         assay_min((size_t)ggml.backend_sched_get_n_backends(scheduler), ASSAY_PROBE_MAX_BACKENDS);
     for (size_t i = 0; i < state.backend_count; i++) {
-        void *backend = state.swapped[i].backend =
-            ggml.backend_sched_get_backend(scheduler, (int)i);
+        void *backend = ggml.backend_sched_get_backend(scheduler, (int)i);
+        state.swapped[i].backend = backend;
         state.swapped[i].compute = *compute_slot(backend);
         *compute_slot(backend) = take_split;
     }

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "base/odds.h"
 #include "probe/compare.h"
 #include "probe/repeats.h"
 #include "probe/replay.h"
 #include "probe/report.h"
+#include "probe/run.h"
 #include "probe/support.h"
 
 enum {
@@ -32,8 +34,10 @@ static bool varies(struct probe_split *split, const struct suspect *suspect, siz
 {
     probe_upload_all(&suspect->inputs);
     probe_run_afresh(split, suspect->range);
-    struct probe_repeats repeats = probe_repeat(split, suspect->range, &suspect->inputs,
-                                                (struct probe_effort){tries, tries, 0, true, true});
+    struct probe_repeats repeats =
+        probe_repeat(split, suspect->range, &suspect->inputs,
+                     (struct probe_repeat_options){
+                         .least = tries, .most = tries, .until_one_differs = true, .as_new = true});
     probe_memory_free(&repeats.first);
     return repeats.odd_runs > 0;
 }
@@ -57,8 +61,9 @@ static bool is_wrong(struct probe_split *split, const struct suspect *suspect, s
 static bool is_changed_by_cuts(struct probe_split *split, const struct suspect *suspect,
                                size_t tries)
 {
-    struct probe_repeats uncut = probe_repeat(split, suspect->range, &suspect->inputs,
-                                              (struct probe_effort){tries, tries, 0, false, true});
+    struct probe_repeats uncut =
+        probe_repeat(split, suspect->range, &suspect->inputs,
+                     (struct probe_repeat_options){.least = tries, .most = tries, .as_new = true});
     probe_upload_all(&suspect->inputs);
     probe_run_groups(split, suspect->range);
     struct probe_memory cut = probe_download_outputs(split, suspect->range);
@@ -70,8 +75,8 @@ static bool is_changed_by_cuts(struct probe_split *split, const struct suspect *
 }
 
 /* A part of `whole`, with the inputs that the nodes before it give it. */
-static struct suspect part_of(struct probe_split *split, const struct suspect *whole,
-                              struct probe_range range)
+static struct suspect subrange_of(struct probe_split *split, const struct suspect *whole,
+                                  struct probe_range range)
 {
     probe_upload_all(&whole->inputs);
     probe_run_groups(split, (struct probe_range){whole->range.first, range.first});
@@ -95,31 +100,37 @@ static struct suspect shrink(struct probe_split *split, const struct suspect *wh
     size_t first = 0, end = probe_count_nodes(split, all);
     for (size_t passes = 0; end - passes > 1;) {
         const size_t middle = (passes + end) / 2;
-        struct suspect start =
-            part_of(split, whole, (struct probe_range){all.first, nth_node(split, all, middle)});
-        *(fails(split, &start, tries) ? &end : &passes) = middle;
+        struct suspect start = subrange_of(
+            split, whole, (struct probe_range){all.first, nth_node(split, all, middle)});
+        if (fails(split, &start, tries))
+            end = middle;
+        else
+            passes = middle;
         probe_memory_free(&start.inputs);
     }
     const size_t end_node = nth_node(split, all, end);
     for (size_t passes = end; passes - first > 1;) {
         const size_t middle = (first + passes) / 2;
         struct suspect rest =
-            part_of(split, whole, (struct probe_range){nth_node(split, all, middle), end_node});
-        *(fails(split, &rest, tries) ? &first : &passes) = middle;
+            subrange_of(split, whole, (struct probe_range){nth_node(split, all, middle), end_node});
+        if (fails(split, &rest, tries))
+            first = middle;
+        else
+            passes = middle;
         probe_memory_free(&rest.inputs);
     }
-    return part_of(split, whole, (struct probe_range){nth_node(split, all, first), end_node});
+    return subrange_of(split, whole, (struct probe_range){nth_node(split, all, first), end_node});
 }
 
-/* Enough for a fault of that rate to hide under once in 100, as if two more runs had passed. */
+/* How often to run a range before concluding that it lacks a fault of this rate. */
 static size_t tries_for(size_t bad_runs, size_t runs)
 {
-    const double rate = (double)assay_max(bad_runs, 1) / (double)(runs + 2);
-    return bad_runs == runs ? 1
-                            : (size_t)fmin(1 + ceil(log(0.01) / log(1 - rate)), PROBE_MOST_RUNS);
+    if (bad_runs == runs)
+        return 1;
+    return (size_t)fmin(1 + assay_runs_to_rule_out(assay_max(bad_runs, 1), runs), PROBE_MOST_RUNS);
 }
 
-/* Replays it again and again, and keeps the worst error. */
+/* Replays the range again and again, and keeps the worst error. */
 static void count_bad_runs(struct assay_probe_finding *finding, struct probe_split *split,
                            const struct suspect *suspect)
 {
@@ -145,17 +156,17 @@ static void report_wrong(struct probe_split *split, const struct suspect *group,
                                              .runs = 1,
                                              .bad_runs = 1};
     struct assay_probe_finding finding = seen;
-    struct suspect guilty = part_of(split, group, outcome->range);
-    count_bad_runs(&finding, split, &guilty);
+    struct suspect smallest = subrange_of(split, group, outcome->range);
+    count_bad_runs(&finding, split, &smallest);
     if (outcome->is_fusion && finding.bad_runs > 1) {
-        probe_memory_free(&guilty.inputs);
-        guilty = shrink(split, group, is_wrong, tries_for(finding.bad_runs, finding.runs));
+        probe_memory_free(&smallest.inputs);
+        smallest = shrink(split, group, is_wrong, tries_for(finding.bad_runs, finding.runs));
         finding.excess = 1; /* so that the error becomes that of the smaller range */
         finding.runs = finding.bad_runs = 1;
-        count_bad_runs(&finding, split, &guilty);
+        count_bad_runs(&finding, split, &smallest);
     }
-    probe_report(split, guilty.range, &guilty.inputs, finding);
-    probe_memory_free(&guilty.inputs);
+    probe_report(split, smallest.range, &smallest.inputs, finding);
+    probe_memory_free(&smallest.inputs);
 }
 
 static bool replay_groups(struct probe_split *split)
@@ -186,23 +197,25 @@ static struct probe_range leading_to(const struct probe_split *split,
     const size_t from = output >= 4 ? outputs->copies[output - 4].node : 0;
     struct probe_range range = {0, 0};
     while (range.end <= outputs->copies[output].node) {
-        range.first = range.end <= from ? range.end : range.first;
+        if (range.end <= from)
+            range.first = range.end;
         range.end = probe_group_end(split, range.end);
     }
     return range;
 }
 
 /* Shrinks a range that varies. False if it does so only by the order of a sum. The commonest bits
- * may be the wrong ones, as when a CUDA graph is, so the reference counts the bad runs if it can.
- */
+ * may be the wrong ones, as when a CUDA graph is, so the reference counts the bad runs if
+ * it can. */
 static bool place_race(struct probe_split *split, const struct suspect *near,
                        struct assay_probe_finding finding, size_t tries)
 {
-    struct suspect guilty = shrink(split, near, varies, tries);
+    struct suspect smallest = shrink(split, near, varies, tries);
     struct probe_repeats again =
-        probe_repeat(split, guilty.range, &guilty.inputs,
-                     (struct probe_effort){assay_max(tries / 2, PROBE_USUAL_RUNS), PROBE_MOST_RUNS,
-                                           0, false, true});
+        probe_repeat(split, smallest.range, &smallest.inputs,
+                     (struct probe_repeat_options){.least = assay_max(tries / 2, PROBE_USUAL_RUNS),
+                                                   .most = PROBE_MOST_RUNS,
+                                                   .as_new = true});
     bool is_race = true;
     if (again.odd_runs) {
         const struct probe_type type = probe_type_of(again.first.copies[again.output].tensor->type);
@@ -213,12 +226,12 @@ static bool place_race(struct probe_split *split, const struct suspect *near,
     }
     struct assay_probe_finding judged = {.cause = ASSAY_RACE};
     if (is_race) {
-        count_bad_runs(&judged, split, &guilty);
-        probe_report(split, guilty.range, &guilty.inputs, judged.bad_runs ? judged : finding);
+        count_bad_runs(&judged, split, &smallest);
+        probe_report(split, smallest.range, &smallest.inputs, judged.bad_runs ? judged : finding);
     }
     probe_page->unordered += !is_race;
     probe_memory_free(&again.first);
-    probe_memory_free(&guilty.inputs);
+    probe_memory_free(&smallest.inputs);
     return is_race;
 }
 
@@ -243,7 +256,7 @@ static bool report_race(struct probe_split *split, const struct suspect *whole,
                                                 .excess = NAN,
                                                 .runs = seen->runs,
                                                 .bad_runs = seen->odd_runs};
-    struct suspect near = part_of(split, whole, leading_to(split, &seen->first, seen->output));
+    struct suspect near = subrange_of(split, whole, leading_to(split, &seen->first, seen->output));
     const bool is_race = report_from_whole(
         split, &near, &seen->first.copies[seen->output], finding,
         assay_max(2 * tries_for(seen->odd_runs, seen->runs), 2 * (size_t)PROBE_USUAL_RUNS));
@@ -265,7 +278,7 @@ static bool compare_with_uncut(struct probe_split *split, const struct suspect *
 
     const struct probe_copy *differing = &uncut->first.copies[output];
     const struct probe_type type = probe_type_of(differing->tensor->type);
-    struct suspect near = part_of(split, whole, leading_to(split, &uncut->first, output));
+    struct suspect near = subrange_of(split, whole, leading_to(split, &uncut->first, output));
     bool failed;
     if (is_changed_by_cuts(split, &near, 1)) {
         struct suspect fusion = shrink(split, &near, is_changed_by_cuts, 1);
@@ -281,8 +294,9 @@ static bool compare_with_uncut(struct probe_split *split, const struct suspect *
                                                     .excess = error / bound,
                                                     .runs = uncut->runs,
                                                     .bad_runs = uncut->runs};
-        failed = (!(error <= bound) || varies(split, &near, RUNS_TO_REPLAY_A_GRAPH)) &&
-                 report_from_whole(split, &near, differing, finding, RUNS_TO_REPLAY_A_GRAPH);
+        failed = !(error <= bound) || varies(split, &near, RUNS_TO_REPLAY_A_GRAPH);
+        if (failed)
+            failed = report_from_whole(split, &near, differing, finding, RUNS_TO_REPLAY_A_GRAPH);
     }
     probe_page->changed_by_cut += !failed;
     probe_memory_free(&near.inputs);
@@ -299,20 +313,24 @@ bool probe_inspect(struct probe_split *split)
     struct suspect whole = {probe_whole(split),
                             probe_download_inputs(split, probe_whole(split), false)};
     const bool is_rerun = probe_page->plan.task == ASSAY_PROBE_RERUN;
-    struct probe_repeats uncut =
-        probe_repeat(split, whole.range, &whole.inputs,
-                     (struct probe_effort){2, is_rerun ? PROBE_MOST_RUNS : PROBE_USUAL_RUNS,
-                                           is_rerun ? 0.5 : repeat_seconds, false, false});
+    struct probe_repeats uncut = probe_repeat(
+        split, whole.range, &whole.inputs,
+        (struct probe_repeat_options){.least = 2,
+                                      .most = is_rerun ? PROBE_MOST_RUNS : PROBE_USUAL_RUNS,
+                                      .seconds = is_rerun ? 0.5 : repeat_seconds});
     if (!probe_page->least_runs || uncut.runs < probe_page->least_runs)
         probe_page->least_runs = uncut.runs;
 
-    bool failed = !split->status && uncut.odd_runs && report_race(split, &whole, &uncut);
+    bool failed = false;
+    if (!split->status && uncut.odd_runs)
+        failed = report_race(split, &whole, &uncut);
     probe_upload_all(&whole.inputs);
     if (failed)
         probe_run_groups(split, whole.range);
     else
-        failed = replay_groups(split) ||
-                 (!split->status && !uncut.odd_runs && compare_with_uncut(split, &whole, &uncut));
+        failed = replay_groups(split);
+    if (!failed && !split->status && !uncut.odd_runs)
+        failed = compare_with_uncut(split, &whole, &uncut);
     probe_memory_free(&uncut.first);
     probe_memory_free(&whole.inputs);
     return failed;

@@ -1,5 +1,6 @@
-/* All that the probe does to one split. It runs it whole several times, to meet races and graph
- * replay; replays its groups; and compares the two. What fails is shrunk to the fewest nodes. */
+/* All that the probe does to one split. It runs the split whole several times, to meet races and
+ * CUDA graphs; replays its groups; and compares the two results. A range that fails is shrunk to
+ * the fewest nodes. */
 #ifndef ASSAY_PROBE_INSPECT_H
 #define ASSAY_PROBE_INSPECT_H
 

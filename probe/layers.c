@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "probe/run.h"
 #include "probe/support.h"
 
 static void write_all(const void *bytes, size_t size)
@@ -38,9 +39,11 @@ static void write_output(const struct ggml_tensor *tensor, uint32_t layer)
 static long layer_ended_by(const struct ggml_tensor *node)
 {
     const char *name = ggml.get_name(node);
-    char *end = NULL;
-    const long layer = strncmp(name, "l_out-", 6) == 0 ? strtol(name + 6, &end, 10) : -1;
-    return end && !*end ? layer : -1;
+    if (strncmp(name, "l_out-", 6) != 0)
+        return -1;
+    char *end;
+    const long layer = strtol(name + 6, &end, 10);
+    return *end ? -1 : layer;
 }
 
 /* Whether it is the norm whose weight is the head's. */
@@ -64,8 +67,10 @@ void probe_write_layers(struct probe_split *split)
             continue;
         const size_t end = starts_head ? i : i + 1;
         probe_run(split, (struct probe_range){first, end}, true);
-        write_output(starts_head ? probe_sources(node)[0] : node,
-                     starts_head ? ASSAY_HEAD_INPUT : (uint32_t)layer);
+        if (starts_head)
+            write_output(probe_sources(node)[0], ASSAY_HEAD_INPUT);
+        else
+            write_output(node, (uint32_t)layer);
         first = end;
     }
     probe_run(split, (struct probe_range){first, split->count}, true);

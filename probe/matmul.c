@@ -11,9 +11,10 @@ enum {
     TASK_ROWS = 64,     /* of weights; with one token they make a segment */
     TASK_TOKENS = 64,   /* at most */
     ROWS_A_SAMPLE = 64, /* every token meets one row in so many */
-    RUN_TOKENS = 4,     /* the last of a matrix's tokens also meet runs of adjacent rows... */
-    MOST_RUNS = 32,     /* ...this many in a matrix... */
-    MOST_MATRICES = 8,  /* ...in this many matrices */
+    /* A band is TASK_ROWS adjacent rows. A matrix's last tokens also meet whole bands. */
+    BAND_TOKENS = 4,
+    MOST_BANDS = 32,   /* in a matrix */
+    MOST_MATRICES = 8, /* that get bands */
     PILOT_TASKS = 8,
     PILOT_TOKENS = 4,
 };
@@ -28,8 +29,8 @@ struct token {
     const float *result;
 };
 
-/* Takes one row from each of TASK_ROWS equal parts of the matrix's rows `first_row` to `end_row`.
- */
+/* Takes one row from each of TASK_ROWS equal parts of the matrix's rows `first_row`
+ * to `end_row`. */
 struct task {
     size_t first_token, token_count, first_row, end_row, first_segment;
     uint64_t seed;
@@ -50,8 +51,9 @@ struct job {
 static int by_matrix(const void *a, const void *b)
 {
     const struct token *x = a, *y = b;
-    return x->matrix != y->matrix ? (x->matrix > y->matrix) - (x->matrix < y->matrix)
-                                  : (x->result > y->result) - (x->result < y->result);
+    if (x->matrix != y->matrix)
+        return x->matrix > y->matrix ? 1 : -1;
+    return (x->result > y->result) - (x->result < y->result);
 }
 
 /* An expert of -1 marks a slot that is not in use. */
@@ -63,11 +65,12 @@ static void list_tokens(struct job *job)
     for (size_t r = 0; r < probe_rows(result); r++) {
         const size_t i1 = r % result->ne[1], i2 = r / result->ne[1] % result->ne[2],
                      i3 = r / result->ne[1] / result->ne[2];
-        const size_t matrix =
-            experts->data
-                ? (size_t) * (const int32_t *)(probe_row(experts, i2) + i1 * experts->nb[0])
-                : i2 / (result->ne[2] / weights->ne[2]) +
-                      i3 / (result->ne[3] / weights->ne[3]) * weights->ne[2];
+        size_t matrix;
+        if (experts->data)
+            matrix = (size_t) * (const int32_t *)(probe_row(experts, i2) + i1 * experts->nb[0]);
+        else
+            matrix = i2 / (result->ne[2] / weights->ne[2]) +
+                     i3 / (result->ne[3] / weights->ne[3]) * weights->ne[2];
         if (matrix < weights->ne[2] * weights->ne[3])
             job->tokens[job->token_count++] =
                 (struct token){matrix, probe_row_at(input, i1 % input->ne[1], i2, i3),
@@ -84,15 +87,15 @@ static void add_task(struct job *job, struct task task)
     job->tasks[job->task_count++] = task;
 }
 
-/* The last run ends with the last row, where a partial tile would be. */
-static void add_runs(struct job *job, size_t first, size_t end, uint64_t *seed)
+/* The last band ends with the last row, where a partial tile would be. */
+static void add_bands(struct job *job, size_t first, size_t end, uint64_t *seed)
 {
-    const size_t rows = job->matmul->weights.ne[1], count = assay_min(end - first, RUN_TOKENS);
-    const size_t runs = assay_ceil_div(rows, TASK_ROWS), taken = assay_min(runs, MOST_RUNS);
+    const size_t rows = job->matmul->weights.ne[1], count = assay_min(end - first, BAND_TOKENS);
+    const size_t bands = assay_ceil_div(rows, TASK_ROWS), taken = assay_min(bands, MOST_BANDS);
     for (size_t i = 0; i < taken; i++) {
-        const size_t least = i * runs / taken, choices = (i + 1) * runs / taken - least;
-        const size_t run = i + 1 == taken ? runs - 1 : least + assay_random(seed) % choices;
-        const size_t end_row = assay_min((run + 1) * TASK_ROWS, rows);
+        const size_t least = i * bands / taken, choices = (i + 1) * bands / taken - least;
+        const size_t band = i + 1 == taken ? bands - 1 : least + assay_random(seed) % choices;
+        const size_t end_row = assay_min((band + 1) * TASK_ROWS, rows);
         add_task(job, (struct task){end - count, count, end_row - TASK_ROWS, end_row, 0, 0});
     }
 }
@@ -116,7 +119,7 @@ static void plan_tasks(struct job *job, uint64_t seed)
                                             part * rows / parts, (part + 1) * rows / parts, 0,
                                             assay_random(&seed)});
         if (rows > TASK_ROWS && turn++ % period == 0)
-            add_runs(job, first, end, &seed);
+            add_bands(job, first, end, &seed);
     }
 }
 
@@ -167,8 +170,8 @@ static void evaluate(struct probe_segment *segments, void *context, struct probe
     probe_parallel(run_task, job, job->tasks_taken);
 }
 
-/* Widens the bound of floats to the coarsest format that the back end may use here, and returns it.
- */
+/* Widens the bound of floats to the coarsest format that the back end may use here, and
+ * returns it. */
 static enum assay_precision allow_format(struct probe_rounding *floats,
                                          const struct probe_matmul *matmul,
                                          const struct probe_arithmetic *arithmetic)
@@ -189,7 +192,7 @@ static enum assay_precision allow_format(struct probe_rounding *floats,
                                                                  : ASSAY_FP16_SUMS;
 }
 
-/* By the variance that was seen, relative as a rounding's is. */
+/* Names the precision by the variance that was seen, which is relative, as a rounding's is. */
 static enum assay_precision name_precision(double variance, enum assay_precision coarsest)
 {
     if (variance < PROBE_FP16_VARIANCE / 400)

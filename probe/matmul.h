@@ -1,5 +1,5 @@
-/* MUL_MAT and MUL_MAT_ID against our own arithmetic, on a sample: every token on one weight row in
- * 64, and a few tokens on runs of rows. */
+/* Judges MUL_MAT and MUL_MAT_ID against the probe's own arithmetic, on a sample: every token on one
+ * weight row in 64, and a few tokens on bands of adjacent rows. */
 #ifndef ASSAY_PROBE_MATMUL_H
 #define ASSAY_PROBE_MATMUL_H
 

@@ -68,13 +68,18 @@ struct probe_tensor probe_view_in(const struct ggml_tensor *tensor, char *data)
 struct probe_tensor probe_look_up(const struct probe_memory *memory,
                                   const struct ggml_tensor *tensor)
 {
-    return tensor ? probe_view_in(tensor, root_data(memory, probe_root(tensor)))
-                  : (struct probe_tensor){0};
+    if (!tensor)
+        return (struct probe_tensor){0};
+    return probe_view_in(tensor, root_data(memory, probe_root(tensor)));
 }
 
 char *probe_duplicate(const struct probe_memory *memory, const struct ggml_tensor *root)
 {
     const char *data = root_data(memory, root);
     char *copy = probe_alloc_bytes(ggml.nbytes(root));
-    return data ? memcpy(copy, data, ggml.nbytes(root)) : memset(copy, 0, ggml.nbytes(root));
+    if (data)
+        memcpy(copy, data, ggml.nbytes(root));
+    else
+        memset(copy, 0, ggml.nbytes(root));
+    return copy;
 }

@@ -17,7 +17,7 @@ struct probe_memory {
     const struct probe_memory *earlier;
 };
 
-/* Only here; NULL if absent. */
+/* Does not look in `earlier`. NULL if absent. */
 struct probe_copy *probe_find_copy(const struct probe_memory *memory,
                                    const struct ggml_tensor *tensor);
 
@@ -37,7 +37,7 @@ struct probe_tensor probe_look_up(const struct probe_memory *memory,
 /* The same view in `data`, another version of its root. */
 struct probe_tensor probe_view_in(const struct ggml_tensor *tensor, char *data);
 
-/* New memory with the version of `root` that is there; or with zeros. */
+/* New memory with the bytes that `root` has in `memory`; or with zeros. */
 char *probe_duplicate(const struct probe_memory *memory, const struct ggml_tensor *root);
 
 #endif

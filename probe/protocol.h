@@ -1,5 +1,8 @@
 /* What assay and its probe say to each other. The probe is a library that assay preloads into a
- * llama.cpp build. They share one page, so what the probe last wrote outlives a crash. */
+ * llama.cpp build, so everything in probe/ runs in the build's process; assay's end is
+ * eval/check/llama_cpp/. The two share one page, so what the probe last wrote outlives a crash. An
+ * evaluation is one graph, that is, one micro-batch. To cut a split of it is to run its nodes in
+ * groups rather than whole. */
 #ifndef ASSAY_PROBE_PROTOCOL_H
 #define ASSAY_PROBE_PROTOCOL_H
 
@@ -148,7 +151,7 @@ struct assay_probe_page {
 
     /* The rest is the probe's to write. */
     bool started;       /* false in a static build */
-    char problem[256];  /* why it stood aside or gave up; or empty */
+    char problem[256];  /* why the probe could not work, or gave up; or empty */
     char version[96];   /* ggml's, with its commit */
     char no_cupti[160]; /* why CUDA kernels have no names; or empty */
     uint64_t heartbeat;

@@ -28,7 +28,8 @@ static const double fp16_tolerance = 5e-3;
 /* RoPE's angle is a position times a frequency that is a few dozen roundings of fp32 off. Vulkan
  * promises its sine only to 2^-11. */
 static const double rope_tolerance = 1e-3, rope_tolerance_a_position = 2e-6;
-/* A matmul or attention that only the build can compute: both sides round activations to 8 bits. */
+/* For a matmul or attention that only the build can compute: both its back ends round activations
+ * to 8 bits. */
 static const double int8_tolerance = 0.1;
 
 bool probe_picks(const struct ggml_tensor *node)
@@ -90,8 +91,11 @@ char *probe_run_on_cpu(const struct ggml_tensor *node, const struct probe_memory
         graph = ggml.new_graph(ggml.init((struct ggml_init_params){1 << 20, NULL, true}));
     }
     const struct ggml_tensor *root = probe_root(node);
-    char *result =
-        root == node ? probe_alloc_bytes(ggml.nbytes(root)) : probe_duplicate(before, root);
+    char *result;
+    if (root == node)
+        result = probe_alloc_bytes(ggml.nbytes(root));
+    else
+        result = probe_duplicate(before, root);
     union clone *clones = probe_alloc(1 + ggml_layout.source_count, sizeof *clones);
     struct ggml_tensor *copy = clone_onto(clones, node, probe_view_in(node, result).data);
     bool is_ready = true;
@@ -110,9 +114,11 @@ char *probe_run_on_cpu(const struct ggml_tensor *node, const struct probe_memory
                          ggml.backend_graph_compute_async(cpu, graph) == 0;
     ggml.backend_synchronize(cpu);
     free(clones);
-    if (!has_run)
+    if (!has_run) {
         free(result);
-    return has_run ? result : NULL;
+        return NULL;
+    }
+    return result;
 }
 
 /* A result may be far smaller than its terms. How much that matters for these inputs is measured,
@@ -143,19 +149,23 @@ static struct probe_deviation judge_by_cpu(const struct ggml_tensor *node,
                                            const struct probe_tensor *result)
 {
     /* Where scores tie, these may choose either, and their results do not show the scores. */
-    char *expected = probe_is_op(node, "ARGMAX TOP_K_MASK") ? NULL : probe_run_on_cpu(node, before);
+    if (probe_is_op(node, "ARGMAX TOP_K_MASK"))
+        return (struct probe_deviation){0};
+    char *expected = probe_run_on_cpu(node, before);
     if (!expected)
         return (struct probe_deviation){0};
     const struct probe_tensor reference = probe_view_in(node, expected),
                               first = probe_look_up(before, probe_sources(node)[0]);
     const double tolerance = probe_tolerance(node, before);
-    struct probe_deviation deviation =
-        probe_picks(node)
-            ? probe_compare_picks(result, &reference, &first, probe_is_op(node, "ARGSORT"))
-            : probe_compare(result, &reference, NULL, tolerance);
-    char *moved = probe_is_wrong(&deviation) && !probe_picks(node) && tolerance < int8_tolerance
-                      ? run_perturbed(node, before, tolerance / PROBE_PERTURBATION_FACTOR)
-                      : NULL;
+    struct probe_deviation deviation;
+    if (probe_picks(node))
+        deviation = probe_compare_picks(result, &reference, &first, probe_is_op(node, "ARGSORT"));
+    else
+        deviation = probe_compare(result, &reference, NULL, tolerance);
+
+    char *moved = NULL;
+    if (probe_is_wrong(&deviation) && !probe_picks(node) && tolerance < int8_tolerance)
+        moved = run_perturbed(node, before, tolerance / PROBE_PERTURBATION_FACTOR);
     if (moved) {
         const struct probe_tensor perturbed = probe_view_in(node, moved);
         deviation = probe_compare(result, &reference, &perturbed, tolerance);
@@ -198,28 +208,29 @@ static struct probe_deviation judge_by_ours(const struct probe_split *split, siz
     }
     if (probe_is_matmul(node) && is_familiar(node, probe_is_op(node, "MUL_MAT") ? 2 : 3, 4)) {
         const char *forced = getenv("GGML_CUDA_CUBLAS_COMPUTE_TYPE");
+        const bool asks_bf16 =
+            node->params[0] == BF16_PRECISION || (forced && strcasecmp(forced, "bf16") == 0);
         const struct probe_matmul matmul = {
-            *result,
-            in[0],
-            in[1],
-            in[2],
-            split->arithmetic.has_bf16 &&
-                (node->params[0] == BF16_PRECISION || (forced && strcasecmp(forced, "bf16") == 0)),
-            !strstr(ggml.get_name(probe_root(probe_sources(node)[0])), ".weight")};
+            .result = *result,
+            .weights = in[0],
+            .input = in[1],
+            .experts = in[2],
+            .wants_bf16 = split->arithmetic.has_bf16 && asks_bf16,
+            .of_cache = !strstr(ggml.get_name(probe_root(probe_sources(node)[0])), ".weight")};
         return probe_judge_matmul(&matmul, &split->arithmetic, seed);
     }
     if (probe_is_matmul(node) || !is_familiar(node, ATTENTION_SOURCES, ATTENTION_PARAMS))
         return (struct probe_deviation){0};
-    const struct probe_attention attention = {*result,
-                                              in[0],
-                                              in[1],
-                                              in[2],
-                                              in[3],
-                                              in[4],
-                                              in[5],
-                                              float_param(node, 0),
-                                              float_param(node, 1),
-                                              float_param(node, 2)};
+    const struct probe_attention attention = {.result = *result,
+                                              .q = in[0],
+                                              .k = in[1],
+                                              .v = in[2],
+                                              .mask = in[3],
+                                              .sinks = in[4],
+                                              .kv_rows = in[5],
+                                              .scale = float_param(node, 0),
+                                              .max_bias = float_param(node, 1),
+                                              .softcap = float_param(node, 2)};
     return probe_judge_attention(&attention, &split->arithmetic, seed);
 }
 
@@ -246,7 +257,9 @@ struct probe_deviation probe_judge_node(const struct probe_split *split, size_t 
     struct probe_deviation deviation = {0};
     if (probe_is_matmul_or_attention(node))
         deviation = judge_by_ours(split, index, before, &actual);
-    if (deviation.has_reference && overflows(node, before, &actual))
+    if (!deviation.has_reference)
+        return judge_by_cpu(node, before, &actual);
+    if (overflows(node, before, &actual))
         deviation.error = deviation.excess = INFINITY;
-    return deviation.has_reference ? deviation : judge_by_cpu(node, before, &actual);
+    return deviation;
 }

@@ -10,11 +10,12 @@
 struct probe_deviation probe_judge_node(const struct probe_split *split, size_t index,
                                         const struct probe_memory *before, char *result);
 
-/* The node's root as the CPU leaves it, to be released with free(); NULL if the CPU cannot run it.
- */
+/* The node's root as the CPU leaves it, to be released with free(); NULL if the CPU cannot
+ * run it. */
 char *probe_run_on_cpu(const struct ggml_tensor *node, const struct probe_memory *before);
 
-/* The relative error of a row that a sound kernel of this light operation may have. */
+/* The relative error of a row that a sound kernel of this operation may have, against the build's
+ * CPU. */
 double probe_tolerance(const struct ggml_tensor *node, const struct probe_memory *before);
 
 /* Whether its results are indices, chosen by the scores in its first source. */

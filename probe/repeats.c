@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "probe/compare.h"
+#include "probe/run.h"
 #include "probe/support.h"
 
 static bool same_bits(const struct probe_tensor *a, const struct probe_tensor *b)
@@ -43,24 +44,25 @@ static size_t count_odd(const uint64_t *checksums, size_t runs)
     return runs - commonest;
 }
 
-/* A run that equals the first has the checksum 0, and any other that of the output where it parts.
- */
+/* A run that equals the first has the checksum 0, and any other that of the output where
+ * it parts. */
 struct probe_repeats probe_repeat(struct probe_split *split, struct probe_range range,
-                                  const struct probe_memory *inputs, struct probe_effort effort)
+                                  const struct probe_memory *inputs,
+                                  struct probe_repeat_options options)
 {
-    const double deadline = probe_now() + effort.seconds;
+    const double deadline = probe_now() + options.seconds;
     uint64_t checksums[PROBE_MOST_RUNS] = {0};
     struct probe_repeats repeats = {.runs = 1};
     probe_upload_all(inputs);
-    probe_run(split, range, effort.as_new);
+    probe_run(split, range, options.as_new);
     repeats.first = probe_download_outputs(split, range);
     repeats.output = repeats.first.count;
 
-    while (repeats.runs < assay_min(effort.most, PROBE_MOST_RUNS) && !split->status &&
-           (repeats.runs < effort.least || probe_now() < deadline) &&
-           !(effort.until_one_differs && repeats.output < repeats.first.count)) {
+    while (repeats.runs < assay_min(options.most, PROBE_MOST_RUNS) && !split->status &&
+           (repeats.runs < options.least || probe_now() < deadline) &&
+           !(options.until_one_differs && repeats.output < repeats.first.count)) {
         probe_upload_all(inputs);
-        probe_run(split, range, effort.as_new);
+        probe_run(split, range, options.as_new);
         struct probe_memory latest = probe_download_outputs(split, range);
         double error;
         const size_t output = probe_first_difference(&error, &repeats.first, &latest);

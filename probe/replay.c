@@ -5,6 +5,7 @@
 #include "probe/compare.h"
 #include "probe/reference.h"
 #include "probe/report.h"
+#include "probe/run.h"
 #include "probe/support.h"
 
 struct job {
@@ -13,7 +14,7 @@ struct job {
     const struct probe_memory *inputs;
     struct probe_memory alone; /* the roots that the nodes wrote, run one by one */
     double *spreads;           /* for each node: how far a sound kernel's result may move */
-    double tolerance;          /* of the light nodes together */
+    double tolerance;          /* the sum over the nodes that are not matmuls or attention */
 };
 
 static struct probe_outcome run_alone(struct job *job, bool counts)
@@ -38,9 +39,8 @@ static struct probe_outcome run_alone(struct job *job, bool counts)
     return (struct probe_outcome){0};
 }
 
-/* Runs the light nodes on the CPU, with each node's result moved as far as a sound kernel's might
- * be.
- */
+/* Runs the nodes other than matmuls and attention on the CPU, with each node's result moved as far
+ * as a sound kernel's might be. */
 static struct probe_memory run_perturbed(const struct job *job)
 {
     const struct probe_split *split = job->split;
@@ -49,8 +49,11 @@ static struct probe_memory run_perturbed(const struct job *job)
          i = probe_next_node(split, i + 1)) {
         const struct ggml_tensor *node = split->nodes[i];
         const bool is_heavy = probe_is_matmul_or_attention(node);
-        char *result = is_heavy || probe_picks(node) ? NULL : probe_run_on_cpu(node, &moved);
-        result = result ? result : probe_duplicate(&job->alone, probe_root(node));
+        char *result = NULL;
+        if (!is_heavy && !probe_picks(node))
+            result = probe_run_on_cpu(node, &moved);
+        if (!result)
+            result = probe_duplicate(&job->alone, probe_root(node));
         const struct probe_tensor view = probe_view_in(node, result);
         probe_perturb(&view, job->spreads[i - job->range.first], is_heavy, i);
         probe_keep(&moved, probe_root(node), result);
@@ -106,12 +109,11 @@ static struct probe_outcome run_together(const struct job *job)
 struct probe_outcome probe_replay(struct probe_split *split, struct probe_range range,
                                   const struct probe_memory *inputs, bool counts)
 {
-    struct job job = {split,
-                      range,
-                      inputs,
-                      {.earlier = inputs},
-                      probe_alloc(range.end - range.first, sizeof *job.spreads),
-                      0};
+    struct job job = {.split = split,
+                      .range = range,
+                      .inputs = inputs,
+                      .alone.earlier = inputs,
+                      .spreads = probe_alloc(range.end - range.first, sizeof *job.spreads)};
     struct probe_outcome outcome = run_alone(&job, counts);
     if (!probe_is_wrong(&outcome.deviation) && probe_count_nodes(split, range) > 1) {
         outcome = run_together(&job);

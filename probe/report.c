@@ -1,82 +1,13 @@
 #include "probe/report.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
+#include "probe/run.h"
 #include "probe/save.h"
+#include "probe/site.h"
 #include "probe/support.h"
-
-/* The number after `prefix` in `name`, or -1. */
-static long number_after(const char *name, const char *prefix)
-{
-    for (const char *at = name; (at = strstr(at, prefix)); at++)
-        if (isdigit((unsigned char)at[strlen(prefix)]))
-            return strtol(at + strlen(prefix), NULL, 10);
-    return -1;
-}
-
-/* llama.cpp names a node "attn_norm-3", a weight "blk.3.attn_q.weight" and a cache "cache_k_l3". A
- * node that it has not named is in the layer of the one before, or else of its operands. */
-static long layer_of(const struct probe_split *split, size_t index)
-{
-    for (size_t i = index + 1; i-- > 0;) {
-        const struct ggml_tensor *node = split->nodes[i];
-        const char *name = ggml.get_name(node);
-        long layer = number_after(name, "-");
-        for (size_t s = 0; layer < 0 && s < ggml_layout.source_count; s++) {
-            const struct ggml_tensor *source = probe_sources(node)[s];
-            const char *operand = source ? ggml.get_name(probe_root(source)) : "";
-            layer = strstr(operand, "cache_") ? number_after(operand, "_l")
-                                              : number_after(operand, "blk.");
-        }
-        if (layer >= 0 || (probe_computes(node) && isalpha((unsigned char)name[0]) &&
-                           strncmp(name, "node_", 5) != 0))
-            return layer;
-    }
-    const struct ggml_tensor *operand = probe_sources(split->nodes[index])[0];
-    return operand ? number_after(ggml.get_name(operand), "-") : -1;
-}
-
-static void set_place(struct assay_probe_site *site, const struct probe_split *split,
-                      struct probe_range range)
-{
-    site->place = (struct assay_probe_place){split->tokens, split->number, range.first, range.end};
-    site->layer = -1;
-    site->op[0] = site->tensor[0] = site->fusion[0] = '\0';
-    site->kernel_count = 0;
-    PROBE_SET_TEXT(site->backend, ggml.backend_name(split->backend));
-}
-
-static void name_operations(struct assay_probe_site *site, const struct probe_split *split,
-                            struct probe_range range)
-{
-    size_t lead = probe_next_node(split, range.first), count = 0;
-    if (lead >= range.end)
-        return;
-    for (size_t i = lead; i < range.end; i = probe_next_node(split, i + 1)) {
-        PROBE_APPEND(site->fusion, "%s%s", count++ ? "+" : "", ggml.op_name(split->nodes[i]->op));
-        if (probe_is_matmul_or_attention(split->nodes[i]) &&
-            !probe_is_matmul_or_attention(split->nodes[lead]))
-            lead = i;
-    }
-    if (count == 1)
-        site->fusion[0] = '\0';
-    site->layer = layer_of(split, lead);
-    PROBE_SET_TEXT(site->op, ggml.op_name(split->nodes[lead]->op));
-    PROBE_SET_TEXT(site->tensor, ggml.get_name(split->nodes[lead]));
-}
-
-void probe_mark(const struct probe_split *split, struct probe_range range,
-                enum assay_probe_activity activity)
-{
-    set_place(&probe_page->site, split, range);
-    if (activity == ASSAY_IN_RANGE)
-        name_operations(&probe_page->site, split, range);
-    probe_page->activity = activity;
-    probe_page->heartbeat++;
-}
 
 void probe_count_work(const struct probe_split *split)
 {
@@ -106,9 +37,11 @@ void probe_count_work(const struct probe_split *split)
 void probe_tally(const struct probe_split *split, const struct ggml_tensor *node,
                  const struct probe_deviation *deviation)
 {
-    const struct ggml_tensor *typed = probe_is_matmul_or_attention(node)
-                                          ? probe_sources(node)[probe_is_matmul(node) ? 0 : 1]
-                                          : node;
+    /* The type that is tallied is that of a matmul's weights, attention's keys, or else
+     * the result. */
+    const struct ggml_tensor *typed = node;
+    if (probe_is_matmul_or_attention(node))
+        typed = probe_sources(node)[probe_is_matmul(node) ? 0 : 1];
     struct assay_probe_tally key = {.precision = deviation->precision,
                                     .has_reference = deviation->has_reference};
     PROBE_SET_TEXT(key.backend, ggml.backend_name(split->backend));
@@ -165,8 +98,8 @@ static void add_test_line(struct assay_probe_finding *finding, const struct ggml
 void probe_describe(struct assay_probe_finding *finding, const struct probe_split *split,
                     struct probe_range range)
 {
-    set_place(&finding->site, split, range);
-    name_operations(&finding->site, split, range);
+    probe_set_place(&finding->site, split, range);
+    probe_name_operations(&finding->site, split, range);
     for (size_t i = probe_next_node(split, range.first); i < range.end;
          i = probe_next_node(split, i + 1)) {
         const struct ggml_tensor *node = split->nodes[i];
@@ -190,8 +123,8 @@ void probe_report(struct probe_split *split, struct probe_range range,
                   const struct probe_memory *inputs, struct assay_probe_finding finding)
 {
     probe_describe(&finding, split, range);
-    if (strncmp(finding.site.backend, "CUDA", 4) ==
-        0) { /* a graph's replay is one launch, with no names */
+    /* A CUDA graph is replayed as one launch, which names no kernels. */
+    if (strncmp(finding.site.backend, "CUDA", 4) == 0) {
         probe_upload_all(inputs);
         probe_run_afresh(split, range);
         finding.site.kernel_count = probe_page->site.kernel_count;
@@ -205,8 +138,8 @@ void probe_report(struct probe_split *split, struct probe_range range,
 void probe_report_unplaced(const struct probe_split *split, size_t node,
                            struct assay_probe_finding finding)
 {
-    set_place(&finding.site, split, probe_whole(split));
-    finding.site.layer = layer_of(split, node);
+    probe_set_place(&finding.site, split, probe_whole(split));
+    finding.site.layer = probe_layer_of(split, node);
     PROBE_SET_TEXT(finding.site.tensor, ggml.get_name(split->nodes[node]));
     add_finding(&finding);
 }

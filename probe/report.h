@@ -1,13 +1,9 @@
-/* What the probe writes in the page: where it is, what it has replayed, and what it found. */
+/* What the probe writes in the page: what it has replayed, and what it found. */
 #ifndef ASSAY_PROBE_REPORT_H
 #define ASSAY_PROBE_REPORT_H
 
 #include "probe/deviation.h"
 #include "probe/split.h"
-
-/* Says that the range is about to run. Its operations are named only for ASSAY_IN_RANGE. */
-void probe_mark(const struct probe_split *split, struct probe_range range,
-                enum assay_probe_activity activity);
 
 /* Counts the split's multiplications for its back end. */
 void probe_count_work(const struct probe_split *split);

@@ -7,6 +7,7 @@
 #include "probe/cupti.h"
 #include "probe/inspect.h"
 #include "probe/report.h"
+#include "probe/run.h"
 #include "probe/saved_format.h"
 #include "probe/support.h"
 #include "probe/weights.h"
@@ -75,13 +76,16 @@ static struct ggml_tensor *make_tensor(const struct job *job, void *context,
     return tensor;
 }
 
-/* The kind of buffer that it had, such as the CPU's for repacked weights, if the device has that.
- */
+/* The kind of buffer that it had, such as the CPU's for repacked weights, if the device
+ * has that. */
 static void *buffer_type_for(void *backend, const char *name)
 {
     void **(*list)(void *device) =
         (void **(*)(void *))probe_backend_function(backend, "ggml_backend_dev_get_extra_bufts");
-    for (void **type = list ? list(ggml.backend_get_device(backend)) : NULL; type && *type; type++)
+    void **types = NULL;
+    if (list)
+        types = list(ggml.backend_get_device(backend));
+    for (void **type = types; type && *type; type++)
         if (strcmp(ggml.backend_buft_name(*type), name) == 0)
             return *type;
     return ggml.backend_get_default_buffer_type(backend);
@@ -117,15 +121,15 @@ static void make_tensors(struct job *job, void *context)
 }
 
 /* An output's flag keeps a fusion from dropping it. A fused router writes only the view of its
- * sort.
- */
+ * sort. */
 static size_t mark_outputs(struct ggml_tensor **outputs, const struct job *job)
 {
     size_t count = 0;
     for (size_t i = 0; i < job->count; i++) {
         if (!(job->records[i].flags & ASSAY_SAVED_OUTPUT))
             continue;
-        struct ggml_tensor *tensor = outputs[count++] = job->tensors[i];
+        struct ggml_tensor *tensor = job->tensors[i];
+        outputs[count++] = tensor;
         ggml.set_output(tensor);
         if (!(job->records[i].flags & ASSAY_SAVED_NODE) &&
             !probe_is_op(probe_root(tensor), "ARGSORT"))
@@ -182,7 +186,7 @@ void probe_rerun(void)
     struct ggml_tensor **outputs = job.tensors + job.count;
     probe_split_open(&split, outputs, mark_outputs(outputs, &job));
     probe_count_work(&split);
-    /* In cuts first, so that a crash is placed. */
+    /* A group at a time first, so that a crash is placed. */
     struct probe_memory inputs = probe_download_inputs(&split, probe_whole(&split), false);
     probe_run_groups(&split, probe_whole(&split));
     probe_upload_all(&inputs);

@@ -59,7 +59,8 @@ static size_t choose_rounding(double *cost, const struct probe_sample *sample)
     for (size_t i = 0; i < sample->rounding_count; i++) {
         struct probe_segment *pilot = evaluate(sample, i, true);
         fits[i] = fit_of(pilot, sample->segment_count);
-        best = fits[i].log_error < fits[best].log_error ? i : best;
+        if (fits[i].log_error < fits[best].log_error)
+            best = i;
         free(pilot);
     }
     *cost = exp(fits[0].log_error / 2);
@@ -94,13 +95,14 @@ static void find_worst(struct probe_deviation *deviation, const struct probe_seg
 
 /* One node may use several kernels, as when each expert gets the one that suits its number of
  * tokens. So a segment may have another rounding, if that fits it clearly better. */
-static void refit_segments(struct probe_segment *segments, const struct probe_sample *sample,
-                           size_t chosen)
+static void try_other_roundings(struct probe_segment *segments, const struct probe_sample *sample,
+                                size_t chosen)
 {
     for (size_t rounding = 0; rounding < sample->rounding_count; rounding++) {
-        struct probe_segment *others =
-            rounding == chosen ? NULL : evaluate(sample, rounding, false);
-        for (size_t i = 0; others && i < sample->segment_count; i++)
+        if (rounding == chosen)
+            continue;
+        struct probe_segment *others = evaluate(sample, rounding, false);
+        for (size_t i = 0; i < sample->segment_count; i++)
             if (others[i].error < segments[i].error / 2)
                 segments[i] = others[i];
         free(others);
@@ -110,16 +112,19 @@ static void refit_segments(struct probe_segment *segments, const struct probe_sa
 struct probe_deviation probe_judge_sample(const struct probe_sample *sample, double *used)
 {
     struct probe_deviation deviation = {.has_reference = true};
-    const size_t chosen = sample->rounding_count > 1 ? choose_rounding(&deviation.cost, sample) : 0;
+    size_t chosen = 0;
+    if (sample->rounding_count > 1)
+        chosen = choose_rounding(&deviation.cost, sample);
     struct probe_segment *segments = evaluate(sample, chosen, false);
     find_worst(&deviation, segments, sample->segment_count);
     if (probe_is_wrong(&deviation)) {
-        refit_segments(segments, sample, chosen);
+        try_other_roundings(segments, sample, chosen);
         find_worst(&deviation, segments, sample->segment_count);
     }
     const struct fit fit = fit_of(segments, sample->segment_count);
     deviation.precision = chosen ? ASSAY_INT8_ACTIVATIONS : ASSAY_FP32;
-    deviation.cost = chosen ? deviation.cost : exp(fit.log_error / 2);
+    if (!chosen)
+        deviation.cost = exp(fit.log_error / 2);
     deviation.spread = exp(fit.log_variance / 2);
     *used = exp(fit.log_error - fit.log_variance);
     free(segments);

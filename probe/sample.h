@@ -1,6 +1,6 @@
 /* The verdict on a sample of a matmul's or attention's results. A kernel does not say how it
- * rounds, so a pilot finds the rounding that explains its results best, and that one sets the
- * bound. */
+ * rounds, so a pilot, a smaller sample, finds the rounding that explains its results best, and that
+ * rounding sets the bound. */
 #ifndef ASSAY_PROBE_SAMPLE_H
 #define ASSAY_PROBE_SAMPLE_H
 
@@ -26,8 +26,8 @@ struct probe_sample {
     size_t rounding_count;
 };
 
-/* Its precision is ASSAY_INT8_ACTIVATIONS or else ASSAY_FP32. `*used` is the share of the allowed
- * variance that a typical segment has. */
+/* The result's precision is ASSAY_INT8_ACTIVATIONS or else ASSAY_FP32. `*used` is the share of the
+ * allowed variance that a typical segment has. */
 struct probe_deviation probe_judge_sample(const struct probe_sample *sample, double *used);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "probe/split.h"
 
-/* To the data descriptor. The page says whether that worked. */
+/* Writes to the data descriptor. The page says whether that worked. */
 void probe_save(const struct probe_split *split, struct probe_range range,
                 const struct probe_memory *inputs);
 

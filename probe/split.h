@@ -1,5 +1,5 @@
 /* A split is the part of an evaluation's graph that one back end runs. A range is some consecutive
- * nodes of it. This says what a range reads and writes, and runs one. */
+ * nodes of it. This says what a range reads and writes. */
 #ifndef ASSAY_PROBE_SPLIT_H
 #define ASSAY_PROBE_SPLIT_H
 
@@ -46,25 +46,14 @@ size_t probe_count_nodes(const struct probe_split *split, struct probe_range ran
  * attention, other matmuls of the same input, and the lighter nodes after them. */
 size_t probe_group_end(const struct probe_split *split, size_t first);
 
-/* Runs it and waits, with the page saying so. The whole split keeps its identity, and so its CUDA
- * graph, unless `as_new`. */
-void probe_run(struct probe_split *split, struct probe_range range, bool as_new);
-
-/* Runs it so that no CUDA graph is replayed, in this run or the next. */
-void probe_run_afresh(struct probe_split *split, struct probe_range range);
-
-/* Runs it a group at a time. */
-void probe_run_groups(struct probe_split *split, struct probe_range range);
-
-/* Downloads the roots that it reads or writes in place, but does not make. Weights come only if
- * `for_reference`, and the files lack them. */
+/* Downloads the roots that the range reads or writes in place, but does not make. A weight comes
+ * only if `for_reference` is set and the model's files lack it. */
 struct probe_memory probe_download_inputs(const struct probe_split *split, struct probe_range range,
                                           bool for_reference);
 
-/* Downloads what is sure to be there after it has run, fused or not: the views that later nodes
- * read, writes to a cache, and what no node of the split reads. They come in the order of the
- * nodes.
- */
+/* Downloads what is sure to be there after the range has run, fused or not: the views that later
+ * nodes read, writes to a cache, and what no node of the split reads. They come in the order of the
+ * nodes. */
 struct probe_memory probe_download_outputs(const struct probe_split *split,
                                            struct probe_range range);
 

@@ -46,7 +46,9 @@ void *probe_alloc_bytes(size_t bytes)
 void *probe_grow(void *items, size_t count, size_t size)
 {
     const bool is_full = (count & (count - 1)) == 0;
-    return is_full ? present(realloc(items, assay_max(2 * count, 1) * size)) : items;
+    if (!is_full)
+        return items;
+    return present(realloc(items, assay_max(2 * count, 1) * size));
 }
 
 struct work {

@@ -1,5 +1,5 @@
-/* What the probe needs of a run time. It lives in another's process, so it brings no library but
- * C's: an OpenMP of its own could replace the build's. */
+/* Memory, threads and strings for the probe. It lives in the process of a llama.cpp build, so it
+ * brings no library but C's: an OpenMP of its own could replace the build's. */
 #ifndef ASSAY_PROBE_SUPPORT_H
 #define ASSAY_PROBE_SUPPORT_H
 
@@ -12,7 +12,7 @@ extern struct assay_probe_page *probe_page;
 /* Leaves the reason in the page, and ends the process. */
 _Noreturn void probe_give_up(const char *format, ...) ASSAY_PRINTF(1, 2);
 
-/* They give up rather than fail. The first zeroes its items. */
+/* Both end the process if memory runs out. The first zeroes its items. */
 __attribute__((returns_nonnull)) void *probe_alloc(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *probe_alloc_bytes(size_t bytes);
 

@@ -44,17 +44,22 @@ char *probe_weight_data(const struct ggml_tensor *root)
     const struct assay_probe_weight *weights = assay_probe_weights(probe_page);
     const size_t count = probe_page->plan.weight_count;
     const char *name = ggml.get_name(root);
-    mappings = mappings ? mappings : probe_alloc(count, sizeof *mappings);
+    if (!mappings)
+        mappings = probe_alloc(count, sizeof *mappings);
     for (size_t i = 0; i < count; i++)
         if (strcmp(weights[i].name, name) == 0 && weights[i].type == (uint32_t)root->type &&
-            weights[i].bytes == ggml.nbytes(root))
-            return mappings[i] = mappings[i] ? mappings[i] : map_weight(&weights[i]);
+            weights[i].bytes == ggml.nbytes(root)) {
+            if (!mappings[i])
+                mappings[i] = map_weight(&weights[i]);
+            return mappings[i];
+        }
     return NULL;
 }
 
 bool probe_can_download(const struct ggml_tensor *root)
 {
     const char *name = ggml.backend_buffer_name(root->buffer);
-    return strncmp(name, "CPU_", 4) == 0 ? strcmp(name, "CPU_Mapped") == 0
-                                         : strcmp(name, "AMX") != 0;
+    if (strncmp(name, "CPU_", 4) == 0)
+        return strcmp(name, "CPU_Mapped") == 0;
+    return strcmp(name, "AMX") != 0;
 }

@@ -1,5 +1,5 @@
-/* Weights as the model's files have them. The device's own may be repacked, or damaged on the way.
- */
+/* Weights as the model's files have them. The device's own may be repacked, or damaged on
+ * the way. */
 #ifndef ASSAY_PROBE_WEIGHTS_H
 #define ASSAY_PROBE_WEIGHTS_H
 

@@ -57,8 +57,8 @@ static int compute(struct content *content, struct assay_baseline *baseline,
         goto done;
     content->floor = assay_means(scores, chunk->scored).kld;
 
-    /* If the rounded pass overflowed, the pair's scores are NaN, so the exact pass is scored alone.
-     */
+    /* If the rounded pass overflowed, the pair's scores are NaN, so the exact pass is
+     * scored alone. */
     for (size_t i = 0; i < chunk->scored; i++)
         scores[i].nll = scores[i].base_nll;
     if (isnan(content->floor) &&

@@ -29,8 +29,8 @@ struct assay_baseline {
     bool has_noted_cache_problem;
 };
 
-/* `chunk` is one chunk. A cache that is damaged or cannot be written costs only time, and a note.
- */
+/* `chunk` is one chunk. A cache that is damaged or cannot be written costs only time, and
+ * a note. */
 int assay_baseline_load(struct assay_baseline *baseline, const struct assay_setup *setup,
                         const struct assay_chunks *chunk, struct assay_error *err);
 void assay_baseline_free(struct assay_baseline *baseline);

@@ -30,8 +30,8 @@ struct assay_check_request {
     size_t runs_on_failure;     /* to learn how often it fails */
     bool alone;                 /* each chunk must also give the same bits without the others */
 
-    /* A retry tests a workaround: it asks only whether the chunk in `to_cpu`, if any, now passes.
-     */
+    /* A retry tests a workaround: it asks only whether the chunk in `to_cpu`, if any,
+     * now passes. */
     bool is_retry;
     long retry_layer;    /* the one to replay */
     double retry_factor; /* the multiple of the floor that its KLD may reach */

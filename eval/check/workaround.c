@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/odds.h"
+
 /* Tries each subset of `candidates` that has `size` members, until one passes. Does nothing if
  * `*workaround` is already set. */
 static int try_size(unsigned *workaround, unsigned candidates, int size,
@@ -40,9 +42,8 @@ int assay_smallest_workaround(unsigned *workaround, unsigned candidates, unsigne
     return 0;
 }
 
-/* A few runs can overstate the rate, so it is taken as if two more had passed. */
 size_t assay_runs_to_clear(size_t bad, size_t runs)
 {
-    double needed = bad ? ceil(log(0.01) / log(1 - (double)bad / (double)(runs + 2))) : 2;
+    const double needed = bad ? assay_runs_to_rule_out(bad, runs) : 2;
     return (size_t)fmin(fmax(needed, 2), 100);
 }

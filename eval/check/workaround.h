@@ -18,8 +18,8 @@ int assay_smallest_workaround(unsigned *workaround, unsigned candidates, unsigne
                               assay_workaround_test *attempt, void *context,
                               struct assay_error *err);
 
-/* How many runs must all pass, for a fault that struck `bad` of `runs` times to have under a 1%
- * chance of hiding. At most 100. */
+/* The runs that a workaround must pass, for a fault that struck `bad` of `runs` times
+ * (base/odds.h): from 2 to 100. */
 size_t assay_runs_to_clear(size_t bad, size_t runs);
 
 #endif

@@ -176,8 +176,8 @@ static bool are_alike(const json_t *a, const json_t *b)
             json_equal(json_object_get(a, "backend"), json_object_get(b, "backend")));
 }
 
-/* The first finding in each kernel stands for the rest. A finding's summary comes after its reason.
- */
+/* The first finding in each kernel stands for the rest. A finding's summary comes after
+ * its reason. */
 static void list_findings(struct assay_document *document, const json_t *check)
 {
     const json_t *findings = json_object_get(check, "findings"), *finding, *other;

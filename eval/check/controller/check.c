@@ -172,8 +172,8 @@ static bool has_given_up(const struct controller *job)
 }
 
 /* After a crash or a hang, the batch's chunks run one by one, which saves the sound ones and shows
- * which is not. If none fails alone, the first that has no finding takes the blame for the batch.
- */
+ * which is not. If none fails alone, the first that has no finding takes the blame for
+ * the batch. */
 static int recover(struct controller *job, struct assay_sweep *sweep, size_t first, size_t count,
                    struct assay_error *err)
 {
@@ -271,8 +271,8 @@ static int try_switches(bool *passes, void *context, unsigned set, struct assay_
     return 0;
 }
 
-/* Searches once for each kernel that failed. The switches of decoding mean nothing to whole waves.
- */
+/* Searches once for each kernel that failed. The switches of decoding mean nothing to
+ * whole waves. */
 static int seek_workarounds(struct controller *job, struct assay_error *err)
 {
     const char *kernels[MOST_WORKAROUNDS + 1] = {NULL};

@@ -71,8 +71,8 @@ struct planning {
 };
 
 /* Adds a sweep, whose context and number of chunks are cut to the model's limit and the text's
- * length. It is left out if the model cannot have that cache, or if there already is one like it.
- */
+ * length. It is left out if the model cannot have that cache, or if there already is one
+ * like it. */
 static void plan(struct planning *job, struct assay_setup setup, size_t chunks, bool alone)
 {
     size_t tokens = job->text->count * job->text->context;
@@ -103,8 +103,8 @@ static void plan_exec(struct planning *job, size_t context, size_t ubatch, unsig
          1, false);
 }
 
-/* Decoding reads f16 as it is, and converts all other types in one way, so three caches cover it.
- */
+/* Decoding reads f16 as it is, and converts all other types in one way, so three caches
+ * cover it. */
 static void plan_caches(struct planning *job, size_t decoded)
 {
     static const struct assay_setup caches[] = {

@@ -134,8 +134,8 @@ static int compare_each_layer(struct assay_layer_verdict *verdict, struct compar
     return 0;
 }
 
-/* Compares the build's logits with assay's head on the build's last layer, and with the baseline.
- */
+/* Compares the build's logits with assay's head on the build's last layer, and with
+ * the baseline. */
 static int compare_head(struct assay_layer_verdict *verdict, struct comparison *job,
                         struct assay_build_job *check, const struct assay_sweep *sweep,
                         struct assay_logits_file *file, struct assay_error *err)

@@ -27,8 +27,8 @@ void assay_llama_parse_config(json_t *config, struct assay_string text);
 /* Parses the system's config.ini, then the user's. Release `*config` even if this fails. */
 int assay_llama_read_config(json_t **config, struct assay_error *err);
 
-/* Adds `llama_environment`, `llama_config` and `llama_overridden` to `settings`, with no secrets.
- */
+/* Adds `llama_environment`, `llama_config` and `llama_overridden` to `settings`, with
+ * no secrets. */
 int assay_llama_record_settings(json_t *settings, struct assay_error *err);
 
 #endif

@@ -33,8 +33,8 @@ int assay_build_end(struct assay_build_run *run, int status, struct assay_error 
     if (status == 0 || file->state == ASSAY_FLOWING)
         return status;
 
-    /* A build that exits before it has begun to evaluate was asked for something that it refuses.
-     */
+    /* A build that exits before it has begun to evaluate was asked for something that
+     * it refuses. */
     const struct assay_probe_page *page = run->probe.page;
     const bool has_begun =
         page && (page->site.place.tokens.end || page->activity == ASSAY_IN_PROBE);

@@ -11,8 +11,8 @@ struct assay_build_run {
     struct assay_llama_process process;
     enum assay_cause crash_or_hang; /* ASSAY_NO_CAUSE for neither */
     char detail[160];               /* how it crashed or hung */
-    /* After assay_build_replay: of the logits of each of the sweep's chunks; 0 if it was not run.
-     */
+    /* After assay_build_replay: of the logits of each of the sweep's chunks; 0 if it was
+     * not run. */
     uint64_t *checksums;
 };
 

@@ -109,8 +109,8 @@ static int save_evidence(struct assay_finding *finding, struct localization *job
     return 0;
 }
 
-/* After a replay, gives the chunk the cause that shows earliest in the forward pass, if any does.
- */
+/* After a replay, gives the chunk the cause that shows earliest in the forward pass, if
+ * any does. */
 static int find_first_bad_op(struct assay_chunk_check *chunk, struct localization *job,
                              size_t index_in_batch, struct assay_replay *replay,
                              struct assay_error *err)

@@ -7,8 +7,8 @@
 #include "eval/check/worker/state.h"
 
 /* Repeats the batch as the request asks, and replays the suspects among `chunks` and the chunks
- * that the request names. `first` is the trace of the run that the worker's harness has just made.
- */
+ * that the request names. `first` is the trace of the run that the worker's harness has
+ * just made. */
 int assay_localize(struct assay_chunk_check *chunks, struct assay_check_worker *worker,
                    const struct assay_check_request *request, const struct assay_trace *first,
                    struct assay_error *err);

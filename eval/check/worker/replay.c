@@ -14,8 +14,8 @@ static bool is_sampled(const struct assay_replay *replay, const struct assay_bac
     return sampled;
 }
 
-/* The chunk's rows in `op`; none if it is not to be audited. A weight is audited once, and whole.
- */
+/* The chunk's rows in `op`; none if it is not to be audited. A weight is audited once,
+ * and whole. */
 static struct assay_range window_in(const struct assay_replay *replay,
                                     const struct assay_backend *backend, const struct assay_op *op,
                                     const struct assay_site *site)
