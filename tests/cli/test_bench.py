@@ -26,8 +26,8 @@ def test_every_token_and_operation_is_counted(model):
         assert part["tokens_per_second"] * part["seconds"] == pytest.approx(tokens)
         assert calls(part, "attention") == LAYERS * steps
         assert calls(part, "matmul") == (7 * LAYERS + 1) * steps
-        products = [entry["seconds"] for entry in part["operations"] if entry["op"] == "matmul"]
-        assert part["product_seconds"] == pytest.approx(sum(products))
+        matmuls = [entry["seconds"] for entry in part["operations"] if entry["op"] == "matmul"]
+        assert part["product_seconds"] == pytest.approx(sum(matmuls))
     assert found["evaluation"]["limit"].startswith("OpenBLAS")
     assert found["evaluation"]["limit_seconds"] > 0
     decode = found["decode"]

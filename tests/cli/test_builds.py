@@ -77,7 +77,7 @@ def test_a_swapped_chunk_fails_alone(model, quantized, tmp_path):
     )
 
 
-def test_the_smallest_cure_is_found(model, fake):
+def test_the_smallest_workaround_is_found(model, fake):
     switches = ("--switch", "FAKE_OTHER=1", "--switch=-fa off", "--switch", "FAKE_GRAPHS=0")
     job = ("check", model, *TEXT, "--llama-cpp", fake("wrong"))
     first = result(*job, *switches, status=1, env={"FAKE_GRAPHS": "1"})["findings"][0]
@@ -102,7 +102,7 @@ def test_a_static_build_decodes_too_and_is_told_what_it_lacks(model, fake):
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
-def test_a_mishap_keeps_the_finished_chunks(model, fake, fault):
+def test_a_crash_or_a_hang_keeps_the_finished_chunks(model, fake, fault):
     found = result("check", model, *TEXT, "--llama-cpp", fake(fault), "--timeout", 3, status=1)
     assert found["verdict"] == "incomplete" and verdicts(found) == "oonn"
     assert [(f["chunk"], f["cause"]) for f in found["findings"]] == [(2, fault)]
@@ -170,9 +170,9 @@ def test_the_cache_follows_every_spelling(model):
     found = result(*job, "--", "--cache_type_k", "q4_0")
     assert found["settings"]["kv"] == "q4_0/f16" and found["verdict"] == "pass"
     refused("--ctx-size is set by assay", *job, "--switch", "LLAMA_ARG_CTX_SIZE=32")
-    cure = "LLAMA_ARG_ROPE_FREQ_BASE=0"
-    found = result(*job, "--switch", cure, "--", "--rope-freq-base", 500, status=1)
-    assert found["findings"][0]["cure"] == [cure]
+    workaround = "LLAMA_ARG_ROPE_FREQ_BASE=0"
+    found = result(*job, "--switch", workaround, "--", "--rope-freq-base", 500, status=1)
+    assert found["findings"][0]["cure"] == [workaround]
 
 
 def test_kld_says_which_build_is_wrong(model, fake):

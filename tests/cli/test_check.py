@@ -1,4 +1,4 @@
-"""The detector, against a simulated GPU that carries planted faults."""
+"""assay check, against a simulated GPU that carries planted faults."""
 
 import functools
 import json
@@ -84,18 +84,18 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize("fault,name,flags,place,cure", FAULTS, ids=[f[0] for f in FAULTS])
-def test_each_fault_is_named(model, fault, name, flags, place, cure):
+@pytest.mark.parametrize("fault,name,flags,place,workaround", FAULTS, ids=[f[0] for f in FAULTS])
+def test_each_fault_is_named(model, fault, name, flags, place, workaround):
     job = ("check", model(name), *TEXT, "--chunks", 4, *flags)
     found = simulated(fault, *job)
     first = found["findings"][0]
-    assert found["verdict"] == "fail" and places(found) == {place} and first["cure"] == cure
+    assert found["verdict"] == "fail" and places(found) == {place} and first["cure"] == workaround
     assert simulated("", "selftest", "--replay", first["evidence"])["passed"] == 1
     if fault not in ("stream-race", "stale-graph"):  # which no operation has alone
         assert first["bad_runs"] == first["runs"] and (first["repeatable"] or fault == "tail")
         assert simulated(fault, "selftest", "--replay", first["evidence"])["failed"] == 1
-    if cure:
-        assert simulated(fault, *job, "--off", cure[0], status=0)["verdict"] == "pass"
+    if workaround:
+        assert simulated(fault, *job, "--off", workaround[0], status=0)["verdict"] == "pass"
 
 
 def test_a_router_with_near_ties_raises_no_alarm(model, tmp_path):
@@ -165,7 +165,7 @@ def test_drift_and_headroom(model):
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
-def test_a_mishap_costs_one_chunk(model, fault):
+def test_a_crash_or_a_hang_costs_one_chunk(model, fault):
     job = ("check", model(), *TEXT, "--chunks", 12, "--timeout", 2)
     found = simulated(f"{fault},layer=1,chunk=5", *job)
     (finding,) = found["findings"]

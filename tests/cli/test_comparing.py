@@ -26,16 +26,16 @@ def test_a_candidate_that_tokenizes_otherwise_is_refused(tmp_path, key):
     broken = edited(model, tmp_path / "broken.gguf", key, values[key])
     text = ("--text", "sample", "-c", 256)
     assay("ppl", model, *text, "--save", run)
-    for operands in ((model, model, broken, *text), (run, broken, *text), (run, model, broken)):
-        refused(f"tokenizer.ggml.{key}", "kld", *operands)
+    for inputs in ((model, model, broken, *text), (run, broken, *text), (run, model, broken)):
+        refused(f"tokenizer.ggml.{key}", "kld", *inputs)
 
 
 def test_a_harmless_difference_passes(small, tmp_path):
     padded = edited(small(), tmp_path / "padded.gguf", "padding_token_id", 7)
     text, run = shutil.copy(SAMPLE, tmp_path / "text"), tmp_path / "base.run"
     assay("ppl", small(), "--text", text, *SHORT[2:], "--save", run)
-    for operands in ((small(), padded, *SHORT), (run, padded)):
-        assert result("kld", *operands)["candidates"][0]["kld_mean"] < 1e-6
+    for inputs in ((small(), padded, *SHORT), (run, padded)):
+        assert result("kld", *inputs)["candidates"][0]["kld_mean"] < 1e-6
     text.unlink()
     refused("give that run's text with --text", "kld", run, padded)
     assay("kld", run, padded, *SHORT)

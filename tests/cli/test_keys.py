@@ -96,7 +96,7 @@ def test_only_the_commands_that_run_the_model_refuse(small, tmp_path):
     assert key in files.keys(out[1])
 
 
-def test_no_key_that_llama_cpp_reads_in_every_family_is_passed_over(small, tmp_path):
+def test_no_key_that_llama_cpp_reads_in_every_family_is_ignored(small, tmp_path):
     """Each, with a value that the file does not have, is refused or gives another perplexity."""
     source = llama_folder().parent / "source" / "src"
     names = dict(re.findall(r'(LLM_KV_\w+), +"%s\.(.+?)"', (source / "llama-arch.cpp").read_text()))

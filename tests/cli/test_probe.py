@@ -376,14 +376,14 @@ def test_a_replay_does_not_clear_logits_that_it_did_not_give(model, plant, tmp_p
 
 
 @pytest.mark.parametrize("launch", [2, 3])
-def test_a_crash_while_a_suspect_is_examined_counts(model, plant, tmp_path, launch):
+def test_a_crash_while_a_suspect_is_replayed_counts(model, plant, tmp_path, launch):
     wrong = plant("RMS_NORM", "l_out-1", "setting", by=2)
     build = by_launch(tmp_path, *[wrong] * (launch - 1), plant("ROPE", "Kcur-1", "crash"))
     found = result("check", model, *TEXT, "--llama-cpp", build, status=1)
     assert "crash" in [finding["cause"] for finding in found["findings"]]
 
 
-def test_no_switch_cures_a_fault_that_does_not_come_again(model, plant, tmp_path):
+def test_no_switch_avoids_a_fault_that_does_not_come_again(model, plant, tmp_path):
     build = by_launch(tmp_path, plant("MUL_MAT", "blk.1.ffn_down"))
     finding = result("check", model, *TEXT, "--llama-cpp", build, status=1)["findings"][0]
     assert site(finding) == (1, "MUL_MAT") and finding["cure"] is None

@@ -33,8 +33,8 @@ def test_a_run_gives_the_live_figures_exactly(converted, quantized, save, case, 
     runs = [save(model, f"{model.stem}.run", program=program) for model in (base, small)]
     live = figures(result("kld", base, small, base, *SHORT, program=program))
     assert live[0][1] > 0.01 and live[1][2] == 0
-    for operands in ((runs[0], small, base), (base, *runs[::-1]), (runs[0], *runs[::-1])):
-        assert figures(result("kld", *operands, program=program)) == live
+    for inputs in ((runs[0], small, base), (base, *runs[::-1]), (runs[0], *runs[::-1])):
+        assert figures(result("kld", *inputs, program=program)) == live
     part = result("kld", *runs, "--chunks", 2, program=program)
     assert part["candidates"][0]["chunks"] == live[0][4][:2] and part["base"]["remade_gap"] == 0
 

@@ -71,7 +71,7 @@ def test_a_fault_in_one_shard_fails_the_whole(small, tmp_path):
     assert [(f["chunk"], f["layer"], f["op"]) for f in merged["findings"]] == [(8, 1, "attention")]
 
 
-def test_gaps_overlaps_and_strangers_are_refused(small, tmp_path):
+def test_gaps_overlaps_and_foreign_shards_are_refused(small, tmp_path):
     job = ("ppl", small(), *TEXT)
     a, b, c = shards(tmp_path, *job)
     refused("gap: chunks 3 to 6 are missing", "report", a, c)

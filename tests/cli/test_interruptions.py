@@ -12,7 +12,7 @@ from tools import QUICK, SHORT, SIMULATED, assay, contents, figures, start
 CALIBRATION = ("--calib", "sample", "--calib-chunks", 2)
 
 
-class Trial:
+class Scenario:
     def __init__(self, model, folder):
         self.model, self.before, self.parent = model, model.read_bytes(), folder
         self.job = (
@@ -47,60 +47,62 @@ class Trial:
 
 
 @pytest.fixture
-def trial(small, tmp_path):
-    return Trial(small(), tmp_path)
+def scenario(small, tmp_path):
+    return Scenario(small(), tmp_path)
 
 
-def test_sigkill_at_random_moments(trial, shim):
-    """Every other trial is on a file system that lacks nameless files."""
+def test_sigkill_at_random_times(scenario, shim):
+    """Every other attempt is on a file system that lacks nameless files."""
     chance, progress = random.Random(5), []
     while len(progress) < (20 if QUICK else 100):
-        out = trial.parent / f"{chance.random()}"
+        out = scenario.parent / f"{chance.random()}"
         env = shim(no_tmpfile=len(progress) % 2)
-        with start(*trial.job, "-o", out, env=env) as process:
-            time.sleep(chance.uniform(0, trial.seconds))
+        with start(*scenario.job, "-o", out, env=env) as process:
+            time.sleep(chance.uniform(0, scenario.seconds))
             process.kill()
         if process.returncode == -signal.SIGKILL:
-            progress.append(trial.recovers(out, env))
+            progress.append(scenario.recovers(out, env))
         else:
-            trial.seconds *= 0.95
+            scenario.seconds *= 0.95
     assert len(set(progress)) > 2
 
 
 @pytest.mark.parametrize("nameless", [True, False])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_signal_while_a_file_is_written(trial, shim, number, nameless):
+def test_a_signal_while_a_file_is_written(scenario, shim, number, nameless):
     for syncs in (1, 17, 18, 29):
-        out = trial.parent / str(syncs)
+        out = scenario.parent / str(syncs)
         env = shim(no_tmpfile=not nameless)
-        assay(*trial.job, "-o", out, env=env | shim(syncs=syncs, signal=number), status=-number)
+        assay(*scenario.job, "-o", out, env=env | shim(syncs=syncs, signal=number), status=-number)
         assert bool(list(out.rglob("*partial"))) == (number == signal.SIGKILL and not nameless)
-        trial.recovers(out, env)
+        scenario.recovers(out, env)
 
 
-def test_a_full_disk(trial, shim):
+def test_a_full_disk(scenario, shim):
     for room in (0, 30_000, 200_000, 350_000):
-        out = trial.parent / str(room)
-        last = assay(*trial.job, "-o", out, env=shim(room=room), status=3).stderr.splitlines()[-1]
+        out = scenario.parent / str(room)
+        last = assay(*scenario.job, "-o", out, env=shim(room=room), status=3).stderr.splitlines()[
+            -1
+        ]
         assert f"cannot write {out}/" in last and last.endswith("No space left on device")
-        trial.recovers(out)
+        scenario.recovers(out)
 
 
-def test_a_limit_on_the_size_of_files(trial):
+def test_a_limit_on_the_size_of_files(scenario):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    out = trial.parent / "out"
-    last = assay(*trial.job, "-o", out, preexec_fn=limit, status=3).stderr.splitlines()[-1]
+    out = scenario.parent / "out"
+    last = assay(*scenario.job, "-o", out, preexec_fn=limit, status=3).stderr.splitlines()[-1]
     assert f"cannot write {out}/" in last and last.endswith("File too large")
-    trial.recovers(out)
+    scenario.recovers(out)
 
 
-def test_a_lack_of_gpu_memory(trial):
-    out = trial.parent / "out"
-    done = assay(*trial.job, "-o", out, "--gpu-memory", "64KiB", program=SIMULATED, status=3)
+def test_a_lack_of_gpu_memory(scenario):
+    out = scenario.parent / "out"
+    done = assay(*scenario.job, "-o", out, "--gpu-memory", "64KiB", program=SIMULATED, status=3)
     assert "needs at least" in done.stderr
-    trial.recovers(out)
+    scenario.recovers(out)
 
 
 def test_tasks_end_with_their_parent(small, tmp_path):
