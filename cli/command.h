@@ -2,7 +2,7 @@
 #ifndef ASSAY_CLI_COMMAND_H
 #define ASSAY_CLI_COMMAND_H
 
-#include "cli/flags.h"
+#include "api/options.h"
 #include "eval/reports/report.h"
 #include "eval/results.h"
 

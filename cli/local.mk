@@ -18,34 +18,34 @@ cli/assay: cli/completion.bash
 
 noinst_LTLIBRARIES += libcli.la
 libcli_la_SOURCES = \
-	cli/bench.c \
-	cli/builds.c cli/builds.h \
-	cli/cache.c \
-	cli/check.c \
+	api/commands/bench.c \
+	api/shared/builds.c api/shared/builds.h \
+	api/commands/cache.c \
+	api/commands/check.c \
 	cli/command.c cli/command.h \
-	cli/convert.c \
-	cli/copying.c cli/copying.h \
-	cli/edit.c \
-	cli/eval_context.c cli/eval_context.h \
-	cli/flags.c cli/flags.h \
-	cli/generate.c \
+	api/commands/convert.c \
+	api/shared/copying.c api/shared/copying.h \
+	api/commands/edit.c \
+	api/shared/eval_context.c api/shared/eval_context.h \
+	api/options.c api/options.h \
+	api/commands/generate.c \
 	cli/help.c cli/help.h \
-	cli/imatrix.c \
-	cli/info.c \
-	cli/kld.c cli/kld.h \
-	cli/kld_builds.c \
-	cli/merge.c \
-	cli/ppl.c \
-	cli/quantize.c \
-	cli/report.c \
-	cli/run/model.c cli/run/model.h \
-	cli/run/model_list.c cli/run/model_list.h \
-	cli/run/run.c \
-	cli/run/stages.c cli/run/stages.h \
-	cli/selftest.c \
-	cli/split.c \
-	cli/synth.c \
-	cli/texts.c cli/texts.h \
-	cli/tokenize.c \
-	cli/watching.c cli/watching.h \
-	cli/writing.c cli/writing.h
+	api/commands/imatrix.c \
+	api/commands/info.c \
+	api/commands/kld.c api/shared/comparison.h \
+	api/commands/kld_builds.c \
+	api/commands/merge.c \
+	api/commands/ppl.c \
+	api/commands/quantize.c \
+	api/commands/report.c \
+	api/run/model.c api/run/model.h \
+	api/run/model_list.c api/run/model_list.h \
+	api/commands/run.c \
+	api/run/stages.c api/run/stages.h \
+	api/commands/selftest.c \
+	api/commands/split.c \
+	api/commands/synth.c \
+	api/shared/texts.c api/shared/texts.h \
+	api/commands/tokenize.c \
+	api/shared/workers.c api/shared/workers.h \
+	api/shared/writing.c api/shared/writing.h
