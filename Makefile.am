@@ -36,12 +36,13 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md LICENSE datasets/README.md example
 	docs/making-files.md docs/measuring.md docs/methods.md docs/quality.md docs/quality.svg \
 	docs/replay.md docs/report.png docs/reports.md docs/run.md docs/texts.md docs/tokenizers.md
 
-# The public library is the core with all but include/assay.h hidden.
+# The public library is the core with all but include/assay.h hidden. Its version is libtool's
+# CURRENT:REVISION:AGE; adding a function raises the first and the last, and keeps libassay.so.0.
 lib_LTLIBRARIES = libassay.la
 include_HEADERS = include/assay.h
 libassay_la_SOURCES = api/library.c
 libassay_la_LIBADD = libcore.la
-libassay_la_LDFLAGS = -version-info 0:0:0 -export-symbols-regex '^assay_job_'
+libassay_la_LDFLAGS = -version-info 1:0:1 -export-symbols-regex '^assay_(job_.*|version)$$'
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = assay.pc
 

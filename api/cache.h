@@ -14,7 +14,7 @@ int assay_cache_scan(struct assay_inventory *inventory, struct assay_error *err)
 uint64_t assay_item_bytes(const struct assay_cache_item *item);
 
 /* Finds what the chosen items alone occupy, and with `prune` removes it. For that, hold
- * assay_blobs_lock from before the survey. */
+ * assay_blobs_lock from before the scan. */
 int assay_cache_sweep(uint64_t *bytes, const struct assay_inventory *inventory, bool prune,
                       struct assay_error *err);
 

@@ -1,348 +1,352 @@
 #include "api/options.h"
 
-#include <ctype.h>
 #include <string.h>
 
-#include "base/suggest.h"
+/* Which commands take an option. */
+enum {
+    RUN = ASSAY_IN_RUN | ASSAY_IN_PLAN,
+    CONVERT = ASSAY_IN_CONVERT,
+    QUANTIZE = ASSAY_IN_QUANTIZE,
+    IMATRIX = ASSAY_IN_IMATRIX,
+    PPL = ASSAY_IN_PPL,
+    KLD = ASSAY_IN_KLD,
+    CHECK = ASSAY_IN_CHECK,
+    SELFTEST = ASSAY_IN_SELFTEST,
+    GENERATE = ASSAY_IN_GENERATE,
+    BENCH = ASSAY_IN_BENCH,
+    REPORT = ASSAY_IN_REPORT,
+    SYNTH = ASSAY_IN_SYNTH,
 
-static const struct flag_info flags[FLAG_LIMIT] = {
-    [FLAG_OUTPUT] = {"--output", "-o", "PATH", "where to write"},
-    [FLAG_PLAN] = {"--plan", NULL, "FILE", "models to run, one to a line with flags of its own"},
-    [FLAG_SLURM] = {"--slurm", NULL, NULL,
-                    "submit the work to Slurm, with sbatch's flags after --"},
-    [FLAG_TASK] = {"--task", NULL, "STAGE:N", "do only this part, as --slurm's jobs do"},
-    [FLAG_TYPE] = {"--type", "-t", "TYPE", "the mix of weight types, such as Q8_0 or IQ4_XS"},
-    [FLAG_PURE] = {"--pure", NULL, NULL, "give every matrix the mix's base type"},
-    [FLAG_STRICT] = {"--strict", NULL, NULL, "refuse a mix that would not be what its name says"},
-    [FLAG_TENSOR_TYPE] = {"--tensor-type", NULL, "REGEX=TYPE",
-                          "the type of matching matrices; repeatable"},
-    [FLAG_TENSOR_TYPE_FILE] = {"--tensor-type-file", NULL, "FILE", "the same, from a file"},
-    [FLAG_OUTPUT_TENSOR_TYPE] = {"--output-tensor-type", NULL, "TYPE", "the type of the head"},
-    [FLAG_TOKEN_EMBEDDING_TYPE] = {"--token-embedding-type", NULL, "TYPE",
-                                   "the type of the embedding"},
-    [FLAG_LEAVE_OUTPUT_TENSOR] = {"--leave-output-tensor", NULL, NULL,
-                                  "copy output.weight as it is"},
-    [FLAG_RECIPE] = {"--recipe", NULL, "FILE", "take the types from a recipe"},
-    [FLAG_LIKE] = {"--like", NULL, "OTHER.gguf", "take each tensor's type from another file"},
-    [FLAG_SIZE] = {"--size", NULL, "SIZE",
-                   "choose the types for a file of at most this, such as 4.5GiB"},
-    [FLAG_BPW] = {"--bpw", NULL, "BITS", "or for at most so many bits per weight"},
-    [FLAG_IMATRIX] = {"--imatrix", NULL, "FILE", "an importance matrix, in either format"},
-    [FLAG_CALIB] = {"--calib", NULL, "TEXT", "calibrate on this text; self is the model's own"},
-    [FLAG_CALIB_CHUNKS] = {"--calib-chunks", NULL, "N", "and on so many chunks of it (128)"},
-    [FLAG_EFFORT] = {"--effort", NULL, "LEVEL",
-                     "fast, normal or best (in run, and with a text: normal)"},
-    [FLAG_MERGE] = {"--merge", NULL, NULL, "the operands are imatrix files to add up"},
-    [FLAG_SPLIT_MAX_SIZE] = {"--split-max-size", NULL, "SIZE",
-                             "write parts of at most SIZE, such as 45G"},
-    [FLAG_SPLIT_MAX_TENSORS] = {"--split-max-tensors", NULL, "N",
-                                "write parts of at most N tensors"},
-    [FLAG_SET] = {"--set", NULL, "KEY=[TYPE:]VALUE", "set a metadata key; repeatable"},
-    [FLAG_OVERRIDE_KV] = {"--override-kv", NULL, "KEY=TYPE:VALUE",
-                          "llama-quantize's name for --set"},
-    [FLAG_REMOVE] = {"--remove", NULL, "KEY", "remove a metadata key; repeatable"},
-    [FLAG_CHAT_TEMPLATE] = {"--chat-template", NULL, "FILE", "replace the chat template"},
-    [FLAG_METADATA] = {"--metadata", NULL, "FILE", "set keys from a JSON object; null removes"},
-    [FLAG_IN_PLACE] = {"--in-place", NULL, NULL, "replace each file once its copy is whole"},
-    [FLAG_ALLOW_REQUANTIZE] = {"--allow-requantize", NULL, NULL,
-                               "quantize tensors that already are"},
-    [FLAG_DRY_RUN] = {"--dry-run", NULL, NULL,
-                      "write nothing; list each tensor's type and the size"},
-    [FLAG_TEXT] = {"--text", NULL, "TEXT", "a file, wikitext2 or sample"},
-    [FLAG_TEXT_FIELD] = {"--text-field", NULL, "NAME",
-                         "read it as JSON Lines, with this member (text)"},
-    [FLAG_ENCODING] = {"--encoding", NULL, "NAME", "its encoding, as iconv names it (UTF-8)"},
-    [FLAG_RAW] = {"--raw", NULL, NULL, "keep a byte-order mark and CRs, as llama.cpp does"},
-    [FLAG_PARSE_SPECIAL] = {"--parse-special", NULL, NULL,
-                            "read <|im_start|> and the like as control tokens"},
-    [FLAG_SCORE] = {"--score", NULL, "half|all", "the part of each chunk that is scored (half)"},
-    [FLAG_STRIDE] = {"--stride", NULL, "N",
-                     "start a chunk every N tokens, as Transformers' guide does"},
-    [FLAG_SAVE] = {"--save", NULL, "RUN", "keep the distributions, for kld"},
-    [FLAG_SAVE_LOGITS] = {"--save-logits", NULL, "FILE", "keep them in llama.cpp's format"},
-    [FLAG_LOGITS] = {"--logits", NULL, "FILE", "judge a logits file of llama.cpp's; - is stdin"},
-    [FLAG_LLAMA_CPP] = {"--llama-cpp", NULL, "BINDIR",
-                        "run this build's llama-perplexity, with any flags after --"},
-    [FLAG_SWITCH] = {"--switch", NULL, "SETTING",
-                     "NAME=VALUE, or flags, that may cure a build; repeatable"},
-    [FLAG_MAX_KLD] = {"--max-kld", NULL, "X", "exit with 1 if a mean KLD is above X"},
-    [FLAG_MAX_CHUNK_KLD] = {"--max-chunk-kld", NULL, "X", "or that of any one chunk"},
-    [FLAG_MAX_PPL_RATIO] = {"--max-ppl-ratio", NULL, "X", "or a perplexity over the base's"},
-    [FLAG_REPORT] = {"--report", NULL, "FILE", "write a report as .html, .md or .csv; repeatable"},
-    [FLAG_CTX] = {"--ctx", "-c", "N", "tokens in a chunk (512)"},
-    [FLAG_CHUNKS] = {"--chunks", NULL, "N", "use only the first N chunks"},
-    [FLAG_SHARD] = {"--shard", NULL, "I/N",
-                    "take only part I (from 0) of N; assay report merges them"},
-    [FLAG_KV] = {"--kv", NULL, "TYPE",
-                 "KV cache: f16 (default), q8_0, q4_0, turbo4 and more, or K/V"},
-    [FLAG_KV_ROTATE] = {"--kv-rotate", NULL, "on|off",
-                        "rotate keys and values before quantizing them (on)"},
-    [FLAG_KV_TAIL] = {"--kv-tail", NULL, "N",
-                      "keep the newest N tokens of a quantized cache in f16 (0)"},
-    [FLAG_BASE_KV] = {"--base-kv", NULL, "TYPE", "the base model's KV cache (f16)"},
-    [FLAG_ACTIVATIONS] = {"--activations", NULL, "KIND",
-                          "exact, or rounded as by llama-cpu or llama-cuda"},
-    [FLAG_BASELINE] = {"--baseline", NULL, "N|all",
-                       "chunks that go to the CPU in a check (8; 1 for a build, with a GPU)"},
-    [FLAG_UBATCH] = {"--ubatch", NULL, "N", "feed N tokens at a time, over a persistent cache"},
-    [FLAG_SEQUENCES] = {"--sequences", NULL, "N", "with --ubatch: chunks fed side by side (1)"},
-    [FLAG_OFF] = {"--off", NULL, "SWITCH,...",
-                  "all, flash, split-kv, matvec, graphs, fusion, overlap, tensor-cores, chunked"},
-    [FLAG_REPEAT] = {"--repeat", NULL, "N", "run everything N times (1; 3 in bench)"},
-    [FLAG_THOROUGH] = {"--thorough", NULL, NULL,
-                       "also sweep caches, micro-batches, lengths and switches"},
-    [FLAG_TIMEOUT] = {"--timeout", NULL, "SECONDS",
-                      "of standing still; 0 for no limit (60; 600 for llama.cpp)"},
-    [FLAG_COREDUMP] = {"--coredump", NULL, NULL,
-                       "keep a CUDA core dump of the first crash or hang"},
-    [FLAG_EVIDENCE] = {"--evidence", NULL, "DIR", "for what a finding saves (in the cache)"},
-    [FLAG_REPLAY] = {"--replay", NULL, "FILE",
-                     "run only this operation or graph, which check saved"},
-    [FLAG_CASES] = {"--cases", NULL, "N", "go round again, with other values, until N have run"},
-    [FLAG_LIST] = {"--list", NULL, NULL, "name the cases, and run none"},
-    [FLAG_PROMPT] = {"--prompt", "-p", "WORDS", "the text to continue; repeatable, for a batch"},
-    [FLAG_TOKENS] = {"--tokens", "-n", "N", "the most tokens to generate (128)"},
-    [FLAG_PROMPT_TOKENS] = {"--prompt-tokens", "-p", "N", "tokens in the prefill (512)"},
-    [FLAG_DEPTH] = {"--depth", "-d", "N", "tokens already in the cache (0)"},
-    [FLAG_TEMPERATURE] = {"--temperature", NULL, "T",
-                          "of sampling (0.8 with --seed; else 0, which is greedy)"},
-    [FLAG_TOP_K] = {"--top-k", NULL, "N", "sample among the N likeliest tokens (40)"},
-    [FLAG_IGNORE_EOS] = {"--ignore-eos", NULL, NULL, "do not stop at an end token"},
-    [FLAG_OUTLIER] = {"--outlier", NULL, "FACTOR",
-                      "make one channel of each feed-forward network this much larger"},
-    [FLAG_SHAPE] = {"--shape", NULL, "NAME", "a preset, such as llama3-8b (tiny)"},
-    [FLAG_FAMILY] = {"--family", NULL, "NAME", "another family than the preset's"},
-    [FLAG_LAYERS] = {"--layers", NULL, "N", "number of layers"},
-    [FLAG_WIDTH] = {"--width", NULL, "N", "hidden size"},
-    [FLAG_FFN] = {"--ffn", NULL, "N", "feed-forward width"},
-    [FLAG_HEADS] = {"--heads", NULL, "N", "query heads"},
-    [FLAG_KV_HEADS] = {"--kv-heads", NULL, "N", "key and value heads"},
-    [FLAG_HEAD_SIZE] = {"--head-size", NULL, "N", "values in a head (width / heads)"},
-    [FLAG_EXPERTS] = {"--experts", NULL, "N", "experts in a layer"},
-    [FLAG_EXPERTS_USED] = {"--experts-used", NULL, "N", "experts that a token uses"},
-    [FLAG_VOCAB] = {"--vocab", NULL, "N", "tokens in the vocabulary"},
-    [FLAG_SEED] = {"--seed", NULL, "N", "seed of the random numbers (1)"},
-    [FLAG_PRUNE] = {"--prune", NULL, NULL, "remove what is listed"},
-    [FLAG_OLDER_THAN] = {"--older-than", NULL, "DAYS", "only what has not been used for so long"},
-    [FLAG_DEVICE] = {"--device", NULL, "NAME",
-                     "auto (default), cpu, cuda or cuda:N; run takes a list"},
-    [FLAG_GPU_MEMORY] = {"--gpu-memory", NULL, "SIZE",
-                         "the most to take, such as 4GiB (what is free)"},
-    [FLAG_THREADS] = {"--threads", NULL, "N", "CPU threads (all)"},
-    [FLAG_JSON] = {"--json", NULL, "FILE", "write the result as JSON; - is stdout"},
-    [FLAG_FORCE] = {"--force", NULL, NULL, "replace existing outputs (never an input)"},
-    [FLAG_HELP] = {"--help", "-h", NULL, "show this"},
+    QUANTIZING = RUN | QUANTIZE,
+    WRITING = QUANTIZING | CONVERT | SYNTH | ASSAY_IN_EDIT | ASSAY_IN_SPLIT | ASSAY_IN_MERGE,
+    MEASURING = RUN | PPL | KLD | CHECK,
+    RUNNING_A_MODEL = MEASURING | GENERATE | BENCH,
+    READING_TEXT = MEASURING | QUANTIZE | IMATRIX | ASSAY_IN_TOKENIZE,
+    GATED = RUN | KLD | CHECK | REPORT,
 };
 
-static bool is_among(enum flag flag, const enum flag *list)
+enum {
+    MAX_COUNT = 1 << 20
+};
+
+/* A row's field and parser. A member of another type than `type` does not compile. */
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): types and members cannot have them */
+#define MEMBER(member) ((struct assay_request *)0)->member
+#define FIELD(member, type, parser) .parse = (parser), \
+    .offset = _Generic(MEMBER(member), type: offsetof(struct assay_request, member))
+#define LIST(member, type, parser) .parse = (parser), .item_size = sizeof(type), \
+    .offset = _Generic(MEMBER(member).items, type *: offsetof(struct assay_request, member))
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define SWITCH(member) FIELD(member, bool, assay_as_switch)
+#define TEXT(member) FIELD(member, const char *, assay_as_text)
+#define TEXTS(member) LIST(member, const char *, assay_as_text)
+#define BYTES(member) FIELD(member, uint64_t, assay_as_bytes)
+#define COUNT(member, from, to) FIELD(member, size_t, assay_as_count), .least = (from), .most = (to)
+#define REAL(member, from, to) FIELD(member, double, assay_as_real), .least = (from), .most = (to)
+
+#define QUOTE(text) #text
+#define SPELL(number) QUOTE(number)
+
+const struct assay_option assay_options[] = {
+    {"--output", "-o", "PATH", "where to write",
+     TEXT(output), .commands = WRITING | IMATRIX, .traits = ASSAY_ONE_VALUE},
+    {"--output", TEXTS(reports), .commands = REPORT, .traits = ASSAY_RESULT_FILE},
+    {"--plan", NULL, "FILE", "models to run, one to a line with flags of its own",
+     TEXT(run.plan), .commands = ASSAY_IN_RUN, .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE},
+    {"--slurm", NULL, NULL, "submit the work to Slurm, with sbatch's flags after --",
+     SWITCH(run.slurm), .commands = ASSAY_IN_RUN},
+    {"--task", NULL, "STAGE:N", "do only this part, as --slurm's jobs do",
+     FIELD(run.task, struct assay_task_option, assay_as_task), .commands = ASSAY_IN_RUN,
+     .traits = ASSAY_ONE_VALUE},
+
+    /* The types of a file's tensors. */
+    {"--type", "-t", "TYPE", "the mix of weight types, such as Q8_0 or IQ4_XS",
+     FIELD(type, const char *, assay_as_mix), .commands = QUANTIZE,
+     .traits = ASSAY_ONE_VALUE | ASSAY_CHOOSES_TYPES},
+    {"--type", FIELD(type, const char *, assay_as_mix), .by_default = "F16", .commands = SYNTH,
+     .traits = ASSAY_ONE_VALUE},
+    {"--type", FIELD(type, const char *, assay_as_float_mix), .commands = CONVERT,
+     .traits = ASSAY_ONE_VALUE},
+    {"--type", LIST(run.mixes, struct assay_target, assay_as_target),
+     .by_default = ASSAY_DEFAULT_MIXES,
+     .commands = RUN, .traits = ASSAY_COMMAS | ASSAY_CHOOSES_TYPES},
+    {"--pure", NULL, NULL, "give every matrix the mix's base type",
+     SWITCH(pure), .commands = QUANTIZING | SYNTH},
+    {"--strict", NULL, NULL, "refuse a mix that would not be what its name says",
+     SWITCH(params.strict), .commands = QUANTIZING},
+    {"--tensor-type", NULL, "REGEX=TYPE", "the type of matching matrices; repeatable",
+     LIST(rules, struct assay_rule_option, assay_as_rule), .commands = QUANTIZING},
+    {"--tensor-type-file", NULL, "FILE", "the same, from a file",
+     LIST(rules, struct assay_rule_option, assay_as_rule_file), .commands = QUANTIZING,
+     .traits = ASSAY_INPUT_FILE},
+    {"--output-tensor-type", NULL, "TYPE", "the type of the head",
+     FIELD(output_tensor_type, const char *, assay_as_output_type), .commands = QUANTIZING},
+    {"--token-embedding-type", NULL, "TYPE", "the type of the embedding",
+     FIELD(token_embedding_type, const char *, assay_as_embedding_type), .commands = QUANTIZING},
+    {"--leave-output-tensor", NULL, NULL, "copy output.weight as it is",
+     SWITCH(leave_output_tensor), .commands = QUANTIZING},
+    {"--recipe", NULL, "FILE", "take the types from a recipe",
+     TEXT(recipe), .commands = QUANTIZE, .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE},
+    {"--like", NULL, "OTHER.gguf", "take each tensor's type from another file",
+     TEXT(like), .commands = QUANTIZE, .traits = ASSAY_ONE_VALUE},
+    {"--size", NULL, "SIZE", "choose the types for a file of at most this, such as 4.5GiB",
+     FIELD(size, struct assay_budget, assay_as_size), .commands = QUANTIZE,
+     .traits = ASSAY_ONE_VALUE | ASSAY_CHOOSES_TYPES},
+    {"--size", LIST(run.sizes, struct assay_budget, assay_as_size), .commands = RUN,
+     .traits = ASSAY_COMMAS | ASSAY_CHOOSES_TYPES},
+    {"--bpw", NULL, "BITS", "or for at most so many bits per weight",
+     FIELD(bpw, struct assay_budget, assay_as_bpw), .commands = QUANTIZE,
+     .traits = ASSAY_ONE_VALUE | ASSAY_CHOOSES_TYPES},
+    {"--bpw", LIST(run.bpws, struct assay_budget, assay_as_bpw), .commands = RUN,
+     .traits = ASSAY_COMMAS | ASSAY_CHOOSES_TYPES},
+
+    /* Calibration. */
+    {"--imatrix", NULL, "FILE", "an importance matrix, in either format",
+     TEXTS(imatrices), .commands = QUANTIZING,
+     .traits = ASSAY_INPUT_FILE | ASSAY_CHOOSES_CALIBRATION},
+    {"--calib", NULL, "TEXT", "calibrate on this text; self is the model's own",
+     TEXT(params.calibration_text), .choices = "self sample", .commands = QUANTIZING,
+     .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE | ASSAY_CHOOSES_CALIBRATION},
+    {"--calib-chunks", NULL, "N", "and on so many chunks of it (128)",
+     COUNT(params.calibration_chunks, 1, MAX_COUNT), .commands = QUANTIZING},
+    {"--effort", NULL, "LEVEL", "fast, normal or best (in run, and with a text: normal)",
+     FIELD(params.effort, enum assay_effort, assay_as_effort), .choices = "fast normal best",
+     .commands = QUANTIZING},
+    {"--merge", NULL, NULL, "the arguments are imatrix files to add up",
+     SWITCH(imatrix.merge), .commands = IMATRIX},
+
+    /* Writing files. */
+    {"--split-max-size", NULL, "SIZE", "write parts of at most SIZE, such as 45G",
+     BYTES(params.split.most_bytes), .commands = WRITING},
+    {"--split-max-tensors", NULL, "N", "write parts of at most N tensors",
+     COUNT(params.split.most_tensors, 1, INT32_MAX), .commands = WRITING},
+    {"--set", NULL, "KEY=[TYPE:]VALUE", "set a metadata key; repeatable",
+     LIST(edits, struct assay_edit_option, assay_as_set_key), .commands = WRITING,
+     .traits = ASSAY_ALWAYS_INHERITED},
+    {"--override-kv", NULL, "KEY=TYPE:VALUE", "llama-quantize's name for --set",
+     LIST(edits, struct assay_edit_option, assay_as_set_key), .commands = WRITING},
+    {"--remove", NULL, "KEY", "remove a metadata key; repeatable",
+     LIST(edits, struct assay_edit_option, assay_as_remove_key), .commands = WRITING,
+     .traits = ASSAY_ALWAYS_INHERITED},
+    {"--chat-template", NULL, "FILE", "replace the chat template",
+     LIST(edits, struct assay_edit_option, assay_as_template_file), .commands = WRITING,
+     .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE},
+    {"--metadata", NULL, "FILE", "set keys from a JSON object; null removes",
+     LIST(edits, struct assay_edit_option, assay_as_metadata_file), .commands = WRITING,
+     .traits = ASSAY_INPUT_FILE},
+    {"--in-place", NULL, NULL, "replace each file once its copy is whole",
+     SWITCH(in_place), .commands = ASSAY_IN_EDIT},
+    {"--allow-requantize", NULL, NULL, "quantize tensors that already are",
+     SWITCH(params.allow_requantize), .commands = QUANTIZING},
+    {"--dry-run", NULL, NULL, "write nothing; list each tensor's type and the size",
+     SWITCH(dry_run), .commands = CONVERT | QUANTIZE | SYNTH},
+
+    /* The text, and its chunks. */
+    {"--text", NULL, "TEXT", "a file, wikitext2 or sample",
+     TEXT(text.name), .by_default = "wikitext2", .choices = "wikitext2 sample",
+     .commands = MEASURING | IMATRIX | ASSAY_IN_TOKENIZE,
+     .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE},
+    {"--text", TEXT(text.name), .by_default = "sample", .commands = SYNTH,
+     .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE},
+    {"--text-field", NULL, "NAME", "read it as JSON Lines, with this member (text)",
+     TEXT(text.field), .commands = READING_TEXT | SYNTH, .traits = ASSAY_ONE_VALUE},
+    {"--encoding", NULL, "NAME", "its encoding, as iconv names it (UTF-8)",
+     TEXT(text.encoding), .commands = READING_TEXT | SYNTH, .traits = ASSAY_ONE_VALUE},
+    {"--raw", NULL, NULL, "keep a byte-order mark and CRs, as llama.cpp does",
+     SWITCH(text.raw), .commands = READING_TEXT | SYNTH},
+    {"--parse-special", NULL, NULL, "read <|im_start|> and the like as control tokens",
+     SWITCH(text.parse_special), .commands = READING_TEXT | GENERATE},
+    {"--ctx", "-c", "N", "tokens in a chunk ({})",
+     COUNT(protocol.context, 4, ASSAY_MAX_CONTEXT), .by_default = "512",
+     .commands = MEASURING | QUANTIZE | IMATRIX | BENCH},
+    {"--ctx", COUNT(protocol.context, 1, INT32_MAX), .commands = SYNTH},
+    {"--chunks", NULL, "N", "use only the first N chunks",
+     COUNT(protocol.wanted, 1, INT32_MAX), .commands = MEASURING | IMATRIX},
+    {"--chunks", COUNT(bench.chunks, 0, MAX_COUNT), .commands = BENCH},
+    {"--shard", NULL, "I/N", "take only part I (from 0) of N; assay report merges them",
+     FIELD(shard, struct assay_shard, assay_as_shard), .commands = PPL | KLD | CHECK,
+     .traits = ASSAY_ONE_VALUE},
+    {"--score", NULL, "half|all", "the part of each chunk that is scored ({})",
+     FIELD(protocol.score_all, bool, assay_as_score), .by_default = "half", .choices = "half all",
+     .commands = RUN | PPL | KLD},
+    {"--stride", NULL, "N", "start a chunk every N tokens, as Transformers' guide does",
+     COUNT(protocol.stride, 1, ASSAY_MAX_CONTEXT), .commands = RUN | PPL | KLD},
+
+    /* How a model runs. */
+    {"--kv", NULL, "TYPE", "KV cache: {} (default), q8_0, q4_0, turbo4 and more, or K/V",
+     LIST(kv.types, struct assay_kv, assay_as_kv), .by_default = "f16", .commands = RUNNING_A_MODEL,
+     .traits = ASSAY_COMMAS},
+    {"--kv-rotate", NULL, "on|off", "rotate keys and values before quantizing them ({})",
+     LIST(kv.rotations, bool, assay_as_on_off), .by_default = "on", .choices = "on off",
+     .commands = RUNNING_A_MODEL, .traits = ASSAY_COMMAS},
+    {"--kv-tail", NULL, "N", "keep the newest N tokens of a quantized cache in f16 ({})",
+     LIST(kv.tails, size_t, assay_as_count), .most = MAX_COUNT, .by_default = "0",
+     .commands = RUNNING_A_MODEL, .traits = ASSAY_COMMAS},
+    {"--base-kv", NULL, "TYPE", "the base model's KV cache ({})",
+     FIELD(base_kv, struct assay_kv, assay_as_kv), .by_default = "f16", .commands = RUN | KLD},
+    {"--activations", NULL, "KIND", "exact, or rounded as by llama-cpu or llama-cuda",
+     FIELD(exec.activations, enum assay_activation_rounding, assay_as_activations),
+     .by_default = "exact",
+     .choices = "exact llama-cpu llama-cuda", .commands = RUNNING_A_MODEL & ~RUN},
+    {"--activations",
+     FIELD(params.activations, enum assay_activation_rounding, assay_as_activations),
+     .by_default = "llama-cpu", .commands = QUANTIZING},
+    {"--ubatch", NULL, "N", "feed N tokens at a time, over a persistent cache",
+     COUNT(exec.ubatch, 1, MAX_COUNT), .commands = MEASURING | BENCH},
+    {"--ubatch", COUNT(exec.ubatch, 1, MAX_COUNT), .by_default = "512", .commands = GENERATE},
+    {"--sequences", NULL, "N", "with --ubatch: chunks fed side by side (1)",
+     COUNT(exec.sequences, 1, 64), .commands = MEASURING},
+    {"--off", NULL, "SWITCH,...",
+     "all, flash, split-kv, matvec, graphs, fusion, overlap, tensor-cores, chunked",
+     FIELD(exec.off, unsigned, assay_as_off), .choices = "all", .commands = RUNNING_A_MODEL,
+     .traits = ASSAY_COMMAS},
+
+    /* Results, and limits on them. */
+    {"--save", NULL, "RUN", "keep the distributions, for kld",
+     TEXT(save), .commands = PPL, .traits = ASSAY_ONE_VALUE | ASSAY_RESULT_FILE},
+    {"--save-logits", NULL, "FILE", "keep them in llama.cpp's format",
+     TEXT(save_logits), .commands = PPL, .traits = ASSAY_ONE_VALUE | ASSAY_RESULT_FILE},
+    {"--logits", NULL, "FILE", "judge a logits file of llama.cpp's; - is stdin",
+     TEXT(logits), .commands = CHECK, .traits = ASSAY_ONE_VALUE},
+    {"--llama-cpp", NULL, "BINDIR", "run this build's llama-perplexity, with any flags after --",
+     TEXTS(builds), .commands = KLD | CHECK | SELFTEST},
+    {"--switch", NULL, "SETTING", "NAME=VALUE, or flags, that may fix a build; repeatable",
+     TEXTS(switches), .commands = KLD | CHECK},
+    {"--max-kld", NULL, "X", "exit with 1 if a mean KLD is above X",
+     REAL(gate_limits[ASSAY_MAX_KLD], 0, 1000000000), .commands = GATED},
+    {"--max-chunk-kld", NULL, "X", "or that of any one chunk",
+     REAL(gate_limits[ASSAY_MAX_CHUNK_KLD], 0, 1000000000), .commands = GATED},
+    {"--max-ppl-ratio", NULL, "X", "or a perplexity over the base's",
+     REAL(gate_limits[ASSAY_MAX_PPL_RATIO], 0, 1000000000), .commands = GATED},
+    {"--report", NULL, "FILE", "write a report as .html, .md or .csv; repeatable",
+     TEXTS(reports), .commands = PPL | KLD | CHECK, .traits = ASSAY_RESULT_FILE},
+
+    /* Checks. */
+    {"--baseline", NULL, "N|all",
+     "chunks that go to the CPU in a check ({}; 1 for a build, with a GPU)",
+     FIELD(baseline, size_t, assay_as_count_or_all), .least = 1, .most = INT32_MAX,
+     .by_default = "8", .commands = RUN | KLD | CHECK},
+    {"--repeat", NULL, "N", "run everything N times ({}; {} in bench)",
+     COUNT(repeat, 1, 100000), .by_default = "1", .commands = KLD | CHECK | SELFTEST},
+    {"--repeat", COUNT(repeat, 1, 1000), .by_default = "3", .commands = BENCH},
+    {"--thorough", NULL, NULL, "also sweep caches, micro-batches, lengths and switches",
+     SWITCH(thorough), .commands = CHECK},
+    {"--timeout", NULL, "SECONDS",
+     "of standing still; 0 for no limit ({}; " SPELL(ASSAY_LLAMA_TIMEOUT) " for llama.cpp)",
+     REAL(timeout, 0, 1000000), .by_default = "60", .commands = RUN | KLD | CHECK | SELFTEST},
+    {"--coredump", NULL, NULL, "keep a CUDA core dump of the first crash or hang",
+     SWITCH(coredump), .commands = CHECK | SELFTEST},
+    {"--evidence", NULL, "DIR", "for what a finding saves (in the cache)",
+     TEXT(evidence), .commands = CHECK | SELFTEST},
+    {"--replay", NULL, "FILE", "run only this operation or graph, which check saved",
+     TEXT(selftest.replay), .commands = SELFTEST, .traits = ASSAY_ONE_VALUE},
+    {"--cases", NULL, "N", "go round again, with other values, until N have run",
+     COUNT(selftest.cases, 1, INT32_MAX), .commands = SELFTEST},
+    {"--list", NULL, NULL, "name the cases, and run none",
+     SWITCH(selftest.list), .commands = SELFTEST},
+
+    /* generate and bench. */
+    {"--prompt", "-p", "WORDS", "the text to continue; repeatable, for a batch",
+     TEXTS(generate.prompts), .commands = GENERATE},
+    {"--tokens", "-n", "N", "the most tokens to generate ({})",
+     COUNT(generate.tokens, 1, MAX_COUNT), .by_default = "128", .commands = GENERATE},
+    {"--tokens", COUNT(bench.decode, 0, MAX_COUNT), .commands = BENCH},
+    {"--prompt-tokens", "-p", "N", "tokens in the prefill ({})",
+     COUNT(bench.prefill, 0, MAX_COUNT), .by_default = "512", .commands = BENCH},
+    {"--depth", "-d", "N", "tokens already in the cache ({})",
+     COUNT(bench.depth, 0, MAX_COUNT), .by_default = "0", .commands = BENCH},
+    {"--temperature", NULL, "T", "of sampling ({} with --seed; else 0, which is greedy)",
+     REAL(generate.sampling.temperature, 0, 100), .by_default = "0.8", .commands = GENERATE},
+    {"--top-k", NULL, "N", "sample among the N likeliest tokens ({})",
+     COUNT(generate.sampling.top_k, 1, ASSAY_MAX_TOP_K), .by_default = "40", .commands = GENERATE},
+    {"--ignore-eos", NULL, NULL, "do not stop at an end token",
+     SWITCH(generate.ignore_eos), .commands = GENERATE},
+
+    /* synth. */
+    {"--shape", NULL, "NAME", "a preset, such as llama3-8b ({})",
+     FIELD(synth.shape, const char *, assay_as_preset), .by_default = "tiny", .commands = SYNTH},
+    {"--family", NULL, "NAME", "another family than the preset's",
+     FIELD(synth.family, const struct assay_family *, assay_as_family), .commands = SYNTH},
+    {"--layers", NULL, "N", "number of layers",
+     COUNT(synth.n_layers, 1, INT32_MAX), .commands = SYNTH},
+    {"--width", NULL, "N", "hidden size",
+     COUNT(synth.hidden_dim, 1, INT32_MAX), .commands = SYNTH},
+    {"--ffn", NULL, "N", "feed-forward width",
+     COUNT(synth.ffn_dim, 1, INT32_MAX), .commands = SYNTH},
+    {"--heads", NULL, "N", "query heads",
+     COUNT(synth.n_heads, 1, INT32_MAX), .commands = SYNTH},
+    {"--kv-heads", NULL, "N", "key and value heads",
+     COUNT(synth.n_kv_heads, 1, INT32_MAX), .commands = SYNTH},
+    {"--head-size", NULL, "N", "values in a head (width / heads)",
+     COUNT(synth.head_dim, 1, INT32_MAX), .commands = SYNTH},
+    {"--experts", NULL, "N", "experts in a layer",
+     COUNT(synth.n_experts, 1, INT32_MAX), .commands = SYNTH},
+    {"--experts-used", NULL, "N", "experts that a token uses",
+     COUNT(synth.n_experts_used, 1, INT32_MAX), .commands = SYNTH},
+    {"--vocab", NULL, "N", "tokens in the vocabulary",
+     COUNT(synth.vocab_size, 1, INT32_MAX), .commands = SYNTH},
+    {"--outlier", NULL, "FACTOR", "make one channel of each feed-forward network this much larger",
+     REAL(synth.outlier, 1, 1000000000), .commands = SYNTH},
+
+    {"--seed", NULL, "N", "seed of the random numbers ({})",
+     COUNT(seed, 0, INT64_MAX), .by_default = "1", .commands = GENERATE},
+    {"--seed", COUNT(seed, 0, SIZE_MAX), .commands = SYNTH},
+    {"--seed", COUNT(params.seed, 0, INT64_MAX), .commands = QUANTIZING},
+
+    /* cache. */
+    {"--prune", NULL, NULL, "remove what is listed",
+     SWITCH(cache.prune), .commands = ASSAY_IN_CACHE},
+    {"--older-than", NULL, "DAYS", "only what has not been used for so long",
+     REAL(cache.older_than, 0, 100000), .commands = ASSAY_IN_CACHE},
+
+    /* Where the work is done, and what every command takes. */
+    {"--device", NULL, "NAME", "{} (default), cpu, cuda or cuda:N; run takes a list",
+     TEXT(device), .by_default = "auto", .choices = "auto cpu cuda",
+     .commands = (RUNNING_A_MODEL & ~RUN) | QUANTIZE | IMATRIX | SELFTEST | SYNTH},
+    {"--device", TEXTS(run.devices), .commands = RUN, .traits = ASSAY_COMMAS},
+    {"--gpu-memory", NULL, "SIZE", "the most to take, such as 4GiB (what is free)",
+     BYTES(gpu_memory), .commands = MEASURING | QUANTIZE | IMATRIX | BENCH},
+    {"--threads", NULL, "N", "CPU threads (all)",
+     COUNT(threads, 1, 1024), .commands = ASSAY_IN_ALL},
+    {"--json", NULL, "FILE", "write the result as JSON; - is stdout",
+     TEXT(json), .commands = ASSAY_IN_ALL, .traits = ASSAY_ONE_VALUE | ASSAY_RESULT_FILE},
+    {"--force", NULL, NULL, "replace existing outputs (never an input)",
+     SWITCH(force), .commands = ASSAY_IN_ALL},
+    {"--help", "-h", NULL, "show this",
+     SWITCH(help), .commands = ASSAY_IN_ALL},
+    {0},
+};
+/* clang-format on */
+
+bool assay_next_option(const struct assay_option **option, unsigned commands)
 {
-    while (*list != FLAG_END && *list != flag)
-        list++;
-    return *list == flag;
+    const struct assay_option *next = *option ? *option + 1 : assay_options;
+    while (next->name && !(next->commands & commands))
+        next++;
+    *option = next;
+    return next->name != NULL;
 }
 
-static bool is_allowed(enum flag flag, const enum flag *allowed)
+const struct assay_option *assay_main_row(const struct assay_option *option)
 {
-    return is_among(flag, allowed) || flag >= FLAG_THREADS;
+    while (!option->help)
+        option--;
+    return option;
 }
 
-bool next_flag(enum flag *flag, const enum flag *allowed)
+const char *assay_option_default(const struct assay_option *option)
 {
-    while (++*flag < FLAG_LIMIT && !is_allowed(*flag, allowed))
-        continue;
-    return *flag < FLAG_LIMIT;
+    return option->by_default ? option->by_default : assay_main_row(option)->by_default;
 }
 
-static bool spells(const char *name, const char *word, size_t size)
+void assay_append_option_help(struct assay_buffer *out, const struct assay_option *option)
 {
-    return name && strlen(name) == size && strncmp(name, word, size) == 0;
-}
-
-static int fail_unknown(const char *command, struct assay_string word, const enum flag *allowed,
-                        struct assay_error *err)
-{
-    static const char *const of_llama_cpp[][2] = {{"-m", "the model's name alone"},
-                                                  {"--model", "the model's name alone"},
-                                                  {"-f", "--text"},
-                                                  {"-ngl", "--device"},
-                                                  {"-ctk", "--kv KTYPE/VTYPE"},
-                                                  {"-ctv", "--kv KTYPE/VTYPE"},
-                                                  {"-ub", "--ubatch"},
-                                                  {"--outfile", "-o"},
-                                                  {"--outtype", "-t"},
-                                                  {"--kl-divergence", "assay kld"},
-                                                  {"--kl-divergence-base", "assay kld"}};
-    struct assay_suggestion near = {.word = word};
-    for (size_t i = 0; i < ASSAY_COUNT(of_llama_cpp); i++)
-        if (assay_string_is(word, of_llama_cpp[i][0]))
-            return assay_fail(err, "%s has no flag %s; for llama.cpp's, use %s", command,
-                              of_llama_cpp[i][0], of_llama_cpp[i][1]);
-    for (enum flag flag = FLAG_END; next_flag(&flag, allowed);)
-        assay_suggest(&near, flags[flag].name);
-    return assay_fail(err, "%s has no flag %.*s; %ssee assay %s --help", command, (int)word.size,
-                      word.data, near.text, command);
-}
-
-/* Takes the flag at argv[*at], and its value. */
-static int parse_flag(struct arguments *args, int *at, int argc, char **argv,
-                      const enum flag *allowed, struct assay_error *err)
-{
-    const char *word = argv[*at];
-    size_t size = strcspn(word, "=");
-    enum flag flag = FLAG_END + 1;
-    while (flag < FLAG_LIMIT &&
-           !(is_allowed(flag, allowed) &&
-             (spells(flags[flag].name, word, size) || spells(flags[flag].letter, word, size))))
-        flag++;
-    if (flag == FLAG_LIMIT)
-        return fail_unknown(argv[0], (struct assay_string){word, size}, allowed, err);
-    const char *value = word[size] ? word + size + 1 : NULL;
-    if (value && !flags[flag].value)
-        return assay_fail(err, "%s takes no value", flags[flag].name);
-    if (!value && flags[flag].value && *at + 1 < argc)
-        value = argv[++*at];
-    if (flags[flag].value && (!value || !*value))
-        return assay_fail(err, "%s needs a value: %s", flags[flag].name, flags[flag].value);
-    args->values[flag] = value ? value : "";
-    args->flags[args->flag_count++] = (struct given){flag, args->values[flag]};
-    return 0;
-}
-
-int parse_arguments(struct arguments *args, int argc, char **argv, const enum flag *allowed,
-                    struct assay_error *err)
-{
-    *args = (struct arguments){.flags = assay_alloc((size_t)argc, sizeof *args->flags, err),
-                               .positionals =
-                                   assay_alloc((size_t)argc, sizeof *args->positionals, err)};
-    if (!args->flags || !args->positionals)
-        return -1;
-    bool only_positionals = false;
-    for (int at = 1; at < argc; at++) {
-        args->after_dashes += only_positionals;
-        if (only_positionals || argv[at][0] != '-' || !argv[at][1])
-            args->positionals[args->positional_count++] = argv[at];
-        else if (strcmp(argv[at], "--") == 0)
-            only_positionals = true;
-        else if (parse_flag(args, &at, argc, argv, allowed, err) != 0)
-            return -1;
+    const struct assay_option *row = assay_main_row(option);
+    const char *rest = row->help;
+    for (const char *mark; (mark = strstr(rest, "{}")); rest = mark + 2) {
+        assay_buffer_append(out, rest, (size_t)(mark - rest));
+        assay_buffer_puts(out, assay_option_default(row++));
     }
-    return 0;
-}
-
-void free_arguments(struct arguments *args)
-{
-    free(args->flags);
-    free((void *)args->positionals);
-}
-
-const struct flag_info *flag_info(enum flag flag)
-{
-    return &flags[flag];
-}
-
-const char *flag_name(enum flag flag)
-{
-    return flags[flag].name;
-}
-
-int refuse_repeats(const struct arguments *args, const enum flag *lists, struct assay_error *err)
-{
-    static const enum flag single[] = {
-        FLAG_OUTPUT,      FLAG_PLAN,       FLAG_TASK,     FLAG_TYPE,  FLAG_RECIPE,
-        FLAG_LIKE,        FLAG_SIZE,       FLAG_BPW,      FLAG_CALIB, FLAG_CHAT_TEMPLATE,
-        FLAG_TEXT,        FLAG_TEXT_FIELD, FLAG_ENCODING, FLAG_SHARD, FLAG_SAVE,
-        FLAG_SAVE_LOGITS, FLAG_LOGITS,     FLAG_REPLAY,   FLAG_JSON,  FLAG_END};
-    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++)
-        if (is_among(given->flag, single) && !(lists && is_among(given->flag, lists)) &&
-            strcmp(given->value, args->values[given->flag]) != 0)
-            return assay_fail(err, "%s takes one value, but was given both %s and %s",
-                              flag_name(given->flag), given->value, args->values[given->flag]);
-    return 0;
-}
-
-int refuse_flags(const struct arguments *args, const enum flag *flags, const char *what,
-                 struct assay_error *err)
-{
-    for (; *flags != FLAG_END; flags++)
-        if (args->values[*flags])
-            return assay_fail(err, "%s does not go with %s", flag_name(*flags), what);
-    return 0;
-}
-
-const char *flag_text(const struct arguments *args, enum flag flag, const char *otherwise)
-{
-    return args->values[flag] ? args->values[flag] : otherwise;
-}
-
-int flag_count(size_t *value, const struct arguments *args, enum flag flag, size_t least,
-               size_t most, struct assay_error *err)
-{
-    return args->values[flag] ? parse_count(value, args->values[flag], flag, least, most, err) : 0;
-}
-
-int parse_count(size_t *value, const char *text, enum flag flag, size_t least, size_t most,
-                struct assay_error *err)
-{
-    return assay_parse_count(value, text, flags[flag].name, least, most, err);
-}
-
-int flag_real(double *value, const struct arguments *args, enum flag flag, double least,
-              double most, struct assay_error *err)
-{
-    const char *text = args->values[flag];
-    if (!text)
-        return 0;
-    char *end;
-    double number = strtod(text, &end);
-    if (*end || !(number >= least && number <= most))
-        return assay_fail(err, "%s takes a number from %g to %g, not '%s'", flags[flag].name, least,
-                          most, text);
-    *value = number;
-    return 0;
-}
-
-int flag_bytes(uint64_t *value, const struct arguments *args, enum flag flag,
-               struct assay_error *err)
-{
-    return args->values[flag] ? parse_bytes(value, args->values[flag], flag, err) : 0;
-}
-
-int parse_bytes(uint64_t *value, const char *text, enum flag flag, struct assay_error *err)
-{
-    static const char prefixes[] = "KMGT";
-    char *unit;
-    double bytes = strtod(text, &unit);
-    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
-    bool binary = prefix && strcasecmp(unit + 1, "iB") == 0;
-    for (const char *p = prefixes; prefix && p <= prefix; p++)
-        bytes *= binary ? 1024 : 1000;
-    unit += binary ? 2 : prefix != NULL;
-    if (!isdigit((unsigned char)*text) || (*unit && strcasecmp(unit, "B") != 0) ||
-        !(bytes >= 1 && bytes < 0x1p62))
-        return assay_fail(err, "%s takes a size such as 500M, 45G or 4.5GiB, not '%s'",
-                          flags[flag].name, text);
-    *value = (uint64_t)bytes;
-    return 0;
-}
-
-static void append_items(struct assay_buffer *items, const char *text)
-{
-    do {
-        text += strspn(text, " ");
-        size_t size = strcspn(text, ",");
-        assay_buffer_append(items, text, size);
-        assay_buffer_append(items, "", 1);
-        text += size;
-    } while (*text++);
-}
-
-int flag_list(struct assay_buffer *items, const struct arguments *args, enum flag flag,
-              const char *otherwise, struct assay_error *err)
-{
-    for (size_t i = 0; i < args->flag_count; i++)
-        if (args->flags[i].flag == flag)
-            append_items(items, args->flags[i].value);
-    if (!args->values[flag])
-        append_items(items, otherwise);
-    return assay_buffer_check(items, err);
+    assay_buffer_puts(out, rest);
 }

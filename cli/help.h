@@ -3,6 +3,8 @@
 #ifndef ASSAY_CLI_HELP_H
 #define ASSAY_CLI_HELP_H
 
+#include <stdio.h>
+
 #include "cli/command.h"
 
 /* NULL, with a suggestion in `err`, if there is none. */

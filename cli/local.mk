@@ -1,4 +1,4 @@
-# The commands are a library of their own, so that the tests can link them to a simulated GPU.
+# All but main.c is a library of its own, so that the tests can link it to a simulated GPU.
 bin_PROGRAMS = assay
 assay_SOURCES = cli/main.c
 assay_LDADD = libcli.la libcore.la
@@ -18,34 +18,24 @@ cli/assay: cli/completion.bash
 
 noinst_LTLIBRARIES += libcli.la
 libcli_la_SOURCES = \
-	api/commands/bench.c \
-	api/shared/builds.c api/shared/builds.h \
-	api/commands/cache.c \
-	api/commands/check.c \
-	cli/command.c cli/command.h \
-	api/commands/convert.c \
-	api/shared/copying.c api/shared/copying.h \
-	api/commands/edit.c \
-	api/shared/eval_context.c api/shared/eval_context.h \
-	api/options.c api/options.h \
-	api/commands/generate.c \
+	cli/bench.c \
+	cli/cache.c \
+	cli/check.c \
+	cli/command.h \
+	cli/convert.c \
+	cli/edit.c \
+	cli/generate.c \
 	cli/help.c cli/help.h \
-	api/commands/imatrix.c \
-	api/commands/info.c \
-	api/commands/kld.c api/shared/comparison.h \
-	api/commands/kld_builds.c \
-	api/commands/merge.c \
-	api/commands/ppl.c \
-	api/commands/quantize.c \
-	api/commands/report.c \
-	api/run/model.c api/run/model.h \
-	api/run/model_list.c api/run/model_list.h \
-	api/commands/run.c \
-	api/run/stages.c api/run/stages.h \
-	api/commands/selftest.c \
-	api/commands/split.c \
-	api/commands/synth.c \
-	api/shared/texts.c api/shared/texts.h \
-	api/commands/tokenize.c \
-	api/shared/workers.c api/shared/workers.h \
-	api/shared/writing.c api/shared/writing.h
+	cli/imatrix.c \
+	cli/info.c \
+	cli/kld.c \
+	cli/merge.c \
+	cli/ppl.c \
+	cli/quantize.c \
+	cli/report.c \
+	cli/run.c \
+	cli/selftest.c \
+	cli/split.c \
+	cli/synth.c \
+	cli/tokenize.c \
+	cli/written.c cli/written.h

@@ -45,11 +45,12 @@ static int fetch_rest(struct partial *partial, struct assay_error *err)
     const struct assay_download *download = partial->download;
     if ((int64_t)partial->size == download->size)
         return 0;
-    const struct assay_request request = {.path = download->address,
-                                          .offset = partial->size,
-                                          .size = download->size < 0 ? 0 : (uint64_t)download->size,
-                                          .receive = receive,
-                                          .context = partial};
+    const struct assay_http_request request = {
+        .path = download->address,
+        .offset = partial->size,
+        .size = download->size < 0 ? 0 : (uint64_t)download->size,
+        .receive = receive,
+        .context = partial};
     struct assay_reply reply;
     assay_progress_start(&partial->progress, (double)download->size - (double)partial->size,
                          "downloading %s", download->name);

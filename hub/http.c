@@ -19,7 +19,7 @@ enum {
 
 struct transfer {
     const struct assay_client *client;
-    const struct assay_request *request;
+    const struct assay_http_request *request;
     struct assay_reply *reply;
     uint64_t asked; /* the offset that this try starts from */
     uint64_t held;  /* how much of the file the receiver has */
@@ -57,7 +57,7 @@ static size_t on_header(char *bytes, size_t unit, size_t count, void *context)
 static size_t on_body(char *bytes, size_t unit, size_t count, void *context)
 {
     struct transfer *transfer = context;
-    const struct assay_request *request = transfer->request;
+    const struct assay_http_request *request = transfer->request;
     const size_t size = unit * count;
     long status = 0;
     curl_easy_getinfo(transfer->client->curl, CURLINFO_RESPONSE_CODE, &status);
@@ -74,7 +74,7 @@ static size_t on_body(char *bytes, size_t unit, size_t count, void *context)
 }
 
 /* How long a server may be silent. */
-static long timeout_seconds(const struct assay_request *request)
+static long timeout_seconds(const struct assay_http_request *request)
 {
     const char *setting =
         assay_setting(request->receive ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT");
@@ -199,7 +199,7 @@ static void take_description(struct assay_reply *reply, bool is_file)
 /* One try, from `url` through its redirects. */
 static int follow_redirects(struct transfer *transfer, const char *url, struct assay_error *err)
 {
-    const struct assay_request *request = transfer->request;
+    const struct assay_http_request *request = transfer->request;
     struct assay_reply *reply = transfer->reply;
     CURL *curl = transfer->client->curl;
     for (int hop = 0; hop <= MAX_REDIRECTS; hop++) {
@@ -281,7 +281,7 @@ static int request_with_retries(struct transfer *transfer, const char *url, stru
 }
 
 int assay_http(struct assay_reply *reply, const struct assay_client *client,
-               const struct assay_request *request, struct assay_error *err)
+               const struct assay_http_request *request, struct assay_error *err)
 {
     *reply = (struct assay_reply){.size = -1};
     struct transfer transfer = {

@@ -13,7 +13,7 @@ struct assay_client {
     void *curl;
 };
 
-struct assay_request {
+struct assay_http_request {
     const char *path; /* encoded, and follows the endpoint */
     uint64_t offset;  /* asks for the bytes from here on */
     uint64_t size;    /* of the file, if known: a body that ends sooner was cut off */
@@ -42,6 +42,6 @@ void assay_client_close(struct assay_client *client);
 
 /* Succeeds if the last reply is 200 or 206 and complete. `reply` is filled either way. */
 int assay_http(struct assay_reply *reply, const struct assay_client *client,
-               const struct assay_request *request, struct assay_error *err);
+               const struct assay_http_request *request, struct assay_error *err);
 
 #endif

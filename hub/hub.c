@@ -50,7 +50,7 @@ static int request_head(struct assay_reply *reply, struct assay_buffer *address,
     if (assay_buffer_check(address, err) != 0)
         return -1;
     return assay_http(reply, &hub->client,
-                      &(struct assay_request){.path = address->data, .once = once}, err);
+                      &(struct assay_http_request){.path = address->data, .once = once}, err);
 }
 
 static int fail_hub(struct assay_hub *hub, const struct assay_reply *reply)

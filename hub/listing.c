@@ -82,7 +82,7 @@ static int fetch_page(struct assay_buffer *page, struct assay_reply *reply,
     struct assay_buffer address = {0};
     const char *query = reply->last.next_query;
     assay_buffer_printf(&address, "%s%s%s", path, *query ? "?" : "", query);
-    const struct assay_request request = {
+    const struct assay_http_request request = {
         .path = address.data, .once = once, .receive = receive, .context = page};
     int status = -1;
     if (assay_buffer_check(&address, err) == 0 && assay_buffer_resize(page, 0, err) == 0)

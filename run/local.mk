@@ -8,6 +8,7 @@ libcore_la_SOURCES += \
 	run/fingerprints.c run/fingerprints.h \
 	run/folder.c run/folder.h \
 	run/measuring.c run/measuring.h \
+	run/model_folder.c run/model_folder.h \
 	run/plan_file.c run/plan_file.h \
 	run/public.c run/public.h \
 	run/publication.c run/publication.h \
@@ -15,6 +16,9 @@ libcore_la_SOURCES += \
 	run/reporting.c run/reporting.h \
 	run/resume.c run/resume.h \
 	run/run.c run/run.h \
+	run/slurm.c run/slurm.h \
+	run/spawn.c run/spawn.h \
 	run/state.h \
+	run/summary.c run/summary.h \
 	run/tasks.c run/tasks.h \
 	run/upgrade.c

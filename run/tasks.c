@@ -2,94 +2,225 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/output.h"
-#include "base/text.h"
+#include "base/program.h"
+#include "base/progress.h"
+#include "eval/reports/failures.h"
+#include "run/spawn.h"
 
 enum {
-    MAX_DEVICES = 64
+    MAX_DEVICES = 64,
+    TICK_MILLISECONDS = 20,
+    GRACE_TICKS = 250, /* for a task to end by itself, once it is asked to */
 };
+
+const char *const assay_stage_names[] = {[ASSAY_WHOLE_RUN] = "model",
+                                         [ASSAY_PREPARE] = "prepare",
+                                         [ASSAY_MAKE] = "make",
+                                         [ASSAY_REPORT] = "report"};
 
 static const char parent_variable[] = "ASSAY_PARENT";
 
-/* `command` is words with terminators. No shell sees them. */
-static int start(pid_t *pid, const char *program, const struct assay_buffer *command, int output,
-                 struct assay_error *err)
+size_t assay_task_count(const struct assay_tasks *tasks, enum assay_run_stage stage)
 {
-    struct assay_buffer argv = {0};
-    for (const char *word = NULL; assay_next_word(&word, command);)
-        assay_buffer_append(&argv, (const void *)&word, sizeof word);
-    assay_buffer_append(&argv, (const void *)&(const char *){NULL}, sizeof(char *));
-    posix_spawn_file_actions_t actions;
-    int problem = command->failed || argv.failed ? ENOMEM : posix_spawn_file_actions_init(&actions);
-    if (!problem) {
-        posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-        problem = posix_spawnp(pid, program, &actions, NULL, (char *const *)argv.data, environ);
-        posix_spawn_file_actions_destroy(&actions);
-    }
-    assay_buffer_free(&argv);
-    return problem ? assay_fail_machine(err, "cannot start %s: %s", program, strerror(problem)) : 0;
+    if (stage == ASSAY_REPORT)
+        return 1;
+    return stage == ASSAY_MAKE ? tasks->files : tasks->models;
 }
 
+/* A task's record holds whatever the settings are, since it is reset before the task starts. */
+static const struct assay_fingerprint any_settings;
+
+static const char *record_name(char out[64], enum assay_run_stage stage, size_t index)
+{
+    snprintf(out, 64, "task-%s-%zu", assay_stage_names[stage], index);
+    return out;
+}
+
+/* Takes over `record`. */
+static int write_record(const struct assay_folder *folder, enum assay_run_stage stage, size_t index,
+                        json_t *record, struct assay_error *err)
+{
+    char name[64];
+    const int status =
+        assay_folder_remember(folder, record_name(name, stage, index), &any_settings, record, err);
+    json_decref(record);
+    return status;
+}
+
+int assay_tasks_reset(const struct assay_tasks *tasks, enum assay_run_stage stage,
+                      struct assay_error *err)
+{
+    for (size_t i = 0; i < assay_task_count(tasks, stage); i++)
+        if (write_record(tasks->folder, stage, i, json_object(), err) != 0)
+            return -1;
+    return 0;
+}
+
+int assay_task_record(const struct assay_folder *folder, enum assay_run_stage stage, size_t index,
+                      const struct assay_error *outcome, json_t *result, struct assay_error *err)
+{
+    json_t *record = json_pack("{si ss sO?}", "status", (int)outcome->status, "error",
+                               outcome->message, "result", result);
+    return write_record(folder, stage, index, record, err);
+}
+
+json_t *assay_task_recall(struct assay_error *outcome, const struct assay_folder *folder,
+                          enum assay_run_stage stage, size_t index)
+{
+    char name[64];
+    json_t *record = assay_folder_recall(folder, record_name(name, stage, index), &any_settings),
+           *result = json_incref(assay_json_member(record, "result"));
+    *outcome = assay_failure_in(record);
+    json_decref(record);
+    return result;
+}
+
+/* One for each device. */
 struct slot {
     const char *device;
     pid_t pid; /* 0 while it is free */
     size_t task;
 };
 
-static int start_task(struct slot *slot, const struct assay_tasks *tasks, struct assay_error *err)
+struct scheduler {
+    const struct assay_tasks *tasks;
+    enum assay_run_stage stage;
+    struct slot slots[MAX_DEVICES];
+    size_t slot_count;
+    size_t started, ended;
+    /* If the library's caller listens for notes, the tasks print into this pipe; else it is -1. */
+    int pipe[2];
+    struct assay_buffer line; /* what has come through the pipe since its last newline */
+};
+
+static int start_task(struct scheduler *scheduler, struct slot *slot, struct assay_error *err)
 {
-    struct assay_buffer command = {0};
-    assay_buffer_printf(&command, "assay%crun%c--task=%s:%zu%c--device=%s%c", 0, 0, tasks->stage,
-                        slot->task, 0, slot->device, 0);
-    assay_buffer_append(&command, tasks->words->data, tasks->words->size);
-    const int status = start(&slot->pid, "/proc/self/exe", &command, STDERR_FILENO, err);
-    assay_buffer_free(&command);
+    char program[PATH_MAX];
+    if (assay_find_program(program, err) != 0)
+        return -1;
+    slot->task = scheduler->started++;
+    struct assay_buffer words = {0}, settings = {0};
+    assay_buffer_printf(&words, "assay%crun%c--task=%s:%zu%c--device=%s%c", 0, 0,
+                        assay_stage_names[scheduler->stage], slot->task, 0, slot->device, 0);
+    assay_buffer_append(&words, scheduler->tasks->words->data, scheduler->tasks->words->size);
+    assay_buffer_printf(&settings, "%s=%ld%c", parent_variable, (long)getpid(), 0);
+    if (scheduler->slot_count > 1) /* their progress bars would fight over one line */
+        assay_buffer_printf(&settings, "TERM=dumb%c", 0);
+    const int output = scheduler->pipe[1] >= 0 ? scheduler->pipe[1] : STDERR_FILENO;
+    const int status = assay_spawn(
+        &slot->pid, &(struct assay_spawn){program, &words, &settings, output, output}, err);
+    assay_buffer_free(&words);
+    assay_buffer_free(&settings);
     return status;
 }
 
-int assay_tasks_run(int *ends, const struct assay_tasks *tasks, const struct assay_buffer *devices,
-                    struct assay_error *err)
+/* Passes each line that the tasks have printed to the listener. */
+static void relay_notes(struct scheduler *scheduler)
 {
-    struct slot slots[MAX_DEVICES] = {0};
-    size_t slot_count = 0, next = 0;
-    char self[32];
-    for (const char *device = NULL; assay_next_word(&device, devices);
-         slots[slot_count++].device = device)
-        if (slot_count == MAX_DEVICES)
-            return assay_fail(err, "--device takes at most %d devices", MAX_DEVICES);
-    snprintf(self, sizeof self, "%ld", (long)getpid());
-    setenv(parent_variable, self, true);
-    if (slot_count > 1) /* their progress bars would fight over one line */
-        setenv("TERM", "dumb", true);
-    signal(SIGCHLD, SIG_DFL);
-    for (size_t ended = 0; ended < tasks->count;) {
-        for (struct slot *slot = slots; slot < slots + slot_count && next < tasks->count; slot++) {
-            if (slot->pid)
+    static const char lead[] = "note: ";
+    struct assay_buffer *line = &scheduler->line;
+    char byte;
+    while (scheduler->pipe[0] >= 0 && read(scheduler->pipe[0], &byte, 1) == 1) {
+        if (byte != '\n') {
+            assay_buffer_append(line, &byte, 1);
+        } else if (line->size) {
+            assay_note("%s", line->data + (assay_starts_with(line->data, lead) ? strlen(lead) : 0));
+            line->size = 0;
+        }
+    }
+}
+
+/* Waits for no process but the slot's, since the library's caller may have children of its own. If
+ * that caller ignores SIGCHLD, how the task ended is lost, and `*end` is 0. */
+static bool has_ended(int *end, struct slot *slot)
+{
+    *end = 0;
+    if (waitpid(slot->pid, end, WNOHANG) == 0)
+        return false;
+    slot->pid = 0;
+    return true;
+}
+
+/* A task that a signal ended could not write its own record. */
+static int record_signal(const struct scheduler *scheduler, size_t task, int number,
+                         struct assay_error *err)
+{
+    struct assay_error outcome;
+    assay_fail_machine(&outcome, "its process was ended by signal %d (%s)", number,
+                       strsignal(number));
+    return assay_task_record(scheduler->tasks->folder, scheduler->stage, task, &outcome, NULL, err);
+}
+
+static int run_all(struct scheduler *scheduler, struct assay_error *err)
+{
+    const size_t count = assay_task_count(scheduler->tasks, scheduler->stage);
+    while (scheduler->ended < count) {
+        for (size_t i = 0; i < scheduler->slot_count && scheduler->started < count; i++)
+            if (!scheduler->slots[i].pid && start_task(scheduler, &scheduler->slots[i], err) != 0)
+                return -1;
+        poll(NULL, 0, TICK_MILLISECONDS);
+        for (size_t i = 0; i < scheduler->slot_count; i++) {
+            struct slot *slot = &scheduler->slots[i];
+            int end;
+            if (!slot->pid || !has_ended(&end, slot))
                 continue;
-            slot->task = next++;
-            if (start_task(slot, tasks, err) != 0)
+            scheduler->ended++;
+            if (WIFSIGNALED(end) && record_signal(scheduler, slot->task, WTERMSIG(end), err) != 0)
                 return -1;
         }
-        int end;
-        const pid_t pid = wait(&end);
-        if (pid < 0)
-            return assay_fail_machine(err, "cannot wait for a task: %s", strerror(errno));
-        for (struct slot *slot = slots; slot < slots + slot_count; slot++)
-            if (slot->pid == pid) {
-                ends[slot->task] = end;
-                slot->pid = 0;
-                ended++;
-            }
+        relay_notes(scheduler);
+        if (assay_check_cancel(err) != 0)
+            return -1;
     }
     return 0;
+}
+
+/* SIGTERM lets a task remove its unfinished files. One that is stuck in a driver is left behind. */
+static void stop_task(struct slot *slot)
+{
+    static const int signals[] = {SIGTERM, SIGKILL};
+    int end;
+    for (size_t i = 0; i < ASSAY_COUNT(signals) && slot->pid; i++) {
+        kill(slot->pid, signals[i]);
+        for (int ticks = 0; ticks < GRACE_TICKS && !has_ended(&end, slot); ticks++)
+            poll(NULL, 0, TICK_MILLISECONDS);
+    }
+}
+
+int assay_tasks_run(const struct assay_tasks *tasks, enum assay_run_stage stage,
+                    const char *const *devices, size_t device_count, struct assay_error *err)
+{
+    struct scheduler scheduler = {
+        .tasks = tasks, .stage = stage, .slot_count = device_count, .pipe = {-1, -1}};
+    if (device_count > MAX_DEVICES)
+        return assay_fail(err, "--device takes at most %d devices", MAX_DEVICES);
+    for (size_t i = 0; i < device_count; i++)
+        scheduler.slots[i].device = devices[i];
+    if (assay_tasks_reset(tasks, stage, err) != 0)
+        return -1;
+    if (assay_has_note_listener()) {
+        if (pipe2(scheduler.pipe, O_CLOEXEC) != 0)
+            return assay_fail_errno(err, "cannot start a task");
+        fcntl(scheduler.pipe[0], F_SETFL, O_NONBLOCK);
+    }
+
+    const int status = run_all(&scheduler, err);
+    for (size_t i = 0; i < device_count; i++)
+        stop_task(&scheduler.slots[i]);
+    if (scheduler.pipe[0] >= 0) {
+        close(scheduler.pipe[0]);
+        close(scheduler.pipe[1]);
+    }
+    assay_buffer_free(&scheduler.line);
+    return status;
 }
 
 void assay_task_follow_parent(void)
@@ -97,141 +228,4 @@ void assay_task_follow_parent(void)
     const char *parent = assay_setting(parent_variable);
     if (parent && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() != strtol(parent, NULL, 10))
         raise(SIGTERM);
-}
-
-static void add_quoted(struct assay_buffer *script, const char *word)
-{
-    assay_buffer_puts(script, " '");
-    assay_append_replacing(script, assay_string_of(word), "'", "'\\''");
-    assay_buffer_puts(script, "'");
-}
-
-static int write_script(char path[PATH_MAX], const struct assay_tasks *tasks, const char *folder,
-                        struct assay_error *err)
-{
-    char program[PATH_MAX];
-    if (!realpath("/proc/self/exe", program))
-        return assay_fail_errno(err, "cannot find this program's own file");
-    struct assay_buffer script = {0};
-    assay_buffer_puts(&script, "#!/bin/sh\nexec");
-    add_quoted(&script, program);
-    assay_buffer_printf(&script, " run --task=%s:\"$SLURM_ARRAY_TASK_ID\"", tasks->stage);
-    for (const char *word = NULL; assay_next_word(&word, tasks->words);)
-        add_quoted(&script, word);
-    assay_buffer_puts(&script, "\n");
-    const int status =
-        assay_path(path, err, "%s%s/%s.sh", *folder == '/' ? "" : "./", folder, tasks->stage) != 0
-            ? -1
-            : assay_write_file(path, &script, true, err);
-    assay_buffer_free(&script);
-    return status;
-}
-
-/* Its errors go straight to the user. With --wait it fails if the job does, but still names it. */
-static int call_sbatch(size_t *job, const struct assay_buffer *command, struct assay_error *err)
-{
-    int ends[2];
-    pid_t pid = 0;
-    char reply[256] = "";
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return assay_fail_errno(err, "cannot start sbatch");
-    const int status =
-        start(&pid, command->failed ? "sbatch" : command->data, command, ends[1], err);
-    close(ends[1]);
-    for (ssize_t size = 0, got;
-         status == 0 && (got = read(ends[0], reply + size, sizeof reply - 1 - (size_t)size)) > 0;)
-        size += got;
-    close(ends[0]);
-    if (status != 0)
-        return -1;
-    waitpid(pid, NULL, 0);
-    *job = strtoull(reply, NULL, 10);
-    return *job ? 0 : assay_fail_machine(err, "sbatch did not take the job");
-}
-
-/* If flag number `*at` is `name`, in any of the ways that sbatch takes it, returns its value and
- * moves to its last word. */
-static const char *take_value(size_t *at, const struct assay_slurm *slurm, const char *name)
-{
-    const char *word = slurm->flags[*at];
-    const bool is_letter = name[1] != '-';
-    if (!assay_starts_with(word, name))
-        return NULL;
-    const size_t size = strlen(name);
-    if (!word[size])
-        return *at + 1 < slurm->flag_count ? slurm->flags[++*at] : "";
-    if (is_letter)
-        return word + size;
-    return word[size] == '=' ? word + size + 1 : NULL;
-}
-
-static bool take_gpu_flag(size_t *at, const struct assay_slurm *slurm)
-{
-    static const char *const names[] = {
-        "-G",         "--gpus",       "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task",
-        "--gpu-bind", "--gpu-freq",   "--cpus-per-gpu",  "--mem-per-gpu",     "--ntasks-per-gpu",
-        "--gres",     "--gres-flags", "--tres-per-task", "--tres-bind"};
-    for (size_t i = 0; i < ASSAY_COUNT(names); i++)
-        if (take_value(at, slurm, names[i]))
-            return true;
-    return false;
-}
-
-/* Returns what the user gave as the array, of which only a limit such as %4 counts; or "". */
-static const char *add_users_flags(struct assay_buffer *command, const struct assay_slurm *slurm)
-{
-    const char *array = assay_setting("SBATCH_ARRAY_INX");
-    for (size_t at = 0; at < slurm->flag_count; at++) {
-        const char *word = slurm->flags[at];
-        const char *given =
-            take_value(&at, slurm, assay_starts_with(word, "--") ? "--array" : "-a");
-        if (given)
-            array = given;
-        else if (!slurm->without_gpu || !take_gpu_flag(&at, slurm))
-            assay_buffer_printf(command, "%s%c", word, 0);
-    }
-    return array ? array : "";
-}
-
-/* sbatch reads these as it does its flags. */
-static void unset_gpu_variables(struct assay_buffer *command)
-{
-    static const char *const variables[] = {"GPUS",          "GPUS_PER_NODE", "GPUS_PER_SOCKET",
-                                            "GPUS_PER_TASK", "GPU_BIND",      "GPU_FREQ",
-                                            "CPUS_PER_GPU",  "MEM_PER_GPU",   "GRES",
-                                            "GRES_FLAGS",    "TRES_PER_TASK", "TRES_BIND"};
-    for (size_t i = 0; i < ASSAY_COUNT(variables); i++) {
-        char name[32];
-        snprintf(name, sizeof name, "SBATCH_%s", variables[i]);
-        if (!assay_setting(name))
-            continue;
-        if (!command->size)
-            assay_buffer_printf(command, "env%c", 0);
-        assay_buffer_printf(command, "-u%c%s%c", 0, name, 0);
-    }
-}
-
-/* Later flags win, so the user's can change all but the array's range and the order of the jobs. */
-int assay_tasks_submit(size_t *job, const struct assay_tasks *tasks,
-                       const struct assay_slurm *slurm, size_t after, struct assay_error *err)
-{
-    char script[PATH_MAX];
-    if (write_script(script, tasks, slurm->folder, err) != 0)
-        return -1;
-    struct assay_buffer command = {0};
-    if (slurm->without_gpu)
-        unset_gpu_variables(&command);
-    assay_buffer_printf(&command,
-                        "sbatch%c--requeue%c--open-mode=append%c--job-name=assay-%s%c--output=", 0,
-                        0, 0, tasks->stage, 0);
-    assay_append_replacing(&command, assay_string_of(slurm->folder), "%", "%%");
-    assay_buffer_printf(&command, "/%s-%%a.log%c", tasks->stage, 0);
-    const char *throttle = strchrnul(add_users_flags(&command, slurm), '%');
-    if (after)
-        assay_buffer_printf(&command, "--dependency=afterany:%zu%c", after, 0);
-    assay_buffer_printf(&command, "--parsable%c--array=0-%zu%s%c%s%c", 0, tasks->count - 1,
-                        throttle, 0, script, 0);
-    const int status = call_sbatch(job, &command, err);
-    assay_buffer_free(&command);
-    return status;
 }

@@ -3,8 +3,9 @@
 #include <unistd.h>
 
 #include "api/cache.h"
+#include "api/commands.h"
+#include "api/results.h"
 #include "base/file.h"
-#include "cli/command.h"
 #include "hub/blobs.h"
 
 enum {
@@ -48,16 +49,17 @@ static int choose_named(const struct assay_inventory *inventory, const char *wor
     return 0;
 }
 
-static int choose(const struct assay_inventory *inventory, const struct arguments *args,
-                  double days, struct assay_error *err)
+static int choose(const struct assay_inventory *inventory, const struct assay_request *request,
+                  struct assay_error *err)
 {
-    for (size_t i = 0; i < args->positional_count; i++)
-        if (choose_named(inventory, args->positionals[i], err) != 0)
+    const double days = request->cache.older_than;
+    for (size_t i = 0; i < request->positional_count; i++)
+        if (choose_named(inventory, request->positionals[i], err) != 0)
             return -1;
     const time_t now = time(NULL);
     for (size_t i = 0; i < assay_inventory_count(inventory); i++) {
         struct assay_cache_item *item = assay_inventory_at(inventory, i);
-        if (args->positional_count == 0)
+        if (request->positional_count == 0)
             item->chosen = !item->foreign;
         if (days > 0 && difftime(now, item->used) < days * DAY_SECONDS)
             item->chosen = false;
@@ -80,95 +82,48 @@ static json_t *item_json(const struct assay_cache_item *item)
                      !item->unfinished);
 }
 
-static void state_cell(struct assay_document *document, const json_t *item)
-{
-    struct assay_buffer words = {0};
-    const json_t *refs = json_object_get(item, "refs");
-    assay_buffer_puts(&words, assay_json_flag(item, "finished", true) ? "" : "(unfinished)");
-    for (size_t i = 0; i < json_array_size(refs); i++)
-        assay_buffer_printf(&words, "%s%s", i ? ", " : "",
-                            json_string_value(json_array_get(refs, i)));
-    assay_cell(document, "%s", words.failed ? "" : words.data);
-    assay_buffer_free(&words);
-}
-
-static void report(struct assay_document *document, const json_t *result)
-{
-    const json_t *items = json_object_get(result, "items");
-    char size[32];
-    if (json_array_size(items)) {
-        assay_table_begin(document, "lllrl", "kind|name|refs|size|last used");
-        for (size_t i = 0; i < json_array_size(items); i++) {
-            const json_t *item = json_array_get(items, i);
-            assay_cell(document, "%s", assay_json_text(item, "kind", ""));
-            assay_cell(document, "%s", assay_json_text(item, "name", ""));
-            state_cell(document, item);
-            assay_cell(document, "%s", assay_format_bytes(size, assay_json_real(item, "bytes")));
-            assay_cell(document, "%.10s", assay_json_text(item, "used", ""));
-        }
-        assay_table_end(document);
-    }
-    const bool pruned = assay_json_flag(result, "pruned", false);
-    assay_paragraph(document, "%zu item(s) %s %s; %s %s.", json_array_size(items),
-                    pruned ? "removed from" : "in", assay_json_text(result, "folder", ""),
-                    pruned ? "that freed" : "--prune would free",
-                    assay_format_bytes(size, assay_json_real(result, "bytes")));
-}
-
-static int sweep(const struct assay_inventory *inventory, const struct arguments *args,
-                 struct assay_error *err)
+static int list_or_prune(json_t **result, const struct assay_inventory *inventory, bool prune,
+                         struct assay_error *err)
 {
     char folder[PATH_MAX];
-    const bool prune = args->values[FLAG_PRUNE] != NULL;
-    json_t *result = assay_result_new("cache", NULL), *items = json_array();
+    uint64_t bytes;
+    json_t *items = json_array();
     for (size_t i = 0; i < assay_inventory_count(inventory); i++)
         if (assay_inventory_at(inventory, i)->chosen)
             json_array_append_new(items, item_json(assay_inventory_at(inventory, i)));
-    uint64_t bytes;
-    int status = -1;
-    if (assay_result_merge(result, json_pack("{sb so}", "pruned", prune, "items", items), err) !=
-            0 ||
-        assay_cache_path(folder, "", err) != 0 ||
-        assay_cache_sweep(&bytes, inventory, prune, err) != 0)
-        goto done;
-    folder[strlen(folder) - 1] = '\0';
-    assay_result_set_text(result, "folder", folder);
-    assay_result_set_count(result, "bytes", bytes);
-    status = deliver(args, result, report, err);
-done:
-    json_decref(result);
-    return status;
+    if (assay_cache_path(folder, "", err) != 0 ||
+        assay_cache_sweep(&bytes, inventory, prune, err) != 0) {
+        json_decref(items);
+        return -1;
+    }
+    folder[strlen(folder) - 1] = '\0'; /* its last slash */
+    json_t *members =
+        json_pack("{sb so so sI}", "pruned", prune, "items", items, "folder",
+                  assay_json_string(assay_string_of(folder)), "bytes", (json_int_t)bytes);
+    return assay_finish_result(result, assay_result_new("cache", NULL), members, err);
 }
 
-static int run(const struct arguments *args, struct assay_error *err)
+static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
     char blobs[PATH_MAX];
-    double days = 0;
-    if (flag_real(&days, args, FLAG_OLDER_THAN, 0, 100000, err) != 0 ||
-        check_result_paths(args, NULL, err) != 0 ||
+    if (assay_check_result_paths(request, NULL, err) != 0 ||
         assay_cache_path(blobs, ASSAY_BLOBS_IN_CACHE, err) != 0)
         return -1;
-    const int lock =
-        args->values[FLAG_PRUNE] && assay_is_folder(blobs) ? assay_blobs_lock(true) : -1;
+    const int lock = request->cache.prune && assay_is_folder(blobs) ? assay_blobs_lock(true) : -1;
     struct assay_inventory inventory = {0};
     int status = -1;
-    if (assay_cache_scan(&inventory, err) == 0 && choose(&inventory, args, days, err) == 0)
-        status = sweep(&inventory, args, err);
+    if (assay_cache_scan(&inventory, err) == 0 && choose(&inventory, request, err) == 0)
+        status = list_or_prune(result, &inventory, request->cache.prune, err);
     assay_inventory_free(&inventory);
     if (lock >= 0)
         close(lock);
     return status;
 }
 
-const struct command command_cache = {
+const struct assay_command assay_command_cache = {
     .name = "cache",
     .usage = "[KIND|NAME...] [--older-than DAYS] [--prune]",
-    .summary = "List or prune cached downloads, baselines, sensitivities and evidence",
-    .example = "downloads\n"
-               "--older-than 30 --prune\n"
-               "hf:HuggingFaceTB/SmolLM2-135M-Instruct baselines --prune",
-    .flags = (const enum flag[]){FLAG_PRUNE, FLAG_OLDER_THAN, FLAG_END},
-    .least_positionals = 0,
+    .bit = ASSAY_IN_CACHE,
     .most_positionals = SIZE_MAX,
     .run = run,
 };

@@ -1,10 +1,12 @@
 /* Every file is checked before the first is written, and only one model is open at a time. */
 #include <string.h>
 
+#include "api/commands.h"
+#include "api/shared/copying.h"
+#include "api/shared/edits.h"
 #include "base/output.h"
 #include "base/progress.h"
 #include "base/replacing.h"
-#include "api/shared/copying.h"
 #include "gguf/reader.h"
 #include "gguf/superseded.h"
 #include "gguf/writer.h"
@@ -23,8 +25,8 @@ struct model {
 };
 
 struct editing {
-    const struct arguments *args;
-    struct assay_quantize_request request;
+    const struct assay_request *request;
+    json_t *edits;
     bool in_place;
     struct model *models; /* each once, however often it was named */
     size_t count;
@@ -105,47 +107,50 @@ static int add_model(struct editing *job, json_t *seen, const char *positional,
 
 static int find_hard_links(struct editing *job, struct assay_error *err)
 {
-    struct assay_file_set linked = {0};
+    struct assay_file_set seen = {0};
     int status = 0;
-    for (struct model *model = job->models; model < job->models + job->count && status == 0;
-         model++) {
-        const bool is_known = model->info.st_nlink > 1 && assay_file_set_has(&linked, model->real);
-        model->first_name =
-            is_known ? &job->models[assay_file_set_index(&linked, model->real)] : model;
+    for (size_t i = 0; i < job->count && status == 0; i++) {
+        struct model *model = &job->models[i];
+        model->first_name = model;
+        if (model->info.st_nlink > 1 && assay_file_set_has(&seen, model->real))
+            model->first_name = &job->models[assay_file_set_index(&seen, model->real)];
         model->first_name->names++;
-        status = assay_file_set_add(&linked, model->real, err);
+        status = assay_file_set_add(&seen, model->real, err);
     }
-    assay_file_set_free(&linked);
+    assay_file_set_free(&seen);
     return status;
 }
 
 static int list_models(struct editing *job, struct assay_error *err)
 {
-    const struct arguments *args = job->args;
-    job->models = assay_alloc(args->positional_count, sizeof *job->models, err);
+    const struct assay_request *request = job->request;
+    job->models = assay_alloc(request->positional_count, sizeof *job->models, err);
     if (!job->models)
         return -1;
     json_t *seen = json_object();
     int status = 0;
-    for (size_t i = 0; i < args->positional_count && status == 0; i++)
-        status = add_model(job, seen, args->positionals[i], err);
+    for (size_t i = 0; i < request->positional_count && status == 0; i++)
+        status = add_model(job, seen, request->positionals[i], err);
     json_decref(seen);
-    return status != 0 ? -1 : find_hard_links(job, err);
+    if (status != 0)
+        return -1;
+    return find_hard_links(job, err);
 }
 
-static int plan_in_place(struct copy *copy, const struct editing *job, const char *path,
+static int plan_in_place(struct assay_copy *copy, const struct editing *job, const char *path,
                          struct assay_error *err)
 {
     copy->source = assay_gguf_open_alone(path, err);
-    if (copy->source)
-        copy->source->files.size = 0; /* this once, the input is the output */
-    return copy_plan(copy, job->args, &job->request, path, err);
+    if (!copy->source)
+        return -1;
+    copy->source->files.size = 0; /* this once, the input is the output */
+    return assay_copy_plan(copy, job->request, job->edits, job->request->params.split, path, err);
 }
 
 static int check_in_place(const struct editing *job, const struct model *model,
                           struct assay_error *err)
 {
-    struct copy copy = {0};
+    struct assay_copy copy = {0};
     struct assay_output *output = NULL;
     int status = -1;
     if (plan_in_place(&copy, job, model->path, err) != 0 ||
@@ -163,7 +168,7 @@ static int check_in_place(const struct editing *job, const struct model *model,
         status = assay_output_base_on(output, &model->info, err);
 done:
     assay_output_close(output);
-    copy_close(&copy);
+    assay_copy_close(&copy);
     return status;
 }
 
@@ -173,7 +178,7 @@ static int rewrite(bool *overtaken, const struct editing *job, struct model *mod
                    struct assay_error *err)
 {
     struct assay_input held = {0};
-    struct copy copy = {0};
+    struct assay_copy copy = {0};
     struct stat before, after;
     int status = -1;
     *overtaken = false;
@@ -192,7 +197,7 @@ static int rewrite(bool *overtaken, const struct editing *job, struct model *mod
                                               .bytes = copy.parts.items->bytes};
     status = 0;
 done:
-    copy_close(&copy);
+    assay_copy_close(&copy);
     assay_input_close(&held);
     return status;
 }
@@ -226,7 +231,7 @@ static int edit_in_place(struct editing *job, struct model *model, struct assay_
     assay_folder_edit_close(&edit);
     if (status != 0)
         return -1;
-    return list_written(job->files, model->path, &model->written, err);
+    return assay_list_written(job->files, model->path, &model->written, err);
 }
 
 /* A split input is written whole, or split anew, so its part number is dropped. */
@@ -241,14 +246,15 @@ static int name_copy(char out[PATH_MAX], const char *where, const char *input,
     return assay_path(out, err, "%s/%s", where, assay_base_name(input));
 }
 
-static int plan_copy(struct copy *copy, struct editing *job, const struct model *model,
+static int plan_copy(struct assay_copy *copy, struct editing *job, const struct model *model,
                      struct assay_error *err)
 {
     char out[PATH_MAX];
-    if (name_copy(out, job->request.path, model->path, err) != 0)
+    if (name_copy(out, job->request->output, model->path, err) != 0)
         return -1;
     copy->source = assay_gguf_open(model->path, err);
-    if (copy_plan(copy, job->args, &job->request, out, err) != 0)
+    if (!copy->source ||
+        assay_copy_plan(copy, job->request, job->edits, job->request->params.split, out, err) != 0)
         return -1;
     return assay_superseded_find_among(&copy->parts, &job->listing, &job->inputs, err);
 }
@@ -270,12 +276,12 @@ static int take_path(json_t *taken, const char *path, struct assay_error *err)
 static int check_copy(struct editing *job, json_t *taken, const struct model *model,
                       struct assay_error *err)
 {
-    struct copy copy = {0};
+    struct assay_copy copy = {0};
     const struct assay_parts *parts = &copy.parts;
     int status = -1;
     if (plan_copy(&copy, job, model, err) != 0 ||
         assay_gguf_protect(parts, &job->inputs, err) != 0 ||
-        assay_gguf_check(parts, job->request.replace, err) != 0 ||
+        assay_gguf_check(parts, job->request->force, err) != 0 ||
         take_path(taken, parts->name, err) != 0)
         goto done;
     for (size_t i = 0; i < parts->count && parts->count > 1; i++)
@@ -283,25 +289,25 @@ static int check_copy(struct editing *job, json_t *taken, const struct model *mo
             goto done;
     status = 0;
 done:
-    copy_close(&copy);
+    assay_copy_close(&copy);
     return status;
 }
 
 static int write_copy(struct editing *job, const struct model *model, struct assay_error *err)
 {
-    struct copy copy = {0};
+    struct assay_copy copy = {0};
     int status = -1;
     if (plan_copy(&copy, job, model, err) == 0 &&
-        assay_gguf_write_parts(&copy.parts, job->request.replace, err) == 0)
-        status = list_copy(job->files, &copy, err);
-    copy_close(&copy);
+        assay_gguf_write_parts(&copy.parts, job->request->force, err) == 0)
+        status = assay_list_copy(job->files, &copy, err);
+    assay_copy_close(&copy);
     return status;
 }
 
 static int check_result(const struct editing *job, json_t *taken, struct assay_error *err)
 {
-    const char *path = job->args->values[FLAG_JSON];
-    if (check_result_paths(job->args, NULL, err) != 0)
+    const char *path = job->request->json;
+    if (assay_check_result_paths(job->request, NULL, err) != 0)
         return -1;
     if (!path || assay_is_stream(path))
         return 0;
@@ -328,7 +334,9 @@ static int write_all(struct editing *job, struct assay_error *err)
 {
     for (size_t i = 0; i < job->count; i++) {
         struct model *model = &job->models[i];
-        if ((job->in_place ? edit_in_place(job, model, err) : write_copy(job, model, err)) == 0)
+        const int status =
+            job->in_place ? edit_in_place(job, model, err) : write_copy(job, model, err);
+        if (status == 0)
             continue;
         if (i > 0)
             assay_note("the %zu file(s) before %s were written", i, model->path);
@@ -337,38 +345,35 @@ static int write_all(struct editing *job, struct assay_error *err)
     return 0;
 }
 
-static int check_request(const struct arguments *args, const struct assay_quantize_request *request,
-                         bool in_place, struct assay_error *err)
+static int check_request(const struct editing *job, struct assay_error *err)
 {
-    const char *out = args->values[FLAG_OUTPUT];
-    if (json_object_size(request->params.edits) == 0)
+    const struct assay_request *request = job->request;
+    const struct assay_split *split = &request->params.split;
+    const char *out = request->output;
+    if (json_object_size(job->edits) == 0)
         return assay_fail(err,
                           "nothing to change: give --set, --remove, --chat-template or --metadata");
-    if (in_place == (out != NULL))
+    if (job->in_place == (out != NULL))
         return assay_fail(err, "edit needs either -o OUT, for copies, or --in-place");
-    if (in_place && (request->params.split.most_bytes || request->params.split.most_tensors))
+    if (job->in_place && (split->most_bytes || split->most_tensors))
         return assay_fail(err, "a file cannot be split --in-place");
     if (out && (assay_ends_with(out, "/") ||
-                (args->positional_count > 1 && !assay_ends_with(out, ".gguf"))))
+                (request->positional_count > 1 && !assay_ends_with(out, ".gguf"))))
         return assay_make_folder(out, err);
     return 0;
 }
 
-static int run(const struct arguments *args, struct assay_error *err)
+static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
-    struct writing writing = {0};
-    struct editing job = {.args = args,
-                          .in_place = args->values[FLAG_IN_PLACE] ||
-                                      (forced(args) && !args->values[FLAG_OUTPUT]),
+    struct editing job = {.request = request,
+                          .edits = assay_request_edits(request, err),
+                          .in_place = request->in_place || (request->force && !request->output),
                           .files = json_array()};
     int status = -1;
-    if (writing_open(&writing, args, err) != 0 ||
-        check_request(args, &writing.request, job.in_place, err) != 0)
+    if (!job.edits || check_request(&job, err) != 0 || list_models(&job, err) != 0 ||
+        check_all(&job, err) != 0 || write_all(&job, err) != 0)
         goto done;
-    job.request = writing.request;
-    if (list_models(&job, err) != 0 || check_all(&job, err) != 0 || write_all(&job, err) != 0)
-        goto done;
-    status = deliver_written(args, "edit", job.files, err);
+    status = assay_written_result(result, request, job.files, err);
 done:
     for (size_t i = 0; i < job.count; i++) {
         free(job.models[i].path);
@@ -378,16 +383,14 @@ done:
     assay_file_set_free(&job.inputs);
     json_decref(job.listing);
     json_decref(job.files);
-    writing_close(&writing);
+    json_decref(job.edits);
     return status;
 }
 
-const struct command command_edit = {
+const struct assay_command assay_command_edit = {
     .name = "edit",
     .usage = "FILE... --set KEY=VALUE (--in-place | -o OUT)",
-    .summary = "Change the metadata of GGUF files, leaving their tensors as they are",
-    .example = "out/*.gguf --chat-template fixed.jinja --set general.license=mit --in-place",
-    .flags = (const enum flag[]){WRITING_FLAGS, FLAG_IN_PLACE, FLAG_END},
+    .bit = ASSAY_IN_EDIT,
     .least_positionals = 1,
     .most_positionals = SIZE_MAX,
     .run = run,

@@ -1,5 +1,5 @@
-/* kld of llama.cpp builds: against our engine and each other, or only the latter if the engine
- * cannot run the model. */
+#include "api/commands/kld_builds.h"
+
 #include "api/shared/builds.h"
 #include "api/shared/comparison.h"
 #include "eval/kld_inputs.h"
@@ -13,117 +13,136 @@ enum {
  * and so many times the floor. Sound builds lie within 1.2 times the floor. */
 static const double worse_ratio = 1.5;
 
-struct request {
-    struct comparison job;
+struct builds {
+    struct assay_comparison comparison;
     struct assay_llama builds[MAX_BUILDS];
     struct assay_llama_process processes[MAX_BUILDS];
     size_t count;
-    struct assay_error no_baseline; /* why there is none, if the trial has no model */
 };
 
-static int read_builds(struct request *request, const struct arguments *args,
-                       struct assay_error *err)
+static int configure_builds(struct builds *job, const struct assay_request *request,
+                            struct assay_error *err)
 {
-    struct eval_context *eval = &request->job.eval;
-    struct assay_llama llama;
-    struct assay_kv kv;
-    if (eval_read(eval, args, 1, err) != 0 || read_llama(&llama, eval, args, err) != 0)
+    struct assay_eval_context *eval = &job->comparison.eval;
+    if (request->shard.count)
+        return assay_fail(err, "--shard does not go with --llama-cpp");
+    if (assay_eval_init(eval, request, 1, err) != 0)
         return -1;
-    for (const struct given *given = args->flags; given < args->flags + args->flag_count; given++) {
-        if (given->flag != FLAG_LLAMA_CPP)
-            continue;
-        if (request->count == MAX_BUILDS)
+    const struct assay_kv asked = eval->caches[0];
+    for (size_t i = 0; i < request->builds.count; i++) {
+        if (i == MAX_BUILDS)
             return assay_fail(err, "kld compares at most %d builds", MAX_BUILDS);
-        llama.folder = given->value;
-        request->builds[request->count++] = llama;
-        if (assay_llama_check(&kv, &llama, ~0u, err) != 0 ||
-            assay_llama_check(&eval->caches[0], &llama, 0, err) != 0)
+        eval->caches[0] = asked;
+        if (assay_configure_build(&job->builds[i], eval, request->builds.items[i], err) != 0)
             return -1;
+        job->count++;
     }
     return 0;
 }
 
-static int open_model(struct request *request, const struct arguments *args,
-                      struct assay_error *err)
+/* `why` is the reason that our engine cannot run the model. */
+static int open_without_model(struct builds *job, const struct assay_error *why,
+                              struct assay_error *err)
 {
-    static const enum flag for_verdicts[] = {FLAG_REPEAT, FLAG_SWITCH, FLAG_BASELINE,
-                                             FLAG_ACTIVATIONS, FLAG_END};
-    struct eval_context *eval = &request->job.eval;
-    struct assay_error *why = &request->no_baseline;
-    if (assay_load(&eval->loaded, args->positionals[0], why) == 0 &&
-        assay_lexicon_make(&request->job.lexicon, &eval->loaded.source->keys, why) == 0)
-        return check_result_paths(args, eval->loaded.source, err) != 0
-                   ? -1
-                   : eval_start(eval, args, eval->loaded.model, err);
-
+    static const struct assay_field for_verdicts[] = {ASSAY_FIELD(repeat),
+                                                      ASSAY_FIELD(switches),
+                                                      ASSAY_FIELD(baseline),
+                                                      ASSAY_FIELD(exec.activations),
+                                                      {0}};
+    struct assay_eval_context *eval = &job->comparison.eval;
     free(eval->loaded.model);
     eval->loaded.model = NULL;
-    if (request->count < 2)
+    if (job->count < 2)
         return assay_fail(err, "%s; two builds could still be compared with each other",
                           why->message);
     assay_note("there is no baseline, so the first build is the base: %s", why->message);
-    struct assay_error ignored; /* without it, tokens are shown as ids */
+    struct assay_error ignored; /* without a lexicon, tokens are shown as ids */
     if (eval->loaded.source)
-        assay_lexicon_make(&request->job.lexicon, &eval->loaded.source->keys, &ignored);
-    if (refuse_flags(args, for_verdicts, "a model that has no baseline", err) != 0 ||
-        check_result_paths(args, eval->loaded.source, err) != 0 ||
+        assay_lexicon_make(&job->comparison.lexicon, &eval->loaded.source->keys, &ignored);
+    if (assay_refuse(eval->request->arguments, for_verdicts, "a model that has no baseline", err) !=
+            0 ||
+        assay_check_result_paths(eval->request, eval->loaded.source, err) != 0 ||
         assay_text_load(&eval->content, eval->text, err) != 0)
         return -1;
-    return eval_open_device(eval, args, err);
+    return assay_eval_open_device(eval, err);
 }
 
-static int measure(struct request *request, const struct arguments *args, struct assay_error *err)
+static int open_model(struct builds *job, struct assay_error *err)
 {
-    struct comparison *job = &request->job;
-    struct eval_context *eval = &job->eval;
-    const struct assay_model *model = eval->loaded.model;
-    const struct assay_logits_file *first = &request->processes[0].file;
-    job->entries = assay_alloc(1 + request->count, sizeof *job->entries, err);
-    if (!job->entries)
+    struct assay_eval_context *eval = &job->comparison.eval;
+    struct assay_error why;
+    if (assay_load(&eval->loaded, eval->request->positionals[0], &why) != 0 ||
+        assay_lexicon_make(&job->comparison.lexicon, &eval->loaded.source->keys, &why) != 0)
+        return open_without_model(job, &why, err);
+    if (assay_check_result_paths(eval->request, eval->loaded.source, err) != 0)
         return -1;
-    if (model)
-        job->entries[job->count++] = (struct assay_entry){.model = model, .kv = eval->caches[0]};
-    for (size_t i = 0; i < request->count; i++) {
-        struct assay_logits_file *file = &request->processes[i].file;
-        job->entries[job->count] = (struct assay_entry){.file = file, .has_rival = job->count > 1};
-        job->count++;
-        if (assay_llama_start(&request->processes[i], &request->builds[i], 0, err) != 0 ||
-            (!model && i == 0 &&
-             eval_adopt_chunks(eval, args, &first->chunks, eval->text.name, NULL, err) != 0) ||
-            assay_logits_fit(file, &eval->chunks,
-                             model ? model->hparams.vocab_size : first->vocabulary, err) != 0)
+    return assay_eval_start(eval, eval->loaded.model, err);
+}
+
+/* Without a model, the first build's tokens and vocabulary stand for its own. */
+static int start_build(struct builds *job, size_t index, struct assay_error *err)
+{
+    struct assay_eval_context *eval = &job->comparison.eval;
+    const struct assay_model *model = eval->loaded.model;
+    const struct assay_logits_file *first = &job->processes[0].file;
+    if (assay_llama_start(&job->processes[index], &job->builds[index], 0, err) != 0)
+        return -1;
+    if (!model && index == 0 &&
+        assay_eval_adopt_chunks(eval, &first->chunks, eval->text.name, NULL, err) != 0)
+        return -1;
+    return assay_logits_fit(&job->processes[index].file, &eval->chunks,
+                            model ? model->hparams.vocab_size : first->vocabulary, err);
+}
+
+static int measure(struct builds *job, struct assay_error *err)
+{
+    struct assay_comparison *comparison = &job->comparison;
+    const struct assay_eval_context *eval = &comparison->eval;
+    struct assay_entry *entries = assay_alloc(1 + job->count, sizeof *entries, err);
+    if (!entries)
+        return -1;
+    comparison->entries = entries;
+    if (eval->loaded.model)
+        entries[comparison->count++] =
+            (struct assay_entry){.model = eval->loaded.model, .kv = eval->caches[0]};
+    for (size_t i = 0; i < job->count; i++) {
+        const bool follows_a_candidate = comparison->count > 1;
+        entries[comparison->count++] =
+            (struct assay_entry){.file = &job->processes[i].file, .has_rival = follows_a_candidate};
+        if (start_build(job, i, err) != 0)
             return -1;
     }
-    job->lexicon.count = job->lexicon.count == first->vocabulary ? job->lexicon.count : 0;
-    return assay_measure(job->entries, job->count, &eval->chunks, eval->backend, err);
+    if (comparison->lexicon.count != job->processes[0].file.vocabulary)
+        comparison->lexicon.count = 0;
+    return assay_measure(entries, comparison->count, &eval->chunks, eval->backend, err);
 }
 
 /* `better` names a build that this one is known to be worse than; or is NULL. */
-static int judge_build(json_t *candidate, struct request *request, size_t index, const char *better,
-                       const struct arguments *args, struct assay_error *err)
+static int judge_build(json_t *candidate, struct builds *job, size_t index, const char *better,
+                       struct assay_error *err)
 {
-    const struct eval_context *eval = &request->job.eval;
+    static const char *const as_the_base[] = {"bytes", "bits_per_weight", "kv",
+                                              "kv_bytes_per_token"};
+    const struct assay_eval_context *eval = &job->comparison.eval;
     struct assay_build_check check;
     char evidence[PATH_MAX];
     json_t *result = NULL;
-    if (read_build_check(&check, evidence, eval, args, request->builds[index].folder, err) != 0)
+    if (assay_configure_build_check(&check, evidence, eval, job->builds[index].folder, err) != 0)
         return -1;
-    check.llama = &request->builds[index];
-    check.scores = request->job.entries[1 + index].scores;
+    check.llama = &job->builds[index];
+    check.scores = job->comparison.entries[1 + index].scores;
     check.better_build = better;
     if (assay_check_build(&result, &check, err) != 0)
         return -1;
 
-    json_t *ours = assay_subject_json(request->job.entries, eval->chunks.context);
-    for (const char *const *name =
-             (const char *const[]){"bytes", "bits_per_weight", "kv", "kv_bytes_per_token", NULL};
-         *name; name++)
-        json_object_set(candidate, *name, json_object_get(ours, *name));
-    json_decref(ours);
+    json_t *base = assay_subject_json(job->comparison.entries, eval->chunks.context);
+    for (size_t i = 0; i < ASSAY_COUNT(as_the_base); i++)
+        json_object_set(candidate, as_the_base[i], json_object_get(base, as_the_base[i]));
+    json_decref(base);
     json_object_set(candidate, "check", json_object_get(result, "verdict"));
-    return json_object_set_new(candidate, "check_result", result) == 0
-               ? 0
-               : assay_fail_machine(err, "out of memory");
+    if (json_object_set_new(candidate, "check_result", result) != 0)
+        return assay_fail_machine(err, "out of memory");
+    return 0;
 }
 
 static bool has_passed(const json_t *candidate)
@@ -132,7 +151,7 @@ static bool has_passed(const json_t *candidate)
 }
 
 /* Whether `candidate` rounds its matmuls in some way that `other` does not. */
-static bool gives_up_more(const json_t *candidate, const json_t *other)
+static bool is_less_precise(const json_t *candidate, const json_t *other)
 {
     const json_t *own, *theirs;
     size_t i, j;
@@ -160,9 +179,8 @@ static bool is_significantly_worse(const json_t *result, size_t worse, size_t be
     return false;
 }
 
-/* Gives each its ratio to the best. One that fails by it is checked again, to learn where. */
-static int compare_with_best(json_t *result, struct request *request, const struct arguments *args,
-                             struct assay_error *err)
+/* Gives each build its ratio to the best. One that fails by it is checked again, to learn where. */
+static int compare_with_best(json_t *result, struct builds *job, struct assay_error *err)
 {
     json_t *candidates = json_object_get(result, "candidates"), *candidate;
     size_t best = 0, index;
@@ -177,22 +195,23 @@ static int compare_with_best(json_t *result, struct request *request, const stru
                      floor = assay_json_real(json_object_get(candidate, "check_result"), "floor");
         assay_result_set_real(candidate, "best_ratio", ratio);
         if (has_passed(candidate) && ratio > worse_ratio && kld > worse_ratio * floor &&
-            is_significantly_worse(result, index, best) && !gives_up_more(candidate, other) &&
-            judge_build(candidate, request, index, request->builds[best].folder, args, err) != 0)
+            is_significantly_worse(result, index, best) && !is_less_precise(candidate, other) &&
+            judge_build(candidate, job, index, job->builds[best].folder, err) != 0)
             return -1;
     }
     return 0;
 }
 
-static int add_verdicts(json_t *result, struct assay_buffer *wrong, struct request *request,
-                        const struct arguments *args, struct assay_error *err)
+/* `wrong` gets the conclusion, if any build fails. */
+static int add_verdicts(json_t *result, struct assay_buffer *wrong, struct builds *job,
+                        struct assay_error *err)
 {
     json_t *candidates = json_object_get(result, "candidates"), *candidate;
     size_t index;
     json_array_foreach (candidates, index, candidate)
-        if (judge_build(candidate, request, index, NULL, args, err) != 0)
+        if (judge_build(candidate, job, index, NULL, err) != 0)
             return -1;
-    if (request->count > 1 && compare_with_best(result, request, args, err) != 0)
+    if (job->count > 1 && compare_with_best(result, job, err) != 0)
         return -1;
     json_array_foreach (candidates, index, candidate) {
         const json_t *first = json_array_get(
@@ -200,7 +219,7 @@ static int add_verdicts(json_t *result, struct assay_buffer *wrong, struct reque
         if (has_passed(candidate))
             continue;
         assay_buffer_printf(wrong, "%s%s", wrong->size ? ", " : "Wrong, by the baseline: ",
-                            request->builds[index].folder);
+                            job->builds[index].folder);
         if (strcmp(text_of(first, "cause"), "unexplained") != 0)
             assay_buffer_printf(wrong, " (%s)", text_of(first, "summary"));
     }
@@ -209,14 +228,15 @@ static int add_verdicts(json_t *result, struct assay_buffer *wrong, struct reque
     return assay_buffer_check(wrong, err);
 }
 
-static json_t *between_json(const struct comparison *job)
+static json_t *between_json(const struct assay_comparison *comparison)
 {
     json_t *array = json_array();
-    for (const struct assay_entry *entry = job->entries; entry < job->entries + job->count;
-         entry++) {
+    for (size_t i = 0; i < comparison->count; i++) {
+        const struct assay_entry *entry = &comparison->entries[i];
         if (!entry->has_rival)
             continue;
-        json_t *pair = assay_scores_json(entry->from_rival, &job->eval.chunks, &job->lexicon);
+        json_t *pair =
+            assay_scores_json(entry->from_rival, &comparison->eval.chunks, &comparison->lexicon);
         assay_result_set_text(pair, "name", assay_entry_name(entry));
         assay_result_set_text(pair, "base", assay_entry_name(entry - 1));
         json_array_append_new(array, pair);
@@ -224,48 +244,50 @@ static json_t *between_json(const struct comparison *job)
     return array;
 }
 
-/* The builds are stopped before any runs again, since they may hold a GPU. */
-static int report(struct request *request, const struct arguments *args, struct assay_error *err)
+static int conclude(json_t **result, struct builds *job, struct assay_error *err)
 {
-    struct comparison *job = &request->job;
-    struct assay_buffer wrong = {0};
-    json_t *result = comparison_result(job, err);
-    if (!result)
+    json_t *figures = assay_comparison_figures(&job->comparison, err);
+    if (!figures)
         return -1;
-    assay_result_set_text(json_object_get(result, "settings"), "activations", "exact");
-    json_object_set_new(result, "between", between_json(job));
-    for (size_t i = 0; i < request->count; i++)
-        assay_llama_end(&request->processes[i]);
+    assay_result_set_text(json_object_get(figures, "settings"), "activations", "exact");
+    json_object_set_new(figures, "between", between_json(&job->comparison));
+    /* The builds may hold a GPU, so they end before any runs again. */
+    for (size_t i = 0; i < job->count; i++)
+        assay_llama_end(&job->processes[i]);
 
-    int status = describe_llama(result, request->builds, err);
-    if (status == 0 && job->eval.loaded.model)
-        status = add_verdicts(result, &wrong, request, args, err);
-    if (!job->eval.loaded.model)
-        assay_result_set_text(result, "conclusion",
+    struct assay_buffer wrong = {0};
+    int status = -1;
+    if (assay_describe_build(figures, job->builds, err) != 0)
+        goto done;
+    if (!job->comparison.eval.loaded.model)
+        assay_result_set_text(figures, "conclusion",
                               "There is no baseline for this model, so neither build can be called "
                               "wrong; assay check can still replay each.");
-    if (status == 0)
-        status = deliver_comparison(result, job, args, err);
-    if (status == 0 && wrong.size)
-        status = assay_fail_check(err, "%s", wrong.data);
+    else if (add_verdicts(figures, &wrong, job, err) != 0)
+        goto done;
+    if (assay_comparison_finish(result, figures, &job->comparison, err) != 0)
+        goto done;
+    status = wrong.size ? assay_fail_check(err, "%s", wrong.data) : 0;
+done:
     assay_buffer_free(&wrong);
-    json_decref(result);
+    json_decref(figures);
     return status;
 }
 
-int compare_builds(const struct arguments *args, struct assay_error *err)
+int assay_compare_builds(json_t **result, const struct assay_request *request,
+                         struct assay_error *err)
 {
-    struct request request = {0};
+    struct builds job = {0};
     int status = -1;
-    if (read_builds(&request, args, err) == 0 && open_model(&request, args, err) == 0 &&
-        measure(&request, args, err) == 0)
-        status = report(&request, args, err);
-    for (size_t i = 0; i < request.count; i++) {
-        assay_llama_explain(&request.processes[i], err);
-        if (request.processes[i].file.state != ASSAY_FLOWING && err->status == ASSAY_CHECK_FAILED)
+    if (configure_builds(&job, request, err) == 0 && open_model(&job, err) == 0 &&
+        measure(&job, err) == 0)
+        status = conclude(result, &job, err);
+    for (size_t i = 0; i < job.count; i++) {
+        assay_llama_explain(&job.processes[i], err);
+        if (job.processes[i].file.state != ASSAY_FLOWING && err->status == ASSAY_CHECK_FAILED)
             assay_fail_check(err, "%s; assay check names the operation", err->message);
-        assay_llama_stop(&request.processes[i]);
+        assay_llama_stop(&job.processes[i]);
     }
-    comparison_close(&request.job);
+    assay_comparison_close(&job.comparison);
     return status;
 }

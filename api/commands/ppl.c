@@ -1,3 +1,4 @@
+#include "api/commands.h"
 #include "api/shared/eval_context.h"
 #include "eval/identity.h"
 #include "eval/saved/logits_writer.h"
@@ -13,82 +14,98 @@ static int add_recorder(struct assay_entry *entry, struct assay_recorder *record
     return 0;
 }
 
-static int open_recorders(struct assay_entry *entry, const struct eval_context *eval,
-                          const struct arguments *args, struct assay_error *err)
+static int record_run(struct assay_entry *entry, const struct assay_eval_context *eval,
+                      struct assay_error *err)
 {
-    const char *run = args->values[FLAG_SAVE], *logits = args->values[FLAG_SAVE_LOGITS];
-    if (logits &&
-        add_recorder(entry, assay_logits_writer_open(logits, forced(args), &eval->chunks,
-                                                     entry->model->hparams.vocab_size, err)) != 0)
-        return -1;
-    if (!run)
-        return 0;
-    json_t *about = eval_result(eval, "ppl"),
+    const struct assay_request *request = eval->request;
+    json_t *about = assay_eval_result(eval),
            *subject = assay_subject_json(entry, eval->chunks.context);
     int status = assay_set_content(subject, entry->model, err);
     json_object_set_new(about, "subject", subject);
     json_object_set_new(about, "tokenizer", assay_tokenizer_json(&entry->model->source->keys));
     if (status == 0)
-        status = add_recorder(entry, assay_saved_run_writer_open(run, forced(args), entry->model,
-                                                                 &eval->chunks, about, err));
+        status = add_recorder(entry,
+                              assay_saved_run_writer_open(request->save, request->force,
+                                                          entry->model, &eval->chunks, about, err));
     json_decref(about);
     return status;
 }
 
-static int measure(struct eval_context *eval, const struct arguments *args, struct assay_error *err)
+static int record_logits(struct assay_entry *entry, const struct assay_eval_context *eval,
+                         struct assay_error *err)
 {
-    struct assay_entry entry = {
-        .model = eval->loaded.model, .kv = eval->caches[0], .exec = eval->exec};
-    if (assay_shard_cut(&eval->shard, &eval->chunks, &entry, 1, err) != 0)
-        return -1;
-    const struct assay_chunks *chunks = eval_chunks(eval);
-    double started = assay_now();
-    int status = open_recorders(&entry, eval, args, err) != 0
-                     ? -1
-                     : assay_measure(&entry, 1, chunks, eval->backend, err);
-    for (struct assay_recorder *recorder; (recorder = entry.recorder);) {
-        entry.recorder = recorder->next;
-        status = status != 0 ? -1 : recorder->commit(recorder, err);
+    const struct assay_request *request = eval->request;
+    return add_recorder(entry, assay_logits_writer_open(request->save_logits, request->force,
+                                                        &eval->chunks,
+                                                        entry->model->hparams.vocab_size, err));
+}
+
+static int measure_and_save(struct assay_entry *entry, const struct assay_eval_context *eval,
+                            struct assay_error *err)
+{
+    const struct assay_request *request = eval->request;
+    int status = -1;
+    if ((request->save_logits && record_logits(entry, eval, err) != 0) ||
+        (request->save && record_run(entry, eval, err) != 0) ||
+        assay_measure(entry, 1, assay_eval_chunks(eval), eval->backend, err) != 0)
+        goto done;
+    for (struct assay_recorder *recorder = entry->recorder; recorder; recorder = recorder->next)
+        if (recorder->commit(recorder, err) != 0)
+            goto done;
+    status = 0;
+done:
+    while (entry->recorder) {
+        struct assay_recorder *recorder = entry->recorder;
+        entry->recorder = recorder->next;
         recorder->close(recorder);
     }
-    if (status == 0) {
-        json_t *result = eval_result(eval, "ppl");
-        json_object_set_new(result, "seconds", assay_json_number(assay_now() - started));
-        status = assay_result_merge(result, assay_entry_json(&entry, chunks, NULL), err);
-        if (status == 0)
-            status = assay_shard_describe(result, &eval->shard, &entry, 1, err);
-        if (status == 0)
-            status = deliver(args, result, assay_report_ppl, err);
-        json_decref(result);
-    }
-    if (status == 0)
-        status = assay_require_finite(&entry, 1, chunks, err);
-    assay_entry_free(&entry);
     return status;
 }
 
-static int run(const struct arguments *args, struct assay_error *err)
+static int describe(json_t **result, const struct assay_entry *entry,
+                    const struct assay_eval_context *eval, double seconds, struct assay_error *err)
 {
-    struct eval_context eval = {0};
-    int status = -1;
-    if (eval_open(&eval, args, 1, err) == 0 &&
-        eval_start(&eval, args, eval.loaded.model, err) == 0) {
-        eval_note_calibration(&eval, eval.loaded.source);
-        status = measure(&eval, args, err);
+    json_t *figures = assay_eval_result(eval);
+    assay_result_set_real(figures, "seconds", seconds);
+    if (assay_result_merge(figures, assay_entry_json(entry, assay_eval_chunks(eval), NULL), err) !=
+            0 ||
+        assay_shard_describe(figures, &eval->shard, entry, 1, err) != 0) {
+        json_decref(figures);
+        return -1;
     }
-    eval_close(&eval);
+    *result = figures;
+    return 0;
+}
+
+static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
+{
+    struct assay_eval_context eval = {0};
+    struct assay_entry entry = {0};
+    int status = -1;
+    if (assay_eval_open(&eval, request, err) != 0 ||
+        assay_eval_start(&eval, eval.loaded.model, err) != 0)
+        goto done;
+    assay_eval_note_calibration(&eval, eval.loaded.source);
+    entry =
+        (struct assay_entry){.model = eval.loaded.model, .kv = eval.caches[0], .exec = eval.exec};
+    if (assay_shard_cut(&eval.shard, &eval.chunks, &entry, 1, err) != 0)
+        goto done;
+
+    const double started = assay_now();
+    if (measure_and_save(&entry, &eval, err) != 0 ||
+        describe(result, &entry, &eval, assay_now() - started, err) != 0)
+        goto done;
+    status = assay_require_finite(&entry, 1, assay_eval_chunks(&eval), err);
+done:
+    assay_entry_free(&entry);
+    assay_eval_close(&eval);
     return status;
 }
 
-const struct command command_ppl = {
+const struct assay_command assay_command_ppl = {
     .name = "ppl",
     .usage = "MODEL",
-    .summary = "Measure perplexity, in total and for each chunk",
-    .example = "model.gguf --kv int8 --chunks 100\n"
-               "model.gguf --save model.run\n"
-               "model.gguf --shard 0/4 --json shard-0.json",
-    .flags = (const enum flag[]){EVAL_FLAGS, SCORING_FLAGS, FLAG_SAVE, FLAG_SAVE_LOGITS, FLAG_SHARD,
-                                 FLAG_REPORT, FLAG_END},
+    .bit = ASSAY_IN_PPL,
     .least_positionals = 1,
     .most_positionals = 1,
     .run = run,

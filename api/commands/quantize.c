@@ -1,12 +1,14 @@
 #include <omp.h>
 #include <string.h>
 
+#include "api/commands.h"
 #include "api/shared/writing.h"
 #include "models/open.h"
 
-struct request {
-    const char *mix;
-    char beside[PATH_MAX];
+/* The output and the mix, which options or positional arguments may give. Either may be NULL. */
+struct destination {
+    const char *path, *mix;
+    char default_path[PATH_MAX];
 };
 
 static bool names_a_mix(const char *word)
@@ -15,111 +17,134 @@ static bool names_a_mix(const char *word)
     return strcasecmp(word, "COPY") == 0 || assay_mix_by_name(word, &ignored);
 }
 
-/* After IN come OUT alone or, as for llama-quantize, [OUT] TYPE [THREADS]. */
-static int read_positionals(struct request *request, struct assay_quantize_request *quantize,
-                            const struct arguments *args, struct assay_error *err)
+static int set_threads(const char *word, bool is_last, struct assay_error *err)
 {
-    const char *const *word = args->positionals + 1, *const *end =
-                                                         args->positionals + args->positional_count;
-    request->mix = args->values[FLAG_TYPE];
-    bool has_out = word < end && (request->mix || !names_a_mix(*word));
-    if (has_out && args->values[FLAG_OUTPUT])
-        return assay_fail(err, "two outputs were given: %s and %s", *word, quantize->path);
-    if (has_out)
-        quantize->path = *word++;
-    if (word == end)
-        return 0;
-    if (request->mix)
-        return assay_fail(err, "two types were given: %s and %s", request->mix, *word);
-    request->mix = *word++;
-    if (word < end) {
-        char *rest;
-        long threads = strtol(*word, &rest, 10);
-        if (rest == *word || *rest || threads < 0 || threads > 1024 || word + 1 < end)
-            return assay_fail(err,
-                              "expected IN [OUT] TYPE [THREADS], but '%s' is not a last argument "
-                              "of 0 to 1024 threads",
-                              *word);
-        if (threads)
-            omp_set_num_threads((int)threads);
-    }
-    if (has_out || args->values[FLAG_OUTPUT])
-        return 0;
+    char *rest;
+    const long threads = strtol(word, &rest, 10);
+    if (rest == word || *rest || threads < 0 || threads > 1024 || !is_last)
+        return assay_fail(err,
+                          "expected IN [OUT] TYPE [THREADS], but '%s' is not a last argument "
+                          "of 0 to 1024 threads",
+                          word);
+    if (threads)
+        omp_set_num_threads((int)threads);
+    return 0;
+}
+
+/* As llama-quantize names it: beside the input. */
+static int name_output(struct destination *to, const char *model, struct assay_error *err)
+{
     struct assay_error ignored;
-    const struct assay_mix *mix = assay_mix_by_name(request->mix, &ignored);
-    const char *in = assay_starts_with(args->positionals[0], "hf:") ? "" : args->positionals[0];
-    quantize->path = request->beside;
-    return assay_path(request->beside, err, "%.*sggml-model-%s.gguf",
+    const struct assay_mix *mix = assay_mix_by_name(to->mix, &ignored);
+    const char *in = assay_starts_with(model, "hf:") ? "" : model;
+    to->path = to->default_path;
+    return assay_path(to->default_path, err, "%.*sggml-model-%s.gguf",
                       (int)(assay_base_name(in) - in), in, mix ? mix->name : "COPY");
 }
 
-static int imitate(struct assay_recipe *recipe, struct assay_source *source, const char *path,
-                   struct assay_error *err)
+/* After IN come OUT alone or, as for llama-quantize, [OUT] TYPE [THREADS]. */
+static int read_positionals(struct destination *to, const struct assay_request *request,
+                            struct assay_error *err)
+{
+    const char *const *words = request->positionals;
+    const size_t count = request->positional_count;
+    size_t at = 1;
+    to->path = request->output;
+    to->mix = request->type;
+    if (at < count && (to->mix || !names_a_mix(words[at]))) {
+        if (to->path)
+            return assay_fail(err, "two outputs were given: %s and %s", words[at], to->path);
+        to->path = words[at++];
+    }
+    if (at == count)
+        return 0;
+    if (to->mix)
+        return assay_fail(err, "two types were given: %s and %s", to->mix, words[at]);
+    to->mix = words[at++];
+    if (at < count && set_threads(words[at], at + 1 == count, err) != 0)
+        return -1;
+    return to->path ? 0 : name_output(to, words[0], err);
+}
+
+static int check_request(const struct assay_request *request, const char *mix,
+                         struct assay_error *err)
+{
+    static const struct assay_field reading[] = {ASSAY_FIELD(text), {0}};
+    const bool has_size = ASSAY_GIVEN(request, size), has_bpw = ASSAY_GIVEN(request, bpw);
+    const bool has_types = mix || has_size || has_bpw || request->recipe;
+    const char *text = request->params.calibration_text;
+    if (request->like && (has_types || request->pure))
+        return assay_fail(
+            err,
+            "--like decides every type, so it cannot go with a mix, a size, --recipe or --pure");
+    if ((!text || strcmp(text, ASSAY_OWN_TEXT) == 0) &&
+        assay_refuse(request->arguments, reading, "quantize unless --calib names a text", err) != 0)
+        return -1;
+    if (has_size && has_bpw)
+        return assay_fail(err, "give --size or --bpw, not both");
+    if (!request->like && !has_types)
+        return assay_fail(
+            err, "quantize needs a type, such as -t Q4_K_M, or --size, --bpw, --like or --recipe");
+    return 0;
+}
+
+static int make_recipe(struct assay_recipe *recipe, const struct assay_request *request,
+                       const char *mix, struct assay_error *err)
+{
+    if (assay_request_recipe(recipe, request, mix, err) != 0)
+        return -1;
+    if (ASSAY_GIVEN(request, size))
+        return assay_set_budget(recipe, request->size, err);
+    if (ASSAY_GIVEN(request, bpw))
+        return assay_set_budget(recipe, request->bpw, err);
+    return 0;
+}
+
+/* For --like. That file becomes an input of `source`'s, so that the output cannot replace it. */
+static int copy_types(struct assay_recipe *recipe, struct assay_source *source, const char *path,
+                      struct assay_error *err)
 {
     struct assay_source *other = assay_open_source(path, err);
-    int status = other ? assay_recipe_imitate(recipe, source, other, err) : -1;
-    if (other)
-        assay_buffer_append(&source->files, other->files.data, other->files.size);
+    if (!other)
+        return -1;
+    const int status = assay_recipe_imitate(recipe, source, other, err);
+    assay_buffer_append(&source->files, other->files.data, other->files.size);
     assay_source_close(other);
     return status;
 }
 
-static int quantize(struct request *request, struct writing *writing, struct assay_recipe *recipe,
-                    const struct arguments *args, struct assay_error *err)
+static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
-    const char *like = args->values[FLAG_LIKE];
-    const enum flag size = args->values[FLAG_BPW] ? FLAG_BPW : FLAG_SIZE;
-    if (writing_open(writing, args, err) != 0 || writing_read_job(writing, args, err) != 0 ||
-        read_positionals(request, &writing->request, args, err) != 0)
+    struct destination to;
+    if (read_positionals(&to, request, err) != 0 || check_request(request, to.mix, err) != 0)
         return -1;
-    if (like && (request->mix || args->values[size] || args->values[FLAG_RECIPE] ||
-                 args->values[FLAG_PURE]))
-        return assay_fail(
-            err,
-            "--like decides every type, so it cannot go with a mix, a size, --recipe or --pure");
-    static const enum flag reading[] = {READING_FLAGS, FLAG_END};
-    const char *text = args->values[FLAG_CALIB];
-    if ((!text || strcmp(text, ASSAY_OWN_TEXT) == 0) &&
-        refuse_flags(args, reading, "quantize unless --calib names a text", err) != 0)
-        return -1;
-    if (args->values[FLAG_SIZE] && args->values[FLAG_BPW])
-        return assay_fail(err, "give --size or --bpw, not both");
-    if (!like && !request->mix && !args->values[size] && !args->values[FLAG_RECIPE])
-        return assay_fail(
-            err, "quantize needs a type, such as -t Q4_K_M, or --size, --bpw, --like or --recipe");
-    if (read_recipe(recipe, args, request->mix, err) != 0 ||
-        (args->values[size] && read_budget(recipe, args->values[size], size, err) != 0))
-        return -1;
-    struct assay_source *source = assay_open_source(args->positionals[0], err);
-    int status = -1;
-    if (source && (!like || imitate(recipe, source, like, err) == 0))
-        status = write_model(args, "quantize", source, writing->request, recipe, err);
-    assay_source_close(source);
-    return status;
-}
 
-static int run(const struct arguments *args, struct assay_error *err)
-{
-    struct writing writing = {0};
+    struct assay_writing writing = {0};
     struct assay_recipe recipe = {0};
-    struct request request;
-    int status = quantize(&request, &writing, &recipe, args, err);
+    struct assay_source *source = NULL;
+    int status = -1;
+    if (assay_writing_open(&writing, request, err) != 0 ||
+        make_recipe(&recipe, request, to.mix, err) != 0)
+        goto done;
+    writing.quantize.policy = ASSAY_CALIBRATE_IF_NEEDED;
+    if (to.path)
+        writing.quantize.path = to.path;
+    source = assay_open_source(request->positionals[0], err);
+    if (!source || (request->like && copy_types(&recipe, source, request->like, err) != 0))
+        goto done;
+    status = assay_write_model(result, request, &writing, source, &recipe, err);
+done:
+    assay_source_close(source);
     assay_recipe_free(&recipe);
-    writing_close(&writing);
+    assay_writing_close(&writing);
     return status;
 }
 
-const struct command command_quantize = {
+const struct assay_command assay_command_quantize = {
     .name = "quantize",
     .usage = "MODEL -o OUT (-t TYPE | --size SIZE | --bpw BITS), or as llama-quantize: IN [OUT] "
              "TYPE [THREADS]",
-    .summary = "Write a quantized GGUF file",
-    .example = "model-BF16.gguf -t IQ3_XXS --calib calibration.txt -o model-IQ3_XXS.gguf\n"
-               "model-BF16.gguf --size 4.5GiB --effort best -o model.gguf\n"
-               "--imatrix imatrix.gguf model-BF16.gguf model-Q4_K_M.gguf Q4_K_M",
-    .flags = (const enum flag[]){WRITING_FLAGS, QUANTIZING_FLAGS, FLAG_RECIPE, FLAG_LIKE,
-                                 READING_FLAGS, FLAG_CTX, FLAG_ACTIVATIONS, FLAG_DEVICE,
-                                 FLAG_GPU_MEMORY, FLAG_DRY_RUN, FLAG_END},
+    .bit = ASSAY_IN_QUANTIZE,
     .least_positionals = 1,
     .most_positionals = 4,
     .run = run,

@@ -1,16 +1,15 @@
+#include "api/commands.h"
 #include "api/shared/copying.h"
 
-static int run(const struct arguments *args, struct assay_error *err)
+static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
-    return copy_model(args, "split", true, err);
+    return assay_copy_model(result, request, true, err);
 }
 
-const struct command command_split = {
+const struct assay_command assay_command_split = {
     .name = "split",
     .usage = "FILE -o PREFIX --split-max-size SIZE",
-    .summary = "Split a GGUF file into parts",
-    .example = "model.gguf -o model --split-max-size 45G",
-    .flags = (const enum flag[]){WRITING_FLAGS, FLAG_END},
+    .bit = ASSAY_IN_SPLIT,
     .least_positionals = 1,
     .most_positionals = 2,
     .run = run,

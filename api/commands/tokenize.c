@@ -1,53 +1,42 @@
-#include "api/shared/eval_context.h"
+#include "api/commands.h"
+#include "api/results.h"
+#include "api/shared/texts.h"
+#include "models/open.h"
 
-static void report(struct assay_document *document, const json_t *result)
+static int describe(json_t **result, const char *model, const char *text,
+                    const struct assay_buffer *ids, struct assay_error *err)
 {
-    const json_t *id;
-    size_t index;
-    json_array_foreach (json_object_get(result, "tokens"), index, id)
-        assay_buffer_printf(&document->text, "%" JSON_INTEGER_FORMAT "\n", json_integer_value(id));
+    json_t *start = assay_result_new("tokenize", NULL), *tokens = json_array();
+    for (size_t i = 0; i < ids->size / sizeof(int32_t); i++)
+        json_array_append_new(tokens, json_integer(((const int32_t *)ids->data)[i]));
+    assay_result_set_text(json_object_get(start, "settings"), "model", model);
+    assay_result_set_text(json_object_get(start, "settings"), "text", text);
+    return assay_finish_result(result, start, json_pack("{so}", "tokens", tokens), err);
 }
 
-static int list_tokens(const struct assay_source *source, const struct arguments *args,
-                       struct assay_error *err)
+static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
-    struct assay_text_spec spec = read_text_spec(args);
+    const struct assay_text_spec spec = assay_test_text(request);
+    struct assay_source *source = assay_open_source(request->positionals[0], err);
     struct assay_buffer text = {0}, ids = {0};
     int32_t bos;
-    int status = assay_text_load(&text, spec, err) != 0
-                     ? -1
-                     : assay_text_tokens(&ids, &text, spec.parse_special, &source->keys, &bos, err);
-    if (status == 0) {
-        json_t *result = assay_result_new("tokenize", NULL), *tokens = json_array();
-        for (size_t i = 0; i < ids.size / sizeof(int32_t); i++)
-            json_array_append_new(tokens, json_integer(((const int32_t *)ids.data)[i]));
-        assay_result_set_text(json_object_get(result, "settings"), "model", source->name);
-        assay_result_set_text(json_object_get(result, "settings"), "text", spec.name);
-        status = assay_result_merge(result, json_pack("{so}", "tokens", tokens), err);
-        if (status == 0)
-            status = deliver(args, result, report, err);
-        json_decref(result);
-    }
-    assay_buffer_free(&text);
+    int status = -1;
+    if (!source || assay_check_result_paths(request, source, err) != 0 ||
+        assay_text_load(&text, spec, err) != 0 ||
+        assay_text_tokens(&ids, &text, spec.parse_special, &source->keys, &bos, err) != 0)
+        goto done;
+    status = describe(result, source->name, spec.name, &ids, err);
+done:
     assay_buffer_free(&ids);
-    return status;
-}
-
-static int run(const struct arguments *args, struct assay_error *err)
-{
-    struct assay_source *source = assay_open_source(args->positionals[0], err);
-    int status =
-        source && check_result_paths(args, source, err) == 0 ? list_tokens(source, args, err) : -1;
+    assay_buffer_free(&text);
     assay_source_close(source);
     return status;
 }
 
-const struct command command_tokenize = {
+const struct assay_command assay_command_tokenize = {
     .name = "tokenize",
     .usage = "MODEL --text TEXT",
-    .summary = "Print the token ids that ppl would use, one to a line",
-    .example = "model.gguf --text notes.txt --json -",
-    .flags = (const enum flag[]){TEXT_FLAGS, FLAG_END},
+    .bit = ASSAY_IN_TOKENIZE,
     .least_positionals = 1,
     .most_positionals = 1,
     .run = run,

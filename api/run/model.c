@@ -2,15 +2,17 @@
 
 #include <string.h>
 
-#include "api/shared/workers.h"
+#include "api/shared/edits.h"
+#include "api/shared/eval_context.h"
+#include "api/shared/writing.h"
 #include "kernels/device.h"
 
-struct request {
-    struct assay_recipe files[MAX_FILES];
+/* Start from {0}, and close it whatever happens. */
+struct model_run {
+    struct assay_recipe files[ASSAY_MAX_RUN_FILES];
     size_t count;
-    struct writing writing;
-    struct eval_context eval;
-    double timeout;
+    struct assay_writing writing;
+    struct assay_eval_context eval;
 };
 
 static const char *name_of(const struct assay_recipe *file)
@@ -18,127 +20,134 @@ static const char *name_of(const struct assay_recipe *file)
     return file->mix ? file->mix->name : file->budget.name;
 }
 
-/* Among the mixes, which may go by number, a size has a unit. */
-static int add_file(struct request *request, const struct arguments *args, const char *item,
-                    enum flag flag, struct assay_error *err)
+/* A file that is asked for twice is made once. */
+static int add_file(struct model_run *run, const struct assay_request *request,
+                    struct assay_target target, struct assay_error *err)
 {
-    if (request->count == MAX_FILES)
-        return assay_fail(err, "run makes at most %d files", MAX_FILES);
-    const size_t digits = strspn(item, "0123456789");
-    const bool sized = flag != FLAG_TYPE || (digits && item[digits]);
-    struct assay_recipe *file = &request->files[request->count++];
-    if ((!sized && !assay_mix_by_name(item, err)) ||
-        read_recipe(file, args, sized ? NULL : item, err) != 0 ||
-        (sized && read_budget(file, item, flag, err) != 0))
+    if (run->count == ASSAY_MAX_RUN_FILES)
+        return assay_fail(err, "run makes at most %d files", ASSAY_MAX_RUN_FILES);
+    struct assay_recipe *file = &run->files[run->count++];
+    if (assay_request_recipe(file, request, target.mix ? target.mix->name : NULL, err) != 0)
         return -1;
-    for (const struct assay_recipe *other = request->files; other < file; other++)
+    if (!target.mix && assay_set_budget(file, target.budget, err) != 0)
+        return -1;
+    for (const struct assay_recipe *other = run->files; other < file; other++)
         if (strcmp(name_of(other), name_of(file)) == 0) {
-            assay_recipe_free(&request->files[--request->count]);
+            assay_recipe_free(file);
+            run->count--;
             break;
         }
     return 0;
 }
 
-/* A recipe for each different mix and size. */
-static int read_files(struct request *request, const struct arguments *args,
+static int list_files(struct model_run *run, const struct assay_request *request,
                       struct assay_error *err)
 {
-    static const enum flag lists[] = {FLAG_SIZE, FLAG_BPW, FLAG_TYPE};
-    int status = 0;
-    for (size_t i = 0; i < ASSAY_COUNT(lists) && status == 0; i++) {
-        struct assay_buffer items = {0};
-        if (args->values[lists[i]] || (lists[i] == FLAG_TYPE && !request->count))
-            status = flag_list(&items, args, lists[i], DEFAULT_MIXES, err);
-        for (const char *item = NULL; status == 0 && assay_next_word(&item, &items);)
-            status = add_file(request, args, item, lists[i], err);
-        assay_buffer_free(&items);
-    }
-    return status;
+    for (size_t i = 0; i < request->run.sizes.count; i++)
+        if (add_file(run, request, (struct assay_target){.budget = request->run.sizes.items[i]},
+                     err) != 0)
+            return -1;
+    for (size_t i = 0; i < request->run.bpws.count; i++)
+        if (add_file(run, request, (struct assay_target){.budget = request->run.bpws.items[i]},
+                     err) != 0)
+            return -1;
+    if (run->count && !ASSAY_GIVEN(request, run.mixes))
+        return 0; /* a size takes the place of the default mixes */
+    for (size_t i = 0; i < request->run.mixes.count; i++)
+        if (add_file(run, request, request->run.mixes.items[i], err) != 0)
+            return -1;
+    return 0;
 }
 
-static int read_request(struct request *request, const struct arguments *args,
-                        struct assay_error *err)
+static int open_run(struct model_run *run, const struct assay_request *request,
+                    struct assay_error *err)
 {
-    if (read_files(request, args, err) != 0 || writing_open(&request->writing, args, err) != 0 ||
-        writing_read_job(&request->writing, args, err) != 0 ||
-        eval_read(&request->eval, args, MAX_CACHES, err) != 0 ||
-        read_timeout(&request->timeout, args, err) != 0)
+    if (list_files(run, request, err) != 0 ||
+        assay_writing_open(&run->writing, request, err) != 0 ||
+        assay_eval_init(&run->eval, request, ASSAY_MAX_CACHES, err) != 0)
         return -1;
-    if (request->count * request->eval.cache_count > ASSAY_MAX_CANDIDATES)
+    if (run->count * run->eval.cache_count > ASSAY_MAX_CANDIDATES)
         return assay_fail(err, "there are more files and caches than the limit of %d",
                           ASSAY_MAX_CANDIDATES);
     return 0;
 }
 
-static void close_request(struct request *request)
+static void close_run(struct model_run *run)
 {
-    eval_close(&request->eval);
-    writing_close(&request->writing);
-    for (size_t i = 0; i < request->count; i++)
-        assay_recipe_free(&request->files[i]);
+    assay_eval_close(&run->eval);
+    assay_writing_close(&run->writing);
+    for (size_t i = 0; i < run->count; i++)
+        assay_recipe_free(&run->files[i]);
 }
 
-int count_files(size_t *count, const struct arguments *args, bool thoroughly,
-                struct assay_error *err)
+int assay_count_run_files(size_t *count, const struct assay_request *request,
+                          struct assay_error *err)
 {
-    struct request request = {0};
-    const int status = (thoroughly ? read_request : read_files)(&request, args, err);
-    *count = request.count;
-    close_request(&request);
+    struct model_run run = {0};
+    const int status = list_files(&run, request, err);
+    *count = run.count;
+    close_run(&run);
     return status;
 }
 
-void list_local_paths(struct assay_buffer *paths, const struct arguments *args)
+int assay_check_model_request(const struct assay_request *request, struct assay_error *err)
+{
+    struct model_run run = {0};
+    const int status = open_run(&run, request, err);
+    close_run(&run);
+    return status;
+}
+
+void assay_list_local_paths(struct assay_buffer *paths, const struct assay_request *request)
 {
     char cache[PATH_MAX];
     struct assay_error ignored;
-    for (size_t i = 0; i < args->positional_count; i++)
-        assay_buffer_printf(paths, "%s%c", args->positionals[i], 0);
-    for (size_t i = 0; i < args->flag_count; i++)
-        if (assay_exists(args->flags[i].value) || args->flags[i].flag == FLAG_TEXT ||
-            args->flags[i].flag == FLAG_CALIB)
-            assay_buffer_printf(paths, "%s%c", args->flags[i].value, 0);
+    assay_buffer_printf(paths, "%s%c", request->positionals[0], 0);
+    for (size_t i = 0; i < request->arguments->given_count; i++) {
+        const struct assay_given *given = &request->arguments->given[i];
+        if (assay_exists(given->text) || ASSAY_SETS(given->option, text.name) ||
+            ASSAY_SETS(given->option, params.calibration_text))
+            assay_buffer_printf(paths, "%s%c", given->text, 0);
+    }
     if (assay_cache_path(cache, "any", &ignored) == 0)
         assay_buffer_printf(paths, "%s%c", cache, 0);
 }
 
-static int carry_out(json_t **result, struct request *request, const struct arguments *args,
-                     struct assay_run_job job, struct assay_error *err)
+static int run_job(json_t **result, const struct model_run *run, struct assay_model_stage stage,
+                   struct assay_error *err)
 {
-    struct eval_context *eval = &request->eval;
+    const struct assay_eval_context *eval = &run->eval;
+    const struct assay_request *request = eval->request;
     char evidence[PATH_MAX];
-    if (assay_path(evidence, err, "%s/evidence", args->values[FLAG_OUTPUT]) != 0)
+    if (assay_path(evidence, err, "%s/evidence", request->output) != 0)
         return -1;
-    protect_flag_files(eval->loaded.source, args);
-
-    eval->exec.activations = ASSAY_EXACT_ACTIVATIONS;
-    json_t *heading = eval_result(eval, "run");
+    json_t *heading = assay_eval_result(eval);
     struct assay_buffer local_paths = {0};
-    list_local_paths(&local_paths, args);
-    job = (struct assay_run_job){
-        .stage = job.stage,
-        .file = job.file,
-        .task_errors = job.task_errors,
+    assay_list_local_paths(&local_paths, request);
+    const struct assay_run_job job = {
+        .stage = stage.stage,
+        .file = stage.file,
+        .task_errors = stage.task_errors,
         .model = eval->loaded.model,
-        .model_path = args->positionals[0],
-        .params = request->writing.request.params,
-        .folder = request->writing.request.path,
-        .replace = request->writing.request.replace,
+        .model_path = request->positionals[0],
+        .params = run->writing.quantize.params,
+        .folder = request->output,
+        .replace = request->force,
         .backend = eval->backend,
-        .files = request->files,
-        .file_count = request->count,
+        .files = run->files,
+        .file_count = run->count,
         .caches = eval->caches,
         .cache_count = eval->cache_count,
-        .base_cache = eval->base_cache,
+        .base_cache = request->base_kv,
         .heading = heading,
-        .gates = eval->gates,
-        .imitation = request->writing.request.params.activations,
+        .gates = assay_request_gates(request),
+        .imitation = request->params.activations,
         .chunks = &eval->chunks,
         .text = {eval->content.data, eval->content.size},
         .local_paths = &local_paths,
-        .baseline = eval->baseline,
+        .baseline = request->baseline,
         .timeout = request->timeout,
-        .gpu_memory = eval->gpu_memory,
+        .gpu_memory = request->gpu_memory,
         .no_check = eval->backend && assay_is_cpu(eval->backend) ? eval->no_gpu.message : NULL,
         .exec = eval->exec,
         .evidence = evidence,
@@ -149,19 +158,30 @@ static int carry_out(json_t **result, struct request *request, const struct argu
     return status;
 }
 
-int run_model(json_t **result, const struct arguments *args, struct assay_run_job stage,
-              struct assay_error *err)
+/* A report needs the chunks, but no device. */
+static int start(struct assay_eval_context *eval, enum assay_run_stage stage,
+                 struct assay_error *err)
 {
-    struct request request = {0};
-    struct eval_context *eval = &request.eval;
+    if (stage == ASSAY_REPORT)
+        return assay_eval_cut_text(eval, eval->loaded.model, err);
+    return assay_eval_start(eval, eval->loaded.model, err);
+}
+
+int assay_run_model(json_t **result, const struct assay_request *request,
+                    struct assay_model_stage stage, struct assay_error *err)
+{
+    struct model_run run = {0};
+    struct assay_loaded *loaded = &run.eval.loaded;
     int status = -1;
     *result = NULL;
-    if (read_request(&request, args, err) == 0 &&
-        assay_load(&eval->loaded, args->positionals[0], err) == 0 &&
-        check_result_paths(args, eval->loaded.source, err) == 0 &&
-        (stage.stage == ASSAY_REPORT ? eval_cut_text(eval, eval->loaded.model, err)
-                                     : eval_start(eval, args, eval->loaded.model, err)) == 0)
-        status = carry_out(result, &request, args, stage, err);
-    close_request(&request);
+    if (open_run(&run, request, err) != 0 ||
+        assay_load(loaded, request->positionals[0], err) != 0 ||
+        assay_check_result_paths(request, loaded->source, err) != 0 ||
+        start(&run.eval, stage.stage, err) != 0)
+        goto done;
+    assay_protect_input_files(loaded->source, request);
+    status = run_job(result, &run, stage, err);
+done:
+    close_run(&run);
     return status;
 }

@@ -1,33 +1,34 @@
-/* The main job on one model. */
+/* The main job on one model. Its request has that model alone, and its `output` is the model's
+ * folder. */
 #ifndef ASSAY_API_RUN_MODEL_H
 #define ASSAY_API_RUN_MODEL_H
 
-#include "api/shared/eval_context.h"
-#include "api/shared/writing.h"
-#include "run/run.h"
-
-/* Those that may differ from one model of a run to the next. */
-#define MODEL_FLAGS                                                                                \
-    WRITING_FLAGS, QUANTIZING_FLAGS, EVAL_FLAGS, SCORING_FLAGS, GATE_FLAGS, FLAG_BASE_KV,          \
-        FLAG_BASELINE, FLAG_TIMEOUT
-
-#define MODEL_LISTS FLAG_TYPE, FLAG_SIZE, FLAG_BPW
-
-#define DEFAULT_MIXES "Q8_0,Q6_K,Q5_K_M,Q4_K_M,IQ4_XS"
+#include "api/request.h"
 
 enum {
-    MAX_FILES = 64
+    ASSAY_MAX_RUN_FILES = 64
 };
 
-/* Counts the files that the flags ask for. If `thoroughly`, it reads all the other flags too. */
-int count_files(size_t *count, const struct arguments *args, bool thoroughly,
-                struct assay_error *err);
+/* Counts the different files that the request asks for. */
+int assay_count_run_files(size_t *count, const struct assay_request *request,
+                          struct assay_error *err);
+
+/* Finds whatever is wrong with the request and the files that it names, short of opening the model.
+ */
+int assay_check_model_request(const struct assay_request *request, struct assay_error *err);
 
 /* Appends whatever of the arguments may be a path, each with a terminator. */
-void list_local_paths(struct assay_buffer *paths, const struct arguments *args);
+void assay_list_local_paths(struct assay_buffer *paths, const struct assay_request *request);
 
-/* `stage` is a job with only its first three members set. The result is as assay_run_job's. */
-int run_model(json_t **result, const struct arguments *args, struct assay_run_job stage,
-              struct assay_error *err);
+/* How much of the job is to be done. */
+struct assay_model_stage {
+    enum assay_run_stage stage;
+    size_t file;                           /* for ASSAY_MAKE: which of the model's files */
+    const struct assay_error *task_errors; /* for ASSAY_REPORT: why each file may be missing */
+};
+
+/* The result is as assay_run_job's. */
+int assay_run_model(json_t **result, const struct assay_request *request,
+                    struct assay_model_stage stage, struct assay_error *err);
 
 #endif

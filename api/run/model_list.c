@@ -2,165 +2,129 @@
 
 #include <string.h>
 
+#include "api/parse.h"
 #include "api/run/model.h"
+#include "run/model_folder.h"
 
-/* A line that has one flag of a group gets none of that group from the command line. */
-static bool overrides(const struct arguments *line, enum flag flag)
+/* Call it while the job has only its own arguments. */
+static int choose_folder(struct assay_model_job *job, const struct assay_model_list *list,
+                         const char *parent, struct assay_error *err)
 {
-    static const enum flag groups[][3] = {{FLAG_TYPE, FLAG_SIZE, FLAG_BPW},
-                                          {FLAG_CALIB, FLAG_IMATRIX, FLAG_CALIB}};
-    for (size_t g = 0; g < ASSAY_COUNT(groups); g++)
-        for (size_t i = 0; i < ASSAY_COUNT(groups[g]); i++)
-            if (groups[g][i] == flag)
-                return line->values[groups[g][0]] || line->values[groups[g][1]] ||
-                       line->values[groups[g][2]];
-    return line->values[flag] && flag != FLAG_SET && flag != FLAG_REMOVE;
+    const struct assay_given *own =
+        assay_find_given(&job->arguments, (struct assay_field)ASSAY_FIELD(output));
+    if (list->lone)
+        return assay_path(job->folder, err, "%s", parent);
+    if (!own)
+        return assay_name_model_folder(job->folder, parent, job->arguments.positionals[0], err);
+    if (!assay_is_inner_path(own->text))
+        return assay_fail(err, "-o in a plan names a folder inside the run's, and %s is not",
+                          own->text);
+    return assay_path(job->folder, err, "%s/%s", parent, own->text);
 }
 
-static void give(struct arguments *args, struct given given)
+static int refuse_shared_folder(const struct assay_model_job *job,
+                                const struct assay_model_list *list, struct assay_error *err)
 {
-    args->values[given.flag] = given.value;
-    args->flags[args->flag_count++] = given;
-}
-
-/* The model's name, without its owner, its revision or its ending. */
-static int name_folder(char folder[PATH_MAX], const char *parent, const char *model,
-                       struct assay_error *err)
-{
-    char whole[PATH_MAX];
-    const bool on_hub = assay_starts_with(model, "hf:");
-    if (!assay_is_folder(model) || !realpath(model, whole))
-        snprintf(whole, sizeof whole, "%.*s", (int)strcspn(model, on_hub ? "@" : ""), model);
-    char *snapshot = strstr(whole, "/snapshots/");
-    if (snapshot && strstr(whole, "/models--"))
-        *snapshot = '\0';
-    const char *name = assay_base_name(whole);
-    name += strspn(name, ".");
-    const int size = (int)(strlen(name) - (assay_ends_with(name, ".gguf") ? strlen(".gguf") : 0));
-    return assay_path(folder, err, "%s/%.*s", parent, size ? size : -1, size ? name : "model");
-}
-
-/* One spelling for a folder, which need not exist yet. Links are followed as far as there are any.
- */
-static void spell_out(char out[PATH_MAX], const char *folder)
-{
-    char next[PATH_MAX];
-    struct assay_error ignored;
-    if (!realpath(*folder == '/' ? "/" : ".", out))
-        *out = '\0';
-    for (size_t size; *(folder += strspn(folder, "/")); folder += size) {
-        size = strcspn(folder, "/");
-        const struct assay_string part = {folder, size};
-        if (assay_string_is(part, "..") && strrchr(out, '/'))
-            *strrchr(out, '/') = '\0';
-        else if (!assay_string_is(part, ".") &&
-                 assay_path(next, &ignored, "%s/%.*s", out, (int)size, folder) == 0 &&
-                 !realpath(next, out))
-            memcpy(out, next, sizeof next);
-    }
-}
-
-static int place(struct model_list *model_list, struct model_job *model_job, const char *parent,
-                 const struct arguments *line, struct assay_error *err)
-{
-    const char *own = line->values[FLAG_OUTPUT];
-    if (own && !assay_is_inner_path(own))
-        return assay_fail(err, "-o in a plan names a folder inside the run's, and %s is not", own);
-    if ((model_list->lone ? assay_path(model_job->folder, err, "%s", parent)
-         : own            ? assay_path(model_job->folder, err, "%s/%s", parent, own)
-                          : name_folder(model_job->folder, parent, line->positionals[0], err)) != 0)
-        return -1;
-    spell_out(model_job->real_folder, model_job->folder);
-    for (const struct model_job *other = model_list->model_jobs; other < model_job; other++)
-        if (strcmp(other->real_folder, model_job->real_folder) == 0)
+    for (const struct assay_model_job *other = list->jobs; other < job; other++)
+        if (strcmp(other->real_folder, job->real_folder) == 0)
             return assay_fail(
                 err, "%s and %s would share the folder %s; in a plan, -o NAME gives one another",
-                other->args.positionals[0], line->positionals[0], model_job->folder);
+                other->arguments.positionals[0], job->arguments.positionals[0], job->folder);
     return 0;
 }
 
-static int add_model_job(struct model_list *model_list, const struct arguments *args,
-                         const struct arguments *line, struct assay_error *err)
+/* `words` are a model and its own flags. */
+static int read_own_arguments(struct assay_arguments *arguments, const char *const *words,
+                              size_t count, struct assay_error *err)
 {
-    struct model_job *model_job = &model_list->model_jobs[model_list->count++];
-    struct arguments *own = &model_job->args;
-    own->flags = assay_alloc(args->flag_count + line->flag_count, sizeof *own->flags, err);
-    own->positionals = assay_alloc(1, sizeof *own->positionals, err);
-    if (!own->flags || !own->positionals ||
-        place(model_list, model_job, args->values[FLAG_OUTPUT], line, err) != 0)
+    static const struct assay_field of_the_run[] = {
+        ASSAY_FIELD(run.devices), ASSAY_FIELD(threads), ASSAY_FIELD(json), ASSAY_FIELD(help), {0}};
+    if (assay_arguments_read(arguments, "run", ASSAY_IN_PLAN, words, count, err) != 0)
         return -1;
-    own->positionals[own->positional_count++] = line->positionals[0];
-    for (size_t i = 0; i < args->flag_count; i++)
-        if (!overrides(line, args->flags[i].flag))
-            give(own, args->flags[i]);
-    for (size_t i = 0; i < line->flag_count; i++)
-        give(own, line->flags[i]);
-    own->values[FLAG_OUTPUT] = model_job->folder;
-    model_job->first_file = model_list->files;
-    const int status =
-        count_files(&model_job->files, own, !args->values[FLAG_TASK] && !model_list->lone, err);
-    model_list->files += model_job->files;
-    return status;
+    if (arguments->positional_count != 1)
+        return assay_fail(err,
+                          "a line has one model and its flags; put a name with spaces in quotes");
+    if (assay_refuse_repeats(arguments, err) != 0)
+        return -1;
+    return assay_refuse(arguments, of_the_run, "one model of a plan", err);
 }
 
-static int add_line(struct model_list *model_list, const struct arguments *args,
+static int add_job(struct assay_model_list *list, const struct assay_request *run,
+                   const char *const *words, size_t count, struct assay_error *err)
+{
+    struct assay_model_job *job = &list->jobs[list->count++];
+    if (read_own_arguments(&job->arguments, words, count, err) != 0 ||
+        choose_folder(job, list, run->output, err) != 0)
+        return -1;
+    assay_canonical_folder(job->real_folder, job->folder);
+    if (refuse_shared_folder(job, list, err) != 0 ||
+        assay_arguments_inherit(&job->arguments, run->arguments, err) != 0 ||
+        assay_request_parse(&job->request, run->command, &job->arguments, err) != 0)
+        return -1;
+    job->request.output = job->folder;
+    job->request.device = run->run.devices.items[0]; /* a process that runs a model has only one */
+
+    if (assay_count_run_files(&job->files, &job->request, err) != 0)
+        return -1;
+    job->first_file = list->files;
+    list->files += job->files;
+    /* A task's parent has done this, and a lone model is about to. */
+    if (list->lone || ASSAY_GIVEN(run, run.task))
+        return 0;
+    return assay_check_model_request(&job->request, err);
+}
+
+static int add_line(struct assay_model_list *list, const struct assay_request *run,
                     const struct assay_plan_line *line, struct assay_error *err)
 {
-    static const enum flag allowed[] = {MODEL_FLAGS, FLAG_END},
-                           of_the_run[] = {FLAG_DEVICE, FLAG_THREADS, FLAG_JSON, FLAG_HELP,
-                                           FLAG_END},
-                           lists[] = {MODEL_LISTS, FLAG_END};
-    char **words = assay_alloc(line->count + 1, sizeof *words, err);
+    const char **words = assay_alloc(line->count, sizeof *words, err);
     if (!words)
         return -1;
-    words[0] = "run";
-    for (size_t i = 0, at = line->start; i < line->count; at += strlen(words[++i]) + 1)
-        words[i + 1] = model_list->plan.words.data + at;
-    struct arguments own;
-    int status = parse_arguments(&own, (int)line->count + 1, words, allowed, err);
-    if (status == 0 && own.positional_count != 1)
-        status =
-            assay_fail(err, "a line has one model and its flags; put a name with spaces in quotes");
-    if (status == 0)
-        status = refuse_repeats(&own, lists, err);
-    if (status == 0)
-        status = refuse_flags(&own, of_the_run, "one model of a plan", err) != 0
-                     ? -1
-                     : add_model_job(model_list, args, &own, err);
-    free_arguments(&own);
+    const char *word = list->plan.words.data + line->start;
+    for (size_t i = 0; i < line->count; i++) {
+        words[i] = word;
+        word += strlen(word) + 1;
+    }
+    const int status = add_job(list, run, words, line->count, err);
     free((void *)words);
-    return status == 0
-               ? 0
-               : assay_failure(assay_describe(err, err->status, "%s, line %zu: %s",
-                                              args->values[FLAG_PLAN], line->number, err->message));
-}
-
-int model_list_read(struct model_list *model_list, const struct arguments *args, size_t models,
-                    struct assay_error *err)
-{
-    const char *plan = args->values[FLAG_PLAN];
-    if (!plan && !models)
-        return assay_fail(err, "run needs a MODEL, or --plan FILE");
-    if (plan && assay_plan_file_read(&model_list->plan, plan, err) != 0)
-        return -1;
-    const struct assay_plan_line *lines =
-        (const struct assay_plan_line *)model_list->plan.lines.data;
-    const size_t line_count = model_list->plan.lines.size / sizeof *lines;
-    model_list->lone = !plan && models == 1;
-    model_list->model_jobs = assay_alloc(models + line_count, sizeof *model_list->model_jobs, err);
-    int status = model_list->model_jobs ? 0 : -1;
-    for (size_t i = 0; i < models && status == 0; i++)
-        status = add_model_job(model_list, args,
-                               &(struct arguments){.positionals = args->positionals + i}, err);
-    for (size_t i = 0; i < line_count && status == 0; i++)
-        status = add_line(model_list, args, &lines[i], err);
+    if (status != 0)
+        assay_describe(err, err->status, "%s, line %zu: %s", run->run.plan, line->number,
+                       err->message);
     return status;
 }
 
-void model_list_free(struct model_list *model_list)
+int assay_model_list_read(struct assay_model_list *list, const struct assay_request *run,
+                          struct assay_error *err)
 {
-    for (size_t i = 0; i < model_list->count; i++)
-        free_arguments(&model_list->model_jobs[i].args);
-    free(model_list->model_jobs);
-    assay_plan_file_free(&model_list->plan);
+    const char *plan = run->run.plan;
+    /* With --slurm, what follows "--" is for sbatch. */
+    list->named = run->positional_count - (run->run.slurm ? run->after_dashes : 0);
+    list->lone = !plan && list->named == 1;
+    if (!plan && !list->named)
+        return assay_fail(err, "run needs a MODEL, or --plan FILE");
+    if (plan && assay_plan_file_read(&list->plan, plan, err) != 0)
+        return -1;
+
+    const struct assay_plan_line *lines = (const struct assay_plan_line *)list->plan.lines.data;
+    const size_t line_count = list->plan.lines.size / sizeof *lines;
+    list->jobs = assay_alloc(list->named + line_count, sizeof *list->jobs, err);
+    if (!list->jobs)
+        return -1;
+    for (size_t i = 0; i < list->named; i++)
+        if (add_job(list, run, (const char *const[]){"--", run->positionals[i]}, 2, err) != 0)
+            return -1;
+    for (size_t i = 0; i < line_count; i++)
+        if (add_line(list, run, &lines[i], err) != 0)
+            return -1;
+    return 0;
+}
+
+void assay_model_list_free(struct assay_model_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        assay_request_free(&list->jobs[i].request);
+        assay_arguments_free(&list->jobs[i].arguments);
+    }
+    free(list->jobs);
+    assay_plan_file_free(&list->plan);
 }

@@ -1,26 +1,20 @@
-/* A run in several processes. Each task leaves its outcome as a record in the run's folder, from
- * which the last makes the result. */
+/* The two ends of a run in several processes: doing one task, and making the run's result from the
+ * records that the tasks left. */
 #ifndef ASSAY_API_RUN_STAGES_H
 #define ASSAY_API_RUN_STAGES_H
 
 #include "api/run/model_list.h"
 #include "run/folder.h"
 
-/* Start from {0} but for `args`. */
-struct staging {
-    const struct arguments *args;
-    struct model_list model_list;
-    struct assay_folder folder;
-};
+/* Does what --task names. Only the report has a result. */
+int assay_do_task(json_t **result, struct assay_task_option task,
+                  const struct assay_model_list *list, const struct assay_folder *folder,
+                  struct assay_error *err);
 
-/* Does what --task names. */
-int do_task(const struct staging *run, struct assay_error *err);
-
-/* Before a task starts, and if it ends without a word. `failure` may be NULL. */
-int set_outcome(const struct staging *run, const char *stage, size_t index,
-                const struct assay_error *failure, struct assay_error *err);
-
-/* Delivers the run's result. Unless each model was run `whole`, this writes their reports. */
-int conclude(const struct staging *run, bool whole, struct assay_error *err);
+/* `last` is the stage that the tasks reached: after ASSAY_MAKE each model's reports are still to be
+ * written, and after ASSAY_WHOLE_RUN they are not. */
+int assay_conclude_run(json_t **result, enum assay_run_stage last,
+                       const struct assay_model_list *list, const struct assay_folder *folder,
+                       struct assay_error *err);
 
 #endif

@@ -2,35 +2,35 @@
 #ifndef ASSAY_API_SHARED_COPYING_H
 #define ASSAY_API_SHARED_COPYING_H
 
-#include "api/shared/writing.h"
+#include "api/results.h"
 
 /* Start from {0}, and close it whatever happens. */
-struct copy {
+struct assay_copy {
     struct assay_source *source;
     struct assay_parts parts;
 };
 
-/* Applies the order's edits to copy->source, which the caller has opened (NULL if that failed), and
- * lays out the result for `path`. */
-int copy_plan(struct copy *copy, const struct arguments *args,
-              const struct assay_quantize_request *request, const char *path,
-              struct assay_error *err);
-
-void copy_close(struct copy *copy);
-
-/* Adds a file that was written, under the name `path`, to the array `files`. */
-int list_written(json_t *files, const char *path, const struct assay_file_part *part,
-                 struct assay_error *err);
-
-/* The same for all the parts of a copy. */
-int list_copy(json_t *files, const struct copy *copy, struct assay_error *err);
-
-/* Delivers that array as the result of `command`. */
-int deliver_written(const struct arguments *args, const char *command, json_t *files,
+/* Applies `edits` to copy->source, which the caller has opened, and lays the copy out for `path`.
+ */
+int assay_copy_plan(struct assay_copy *copy, const struct assay_request *request,
+                    const json_t *edits, struct assay_split split, const char *path,
                     struct assay_error *err);
 
-/* The whole of `command` IN OUT, where OUT may also be given by -o. */
-int copy_model(const struct arguments *args, const char *command, bool in_parts,
-               struct assay_error *err);
+void assay_copy_close(struct assay_copy *copy);
+
+/* Adds a file that was written, under the name `path`, to the array `files`. */
+int assay_list_written(json_t *files, const char *path, const struct assay_file_part *part,
+                       struct assay_error *err);
+
+/* The same for all the parts of a copy. */
+int assay_list_copy(json_t *files, const struct assay_copy *copy, struct assay_error *err);
+
+/* The command's result, which lists those files. */
+int assay_written_result(json_t **result, const struct assay_request *request, json_t *files,
+                         struct assay_error *err);
+
+/* The whole of `split IN OUT` or `merge IN OUT`, where OUT may also be given by -o. */
+int assay_copy_model(json_t **result, const struct assay_request *request, bool in_parts,
+                     struct assay_error *err);
 
 #endif

@@ -2,12 +2,12 @@
 
 #include <string.h>
 
+#include "api/shared/texts.h"
 #include "datasets/overlap.h"
 #include "engine/tokenizer/tokenizer.h"
 #include "kernels/device.h"
-#include "kernels/switches.h"
 
-static int add_cache(struct eval_context *eval, struct assay_kv kv, size_t most,
+static int add_cache(struct assay_eval_context *eval, struct assay_kv kv, size_t most,
                      struct assay_error *err)
 {
     for (size_t i = 0; i < eval->cache_count; i++)
@@ -20,123 +20,80 @@ static int add_cache(struct eval_context *eval, struct assay_kv kv, size_t most,
     return 0;
 }
 
-/* Every type with every rotation and every tail. */
-static int combine_caches(struct eval_context *eval, const struct assay_buffer lists[3],
-                          size_t most, struct assay_error *err)
+static int combine_caches(struct assay_eval_context *eval, size_t most, struct assay_error *err)
 {
-    for (const char *type = NULL; assay_next_word(&type, &lists[0]);)
-        for (const char *rotate = NULL; assay_next_word(&rotate, &lists[1]);)
-            for (const char *tail = NULL; assay_next_word(&tail, &lists[2]);) {
-                struct assay_kv kv;
-                size_t tokens = 0;
-                bool rotated = strcasecmp(rotate, "on") == 0;
-                if (!rotated && strcasecmp(rotate, "off") != 0)
-                    return assay_fail(err, "--kv-rotate takes on or off, not '%s'", rotate);
-                if (assay_kv_parse(&kv, type, err) != 0 ||
-                    parse_count(&tokens, tail, FLAG_KV_TAIL, 0, 1 << 20, err) != 0 ||
-                    add_cache(eval, assay_kv_with(kv, rotated, tokens), most, err) != 0)
+    const struct assay_request *request = eval->request;
+    for (size_t type = 0; type < request->kv.types.count; type++)
+        for (size_t rotation = 0; rotation < request->kv.rotations.count; rotation++)
+            for (size_t tail = 0; tail < request->kv.tails.count; tail++) {
+                const struct assay_kv kv = assay_kv_with(request->kv.types.items[type],
+                                                         request->kv.rotations.items[rotation],
+                                                         request->kv.tails.items[tail]);
+                if (add_cache(eval, kv, most, err) != 0)
                     return -1;
             }
     return 0;
 }
 
-static int read_caches(struct eval_context *eval, const struct arguments *args, size_t most,
-                       struct assay_error *err)
+static int check_stride(const struct assay_request *request, struct assay_error *err)
 {
-    struct assay_buffer lists[3] = {0};
-    int status = -1;
-    if (flag_list(&lists[0], args, FLAG_KV, "f16", err) == 0 &&
-        flag_list(&lists[1], args, FLAG_KV_ROTATE, "on", err) == 0 &&
-        flag_list(&lists[2], args, FLAG_KV_TAIL, "0", err) == 0 &&
-        combine_caches(eval, lists, most, err) == 0)
-        status = assay_kv_parse(&eval->base_cache, flag_text(args, FLAG_BASE_KV, "f16"), err);
-    for (size_t i = 0; i < ASSAY_COUNT(lists); i++)
-        assay_buffer_free(&lists[i]);
-    return status;
-}
-
-static int read_exec_options(struct assay_exec_options *exec, const struct arguments *args,
-                             struct assay_error *err)
-{
-    struct assay_buffer items = {0};
-    int status = args->values[FLAG_OFF] ? flag_list(&items, args, FLAG_OFF, "", err) : 0;
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &items);)
-        status = assay_switch_parse(&exec->off, name, err);
-    assay_buffer_free(&items);
-    if (status != 0 || flag_count(&exec->ubatch, args, FLAG_UBATCH, 1, 1 << 20, err) != 0 ||
-        flag_count(&exec->sequences, args, FLAG_SEQUENCES, 1, 64, err) != 0)
-        return -1;
-    return exec->sequences && !exec->ubatch ? assay_fail(err, "--sequences needs --ubatch") : 0;
-}
-
-static int read_protocol(struct assay_protocol *protocol, const struct arguments *args,
-                         struct assay_error *err)
-{
-    const char *score = flag_text(args, FLAG_SCORE, args->values[FLAG_STRIDE] ? "all" : "half");
-    *protocol = (struct assay_protocol){.context = 512, .score_all = strcasecmp(score, "all") == 0};
-    if (!protocol->score_all && strcasecmp(score, "half") != 0)
-        return assay_fail(err, "--score takes half or all, not '%s'", score);
-    if (!protocol->score_all && args->values[FLAG_STRIDE])
+    const struct assay_protocol *protocol = &request->protocol;
+    if (protocol->stride && !protocol->score_all && ASSAY_GIVEN(request, protocol.score_all))
         return assay_fail(err, "--stride scores every token once, so --score cannot be half");
-    if (flag_count(&protocol->context, args, FLAG_CTX, 4, 1 << 20, err) != 0 ||
-        flag_count(&protocol->wanted, args, FLAG_CHUNKS, 1, INT32_MAX, err) != 0)
-        return -1;
-    return flag_count(&protocol->stride, args, FLAG_STRIDE, 1, protocol->context, err);
-}
-
-int read_gates(struct assay_gates *gates, const struct arguments *args, struct assay_error *err)
-{
-    static const enum flag flags[ASSAY_GATES] = {GATE_FLAGS};
-    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
-        gates->set[gate] = args->values[flags[gate]] != NULL;
-        if (flag_real(&gates->limits[gate], args, flags[gate], 0, 1e9, err) != 0)
-            return -1;
-    }
+    if (protocol->stride > protocol->context)
+        return assay_fail(err, "--stride takes a whole number from 1 to %zu, not '%zu'",
+                          protocol->context, protocol->stride);
     return 0;
 }
 
-static int read_shard(struct assay_shard *shard, const struct arguments *args,
-                      struct assay_error *err)
+static int check_shard(const struct assay_request *request, struct assay_error *err)
 {
-    static const enum flag of_the_whole[] = {GATE_FLAGS, FLAG_END},
-                           saving[] = {FLAG_SAVE, FLAG_SAVE_LOGITS, FLAG_END};
-    if (!args->values[FLAG_SHARD])
+    static const struct assay_field gates[] = {ASSAY_FIELD(gate_limits), {0}};
+    static const struct assay_field saving[] = {ASSAY_FIELD(save), ASSAY_FIELD(save_logits), {0}};
+    if (!request->shard.count)
         return 0;
-    if (refuse_flags(args, of_the_whole,
-                     "--shard; give it to assay report, which merges the shards", err) != 0 ||
-        refuse_flags(args, saving, "--shard", err) != 0)
+    if (assay_refuse(request->arguments, gates,
+                     "--shard; give it to assay report, which merges the shards", err) != 0)
         return -1;
-    return assay_shard_parse(shard, args->values[FLAG_SHARD], err);
+    return assay_refuse(request->arguments, saving, "--shard", err);
 }
 
-int eval_read(struct eval_context *eval, const struct arguments *args, size_t most_caches,
-              struct assay_error *err)
+int assay_eval_init(struct assay_eval_context *eval, const struct assay_request *request,
+                    size_t most_caches, struct assay_error *err)
 {
-    bool all = strcasecmp(flag_text(args, FLAG_BASELINE, ""), "all") == 0;
-    eval->text = read_text_spec(args);
-    eval->baseline = all ? SIZE_MAX : 8;
-    if (assay_activations_parse(&eval->exec.activations, flag_text(args, FLAG_ACTIVATIONS, "exact"),
-                                err) != 0 ||
-        read_protocol(&eval->protocol, args, err) != 0 ||
-        flag_bytes(&eval->gpu_memory, args, FLAG_GPU_MEMORY, err) != 0 ||
-        read_gates(&eval->gates, args, err) != 0 || read_shard(&eval->shard, args, err) != 0 ||
-        (!all && flag_count(&eval->baseline, args, FLAG_BASELINE, 1, INT32_MAX, err) != 0) ||
-        read_caches(eval, args, most_caches, err) != 0)
+    eval->request = request;
+    eval->text = assay_test_text(request);
+    eval->protocol = request->protocol;
+    eval->protocol.score_all |= request->protocol.stride != 0;
+    eval->exec = request->exec;
+    eval->shard = request->shard;
+    if (check_stride(request, err) != 0 || check_shard(request, err) != 0 ||
+        combine_caches(eval, most_caches, err) != 0)
         return -1;
-    return read_exec_options(&eval->exec, args, err);
+    if (request->exec.sequences && !request->exec.ubatch)
+        return assay_fail(err, "--sequences needs --ubatch");
+    return 0;
 }
 
-int eval_open(struct eval_context *eval, const struct arguments *args, size_t most_caches,
-              struct assay_error *err)
+int assay_eval_open(struct assay_eval_context *eval, const struct assay_request *request,
+                    struct assay_error *err)
 {
-    if (eval_read(eval, args, most_caches, err) != 0 ||
-        assay_load(&eval->loaded, args->positionals[0], err) != 0)
+    if (assay_eval_init(eval, request, 1, err) != 0 ||
+        assay_load(&eval->loaded, request->positionals[0], err) != 0)
         return -1;
-    return check_result_paths(args, eval->loaded.source, err);
+    return assay_check_result_paths(request, eval->loaded.source, err);
 }
 
-int eval_cut_text(struct eval_context *eval, const struct assay_model *model,
-                  struct assay_error *err)
+void assay_eval_close(struct assay_eval_context *eval)
+{
+    assay_backend_close(eval->backend);
+    free(eval->chunks.tokens);
+    assay_buffer_free(&eval->content);
+    assay_unload(&eval->loaded);
+}
+
+int assay_eval_cut_text(struct assay_eval_context *eval, const struct assay_model *model,
+                        struct assay_error *err)
 {
     if (assay_text_load(&eval->content, eval->text, err) != 0)
         return -1;
@@ -144,27 +101,92 @@ int eval_cut_text(struct eval_context *eval, const struct assay_model *model,
                             eval->protocol, err);
 }
 
-int eval_adopt_chunks(struct eval_context *eval, const struct arguments *args,
-                      const struct assay_chunks *recorded, const char *name,
-                      const struct assay_model *model, struct assay_error *err)
+static void open_device(struct assay_eval_context *eval)
+{
+    assay_fail(&eval->no_gpu, "--device cpu was given");
+    eval->backend = assay_device_open(eval->request->device, &eval->no_gpu);
+}
+
+static int accept_device(const struct assay_eval_context *eval, struct assay_error *err)
+{
+    if (!eval->backend) {
+        *err = eval->no_gpu;
+        return -1;
+    }
+    return assay_limit_memory(eval->backend, eval->request->gpu_memory, err);
+}
+
+int assay_eval_open_device(struct assay_eval_context *eval, struct assay_error *err)
+{
+    open_device(eval);
+    return accept_device(eval, err);
+}
+
+/* A GPU takes a while to start. It stays with the thread that opens it, which must be this one. */
+int assay_eval_start(struct assay_eval_context *eval, const struct assay_model *model,
+                     struct assay_error *err)
+{
+    int status = 0;
+#pragma omp parallel
+    {
+#pragma omp master
+        {
+            open_device(eval);
+            if (eval->backend)
+                assay_device_warm_up(eval->backend);
+        }
+#pragma omp single
+        status = assay_eval_cut_text(eval, model, err);
+    }
+    if (status != 0)
+        return -1;
+    return accept_device(eval, err);
+}
+
+int assay_eval_start_like(struct assay_eval_context *eval, const struct assay_chunks *recorded,
+                          const struct assay_model *model, struct assay_error *err)
+{
+    if (!ASSAY_GIVEN(eval->request, protocol.context))
+        eval->protocol.context = recorded->context;
+    if (!eval->protocol.wanted)
+        eval->protocol.wanted = recorded->count;
+    return assay_eval_start(eval, model, err);
+}
+
+static bool scores_all(const struct assay_chunks *chunks)
+{
+    return chunks->first_scored == chunks->lead;
+}
+
+static int check_recorded(const struct assay_eval_context *eval,
+                          const struct assay_chunks *recorded, const char *name,
+                          struct assay_error *err)
 {
     const struct assay_protocol *asked = &eval->protocol;
-    bool all = recorded->first_scored == recorded->lead;
-    if (args->values[FLAG_CTX] && asked->context != recorded->context)
+    if (ASSAY_GIVEN(eval->request, protocol.context) && asked->context != recorded->context)
         return assay_fail(err, "%s: its context is %zu tokens, not %zu", name, recorded->context,
                           asked->context);
-    if (((args->values[FLAG_SCORE] || asked->stride) && asked->score_all != all) ||
+    const bool asks_for_scoring = ASSAY_GIVEN(eval->request, protocol.score_all) || asked->stride;
+    if ((asks_for_scoring && asked->score_all != scores_all(recorded)) ||
         (asked->stride && assay_min(asked->stride, recorded->context - 1) != recorded->scored))
         return assay_fail(err, "%s was not scored as --score and --stride ask", name);
+    return 0;
+}
 
+int assay_eval_adopt_chunks(struct assay_eval_context *eval, const struct assay_chunks *recorded,
+                            const char *name, const struct assay_model *model,
+                            struct assay_error *err)
+{
+    if (check_recorded(eval, recorded, name, err) != 0)
+        return -1;
     int32_t *tokens = assay_alloc(recorded->count * recorded->context, sizeof *tokens, err);
     if (!tokens)
         return -1;
+    memcpy(tokens, recorded->tokens, recorded->count * recorded->context * sizeof *tokens);
     eval->text.name = name;
     eval->chunks = *recorded;
-    eval->chunks.tokens =
-        memcpy(tokens, recorded->tokens, recorded->count * recorded->context * sizeof *tokens);
-    if (model && !all && recorded->bos < 0) {
+    eval->chunks.tokens = tokens;
+    if (model && !scores_all(recorded) && recorded->bos < 0) {
         struct assay_tokenizer *tokenizer = assay_tokenizer_open(&model->source->keys, false, err);
         if (!tokenizer)
             return -1;
@@ -172,72 +194,33 @@ int eval_adopt_chunks(struct eval_context *eval, const struct arguments *args,
                                        assay_tokenizer_bos(tokenizer));
         assay_tokenizer_close(tokenizer);
     }
-    assay_chunks_limit(&eval->chunks, asked->wanted, name);
+    assay_chunks_limit(&eval->chunks, eval->protocol.wanted, name);
     return 0;
 }
 
-static void open_device(struct eval_context *eval, const struct arguments *args)
+int assay_refuse_text_options(const struct assay_request *request, struct assay_error *err)
 {
-    assay_fail(&eval->no_gpu, "--device cpu was given");
-    eval->backend = assay_device_open(flag_text(args, FLAG_DEVICE, "auto"), &eval->no_gpu);
+    static const struct assay_field text[] = {ASSAY_FIELD(text), {0}};
+    return assay_refuse(request->arguments, text, "tokens that come from a recording", err);
 }
 
-static int accept_device(const struct eval_context *eval, struct assay_error *err)
+const struct assay_chunks *assay_eval_chunks(const struct assay_eval_context *eval)
 {
-    if (!eval->backend) {
-        *err = eval->no_gpu;
-        return -1;
-    }
-    return assay_limit_memory(eval->backend, eval->gpu_memory, err);
+    return eval->shard.count ? &eval->shard.part : &eval->chunks;
 }
 
-int eval_open_device(struct eval_context *eval, const struct arguments *args,
-                     struct assay_error *err)
-{
-    open_device(eval, args);
-    return accept_device(eval, err);
-}
-
-int eval_start(struct eval_context *eval, const struct arguments *args,
-               const struct assay_model *model, struct assay_error *err)
-{
-    int status = 0;
-    /* A GPU takes a while to start. It stays with the thread that opens it, which must be this one.
-     */
-#pragma omp parallel
-    {
-#pragma omp master
-        {
-            open_device(eval, args);
-            if (eval->backend)
-                assay_device_warm_up(eval->backend);
-        }
-#pragma omp single
-        status = eval_cut_text(eval, model, err);
-    }
-    return status != 0 ? -1 : accept_device(eval, err);
-}
-
-int eval_start_like(struct eval_context *eval, const struct arguments *args,
-                    const struct assay_chunks *recorded, const struct assay_model *model,
-                    struct assay_error *err)
-{
-    eval->protocol.context = args->values[FLAG_CTX] ? eval->protocol.context : recorded->context;
-    eval->protocol.wanted = eval->protocol.wanted ? eval->protocol.wanted : recorded->count;
-    return eval_start(eval, args, model, err);
-}
-
-void eval_note_calibration(const struct eval_context *eval, const struct assay_source *source)
+void assay_eval_note_calibration(const struct assay_eval_context *eval,
+                                 const struct assay_source *source)
 {
     if (source && assay_was_calibrated_on(&source->keys, eval->text.name))
         assay_note("%s was calibrated on %s; measuring on the same passages flatters it",
                    source->name, assay_base_name(eval->text.name));
 }
 
-json_t *eval_result(const struct eval_context *eval, const char *command)
+json_t *assay_eval_result(const struct assay_eval_context *eval)
 {
     char kv[ASSAY_KV_NAME];
-    json_t *result = assay_result_new(command, eval->backend),
+    json_t *result = assay_result_new(eval->request->command->name, eval->backend),
            *settings = json_object_get(result, "settings");
     if (eval->loaded.source)
         assay_result_set_text(settings, "model", eval->loaded.source->name);
@@ -246,9 +229,10 @@ json_t *eval_result(const struct eval_context *eval, const char *command)
     assay_result_set_exec(settings, &eval->exec);
     if (eval->chunks.count)
         assay_result_set_chunks(result, eval->text.name, &eval->chunks);
-    json_object_set_new(settings, "stride",
-                        eval->protocol.stride ? json_integer((json_int_t)eval->protocol.stride)
-                                              : json_null());
+    if (eval->protocol.stride)
+        assay_result_set_count(settings, "stride", eval->protocol.stride);
+    else
+        json_object_set_new(settings, "stride", json_null());
     if (eval->backend && eval->backend->memory_limit)
         assay_result_set_count(result, "gpu_memory_peak", eval->backend->memory_peak);
     if (eval->text.field)
@@ -260,10 +244,12 @@ json_t *eval_result(const struct eval_context *eval, const char *command)
     return result;
 }
 
-void eval_close(struct eval_context *eval)
+struct assay_gates assay_request_gates(const struct assay_request *request)
 {
-    assay_backend_close(eval->backend);
-    free(eval->chunks.tokens);
-    assay_buffer_free(&eval->content);
-    assay_unload(&eval->loaded);
+    struct assay_gates gates = {0};
+    for (enum assay_gate gate = 0; gate < ASSAY_GATES; gate++) {
+        gates.set[gate] = ASSAY_GIVEN(request, gate_limits[gate]);
+        gates.limits[gate] = request->gate_limits[gate];
+    }
+    return gates;
 }

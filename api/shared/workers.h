@@ -1,24 +1,20 @@
-/* What the commands that supervise a worker share. */
+/* What check and selftest share: the options of a worker process and its watchdog. */
 #ifndef ASSAY_API_SHARED_WORKERS_H
 #define ASSAY_API_SHARED_WORKERS_H
 
-#include "cli/command.h"
+#include "api/request.h"
 #include "eval/supervisor/supervisor.h"
 
-#define WATCHING_FLAGS FLAG_REPEAT, FLAG_TIMEOUT, FLAG_COREDUMP, FLAG_EVIDENCE
+/* The folder of --evidence, or its default. */
+int assay_evidence_folder(char folder[PATH_MAX], const struct assay_request *request,
+                          struct assay_error *err);
 
-/* Of the watchdog, in seconds. */
-int read_timeout(double *timeout, const struct arguments *args, struct assay_error *err);
+/* Makes a supervisor, not yet open, by --timeout, --coredump and --evidence. */
+int assay_configure_supervisor(struct assay_supervisor *supervisor,
+                               const struct assay_request *request, struct assay_error *err);
 
-/* The folder of --evidence. */
-int read_evidence(char evidence[PATH_MAX], const struct arguments *args, struct assay_error *err);
-
-/* Sets all of a supervisor that those flags decide, and --repeat. */
-int read_watching(struct assay_supervisor *supervisor, size_t *repeat, const struct arguments *args,
-                  struct assay_error *err);
-
-/* `spec` is what --device says. */
-int set_worker_device(struct assay_supervisor *supervisor, const char *spec,
-                      struct assay_error *err);
+/* `device` is what --device says. A worker's "auto" is the first GPU, and never the CPU. */
+int assay_set_worker_device(struct assay_supervisor *supervisor, const char *device,
+                            struct assay_error *err);
 
 #endif

@@ -57,7 +57,7 @@ def test_force_is_a_boolean(job, small, tmp_path):
     for message, values in outcomes.items():
         for value in values:
             out.write_text("mine")
-            assert job("set", "force", value) == 0
+            assert job("set", "force", value) == (2 if b"takes" in message else 0)
             assert job("quantize", small(), "Q8_0", out) == (2 if message else 0), value
             assert message in job("error") and (out.read_bytes() == b"mine") == bool(message)
 
@@ -68,5 +68,5 @@ def test_bad_settings_and_inputs_as_outputs_are_refused(job, small, tmp_path):
     assay("synth", "-o", model)
     assert job("set", "force", "true") == 0
     assert job("quantize", model, "Q8_0", model) == 2 and b"also an input" in job("error")
-    assert job("set", "ctx", "many") == 0
+    assert job("set", "ctx", "many") == 2
     assert job("measure", small(), None) == 2 and b"ctx" in job("error") and job("json") is None
