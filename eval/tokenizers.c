@@ -146,13 +146,11 @@ static int agree_with_run(const struct assay_saved_run *run, const struct assay_
     }
     json_decref(own);
     enum outcome outcome = ALIKE;
-    if (names.size && cut)
-        outcome = compare_tokens(cut, run);
-    else if (names.size)
-        outcome = tokenize_again(run, keys);
-    else if (!saved && has_other_bos(run, keys))
+    if (!saved && has_other_bos(run, keys))
         outcome = DIFFERENT;
-    else if (!saved && !cut)
+    else if (names.size && cut)
+        outcome = compare_tokens(cut, run);
+    else if (!cut && (names.size || !saved))
         outcome = tokenize_again(run, keys);
 
     int status = 0;

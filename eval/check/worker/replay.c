@@ -33,12 +33,13 @@ static struct assay_range window_in(const struct assay_replay *replay,
             tokens.count++;
             sampled |= is_sampled(replay, backend, (size_t)origin->known[i].position);
         }
-    if (assay_ops[op->kind]->of_weights && replay->weights_known && !replay->wanted)
-        return none;
-    if (assay_ops[op->kind]->of_weights)
-        return !origin->count || (tokens.count && origin->known[tokens.first].position == 0)
-                   ? (struct assay_range){0, op->out.rows}
-                   : none;
+    if (assay_ops[op->kind]->of_weights) {
+        if (replay->weights_known && !replay->wanted)
+            return none;
+        const bool is_first_use =
+            !origin->count || (tokens.count && origin->known[tokens.first].position == 0);
+        return is_first_use ? (struct assay_range){0, op->out.rows} : none;
+    }
     size_t share = sampled ? assay_op_rows(op) / origin->count : 0;
     return (struct assay_range){tokens.first * share, tokens.count * share};
 }
