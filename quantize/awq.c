@@ -48,7 +48,7 @@ static void release(void *context)
     }
 }
 
-/* The channels that one role makes. */
+/* The channels that one tensor produces, and the matrices that read them. */
 struct channels {
     const struct assay_source *source;
     const struct assay_tensor *producer, *bias, *readers[ASSAY_ROLE_LIMIT];
@@ -60,14 +60,19 @@ struct channels {
 static int measure_columns(float *squares, const struct channels *c, struct assay_error *err)
 {
     float *row = assay_alloc(c->cols, sizeof *row, err);
-    int status = row ? 0 : -1;
+    if (!row)
+        return -1;
+    int status = -1;
     for (size_t i = 0; i < c->reader_count; i++)
-        for (size_t r = 0; r < c->readers[i]->rows && status == 0; r++) {
+        for (size_t r = 0; r < c->readers[i]->rows; r++) {
             float *sums = squares + r / (c->readers[i]->rows / c->sets) * c->cols;
-            status = assay_source_floats(c->source, c->readers[i], row, r, 1, err);
+            if (assay_source_floats(c->source, c->readers[i], row, r, 1, err) != 0)
+                goto done;
             for (size_t j = 0; j < c->cols; j++)
                 sums[j] += row[j] * row[j];
         }
+    status = 0;
+done:
     free(row);
     return status;
 }
@@ -81,8 +86,8 @@ static void over_median(float *values, float *spare, size_t count)
     }
 }
 
-/* A block's error follows the mean of s^2 w^2, and its cost that of x^2 / s^2. Their matmul is
- * least where s^4 is x^2 / w^2. But feedback makes up for much of the error in a large input, so x
+/* A block's error follows the mean of s^2 w^2, and its cost that of x^2 / s^2. Their product is
+ * least where s^4 is x^2 / w^2. But GPTQ makes up for much of the error in a large input, so x
  * gets a lower power. `scales` has the squares of the weights, and room for two more sets. */
 static void choose_scales(float *scales, const struct channels *c)
 {
@@ -100,42 +105,67 @@ static void choose_scales(float *scales, const struct channels *c)
     }
 }
 
-static int store_scales(float **to, const float *scales, size_t count, bool inverse,
+static struct scaling *scaling_of(struct scaled_source *state, const struct assay_tensor *tensor)
+{
+    return &state->scalings[tensor - state->original->tensors];
+}
+
+/* Multiplies the columns of a matrix that reads the channels by their scales. */
+static int scale_reader(struct scaling *scaling, const float *scales, const struct channels *c,
                         struct assay_error *err)
 {
-    *to = assay_alloc(count, sizeof **to, err);
-    for (size_t i = 0; *to && i < count; i++)
-        (*to)[i] = inverse ? 1 / scales[i] : scales[i];
-    return *to ? 0 : -1;
+    scaling->cols = assay_alloc(c->sets * c->cols, sizeof *scaling->cols, err);
+    if (!scaling->cols)
+        return -1;
+    memcpy(scaling->cols, scales, c->sets * c->cols * sizeof *scales);
+    scaling->matrices = c->sets;
+    return 0;
+}
+
+/* Divides what produces the channels by their scales: the rows of a matrix, or a vector's values.
+ */
+static int scale_producer(struct scaled_source *state, const struct assay_tensor *tensor,
+                          const float *scales, size_t count, struct assay_error *err)
+{
+    struct scaling *scaling = scaling_of(state, tensor);
+    float *inverses = assay_alloc(count, sizeof *inverses, err);
+    if (!inverses)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        inverses[i] = 1 / scales[i];
+    if (tensor->rows > 1) {
+        scaling->rows = inverses;
+    } else {
+        scaling->cols = inverses;
+        scaling->matrices = 1;
+    }
+    return 0;
 }
 
 static int scale_channels(struct scaled_source *state, const struct channels *c,
                           struct assay_error *err)
 {
     const size_t count = c->sets * c->cols;
+    int status = -1;
     float *scales = assay_alloc(count + 2 * c->cols, sizeof *scales, err);
-    int status = scales ? measure_columns(scales, c, err) : -1;
-    if (status == 0)
-        choose_scales(scales, c);
-    for (size_t i = 0; i < c->reader_count + 2 && status == 0; i++) {
-        const bool reads = i < c->reader_count;
-        const struct assay_tensor *tensor = reads                  ? c->readers[i]
-                                            : i == c->reader_count ? c->producer
-                                                                   : c->bias;
-        if (!tensor)
-            continue;
-        struct scaling *scaling = &state->scalings[tensor - c->source->tensors];
-        const bool by_rows = !reads && tensor->rows > 1;
-        if (!by_rows)
-            scaling->matrices = reads ? c->sets : 1;
-        status =
-            store_scales(by_rows ? &scaling->rows : &scaling->cols, scales, count, !reads, err);
-    }
+    if (!scales || measure_columns(scales, c, err) != 0)
+        goto done;
+    choose_scales(scales, c);
+    for (size_t i = 0; i < c->reader_count; i++)
+        if (scale_reader(scaling_of(state, c->readers[i]), scales, c, err) != 0)
+            goto done;
+    if (scale_producer(state, c->producer, scales, count, err) != 0)
+        goto done;
+    if (c->bias && scale_producer(state, c->bias, scales, count, err) != 0)
+        goto done;
+    status = 0;
+done:
     free(scales);
     return status;
 }
 
-/* The result of a norm, or of the half of a gated network that meets no activation. */
+/* Whether the role's output reaches its readers unchanged: that of a norm, or of the half of a
+ * gated network that meets no activation. */
 static bool is_linear(const struct assay_model *model, const struct assay_stage *stage,
                       enum assay_role role)
 {
@@ -183,22 +213,25 @@ struct assay_source *assay_awq_scale(const struct assay_model *model,
     source->read = read_rows;
     source->release = release;
     assay_keys_copy(&source->keys, &original->keys);
-    int status = 0;
     for (size_t i = 0; i < assay_stage_count(model); i++)
-        for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT && status == 0; role++) {
+        for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
             struct channels channels;
-            if (find_channels(&channels, model, assay_stage_at(model, i), role, imatrix, frozen))
-                status = scale_channels(state, &channels, err);
+            if (find_channels(&channels, model, assay_stage_at(model, i), role, imatrix, frozen) &&
+                scale_channels(state, &channels, err) != 0)
+                goto failed;
         }
-    for (size_t i = 0; i < original->tensor_count && status == 0; i++) {
+    for (size_t i = 0; i < original->tensor_count; i++) {
         struct assay_tensor tensor = original->tensors[i];
         tensor.origin = i;
         if (state->scalings[i].rows || state->scalings[i].cols)
             tensor.type = &assay_types[ASSAY_F32];
-        status = assay_source_add(source, &tensor, err);
+        if (assay_source_add(source, &tensor, err) != 0)
+            goto failed;
     }
-    if (status == 0 && assay_source_seal(source, err) == 0)
-        return source;
+    if (assay_source_seal(source, err) != 0)
+        goto failed;
+    return source;
+failed:
     assay_source_close(source);
     return NULL;
 }

@@ -1,7 +1,8 @@
-/* The same function with other weights: a channel that is large on the calibration text is made
- * smaller where it is made, in a norm's gain or a row of a gated network, and its columns larger in
- * the matrices that read it (as in AWQ and SmoothQuant). They then get a finer share of their
- * blocks' range, and the input has fewer outliers when llama.cpp rounds it to 8 bits. */
+/* AWQ-style scaling (as in AWQ and SmoothQuant) gives a model other weights that compute the same
+ * function. A channel that is large on the calibration text is scaled down where it is produced, in
+ * a norm's gain or a row of a gated network, and its columns are scaled up in the matrices that
+ * read it. Those columns then get a finer share of their blocks' range, and the input has fewer
+ * outliers when llama.cpp rounds it to 8 bits. */
 #ifndef ASSAY_QUANTIZE_AWQ_H
 #define ASSAY_QUANTIZE_AWQ_H
 

@@ -19,7 +19,7 @@ struct assay_encoding {
 struct assay_cuda_encoders {
     /* Lets the calling thread use `backend`. Only one may at a time. */
     void (*enter)(struct assay_backend *backend);
-    /* Gives the card one lattice's struct assay_neighbours, and waits until it has them. */
+    /* Gives the GPU one lattice's struct assay_neighbours, and waits until it has them. */
     void (*load_neighbours)(struct assay_backend *backend, int lattice, const void *neighbours);
     void (*encode)(struct assay_backend *backend, const struct assay_encoding *encoding);
     const struct assay_algebra *algebra;

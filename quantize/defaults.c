@@ -2,7 +2,7 @@
 
 #include "base/progress.h"
 #include "quantize/calibration.h"
-#include "quantize/gptq/gptq.h"
+#include "quantize/gptq/layer_pass.h"
 #include "quantize/plan.h"
 
 bool assay_device_decides_effort(const struct assay_quantize_request *request)
@@ -85,7 +85,7 @@ int assay_fit_effort(struct assay_quantize_params *params,
 {
     const bool device_decides = assay_device_decides_effort(request);
     if (device_decides &&
-        !assay_gptq_fits(model, main_thread, assay_chunks_asked(params), params->context)) {
+        !assay_layer_pass_fits(model, main_thread, assay_chunks_asked(params), params->context)) {
         assay_note(
             "%s has no room for the Hessians of a layer, so the effort is fast, with an imatrix",
             request->backend->name);

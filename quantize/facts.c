@@ -90,7 +90,7 @@ static unsigned class_of(const struct assay_source *source, const char *name)
     return 0;
 }
 
-/* Of a per-layer array, the first layer's. */
+/* A count among the model's keys; of a per-layer array, the first layer's. */
 static long count_key(const struct assay_keys *keys, const char *suffix, long otherwise)
 {
     char name[128];
@@ -121,9 +121,16 @@ static unsigned model_facts(const struct assay_keys *keys)
     bool large = architecture->layers_of_70b && layers == architecture->layers_of_70b;
     if (large && assay_starts_with(architecture->name, "llama"))
         large = heads != n_kv_heads; /* or else it is the 65B model */
-    return (n_kv_heads && heads / n_kv_heads >= 4 ? ASSAY_GQA_4 : 0) |
-           (experts >= 4 ? ASSAY_4_EXPERTS_OR_MORE : 0) | (experts == 8 ? ASSAY_8_EXPERTS : 0) |
-           (large ? ASSAY_70B : 0) | architecture->facts;
+    unsigned facts = architecture->facts;
+    if (n_kv_heads && heads / n_kv_heads >= 4)
+        facts |= ASSAY_GQA_4;
+    if (experts >= 4)
+        facts |= ASSAY_4_EXPERTS_OR_MORE;
+    if (experts == 8)
+        facts |= ASSAY_8_EXPERTS;
+    if (large)
+        facts |= ASSAY_70B;
+    return facts;
 }
 
 /* llama.cpp counts a layer each time that it runs, and Granite Switch's router as one more. */
@@ -143,10 +150,21 @@ static long count_layers(const struct assay_keys *keys)
 
 static unsigned place_facts(long i, long n)
 {
-    bool middle = i >= n / 8 && i < 7 * n / 8;
-    return (i < 2 ? ASSAY_FIRST_2 : 0) | (i < 4 ? ASSAY_FIRST_4 : 0) |
-           (i < n / 16 ? ASSAY_FIRST_16TH : 0) | (i < n / 8 ? ASSAY_EARLY : 0) |
-           (middle ? ASSAY_MIDDLE : 0) | (!middle || (i - n / 8) % 3 == 2 ? ASSAY_BOOSTED : 0);
+    const bool middle = i >= n / 8 && i < 7 * n / 8;
+    unsigned facts = 0;
+    if (i < 2)
+        facts |= ASSAY_FIRST_2;
+    if (i < 4)
+        facts |= ASSAY_FIRST_4;
+    if (i < n / 16)
+        facts |= ASSAY_FIRST_16TH;
+    if (i < n / 8)
+        facts |= ASSAY_EARLY;
+    if (middle)
+        facts |= ASSAY_MIDDLE;
+    if (!middle || (i - n / 8) % 3 == 2)
+        facts |= ASSAY_BOOSTED;
+    return facts;
 }
 
 static int by_layer_and_name(const void *left, const void *right, void *tensors)
@@ -203,11 +221,12 @@ unsigned *assay_tensor_facts(const struct assay_source *source, struct assay_err
         const struct assay_tensor *tensor = &source->tensors[order[n]];
         const unsigned class =
             assay_is_quantizable_in(source, tensor) ? class_of(source, tensor->name) : 0;
-        facts[order[n]] =
-            shared | class | take_place(&places, tensor->name, class) |
-            (assay_name_has_part(tensor->name, expert_parts) ? 0 : ASSAY_UNROUTED) |
-            (assay_name_has_part(tensor->name, architecture->kept_at_8_bits) ? ASSAY_KEPT_AT_8_BITS
-                                                                             : 0);
+        unsigned *own = &facts[order[n]];
+        *own = shared | class | take_place(&places, tensor->name, class);
+        if (!assay_name_has_part(tensor->name, expert_parts))
+            *own |= ASSAY_UNROUTED;
+        if (assay_name_has_part(tensor->name, architecture->kept_at_8_bits))
+            *own |= ASSAY_KEPT_AT_8_BITS;
     }
     free(order);
     return facts;

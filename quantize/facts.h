@@ -10,8 +10,8 @@
  * architecture of `source` alone. No family that the engine runs has any. */
 bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor);
 
-/* Whether evaluation never reads it, so that no text can say anything of it: those of the layers
- * that predict several tokens, and the keys and values of layers that borrow theirs. */
+/* Whether evaluation never reads the tensor, so that no text can calibrate it: the tensors of MTP
+ * (NextN) layers, and the key and value matrices of layers that share another's KV cache. */
 bool assay_is_unevaluated(const struct assay_source *source, const struct assay_tensor *tensor);
 
 /* Whether a tensor of this name is a table of token embeddings. */

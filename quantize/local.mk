@@ -23,10 +23,12 @@ libcore_la_SOURCES += \
 	quantize/facts.c quantize/facts.h \
 	quantize/gptq/algebra.h \
 	quantize/gptq/factor.c quantize/gptq/factor.h \
+	quantize/gptq/gptaq.c quantize/gptq/gptaq.h \
 	quantize/gptq/gptq.c quantize/gptq/gptq.h \
 	quantize/gptq/group.c quantize/gptq/group.h \
 	quantize/gptq/hessian.c quantize/gptq/hessian.h \
 	quantize/gptq/host_algebra.c \
+	quantize/gptq/layer_pass.c quantize/gptq/layer_pass.h \
 	quantize/gptq/matrix.c quantize/gptq/matrix.h \
 	quantize/gptq/outputs.c quantize/gptq/outputs.h \
 	quantize/gptq/partial_model.c quantize/gptq/partial_model.h \

@@ -1,4 +1,4 @@
-/* Encoding on a GPU, without feedback. */
+/* Encoding on a GPU at the fast effort, where each block is rounded alone. */
 #ifndef ASSAY_QUANTIZE_OFFLOAD_H
 #define ASSAY_QUANTIZE_OFFLOAD_H
 

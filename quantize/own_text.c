@@ -93,7 +93,7 @@ static void take_excerpt(struct prompting *job, uint64_t *random)
     memmove(bytes, bytes + start, job->word.size);
 }
 
-/* Leaves it in `job->tokens`. */
+/* Leaves the prompt of passage number `index` in `job->tokens`. */
 static int write_prompt(struct prompting *job, size_t index, uint64_t *random,
                         struct assay_error *err)
 {
@@ -187,8 +187,10 @@ int assay_sample_chunks(struct assay_chunks *chunks, const struct assay_model *m
     passages.count = count * each;
     if (write_prompts(&passages, &job, seed, err) != 0)
         goto done;
-    status = job.is_short ? assay_continue_streamed(&passages, err)
-                          : assay_continue_resident(&passages, &plan, err);
+    if (job.is_short)
+        status = assay_continue_streamed(&passages, err);
+    else
+        status = assay_continue_resident(&passages, &plan, err);
     if (status == 0)
         join_passages(chunks, &passages, each, lead);
 done:

@@ -53,7 +53,8 @@ static const struct assay_importance *entry_for(const struct assay_plan *plan,
 {
     if (plan->input.weighting != ASSAY_BY_IMATRIX)
         return NULL;
-    /* An idle matrix may share its input with one that runs, but nothing depends on its result. */
+    /* A matrix that is never evaluated may share its input with one that is, but nothing depends on
+     * its result. */
     return assay_imatrix_serving(
         plan->input.imatrix, tensor->name, importances_for(tensor),
         assay_is_unevaluated(plan->input.source, tensor) ? ASSAY_SAME_ROWS : ASSAY_SAME_INPUT);
@@ -166,23 +167,23 @@ struct type_totals {
 
 static struct type_totals total_by_type(const struct assay_plan *plan)
 {
-    struct type_totals type_totals = {0};
+    struct type_totals totals = {0};
     for (size_t i = 0; i < plan->input.source->tensor_count; i++) {
         const struct assay_choice *choice = &plan->choices[i];
         size_t weights = plan->input.source->tensors[i].rows * plan->input.source->tensors[i].cols;
-        type_totals.weights[choice->type->id] += (double)weights;
-        type_totals.all_weights += (double)weights;
-        type_totals.bytes += (double)assay_row_bytes(choice->type, weights);
-        type_totals.fallbacks += choice->type != choice->wanted;
+        totals.weights[choice->type->id] += (double)weights;
+        totals.all_weights += (double)weights;
+        totals.bytes += (double)assay_row_bytes(choice->type, weights);
+        totals.fallbacks += choice->type != choice->wanted;
     }
-    return type_totals;
+    return totals;
 }
 
-static size_t commonest(const struct type_totals *type_totals)
+static size_t commonest(const struct type_totals *totals)
 {
     size_t best = 0;
     for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
-        best = type_totals->weights[id] > type_totals->weights[best] ? id : best;
+        best = totals->weights[id] > totals->weights[best] ? id : best;
     return best;
 }
 
@@ -190,36 +191,32 @@ const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 {
     if (plan->input.recipe->mix)
         return plan->input.recipe->mix;
-    struct type_totals type_totals = total_by_type(plan);
+    struct type_totals totals = total_by_type(plan);
     struct assay_error ignored;
-    const struct assay_mix *mix =
-        assay_mix_by_name(assay_types[commonest(&type_totals)].name, &ignored);
+    const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&totals)].name, &ignored);
     return mix ? mix : assay_mixes;
 }
 
 static void describe_fallbacks(struct assay_buffer *out, const struct assay_plan *plan)
 {
     const struct assay_mix *mix = plan->input.recipe->mix;
-    struct type_totals type_totals = total_by_type(plan);
+    struct type_totals totals = total_by_type(plan);
     bool no_experts =
-        mix && strcmp(mix->name, "MXFP4_MOE") == 0 && type_totals.weights[ASSAY_MXFP4] == 0;
-    if (!type_totals.fallbacks && !no_experts)
+        mix && strcmp(mix->name, "MXFP4_MOE") == 0 && totals.weights[ASSAY_MXFP4] == 0;
+    if (!totals.fallbacks && !no_experts)
         return;
     assay_buffer_printf(out, "%s is really", mix ? mix->name : "the file");
-    for (size_t id;
-         type_totals.weights[id = commonest(&type_totals)] >= 0.005 * type_totals.all_weights;
-         type_totals.weights[id] = 0)
-        assay_buffer_printf(out, " %.0f%% %s,",
-                            100 * type_totals.weights[id] / type_totals.all_weights,
+    for (size_t id; totals.weights[id = commonest(&totals)] >= 0.005 * totals.all_weights;
+         totals.weights[id] = 0)
+        assay_buffer_printf(out, " %.0f%% %s,", 100 * totals.weights[id] / totals.all_weights,
                             assay_types[id].name);
-    assay_buffer_printf(
-        out, " at %.2f bits per weight: ", 8 * type_totals.bytes / type_totals.all_weights);
+    assay_buffer_printf(out, " at %.2f bits per weight: ", 8 * totals.bytes / totals.all_weights);
     if (no_experts)
         assay_buffer_puts(out, "the model has no experts (the type MXFP4 serves dense models)");
     else
         assay_buffer_printf(out,
                             "the rows of %zu tensor(s) do not fit the blocks of the type wanted",
-                            type_totals.fallbacks);
+                            totals.fallbacks);
     assay_buffer_puts(out, "\n");
 }
 
@@ -245,9 +242,13 @@ static void list_imatrix_gaps(struct assay_buffer *out, const struct assay_plan 
         if (!entry && assay_plan_encodes(plan, i) && assay_tensor_layer(tensor->name) >= 0 &&
             !assay_is_unevaluated(plan->input.source, tensor) && missing++ == 0)
             first_missing = tensor->name;
-        experts += entry && entry->matrices > 1 ? entry->matrices : 0;
-        first_partial = unseen ? first_partial : tensor->name;
-        unseen += entry ? entry->matrices - assay_importance_seen(entry) : 0;
+        if (!entry)
+            continue;
+        if (entry->matrices > 1)
+            experts += entry->matrices;
+        if (!unseen)
+            first_partial = tensor->name;
+        unseen += entry->matrices - assay_importance_seen(entry);
     }
     if (missing)
         assay_buffer_printf(out,

@@ -26,11 +26,14 @@ struct assay_pool {
 struct assay_pool_thread *assay_pool_open(struct assay_backend *backend, struct assay_error *err)
 {
     const bool on_cpu = assay_is_cpu(backend);
-    const struct assay_cuda_encoders *encoders =
-        on_cpu ? NULL : assay_module_symbol(ASSAY_ENCODERS_SYMBOL, err);
+    const struct assay_cuda_encoders *encoders = NULL;
+    if (!on_cpu) {
+        encoders = assay_module_symbol(ASSAY_ENCODERS_SYMBOL, err);
+        if (!encoders)
+            return NULL;
+    }
     const size_t count = on_cpu ? (size_t)omp_get_max_threads() : ASSAY_GPU_THREADS;
-    struct assay_pool *pool =
-        on_cpu || encoders ? assay_alloc(1, sizeof *pool + count * sizeof *pool->slots, err) : NULL;
+    struct assay_pool *pool = assay_alloc(1, sizeof *pool + count * sizeof *pool->slots, err);
     if (!pool)
         return NULL;
     pool->count = count;
@@ -76,9 +79,9 @@ void assay_pool_close(struct assay_pool_thread *main_thread)
 
 size_t assay_pool_overhead(const struct assay_pool_thread *main_thread)
 {
-    return main_thread->encoders && !main_thread->pool->counted
-               ? (size_t)ASSAY_GPU_THREADS * LIBRARY_BYTES + STACK_BYTES
-               : 0;
+    if (!main_thread->encoders || main_thread->pool->counted)
+        return 0;
+    return (size_t)ASSAY_GPU_THREADS * LIBRARY_BYTES + STACK_BYTES;
 }
 
 void assay_pool_count_overhead(struct assay_pool_thread *main_thread)
@@ -97,10 +100,13 @@ int assay_pool_do(struct assay_pool_thread *main_thread, assay_work_item *work_i
     omp_set_lock(&slot->lock);
     if (!thread->backend)
         thread->backend = assay_device_open(main_thread->backend->name, err);
-    if (thread->backend && thread->encoders)
+    if (!thread->backend)
+        goto done;
+    if (thread->encoders)
         thread->encoders->enter(thread->backend);
-    if (thread->backend && work_item(context, index, thread, err) == 0)
+    if (work_item(context, index, thread, err) == 0)
         status = thread->backend->finish(thread->backend, err);
+done:
     omp_unset_lock(&slot->lock);
     return status;
 }
@@ -121,11 +127,13 @@ static int do_shared(void *context, size_t index, void *scratch, struct assay_er
 int assay_pool_for_each(struct assay_pool_thread *thread, assay_work_item *work_item, void *context,
                         size_t count, struct assay_error *err)
 {
-    if (thread == &thread->pool->main_thread)
-        return thread->backend->finish(thread->backend, err) != 0
-                   ? -1
-                   : assay_parallel(do_shared, &(struct shared_items){thread, work_item, context},
-                                    count, 0, err);
+    if (thread == &thread->pool->main_thread) {
+        struct shared_items items = {
+            .main_thread = thread, .work_item = work_item, .context = context};
+        if (thread->backend->finish(thread->backend, err) != 0)
+            return -1;
+        return assay_parallel(do_shared, &items, count, 0, err);
+    }
     for (size_t index = 0; index < count; index++)
         if (work_item(context, index, thread, err) != 0)
             return -1;

@@ -1,5 +1,6 @@
-/* Threads that share one device. Each drives a back end of its own, so that while one reads or
- * writes the disk, a card works for another, and small jobs run on it side by side. */
+/* A pool of threads that share one device. Each thread drives a back end of its own, so that the
+ * GPU works for one while another reads or writes the disk, and small work items run side by side.
+ */
 #ifndef ASSAY_QUANTIZE_POOL_H
 #define ASSAY_QUANTIZE_POOL_H
 
@@ -8,7 +9,7 @@
 #include "quantize/cuda_encoders.h"
 
 enum {
-    ASSAY_GPU_THREADS = 8 /* as many as a card has queues, by default */
+    ASSAY_GPU_THREADS = 8 /* as many as a GPU has queues, by default */
 };
 
 struct assay_pool;
@@ -18,7 +19,7 @@ struct assay_pool_thread {
     struct assay_backend *backend;
     const struct assay_algebra *algebra;
     const struct assay_cuda_encoders *encoders; /* NULL on the CPU */
-    /* Kept from one job to the next. */
+    /* Kept from one work item to the next. */
     struct assay_area stored, values, spare, blocks, results, factor;
 };
 
@@ -29,11 +30,11 @@ void assay_pool_close(struct assay_pool_thread *main_thread);
 /* Gives back the memory that the pool threads kept. */
 void assay_pool_trim(struct assay_pool_thread *main_thread);
 
-/* Counts against the main thread's limit what the driver and the libraries keep for good once a
- * card does algebra. Only the first call adds it. */
+/* Counts against the main thread's memory limit what the driver and the libraries keep for good
+ * once a GPU does linear algebra. Only the first call adds it. */
 void assay_pool_count_overhead(struct assay_pool_thread *main_thread);
 
-/* What that has yet to count. */
+/* The bytes of that overhead, or 0 once they are counted. */
 size_t assay_pool_overhead(const struct assay_pool_thread *main_thread);
 
 typedef int assay_work_item(void *context, size_t index, struct assay_pool_thread *thread,

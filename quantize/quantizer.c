@@ -3,10 +3,11 @@
 #include "gguf/rounding.h"
 #include "models/hf/local_paths.h"
 #include "quantize/encode/encoders.h"
+#include "quantize/offload.h"
 
 enum {
     CPU_STRIP_WEIGHTS = 1 << 16, /* few enough to stay in the cache */
-    GPU_STRIP_WEIGHTS = 1 << 23, /* enough to fill a card, with the other streams */
+    GPU_STRIP_WEIGHTS = 1 << 23, /* enough to fill a GPU, with the other streams */
 };
 
 struct quantizer {
@@ -18,13 +19,21 @@ struct quantizer {
     struct assay_imatrix guess;
 };
 
+/* The least magnitude that would be stored as infinity. */
+static float overflow_limit(const struct assay_type *type)
+{
+    if (type->id == ASSAY_F16)
+        return 65520;
+    if (type->id == ASSAY_BF16)
+        return 0x1.ffp127f;
+    return INFINITY;
+}
+
+/* Compared as bits, a NaN is beyond the limit too. */
 static int check_values(const struct assay_strip *strip, const float *x, size_t count,
                         struct assay_error *err)
 {
-    /* The least magnitude that would be stored as infinity. Compared as bits, a NaN is larger. */
-    float limit = strip->type->id == ASSAY_F16    ? 65520
-                  : strip->type->id == ASSAY_BF16 ? 0x1.ffp127f
-                                                  : INFINITY;
+    const float limit = overflow_limit(strip->type);
     int32_t beyond = 0;
     for (size_t i = 0; i < count; i++)
         beyond |= (int32_t)assay_bits_of(limit) - 1 - (int32_t)(assay_bits_of(x[i]) & 0x7fffffffu);
@@ -45,15 +54,17 @@ static int convert_rows(char *out, float *values, const struct assay_strip *stri
 {
     const struct assay_source *source = strip->source;
     const struct assay_tensor *tensor = strip->tensor;
-    bool kept = tensor->type == strip->type;
-    if (kept ? source->read(source, tensor, out, strip->first_row, strip->rows, err) != 0
-             : assay_source_floats(source, tensor, values, strip->first_row, strip->rows, err) != 0)
+    const size_t count = strip->rows * tensor->cols;
+    if (tensor->type == strip->type) {
+        if (source->read(source, tensor, out, strip->first_row, strip->rows, err) != 0)
+            return -1;
+        tensor->type->decode(values, out, count);
+        return check_values(strip, values, count, err);
+    }
+    if (assay_source_floats(source, tensor, values, strip->first_row, strip->rows, err) != 0 ||
+        check_values(strip, values, count, err) != 0)
         return -1;
-    if (kept)
-        tensor->type->decode(values, out, strip->rows * tensor->cols);
-    if (check_values(strip, values, strip->rows * tensor->cols, err) != 0)
-        return -1;
-    for (size_t r = 0; !kept && r < strip->rows; r++)
+    for (size_t r = 0; r < strip->rows; r++)
         assay_encode(out + r * assay_row_bytes(strip->type, tensor->cols), strip->type,
                      values + r * tensor->cols, strip->importance, strip->quick, tensor->cols, isa);
     return 0;
@@ -64,7 +75,9 @@ static int encode_on_cpu(char *out, const struct assay_strip *whole, enum assay_
 {
     size_t cols = whole->tensor->cols, step = assay_ceil_div(CPU_STRIP_WEIGHTS, cols);
     float *values = assay_alloc(step * cols, sizeof *values, err);
-    int status = values ? 0 : -1;
+    if (!values)
+        return -1;
+    int status = 0;
     for (size_t row = 0; row < whole->rows && status == 0; row += step) {
         struct assay_strip strip = *whole;
         strip.first_row += row;
@@ -101,17 +114,20 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     /* Each matrix of a stack has its own importances. */
     size_t each = entry ? tensor->ne[1] : tensor->rows, end = first_row + rows;
     float *weights = assay_alloc(tensor->cols, sizeof *weights, err);
-    int status = weights ? 0 : -1;
+    if (!weights)
+        return -1;
+    int status = 0;
     for (size_t row = first_row; row < end && status == 0; row += strip.rows) {
         char *bytes = (char *)out + (row - first_row) * tensor->row_bytes;
         strip.first_row = row;
         strip.rows = assay_min(each - row % each, end - row);
-        strip.importance =
-            entry && assay_importance_weights(weights, entry, row / each, tensor->cols) ? weights
-                                                                                        : NULL;
-        status = is_offloaded(quantizer, strip.tensor->type, tensor->type)
-                     ? assay_offload_encode(quantizer->main_thread, bytes, &strip, err)
-                     : encode_on_cpu(bytes, &strip, quantizer->isa, err);
+        strip.importance = NULL;
+        if (entry && assay_importance_weights(weights, entry, row / each, tensor->cols))
+            strip.importance = weights;
+        if (is_offloaded(quantizer, strip.tensor->type, tensor->type))
+            status = assay_offload_encode(quantizer->main_thread, bytes, &strip, err);
+        else
+            status = encode_on_cpu(bytes, &strip, quantizer->isa, err);
     }
     free(weights);
     return status;
@@ -119,13 +135,14 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
 
 /* llama.cpp's imatrix files leave the head out. But the head reads the final norm's output, so a
  * column with a large gain matters more; in GPT-2 a few such columns decide the KLD. The guess goes
- * by the embedding's name, which lends every column the median's weight as well. */
+ * by the embedding's name, so that every column also gets the median's weight. */
 static int guess_head(struct quantizer *quantizer, struct assay_error *err)
 {
     const struct assay_source *source = quantizer->plan->input.source;
     const struct assay_tensor *norm = assay_source_find(source, "output_norm.weight");
     const struct assay_tensor *head = assay_source_find(source, "output.weight");
-    head = head ? head : assay_source_find(source, "token_embd.weight");
+    if (!head)
+        head = assay_source_find(source, "token_embd.weight");
     if (!norm || !head || !norm->type->decode || norm->rows != 1 || norm->cols != head->cols ||
         head->rows != head->ne[1] || quantizer->plan->choices[head - source->tensors].importance)
         return 0;
@@ -134,12 +151,14 @@ static int guess_head(struct quantizer *quantizer, struct assay_error *err)
                                      .matrices = 1,
                                      .sums = assay_alloc(norm->cols, sizeof(float), err),
                                      .counts = &(float){1}};
-    int status = entry.sums ? assay_source_floats(source, norm, entry.sums, 0, 1, err) : -1;
-    for (size_t i = 0; status == 0 && i < entry.cols; i++)
+    int status = -1;
+    if (!entry.sums || assay_source_floats(source, norm, entry.sums, 0, 1, err) != 0)
+        goto done;
+    for (size_t i = 0; i < entry.cols; i++)
         entry.sums[i] = fminf(entry.sums[i] * entry.sums[i], 1e30f); /* a NaN is refused later */
-    if (status == 0)
-        status = assay_imatrix_add(&quantizer->guess, &entry, err);
     quantizer->head = head;
+    status = assay_imatrix_add(&quantizer->guess, &entry, err);
+done:
     free(entry.sums);
     return status;
 }
@@ -205,18 +224,22 @@ struct assay_source *assay_quantizer_open(const struct assay_plan *plan,
             assay_keys_remove(&source->keys, inner->keys.items[i].name);
     record_provenance(&source->keys, plan);
 
-    int status = guess_head(source->state, err);
-    for (size_t i = 0; i < inner->tensor_count && status == 0; i++) {
+    if (guess_head(source->state, err) != 0)
+        goto failed;
+    for (size_t i = 0; i < inner->tensor_count; i++) {
         struct assay_tensor tensor = inner->tensors[i];
         tensor.type = plan->choices[i].type;
         tensor.origin = i;
-        tensor.best_read = is_offloaded(source->state, weights->tensors[i].type, tensor.type)
-                               ? GPU_STRIP_WEIGHTS
-                               : 0;
-        status = assay_source_add(source, &tensor, err);
+        tensor.best_read = 0;
+        if (is_offloaded(source->state, weights->tensors[i].type, tensor.type))
+            tensor.best_read = GPU_STRIP_WEIGHTS;
+        if (assay_source_add(source, &tensor, err) != 0)
+            goto failed;
     }
-    if (status == 0 && assay_source_seal(source, err) == 0)
-        return source;
+    if (assay_source_seal(source, err) != 0)
+        goto failed;
+    return source;
+failed:
     assay_source_close(source);
     return NULL;
 }

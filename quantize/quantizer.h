@@ -2,8 +2,8 @@
 #ifndef ASSAY_QUANTIZE_QUANTIZER_H
 #define ASSAY_QUANTIZE_QUANTIZER_H
 
-#include "quantize/offload.h"
 #include "quantize/plan.h"
+#include "quantize/pool.h"
 
 /* Borrows `plan`; `weights`, which is the plan's source or has the same tensors in other types; and
  * `main_thread`, which may be NULL to encode on the CPU. Reading fails, naming the tensor, at a

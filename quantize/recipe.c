@@ -25,12 +25,10 @@ uint64_t assay_budget_bytes(const struct assay_budget *budget, const struct assa
 
 static int compile(struct assay_type_rule *rule, struct assay_error *err)
 {
+    if (strcasecmp(rule->pattern, "@output") == 0 || strcasecmp(rule->pattern, "@embedding") == 0)
+        return 0;
     if (rule->pattern[0] == '@')
-        return strcasecmp(rule->pattern, "@output") == 0 ||
-                       strcasecmp(rule->pattern, "@embedding") == 0
-                   ? 0
-                   : assay_fail(err, "unknown class '%s': expected @output or @embedding",
-                                rule->pattern);
+        return assay_fail(err, "unknown class '%s': expected @output or @embedding", rule->pattern);
     int problem;
     PCRE2_SIZE where;
     rule->code = pcre2_compile((PCRE2_SPTR)rule->pattern, PCRE2_ZERO_TERMINATED, PCRE2_CASELESS,
@@ -100,7 +98,7 @@ int assay_recipe_add(struct assay_recipe *recipe, const char *item, struct assay
     return 0;
 }
 
-/* Closes up "a = b", and leaves one space of any other run. */
+/* Closes up "a = b", and shortens any other stretch of spaces to one. */
 static void tighten(char *text)
 {
     char *to = text;
@@ -113,22 +111,35 @@ static void tighten(char *text)
     *to = '\0';
 }
 
-int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assay_error *err)
+/* Cuts `text` into its items, in place. */
+static int add_items(struct assay_recipe *recipe, char *text, struct assay_error *err)
 {
-    struct assay_buffer text = {0};
-    int status = assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, err);
-    if (status == 0 && strlen(text.data) != text.size)
-        status = assay_fail(err, "%s: a recipe is plain text in UTF-8", path);
-    if (status == 0)
-        tighten(text.data);
-    for (char *at = text.data; status == 0 && *(at += strspn(at, blank));) {
-        char *item = at;
-        at += strcspn(at, *item == '#' ? "\r\n" : blank);
+    tighten(text);
+    for (char *at = text + strspn(text, blank); *at; at += strspn(at, blank)) {
+        const char *item = at;
+        const bool is_comment = *item == '#';
+        at += strcspn(at, is_comment ? "\r\n" : blank);
         if (*at)
             *at++ = '\0';
-        if (*item != '#' && assay_recipe_add(recipe, item, err) != 0)
-            status = assay_fail_in(err, path);
+        if (!is_comment && assay_recipe_add(recipe, item, err) != 0)
+            return -1;
     }
+    return 0;
+}
+
+int assay_recipe_read(struct assay_recipe *recipe, const char *path, struct assay_error *err)
+{
+    int status = -1;
+    struct assay_buffer text = {0};
+    if (assay_read_edited_file(&text, path, ASSAY_MAX_TYPED_BYTES, err) != 0)
+        goto done;
+    if (strlen(text.data) != text.size)
+        assay_fail(err, "%s: a recipe is plain text in UTF-8", path);
+    else if (add_items(recipe, text.data, err) != 0)
+        assay_fail_in(err, path);
+    else
+        status = 0;
+done:
     assay_buffer_free(&text);
     return status;
 }
@@ -138,15 +149,18 @@ int assay_recipe_name(struct assay_recipe *recipe, const char *name, const struc
 {
     struct assay_buffer item = {0};
     assay_buffer_puts(&item, "^");
-    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
-        assay_buffer_printf(&item,
-                            isalnum(*c) || *c == '_' ? "%c"
-                            : *c == '.'              ? "\\%c"
-                                                     : "\\x%02x",
-                            *c);
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
+        if (isalnum(*c) || *c == '_')
+            assay_buffer_printf(&item, "%c", *c);
+        else if (*c == '.')
+            assay_buffer_puts(&item, "\\.");
+        else
+            assay_buffer_printf(&item, "\\x%02x", *c);
+    }
     assay_buffer_printf(&item, "$=%s", type->name);
-    int status =
-        assay_buffer_check(&item, err) != 0 ? -1 : assay_recipe_add(recipe, item.data, err);
+    int status = assay_buffer_check(&item, err);
+    if (status == 0)
+        status = assay_recipe_add(recipe, item.data, err);
     assay_buffer_free(&item);
     return status;
 }
@@ -173,25 +187,35 @@ static const struct assay_type *type_in(const struct assay_source *other, const 
     return widest;
 }
 
+/* The mix that a file is labelled with, or NULL. MXFP4_MOE has the number of MXFP4, which serves.
+ */
+static const struct assay_mix *label_of(const struct assay_source *file)
+{
+    const double label = assay_keys_number(&file->keys, "general.file_type", -1);
+    for (const struct assay_mix *mix = assay_mixes; mix->name; mix++)
+        if (mix->file_type == label && strcmp(mix->name, "MXFP4_MOE") != 0)
+            return mix;
+    return NULL;
+}
+
 int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,
                          const struct assay_source *other, struct assay_error *err)
 {
-    int status = 0;
-    for (size_t i = 0; i < source->tensor_count && status == 0; i++) {
+    for (size_t i = 0; i < source->tensor_count; i++) {
         const struct assay_tensor *tensor = &source->tensors[i];
         if (!assay_is_quantizable_in(source, tensor))
             continue;
         const struct assay_type *type = type_in(other, tensor->name);
-        status = type ? assay_recipe_name(recipe, tensor->name, type, err)
-                      : assay_fail(err, "%s has no tensor %s to take a type from", other->name,
-                                   tensor->name);
+        if (!type)
+            return assay_fail(err, "%s has no tensor %s to take a type from", other->name,
+                              tensor->name);
+        if (assay_recipe_name(recipe, tensor->name, type, err) != 0)
+            return -1;
     }
     /* Every matrix has its rule, so the other file's mix only gives this one its label. */
-    double label = assay_keys_number(&other->keys, "general.file_type", -1);
-    for (const struct assay_mix *mix = assay_mixes; mix->name && !recipe->mix && !recipe->copy;
-         mix++)
-        recipe->mix = mix->file_type == label && strcmp(mix->name, "MXFP4_MOE") != 0 ? mix : NULL;
-    return status;
+    if (!recipe->mix && !recipe->copy)
+        recipe->mix = label_of(other);
+    return 0;
 }
 
 void assay_recipe_free(struct assay_recipe *recipe)

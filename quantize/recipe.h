@@ -1,4 +1,4 @@
-/* A recipe says which type each tensor gets. It is a list of items, apart by white space:
+/* A recipe says which type each tensor gets. It is a list of items, separated by white space:
  *
  *   REGEX=TYPE       matrices whose name matches, anywhere and in any letter case; the first wins
  *   @output=TYPE     the head, which may be the embedding too

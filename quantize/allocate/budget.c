@@ -8,15 +8,16 @@ static void offer(struct assay_knapsack_item *item, const struct assay_sizing *s
                   const struct assay_type *type)
 {
     const struct assay_tensor *tensor = &sizing->plan->input.source->tensors[index];
-    item->options[item->count++] = (struct assay_knapsack_option){
-        type,
-        assay_round_up(assay_row_bytes(type, tensor->rows * tensor->cols),
-                       sizing->padded ? ASSAY_GGUF_ALIGNMENT : 1),
-        sizing->sensitivities
-            ? assay_expected_kld(&sizing->sensitivities[index], type, sizing->activations)
-            : 0};
+    const size_t bytes = assay_row_bytes(type, tensor->rows * tensor->cols);
+    struct assay_knapsack_option *option = &item->options[item->count++];
+    *option = (struct assay_knapsack_option){.type = type, .bytes = bytes};
+    if (sizing->padded)
+        option->bytes = assay_round_up(bytes, ASSAY_GGUF_ALIGNMENT);
+    if (sizing->sensitivities)
+        option->cost = assay_expected_kld(&sizing->sensitivities[index], type, sizing->activations);
 }
 
+/* Whether the allocation chooses the tensor's type. */
 static bool is_free(const struct assay_plan *plan, size_t index)
 {
     const struct assay_tensor *tensor = &plan->input.source->tensors[index];
@@ -55,7 +56,8 @@ static size_t option_of(const struct assay_knapsack_item *item, const struct ass
     return i;
 }
 
-/* The search is not exact, so it could miss a named mix by a hair. */
+/* Takes the types of a named mix instead, if they fit and lose less. The knapsack is not exact, so
+ * it could narrowly miss such a mix. */
 static void try_mix(struct assay_knapsack_item *items, struct assay_sizing *sizing,
                     const struct assay_mix *mix)
 {
@@ -68,16 +70,20 @@ static void try_mix(struct assay_knapsack_item *items, struct assay_sizing *sizi
     struct assay_error refusal;
     uint64_t bytes = 0;
     double kld = 0;
-    const bool possible = assay_plan_make(&plan, input, &refusal) == 0;
-    for (size_t i = 0; possible && i < count; i++) {
+    if (assay_plan_make(&plan, input, &refusal) != 0)
+        goto done;
+    for (size_t i = 0; i < count; i++) {
         const struct assay_knapsack_option *option =
             &items[i].options[option_of(&items[i], plan.choices[i].type)];
         bytes += option->bytes;
         kld += option->cost;
     }
-    for (size_t i = 0; possible && bytes <= sizing->bytes && kld < sizing->kld && i < count; i++)
-        items[i].chosen = option_of(&items[i], plan.choices[i].type);
-    add_up(sizing, items);
+    if (bytes <= sizing->bytes && kld < sizing->kld) {
+        for (size_t i = 0; i < count; i++)
+            items[i].chosen = option_of(&items[i], plan.choices[i].type);
+        add_up(sizing, items);
+    }
+done:
     assay_plan_free(&plan);
 }
 
@@ -91,15 +97,22 @@ int assay_choose_types(struct assay_recipe *recipe, struct assay_sizing *sizing,
         return -1;
     for (size_t i = 0; i < count; i++)
         list_options(&items[i], sizing, i);
-    int status = assay_knapsack(items, count,
-                                assay_max(sizing->bytes, assay_least_bytes(items, count)), err);
+    int status = -1;
+    if (assay_knapsack(items, count, assay_max(sizing->bytes, assay_least_bytes(items, count)),
+                       err) != 0)
+        goto done;
     add_up(sizing, items);
-    for (const struct assay_mix *mix = assay_mixes; sizing->sensitivities && mix->name; mix++)
-        try_mix(items, sizing, mix);
-    for (size_t i = 0; i < count && status == 0; i++)
-        if (assay_is_quantizable(&source->tensors[i]))
-            status = assay_recipe_name(recipe, source->tensors[i].name,
-                                       items[i].options[items[i].chosen].type, err);
+    if (sizing->sensitivities)
+        for (const struct assay_mix *mix = assay_mixes; mix->name; mix++)
+            try_mix(items, sizing, mix);
+    for (size_t i = 0; i < count; i++) {
+        const struct assay_tensor *tensor = &source->tensors[i];
+        const struct assay_type *type = items[i].options[items[i].chosen].type;
+        if (assay_is_quantizable(tensor) && assay_recipe_name(recipe, tensor->name, type, err) != 0)
+            goto done;
+    }
+    status = 0;
+done:
     free(items);
     return status;
 }

@@ -1,5 +1,6 @@
-/* A wave holds several copies of the pieces. The first goes alone as far as the layer in question.
- * There each other copy meets one encoded matrix, and they all go on together. */
+/* The probes run on a few pieces of the calibration text, and a wave holds several copies of those
+ * pieces. The first copy goes alone as far as the layer in question. There each other copy meets
+ * one encoded matrix, and the copies go on together. */
 #include "quantize/allocate/probes.h"
 
 #include <math.h>
@@ -113,16 +114,16 @@ static int probe_layer(struct probing *job, size_t layer, struct assay_error *er
     return score(job, 1, tensors, count, err);
 }
 
-static int probe_end(struct probing *job, const struct assay_tensor *tensor,
-                     struct assay_error *err)
+static int probe_outside_layers(struct probing *job, const struct assay_tensor *tensor,
+                                struct assay_error *err)
 {
     const size_t index = index_of(job, tensor);
     if (!assay_partial_type(job->partial, index))
         return 0;
     assay_partial_show(job->partial, index, true);
-    int status = assay_pass_forward(job->probed, job->tokens, 0, job->pieces, NULL, err) != 0
-                     ? -1
-                     : score(job, 0, &index, 1, err);
+    int status = assay_pass_forward(job->probed, job->tokens, 0, job->pieces, NULL, err);
+    if (status == 0)
+        status = score(job, 0, &index, 1, err);
     assay_partial_show(job->partial, index, false);
     return status;
 }
@@ -133,8 +134,9 @@ static int probe_all(struct probing *job, struct assay_error *err)
                               *inputs = job->model->embedding.weights[ASSAY_INPUTS_EMBD],
                               *head = job->model->head.weights[ASSAY_OUTPUT];
     if (assay_pass_forward(job->base, job->tokens, 0, job->pieces, NULL, err) != 0 ||
-        probe_end(job, head, err) != 0 || (table != head && probe_end(job, table, err) != 0) ||
-        (inputs && probe_end(job, inputs, err) != 0))
+        probe_outside_layers(job, head, err) != 0 ||
+        (table != head && probe_outside_layers(job, table, err) != 0) ||
+        (inputs && probe_outside_layers(job, inputs, err) != 0))
         return -1;
     for (size_t layer = 0; layer < job->model->hparams.n_layers; layer++)
         if (probe_layer(job, layer, err) != 0)
@@ -164,9 +166,10 @@ static int prepare(struct probing *job, const struct assay_model *original,
                job->context * sizeof *job->tokens);
     job->base = assay_pass_open(original, job->backend, kv, job->context,
                                 (struct assay_exec_options){0}, err);
-    job->probed = job->base ? assay_pass_open(job->model, job->backend, kv, job->context,
-                                              (struct assay_exec_options){0}, err)
-                            : NULL;
+    if (!job->base)
+        return -1;
+    job->probed = assay_pass_open(job->model, job->backend, kv, job->context,
+                                  (struct assay_exec_options){0}, err);
     return job->probed ? 0 : -1;
 }
 
@@ -186,7 +189,9 @@ int assay_measure_tensor_klds(double *klds, const struct assay_model *model,
                           .klds = klds};
     assay_progress_start(&job.progress, layers * (layers + 0.5),
                          "measuring each tensor's sensitivity");
-    int status = job.model && prepare(&job, model, chunks, err) == 0 ? probe_all(&job, err) : -1;
+    int status = -1;
+    if (job.model && prepare(&job, model, chunks, err) == 0)
+        status = probe_all(&job, err);
     assay_progress_end(&job.progress);
     assay_pass_close(job.base);
     assay_pass_close(job.probed);

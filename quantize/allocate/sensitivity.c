@@ -103,19 +103,22 @@ static int try_types(void *watcher, struct assay_pool_thread *thread,
     for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
         if (assay_type_fits(&assay_types[id], info->tensor))
             sample.types[sample.type_count++] = &assay_types[id];
-    int status = sample.rows.data ? 0 : -1;
+    if (!sample.rows.data)
+        return -1;
+    int status = -1;
     /* The rows are spread evenly, but not on one place in a head. */
-    for (size_t r = 0; r < rows && status == 0; r++)
-        status = assay_source_floats(
-            measurement->source, info->tensor, assay_matrix_row(sample.rows, r),
-            info->matrix * info->rows + r * info->rows / rows + 7 * r % (info->rows / rows), 1,
-            err);
-    if (status == 0) {
-        weigh_noise(&sample);
-        status = assay_pool_for_each(
-            thread, try_some_types, &sample,
-            assay_ceil_div(sample.type_count, thread->algebra->types_at_once), err);
+    for (size_t r = 0; r < rows; r++) {
+        const size_t row =
+            info->matrix * info->rows + r * info->rows / rows + 7 * r % (info->rows / rows);
+        if (assay_source_floats(measurement->source, info->tensor, assay_matrix_row(sample.rows, r),
+                                row, 1, err) != 0)
+            goto done;
     }
+    weigh_noise(&sample);
+    status =
+        assay_pool_for_each(thread, try_some_types, &sample,
+                            assay_ceil_div(sample.type_count, thread->algebra->types_at_once), err);
+done:
     free(sample.rows.data);
     return status;
 }
@@ -139,9 +142,9 @@ static void losses_to_klds(struct assay_sensitivity *out, const struct assay_sen
 static const struct assay_type *probe_for(const struct assay_tensor *tensor)
 {
     const struct assay_type *coarse = &assay_types[ASSAY_Q3_K], *narrow = &assay_types[ASSAY_Q4_0];
-    return assay_type_fits(coarse, tensor)   ? coarse
-           : assay_type_fits(narrow, tensor) ? narrow
-                                             : NULL;
+    if (assay_type_fits(coarse, tensor))
+        return coarse;
+    return assay_type_fits(narrow, tensor) ? narrow : NULL;
 }
 
 static int measure(struct assay_sensitivity *out, const struct assay_model *model,
@@ -155,22 +158,30 @@ static int measure(struct assay_sensitivity *out, const struct assay_model *mode
         model->source, matrices, assay_alloc(count * matrices, sizeof *measurement.losses, err)};
     const struct assay_type **probes = assay_alloc(count, sizeof(struct assay_type *), err);
     double *klds = assay_alloc(count, sizeof *klds, err);
-    for (size_t i = 0; probes && i < count; i++)
-        probes[i] = probe_for(&model->source->tensors[i]);
-    struct assay_source *partial =
-        measurement.losses && probes && klds
-            ? assay_partial_open(model->source, probes,
-                                 (struct assay_partial_place){.folder = folder}, err)
-            : NULL;
+    struct assay_source *partial = NULL;
+    const struct assay_gptq_context gptq = {.model = model,
+                                            .main_thread = main_thread,
+                                            .partials = &partial,
+                                            .partial_count = 1,
+                                            .watch = try_types,
+                                            .watcher = &measurement};
     int status = -1;
-    if (partial && assay_gptq(&(struct assay_gptq_context){model, main_thread, &partial, 1,
-                                                           try_types, &measurement},
-                              chunks, err) == 0)
-        status = assay_measure_tensor_klds(klds, model, partial, chunks, main_thread->backend, err);
-    for (size_t i = 0; i < count && status == 0; i++)
+    if (!measurement.losses || !probes || !klds)
+        goto done;
+
+    for (size_t i = 0; i < count; i++)
+        probes[i] = probe_for(&model->source->tensors[i]);
+    partial = assay_partial_open(model->source, probes,
+                                 (struct assay_partial_place){.folder = folder}, err);
+    if (!partial || assay_gptq(&gptq, chunks, err) != 0 ||
+        assay_measure_tensor_klds(klds, model, partial, chunks, main_thread->backend, err) != 0)
+        goto done;
+    for (size_t i = 0; i < count; i++)
         if (probes[i])
             losses_to_klds(&out[i], &measurement.losses[i * matrices], matrices, probes[i],
                            klds[i]);
+    status = 0;
+done:
     assay_source_close(partial);
     free(klds);
     free((void *)probes);
@@ -228,8 +239,7 @@ double assay_expected_kld(const struct assay_sensitivity *sensitivity,
 {
     double kld = sensitivity->weights[type->id];
     for (size_t i = 0; i < ASSAY_ROUNDINGS; i++)
-        kld += assay_input_rounding(activations, type) == assay_byte_roundings[i]
-                   ? sensitivity->inputs[i]
-                   : 0;
+        if (assay_input_rounding(activations, type) == assay_byte_roundings[i])
+            kld += sensitivity->inputs[i];
     return kld;
 }

@@ -1,8 +1,8 @@
-/* What each tensor would add to the KLD in each type.
+/* A tensor's sensitivity is what it would add to the KLD in each type.
  *
- * Some of its rows are really encoded in every type, which gives its loss against the Hessian. Then
- * the whole of it, in one coarse type, goes into the otherwise original model, and the KLD that is
- * measured there says what a unit of that loss costs. */
+ * Some of its rows are encoded in every type, which gives its loss against the Hessian. Then a
+ * probe puts the whole tensor, in one coarse type, into the otherwise original model. The KLD that
+ * the probe measures says what a unit of that loss costs. */
 #ifndef ASSAY_QUANTIZE_ALLOCATE_SENSITIVITY_H
 #define ASSAY_QUANTIZE_ALLOCATE_SENSITIVITY_H
 

@@ -1,5 +1,5 @@
-/* Encoding with feedback on the GPU. A thread takes one row of a panel, with the CPU's own code.
- * The threads of a warp have one type, and read the same pulls.
+/* Encoding with GPTQ on the GPU. A thread takes one row of a panel, with the CPU's own code.
+ * The threads of a warp have one type, and read the same coefficients.
  *
  * A row is one long chain of dependent steps, so a launch takes about as long for a few rows as for
  * thousands. Blocks are single warps, to spread them over the multiprocessors. */

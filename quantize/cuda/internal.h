@@ -16,7 +16,7 @@ extern const struct assay_algebra assay_algebra_cuda;
 void assay_blend_cuda(struct assay_backend *backend, const struct assay_blend *blend);
 void assay_round_panel_cuda(struct assay_backend *backend, const struct assay_panel_job *job);
 
-/* Each file of kernels has its own copy of the neighbours. This fills that of feedback.cu. */
+/* Each file of kernels has its own copy of the neighbours. This fills that of gptq.cu. */
 void assay_load_panel_neighbours_cuda(struct assay_backend *backend, int lattice,
                                       const void *neighbours);
 

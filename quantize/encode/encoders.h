@@ -10,14 +10,14 @@
 struct assay_encoder {
     /* Chooses the scales of a zeroed block for all its values. */
     void (*fit)(void *block, const float *x, const float *w);
-    /* The same for a job without an imatrix. The oldest types then search less. */
+    /* Like `fit`, for a job without an imatrix. The oldest types then search less. */
     void (*quick_fit)(void *block, const float *x, const float *w);
     /* Chooses the codes of group `g`, the 8 values `x`, against the scales as they are stored. It
      * replaces any codes that the group had. */
     void (*code)(void *block, const float *x, const float *w, int g);
     struct assay_sub_block_form form;
-    /* Encodes with feedback, and leaves in `panel->x` what `out` decodes to. Returns the sum of w
-     * times the square of what was left of each value. */
+    /* Encodes with GPTQ, and leaves in `panel->x` what `out` decodes to. Returns the sum of w times
+     * the square of each residual. */
     float (*encode_panel)(void *out, const struct assay_encoder *self, struct assay_panel *panel);
 };
 

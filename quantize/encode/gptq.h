@@ -1,9 +1,9 @@
-/* Encoding with feedback: what rounding leaves of each value moves the values after it, so that
- * they make up for it (GPTQ; Frantar, Ashkboos, Hoefler and Alistarh, 2022).
+/* Encoding with GPTQ: each value's residual, which is what rounding leaves of it, updates the
+ * values after it so that they make up for it (Frantar, Ashkboos, Hoefler and Alistarh, 2022).
  *
- * A scale that suits a run's values as they stand is no longer the best once they move. So each run
- * tries several stored scales near the fitted one, feedback and all, and keeps the one that loses
- * least. */
+ * A scale that suits a sub-block's values as they stand is no longer the best once they are
+ * updated. So each sub-block tries several stored scales near the fitted one, with the updates, and
+ * keeps the one that loses least. */
 #ifndef ASSAY_QUANTIZE_ENCODE_GPTQ_H
 #define ASSAY_QUANTIZE_ENCODE_GPTQ_H
 
@@ -17,12 +17,13 @@ struct assay_panel {
     float x[ASSAY_PANEL];
     int count; /* a whole number of blocks */
     int block_weights, block_bytes;
-    const float *w; /* the importance of what is left of each value */
-    /* [count][ASSAY_PANEL]: what is left of x[j], times pulls[j][k], leaves x[k]. */
+    const float *w; /* the importance of each value's residual */
+    /* [count][ASSAY_PANEL]: the residual of x[j], times coefficients[j][k], is subtracted from
+     * x[k]. */
     const float *coefficients;
 };
 
-/* A run's values are scale * level + offset. */
+/* A sub-block's values are scale * level + offset. */
 struct assay_grid {
     float scale, offset;
 };
@@ -31,11 +32,11 @@ struct assay_steps {
     int scale, offset;
 };
 
-/* How a type's blocks divide into runs that have a scale of their own. */
+/* How a type's blocks divide into sub-blocks that have a scale of their own. */
 struct assay_sub_block_form {
     int length;
-    /* Moves the scale and offset of run `s` as far as they will go, and returns them as stored. A
-     * codebook type returns zeros. */
+    /* Moves the scale and offset of sub-block `s` as far as they will go, and returns them as
+     * stored. A codebook type returns zeros. */
     struct assay_grid (*move)(void *block, int s, struct assay_steps by);
     struct levels levels;
     bool has_offset;

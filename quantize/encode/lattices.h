@@ -1,6 +1,6 @@
-/* Encoders of the types that index a codebook. In each, a run's scale is a unit times an odd
- * number. The unit follows from the run with the largest values. Each run then tries eight odd
- * multiples of it, each with the best points for it. */
+/* Encoders of the types that index a codebook. In each, a sub-block's scale is a unit times an odd
+ * number. The unit follows from the sub-block with the largest values. Each sub-block then tries
+ * eight odd multiples of it, each with the best points for it. */
 #ifndef ASSAY_QUANTIZE_ENCODE_LATTICES_H
 #define ASSAY_QUANTIZE_ENCODE_LATTICES_H
 
@@ -47,14 +47,14 @@ ASSAY_PORTABLE struct found best_point(enum assay_lattice lattice, const struct 
     return scan_points(lattice, code_length(lattice), t, from, scale, shift);
 }
 
-/* What a codebook's points are like, for a first guess at a run's scale. Both are moved
- * from the true figures to where the error on GPT-2's weights is least. */
+/* What a codebook's points are like, for a first guess at a sub-block's scale. Both are moved from
+ * the true figures to where the error on GPT-2's weights is least. */
 struct point_stats {
     float typical; /* root mean square of a coordinate */
     float largest;
 };
 
-/* Fills a guess for each run of `n`, and returns the largest. */
+/* Fills a guess for each sub-block of `n`, and returns the largest. */
 ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w, int n,
                                   struct point_stats point_stats)
 {
@@ -77,8 +77,8 @@ ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w
     return most;
 }
 
-/* Chooses multipliers from 0 to 15 for runs of `n`, and returns the stored d. A scale is
- * d * `unit` * (2 * multiplier + 1). */
+/* Chooses multipliers from 0 to 15 for sub-blocks of `n`, and returns the stored d. A scale is d *
+ * `unit` * (2 * multiplier + 1). */
 ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const float *w, int n,
                                     enum assay_lattice lattice, enum signs kind,
                                     struct point_stats point_stats, float unit)

@@ -1,4 +1,4 @@
-/* Encoding one row of a panel with feedback. Each instruction set's file compiles it, and so does
+/* Encoding one row of a panel with GPTQ. Each instruction set's file compiles it, and so does
  * the GPU's; all write the same bytes. */
 #ifndef ASSAY_QUANTIZE_ENCODE_PANEL_H
 #define ASSAY_QUANTIZE_ENCODE_PANEL_H
@@ -21,7 +21,7 @@ struct any_block {
     alignas(16) char bytes[210];
 };
 
-/* The run in hand. */
+/* The sub-block that is being encoded. */
 struct sub_block {
     const struct assay_encoder *encoder;
     struct assay_panel *panel;
@@ -29,13 +29,13 @@ struct sub_block {
     int s, at; /* its number in the block, and its first value in the panel */
 };
 
-/* That run, rounded on a grid to each lane. */
+/* That sub-block, rounded on one grid in each lane. */
 struct roundings {
     float scale[GRID_LANES], offset[GRID_LANES], loss[GRID_LANES];
     float residual[ASSAY_PANEL][GRID_LANES], level[ASSAY_PANEL][GRID_LANES];
 };
 
-/* Each value is moved by what was left of those before it in the run. */
+/* Each value is updated by the residuals of the values before it in the sub-block. */
 ASSAY_PORTABLE void try_levels(struct roundings *restrict t, const struct assay_panel *panel,
                                int at, int n, struct levels levels)
 {
@@ -66,8 +66,8 @@ ASSAY_PORTABLE void try_levels(struct roundings *restrict t, const struct assay_
     memcpy(t->loss, loss, sizeof loss);
 }
 
-/* Moves the `count` values `x` by the `n` that were `residual`, which lie `step` apart.
- * `coefficients` is at the first of each. */
+/* Updates the `count` values `x` by `n` residuals, which lie `step` apart. `coefficients` is at the
+ * first residual and the first value. */
 ASSAY_PORTABLE void propagate(float *restrict x, int count, const float *residual, int step, int n,
                               const float *coefficients)
 {
@@ -79,7 +79,7 @@ ASSAY_PORTABLE void propagate(float *restrict x, int count, const float *residua
     }
 }
 
-/* The same for the rest of the panel, once the run is done. */
+/* Updates the rest of the panel, once the sub-block is done. */
 ASSAY_PORTABLE void propagate_to_panel(const struct sub_block *sub_block, const float *residual,
                                        int step)
 {
@@ -88,7 +88,7 @@ ASSAY_PORTABLE void propagate_to_panel(const struct sub_block *sub_block, const 
               sub_block->panel->coefficients + sub_block->at * ASSAY_PANEL + end);
 }
 
-/* With an offset, the lanes are 4 scales by 4 offsets; a second round leans the other way. */
+/* With an offset, the lanes are 4 scales by 4 offsets; a second round steps the other way. */
 ASSAY_PORTABLE struct assay_steps steps_of(int lane, bool has_offset, int round)
 {
     const int direction = round % 2 ? -1 : 1;
@@ -146,8 +146,8 @@ ASSAY_PORTABLE float round_levels(struct sub_block *sub_block)
     return t.loss[best];
 }
 
-/* What is left of the first `n` of a group's values `x`, given their `points`; the rest are moved.
- */
+/* The residuals of the first `n` of a group's values `x`, given their `points`. The other values
+ * are updated. */
 ASSAY_PORTABLE void group_residuals(float *residual, const float *x, const float *points, int n,
                                     const float *coefficients)
 {
@@ -159,7 +159,7 @@ ASSAY_PORTABLE void group_residuals(float *residual, const float *x, const float
     }
 }
 
-/* The run, coded with one scale. */
+/* The sub-block, coded with one scale. */
 struct coding {
     struct any_block block;
     float points[LONGEST_CODED_SUB_BLOCK], residual[LONGEST_CODED_SUB_BLOCK], loss;

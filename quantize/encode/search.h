@@ -1,4 +1,4 @@
-/* The searches for a run's scale that the encoders share, for C and CUDA.
+/* The searches for a sub-block's scale that the encoders share, for C and CUDA.
  *
  * The aim is the least weighted squared error, sum of w (x - decoded)^2. A search tries several
  * scales side by side, one to a lane: on a CPU the lanes become a vector, and on a GPU registers.
@@ -23,7 +23,7 @@
 /* No scaled type reaches further, and sums of squares stay finite. */
 #define ASSAY_LARGEST_WEIGHT 1e9f
 
-/* A run whose values are all smaller is stored as zeros. */
+/* A sub-block whose values are all smaller is stored as zeros. */
 #define NEGLIGIBLE 1e-12f
 
 enum {
@@ -204,8 +204,8 @@ struct fit {
     float error; /* less the sum of w x x */
 };
 
-/* Sends the run's peak to `first`, `first` + `step`, ... on the scale of the levels, fits a scale
- * to the codes of each, and keeps the result in `best` if it is better. */
+/* Sends the sub-block's peak to `first`, `first` + `step`, ... on the scale of the levels, fits a
+ * scale to the codes of each, and keeps the result in `best` if it is better. */
 ASSAY_PORTABLE void sweep_scales(struct fit *best, int lanes, const float *x, const float *w, int n,
                                  struct levels levels, float peak, float first, float step)
 {
@@ -227,7 +227,7 @@ ASSAY_PORTABLE void sweep_scales(struct fit *best, int lanes, const float *x, co
     }
 }
 
-/* A good scale for a run. The levels reach further on the negative side, so the peak is tried
+/* A good scale for a sub-block. The levels reach further on the negative side, so the peak is tried
  * there, then on the other side, then closely around the best so far. */
 ASSAY_PORTABLE float search_scale(const float *x, const float *w, int n, struct levels levels)
 {
@@ -347,8 +347,8 @@ ASSAY_PORTABLE void find_range(float *low, float *high, const float *x, int n)
     }
 }
 
-/* Starts from 4 by 4 (or 4 by 2) ways of trimming the run's range, and takes each through `rounds`
- * of choosing codes and fitting a line. */
+/* Starts from 4 by 4 (or 4 by 2) ways of trimming the sub-block's range, and takes each through
+ * `rounds` of choosing codes and fitting a line. */
 ASSAY_PORTABLE struct fit search_affine(const float *x, const float *w, int n, float top,
                                         float most_offset, int lanes, int rounds)
 {

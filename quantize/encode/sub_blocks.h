@@ -1,4 +1,4 @@
-/* Stepping the stored scale of a run up or down, for each type, in C and CUDA. */
+/* Stepping the stored scale of a sub-block up or down, for each type, in C and CUDA. */
 #ifndef ASSAY_QUANTIZE_ENCODE_SUB_BLOCKS_H
 #define ASSAY_QUANTIZE_ENCODE_SUB_BLOCKS_H
 

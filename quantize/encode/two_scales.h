@@ -1,14 +1,16 @@
 /* Encoders of the types whose 256 values share a binary16 factor, with a small integer multiplier
- * for each run: the K-quants and IQ4_XS.
+ * for each sub-block: the K-quants and IQ4_XS.
  *
- * Each run is first fitted freely, which gives the factor. The multipliers near each run's wish are
- * then tried for real, codes and all, and last the factor is fitted to what was chosen. */
+ * Each sub-block is first fitted freely, which gives the factor. The multipliers near each
+ * sub-block's ideal scale are then tried for real, codes and all, and last the factor is fitted to
+ * what was chosen. */
 #ifndef ASSAY_QUANTIZE_ENCODE_TWO_SCALES_H
 #define ASSAY_QUANTIZE_ENCODE_TWO_SCALES_H
 
 #include "quantize/encode/single_scale.h"
 
-/* For runs of `n` with multipliers from -`reach` to `reach` - 1. Returns the stored factor. */
+/* For sub-blocks of `n` with multipliers from -`reach` to `reach` - 1. Returns the stored factor.
+ */
 ASSAY_PORTABLE uint16_t fit_sub_blocks(int *multipliers, const float *x, const float *w, int n,
                                        struct levels levels, float reach)
 {
@@ -51,7 +53,8 @@ struct factor_sums {
     float aa, ab, bb, xa, xb;
 };
 
-/* Tries 4 by 4 pairs of multipliers around run `s`'s wish, and keeps the best. */
+/* Tries 4 by 4 pairs of multipliers around the ideal scale and offset of sub-block `s`, and keeps
+ * the best. */
 ASSAY_PORTABLE void choose_pair(struct affine_scales *scales, struct factor_sums *total, int s,
                                 struct fit ideal, const float *x, const float *w, int n, float top,
                                 float most)
@@ -88,7 +91,7 @@ ASSAY_PORTABLE float held_factor(float d, float most)
     return assay_from_f16(stored_factor(clamp(d, 0, 65000 / most)));
 }
 
-/* For runs of `n`, codes up to `top` and multipliers up to `most`. */
+/* For sub-blocks of `n`, codes up to `top` and multipliers up to `most`. */
 ASSAY_PORTABLE void fit_affine_scales(struct affine_scales *scales, const float *x, const float *w,
                                       int n, float top, float most)
 {

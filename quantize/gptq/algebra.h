@@ -1,4 +1,4 @@
-/* Dense matrices in a back end's memory, and a table of the work that feedback does on them. The
+/* Dense matrices in a back end's memory, and a table of the work that GPTQ does on them. The
  * host fills it through OpenBLAS, and the CUDA module through cuBLAS and cuSOLVER. Like operations,
  * the work is queued, and the back end remembers a failure. */
 #ifndef ASSAY_QUANTIZE_GPTQ_ALGEBRA_H
@@ -10,7 +10,7 @@
 struct assay_matrix {
     float *data;
     size_t rows, cols, stride; /* the stride counts floats */
-    bool transposed;           /* as a matmul input of a matmul, it stands for its transpose */
+    bool transposed;           /* as an operand of `gemm`, it stands for its transpose */
 };
 
 /* out = kept out + scale in. If `kept` is 0, `out` is not read. */
@@ -26,16 +26,16 @@ struct assay_blend {
     size_t picks_per_token;
 };
 
-/* The columns from `at` on of some rows, to be encoded with feedback. */
+/* The columns from `at` on of some rows, to be encoded with GPTQ. */
 struct assay_panel_job {
     const struct assay_type *const *types; /* each takes an equal share of the rows */
     size_t type_count;
     char *out; /* the whole rows */
     size_t out_stride, at;
     struct assay_matrix w;               /* the panel's weights, which become their errors */
-    struct assay_matrix moved;           /* what to aim for in their place */
+    struct assay_matrix moved;           /* the weights, updated for the errors of earlier panels */
     const float *weights, *coefficients; /* see struct assay_panel */
-    /* Each row's is added to. One more after them becomes 1 if a weight is not finite. */
+    /* Each row's loss is added to its entry. One more entry becomes 1 if a weight is not finite. */
     float *losses;
 };
 
@@ -57,8 +57,8 @@ struct assay_algebra {
     void (*round_panel)(struct assay_backend *backend, const struct assay_panel_job *job);
 };
 
-/* OpenBLAS gets one thread, and work is cut into fixed tiles for ours, so no result depends on how
- * many there are. */
+/* OpenBLAS gets one thread, and the work is cut into fixed tiles for assay's own threads, so no
+ * result depends on how many there are. */
 extern const struct assay_algebra assay_host_algebra;
 
 /* Where row `r` of a blend comes from. It multiplies `*factor` by what that row is to get. */

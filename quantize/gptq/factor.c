@@ -11,7 +11,7 @@ static size_t last_panel(size_t cols)
     return (cols - 1) / ASSAY_PANEL * ASSAY_PANEL;
 }
 
-/* The weights follow the pulls, so that one copy moves both. */
+/* The weights follow the coefficients, so that one copy moves both. */
 static int lay_out(struct assay_factor *factor, struct assay_pool_thread *thread, size_t cols,
                    size_t part_rows, struct assay_error *err)
 {
@@ -28,8 +28,8 @@ static int lay_out(struct assay_factor *factor, struct assay_pool_thread *thread
     return 0;
 }
 
-/* From the last panel to the first, each taken out of those before it. Each U goes to the pulls as
- * well. `root` is as tall as the Hessian, and a panel wide. */
+/* From the last panel to the first, each taken out of those before it. Each U goes to the
+ * coefficients as well. `root` is as tall as the Hessian, and a panel wide. */
 static void decompose(struct assay_pool_thread *thread, const struct assay_factor *factor,
                       struct assay_matrix root)
 {
@@ -48,8 +48,8 @@ static void decompose(struct assay_pool_thread *thread, const struct assay_facto
     }
 }
 
-/* Turns the rows of each U, on the host, into pulls and the weights after them. Returns the unit,
- * or 0 if a value is not finite. */
+/* Turns the rows of each U, on the host, into coefficients and the weights after them. Returns the
+ * unit, or 0 if a value is not finite. */
 static double derive_coefficients(float *rows, size_t cols)
 {
     float least = INFINITY, *weights = rows + cols * ASSAY_PANEL;
@@ -69,7 +69,7 @@ static double derive_coefficients(float *rows, size_t cols)
 }
 
 /* The median of the diagonal, but never a negligible value; NaN if one is not finite. */
-static float usual_value(const float *diagonal, float *spare, size_t cols)
+static float diagonal_median(const float *diagonal, float *spare, size_t cols)
 {
     for (size_t j = 0; j < cols; j++)
         if (!isfinite(diagonal[j]))
@@ -78,7 +78,7 @@ static float usual_value(const float *diagonal, float *spare, size_t cols)
     return fmaxf(fmaxf(spare[cols / 2], 1e-7f * spare[cols - 1]), 1e-20f);
 }
 
-/* `host` has room for the pulls, the weights and the diagonal. */
+/* `host` has room for the coefficients, the weights and the diagonal. */
 static int factor_with(struct assay_factor *factor, struct assay_pool_thread *thread,
                        struct assay_matrix hessian, float damping, float *host,
                        struct assay_error *err)
@@ -94,7 +94,7 @@ static int factor_with(struct assay_factor *factor, struct assay_pool_thread *th
     assay_matrix_copy(thread, column, assay_diagonal(hessian));
     if (assay_matrix_fetch(diagonal, thread, column, err) != 0)
         return -1;
-    damping *= usual_value(diagonal, host, cols);
+    damping *= diagonal_median(diagonal, host, cols);
     float more = 0; /* as a share of the diagonal */
     for (int attempt = 0; attempt < ATTEMPTS && !isnan(damping); attempt++) {
         for (size_t j = 0; j < cols; j++)
@@ -120,7 +120,9 @@ int assay_factor_make(struct assay_factor *factor, struct assay_pool_thread *thr
                       struct assay_matrix hessian, float damping, struct assay_error *err)
 {
     float *host = assay_alloc(hessian.cols, (ASSAY_PANEL + 2) * sizeof *host, err);
-    const int status = host ? factor_with(factor, thread, hessian, damping, host, err) : -1;
+    if (!host)
+        return -1;
+    const int status = factor_with(factor, thread, hessian, damping, host, err);
     free(host);
     return status;
 }
@@ -128,14 +130,16 @@ int assay_factor_make(struct assay_factor *factor, struct assay_pool_thread *thr
 int assay_factor_identity(struct assay_factor *factor, struct assay_pool_thread *thread,
                           size_t cols, struct assay_error *err)
 {
+    if (lay_out(factor, thread, cols, 0, err) != 0)
+        return -1;
     float *ones = assay_alloc(cols, sizeof *ones, err);
-    const int status = ones ? lay_out(factor, thread, cols, 0, err) : -1;
-    for (size_t j = 0; ones && j < cols; j++)
+    if (!ones)
+        return -1;
+    for (size_t j = 0; j < cols; j++)
         ones[j] = 1;
-    if (status == 0)
-        thread->backend->upload(thread->backend, factor->weights, ones, cols * sizeof *ones);
+    thread->backend->upload(thread->backend, factor->weights, ones, cols * sizeof *ones);
     free(ones);
-    return status;
+    return 0;
 }
 
 int assay_factor_solve(struct assay_pool_thread *thread, struct assay_matrix c,

@@ -1,4 +1,4 @@
-/* A Hessian in the form that rounding with feedback needs (LDLQ; Chee, Cai, Kuleshov and De Sa,
+/* A Hessian in the form that GPTQ needs (LDLQ; Chee, Cai, Kuleshov and De Sa,
  * 2023). With its columns cut into panels, H = (I + M) D (I + M)^T, where M lies above the diagonal
  * panels and D is on them. Each panel of D is (U^T U)^-1, with U upper triangular.
  *
@@ -10,7 +10,7 @@
 #include "quantize/encode/gptq.h"
 #include "quantize/gptq/matrix.h"
 
-/* It lies in the memory of the pool thread that made it, until that makes another. */
+/* A factor lies in the memory of the pool thread that made it, until that thread makes another. */
 struct assay_factor {
     struct assay_matrix parts; /* M, and U on the diagonal; without data for the identity */
     struct assay_matrix
@@ -27,7 +27,7 @@ int assay_factor_make(struct assay_factor *factor, struct assay_pool_thread *thr
 int assay_factor_identity(struct assay_factor *factor, struct assay_pool_thread *thread,
                           size_t cols, struct assay_error *err);
 
-/* Replaces the rows c by c H^-1 (I + M): how far each panel's values move, before feedback, if
+/* Replaces the rows c by c H^-1 (I + M): how far each panel's values move, before any rounding, if
  * c H^-1 is added to the weights. */
 int assay_factor_solve(struct assay_pool_thread *thread, struct assay_matrix c,
                        const struct assay_factor *factor, struct assay_error *err);

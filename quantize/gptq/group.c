@@ -23,8 +23,8 @@ bool assay_is_encoded(const struct assay_gptq_context *gptq, const struct assay_
 {
     if (!gptq->partials)
         return tensor && assay_is_quantizable(tensor);
-    for (size_t d = 0; tensor && d < gptq->partial_count; d++)
-        if (type_in(gptq, d, tensor))
+    for (size_t p = 0; tensor && p < gptq->partial_count; p++)
+        if (type_in(gptq, p, tensor))
             return true;
     return false;
 }
@@ -110,13 +110,18 @@ static int save_blocks(const struct encoding *job, struct assay_pool_thread *thr
     const struct assay_tensor *tensor = job->info->tensor;
     const size_t bytes = assay_row_bytes(job->type, rows * tensor->cols);
     void *host = assay_alloc(bytes, 1, err);
-    int status =
-        host ? thread->backend->download(thread->backend, host, thread->blocks.data, bytes, err)
-             : -1;
-    for (size_t d = 0; d < gptq->partial_count && status == 0; d++)
-        if (type_in(gptq, d, tensor) == job->type)
-            status = assay_partial_write(gptq->partials[d], index_of(gptq, tensor), host, first,
-                                         rows, err);
+    if (!host)
+        return -1;
+    int status = -1;
+    if (thread->backend->download(thread->backend, host, thread->blocks.data, bytes, err) != 0)
+        goto done;
+    for (size_t p = 0; p < gptq->partial_count; p++)
+        if (type_in(gptq, p, tensor) == job->type &&
+            assay_partial_write(gptq->partials[p], index_of(gptq, tensor), host, first, rows,
+                                err) != 0)
+            goto done;
+    status = 0;
+done:
     free(host);
     return status;
 }
@@ -145,9 +150,10 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
         if (assay_factor_solve(thread, rows.shift, info->factor, err) != 0)
             return -1;
     }
-    return assay_round_rows(&(double){0}, thread, &rows, err) != 0
-               ? -1
-               : save_blocks(job, thread, first, count, err);
+    double loss;
+    if (assay_round_rows(&loss, thread, &rows, err) != 0)
+        return -1;
+    return save_blocks(job, thread, first, count, err);
 }
 
 static int encode_matrix(const struct assay_gptq_context *gptq, struct assay_pool_thread *thread,
@@ -157,8 +163,8 @@ static int encode_matrix(const struct assay_gptq_context *gptq, struct assay_poo
     const size_t rows =
         assay_min(thread->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, info->tensor->cols));
     bool done[ASSAY_TYPE_LIMIT] = {0};
-    for (size_t d = 0; d < gptq->partial_count; d++) {
-        const struct assay_type *type = type_in(gptq, d, info->tensor);
+    for (size_t p = 0; p < gptq->partial_count; p++) {
+        const struct assay_type *type = type_in(gptq, p, info->tensor);
         if (!type || done[type->id])
             continue;
         done[type->id] = true;
@@ -175,7 +181,7 @@ struct group_job {
     const struct assay_gptq_context *gptq;
 };
 
-/* The matrix of that number in each of the group's tensors. */
+/* Encodes the matrix of that number in each of the group's tensors. */
 static int encode_matrices(void *context, size_t matrix, struct assay_pool_thread *thread,
                            struct assay_error *err)
 {
@@ -184,9 +190,12 @@ static int encode_matrices(void *context, size_t matrix, struct assay_pool_threa
     const struct assay_hessian *hessian = &group->hessian;
     const bool looked_up = group->tensors[0] == gptq->model->embedding.weights[ASSAY_TOKEN_EMBD];
     struct assay_factor factor;
-    if ((hessian->matrices
-             ? assay_hessian_factor(&factor, thread, hessian, matrix, looked_up, err)
-             : assay_factor_identity(&factor, thread, group->tensors[0]->cols, err)) != 0)
+    int status;
+    if (hessian->matrices)
+        status = assay_hessian_factor(&factor, thread, hessian, matrix, looked_up, err);
+    else
+        status = assay_factor_identity(&factor, thread, group->tensors[0]->cols, err);
+    if (status != 0)
         return assay_fail_in(err, group->tensors[0]->name);
     for (size_t i = 0; i < group->count; i++) {
         const struct assay_matrix_info info = {
@@ -204,12 +213,16 @@ int assay_group_encode(struct assay_group *group, const struct assay_gptq_contex
     struct group_job job = {group, gptq};
     assay_hessian_close(&group->hessian);
     /* Threads share the experts of a stack, or else the rows of one matrix. */
-    if ((group->hessian.matrices > 1 ? assay_pool_for_each(gptq->main_thread, encode_matrices, &job,
-                                                           group->hessian.matrices, err)
-                                     : encode_matrices(&job, 0, gptq->main_thread, err)) != 0)
+    int status;
+    if (group->hessian.matrices > 1)
+        status = assay_pool_for_each(gptq->main_thread, encode_matrices, &job,
+                                     group->hessian.matrices, err);
+    else
+        status = encode_matrices(&job, 0, gptq->main_thread, err);
+    if (status != 0)
         return -1;
-    for (size_t d = 0; d < gptq->partial_count; d++)
+    for (size_t p = 0; p < gptq->partial_count; p++)
         for (size_t i = 0; i < group->count; i++)
-            assay_partial_show(gptq->partials[d], index_of(gptq, group->tensors[i]), true);
+            assay_partial_show(gptq->partials[p], index_of(gptq, group->tensors[i]), true);
     return 0;
 }

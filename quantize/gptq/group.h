@@ -1,4 +1,5 @@
-/* The matrices of a stage that read one input, and their encoding into partial models. */
+/* A group is the matrices of a stage that read one input, and so share a Hessian. This encodes a
+ * group into the partial models. */
 #ifndef ASSAY_QUANTIZE_GPTQ_GROUP_H
 #define ASSAY_QUANTIZE_GPTQ_GROUP_H
 
@@ -16,7 +17,7 @@ struct assay_group {
     enum assay_role roles[ASSAY_MAX_READERS];
     const struct assay_tensor *tensors[ASSAY_MAX_READERS];
     struct assay_hessian hessian; /* none for a table that is only looked up */
-    /* For a refit: the sum over tokens of (what the result lacks)^T x. Otherwise without data. */
+    /* For GPTAQ: the sum over tokens of (the output's error)^T x. Otherwise without data. */
     struct assay_matrix residual_sums[ASSAY_MAX_READERS];
     struct assay_area residual_memory[ASSAY_MAX_READERS];
 };
@@ -29,14 +30,14 @@ struct assay_matrix_info {
     const struct assay_hessian *hessian;
 };
 
-/* What is made of a model. */
+/* A model, and the partial models that GPTQ fills from it. */
 struct assay_gptq_context {
     const struct assay_model *model;
     struct assay_pool_thread *main_thread;
-    struct assay_source *const *partials; /* of its source; NULL stands for any, to reckon memory */
+    struct assay_source *const *partials; /* of its source; NULL only to estimate memory */
     size_t partial_count;
-    /* If set, is shown each matrix that a partial model takes: those of one stack from several
-     * threads. */
+    /* If set, it is called for each matrix that a partial model takes. For a stack of experts it is
+     * called from several threads. */
     int (*watch)(void *watcher, struct assay_pool_thread *thread,
                  const struct assay_matrix_info *info, struct assay_error *err);
     void *watcher;
@@ -49,15 +50,15 @@ bool assay_is_encoded(const struct assay_gptq_context *gptq, const struct assay_
 bool assay_next_group(struct assay_group *group, enum assay_role *role,
                       const struct assay_gptq_context *gptq, const struct assay_stage *stage);
 
-/* About what the encoding of a layer takes on a card, beside the passes. */
+/* About how much of a GPU's memory the encoding of a layer takes, beside the passes. */
 size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gptaq);
 
-/* Makes room for its moments. */
+/* Makes room for the group's Hessian. */
 int assay_group_open(struct assay_group *group, const struct assay_gptq_context *gptq,
                      size_t context, struct assay_error *err);
 void assay_group_free(struct assay_group *group);
 
-/* Encodes its matrices into each partial model that takes them, which then shows them. */
+/* Encodes the group's matrices into each partial model that takes them, which then shows them. */
 int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
                        struct assay_error *err);
 

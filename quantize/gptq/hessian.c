@@ -152,7 +152,7 @@ static int add_routed(struct assay_hessian *hessian, const struct assay_op *matm
 
 /* Most heads give much of their attention to a chunk's first token, so an error in its key or value
  * reaches every token after it, and it counts as much as them all. Counted as one token, it would
- * become the place where feedback puts the others' errors. */
+ * become the place where GPTQ puts the other tokens' errors. */
 int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matmul,
                       struct assay_error *err)
 {
@@ -171,7 +171,7 @@ int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matm
     return 0;
 }
 
-/* Each expert gets the layer's average token as often as half its columns, at the usual weight. */
+/* The prior is the layer's average token, counted cols / 2 times. */
 void assay_hessian_close(struct assay_hessian *hessian)
 {
     if (hessian->matrices <= 1)

@@ -1,6 +1,6 @@
-/* What the calibration text shows of one input: the sum over tokens of x^T x, which is the Hessian
- * of every matrix that reads it. Each of a stack of experts has its own, from the tokens that it
- * got, weighted as the router weighs its result. */
+/* The Hessian of the matrices that read one input x: the sum of x^T x over the calibration tokens.
+ * Each expert of a stack has its own, from the tokens that were routed to it, weighted by the
+ * router's weights. */
 #ifndef ASSAY_QUANTIZE_GPTQ_HESSIAN_H
 #define ASSAY_QUANTIZE_GPTQ_HESSIAN_H
 
@@ -13,7 +13,7 @@ enum {
 /* llama.cpp's roundings of an input to 8 bits. */
 extern const enum assay_rounding assay_byte_roundings[ASSAY_ROUNDINGS];
 
-/* Start from {0}, and free them whatever happens. */
+/* Start from {0}, and free it whatever happens. */
 struct assay_hessian {
     struct assay_pool_thread *main_thread;
     size_t matrices;
@@ -35,8 +35,8 @@ int assay_hessian_open(struct assay_hessian *hessian, struct assay_pool_thread *
                        size_t cols, size_t matrices, size_t sink_every, struct assay_error *err);
 void assay_hessian_free(struct assay_hessian *hessian);
 
-/* Adds the input of `matmul`. Unless that is of experts, it is left as it was counted in the
- * main thread's `values`. */
+/* Adds the input of `matmul`. Unless the matmul is of experts, the input is left in the main
+ * thread's `values`, as it was added. */
 int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matmul,
                       struct assay_error *err);
 
@@ -44,8 +44,8 @@ int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matm
 int assay_hessian_add_noise(struct assay_hessian *hessian, const struct assay_view *in,
                             struct assay_error *err);
 
-/* Ends the counting. An expert's Hessian is drawn toward the layer's, which matters if it got few
- * tokens. */
+/* Ends the summing. Each expert's Hessian is shrunk toward the layer's, which matters if the expert
+ * got few tokens. */
 void assay_hessian_close(struct assay_hessian *hessian);
 
 /* A table that is looked up as well needs every column alike, and so is damped far more. */

@@ -21,10 +21,9 @@ int assay_matrix_fetch(float *host, struct assay_pool_thread *thread, struct ass
                        struct assay_error *err)
 {
     struct assay_backend *backend = thread->backend;
-    return backend->finish(backend, err) != 0
-               ? -1
-               : backend->download(backend, host, from.data, from.rows * from.cols * sizeof *host,
-                                   err);
+    if (backend->finish(backend, err) != 0)
+        return -1;
+    return backend->download(backend, host, from.data, from.rows * from.cols * sizeof *host, err);
 }
 
 void assay_matrix_add(struct assay_pool_thread *thread, struct assay_matrix to, float kept,

@@ -8,11 +8,11 @@
 struct assay_matrix assay_matrix_in(struct assay_area *area, struct assay_pool_thread *thread,
                                     size_t rows, size_t cols, struct assay_error *err);
 
-/* The same, and fills it with zeros. */
+/* Like assay_matrix_in, and fills the matrix with zeros. */
 struct assay_matrix assay_zeros_in(struct assay_area *area, struct assay_pool_thread *thread,
                                    size_t rows, size_t cols, struct assay_error *err);
 
-/* For a matrix without gaps between its rows. */
+/* Copies a matrix that has no gaps between its rows to the host. */
 int assay_matrix_fetch(float *host, struct assay_pool_thread *thread, struct assay_matrix from,
                        struct assay_error *err);
 

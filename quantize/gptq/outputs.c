@@ -1,6 +1,7 @@
 #include "quantize/gptq/outputs.h"
 
 #include "quantize/facts.h"
+#include "quantize/gptq/gptaq.h"
 #include "quantize/gptq/gptq.h"
 
 static int open_partial(struct assay_output *output, const struct assay_source *weights,

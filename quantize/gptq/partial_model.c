@@ -7,12 +7,12 @@
 #include "base/output.h"
 
 /* Starts the file. */
-struct bookmark {
+struct header {
     uint64_t stamp[2], steps;
 };
 
 struct partial {
-    struct bookmark bookmark; /* as it was found */
+    struct header header; /* as it was found */
     bool named;
     const struct assay_source *original;
     struct assay_input file;
@@ -25,11 +25,11 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
 {
     const struct partial *partial = source->state;
     const struct assay_source *original = partial->original;
-    return tensor->origin ? assay_input_read(&partial->file, out,
-                                             tensor->offset + first_row * tensor->row_bytes,
-                                             rows * tensor->row_bytes, err)
-                          : original->read(original, &original->tensors[tensor - source->tensors],
-                                           out, first_row, rows, err);
+    if (!tensor->origin)
+        return original->read(original, &original->tensors[tensor - source->tensors], out,
+                              first_row, rows, err);
+    return assay_input_read(&partial->file, out, tensor->offset + first_row * tensor->row_bytes,
+                            rows * tensor->row_bytes, err);
 }
 
 static void release(void *state)
@@ -37,13 +37,13 @@ static void release(void *state)
     assay_input_close(&((struct partial *)state)->file);
 }
 
-static int write_bookmark(const struct partial *partial, size_t steps, struct assay_error *err)
+static int write_header(const struct partial *partial, size_t steps, struct assay_error *err)
 {
-    struct bookmark bookmark = partial->bookmark;
-    bookmark.steps = steps;
-    return assay_scratch_file_write(&partial->file, 0, &bookmark, sizeof bookmark, err) != 0
-               ? -1
-               : assay_scratch_file_flush(&partial->file, err);
+    struct header header = partial->header;
+    header.steps = steps;
+    if (assay_scratch_file_write(&partial->file, 0, &header, sizeof header, err) != 0)
+        return -1;
+    return assay_scratch_file_flush(&partial->file, err);
 }
 
 /* A file that has lost its end starts afresh, as does one of another stamp. */
@@ -57,27 +57,28 @@ static int open_file(struct partial *partial, struct assay_partial_place place, 
                        assay_path(path, err, "%s/%s", place.folder, place.name) == 0 &&
                        stat(path, &before) == 0 && (uint64_t)before.st_size == bytes;
     if (assay_scratch_file_open(&partial->file, place.folder, place.name, bytes, err) != 0 ||
-        assay_input_read(&partial->file, &partial->bookmark, 0, sizeof partial->bookmark, err) != 0)
+        assay_input_read(&partial->file, &partial->header, 0, sizeof partial->header, err) != 0)
         return -1;
-    if (!partial->named || (whole && memcmp(partial->bookmark.stamp, place.stamp.words,
-                                            sizeof place.stamp.words) == 0))
+    if (!partial->named ||
+        (whole && memcmp(partial->header.stamp, place.stamp.words, sizeof place.stamp.words) == 0))
         return 0;
-    partial->bookmark = (struct bookmark){{place.stamp.words[0], place.stamp.words[1]}, 0};
-    return write_bookmark(partial, 0, err);
+    partial->header = (struct header){{place.stamp.words[0], place.stamp.words[1]}, 0};
+    return write_header(partial, 0, err);
 }
 
 size_t assay_partial_steps(const struct assay_source *partial)
 {
-    return ((const struct partial *)partial->state)->bookmark.steps;
+    return ((const struct partial *)partial->state)->header.steps;
 }
 
 int assay_partial_keep(const struct assay_source *partial, size_t steps, struct assay_error *err)
 {
     const struct partial *state = partial->state;
-    if (!state->named || steps <= state->bookmark.steps)
+    if (!state->named || steps <= state->header.steps)
         return 0;
-    return assay_scratch_file_flush(&state->file, err) != 0 ? -1
-                                                            : write_bookmark(state, steps, err);
+    if (assay_scratch_file_flush(&state->file, err) != 0)
+        return -1;
+    return write_header(state, steps, err);
 }
 
 struct assay_source *assay_partial_open(const struct assay_source *original,
@@ -94,31 +95,33 @@ struct assay_source *assay_partial_open(const struct assay_source *original,
     source->read = read_rows;
     source->release = release;
     assay_keys_copy(&source->keys, &original->keys);
-    uint64_t bytes = sizeof partial->bookmark;
-    int status = 0;
-    for (size_t i = 0; i < original->tensor_count && status == 0; i++) {
+    uint64_t bytes = sizeof partial->header;
+    for (size_t i = 0; i < original->tensor_count; i++) {
         struct assay_tensor tensor = original->tensors[i];
         partial->types[i] = types[i];
         tensor.origin = false;
         tensor.offset = bytes;
         assay_fingerprint_add_text(&place.stamp, types[i] ? types[i]->name : NULL);
         bytes += types[i] ? assay_row_bytes(types[i], tensor.rows * tensor.cols) : 0;
-        status = assay_source_add(source, &tensor, err);
+        if (assay_source_add(source, &tensor, err) != 0)
+            goto failed;
     }
-    if (status == 0 && assay_source_seal(source, err) == 0 &&
-        open_file(partial, place, bytes, err) == 0)
-        return source;
+    if (assay_source_seal(source, err) != 0 || open_file(partial, place, bytes, err) != 0)
+        goto failed;
+    return source;
+failed:
     assay_source_close(source);
     return NULL;
 }
 
 void assay_partial_discard(struct assay_source *partial)
 {
-    struct partial *state = partial ? partial->state : NULL;
-    if (state && state->named)
+    if (!partial)
+        return;
+    struct partial *state = partial->state;
+    if (state->named)
         unlink(state->file.path);
-    if (state)
-        release(state);
+    release(state);
 }
 
 const struct assay_type *assay_partial_type(const struct assay_source *partial, size_t index)

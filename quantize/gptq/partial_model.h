@@ -19,13 +19,13 @@ struct assay_source *assay_partial_open(const struct assay_source *original,
                                         const struct assay_type *const *types,
                                         struct assay_partial_place place, struct assay_error *err);
 
-/* The steps of its walk that an earlier process finished. */
+/* How many steps of the layer-wise pass an earlier process finished. */
 size_t assay_partial_steps(const struct assay_source *partial);
 
 /* Records on disk that `steps` are finished. Does nothing to a partial model without a name. */
 int assay_partial_keep(const struct assay_source *partial, size_t steps, struct assay_error *err);
 
-/* Removes its file and gives back the room, after which it can only be closed. Takes NULL too. */
+/* Removes the partial model's file, after which it can only be closed. Takes NULL too. */
 void assay_partial_discard(struct assay_source *partial);
 
 /* What tensor number `index` is to become; NULL if it stays. */

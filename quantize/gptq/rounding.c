@@ -7,12 +7,18 @@ static int add_up(double *losses, struct assay_pool_thread *thread, const struct
 {
     const size_t count = rows->w.rows;
     float *each = assay_alloc(results.rows, sizeof *each, err);
-    int status = each ? assay_matrix_fetch(each, thread, results, err) : -1;
-    if (status == 0 && each[count] != 0)
-        status = assay_refuse_weight(rows->tensor, err);
+    int status = -1;
+    if (!each || assay_matrix_fetch(each, thread, results, err) != 0)
+        goto done;
+    if (each[count] != 0) {
+        assay_refuse_weight(rows->tensor, err);
+        goto done;
+    }
     memset(losses, 0, rows->type_count * sizeof *losses);
-    for (size_t r = 0; r < count && status == 0; r++)
+    for (size_t r = 0; r < count; r++)
         losses[r * rows->type_count / count] += rows->factor->unit * each[r];
+    status = 0;
+done:
     free(each);
     return status;
 }
@@ -20,8 +26,9 @@ static int add_up(double *losses, struct assay_pool_thread *thread, const struct
 int assay_round_rows(double *losses, struct assay_pool_thread *thread,
                      const struct assay_rows *rows, struct assay_error *err)
 {
-    const struct assay_matrix w = rows->w, results = assay_zeros_in(&thread->results, thread,
-                                                                    w.rows + 1, 1, err);
+    const struct assay_matrix w = rows->w;
+    const struct assay_matrix results =
+        assay_zeros_in(&thread->results, thread, w.rows + 1, 1, err);
     const struct assay_factor *factor = rows->factor;
     struct assay_panel_job job = {
         .types = rows->types,

@@ -8,7 +8,7 @@ struct assay_rows {
     const struct assay_tensor *tensor;     /* for messages */
     const struct assay_type *const *types; /* quantized; each takes an equal share of the rows */
     size_t type_count;
-    struct assay_matrix w; /* their errors take their place */
+    struct assay_matrix w; /* the weights; their errors take their place */
     const struct assay_factor *factor;
     struct assay_matrix shift; /* from assay_factor_solve, or without data */
 };

@@ -47,13 +47,17 @@ static int lay_out(struct collection *job, struct assay_error *err)
     add_tally(job, &job->tallies[job->count - 1], &model->head, ASSAY_OUTPUT);
 
     void *zeros = assay_alloc(job->bytes, 1, err);
-    int status = zeros ? assay_area_fill(&job->memory, job->backend, zeros, job->bytes, err) : -1;
+    if (!zeros)
+        return -1;
+    const int status = assay_area_fill(&job->memory, job->backend, zeros, job->bytes, err);
     free(zeros);
-    for (size_t i = 0, at = 0; i < job->count && status == 0; i++) {
+    if (status != 0)
+        return -1;
+    for (size_t i = 0, at = 0; i < job->count; i++) {
         job->tallies[i].sums.data = (char *)job->memory.data + at;
         at += job->tallies[i].sums.rows * job->tallies[i].sums.stride;
     }
-    return status;
+    return 0;
 }
 
 static void count_squares(struct assay_backend *backend, const struct tally *tally,
@@ -106,11 +110,13 @@ static int run_waves(struct collection *job, const struct assay_chunks *chunks,
         return -1;
     struct assay_pass *pass = assay_pass_open(job->model, backend, kv, chunks->context,
                                               (struct assay_exec_options){0}, err);
+    if (!pass)
+        return -1;
     struct assay_progress progress;
     assay_progress_start(&progress, (double)chunks->count, "calibrating on %s", backend->name);
     backend->observe = observe;
     backend->observer = job;
-    int status = pass ? 0 : -1;
+    int status = 0;
     for (size_t first = 0, step; first < chunks->count && status == 0; first += step) {
         step = assay_wave_chunks(backend, chunks->context, chunks->count - first);
         status = run_wave(job, pass, assay_chunks_part(*chunks, first, step), &progress, err);
@@ -153,13 +159,16 @@ int assay_imatrix_collect(struct assay_imatrix *imatrix, const struct assay_mode
                           struct assay_error *err)
 {
     struct collection job = {.model = model, .backend = backend};
-    int status = lay_out(&job, err) != 0 ? -1 : run_waves(&job, chunks, err);
-    for (size_t i = 0; i < job.count && status == 0; i++)
-        if (job.tallies[i].tensor)
-            status = collect(imatrix, backend, &job.tallies[i], err);
-
+    int status = -1;
+    if (lay_out(&job, err) != 0 || run_waves(&job, chunks, err) != 0)
+        goto done;
+    for (size_t i = 0; i < job.count; i++)
+        if (job.tallies[i].tensor && collect(imatrix, backend, &job.tallies[i], err) != 0)
+            goto done;
     imatrix->chunk_count += chunks->count;
     imatrix->chunk_size = assay_max(imatrix->chunk_size, chunks->context);
+    status = 0;
+done:
     assay_area_release(&job.memory, backend);
     free(job.tallies);
     return status;

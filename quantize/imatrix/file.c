@@ -42,23 +42,30 @@ static size_t count_in(const struct assay_source *file, const char *name)
     return value >= 0 && value <= UINT32_MAX ? (size_t)value : 0;
 }
 
+static int read_entries(struct assay_imatrix *imatrix, const struct assay_source *file,
+                        struct assay_error *err)
+{
+    const struct assay_key *datasets = assay_keys_find(&file->keys, "imatrix.datasets");
+    if (!datasets || datasets->type != ASSAY_VALUE_STRING || file->tensor_count == 0 ||
+        file->tensor_count > 2 * MAX_ENTRIES)
+        return assay_fail(err, "a GGUF file, but not an imatrix");
+    for (size_t i = 0, cursor = 0; i < datasets->count; i++)
+        assay_imatrix_add_dataset(imatrix, assay_key_next_string(datasets, &cursor));
+    for (size_t i = 0; i < file->tensor_count; i++)
+        if (assay_ends_with(file->tensors[i].name, sums_suffix) &&
+            read_entry(imatrix, file, &file->tensors[i], err) != 0)
+            return -1;
+    imatrix->chunk_count += count_in(file, "imatrix.chunk_count");
+    imatrix->chunk_size = assay_max(imatrix->chunk_size, count_in(file, "imatrix.chunk_size"));
+    return 0;
+}
+
 static int read_gguf(struct assay_imatrix *imatrix, const char *path, struct assay_error *err)
 {
     struct assay_source *file = assay_gguf_open(path, err);
     if (!file)
         return -1;
-    const struct assay_key *datasets = assay_keys_find(&file->keys, "imatrix.datasets");
-    int status = 0;
-    if (!datasets || datasets->type != ASSAY_VALUE_STRING || file->tensor_count == 0 ||
-        file->tensor_count > 2 * MAX_ENTRIES)
-        status = assay_fail(err, "a GGUF file, but not an imatrix");
-    for (size_t i = 0, cursor = 0; status == 0 && i < datasets->count; i++)
-        assay_imatrix_add_dataset(imatrix, assay_key_next_string(datasets, &cursor));
-    for (size_t i = 0; status == 0 && i < file->tensor_count; i++)
-        if (assay_ends_with(file->tensors[i].name, sums_suffix))
-            status = read_entry(imatrix, file, &file->tensors[i], err);
-    imatrix->chunk_count += count_in(file, "imatrix.chunk_count");
-    imatrix->chunk_size = assay_max(imatrix->chunk_size, count_in(file, "imatrix.chunk_size"));
+    const int status = read_entries(imatrix, file, err);
     assay_source_close(file);
     return status != 0 ? assay_fail_in(err, path) : 0;
 }
@@ -95,8 +102,10 @@ static int read_legacy_entry(struct assay_imatrix *imatrix, struct legacy *in,
     entry.cols = take_count(in, 1, in->file->size / sizeof(float));
     entry.sums = assay_alloc(entry.cols, sizeof(float), err);
     entry.counts = &tokens;
-    int status = entry.sums ? 0 : -1;
-    if (entry.sums && take(in, entry.sums, entry.cols * sizeof(float))) {
+    if (!entry.sums)
+        return -1;
+    int status = 0;
+    if (take(in, entry.sums, entry.cols * sizeof(float))) {
         for (size_t i = 0; i < entry.cols; i++)
             entry.sums[i] *= LEGACY_CHUNK;
         status = assay_imatrix_add(imatrix, &entry, err);
@@ -131,10 +140,14 @@ static int read_either(struct assay_imatrix *imatrix, const char *path, struct a
     struct assay_input file = {0};
     char magic[4];
     int status = -1;
-    if (assay_input_open(&file, path, err) == 0 &&
-        assay_input_read(&file, magic, 0, sizeof magic, err) == 0)
-        status = memcmp(magic, "GGUF", 4) == 0 ? read_gguf(imatrix, path, err)
-                                               : read_legacy(imatrix, &file, err);
+    if (assay_input_open(&file, path, err) != 0 ||
+        assay_input_read(&file, magic, 0, sizeof magic, err) != 0)
+        goto done;
+    if (memcmp(magic, "GGUF", 4) == 0)
+        status = read_gguf(imatrix, path, err);
+    else
+        status = read_legacy(imatrix, &file, err);
+done:
     assay_input_close(&file);
     return status;
 }
@@ -193,9 +206,11 @@ int assay_imatrix_write(const struct assay_imatrix *imatrix, const char *path, b
                         struct assay_error *err)
 {
     struct assay_source *source = assay_source_create(path, sizeof *imatrix, err);
-    int status = source && describe(source, imatrix, err) == 0
-                     ? assay_gguf_write(source, path, replace, err)
-                     : -1;
+    if (!source)
+        return -1;
+    int status = describe(source, imatrix, err);
+    if (status == 0)
+        status = assay_gguf_write(source, path, replace, err);
     assay_source_close(source);
     return status;
 }

@@ -126,16 +126,17 @@ int assay_imatrix_add(struct assay_imatrix *imatrix, const struct assay_importan
             entry->name, values, values_in(total));
     if (total && total->matrices != entry->matrices && match_experts(total, entry, err) != 0)
         return -1;
-    total = total ? total : append_entry(imatrix, entry, err);
+    if (!total)
+        total = append_entry(imatrix, entry, err);
     if (!total)
         return -1;
     for (size_t i = 0; i < values; i++)
         total->sums[i] += entry->sums[i];
     for (size_t m = 0; m < total->matrices; m++)
         total->counts[m] += entry->counts[m % entry->matrices];
-    return all_usable(total->sums, values)
-               ? 0
-               : assay_fail(err, "the importances of %s overflow", entry->name);
+    if (!all_usable(total->sums, values))
+        return assay_fail(err, "the importances of %s overflow", entry->name);
+    return 0;
 }
 
 /* Adds what `from` knows of the input of `like`, if anything, to the entry that has its name. */

@@ -1,4 +1,4 @@
-"""Quantizing against a calibration text: feedback, the refit, and text that the model writes."""
+"""Quantizing against a calibration text: GPTQ, GPTAQ, and text that the model writes."""
 
 import json
 
@@ -24,7 +24,7 @@ def test_each_effort_fits_the_text_better_in_the_same_types(converted, tmp_path,
         assert files.types(path) == files.types(paths["fast"])
     fast, normal, best = kld(converted(case), *paths.values(), flags=(*SHORT[:-1], 12))
     assert normal < 0.8 * fast
-    assert best < (0.8 * fast if case == "granitemoe" else normal)  # experts rule out the refit
+    assert best < (0.8 * fast if case == "granitemoe" else normal)  # experts rule out GPTAQ
 
 
 @long
@@ -40,8 +40,8 @@ def test_a_real_model_gains_on_other_text(real, tmp_path):
 
 
 @pytest.mark.parametrize("case", ["gpt2", "llama3", "yarn", "qwen3", "granitemoe", "mixtral"])
-def test_rescaled_channels_leave_the_function_alone(converted, tmp_path, case):
-    """Only one matrix is encoded, and finely, so the rest shows the rescaling alone."""
+def test_awq_scaling_leaves_the_function_alone(converted, tmp_path, case):
+    """Only one matrix is encoded, and finely, so the rest shows the scaling alone."""
     out = tmp_path / "out.gguf"
     rule = ("--tensor-type", r"blk\.1\.attn_output=Q8_0")
     assay(
@@ -73,13 +73,13 @@ def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
     assert gpu == pytest.approx(cpu, rel=0.3)
 
 
-@pytest.mark.parametrize(("case", "refits"), [("llama", True), ("granitemoe", False)])
-def test_only_a_model_without_experts_is_refitted(converted, tmp_path, case, refits):
+@pytest.mark.parametrize(("case", "uses_gptaq"), [("llama", True), ("granitemoe", False)])
+def test_only_a_model_without_experts_gets_gptaq(converted, tmp_path, case, uses_gptaq):
     """Nothing else in the making of a mix looks at --activations."""
     job = ("quantize", converted(case), "-t", "Q4_0", *CALIBRATION, "--effort", "best")
     for kind in ("exact", "llama-cpu"):
         assay(*job, "--activations", kind, "-o", tmp_path / kind)
-    assert (files.stored(tmp_path / "exact") != files.stored(tmp_path / "llama-cpu")) == refits
+    assert (files.stored(tmp_path / "exact") != files.stored(tmp_path / "llama-cpu")) == uses_gptaq
 
 
 def test_files_made_together_are_those_made_alone(converted, tmp_path):

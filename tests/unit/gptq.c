@@ -138,13 +138,13 @@ static void every_type_loses_what_it_says_and_less_than_without_gptq(void **stat
             const double loss = loss_of(fed.values, w, h),
                          plain = loss_of(without_gptq(type, w), w, h);
             if (!(fabs(fed.loss / loss - 1) < 2e-3 && loss < 0.5 * plain))
-                fail_msg("%s: said %g, lost %g; without feedback %g", type->name, fed.loss, loss,
+                fail_msg("%s: said %g, lost %g; without GPTQ %g", type->name, fed.loss, loss,
                          plain);
         }
     }
 }
 
-/* Given the same pulls. On the device, all the types share one launch. */
+/* Given the same coefficients. On the device, all the types share one launch. */
 static void every_instruction_set_and_the_device_agree(void **state)
 {
     start_for(state);
@@ -283,7 +283,7 @@ static void singular_hessians_and_awkward_weights_are_survived(void **state)
                     fail_msg("%s, Hessian of kind %d, row %zu: %g", type->name, kind, i / COLS,
                              y[i]);
             if (!(loss_of(y, usual, h) <= loss_of(without_gptq(type, usual), usual, h)))
-                fail_msg("%s, Hessian of kind %d: feedback does harm", type->name, kind);
+                fail_msg("%s, Hessian of kind %d: GPTQ does harm", type->name, kind);
         }
     }
 }

@@ -1,0 +1,171 @@
+#include "quantize/gptq/layer_pass.h"
+
+#include "engine/caches.h"
+#include "engine/fit.h"
+#include "quantize/gptq/partial_model.h"
+
+static const struct assay_kv f16_cache = {.keys = &assay_types[ASSAY_F16],
+                                          .values = &assay_types[ASSAY_F16]};
+
+/* Like assay_fit, with `aside` bytes of the device's memory left free. */
+static int fit_beside(size_t aside, struct assay_backend *backend,
+                      const struct assay_memory_request *requests, size_t count, size_t context,
+                      struct assay_error *err)
+{
+    backend->memory_used += aside;
+    const int status = assay_fit(backend, requests, count, context, err);
+    backend->memory_used -= aside;
+    return status;
+}
+
+bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
+                           size_t chunks, size_t context)
+{
+    const struct assay_gptq_context gptq = {.model = model, .main_thread = main_thread};
+    const struct assay_memory_request request = {.model = model, .kv = f16_cache};
+    /* The whole text's residual stream stays on the device. */
+    const size_t stream = chunks * context * assay_stream_of(&model->hparams, f16_cache, 1).stride;
+    const size_t aside =
+        assay_pool_overhead(main_thread) + assay_encoding_bytes(&gptq, false) + stream;
+    struct assay_error ignored;
+    return fit_beside(aside, main_thread->backend, &request, 1, context, &ignored) == 0;
+}
+
+static void start_progress(struct assay_layer_pass *pass, const char *work)
+{
+    const size_t all = pass->gptq->model->hparams.n_layers + 1;
+    pass->resumed_steps = all;
+    for (size_t p = 0; p < pass->gptq->partial_count; p++)
+        pass->resumed_steps =
+            assay_min(pass->resumed_steps, assay_partial_steps(pass->gptq->partials[p]));
+    if (pass->resumed_steps)
+        assay_note("resuming: %zu of %zu layers are finished, with the embedding and head as one",
+                   pass->resumed_steps, all);
+    assay_progress_start(&pass->progress, (double)(all - pass->resumed_steps),
+                         "%s the calibration text", work);
+}
+
+int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struct assay_error *err)
+{
+    const struct assay_gptq_context *gptq = pass->gptq;
+    const size_t context = pass->chunks->context;
+    const bool has_partial = pass->partial_model != NULL;
+    const struct assay_memory_request requests[] = {
+        {.model = gptq->model, .kv = f16_cache},
+        {.model = pass->partial_model, .kv = f16_cache, .exec.activations = pass->activations}};
+    pass->backend = gptq->main_thread->backend;
+    start_progress(pass, work);
+    assay_pool_count_overhead(gptq->main_thread);
+    if (fit_beside(assay_encoding_bytes(gptq, has_partial), pass->backend, requests,
+                   has_partial ? 2 : 1, context, err) != 0)
+        return -1;
+
+    pass->original =
+        assay_pass_open(gptq->model, pass->backend, f16_cache, context, requests[0].exec, err);
+    if (!pass->original)
+        return -1;
+    if (!has_partial)
+        return 0;
+    pass->partial = assay_pass_open(pass->partial_model, pass->backend, f16_cache, context,
+                                    requests[1].exec, err);
+    return pass->partial ? 0 : -1;
+}
+
+void assay_layer_pass_close(struct assay_layer_pass *pass)
+{
+    assay_progress_end(&pass->progress);
+    assay_pass_close(pass->original);
+    assay_pass_close(pass->partial);
+    assay_pool_trim(pass->gptq->main_thread);
+}
+
+bool assay_layer_pass_resume_step(const struct assay_layer_pass *pass,
+                                  const struct assay_stage *stage)
+{
+    const struct assay_gptq_context *gptq = pass->gptq;
+    if (pass->steps >= pass->resumed_steps)
+        return false;
+    for (size_t p = 0; p < gptq->partial_count; p++)
+        for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++)
+            if (stage->weights[role])
+                assay_partial_show(gptq->partials[p],
+                                   (size_t)(stage->weights[role] - gptq->model->source->tensors),
+                                   true);
+    return true;
+}
+
+int assay_layer_pass_end_step(struct assay_layer_pass *pass, struct assay_error *err)
+{
+    pass->steps++;
+    assay_progress_add(&pass->progress, pass->steps > pass->resumed_steps);
+    for (size_t p = 0; p < pass->gptq->partial_count; p++)
+        if (assay_partial_keep(pass->gptq->partials[p], pass->steps, err) != 0)
+            return -1;
+    return 0;
+}
+
+size_t assay_layer_pass_tile(const struct assay_layer_pass *pass, size_t first)
+{
+    return assay_min(assay_tile_chunks(pass->backend, pass->chunks->context),
+                     pass->chunks->count - first);
+}
+
+const struct assay_op *assay_first_matmul(const struct assay_tap *tap,
+                                          const struct assay_group *group)
+{
+    return &tap->matmuls[assay_uses_of(group->stage, group->roles[0]).roles[0]];
+}
+
+/* The noise of rounded activations is needed only to measure sensitivities, which a watcher does.
+ */
+int assay_layer_pass_add_input(const struct assay_layer_pass *pass, struct assay_group *group,
+                               const struct assay_op *matmul, struct assay_error *err)
+{
+    if (pass->gptq->watch && assay_hessian_add_noise(&group->hessian, &matmul->in, err) != 0)
+        return -1;
+    return assay_hessian_add(&group->hessian, matmul, err);
+}
+
+static int encode_head(const struct assay_layer_pass *pass, struct assay_group *group,
+                       struct assay_error *err)
+{
+    const size_t context = pass->chunks->context;
+    if (assay_pass_load(pass->original, &pass->gptq->model->head, err) != 0 ||
+        assay_group_open(group, pass->gptq, context, err) != 0)
+        return -1;
+    for (size_t first = 0, count; first < pass->chunks->count; first += count) {
+        struct assay_op matmul = {0};
+        count = assay_layer_pass_tile(pass, first);
+        if (assay_pass_head_input(&matmul.in, pass->original, first * context, count * context,
+                                  err) != 0 ||
+            assay_layer_pass_add_input(pass, group, &matmul, err) != 0)
+            return -1;
+    }
+    return assay_group_encode(group, pass->gptq, err);
+}
+
+int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_error *err)
+{
+    const struct assay_gptq_context *gptq = pass->gptq;
+    const struct assay_model *model = gptq->model;
+    if (assay_layer_pass_resume_step(pass, &model->head) &&
+        assay_layer_pass_resume_step(pass, &model->embedding))
+        return assay_layer_pass_end_step(pass, err);
+
+    struct assay_group group;
+    enum assay_role role = 0;
+    if (assay_next_group(&group, &role, gptq, &model->head)) {
+        const int status = encode_head(pass, &group, err);
+        assay_group_free(&group);
+        if (status != 0)
+            return -1;
+    }
+    /* The tables are only looked up, so they have no Hessian. A tied one was encoded as the head.
+     */
+    const bool tied =
+        model->embedding.weights[ASSAY_TOKEN_EMBD] == model->head.weights[ASSAY_OUTPUT];
+    for (role = ASSAY_TOKEN_EMBD + tied; assay_next_group(&group, &role, gptq, &model->embedding);)
+        if (assay_group_encode(&group, gptq, err) != 0)
+            return -1;
+    return assay_layer_pass_end_step(pass, err);
+}

@@ -1,0 +1,57 @@
+/* The layer-wise pass that GPTQ and GPTAQ share. The whole calibration text goes through the model
+ * a layer at a time, so only one layer's weights and Hessians are on the device at once.
+ *
+ * A step is one layer, or the embedding and the head together. The partial models record each step,
+ * and the text only passes through the steps that an earlier process finished. */
+#ifndef ASSAY_QUANTIZE_GPTQ_LAYER_PASS_H
+#define ASSAY_QUANTIZE_GPTQ_LAYER_PASS_H
+
+#include "base/progress.h"
+#include "datasets/chunks.h"
+#include "engine/pass.h"
+#include "engine/step.h"
+#include "quantize/gptq/group.h"
+
+/* Set `gptq` and `chunks`, and for GPTAQ the two after them. Close it even if opening fails. */
+struct assay_layer_pass {
+    const struct assay_gptq_context *gptq;
+    const struct assay_chunks *chunks;
+    const struct assay_model *partial_model;    /* runs beside the original; or NULL */
+    enum assay_activation_rounding activations; /* of the partial model */
+
+    struct assay_backend *backend;
+    struct assay_progress progress;
+    struct assay_pass *original, *partial;
+    size_t steps;         /* taken so far */
+    size_t resumed_steps; /* that all the partial models had at the start */
+};
+
+/* `work` starts the line of progress, which ends "the calibration text". */
+int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struct assay_error *err);
+void assay_layer_pass_close(struct assay_layer_pass *pass);
+
+/* Whether an earlier process finished the next step. If so, the partial models now show what that
+ * process wrote for `stage`. */
+bool assay_layer_pass_resume_step(const struct assay_layer_pass *pass,
+                                  const struct assay_stage *stage);
+int assay_layer_pass_end_step(struct assay_layer_pass *pass, struct assay_error *err);
+
+/* How many chunks, from number `first` on, go through a layer together. */
+size_t assay_layer_pass_tile(const struct assay_layer_pass *pass, size_t first);
+
+/* Any of a group's matmuls shows the group's input. */
+const struct assay_op *assay_first_matmul(const struct assay_tap *tap,
+                                          const struct assay_group *group);
+
+/* Adds the input of `matmul` to the group's Hessian. */
+int assay_layer_pass_add_input(const struct assay_layer_pass *pass, struct assay_group *group,
+                               const struct assay_op *matmul, struct assay_error *err);
+
+/* One step. If the head is to be encoded, the text must have been through the original's layers. */
+int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_error *err);
+
+/* Whether the device has room for GPTQ's pass over so many chunks of `context` tokens. */
+bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
+                           size_t chunks, size_t context);
+
+#endif
