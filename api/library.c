@@ -305,6 +305,8 @@ static void flatten(json_t *result)
     json_object_del(result, "base");
     json_object_del(result, "candidates");
     json_object_del(result, "comparisons");
+    if (json_array_size(json_object_get(result, "gates")) == 0)
+        json_object_del(result, "gates");
     json_object_del(json_object_get(result, "settings"), "model"); /* which is the base */
     assay_result_set_text(result, "command", "ppl");
     json_object_update(result, candidate);

@@ -10,7 +10,8 @@ tests_fuzzer_LDADD = libcore.la
 if CMOCKA
 unit_tests = tests/check_engine tests/check_audit tests/check_encoders tests/check_experts \
 	tests/check_gptq tests/check_kernels tests/check_parsers tests/check_probe \
-	tests/check_allocate tests/check_settings tests/check_tokenizers
+	tests/check_allocate tests/check_settings tests/check_tokenizers tests/check_options \
+	tests/check_library
 check_PROGRAMS = $(unit_tests) tests/assay-sim
 TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
@@ -46,6 +47,14 @@ tests_check_probe_LDADD = libprobe.la $(LDADD)
 tests_check_allocate_SOURCES = tests/unit/allocate.c $(test_support)
 tests_check_settings_SOURCES = tests/unit/settings.c $(test_support)
 tests_check_tokenizers_SOURCES = tests/unit/tokenizers.c $(test_support)
+tests_check_options_SOURCES = tests/unit/options.c $(test_support)
+
+# It sees only the public header and the shared library, and compares them with the program.
+tests_check_library_SOURCES = tests/unit/library.c
+tests_check_library_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/include
+tests_check_library_LDFLAGS = -no-install
+tests_check_library_LDADD = libassay.la $(DEPS_LIBS) $(CMOCKA_LIBS)
+EXTRA_tests_check_library_DEPENDENCIES = assay$(EXEEXT)
 else
 check-local:
 	@echo "make check needs cmocka (libcmocka-dev); install it and run configure again" >&2; exit 1
