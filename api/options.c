@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "quantize/calibration.h"
+
 /* Which commands take an option. */
 enum {
     RUN = ASSAY_IN_RUN | ASSAY_IN_PLAN,
@@ -69,8 +71,8 @@ const struct assay_option assay_options[] = {
     {"--type", FIELD(type, const char *, assay_as_float_mix), .commands = CONVERT,
      .traits = ASSAY_ONE_VALUE},
     {"--type", LIST(run.mixes, struct assay_target, assay_as_target),
-     .by_default = ASSAY_DEFAULT_MIXES,
-     .commands = RUN, .traits = ASSAY_COMMAS | ASSAY_CHOOSES_TYPES},
+     .by_default = ASSAY_DEFAULT_MIXES, .commands = RUN,
+     .traits = ASSAY_COMMAS | ASSAY_CHOOSES_TYPES},
     {"--pure", NULL, NULL, "give every matrix the mix's base type",
      SWITCH(pure), .commands = QUANTIZING | SYNTH},
     {"--strict", NULL, NULL, "refuse a mix that would not be what its name says",
@@ -108,7 +110,8 @@ const struct assay_option assay_options[] = {
     {"--calib", NULL, "TEXT", "calibrate on this text; self is the model's own",
      TEXT(params.calibration_text), .choices = "self sample", .commands = QUANTIZING,
      .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE | ASSAY_CHOOSES_CALIBRATION},
-    {"--calib-chunks", NULL, "N", "and on so many chunks of it (128)",
+    {"--calib-chunks", NULL, "N",
+     "and on so many chunks of it (" SPELL(ASSAY_DEFAULT_CALIBRATION_CHUNKS) ")",
      COUNT(params.calibration_chunks, 1, MAX_COUNT), .commands = QUANTIZING},
     {"--effort", NULL, "LEVEL", "fast, normal or best (in run, and with a text: normal)",
      FIELD(params.effort, enum assay_effort, assay_as_effort), .choices = "fast normal best",

@@ -7,9 +7,8 @@
 #include "engine/model.h"
 #include "quantize/params.h"
 
-enum {
-    ASSAY_DEFAULT_CALIBRATION_CHUNKS = 128
-};
+/* A macro, so that --help can spell it. */
+#define ASSAY_DEFAULT_CALIBRATION_CHUNKS 128
 
 /* Start from {0}, and close it whatever happens. */
 struct assay_calibration {

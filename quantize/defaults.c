@@ -5,6 +5,10 @@
 #include "quantize/gptq/layer_pass.h"
 #include "quantize/plan.h"
 
+enum {
+    LONGEST_UNASKED_CONTEXT = 512 /* of a calibration that no option asked for */
+};
+
 bool assay_device_decides_effort(const struct assay_quantize_request *request)
 {
     const struct assay_quantize_params *asked = &request->params;
@@ -68,7 +72,7 @@ struct assay_quantize_params assay_calibrated_params(const struct assay_quantize
     /* `run` measures at the same context, and a long one is no reason to sample millions of tokens.
      */
     if (request->policy == ASSAY_CALIBRATE_BELOW_8_BITS && !params.calibration_chunks)
-        params.context = assay_min(params.context, assay_default_quantize_params.context);
+        params.context = assay_min(params.context, LONGEST_UNASKED_CONTEXT);
     return params;
 }
 

@@ -4,12 +4,6 @@
 
 const char *const assay_effort_names[] = {"", "fast", "normal", "best"};
 
-const struct assay_quantize_params assay_default_quantize_params = {
-    .context = 512,
-    .seed = 1,
-    .activations = ASSAY_LLAMA_CPU,
-};
-
 int assay_effort_parse(enum assay_effort *effort, const char *name, struct assay_error *err)
 {
     for (*effort = ASSAY_FAST; *effort <= ASSAY_BEST; ++*effort)

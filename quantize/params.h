@@ -53,9 +53,6 @@ struct assay_quantize_params {
 };
 #pragma GCC diagnostic pop
 
-/* A request's params start as a copy of these. */
-extern const struct assay_quantize_params assay_default_quantize_params;
-
 /* Which files a command calibrates. Each policy includes those before it. */
 enum assay_calibration_policy {
     ASSAY_CALIBRATE_IF_ASKED,  /* by a text, a number of chunks, a size or an effort above fast */

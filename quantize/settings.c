@@ -8,7 +8,8 @@
  * values that affect only some files. Every other byte of the struct is hashed as it is. */
 #define MEMBER(name)                                                                               \
     {                                                                                              \
-        offsetof(struct assay_quantize_params, name), sizeof assay_default_quantize_params.name    \
+        offsetof(struct assay_quantize_params, name),                                              \
+            sizeof((struct assay_quantize_params *)0)->name                                        \
     }
 /* NOLINTBEGIN(bugprone-sizeof-expression): the sizes of the pointers are meant */
 static const struct {

@@ -246,7 +246,11 @@ def test_workers_are_the_program_beside_the_library(small, tmp_path):
 
 
 def test_callbacks_take_the_place_of_stderr(job, small, tmp_path, capfd):
-    words, notes, steps = ("quantize", small(), "-t", "Q4_0", "--force", "-o", tmp_path / "q"), [], []
+    words, notes, steps = (
+        ("quantize", small(), "-t", "Q4_0", "--force", "-o", tmp_path / "q"),
+        [],
+        [],
+    )
     printed = assay(*words, *CPU).stderr
     job.on_log(notes.append)
     job.on_progress(lambda *step: steps.append(step))

@@ -26,7 +26,8 @@ static const char *difference(const struct assay_quantize_params *a,
 static struct assay_quantize_params params_of(struct assay_recipe *recipe, const char *text,
                                               enum assay_effort effort)
 {
-    struct assay_quantize_params params = assay_default_quantize_params;
+    struct assay_quantize_params params = {
+        .context = 512, .seed = 1, .activations = ASSAY_LLAMA_CPU};
     *recipe = (struct assay_recipe){.mix = assay_mix_by_name("Q4_K_M", &error)};
     params.recipe = recipe;
     params.calibration_text = text;
