@@ -8,6 +8,7 @@
 #include "eval/results.h"
 #include "gguf/reader.h"
 #include "run/publication.h"
+#include "run/upgrade.h"
 
 static int read_state(struct assay_file_state *state, const char *path, struct assay_error *err)
 {

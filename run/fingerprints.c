@@ -32,7 +32,9 @@ static void add_measuring(struct assay_fingerprint *print, const struct assay_ru
     for (size_t i = 0; i < job->cache_count; i++)
         assay_fingerprint_add_text(print, assay_kv_name(kv, job->caches[i]));
     add_numbers(
-        print, (const uint64_t[]){job->imitation, assay_min(job->baseline, job->chunks->count)}, 2);
+        print,
+        (const uint64_t[]){job->params.activations, assay_min(job->baseline, job->chunks->count)},
+        2);
 }
 
 int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err)

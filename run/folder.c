@@ -13,8 +13,8 @@
 #include "base/progress.h"
 #include "eval/results.h"
 
-int assay_folder_open(struct assay_folder *folder, const char *path, bool replace,
-                      struct assay_error *err)
+int assay_folder_create(struct assay_folder *folder, const char *path, bool replace,
+                        struct assay_error *err)
 {
     size_t size = strlen(path);
     while (size > 1 && path[size - 1] == '/')
@@ -22,10 +22,9 @@ int assay_folder_open(struct assay_folder *folder, const char *path, bool replac
     folder->replace = replace;
     if (assay_path(folder->path, err, "%.*s", (int)size, path) != 0 ||
         assay_path(folder->state, err, "%s/.assay", folder->path) != 0 ||
-        assay_path(folder->staging, err, "%s/staging", folder->state) != 0 ||
-        assay_make_folder(folder->staging, err) != 0)
+        assay_path(folder->staging, err, "%s/staging", folder->state) != 0)
         return -1;
-    return assay_folder_upgrade(folder, err);
+    return assay_make_folder(folder->staging, err);
 }
 
 void assay_folder_close(struct assay_folder *folder)

@@ -19,9 +19,10 @@ struct assay_folder {
     struct assay_buffer locks;
 };
 
-/* Makes the folders, and brings what an earlier version left there up to date. */
-int assay_folder_open(struct assay_folder *folder, const char *path, bool replace,
-                      struct assay_error *err);
+/* Makes the folder and its .assay/. Callers use assay_folder_open (run/upgrade.h), which does this.
+ */
+int assay_folder_create(struct assay_folder *folder, const char *path, bool replace,
+                        struct assay_error *err);
 void assay_folder_close(struct assay_folder *folder);
 
 /* Waits, with a note, for whoever else holds the lock of that name, and keeps it until the folder
@@ -89,8 +90,5 @@ bool assay_folder_find_part(char path[PATH_MAX], const struct assay_folder *fold
 bool assay_folder_has_parts(const struct assay_folder *folder, const json_t *record);
 
 bool assay_is_recipe(const json_t *part);
-
-/* upgrade.c */
-int assay_folder_upgrade(const struct assay_folder *folder, struct assay_error *err);
 
 #endif

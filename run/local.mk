@@ -21,4 +21,4 @@ libcore_la_SOURCES += \
 	run/state.h \
 	run/summary.c run/summary.h \
 	run/tasks.c run/tasks.h \
-	run/upgrade.c
+	run/upgrade.c run/upgrade.h

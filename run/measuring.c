@@ -108,10 +108,11 @@ static int add_figures(json_t *record, const struct measuring *measuring,
          json_array_append_new(json_object_get(record, "scores"), scores)) != 0)
         return assay_fail_machine(err, "out of memory");
     assay_result_set_text(figures, "name", assay_base_name(assay_entry_name(entry)));
-    if (job->imitation) {
+    if (assay_imitates_llama(job)) {
         json_t *imitation =
             assay_scores_json(entry[job->cache_count].scores, job->chunks, &measuring->lexicon);
-        assay_result_set_text(imitation, "activations", assay_activations_names[job->imitation]);
+        assay_result_set_text(imitation, "activations",
+                              assay_activations_names[job->params.activations]);
         json_object_set_new(figures, "llama", imitation);
     }
     if (job->no_check) {
@@ -129,7 +130,7 @@ static int add_figures(json_t *record, const struct measuring *measuring,
 
 static size_t entries_each(const struct assay_run_job *job)
 {
-    return job->cache_count * (job->imitation ? 2 : 1);
+    return job->cache_count * (assay_imitates_llama(job) ? 2 : 1);
 }
 
 static int record_measurement(const struct measuring *measuring, struct assay_run_file *file,
@@ -192,6 +193,17 @@ static void check_all(const struct assay_run_state *run)
     }
 }
 
+static void add_cache_entries(struct measuring *measuring, const struct assay_model *model,
+                              enum assay_activation_rounding activations)
+{
+    const struct assay_run_job *job = measuring->run->job;
+    for (size_t i = 0; i < job->cache_count; i++) {
+        struct assay_entry *entry = &measuring->entries[measuring->entry_count++];
+        *entry = (struct assay_entry){.model = model, .kv = job->caches[i], .exec = job->exec};
+        entry->exec.activations = activations;
+    }
+}
+
 static int add_entries(struct measuring *measuring, size_t index, struct assay_error *err)
 {
     const struct assay_run_job *job = measuring->run->job;
@@ -199,13 +211,9 @@ static int add_entries(struct measuring *measuring, size_t index, struct assay_e
     if (load_file(&measuring->written[index], path, measuring->run, &measuring->run->files[index],
                   err) != 0)
         return -1;
-    for (size_t i = 0; i < entries_each(job); i++) {
-        struct assay_entry *entry = &measuring->entries[measuring->entry_count++];
-        *entry = (struct assay_entry){.model = measuring->written[index].model,
-                                      .kv = job->caches[i % job->cache_count],
-                                      .exec = job->exec};
-        entry->exec.activations = i < job->cache_count ? ASSAY_EXACT_ACTIVATIONS : job->imitation;
-    }
+    add_cache_entries(measuring, measuring->written[index].model, ASSAY_EXACT_ACTIVATIONS);
+    if (assay_imitates_llama(job))
+        add_cache_entries(measuring, measuring->written[index].model, job->params.activations);
     return 0;
 }
 

@@ -7,6 +7,7 @@
 #include "run/quantizing.h"
 #include "run/reporting.h"
 #include "run/resume.h"
+#include "run/upgrade.h"
 
 static int find_overlap(struct assay_run_state *run, struct assay_error *err)
 {

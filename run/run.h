@@ -23,8 +23,9 @@ struct assay_run_job {
     const struct assay_error *task_errors; /* for ASSAY_REPORT: how each file's task failed */
 
     const struct assay_model *model;
-    const char *model_path;              /* as it was given, for a worker to load */
-    struct assay_quantize_params params; /* of every file, but for the recipe */
+    const char *model_path; /* as it was given, for a worker to load */
+    /* Of every file, but for the recipe. Activations other than exact give it a second figure. */
+    struct assay_quantize_params params;
     const char *folder;
     bool replace; /* do all the work again, and replace files that are not assay's */
     struct assay_backend *backend; /* does all the work; NULL for a report */
@@ -33,8 +34,7 @@ struct assay_run_job {
     const struct assay_kv *caches;
     size_t cache_count;
     struct assay_kv base_cache;
-    struct assay_exec_options exec;           /* with exact activations */
-    enum assay_activation_rounding imitation; /* llama.cpp's, for a second figure; or exact */
+    struct assay_exec_options exec; /* with exact activations */
     struct assay_gates gates;
 
     const json_t *heading;                  /* the members that the result starts with */

@@ -36,6 +36,12 @@ static inline bool assay_is_measured_here(const struct assay_run_state *run,
            (run->job->stage != ASSAY_PREPARE || assay_is_earlier(file));
 }
 
+/* Whether each file is measured a second time, with llama.cpp's rounding of activations. */
+static inline bool assay_imitates_llama(const struct assay_run_job *job)
+{
+    return job->params.activations != ASSAY_EXACT_ACTIVATIONS;
+}
+
 static inline bool assay_run_has_imatrix(const struct assay_run_state *run)
 {
     return run->quantize_job.calibrates || run->job->params.imatrix;

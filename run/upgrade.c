@@ -1,12 +1,11 @@
-/* The migration of a folder of assay 0.1.0, whose claims were empty files. It may be done again
- * after an interruption, or by several processes at once. */
+#include "run/upgrade.h"
+
 #include <sys/stat.h>
 
 #include "base/digest.h"
 #include "base/output.h"
 #include "base/progress.h"
 #include "eval/reports/cells.h"
-#include "run/folder.h"
 
 static bool has_empty_claim(const struct assay_folder *folder, const char *name)
 {
@@ -21,7 +20,9 @@ static int claim_as_it_is(const struct assay_folder *folder, const char *name, c
                           struct assay_error *err)
 {
     char sum[65];
-    return assay_sha256(sum, path, err) != 0 ? -1 : assay_folder_claim(folder, name, sum, err);
+    if (assay_sha256(sum, path, err) != 0)
+        return -1;
+    return assay_folder_claim(folder, name, sum, err);
 }
 
 /* A model file, a recipe and an imatrix had their sums in a record. */
@@ -44,8 +45,10 @@ static int claim_offered(const struct assay_folder *folder, const char *name, co
     char path[PATH_MAX];
     struct assay_buffer content = {0};
     struct assay_fingerprint print = {0};
-    int status = assay_path(path, err, "%s/%s", folder->path, name);
-    if (status == 0 && assay_read_file(&content, path, ASSAY_MAX_TYPED_BYTES, err) == 0) {
+    if (assay_path(path, err, "%s/%s", folder->path, name) != 0)
+        return -1;
+    int status = 0;
+    if (assay_read_file(&content, path, ASSAY_MAX_TYPED_BYTES, err) == 0) {
         assay_fingerprint_add(&print, content.data, content.size);
         if (assay_listed(print.text, (const char *const[]){text_of(record, "earlier"),
                                                            text_of(record, "latest"), NULL}))
@@ -57,7 +60,7 @@ static int claim_offered(const struct assay_folder *folder, const char *name, co
     return status;
 }
 
-/* Of the reports nothing was recorded, so one may hold a user's changes. */
+/* Nothing was recorded of the reports, so one may hold a user's changes. */
 static int keep_copy(const struct assay_folder *folder, const char *name, struct assay_error *err)
 {
     char path[PATH_MAX], copy[PATH_MAX];
@@ -88,7 +91,20 @@ static bool has_any_empty_claim(const struct assay_folder *folder,
     return false;
 }
 
-int assay_folder_upgrade(const struct assay_folder *folder, struct assay_error *err)
+static int claim_recorded(const struct assay_folder *folder, const char *name,
+                          struct assay_error *err)
+{
+    json_t *record = assay_folder_recall(folder, name, NULL);
+    int status;
+    if (json_object_get(record, "latest"))
+        status = claim_offered(folder, name, record, err);
+    else
+        status = claim_parts(folder, record, err);
+    json_decref(record);
+    return status;
+}
+
+static int upgrade(const struct assay_folder *folder, struct assay_error *err)
 {
     static const char *const reports[] = {"report.json", "report.md",  "report.html",
                                           "report.csv",  "SHA256SUMS", "summary.json",
@@ -98,20 +114,25 @@ int assay_folder_upgrade(const struct assay_folder *folder, struct assay_error *
     if (assay_folder_list(&claims, folder, ".claim", err) != 0 ||
         assay_folder_list(&records, folder, ".record", err) != 0)
         goto done;
-    status = 0;
-    if (!has_any_empty_claim(folder, &claims))
-        goto done;
-
-    for (const char *name = NULL; status == 0 && assay_next_word(&name, &records);) {
-        json_t *record = assay_folder_recall(folder, name, NULL);
-        status = json_object_get(record, "latest") ? claim_offered(folder, name, record, err)
-                                                   : claim_parts(folder, record, err);
-        json_decref(record);
+    if (has_any_empty_claim(folder, &claims)) {
+        for (const char *name = NULL; assay_next_word(&name, &records);)
+            if (claim_recorded(folder, name, err) != 0)
+                goto done;
+        for (size_t i = 0; i < ASSAY_COUNT(reports); i++)
+            if (keep_copy(folder, reports[i], err) != 0)
+                goto done;
     }
-    for (size_t i = 0; i < ASSAY_COUNT(reports) && status == 0; i++)
-        status = keep_copy(folder, reports[i], err);
+    status = 0;
 done:
     assay_buffer_free(&claims);
     assay_buffer_free(&records);
     return status;
+}
+
+int assay_folder_open(struct assay_folder *folder, const char *path, bool replace,
+                      struct assay_error *err)
+{
+    if (assay_folder_create(folder, path, replace, err) != 0)
+        return -1;
+    return upgrade(folder, err);
 }

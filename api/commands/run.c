@@ -11,6 +11,7 @@
 #include "run/publication.h"
 #include "run/slurm.h"
 #include "run/summary.h"
+#include "run/upgrade.h"
 
 struct run {
     const struct assay_request *request;

@@ -141,7 +141,6 @@ static int run_job(json_t **result, const struct model_run *run, struct assay_mo
         .base_cache = request->base_kv,
         .heading = heading,
         .gates = assay_request_gates(request),
-        .imitation = request->params.activations,
         .chunks = &eval->chunks,
         .text = {eval->content.data, eval->content.size},
         .local_paths = &local_paths,
