@@ -163,7 +163,7 @@ struct assay_view assay_attend(struct assay_step *step, struct assay_projections
     attention->v_recent = values_for(step, ASSAY_RECENT_VALUES, attention->k_recent, &raw);
     op.out = assay_scratch_matmul_input(step, rows, hparams->n_heads * size, false);
     if (raw.absorbed)
-        op.out = assay_tight(op.out);
+        op.out = assay_contiguous(op.out);
     assay_step_run(step, op);
 
     const struct assay_rotation rotation = assay_value_rotation(step->kv, size);

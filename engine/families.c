@@ -82,7 +82,7 @@ static struct assay_family families[] = {
                  "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
                  "max_position_embeddings": 2048, "num_experts": 8, "num_experts_per_tok": 2})}}},
 
-    {.name = "qwen3moe", .like = "qwen3", .traits = ASSAY_OWN_EXPERT_WIDTH, .experts = ASSAY_ALWAYS,
+    {.name = "qwen3moe", .like = "qwen3", .traits = ASSAY_OWN_EXPERT_DIM, .experts = ASSAY_ALWAYS,
      .hf = {{"qwen3_moe", "Qwen3MoeForCausalLM",
              .defaults = JSON({"vocab_size": 151936, "hidden_size": 2048,
                  "intermediate_size": 6144, "num_hidden_layers": 24, "num_attention_heads": 32,
@@ -101,7 +101,7 @@ static struct assay_family families[] = {
                  "rms_norm_eps": 1e-05}),
              .fixed = JSON({"decoder_sparse_step": 1})}}},
 
-    {.name = "gemma3", .traits = ASSAY_WINDOW | ASSAY_OWN_SLIDING_ROPE | ASSAY_SOFT_CAPPED,
+    {.name = "gemma3", .traits = ASSAY_WINDOW | ASSAY_OWN_SWA_ROPE | ASSAY_SOFT_CAPPED,
      .full_attention_period = 6, .norms = ASSAY_SANDWICH_NORM, .rope = ASSAY_ROPE_HALVES,
      .activation = ASSAY_GELU, .set_scales = set_gemma3_scales,
      .has = {[ASSAY_ATTN_Q_NORM].weight = ASSAY_ALWAYS, [ASSAY_ATTN_K_NORM].weight = ASSAY_ALWAYS},
@@ -113,8 +113,8 @@ static struct assay_family families[] = {
                  "tie_word_embeddings": true})}}},
 
     {.name = "gemma4",
-     .traits = ASSAY_WINDOW | ASSAY_OWN_SLIDING_ROPE | ASSAY_SOFT_CAPPED | ASSAY_UNEVEN_LAYERS |
-               ASSAY_VALUE_NORM | ASSAY_LAYER_INPUTS | ASSAY_OWN_EXPERT_WIDTH |
+     .traits = ASSAY_WINDOW | ASSAY_OWN_SWA_ROPE | ASSAY_SOFT_CAPPED | ASSAY_UNEVEN_LAYERS |
+               ASSAY_VALUE_NORM | ASSAY_LAYER_INPUTS | ASSAY_OWN_EXPERT_DIM |
                ASSAY_DENSE_BESIDE_EXPERTS,
      .norms = ASSAY_SANDWICH_NORM, .rope = ASSAY_ROPE_HALVES, .experts = ASSAY_MAYBE,
      .activation = ASSAY_GELU, .set_scales = set_gemma4_scales,
@@ -135,7 +135,7 @@ static struct assay_family families[] = {
                  "num_key_value_heads": 4, "max_position_embeddings": 262144, "head_dim": 256,
                  "sliding_window": 1024, "tie_word_embeddings": true})}}},
 
-    {.name = "gpt-oss", .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_WINDOW, .full_attention_period = 2,
+    {.name = "gpt-oss", .traits = ASSAY_OWN_EXPERT_DIM | ASSAY_WINDOW, .full_attention_period = 2,
      .rope = ASSAY_ROPE_HALVES, .experts = ASSAY_ALWAYS, .activation = ASSAY_CLAMPED,
      .has = {[ASSAY_ATTN_QKV].bias = ASSAY_MAYBE, [ASSAY_ATTN_Q].bias = ASSAY_ALWAYS,
              [ASSAY_ATTN_K].bias = ASSAY_ALWAYS, [ASSAY_ATTN_V].bias = ASSAY_ALWAYS,
@@ -152,7 +152,7 @@ static struct assay_family families[] = {
                  "rms_norm_eps": 1e-05, "rope_theta": 150000}),
              .fixed = JSON({"swiglu_limit": 7, "swiglu_alpha": 1.702})}}},
 
-    {.name = "deepseek2", .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_STATED_GATING,
+    {.name = "deepseek2", .traits = ASSAY_OWN_EXPERT_DIM | ASSAY_STATED_GATING,
      .mixer = &assay_mla_mixer, .rope = ASSAY_ROPE_ADJACENT, .experts = ASSAY_ALWAYS,
      .has = {[ASSAY_ROUTER_BIAS].weight = ASSAY_MAYBE,
              [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE},
@@ -182,7 +182,7 @@ static struct assay_family families[] = {
                  "partial_rotary_factor": 0.25})}}},
 
     {.name = "qwen35moe", .like = "qwen35", .experts = ASSAY_ALWAYS,
-     .traits = ASSAY_OWN_EXPERT_WIDTH | ASSAY_OWN_SHARED_WIDTH,
+     .traits = ASSAY_OWN_EXPERT_DIM | ASSAY_OWN_SHARED_DIM,
      .has = {[ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE,
              [ASSAY_SHARED_ROUTER].weight = ASSAY_ALWAYS},
      .hf = {{"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM",

@@ -11,18 +11,18 @@
 
 /* Most traits bring hyperparameters into use, with their keys in GGUF and in config.json. */
 enum assay_trait {
-    ASSAY_LAYER_NORM = 1 << 0,       /* rather than RMS norm */
-    ASSAY_MULTIPLIERS = 1 << 1,      /* of the embedding, the residual, attention and the logits */
-    ASSAY_OWN_EXPERT_WIDTH = 1 << 2, /* rather than the dense network's size */
-    ASSAY_OWN_SHARED_WIDTH = 1 << 3, /* a shared expert, whose size has a key of its own */
-    ASSAY_STATED_GATING = 1 << 4,    /* keys say how experts are picked, and from which layer on */
+    ASSAY_LAYER_NORM = 1 << 0,     /* rather than RMS norm */
+    ASSAY_MULTIPLIERS = 1 << 1,    /* of the embedding, the residual, attention and the logits */
+    ASSAY_OWN_EXPERT_DIM = 1 << 2, /* rather than the dense network's size */
+    ASSAY_OWN_SHARED_DIM = 1 << 3, /* a shared expert, whose size has a key of its own */
+    ASSAY_STATED_GATING = 1 << 4,  /* keys say how experts are picked, and from which layer on */
     ASSAY_DENSE_BESIDE_EXPERTS = 1 << 5,
-    ASSAY_WINDOW = 1 << 6,           /* some layers have sliding-window attention (SWA) */
-    ASSAY_OWN_SLIDING_ROPE = 1 << 7, /* those layers have a RoPE base of their own, unscaled */
-    ASSAY_UNEVEN_LAYERS = 1 << 8,    /* they have their own heads, and layers may share KV caches */
-    ASSAY_LAYER_INPUTS = 1 << 9,     /* per-layer embeddings */
-    ASSAY_SOFT_CAPPED = 1 << 10,     /* the logits */
-    ASSAY_WHOLE_QK_NORM = 1 << 11,   /* of all heads together, rather than of each */
+    ASSAY_WINDOW = 1 << 6,         /* some layers have sliding-window attention (SWA) */
+    ASSAY_OWN_SWA_ROPE = 1 << 7,   /* those layers have a RoPE base of their own, unscaled */
+    ASSAY_UNEVEN_LAYERS = 1 << 8,  /* they have their own heads, and layers may share KV caches */
+    ASSAY_LAYER_INPUTS = 1 << 9,   /* per-layer embeddings */
+    ASSAY_SOFT_CAPPED = 1 << 10,   /* the logits */
+    ASSAY_WHOLE_QK_NORM = 1 << 11, /* of all heads together, rather than of each */
     ASSAY_VALUE_NORM = 1 << 12,
     ASSAY_GATED_ATTENTION = 1 << 13,
     ASSAY_MROPE = 1 << 14,       /* multimodal RoPE, which on text is plain RoPE */

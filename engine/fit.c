@@ -145,7 +145,7 @@ static int add_up(struct needs *total, const struct assay_backend *backend,
                   const struct assay_memory_request *requests, size_t count, size_t context,
                   size_t rows, struct assay_error *err)
 {
-    struct needs turn = {0};
+    struct needs alternating = {0};
     *total = (struct needs){backend->memory_used, 0};
     for (const struct assay_memory_request *request = requests; request < requests + count;
          request++) {
@@ -155,13 +155,14 @@ static int add_up(struct needs *total, const struct assay_backend *backend,
         else if (rehearse(&own, backend, request, context, rows, err) != 0)
             return -1;
         if (request->takes_turns)
-            turn = (struct needs){assay_max(turn.first_tile, own.first_tile),
-                                  assay_max(turn.each_row, own.each_row)};
+            alternating = (struct needs){assay_max(alternating.first_tile, own.first_tile),
+                                         assay_max(alternating.each_row, own.each_row)};
         else
             *total =
                 (struct needs){total->first_tile + own.first_tile, total->each_row + own.each_row};
     }
-    *total = (struct needs){total->first_tile + turn.first_tile, total->each_row + turn.each_row};
+    *total = (struct needs){total->first_tile + alternating.first_tile,
+                            total->each_row + alternating.each_row};
     return 0;
 }
 

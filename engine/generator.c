@@ -19,10 +19,10 @@ static size_t length_of(const struct assay_sequence *sequence)
 }
 
 /* `count` tokens of sequence `index`, from `position` on, for the cache `cache`. */
-static struct assay_feed feed_of(const struct generating *run, size_t index, size_t cache,
+static struct assay_feed feed_of(const struct generating *state, size_t index, size_t cache,
                                  size_t position, size_t count)
 {
-    const int32_t *tokens = (const int32_t *)run->sequences[index].tokens.data;
+    const int32_t *tokens = (const int32_t *)state->sequences[index].tokens.data;
     return (struct assay_feed){
         cache, {(int32_t)index, (int32_t)position}, tokens + position, count};
 }
@@ -45,36 +45,36 @@ static int extend(struct assay_generation *job, struct assay_sequence *sequence,
 }
 
 /* Runs the first `count` feeds and, if they are to `choose`, gives each sequence its next token. */
-static int step(struct generating *run, size_t count, bool choose, struct assay_error *err)
+static int run_step(struct generating *state, size_t count, bool choose, struct assay_error *err)
 {
     struct assay_view logits;
     struct assay_origin origin;
-    if (assay_decoder_step(&logits, &origin, run->decoder, run->feeds, count, err) != 0)
+    if (assay_decoder_step(&logits, &origin, state->decoder, state->feeds, count, err) != 0)
         return -1;
     if (!choose)
         return 0;
     size_t bytes = (count - 1) * logits.stride + logits.cols * sizeof(float);
-    if (assay_buffer_resize(&run->logits, bytes, err) != 0 ||
-        run->backend->download(run->backend, run->logits.data, logits.data, bytes, err) != 0)
+    if (assay_buffer_resize(&state->logits, bytes, err) != 0 ||
+        state->backend->download(state->backend, state->logits.data, logits.data, bytes, err) != 0)
         return -1;
-    logits.data = run->logits.data;
+    logits.data = state->logits.data;
     for (size_t i = 0; i < count; i++)
-        if (extend(run->job, &run->sequences[origin.known[i].sequence], assay_view_row(&logits, i),
-                   logits.cols, err) != 0)
+        if (extend(state->job, &state->sequences[origin.known[i].sequence],
+                   assay_view_row(&logits, i), logits.cols, err) != 0)
             return -1;
     return 0;
 }
 
-static int run_group(struct generating *run, size_t first, size_t count, struct assay_error *err)
+static int run_group(struct generating *state, size_t first, size_t count, struct assay_error *err)
 {
-    struct assay_generation *job = run->job;
+    struct assay_generation *job = state->job;
     double started = assay_now();
     for (size_t i = 0; i < count; i++)
-        for (size_t position = 0, end = run->sequences[first + i].prompt_tokens; position < end;
+        for (size_t position = 0, end = state->sequences[first + i].prompt_tokens; position < end;
              position += job->exec.ubatch) {
-            run->feeds[0] =
-                feed_of(run, first + i, i, position, assay_min(job->exec.ubatch, end - position));
-            if (step(run, 1, position + job->exec.ubatch >= end, err) != 0)
+            state->feeds[0] =
+                feed_of(state, first + i, i, position, assay_min(job->exec.ubatch, end - position));
+            if (run_step(state, 1, position + job->exec.ubatch >= end, err) != 0)
                 return -1;
         }
     job->prefill_seconds += assay_now() - started;
@@ -83,10 +83,10 @@ static int run_group(struct generating *run, size_t first, size_t count, struct 
     for (size_t made = 1, live = count; made < job->most_tokens && live; made++) {
         live = 0;
         for (size_t i = 0; i < count; i++)
-            if (!run->sequences[first + i].ended)
-                run->feeds[live++] =
-                    feed_of(run, first + i, i, length_of(&run->sequences[first + i]) - 1, 1);
-        if (live && step(run, live, true, err) != 0)
+            if (!state->sequences[first + i].ended)
+                state->feeds[live++] =
+                    feed_of(state, first + i, i, length_of(&state->sequences[first + i]) - 1, 1);
+        if (live && run_step(state, live, true, err) != 0)
             return -1;
         job->decoded_tokens += live;
     }
@@ -111,16 +111,16 @@ int assay_generate(struct assay_generation *job, struct assay_sequence *sequence
     }
     if (assay_pass_check(job->model, job->kv, plan.context, err) != 0)
         return -1;
-    struct generating run = {.job = job,
-                             .sequences = sequences,
-                             .backend = backend,
-                             .feeds = assay_alloc(plan.sequences, sizeof *run.feeds, err)};
-    run.decoder = run.feeds ? assay_decoder_open(job->model, backend, &plan, err) : NULL;
-    int status = run.decoder ? 0 : -1;
+    struct generating state = {.job = job,
+                               .sequences = sequences,
+                               .backend = backend,
+                               .feeds = assay_alloc(plan.sequences, sizeof *state.feeds, err)};
+    state.decoder = state.feeds ? assay_decoder_open(job->model, backend, &plan, err) : NULL;
+    int status = state.decoder ? 0 : -1;
     for (size_t first = 0; first < count && status == 0; first += plan.sequences)
-        status = run_group(&run, first, assay_min(plan.sequences, count - first), err);
-    assay_decoder_close(run.decoder);
-    assay_buffer_free(&run.logits);
-    free(run.feeds);
+        status = run_group(&state, first, assay_min(plan.sequences, count - first), err);
+    assay_decoder_close(state.decoder);
+    assay_buffer_free(&state.logits);
+    free(state.feeds);
     return status;
 }

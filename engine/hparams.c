@@ -11,17 +11,17 @@ size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim
     const struct assay_layer *own = &hparams->layers[layer];
     size_t dims[ASSAY_DIM_LIMIT] = {
         [ASSAY_ONE] = 1,
-        [ASSAY_WIDTH] = hparams->hidden_dim,
-        [ASSAY_FFN_WIDTH] = own->ffn_dim,
+        [ASSAY_HIDDEN_DIM] = hparams->hidden_dim,
+        [ASSAY_FFN_DIM] = own->ffn_dim,
         [ASSAY_HEADS] = hparams->n_heads,
         [ASSAY_VOCABULARY] = hparams->vocab_size,
         [ASSAY_CONTEXT] = hparams->n_ctx_train,
         [ASSAY_EXPERTS] = hparams->n_experts,
-        [ASSAY_EXPERT_WIDTH] = hparams->moe.width,
-        [ASSAY_TWO_EXPERT_WIDTHS] = 2 * hparams->moe.width,
-        [ASSAY_SHARED_WIDTH] = hparams->moe.shared_width,
-        [ASSAY_INPUT_WIDTH] = hparams->layer_input_dim,
-        [ASSAY_ALL_INPUTS_WIDTH] = hparams->n_layers * hparams->layer_input_dim,
+        [ASSAY_EXPERT_DIM] = hparams->moe.expert_dim,
+        [ASSAY_EXPERT_GATE_UP_DIM] = 2 * hparams->moe.expert_dim,
+        [ASSAY_SHARED_DIM] = hparams->moe.shared_dim,
+        [ASSAY_LAYER_INPUT_DIM] = hparams->layer_input_dim,
+        [ASSAY_ALL_LAYER_INPUTS_DIM] = hparams->n_layers * hparams->layer_input_dim,
     };
     family->mixer->fill_dims(dims, hparams, own);
     if (family->recurrent)
@@ -59,13 +59,13 @@ static void fill_implied(struct assay_hparams *hparams)
         swa->head_dim = hparams->head_dim;
         swa->rope.dims = hparams->rope.dims;
     }
-    if (assay_has_trait(hparams, ASSAY_OWN_SLIDING_ROPE))
+    if (assay_has_trait(hparams, ASSAY_OWN_SWA_ROPE))
         swa->rope = (struct assay_rope){
             .dims = swa->rope.dims, .base = swa->rope.base, .factor = 1, .original_context = 1};
     else
         swa->rope = hparams->rope;
-    if (!assay_has_trait(hparams, ASSAY_OWN_EXPERT_WIDTH))
-        hparams->moe.width = hparams->ffn_dim;
+    if (!assay_has_trait(hparams, ASSAY_OWN_EXPERT_DIM))
+        hparams->moe.expert_dim = hparams->ffn_dim;
     if (hparams->moe.gating.groups <= 1)
         hparams->moe.gating.groups = hparams->moe.gating.groups_used = 0;
     if (!assay_has_trait(hparams, ASSAY_MULTIPLIERS))
@@ -113,7 +113,7 @@ static unsigned role_groups_of(const struct assay_hparams *hparams, const struct
         [ASSAY_DENSE_AND_MOE_FFN] = ASSAY_OF_DENSE | ASSAY_OF_EXPERTS | ASSAY_OF_DENSE_AND_MOE,
     };
     unsigned groups = of_ffn[layer->ffn];
-    if (layer->ffn != ASSAY_DENSE_FFN && hparams->moe.shared_width)
+    if (layer->ffn != ASSAY_DENSE_FFN && hparams->moe.shared_dim)
         groups |= ASSAY_OF_SHARED_EXPERT;
     if (layer->norms == ASSAY_SANDWICH_NORM)
         groups |= ASSAY_OF_POST_NORMS;
@@ -175,10 +175,12 @@ static int check_model_sizes(const struct assay_hparams *hparams, struct assay_e
     const struct assay_moe *moe = &hparams->moe;
     const struct assay_size_limit sizes[] = {
         {"number of layers", hparams->n_layers, ASSAY_MAX_LAYERS, .step = 1},
-        {"hidden size", hparams->hidden_dim, ASSAY_MAX_WIDTH, .step = hparams->n_experts ? 8 : 1},
-        {"experts' size", moe->width, ASSAY_MAX_WIDTH, .step = 8, .unused = !hparams->n_experts},
-        {"shared expert's size", moe->shared_width, ASSAY_MAX_WIDTH, .step = 1,
-         .unused = !moe->shared_width},
+        {"hidden size", hparams->hidden_dim, ASSAY_MAX_FEATURES,
+         .step = hparams->n_experts ? 8 : 1},
+        {"experts' size", moe->expert_dim, ASSAY_MAX_FEATURES, .step = 8,
+         .unused = !hparams->n_experts},
+        {"shared expert's size", moe->shared_dim, ASSAY_MAX_FEATURES, .step = 1,
+         .unused = !moe->shared_dim},
         {"number of heads", hparams->n_heads, ASSAY_MAX_HEADS, .step = 1},
         {"head dimension", hparams->head_dim, ASSAY_MAX_HEAD, .step = 8},
         {"sliding-window layers' head dimension", hparams->swa.head_dim, ASSAY_MAX_HEAD, .step = 8},
@@ -196,7 +198,7 @@ static int check_layers(const struct assay_hparams *hparams, struct assay_error 
     const struct assay_layer *layers = hparams->layers;
     for (size_t i = 0; i < hparams->n_layers; i++) {
         const struct assay_size_limit size = {"feed-forward size", layers[i].ffn_dim,
-                                              ASSAY_MAX_WIDTH, .step = 1,
+                                              ASSAY_MAX_FEATURES, .step = 1,
                                               .unused = layers[i].ffn == ASSAY_MOE_FFN};
         if (assay_check_sizes(&size, 1, err) != 0)
             return -1;

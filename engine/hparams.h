@@ -7,7 +7,7 @@
 
 enum {
     ASSAY_MAX_LAYERS = 512,
-    ASSAY_MAX_WIDTH = 1 << 20,
+    ASSAY_MAX_FEATURES = 1 << 20,
     ASSAY_MAX_HEADS = 1024,
     ASSAY_STATE_PARTS = 2,
 };
@@ -38,14 +38,14 @@ struct assay_scales {
 };
 
 struct assay_moe {
-    size_t width, shared_width; /* the inner sizes of an expert, and of the shared expert */
-    size_t dense_layers;        /* before the first with experts */
+    size_t expert_dim, shared_dim; /* the inner sizes of an expert, and of the shared expert */
+    size_t dense_layers;           /* before the first with experts */
     struct assay_gating gating;
     double scale;
 };
 
 /* The layers with sliding-window attention. Only with ASSAY_UNEVEN_LAYERS do they have heads of
- * their own, and only with ASSAY_OWN_SLIDING_ROPE a RoPE. */
+ * their own, and only with ASSAY_OWN_SWA_ROPE a RoPE. */
 struct assay_swa {
     size_t window, n_kv_heads, head_dim;
     struct assay_rope rope;
@@ -54,13 +54,13 @@ struct assay_swa {
 /* Multi-head latent attention (DeepSeek, 2024). RoPE applies to the last values of each head. */
 struct assay_mla_hparams {
     size_t query_rank; /* 0 if queries are made in one step */
-    size_t rank, value_size;
+    size_t rank, value_dim;
     bool expanded; /* the cache holds every head's keys and values, as older files have it */
 };
 
 struct assay_delta_net {
-    size_t taps; /* the size of the convolution's kernel */
-    size_t size, key_heads, value_heads;
+    size_t conv_kernel; /* the size of the convolution's kernel */
+    size_t head_dim, key_heads, value_heads;
 };
 
 /* As in Transformers' layer_types. */

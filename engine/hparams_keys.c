@@ -109,7 +109,7 @@ static int read_gating(struct assay_hparams *hparams, const struct assay_keys *k
     moe->gating.share = function == SIGMOID_GATING ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX;
     moe->gating.unnormalized = assay_read_real(keys, "expert_weights_norm", false) == 0;
     moe->scale = read_multiplier(keys, "expert_weights_scale", 1);
-    moe->shared_width = assay_read_count(keys, "expert_shared_count", 0) * moe->width;
+    moe->shared_dim = assay_read_count(keys, "expert_shared_count", 0) * moe->expert_dim;
     return 0;
 }
 
@@ -250,7 +250,7 @@ static void write_experts(struct assay_keys *keys, const struct assay_hparams *h
     assay_keys_set_bool(keys, assay_model_key(name, keys, "expert_weights_norm"),
                         !moe->gating.unnormalized);
     assay_write_real(keys, "expert_weights_scale", moe->scale);
-    assay_write_count(keys, "expert_shared_count", moe->shared_width / moe->width);
+    assay_write_count(keys, "expert_shared_count", moe->shared_dim / moe->expert_dim);
 }
 
 /* A token of text has one position where a patch of an image has three, so any sections will do

@@ -116,10 +116,10 @@ static const struct assay_known_key common_keys[] = {
     {"rope.scaling.original_context_length", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
 
     /* Read with a trait, into one member. Where a size is passed over, the tensors vouch for it. */
-    {"expert_feed_forward_length", ASSAY_OWN_EXPERT_WIDTH, ASSAY_WHOLE, assay_any_value,
-     .member = ASSAY_HPARAM(moe.width), .optional = true},
-    {"expert_shared_feed_forward_length", ASSAY_OWN_SHARED_WIDTH, ASSAY_WHOLE, assay_any_value,
-     .member = ASSAY_HPARAM(moe.shared_width), .optional = true},
+    {"expert_feed_forward_length", ASSAY_OWN_EXPERT_DIM, ASSAY_WHOLE, assay_any_value,
+     .member = ASSAY_HPARAM(moe.expert_dim), .optional = true},
+    {"expert_shared_feed_forward_length", ASSAY_OWN_SHARED_DIM, ASSAY_WHOLE, assay_any_value,
+     .member = ASSAY_HPARAM(moe.shared_dim), .optional = true},
     {"leading_dense_block_count", ASSAY_STATED_GATING, ASSAY_WHOLE, assay_if_zero,
      .member = ASSAY_HPARAM(moe.dense_layers)},
     {"expert_group_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
@@ -128,7 +128,7 @@ static const struct assay_known_key common_keys[] = {
      .member = ASSAY_HPARAM(moe.gating.groups_used), .optional = true},
     {"attention.sliding_window", ASSAY_WINDOW, ASSAY_WHOLE, assay_if_zero,
      .member = ASSAY_HPARAM(swa.window), .optional = true},
-    {"rope.freq_base_swa", ASSAY_OWN_SLIDING_ROPE, ASSAY_REAL, if_swa_rope_base,
+    {"rope.freq_base_swa", ASSAY_OWN_SWA_ROPE, ASSAY_REAL, if_swa_rope_base,
      .member = ASSAY_HPARAM(swa.rope.base)},
     {"attention.key_length_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE, if_swa_head_dim,
      .member = ASSAY_HPARAM(swa.head_dim)},

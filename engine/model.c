@@ -152,9 +152,9 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
     /* To pass over a tensor would be to run another model than the file's. */
     for (size_t i = 0; i < binding->source->tensor_count; i++) {
         const char *name = binding->source->tensors[i].name;
-        const bool spare =
+        const bool of_mtp_layer =
             (size_t)assay_tensor_layer(name) - hparams->n_layers < hparams->n_nextn_layers;
-        if (!binding->used[i] && !spare)
+        if (!binding->used[i] && !of_mtp_layer)
             return assay_fail(err, "the tensor %s is not supported in the family %s", name,
                               hparams->family->name);
     }

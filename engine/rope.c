@@ -9,10 +9,11 @@ double assay_rope_frequency(const struct assay_rope *rope, size_t j)
     return assay_exp(-2.0 * (double)j / (double)rope->dims * assay_log(rope->base));
 }
 
-/* The pair, as a real number, that makes `turns` full turns over the original context. */
-static double pair_turning(const struct assay_rope *rope, double turns)
+/* The pair, as a real number, that makes `rotations` full turns over the original context. */
+static double pair_with_rotations(const struct assay_rope *rope, double rotations)
 {
-    return (double)rope->dims * assay_log((double)rope->original_context / (turns * 2 * ASSAY_PI)) /
+    return (double)rope->dims *
+           assay_log((double)rope->original_context / (rotations * 2 * ASSAY_PI)) /
            (2 * assay_log(rope->base));
 }
 
@@ -21,8 +22,8 @@ static double scaled_share(const struct assay_rope *rope, size_t j)
 {
     if (rope->scaling != ASSAY_YARN)
         return 1;
-    double low = fmax(floor(pair_turning(rope, 32)), 0);
-    double high = fmin(ceil(pair_turning(rope, 1)), (double)rope->dims - 1);
+    double low = fmax(floor(pair_with_rotations(rope, 32)), 0);
+    double high = fmin(ceil(pair_with_rotations(rope, 1)), (double)rope->dims - 1);
     return fmin(fmax(((double)j - low) / fmax(high - low, 0.001), 0), 1);
 }
 

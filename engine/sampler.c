@@ -7,7 +7,7 @@
 #include "base/random.h"
 
 enum {
-    RUN = 64 /* logits that are passed over together */
+    STRIDE = 64 /* logits that are passed over together */
 };
 
 /* Whether all are finite and at most `least`. It has no branch, so it becomes vector code. */
@@ -26,8 +26,8 @@ int32_t assay_sample(const float *logits, size_t count, struct assay_sampling sa
     size_t room = sampling.temperature > 0 ? sampling.top_k : 1, held = 0;
     float least = -INFINITY;
     for (size_t id = 0; id < count; id++) {
-        if (id % RUN == 0 && id + RUN <= count && all_unlikely(logits + id, RUN, least)) {
-            id += RUN - 1;
+        if (id % STRIDE == 0 && id + STRIDE <= count && all_unlikely(logits + id, STRIDE, least)) {
+            id += STRIDE - 1;
             continue;
         }
         if (all_unlikely(logits + id, 1, least))

@@ -195,7 +195,7 @@ const struct assay_layer *assay_this_layer(const struct assay_step *step)
     return &step->hparams->layers[step->weights->stage->layer];
 }
 
-struct assay_view assay_tight(struct assay_view view)
+struct assay_view assay_contiguous(struct assay_view view)
 {
     view.stride = assay_row_bytes(view.type, view.cols);
     return view;
@@ -203,10 +203,10 @@ struct assay_view assay_tight(struct assay_view view)
 
 struct assay_view assay_reshaped(struct assay_view view, size_t cols)
 {
-    assert(view.stride == assay_tight(view).stride && !view.row_scale);
+    assert(view.stride == assay_contiguous(view).stride && !view.row_scale);
     view.rows = view.rows * view.cols / cols;
     view.cols = cols;
-    return assay_tight(view);
+    return assay_contiguous(view);
 }
 
 static struct assay_op op_with(const struct assay_step *step, enum assay_op_kind kind,

@@ -86,7 +86,7 @@ bool assay_has(const struct assay_step *step, enum assay_role role);
 const struct assay_layer *assay_this_layer(const struct assay_step *step);
 
 /* The same memory with no gaps between rows, for a view that is still to be written. */
-struct assay_view assay_tight(struct assay_view view);
+struct assay_view assay_contiguous(struct assay_view view);
 
 /* The values of such a view as rows of `cols`. */
 struct assay_view assay_reshaped(struct assay_view view, size_t cols);

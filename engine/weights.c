@@ -35,12 +35,12 @@ static int read_some(void *context, size_t index, void *scratch, struct assay_er
     const struct item *item = job->item;
     const size_t first = index * job->rows_per_task,
                  end = assay_min(first + job->rows_per_task, job->rows),
-                 run = item->listed ? 1 : end - first;
-    for (size_t row = first; row < end; row += run) {
+                 stretch = item->listed ? 1 : end - first;
+    for (size_t row = first; row < end; row += stretch) {
         const size_t at = job->first_row + row,
                      from = item->listed ? (size_t)item->listed[at] : item->first_row + at;
         if (job->source->read(job->source, item->tensor, job->host + row * item->tensor->row_bytes,
-                              from, run, err) != 0)
+                              from, stretch, err) != 0)
             return -1;
     }
     return 0;
@@ -155,11 +155,11 @@ int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *b
 {
     size_t stored_bytes = 0, decoded_bytes = 0;
     for (size_t i = 0; i < assay_stage_count(model); i++) {
-        struct assay_weights trial = {.off = weights->off,
-                                      .as_stored = weights->as_stored,
-                                      .stage = assay_stage_at(model, i)};
+        struct assay_weights planned = {.off = weights->off,
+                                        .as_stored = weights->as_stored,
+                                        .stage = assay_stage_at(model, i)};
         struct layout layout = {0};
-        lay_out(&layout, &trial, backend);
+        lay_out(&layout, &planned, backend);
         stored_bytes = assay_max(stored_bytes, layout.stored_bytes);
         decoded_bytes = assay_max(decoded_bytes, layout.decoded_bytes);
     }

@@ -28,8 +28,8 @@ libcore_la_SOURCES += \
 	models/hf/tokenizer/byte_level.c models/hf/tokenizer/byte_level.h \
 	models/hf/tokenizer/characters.c models/hf/tokenizer/characters.h \
 	models/hf/tokenizer/files.c models/hf/tokenizer/files.h \
-	models/hf/tokenizer/roles.c models/hf/tokenizer/roles.h \
 	models/hf/tokenizer/sentencepiece.c models/hf/tokenizer/sentencepiece.h \
+	models/hf/tokenizer/special_ids.c models/hf/tokenizer/special_ids.h \
 	models/hf/tokenizer/stages.c models/hf/tokenizer/stages.h \
 	models/hf/tokenizer/tekken.c models/hf/tokenizer/tekken.h \
 	models/hf/tokenizer/templates.c models/hf/tokenizer/templates.h \

@@ -13,13 +13,13 @@ static struct assay_view floats_like(struct assay_step *step, struct assay_view 
 static struct assay_view project_gated(struct assay_step *step, struct assay_view *gates,
                                        struct assay_view in)
 {
-    const size_t size = assay_this_layer(step)->head_dim, width = step->hparams->n_heads * size;
+    const size_t size = assay_this_layer(step)->head_dim, cols = step->hparams->n_heads * size;
     const struct assay_view both =
-        assay_tight(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * width));
+        assay_contiguous(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * cols));
     struct assay_view halves[2];
     assay_project_into(step, both, ASSAY_ATTN_Q, in);
     for (size_t i = 0; i < 2; i++) {
-        halves[i] = assay_tight(assay_scratch(step, both.type, in.rows, width));
+        halves[i] = assay_contiguous(assay_scratch(step, both.type, in.rows, cols));
         assay_copy_rows(step, i ? "query_gates" : "ungated_queries",
                         assay_reshaped(halves[i], size),
                         assay_view_cols(assay_reshaped(both, 2 * size), i * size, size), false);
@@ -108,12 +108,12 @@ static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *
     const size_t keys = layer->n_kv_heads * layer->head_dim;
     const size_t gates = assay_has_trait(hparams, ASSAY_GATED_ATTENTION) ? queries : 0;
     const bool whole_norms = assay_has_trait(hparams, ASSAY_WHOLE_QK_NORM);
-    dims[ASSAY_QUERY_WIDTH] = queries + gates;
-    dims[ASSAY_KEY_WIDTH] = keys;
-    dims[ASSAY_QKV_WIDTH] = queries + gates + 2 * keys;
-    dims[ASSAY_QUERY_NORM_WIDTH] = whole_norms ? queries : layer->head_dim;
-    dims[ASSAY_KEY_NORM_WIDTH] = whole_norms ? keys : layer->head_dim;
-    dims[ASSAY_ATTENDED_WIDTH] = queries;
+    dims[ASSAY_QUERY_DIM] = queries + gates;
+    dims[ASSAY_KEY_DIM] = keys;
+    dims[ASSAY_QKV_DIM] = queries + gates + 2 * keys;
+    dims[ASSAY_QUERY_NORM_DIM] = whole_norms ? queries : layer->head_dim;
+    dims[ASSAY_KEY_NORM_DIM] = whole_norms ? keys : layer->head_dim;
+    dims[ASSAY_ATTENDED_DIM] = queries;
 }
 
 static int check(const struct assay_hparams *hparams, struct assay_error *err)

@@ -13,24 +13,24 @@ enum {
 static struct assay_view forward(struct assay_step *step, struct assay_view in)
 {
     const struct assay_view *weights = step->weights->weights;
-    const size_t size = step->hparams->delta.size;
+    const size_t size = step->hparams->delta.head_dim;
     struct assay_op causal_conv = {.kind = ASSAY_OP_CONVOLVE,
-                                   .name = assay_roles[ASSAY_DELTA_TAPS].name,
-                                   .weight = weights[ASSAY_DELTA_TAPS],
+                                   .name = assay_roles[ASSAY_DELTA_CONV].name,
+                                   .weight = weights[ASSAY_DELTA_CONV],
                                    .state = step->caches[CONV_STATE],
                                    .sequences = step->sequences};
     struct assay_op rule = {.kind = ASSAY_OP_DELTA,
                             .name = "delta_rule",
-                            .delta.a = weights[ASSAY_DELTA_DECAY],
-                            .delta.dt_bias = weights[ASSAY_DELTA_STEP_BIAS],
+                            .delta.a = weights[ASSAY_DELTA_A],
+                            .delta.dt_bias = weights[ASSAY_DELTA_DT_BIAS],
                             .state = step->caches[RECURRENT_STATE],
                             .scale = 1 / sqrtf((float)size),
                             .sequences = step->sequences};
     rule.head_dim = size;
     causal_conv.in = assay_project(step, ASSAY_DELTA_QKV, in, 1);
     const struct assay_view gate = assay_project(step, ASSAY_DELTA_GATE, in, 1);
-    rule.delta.alpha = assay_project(step, ASSAY_DELTA_STEP, in, 1);
-    rule.delta.beta = assay_project(step, ASSAY_DELTA_RATE, in, 1);
+    rule.delta.alpha = assay_project(step, ASSAY_DELTA_ALPHA, in, 1);
+    rule.delta.beta = assay_project(step, ASSAY_DELTA_BETA, in, 1);
     rule.in = causal_conv.out = assay_scratch(step, gate.type, in.rows, causal_conv.in.cols);
     rule.out = assay_scratch(step, gate.type, in.rows, gate.cols);
     assay_step_run(step, causal_conv);
@@ -43,13 +43,13 @@ static struct assay_view forward(struct assay_step *step, struct assay_view in)
 
 static size_t inner_size(const struct assay_delta_net *delta)
 {
-    return delta->value_heads * delta->size;
+    return delta->value_heads * delta->head_dim;
 }
 
 /* Of the queries, keys and values together, which go through the convolution. */
 static size_t conv_channels(const struct assay_delta_net *delta)
 {
-    return 2 * delta->key_heads * delta->size + inner_size(delta);
+    return 2 * delta->key_heads * delta->head_dim + inner_size(delta);
 }
 
 static bool if_inner_size(const struct assay_key *key, const struct assay_hparams *hparams)
@@ -61,9 +61,9 @@ static bool if_inner_size(const struct assay_key *key, const struct assay_hparam
 /* clang-format off */
 static const struct assay_known_key known_keys[] = {
     {"ssm.conv_kernel", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
-     .member = ASSAY_HPARAM(delta.taps)},
+     .member = ASSAY_HPARAM(delta.conv_kernel)},
     {"ssm.state_size", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
-     .member = ASSAY_HPARAM(delta.size)},
+     .member = ASSAY_HPARAM(delta.head_dim)},
     {"ssm.group_count", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
      .member = ASSAY_HPARAM(delta.key_heads)},
     {"ssm.time_step_rank", ASSAY_EVERY_FAMILY, ASSAY_WHOLE, assay_if_zero,
@@ -81,8 +81,8 @@ static void write_keys(struct assay_keys *keys, const struct assay_hparams *hpar
 static void set_synth_sizes(struct assay_hparams *hparams)
 {
     hparams->delta =
-        (struct assay_delta_net){.taps = 4,
-                                 .size = assay_min(hparams->head_dim, ASSAY_MAX_DELTA_HEAD),
+        (struct assay_delta_net){.conv_kernel = 4,
+                                 .head_dim = assay_min(hparams->head_dim, ASSAY_MAX_DELTA_HEAD),
                                  .key_heads = hparams->n_kv_heads,
                                  .value_heads = hparams->n_heads};
 }
@@ -91,8 +91,8 @@ static void fill_layer(struct assay_layer *layer, const struct assay_hparams *hp
 {
     const struct assay_delta_net *delta = &hparams->delta;
     layer->role_groups |= ASSAY_OF_DELTA_NET;
-    layer->state_floats[CONV_STATE] = (delta->taps - 1) * conv_channels(delta);
-    layer->state_floats[RECURRENT_STATE] = inner_size(delta) * delta->size;
+    layer->state_floats[CONV_STATE] = (delta->conv_kernel - 1) * conv_channels(delta);
+    layer->state_floats[RECURRENT_STATE] = inner_size(delta) * delta->head_dim;
 }
 
 static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *hparams,
@@ -100,21 +100,22 @@ static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *
 {
     const struct assay_delta_net *delta = &hparams->delta;
     (void)layer;
-    dims[ASSAY_DELTA_SIZE] = delta->size;
+    dims[ASSAY_DELTA_HEAD_DIM] = delta->head_dim;
     dims[ASSAY_DELTA_HEADS] = delta->value_heads;
     dims[ASSAY_TWICE_DELTA_HEADS] = 2 * delta->value_heads;
-    dims[ASSAY_DELTA_WIDTH] = inner_size(delta);
-    dims[ASSAY_DELTA_QKV_WIDTH] = conv_channels(delta);
-    dims[ASSAY_DELTA_QKV_GATE_WIDTH] = conv_channels(delta) + inner_size(delta);
-    dims[ASSAY_TAPS] = delta->taps;
+    dims[ASSAY_DELTA_INNER_DIM] = inner_size(delta);
+    dims[ASSAY_DELTA_QKV_DIM] = conv_channels(delta);
+    dims[ASSAY_DELTA_QKV_GATE_DIM] = conv_channels(delta) + inner_size(delta);
+    dims[ASSAY_CONV_KERNEL] = delta->conv_kernel;
 }
 
 static int check(const struct assay_hparams *hparams, struct assay_error *err)
 {
     const struct assay_delta_net *delta = &hparams->delta;
     const struct assay_size_limit sizes[] = {
-        {"delta net's number of earlier tokens", delta->taps - 1, ASSAY_MAX_TAPS - 1, .step = 1},
-        {"delta net's head dimension", delta->size, ASSAY_MAX_DELTA_HEAD, .step = 8},
+        {"delta net's number of earlier tokens", delta->conv_kernel - 1, ASSAY_MAX_TAPS - 1,
+         .step = 1},
+        {"delta net's head dimension", delta->head_dim, ASSAY_MAX_DELTA_HEAD, .step = 8},
         {"delta net's number of key heads", delta->key_heads, ASSAY_MAX_HEADS, .step = 1},
         {"delta net's number of value heads", delta->value_heads, ASSAY_MAX_HEADS,
          .step = delta->key_heads},
@@ -125,7 +126,7 @@ static int check(const struct assay_hparams *hparams, struct assay_error *err)
 const struct assay_mixer assay_delta_net_mixer = {
     .name = "delta net",
     .output = ASSAY_DELTA_OUTPUT,
-    .marker = ASSAY_DELTA_DECAY,
+    .marker = ASSAY_DELTA_A,
     .keys = known_keys,
     .write_keys = write_keys,
     .set_synth_sizes = set_synth_sizes,

@@ -11,19 +11,19 @@
 #include "engine/experts.h"
 #include "engine/mixer.h"
 
-static struct assay_view tight_floats(struct assay_step *step, size_t rows, size_t cols)
+static struct assay_view contiguous_floats(struct assay_step *step, size_t rows, size_t cols)
 {
-    return assay_tight(assay_scratch(step, &assay_types[ASSAY_F32], rows, cols));
+    return assay_contiguous(assay_scratch(step, &assay_types[ASSAY_F32], rows, cols));
 }
 
 static struct assay_view project_queries(struct assay_step *step, struct assay_view in)
 {
-    const bool ranked = assay_has(step, ASSAY_LATENT_Q);
+    const bool ranked = assay_has(step, ASSAY_MLA_Q_A);
     if (ranked)
-        in = assay_norm(step, ASSAY_LATENT_Q_NORM, assay_project(step, ASSAY_LATENT_Q, in, 1));
+        in = assay_norm(step, ASSAY_MLA_Q_A_NORM, assay_project(step, ASSAY_MLA_Q_A, in, 1));
     const struct assay_view queries =
-        tight_floats(step, in.rows, step->hparams->n_heads * step->hparams->head_dim);
-    assay_project_into(step, queries, ranked ? ASSAY_LATENT_Q_UP : ASSAY_ATTN_Q, in);
+        contiguous_floats(step, in.rows, step->hparams->n_heads * step->hparams->head_dim);
+    assay_project_into(step, queries, ranked ? ASSAY_MLA_Q_B : ASSAY_ATTN_Q, in);
     return queries;
 }
 
@@ -33,19 +33,18 @@ static struct assay_view attend_expanded(struct assay_step *step, struct assay_v
 {
     const struct assay_hparams *hparams = step->hparams;
     const size_t size = hparams->head_dim, nope_dims = size - rope_keys.cols,
-                 value_size = hparams->mla.value_size;
-    const struct assay_view both = tight_floats(step, latent.rows,
-                                                hparams->n_heads * (nope_dims + value_size)),
-                            heads = assay_reshaped(both, nope_dims + value_size);
+                 value_dim = hparams->mla.value_dim;
+    const struct assay_view both = contiguous_floats(step, latent.rows,
+                                                     hparams->n_heads * (nope_dims + value_dim)),
+                            heads = assay_reshaped(both, nope_dims + value_dim);
     struct assay_projections raw = {.queries = queries, .nope_dims = nope_dims};
-    raw.keys = tight_floats(step, latent.rows, hparams->n_heads * size);
-    raw.values = tight_floats(step, latent.rows, hparams->n_heads * value_size);
-    assay_project_into(step, both, ASSAY_LATENT_KV_UP,
-                       assay_norm(step, ASSAY_LATENT_KV_NORM, latent));
+    raw.keys = contiguous_floats(step, latent.rows, hparams->n_heads * size);
+    raw.values = contiguous_floats(step, latent.rows, hparams->n_heads * value_dim);
+    assay_project_into(step, both, ASSAY_MLA_KV_B, assay_norm(step, ASSAY_MLA_KV_A_NORM, latent));
     assay_copy_rows(step, "own_keys", assay_view_cols(assay_reshaped(raw.keys, size), 0, nope_dims),
                     assay_view_cols(heads, 0, nope_dims), false);
-    assay_copy_rows(step, "own_values", assay_reshaped(raw.values, value_size),
-                    assay_view_cols(heads, nope_dims, value_size), false);
+    assay_copy_rows(step, "own_values", assay_reshaped(raw.values, value_dim),
+                    assay_view_cols(heads, nope_dims, value_dim), false);
     for (size_t head = 0; head < hparams->n_heads; head++)
         assay_copy_rows(step, "shared_keys",
                         assay_view_cols(raw.keys, head * size + nope_dims, rope_keys.cols),
@@ -60,8 +59,8 @@ static struct assay_view attend_absorbed(struct assay_step *step, struct assay_v
     const size_t rows = latent.rows, rank = latent.cols, rope_dims = rope_keys.cols,
                  nope_dims = hparams->head_dim - rope_dims;
     struct assay_projections raw = {.absorbed = rank};
-    raw.keys = tight_floats(step, rows, rank + rope_dims);
-    assay_norm_into(step, assay_view_cols(raw.keys, 0, rank), ASSAY_LATENT_KV_NORM, latent, false);
+    raw.keys = contiguous_floats(step, rows, rank + rope_dims);
+    assay_norm_into(step, assay_view_cols(raw.keys, 0, rank), ASSAY_MLA_KV_A_NORM, latent, false);
     assay_rope_heads(step, "shared_keys", assay_view_cols(raw.keys, rank, rope_dims), rope_keys,
                      rope_dims, 0);
 
@@ -71,21 +70,21 @@ static struct assay_view attend_absorbed(struct assay_step *step, struct assay_v
                                       .in = assay_view_cols(queries, 0, hparams->n_heads),
                                       .gating = {.share = ASSAY_ALL_ALIKE, .unnormalized = true}},
                     hparams->n_heads);
-    struct assay_view own = tight_floats(step, rows, queries.cols);
+    struct assay_view own = contiguous_floats(step, rows, queries.cols);
     assay_rope_heads(step, "turned_queries", own, queries, hparams->head_dim, nope_dims);
     own = assay_reshaped(own, hparams->head_dim);
-    raw.queries = tight_floats(step, rows, hparams->n_heads * raw.keys.cols);
+    raw.queries = contiguous_floats(step, rows, hparams->n_heads * raw.keys.cols);
     const struct assay_view wide = assay_reshaped(raw.queries, raw.keys.cols);
     assay_project_picks(
-        step, assay_view_cols(wide, 0, rank), ASSAY_LATENT_K_UP,
+        step, assay_view_cols(wide, 0, rank), ASSAY_MLA_K_B,
         assay_as_matmul_input(step, "unturned_queries", assay_view_cols(own, 0, nope_dims)), heads);
     assay_copy_rows(step, "turned_queries", assay_view_cols(wide, rank, rope_dims),
                     assay_view_cols(own, nope_dims, rope_dims), false);
 
     const struct assay_view attended = assay_reshaped(assay_attend(step, raw), rank),
-                            values = tight_floats(step, rows,
-                                                  hparams->n_heads * hparams->mla.value_size);
-    assay_project_picks(step, assay_reshaped(values, hparams->mla.value_size), ASSAY_LATENT_V_UP,
+                            values = contiguous_floats(step, rows,
+                                                       hparams->n_heads * hparams->mla.value_dim);
+    assay_project_picks(step, assay_reshaped(values, hparams->mla.value_dim), ASSAY_MLA_V_B,
                         attended, heads);
     return assay_as_matmul_input(step, "attended", values);
 }
@@ -93,7 +92,7 @@ static struct assay_view attend_absorbed(struct assay_step *step, struct assay_v
 static struct assay_view forward(struct assay_step *step, struct assay_view in)
 {
     const struct assay_mla_hparams *mla = &step->hparams->mla;
-    const struct assay_view both = assay_project(step, ASSAY_LATENT_KV, in, 1);
+    const struct assay_view both = assay_project(step, ASSAY_MLA_KV_A, in, 1);
     const struct assay_view latent = assay_view_cols(both, 0, mla->rank);
     const struct assay_view rope_keys = assay_view_cols(both, mla->rank, both.cols - mla->rank);
     const struct assay_view queries = project_queries(step, in);
@@ -122,7 +121,7 @@ static int read_keys(struct assay_hparams *hparams, const struct assay_keys *key
     const size_t value_length = assay_read_count(keys, "attention.value_length", hparams->head_dim);
     hparams->mla.expanded = !assay_read_count(keys, "attention.key_length_mla", 0);
     hparams->head_dim = assay_read_count(keys, "attention.key_length_mla", hparams->head_dim);
-    hparams->mla.value_size = assay_read_count(keys, "attention.value_length_mla", value_length);
+    hparams->mla.value_dim = assay_read_count(keys, "attention.value_length_mla", value_length);
     if (hparams->rope.scaling != ASSAY_YARN)
         return 0;
     hparams->rope.log_multiplier = assay_read_real(keys, "rope.scaling.yarn_log_multiplier", 0);
@@ -141,7 +140,7 @@ static void write_keys(struct assay_keys *keys, const struct assay_hparams *hpar
     assay_write_count(keys, "attention.key_length", mla->rank + hparams->rope.dims);
     assay_write_count(keys, "attention.value_length", mla->rank);
     assay_write_count(keys, "attention.key_length_mla", hparams->head_dim);
-    assay_write_count(keys, "attention.value_length_mla", mla->value_size);
+    assay_write_count(keys, "attention.value_length_mla", mla->value_dim);
 }
 
 static void set_synth_sizes(struct assay_hparams *hparams)
@@ -149,7 +148,7 @@ static void set_synth_sizes(struct assay_hparams *hparams)
     const size_t head_dim = hparams->head_dim;
     hparams->mla = (struct assay_mla_hparams){.query_rank = hparams->hidden_dim / 2,
                                               .rank = assay_min(2 * head_dim, ASSAY_MAX_HEAD),
-                                              .value_size = head_dim};
+                                              .value_dim = head_dim};
     hparams->rope.dims = assay_min(head_dim, ASSAY_MAX_KEY - ASSAY_MAX_HEAD);
     hparams->head_dim += hparams->rope.dims;
 }
@@ -158,10 +157,10 @@ static void fill_layer(struct assay_layer *layer, const struct assay_hparams *hp
 {
     const struct assay_mla_hparams *mla = &hparams->mla;
     const struct assay_rope *rope = &hparams->rope;
-    layer->role_groups |= ASSAY_OF_ATTENTION | ASSAY_OF_LATENT;
-    layer->role_groups |= mla->query_rank ? ASSAY_OF_LATENT_QUERIES : ASSAY_OF_QUERIES;
+    layer->role_groups |= ASSAY_OF_ATTENTION | ASSAY_OF_MLA;
+    layer->role_groups |= mla->query_rank ? ASSAY_OF_MLA_QUERIES : ASSAY_OF_QUERIES;
     layer->n_kv_heads = hparams->n_heads;
-    layer->value_dim = mla->value_size;
+    layer->value_dim = mla->value_dim;
     if (mla->expanded) {
         layer->role_groups |= ASSAY_OF_EXPANDED;
         layer->key_cols = hparams->n_heads * layer->head_dim;
@@ -181,14 +180,14 @@ static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *
 {
     const struct assay_mla_hparams *mla = &hparams->mla;
     const size_t nope_dims = layer->head_dim - hparams->rope.dims;
-    dims[ASSAY_QUERY_WIDTH] = hparams->n_heads * layer->head_dim;
-    dims[ASSAY_ATTENDED_WIDTH] = hparams->n_heads * mla->value_size;
+    dims[ASSAY_QUERY_DIM] = hparams->n_heads * layer->head_dim;
+    dims[ASSAY_ATTENDED_DIM] = hparams->n_heads * mla->value_dim;
     dims[ASSAY_QUERY_RANK] = mla->query_rank;
     dims[ASSAY_KV_RANK] = mla->rank;
-    dims[ASSAY_LATENT_WIDTH] = mla->rank + hparams->rope.dims;
+    dims[ASSAY_LATENT_DIM] = mla->rank + hparams->rope.dims;
     dims[ASSAY_NOPE_DIMS] = nope_dims;
-    dims[ASSAY_VALUE_SIZE] = mla->value_size;
-    dims[ASSAY_EXPANDED_WIDTH] = hparams->n_heads * (nope_dims + mla->value_size);
+    dims[ASSAY_VALUE_DIM] = mla->value_dim;
+    dims[ASSAY_EXPANDED_DIM] = hparams->n_heads * (nope_dims + mla->value_dim);
 }
 
 static int check(const struct assay_hparams *hparams, struct assay_error *err)
@@ -196,10 +195,10 @@ static int check(const struct assay_hparams *hparams, struct assay_error *err)
     const struct assay_mla_hparams *mla = &hparams->mla;
     const struct assay_size_limit sizes[] = {
         {"number of heads", hparams->n_heads, ASSAY_MAX_EXPERTS, .step = 1},
-        {"rank of the queries", mla->query_rank, ASSAY_MAX_WIDTH, .step = 1,
+        {"rank of the queries", mla->query_rank, ASSAY_MAX_FEATURES, .step = 1,
          .unused = !mla->query_rank},
         {"rank of the keys and values", mla->rank, ASSAY_MAX_HEAD, .step = 8},
-        {"size of a head's values", mla->value_size, hparams->head_dim, .step = 8},
+        {"size of a head's values", mla->value_dim, hparams->head_dim, .step = 8},
         {"number of RoPE dimensions", hparams->rope.dims,
          assay_min(hparams->head_dim - 8, ASSAY_MAX_KEY - mla->rank), .step = 8},
     };

@@ -159,7 +159,7 @@ struct search {
 };
 
 /* Leaves the group empty. */
-static int settle(struct group *group, const struct search *search, struct assay_error *err)
+static int cut_group(struct group *group, const struct search *search, struct assay_error *err)
 {
     const size_t size = group->end - group->start;
     group->owners.size = 0;
@@ -202,7 +202,7 @@ int assay_literals_find(const struct assay_literals *literals, struct assay_stri
         const size_t earliest =
             end - (size_t)literals->nodes[node].depth; /* of any start to come */
         if (group.end && earliest >= group.end)
-            status = settle(&group, &search, err);
+            status = cut_group(&group, &search, err);
         const struct occurrence found = {literals->nodes[node].literal, (uint32_t)end};
         if (found.literal < 0)
             continue;
@@ -212,7 +212,7 @@ int assay_literals_find(const struct assay_literals *literals, struct assay_stri
         assay_buffer_append(&group.occurrences, &found, sizeof found);
     }
     if (status == 0 && group.end)
-        status = settle(&group, &search, err);
+        status = cut_group(&group, &search, err);
     assay_buffer_free(&group.owners);
     assay_buffer_free(&group.occurrences);
     return status;

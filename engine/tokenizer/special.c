@@ -37,11 +37,11 @@ static const char *const shown_spellings[] = {"<|start|>", "<|channel|>", "<|mes
                                               "<|constrain|>", NULL};
 
 /* Unless a key names the token that has a role, a spelling does, and makes it a control token. */
-static const struct role {
+static const struct purpose {
     const char *name, *old_name; /* in the key */
     bool ends;
     const char *spellings[10];
-} roles[] = {
+} purposes[] = {
     {"eot", .ends = true},
     {"eom", .ends = true},
     {"fim_pre", "prefix",
@@ -101,16 +101,16 @@ static int32_t stated_id(const struct marking *job, const char *name)
     return id >= 0 && id < (double)job->vocabulary->size ? (int32_t)id : -1;
 }
 
-static void mark_role(const struct marking *job, const struct role *role)
+static void mark_purpose(const struct marking *job, const struct purpose *purpose)
 {
-    int32_t id = stated_id(job, role->name);
-    if (id < 0 && role->old_name)
-        id = stated_id(job, role->old_name);
-    for (const char *const *spelling = role->spellings; id < 0 && *spelling; spelling++) {
+    int32_t id = stated_id(job, purpose->name);
+    if (id < 0 && purpose->old_name)
+        id = stated_id(job, purpose->old_name);
+    for (const char *const *spelling = purpose->spellings; id < 0 && *spelling; spelling++) {
         id = id_of(job, *spelling);
         add_traits(job, id, ASSAY_IS_CONTROL);
     }
-    if (role->ends)
+    if (purpose->ends)
         add_traits(job, id, ASSAY_IS_END);
 }
 
@@ -174,8 +174,8 @@ uint8_t *assay_token_traits(const struct assay_vocabulary *vocabulary,
             job.traits[id] = ASSAY_IS_LITERAL;
     }
     add_traits(&job, eos, ASSAY_IS_END);
-    for (size_t i = 0; i < ASSAY_COUNT(roles); i++)
-        mark_role(&job, &roles[i]);
+    for (size_t i = 0; i < ASSAY_COUNT(purposes); i++)
+        mark_purpose(&job, &purposes[i]);
     mark_spellings(&job);
     mark_stripping(&job);
     return job.traits;

@@ -183,7 +183,7 @@ const struct assay_split_scheme *assay_splitter_scheme(const struct assay_splitt
     return splitter->scheme;
 }
 
-struct walk {
+struct splitting {
     const struct assay_splitter *splitter;
     pcre2_match_data *match;
     void (*take)(void *context, struct assay_string piece);
@@ -192,27 +192,28 @@ struct walk {
 };
 
 /* Matches and the text between them all become pieces. Returns 0 or PCRE2's error. */
-static int split_from(const struct walk *walk, size_t level, struct assay_string text)
+static int split_from(const struct splitting *splitting, size_t level, struct assay_string text)
 {
     if (text.size == 0)
         return 0;
-    if (level == ASSAY_MAX_PATTERNS || !walk->splitter->codes[level]) {
-        const char *start = walk->text + (text.data - walk->matched);
-        walk->take(walk->context, (struct assay_string){start, text.size});
+    if (level == ASSAY_MAX_PATTERNS || !splitting->splitter->codes[level]) {
+        const char *start = splitting->text + (text.data - splitting->matched);
+        splitting->take(splitting->context, (struct assay_string){start, text.size});
         return 0;
     }
     int status = 0;
     for (size_t at = 0; at < text.size && status == 0;) {
-        int found = pcre2_match(walk->splitter->codes[level], (PCRE2_SPTR)text.data, text.size, at,
-                                PCRE2_NO_UTF_CHECK, walk->match, NULL);
+        int found = pcre2_match(splitting->splitter->codes[level], (PCRE2_SPTR)text.data, text.size,
+                                at, PCRE2_NO_UTF_CHECK, splitting->match, NULL);
         if (found < 0 && found != PCRE2_ERROR_NOMATCH)
             return found;
-        const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(walk->match);
+        const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(splitting->match);
         size_t start = found < 0 ? text.size : ends[0], end = found < 0 ? text.size : ends[1];
-        status = split_from(walk, level + 1, (struct assay_string){text.data + at, start - at});
+        status =
+            split_from(splitting, level + 1, (struct assay_string){text.data + at, start - at});
         if (status == 0)
-            status =
-                split_from(walk, level + 1, (struct assay_string){text.data + start, end - start});
+            status = split_from(splitting, level + 1,
+                                (struct assay_string){text.data + start, end - start});
         at = end;
     }
     return status;
@@ -228,10 +229,10 @@ int assay_split(const struct assay_splitter *splitter, struct assay_string text,
         return -1;
     }
     const struct assay_string matched = {copy.size ? copy.data : text.data, text.size};
-    struct walk walk = {splitter,    pcre2_match_data_create(1, NULL), take, context, text.data,
-                        matched.data};
-    int status = walk.match ? split_from(&walk, 0, matched) : PCRE2_ERROR_NOMEMORY;
-    pcre2_match_data_free(walk.match);
+    struct splitting splitting = {
+        splitter, pcre2_match_data_create(1, NULL), take, context, text.data, matched.data};
+    int status = splitting.match ? split_from(&splitting, 0, matched) : PCRE2_ERROR_NOMEMORY;
+    pcre2_match_data_free(splitting.match);
     assay_buffer_free(&copy);
     return status == 0 ? 0
                        : assay_fail_machine(err, "PCRE2 cannot split the text (error %d)", status);

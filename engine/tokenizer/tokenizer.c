@@ -11,18 +11,18 @@
 static int read_literals(struct assay_tokenizer *tokenizer, bool parse_special,
                          struct assay_error *err)
 {
-    struct assay_buffer spare = {0};
+    struct assay_buffer repaired = {0};
     for (size_t id = 0; id < tokenizer->vocabulary.size; id++) {
         const struct assay_string text = tokenizer->vocabulary.tokens[id];
         const unsigned traits = tokenizer->traits[id];
         const bool is_cut_out =
             traits & ASSAY_IS_CONTROL ? parse_special : (traits & ASSAY_IS_LITERAL) != 0;
-        spare.size = 0;
+        repaired.size = 0;
         /* One that is not UTF-8 would cut a character in two. */
-        if (is_cut_out && text.size && assay_repair_utf8(&spare, text.data, text.size) == 0)
+        if (is_cut_out && text.size && assay_repair_utf8(&repaired, text.data, text.size) == 0)
             assay_literals_add(&tokenizer->literals, text, (int32_t)id);
     }
-    assay_buffer_free(&spare);
+    assay_buffer_free(&repaired);
     return assay_literals_index(&tokenizer->literals, err);
 }
 
@@ -144,13 +144,13 @@ void assay_token_bytes(struct assay_buffer *out, const struct assay_tokenizer *t
 }
 
 /* A piece that was met before, and where its ids are. */
-struct memory {
+struct cached_piece {
     struct assay_string piece;
     size_t at, bytes;
 };
 
 enum {
-    MEMORIES = 1 << 15
+    CACHED_PIECES = 1 << 15
 };
 
 struct job {
@@ -158,9 +158,9 @@ struct job {
     struct assay_buffer *ids;
     struct assay_buffer spelt; /* a piece in the vocabulary's alphabet */
     struct assay_merger merger;
-    struct memory *memories; /* by hash */
-    const char *done;        /* where the text that has no ids yet starts */
-    int32_t last_literal;    /* that ends there, or -1 */
+    struct cached_piece *cache; /* by hash */
+    const char *done;           /* where the text that has no ids yet starts */
+    int32_t last_literal;       /* that ends there, or -1 */
 };
 
 /* Text that no token can spell is left out, as in llama.cpp. */
@@ -223,16 +223,17 @@ static void emit_new_piece(struct job *job, struct assay_string piece)
 static void emit_piece(void *context, struct assay_string piece)
 {
     struct job *job = context;
-    struct memory *memory = &job->memories[XXH3_64bits(piece.data, piece.size) % MEMORIES];
+    struct cached_piece *cached_piece =
+        &job->cache[XXH3_64bits(piece.data, piece.size) % CACHED_PIECES];
     const size_t at = job->ids->size;
-    if (memory->piece.size == piece.size &&
-        memcmp(memory->piece.data, piece.data, piece.size) == 0) {
-        for (size_t i = 0; i < memory->bytes; i += sizeof(int32_t))
-            emit(job, *(const int32_t *)(job->ids->data + memory->at + i));
+    if (cached_piece->piece.size == piece.size &&
+        memcmp(cached_piece->piece.data, piece.data, piece.size) == 0) {
+        for (size_t i = 0; i < cached_piece->bytes; i += sizeof(int32_t))
+            emit(job, *(const int32_t *)(job->ids->data + cached_piece->at + i));
         return;
     }
     emit_new_piece(job, piece);
-    *memory = (struct memory){piece, at, job->ids->size - at};
+    *cached_piece = (struct cached_piece){piece, at, job->ids->size - at};
 }
 
 /* Emits the first line of `text` behind a space mark, unless it has one, and returns the rest. */
@@ -300,16 +301,16 @@ int assay_tokenize_prompt(struct assay_buffer *ids, const struct assay_tokenizer
         return assay_fail(err, "the text is longer than the limit of 512 MiB");
     struct job job = {.tokenizer = tokenizer,
                       .ids = ids,
-                      .memories = assay_alloc(MEMORIES, sizeof *job.memories, err),
+                      .cache = assay_alloc(CACHED_PIECES, sizeof *job.cache, err),
                       .done = text.data,
                       .last_literal = -1};
-    if (!job.memories)
+    if (!job.cache)
         return -1;
     emit(&job, tokenizer->bos);
     int status = assay_literals_find(&tokenizer->literals, text, emit_literal, &job, err);
     if (status == 0 && text.size)
         status = emit_stretch(&job, text.data + text.size, -1, err);
-    free(job.memories);
+    free(job.cache);
     assay_merger_free(&job.merger);
     assay_buffer_free(&job.spelt);
     return status != 0 ? -1 : assay_buffer_check(ids, err);

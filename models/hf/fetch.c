@@ -91,17 +91,17 @@ static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
 static int try_small_files(const char *folder, struct assay_error *err)
 {
     struct assay_config config;
-    struct assay_keys trial = {0};
+    struct assay_keys discarded = {0};
     int status = assay_check_side_files(folder, err);
     if (status == 0)
         status = assay_config_read(&config, folder, err);
     if (status == 0)
-        status = assay_convert_tokenizer(&trial, folder, config.hparams.vocab_size, err);
-    assay_keys_free(&trial);
+        status = assay_convert_tokenizer(&discarded, folder, config.hparams.vocab_size, err);
+    assay_keys_free(&discarded);
     return status;
 }
 
-static int gather(struct assay_hub *hub, struct assay_error *err)
+static int fetch_all(struct assay_hub *hub, struct assay_error *err)
 {
     if (hub->origin == ASSAY_FROM_HF_CACHE) {
         if (assay_refuse_partial_snapshot(hub->folder, true, err) != 0)
@@ -123,7 +123,7 @@ struct assay_source *assay_checkpoint_download(const char *spec, struct assay_er
     struct assay_hub hub;
     struct assay_config config;
     struct assay_source *source = NULL;
-    if (assay_hub_open(&hub, spec + strlen("hf:"), gather, err) == 0 &&
+    if (assay_hub_open(&hub, spec + strlen("hf:"), fetch_all, err) == 0 &&
         assay_config_read(&config, hub.folder, err) == 0)
         source = assay_checkpoint_convert(spec, hub.folder, &config, assay_base_name(hub.repo),
                                           hub.repo, err);

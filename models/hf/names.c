@@ -81,15 +81,15 @@ static bool is_switched_off(const struct assay_destination *to, const struct ass
            !config->hparams.layers[to->layer].window;
 }
 
-enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
-                              const struct assay_config *config)
+enum assay_disposition assay_disposition_of(struct assay_destination *to, const char *name,
+                                            const struct assay_config *config)
 {
     const struct assay_hf_mapping *mapping = config->mapping;
     long layer = 0;
     if (ends_with_any(name, buffers) || assay_ends_with(name, "_proj_scales"))
-        return ASSAY_PASSED_OVER;
+        return ASSAY_IGNORED;
     if (assay_ends_with(name, "_scale_inv"))
-        return config->tile[0] ? ASSAY_PASSED_OVER : ASSAY_SWITCHED_OFF;
+        return config->tile[0] ? ASSAY_IGNORED : ASSAY_SWITCHED_OFF;
     while (skip_prefix(&name, "model.") || skip_prefix(&name, "language_model.") ||
            skip_prefix(&name, "transformer."))
         continue;
@@ -102,7 +102,7 @@ enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
     to->layer = (size_t)layer;
     if ((!in_layer && assay_starts_with(name, "mtp.")) ||
         to->layer - config->hparams.n_layers < config->n_nextn_layers)
-        return ASSAY_OF_SPARE_LAYER;
+        return ASSAY_OF_MTP_LAYER;
     if (to->layer >= config->hparams.n_layers || !find_rules(to, mapping, name, in_layer))
         return ASSAY_UNKNOWN;
     const enum assay_presence presence =
@@ -110,7 +110,7 @@ enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
     if (presence == ASSAY_NEVER)
         return ASSAY_UNKNOWN;
     if (presence == ASSAY_IDLE)
-        return ASSAY_PASSED_OVER;
+        return ASSAY_IGNORED;
     return is_switched_off(to, config) ? ASSAY_SWITCHED_OFF : ASSAY_CONVERTED;
 }
 

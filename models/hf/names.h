@@ -4,15 +4,15 @@
 
 #include "models/hf/mapping.h"
 
-enum assay_fate {
+enum assay_disposition {
     ASSAY_CONVERTED,
     ASSAY_UNKNOWN,
-    ASSAY_PASSED_OVER, /* a buffer, or the scales of another tensor */
+    ASSAY_IGNORED, /* a buffer, or the scales of another tensor */
     ASSAY_NOT_OF_TEXT,
     ASSAY_OF_OTHER_HEAD, /* for a task beside predicting tokens */
     ASSAY_SWITCHED_OFF,  /* by the config, so that Transformers ignores it */
-    ASSAY_OF_SPARE_LAYER,
-    ASSAY_FATES
+    ASSAY_OF_MTP_LAYER,
+    ASSAY_DISPOSITIONS
 };
 
 struct assay_destination {
@@ -23,8 +23,8 @@ struct assay_destination {
 };
 
 /* Fills `to` for a tensor that is converted. */
-enum assay_fate assay_fate_of(struct assay_destination *to, const char *name,
-                              const struct assay_config *config);
+enum assay_disposition assay_disposition_of(struct assay_destination *to, const char *name,
+                                            const struct assay_config *config);
 
 /* Fails for a tensor whose fate is unknown, with what its name says of the cause. */
 int assay_refuse_tensor(const char *name, const struct assay_config *config,

@@ -31,9 +31,11 @@ static int read_llama3(struct assay_config *config, const json_t *json, struct a
         return assay_fail(err, "the llama3 RoPE settings are out of range");
     config->has_rope_divisors = true;
     for (size_t j = 0; j < assay_min(rope->dims / 2, ASSAY_COUNT(config->rope_divisors)); j++) {
-        double turns =
+        double rotations =
             (double)rope->original_context * assay_rope_frequency(rope, j) / (2 * ASSAY_PI);
-        double spared = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        double spared = rotations >= high  ? 1
+                        : rotations <= low ? 0
+                                           : (rotations - low) / (high - low);
         config->rope_divisors[j] = (float)(1 / (spared + (1 - spared) / factor));
     }
     return 0;

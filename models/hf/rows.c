@@ -150,12 +150,13 @@ static int repack(uint8_t *out, struct reading *job, size_t first, size_t count)
 static int copy_rows(char *out, const struct reading *job, size_t first, size_t count)
 {
     const size_t row_bytes = assay_row_bytes(job->how->stored->type, job->how->cols);
-    for (size_t r = 0, run; r < count; r += run) {
+    for (size_t r = 0, stretch; r < count; r += stretch) {
         const size_t start = stored_row(job, first + r);
-        for (run = 1; r + run < count && stored_row(job, first + r + run) == start + run;)
-            run++;
+        for (stretch = 1;
+             r + stretch < count && stored_row(job, first + r + stretch) == start + stretch;)
+            stretch++;
         if (assay_safetensors_read(job->files, job->how->stored, out + r * row_bytes,
-                                   start * row_bytes, run * row_bytes, job->err) != 0)
+                                   start * row_bytes, stretch * row_bytes, job->err) != 0)
             return -1;
     }
     return 0;

@@ -10,7 +10,7 @@
 #include "models/hf/rows.h"
 
 /* Where one stored tensor goes. */
-struct mapping {
+struct placement {
     struct assay_conversion how;
     enum assay_role role;
     size_t layer;
@@ -22,7 +22,7 @@ struct checkpoint {
     struct assay_config config;
     struct assay_safetensors weights;
     struct assay_map by_name;
-    struct mapping *mappings; /* a tensor's `origin` indexes them; rope_freqs has `count` */
+    struct placement *placements; /* a tensor's `origin` indexes them; rope_freqs has `count` */
     size_t count;
 };
 
@@ -97,18 +97,18 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
     const struct assay_tensor tensor =
         assay_role_tensor(&config->hparams, rule->role, to->layer, to->bias);
     const bool vector = to->bias || tensor.dims == 1;
-    struct mapping *mapping = &checkpoint->mappings[checkpoint->count++];
-    *mapping =
-        (struct mapping){{.stored = stored,
-                          .cols = vector ? 1 : tensor.cols,
-                          .matrices = to->expert < 0 ? tensor.ne[2] : 1,
-                          .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1,
-                          .packed = to->packed},
-                         rule->role,
-                         to->layer,
-                         to->expert,
-                         to->bias};
-    struct assay_conversion *how = &mapping->how;
+    struct placement *placement = &checkpoint->placements[checkpoint->count++];
+    *placement =
+        (struct placement){{.stored = stored,
+                            .cols = vector ? 1 : tensor.cols,
+                            .matrices = to->expert < 0 ? tensor.ne[2] : 1,
+                            .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1,
+                            .packed = to->packed},
+                           rule->role,
+                           to->layer,
+                           to->expert,
+                           to->bias};
+    struct assay_conversion *how = &placement->how;
     if (rule->transform)
         how->transform = *rule->transform;
     how->transform.transposed &= !vector && !to->packed;
@@ -125,7 +125,7 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
 
 static int in_forward_order(const void *left, const void *right)
 {
-    const struct mapping *a = left, *b = right;
+    const struct placement *a = left, *b = right;
     const size_t x[] = {assay_part_of(a->role), a->layer, a->role, a->bias, (size_t)a->expert};
     const size_t y[] = {assay_part_of(b->role), b->layer, b->role, b->bias, (size_t)b->expert};
     for (size_t i = 0; i < ASSAY_COUNT(x); i++)
@@ -135,7 +135,7 @@ static int in_forward_order(const void *left, const void *right)
 }
 
 static void add_caveats(struct assay_keys *keys, const struct assay_config *config,
-                        const size_t counts[ASSAY_FATES])
+                        const size_t counts[ASSAY_DISPOSITIONS])
 {
     for (size_t i = 0; i < config->caveat_count; i++)
         assay_add_caveat(keys, "%s", config->caveats[i]);
@@ -143,9 +143,9 @@ static void add_caveats(struct assay_keys *keys, const struct assay_config *conf
         assay_add_caveat(
             keys, "Only the text model is taken: %zu tensors for images and sound are left out.",
             counts[ASSAY_NOT_OF_TEXT]);
-    if (counts[ASSAY_OF_SPARE_LAYER])
+    if (counts[ASSAY_OF_MTP_LAYER])
         assay_add_caveat(keys, "%zu tensors for predicting several tokens (MTP) are left out.",
-                         counts[ASSAY_OF_SPARE_LAYER]);
+                         counts[ASSAY_OF_MTP_LAYER]);
     if (counts[ASSAY_OF_OTHER_HEAD])
         assay_add_caveat(keys,
                          "%zu tensors of a value head or a multiple-choice head are left out.",
@@ -160,25 +160,28 @@ static void add_caveats(struct assay_keys *keys, const struct assay_config *conf
 static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struct assay_error *err)
 {
     const struct assay_safetensors *weights = &checkpoint->weights;
-    size_t counts[ASSAY_FATES] = {0};
-    checkpoint->mappings = assay_alloc(2 * weights->count + 1, sizeof *checkpoint->mappings, err);
-    if (!checkpoint->mappings || assay_map_init(&checkpoint->by_name, weights->count, err) != 0)
+    size_t counts[ASSAY_DISPOSITIONS] = {0};
+    checkpoint->placements =
+        assay_alloc(2 * weights->count + 1, sizeof *checkpoint->placements, err);
+    if (!checkpoint->placements || assay_map_init(&checkpoint->by_name, weights->count, err) != 0)
         return -1;
     for (size_t i = 0; i < weights->count; i++)
         assay_map_add(&checkpoint->by_name, assay_string_of(weights->tensors[i].name), (int32_t)i);
     for (const struct assay_stored *stored = weights->tensors;
          stored < weights->tensors + weights->count; stored++) {
         struct assay_destination to;
-        const enum assay_fate fate = assay_fate_of(&to, stored->name, &checkpoint->config);
-        counts[fate]++;
-        if (fate == ASSAY_UNKNOWN)
+        const enum assay_disposition disposition =
+            assay_disposition_of(&to, stored->name, &checkpoint->config);
+        counts[disposition]++;
+        if (disposition == ASSAY_UNKNOWN)
             return assay_refuse_tensor(stored->name, &checkpoint->config, err);
-        for (size_t n = 0; fate == ASSAY_CONVERTED && n < to.count; n++)
+        for (size_t n = 0; disposition == ASSAY_CONVERTED && n < to.count; n++)
             if (map_one(checkpoint, stored, &to, to.rules + n, err) != 0)
                 return -1;
     }
     add_caveats(keys, &checkpoint->config, counts);
-    qsort(checkpoint->mappings, checkpoint->count, sizeof *checkpoint->mappings, in_forward_order);
+    qsort(checkpoint->placements, checkpoint->count, sizeof *checkpoint->placements,
+          in_forward_order);
     return 0;
 }
 
@@ -202,15 +205,15 @@ static bool same_bytes(const struct assay_safetensors *weights, const struct ass
 /* Shards may repeat a tensor, and a file may hold one under two prefixes. */
 static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
 {
-    struct mapping *mappings = checkpoint->mappings;
+    struct placement *placements = checkpoint->placements;
     size_t kept = 0;
     for (size_t i = 0; i < checkpoint->count; i++) {
-        if (kept == 0 || in_forward_order(&mappings[kept - 1], &mappings[i]) != 0)
-            mappings[kept++] = mappings[i];
-        else if (!same_bytes(&checkpoint->weights, mappings[kept - 1].how.stored,
-                             mappings[i].how.stored))
+        if (kept == 0 || in_forward_order(&placements[kept - 1], &placements[i]) != 0)
+            placements[kept++] = placements[i];
+        else if (!same_bytes(&checkpoint->weights, placements[kept - 1].how.stored,
+                             placements[i].how.stored))
             return assay_fail(err, "the tensor %s is stored twice, with different values",
-                              mappings[i].how.stored->name);
+                              placements[i].how.stored->name);
     }
     checkpoint->count = kept;
     return 0;
@@ -219,11 +222,11 @@ static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
 /* The embedding sorts first and the head last. If they are tied, either may stand for both, and
  * GGUF holds the head only if the family must have one. As in Transformers, two that differ stay
  * apart whatever the config says. */
-static int settle_head(struct checkpoint *checkpoint, struct assay_error *err)
+static int tie_head(struct checkpoint *checkpoint, struct assay_error *err)
 {
     if (checkpoint->count == 0)
         return assay_fail(err, "the checkpoint holds no weights");
-    struct mapping *first = checkpoint->mappings, *last = first + checkpoint->count - 1;
+    struct placement *first = checkpoint->placements, *last = first + checkpoint->count - 1;
     const bool has_head = last->role == ASSAY_OUTPUT,
                needs_head =
                    checkpoint->config.hparams.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS;
@@ -254,7 +257,7 @@ static int check_values(const struct checkpoint *checkpoint, struct assay_error 
     const struct assay_hparams *hparams = &checkpoint->config.hparams;
     bool found[ASSAY_MAX_LAYERS] = {false};
     for (size_t i = 0; i < checkpoint->count; i++)
-        found[checkpoint->mappings[i].layer] |= checkpoint->mappings[i].role == ASSAY_ATTN_V;
+        found[checkpoint->placements[i].layer] |= checkpoint->placements[i].role == ASSAY_ATTN_V;
     for (size_t layer = 0; layer < hparams->n_layers; layer++)
         if (!found[layer] && assay_presence_of(hparams, ASSAY_ATTN_V, layer) == ASSAY_MAYBE &&
             (hparams->layers[layer].window || !checkpoint->config.keys_are_values))
@@ -263,14 +266,14 @@ static int check_values(const struct checkpoint *checkpoint, struct assay_error 
     return 0;
 }
 
-/* Checks that the mappings from `first` on are experts 0, 1, 2, ... of one stack. If their
+/* Checks that the placements from `first` on are experts 0, 1, 2, ... of one stack. If their
  * precisions differ, `tensor` becomes F32. */
-static int settle_stack(struct assay_tensor *tensor, const struct checkpoint *checkpoint,
-                        size_t first, struct assay_error *err)
+static int check_stack(struct assay_tensor *tensor, const struct checkpoint *checkpoint,
+                       size_t first, struct assay_error *err)
 {
-    const struct mapping *a = &checkpoint->mappings[first];
+    const struct placement *a = &checkpoint->placements[first];
     for (size_t e = 0; e < checkpoint->config.hparams.n_experts; e++) {
-        const struct mapping *b = a + e;
+        const struct placement *b = a + e;
         if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
             b->expert != (long)e)
             return assay_fail(err, "expert %zu of %s is missing", e, tensor->name);
@@ -283,13 +286,13 @@ static int settle_stack(struct assay_tensor *tensor, const struct checkpoint *ch
 }
 
 /* Matrices keep their precision, but for routers. FP8 with its scales needs all of F32. */
-static const struct assay_type *type_for(const struct mapping *mapping,
+static const struct assay_type *type_for(const struct placement *placement,
                                          const struct assay_tensor *tensor)
 {
-    const bool kept = mapping->role == ASSAY_INPUTS_PROJECTION || assay_is_quantizable(tensor);
-    return mapping->how.packed                 ? &assay_types[ASSAY_MXFP4]
-           : kept && mapping->how.stored->type ? mapping->how.stored->type
-                                               : &assay_types[ASSAY_F32];
+    const bool kept = placement->role == ASSAY_INPUTS_PROJECTION || assay_is_quantizable(tensor);
+    return placement->how.packed                 ? &assay_types[ASSAY_MXFP4]
+           : kept && placement->how.stored->type ? placement->how.stored->type
+                                                 : &assay_types[ASSAY_F32];
 }
 
 static int add_tensors(struct assay_source *source, struct assay_error *err)
@@ -297,14 +300,14 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
     const struct checkpoint *checkpoint = source->state;
     const struct assay_hparams *hparams = &checkpoint->config.hparams;
     for (size_t i = 0; i < checkpoint->count; i++) {
-        const struct mapping *mapping = &checkpoint->mappings[i];
+        const struct placement *placement = &checkpoint->placements[i];
         struct assay_tensor tensor =
-            assay_role_tensor(hparams, mapping->role, mapping->layer, mapping->bias);
-        tensor.type = type_for(mapping, &tensor);
+            assay_role_tensor(hparams, placement->role, placement->layer, placement->bias);
+        tensor.type = type_for(placement, &tensor);
         tensor.origin = i;
-        source->widened |= mapping->how.scales && !mapping->how.packed;
-        if (mapping->expert >= 0) {
-            if (settle_stack(&tensor, checkpoint, i, err) != 0)
+        source->widened |= placement->how.scales && !placement->how.packed;
+        if (placement->expert >= 0) {
+            if (check_stack(&tensor, checkpoint, i, err) != 0)
                 return assay_fail_in(err, source->name);
             i += hparams->n_experts - 1;
         }
@@ -327,13 +330,13 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
         memcpy(out, checkpoint->config.rope_divisors, tensor->bytes);
         return 0;
     }
-    const struct mapping *mapping = &checkpoint->mappings[tensor->origin];
-    const size_t each = mapping->expert < 0 ? tensor->rows : tensor->ne[1],
-                 items = tensor->cols / mapping->how.cols;
+    const struct placement *placement = &checkpoint->placements[tensor->origin];
+    const size_t each = placement->expert < 0 ? tensor->rows : tensor->ne[1],
+                 items = tensor->cols / placement->how.cols;
     for (size_t row = first_row, count; row < first_row + rows; row += count) {
         count = assay_min(each - row % each, first_row + rows - row);
         if (assay_convert_rows((char *)out + (row - first_row) * tensor->row_bytes, tensor->type,
-                               &mapping[row / each].how, row % each * items, count * items,
+                               &placement[row / each].how, row % each * items, count * items,
                                &checkpoint->weights, &checkpoint->config, err) != 0)
             return -1;
     }
@@ -343,7 +346,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
 static void release(void *state)
 {
     struct checkpoint *checkpoint = state;
-    free(checkpoint->mappings);
+    free(checkpoint->placements);
     assay_map_free(&checkpoint->by_name);
     assay_safetensors_close(&checkpoint->weights);
 }
@@ -361,7 +364,7 @@ static int fill(struct assay_source *source, const char *folder, struct assay_er
     assay_keys_set_text(&source->keys, "general.architecture",
                         checkpoint->config.hparams.family->name);
     if (map_all(checkpoint, &source->keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
-        settle_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0)
+        tie_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0)
         return assay_fail_in(err, source->name);
     return add_tensors(source, err);
 }

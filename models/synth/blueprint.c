@@ -38,7 +38,7 @@ static const struct preset presets[] = {
     {"olmoe-1b-7b", "olmoe", "olmo", 16, 2048, 1024, 16, 16, 0, 50304, 4096, 1e4,
      .n_experts = 64, .n_experts_used = 8},
     {"qwen3-30b-a3b", "qwen3moe", "qwen2", 48, 2048, 6144, 32, 4, 128, 151936, 40960, 1e6,
-     .n_experts = 128, .n_experts_used = 8, .moe.width = 768},
+     .n_experts = 128, .n_experts_used = 8, .moe.expert_dim = 768},
     {"gemma3-1b", "gemma3", "llama-bpe", 26, 1152, 6912, 4, 1, 256, 262144, 32768, 1e6,
      .tied = true, .full_attention_period = 6, .swa = {.window = 512, .rope.base = 1e4}},
     {"gemma4-e2b", "gemma4", "llama-bpe", 35, 1536, 6144, 8, 1, 512, 262144, 131072, 1e6,
@@ -48,18 +48,19 @@ static const struct preset presets[] = {
     {"gemma4-26b-a4b", "gemma4", "llama-bpe", 30, 2816, 2112, 16, 2, 512, 262144, 262144, 1e6,
      .tied = true, .full_attention_period = 6, .logit_cap = 30,
      .swa = {.window = 1024, .n_kv_heads = 8, .head_dim = 256, .rope.base = 1e4},
-     .n_experts = 128, .n_experts_used = 8, .moe.width = 704},
+     .n_experts = 128, .n_experts_used = 8, .moe.expert_dim = 704},
     {"gpt-oss-20b", "gpt-oss", "gpt-4o", 24, 2880, 2880, 64, 8, 64, 201088, 131072, 1.5e5,
      .full_attention_period = 2, .swa.window = 128,
-     .n_experts = 32, .n_experts_used = 4, .moe.width = 2880},
+     .n_experts = 32, .n_experts_used = 4, .moe.expert_dim = 2880},
     {"deepseek-v2-lite", "deepseek2", "deepseek-llm", 27, 2048, 10944, 16, 16, 192, 102400, 163840,
-     1e4, .rope_dims = 64, .mla = {.rank = 512, .value_size = 128},
+     1e4, .rope_dims = 64, .mla = {.rank = 512, .value_dim = 128},
      .n_experts = 64, .n_experts_used = 6,
-     .moe = {.width = 1408, .shared_width = 2816, .dense_layers = 1, .gating.unnormalized = true}},
+     .moe = {.expert_dim = 1408, .shared_dim = 2816, .dense_layers = 1,
+             .gating.unnormalized = true}},
     {"qwen3.5-35b-a3b", "qwen35moe", "qwen35", 40, 2048, 512, 16, 2, 256, 248320, 262144, 1e7,
      .rope_dims = 64, .full_attention_period = 4,
-     .delta = {.taps = 4, .size = 128, .key_heads = 16, .value_heads = 32},
-     .n_experts = 256, .n_experts_used = 8, .moe = {.width = 512, .shared_width = 512}},
+     .delta = {.conv_kernel = 4, .head_dim = 128, .key_heads = 16, .value_heads = 32},
+     .n_experts = 256, .n_experts_used = 8, .moe = {.expert_dim = 512, .shared_dim = 512}},
 };
 /* clang-format on */
 
@@ -140,9 +141,9 @@ static void make_up_experts(struct assay_hparams *hparams)
 {
     struct assay_moe *moe = &hparams->moe;
     if (hparams->n_experts)
-        moe->width = hparams->ffn_dim;
-    if (assay_has_trait(hparams, ASSAY_OWN_SHARED_WIDTH | ASSAY_STATED_GATING))
-        moe->shared_width = hparams->ffn_dim;
+        moe->expert_dim = hparams->ffn_dim;
+    if (assay_has_trait(hparams, ASSAY_OWN_SHARED_DIM | ASSAY_STATED_GATING))
+        moe->shared_dim = hparams->ffn_dim;
     if (!assay_has_trait(hparams, ASSAY_STATED_GATING))
         return;
     moe->dense_layers = hparams->n_layers > 1;

@@ -39,8 +39,8 @@ static struct distribution distribution_of(const struct assay_hparams *hparams,
                                            enum assay_role role, bool bias, size_t cols)
 {
     static const struct distribution fixed[ASSAY_ROLE_LIMIT] = {
-        [ASSAY_DELTA_TAPS] = {0, 0.5f, false},      [ASSAY_DELTA_DECAY] = {-0.2f, 0.04f, false},
-        [ASSAY_DELTA_STEP_BIAS] = {-1, 1, false},   [ASSAY_ATTN_SINKS] = {2, 1, false},
+        [ASSAY_DELTA_CONV] = {0, 0.5f, false},      [ASSAY_DELTA_A] = {-0.2f, 0.04f, false},
+        [ASSAY_DELTA_DT_BIAS] = {-1, 1, false},     [ASSAY_ATTN_SINKS] = {2, 1, false},
         [ASSAY_ROUTER_BIAS] = {0, 0.02f, false},    [ASSAY_EXPERT_GAINS] = {1, 0.1f, false},
         [ASSAY_LAYER_SCALE] = {0.95f, 0.02f, false}};
     if (fixed[role].spread > 0)
@@ -65,7 +65,7 @@ static struct distribution distribution_of(const struct assay_hparams *hparams,
     if (role ==
         ASSAY_FFN_ROUTER) /* so that a token's last pick weighs little, as in trained models */
         return (struct distribution){.spread = 2 / sqrtf((float)cols)};
-    float gain = scores ? 1.22f : assay_roles[role].rows == ASSAY_WIDTH ? 0.4f : 1;
+    float gain = scores ? 1.22f : assay_roles[role].rows == ASSAY_HIDDEN_DIM ? 0.4f : 1;
     return (struct distribution){.spread = gain / sqrtf((float)cols)};
 }
 
@@ -80,7 +80,7 @@ static void plant_outlier(float *x, const struct synth *synth, const struct assa
 }
 
 /* Gemma 4's full layers turn a quarter of their pairs. */
-static void stop_pairs(float *divisors, size_t pairs)
+static void fill_rope_divisors(float *divisors, size_t pairs)
 {
     for (size_t j = 0; j < pairs; j++)
         divisors[j] = j < pairs / 4 ? 1 : 1e30f;
@@ -92,7 +92,7 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
     const struct synth *synth = source->state;
     (void)err;
     if (tensor->origin == ASSAY_ROLE_LIMIT) {
-        stop_pairs(out, tensor->cols);
+        fill_rope_divisors(out, tensor->cols);
         return 0;
     }
     struct distribution d = distribution_of(&synth->hparams, (enum assay_role)tensor->origin,

@@ -6,26 +6,26 @@
 /* Each head of kv_b_proj has the rows that make its keys, and then those for its values. */
 static size_t all_of_kv_up(const struct assay_hparams *hparams)
 {
-    return assay_hparams_dim(hparams, ASSAY_EXPANDED_WIDTH, 0) * hparams->mla.rank;
+    return assay_hparams_dim(hparams, ASSAY_EXPANDED_DIM, 0) * hparams->mla.rank;
 }
 
 static size_t value_row(const struct assay_hparams *hparams, size_t row)
 {
     return row +
-           (row / hparams->mla.value_size + 1) * assay_hparams_dim(hparams, ASSAY_NOPE_DIMS, 0);
+           (row / hparams->mla.value_dim + 1) * assay_hparams_dim(hparams, ASSAY_NOPE_DIMS, 0);
 }
 
 static const struct assay_transform keys = {.transposed = true, .stored_values = all_of_kv_up},
                                     values = {.row = value_row, .stored_values = all_of_kv_up};
 
 static const struct assay_name_rule deepseek_names[] = {
-    {"self_attn.q_a_proj", ASSAY_LATENT_Q, NULL},
-    {"self_attn.q_a_layernorm", ASSAY_LATENT_Q_NORM, NULL},
-    {"self_attn.q_b_proj", ASSAY_LATENT_Q_UP, NULL},
-    {"self_attn.kv_a_proj_with_mqa", ASSAY_LATENT_KV, NULL},
-    {"self_attn.kv_a_layernorm", ASSAY_LATENT_KV_NORM, NULL},
-    {"self_attn.kv_b_proj", ASSAY_LATENT_K_UP, &keys},
-    {"self_attn.kv_b_proj", ASSAY_LATENT_V_UP, &values},
+    {"self_attn.q_a_proj", ASSAY_MLA_Q_A, NULL},
+    {"self_attn.q_a_layernorm", ASSAY_MLA_Q_A_NORM, NULL},
+    {"self_attn.q_b_proj", ASSAY_MLA_Q_B, NULL},
+    {"self_attn.kv_a_proj_with_mqa", ASSAY_MLA_KV_A, NULL},
+    {"self_attn.kv_a_layernorm", ASSAY_MLA_KV_A_NORM, NULL},
+    {"self_attn.kv_b_proj", ASSAY_MLA_K_B, &keys},
+    {"self_attn.kv_b_proj", ASSAY_MLA_V_B, &values},
     {"mlp.shared_experts.gate_proj", ASSAY_SHARED_GATE, NULL},
     {"mlp.shared_experts.up_proj", ASSAY_SHARED_UP, NULL},
     {"mlp.shared_experts.down_proj", ASSAY_SHARED_DOWN, NULL},
@@ -40,7 +40,7 @@ static const struct assay_name_rule v3_names[] = {
 static const struct assay_config_key mla_keys[] = {
     {"q_lora_rank", ASSAY_WHOLE, ASSAY_HPARAM(mla.query_rank), .otherwise = 0},
     {"kv_lora_rank", ASSAY_WHOLE, ASSAY_HPARAM(mla.rank), .otherwise = 512},
-    {"v_head_dim", ASSAY_WHOLE, ASSAY_HPARAM(mla.value_size), .otherwise = 128},
+    {"v_head_dim", ASSAY_WHOLE, ASSAY_HPARAM(mla.value_dim), .otherwise = 128},
     {"qk_rope_head_dim", ASSAY_WHOLE, ASSAY_HPARAM(rope.dims), .otherwise = 64},
     {0},
 };
@@ -93,7 +93,7 @@ static int read_deepseek(struct assay_config *config, json_t *json, const char *
     config->n_nextn_layers =
         assay_config_count(config, json, "num_nextn_predict_layers",
                            assay_config_count(config, json, "num_mtp_layers", 0));
-    moe->shared_width = moe->width * assay_config_count(config, json, "n_shared_experts", 0);
+    moe->shared_dim = moe->expert_dim * assay_config_count(config, json, "n_shared_experts", 0);
     moe->gating.unnormalized = !assay_config_flag(config, json, "norm_topk_prob", false);
     moe->gating.groups_used = assay_config_count(config, json, "topk_group", 0);
     return 0;

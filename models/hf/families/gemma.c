@@ -165,7 +165,7 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
     if (assay_config_flag(config, json, "enable_moe_block", false)) {
         hparams->n_experts = assay_config_count(config, json, "num_experts", 0);
         hparams->n_experts_used = assay_config_count(config, json, "top_k_experts", 0);
-        hparams->moe.width =
+        hparams->moe.expert_dim =
             assay_config_count(config, json, "moe_intermediate_size",
                                assay_config_count(config, json, "expert_intermediate_size", 0));
     }

@@ -23,12 +23,12 @@ const struct assay_name_rule assay_common_names[] = {
 /* In a fused stack, each expert has the rows of its gate and then those of its up. */
 static size_t gate_row(const struct assay_hparams *hparams, size_t row)
 {
-    return row + row / hparams->moe.width * hparams->moe.width;
+    return row + row / hparams->moe.expert_dim * hparams->moe.expert_dim;
 }
 
 static size_t up_row(const struct assay_hparams *hparams, size_t row)
 {
-    return gate_row(hparams, row) + hparams->moe.width;
+    return gate_row(hparams, row) + hparams->moe.expert_dim;
 }
 
 static const struct assay_transform gates = {.row = gate_row, .halved = true},
@@ -89,7 +89,7 @@ static void read_experts(struct assay_config *config, const json_t *json)
     hparams->n_experts = assay_config_count(config, json, "num_local_experts",
                                             assay_config_count(config, json, "num_experts", 0));
     hparams->n_experts_used = assay_config_count(config, json, "num_experts_per_tok", 0);
-    hparams->moe.width =
+    hparams->moe.expert_dim =
         assay_config_count(config, json, "moe_intermediate_size", hparams->ffn_dim);
 }
 

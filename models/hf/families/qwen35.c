@@ -13,13 +13,13 @@ static size_t stored_head(const struct assay_hparams *hparams, size_t head)
 
 static size_t stored_value(const struct assay_hparams *hparams, size_t index)
 {
-    const size_t size = hparams->delta.size;
+    const size_t size = hparams->delta.head_dim;
     return stored_head(hparams, index / size) * size + index % size;
 }
 
 static size_t stored_qkv(const struct assay_hparams *hparams, size_t row)
 {
-    const size_t first = 2 * hparams->delta.key_heads * hparams->delta.size;
+    const size_t first = 2 * hparams->delta.key_heads * hparams->delta.head_dim;
     return row < first ? row : first + stored_value(hparams, row - first);
 }
 
@@ -35,11 +35,11 @@ static const struct assay_transform by_head = {.row = stored_head}, by_row = {.r
 static const struct assay_name_rule qwen35_names[] = {
     {"linear_attn.in_proj_qkv", ASSAY_DELTA_QKV, &by_qkv},
     {"linear_attn.in_proj_z", ASSAY_DELTA_GATE, &by_row},
-    {"linear_attn.in_proj_a", ASSAY_DELTA_STEP, &by_head},
-    {"linear_attn.in_proj_b", ASSAY_DELTA_RATE, &by_head},
-    {"linear_attn.conv1d", ASSAY_DELTA_TAPS, &by_qkv},
-    {"linear_attn.A_log", ASSAY_DELTA_DECAY, &decays},
-    {"linear_attn.dt_bias", ASSAY_DELTA_STEP_BIAS, &by_head},
+    {"linear_attn.in_proj_a", ASSAY_DELTA_ALPHA, &by_head},
+    {"linear_attn.in_proj_b", ASSAY_DELTA_BETA, &by_head},
+    {"linear_attn.conv1d", ASSAY_DELTA_CONV, &by_qkv},
+    {"linear_attn.A_log", ASSAY_DELTA_A, &decays},
+    {"linear_attn.dt_bias", ASSAY_DELTA_DT_BIAS, &by_head},
     {"linear_attn.norm", ASSAY_DELTA_NORM, NULL},
     {"linear_attn.out_proj", ASSAY_DELTA_OUTPUT, &by_col},
     {"mlp.shared_expert.gate_proj", ASSAY_SHARED_GATE, NULL},
@@ -50,8 +50,8 @@ static const struct assay_name_rule qwen35_names[] = {
 };
 
 static const struct assay_config_key delta_net_keys[] = {
-    {"linear_conv_kernel_dim", ASSAY_WHOLE, ASSAY_HPARAM(delta.taps), .otherwise = 4},
-    {"linear_key_head_dim", ASSAY_WHOLE, ASSAY_HPARAM(delta.size), .otherwise = 128},
+    {"linear_conv_kernel_dim", ASSAY_WHOLE, ASSAY_HPARAM(delta.conv_kernel), .otherwise = 4},
+    {"linear_key_head_dim", ASSAY_WHOLE, ASSAY_HPARAM(delta.head_dim), .otherwise = 128},
     {"linear_num_key_heads", ASSAY_WHOLE, ASSAY_HPARAM(delta.key_heads), .otherwise = 16},
     {"linear_num_value_heads", ASSAY_WHOLE, ASSAY_HPARAM(delta.value_heads), .otherwise = 32},
     {0},
@@ -74,7 +74,7 @@ static int read_qwen35(struct assay_config *config, json_t *json, struct assay_e
                              ? (size_t)(rotary_factor * (double)hparams->head_dim)
                              : 0;
     assay_read_config_keys(config, json, delta_net_keys);
-    return assay_config_expect(json, "linear_value_head_dim", (double)hparams->delta.size, err);
+    return assay_config_expect(json, "linear_value_head_dim", (double)hparams->delta.head_dim, err);
 }
 
 const struct assay_hf_mapping assay_qwen35_mappings[] = {

@@ -33,8 +33,8 @@ static int refuse(const char *stage, const json_t *step, const char *detail,
                       stage, assay_json_text(step, "type", "without a type"), detail);
 }
 
-static int walk(struct reading *reading, const struct stage *stage, const json_t *step,
-                struct assay_error *err)
+static int read_steps(struct reading *reading, const struct stage *stage, const json_t *step,
+                      struct assay_error *err)
 {
     static const char *const flags[] = {"add_prefix_space", "use_regex", "individual_digits",
                                         "invert",           "split",     NULL};
@@ -45,7 +45,7 @@ static int walk(struct reading *reading, const struct stage *stage, const json_t
         return stage->read(reading, step, err);
     }
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (walk(reading, stage, json_array_get(list, i), err) != 0)
+        if (read_steps(reading, stage, json_array_get(list, i), err) != 0)
             return -1;
     return 0;
 }
@@ -209,7 +209,7 @@ static int read_stage(struct reading *reading, const json_t *tokenizer, struct s
                       struct assay_error *err)
 {
     const json_t *whole = assay_json_member(tokenizer, stage.name);
-    return whole ? walk(reading, &stage, whole, err) : 0;
+    return whole ? read_steps(reading, &stage, whole, err) : 0;
 }
 
 int assay_stages_read(struct assay_stages *stages, const json_t *tokenizer, struct assay_error *err)

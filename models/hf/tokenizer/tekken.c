@@ -38,15 +38,16 @@ static int check_added(int status, struct assay_error *err)
     return status == 0 ? 0 : assay_fail_machine(err, "out of memory");
 }
 
-static int take_role(json_t *settings, const char *text, struct assay_error *err)
+static int name_special_token(json_t *settings, const char *text, struct assay_error *err)
 {
-    static const char *const roles[][2] = {{"<unk>", "unk_token"},
-                                           {"<s>", "bos_token"},
-                                           {"</s>", "eos_token"},
-                                           {"<pad>", "pad_token"}};
-    for (size_t i = 0; i < ASSAY_COUNT(roles); i++)
-        if (strcmp(text, roles[i][0]) == 0 && !assay_json_member(settings, roles[i][1]))
-            return check_added(json_object_set_new(settings, roles[i][1], json_string(text)), err);
+    static const char *const purposes[][2] = {{"<unk>", "unk_token"},
+                                              {"<s>", "bos_token"},
+                                              {"</s>", "eos_token"},
+                                              {"<pad>", "pad_token"}};
+    for (size_t i = 0; i < ASSAY_COUNT(purposes); i++)
+        if (strcmp(text, purposes[i][0]) == 0 && !assay_json_member(settings, purposes[i][1]))
+            return check_added(json_object_set_new(settings, purposes[i][1], json_string(text)),
+                               err);
     return 0;
 }
 
@@ -70,7 +71,7 @@ static int add_special_tokens(struct building *job, const json_t *listed, size_t
         json_t *token =
             json_pack("{sI ss sb}", "id", (json_int_t)id, "content", text, "special", true);
         if (check_added(json_array_append_new(job->added, token), err) != 0 ||
-            take_role(job->settings, text, err) != 0)
+            name_special_token(job->settings, text, err) != 0)
             return -1;
     }
     return 0;

@@ -5,7 +5,7 @@
 #include "base/progress.h"
 #include "models/hf/tokenizer/byte_level.h"
 #include "models/hf/tokenizer/characters.h"
-#include "models/hf/tokenizer/roles.h"
+#include "models/hf/tokenizer/special_ids.h"
 #include "models/hf/tokenizer/templates.h"
 
 static int convert(struct assay_keys *keys, struct assay_token_list *list,
@@ -14,7 +14,7 @@ static int convert(struct assay_keys *keys, struct assay_token_list *list,
     const int status = files->stages.byte_level ? assay_convert_byte_level(keys, list, files, err)
                                                 : assay_convert_characters(keys, list, files, err);
     if (status != 0 || assay_write_chat_templates(keys, files, err) != 0 ||
-        assay_write_token_roles(keys, list, files, err) != 0)
+        assay_write_special_ids(keys, list, files, err) != 0)
         return -1;
     if (files->stages.nfc)
         assay_keys_set_bool(keys, "tokenizer.ggml.normalizer.nfc", true);

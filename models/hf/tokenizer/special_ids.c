@@ -1,4 +1,4 @@
-#include "models/hf/tokenizer/roles.h"
+#include "models/hf/tokenizer/special_ids.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 static const char eot_key[] = "tokenizer.ggml.eot_token_id",
                   eom_key[] = "tokenizer.ggml.eom_token_id";
 
-struct role {
+struct purpose {
     const char *token, *id; /* the settings that give it */
     const char *key;
     const char *add, *add_key; /* for BOS and EOS */
@@ -19,7 +19,7 @@ enum {
     EOS
 };
 
-static const struct role roles[] = {
+static const struct purpose purposes[] = {
     [BOS] = {"bos_token", "bos_token_id", "tokenizer.ggml.bos_token_id", "add_bos_token",
              "tokenizer.ggml.add_bos_token"},
     [EOS] = {"eos_token", "eos_token_id", "tokenizer.ggml.eos_token_id", "add_eos_token",
@@ -30,7 +30,7 @@ static const struct role roles[] = {
     {"mask_token", "mask_token_id", .key = "tokenizer.ggml.mask_token_id"},
 };
 
-struct casting {
+struct writing {
     struct assay_keys *keys;
     const struct assay_token_list *list;
     const struct assay_tokenizer_files *files;
@@ -48,7 +48,7 @@ static const json_t *item_of(const json_t *ids, size_t index)
 }
 
 /* -1 if the vocabulary has no such id: configs say "none" so, or keep another model's default. */
-static long id_at(const struct casting *job, const json_t *ids, size_t index)
+static long id_at(const struct writing *job, const json_t *ids, size_t index)
 {
     const json_t *id = item_of(ids, index);
     if (!assay_is_token_id(id) || json_number_value(id) >= (double)job->list->size)
@@ -66,14 +66,14 @@ static int check_ids(const json_t *ids, const char *file, const char *name, stru
     return 0;
 }
 
-static const json_t *configured(const struct casting *job, const char *name)
+static const json_t *configured(const struct writing *job, const char *name)
 {
     const json_t *config = job->files->config, *value = assay_json_member(config, name);
     return value ? value : assay_json_member(json_object_get(config, "text_config"), name);
 }
 
 /* The token that the setting `name` spells, or -1. */
-static long named_id(const struct casting *job, const char *name)
+static long named_id(const struct writing *job, const char *name)
 {
     const char *text = assay_token_content(json_object_get(job->files->settings, name)),
                *mapped = assay_token_content(json_object_get(job->files->special, name));
@@ -82,10 +82,10 @@ static long named_id(const struct casting *job, const char *name)
     return text ? assay_token_list_find(job->list, text) : -1;
 }
 
-static long id_of(const struct casting *job, const struct role *role)
+static long id_of(const struct writing *job, const struct purpose *purpose)
 {
-    const long id = named_id(job, role->token);
-    return id >= 0 ? id : id_at(job, configured(job, role->id), 0);
+    const long id = named_id(job, purpose->token);
+    return id >= 0 ? id : id_at(job, configured(job, purpose->id), 0);
 }
 
 static bool templates_use(const struct assay_keys *keys, const char *variable)
@@ -98,54 +98,54 @@ static bool templates_use(const struct assay_keys *keys, const char *variable)
 }
 
 /* The token that the post-processor adds takes the role, since GGUF can add no other. */
-static int follow_processor(const struct casting *job, const struct role *role,
+static int follow_processor(const struct writing *job, const struct purpose *purpose,
                             const struct assay_added_end *end, struct assay_error *err)
 {
     const long id = end->id ? id_at(job, end->id, 0) : assay_token_list_find(job->list, end->text),
-               named = named_id(job, role->token);
+               named = named_id(job, purpose->token);
     if (id < 0)
         return assay_fail(err,
                           "%s: the post_processor adds '%.80s', which is not in the vocabulary",
                           job->files->origin, end->text);
-    if (named >= 0 && named != id && templates_use(job->keys, role->token))
+    if (named >= 0 && named != id && templates_use(job->keys, purpose->token))
         return assay_fail(err,
                           "%s: the post_processor adds '%.80s', but the chat template uses another "
                           "%s; GGUF holds only one",
-                          job->files->origin, end->text, role->token);
-    if (named >= 0 && named != id && role == &roles[EOS])
+                          job->files->origin, end->text, purpose->token);
+    if (named >= 0 && named != id && purpose == &purposes[EOS])
         assay_keys_set_u32(job->keys, eot_key, (size_t)named);
-    assay_keys_set_u32(job->keys, role->key, (size_t)id);
+    assay_keys_set_u32(job->keys, purpose->key, (size_t)id);
     return 0;
 }
 
 /* As in llama.cpp's converter, the flag in the settings counts where the post-processor is silent.
  */
-static int write_adding(const struct casting *job, const struct role *role,
+static int write_adding(const struct writing *job, const struct purpose *purpose,
                         const struct assay_added_end *end, bool otherwise, struct assay_error *err)
 {
-    if (end->text && follow_processor(job, role, end, err) != 0)
+    if (end->text && follow_processor(job, purpose, end, err) != 0)
         return -1;
     const bool adds = end->decided ? end->text != NULL
-                                   : assay_json_flag(job->files->settings, role->add, otherwise);
+                                   : assay_json_flag(job->files->settings, purpose->add, otherwise);
     /* Only SentencePiece has defaults that mean something. */
-    if (adds && job->files->tokenizer && !assay_keys_find(job->keys, role->key))
-        return assay_fail(err, "tokenizer_config.json: %s is true, but there is no %s", role->add,
-                          role->token);
-    assay_keys_set_bool(job->keys, role->add_key, adds);
+    if (adds && job->files->tokenizer && !assay_keys_find(job->keys, purpose->key))
+        return assay_fail(err, "tokenizer_config.json: %s is true, but there is no %s",
+                          purpose->add, purpose->token);
+    assay_keys_set_bool(job->keys, purpose->add_key, adds);
     return 0;
 }
 
 /* An ordinary token or BOS among the end tokens is another model's default, left in a config. */
-static bool may_end(const struct casting *job, long id)
+static bool may_end(const struct writing *job, long id)
 {
-    return id >= 0 && assay_keys_number(job->keys, roles[BOS].key, -1) != (double)id &&
+    return id >= 0 && assay_keys_number(job->keys, purposes[BOS].key, -1) != (double)id &&
            (job->list->types[id] == ASSAY_TOKEN_CONTROL ||
             job->list->types[id] == ASSAY_TOKEN_USER_DEFINED);
 }
 
 /* llama.cpp knows most end tokens by their spelling, and its converter leaves them to that. Any
  * other goes in `key`, or if that is taken in the other of the two. */
-static void write_end(const struct casting *job, const struct assay_tokenizer *tokenizer, long id,
+static void write_end(const struct writing *job, const struct assay_tokenizer *tokenizer, long id,
                       const char *key)
 {
     struct assay_keys *keys = job->keys;
@@ -162,7 +162,7 @@ static void write_end(const struct casting *job, const struct assay_tokenizer *t
         assay_keys_set_u32(keys, key, (size_t)id);
 }
 
-static int write_ends(const struct casting *job, struct assay_error *err)
+static int write_ends(const struct writing *job, struct assay_error *err)
 {
     const json_t *stops = assay_json_member(job->files->generation, "eos_token_id");
     if (check_ids(stops, "generation_config.json", "eos_token_id", err) != 0)
@@ -181,7 +181,7 @@ static int write_ends(const struct casting *job, struct assay_error *err)
     return 0;
 }
 
-static int write_suppressed(const struct casting *job, struct assay_error *err)
+static int write_suppressed(const struct writing *job, struct assay_error *err)
 {
     const json_t *ids = assay_json_member(job->files->generation, "suppress_tokens");
     if (check_ids(ids, "generation_config.json", "suppress_tokens", err) != 0)
@@ -200,23 +200,24 @@ static int write_suppressed(const struct casting *job, struct assay_error *err)
     return 0;
 }
 
-int assay_write_token_roles(struct assay_keys *keys, const struct assay_token_list *list,
+int assay_write_special_ids(struct assay_keys *keys, const struct assay_token_list *list,
                             const struct assay_tokenizer_files *files, struct assay_error *err)
 {
-    const struct casting job = {keys, list, files};
-    for (const struct role *role = roles; role < roles + ASSAY_COUNT(roles); role++) {
-        if (check_ids(configured(&job, role->id), "config.json", role->id, err) != 0)
+    const struct writing job = {keys, list, files};
+    for (const struct purpose *purpose = purposes; purpose < purposes + ASSAY_COUNT(purposes);
+         purpose++) {
+        if (check_ids(configured(&job, purpose->id), "config.json", purpose->id, err) != 0)
             return -1;
-        const long id = id_of(&job, role);
+        const long id = id_of(&job, purpose);
         if (id >= 0)
-            assay_keys_set_u32(keys, role->key, (size_t)id);
+            assay_keys_set_u32(keys, purpose->key, (size_t)id);
     }
-    if (write_adding(&job, &roles[BOS], &files->stages.first, !files->tokenizer, err) != 0 ||
-        write_adding(&job, &roles[EOS], &files->stages.last, false, err) != 0)
+    if (write_adding(&job, &purposes[BOS], &files->stages.first, !files->tokenizer, err) != 0 ||
+        write_adding(&job, &purposes[EOS], &files->stages.last, false, err) != 0)
         return -1;
     /* Gemma 4 needs BOS whatever its files say, and llama.cpp always adds it. */
     if (strcmp(assay_keys_text(keys, "tokenizer.ggml.model", ""), "gemma4") == 0)
-        assay_keys_set_bool(keys, roles[BOS].add_key, true);
+        assay_keys_set_bool(keys, purposes[BOS].add_key, true);
     if (assay_keys_check(keys, err) != 0 || write_ends(&job, err) != 0)
         return -1;
     return write_suppressed(&job, err);
