@@ -2,8 +2,9 @@ libcore_la_SOURCES += \
 	models/hf/card.c models/hf/card.h \
 	models/hf/caveats.c models/hf/caveats.h \
 	models/hf/checkpoint.c models/hf/checkpoint.h \
-	models/hf/config.c models/hf/config.h \
+	models/hf/config.h \
 	models/hf/config_keys.c models/hf/config_keys.h \
+	models/hf/config_reader.c models/hf/config_reader.h \
 	models/hf/families/deepseek2.c \
 	models/hf/families/gemma.c \
 	models/hf/families/gpt2.c \

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/tokenizer/tokenizer.h"
-
 /* The spellings are those of llama.cpp's llama-vocab.cpp. DeepSeek's have U+FF5C and U+2581. */
 static const char *const end_spellings[] = {"</s>",
                                             "<eos>",

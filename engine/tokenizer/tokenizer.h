@@ -2,20 +2,7 @@
 #ifndef ASSAY_ENGINE_TOKENIZER_TOKENIZER_H
 #define ASSAY_ENGINE_TOKENIZER_TOKENIZER_H
 
-#include "gguf/keys.h"
-
-/* The numbers are those of tokenizer.ggml.token_type. */
-enum assay_token_type {
-    ASSAY_TOKEN_NORMAL = 1,
-    ASSAY_TOKEN_UNKNOWN,
-    ASSAY_TOKEN_CONTROL,
-    ASSAY_TOKEN_USER_DEFINED,
-    ASSAY_TOKEN_UNUSED,
-    ASSAY_TOKEN_BYTE,
-};
-
-/* U+2581, which stands for a space in SentencePiece's tokens. */
-#define ASSAY_SPACE_MARK "\xe2\x96\x81"
+#include "engine/tokenizer/vocabulary.h"
 
 struct assay_tokenizer;
 
@@ -36,10 +23,6 @@ int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *token
 /* The same without EOS, for a text that the model is to continue. */
 int assay_tokenize_prompt(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,
                           struct assay_string text, struct assay_error *err);
-
-/* Fails, naming the difference, unless ids mean the same in both models. */
-int assay_same_vocabulary(const struct assay_keys *a, const struct assay_keys *b,
-                          struct assay_error *err);
 
 /* Appends the bytes that `id` stands for, which need not be whole characters. A control token has
  * none. */

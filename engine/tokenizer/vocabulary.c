@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/tokenizer/tokenizer.h"
-
 const struct assay_key *assay_tokenizer_array(const struct assay_keys *keys, const char *name,
                                               enum assay_value_type type)
 {

@@ -3,7 +3,7 @@
 #define ASSAY_MODELS_HF_CHECKPOINT_H
 
 #include "gguf/source.h"
-#include "models/hf/config.h"
+#include "models/hf/config_reader.h"
 #include "models/hf/side_files.h"
 
 /* Everything but the weights' values is checked before it returns. */

@@ -1,5 +1,4 @@
-/* config.json. A setting that changes the arithmetic in a way GGUF cannot hold is refused by name,
- * unless llama.cpp has a close stand-in for it: that gets a caveat. */
+/* What a checkpoint's config.json says, once it has been read. */
 #ifndef ASSAY_MODELS_HF_CONFIG_H
 #define ASSAY_MODELS_HF_CONFIG_H
 
@@ -27,8 +26,5 @@ struct assay_config {
     size_t caveat_count;
     struct assay_error malformed; /* the first setting of the wrong kind, if its status is set */
 };
-
-/* Reads and checks `folder`/config.json. */
-int assay_config_read(struct assay_config *config, const char *folder, struct assay_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "base/progress.h"
 #include "hub/hf_cache.h"
-#include "models/hf/checkpoint.h"
+#include "models/hf/side_files.h"
 
 static bool is_present(const struct assay_hf_snapshot *snapshot, const char *name)
 {

@@ -17,6 +17,7 @@
 #include "hub/listing.h"
 #include "kernels/cpu/cpu.h"
 #include "models/hf/card.h"
+#include "models/hf/config_reader.h"
 #include "models/hf/sampling.h"
 #include "models/hf/side_files.h"
 #include "models/hf/tensors.h"

@@ -1,12 +1,10 @@
 #include "models/hf/tokenizer/files.h"
 
-#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
 #include "models/hf/tokenizer/tekken.h"
-#include "models/hf/tokenizer/tokenizer_json.h"
 
 bool assay_tokenizer_has_file(const struct assay_tokenizer_files *files, const char *name)
 {
@@ -26,19 +24,6 @@ bool assay_tokenizer_is_for(const struct assay_tokenizer_files *files, const cha
 bool assay_tokenizer_uses_map(const struct assay_tokenizer_files *files)
 {
     return !assay_json_member(files->settings, "added_tokens_decoder");
-}
-
-const char *assay_token_content(const json_t *token)
-{
-    const char *text =
-        json_string_value(json_is_object(token) ? json_object_get(token, "content") : token);
-    return text && *text ? text : NULL;
-}
-
-bool assay_is_token_id(const json_t *value)
-{
-    const double id = json_number_value(value);
-    return json_is_number(value) && id >= 0 && id == floor(id);
 }
 
 static json_t *parse_merges(const struct assay_buffer *text)

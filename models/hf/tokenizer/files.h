@@ -3,6 +3,7 @@
 #define ASSAY_MODELS_HF_TOKENIZER_FILES_H
 
 #include "models/hf/tokenizer/stages.h"
+#include "models/hf/tokenizer/tokenizer_json.h"
 
 /* Any member but the folder may be NULL. Start from {0}. */
 struct assay_tokenizer_files {
@@ -33,11 +34,5 @@ bool assay_tokenizer_is_for(const struct assay_tokenizer_files *files, const cha
 /* Whether special_tokens_map.json counts. Transformers passes over it beside added_tokens_decoder.
  */
 bool assay_tokenizer_uses_map(const struct assay_tokenizer_files *files);
-
-/* The text of a token that is given as a string or as an object; NULL for anything else, or "". */
-const char *assay_token_content(const json_t *token);
-
-/* Whether `value` is a whole number from 0 on. */
-bool assay_is_token_id(const json_t *value);
 
 #endif

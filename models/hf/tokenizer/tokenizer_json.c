@@ -1,9 +1,22 @@
 #include "models/hf/tokenizer/tokenizer_json.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/limits.h"
-#include "models/hf/tokenizer/files.h"
+
+const char *assay_token_content(const json_t *token)
+{
+    const char *text =
+        json_string_value(json_is_object(token) ? json_object_get(token, "content") : token);
+    return text && *text ? text : NULL;
+}
+
+bool assay_is_token_id(const json_t *value)
+{
+    const double id = json_number_value(value);
+    return json_is_number(value) && id >= 0 && id == floor(id);
+}
 
 int assay_tokenizer_json_check(const json_t *model, struct assay_error *err)
 {

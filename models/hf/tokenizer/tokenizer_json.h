@@ -5,6 +5,12 @@
 #include "base/json.h"
 #include "models/hf/tokenizer/token_list.h"
 
+/* The text of a token that is given as a string or as an object; NULL for anything else, or "". */
+const char *assay_token_content(const json_t *token);
+
+/* Whether `value` is a whole number from 0 on. */
+bool assay_is_token_id(const json_t *value);
+
 /* Refuses any model but BPE, and its settings that GGUF cannot hold. Call it before the others. */
 int assay_tokenizer_json_check(const json_t *model, struct assay_error *err);
 

@@ -1,4 +1,4 @@
-#include "models/hf/config.h"
+#include "models/hf/config_reader.h"
 
 #include <stdio.h>
 #include <string.h>
