@@ -6,7 +6,7 @@
 #include "engine/hparams.h"
 #include "engine/kv.h"
 
-/* Fails if the model's heads cannot be cached so. */
+/* Fails if the model's heads cannot be cached in these types. */
 int assay_caches_check(const struct assay_hparams *hparams, struct assay_kv kv,
                        struct assay_error *err);
 

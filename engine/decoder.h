@@ -24,7 +24,7 @@ struct assay_decoder_plan {
 
 /* The next tokens of one sequence. */
 struct assay_feed {
-    size_t cache;             /* which of them */
+    size_t cache;             /* which of the decoder's caches it has */
     struct assay_place place; /* of the first token; all before it must have been fed */
     const int32_t *tokens;
     size_t count;
@@ -38,7 +38,7 @@ void assay_decoder_close(struct assay_decoder *decoder);
 
 /* Queues one step. `result` is the logits after the last token of each feed or, in a decoder
  * without a head, the residual stream of every token. It lasts until the next step, as does
- * `origin`, which says whose its rows are. */
+ * `origin`, which names the token of each row. */
 int assay_decoder_step(struct assay_view *result, struct assay_origin *origin,
                        struct assay_decoder *decoder, const struct assay_feed *feeds, size_t count,
                        struct assay_error *err);

@@ -1,4 +1,4 @@
-/* What a pass needs is learned by a rehearsal: it takes one tile through a copy of the back end
+/* What a pass needs is learned by a dry run: it takes one tile through a copy of the back end
  * that counts memory and does nothing else. So no family has to say how much scratch it uses. */
 #include "engine/fit.h"
 
@@ -63,7 +63,7 @@ static void pretend_launch(struct assay_backend *backend, const struct assay_op 
     (void)op;
 }
 
-static void copy_for_rehearsal(struct assay_backend *copy, const struct assay_backend *backend)
+static void copy_for_dry_run(struct assay_backend *copy, const struct assay_backend *backend)
 {
     *copy = (struct assay_backend){.matmul_input_type = backend->matmul_input_type,
                                    .matrix_type = backend->matrix_type,
@@ -85,12 +85,12 @@ struct needs {
     size_t first_tile, each_row; /* bytes: for a wave of one tile, and for each token more */
 };
 
-static int rehearse(struct needs *needs, const struct assay_backend *backend,
-                    const struct assay_memory_request *request, size_t context, size_t rows,
-                    struct assay_error *err)
+static int dry_run(struct needs *needs, const struct assay_backend *backend,
+                   const struct assay_memory_request *request, size_t context, size_t rows,
+                   struct assay_error *err)
 {
     struct assay_backend copy;
-    copy_for_rehearsal(&copy, backend);
+    copy_for_dry_run(&copy, backend);
     struct assay_exec_options exec = {.off = request->exec.off,
                                       .activations = request->exec.activations};
     struct assay_pass *pass =
@@ -114,7 +114,7 @@ int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
 {
     static const int32_t token = 0;
     struct assay_backend copy;
-    copy_for_rehearsal(&copy, backend);
+    copy_for_dry_run(&copy, backend);
     struct assay_feed *feeds = assay_alloc(plan->sequences, sizeof *feeds, err);
     struct assay_decoder *decoder = feeds ? assay_decoder_open(model, &copy, plan, err) : NULL;
     int status = -1;
@@ -131,7 +131,7 @@ int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
     return status;
 }
 
-/* It may be decoded to F32, and so may its inputs. */
+/* The head may be decoded to F32, and so may its inputs. */
 static struct needs head_needs(const struct assay_view *head, size_t head_rows, size_t rows)
 {
     size_t input = assay_view_of(&assay_types[ASSAY_F32], 1, head->cols).stride,
@@ -152,7 +152,7 @@ static int add_up(struct needs *total, const struct assay_backend *backend,
         struct needs own;
         if (!request->model)
             own = head_needs(&request->head, assay_head_rows(backend), rows);
-        else if (rehearse(&own, backend, request, context, rows, err) != 0)
+        else if (dry_run(&own, backend, request, context, rows, err) != 0)
             return -1;
         if (request->takes_turns)
             alternating = (struct needs){assay_max(alternating.first_tile, own.first_tile),
@@ -167,7 +167,7 @@ static int add_up(struct needs *total, const struct assay_backend *backend,
 }
 
 /* Roughly the share of the time that is lost: to short matmuls, and to waiting for weights once a
- * wave. A lean pass has nowhere to put the next ones meanwhile. */
+ * wave. A low-memory pass has nowhere to put the next ones meanwhile. */
 static double loss(struct assay_batch_limits limits, struct assay_batch_limits best)
 {
     return (double)best.tile_rows / 64 / (double)limits.tile_rows +
@@ -200,16 +200,17 @@ int assay_fit(struct assay_backend *backend, const struct assay_memory_request *
             size_t tiles = 1 + (backend->memory_limit - needs.first_tile) /
                                    assay_max(needs.each_row * rows, 1);
             limits->wave_rows = assay_min(limits->wave_rows, tiles * rows);
-            chosen = loss(*limits, best) < least_loss ? *limits : chosen;
+            if (loss(*limits, best) < least_loss)
+                chosen = *limits;
             least_loss = loss(chosen, best);
         }
     backend->limits = chosen;
+    if (isfinite(least_loss))
+        return 0;
     char needed[32], limit[32];
-    return isfinite(least_loss)
-               ? 0
-               : assay_fail_machine(err,
-                                    "this needs at least %s of GPU memory, but %s can have only "
-                                    "%s; use a shorter context or --device cpu",
-                                    assay_format_bytes(needed, (double)least_bytes), backend->name,
-                                    assay_format_bytes(limit, (double)backend->memory_limit));
+    return assay_fail_machine(err,
+                              "this needs at least %s of GPU memory, but %s can have only "
+                              "%s; use a shorter context or --device cpu",
+                              assay_format_bytes(needed, (double)least_bytes), backend->name,
+                              assay_format_bytes(limit, (double)backend->memory_limit));
 }

@@ -11,11 +11,11 @@ struct assay_memory_request {
     struct assay_kv kv;
     struct assay_exec_options exec;
     struct assay_view head; /* as it is stored */
-    bool takes_turns;       /* only one such is there at a time */
+    bool takes_turns;       /* of the requests with this set, only one is open at a time */
 };
 
-/* Sets the back end's pace to the quickest that leaves room for them all, or fails with what the
- * slowest would need. Call it before they are opened. */
+/* Sets the back end's batch limits to the quickest that leave room for all the requests, or fails
+ * with what the slowest would need. Call it before their passes are opened. */
 int assay_fit(struct assay_backend *backend, const struct assay_memory_request *requests,
               size_t count, size_t context, struct assay_error *err);
 

@@ -115,10 +115,17 @@ int assay_generate(struct assay_generation *job, struct assay_sequence *sequence
                                .sequences = sequences,
                                .backend = backend,
                                .feeds = assay_alloc(plan.sequences, sizeof *state.feeds, err)};
-    state.decoder = state.feeds ? assay_decoder_open(job->model, backend, &plan, err) : NULL;
-    int status = state.decoder ? 0 : -1;
-    for (size_t first = 0; first < count && status == 0; first += plan.sequences)
-        status = run_group(&state, first, assay_min(plan.sequences, count - first), err);
+    int status = -1;
+    if (!state.feeds)
+        goto done;
+    state.decoder = assay_decoder_open(job->model, backend, &plan, err);
+    if (!state.decoder)
+        goto done;
+    for (size_t first = 0; first < count; first += plan.sequences)
+        if (run_group(&state, first, assay_min(plan.sequences, count - first), err) != 0)
+            goto done;
+    status = 0;
+done:
     assay_decoder_close(state.decoder);
     assay_buffer_free(&state.logits);
     free(state.feeds);

@@ -59,7 +59,7 @@ struct assay_mla_hparams {
 };
 
 struct assay_delta_net {
-    size_t conv_kernel; /* the size of the convolution's kernel */
+    size_t conv_kernel;
     size_t head_dim, key_heads, value_heads;
 };
 

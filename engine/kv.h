@@ -27,7 +27,7 @@ bool assay_same_kv(struct assay_kv a, struct assay_kv b);
 /* "f16" or "q8_0/q4_0 unrotated tail 128". Returns `out`. */
 char *assay_kv_name(char out[ASSAY_KV_NAME], struct assay_kv kv);
 
-/* Fails if heads of this size cannot be cached so. */
+/* Fails if heads of this size cannot be cached in these types. */
 int assay_kv_check(struct assay_kv kv, size_t head_dim, struct assay_error *err);
 
 /* What a token with this many values in its `keys` and its `values` takes on average in a full

@@ -12,13 +12,15 @@ struct assay_tensor assay_role_tensor(const struct assay_hparams *hparams, enum 
                                       size_t layer, bool bias)
 {
     const struct assay_role_info *info = &assay_roles[role];
-    const enum assay_dim all[] = {info->cols, info->rows, info->stack, ASSAY_ONE},
-                         *dims = all + (bias && info->form == ASSAY_MATRIX);
+    const enum assay_dim all[] = {info->cols, info->rows, info->stack, ASSAY_ONE};
+    /* A matrix's bias has one value for each of its rows. */
+    const enum assay_dim *dims = bias && info->form == ASSAY_MATRIX ? all + 1 : all;
     struct assay_tensor tensor = {.type = &assay_types[ASSAY_F32], .dims = 1, .ne = {1, 1, 1, 1}};
     assay_role_tensor_name(tensor.name, hparams->family, role, layer, bias);
     for (size_t d = 0; d < 3; d++) {
         tensor.ne[d] = assay_hparams_dim(hparams, dims[d], layer);
-        tensor.dims = dims[d] == ASSAY_ONE ? tensor.dims : d + 1;
+        if (dims[d] != ASSAY_ONE)
+            tensor.dims = d + 1;
     }
     tensor.cols = tensor.ne[0];
     tensor.rows = tensor.ne[1] * tensor.ne[2];
@@ -75,7 +77,9 @@ static int bind_role(struct assay_stage *stage, const struct binding *binding, e
     if (bind_tensor(&stage->weights[role], binding, assay_role_tensor(hparams, role, layer, false),
                     assay_presence_of(hparams, role, layer), err) != 0)
         return -1;
-    return stage->weights[role] ? bind_bias(stage, binding, role, layer, err) : 0;
+    if (!stage->weights[role])
+        return 0;
+    return bind_bias(stage, binding, role, layer, err);
 }
 
 /* The biases are joined too, or else each slice has its own. */
@@ -93,7 +97,9 @@ static int bind_slice(struct assay_stage *stage, const struct binding *binding,
          other++)
         if (other->within == info->within && other->place < info->place)
             stage->slices[role].first_row += assay_hparams_dim(hparams, other->rows, layer);
-    return stage->biases[info->within] ? 0 : bind_bias(stage, binding, role, layer, err);
+    if (stage->biases[info->within])
+        return 0;
+    return bind_bias(stage, binding, role, layer, err);
 }
 
 static int bind_stage(struct assay_stage *stage, const struct binding *binding,
@@ -104,11 +110,12 @@ static int bind_stage(struct assay_stage *stage, const struct binding *binding,
         const enum assay_role within = assay_roles[role].within;
         if (assay_part_of(role) != part)
             continue;
-        const int status = within && stage->weights[within]
-                               ? bind_slice(stage, binding, role, layer, err)
-                               : bind_role(stage, binding, role, layer, err);
-        if (status != 0)
+        if (within && stage->weights[within]) {
+            if (bind_slice(stage, binding, role, layer, err) != 0)
+                return -1;
+        } else if (bind_role(stage, binding, role, layer, err) != 0) {
             return -1;
+        }
     }
     return 0;
 }
@@ -172,15 +179,18 @@ struct assay_model *assay_model_open(const struct assay_source *source, struct a
         assay_alloc(1, sizeof *model + hparams.n_layers * sizeof *model->layers, err);
     struct binding binding = {source, &hparams,
                               assay_alloc(source->tensor_count, sizeof(bool), err)};
-    int status = -1;
-    if (model && binding.used) {
-        model->source = source;
-        model->hparams = hparams;
-        status = bind_model(model, &binding, err) != 0 ? assay_fail_in(err, source->name) : 0;
+    if (!model || !binding.used)
+        goto failed;
+    model->source = source;
+    model->hparams = hparams;
+    if (bind_model(model, &binding, err) != 0) {
+        assay_fail_in(err, source->name);
+        goto failed;
     }
     free(binding.used);
-    if (status == 0)
-        return model;
+    return model;
+failed:
+    free(binding.used);
     free(model);
     return NULL;
 }

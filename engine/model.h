@@ -10,7 +10,8 @@ struct assay_slice {
     size_t first_row, rows;
 };
 
-/* The tensors that are needed together. NULL where there is none. */
+/* The tensors that are loaded together: those of the embedding, of one layer, or of the head. NULL
+ * where there is none. */
 struct assay_stage {
     long layer; /* -1 for the embedding and the head */
     const struct assay_tensor *weights[ASSAY_ROLE_LIMIT], *biases[ASSAY_ROLE_LIMIT];
@@ -37,7 +38,9 @@ static inline size_t assay_stage_count(const struct assay_model *model)
 static inline const struct assay_stage *assay_stage_at(const struct assay_model *model,
                                                        size_t index)
 {
-    return index == 0 ? &model->embedding : index == 1 ? &model->head : &model->layers[index - 2];
+    if (index < 2)
+        return index == 0 ? &model->embedding : &model->head;
+    return &model->layers[index - 2];
 }
 
 /* Whose result the matrix `role` of `stage` reads; 0 if it shares its input with no other. */
@@ -64,11 +67,11 @@ struct assay_uses {
 /* The slices of the matrix `role`, or else that role alone. */
 struct assay_uses assay_uses_of(const struct assay_stage *stage, enum assay_role role);
 
-/* A role's weight or bias as the hparams calls for it, in F32. */
+/* A role's weight or bias with the name and shape that the hparams call for, in F32. */
 struct assay_tensor assay_role_tensor(const struct assay_hparams *hparams, enum assay_role role,
                                       size_t layer, bool bias);
 
-/* Fails, naming the tensor, if one is missing, has the wrong hparams or has no use in the family.
+/* Fails, naming the tensor, if one is missing, has the wrong shape or has no use in the family.
  * Release the result with free(). */
 struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err);
 

@@ -27,9 +27,9 @@ int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t
     if (context > most)
         return assay_fail(err, "%s takes a context of at most %zu tokens, not %zu",
                           model->source->name, most, context);
-    return assay_caches_check(&model->hparams, kv, err) != 0
-               ? assay_fail_in(err, model->source->name)
-               : 0;
+    if (assay_caches_check(&model->hparams, kv, err) != 0)
+        return assay_fail_in(err, model->source->name);
+    return 0;
 }
 
 size_t assay_tile_chunks(const struct assay_backend *backend, size_t context)
@@ -55,29 +55,53 @@ size_t assay_head_rows(const struct assay_backend *backend)
 /* Every tile is whole chunks, so they all share one list of positions and spans. */
 static int upload_layout(struct assay_pass *pass, struct assay_error *err)
 {
-    size_t rows = pass->tile_chunks * pass->context;
+    const size_t rows = pass->tile_chunks * pass->context;
     int32_t *positions = assay_alloc(rows, sizeof *positions, err);
     struct assay_span *spans = assay_alloc(pass->tile_chunks, sizeof *spans, err);
     int status = -1;
-    if (positions && spans) {
-        for (size_t row = 0; row < rows; row++)
-            positions[row] = (int32_t)(row % pass->context);
-        for (size_t chunk = 0; chunk < pass->tile_chunks; chunk++) {
-            int32_t first = (int32_t)(chunk * pass->context);
-            spans[chunk] = (struct assay_span){
-                .first_row = first, .rows = (int32_t)pass->context, .cache_row = first};
-        }
-        if (assay_area_fill(&pass->positions, pass->backend, positions, rows * sizeof *positions,
-                            err) == 0)
-            status = assay_area_fill(&pass->spans, pass->backend, spans,
-                                     pass->tile_chunks * sizeof *spans, err);
+    if (!positions || !spans)
+        goto done;
+    for (size_t row = 0; row < rows; row++)
+        positions[row] = (int32_t)(row % pass->context);
+    for (size_t chunk = 0; chunk < pass->tile_chunks; chunk++) {
+        int32_t first = (int32_t)(chunk * pass->context);
+        spans[chunk] = (struct assay_span){
+            .first_row = first, .rows = (int32_t)pass->context, .cache_row = first};
     }
-    free(spans);
-    free(positions);
+    if (assay_area_fill(&pass->positions, pass->backend, positions, rows * sizeof *positions,
+                        err) != 0 ||
+        assay_area_fill(&pass->spans, pass->backend, spans, pass->tile_chunks * sizeof *spans,
+                        err) != 0)
+        goto done;
     pass->step.positions = pass->positions.data;
     pass->step.sequences = (struct assay_sequences){
         .spans = pass->spans.data, .most_rows = pass->context, .most_keys = pass->context};
+    status = 0;
+done:
+    free(spans);
+    free(positions);
     return status;
+}
+
+static int prepare(struct assay_pass *pass, struct assay_kv kv, struct assay_error *err)
+{
+    const struct assay_exec_options *exec = &pass->exec;
+    /* A tile of a few rows must not take a kernel of its own just because its weights are stored.
+     */
+    const unsigned off = exec->off | (pass->backend->limits.low_memory ? ASSAY_MATVEC : 0);
+    if (assay_step_open(&pass->step, pass->model, pass->backend, kv, pass->context, off, err) != 0)
+        return -1;
+    pass->step.weights = &pass->weights;
+    pass->step.activations = exec->activations;
+    if (!exec->ubatch)
+        return upload_layout(pass, err);
+    const struct assay_decoder_plan plan = {.kv = kv,
+                                            .context = pass->context,
+                                            .sequences = exec->sequences,
+                                            .off = exec->off,
+                                            .activations = exec->activations};
+    pass->decoder = assay_decoder_open(pass->model, pass->backend, &plan, err);
+    return pass->decoder ? 0 : -1;
 }
 
 struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay_backend *backend,
@@ -97,24 +121,11 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
                             .exec = exec,
                             .tile_chunks = assay_tile_chunks(backend, context),
                             .weights = {.off = exec.off, .as_stored = backend->limits.low_memory}};
-    /* A tile of a few rows must not take a kernel of its own just because its weights are stored.
-     */
-    unsigned off = exec.off | (backend->limits.low_memory ? ASSAY_MATVEC : 0);
-    int status = assay_step_open(&pass->step, model, backend, kv, context, off, err);
-    pass->step.weights = &pass->weights;
-    pass->step.activations = exec.activations;
-    if (status == 0 && exec.ubatch) {
-        struct assay_decoder_plan plan = {.kv = kv,
-                                          .context = context,
-                                          .sequences = exec.sequences,
-                                          .off = exec.off,
-                                          .activations = exec.activations};
-        pass->decoder = assay_decoder_open(model, backend, &plan, err);
+    if (prepare(pass, kv, err) != 0) {
+        assay_pass_close(pass);
+        return NULL;
     }
-    if (status == 0 && (exec.ubatch ? pass->decoder != NULL : upload_layout(pass, err) == 0))
-        return pass;
-    assay_pass_close(pass);
-    return NULL;
+    return pass;
 }
 
 void assay_pass_close(struct assay_pass *pass)
@@ -184,9 +195,11 @@ static void tapped_layer(struct assay_step *step, struct assay_view x)
 {
     struct assay_tap *tap = step->tap;
     const bool stops = tap->last != ASSAY_ROLE_LIMIT;
-    const struct assay_view own = stops ? assay_scratch(step, x.type, x.rows, x.cols) : x;
-    if (stops)
+    struct assay_view own = x;
+    if (stops) { /* a layer that is cut short works on a copy */
+        own = assay_scratch(step, x.type, x.rows, x.cols);
         assay_copy_rows(step, "trial_rows", own, x, false);
+    }
     tap->shut = tap->after != 0;
     assay_forward_layer(step, own);
     tap->shut = false;
@@ -313,12 +326,17 @@ static int run_decoder(struct assay_pass *pass, const int32_t *tokens, size_t fi
 {
     const size_t step = pass->exec.sequences;
     struct assay_feed *feeds = assay_alloc(step, sizeof *feeds, err);
-    int status = feeds ? reserve_residual(pass, first_chunk, chunks, err) : -1;
-    for (size_t first = 0; first < chunks && status == 0; first += step) {
-        status =
-            run_micro_batches(pass, feeds, tokens, first, assay_min(step, chunks - first), err);
-        assay_progress_add(progress, (double)assay_min(step, chunks - first));
+    int status = -1;
+    if (!feeds || reserve_residual(pass, first_chunk, chunks, err) != 0)
+        goto done;
+    for (size_t first = 0; first < chunks; first += step) {
+        const size_t count = assay_min(step, chunks - first);
+        if (run_micro_batches(pass, feeds, tokens, first, count, err) != 0)
+            goto done;
+        assay_progress_add(progress, (double)count);
     }
+    status = 0;
+done:
     free(feeds);
     return status;
 }
@@ -326,7 +344,12 @@ static int run_decoder(struct assay_pass *pass, const int32_t *tokens, size_t fi
 int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                        struct assay_progress *progress, struct assay_error *err)
 {
-    if ((pass->decoder ? run_decoder : run_wave)(pass, tokens, first, chunks, progress, err) != 0)
+    int status;
+    if (pass->decoder)
+        status = run_decoder(pass, tokens, first, chunks, progress, err);
+    else
+        status = run_wave(pass, tokens, first, chunks, progress, err);
+    if (status != 0)
         return -1;
     return assay_pass_load(pass, &pass->model->head, err);
 }
@@ -356,9 +379,9 @@ int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, 
     if (reserve_residual(pass, 0, 1, err) != 0)
         return -1;
     assay_pass_overwrite(pass, rows, first, count);
-    return pass->weights.stage == &pass->model->head
-               ? 0
-               : assay_pass_load(pass, &pass->model->head, err);
+    if (pass->weights.stage == &pass->model->head)
+        return 0;
+    return assay_pass_load(pass, &pass->model->head, err);
 }
 
 int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const int32_t *rows,

@@ -15,7 +15,7 @@
 struct assay_pass;
 struct assay_tap;
 
-/* Which of the engine's paths a pass takes. Zeros give the fastest, with exact activations. */
+/* How the engine runs a pass. Zeros give the fastest, with exact activations. */
 struct assay_exec_options {
     size_t ubatch;    /* tokens of a sequence in one step; 0 for whole waves */
     size_t sequences; /* in one such step; 0 counts as 1 */
@@ -44,10 +44,10 @@ size_t assay_head_rows(const struct assay_backend *backend);
 int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                        struct assay_progress *progress, struct assay_error *err);
 
-/* The parts of that, for a caller that takes the stages one by one. Not for micro-batches. The
- * first starts a wave with the embedding. The last takes `count` of its chunks through the layer
- * that was loaded. A tap is left with the matmuls of the last tile; if it stops the layer short,
- * the wave stays as it was unless it commits. */
+/* The parts of assay_pass_forward, for a caller that takes the stages one by one. They do not serve
+ * micro-batches. assay_pass_embed starts a wave, and assay_pass_layer takes `count` of its chunks
+ * through the layer that was last loaded. A tap is left with the matmuls of the last tile. If the
+ * tap stops the layer short, the wave stays as it was unless the tap commits. */
 int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                      struct assay_error *err);
 int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
@@ -62,15 +62,15 @@ void assay_pass_copy(struct assay_pass *pass, size_t to, size_t from, size_t cou
 size_t assay_tile_chunks(const struct assay_backend *backend, size_t context);
 
 /* Copies out what the layers made of `count` tokens of the wave, from number `first` on:
- * [count][width]. */
+ * [count][hidden_dim]. */
 int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t count,
                       struct assay_error *err);
 
-/* The reverse, between two layers. */
+/* Copies such rows in, between two layers. */
 void assay_pass_overwrite(struct assay_pass *pass, const float *rows, size_t first, size_t count);
 
-/* The same after the last. The pass then holds a wave of one chunk, of which only those tokens may
- * be used. */
+/* Copies such rows in after the last layer, and loads the head. The pass then holds a wave of one
+ * chunk, of which only those tokens may be used. */
 int assay_pass_import(struct assay_pass *pass, const float *rows, size_t first, size_t count,
                       struct assay_error *err);
 
@@ -82,11 +82,11 @@ int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const 
 /* The matmul that made the last logits. */
 const struct assay_op *assay_pass_head(const struct assay_pass *pass);
 
-/* Whose the rows of the last logits are. */
+/* The tokens that the rows of the last logits belong to. */
 struct assay_origin assay_pass_origin(const struct assay_pass *pass);
 
 /* The matmul input that the head would multiply for `count` tokens of the wave, from number `first`
- * on. It lasts likewise. */
+ * on. It lasts until the next call on this pass. */
 int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first,
                           size_t count, struct assay_error *err);
 

@@ -1,4 +1,5 @@
-/* What the tensors of a model can be for: their names, their sizes, and when a model has them. */
+/* A role is what a tensor is for. The table gives each role's GGUF name and its shape, and says
+ * which models have it. */
 #ifndef ASSAY_ENGINE_ROLES_H
 #define ASSAY_ENGINE_ROLES_H
 
@@ -140,7 +141,7 @@ enum assay_part {
 };
 
 enum assay_presence {
-    ASSAY_AS_USUAL,
+    ASSAY_AS_USUAL, /* not stated, so that a default applies */
     ASSAY_NEVER,
     ASSAY_MAYBE,
     ASSAY_ALWAYS,
@@ -152,9 +153,9 @@ struct assay_role_info {
     const char *name;
     enum assay_role_group group;
     enum assay_form {
-        ASSAY_GAIN, /* of a norm */
-        ASSAY_NUMBERS,
-        ASSAY_LOOKUP, /* whose rows are looked up */
+        ASSAY_GAIN,    /* the weight of a norm */
+        ASSAY_NUMBERS, /* any other small tensor, held in F32 */
+        ASSAY_LOOKUP,  /* whose rows are looked up */
         ASSAY_MATRIX,
     } form;
     enum assay_dim cols, rows, stack; /* a stack is that many matrices */

@@ -9,7 +9,7 @@ double assay_rope_frequency(const struct assay_rope *rope, size_t j)
     return assay_exp(-2.0 * (double)j / (double)rope->dims * assay_log(rope->base));
 }
 
-/* The pair, as a real number, that makes `rotations` full turns over the original context. */
+/* The pair, as a real number, that makes `rotations` full rotations over the original context. */
 static double pair_with_rotations(const struct assay_rope *rope, double rotations)
 {
     return (double)rope->dims *
@@ -17,7 +17,8 @@ static double pair_with_rotations(const struct assay_rope *rope, double rotation
            (2 * assay_log(rope->base));
 }
 
-/* How much of the scaling pair `j` gets. YaRN (Peng and others, 2023) spares the fast pairs. */
+/* How much of the scaling pair `j` gets. YaRN (Peng and others, 2023) leaves the fast pairs
+ * unscaled. */
 static double scaled_share(const struct assay_rope *rope, size_t j)
 {
     if (rope->scaling != ASSAY_YARN)

@@ -1,5 +1,5 @@
 /* The angles of rotary position embeddings. They are computed once, on the host and in double
- * precision, so every back end turns by the same numbers. */
+ * precision, so every back end rotates by the same numbers. */
 #ifndef ASSAY_ENGINE_ROPE_H
 #define ASSAY_ENGINE_ROPE_H
 

@@ -134,11 +134,13 @@ static struct assay_view input_for(struct assay_step *step, enum assay_role role
 {
     const struct assay_op *last = &step->last_rounding;
     enum assay_rounding rounding = rounding_for(step, role);
-    bool done = rounding && last->rounding == rounding && last->in.data == in.data;
-    return done ? last->out : assay_round_matmul_input(step, assay_roles[role].name, in, rounding);
+    if (rounding && last->rounding == rounding && last->in.data == in.data)
+        return last->out;
+    return assay_round_matmul_input(step, assay_roles[role].name, in, rounding);
 }
 
-/* The matrix `role` as a matmul of many rows takes it. If it is stored, it goes to area `which`.
+/* The matrix `role` as a matmul of many rows takes it. If it is still in its stored type, it is
+ * decoded to area `which`.
  */
 static struct assay_view decoded(struct assay_step *step, enum assay_role role, size_t which)
 {
@@ -286,9 +288,10 @@ struct assay_view assay_project_picks(struct assay_step *step, struct assay_view
                           .in = in,
                           .weight = step->weights->weights[role],
                           .routing = routing};
-    op.out = out.type ? out
-                      : assay_scratch(step, &assay_types[ASSAY_F32], routing.picks,
-                                      op.weight.rows / routing.experts);
+    op.out = out;
+    if (!out.type)
+        op.out = assay_scratch(step, &assay_types[ASSAY_F32], routing.picks,
+                               op.weight.rows / routing.experts);
     assay_step_multiply(step, op, role);
     if (step->weights->biases[role].data)
         assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
@@ -342,8 +345,8 @@ struct assay_view assay_activate(struct assay_step *step, const char *name,
     return op.out;
 }
 
-/* Not under a tap, nor where the gate can be multiplied as it is stored: on the CPU, or for a few
- * tokens. */
+/* Gate and up are not fused under a tap, nor where the gate can be multiplied as it is stored: on
+ * the CPU, or for a few tokens. */
 static bool can_fuse(const struct assay_step *step, struct assay_op op, enum assay_role gate,
                      enum assay_role up)
 {
@@ -362,18 +365,20 @@ static bool can_fuse(const struct assay_step *step, struct assay_op op, enum ass
 static struct assay_view project_any(struct assay_step *step, enum assay_role role,
                                      struct assay_view in, struct assay_routing routing)
 {
-    return routing.experts ? assay_project_picks(step, (struct assay_view){0}, role, in, routing)
-                           : assay_project(step, role, in, 1);
+    if (routing.experts)
+        return assay_project_picks(step, (struct assay_view){0}, role, in, routing);
+    return assay_project(step, role, in, 1);
 }
 
 struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, struct assay_view in,
                               struct assay_routing routing)
 {
+    enum assay_role up = gate + 1;
     const bool joined = !assay_has(step, gate); /* one tensor holds both */
-    gate = joined ? assay_roles[gate].within : gate;
-    const enum assay_role up = gate + !joined;
+    if (joined)
+        gate = up = assay_roles[gate].within;
     const size_t cols =
-        step->weights->weights[gate].rows / assay_max(routing.experts, 1) / (1 + joined);
+        step->weights->weights[gate].rows / assay_max(routing.experts, 1) / (joined ? 2 : 1);
     struct assay_op op = {
         .kind = ASSAY_OP_GATED,
         .name = assay_roles[gate].gated,
@@ -383,9 +388,10 @@ struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, str
         .routing = routing};
     if (!can_fuse(step, op, gate, up)) {
         const struct assay_view first = project_any(step, gate, in, routing);
-        return assay_activate(
-            step, "ffn_activation", op.activation, assay_view_cols(first, 0, cols),
-            joined ? assay_view_cols(first, cols, cols) : project_any(step, up, in, routing));
+        const struct assay_view factor =
+            joined ? assay_view_cols(first, cols, cols) : project_any(step, up, in, routing);
+        return assay_activate(step, "ffn_activation", op.activation,
+                              assay_view_cols(first, 0, cols), factor);
     }
     op.in = input_for(step, gate, in);
     op.weight = decoded(step, gate, 0);

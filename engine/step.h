@@ -12,12 +12,13 @@ enum {
     ASSAY_MAX_SCRATCH = 128
 };
 
-/* Keeps the matmuls of a step for a quantizer to look at. Their views last as its scratch does. */
+/* A hook that keeps the matmuls of a step for the quantizer. Their views last as its scratch does.
+ */
 struct assay_tap {
     /* Nothing is queued up to the matmul of `after`, unless that is 0, nor past that of `last`. */
     enum assay_role after, last;
     bool commits; /* if the last adds to the residual stream, the wave keeps that */
-    bool shut;
+    bool shut;    /* operations are being skipped */
     struct assay_op matmuls[ASSAY_ROLE_LIMIT];
 };
 
@@ -69,8 +70,8 @@ struct assay_view assay_scratch_matmul_input(struct assay_step *step, size_t row
 
 void assay_step_run(struct assay_step *step, struct assay_op op);
 
-/* The same for MATMUL and EXPERTS, by the matrix `role`. The input is first rounded if the step's
- * activations are, and a stored weight that no kernel takes so is first decoded. */
+/* Runs a MATMUL or an EXPERTS by the matrix `role`. The input is first rounded if the step's
+ * activations are, and a stored weight that no kernel takes as it is stored is first decoded. */
 void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role);
 
 /* The matmul input `in`, rounded. It is `in` itself if that would change nothing. */
@@ -85,10 +86,10 @@ bool assay_has(const struct assay_step *step, enum assay_role role);
 
 const struct assay_layer *assay_this_layer(const struct assay_step *step);
 
-/* The same memory with no gaps between rows, for a view that is still to be written. */
+/* `view` with no gaps between rows, for a view that is still to be written. */
 struct assay_view assay_contiguous(struct assay_view view);
 
-/* The values of such a view as rows of `cols`. */
+/* The values of a contiguous view as rows of `cols`. */
 struct assay_view assay_reshaped(struct assay_view view, size_t cols);
 
 /* x (+)= scale * table[indices] */
@@ -108,7 +109,7 @@ void assay_project_into(struct assay_step *step, struct assay_view out, enum ass
 void assay_project_onto(struct assay_step *step, struct assay_view x, enum assay_role role,
                         struct assay_view in, float scale);
 
-/* The same for each pick, by its matrix of the stack `role`. `out` may be absent. */
+/* Projects each of the routing's picks by its matrix of the stack `role`. `out` may be absent. */
 struct assay_view assay_project_picks(struct assay_step *step, struct assay_view out,
                                       enum assay_role role, struct assay_view in,
                                       struct assay_routing routing);

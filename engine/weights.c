@@ -57,7 +57,8 @@ static int fill(void *context, void *host, size_t first_row, size_t rows, struct
     return assay_parallel(read_some, job, assay_ceil_div(rows, job->rows_per_task), 0, err);
 }
 
-/* Each slice gets memory of its own, aligned as a tensor's is. One of no rows stands for them all.
+/* Each slice gets memory of its own, aligned as a tensor's is. A slice of no rows stands for the
+ * whole tensor.
  */
 static void place(struct layout *layout, const struct assay_tensor *tensor,
                   struct assay_slice slice, struct assay_view *view,
@@ -91,11 +92,11 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         const struct assay_role_info *info = &assay_roles[role];
         const bool sliced = assay_uses_of(stage, role).roles[0] != role;
+        const struct assay_type *decoded_type = info->form == ASSAY_MATRIX ? matrix : f32;
+        if (info->form == ASSAY_LOOKUP)
+            decoded_type = NULL;
         place(layout, sliced ? NULL : assay_holder_of(stage, role), stage->slices[role],
-              &weights->weights[role],
-              info->form == ASSAY_LOOKUP   ? NULL
-              : info->form == ASSAY_MATRIX ? matrix
-                                           : f32);
+              &weights->weights[role], decoded_type);
         if (info->form == ASSAY_LOOKUP && info->rows == ASSAY_VOCABULARY && stage->weights[role] &&
             weights->token_count) {
             layout->items[layout->count - 1].listed = weights->tokens;
@@ -145,9 +146,9 @@ static void slice_biases(struct assay_weights *weights)
 static int reserve(struct assay_weights *weights, struct assay_backend *backend,
                    size_t stored_bytes, size_t decoded_bytes, struct assay_error *err)
 {
-    return assay_area_reserve(&weights->stored, backend, stored_bytes, err) != 0
-               ? -1
-               : assay_area_reserve(&weights->decoded, backend, decoded_bytes, err);
+    if (assay_area_reserve(&weights->stored, backend, stored_bytes, err) != 0)
+        return -1;
+    return assay_area_reserve(&weights->decoded, backend, decoded_bytes, err);
 }
 
 int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *backend,

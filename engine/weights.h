@@ -10,7 +10,7 @@
 /* Start from zeros, but for the first four. */
 struct assay_weights {
     unsigned off;   /* switches */
-    bool as_stored; /* its matrices are left so: it will stay, or memory is short */
+    bool as_stored; /* matrices are not decoded: the stage stays loaded, or memory is short */
 
     /* If there are any, the tables of tokens get only these rows, in this order. */
     const int32_t *tokens;

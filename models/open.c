@@ -23,7 +23,10 @@ struct assay_source *assay_open_source(const char *spec, struct assay_error *err
 int assay_load(struct assay_loaded *loaded, const char *spec, struct assay_error *err)
 {
     loaded->source = assay_open_source(spec, err);
-    loaded->model = loaded->source ? assay_model_open(loaded->source, err) : NULL;
+    loaded->model = NULL;
+    if (!loaded->source)
+        return -1;
+    loaded->model = assay_model_open(loaded->source, err);
     return loaded->model ? 0 : -1;
 }
 

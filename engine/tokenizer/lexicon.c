@@ -13,19 +13,24 @@ int assay_lexicon_make(struct assay_lexicon *lexicon, const struct assay_keys *k
         return -1;
     const struct assay_key *tokens = assay_tokenizer_array(keys, "tokens", ASSAY_VALUE_STRING);
     struct assay_buffer *bytes = &lexicon->bytes;
-    int status = assay_buffer_resize(bytes, (tokens->count + 1) * sizeof(uint32_t), err);
-    for (size_t id = 0, cursor = 0; status == 0 && id < tokens->count; id++) {
+    int status = -1;
+    if (assay_buffer_resize(bytes, (tokens->count + 1) * sizeof(uint32_t), err) != 0)
+        goto done;
+    for (size_t id = 0, cursor = 0; id < tokens->count; id++) {
         struct assay_string spelling = assay_key_next_string(tokens, &cursor);
         size_t start = bytes->size;
         assay_token_bytes(bytes, tokenizer, (int32_t)id);
         if (bytes->size == start)
             assay_buffer_append(bytes, spelling.data, spelling.size);
-        status = assay_buffer_check(bytes, err);
-        if (status == 0)
-            memcpy((uint32_t *)bytes->data + id,
-                   (uint32_t[]){(uint32_t)start, (uint32_t)bytes->size}, 2 * sizeof(uint32_t));
+        if (assay_buffer_check(bytes, err) != 0)
+            goto done;
+        uint32_t *offsets = (uint32_t *)bytes->data + id;
+        offsets[0] = (uint32_t)start;
+        offsets[1] = (uint32_t)bytes->size;
     }
-    lexicon->count = status == 0 ? tokens->count : 0;
+    lexicon->count = tokens->count;
+    status = 0;
+done:
     assay_tokenizer_close(tokenizer);
     return status;
 }

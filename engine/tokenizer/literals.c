@@ -196,13 +196,13 @@ int assay_literals_find(const struct assay_literals *literals, struct assay_stri
                                   take, context};
     struct group group = {0};
     int32_t node = 0;
-    int status = 0;
-    for (size_t end = 1; end <= text.size && status == 0; end++) {
+    int status = -1;
+    for (size_t end = 1; end <= text.size; end++) {
         node = follow(literals, node, (unsigned char)text.data[end - 1]);
-        const size_t earliest =
-            end - (size_t)literals->nodes[node].depth; /* of any start to come */
-        if (group.end && earliest >= group.end)
-            status = cut_group(&group, &search, err);
+        /* No occurrence to come can start before this. */
+        const size_t earliest = end - (size_t)literals->nodes[node].depth;
+        if (group.end && earliest >= group.end && cut_group(&group, &search, err) != 0)
+            goto done;
         const struct occurrence found = {literals->nodes[node].literal, (uint32_t)end};
         if (found.literal < 0)
             continue;
@@ -211,8 +211,10 @@ int assay_literals_find(const struct assay_literals *literals, struct assay_stri
         group.end = end;
         assay_buffer_append(&group.occurrences, &found, sizeof found);
     }
-    if (status == 0 && group.end)
-        status = cut_group(&group, &search, err);
+    if (group.end && cut_group(&group, &search, err) != 0)
+        goto done;
+    status = 0;
+done:
     assay_buffer_free(&group.owners);
     assay_buffer_free(&group.occurrences);
     return status;

@@ -1,5 +1,5 @@
-/* The heart of both kinds of BPE: from single characters, keep joining the best adjacent pair, the
- * leftmost on a tie.
+/* The merging of both kinds of BPE: from single characters, keep joining the best adjacent pair,
+ * the leftmost on a tie.
  *
  * A row of tokens is the result for their text exactly if each two neighbours are the result for
  * theirs. So a long text is merged a window at a time, in linear time: each window starts a few

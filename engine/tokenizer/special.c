@@ -34,7 +34,8 @@ static const char *const end_spellings[] = {"</s>",
 static const char *const shown_spellings[] = {"<|start|>", "<|channel|>", "<|message|>",
                                               "<|constrain|>", NULL};
 
-/* Unless a key names the token that has a role, a spelling does, and makes it a control token. */
+/* Unless a key names the token that has a purpose, a spelling does, and makes it a control token.
+ */
 static const struct purpose {
     const char *name, *old_name; /* in the key */
     bool ends;
@@ -90,7 +91,7 @@ static void drop_traits(const struct marking *job, int32_t id, unsigned traits)
         job->traits[id] &= (uint8_t)~traits;
 }
 
-/* The token that a key gives the role `name`, or -1. */
+/* The token that a key gives the purpose `name`, or -1. */
 static int32_t stated_id(const struct marking *job, const char *name)
 {
     char key[64];

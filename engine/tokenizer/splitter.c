@@ -117,9 +117,11 @@ static void translate(struct assay_buffer *out, const char *pattern)
             assay_buffer_puts(out, cased[i][1]);
             pattern += strlen(cased[i][0]);
         } else if (assay_starts_with(pattern, "\\s") || assay_starts_with(pattern, "\\S")) {
-            assay_buffer_puts(out, in_class ? "" : pattern[1] == 's' ? "[" : "[^");
+            if (!in_class)
+                assay_buffer_puts(out, pattern[1] == 's' ? "[" : "[^");
             assay_buffer_puts(out, white_space);
-            assay_buffer_puts(out, in_class ? "" : "]");
+            if (!in_class)
+                assay_buffer_puts(out, "]");
             pattern += 2;
         } else if (*pattern == '\\') {
             assay_buffer_append(out, pattern, 2);
@@ -137,9 +139,9 @@ static pcre2_code *compile(const char *pattern, struct assay_error *err)
     translate(&text, pattern);
     int problem = 0;
     PCRE2_SIZE where;
-    pcre2_code *code = text.failed ? NULL
-                                   : pcre2_compile((PCRE2_SPTR)text.data, text.size, PCRE2_UTF,
-                                                   &problem, &where, NULL);
+    pcre2_code *code = NULL;
+    if (!text.failed)
+        code = pcre2_compile((PCRE2_SPTR)text.data, text.size, PCRE2_UTF, &problem, &where, NULL);
     assay_buffer_free(&text);
     if (code)
         pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* without it, matching is only slower */
@@ -188,7 +190,7 @@ struct splitting {
     pcre2_match_data *match;
     void (*take)(void *context, struct assay_string piece);
     void *context;
-    const char *text, *matched; /* the text, and the like of it that the patterns see */
+    const char *text, *matched; /* the text, and the copy of it that the patterns see */
 };
 
 /* Matches and the text between them all become pieces. Returns 0 or PCRE2's error. */
@@ -201,22 +203,24 @@ static int split_from(const struct splitting *splitting, size_t level, struct as
         splitting->take(splitting->context, (struct assay_string){start, text.size});
         return 0;
     }
-    int status = 0;
-    for (size_t at = 0; at < text.size && status == 0;) {
+    for (size_t at = 0; at < text.size;) {
         int found = pcre2_match(splitting->splitter->codes[level], (PCRE2_SPTR)text.data, text.size,
                                 at, PCRE2_NO_UTF_CHECK, splitting->match, NULL);
         if (found < 0 && found != PCRE2_ERROR_NOMATCH)
             return found;
         const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(splitting->match);
         size_t start = found < 0 ? text.size : ends[0], end = found < 0 ? text.size : ends[1];
-        status =
-            split_from(splitting, level + 1, (struct assay_string){text.data + at, start - at});
-        if (status == 0)
-            status = split_from(splitting, level + 1,
-                                (struct assay_string){text.data + start, end - start});
+        const struct assay_string gap = {text.data + at, start - at},
+                                  match = {text.data + start, end - start};
+        int status = split_from(splitting, level + 1, gap);
+        if (status != 0)
+            return status;
+        status = split_from(splitting, level + 1, match);
+        if (status != 0)
+            return status;
         at = end;
     }
-    return status;
+    return 0;
 }
 
 int assay_split(const struct assay_splitter *splitter, struct assay_string text,
@@ -234,17 +238,19 @@ int assay_split(const struct assay_splitter *splitter, struct assay_string text,
     int status = splitting.match ? split_from(&splitting, 0, matched) : PCRE2_ERROR_NOMEMORY;
     pcre2_match_data_free(splitting.match);
     assay_buffer_free(&copy);
-    return status == 0 ? 0
-                       : assay_fail_machine(err, "PCRE2 cannot split the text (error %d)", status);
+    if (status != 0)
+        return assay_fail_machine(err, "PCRE2 cannot split the text (error %d)", status);
+    return 0;
 }
 
 /* The 68 bytes that do not print take U+0100 onward, in order. */
 static unsigned code_of(unsigned byte)
 {
-    return byte <= 32                   ? 256 + byte
-           : byte >= 127 && byte <= 160 ? 162 + byte
-           : byte == 173                ? 323
-                                        : byte;
+    if (byte <= 32)
+        return 256 + byte;
+    if (byte >= 127 && byte <= 160)
+        return 162 + byte;
+    return byte == 173 ? 323 : byte;
 }
 
 void assay_append_from_byte_alphabet(struct assay_buffer *out, struct assay_string spelt)

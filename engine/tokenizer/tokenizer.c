@@ -94,13 +94,16 @@ struct assay_tokenizer *assay_tokenizer_open(const struct assay_keys *keys, bool
                                              struct assay_error *err)
 {
     struct assay_tokenizer *tokenizer = assay_alloc(1, sizeof *tokenizer, err);
-    if (tokenizer && read_kind(tokenizer, keys, err) == 0 &&
-        assay_vocabulary_read(&tokenizer->vocabulary, keys, tokenizer->scheme, err) == 0 &&
-        read_special_tokens(tokenizer, keys, err) == 0 &&
-        read_literals(tokenizer, parse_special, err) == 0)
-        return tokenizer;
-    assay_tokenizer_close(tokenizer);
-    return NULL;
+    if (!tokenizer)
+        return NULL;
+    if (read_kind(tokenizer, keys, err) != 0 ||
+        assay_vocabulary_read(&tokenizer->vocabulary, keys, tokenizer->scheme, err) != 0 ||
+        read_special_tokens(tokenizer, keys, err) != 0 ||
+        read_literals(tokenizer, parse_special, err) != 0) {
+        assay_tokenizer_close(tokenizer);
+        return NULL;
+    }
+    return tokenizer;
 }
 
 void assay_tokenizer_close(struct assay_tokenizer *tokenizer)
@@ -180,8 +183,9 @@ static void emit_merged(struct job *job)
     job->ids->failed |= !symbols;
     for (size_t i = 0; symbols && i < count; i++) {
         emit(job, symbols[i].id);
-        for (size_t at = 0;
-             symbols[i].id < 0 && !job->tokenizer->byte_level && at < symbols[i].size; at++) {
+        if (symbols[i].id >= 0 || job->tokenizer->byte_level)
+            continue;
+        for (size_t at = 0; at < symbols[i].size; at++) { /* byte fallback */
             char name[8];
             snprintf(name, sizeof name, "<0x%02X>",
                      (unsigned char)text.data[symbols[i].start + at]);
@@ -307,13 +311,17 @@ int assay_tokenize_prompt(struct assay_buffer *ids, const struct assay_tokenizer
     if (!job.cache)
         return -1;
     emit(&job, tokenizer->bos);
-    int status = assay_literals_find(&tokenizer->literals, text, emit_literal, &job, err);
-    if (status == 0 && text.size)
-        status = emit_stretch(&job, text.data + text.size, -1, err);
+    int status = -1;
+    if (assay_literals_find(&tokenizer->literals, text, emit_literal, &job, err) != 0)
+        goto done;
+    if (text.size && emit_stretch(&job, text.data + text.size, -1, err) != 0)
+        goto done;
+    status = assay_buffer_check(ids, err);
+done:
     free(job.cache);
     assay_merger_free(&job.merger);
     assay_buffer_free(&job.spelt);
-    return status != 0 ? -1 : assay_buffer_check(ids, err);
+    return status;
 }
 
 int assay_tokenize(struct assay_buffer *ids, const struct assay_tokenizer *tokenizer,

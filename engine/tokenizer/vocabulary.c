@@ -105,7 +105,9 @@ int assay_vocabulary_read(struct assay_vocabulary *vocabulary, const struct assa
 {
     if (read_tokens(vocabulary, keys, err) != 0 || read_types(vocabulary, keys, err) != 0)
         return -1;
-    return with_merges ? read_merges(vocabulary, keys, err) : read_scores(vocabulary, keys, err);
+    if (with_merges)
+        return read_merges(vocabulary, keys, err);
+    return read_scores(vocabulary, keys, err);
 }
 
 int32_t assay_token_type(const struct assay_vocabulary *vocabulary, int32_t id)

@@ -172,7 +172,11 @@ static int read_card(struct card *card, const char *path, struct assay_error *er
     if (assay_buffer_check(&text, err) != 0)
         goto done;
     card->fields = assay_front_matter(text.size ? text.data : "", fields, err);
-    status = card->fields && check_counts(card, err) == 0 ? 0 : assay_fail_in(err, path);
+    if (!card->fields || check_counts(card, err) != 0) {
+        assay_fail_in(err, path);
+        goto done;
+    }
+    status = 0;
 done:
     assay_buffer_free(&text);
     assay_buffer_free(&raw);

@@ -29,8 +29,9 @@ static int describe(struct assay_source *source, const struct assay_config *conf
         return -1;
     assay_hparams_write(&source->keys, &config->hparams);
     /* Binding the tensors first vouches for the size of the vocabulary. */
-    struct assay_model *model =
-        assay_source_seal(source, err) == 0 ? assay_model_open(source, err) : NULL;
+    if (assay_source_seal(source, err) != 0)
+        return -1;
+    struct assay_model *model = assay_model_open(source, err);
     if (!model)
         return -1;
     free(model);
@@ -57,9 +58,11 @@ struct assay_source *assay_checkpoint_convert(const char *name, const char *fold
  * in place. NULL for any other path. */
 static const char *repo_of_snapshot(char *path)
 {
-    char *start = strstr(path, "/models--"), *end = start ? strstr(start, "/snapshots/") : NULL;
-    char *dashes = end ? strstr(start + strlen("/models--"), "--") : NULL;
-    if (!dashes || dashes + 2 >= end || strchr(start + 1, '/') != end)
+    char *start = strstr(path, "/models--");
+    if (!start)
+        return NULL;
+    char *end = strstr(start, "/snapshots/"), *dashes = strstr(start + strlen("/models--"), "--");
+    if (!end || !dashes || dashes + 2 >= end || strchr(start + 1, '/') != end)
         return NULL;
     *end = '\0';
     *dashes = '/';

@@ -9,8 +9,8 @@
 /* Everything but the weights' values is checked before it returns. */
 struct assay_source *assay_checkpoint_open(const char *folder, struct assay_error *err);
 
-/* The same once the config has been read. `name` is for messages, and `title` is the model's name.
- * `repo` is its OWNER/NAME on the hub, or NULL. */
+/* Opens a checkpoint whose config has been read. `name` is for messages, and `title` is the model's
+ * name. `repo` is its OWNER/NAME on the hub, or NULL. */
 struct assay_source *assay_checkpoint_convert(const char *name, const char *folder,
                                               const struct assay_config *config, const char *title,
                                               const char *repo, struct assay_error *err);

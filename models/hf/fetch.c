@@ -34,14 +34,17 @@ static int fetch_licence(struct assay_hub *hub, struct assay_error *err)
 {
     struct assay_keys card = {0};
     struct assay_buffer name = {0};
-    int status = assay_convert_card(&card, hub->folder, hub->repo, err);
+    int status = -1;
+    if (assay_convert_card(&card, hub->folder, hub->repo, err) != 0)
+        goto done;
     append_linked_name(&name, assay_keys_text(&card, "general.license.link", ""), hub->repo);
     const bool is_file = name.size && assay_is_inner_path(name.data) &&
                          !assay_ends_with(name.data, "/") && !assay_ends_with(name.data, ".");
-    if (status == 0 && is_file && strcmp(name.data, "LICENSE") != 0)
-        status = assay_hub_fetch(hub, name.data, false, err);
-    if (status == 0)
-        status = assay_hub_fetch(hub, "LICENSE", false, err);
+    if (is_file && strcmp(name.data, "LICENSE") != 0 &&
+        assay_hub_fetch(hub, name.data, false, err) != 0)
+        goto done;
+    status = assay_hub_fetch(hub, "LICENSE", false, err);
+done:
     assay_buffer_free(&name);
     assay_keys_free(&card);
     return status;
@@ -57,10 +60,16 @@ static bool holds(const struct assay_hub *hub, const char *name)
 static int fetch_shards(struct assay_hub *hub, const char *index, struct assay_error *err)
 {
     json_t *names = assay_shard_names(hub->folder, index, err);
-    int status = names ? 0 : -1;
-    for (void *at = json_object_iter(names); at && status == 0;
-         at = json_object_iter_next(names, at))
-        status = assay_hub_fetch(hub, json_object_iter_key(at), true, err);
+    if (!names)
+        return -1;
+    int status = 0;
+    const char *name;
+    json_t *unused;
+    json_object_foreach (names, name, unused) {
+        status = assay_hub_fetch(hub, name, true, err);
+        if (status != 0)
+            break;
+    }
     json_decref(names);
     return status;
 }
@@ -75,7 +84,9 @@ static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
     if (*chosen) {
         if (assay_hub_fetch(hub, chosen, true, err) != 0)
             return -1;
-        return assay_ends_with(chosen, ".index.json") ? fetch_shards(hub, chosen, err) : 0;
+        if (!assay_ends_with(chosen, ".index.json"))
+            return 0;
+        return fetch_shards(hub, chosen, err);
     }
     const bool has_index = holds(hub, index);
     if (assay_hub_fetch(hub, single, !has_index && hub->origin != ASSAY_FROM_HUB, err) != 0)
@@ -91,12 +102,10 @@ static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
 static int try_small_files(const char *folder, struct assay_error *err)
 {
     struct assay_config config;
+    if (assay_check_side_files(folder, err) != 0 || assay_config_read(&config, folder, err) != 0)
+        return -1;
     struct assay_keys discarded = {0};
-    int status = assay_check_side_files(folder, err);
-    if (status == 0)
-        status = assay_config_read(&config, folder, err);
-    if (status == 0)
-        status = assay_convert_tokenizer(&discarded, folder, config.hparams.vocab_size, err);
+    const int status = assay_convert_tokenizer(&discarded, folder, config.hparams.vocab_size, err);
     assay_keys_free(&discarded);
     return status;
 }
@@ -106,7 +115,9 @@ static int fetch_all(struct assay_hub *hub, struct assay_error *err)
     if (hub->origin == ASSAY_FROM_HF_CACHE) {
         if (assay_refuse_partial_snapshot(hub->folder, true, err) != 0)
             return assay_fail_machine(err, "hf:%s: %s", hub->repo, err->message);
-        return assay_hub_fetch(hub, "config.json", true, err) != 0 ? -1 : fetch_weights(hub, err);
+        if (assay_hub_fetch(hub, "config.json", true, err) != 0)
+            return -1;
+        return fetch_weights(hub, err);
     }
     for (const char *const *name = assay_checkpoint_files; *name; name++)
         if (assay_hub_fetch(hub, *name, strcmp(*name, "config.json") == 0, err) != 0)

@@ -5,9 +5,10 @@
 
 static bool skip_prefix(const char **text, const char *prefix)
 {
-    bool there = assay_starts_with(*text, prefix);
-    *text += there ? strlen(prefix) : 0;
-    return there;
+    if (!assay_starts_with(*text, prefix))
+        return false;
+    *text += strlen(prefix);
+    return true;
 }
 
 static bool skip_number(const char **text, long *number)
@@ -48,9 +49,14 @@ static bool follows_rule(struct assay_destination *to, const struct assay_name_r
                          const char *name)
 {
     to->expert = -1;
-    for (const char *wanted = rule->name; *wanted; wanted++)
-        if (*wanted == '#' ? !skip_number(&name, &to->expert) : *name++ != *wanted)
+    for (const char *wanted = rule->name; *wanted; wanted++) {
+        if (*wanted == '#') {
+            if (!skip_number(&name, &to->expert))
+                return false;
+        } else if (*name++ != *wanted) {
             return false;
+        }
+    }
     to->bias = strcmp(name, ".bias") == 0 || strcmp(name, "_bias") == 0;
     to->packed = strcmp(name, "_blocks") == 0;
     return to->bias || to->packed || !*name || strcmp(name, ".weight") == 0;

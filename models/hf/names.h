@@ -26,7 +26,7 @@ struct assay_destination {
 enum assay_disposition assay_disposition_of(struct assay_destination *to, const char *name,
                                             const struct assay_config *config);
 
-/* Fails for a tensor whose fate is unknown, with what its name says of the cause. */
+/* Fails for a tensor that is ASSAY_UNKNOWN, with what its name says of the cause. */
 int assay_refuse_tensor(const char *name, const struct assay_config *config,
                         struct assay_error *err);
 

@@ -33,10 +33,10 @@ static int read_llama3(struct assay_config *config, const json_t *json, struct a
     for (size_t j = 0; j < assay_min(rope->dims / 2, ASSAY_COUNT(config->rope_divisors)); j++) {
         double rotations =
             (double)rope->original_context * assay_rope_frequency(rope, j) / (2 * ASSAY_PI);
-        double spared = rotations >= high  ? 1
-                        : rotations <= low ? 0
-                                           : (rotations - low) / (high - low);
-        config->rope_divisors[j] = (float)(1 / (spared + (1 - spared) / factor));
+        double unscaled = 1; /* its share that keeps the original frequency */
+        if (rotations < high)
+            unscaled = rotations <= low ? 0 : (rotations - low) / (high - low);
+        config->rope_divisors[j] = (float)(1 / (unscaled + (1 - unscaled) / factor));
     }
     return 0;
 }

@@ -10,7 +10,7 @@ json_t *assay_config_rope_settings(struct assay_config *config, const json_t *js
 /* The kind that such an object names. */
 const char *assay_config_rope_kind(struct assay_config *config, const json_t *settings);
 
-/* Fills the shape's `rope`. The head size and context must be known. */
+/* Fills the hparams' `rope`. The head dimension and context must be known. */
 int assay_config_rope(struct assay_config *config, const json_t *json, struct assay_error *err);
 
 #endif

@@ -37,9 +37,11 @@ static const uint8_t *fetch(struct reading *job, const struct assay_stored *stor
 static float from_fp8(uint8_t code)
 {
     const int exponent = code >> 3 & 15, mantissa = code & 7;
-    const float size = (code & 127) == 127 ? NAN
-                       : exponent          ? (float)((8 + mantissa) << exponent) * 0x1p-10f
-                                           : (float)mantissa * 0x1p-9f;
+    float size = (float)mantissa * 0x1p-9f;
+    if ((code & 127) == 127)
+        size = NAN;
+    else if (exponent)
+        size = (float)((8 + mantissa) << exponent) * 0x1p-10f;
     return code & 128 ? -size : size;
 }
 
@@ -50,7 +52,9 @@ static int apply_scales(float *x, struct reading *job, size_t row, size_t col, s
     const size_t *tile = job->config->tile,
                  down = row / stored->rows * scales->rows + row % stored->rows / tile[0];
     const uint8_t *bytes = fetch(job, scales, down * scales->cols, scales->cols);
-    for (size_t i = 0, end; bytes && i < count; i = end) {
+    if (!bytes)
+        return -1;
+    for (size_t i = 0, end; i < count; i = end) {
         const size_t across = (col + i) / tile[1];
         float scale;
         scales->type->decode(&scale, bytes + across * scales->type->block_bytes, 1);
@@ -58,7 +62,7 @@ static int apply_scales(float *x, struct reading *job, size_t row, size_t col, s
         for (size_t j = i; j < end; j++)
             x[j] *= scale;
     }
-    return bytes ? 0 : -1;
+    return 0;
 }
 
 /* Values of one stored row, from number `first` of the tensor on. NULL on failure. */
@@ -96,7 +100,8 @@ static int read_straight(float *out, struct reading *job, size_t first, size_t c
             return -1;
         for (size_t c = 0; c < cols; c++) {
             out[c] = x[transform->col ? transform->col(&job->config->hparams, c) : c];
-            out[c] = transform->value ? transform->value(out[c]) : out[c];
+            if (transform->value)
+                out[c] = transform->value(out[c]);
             out[c] *= job->how->gain;
         }
     }
@@ -132,10 +137,11 @@ static int repack(uint8_t *out, struct reading *job, size_t first, size_t count)
     for (size_t r = first; r < first + count; r++, out += blocks * size) {
         const size_t at = stored_row(job, r) * blocks;
         const uint8_t *bytes = fetch(job, job->how->scales, at, blocks);
-        for (size_t b = 0; bytes && b < blocks; b++)
+        if (!bytes)
+            return -1;
+        for (size_t b = 0; b < blocks; b++)
             out[b * size] = bytes[b];
-        bytes =
-            bytes ? fetch(job, job->how->stored, at * MX_CODE_BYTES, blocks * MX_CODE_BYTES) : NULL;
+        bytes = fetch(job, job->how->stored, at * MX_CODE_BYTES, blocks * MX_CODE_BYTES);
         if (!bytes)
             return -1;
         for (size_t b = 0; b < blocks; b++, bytes += MX_CODE_BYTES)
@@ -146,7 +152,7 @@ static int repack(uint8_t *out, struct reading *job, size_t first, size_t count)
     return 0;
 }
 
-/* In runs of rows that lie end to end. */
+/* Rows that lie end to end are read together. */
 static int copy_rows(char *out, const struct reading *job, size_t first, size_t count)
 {
     const size_t row_bytes = assay_row_bytes(job->how->stored->type, job->how->cols);
@@ -162,18 +168,23 @@ static int copy_rows(char *out, const struct reading *job, size_t first, size_t 
     return 0;
 }
 
-static int read_as_floats(void *out, const struct assay_type *type, struct reading *job,
+static int read_floats(float *out, struct reading *job, size_t first, size_t count)
+{
+    if (job->how->transform.transposed)
+        return read_transposed(out, job, first, count);
+    return read_straight(out, job, first, count);
+}
+
+static int read_and_round(void *out, const struct assay_type *type, struct reading *job,
                           size_t first, size_t count)
 {
-    float *values =
-        type->id == ASSAY_F32 ? out : assay_alloc(count * job->how->cols, sizeof *values, job->err);
-    const int status = values ? (job->how->transform.transposed ? read_transposed : read_straight)(
-                                    values, job, first, count)
-                              : -1;
-    if (values != out && status == 0)
+    float *values = assay_alloc(count * job->how->cols, sizeof *values, job->err);
+    if (!values)
+        return -1;
+    const int status = read_floats(values, job, first, count);
+    if (status == 0)
         type->round(out, values, count * job->how->cols);
-    if (values != out)
-        free(values);
+    free(values);
     return status;
 }
 
@@ -185,9 +196,15 @@ int assay_convert_rows(void *out, const struct assay_type *type, const struct as
     struct reading job = {.how = how, .files = files, .config = config, .err = err};
     const bool same = type == how->stored->type && !transform->transposed && !transform->col &&
                       !transform->value && how->gain == 1;
-    const int status = how->packed ? repack(out, &job, first, count)
-                       : same      ? copy_rows(out, &job, first, count)
-                                   : read_as_floats(out, type, &job, first, count);
+    int status;
+    if (how->packed)
+        status = repack(out, &job, first, count);
+    else if (same)
+        status = copy_rows(out, &job, first, count);
+    else if (type->id == ASSAY_F32)
+        status = read_floats(out, &job, first, count);
+    else
+        status = read_and_round(out, type, &job, first, count);
     assay_buffer_free(&job.bytes);
     assay_buffer_free(&job.floats);
     return status;

@@ -11,40 +11,48 @@ enum {
 static const char usual_file[] = "model.safetensors",
                   usual_index[] = "model.safetensors.index.json";
 
-json_t *assay_shard_names(const char *folder, const char *index_name, struct assay_error *err)
+/* Adds the files that `map`, the weight_map of the index at `folder`/`index_name`, names. */
+static int add_shard_names(json_t *names, json_t *map, const char *folder, const char *index_name,
+                           struct assay_error *err)
 {
-    json_t *index, *names = NULL, *shard;
-    if (assay_json_load(&index, folder, index_name, true, err) != 0)
-        return NULL;
-    json_t *map = json_object_get(index, "weight_map");
+    if (json_object_size(map) == 0)
+        return assay_fail(err, "%s/%s lists no weights", folder, index_name);
     const char *tensor;
-    bool good = json_object_size(map) > 0;
-    if (!good)
-        assay_fail(err, "%s/%s lists no weights", folder, index_name);
-    names = json_object();
+    json_t *shard;
     json_object_foreach (map, tensor, shard) {
         const char *name = assay_json_bytes(shard).data;
-        if (good && !assay_is_inner_path(name))
-            good = !assay_fail(err, "%s/%s puts %s outside the folder, in '%s'", folder, index_name,
-                               tensor, name);
-        if (good && json_object_size(names) > MAX_SHARDS)
-            good = !assay_fail(err, "%s/%s lists more shards than the limit of %d", folder,
-                               index_name, MAX_SHARDS);
-        if (good && json_object_set_new(names, name, json_null()) != 0)
-            good = !assay_fail_machine(err, "out of memory");
+        if (!assay_is_inner_path(name))
+            return assay_fail(err, "%s/%s puts %s outside the folder, in '%s'", folder, index_name,
+                              tensor, name);
+        if (json_object_size(names) > MAX_SHARDS)
+            return assay_fail(err, "%s/%s lists more shards than the limit of %d", folder,
+                              index_name, MAX_SHARDS);
+        if (json_object_set_new(names, name, json_null()) != 0)
+            return assay_fail_machine(err, "out of memory");
+    }
+    return 0;
+}
+
+json_t *assay_shard_names(const char *folder, const char *index_name, struct assay_error *err)
+{
+    json_t *index;
+    if (assay_json_load(&index, folder, index_name, true, err) != 0)
+        return NULL;
+    json_t *names = json_object();
+    if (add_shard_names(names, json_object_get(index, "weight_map"), folder, index_name, err) !=
+        0) {
+        json_decref(names);
+        names = NULL;
     }
     json_decref(index);
-    if (good)
-        return names;
-    json_decref(names);
-    return NULL;
+    return names;
 }
 
 static int parse_entry(struct assay_stored *tensor, const char *name, const json_t *entry,
                        uint64_t data_start, uint64_t file_size, struct assay_error *err)
 {
-    static const char *const floats[] = {"F32", "F16", "BF16", NULL}, *const octets[] = {
-                                                                          "F8_E4M3", "U8", NULL};
+    static const char *const floats[] = {"F32", "F16", "BF16", NULL};
+    static const char *const octets[] = {"F8_E4M3", "U8", NULL};
     const json_t *shape = json_object_get(entry, "shape"),
                  *ends = json_object_get(entry, "data_offsets");
     json_int_t begin = json_integer_value(json_array_get(ends, 0)),
@@ -55,9 +63,12 @@ static int parse_entry(struct assay_stored *tensor, const char *name, const json
     tensor->dims = json_array_size(shape);
 
     tensor->is_double = strcmp(tensor->dtype, "F64") == 0;
-    tensor->value_bytes = tensor->is_double ? sizeof(double) : assay_listed(tensor->dtype, octets);
     if (tensor->type)
         tensor->value_bytes = tensor->type->block_bytes;
+    else if (tensor->is_double)
+        tensor->value_bytes = sizeof(double);
+    else if (assay_listed(tensor->dtype, octets))
+        tensor->value_bytes = 1;
 
     const size_t each = tensor->value_bytes;
     bool good =
@@ -109,7 +120,8 @@ static json_t *read_header(uint64_t *data_start, const struct assay_input *file,
     return header;
 }
 
-/* Those of the file last opened. Tensors that shared bytes could claim more than the file holds. */
+/* Lists the tensors of the file last opened. Tensors that shared bytes could claim more than the
+ * file holds. */
 static int list_tensors(struct assay_safetensors *set, json_t *header, uint64_t data_start,
                         struct assay_error *err)
 {
@@ -153,9 +165,9 @@ static int open_shard(struct assay_safetensors *set, const char *folder, const c
     json_t *header = read_header(&data_start, file, err);
     if (!header)
         return -1;
-    int status = list_tensors(set, header, data_start, err) != 0 ? assay_fail_in(err, path) : 0;
+    const int status = list_tensors(set, header, data_start, err);
     json_decref(header);
-    return status;
+    return status != 0 ? assay_fail_in(err, path) : 0;
 }
 
 static bool holds(const char *folder, const char *name)
@@ -163,6 +175,19 @@ static bool holds(const char *folder, const char *name)
     char path[PATH_MAX];
     struct assay_error ignored;
     return assay_path(path, &ignored, "%s/%s", folder, name) == 0 && assay_exists(path);
+}
+
+/* `names` has the files as its keys. */
+static int open_shards(struct assay_safetensors *set, const char *folder, json_t *names,
+                       struct assay_error *err)
+{
+    set->files = assay_alloc(json_object_size(names), sizeof *set->files, err);
+    if (!set->files)
+        return -1;
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at))
+        if (open_shard(set, folder, json_object_iter_key(at), err) != 0)
+            return -1;
+    return 0;
 }
 
 /* As in Transformers, a single file wins over an index, and any other weight file is passed over.
@@ -183,11 +208,7 @@ int assay_safetensors_open(struct assay_safetensors *set, const char *folder, co
     json_t *names = single ? json_pack("{sn}", chosen) : assay_shard_names(folder, chosen, err);
     if (!names)
         return single ? assay_fail_machine(err, "out of memory") : -1;
-    set->files = assay_alloc(json_object_size(names), sizeof *set->files, err);
-    int status = set->files ? 0 : -1;
-    for (void *at = json_object_iter(names); at && status == 0;
-         at = json_object_iter_next(names, at))
-        status = open_shard(set, folder, json_object_iter_key(at), err);
+    const int status = open_shards(set, folder, names, err);
     json_decref(names);
     return status;
 }

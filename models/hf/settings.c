@@ -116,7 +116,9 @@ int assay_config_expect(const json_t *json, const char *name, double only, struc
     const json_t *value = assay_json_member(json, name);
     const double number =
         json_is_boolean(value) ? json_is_true(value) : assay_json_real(json, name);
-    return !value || fabs(number - only) < 1e-6 ? 0 : assay_config_refuse(json, name, err);
+    if (!value || fabs(number - only) < 1e-6)
+        return 0;
+    return assay_config_refuse(json, name, err);
 }
 
 int assay_config_expect_on(const json_t *json, const char *name, struct assay_error *err)

@@ -20,10 +20,10 @@ json_t *assay_config_list(struct assay_config *config, const json_t *json, const
 /* Fails, quoting the setting. */
 int assay_config_refuse(const json_t *json, const char *name, struct assay_error *err);
 
-/* The same, unless it is absent, null or has the value `only`. Flags count as numbers. */
+/* Refuses the setting unless it is absent, null or has the value `only`. Flags count as numbers. */
 int assay_config_expect(const json_t *json, const char *name, double only, struct assay_error *err);
 
-/* The same for a flag that is on by default, which null turns off. */
+/* Refuses a flag that is on by default if it is off. Null turns it off too. */
 int assay_config_expect_on(const json_t *json, const char *name, struct assay_error *err);
 
 /* Records where the converted model will depart from Transformers', in one sentence. */

@@ -76,9 +76,9 @@ static int check_modules_file(const char *folder, struct assay_error *err)
         return 0;
     if (assay_json_load_any(&modules, path, err) != 0)
         return -1;
-    const int status = check_modules(modules, err) != 0 ? assay_fail_in(err, path) : 0;
+    const int status = check_modules(modules, err);
     json_decref(modules);
-    return status;
+    return status != 0 ? assay_fail_in(err, path) : 0;
 }
 
 /* A download need not fetch it: Sentence Transformers finds it through modules.json. */

@@ -31,7 +31,22 @@ static float plus_one(float stored)
     return stored + 1;
 }
 
-/* Those of an FP8 tensor have its name and _scale_inv; those of NAME_blocks are NAME_scales. */
+static bool fit_fp8(const struct assay_stored *scales, const struct assay_stored *stored,
+                    const size_t tile[2])
+{
+    return scales->type && scales->rows == assay_ceil_div(stored->rows, tile[0]) &&
+           scales->cols == assay_ceil_div(stored->cols, tile[1]) &&
+           scales->values ==
+               stored->values / stored->rows / stored->cols * scales->rows * scales->cols;
+}
+
+static bool fit_mxfp4(const struct assay_stored *scales, const struct assay_stored *stored)
+{
+    return strcmp(scales->dtype, "U8") == 0 && scales->values == stored->values / 16;
+}
+
+/* The scales of an FP8 tensor have its name and _scale_inv; those of NAME_blocks are NAME_scales.
+ */
 static int find_scales(struct assay_conversion *how, const struct checkpoint *checkpoint,
                        struct assay_error *err)
 {
@@ -59,14 +74,9 @@ static int find_scales(struct assay_conversion *how, const struct checkpoint *ch
     if (at < 0)
         return assay_fail(err, "the tensor %s is missing", name);
     const struct assay_stored *scales = how->scales = &checkpoint->weights.tensors[at];
-    const bool fit =
-        fp8 ? scales->type && scales->rows == assay_ceil_div(stored->rows, tile[0]) &&
-                  scales->cols == assay_ceil_div(stored->cols, tile[1]) &&
-                  scales->values ==
-                      stored->values / stored->rows / stored->cols * scales->rows * scales->cols
-            : strcmp(scales->dtype, "U8") == 0 && scales->values == stored->values / 16;
-    return fit ? 0
-               : assay_fail(err, "%s has a shape or type that does not fit %s", name, stored->name);
+    if (fp8 ? fit_fp8(scales, stored, tile) : fit_mxfp4(scales, stored))
+        return 0;
+    return assay_fail(err, "%s has a shape or type that does not fit %s", name, stored->name);
 }
 
 static int check_size(const struct assay_conversion *how, size_t rows,
@@ -74,13 +84,18 @@ static int check_size(const struct assay_conversion *how, size_t rows,
 {
     const struct assay_transform *transform = &how->transform;
     const struct assay_stored *stored = how->stored;
-    rows *= transform->halved ? 2 : 1;
-    const size_t values = transform->stored_values ? transform->stored_values(hparams)
-                                                   : rows * how->cols / (how->packed ? 2 : 1),
-                 cols = how->packed             ? 16
-                        : transform->transposed ? rows / how->matrices
-                        : how->cols > 1         ? how->cols
-                                                : stored->cols;
+    if (transform->halved)
+        rows *= 2;
+    size_t values = rows * how->cols / (how->packed ? 2 : 1);
+    if (transform->stored_values)
+        values = transform->stored_values(hparams);
+    size_t cols = stored->cols; /* a vector may have any shape */
+    if (how->packed)
+        cols = 16;
+    else if (transform->transposed)
+        cols = rows / how->matrices;
+    else if (how->cols > 1)
+        cols = how->cols;
     if (stored->values == values && stored->cols == cols && (!how->packed || how->cols % 32 == 0))
         return 0;
     return assay_fail(err, "%s has %zu rows of %zu, but the model's settings call for %zu of %zu",
@@ -117,10 +132,10 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
         how->transform.value = plus_one;
     if (to->expert >= 0 && to->bias)
         return assay_refuse_tensor(stored->name, config, err);
-    return check_size(how, vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices,
-                      &config->hparams, err) != 0
-               ? -1
-               : find_scales(how, checkpoint, err);
+    const size_t rows = vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices;
+    if (check_size(how, rows, &config->hparams, err) != 0)
+        return -1;
+    return find_scales(how, checkpoint, err);
 }
 
 static int in_forward_order(const void *left, const void *right)
@@ -289,10 +304,12 @@ static int check_stack(struct assay_tensor *tensor, const struct checkpoint *che
 static const struct assay_type *type_for(const struct placement *placement,
                                          const struct assay_tensor *tensor)
 {
+    if (placement->how.packed)
+        return &assay_types[ASSAY_MXFP4];
     const bool kept = placement->role == ASSAY_INPUTS_PROJECTION || assay_is_quantizable(tensor);
-    return placement->how.packed                 ? &assay_types[ASSAY_MXFP4]
-           : kept && placement->how.stored->type ? placement->how.stored->type
-                                                 : &assay_types[ASSAY_F32];
+    if (kept && placement->how.stored->type)
+        return placement->how.stored->type;
+    return &assay_types[ASSAY_F32];
 }
 
 static int add_tensors(struct assay_source *source, struct assay_error *err)
@@ -314,12 +331,14 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
     }
+    if (!checkpoint->config.has_rope_divisors)
+        return 0;
     struct assay_tensor divisors = {.name = "rope_freqs.weight",
                                     .type = &assay_types[ASSAY_F32],
                                     .dims = 1,
                                     .ne = {hparams->rope.dims / 2},
                                     .origin = checkpoint->count};
-    return checkpoint->config.has_rope_divisors ? assay_source_add(source, &divisors, err) : 0;
+    return assay_source_add(source, &divisors, err);
 }
 
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,

@@ -24,7 +24,7 @@ struct distribution {
     bool either_sign;
 };
 
-/* Of a norm's gain. Where embeddings are scaled up, so must the branches be, to matter. */
+/* Of a norm's gain. Where embeddings are scaled up, so must the sublayers be, to matter. */
 static float usual_gain(const struct assay_hparams *hparams, enum assay_role role, size_t cols)
 {
     if (role == ASSAY_POST_ATTN_NORM || role == ASSAY_POST_FFN_NORM ||
@@ -60,12 +60,14 @@ static struct distribution distribution_of(const struct assay_hparams *hparams,
     }
     if (assay_roles[role].form == ASSAY_LOOKUP || role == ASSAY_OUTPUT)
         return (struct distribution){.spread = table_spread};
-    /* Scores get a spread of about 1.5, and each branch adds a modest step to the stream. */
-    bool scores = role == ASSAY_ATTN_Q || role == ASSAY_ATTN_K || role == ASSAY_ATTN_QKV;
-    if (role ==
-        ASSAY_FFN_ROUTER) /* so that a token's last pick weighs little, as in trained models */
-        return (struct distribution){.spread = 2 / sqrtf((float)cols)};
-    float gain = scores ? 1.22f : assay_roles[role].rows == ASSAY_HIDDEN_DIM ? 0.4f : 1;
+    /* Scores get a spread of about 1.5, and each sublayer adds a modest step to the stream. */
+    float gain = 1;
+    if (role == ASSAY_FFN_ROUTER) /* so that a token's last pick weighs little, as when trained */
+        gain = 2;
+    else if (role == ASSAY_ATTN_Q || role == ASSAY_ATTN_K || role == ASSAY_ATTN_QKV)
+        gain = 1.22f;
+    else if (assay_roles[role].rows == ASSAY_HIDDEN_DIM)
+        gain = 0.4f;
     return (struct distribution){.spread = gain / sqrtf((float)cols)};
 }
 
@@ -79,7 +81,7 @@ static void plant_outlier(float *x, const struct synth *synth, const struct assa
         x[0] /= synth->outlier;
 }
 
-/* Gemma 4's full layers turn a quarter of their pairs. */
+/* Gemma 4's full layers rotate a quarter of their pairs. */
 static void fill_rope_divisors(float *divisors, size_t pairs)
 {
     for (size_t j = 0; j < pairs; j++)
@@ -190,9 +192,9 @@ struct assay_source *assay_synth_open(const struct assay_blueprint *blueprint, u
 {
     struct assay_buffer name = {0};
     assay_buffer_printf(&name, "synth-%s", blueprint->name);
-    struct assay_source *source = assay_buffer_check(&name, err) == 0
-                                      ? assay_source_create(name.data, sizeof(struct synth), err)
-                                      : NULL;
+    struct assay_source *source = NULL;
+    if (assay_buffer_check(&name, err) == 0)
+        source = assay_source_create(name.data, sizeof(struct synth), err);
     assay_buffer_free(&name);
     if (!source)
         return NULL;

@@ -9,7 +9,7 @@
 struct assay_blueprint {
     const char *name;
     const struct assay_family *native; /* the preset's. Any other takes only its plain sizes. */
-    struct assay_hparams hparams;      /* a head size of 0 means width / heads */
+    struct assay_hparams hparams;      /* a head_dim of 0 means hidden_dim / n_heads */
     bool tied;
     /* If not 0, the first channel inside each feed-forward network is this much larger, and what
      * reads it as much smaller. Such a model needs range, as some trained ones do. */
@@ -21,7 +21,7 @@ struct assay_blueprint {
 int assay_blueprint_preset(struct assay_blueprint *blueprint, const char *name,
                            struct assay_error *err);
 
-/* The whole hparams, settled. */
+/* Completes the blueprint's hparams. */
 int assay_blueprint_hparams(struct assay_hparams *hparams, const struct assay_blueprint *blueprint,
                             struct assay_error *err);
 

@@ -194,19 +194,20 @@ int assay_train_tokenizer(struct assay_keys *keys, struct assay_string text, siz
         .merges = {.name = "tokenizer.ggml.merges", .type = ASSAY_VALUE_STRING, .is_array = true}};
     struct assay_splitter *splitter = assay_splitter_open(scheme, err);
     int status = -1;
-    if (splitter && assay_map_init(&job.seen, text.size, err) == 0 &&
-        assay_map_init(&job.tokens, MOST_TOKENS, err) == 0 &&
-        assay_token_list_init(&job.list, size, err) == 0 &&
-        assay_split(splitter, text, count_word, &job, err) == 0 && train(&job, err) == 0) {
-        assay_keys_set_text(keys, "tokenizer.ggml.model", "gpt2");
-        assay_keys_set_text(keys, "tokenizer.ggml.pre", scheme);
-        assay_keys_set(keys, &job.merges);
-        assay_keys_set_u32(keys, "tokenizer.ggml.bos_token_id", BOS);
-        assay_keys_set_u32(keys, "tokenizer.ggml.eos_token_id", EOS);
-        assay_keys_set_bool(keys, "tokenizer.ggml.add_bos_token",
-                            assay_splitter_scheme(splitter)->bos);
-        status = assay_token_list_write(&job.list, keys, false, err);
-    }
+    if (!splitter || assay_map_init(&job.seen, text.size, err) != 0 ||
+        assay_map_init(&job.tokens, MOST_TOKENS, err) != 0 ||
+        assay_token_list_init(&job.list, size, err) != 0)
+        goto done;
+    if (assay_split(splitter, text, count_word, &job, err) != 0 || train(&job, err) != 0)
+        goto done;
+    assay_keys_set_text(keys, "tokenizer.ggml.model", "gpt2");
+    assay_keys_set_text(keys, "tokenizer.ggml.pre", scheme);
+    assay_keys_set(keys, &job.merges);
+    assay_keys_set_u32(keys, "tokenizer.ggml.bos_token_id", BOS);
+    assay_keys_set_u32(keys, "tokenizer.ggml.eos_token_id", EOS);
+    assay_keys_set_bool(keys, "tokenizer.ggml.add_bos_token", assay_splitter_scheme(splitter)->bos);
+    status = assay_token_list_write(&job.list, keys, false, err);
+done:
     assay_buffer_free(&job.merges.bytes);
     assay_map_free(&job.tokens);
     assay_token_list_free(&job.list);

@@ -10,16 +10,23 @@ static int find_unmerged(int32_t *found, const struct assay_keys *keys, struct a
 {
     struct assay_vocabulary vocabulary = {0};
     struct assay_merger merger = {0};
-    int status = assay_vocabulary_read(&vocabulary, keys, true, err);
+    int status = -1;
     *found = -1;
-    for (int32_t id = 0; status == 0 && *found < 0 && (size_t)id < vocabulary.size; id++) {
-        size_t count = 1;
-        if (assay_token_type(&vocabulary, id) == ASSAY_TOKEN_NORMAL &&
-            !assay_merge(&count, &merger, &vocabulary, vocabulary.tokens[id]))
-            status = assay_fail_machine(err, "out of memory");
+    if (assay_vocabulary_read(&vocabulary, keys, true, err) != 0)
+        goto done;
+    for (int32_t id = 0; *found < 0 && (size_t)id < vocabulary.size; id++) {
+        if (assay_token_type(&vocabulary, id) != ASSAY_TOKEN_NORMAL)
+            continue;
+        size_t count;
+        if (!assay_merge(&count, &merger, &vocabulary, vocabulary.tokens[id])) {
+            assay_fail_machine(err, "out of memory");
+            goto done;
+        }
         if (count > 1)
             *found = id;
     }
+    status = 0;
+done:
     assay_merger_free(&merger);
     assay_vocabulary_free(&vocabulary);
     return status;
@@ -64,17 +71,22 @@ static int check_alphabet(const struct assay_token_list *list, const json_t *mod
     if (!assay_token_content(json_object_get(model, "unk_token")))
         return 0;
     struct assay_buffer spelt = {0};
-    int status = 0;
-    for (unsigned byte = 0; byte < 256 && status == 0; byte++) {
+    int status = -1;
+    for (unsigned byte = 0; byte < 256; byte++) {
         spelt.size = 0;
         assay_append_byte_alphabet(&spelt, (struct assay_string){&(char){(char)byte}, 1});
-        status = assay_buffer_check(&spelt, err);
-        if (status == 0 && assay_is_utf8_byte(byte) && assay_token_list_find(list, spelt.data) < 0)
-            status = assay_fail(err,
-                                "the byte 0x%02X has no token, and GGUF cannot hold the "
-                                "unk_token that stands for it",
-                                byte);
+        if (assay_buffer_check(&spelt, err) != 0)
+            goto done;
+        if (assay_is_utf8_byte(byte) && assay_token_list_find(list, spelt.data) < 0) {
+            assay_fail(err,
+                       "the byte 0x%02X has no token, and GGUF cannot hold the "
+                       "unk_token that stands for it",
+                       byte);
+            goto done;
+        }
     }
+    status = 0;
+done:
     assay_buffer_free(&spelt);
     return status;
 }

@@ -43,7 +43,9 @@ static int read_pieces(struct assay_token_list *list, bool *space_prefix,
     const size_t size = list->size;
     assay_token_list_free(list);
     *list = (struct assay_token_list){0};
-    return assay_token_list_init(list, size, err) != 0 ? -1 : read_json(list, files, err);
+    if (assay_token_list_init(list, size, err) != 0)
+        return -1;
+    return read_json(list, files, err);
 }
 
 static int read_sentencepiece(struct assay_keys *keys, struct assay_token_list *list,
@@ -144,25 +146,30 @@ static int mark_whole_pieces(struct assay_keys *keys, struct assay_token_list *l
     const bool has_prefix = assay_keys_number(keys, "tokenizer.ggml.add_space_prefix", 0) != 0;
     size_t ordinary = 0;
     struct assay_buffer piece = {0};
-    int status = assay_token_list_index(list, err);
-    while (status == 0 && *pattern) {
+    if (assay_token_list_index(list, err) != 0)
+        return -1;
+    while (*pattern) {
         pattern = read_literal(&piece, pattern + (*pattern == '|'));
         const long id = pattern ? assay_token_list_find(list, piece.data) : -1;
-        if (id < 0)
-            status = assay_fail(err, "the pre_tokenizer Split is not supported, unless on whole "
-                                     "tokens; a GGUF file would give other tokens");
-        else if (list->types[id] == ASSAY_TOKEN_NORMAL && has_prefix)
+        if (id < 0) {
+            assay_buffer_free(&piece);
+            return assay_fail(err, "the pre_tokenizer Split is not supported, unless on whole "
+                                   "tokens; a GGUF file would give other tokens");
+        }
+        if (list->types[id] != ASSAY_TOKEN_NORMAL)
+            continue;
+        if (has_prefix)
             ordinary++;
-        else if (list->types[id] == ASSAY_TOKEN_NORMAL)
+        else
             list->types[id] = ASSAY_TOKEN_USER_DEFINED;
     }
-    if (ordinary && status == 0)
+    if (ordinary)
         assay_add_caveat(keys,
                          "llama.cpp would put a space after each user-defined piece, so %zu are "
                          "ordinary tokens, and may be split.",
                          ordinary);
     assay_buffer_free(&piece);
-    return status;
+    return 0;
 }
 
 int assay_convert_characters(struct assay_keys *keys, struct assay_token_list *list,

@@ -8,7 +8,7 @@
 /* Any member but the folder may be NULL. Start from {0}. */
 struct assay_tokenizer_files {
     const char *folder;
-    /* tokenizer.json, or the like of it made from tekken.json, or from vocab.json and merges.txt.
+    /* tokenizer.json, or its equivalent made from tekken.json, or from vocab.json and merges.txt.
      */
     json_t *tokenizer;
     const char *origin;         /* the name of that file */

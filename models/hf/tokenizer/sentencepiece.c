@@ -47,12 +47,22 @@ static bool take_field(struct field *field, struct assay_string *rest, bool *dam
     uint64_t tag, size = 0;
     bool good = take_varint(&tag, rest);
     *field = (struct field){.number = tag >> 3};
-    if (tag % 8 == 0)
+    switch (tag % 8) { /* the wire type */
+    case 0:
         good = good && take_varint(&field->integer, rest);
-    else if (tag % 8 == 2)
+        break;
+    case 1:
+        size = 8;
+        break;
+    case 2:
         good = good && take_varint(&size, rest);
-    else
-        size = tag % 8 == 1 ? 8 : tag % 8 == 5 ? 4 : UINT64_MAX;
+        break;
+    case 5:
+        size = 4;
+        break;
+    default:
+        good = false;
+    }
     *damaged = !good || size > rest->size;
     if (*damaged)
         return false;
@@ -108,8 +118,11 @@ int assay_sentencepiece_read(struct assay_token_list *list, struct assay_sentenc
                              const char *path, struct assay_error *err)
 {
     struct assay_buffer file = {0};
-    int status = assay_read_file(&file, path, ASSAY_MAX_PARSED_BYTES, err);
-    struct assay_string rest = {file.data, status == 0 ? file.size : 0};
+    if (assay_read_file(&file, path, ASSAY_MAX_PARSED_BYTES, err) != 0) {
+        assay_buffer_free(&file);
+        return -1;
+    }
+    struct assay_string rest = {file.data, file.size};
     size_t pieces = 0;
     bool damaged = false;
     struct assay_string trainer = {0}, normalizer = {0};
@@ -125,9 +138,9 @@ int assay_sentencepiece_read(struct assay_token_list *list, struct assay_sentenc
     settings->space_prefix = integer_in(normalizer, NORMALIZER_DUMMY_PREFIX, 1, &damaged);
     settings->unsupported = unsupported_setting(trainer, normalizer, &damaged);
     assay_buffer_free(&file);
-    if (status == 0 && (damaged || pieces == 0))
+    if (damaged || pieces == 0)
         return assay_fail(err, "%s: damaged, or not a SentencePiece model", path);
-    if (status == 0 && !bpe)
+    if (!bpe)
         return assay_fail(err, "%s: only SentencePiece models of the BPE kind are supported", path);
-    return status;
+    return 0;
 }

@@ -97,7 +97,7 @@ static bool templates_use(const struct assay_keys *keys, const char *variable)
     return false;
 }
 
-/* The token that the post-processor adds takes the role, since GGUF can add no other. */
+/* The token that the post-processor adds becomes BOS or EOS, since GGUF can add no other. */
 static int follow_processor(const struct writing *job, const struct purpose *purpose,
                             const struct assay_added_end *end, struct assay_error *err)
 {

@@ -27,8 +27,8 @@ struct assay_stages {
     bool space_prefix;
     const char *prepend_scheme; /* Metaspace's, or NULL */
     bool splits_words;          /* before each space mark */
-    const char
-        *whole_pieces; /* the pattern of a Split that keeps user-defined pieces whole, or NULL */
+    /* The pattern of a Split that keeps user-defined pieces whole, or NULL. */
+    const char *whole_pieces;
 };
 
 int assay_stages_read(struct assay_stages *stages, const json_t *tokenizer,

@@ -4,8 +4,8 @@
 
 #include "base/json.h"
 
-/* Makes the like of tokenizer.json from `folder`/tekken.json, and gives `settings`, those of
- * tokenizer_config.json, the tokens' roles that they lack. */
+/* Makes the equivalent of tokenizer.json from `folder`/tekken.json, and gives `settings`, those of
+ * tokenizer_config.json, the special tokens that they lack. */
 int assay_tekken_load(json_t **out, json_t *settings, const char *folder, struct assay_error *err);
 
 #endif

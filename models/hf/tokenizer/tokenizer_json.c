@@ -98,12 +98,11 @@ int assay_tokenizer_json_merges(struct assay_keys *keys, const json_t *model,
                             .type = ASSAY_VALUE_STRING,
                             .is_array = true,
                             .count = json_array_size(merges)};
+    if (key.count > ASSAY_MAX_JSON_VALUES)
+        return assay_fail(err, "it has more merges than the limit of %d", ASSAY_MAX_JSON_VALUES);
     struct assay_buffer rule = {0};
-    int status =
-        key.count > ASSAY_MAX_JSON_VALUES
-            ? assay_fail(err, "it has more merges than the limit of %d", ASSAY_MAX_JSON_VALUES)
-            : 0;
-    for (size_t rank = 0; rank < key.count && status == 0; rank++) {
+    int status = 0;
+    for (size_t rank = 0; rank < key.count; rank++) {
         struct assay_string halves[2];
         if (!split_merge(halves, json_array_get(merges, rank))) {
             status = assay_fail(err, "merge number %zu is not a pair", rank);
@@ -130,7 +129,7 @@ int assay_tokenizer_json_scores(struct assay_token_list *list, const json_t *mod
     const json_t *merges = json_object_get(model, "merges");
     struct assay_buffer joined = {0};
     int status = 0;
-    for (size_t rank = json_array_size(merges); status == 0 && rank-- > 0;) {
+    for (size_t rank = json_array_size(merges); rank-- > 0;) {
         struct assay_string halves[2];
         if (!split_merge(halves, json_array_get(merges, rank))) {
             status = assay_fail(err, "merge number %zu is not a pair", rank);
@@ -140,8 +139,9 @@ int assay_tokenizer_json_scores(struct assay_token_list *list, const json_t *mod
         assay_buffer_append(&joined, halves[0].data, halves[0].size);
         assay_buffer_append(&joined, halves[1].data, halves[1].size);
         status = assay_buffer_check(&joined, err);
-        const double id =
-            status == 0 ? assay_json_real(json_object_get(model, "vocab"), joined.data) : -1;
+        if (status != 0)
+            break;
+        const double id = assay_json_real(json_object_get(model, "vocab"), joined.data);
         if (id >= 0 && id < (double)list->size)
             list->scores[(size_t)id] = -(float)rank;
     }
