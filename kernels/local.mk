@@ -2,10 +2,11 @@ libcore_la_SOURCES += \
 	kernels/area.c kernels/area.h \
 	kernels/audit/audit.c kernels/audit/audit.h \
 	kernels/audit/bounds.c kernels/audit/bounds.h \
+	kernels/audit/case.h \
 	kernels/audit/case_values.c \
 	kernels/audit/cases.c kernels/audit/cases.h \
 	kernels/audit/evidence.c kernels/audit/evidence.h \
-	kernels/audit/listing.h \
+	kernels/audit/listing.c kernels/audit/listing.h \
 	kernels/audit/preconditions.h \
 	kernels/audit/reference.c kernels/audit/reference.h \
 	kernels/audit/snapshot.c kernels/audit/snapshot.h \
@@ -19,12 +20,12 @@ libcore_la_SOURCES += \
 	kernels/cpu/digest.c \
 	kernels/cpu/experts.c \
 	kernels/cpu/internal.h \
-	kernels/cpu/isa.h \
+	kernels/cpu/isa.c kernels/cpu/isa.h \
 	kernels/cpu/loops.h \
-	kernels/cpu/matmul.c \
+	kernels/cpu/matmul.c kernels/cpu/matmul.h \
 	kernels/cpu/panels.c kernels/cpu/panels.h \
 	kernels/cpu/plain.c \
-	kernels/cpu/routing.c \
+	kernels/cpu/routing.c kernels/cpu/routing.h \
 	kernels/cpu/rows.c \
 	kernels/cpu/squares.c \
 	kernels/device.c kernels/device.h \

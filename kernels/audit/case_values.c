@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "kernels/audit/cases.h"
 #include "kernels/audit/reference.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/routing.h"
 
 /* Any bytes at all, so long as they give weights of an everyday size. */
 static void random_block(unsigned char *block, const struct assay_type *type, uint64_t *state)

@@ -2,7 +2,9 @@
 #ifndef ASSAY_KERNELS_AUDIT_LISTING_H
 #define ASSAY_KERNELS_AUDIT_LISTING_H
 
-#include "kernels/audit/cases.h"
+#include "kernels/area.h"
+#include "kernels/audit/case.h"
+#include "kernels/ops/info.h"
 
 /* With rows of 1024 values, this one starts past element 2^31. */
 #define FAR_ROW (((size_t)1 << 21) + 5)

@@ -1,7 +1,7 @@
 #include "kernels/audit/reference.h"
 
 #include "gguf/portable.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/routing.h"
 
 /* Memory that lasts as long as the reference; a copy of `from`, unless that is NULL. */
 static void *own(struct assay_reference *reference, const void *from, size_t bytes)

@@ -2,6 +2,10 @@
 
 #include <dlfcn.h>
 #include <semaphore.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
 
 static struct assay_blas library_own;
 

@@ -3,7 +3,8 @@
 #ifndef ASSAY_KERNELS_CPU_BLAS_H
 #define ASSAY_KERNELS_CPU_BLAS_H
 
-#include "kernels/cpu/cpu.h"
+#include "base/error.h"
+#include "kernels/cpu/isa.h"
 
 /* CBLAS's numbers. */
 enum {

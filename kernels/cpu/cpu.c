@@ -6,44 +6,8 @@
 
 #include "base/memory.h"
 #include "base/progress.h"
-#include "config.h"
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/internal.h"
-
-enum assay_isa assay_best_isa(void)
-{
-#if ASSAY_WITH_X86
-    /* Every processor with these two has F16C, a name that not all compilers accept here. */
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-        return ASSAY_ISA_PLAIN;
-    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-    return wide ? ASSAY_ISA_AVX512 : ASSAY_ISA_AVX2;
-#else
-    return ASSAY_ISA_PLAIN;
-#endif
-}
-
-static const struct assay_isa_loops *const loops_of[] = {
-    [ASSAY_ISA_PLAIN] = &assay_loops_plain,
-#if ASSAY_WITH_X86
-    [ASSAY_ISA_AVX2] = &assay_loops_avx2,
-    [ASSAY_ISA_AVX512] = &assay_loops_avx512,
-#endif
-};
-
-const struct assay_isa_loops *assay_best_loops(void)
-{
-    return loops_of[assay_best_isa()];
-}
-
-void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
-                      size_t count, size_t rows_per_task, size_t scratch_bytes)
-{
-    struct assay_cpu_job job = {(const struct assay_cpu *)backend, op, rows_per_task};
-    if (!backend->failed)
-        backend->failed = assay_parallel(task, &job, count, scratch_bytes, &backend->failure) != 0;
-}
 
 static void *alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
 {
@@ -176,7 +140,7 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
     if (!cpu)
         return NULL;
     cpu->isa = isa;
-    cpu->loops = loops_of[isa];
+    cpu->loops = assay_loops_of(isa);
     cpu->like_gpu = arithmetic != ASSAY_EXACT;
     cpu->half_sums = arithmetic == ASSAY_LIKE_LLAMA;
     cpu->backend = (struct assay_backend){

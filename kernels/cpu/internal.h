@@ -3,7 +3,8 @@
 #define ASSAY_KERNELS_CPU_INTERNAL_H
 
 #include "base/parallel.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/backend.h"
+#include "kernels/cpu/isa.h"
 
 struct assay_cpu {
     struct assay_backend backend;
@@ -20,8 +21,14 @@ struct assay_cpu_job {
 };
 
 /* Runs `count` tasks on all threads, remembering a failure. */
-void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op, assay_task *task,
-                      size_t count, size_t rows_per_task, size_t scratch_bytes);
+static inline void assay_cpu_spread(struct assay_backend *backend, const struct assay_op *op,
+                                    assay_task *task, size_t count, size_t rows_per_task,
+                                    size_t scratch_bytes)
+{
+    struct assay_cpu_job job = {(const struct assay_cpu *)backend, op, rows_per_task};
+    if (!backend->failed)
+        backend->failed = assay_parallel(task, &job, count, scratch_bytes, &backend->failure) != 0;
+}
 
 assay_kernel assay_matmul_cpu, assay_attention_cpu, assay_rows_cpu, assay_route_cpu,
     assay_experts_cpu, assay_squares_cpu, assay_digest_cpu, assay_gated_cpu, assay_convolve_cpu,

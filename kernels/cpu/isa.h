@@ -5,6 +5,12 @@
 
 #include "kernels/ops.h"
 
+enum assay_isa {
+    ASSAY_ISA_PLAIN, /* the reference: C alone */
+    ASSAY_ISA_AVX2,
+    ASSAY_ISA_AVX512,
+};
+
 enum {
     ASSAY_TILE_ROWS = 6,
     ASSAY_MAX_PANEL = 64,
@@ -52,6 +58,14 @@ struct assay_isa_loops {
 };
 
 extern const struct assay_isa_loops assay_loops_plain, assay_loops_avx2, assay_loops_avx512;
+
+/* The best that this processor has. */
+enum assay_isa assay_best_isa(void);
+
+const struct assay_isa_loops *assay_best_loops(void);
+
+/* `isa` must not be above assay_best_isa(). */
+const struct assay_isa_loops *assay_loops_of(enum assay_isa isa);
 
 /* Shared by the two vector sets. */
 void assay_transpose_avx2(float *out, size_t out_stride, const float *in, size_t in_stride,

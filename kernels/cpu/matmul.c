@@ -1,6 +1,8 @@
 /* MATMUL on the CPU. A task owns a block of the result. It decodes its weights ASSAY_DEPTH columns
  * at a time into panels that stay in the cache, and takes all its rows past them, so no decoded
  * copy of a matrix ever exists. */
+#include "kernels/cpu/matmul.h"
+
 #include <omp.h>
 
 #include "base/memory.h"

@@ -1,5 +1,7 @@
 /* ROUTE on the CPU. Shares are made as a GPU makes them, to the bit, so that from the same logits
  * even a near-tie falls the same way. */
+#include "kernels/cpu/routing.h"
+
 #include <math.h>
 #include <string.h>
 

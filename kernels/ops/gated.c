@@ -4,7 +4,7 @@
 #include "kernels/audit/bounds.h"
 #include "kernels/audit/listing.h"
 #include "kernels/audit/preconditions.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/matmul.h"
 
 static bool is_stack(const struct assay_op *op, const struct assay_view *matrix, size_t matrices)
 {

@@ -5,7 +5,7 @@
 #include "kernels/audit/listing.h"
 #include "kernels/audit/preconditions.h"
 #include "kernels/audit/reference.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/routing.h"
 
 static bool validate(const struct assay_op *op, struct assay_range window)
 {

@@ -1,5 +1,6 @@
 /* Seeded properties of rounding against a Hessian, each checked in plain double arithmetic. They
  * run on the CPU, and again on the GPU. */
+#include "kernels/cpu/routing.h"
 #include "quantize/encode/encoders.h"
 #include "quantize/gptq/hessian.h"
 #include "quantize/gptq/rounding.h"
