@@ -157,6 +157,14 @@ void assay_report_check(struct assay_document *document, const json_t *result)
     assay_report_verdicts(document, result,
                           assay_json_text(result, "subject", text_of(settings, "model")),
                           text_of(settings, "kv"));
+
+    /* The verdict above is of the kernels alone, and must not be the last word if a gate failed. */
+    const json_t *gate;
+    size_t index;
+    json_array_foreach (json_object_get(result, "gates"), index, gate)
+        if (!json_is_true(json_object_get(gate, "passed")))
+            assay_paragraph(document, "Fail: the result is not within --%s.",
+                            text_of(gate, "gate"));
 }
 
 /* The files of several models have different bases, so they are not ranked. */

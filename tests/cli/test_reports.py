@@ -57,8 +57,10 @@ def test_gates(converted, quantized, tmp_path):
     ]:
         assert result(*job, flag, value * 1.001)["gates"][0]["passed"]
         assert f"fails {flag}" in assay(*job, flag, value * 0.999, status=1).stderr
-        assay("check", converted("llama"), *SHORT, flag, 0, program=SIMULATED, status=1)
-        assay("check", converted("llama"), *SHORT, flag, 1.01, program=SIMULATED)
+        check = ("check", converted("llama"), *SHORT, flag)
+        failed = assay(*check, 0, program=SIMULATED, status=1).stdout
+        assert failed.rstrip().endswith(f"Fail: the result is not within {flag}.")
+        assert "Fail" not in assay(*check, 1.01, program=SIMULATED).stdout
     assay("run", converted("llama"), "-t", "Q4_0", *SHORT, "-o", tmp_path, "--max-kld", 0, status=1)
     assert "max-kld" in (tmp_path / "report.md").read_text()
 
