@@ -297,6 +297,7 @@ static void cancel_throughout(const char *line, size_t files)
         if (files)
             assert_int_equal(count_files("cancelled"), 0);
     }
+    assay_job_on_progress(job, NULL, NULL);
     assert_true(cancellations > 0);
     if (files)
         assert_int_equal(count_files("cancelled"), files);
@@ -311,6 +312,11 @@ static void a_cancelled_command_leaves_nothing(void **state)
     cancel_throughout("split m.gguf --split-max-tensors 12 -o cancelled/part", 2);
     cancel_throughout(
         "ppl m.gguf --save cancelled/a --save-logits cancelled/b --json cancelled/c" SHORT, 3);
+    cancel_throughout("imatrix m.gguf -o cancelled/i.gguf" SHORT, 1);
+    must_pass(run("ppl m.gguf --save-logits m.kld" SHORT));
+    cancel_throughout("check m.gguf --logits m.kld --device cpu --json cancelled/c", 1);
+    cancel_throughout("selftest gather --device cpu --json cancelled/c", 1);
+    cancel_throughout("generate m.gguf -p Hello -n 2 --device cpu --json cancelled/c", 1);
     cancel_throughout("run m.gguf -t Q8_0,F16 -o cancelled" SHORT, 0);
 }
 
