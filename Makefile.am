@@ -29,7 +29,7 @@ pkglib_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = scripts pyproject.toml
-nobase_dist_doc_DATA = README.md CHANGELOG.md LICENSE datasets/README.md examples/measure.c \
+nobase_dist_doc_DATA = README.md CHANGELOG.md CONTRIBUTING.md LICENSE datasets/README.md examples/measure.c \
 	docs/architecture.md docs/benchmarks.md docs/checking.md docs/clusters.md docs/converting.md \
 	docs/downloads.md docs/editing.md docs/families.md docs/faults.md docs/formats.md \
 	docs/from-llama-cpp.md docs/glossary.md docs/installing.md docs/library.md docs/llama-cpp.md \

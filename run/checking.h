@@ -5,7 +5,7 @@
 #define ASSAY_RUN_CHECKING_H
 
 #include "run/file.h"
-#include "run/run.h"
+#include "run/job.h"
 
 /* Sets the file's `checks`. `model` is the file as it was loaded from `path`. Fails if a kernel
  * crashed or hung. */

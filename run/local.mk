@@ -7,6 +7,7 @@ libcore_la_SOURCES += \
 	run/file.c run/file.h \
 	run/fingerprints.c run/fingerprints.h \
 	run/folder.c run/folder.h \
+	run/job.h \
 	run/measuring.c run/measuring.h \
 	run/model_folder.c run/model_folder.h \
 	run/plan_file.c run/plan_file.h \

@@ -5,7 +5,7 @@
 #include "quantize/job.h"
 #include "run/file.h"
 #include "run/folder.h"
-#include "run/run.h"
+#include "run/job.h"
 
 #define ASSAY_IMATRIX_NAME "imatrix.gguf"
 #define ASSAY_OWN_TEXT_RECORD "own-text"
