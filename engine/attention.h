@@ -5,8 +5,8 @@
 
 #include "engine/step.h"
 
-/* What attention starts from, all in F32. A layer that reads another's KV cache has only queries.
- */
+/* What attention starts from, all in F32. A layer that reads another's KV cache has
+ * only queries. */
 struct assay_projections {
     struct assay_view queries, keys, values;
     size_t nope_dims; /* values of a head before those that RoPE rotates */

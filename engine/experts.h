@@ -1,5 +1,5 @@
-/* Mixtures of experts (MoE), built from ROUTE, EXPERTS and COMBINE. `in` is a normed matmul input.
- */
+/* Mixtures of experts (MoE), built from ROUTE, EXPERTS and COMBINE. `in` is a normed
+ * matmul input. */
 #ifndef ASSAY_ENGINE_EXPERTS_H
 #define ASSAY_ENGINE_EXPERTS_H
 

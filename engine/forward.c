@@ -7,9 +7,8 @@
 #include "engine/experts.h"
 #include "engine/mixer.h"
 
-/* Gemma 4's per-layer embeddings. They are left sqrt(2) too large, and each layer makes up for
- * that.
- */
+/* Gemma 4's per-layer embeddings. They are left sqrt(2) too large, and each layer makes up
+ * for that. */
 static void embed_layer_inputs(struct assay_step *step, struct assay_view x)
 {
     const struct assay_hparams *hparams = step->hparams;

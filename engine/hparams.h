@@ -121,8 +121,8 @@ struct assay_hparams {
     size_t layer_input_dim; /* of each layer's own embedding */
     size_t n_nextn_layers;  /* MTP layers, after the last; they are not run */
 
-    /* The layers as a file states them. The forward pass reads the table that is made from these.
-     */
+    /* The layers as a file states them. The forward pass reads the table that is made
+     * from these. */
     size_t ffn_dim, n_kv_heads, head_dim;
     size_t full_attention_period; /* as the family's; 0 if the layers' types are listed */
     struct assay_swa swa;

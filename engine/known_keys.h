@@ -1,6 +1,6 @@
 /* The keys under a model's architecture that the engine implements, and those that it may pass
- * over. A model with any other key is not run, since the figures would be those of another model.
- */
+ * over. A model with any other key is not run, since the figures would be those of
+ * another model. */
 #ifndef ASSAY_ENGINE_KNOWN_KEYS_H
 #define ASSAY_ENGINE_KNOWN_KEYS_H
 

@@ -1,6 +1,6 @@
 /* A mixer is the sublayer through which tokens see one another. Each kind has a file in
- * engine/mixers/, which ends in its descriptor. The rest of the engine knows a mixer only by that.
- */
+ * engine/mixers/, which ends in its descriptor. The rest of the engine knows a mixer only
+ * by that. */
 #ifndef ASSAY_ENGINE_MIXER_H
 #define ASSAY_ENGINE_MIXER_H
 
@@ -21,8 +21,8 @@ struct assay_mixer {
 
     /* The GGUF keys of its own, ending with a NULL name; or NULL. */
     const struct assay_known_key *keys;
-    /* For what that table does not copy. `read_keys` runs after all else is read, and may be NULL.
-     */
+    /* For what that table does not copy. `read_keys` runs after all else is read, and may
+     * be NULL. */
     int (*read_keys)(struct assay_hparams *hparams, const struct assay_keys *keys,
                      struct assay_error *err);
     void (*write_keys)(struct assay_keys *keys, const struct assay_hparams *hparams);

@@ -50,8 +50,8 @@ static inline enum assay_role assay_role_read(const struct assay_stage *stage, e
     return info->rather && stage->weights[info->rather] ? info->rather : info->reads;
 }
 
-/* The tensor that has the weights of `role`: its own, a joined one of which it is a slice, or NULL.
- */
+/* The tensor that has the weights of `role`: its own, a joined one of which it is a slice,
+ * or NULL. */
 static inline const struct assay_tensor *assay_holder_of(const struct assay_stage *stage,
                                                          enum assay_role role)
 {

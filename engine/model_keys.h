@@ -21,8 +21,8 @@ struct assay_known_key {
     } form;
     /* For the other families: whether its value asks for nothing but what the engine does. */
     bool (*is_harmless)(const struct assay_key *key, const struct assay_hparams *hparams);
-    /* If not 0, the key is copied to and from the size_t or double at this offset in the hparams.
-     */
+    /* If not 0, the key is copied to and from the size_t or double at this offset in
+     * the hparams. */
     size_t member;
     bool optional; /* such a member is not written if it is 0 */
 };

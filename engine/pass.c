@@ -86,8 +86,8 @@ done:
 static int prepare(struct assay_pass *pass, struct assay_kv kv, struct assay_error *err)
 {
     const struct assay_exec_options *exec = &pass->exec;
-    /* A tile of a few rows must not take a kernel of its own just because its weights are stored.
-     */
+    /* A tile of a few rows must not take a kernel of its own just because its weights
+     * are stored. */
     const unsigned off = exec->off | (pass->backend->limits.low_memory ? ASSAY_MATVEC : 0);
     if (assay_step_open(&pass->step, pass->model, pass->backend, kv, pass->context, off, err) != 0)
         return -1;
@@ -143,8 +143,8 @@ void assay_pass_close(struct assay_pass *pass)
     free(pass);
 }
 
-/* Makes `count` tokens of the wave the step's origin: those that `rows` lists, or else the first.
- */
+/* Makes `count` tokens of the wave the step's origin: those that `rows` lists, or else
+ * the first. */
 static int set_origin(struct assay_pass *pass, const int32_t *rows, size_t count,
                       struct assay_error *err)
 {

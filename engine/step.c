@@ -140,8 +140,7 @@ static struct assay_view input_for(struct assay_step *step, enum assay_role role
 }
 
 /* The matrix `role` as a matmul of many rows takes it. If it is still in its stored type, it is
- * decoded to area `which`.
- */
+ * decoded to area `which`. */
 static struct assay_view decoded(struct assay_step *step, enum assay_role role, size_t which)
 {
     struct assay_op op = {.kind = ASSAY_OP_DECODE,

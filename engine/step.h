@@ -12,8 +12,8 @@ enum {
     ASSAY_MAX_SCRATCH = 128
 };
 
-/* A hook that keeps the matmuls of a step for the quantizer. Their views last as its scratch does.
- */
+/* A hook that keeps the matmuls of a step for the quantizer. Their views last as its
+ * scratch does. */
 struct assay_tap {
     /* Nothing is queued up to the matmul of `after`, unless that is 0, nor past that of `last`. */
     enum assay_role after, last;

@@ -58,8 +58,7 @@ static int fill(void *context, void *host, size_t first_row, size_t rows, struct
 }
 
 /* Each slice gets memory of its own, aligned as a tensor's is. A slice of no rows stands for the
- * whole tensor.
- */
+ * whole tensor. */
 static void place(struct layout *layout, const struct assay_tensor *tensor,
                   struct assay_slice slice, struct assay_view *view,
                   const struct assay_type *decoded_type)

@@ -124,8 +124,8 @@ static int in_cutting_order(const void *left, const void *right)
 }
 
 /* Cuts out the longest occurrences. One that a cut has spoilt gives way to the shorter literal that
- * it ends with. No cut is shorter than what is tried after it, so two bytes tell if there is room.
- */
+ * it ends with. No cut is shorter than what is tried after it, so two bytes tell if there
+ * is room. */
 static void cut_longest(struct group *group, const struct assay_literal *items)
 {
     struct occurrence *occurrences = (struct occurrence *)group->occurrences.data;

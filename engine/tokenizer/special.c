@@ -34,8 +34,8 @@ static const char *const end_spellings[] = {"</s>",
 static const char *const shown_spellings[] = {"<|start|>", "<|channel|>", "<|message|>",
                                               "<|constrain|>", NULL};
 
-/* Unless a key names the token that has a purpose, a spelling does, and makes it a control token.
- */
+/* Unless a key names the token that has a purpose, a spelling does, and makes it a
+ * control token. */
 static const struct purpose {
     const char *name, *old_name; /* in the key */
     bool ends;

@@ -82,8 +82,8 @@ static void write_license_link(struct assay_keys *keys, const struct card *card)
     set_built_text(keys, "general.license.link", &address);
 }
 
-/* Trainers put paths among the tags, as in base_model:adapter:runs/7, so none with a slash is kept.
- */
+/* Trainers put paths among the tags, as in base_model:adapter:runs/7, so none with a slash
+ * is kept. */
 static void write_list(struct assay_keys *keys, const char *name, const struct card *card,
                        const char *field)
 {

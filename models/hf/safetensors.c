@@ -190,8 +190,8 @@ static int open_shards(struct assay_safetensors *set, const char *folder, json_t
     return 0;
 }
 
-/* As in Transformers, a single file wins over an index, and any other weight file is passed over.
- */
+/* As in Transformers, a single file wins over an index, and any other weight file is
+ * passed over. */
 int assay_safetensors_open(struct assay_safetensors *set, const char *folder, const char *chosen,
                            struct assay_error *err)
 {

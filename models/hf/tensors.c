@@ -45,8 +45,8 @@ static bool fit_mxfp4(const struct assay_stored *scales, const struct assay_stor
     return strcmp(scales->dtype, "U8") == 0 && scales->values == stored->values / 16;
 }
 
-/* The scales of an FP8 tensor have its name and _scale_inv; those of NAME_blocks are NAME_scales.
- */
+/* The scales of an FP8 tensor have its name and _scale_inv; those of NAME_blocks
+ * are NAME_scales. */
 static int find_scales(struct assay_conversion *how, const struct checkpoint *checkpoint,
                        struct assay_error *err)
 {

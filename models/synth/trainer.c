@@ -91,8 +91,8 @@ static int count_pairs(struct training *job, struct assay_error *err)
     return assay_buffer_check(&job->pairs, err);
 }
 
-/* Records the merge, and returns the token that it makes, which another merge may have made before.
- */
+/* Records the merge, and returns the token that it makes, which another merge may have
+ * made before. */
 static int32_t add_merge(struct training *job, const struct pair *pair)
 {
     struct assay_string left = job->list.texts[pair->ids[0]], right = job->list.texts[pair->ids[1]];
@@ -116,8 +116,8 @@ static int32_t add_merge(struct training *job, const struct pair *pair)
     return assay_map_add(&job->tokens, job->list.texts[id], id);
 }
 
-/* Takes the `count` commonest pairs at once, which is far quicker than counting again after each.
- */
+/* Takes the `count` commonest pairs at once, which is far quicker than counting again
+ * after each. */
 static int merge_pairs(struct training *job, size_t count, struct assay_error *err)
 {
     const struct pair *pairs = (const struct pair *)job->pairs.data;

@@ -132,9 +132,8 @@ static void read_uneven_layers(struct assay_config *config, const json_t *json)
 static const char gemma4_rope[] = "{\"full_attention\":{\"rope_type\":\"proportional\", "
                                   "\"partial_rotary_factor\":0.25, \"rope_theta\":1000000}}";
 
-/* Proportional RoPE rotates only the first pairs. GGUF stops the others by dividing their
- * frequency.
- */
+/* Proportional RoPE rotates only the first pairs. GGUF stops the others by dividing
+ * their frequency. */
 static int read_gemma4(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;

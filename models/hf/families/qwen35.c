@@ -2,8 +2,7 @@
 #include "base/elementary.h"
 #include "models/hf/families/llama.h"
 
-/* Transformers puts the value heads of one key head side by side; in GGUF they are interleaved.
- */
+/* Transformers puts the value heads of one key head side by side; in GGUF they are interleaved. */
 static size_t stored_head(const struct assay_hparams *hparams, size_t head)
 {
     const struct assay_delta_net *delta = &hparams->delta;

@@ -55,8 +55,8 @@ static int read_sentencepiece(struct assay_keys *keys, struct assay_token_list *
     if (read_pieces(list, &space_prefix, files, err) != 0)
         return -1;
     space_prefix = assay_json_flag(files->settings, "add_prefix_space", space_prefix);
-    /* llama.cpp would put a space after each user-defined piece too, which SentencePiece does not.
-     */
+    /* llama.cpp would put a space after each user-defined piece too, which SentencePiece
+     * does not. */
     for (size_t id = 0; space_prefix && id < list->size; id++)
         if (list->types[id] == ASSAY_TOKEN_USER_DEFINED)
             list->types[id] = ASSAY_TOKEN_NORMAL;

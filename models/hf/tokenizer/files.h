@@ -8,8 +8,8 @@
 /* Any member but the folder may be NULL. Start from {0}. */
 struct assay_tokenizer_files {
     const char *folder;
-    /* tokenizer.json, or its equivalent made from tekken.json, or from vocab.json and merges.txt.
-     */
+    /* tokenizer.json, or its equivalent made from tekken.json, or from vocab.json
+     * and merges.txt. */
     json_t *tokenizer;
     const char *origin;         /* the name of that file */
     struct assay_stages stages; /* of that file; all zero for tokenizer.model alone */
@@ -31,8 +31,8 @@ bool assay_tokenizer_has_file(const struct assay_tokenizer_files *files, const c
 /* Whether config.json's model_type starts with `prefix`. */
 bool assay_tokenizer_is_for(const struct assay_tokenizer_files *files, const char *prefix);
 
-/* Whether special_tokens_map.json counts. Transformers passes over it beside added_tokens_decoder.
- */
+/* Whether special_tokens_map.json counts. Transformers passes over it
+ * beside added_tokens_decoder. */
 bool assay_tokenizer_uses_map(const struct assay_tokenizer_files *files);
 
 #endif

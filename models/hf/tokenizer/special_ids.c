@@ -118,8 +118,8 @@ static int follow_processor(const struct writing *job, const struct purpose *pur
     return 0;
 }
 
-/* As in llama.cpp's converter, the flag in the settings counts where the post-processor is silent.
- */
+/* As in llama.cpp's converter, the flag in the settings counts where the post-processor
+ * is silent. */
 static int write_adding(const struct writing *job, const struct purpose *purpose,
                         const struct assay_added_end *end, bool otherwise, struct assay_error *err)
 {

@@ -1,5 +1,5 @@
-/* A checkpoint's tokenizer files to the tokenizer.* keys: tokens, special ids and chat templates.
- */
+/* A checkpoint's tokenizer files to the tokenizer.* keys: tokens, special ids and
+ * chat templates. */
 #ifndef ASSAY_MODELS_HF_TOKENIZER_TOKENIZER_H
 #define ASSAY_MODELS_HF_TOKENIZER_TOKENIZER_H
 

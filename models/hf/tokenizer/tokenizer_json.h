@@ -14,8 +14,8 @@ bool assay_is_token_id(const json_t *value);
 /* Refuses any model but BPE, and its settings that GGUF cannot hold. Call it before the others. */
 int assay_tokenizer_json_check(const json_t *model, struct assay_error *err);
 
-/* Fills `list` with all but the added tokens. Unless `byte_level`, <0x0A> and the like are bytes.
- */
+/* Fills `list` with all but the added tokens. Unless `byte_level`, <0x0A> and the like
+ * are bytes. */
 int assay_tokenizer_json_tokens(struct assay_token_list *list, const json_t *model, bool byte_level,
                                 struct assay_error *err);
 
