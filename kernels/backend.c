@@ -28,7 +28,7 @@ static void launch_recorded(struct assay_backend *backend, bool as_graph)
 
 void assay_graph_begin(struct assay_backend *backend)
 {
-    backend->recording = backend->launch_graph && !backend->foresee;
+    backend->recording = backend->launch_graph && !backend->observe_before;
 }
 
 void assay_graph_end(struct assay_backend *backend)
@@ -114,11 +114,11 @@ void assay_op_run(struct assay_backend *backend, const struct assay_op *op)
     struct assay_op ready = *op;
     if (!prepare(backend, &ready))
         return;
-    if (backend->foresee)
-        backend->foresee(backend->observer, backend, &ready);
+    if (backend->observe_before)
+        backend->observe_before(backend->observer, backend, &ready);
     submit(backend, &ready);
-    if (backend->observe)
-        backend->observe(backend->observer, backend, &ready);
+    if (backend->observe_after)
+        backend->observe_after(backend->observer, backend, &ready);
 }
 
 const struct assay_type *assay_matmul_input_type(const struct assay_backend *backend, unsigned off)

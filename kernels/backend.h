@@ -122,13 +122,14 @@ struct assay_backend {
     const char *(*library_matmul)(struct assay_backend *backend, const struct assay_op *op,
                                   struct assay_error *err);
 
-    /* If set, these see every operation just before and just after it is queued. `observe` may
-     * queue more. Either may wait for the device only if `foresee` is set, which rules out graphs.
+    /* If set, these see every operation just before and just after it is queued. `observe_after`
+     * may queue more. Either may wait for the device only if `observe_before` is set, which rules
+     * out graphs.
      */
-    assay_observer *foresee, *observe;
+    assay_observer *observe_before, *observe_after;
     void *observer;
     /* Lets a weight beyond fp16's range become infinite, for an observer to find. */
-    bool lenient;
+    bool allow_overflow;
 
     bool failed, crashed; /* after a crash, the process cannot use the device again */
     struct assay_error failure;
@@ -153,7 +154,7 @@ static inline void assay_add_kernels(struct assay_backend *backend,
 static inline void assay_launch(struct assay_backend *backend, const struct assay_op *op)
 {
     if (backend->marker &&
-        !(op->kind == ASSAY_OP_DIGEST && backend->observe)) /* an observer's own */
+        !(op->kind == ASSAY_OP_DIGEST && backend->observe_after)) /* an observer's own */
         backend->signal(backend, op);
     if (backend->stopwatch)
         backend->tick(backend);

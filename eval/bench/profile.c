@@ -20,9 +20,9 @@ int assay_list_calls(struct assay_buffer *calls, struct assay_backend *backend,
 {
     calls->size = 0;
     backend->observer = calls;
-    backend->observe = note_call;
+    backend->observe_after = note_call;
     int status = work(context, err);
-    backend->observe = NULL;
+    backend->observe_after = NULL;
     if (status != 0)
         return -1;
     return assay_buffer_check(calls, err);

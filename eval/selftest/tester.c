@@ -54,7 +54,7 @@ int assay_test(struct assay_buffer *reply, struct assay_tester *tester,
         if (!arena->reference || assay_list_cases(&tester->cases, arena->backend, err) != 0)
             return -1;
     }
-    arena->backend->lenient = true;
+    arena->backend->allow_overflow = true;
     reply->size = 0;
     if (asked->kind == ASSAY_LIST_CASES)
         list_labels(reply, tester);

@@ -74,7 +74,7 @@ template <typename Format> void launch_decode(assay_backend *backend, const assa
         gather ? op->scale : 1,
         gather && op->accumulate,
         op->name,
-        backend->lenient ? nullptr : ((assay_cuda *)backend)->overflowed,
+        backend->allow_overflow ? nullptr : ((assay_cuda *)backend)->overflowed,
         ASSAY_PLANT(assay_fault_in(op))
     };
     size_t items = op->out.rows * ((op->in.cols + 7) / 8);

@@ -114,14 +114,14 @@ static int run_waves(struct collection *job, const struct assay_chunks *chunks,
         return -1;
     struct assay_progress progress;
     assay_progress_start(&progress, (double)chunks->count, "calibrating on %s", backend->name);
-    backend->observe = observe;
+    backend->observe_after = observe;
     backend->observer = job;
     int status = 0;
     for (size_t first = 0, step; first < chunks->count && status == 0; first += step) {
         step = assay_wave_chunks(backend, chunks->context, chunks->count - first);
         status = run_wave(job, pass, assay_chunks_part(*chunks, first, step), &progress, err);
     }
-    backend->observe = NULL;
+    backend->observe_after = NULL;
     backend->observer = NULL;
     assay_progress_end(&progress);
     assay_pass_close(pass);

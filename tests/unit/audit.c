@@ -145,7 +145,7 @@ static void descriptors_cover_every_family(void **state)
             size_t count = 0;
             require(gpu);
             gpu->observer = &count;
-            gpu->observe = require_described_observer;
+            gpu->observe_after = require_described_observer;
             struct assay_pass *pass =
                 assay_pass_open(subject.model, gpu, setups[i].kv, 8, setups[i].exec, &error);
             require(pass &&

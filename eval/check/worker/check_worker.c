@@ -95,10 +95,10 @@ static int score_on_cpu(struct batch_check *job, size_t index_in_batch, struct a
                                  *exact = &worker->baseline.exact;
     device.first_chunk = index_in_batch;
     exact->backend->observer = (void *)worker->watchdog_paused;
-    exact->backend->foresee = pause_watchdog;
-    exact->backend->observe = resume_watchdog;
+    exact->backend->observe_before = pause_watchdog;
+    exact->backend->observe_after = resume_watchdog;
     const int status = assay_score_chunks(job->scores, &chunk, &device, exact, err);
-    exact->backend->foresee = exact->backend->observe = NULL;
+    exact->backend->observe_before = exact->backend->observe_after = NULL;
     return status;
 }
 
@@ -239,7 +239,7 @@ int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_work
     for (size_t i = 0; i < device->kernel_count; i++)
         device->kernels[i].runs = 0;
     int status = -1;
-    device->lenient = true;
+    device->allow_overflow = true;
     if (!job.reply || !job.scores || !worker->cpu ||
         assay_buffer_resize(reply, sizeof *job.reply, err) != 0 ||
         check_batch(reply, &job, err) != 0)
@@ -249,7 +249,7 @@ int assay_check_worker_serve(struct assay_buffer *reply, struct assay_check_work
     memcpy(reply->data, job.reply, sizeof *job.reply);
     status = assay_buffer_check(reply, err);
 done:
-    device->lenient = false;
+    device->allow_overflow = false;
     assay_buffer_free(&job.first.digests);
     free(job.scores);
     free(job.reply);

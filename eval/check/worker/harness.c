@@ -27,14 +27,14 @@ void assay_harness_close(struct assay_harness *harness)
     *harness = (struct assay_harness){0};
 }
 
-static void foresee(void *observer, struct assay_backend *backend, const struct assay_op *op)
+static void observe_before(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_harness *harness = observer;
     assay_replay_before(harness->replay, backend, op,
                         assay_checksums_site(&harness->checksums, op));
 }
 
-static void observe(void *observer, struct assay_backend *backend, const struct assay_op *op)
+static void observe_after(void *observer, struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_harness *harness = observer;
     if (harness->replay)
@@ -51,13 +51,13 @@ int assay_harness_run(struct assay_trace *trace, struct assay_harness *harness,
     assay_checksums_begin(&harness->checksums);
     harness->replay = replay;
     device->observer = harness;
-    device->foresee = replay ? foresee : NULL;
-    device->observe = observe;
+    device->observe_before = replay ? observe_before : NULL;
+    device->observe_after = observe_after;
     int status = assay_pass_forward(harness->provider.pass, batch->tokens, batch->first,
                                     batch->count, NULL, err);
     if (status == 0)
         status = assay_score_chunks(harness->scores, batch, &harness->provider, NULL, err);
-    device->foresee = device->observe = NULL;
+    device->observe_before = device->observe_after = NULL;
     if (status != 0)
         return -1;
     if (replay && replay->failed) {

@@ -39,13 +39,13 @@ static void upload_router_logits(void *routes, struct assay_backend *cpu, const 
 }
 
 static int run(const struct assay_logits_provider *provider, const struct assay_chunks *chunks,
-               assay_observer *foresee, struct routes *routes, struct assay_error *err)
+               assay_observer *observe_before, struct routes *routes, struct assay_error *err)
 {
     provider->backend->observer = routes;
-    provider->backend->foresee = foresee;
+    provider->backend->observe_before = observe_before;
     const int status =
         assay_pass_forward(provider->pass, chunks->tokens, chunks->first, chunks->count, NULL, err);
-    provider->backend->foresee = NULL;
+    provider->backend->observe_before = NULL;
     return status;
 }
 
