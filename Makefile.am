@@ -68,7 +68,7 @@ endif
 # The module has its own copy of the little it needs from outside the cuda/ folders, and cudart linked in.
 if CUDA
 pkglib_LTLIBRARIES += assay-cuda.la
-assay_cuda_la_SOURCES = base/error.c base/memory.c base/text.c
+assay_cuda_la_SOURCES = base/error.c base/memory.c base/printable.c base/text.c
 assay_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(FAULT_CPPFLAGS)
 assay_cuda_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 assay_cuda_la_LDFLAGS = -module -avoid-version -Wl,-z,defs -Wl,--exclude-libs,ALL -Wl,--as-needed \
