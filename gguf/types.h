@@ -1,4 +1,5 @@
-/* The table of tensor types. Nothing else switches on a type: it walks this table. */
+/* The table of tensor types. Host code learns of the types by walking it. The CUDA kernels list the
+ * types that they take, in kernels/cuda/. */
 #ifndef ASSAY_GGUF_TYPES_H
 #define ASSAY_GGUF_TYPES_H
 

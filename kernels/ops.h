@@ -81,6 +81,7 @@ struct assay_score {
     int32_t same_top; /* both put the same token first (the lowest id on a tie) */
 };
 
+/* Saved operations store these numbers, so a new kind goes last. */
 enum assay_op_kind {
     /* out = in, decoded. Makes a stored weight ready. `out` is F32 or the back end's matrix type.
      */

@@ -37,10 +37,10 @@ static bool types_need_calibration(const struct assay_quantize_request *request,
                                    const struct assay_source *source,
                                    const struct assay_recipe *recipe)
 {
-    struct assay_quantize_params allow_overflow = request->params;
-    allow_overflow.strict = false;
+    struct assay_quantize_params lenient = request->params;
+    lenient.strict = false;
     const struct assay_plan_input input = {
-        .source = source, .params = &allow_overflow, .recipe = recipe, .imatrix_optional = true};
+        .source = source, .params = &lenient, .recipe = recipe, .imatrix_optional = true};
     struct assay_error ignored;
     struct assay_plan plan;
     bool needs = false;

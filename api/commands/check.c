@@ -51,9 +51,9 @@ static int plan_sweeps(struct checking *job, struct assay_error *err)
                         &(struct assay_entry){.model = eval->loaded.model}, 1, err) != 0)
         return -1;
     struct assay_sweep *asked = assay_sweeps(&job->check);
-    asked->before = eval->shard.part.first;
-    asked->after = eval->chunks.count - asked->before - eval->shard.part.count;
-    if (!eval->request->thorough || asked->before)
+    asked->skipped_head = eval->shard.part.first;
+    asked->skipped_tail = eval->chunks.count - asked->skipped_head - eval->shard.part.count;
+    if (!eval->request->thorough || asked->skipped_head)
         return 0;
     return assay_check_add_thorough(&job->check, &text, err);
 }
@@ -65,7 +65,7 @@ static int describe(json_t **result, const struct checking *job, struct assay_er
     const struct assay_gates gates = assay_request_gates(request);
     json_t *found = assay_eval_result(&job->eval), *settings = json_object_get(found, "settings");
     assay_result_set_device(found, &check->link->facts);
-    assay_result_set_count(settings, "baseline", assay_sweeps(check)->baseline);
+    assay_result_set_count(settings, "baseline", assay_sweeps(check)->baseline_chunks);
     assay_result_set_count(settings, "repeat", check->repeat);
     assay_result_set_real(settings, "timeout", request->timeout);
     json_object_set_new(settings, "thorough", json_boolean(request->thorough));
@@ -89,7 +89,7 @@ static int check_own_kernels(json_t **result, struct checking *job,
         /* What was finished before the machine failed is still worth having. */
         const struct assay_sweep *first = assay_sweeps(&job->check);
         struct assay_error ignored;
-        if (first->chunks[first->before].judge)
+        if (first->chunks[first->skipped_head].judge != ASSAY_UNJUDGED)
             describe(result, job, &ignored);
         return -1;
     }

@@ -10,15 +10,16 @@ const char *const assay_check_verdict_names[] = {"pass", "fail", "incomplete"};
 
 bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
 {
-    size_t number = assay_ceil_div(chunk * sweep->baseline, sweep->text.count);
-    return number < sweep->baseline && number * sweep->text.count / sweep->baseline == chunk;
+    size_t number = assay_ceil_div(chunk * sweep->baseline_chunks, sweep->text.count);
+    return number < sweep->baseline_chunks &&
+           number * sweep->text.count / sweep->baseline_chunks == chunk;
 }
 
 enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps, size_t count)
 {
     bool wrong = false, unjudged = false, found = false;
     for (const struct assay_sweep *sweep = sweeps; sweep < sweeps + count; sweep++)
-        for (size_t i = sweep->before; i < assay_sweep_end(sweep); i++) {
+        for (size_t i = sweep->skipped_head; i < assay_sweep_end(sweep); i++) {
             enum assay_verdict verdict = sweep->chunks[i].verdict;
             wrong |= verdict == ASSAY_DRIFT || verdict == ASSAY_COLLAPSE;
             unjudged |= verdict == ASSAY_NOT_RUN;
@@ -65,7 +66,7 @@ json_t *assay_sweep_json(const struct assay_sweep *sweep)
     json_t *baseline = json_array(), *chunks = json_array();
     size_t suspects = 0, cleared = 0;
     double kld = 0, judged = 0, excess = 0;
-    for (size_t index = sweep->before; index < assay_sweep_end(sweep); index++) {
+    for (size_t index = sweep->skipped_head; index < assay_sweep_end(sweep); index++) {
         const struct assay_chunk_check *chunk = &sweep->chunks[index];
         json_array_append_new(chunks, chunk_json(chunk, index));
         if (chunk->judge == ASSAY_BY_CPU)

@@ -11,9 +11,9 @@ struct assay_sweep {
     char label[192];
     struct assay_setup setup;
     struct assay_chunks text;
-    size_t baseline;      /* the number of sampled chunks, which go to the CPU and give the floor */
-    bool alone;           /* each chunk must also give the same bits without the others */
-    size_t before, after; /* chunks at either end that other shards take */
+    size_t baseline_chunks; /* how many are sampled: those go to the CPU, and give the floor */
+    bool alone;             /* each chunk must also give the same bits without the others */
+    size_t skipped_head, skipped_tail; /* chunks at either end that other shards take */
 
     /* Results. */
     struct assay_chunk_check *chunks;
@@ -28,7 +28,7 @@ enum {
 
 static inline size_t assay_sweep_end(const struct assay_sweep *sweep)
 {
-    return sweep->text.count - sweep->after;
+    return sweep->text.count - sweep->skipped_tail;
 }
 
 /* The sampled chunks are spread evenly over the text. */

@@ -37,7 +37,7 @@ static int set_means(json_t *result, struct assay_error *err)
 {
     const json_t *chunks = json_object_get(result, "chunks"), *chunk;
     struct assay_sweep sweep = {.text.count = json_array_size(chunks)};
-    sweep.baseline =
+    sweep.baseline_chunks =
         assay_json_size(json_object_get(result, "settings"), "baseline", sweep.text.count);
     double *floors = assay_alloc(sweep.text.count, sizeof *floors, err), kld = 0, judged = 0;
     size_t index, sampled = 0;
@@ -51,7 +51,7 @@ static int set_means(json_t *result, struct assay_error *err)
             judged++;
         }
     }
-    if (sweep.baseline > ASSAY_SHARD_FLOOR_CHUNKS)
+    if (sweep.baseline_chunks > ASSAY_SHARD_FLOOR_CHUNKS)
         assay_result_set_real(result, "floor", assay_pooled_floor(floors, sampled));
     assay_result_set_real(result, "kld_mean", kld / judged);
     free(floors);

@@ -9,6 +9,7 @@
 /* With rows of 1024 values, this one starts past element 2^31. */
 #define FAR_ROW (((size_t)1 << 21) + 5)
 
+/* The KV cache types of 8 bits or more, and those of fewer. */
 static const enum assay_type_id cache_types[] = {ASSAY_F16, ASSAY_BF16, ASSAY_F32, ASSAY_Q8_0};
 static const enum assay_type_id coarse_types[] = {
     ASSAY_Q4_0, ASSAY_Q4_1, ASSAY_Q5_0, ASSAY_Q5_1, ASSAY_IQ4_NL, ASSAY_TURBO3, ASSAY_TURBO4};

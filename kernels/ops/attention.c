@@ -150,9 +150,10 @@ static void list_full_attention(struct assay_listing *list)
     for (size_t s = 0; s < ASSAY_COUNT(head_dims); s++)
         for (const struct span_layout *layout = layouts; layout < layouts + ASSAY_COUNT(layouts);
              layout++) {
-            for (size_t t = 0; t <= ASSAY_COUNT(cache_types); t++) /* the last is a mixed one */
-                add_attention(list, layout, head_dims[s], 1, 2, cache_types[t % 4],
-                              t < 4 ? cache_types[t] : ASSAY_Q8_0, plain);
+            for (size_t t = 0; t < ASSAY_COUNT(cache_types); t++)
+                add_attention(list, layout, head_dims[s], 1, 2, cache_types[t], cache_types[t],
+                              plain);
+            add_attention(list, layout, head_dims[s], 1, 2, ASSAY_F16, ASSAY_Q8_0, plain);
             for (size_t r = 0; r < ASSAY_COUNT(ratios) && layout != layouts; r++)
                 add_attention(list, layout, head_dims[s], 2, ratios[r], ASSAY_F16, ASSAY_F16,
                               plain);

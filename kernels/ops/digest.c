@@ -19,16 +19,18 @@ static int compare(struct assay_audit *audit, const struct assay_reference *refe
 
 static void list_cases(struct assay_listing *list)
 {
-    for (size_t n = 0; n < 8; n++) {
+    const size_t types = ASSAY_COUNT(cache_types);
+    for (size_t n = 0; n < 2 * types; n++) {
+        const struct assay_type *type = &assay_types[cache_types[n % types]];
         struct assay_op op = {
             .kind = ASSAY_OP_DIGEST,
             .out = matrix(ASSAY_I64, 3, 2),
-            .in = matrix(cache_types[n % 4], 12, n % 4 == 3 ? 96 : 13 + 700 * n),
+            .in = matrix(type->id, 12, assay_is_quantized(type) ? 96 : 13 + 700 * n),
             .slots = n % 3 == 1 ? (int32_t *)present : NULL,
             .origin = {n % 3 * 3, n % 3 ? (struct assay_place *)present : NULL, NULL}};
-        op.in.row_scale = n == 4 ? present : NULL;
-        assay_add_case(list, (struct assay_case){.op = op, .huge = n >= 4}, "%s,cols=%zu,form=%zu",
-                       op.in.type->name, op.in.cols, n);
+        op.in.row_scale = n == types ? present : NULL;
+        assay_add_case(list, (struct assay_case){.op = op, .huge = n >= types},
+                       "%s,cols=%zu,form=%zu", op.in.type->name, op.in.cols, n);
     }
     for (size_t n = 0; n < ASSAY_COUNT(coarse_types); n++)
         assay_add_case(list,

@@ -36,10 +36,12 @@ static void prepare_bounds(struct assay_bounds *bounds)
 
 static void list_cache_types(struct assay_listing *list)
 {
-    for (size_t n = 0; n < 12 * ASSAY_COUNT(head_dims); n++) {
-        size_t size = head_dims[n / 12][0], form = n / 4 % 3, widest = size & (~size + 1);
+    const size_t types = ASSAY_COUNT(cache_types), forms = 3;
+    for (size_t n = 0; n < types * forms * ASSAY_COUNT(head_dims); n++) {
+        const size_t size = head_dims[n / types / forms][0], form = n / types % forms,
+                     widest = size & (~size + 1);
         const size_t hadamards[] = {widest, 0, assay_min(widest, 64)};
-        const struct assay_type *type = &assay_types[cache_types[n % 4]];
+        const struct assay_type *type = &assay_types[cache_types[n % types]];
         struct assay_op op = {.kind = ASSAY_OP_HEADS,
                               .out = matrix(type->id, form ? 40 : 5, 3 * size),
                               .in = matrix(ASSAY_F32, 5, 3 * size),

@@ -162,8 +162,9 @@ static void descriptors_cover_every_family(void **state)
 static void an_audit_sees_a_small_error(void **state)
 {
     (void)state;
-    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++)
-        for (uint64_t seed = 0; seed < 6 && kind != ASSAY_OP_ROUTE; seed++) {
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++)
+        for (uint64_t seed = 0; seed < 6 && (assay_ops[kind]->bound || kind == ASSAY_OP_SCORE);
+             seed++) {
             struct assay_snapshot snapshot = {0};
             run_case(&snapshot, kind, seed);
             struct assay_audit audit = audit_scaled(&snapshot, seed % 3 ? 1.01f : NAN);
@@ -201,7 +202,9 @@ static void save_case(char path[PATH_MAX], struct assay_snapshot *snapshot, enum
 static void a_saved_operation_gives_the_same_bits(void **state)
 {
     (void)state;
-    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++) {
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++) {
+        if (!assay_ops[kind]->validate) /* it is never saved */
+            continue;
         struct assay_snapshot saved = {0}, loaded = {0};
         struct assay_case_result result;
         char path[PATH_MAX];
@@ -227,7 +230,9 @@ static void altered_operations_never_crash(void **state)
     static const struct assay_packet_kind format = {"assay-op", 2, "a saved operation", 1 << 30};
     size_t refused = 0, run = 0;
     uint64_t seed = 9;
-    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_SQUARES; kind++) {
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++) {
+        if (!assay_ops[kind]->validate) /* it is never saved */
+            continue;
         struct assay_snapshot snapshot = {0};
         struct assay_buffer content = {0};
         char path[PATH_MAX];

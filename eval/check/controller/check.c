@@ -54,9 +54,9 @@ static int send_request(struct controller *job, struct assay_check_request reque
  * itself. */
 static int measure_floor(struct controller *job, struct assay_sweep *sweep, struct assay_error *err)
 {
-    const bool is_shard = sweep->before || sweep->after;
-    const size_t count =
-        is_shard ? assay_min(sweep->baseline, ASSAY_SHARD_FLOOR_CHUNKS) : sweep->baseline;
+    const bool is_shard = sweep->skipped_head || sweep->skipped_tail;
+    const size_t count = is_shard ? assay_min(sweep->baseline_chunks, ASSAY_SHARD_FLOOR_CHUNKS)
+                                  : sweep->baseline_chunks;
     double *floors = assay_alloc(count, sizeof *floors, err);
     if (!floors)
         return -1;
@@ -65,12 +65,13 @@ static int measure_floor(struct controller *job, struct assay_sweep *sweep, stru
     struct assay_progress progress;
     assay_progress_start(&progress, (double)count, "the CPU baseline for %s", sweep->label);
     for (size_t i = 0; i < count && status == 0; i++) {
-        const size_t at = i * sweep->baseline / count * sweep->text.count / sweep->baseline;
+        const size_t at =
+            i * sweep->baseline_chunks / count * sweep->text.count / sweep->baseline_chunks;
         struct assay_chunks chunk = assay_chunks_part(sweep->text, at, 1);
         status = assay_baseline_load(&job->baseline, &sweep->setup, &chunk, err);
         floors[i] = job->baseline.floor;
         sweep->cached +=
-            job->baseline.was_cached && at >= sweep->before && at < assay_sweep_end(sweep);
+            job->baseline.was_cached && at >= sweep->skipped_head && at < assay_sweep_end(sweep);
         assay_progress_add(&progress, 1);
     }
     assay_progress_end(&progress);
@@ -105,7 +106,7 @@ static int check_batch(struct controller *job, struct assay_sweep *sweep, size_t
                        size_t count, struct assay_error *err)
 {
     size_t replayed =
-        assay_min(sweep->before +
+        assay_min(sweep->skipped_head +
                       assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows),
                   assay_sweep_end(sweep)) -
         1;
@@ -164,8 +165,6 @@ static struct assay_finding finding_of(const struct assay_worker_failure *worker
     return finding;
 }
 
-/* After a worker failure the batch's chunks run one by one, which saves the sound ones and shows
- * which is not. */
 static bool has_given_up(const struct controller *job)
 {
     return job->worker_failures_in_a_row >= MAX_WORKER_FAILURES_IN_A_ROW;
@@ -209,7 +208,7 @@ static int check_batches(struct controller *job, struct assay_sweep *sweep,
     const size_t end = assay_sweep_end(sweep);
     const size_t step = assay_batch_chunks(&sweep->setup, job->check->link->facts.tile_rows);
     job->worker_failures_in_a_row = 0;
-    for (size_t first = sweep->before; first < end && !has_given_up(job); first += step) {
+    for (size_t first = sweep->skipped_head; first < end && !has_given_up(job); first += step) {
         const size_t count = assay_min(step, end - first);
         if (check_batch(job, sweep, first, count, err) != 0)
             return -1;
@@ -228,7 +227,7 @@ static int run_sweep(struct controller *job, struct assay_sweep *sweep, struct a
     int status = measure_floor(job, sweep, err);
     if (status == 0) {
         struct assay_progress progress;
-        assay_progress_start(&progress, (double)(end - sweep->before), "checking %s on %s",
+        assay_progress_start(&progress, (double)(end - sweep->skipped_head), "checking %s on %s",
                              sweep->label, job->check->link->facts.name);
         status = check_batches(job, sweep, &progress, err);
         assay_progress_end(&progress);

@@ -38,8 +38,10 @@ void assay_label_sweep(struct assay_sweep *sweep)
 static int add(struct assay_check *check, struct assay_setup setup, const struct assay_chunks *text,
                size_t count, size_t baseline, bool alone, struct assay_error *err)
 {
-    struct assay_sweep sweep = {
-        .setup = setup, .baseline = assay_min(baseline, count), .alone = alone, .floor = NAN};
+    struct assay_sweep sweep = {.setup = setup,
+                                .baseline_chunks = assay_min(baseline, count),
+                                .alone = alone,
+                                .floor = NAN};
     assay_label_sweep(&sweep);
     sweep.chunks = assay_alloc(count, sizeof *sweep.chunks, err);
     if (!sweep.chunks || assay_chunks_recut(&sweep.text, text, setup.context, count, err) != 0)

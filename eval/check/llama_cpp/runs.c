@@ -93,7 +93,7 @@ static void configure_floor(struct assay_build_job *job, struct assay_build_swee
     if (page && !request->activations_given && sweep == assay_build_sweeps(job))
         job->activations = assay_activations_seen(page);
     sweep->kept.setup.exec.activations = sweep->latest.setup.exec.activations = job->activations;
-    sweep->kept.baseline = sweep->latest.baseline =
+    sweep->kept.baseline_chunks = sweep->latest.baseline_chunks =
         assay_min(request->baseline ? request->baseline : usual, sweep->kept.text.count);
 }
 

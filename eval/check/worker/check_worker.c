@@ -42,7 +42,7 @@ static struct assay_exec_options plain_exec(struct assay_exec_options exec)
 }
 
 /* Compares the batch with the device's own plain path. */
-static int screen(struct batch_check *job, struct assay_error *err)
+static int compare_with_plain_path(struct batch_check *job, struct assay_error *err)
 {
     struct assay_check_worker *worker = job->worker;
     const struct assay_chunks *batch = &job->request.batch;
@@ -138,23 +138,25 @@ static int allow_for_ties(struct batch_check *job, size_t index_in_batch, struct
     return assay_trimmed_kld(&chunk->trimmed_kld, job->scores, batch->scored, err);
 }
 
-/* Gives each chunk a judge. `misscreened` gets the chunks on which the plain path is far off,
- * though the path under test is not. */
-static int compare(uint64_t *misscreened, struct batch_check *job, struct assay_error *err)
+/* Gives each chunk a judge. `plain_path_suspects` gets the chunks on which the plain path is far
+ * off, though the path under test is not. */
+static int compare(uint64_t *plain_path_suspects, struct batch_check *job, struct assay_error *err)
 {
     const struct assay_check_request *request = &job->request;
     if ((size_t)__builtin_popcountll(request->to_cpu) < request->batch.count &&
-        screen(job, err) != 0)
+        compare_with_plain_path(job, err) != 0)
         return -1;
     for (size_t i = 0; i < request->batch.count; i++) {
         struct assay_chunk_check *chunk = &job->reply->chunks[i];
-        bool screened = chunk->judge == ASSAY_BY_PLAIN_PATH;
-        bool far_off = screened && !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR);
-        chunk->suspect = screened && assay_is_suspect(chunk, request->floor);
+        bool by_plain_path = chunk->judge == ASSAY_BY_PLAIN_PATH;
+        bool far_off =
+            by_plain_path && !assay_is_within(chunk, request->floor, ASSAY_COLLAPSE_FACTOR);
+        chunk->suspect = by_plain_path && assay_is_suspect(chunk, request->floor);
         if ((chunk->suspect || request->to_cpu >> i & 1) && compare_with_cpu(job, i, err) != 0)
             return -1;
         chunk->suspect |= assay_is_suspect(chunk, request->floor);
-        *misscreened |= (uint64_t)(far_off && !assay_is_suspect(chunk, request->floor)) << i;
+        *plain_path_suspects |= (uint64_t)(far_off && !assay_is_suspect(chunk, request->floor))
+                                << i;
     }
     return 0;
 }
@@ -205,20 +207,20 @@ static int check_batch(struct assay_buffer *reply, struct batch_check *job, stru
 {
     struct assay_check_worker *worker = job->worker;
     const struct assay_checksums *checksums = &worker->harness.checksums;
-    uint64_t misscreened = 0;
+    uint64_t plain_path_suspects = 0;
     if (first_run(job, err) != 0)
         return -1;
     if (job->request.is_retry)
         return check_retry(job, err);
     assay_buffer_append(reply, checksums->sites, checksums->site_count * sizeof *checksums->sites);
-    if (compare(&misscreened, job, err) != 0 ||
+    if (compare(&plain_path_suspects, job, err) != 0 ||
         assay_localize(job->reply->chunks, worker, &job->request, &job->first, err) != 0)
         return -1;
     for (size_t i = 0; i < job->request.batch.count; i++)
         if (allow_for_ties(job, i, err) != 0)
             return -1;
-    if (misscreened)
-        return check_plain_path(job, misscreened, err);
+    if (plain_path_suspects)
+        return check_plain_path(job, plain_path_suspects, err);
     return 0;
 }
 
