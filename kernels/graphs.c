@@ -3,7 +3,7 @@
 #include "kernels/faults.h"
 
 /* An operation has no padding, so its bytes are its key, and no member can be left out of it. Only
- * the three that no kernel reads are cleared. */
+ * the three that no result depends on are cleared. */
 static void append_key(struct assay_buffer *key, struct assay_op op)
 {
     ASSAY_PLANT(if (assay_fault_in(&op).kind == ASSAY_FAULT_STALE_GRAPH) op.sequences.most_keys =
