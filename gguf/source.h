@@ -34,7 +34,10 @@ struct assay_source {
     struct assay_map by_name;
     struct assay_buffer files; /* the paths it reads, each with its terminator */
     uint64_t file_bytes;       /* the size of those that hold tensors */
-    bool widened;              /* some matrices are stored in FP8, and shown in F32 */
+    /* If some matrices are shown in F32 because no smaller type holds them exactly: a word for
+     * them, such as FP8, and the type that they take in a plain conversion. Otherwise NULL. */
+    const char *widened;
+    const struct assay_type *narrow_type;
 
     /* Gives rows in the tensor's own type. Safe from several threads at once. */
     int (*read)(const struct assay_source *source, const struct assay_tensor *tensor, void *out,

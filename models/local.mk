@@ -5,6 +5,8 @@ libcore_la_SOURCES += \
 	models/hf/config.h \
 	models/hf/config_keys.c models/hf/config_keys.h \
 	models/hf/config_reader.c models/hf/config_reader.h \
+	models/hf/decoding.c models/hf/decoding.h \
+	models/hf/encoding.c models/hf/encoding.h \
 	models/hf/families/deepseek2.c \
 	models/hf/families/gemma.c \
 	models/hf/families/gpt2.c \
@@ -18,6 +20,7 @@ libcore_la_SOURCES += \
 	models/hf/mappings.c models/hf/mappings.h \
 	models/hf/names.c models/hf/names.h \
 	models/hf/partial.c models/hf/partial.h \
+	models/hf/quantization.c models/hf/quantization.h \
 	models/hf/rope_settings.c models/hf/rope_settings.h \
 	models/hf/rows.c models/hf/rows.h \
 	models/hf/safetensors.c models/hf/safetensors.h \

@@ -2,7 +2,9 @@
 
 #include "api/shared/edits.h"
 #include "api/shared/texts.h"
+#include "base/progress.h"
 #include "kernels/device.h"
+#include "models/hf/caveats.h"
 #include "quantize/imatrix/file.h"
 #include "quantize/job.h"
 
@@ -77,6 +79,23 @@ int assay_request_recipe(struct assay_recipe *recipe, const struct assay_request
     return mix ? assay_recipe_add(recipe, mix, err) : 0;
 }
 
+int assay_conversion_recipe(struct assay_recipe *recipe, struct assay_source *source,
+                            const char *type, struct assay_error *err)
+{
+    if (type || !source->widened)
+        return assay_recipe_add(recipe, type ? type : "COPY", err);
+    const char *narrow = source->narrow_type->name;
+    assay_note("the %s matrices become %s; -t F32 keeps them exactly", source->widened, narrow);
+    assay_add_caveat(&source->keys, "The checkpoint's %s matrices were rounded to %s.",
+                     source->widened, narrow);
+    for (const struct assay_tensor *tensor = source->tensors;
+         tensor < source->tensors + source->tensor_count; tensor++)
+        if (assay_is_quantized(tensor->type) &&
+            assay_recipe_name(recipe, tensor->name, tensor->type, err) != 0)
+            return -1;
+    return assay_recipe_add(recipe, narrow, err);
+}
+
 int assay_set_budget(struct assay_recipe *recipe, struct assay_budget budget,
                      struct assay_error *err)
 {
@@ -120,6 +139,8 @@ static int describe(json_t **result, const struct assay_request *request,
 static bool needs_device(const struct assay_request *request, const struct assay_recipe *recipe)
 {
     const struct assay_quantize_params *params = &request->params;
+    if (request->command->bit == ASSAY_IN_CONVERT) /* whose rules only copy */
+        return false;
     if (ASSAY_GIVEN(request, device) || request->gpu_memory || assay_is_sized(recipe))
         return true;
     const bool encodes =

@@ -21,6 +21,11 @@ void assay_writing_close(struct assay_writing *writing);
 int assay_request_recipe(struct assay_recipe *recipe, const struct assay_request *request,
                          const char *mix, struct assay_error *err);
 
+/* Fills `recipe` for a conversion to `type`. If that is NULL, tensors keep their types, but widened
+ * matrices are rounded, and `source` gets a caveat that says so. */
+int assay_conversion_recipe(struct assay_recipe *recipe, struct assay_source *source,
+                            const char *type, struct assay_error *err);
+
 /* Gives `recipe` a size in place of a mix. */
 int assay_set_budget(struct assay_recipe *recipe, struct assay_budget budget,
                      struct assay_error *err);

@@ -4,16 +4,17 @@
 
 #include "base/json.h"
 #include "engine/hparams.h"
+#include "models/hf/quantization.h"
 
 struct assay_config {
     const struct assay_hf_class *hf;
     const struct assay_hf_mapping *mapping;
     struct assay_hparams hparams;
+    struct assay_quantization quantization;
     char weights_file[256]; /* the setting transformers_weights; usually empty */
     bool wrapped;           /* in a multimodal model */
     bool tied;              /* the embedding is the head too */
     size_t n_nextn_layers;  /* that may follow the last, and are left out */
-    size_t tile[2];         /* of an FP8 matrix, the rows and columns that share a scale */
     double query_gain;      /* folded into the norm of the queries */
     /* Whether Transformers would use tensors that the family may have or lack. */
     bool attention_biases, mlp_biases;

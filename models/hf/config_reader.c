@@ -7,33 +7,13 @@
 #include "models/hf/mappings.h"
 #include "models/hf/settings.h"
 
-/* FP8 is known by its scales and MXFP4 by its tensors' names, and each is checked with those. */
-static int read_quantization(struct assay_config *config, const json_t *json, const char *name,
-                             struct assay_error *err)
-{
-    const json_t *settings = assay_json_member(json, name),
-                 *tile = json_object_get(settings, "weight_block_size");
-    const char *method = assay_json_text(settings, "quant_method", "unnamed method");
-    if (!settings || (json_is_object(settings) && json_object_size(settings) == 0))
-        return 0;
-    for (size_t i = 0; i < 2; i++) {
-        const json_int_t size = json_integer_value(json_array_get(tile, i));
-        config->tile[i] = size > 0 && size <= INT32_MAX ? (size_t)size : 0;
-    }
-    if ((strcasecmp(method, "fp8") == 0 && config->tile[0] && config->tile[1]) ||
-        (strcasecmp(method, "mxfp4") == 0 && config->mapping->mxfp4))
-        return 0;
-    return assay_fail(err,
-                      "the checkpoint is already quantized (%s: %s), which is not supported; only "
-                      "FP8 in blocks and gpt-oss's MXFP4 are",
-                      name, method);
-}
-
 /* What Transformers honours in any family, and in a wrapper as in its text model. */
 static int read_common(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
-    if (read_quantization(config, json, "quantization_config", err) != 0 ||
-        read_quantization(config, json, "compression_config", err) != 0 ||
+    struct assay_quantization *quantization = &config->quantization;
+    const bool blocks = config->mapping->mxfp4;
+    if (assay_read_quantization(quantization, json, "quantization_config", blocks, err) != 0 ||
+        assay_read_quantization(quantization, json, "compression_config", blocks, err) != 0 ||
         assay_config_expect_on(json, "is_causal", err) != 0)
         return -1;
     if (!assay_has_trait(&config->hparams, ASSAY_UNEVEN_LAYERS) &&
@@ -139,5 +119,7 @@ int assay_config_read(struct assay_config *config, const char *folder, struct as
         return -1;
     const int status = interpret(config, json, err);
     json_decref(json);
-    return status != 0 ? assay_fail_in(err, "config.json") : 0;
+    if (status != 0)
+        return assay_fail_in(err, "config.json");
+    return assay_read_quantization_file(&config->quantization, folder, err);
 }

@@ -95,7 +95,7 @@ enum assay_disposition assay_disposition_of(struct assay_destination *to, const 
     if (ends_with_any(name, buffers) || assay_ends_with(name, "_proj_scales"))
         return ASSAY_IGNORED;
     if (assay_ends_with(name, "_scale_inv"))
-        return config->tile[0] ? ASSAY_IGNORED : ASSAY_SWITCHED_OFF;
+        return config->quantization.count ? ASSAY_IGNORED : ASSAY_SWITCHED_OFF;
     while (skip_prefix(&name, "model.") || skip_prefix(&name, "language_model.") ||
            skip_prefix(&name, "transformer."))
         continue;

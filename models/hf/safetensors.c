@@ -69,6 +69,8 @@ static int parse_entry(struct assay_stored *tensor, const char *name, const json
         tensor->value_bytes = sizeof(double);
     else if (assay_listed(tensor->dtype, octets))
         tensor->value_bytes = 1;
+    else if (strcmp(tensor->dtype, "I32") == 0)
+        tensor->value_bytes = sizeof(int32_t);
 
     const size_t each = tensor->value_bytes;
     bool good =

@@ -6,8 +6,12 @@
 #include "base/json.h"
 #include "gguf/types.h"
 
+enum {
+    ASSAY_STORED_NAME_BYTES = 256
+};
+
 struct assay_stored {
-    char name[256];
+    char name[ASSAY_STORED_NAME_BYTES];
     char dtype[16];
     const struct assay_type *type; /* NULL unless F32, F16 or BF16 */
     bool is_double;

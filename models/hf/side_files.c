@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "models/hf/quantization.h"
 
 const char *const assay_checkpoint_files[] = {
     "config.json",
@@ -96,24 +97,6 @@ static int check_pooling_file(const char *folder, struct assay_error *err)
     return pools ? assay_fail(err, "%s/%s: %s", folder, name, pooling) : 0;
 }
 
-/* NVIDIA's Model Optimizer may leave config.json as it was. */
-static int check_quantization_file(const char *folder, struct assay_error *err)
-{
-    static const char name[] = "hf_quant_config.json";
-    json_t *json;
-    if (assay_json_load(&json, folder, name, false, err) != 0)
-        return -1;
-    const char *method = assay_json_text(json_object_get(json, "quantization"), "quant_algo", NULL);
-    int status = 0;
-    if (method)
-        status = assay_fail(err,
-                            "%s/%s: the checkpoint is already quantized (modelopt's %.40s), which "
-                            "is not supported",
-                            folder, name, method);
-    json_decref(json);
-    return status;
-}
-
 int assay_check_side_files(const char *folder, struct assay_error *err)
 {
     for (size_t i = 0; i < ASSAY_COUNT(adapter_files); i++) {
@@ -133,5 +116,5 @@ int assay_check_side_files(const char *folder, struct assay_error *err)
     if (check_readable(folder, "model.safetensors", err) != 0 ||
         check_modules_file(folder, err) != 0 || check_pooling_file(folder, err) != 0)
         return -1;
-    return check_quantization_file(folder, err);
+    return assay_read_quantization_file(&(struct assay_quantization){0}, folder, err);
 }

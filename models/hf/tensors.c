@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/parallel.h"
 #include "engine/model.h"
 #include "gguf/quantizable.h"
 #include "models/hf/caveats.h"
@@ -16,6 +17,7 @@ struct placement {
     size_t layer;
     long expert; /* -1 unless it is one expert of a stack */
     bool bias;
+    const struct assay_type *repacked; /* that takes its codes as they are; or NULL */
 };
 
 struct checkpoint {
@@ -31,75 +33,49 @@ static float plus_one(float stored)
     return stored + 1;
 }
 
-static bool fit_fp8(const struct assay_stored *scales, const struct assay_stored *stored,
-                    const size_t tile[2])
+static struct assay_encoded_set encoded_set(const struct checkpoint *checkpoint)
 {
-    return scales->type && scales->rows == assay_ceil_div(stored->rows, tile[0]) &&
-           scales->cols == assay_ceil_div(stored->cols, tile[1]) &&
-           scales->values ==
-               stored->values / stored->rows / stored->cols * scales->rows * scales->cols;
+    return (struct assay_encoded_set){&checkpoint->weights, &checkpoint->by_name,
+                                      &checkpoint->config.quantization};
 }
 
-static bool fit_mxfp4(const struct assay_stored *scales, const struct assay_stored *stored)
+static int find_encoding(struct assay_conversion *how, bool in_blocks,
+                         const struct checkpoint *checkpoint, struct assay_error *err)
 {
-    return strcmp(scales->dtype, "U8") == 0 && scales->values == stored->values / 16;
+    const struct assay_encoded_set set = encoded_set(checkpoint);
+    if (in_blocks)
+        return assay_find_block_scales(&how->encoding, &set, how->stored, how->cols, err);
+    if (assay_find_encoding(&how->encoding, &set, how->stored, err) != 0)
+        return -1;
+    if (how->encoding.codes && how->cols == 1)
+        return assay_fail(err, "%s holds %s, which is supported only for matrices",
+                          how->stored->name, how->stored->dtype);
+    return 0;
 }
 
-/* The scales of an FP8 tensor have its name and _scale_inv; those of NAME_blocks
- * are NAME_scales. */
-static int find_scales(struct assay_conversion *how, const struct checkpoint *checkpoint,
-                       struct assay_error *err)
-{
-    const struct assay_stored *stored = how->stored;
-    const size_t *tile = checkpoint->config.tile;
-    const bool fp8 = strcmp(stored->dtype, "F8_E4M3") == 0 && tile[0] && tile[1] &&
-                     stored->dims > 1 && how->cols > 1;
-    const bool floats = stored->type || stored->is_double;
-    if (how->packed ? strcmp(stored->dtype, "U8") != 0 : !floats && !fp8)
-        return assay_fail(
-            err,
-            "%s holds %s; only F64, F32, F16, BF16, and FP8 or MXFP4 with their scales "
-            "are supported",
-            stored->name, stored->dtype);
-    char name[sizeof stored->name + 16];
-    snprintf(name, sizeof name, "%.*s%s",
-             (int)(strlen(stored->name) - (how->packed ? strlen("_blocks") : 0)), stored->name,
-             how->packed ? "_scales" : "_scale_inv");
-    const int32_t at = assay_map_find(&checkpoint->by_name, assay_string_of(name));
-    if (floats && at >= 0 && tile[0])
-        return assay_fail(err, "%s holds %s, but has the scales of FP8 in %s", stored->name,
-                          stored->dtype, name);
-    if (floats)
-        return 0;
-    if (at < 0)
-        return assay_fail(err, "the tensor %s is missing", name);
-    const struct assay_stored *scales = how->scales = &checkpoint->weights.tensors[at];
-    if (fp8 ? fit_fp8(scales, stored, tile) : fit_mxfp4(scales, stored))
-        return 0;
-    return assay_fail(err, "%s has a shape or type that does not fit %s", name, stored->name);
-}
-
-static int check_size(const struct assay_conversion *how, size_t rows,
+static int check_size(const struct assay_conversion *how, size_t rows, bool in_blocks,
                       const struct assay_hparams *hparams, struct assay_error *err)
 {
     const struct assay_transform *transform = &how->transform;
     const struct assay_stored *stored = how->stored;
     if (transform->halved)
         rows *= 2;
-    size_t values = rows * how->cols / (how->packed ? 2 : 1);
+    const size_t per_value = assay_weights_per_value(how->encoding.codes),
+                 found_values = stored->values * per_value, found_cols = stored->cols * per_value;
+    size_t values = rows * how->cols;
     if (transform->stored_values)
         values = transform->stored_values(hparams);
-    size_t cols = stored->cols; /* a vector may have any shape */
-    if (how->packed)
-        cols = 16;
+    size_t cols = found_cols; /* a vector may have any shape */
+    if (in_blocks)
+        cols = 32;
     else if (transform->transposed)
         cols = rows / how->matrices;
     else if (how->cols > 1)
         cols = how->cols;
-    if (stored->values == values && stored->cols == cols && (!how->packed || how->cols % 32 == 0))
+    if (found_values == values && found_cols == cols && (!in_blocks || how->cols % 32 == 0))
         return 0;
     return assay_fail(err, "%s has %zu rows of %zu, but the model's settings call for %zu of %zu",
-                      stored->name, stored->values / assay_max(stored->cols, 1), stored->cols,
+                      stored->name, found_values / assay_max(found_cols, 1), found_cols,
                       how->cols > 1 ? values / cols : 1, how->cols > 1 ? cols : values);
 }
 
@@ -113,16 +89,16 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
         assay_role_tensor(&config->hparams, rule->role, to->layer, to->bias);
     const bool vector = to->bias || tensor.dims == 1;
     struct placement *placement = &checkpoint->placements[checkpoint->count++];
-    *placement =
-        (struct placement){{.stored = stored,
-                            .cols = vector ? 1 : tensor.cols,
-                            .matrices = to->expert < 0 ? tensor.ne[2] : 1,
-                            .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1,
-                            .packed = to->packed},
-                           rule->role,
-                           to->layer,
-                           to->expert,
-                           to->bias};
+    *placement = (struct placement){
+        {.stored = stored,
+         .cols = vector ? 1 : tensor.cols,
+         .matrices = to->expert < 0 ? tensor.ne[2] : 1,
+         .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1},
+        rule->role,
+        to->layer,
+        to->expert,
+        to->bias,
+        NULL};
     struct assay_conversion *how = &placement->how;
     if (rule->transform)
         how->transform = *rule->transform;
@@ -133,9 +109,9 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
     if (to->expert >= 0 && to->bias)
         return assay_refuse_tensor(stored->name, config, err);
     const size_t rows = vector ? tensor.cols * tensor.rows : tensor.ne[1] * how->matrices;
-    if (check_size(how, rows, &config->hparams, err) != 0)
+    if (find_encoding(how, to->packed, checkpoint, err) != 0)
         return -1;
-    return find_scales(how, checkpoint, err);
+    return check_size(how, rows, to->packed, &config->hparams, err);
 }
 
 static int in_forward_order(const void *left, const void *right)
@@ -175,7 +151,8 @@ static void add_caveats(struct assay_keys *keys, const struct assay_config *conf
 static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struct assay_error *err)
 {
     const struct assay_safetensors *weights = &checkpoint->weights;
-    size_t counts[ASSAY_DISPOSITIONS] = {0};
+    const struct assay_encoded_set set = encoded_set(checkpoint);
+    size_t counts[ASSAY_DISPOSITIONS] = {0}, run_time_scales = 0;
     checkpoint->placements =
         assay_alloc(2 * weights->count + 1, sizeof *checkpoint->placements, err);
     if (!checkpoint->placements || assay_map_init(&checkpoint->by_name, weights->count, err) != 0)
@@ -184,9 +161,16 @@ static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struc
         assay_map_add(&checkpoint->by_name, assay_string_of(weights->tensors[i].name), (int32_t)i);
     for (const struct assay_stored *stored = weights->tensors;
          stored < weights->tensors + weights->count; stored++) {
+        if (assay_describes_codes(&set, stored->name))
+            continue;
+        if (assay_is_run_time_scale(&set, stored->name)) {
+            run_time_scales++;
+            continue;
+        }
+        char name[ASSAY_STORED_NAME_BYTES];
         struct assay_destination to;
         const enum assay_disposition disposition =
-            assay_disposition_of(&to, stored->name, &checkpoint->config);
+            assay_disposition_of(&to, assay_plain_name(name, &set, stored), &checkpoint->config);
         counts[disposition]++;
         if (disposition == ASSAY_UNKNOWN)
             return assay_refuse_tensor(stored->name, &checkpoint->config, err);
@@ -195,6 +179,10 @@ static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struc
                 return -1;
     }
     add_caveats(keys, &checkpoint->config, counts);
+    if (run_time_scales)
+        assay_add_caveat(keys,
+                         "%zu scales for quantizing activations or the KV cache are left out.",
+                         run_time_scales);
     qsort(checkpoint->placements, checkpoint->count, sizeof *checkpoint->placements,
           in_forward_order);
     return 0;
@@ -203,8 +191,8 @@ static int map_all(struct checkpoint *checkpoint, struct assay_keys *keys, struc
 static bool same_bytes(const struct assay_safetensors *weights, const struct assay_stored *a,
                        const struct assay_stored *b)
 {
-    if (a == b)
-        return true;
+    if (a == b || !a || !b)
+        return a == b;
     char x[32768], y[sizeof x];
     struct assay_error ignored; /* converting the tensor will meet it again */
     bool same = strcmp(a->dtype, b->dtype) == 0 && a->bytes == b->bytes;
@@ -217,6 +205,14 @@ static bool same_bytes(const struct assay_safetensors *weights, const struct ass
     return same;
 }
 
+static bool same_weights(const struct assay_safetensors *weights, const struct assay_conversion *a,
+                         const struct assay_conversion *b)
+{
+    return same_bytes(weights, a->stored, b->stored) && a->encoding.gain == b->encoding.gain &&
+           same_bytes(weights, a->encoding.scales, b->encoding.scales) &&
+           same_bytes(weights, a->encoding.zeros, b->encoding.zeros);
+}
+
 /* Shards may repeat a tensor, and a file may hold one under two prefixes. */
 static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
 {
@@ -225,8 +221,7 @@ static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
     for (size_t i = 0; i < checkpoint->count; i++) {
         if (kept == 0 || in_forward_order(&placements[kept - 1], &placements[i]) != 0)
             placements[kept++] = placements[i];
-        else if (!same_bytes(&checkpoint->weights, placements[kept - 1].how.stored,
-                             placements[i].how.stored))
+        else if (!same_weights(&checkpoint->weights, &placements[kept - 1].how, &placements[i].how))
             return assay_fail(err, "the tensor %s is stored twice, with different values",
                               placements[i].how.stored->name);
     }
@@ -255,8 +250,7 @@ static int tie_head(struct checkpoint *checkpoint, struct assay_error *err)
         *first = *++last;
         first->role = ASSAY_TOKEN_EMBD;
     }
-    if (has_head && !needs_head &&
-        same_bytes(&checkpoint->weights, first->how.stored, last->how.stored))
+    if (has_head && !needs_head && same_weights(&checkpoint->weights, &first->how, &last->how))
         checkpoint->count--;
     if (!has_head && needs_head && first->role == ASSAY_TOKEN_EMBD) {
         last[1] = *first;
@@ -281,6 +275,46 @@ static int check_values(const struct checkpoint *checkpoint, struct assay_error 
     return 0;
 }
 
+static int find_repacked_type(void *context, size_t index, void *scratch, struct assay_error *err)
+{
+    (void)scratch;
+    const struct checkpoint *checkpoint = context;
+    struct placement *placement = &checkpoint->placements[index];
+    return assay_find_repacked_type(&placement->repacked, &placement->how, &checkpoint->weights,
+                                    &checkpoint->config, err);
+}
+
+static int find_repacked_types(struct checkpoint *checkpoint, struct assay_error *err)
+{
+    for (size_t i = 0; i < checkpoint->count; i++) {
+        const enum assay_codes codes = checkpoint->placements[i].how.encoding.codes;
+        if (assay_weights_per_value(codes) > 1)
+            return assay_parallel(find_repacked_type, checkpoint, checkpoint->count, 0, err);
+    }
+    return 0;
+}
+
+/* Matrices keep their precision, but for routers. Codes that are not repacked need all of F32. */
+static const struct assay_type *type_for(const struct placement *placement,
+                                         struct assay_tensor tensor)
+{
+    tensor.type = &assay_types[ASSAY_F32];
+    const bool quantizable = assay_is_quantizable(&tensor);
+    if (quantizable && placement->repacked)
+        return placement->repacked;
+    if ((quantizable || placement->role == ASSAY_INPUTS_PROJECTION) && placement->how.stored->type)
+        return placement->how.stored->type;
+    return tensor.type;
+}
+
+static void note_widening(struct assay_source *source, const struct assay_conversion *how)
+{
+    if (!how->encoding.codes)
+        return;
+    source->widened = how->encoding.codes == ASSAY_FP8_CODES ? "FP8" : "4-bit";
+    source->narrow_type = &assay_types[ASSAY_BF16];
+}
+
 /* Checks that the placements from `first` on are experts 0, 1, 2, ... of one stack. If their
  * precisions differ, `tensor` becomes F32. */
 static int check_stack(struct assay_tensor *tensor, const struct checkpoint *checkpoint,
@@ -292,24 +326,10 @@ static int check_stack(struct assay_tensor *tensor, const struct checkpoint *che
         if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
             b->expert != (long)e)
             return assay_fail(err, "expert %zu of %s is missing", e, tensor->name);
-        if (b->how.packed != a->how.packed)
-            return assay_fail(err, "%s differs in type from expert 0", b->how.stored->name);
-        if (b->how.stored->type != a->how.stored->type)
+        if (type_for(b, *tensor) != tensor->type)
             tensor->type = &assay_types[ASSAY_F32];
     }
     return 0;
-}
-
-/* Matrices keep their precision, but for routers. FP8 with its scales needs all of F32. */
-static const struct assay_type *type_for(const struct placement *placement,
-                                         const struct assay_tensor *tensor)
-{
-    if (placement->how.packed)
-        return &assay_types[ASSAY_MXFP4];
-    const bool kept = placement->role == ASSAY_INPUTS_PROJECTION || assay_is_quantizable(tensor);
-    if (kept && placement->how.stored->type)
-        return placement->how.stored->type;
-    return &assay_types[ASSAY_F32];
 }
 
 static int add_tensors(struct assay_source *source, struct assay_error *err)
@@ -320,14 +340,14 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         const struct placement *placement = &checkpoint->placements[i];
         struct assay_tensor tensor =
             assay_role_tensor(hparams, placement->role, placement->layer, placement->bias);
-        tensor.type = type_for(placement, &tensor);
+        tensor.type = type_for(placement, tensor);
         tensor.origin = i;
-        source->widened |= placement->how.scales && !placement->how.packed;
-        if (placement->expert >= 0) {
-            if (check_stack(&tensor, checkpoint, i, err) != 0)
-                return assay_fail_in(err, source->name);
-            i += hparams->n_experts - 1;
-        }
+        if (placement->expert >= 0 && check_stack(&tensor, checkpoint, i, err) != 0)
+            return assay_fail_in(err, source->name);
+        const size_t parts = placement->expert >= 0 ? hparams->n_experts : 1;
+        for (size_t e = 0; e < parts && !assay_is_quantized(tensor.type); e++)
+            note_widening(source, &placement[e].how);
+        i += parts - 1;
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
     }
@@ -383,7 +403,8 @@ static int fill(struct assay_source *source, const char *folder, struct assay_er
     assay_keys_set_text(&source->keys, "general.architecture",
                         checkpoint->config.hparams.family->name);
     if (map_all(checkpoint, &source->keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
-        tie_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0)
+        tie_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0 ||
+        find_repacked_types(checkpoint, err) != 0)
         return assay_fail_in(err, source->name);
     return add_tensors(source, err);
 }

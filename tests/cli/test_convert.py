@@ -209,7 +209,7 @@ MODULE = "sentence_transformers.models."
         ("adapter_model.safetensors", {}, "adapters such as LoRA"),
         ("1_Pooling/config.json", {"pooling_mode_lasttoken": True}, "pooling"),
         ("modules.json", [{"type": f"{MODULE}Transformer"}, {"type": f"{MODULE}Dense"}], "Dense"),
-        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "NVFP4"),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, "W4A8_AWQ"),
     ],
 )
 def test_files_that_change_the_model_are_refused(own_checkpoint, name, content, words):

@@ -11,7 +11,6 @@ TESTED = {family for family, *_ in checkpoints.CASES.values()} | {"gemma4_unifie
 WRAPPERS = {family.removesuffix("_text") for family in TESTED}
 # The models of those families that are refused all the same.
 REFUSED = {
-    "Gemma-4-31B-IT-NVFP4": "already quantized (quantization_config: modelopt)",
     "Llama-3.1-8B-Instruct-bnb": "already quantized (quantization_config: bitsandbytes)",
     "Skywork-Reward-Llama": "the class LlamaForSequenceClassification is not supported",
     "gte-Qwen2-7B": "is_causal = false is not supported",

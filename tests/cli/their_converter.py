@@ -1,9 +1,9 @@
 """Runs llama.cpp's convert_hf_to_gguf.py on several checkpoints, leaving out their tokenizers.
 
-    their_converter.py SOURCE FOLDER...
+    their_converter.py SOURCE [--exact] FOLDER...
 
-Each FOLDER gets a file theirs.gguf. This is a program because the converter needs its own gguf
-package, which is newer than the tests'.
+Each FOLDER gets a file theirs.gguf, in F32 with --exact. This is a program because the converter
+needs its own gguf package, which is newer than the tests'.
 """
 
 import runpy
@@ -22,8 +22,11 @@ def main(source, *folders):
         prepare(model, vocab_only)
 
     TextModel.prepare_metadata = prepare_without_tokenizer
-    for folder in folders:
+    exact = folders[0] == "--exact"
+    for folder in folders[exact:]:
         sys.argv = ["convert", folder, "--outfile", f"{folder}/theirs.gguf"]
+        if exact:
+            sys.argv += ["--outtype", "f32"]
         if "qwen3_5" in Path(folder, "config.json").read_text():
             sys.argv.append("--no-mtp")
         runpy.run_path(f"{source}/convert_hf_to_gguf.py", run_name="__main__")
