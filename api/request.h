@@ -101,6 +101,7 @@ struct assay_request {
     const char *output, *json, *save, *save_logits;
     ASSAY_LIST_OF(const char *) reports;
     bool force, dry_run, in_place, help;
+    bool mmproj;
 
     /* The types of a file's tensors. */
     const char *type, *recipe, *like, *output_tensor_type, *token_embedding_type;
@@ -141,7 +142,7 @@ struct assay_request {
     /* What only one command takes. */
     struct {
         const char *plan;
-        bool slurm;
+        bool slurm, no_mmproj;
         struct assay_task_option task;
         ASSAY_LIST_OF(const char *) devices;
         ASSAY_LIST_OF(struct assay_target) mixes;

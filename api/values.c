@@ -109,10 +109,11 @@ int assay_as_mix(void *field, const struct assay_value *value, struct assay_erro
     return check_recipe_item("", value->text, err);
 }
 
-int assay_as_float_mix(void *field, const struct assay_value *value, struct assay_error *err)
+int assay_as_convert_type(void *field, const struct assay_value *value, struct assay_error *err)
 {
     const struct assay_mix *mix = assay_mix_by_name(value->text, err);
-    if (!mix || assay_is_quantized(&assay_types[mix->base]))
+    /* Q8_0 is a projector's, and the command refuses it without --mmproj. */
+    if (!mix || (assay_is_quantized(&assay_types[mix->base]) && strcmp(mix->name, "Q8_0") != 0))
         return assay_fail(
             err, "convert writes F32, F16 or BF16, not '%s'; quantize writes the other types",
             value->text);

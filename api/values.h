@@ -26,7 +26,7 @@ assay_value_parser assay_as_bytes;        /* uint64_t: 500M, 45G, 4.5GiB */
 
 assay_value_parser assay_as_text;           /* const char *: any text */
 assay_value_parser assay_as_mix;            /* const char *: a mix, or COPY */
-assay_value_parser assay_as_float_mix;      /* const char *: F32, F16 or BF16 */
+assay_value_parser assay_as_convert_type;   /* const char *: F32, F16, BF16 or Q8_0 */
 assay_value_parser assay_as_output_type;    /* const char *: a tensor type, or COPY */
 assay_value_parser assay_as_embedding_type; /* the same */
 assay_value_parser assay_as_preset;         /* const char *: a shape of synth's */

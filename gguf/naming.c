@@ -84,17 +84,37 @@ static void append_words(struct assay_buffer *out, size_t start, const char *tex
     }
 }
 
+bool assay_is_projector(const struct assay_source *source)
+{
+    return strcmp(assay_keys_text(&source->keys, "general.type", ""), "mmproj") == 0;
+}
+
+/* Whether the size label counts a projector's own weights, and so says nothing of its model. */
+static bool has_own_size(const struct assay_source *source)
+{
+    const char *label = assay_keys_text(&source->keys, "general.size_label", "");
+    for (const char *at = assay_keys_text(&source->keys, "general.name", ""); *at; at++)
+        if (strncasecmp(at, label, strlen(label)) == 0)
+            return false;
+    return assay_is_projector(source);
+}
+
 void assay_append_file_stem(struct assay_buffer *out, const struct assay_source *source)
 {
     static const char *const parts[] = {"general.basename", "general.size_label",
                                         "general.finetune", "general.version"};
+    if (assay_is_projector(source))
+        assay_buffer_puts(out, "mmproj-");
     size_t start = out->size;
     bool in_parts = assay_keys_text(&source->keys, parts[0], NULL);
     for (size_t i = 0; i < (in_parts ? ASSAY_COUNT(parts) : 1); i++) {
         const char *text = assay_keys_text(&source->keys, in_parts ? parts[i] : "general.name", "");
-        append_words(out, start, text, strlen(text));
+        if (strcmp(parts[i], "general.size_label") != 0 || !has_own_size(source))
+            append_words(out, start, text, strlen(text));
     }
     const char *file = assay_base_name(source->name);
+    if (assay_is_projector(source) && assay_starts_with(file, "mmproj-"))
+        file += strlen("mmproj-");
     if (out->size == start)
         append_words(out, start, file, strlen(file) - (assay_ends_with(file, ".gguf") ? 5 : 0));
     if (out->size == start)

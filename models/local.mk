@@ -18,6 +18,15 @@ libcore_la_SOURCES += \
 	models/hf/local_paths.c models/hf/local_paths.h \
 	models/hf/mapping.h \
 	models/hf/mappings.c models/hf/mappings.h \
+	models/hf/mmproj/config.c models/hf/mmproj/config.h \
+	models/hf/mmproj/description.h \
+	models/hf/mmproj/gemma3.c \
+	models/hf/mmproj/gemma4.c \
+	models/hf/mmproj/pixtral.c \
+	models/hf/mmproj/projector.c models/hf/mmproj/projector.h \
+	models/hf/mmproj/qwen3vl.c \
+	models/hf/mmproj/tensors.c models/hf/mmproj/tensors.h \
+	models/hf/mmproj/values.c models/hf/mmproj/values.h \
 	models/hf/names.c models/hf/names.h \
 	models/hf/partial.c models/hf/partial.h \
 	models/hf/quantization.c models/hf/quantization.h \

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/progress.h"
+#include "gguf/naming.h"
 #include "models/hf/local_paths.h"
 #include "quantize/encode/encoders.h"
 #include "quantize/facts.h"
@@ -191,6 +192,10 @@ const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
 {
     if (plan->input.recipe->mix)
         return plan->input.recipe->mix;
+    /* Most of a small projector may be tensors that are F32 in a file of any type. */
+    const struct assay_mix *own = assay_label_of(plan->input.source);
+    if (own && assay_is_projector(plan->input.source) && !plan->input.recipe->rule_count)
+        return own;
     struct type_totals totals = total_by_type(plan);
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&totals)].name, &ignored);

@@ -187,9 +187,8 @@ static const struct assay_type *type_in(const struct assay_source *other, const 
     return widest;
 }
 
-/* The mix that a file is labelled with, or NULL. MXFP4_MOE has the number of MXFP4, which serves.
- */
-static const struct assay_mix *label_of(const struct assay_source *file)
+/* MXFP4_MOE has the number of MXFP4, which serves. */
+const struct assay_mix *assay_label_of(const struct assay_source *file)
 {
     const double label = assay_keys_number(&file->keys, "general.file_type", -1);
     for (const struct assay_mix *mix = assay_mixes; mix->name; mix++)
@@ -214,7 +213,7 @@ int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source 
     }
     /* Every matrix has its rule, so the other file's mix only gives this one its label. */
     if (!recipe->mix && !recipe->copy)
-        recipe->mix = label_of(other);
+        recipe->mix = assay_label_of(other);
     return 0;
 }
 

@@ -65,6 +65,9 @@ int assay_recipe_name(struct assay_recipe *recipe, const char *name, const struc
 int assay_recipe_imitate(struct assay_recipe *recipe, const struct assay_source *source,
                          const struct assay_source *other, struct assay_error *err);
 
+/* The mix that a file is labelled with, or NULL. */
+const struct assay_mix *assay_label_of(const struct assay_source *file);
+
 void assay_recipe_free(struct assay_recipe *recipe);
 
 /* The number of the first rule for a tensor with this name and these facts, or rule_count. */

@@ -42,7 +42,7 @@ static void add_licences(struct assay_buffer *out, const char *names)
 }
 
 static void add_front_matter(struct assay_buffer *out, const struct assay_keys *keys,
-                             const char *licence, bool calibrated)
+                             const char *licence, bool calibrated, bool has_projector)
 {
     const struct assay_key *languages = assay_keys_find(keys, "general.languages");
     assay_buffer_puts(out, "---\n");
@@ -57,7 +57,8 @@ static void add_front_matter(struct assay_buffer *out, const struct assay_keys *
         assay_buffer_puts(out, i ? "" : "language:\n");
         add_yaml(out, "-", assay_key_next_string(languages, &cursor));
     }
-    assay_buffer_printf(out, "pipeline_tag: text-generation\ntags:\n- gguf\n%s---\n",
+    assay_buffer_printf(out, "pipeline_tag: %s\ntags:\n- gguf\n%s---\n",
+                        has_projector ? "image-text-to-text" : "text-generation",
                         calibrated ? "- imatrix\n" : "");
 }
 
@@ -99,6 +100,33 @@ static void add_files(struct assay_document *document, const json_t *made)
         assay_cell(document, "%s", calibration_of(file));
     }
     assay_table_end(document);
+}
+
+static void add_projector(struct assay_document *document, const json_t *projector,
+                          const char *model)
+{
+    const char *name = assay_json_text(projector, "name", NULL);
+    char size[32];
+    if (!projector)
+        return;
+    assay_heading(document, 2, "The projector");
+    if (!name) {
+        assay_paragraph(document,
+                        "The original is multimodal, but these files take text alone, since no "
+                        "projector was written: %s",
+                        text_of(projector, "error"));
+        return;
+    }
+    assay_paragraph(document,
+                    "%s (%s, %s) lets any of these files take %s. It is converted from the "
+                    "original, and has not been measured.",
+                    name, text_of(projector, "type"),
+                    assay_format_bytes(size, assay_json_real(projector, "bytes")),
+                    assay_json_flag(projector, "has_audio", false) ? "images and sound" : "images");
+    assay_buffer_printf(&document->text,
+                        "\n```sh\nllama-server -m %s --mmproj %s\n"
+                        "llama-mtmd-cli -m %s --mmproj %s --image FILE -p PROMPT\n```\n",
+                        model, name, model, name);
 }
 
 static void list_under(json_t *files_by_caveat, const json_t *caveats, json_t *name)
@@ -170,13 +198,16 @@ void assay_append_card(struct assay_buffer *out, const json_t *publication,
                        const struct assay_keys *keys, const char *licence)
 {
     const json_t *result = json_object_get(publication, "result"),
-                 *made = json_object_get(publication, "made");
+                 *made = json_object_get(publication, "made"),
+                 *projector = json_object_get(result, "projector");
     struct assay_document card = {.medium = ASSAY_MARKDOWN, .text = *out};
-    add_front_matter(&card.text, keys, licence, is_any_calibrated(made));
+    add_front_matter(&card.text, keys, licence, is_any_calibrated(made),
+                     json_object_get(projector, "name") != NULL);
     assay_heading(&card, 1, "%s in GGUF", text_of(result, "title"));
     assay_paragraph(&card, "Quantizations of %s, for llama.cpp and the programs built on it.",
                     *repo_of(keys) ? repo_of(keys) : text_of(result, "title"));
     add_files(&card, made);
+    add_projector(&card, projector, text_of(json_array_get(made, 0), "name"));
     add_caveats(&card, made);
     if (length_of(result, "files"))
         add_figures(&card, result);

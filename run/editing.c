@@ -83,6 +83,8 @@ static int update_record(const struct assay_folder *folder, const char *name,
     size_t index;
     int status = 0;
     if (!(figures && change->spoils_figures) && update_parts(record, change)) {
+        if (json_object_get(record, "bytes")) /* a projector's */
+            update_bytes(record, change);
         json_array_foreach (figures, index, file)
             update_bytes(file, change);
         status = assay_folder_remember(folder, name, NULL, record, err);
@@ -152,7 +154,11 @@ static int publish_again(const struct assay_folder *folder, const struct change 
     json_t *publication = assay_folder_recall(folder, ASSAY_PUBLICATION_RECORD, NULL);
     int status = 0;
     update_files(json_object_get(json_object_get(publication, "result"), "files"), change);
-    if (update_files(json_object_get(publication, "made"), change) ||
+    json_t *projector = json_object_get(json_object_get(publication, "result"), "projector");
+    const bool is_projector = update_parts(projector, change);
+    if (is_projector)
+        update_bytes(projector, change);
+    if (is_projector || update_files(json_object_get(publication, "made"), change) ||
         update_parts(json_object_get(publication, "imatrix"), change))
         status = assay_folder_publish(folder, publication, NULL, err);
     json_decref(publication);

@@ -10,7 +10,7 @@ static void add_numbers(struct assay_fingerprint *print, const uint64_t *numbers
     assay_fingerprint_add(print, numbers, count * sizeof *numbers);
 }
 
-static void add_keys(struct assay_fingerprint *print, const struct assay_keys *keys)
+void assay_fingerprint_add_keys(struct assay_fingerprint *print, const struct assay_keys *keys)
 {
     for (const struct assay_key *key = keys->items; key < keys->items + keys->count; key++) {
         assay_fingerprint_add_text(print, key->name);
@@ -45,7 +45,7 @@ int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error 
     struct assay_file_inputs inputs = {.source = job->model->source,
                                        .model = run->weights,
                                        .text = &run->quantize_job.calibration.chunks};
-    add_keys(&inputs.model, &job->model->source->keys);
+    assay_fingerprint_add_keys(&inputs.model, &job->model->source->keys);
 
     run->base = inputs.model;
     assay_fingerprint_add_text(&run->base, assay_version_text);

@@ -12,4 +12,6 @@ int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error 
 bool assay_record_has_settings(const json_t *record, const struct assay_run_file *file,
                                const struct assay_run_state *run);
 
+void assay_fingerprint_add_keys(struct assay_fingerprint *print, const struct assay_keys *keys);
+
 #endif

@@ -25,7 +25,8 @@ struct assay_run_job {
     /* Of every file, but for the recipe. Activations other than exact give it a second figure. */
     struct assay_quantize_params params;
     const char *folder;
-    bool replace; /* do all the work again, and replace files that are not assay's */
+    bool replace;      /* do all the work again, and replace files that are not assay's */
+    bool no_projector; /* write none, even if the checkpoint has one */
     struct assay_backend *backend; /* does all the work; NULL for a report */
     const struct assay_recipe *files;
     size_t file_count;

@@ -49,6 +49,7 @@ static int write_sums(const struct assay_folder *folder, const json_t *publicati
     size_t index;
     json_array_foreach (json_object_get(publication, "made"), index, file)
         append_sums(&text, file);
+    append_sums(&text, json_object_get(json_object_get(publication, "result"), "projector"));
     append_sums(&text, json_object_get(publication, "imatrix"));
     const int status = assay_folder_offer(folder, "SHA256SUMS", &text, err);
     assay_buffer_free(&text);

@@ -2,7 +2,7 @@
  * are made from one record and from the files' own keys, so they can be made again without the
  * model. The record has:
  *
- * - `result`, of all the files, as public.h leaves it;
+ * - `result`, of all the files, as public.h leaves it, with the `projector` if there is one;
  * - `made`, with each file's `name`, `parts`, `types`, `effort` and `caveats`, which are sentences;
  * - `imatrix`, with `parts`, if there is one. */
 #ifndef ASSAY_RUN_PUBLICATION_H

@@ -118,6 +118,22 @@ static void add_base(json_t *result, const struct assay_run_state *run, const js
     json_object_set(result, "base", base);
 }
 
+static void add_projector(json_t *result, const struct assay_run_state *run)
+{
+    const json_t *part = json_array_get(json_object_get(run->projector, "parts"), 0);
+    json_t *described = json_deep_copy(run->projector);
+    if (!described)
+        return;
+    json_object_del(described, "schema");
+    json_object_del(described, "fingerprint");
+    json_object_del(described, "weights");
+    if (part) {
+        assay_result_set_text(described, "name", text_of(part, "name"));
+        set_path(described, "path", run, part);
+    }
+    json_object_set_new(result, "projector", described);
+}
+
 static void add_failure(json_t *result, const struct assay_run_state *run, size_t index)
 {
     const struct assay_run_file *file = &run->files[index];
@@ -143,6 +159,7 @@ static int describe(json_t *result, const struct assay_run_state *run, size_t co
     int status = -1;
     json_t *described_files = json_array();
     add_title(result, job);
+    add_projector(result, run);
     json_object_set_new(result, "failures", json_array());
     json_object_set_new(result, "files", described_files);
     for (size_t i = 0; i < count; i++) {

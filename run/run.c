@@ -4,6 +4,7 @@
 #include "datasets/overlap.h"
 #include "run/estimate.h"
 #include "run/measuring.h"
+#include "run/projector.h"
 #include "run/quantizing.h"
 #include "run/reporting.h"
 #include "run/resume.h"
@@ -70,6 +71,8 @@ static int run_stages(json_t **result, struct assay_run_state *run, struct assay
     const enum assay_run_stage stage = run->job->stage;
     if (open_folder(run, err) != 0 || assay_run_resume(run, err) != 0)
         return -1;
+    if (stage != ASSAY_MAKE && assay_run_make_projector(run, err) != 0)
+        return -1;
     if (stage == ASSAY_REPORT)
         return assay_run_report(result, run, err);
 
@@ -102,6 +105,7 @@ done:
         assay_run_file_free(&run.files[i]);
     free(run.files);
     json_decref(run.imatrix);
+    json_decref(run.projector);
     assay_quantize_job_free(&run.quantize_job);
     assay_folder_close(&run.folder);
     return status;

@@ -26,6 +26,8 @@ struct assay_run_state {
 
     double overlap;  /* the share of the test text that is in the calibration text too */
     json_t *imatrix; /* the record of the published imatrix, if it is of this calibration */
+    /* The projector's record (projector.h); or its `error`, if it could not be written; or NULL. */
+    json_t *projector;
 };
 
 /* The files of earlier runs have no task of their own, so the task that prepares measures them. */

@@ -133,6 +133,7 @@ static int run_job(json_t **result, const struct model_run *run, struct assay_mo
         .params = run->writing.quantize.params,
         .folder = request->output,
         .replace = request->force,
+        .no_projector = request->run.no_mmproj,
         .backend = eval->backend,
         .files = run->files,
         .file_count = run->count,

@@ -54,9 +54,7 @@ struct assay_source *assay_checkpoint_convert(const char *name, const char *fold
     return NULL;
 }
 
-/* Turns .../models--OWNER--NAME/snapshots/COMMIT, a folder of Hugging Face's cache, into OWNER/NAME
- * in place. NULL for any other path. */
-static const char *repo_of_snapshot(char *path)
+const char *assay_repo_of_snapshot(char *path)
 {
     char *start = strstr(path, "/models--");
     if (!start)
@@ -83,7 +81,7 @@ struct assay_source *assay_checkpoint_open(const char *folder, struct assay_erro
         assay_fail_errno(err, "%s", folder);
         return NULL;
     }
-    const char *repo = repo_of_snapshot(path);
+    const char *repo = assay_repo_of_snapshot(path);
     return assay_checkpoint_convert(folder, folder, &config, assay_base_name(repo ? repo : path),
                                     repo, err);
 }

@@ -15,4 +15,8 @@ struct assay_source *assay_checkpoint_convert(const char *name, const char *fold
                                               const struct assay_config *config, const char *title,
                                               const char *repo, struct assay_error *err);
 
+/* Turns .../models--OWNER--NAME/snapshots/COMMIT, a folder of Hugging Face's cache, into OWNER/NAME
+ * in place. NULL for any other path. */
+const char *assay_repo_of_snapshot(char *path);
+
 #endif

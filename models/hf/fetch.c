@@ -8,6 +8,7 @@
 #include "hub/url.h"
 #include "models/hf/card.h"
 #include "models/hf/checkpoint.h"
+#include "models/hf/mmproj/config.h"
 #include "models/hf/partial.h"
 #include "models/hf/safetensors.h"
 #include "models/hf/tokenizer/tokenizer.h"
@@ -74,13 +75,11 @@ static int fetch_shards(struct assay_hub *hub, const char *index, struct assay_e
     return status;
 }
 
-static int fetch_weights(struct assay_hub *hub, struct assay_error *err)
+int assay_fetch_weights(struct assay_hub *hub, const char *chosen, struct assay_error *err)
 {
     static const char single[] = "model.safetensors", index[] = "model.safetensors.index.json";
-    struct assay_config config;
-    if (assay_config_read(&config, hub->folder, err) != 0)
+    if (hub->origin != ASSAY_FROM_HF_CACHE && fetch_licence(hub, err) != 0)
         return -1;
-    const char *chosen = config.weights_file;
     if (*chosen) {
         if (assay_hub_fetch(hub, chosen, true, err) != 0)
             return -1;
@@ -110,23 +109,31 @@ static int try_small_files(const char *folder, struct assay_error *err)
     return status;
 }
 
-static int fetch_all(struct assay_hub *hub, struct assay_error *err)
+int assay_fetch_small_files(struct assay_hub *hub, struct assay_error *err)
 {
     if (hub->origin == ASSAY_FROM_HF_CACHE) {
         if (assay_refuse_partial_snapshot(hub->folder, true, err) != 0)
             return assay_fail_machine(err, "hf:%s: %s", hub->repo, err->message);
-        if (assay_hub_fetch(hub, "config.json", true, err) != 0)
-            return -1;
-        return fetch_weights(hub, err);
+        return assay_hub_fetch(hub, "config.json", true, err);
     }
     for (const char *const *name = assay_checkpoint_files; *name; name++)
         if (assay_hub_fetch(hub, *name, strcmp(*name, "config.json") == 0, err) != 0)
             return -1;
-    if (assay_hub_fetch_folder(hub, ASSAY_TEMPLATES_FOLDER, ".jinja", err) != 0 ||
+    const bool has_projector = assay_has_projector(hub->folder);
+    for (const char *const *name = assay_processor_files; has_projector && *name; name++)
+        if (assay_hub_fetch(hub, *name, false, err) != 0)
+            return -1;
+    return assay_hub_fetch_folder(hub, ASSAY_TEMPLATES_FOLDER, ".jinja", err);
+}
+
+static int fetch_all(struct assay_hub *hub, struct assay_error *err)
+{
+    struct assay_config config;
+    if (assay_fetch_small_files(hub, err) != 0 ||
         (hub->origin == ASSAY_FROM_HUB && try_small_files(hub->folder, err) != 0) ||
-        fetch_licence(hub, err) != 0)
+        assay_config_read(&config, hub->folder, err) != 0)
         return -1;
-    return fetch_weights(hub, err);
+    return assay_fetch_weights(hub, config.weights_file, err);
 }
 
 struct assay_source *assay_checkpoint_download(const char *spec, struct assay_error *err)

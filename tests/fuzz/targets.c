@@ -18,6 +18,7 @@
 #include "kernels/cpu/cpu.h"
 #include "models/hf/card.h"
 #include "models/hf/config_reader.h"
+#include "models/hf/mmproj/projector.h"
 #include "models/hf/sampling.h"
 #include "models/hf/side_files.h"
 #include "models/hf/tensors.h"
@@ -44,6 +45,15 @@ static const char *const tokenizer_files[] = {"tokenizer.json",
                                               NULL};
 static const char *const checkpoint_files[] = {
     "config.json", "model.safetensors", "model.safetensors.index.json", "shard", "README.md", NULL};
+static const char *const projector_files[] = {"config.json",
+                                              "model.safetensors",
+                                              "preprocessor_config.json",
+                                              "processor_config.json",
+                                              "tokenizer_config.json",
+                                              "tokenizer.json",
+                                              "model.safetensors.index.json",
+                                              "README.md",
+                                              NULL};
 static const char *const card_files[] = {"README.md", "generation_config.json", "modules.json",
                                          "hf_quant_config.json", NULL};
 
@@ -151,6 +161,17 @@ static bool gguf(struct assay_string input)
     const bool tokenizes = tokenize(&source->keys), runs = run_model(source);
     assay_source_close(source);
     return tokenizes && runs;
+}
+
+static bool projector(struct assay_string input)
+{
+    save_all(projector_files, input);
+    struct assay_source *source = assay_projector_open(".", &assay_types[ASSAY_Q8_0], &error);
+    if (!source)
+        return false;
+    read_last_rows(source);
+    assay_source_close(source);
+    return true;
 }
 
 static bool safetensors(struct assay_string input)
@@ -408,6 +429,7 @@ const struct fuzz_target fuzz_targets[] = {
     {"recipe", recipe},
     {"plan", plan},
     {"results", results},
+    {"projector", projector},
     {"text", text_file},
     {"hub", hub_reply},
     {"download", download_record},
