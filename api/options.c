@@ -144,6 +144,8 @@ const struct assay_option assay_options[] = {
      SWITCH(params.allow_requantize), .commands = QUANTIZING},
     {"--mmproj", NULL, NULL, "write the multimodal projector, not the text model",
      SWITCH(mmproj), .commands = CONVERT},
+    {"--adapter", NULL, NULL, "write a LoRA adapter alone, not merged into its base",
+     SWITCH(adapter), .commands = CONVERT},
     {"--no-mmproj", NULL, NULL, "do not write the checkpoint's multimodal projector",
      SWITCH(run.no_mmproj), .commands = RUN},
     {"--dry-run", NULL, NULL, "write nothing; list each tensor's type and the size",

@@ -233,13 +233,16 @@ static int resolve(struct assay_hub *hub, struct assay_error *err)
 {
     struct assay_reply reply;
     struct assay_buffer address = {0};
-    const int status = request_head(&reply, &address, hub, "config.json", hub->once, err);
+    int status = request_head(&reply, &address, hub, "config.json", hub->once, err);
     assay_buffer_free(&address);
+    hub->only_adapter = strcmp(reply.last.error_code, "EntryNotFound") == 0 && status != 0;
+    if (hub->only_adapter) {
+        address = (struct assay_buffer){0};
+        status = request_head(&reply, &address, hub, "adapter_config.json", hub->once, err);
+        assay_buffer_free(&address);
+    }
     if (strcmp(reply.last.error_code, "EntryNotFound") == 0 && status != 0)
-        return assay_fail(err,
-                          "hf:%s has no config.json, so it is not a checkpoint; an adapter such as "
-                          "LoRA must be merged into its model first",
-                          hub->repo);
+        return assay_fail(err, "hf:%s has no config.json, so it is not a checkpoint", hub->repo);
     if (strcmp(reply.last.error_code, "RevisionNotFound") == 0 && status != 0)
         return -1;
     if (status != 0)
@@ -265,7 +268,7 @@ static int use_hub(struct assay_hub *hub, assay_gather *gather, struct assay_err
     if (open_stored(hub, ASSAY_FROM_HUB, exact_revision(hub), err) != 0 || gather(hub, err) != 0)
         return -1;
     struct assay_error problem;
-    if (assay_revision_finish(&hub->stored, hub->revision, &problem) != 0)
+    if (!hub->unfinished && assay_revision_finish(&hub->stored, hub->revision, &problem) != 0)
         assay_note("the download is not recorded as finished: %s", problem.message);
     return 0;
 }

@@ -17,6 +17,8 @@ struct assay_hub {
     char revision[256]; /* as asked for */
     char folder[PATH_MAX];
     enum assay_hub_origin origin;
+    bool only_adapter; /* the hub has adapter_config.json for it, and no config.json */
+    bool unfinished;   /* `gather` sets it if what it fetched must not count as a download */
 
     /* The rest is hub.c's. */
     char commit[80]; /* that the hub named, or empty */
@@ -31,7 +33,7 @@ struct assay_hub {
 /* Fetches all that the caller needs. It is called again for each origin that is tried. */
 typedef int assay_gather(struct assay_hub *hub, struct assay_error *err);
 
-/* Resolves `spec`, OWNER/NAME[@REVISION], by asking for its config.json, and lets `gather` fill the
+/* Resolves `spec`, OWNER/NAME[@REVISION], by asking for its config, and lets `gather` fill the
  * folder. Nothing is pruned until the hub is closed, which it must be even if this fails. */
 int assay_hub_open(struct assay_hub *hub, const char *spec, assay_gather *gather,
                    struct assay_error *err);

@@ -16,6 +16,10 @@ libcore_la_SOURCES += \
 	models/hf/fetch.c models/hf/fetch.h \
 	models/hf/front_matter.c models/hf/front_matter.h \
 	models/hf/local_paths.c models/hf/local_paths.h \
+	models/hf/locate.c models/hf/locate.h \
+	models/hf/lora/adapter.c models/hf/lora/adapter.h \
+	models/hf/lora/gguf_adapter.c models/hf/lora/gguf_adapter.h \
+	models/hf/lora/settings.c models/hf/lora/settings.h \
 	models/hf/mapping.h \
 	models/hf/mappings.c models/hf/mappings.h \
 	models/hf/mmproj/config.c models/hf/mmproj/config.h \
@@ -29,6 +33,7 @@ libcore_la_SOURCES += \
 	models/hf/mmproj/values.c models/hf/mmproj/values.h \
 	models/hf/names.c models/hf/names.h \
 	models/hf/partial.c models/hf/partial.h \
+	models/hf/pooling.c models/hf/pooling.h \
 	models/hf/quantization.c models/hf/quantization.h \
 	models/hf/rope_settings.c models/hf/rope_settings.h \
 	models/hf/rows.c models/hf/rows.h \

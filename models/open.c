@@ -1,15 +1,13 @@
 #include "models/open.h"
 
+#include "base/file.h"
 #include "gguf/reader.h"
-#include "models/hf/checkpoint.h"
-#include "models/hf/fetch.h"
+#include "models/hf/locate.h"
 
 struct assay_source *assay_open_source(const char *spec, struct assay_error *err)
 {
-    if (assay_starts_with(spec, "hf:"))
-        return assay_checkpoint_download(spec, err);
-    if (assay_is_folder(spec))
-        return assay_checkpoint_open(spec, err);
+    if (assay_starts_with(spec, "hf:") || assay_is_folder(spec))
+        return assay_hf_open(spec, err);
     if (!assay_exists(spec))
         assay_fail(err, "%s: no such file or folder (a model on the hub is written hf:OWNER/NAME)",
                    spec);
@@ -26,6 +24,14 @@ int assay_load(struct assay_loaded *loaded, const char *spec, struct assay_error
     loaded->model = NULL;
     if (!loaded->source)
         return -1;
+    char key[128];
+    assay_model_key(key, &loaded->source->keys, "pooling_type");
+    const double pooling = assay_keys_number(&loaded->source->keys, key, 0);
+    if (pooling > 0)
+        return assay_fail(err,
+                          "%s is an embedding model (%s = %g), which predicts no tokens; convert "
+                          "and quantize take it, but this command does not",
+                          spec, key, pooling);
     loaded->model = assay_model_open(loaded->source, err);
     return loaded->model ? 0 : -1;
 }

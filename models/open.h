@@ -4,7 +4,8 @@
 
 #include "engine/model.h"
 
-/* `spec` is a GGUF file, a checkpoint folder, or hf:OWNER/NAME[@REVISION]. */
+/* `spec` is a GGUF file, or a checkpoint or a LoRA adapter: a folder or hf:OWNER/NAME[@REVISION].
+ */
 struct assay_source *assay_open_source(const char *spec, struct assay_error *err);
 
 /* A model and the source that it borrows. Start from {0}. */

@@ -1,5 +1,6 @@
 #include "api/commands.h"
 #include "api/shared/writing.h"
+#include "models/hf/locate.h"
 #include "models/hf/mmproj/projector.h"
 #include "models/open.h"
 
@@ -39,11 +40,32 @@ static int convert_projector(json_t **result, const struct assay_request *reques
     return status;
 }
 
+static int convert_adapter(json_t **result, const struct assay_request *request,
+                           const struct assay_writing *writing, struct assay_error *err)
+{
+    const struct assay_mix *mix = assay_mix_by_name(request->type ? request->type : "F32", err);
+    if (request->mmproj)
+        return assay_fail(err, "--adapter and --mmproj write different files; give one");
+    if (assay_is_quantized(&assay_types[mix->base]))
+        return assay_fail(err, "an adapter is written in F32, F16 or BF16, not '%s'",
+                          request->type);
+    struct assay_source *source =
+        assay_hf_open_adapter(request->positionals[0], &assay_types[mix->base], err);
+    if (!source)
+        return -1;
+    const struct assay_recipe copy = {.copy = true};
+    const int status = assay_write_model(result, request, writing, source, &copy, err);
+    assay_source_close(source);
+    return status;
+}
+
 static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
     struct assay_writing writing = {0};
     int status = assay_writing_open(&writing, request, err);
-    if (status == 0 && request->mmproj)
+    if (status == 0 && request->adapter)
+        status = convert_adapter(result, request, &writing, err);
+    else if (status == 0 && request->mmproj)
         status = convert_projector(result, request, &writing, err);
     else if (status == 0)
         status = convert_model(result, request, &writing, err);
@@ -53,7 +75,7 @@ static int run(json_t **result, const struct assay_request *request, struct assa
 
 const struct assay_command assay_command_convert = {
     .name = "convert",
-    .usage = "MODEL -o OUT [-t F32|F16|BF16] [--mmproj]",
+    .usage = "MODEL -o OUT [-t F32|F16|BF16] [--mmproj | --adapter]",
     .bit = ASSAY_IN_CONVERT,
     .least_positionals = 1,
     .most_positionals = 1,

@@ -131,6 +131,17 @@ static const char *base_repo(const struct card *card, const char *text)
     return NULL;
 }
 
+static void write_base_model(struct assay_keys *keys, size_t index, const char *repo)
+{
+    char name[64], owner[64], address[64];
+    snprintf(name, sizeof name, "general.base_model.%zu.name", index);
+    snprintf(owner, sizeof owner, "general.base_model.%zu.organization", index);
+    snprintf(address, sizeof address, "general.base_model.%zu.repo_url", index);
+    assay_keys_set_u32(keys, "general.base_model.count", index + 1);
+    assay_keys_set_text(keys, name, assay_base_name(repo));
+    write_repo(keys, owner, address, repo);
+}
+
 static void write_base_models(struct assay_keys *keys, const struct card *card)
 {
     size_t count = 0;
@@ -139,13 +150,7 @@ static void write_base_models(struct assay_keys *keys, const struct card *card)
         const char *repo = base_repo(card, text);
         if (!repo)
             continue;
-        char name[64], owner[64], address[64];
-        snprintf(name, sizeof name, "general.base_model.%zu.name", count);
-        snprintf(owner, sizeof owner, "general.base_model.%zu.organization", count);
-        snprintf(address, sizeof address, "general.base_model.%zu.repo_url", count);
-        assay_keys_set_u32(keys, "general.base_model.count", ++count);
-        assay_keys_set_text(keys, name, assay_base_name(repo));
-        write_repo(keys, owner, address, repo);
+        write_base_model(keys, count++, repo);
     }
 }
 
@@ -204,5 +209,23 @@ int assay_convert_card(struct assay_keys *keys, const char *folder, const char *
         write_base_models(keys, &card);
     }
     json_decref(card.fields);
+    return status;
+}
+
+int assay_convert_adapter_card(struct assay_keys *keys, const char *folder, const char *repo,
+                               const char *base, struct assay_error *err)
+{
+    struct assay_keys own = {0};
+    const int status = assay_convert_card(&own, folder, repo, err);
+    if (base && !assay_keys_find(&own, "general.base_model.count"))
+        write_base_model(&own, 0, base);
+    if (assay_keys_find(&own, "general.license"))
+        assay_keys_remove_prefix(keys, "general.license");
+    assay_keys_remove_prefix(keys, "general.base_model.");
+    assay_keys_remove_prefix(keys, "general.source.");
+    assay_keys_remove(keys, "general.organization");
+    assay_keys_copy(keys, &own);
+    keys->failed |= own.failed;
+    assay_keys_free(&own);
     return status;
 }

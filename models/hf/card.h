@@ -9,4 +9,9 @@
 int assay_convert_card(struct assay_keys *keys, const char *folder, const char *repo,
                        struct assay_error *err);
 
+/* Makes the card of an adapter, in `folder`, override that of its base. `base` is the base's
+ * OWNER/NAME, or NULL. */
+int assay_convert_adapter_card(struct assay_keys *keys, const char *folder, const char *repo,
+                               const char *base, struct assay_error *err);
+
 #endif

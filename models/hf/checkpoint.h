@@ -6,14 +6,24 @@
 #include "models/hf/config_reader.h"
 #include "models/hf/side_files.h"
 
-/* Everything but the weights' values is checked before it returns. */
-struct assay_source *assay_checkpoint_open(const char *folder, struct assay_error *err);
+/* Where a checkpoint or an adapter is, and what it is called. */
+struct assay_hf_place {
+    const char *name; /* for messages */
+    const char *folder;
+    const char *title; /* the model's name */
+    const char *repo;  /* OWNER/NAME on the hub, or NULL */
+};
 
-/* Opens a checkpoint whose config has been read. `name` is for messages, and `title` is the model's
- * name. `repo` is its OWNER/NAME on the hub, or NULL. */
-struct assay_source *assay_checkpoint_convert(const char *name, const char *folder,
-                                              const struct assay_config *config, const char *title,
-                                              const char *repo, struct assay_error *err);
+/* `adapter` is a LoRA adapter to merge, or NULL. The caller has checked the side files, and all
+ * else but the weights' values is checked before this returns. */
+struct assay_source *assay_checkpoint_convert(const struct assay_hf_place *model,
+                                              const struct assay_hf_place *adapter,
+                                              struct assay_error *err);
+
+/* The adapter alone, as a GGUF adapter in a `type` of floats. */
+struct assay_source *assay_adapter_convert(const struct assay_hf_place *base,
+                                           const struct assay_hf_place *adapter,
+                                           const struct assay_type *type, struct assay_error *err);
 
 /* Turns .../models--OWNER--NAME/snapshots/COMMIT, a folder of Hugging Face's cache, into OWNER/NAME
  * in place. NULL for any other path. */

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "engine/hparams.h"
+#include "models/hf/pooling.h"
 #include "models/hf/quantization.h"
 
 struct assay_config {
@@ -11,11 +12,12 @@ struct assay_config {
     const struct assay_hf_mapping *mapping;
     struct assay_hparams hparams;
     struct assay_quantization quantization;
-    char weights_file[256]; /* the setting transformers_weights; usually empty */
-    bool wrapped;           /* in a multimodal model */
-    bool tied;              /* the embedding is the head too */
-    size_t n_nextn_layers;  /* that may follow the last, and are left out */
-    double query_gain;      /* folded into the norm of the queries */
+    enum assay_pooling pooling; /* from the files beside config.json */
+    char weights_file[256];     /* the setting transformers_weights; usually empty */
+    bool wrapped;               /* in a multimodal model */
+    bool tied;                  /* the embedding is the head too */
+    size_t n_nextn_layers;      /* that may follow the last, and are left out */
+    double query_gain;          /* folded into the norm of the queries */
     /* Whether Transformers would use tensors that the family may have or lack. */
     bool attention_biases, mlp_biases;
     bool keys_are_values; /* in the full layers */

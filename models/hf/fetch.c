@@ -7,10 +7,12 @@
 #include "hub/hub.h"
 #include "hub/url.h"
 #include "models/hf/card.h"
-#include "models/hf/checkpoint.h"
+#include "models/hf/config_reader.h"
+#include "models/hf/lora/settings.h"
 #include "models/hf/mmproj/config.h"
 #include "models/hf/partial.h"
 #include "models/hf/safetensors.h"
+#include "models/hf/side_files.h"
 #include "models/hf/tokenizer/tokenizer.h"
 
 /* Appends the name of the file in `repo` that a card's `link` means, if it means one. */
@@ -97,6 +99,14 @@ int assay_fetch_weights(struct assay_hub *hub, const char *chosen, struct assay_
     return fetch_shards(hub, index, err);
 }
 
+static int fetch_pooling(struct assay_hub *hub, struct assay_error *err)
+{
+    char name[PATH_MAX];
+    if (assay_find_pooling_file(name, hub->folder, err) != 0)
+        return -1;
+    return *name ? assay_hub_fetch(hub, name, true, err) : 0;
+}
+
 /* Refuses what the small files show cannot be converted. */
 static int try_small_files(const char *folder, struct assay_error *err)
 {
@@ -104,7 +114,8 @@ static int try_small_files(const char *folder, struct assay_error *err)
     if (assay_check_side_files(folder, err) != 0 || assay_config_read(&config, folder, err) != 0)
         return -1;
     struct assay_keys discarded = {0};
-    const int status = assay_convert_tokenizer(&discarded, folder, config.hparams.vocab_size, err);
+    const int status =
+        assay_convert_tokenizer(&discarded, folder, folder, config.hparams.vocab_size, err);
     assay_keys_free(&discarded);
     return status;
 }
@@ -126,25 +137,50 @@ int assay_fetch_small_files(struct assay_hub *hub, struct assay_error *err)
     return assay_hub_fetch_folder(hub, ASSAY_TEMPLATES_FOLDER, ".jinja", err);
 }
 
-static int fetch_all(struct assay_hub *hub, struct assay_error *err)
+int assay_fetch_config(struct assay_hub *hub, struct assay_error *err)
 {
+    hub->unfinished = true;
+    return assay_hub_fetch(hub, "config.json", true, err);
+}
+
+int assay_fetch_adapter(struct assay_hub *hub, struct assay_error *err)
+{
+    if (assay_hub_fetch(hub, ASSAY_LORA_SETTINGS, false, err) != 0)
+        return -1;
+    hub->unfinished = !assay_is_lora_folder(hub->folder);
+    if (hub->unfinished)
+        return 0;
+    json_t *settings = assay_lora_settings_load(hub->folder, err);
+    if (!settings)
+        return -1;
+    json_decref(settings);
+    if (assay_refuse_partial_snapshot(hub->folder, false, err) != 0)
+        return -1;
+    for (const char *const *name = assay_checkpoint_files; *name; name++)
+        if (assay_hub_fetch(hub, *name, false, err) != 0)
+            return -1;
+    if (assay_hub_fetch_folder(hub, ASSAY_TEMPLATES_FOLDER, ".jinja", err) != 0 ||
+        fetch_pooling(hub, err) != 0)
+        return -1;
+    return assay_hub_fetch(hub, ASSAY_LORA_WEIGHTS, true, err);
+}
+
+int assay_fetch_model(struct assay_hub *hub, struct assay_error *err)
+{
+    const bool online = hub->origin == ASSAY_FROM_HUB;
+    if (online ? hub->only_adapter : assay_is_lora_folder(hub->folder))
+        return assay_fetch_adapter(hub, err);
+    if (assay_fetch_small_files(hub, err) != 0)
+        return -1;
+    /* An adapter may come with its base's config.json, and then only the weights tell. */
+    if (assay_is_lora_folder(hub->folder) &&
+        assay_hub_fetch(hub, "model.safetensors", false, err) != 0)
+        return -1;
+    if (assay_is_lora_folder(hub->folder))
+        return assay_fetch_adapter(hub, err);
     struct assay_config config;
-    if (assay_fetch_small_files(hub, err) != 0 ||
-        (hub->origin == ASSAY_FROM_HUB && try_small_files(hub->folder, err) != 0) ||
+    if (fetch_pooling(hub, err) != 0 || (online && try_small_files(hub->folder, err) != 0) ||
         assay_config_read(&config, hub->folder, err) != 0)
         return -1;
     return assay_fetch_weights(hub, config.weights_file, err);
-}
-
-struct assay_source *assay_checkpoint_download(const char *spec, struct assay_error *err)
-{
-    struct assay_hub hub;
-    struct assay_config config;
-    struct assay_source *source = NULL;
-    if (assay_hub_open(&hub, spec + strlen("hf:"), fetch_all, err) == 0 &&
-        assay_config_read(&config, hub.folder, err) == 0)
-        source = assay_checkpoint_convert(spec, hub.folder, &config, assay_base_name(hub.repo),
-                                          hub.repo, err);
-    assay_hub_close(&hub);
-    return source;
 }

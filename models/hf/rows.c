@@ -22,7 +22,10 @@ static size_t stored_col(const struct reading *job, size_t col)
 /* Values of one stored row, from number `first` of the tensor on. NULL on failure. */
 static const float *fetch_floats(struct reading *job, size_t first, size_t count)
 {
-    return assay_decode_stored(&job->decoding, first, count);
+    float *x = assay_decode_stored(&job->decoding, first, count);
+    if (x && job->how->update)
+        assay_lora_apply(x, job->how->update, first, count);
+    return x;
 }
 
 static int read_straight(float *out, struct reading *job, size_t first, size_t count)
@@ -144,7 +147,7 @@ int assay_find_repacked_type(const struct assay_type **type, const struct assay_
                              const struct assay_config *config, struct assay_error *err)
 {
     *type = NULL;
-    if (how->transform.transposed || how->transform.value || how->gain != 1)
+    if (how->update || how->transform.transposed || how->transform.value || how->gain != 1)
         return 0;
     struct reading job = start_reading(how, files, config, err);
     const int status = assay_find_lossless_type(type, &job.decoding);
@@ -161,7 +164,7 @@ int assay_convert_rows(void *out, const struct assay_type *type, const struct as
     const struct assay_transform *transform = &how->transform;
     struct reading job = start_reading(how, files, config, err);
     const bool same = type == how->stored->type && !transform->transposed && !transform->col &&
-                      !transform->value && how->gain == 1;
+                      !transform->value && how->gain == 1 && !how->update;
     int status;
     if (assay_is_quantized(type))
         status = repack(out, type, &job, first, count);

@@ -3,12 +3,14 @@
 #define ASSAY_MODELS_HF_ROWS_H
 
 #include "models/hf/encoding.h"
+#include "models/hf/lora/adapter.h"
 #include "models/hf/mapping.h"
 
 /* A matrix, or a stack of them, as it is made from one stored tensor. */
 struct assay_conversion {
     const struct assay_stored *stored;
     struct assay_encoding encoding;
+    const struct assay_lora_update *update; /* to merge into it; or NULL */
     struct assay_transform transform;
     size_t cols, matrices; /* a vector has one column */
     float gain;            /* multiplies the values of a vector */

@@ -8,8 +8,8 @@
 extern const char *const assay_checkpoint_files[];
 
 /* Refuses a folder in which one of those is there but cannot be read, or makes the model other than
- * its config and weights say: an adapter, pooling, a quantization. It needs neither config.json nor
- * the weights, so a download can call it first. */
+ * assay can convert: an adapter, or an unsupported pooling or quantization. It needs neither
+ * config.json nor the weights, so a download can call it first. */
 int assay_check_side_files(const char *folder, struct assay_error *err);
 
 #endif

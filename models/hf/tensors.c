@@ -18,12 +18,14 @@ struct placement {
     long expert; /* -1 unless it is one expert of a stack */
     bool bias;
     const struct assay_type *repacked; /* that takes its codes as they are; or NULL */
+    bool replaced;                     /* by a tensor of the adapter's */
 };
 
 struct checkpoint {
     struct assay_config config;
     struct assay_safetensors weights;
     struct assay_map by_name;
+    struct assay_lora lora;
     struct placement *placements; /* a tensor's `origin` indexes them; rope_freqs has `count` */
     size_t count;
 };
@@ -90,15 +92,14 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
     const bool vector = to->bias || tensor.dims == 1;
     struct placement *placement = &checkpoint->placements[checkpoint->count++];
     *placement = (struct placement){
-        {.stored = stored,
-         .cols = vector ? 1 : tensor.cols,
-         .matrices = to->expert < 0 ? tensor.ne[2] : 1,
-         .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1},
-        rule->role,
-        to->layer,
-        to->expert,
-        to->bias,
-        NULL};
+        .how = {.stored = stored,
+                .cols = vector ? 1 : tensor.cols,
+                .matrices = to->expert < 0 ? tensor.ne[2] : 1,
+                .gain = rule->role == ASSAY_ATTN_Q_NORM ? (float)config->query_gain : 1},
+        .role = rule->role,
+        .layer = to->layer,
+        .expert = to->expert,
+        .bias = to->bias};
     struct assay_conversion *how = &placement->how;
     if (rule->transform)
         how->transform = *rule->transform;
@@ -231,7 +232,7 @@ static int drop_repeats(struct checkpoint *checkpoint, struct assay_error *err)
 
 /* The embedding sorts first and the head last. If they are tied, either may stand for both, and
  * GGUF holds the head only if the family must have one. As in Transformers, two that differ stay
- * apart whatever the config says. */
+ * apart whatever the config says. An embedding model needs no head, so it counts as tied. */
 static int tie_head(struct checkpoint *checkpoint, struct assay_error *err)
 {
     if (checkpoint->count == 0)
@@ -239,11 +240,13 @@ static int tie_head(struct checkpoint *checkpoint, struct assay_error *err)
     struct placement *first = checkpoint->placements, *last = first + checkpoint->count - 1;
     const bool has_head = last->role == ASSAY_OUTPUT,
                needs_head =
-                   checkpoint->config.hparams.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS;
-    if (!checkpoint->config.tied && !has_head)
+                   checkpoint->config.hparams.family->has[ASSAY_OUTPUT].weight == ASSAY_ALWAYS ||
+                   assay_lora_unties(&checkpoint->lora),
+               tied = checkpoint->config.tied || (checkpoint->config.pooling && !has_head);
+    if (!tied && !has_head)
         return assay_fail(err,
                           "the tensor lm_head.weight is missing, and the embeddings are not tied");
-    if (!checkpoint->config.tied || last->bias)
+    if (!tied || last->bias)
         return 0;
     if (has_head && first->role != ASSAY_TOKEN_EMBD) {
         memmove(first + 1, first, checkpoint->count++ * sizeof *first);
@@ -275,6 +278,52 @@ static int check_values(const struct checkpoint *checkpoint, struct assay_error 
     return 0;
 }
 
+static int apply_change(struct placement *placement, const struct assay_lora_change *change,
+                        struct assay_error *err)
+{
+    struct assay_conversion *how = &placement->how;
+    const struct assay_lora_update *update = &change->update;
+    const size_t per_value = assay_weights_per_value(how->encoding.codes),
+                 values = update->rank ? update->rows * update->cols : change->stored->values,
+                 cols = update->rank ? update->cols : change->stored->cols;
+    if (values != how->stored->values * per_value || cols != how->stored->cols * per_value ||
+        (update->rank && how->stored->dims != 2))
+        return assay_fail(err, "the adapter's %s does not fit the shape of %s in its base model",
+                          change->stored->name, how->stored->name);
+    if (update->rank ? how->update != NULL : placement->replaced)
+        return assay_fail(err, "the adapter has %s under two names", change->stored->name);
+    if (update->rank) {
+        how->update = update;
+        return 0;
+    }
+    how->stored = change->stored;
+    how->encoding = (struct assay_encoding){0};
+    placement->replaced = true;
+    return 0;
+}
+
+static int merge_adapter(struct checkpoint *checkpoint, struct assay_error *err)
+{
+    const struct assay_lora *lora = &checkpoint->lora;
+    for (size_t i = 0; i < lora->count; i++) {
+        const struct assay_destination *to = &lora->changes[i].to;
+        for (size_t n = 0; n < to->count; n++) {
+            const struct placement wanted = {.role = to->rules[n].role,
+                                             .layer = to->layer,
+                                             .expert = to->expert,
+                                             .bias = to->bias};
+            struct placement *found = bsearch(&wanted, checkpoint->placements, checkpoint->count,
+                                              sizeof wanted, in_forward_order);
+            if (!found)
+                return assay_fail(err, "the base model has no tensor for the adapter's %s",
+                                  lora->changes[i].stored->name);
+            if (apply_change(found, &lora->changes[i], err) != 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
 static int find_repacked_type(void *context, size_t index, void *scratch, struct assay_error *err)
 {
     (void)scratch;
@@ -294,12 +343,15 @@ static int find_repacked_types(struct checkpoint *checkpoint, struct assay_error
     return 0;
 }
 
-/* Matrices keep their precision, but for routers. Codes that are not repacked need all of F32. */
+/* Matrices keep their precision, but for routers. Merged ones, and codes that are not
+ * repacked, need all of F32. */
 static const struct assay_type *type_for(const struct placement *placement,
                                          struct assay_tensor tensor)
 {
     tensor.type = &assay_types[ASSAY_F32];
     const bool quantizable = assay_is_quantizable(&tensor);
+    if (placement->how.update)
+        return tensor.type;
     if (quantizable && placement->repacked)
         return placement->repacked;
     if ((quantizable || placement->role == ASSAY_INPUTS_PROJECTION) && placement->how.stored->type)
@@ -309,10 +361,14 @@ static const struct assay_type *type_for(const struct placement *placement,
 
 static void note_widening(struct assay_source *source, const struct assay_conversion *how)
 {
-    if (!how->encoding.codes)
-        return;
-    source->widened = how->encoding.codes == ASSAY_FP8_CODES ? "FP8" : "4-bit";
-    source->narrow_type = &assay_types[ASSAY_BF16];
+    const struct assay_type *stored = how->stored->type;
+    if (how->encoding.codes) {
+        source->widened = how->encoding.codes == ASSAY_FP8_CODES ? "FP8" : "4-bit";
+        source->narrow_type = &assay_types[ASSAY_BF16];
+    } else if (how->update && stored && stored->id != ASSAY_F32 && !source->widened) {
+        source->widened = "merged";
+        source->narrow_type = stored;
+    }
 }
 
 /* Checks that the placements from `first` on are experts 0, 1, 2, ... of one stack. If their
@@ -374,9 +430,12 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
                  items = tensor->cols / placement->how.cols;
     for (size_t row = first_row, count; row < first_row + rows; row += count) {
         count = assay_min(each - row % each, first_row + rows - row);
+        const struct placement *part = &placement[row / each];
+        const struct assay_safetensors *files =
+            part->replaced ? &checkpoint->lora.weights : &checkpoint->weights;
         if (assay_convert_rows((char *)out + (row - first_row) * tensor->row_bytes, tensor->type,
-                               &placement[row / each].how, row % each * items, count * items,
-                               &checkpoint->weights, &checkpoint->config, err) != 0)
+                               &part->how, row % each * items, count * items, files,
+                               &checkpoint->config, err) != 0)
             return -1;
     }
     return 0;
@@ -386,11 +445,13 @@ static void release(void *state)
 {
     struct checkpoint *checkpoint = state;
     free(checkpoint->placements);
+    assay_lora_close(&checkpoint->lora);
     assay_map_free(&checkpoint->by_name);
     assay_safetensors_close(&checkpoint->weights);
 }
 
-static int fill(struct assay_source *source, const char *folder, struct assay_error *err)
+static int fill(struct assay_source *source, const char *folder, const char *adapter,
+                struct assay_error *err)
 {
     struct checkpoint *checkpoint = source->state;
     if (assay_safetensors_open(&checkpoint->weights, folder, checkpoint->config.weights_file,
@@ -402,15 +463,20 @@ static int fill(struct assay_source *source, const char *folder, struct assay_er
     }
     assay_keys_set_text(&source->keys, "general.architecture",
                         checkpoint->config.hparams.family->name);
+    if (adapter) {
+        if (assay_lora_open(&checkpoint->lora, adapter, &checkpoint->config, err) != 0)
+            return -1;
+        assay_lora_describe(source, &checkpoint->lora, adapter);
+    }
     if (map_all(checkpoint, &source->keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
         tie_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0 ||
-        find_repacked_types(checkpoint, err) != 0)
+        merge_adapter(checkpoint, err) != 0 || find_repacked_types(checkpoint, err) != 0)
         return assay_fail_in(err, source->name);
     return add_tensors(source, err);
 }
 
 struct assay_source *assay_convert_tensors(const char *name, const char *folder,
-                                           const struct assay_config *config,
+                                           const char *adapter, const struct assay_config *config,
                                            struct assay_error *err)
 {
     struct assay_source *source = assay_source_create(name, sizeof(struct checkpoint), err);
@@ -419,7 +485,7 @@ struct assay_source *assay_convert_tensors(const char *name, const char *folder,
     ((struct checkpoint *)source->state)->config = *config;
     source->read = read_rows;
     source->release = release;
-    if (fill(source, folder, err) == 0)
+    if (fill(source, folder, adapter, err) == 0)
         return source;
     assay_source_close(source);
     return NULL;

@@ -1,5 +1,6 @@
 """Two servers on loopback: a hub, and the storage that it redirects to."""
 
+import collections
 import hashlib
 import http.server
 import json
@@ -70,7 +71,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         return self.reply(200, {"Link": link if names[at + 1 :] else None}, page)
 
     def send_file(self, hub, name):
-        content = hub.files.get(name)
+        repo = self.path.split("/resolve/")[0][1:]
+        content = hub.others.get(repo, hub.files).get(name)
         if content is None:
             return self.reply(404, {"X-Error-Code": "EntryNotFound"})
         tag = f'"{digest(name, content)}"' if hub.hashes else None
@@ -82,7 +84,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         return self.reply(302, described)
 
     def send_stored(self, hub, name):
-        content = hub.files[name]
+        content = collections.ChainMap(hub.files, *hub.others.values())[name]
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
         last = len(content) - 1
         headers = {
@@ -95,6 +97,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class Hub:
     def __init__(self, folder):
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        self.others = {}  # the files of repositories that do not have `files`
         self.shards = sorted(name for name in self.files if name.endswith(".safetensors"))
         self.commit, self.requests, self.faults = COMMIT, [], []
         self.ranges = self.hashes = self.lengths = True

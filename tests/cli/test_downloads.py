@@ -526,9 +526,9 @@ def test_what_cannot_be_converted_is_refused_before_its_weights(hub):
     assert not hub.fetches()
 
 
-def test_pooling_is_refused_before_the_weights(hub):
-    hub.files["modules.json"] = b'[{"type": "sentence_transformers.models.Pooling"}]'
-    refused("pooling", *INFO)
+def test_another_module_is_refused_before_the_weights(hub):
+    hub.files["modules.json"] = b'[{"type": "sentence_transformers.models.Dense"}]'
+    refused("Dense", *INFO)
     assert not hub.fetches()
 
 

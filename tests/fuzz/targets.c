@@ -1,6 +1,7 @@
 #include "tests/fuzz/targets.h"
 
 #include <omp.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "datasets/decode.h"
@@ -18,6 +19,7 @@
 #include "kernels/cpu/cpu.h"
 #include "models/hf/card.h"
 #include "models/hf/config_reader.h"
+#include "models/hf/lora/gguf_adapter.h"
 #include "models/hf/mmproj/projector.h"
 #include "models/hf/sampling.h"
 #include "models/hf/side_files.h"
@@ -179,7 +181,7 @@ static bool safetensors(struct assay_string input)
     struct assay_config config;
     save_all(checkpoint_files, input);
     struct assay_source *source = assay_config_read(&config, ".", &error) == 0
-                                      ? assay_convert_tensors("input", ".", &config, &error)
+                                      ? assay_convert_tensors("input", ".", NULL, &config, &error)
                                       : NULL;
     if (!source)
         return false;
@@ -192,6 +194,40 @@ static bool safetensors(struct assay_string input)
     const bool runs = assay_source_seal(source, &error) == 0 && run_model(source);
     assay_source_close(source);
     return runs;
+}
+
+/* The adapter is both converted and merged. */
+static bool adapter(struct assay_string input)
+{
+    static const char *const names[] = {"adapter_config.json", "adapter_model.safetensors",
+                                        "config.json", "model.safetensors", NULL};
+    struct assay_config config;
+    struct assay_source *sources[2] = {NULL};
+    save_all(names, input);
+    if (assay_config_read(&config, ".", &error) == 0) {
+        sources[0] = assay_convert_lora("input", ".", &config, &assay_types[ASSAY_F16], &error);
+        sources[1] = assay_convert_tensors("input", ".", ".", &config, &error);
+    }
+    const bool works = sources[0] && sources[1];
+    for (size_t i = 0; i < ASSAY_COUNT(sources); i++) {
+        if (sources[i])
+            read_last_rows(sources[i]);
+        assay_source_close(sources[i]);
+    }
+    save_all(names, assay_string_of(""));
+    return works;
+}
+
+static bool pooling(struct assay_string input)
+{
+    static const char *const names[] = {"modules.json", "1_Pooling/config.json", NULL};
+    enum assay_pooling found = ASSAY_NO_POOLING;
+    mkdir("1_Pooling", 0700);
+    save_all(names, input);
+    const bool works = assay_read_pooling(&found, ".", &error) == 0 && found;
+    save_all(names, assay_string_of(""));
+    rmdir("1_Pooling");
+    return works;
 }
 
 static bool card(struct assay_string input)
@@ -211,7 +247,8 @@ static bool tokenizer(struct assay_string input)
 {
     struct assay_keys keys = {0};
     save_all(tokenizer_files, input);
-    const bool works = assay_convert_tokenizer(&keys, ".", 840, &error) == 0 && tokenize(&keys);
+    const bool works =
+        assay_convert_tokenizer(&keys, ".", ".", 840, &error) == 0 && tokenize(&keys);
     assay_keys_free(&keys);
     return works;
 }
@@ -421,6 +458,8 @@ static bool download_record(struct assay_string input)
 const struct fuzz_target fuzz_targets[] = {
     {"gguf", gguf},
     {"safetensors", safetensors},
+    {"adapter", adapter},
+    {"pooling", pooling},
     {"card", card},
     {"tokenizer", tokenizer},
     {"imatrix", imatrix},

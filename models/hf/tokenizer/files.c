@@ -150,24 +150,27 @@ static int check_settings(const struct assay_tokenizer_files *files, struct assa
 }
 
 int assay_tokenizer_files_load(struct assay_tokenizer_files *files, const char *folder,
-                               struct assay_error *err)
+                               const char *model_folder, struct assay_error *err)
 {
     const struct {
         json_t **json;
         const char *name;
         int (*load)(json_t **, const char *, const char *, bool, struct assay_error *);
+        const char *folder;
     } wanted[] = {
-        {&files->settings, "tokenizer_config.json", assay_json_load},
-        {&files->special, "special_tokens_map.json", assay_json_load},
-        {&files->added, "added_tokens.json", assay_json_load},
-        {&files->config, "config.json", assay_json_load_config},
-        {&files->generation, "generation_config.json", assay_json_load_config},
+        {&files->settings, "tokenizer_config.json", assay_json_load, folder},
+        {&files->special, "special_tokens_map.json", assay_json_load, folder},
+        {&files->added, "added_tokens.json", assay_json_load, folder},
+        {&files->config, "config.json", assay_json_load_config, model_folder},
+        {&files->generation, "generation_config.json", assay_json_load_config, model_folder},
     };
-    files->folder = folder;
-    for (size_t i = 0; i < ASSAY_COUNT(wanted); i++)
+    for (size_t i = 0; i < ASSAY_COUNT(wanted); i++) {
+        files->folder = wanted[i].folder;
         if (assay_tokenizer_has_file(files, wanted[i].name) &&
-            wanted[i].load(wanted[i].json, folder, wanted[i].name, true, err) != 0)
+            wanted[i].load(wanted[i].json, files->folder, wanted[i].name, true, err) != 0)
             return -1;
+    }
+    files->folder = folder;
     if (load_tokenizer(files, err) != 0)
         return -1;
     if (files->tokenizer &&

@@ -22,7 +22,7 @@ struct assay_tokenizer_files {
 
 /* Refuses the settings that no GGUF file can hold. Free them even if this fails. */
 int assay_tokenizer_files_load(struct assay_tokenizer_files *files, const char *folder,
-                               struct assay_error *err);
+                               const char *model_folder, struct assay_error *err);
 void assay_tokenizer_files_free(struct assay_tokenizer_files *files);
 
 /* Whether the folder has this name. A broken link counts, so that reading it fails. */

@@ -29,13 +29,13 @@ static int convert(struct assay_keys *keys, struct assay_token_list *list,
     return 0;
 }
 
-int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, size_t size,
-                            struct assay_error *err)
+int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, const char *model_folder,
+                            size_t size, struct assay_error *err)
 {
     struct assay_tokenizer_files files = {0};
     struct assay_token_list list = {0};
     int status = -1;
-    if (assay_tokenizer_files_load(&files, folder, err) == 0 &&
+    if (assay_tokenizer_files_load(&files, folder, model_folder, err) == 0 &&
         assay_token_list_init(&list, size, err) == 0)
         status = convert(keys, &list, &files, err);
     assay_token_list_free(&list);
