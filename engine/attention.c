@@ -88,6 +88,8 @@ static void position_heads(struct assay_step *step, const struct assay_projectio
     const struct assay_op rope = rope_op(step, size, raw->nope_dims);
     to.indices = rope.indices;
     to.heads = rope.heads;
+    if (norm == ASSAY_ATTN_Q_NORM && step->hparams->rope.temperature != 0)
+        to.heads.angles = step->angles[ASSAY_QUERY_ROPE];
     if (!assay_has_trait(step->hparams, ASSAY_WHOLE_QK_NORM))
         to.weight = step->weights->weights[norm];
     run_heads(step, to, assay_key_rotation(step->kv, size));

@@ -29,12 +29,21 @@ enum assay_trait {
     ASSAY_LLAMA3_ROPE = 1 << 15, /* llama.cpp takes rope_freqs.weight, which holds that scaling */
     ASSAY_NO_GQA = 1 << 16,      /* llama.cpp needs a KV head for each head */
     ASSAY_HYBRID = 1 << 17,      /* some layers are recurrent; follows from the row's `recurrent` */
+    ASSAY_PARTIAL_ROPE = 1 << 18,      /* a config may have RoPE rotate only a head's start */
+    ASSAY_DEEPSTACK = 1 << 19,         /* images join its first layers; M-RoPE is as stated */
+    ASSAY_OPTIONAL_MROPE = 1 << 20,    /* a file with M-RoPE's sections has that, in blocks */
+    ASSAY_QUERY_TEMPERATURE = 1 << 21, /* queries grow with position; YaRN has more keys */
+    ASSAY_LONG_ROPE = 1 << 22, /* divisors of the frequencies, for short and long contexts */
+    ASSAY_UNSCALED_SWA_ROPE = 1 << 23,   /* sliding-window layers have the main RoPE, unscaled */
+    ASSAY_IGNORED_WINDOW = 1 << 24,      /* files state a window, which llama.cpp does not apply */
+    ASSAY_GROUPED_VALUE_HEADS = 1 << 25, /* a delta net's are side by side for each key head */
 };
 
 /* Where the norms of a layer's two sublayers are. */
 enum assay_norm_placement {
     ASSAY_PRE_NORM,      /* x += f(norm(x)) */
     ASSAY_SANDWICH_NORM, /* x += post_norm(f(norm(x))) */
+    ASSAY_POST_NORM,     /* x += post_norm(f(x)) */
 };
 
 /* A model class of Transformers that converts to a family. models/hf/ interprets it. */
@@ -45,10 +54,13 @@ struct assay_hf_class {
     /* JSON, or NULL: settings that GGUF cannot hold, with the one number or flag that is accepted.
      * An absent or null setting is accepted too. */
     const char *fixed;
+    /* The wrapper can hold several classes. The model_type in its text_config picks one, and the
+     * first is the default. */
+    bool shares_wrapper;
 };
 
 enum {
-    ASSAY_MAX_HF_CLASSES = 3
+    ASSAY_MAX_HF_CLASSES = 4
 };
 
 struct assay_hparams;

@@ -37,6 +37,15 @@ struct residual {
     bool post_norms;
 };
 
+/* Begins a sublayer: the residual stream as a matmul input, through `norm` if the layer has it. */
+static struct assay_view sublayer_input(struct assay_step *step, enum assay_role norm,
+                                        struct assay_view x)
+{
+    if (assay_this_layer(step)->norms == ASSAY_POST_NORM)
+        return assay_as_matmul_input(step, norm == ASSAY_ATTN_NORM ? "attn_input" : "ffn_input", x);
+    return assay_norm(step, norm, x);
+}
+
 /* Ends a sublayer: multiplies `h` by the matrix `output`, and adds that to the residual stream. */
 static void add_output(struct assay_step *step, const struct residual *residual,
                        enum assay_role output, struct assay_view h, enum assay_role post_norm)
@@ -108,12 +117,13 @@ void assay_forward_layer(struct assay_step *step, struct assay_view x)
     const struct assay_layer *layer = assay_this_layer(step);
     const struct residual residual = {.x = x,
                                       .multiplier = (float)step->hparams->scales.residual,
-                                      .post_norms = layer->norms == ASSAY_SANDWICH_NORM};
+                                      .post_norms = layer->norms != ASSAY_PRE_NORM};
     assert(!residual.post_norms || residual.multiplier == 1); /* a norm takes no multiplier */
 
-    const struct assay_view h = layer->mixer->forward(step, assay_norm(step, ASSAY_ATTN_NORM, x));
+    const struct assay_view h =
+        layer->mixer->forward(step, sublayer_input(step, ASSAY_ATTN_NORM, x));
     add_output(step, &residual, layer->mixer->output, h, ASSAY_POST_ATTN_NORM);
-    add_ffn(step, &residual, assay_norm(step, ASSAY_FFN_NORM, x));
+    add_ffn(step, &residual, sublayer_input(step, ASSAY_FFN_NORM, x));
 
     if (step->hparams->layer_input_dim)
         add_layer_input(step, x);

@@ -13,6 +13,7 @@ size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim
         [ASSAY_ONE] = 1,
         [ASSAY_HIDDEN_DIM] = hparams->hidden_dim,
         [ASSAY_FFN_DIM] = own->ffn_dim,
+        [ASSAY_FFN_GATE_UP_DIM] = 2 * own->ffn_dim,
         [ASSAY_HEADS] = hparams->n_heads,
         [ASSAY_VOCABULARY] = hparams->vocab_size,
         [ASSAY_CONTEXT] = hparams->n_ctx_train,
@@ -59,7 +60,9 @@ static void fill_implied(struct assay_hparams *hparams)
         swa->head_dim = hparams->head_dim;
         swa->rope.dims = hparams->rope.dims;
     }
-    if (assay_has_trait(hparams, ASSAY_OWN_SWA_ROPE))
+    if (assay_has_trait(hparams, ASSAY_UNSCALED_SWA_ROPE))
+        swa->rope.base = hparams->rope.base;
+    if (assay_has_trait(hparams, ASSAY_OWN_SWA_ROPE | ASSAY_UNSCALED_SWA_ROPE))
         swa->rope = (struct assay_rope){
             .dims = swa->rope.dims, .base = swa->rope.base, .factor = 1, .original_context = 1};
     else
@@ -115,7 +118,9 @@ static unsigned role_groups_of(const struct assay_hparams *hparams, const struct
     unsigned groups = of_ffn[layer->ffn];
     if (layer->ffn != ASSAY_DENSE_FFN && hparams->moe.shared_dim)
         groups |= ASSAY_OF_SHARED_EXPERT;
-    if (layer->norms == ASSAY_SANDWICH_NORM)
+    if (layer->norms != ASSAY_POST_NORM)
+        groups |= ASSAY_OF_PRE_NORMS;
+    if (layer->norms != ASSAY_PRE_NORM)
         groups |= ASSAY_OF_POST_NORMS;
     if (hparams->layer_input_dim)
         groups |= ASSAY_OF_LAYER_INPUTS;
@@ -241,7 +246,9 @@ static bool is_valid_rope(const struct assay_rope *rope, size_t head_dim)
 {
     return rope->dims >= 2 && rope->dims <= head_dim && rope->dims % 2 == 0 && rope->base > 1 &&
            rope->factor > 0 && isfinite(rope->base * rope->factor * rope->log_multiplier) &&
-           rope->original_context >= 1;
+           rope->original_context >= 1 && rope->mscale_all_dim >= 0 && rope->attn_factor >= 0 &&
+           isfinite(rope->mscale_all_dim + rope->attn_factor + rope->temperature) &&
+           (rope->temperature == 0 || rope->dims == head_dim);
 }
 
 static bool are_valid_multipliers(const struct assay_hparams *hparams)

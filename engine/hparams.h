@@ -10,6 +10,7 @@ enum {
     ASSAY_MAX_FEATURES = 1 << 20,
     ASSAY_MAX_HEADS = 1024,
     ASSAY_STATE_PARTS = 2,
+    ASSAY_MROPE_SECTIONS = 4,
 };
 
 enum assay_rope_scaling {
@@ -23,10 +24,19 @@ struct assay_rope {
     double base;
     enum assay_rope_scaling scaling;
     double factor;
-    size_t original_context; /* for YaRN */
+    size_t original_context; /* for YaRN, LongRoPE and the queries' temperature */
     /* If not 0, YaRN does not scale the cosines and sines. Attention's scores are multiplied by
      * (1 + log_multiplier * log(factor))^2 instead. */
     double log_multiplier;
+    /* YaRN's scale of the cosines and sines is divided by 1 + 0.1 * mscale_all_dim * log(factor).
+     */
+    double mscale_all_dim;
+    double attn_factor; /* if not 0, it multiplies the cosines and sines (LongRoPE) */
+    /* The queries at a position are multiplied by
+     * 1 + temperature * log(1 + floor(position / original_context)). */
+    double temperature;
+    /* How many pairs follow each of M-RoPE's positions. With zeros, every pair rotates. */
+    size_t sections[ASSAY_MROPE_SECTIONS];
 };
 
 /* Multipliers that are not folded into the weights. */
@@ -78,8 +88,9 @@ enum assay_ffn {
 
 enum assay_layer_rope {
     ASSAY_NOPE,
-    ASSAY_MAIN_ROPE, /* the hparams' `rope` */
-    ASSAY_SWA_ROPE,  /* their `swa.rope` */
+    ASSAY_MAIN_ROPE,  /* the hparams' `rope` */
+    ASSAY_SWA_ROPE,   /* their `swa.rope` */
+    ASSAY_QUERY_ROPE, /* `rope` with its temperature, which no layer's keys have */
     ASSAY_LAYER_ROPE_LIMIT
 };
 
@@ -118,8 +129,9 @@ struct assay_hparams {
     struct assay_rope rope;
     struct assay_mla_hparams mla;
     struct assay_delta_net delta;
-    size_t layer_input_dim; /* of each layer's own embedding */
-    size_t n_nextn_layers;  /* MTP layers, after the last; they are not run */
+    size_t layer_input_dim;                    /* of each layer's own embedding */
+    size_t n_nextn_layers;                     /* MTP layers, after the last; they are not run */
+    size_t n_deepstack_layers, ignored_window; /* only for llama.cpp */
 
     /* The layers as a file states them. The forward pass reads the table that is made
      * from these. */

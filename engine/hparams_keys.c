@@ -12,13 +12,8 @@ static const char *const scaling_names[] = {
 
 static const char pattern_key[] = "attention.sliding_window_pattern",
                   recurrent_key[] = "attention.recurrent_layers",
+                  sections_key[] = "rope.dimension_sections",
                   kv_heads_key[] = "attention.head_count_kv", ffn_key[] = "feed_forward_length";
-
-/* The values of expert_gating_func. */
-enum {
-    SOFTMAX_GATING = 1,
-    SIGMOID_GATING = 2,
-};
 
 static const char *epsilon_key(const struct assay_hparams *hparams)
 {
@@ -31,6 +26,18 @@ static double read_multiplier(const struct assay_keys *keys, const char *name, d
 {
     const double value = assay_read_real(keys, name, 0);
     return value != 0 ? value : otherwise;
+}
+
+static int read_mrope_sections(struct assay_rope *rope, const struct assay_keys *keys,
+                               struct assay_error *err)
+{
+    const struct assay_key *key = assay_find_model_key(keys, sections_key);
+    if (!key || key->count != ASSAY_MROPE_SECTIONS || assay_key_holds(key, 0))
+        return assay_fail(err, "the key %s must be a list of four numbers, not all 0",
+                          sections_key);
+    for (size_t i = 0; i < ASSAY_MROPE_SECTIONS; i++)
+        rope->sections[i] = (size_t)assay_key_number(key, i);
+    return 0;
 }
 
 static int read_rope(struct assay_hparams *hparams, const struct assay_keys *keys,
@@ -60,6 +67,15 @@ static int read_rope(struct assay_hparams *hparams, const struct assay_keys *key
     if (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS))
         hparams->swa.rope.dims =
             assay_read_count(keys, "rope.dimension_count_swa", hparams->swa.head_dim);
+    if (assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE))
+        hparams->rope.temperature = assay_read_real(keys, "attention.temperature_scale", 0);
+    if (assay_has_trait(hparams, ASSAY_LONG_ROPE)) {
+        hparams->rope.attn_factor = assay_read_real(keys, "rope.scaling.attn_factor", 1);
+        if (hparams->rope.attn_factor == 0)
+            return assay_fail(err, "the key rope.scaling.attn_factor must not be 0");
+    }
+    if (assay_has_trait(hparams, ASSAY_DEEPSTACK))
+        return read_mrope_sections(&hparams->rope, keys, err);
     return 0;
 }
 
@@ -100,13 +116,15 @@ static int read_gating(struct assay_hparams *hparams, const struct assay_keys *k
 {
     struct assay_moe *moe = &hparams->moe;
     size_t function = assay_read_count(keys, "expert_gating_func", 0);
+    if (!function && hparams->family->gating.share == ASSAY_BY_SIGMOID)
+        function = ASSAY_SIGMOID_GATING;
     /* Early files of GLM-4.7-Flash lack the key, and llama.cpp knows them by these sizes. */
     if (!function && (hparams->n_layers == 47 || hparams->n_layers == 48) &&
         hparams->vocab_size == 154880)
-        function = SIGMOID_GATING;
-    if (function > SIGMOID_GATING)
+        function = ASSAY_SIGMOID_GATING;
+    if (function > ASSAY_SIGMOID_GATING)
         return assay_fail(err, "expert_gating_func %zu is not supported", function);
-    moe->gating.share = function == SIGMOID_GATING ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX;
+    moe->gating.share = function == ASSAY_SIGMOID_GATING ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX;
     moe->gating.unnormalized = assay_read_real(keys, "expert_weights_norm", false) == 0;
     moe->scale = read_multiplier(keys, "expert_weights_scale", 1);
     moe->shared_dim = assay_read_count(keys, "expert_shared_count", 0) * moe->expert_dim;
@@ -192,6 +210,24 @@ static void write_rope(struct assay_keys *keys, const struct assay_rope *rope)
         assay_write_real(keys, "rope.scaling.yarn_log_multiplier", rope->log_multiplier);
 }
 
+/* The keys of RoPE and of windows that only a few families have. */
+static void write_rope_variants(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    const struct assay_rope *rope = &hparams->rope;
+    if (assay_has_trait(hparams, ASSAY_LONG_ROPE) || rope->temperature != 0)
+        assay_write_count(keys, "rope.scaling.original_context_length", rope->original_context);
+    if (rope->attn_factor != 0)
+        assay_write_real(keys, "rope.scaling.attn_factor", rope->attn_factor);
+    if (rope->mscale_all_dim != 0)
+        assay_write_real(keys, "rope.scaling.yarn_log_multiplier", rope->mscale_all_dim);
+    if (rope->temperature != 0)
+        assay_write_real(keys, "attention.temperature_scale", rope->temperature);
+    if (assay_has_trait(hparams, ASSAY_UNSCALED_SWA_ROPE) && hparams->swa.window)
+        assay_write_real(keys, "rope.freq_base_swa", hparams->swa.rope.base);
+    if (assay_has_trait(hparams, ASSAY_IGNORED_WINDOW))
+        assay_write_count(keys, "attention.sliding_window", hparams->ignored_window);
+}
+
 static void write_ffn_dims(struct assay_keys *keys, const struct assay_hparams *hparams)
 {
     uint32_t dims[ASSAY_MAX_LAYERS] = {0};
@@ -243,26 +279,31 @@ static void write_experts(struct assay_keys *keys, const struct assay_hparams *h
     const struct assay_moe *moe = &hparams->moe;
     assay_write_count(keys, "expert_count", hparams->n_experts);
     assay_write_count(keys, "expert_used_count", hparams->n_experts_used);
-    if (!assay_has_trait(hparams, ASSAY_STATED_GATING))
+    const bool stated = assay_has_trait(hparams, ASSAY_STATED_GATING),
+               by_sigmoid = moe->gating.share == ASSAY_BY_SIGMOID;
+    if (stated || by_sigmoid)
+        assay_write_count(keys, "expert_gating_func",
+                          by_sigmoid ? ASSAY_SIGMOID_GATING : ASSAY_SOFTMAX_GATING);
+    if (!stated)
         return;
-    assay_write_count(keys, "expert_gating_func",
-                      moe->gating.share == ASSAY_BY_SIGMOID ? SIGMOID_GATING : SOFTMAX_GATING);
     assay_keys_set_bool(keys, assay_model_key(name, keys, "expert_weights_norm"),
                         !moe->gating.unnormalized);
     assay_write_real(keys, "expert_weights_scale", moe->scale);
     assay_write_count(keys, "expert_shared_count", moe->shared_dim / moe->expert_dim);
 }
 
-/* A token of text has one position where a patch of an image has three, so any sections will do
- * that interleave through all the pairs. These are 11, 11 and 10 for the published models, as their
- * configs have them. */
+/* A token of text has one position where a patch of an image has three, so unless they are stated,
+ * any sections will do that interleave through all the pairs. These are 11, 11 and 10 for the
+ * published models, as their configs have them. */
 static void write_mrope_sections(struct assay_keys *keys, const struct assay_rope *rope)
 {
     char name[128];
     const int32_t pairs = (int32_t)rope->dims / 2;
-    const int32_t sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
-    assay_keys_set_numbers(keys, assay_model_key(name, keys, "rope.dimension_sections"),
-                           ASSAY_VALUE_I32, sections, ASSAY_COUNT(sections));
+    int32_t sections[ASSAY_MROPE_SECTIONS] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
+    for (size_t i = 0; rope->sections[0] && i < ASSAY_MROPE_SECTIONS; i++)
+        sections[i] = (int32_t)rope->sections[i];
+    assay_keys_set_numbers(keys, assay_model_key(name, keys, sections_key), ASSAY_VALUE_I32,
+                           sections, ASSAY_COUNT(sections));
 }
 
 void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hparams)
@@ -284,6 +325,7 @@ void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hp
     assay_write_real(keys, epsilon_key(hparams), hparams->epsilon);
     if (family->rope != ASSAY_NO_ROPE)
         write_rope(keys, &hparams->rope);
+    write_rope_variants(keys, hparams);
     if (family->nope_period)
         write_rope_pattern(keys, hparams);
     if (hparams->n_experts)

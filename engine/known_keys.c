@@ -74,10 +74,44 @@ static bool if_rope_stays_on(const struct assay_key *key, const struct assay_hpa
     return !assay_has_trait(hparams, ASSAY_MULTIPLIERS) || assay_key_holds(key, 1);
 }
 
+static bool if_gating_function(const struct assay_key *key, const struct assay_hparams *hparams)
+{
+    if (hparams->moe.gating.share == ASSAY_BY_SIGMOID)
+        return assay_key_holds(key, ASSAY_SIGMOID_GATING);
+    return if_zero_or_one(key, hparams);
+}
+
+static bool if_no_window(const struct assay_key *key, const struct assay_hparams *hparams)
+{
+    return assay_has_trait(hparams, ASSAY_IGNORED_WINDOW) || assay_if_zero(key, hparams);
+}
+
+/* llama.cpp reads YaRN's two betas only in Mistral 3. */
+static bool if_beta_fast(const struct assay_key *key, const struct assay_hparams *hparams)
+{
+    return !assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE) || assay_key_holds(key, 32);
+}
+
+static bool if_beta_slow(const struct assay_key *key, const struct assay_hparams *hparams)
+{
+    return !assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE) || assay_key_holds(key, 1);
+}
+
+/* M-RoPE in blocks pairs the halves of a head, and does not rotate its fourth section in text. */
+static bool is_plain_in_blocks(const struct assay_key *key, const struct assay_hparams *hparams)
+{
+    if (key->type == ASSAY_VALUE_STRING || key->count != ASSAY_MROPE_SECTIONS)
+        return false;
+    return assay_key_holds(key, 0) ||
+           (hparams->family->rope == ASSAY_ROPE_HALVES && assay_key_number(key, 3) == 0);
+}
+
 /* In M-RoPE the pairs interleave among three positions, which in text are the same, for as long as
  * each section lasts. A pair that is left over gets a fourth position, which is 0. */
 static bool if_every_pair_rotates(const struct assay_key *key, const struct assay_hparams *hparams)
 {
+    if (assay_has_trait(hparams, ASSAY_OPTIONAL_MROPE))
+        return is_plain_in_blocks(key, hparams);
     if (!assay_has_trait(hparams, ASSAY_MROPE))
         return true;
     if (key->type == ASSAY_VALUE_STRING || key->count != 4)
@@ -126,7 +160,7 @@ static const struct assay_known_key common_keys[] = {
      .member = ASSAY_HPARAM(moe.gating.groups), .optional = true},
     {"expert_group_used_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
      .member = ASSAY_HPARAM(moe.gating.groups_used), .optional = true},
-    {"attention.sliding_window", ASSAY_WINDOW, ASSAY_WHOLE, assay_if_zero,
+    {"attention.sliding_window", ASSAY_WINDOW, ASSAY_WHOLE, if_no_window,
      .member = ASSAY_HPARAM(swa.window), .optional = true},
     {"rope.freq_base_swa", ASSAY_OWN_SWA_ROPE, ASSAY_REAL, if_swa_rope_base,
      .member = ASSAY_HPARAM(swa.rope.base)},
@@ -140,13 +174,15 @@ static const struct assay_known_key common_keys[] = {
      .member = ASSAY_HPARAM(logit_cap)},
     {"full_attention_interval", ASSAY_HYBRID, ASSAY_WHOLE, if_zero_or_one,
      .member = ASSAY_HPARAM(full_attention_period), .optional = true},
+    {"n_deepstack_layers", ASSAY_DEEPSTACK, ASSAY_WHOLE, assay_any_value,
+     .member = ASSAY_HPARAM(n_deepstack_layers)},
 
     /* Read with a trait, by code of their own. */
     {"embedding_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_embedding_scale},
     {"residual_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_zero_or_one},
     {"logit_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_zero_or_one},
     {"attention.scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_attention_scale},
-    {"expert_gating_func", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_zero_or_one},
+    {"expert_gating_func", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_gating_function},
     {"expert_weights_norm", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_normalized_so},
     {"expert_weights_scale", ASSAY_STATED_GATING, ASSAY_REAL, .is_harmless = if_zero_or_one},
     {"expert_shared_count", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = assay_any_value},
@@ -156,26 +192,28 @@ static const struct assay_known_key common_keys[] = {
      .is_harmless = if_swa_rope_dims},
     {"attention.recurrent_layers", ASSAY_HYBRID, ASSAY_WHOLE_BY_LAYER,
      .is_harmless = assay_if_zero},
+    {"attention.temperature_scale", ASSAY_QUERY_TEMPERATURE, ASSAY_REAL,
+     .is_harmless = assay_if_zero},
+    {"rope.dimension_sections", ASSAY_DEEPSTACK, ASSAY_WHOLE_BY_LAYER,
+     .is_harmless = if_every_pair_rotates},
+    {"rope.scaling.attn_factor", ASSAY_LONG_ROPE, ASSAY_REAL, .is_harmless = if_one},
 
     /* Not implemented. */
     {"attention.causal", .is_harmless = if_one},
     {"attention.clamp_kqv", .is_harmless = assay_if_zero},
     {"attention.max_alibi_bias", .is_harmless = assay_if_zero},
     {"attention.rope_pattern", .is_harmless = if_rope_pattern},
-    {"attention.temperature_scale", .is_harmless = assay_if_zero},
     {"attention.value_length_swa", .is_harmless = if_swa_head_dim},
     {"attn_logit_softcapping", .is_harmless = assay_if_zero},
     {"embedding_length_out", .is_harmless = if_hidden_dim},
     {"pooling_type", .is_harmless = assay_if_zero},
-    {"rope.dimension_sections", .is_harmless = if_every_pair_rotates},
     {"rope.scaling.alpha", .is_harmless = assay_if_zero},
-    {"rope.scaling.attn_factor", .is_harmless = if_one},
     {"rope.scaling.finetuned", .is_harmless = if_rope_stays_on},
 
     /* llama.cpp's converter writes these, but llama.cpp runs YaRN with its own constants. */
     {"rope.scaling.yarn_attn_factor", .is_harmless = assay_any_value},
-    {"rope.scaling.yarn_beta_fast", .is_harmless = assay_any_value},
-    {"rope.scaling.yarn_beta_slow", .is_harmless = assay_any_value},
+    {"rope.scaling.yarn_beta_fast", .is_harmless = if_beta_fast},
+    {"rope.scaling.yarn_beta_slow", .is_harmless = if_beta_slow},
     {"rope.scaling.yarn_ext_factor", .is_harmless = assay_any_value},
     {"rope.scaling.yarn_truncate", .is_harmless = assay_any_value},
 
@@ -185,7 +223,6 @@ static const struct assay_known_key common_keys[] = {
     {"decision.", .is_harmless = assay_any_value},
     {"deepstack_mapping", .is_harmless = assay_any_value},
     {"mm.", .is_harmless = assay_any_value},
-    {"n_deepstack_layers", .is_harmless = assay_any_value},
     {"rope.section_order", .is_harmless = assay_any_value},
     {"tensor_data_layout", .is_harmless = assay_any_value},
     {"use_parallel_residual", .is_harmless = assay_any_value}, /* only GPT-NeoX reads it */

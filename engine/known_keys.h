@@ -6,6 +6,12 @@
 
 #include "engine/hparams.h"
 
+/* The values of expert_gating_func. */
+enum {
+    ASSAY_SOFTMAX_GATING = 1,
+    ASSAY_SIGMOID_GATING = 2,
+};
+
 /* Copy the keys that are just a member of the hparams. An absent key leaves its member alone. */
 void assay_read_member_keys(struct assay_hparams *hparams, const struct assay_keys *keys);
 void assay_write_member_keys(struct assay_keys *keys, const struct assay_hparams *hparams);

@@ -139,16 +139,33 @@ static int check_mixer(const struct binding *binding, size_t layer, struct assay
                       recurrent->name);
 }
 
+static int bind_rope_divisors(struct assay_model *model, const struct binding *binding,
+                              struct assay_error *err)
+{
+    const struct assay_hparams *hparams = &model->hparams;
+    const size_t pairs = hparams->rope.dims / 2;
+    const struct assay_tensor plain = {.name = "rope_freqs.weight", .cols = pairs, .rows = 1},
+                              for_long = {.name = "rope_factors_long.weight",
+                                          .cols = pairs,
+                                          .rows = 1},
+                              for_short = {
+                                  .name = "rope_factors_short.weight", .cols = pairs, .rows = 1};
+    if (hparams->family->rope == ASSAY_NO_ROPE)
+        return 0;
+    if (!assay_has_trait(hparams, ASSAY_LONG_ROPE))
+        return bind_tensor(&model->rope_freqs, binding, plain, ASSAY_MAYBE, err);
+    if (bind_tensor(&model->rope_long, binding, for_long, ASSAY_MAYBE, err) != 0)
+        return -1;
+    return bind_tensor(&model->rope_short, binding, for_short, ASSAY_MAYBE, err);
+}
+
 static int bind_model(struct assay_model *model, const struct binding *binding,
                       struct assay_error *err)
 {
     const struct assay_hparams *hparams = &model->hparams;
     if (bind_stage(&model->embedding, binding, ASSAY_IN_EMBEDDING, 0, err) != 0 ||
         bind_stage(&model->head, binding, ASSAY_IN_HEAD, 0, err) != 0 ||
-        bind_tensor(&model->rope_freqs, binding,
-                    (struct assay_tensor){
-                        .name = "rope_freqs.weight", .cols = hparams->rope.dims / 2, .rows = 1},
-                    hparams->family->rope == ASSAY_NO_ROPE ? ASSAY_NEVER : ASSAY_MAYBE, err) != 0)
+        bind_rope_divisors(model, binding, err) != 0)
         return -1;
     if (!model->head.weights[ASSAY_OUTPUT])
         model->head.weights[ASSAY_OUTPUT] = model->embedding.weights[ASSAY_TOKEN_EMBD];

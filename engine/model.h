@@ -24,7 +24,7 @@ struct assay_stage {
 struct assay_model {
     const struct assay_source *source; /* borrowed */
     struct assay_hparams hparams;
-    const struct assay_tensor *rope_freqs; /* or NULL */
+    const struct assay_tensor *rope_freqs, *rope_long, *rope_short; /* any may be NULL */
     struct assay_stage embedding, head;
     struct assay_stage layers[];
 };

@@ -21,6 +21,7 @@ enum assay_role {
     ASSAY_DELTA_BETA_ALPHA,
     ASSAY_DELTA_ALPHA,
     ASSAY_DELTA_BETA,
+    ASSAY_DELTA_GROUPED_BETA_ALPHA,
     ASSAY_DELTA_CONV,
     ASSAY_DELTA_A,
     ASSAY_DELTA_DT_BIAS,
@@ -46,6 +47,7 @@ enum assay_role {
     ASSAY_POST_ATTN_NORM,
 
     ASSAY_FFN_NORM,
+    ASSAY_FFN_GATE_UP,
     ASSAY_FFN_GATE,
     ASSAY_FFN_UP,
     ASSAY_FFN_DOWN,
@@ -81,6 +83,7 @@ enum assay_dim {
     ASSAY_ONE,
     ASSAY_HIDDEN_DIM,
     ASSAY_FFN_DIM,
+    ASSAY_FFN_GATE_UP_DIM,
     ASSAY_HEADS,
     ASSAY_QUERY_DIM, /* with their gates, if they have any */
     ASSAY_KEY_DIM,
@@ -132,6 +135,7 @@ enum assay_role_group {
     ASSAY_OF_EXPERTS = 1 << 12,
     ASSAY_OF_SHARED_EXPERT = 1 << 13,
     ASSAY_OF_DENSE_AND_MOE = 1 << 14,
+    ASSAY_OF_PRE_NORMS = 1 << 15,
 };
 
 enum assay_part {

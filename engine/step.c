@@ -14,6 +14,8 @@ static int make_angles(struct assay_step *step, enum assay_layer_rope which,
     if (!table)
         return -1;
     assay_rope_table(table, context, rope, divisors);
+    if (which == ASSAY_QUERY_ROPE)
+        assay_rope_add_temperature(table, context, rope);
     int status = assay_area_fill(memory, step->backend, table, context * stride, err);
     free(table);
     step->angles[which] = (struct assay_view){.data = memory->data,
@@ -24,6 +26,15 @@ static int make_angles(struct assay_step *step, enum assay_layer_rope which,
     return status;
 }
 
+/* The tensor that divides RoPE's frequencies, or NULL. As in llama.cpp, LongRoPE goes by the size
+ * of the context and not by the position. */
+static const struct assay_tensor *divisors_for(const struct assay_model *model, size_t context)
+{
+    if (model->rope_freqs)
+        return model->rope_freqs;
+    return context > model->hparams.rope.original_context ? model->rope_long : model->rope_short;
+}
+
 int assay_step_open(struct assay_step *step, const struct assay_model *model,
                     struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,
                     struct assay_error *err)
@@ -32,12 +43,15 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
     *step = (struct assay_step){.backend = backend, .hparams = hparams, .kv = kv, .off = off};
     if (hparams->family->rope == ASSAY_NO_ROPE)
         return 0;
-    float divisors[ASSAY_MAX_HEAD / 2];
-    if (model->rope_freqs &&
-        assay_source_floats(model->source, model->rope_freqs, divisors, 0, 1, err) != 0)
+    const struct assay_tensor *stored = divisors_for(model, context);
+    float values[ASSAY_MAX_HEAD / 2];
+    if (stored && assay_source_floats(model->source, stored, values, 0, 1, err) != 0)
         return -1;
-    if (make_angles(step, ASSAY_MAIN_ROPE, &hparams->rope, model->rope_freqs ? divisors : NULL,
-                    context, err) != 0)
+    const float *divisors = stored ? values : NULL;
+    if (make_angles(step, ASSAY_MAIN_ROPE, &hparams->rope, divisors, context, err) != 0)
+        return -1;
+    if (hparams->rope.temperature != 0 &&
+        make_angles(step, ASSAY_QUERY_ROPE, &hparams->rope, divisors, context, err) != 0)
         return -1;
     if (!hparams->swa.window)
         return 0;

@@ -8,6 +8,8 @@ static bool are_related(enum assay_role a, enum assay_role b, enum assay_relatio
     const struct assay_role_info *x = &assay_roles[a], *y = &assay_roles[b];
     if (a == b || !x->reads || !y->reads)
         return false;
+    if (a == ASSAY_FFN_GATE_UP || b == ASSAY_FFN_GATE_UP) /* no family has both forms */
+        return false;
     if (relation == ASSAY_SAME_ROWS)
         return x->within == b || y->within == a;
     return x->reads == y->reads && x->rather == y->rather && x->stack == y->stack;

@@ -75,11 +75,21 @@ static struct assay_view forward(struct assay_step *step, struct assay_view in)
     return assay_activate(step, "attention_gate", ASSAY_SIGMOID, gates, wide);
 }
 
+/* clang-format off */
+static const struct assay_known_key known_keys[] = {
+    {"rope.scaling.yarn_log_multiplier", ASSAY_QUERY_TEMPERATURE, ASSAY_REAL,
+     .is_harmless = assay_any_value},
+    {0},
+};
+/* clang-format on */
+
 static int read_keys(struct assay_hparams *hparams, const struct assay_keys *keys,
                      struct assay_error *err)
 {
     if (assay_read_count(keys, "attention.value_length", hparams->head_dim) != hparams->head_dim)
         return assay_fail(err, "keys and values of different sizes are not supported");
+    if (assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE))
+        hparams->rope.mscale_all_dim = assay_read_real(keys, "rope.scaling.yarn_log_multiplier", 0);
     return 0;
 }
 
@@ -143,6 +153,7 @@ static int check_cache(const struct assay_hparams *hparams, const struct assay_l
 const struct assay_mixer assay_attention_mixer = {
     .name = "attention",
     .output = ASSAY_ATTN_OUTPUT,
+    .keys = known_keys,
     .read_keys = read_keys,
     .write_keys = write_keys,
     .fill_layer = fill_layer,

@@ -10,6 +10,51 @@ enum {
     RECURRENT_STATE, /* a square matrix for each value head */
 };
 
+static struct assay_view contiguous_floats(struct assay_step *step, size_t rows, size_t cols)
+{
+    return assay_contiguous(assay_scratch(step, &assay_types[ASSAY_F32], rows, cols));
+}
+
+/* One matrix gives both. For each key head, it has the betas of its value heads and then their
+ * alphas. */
+static void project_grouped(struct assay_step *step, struct assay_op *rule, struct assay_view in)
+{
+    const struct assay_delta_net *delta = &step->hparams->delta;
+    const size_t group = delta->value_heads / delta->key_heads;
+    const struct assay_view both = contiguous_floats(step, in.rows, 2 * delta->value_heads),
+                            groups = assay_reshaped(both, 2 * group);
+    rule->delta.beta = contiguous_floats(step, in.rows, delta->value_heads);
+    rule->delta.alpha = contiguous_floats(step, in.rows, delta->value_heads);
+    assay_project_into(step, both, ASSAY_DELTA_GROUPED_BETA_ALPHA, in);
+    assay_copy_rows(step, "betas", assay_reshaped(rule->delta.beta, group),
+                    assay_view_cols(groups, 0, group), false);
+    assay_copy_rows(step, "alphas", assay_reshaped(rule->delta.alpha, group),
+                    assay_view_cols(groups, group, group), false);
+}
+
+/* DELTA gives value head h the key head h % key_heads. Where value heads are grouped instead, each
+ * gets a copy of its query and key. */
+static struct assay_view repeat_key_heads(struct assay_step *step, struct assay_view qkv)
+{
+    const struct assay_delta_net *delta = &step->hparams->delta;
+    const size_t size = delta->head_dim, group = delta->value_heads / delta->key_heads,
+                 values = delta->value_heads * size, keys = qkv.cols - values;
+    if (group == 1)
+        return qkv;
+    const struct assay_view once = contiguous_floats(step, qkv.rows, keys),
+                            repeated = contiguous_floats(step, qkv.rows, 2 * values),
+                            out = assay_scratch(step, qkv.type, qkv.rows, 3 * values);
+    assay_copy_rows(step, "key_heads", once, assay_view_cols(qkv, 0, keys), false);
+    for (size_t i = 0; i < group; i++)
+        assay_copy_rows(step, "repeated_key_heads",
+                        assay_view_cols(assay_reshaped(repeated, group * size), i * size, size),
+                        assay_reshaped(once, size), false);
+    assay_copy_rows(step, "delta_keys", assay_view_cols(out, 0, 2 * values), repeated, false);
+    assay_copy_rows(step, "delta_values", assay_view_cols(out, 2 * values, values),
+                    assay_view_cols(qkv, keys, values), false);
+    return out;
+}
+
 static struct assay_view forward(struct assay_step *step, struct assay_view in)
 {
     const struct assay_view *weights = step->weights->weights;
@@ -29,11 +74,18 @@ static struct assay_view forward(struct assay_step *step, struct assay_view in)
     rule.head_dim = size;
     causal_conv.in = assay_project(step, ASSAY_DELTA_QKV, in, 1);
     const struct assay_view gate = assay_project(step, ASSAY_DELTA_GATE, in, 1);
-    rule.delta.alpha = assay_project(step, ASSAY_DELTA_ALPHA, in, 1);
-    rule.delta.beta = assay_project(step, ASSAY_DELTA_BETA, in, 1);
+    const bool grouped = assay_has_trait(step->hparams, ASSAY_GROUPED_VALUE_HEADS);
+    if (grouped) {
+        project_grouped(step, &rule, in);
+    } else {
+        rule.delta.alpha = assay_project(step, ASSAY_DELTA_ALPHA, in, 1);
+        rule.delta.beta = assay_project(step, ASSAY_DELTA_BETA, in, 1);
+    }
     rule.in = causal_conv.out = assay_scratch(step, gate.type, in.rows, causal_conv.in.cols);
     rule.out = assay_scratch(step, gate.type, in.rows, gate.cols);
     assay_step_run(step, causal_conv);
+    if (grouped)
+        rule.in = repeat_key_heads(step, causal_conv.out);
     assay_step_run(step, rule);
 
     const struct assay_view normed = assay_scratch(step, gate.type, in.rows, gate.cols);
@@ -120,7 +172,18 @@ static int check(const struct assay_hparams *hparams, struct assay_error *err)
         {"delta net's number of value heads", delta->value_heads, ASSAY_MAX_HEADS,
          .step = delta->key_heads},
     };
-    return assay_check_sizes(sizes, ASSAY_COUNT(sizes), err);
+    if (assay_check_sizes(sizes, ASSAY_COUNT(sizes), err) != 0)
+        return -1;
+    if (!assay_has_trait(hparams, ASSAY_GROUPED_VALUE_HEADS))
+        return 0;
+    /* A GPU writes rows of 8 values or more in aligned fours, and project_grouped pads none. */
+    const size_t group = delta->value_heads / delta->key_heads;
+    const struct assay_size_limit grouped[] = {
+        {"delta net's number of value heads", delta->value_heads, ASSAY_MAX_HEADS, .step = 2},
+        {"delta net's number of value heads for each key head", group, ASSAY_MAX_HEADS,
+         .step = group < 8 ? 1 : 4},
+    };
+    return assay_check_sizes(grouped, ASSAY_COUNT(grouped), err);
 }
 
 const struct assay_mixer assay_delta_net_mixer = {

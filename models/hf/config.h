@@ -20,10 +20,13 @@ struct assay_config {
     double query_gain;          /* folded into the norm of the queries */
     /* Whether Transformers would use tensors that the family may have or lack. */
     bool attention_biases, mlp_biases;
+    bool qk_norms;
     bool keys_are_values; /* in the full layers */
-    /* What each pair's frequency is divided by, which GGUF holds as a tensor. */
-    bool has_rope_divisors;
-    float rope_divisors[ASSAY_MAX_HEAD / 2];
+    /* What each pair's frequency is divided by, which GGUF holds as tensors. LongRoPE has two. */
+    struct assay_rope_divisors {
+        const char *name; /* of the tensor; NULL if there is none */
+        float values[ASSAY_MAX_HEAD / 2];
+    } rope_divisors[2];
 
     char caveats[8][256]; /* sentences for caveats.h */
     size_t caveat_count;

@@ -84,6 +84,14 @@ static int check_fixed_settings(const struct assay_config *config, const json_t 
     return status;
 }
 
+/* The text model takes the result of each listed layer of the vision tower. */
+static void read_deepstack(struct assay_config *config, const json_t *json)
+{
+    const json_t *layers = assay_config_list(
+        config, assay_config_object(config, json, "vision_config"), "deepstack_visual_indexes");
+    config->hparams.n_deepstack_layers = layers ? json_array_size(layers) : 3;
+}
+
 /* `text` is the text model's part of `json`, or all of it. */
 static int read_settings(struct assay_config *config, const json_t *json, json_t *text,
                          struct assay_error *err)
@@ -91,6 +99,8 @@ static int read_settings(struct assay_config *config, const json_t *json, json_t
     if (read_common(config, json, err) != 0 || read_common(config, text, err) != 0 ||
         config->mapping->read(config, text, err) != 0)
         return -1;
+    if (config->wrapped && assay_has_trait(&config->hparams, ASSAY_DEEPSTACK))
+        read_deepstack(config, json);
     return check_fixed_settings(config, text, err);
 }
 

@@ -13,6 +13,7 @@ struct assay_transform {
     float (*value)(float stored);
     bool halved;     /* as many stored rows again belong to another tensor */
     bool transposed; /* each matrix is stored [in, out] */
+    bool either_way; /* it is transposed if its shape says so */
     /* How many values are stored, if they are more than that. */
     size_t (*stored_values)(const struct assay_hparams *hparams);
 };
@@ -27,7 +28,7 @@ struct assay_name_rule {
 
 struct assay_hf_mapping {
     const char *model_type;
-    const struct assay_name_rule *names[4]; /* the first list with a match decides */
+    const struct assay_name_rule *names[5]; /* the first list with a match decides */
     /* It may change `json`. */
     int (*read)(struct assay_config *config, json_t *json, struct assay_error *err);
     const char *layers;  /* comes before a layer's number; NULL for layers. */
@@ -38,6 +39,7 @@ struct assay_hf_mapping {
 /* Those of each file in families/. A list ends with a NULL model_type. */
 extern const struct assay_hf_mapping assay_llama_mappings[], assay_gpt2_mappings[],
     assay_gemma_mappings[], assay_gpt_oss_mappings[], assay_deepseek_mappings[],
-    assay_qwen35_mappings[];
+    assay_qwen35_mappings[], assay_qwen3vl_mappings[], assay_mistral3_mappings[],
+    assay_glm4_mappings[], assay_minimax_mappings[], assay_olmo2_mappings[], assay_phi3_mappings[];
 
 #endif

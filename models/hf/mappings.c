@@ -7,6 +7,8 @@
 static const struct assay_hf_mapping *const mapping_lists[] = {
     assay_llama_mappings,   assay_gpt2_mappings,     assay_gemma_mappings,
     assay_gpt_oss_mappings, assay_deepseek_mappings, assay_qwen35_mappings,
+    assay_qwen3vl_mappings, assay_mistral3_mappings, assay_glm4_mappings,
+    assay_minimax_mappings, assay_olmo2_mappings,    assay_phi3_mappings,
 };
 
 static bool same(const char *a, const char *b)
@@ -48,8 +50,8 @@ static size_t class_count(const struct assay_family *family)
 /* Such as LlamaModel or Gemma3TextModel: the family's model without its head. */
 static bool is_base_class(const struct assay_hf_class *hf, const char *name)
 {
-    const char *head = assay_ends_with(hf->name, "ForCausalLM") ? "ForCausalLM" : "LMHeadModel";
-    const size_t stem = strlen(hf->name) - strlen(head);
+    const char *head = strstr(hf->name, "For");
+    const size_t stem = strlen(hf->name) - strlen(head ? head : "LMHeadModel");
     return strncasecmp(name, hf->name, stem) == 0 &&
            (same(name + stem, "Model") || same(name + stem, "TextModel"));
 }
@@ -93,8 +95,9 @@ static int refuse_family(const char *type, const char *class_name, struct assay_
     for (const struct assay_family *family = assay_families(); family->name; family++)
         for (const struct assay_hf_class *hf = family->hf; hf < family->hf + class_count(family);
              hf++)
-            assay_buffer_printf(&known, "%s%s", known.size ? ", " : "",
-                                hf->wrapper_type ? hf->wrapper_type : hf->model_type);
+            if (!hf->shares_wrapper || hf == family->hf)
+                assay_buffer_printf(&known, "%s%s", known.size ? ", " : "",
+                                    hf->wrapper_type ? hf->wrapper_type : hf->model_type);
     assay_fail(err, "the family '%s' (%s) is not supported; these are: %s", type ? type : "unnamed",
                class_name ? class_name : "no class given", known.data ? known.data : "");
     assay_buffer_free(&known);
@@ -106,7 +109,10 @@ int assay_choose_mapping(struct assay_config *config, const json_t *json, struct
     const json_t *classes = json_object_get(json, "architectures");
     const char *type = assay_json_text(json, "model_type", NULL),
                *class_name =
-                   json_string_value(json_is_array(classes) ? json_array_get(classes, 0) : classes);
+                   json_string_value(json_is_array(classes) ? json_array_get(classes, 0) : classes),
+               *text_type =
+                   assay_json_text(json_object_get(json, "text_config"), "model_type", NULL),
+               *unsupported = type;
     for (const struct assay_family *family = assay_families(); family->name; family++)
         for (const struct assay_hf_class *hf = family->hf; hf < family->hf + class_count(family);
              hf++) {
@@ -115,11 +121,15 @@ int assay_choose_mapping(struct assay_config *config, const json_t *json, struct
                 type ? same(type, hf->wrapper_type) : same(class_name, hf->wrapper_name);
             if (!bare && !wrapped)
                 continue;
+            if (wrapped && hf->shares_wrapper && text_type && !same(text_type, hf->model_type)) {
+                unsupported = text_type;
+                continue;
+            }
             config->hf = hf;
             config->mapping = mapping_for(family, hf, err);
             config->wrapped = wrapped;
             assay_hparams_begin(&config->hparams, family);
             return class_name ? check_class(config, json, class_name, err) : 0;
         }
-    return refuse_family(type, class_name, err);
+    return refuse_family(unsupported, class_name, err);
 }

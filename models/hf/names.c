@@ -83,6 +83,8 @@ static bool is_switched_off(const struct assay_destination *to, const struct ass
     if (to->bias && config->hparams.family->has[role].bias == ASSAY_MAYBE)
         return assay_roles[role].group == ASSAY_OF_DENSE ? !config->mlp_biases
                                                          : !config->attention_biases;
+    if (role == ASSAY_ATTN_Q_NORM || role == ASSAY_ATTN_K_NORM)
+        return config->hparams.family->has[role].weight == ASSAY_MAYBE && !config->qk_norms;
     return role == ASSAY_ATTN_V && config->keys_are_values &&
            !config->hparams.layers[to->layer].window;
 }

@@ -1,5 +1,6 @@
 #include "models/hf/rope_settings.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -18,6 +19,30 @@ const char *assay_config_rope_kind(struct assay_config *config, const json_t *se
                              assay_config_text(config, settings, "type", "default"));
 }
 
+int assay_split_rope_settings(struct assay_config *config, json_t *json, double *sliding_base,
+                              struct assay_error *err)
+{
+    json_t *by_type = assay_config_object(config, json, "rope_parameters"),
+           *full = assay_config_object(config, by_type, "full_attention");
+    const json_t *sliding = assay_config_object(config, by_type, "sliding_attention");
+    *sliding_base = assay_config_real(config, sliding, "rope_theta", *sliding_base);
+    if (json_object_size(by_type) && !full && !sliding)
+        return assay_fail(err, "rope_parameters must be given by kind of layer in this family");
+    if (strcasecmp(assay_config_rope_kind(config, sliding), "default") != 0)
+        return assay_config_refuse(by_type, "sliding_attention", err);
+    if (assay_config_expect(sliding, "partial_rotary_factor", 1, err) != 0)
+        return -1;
+    if (!full) {
+        json_object_del(json, "rope_parameters");
+        return 0;
+    }
+    /* Here rope_scaling adds to the newer settings. */
+    json_object_update(full, assay_config_object(config, json, "rope_scaling"));
+    json_object_del(json, "rope_scaling");
+    json_object_set(json, "rope_parameters", full);
+    return 0;
+}
+
 static int read_llama3(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     const struct assay_rope *rope = &config->hparams.rope;
@@ -29,15 +54,65 @@ static int read_llama3(struct assay_config *config, const json_t *json, struct a
         return assay_fail(err, "RoPE scaling of the kind 'llama3' is not supported in this family");
     if (!(factor > 0 && high >= low))
         return assay_fail(err, "the llama3 RoPE settings are out of range");
-    config->has_rope_divisors = true;
-    for (size_t j = 0; j < assay_min(rope->dims / 2, ASSAY_COUNT(config->rope_divisors)); j++) {
+    struct assay_rope_divisors *divisors = config->rope_divisors;
+    divisors->name = "rope_freqs.weight";
+    for (size_t j = 0; j < assay_min(rope->dims / 2, ASSAY_COUNT(divisors->values)); j++) {
         double rotations =
             (double)rope->original_context * assay_rope_frequency(rope, j) / (2 * ASSAY_PI);
         double unscaled = 1; /* its share that keeps the original frequency */
         if (rotations < high)
             unscaled = rotations <= low ? 0 : (rotations - low) / (high - low);
-        config->rope_divisors[j] = (float)(1 / (unscaled + (1 - unscaled) / factor));
+        divisors->values[j] = (float)(1 / (unscaled + (1 - unscaled) / factor));
     }
+    return 0;
+}
+
+static int read_divisors(struct assay_config *config, struct assay_rope_divisors *divisors,
+                         const json_t *json, const char *name, struct assay_error *err)
+{
+    const json_t *list = assay_config_list(config, json, name);
+    const size_t pairs = config->hparams.rope.dims / 2;
+    bool valid = json_array_size(list) == pairs && pairs <= ASSAY_COUNT(divisors->values);
+    for (size_t j = 0; valid && j < pairs; j++) {
+        const double value = json_number_value(json_array_get(list, j));
+        valid = value >= FLT_MIN && value <= FLT_MAX;
+        divisors->values[j] = valid ? (float)value : 0;
+    }
+    return valid ? 0 : assay_fail(err, "%s must be a list of %zu positive numbers", name, pairs);
+}
+
+static int read_longrope(struct assay_config *config, const json_t *json, struct assay_error *err)
+{
+    struct assay_rope *rope = &config->hparams.rope;
+    struct assay_rope_divisors *divisors = config->rope_divisors;
+    const double original = (double)assay_max(rope->original_context, 2);
+    const double factor =
+        assay_config_real(config, json, "factor", (double)config->hparams.n_ctx_train / original);
+    rope->attn_factor =
+        assay_config_real(config, json, "attention_factor",
+                          sqrt(1 + assay_log(fmax(factor, 1)) / assay_log(original)));
+    if (rope->attn_factor <= 0)
+        return assay_config_refuse(json, "attention_factor", err);
+    divisors[0].name = "rope_factors_long.weight";
+    divisors[1].name = "rope_factors_short.weight";
+    if (read_divisors(config, &divisors[0], json, "long_factor", err) != 0)
+        return -1;
+    return read_divisors(config, &divisors[1], json, "short_factor", err);
+}
+
+static int read_rope_dims(struct assay_config *config, const json_t *json, const json_t *settings,
+                          struct assay_error *err)
+{
+    static const char name[] = "partial_rotary_factor";
+    struct assay_hparams *hparams = &config->hparams;
+    if (!assay_has_trait(hparams, ASSAY_PARTIAL_ROPE)) {
+        if (assay_config_expect(json, name, 1, err) != 0)
+            return -1;
+        return assay_config_expect(settings, name, 1, err);
+    }
+    const double share =
+        assay_config_real(config, settings, name, assay_config_real(config, json, name, 1));
+    hparams->rope.dims = share > 0 && share <= 1 ? (size_t)(share * (double)hparams->head_dim) : 0;
     return 0;
 }
 
@@ -97,9 +172,13 @@ int assay_config_rope(struct assay_config *config, const json_t *json, struct as
         json_object_get(settings, "sliding_attention"))
         return assay_fail(err, "rope_parameters by kind of layer are not supported in this family");
     if (read_base(config, json, settings, err) != 0 ||
-        assay_config_expect(json, "partial_rotary_factor", 1, err) != 0 ||
-        assay_config_expect(settings, "partial_rotary_factor", 1, err) != 0)
+        read_rope_dims(config, json, settings, err) != 0)
         return -1;
+    /* Phi-3's earlier configs have other names for it. */
+    if (assay_has_trait(hparams, ASSAY_LONG_ROPE) &&
+        (strcasecmp(kind, "longrope") == 0 || strcasecmp(kind, "su") == 0 ||
+         strcasecmp(kind, "yarn") == 0))
+        return read_longrope(config, settings, err);
     if (strcasecmp(kind, "llama3") == 0)
         return read_llama3(config, settings, err);
     if (strcasecmp(kind, "yarn") == 0)

@@ -13,4 +13,9 @@ const char *assay_config_rope_kind(struct assay_config *config, const json_t *se
 /* Fills the hparams' `rope`. The head dimension and context must be known. */
 int assay_config_rope(struct assay_config *config, const json_t *json, struct assay_error *err);
 
+/* For a family whose rope_parameters are by kind of layer. Leaves those of the full layers where
+ * other families have theirs, and sets `*sliding_base` if the sliding layers state one. */
+int assay_split_rope_settings(struct assay_config *config, json_t *json, double *sliding_base,
+                              struct assay_error *err);
+
 #endif

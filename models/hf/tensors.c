@@ -26,7 +26,7 @@ struct checkpoint {
     struct assay_safetensors weights;
     struct assay_map by_name;
     struct assay_lora lora;
-    struct placement *placements; /* a tensor's `origin` indexes them; rope_freqs has `count` */
+    struct placement *placements; /* a tensor's `origin` indexes them; RoPE's divisors follow */
     size_t count;
 };
 
@@ -103,6 +103,7 @@ static int map_one(struct checkpoint *checkpoint, const struct assay_stored *sto
     struct assay_conversion *how = &placement->how;
     if (rule->transform)
         how->transform = *rule->transform;
+    how->transform.transposed |= how->transform.either_way && stored->cols != how->cols;
     how->transform.transposed &= !vector && !to->packed;
     if (config->mapping->gains_less_one && info->form == ASSAY_GAIN &&
         rule->role != ASSAY_DELTA_NORM)
@@ -388,6 +389,23 @@ static int check_stack(struct assay_tensor *tensor, const struct checkpoint *che
     return 0;
 }
 
+static int add_rope_divisors(struct assay_source *source, struct assay_error *err)
+{
+    const struct checkpoint *checkpoint = source->state;
+    const struct assay_config *config = &checkpoint->config;
+    for (size_t i = 0; i < ASSAY_COUNT(config->rope_divisors) && config->rope_divisors[i].name;
+         i++) {
+        struct assay_tensor divisors = {.type = &assay_types[ASSAY_F32],
+                                        .dims = 1,
+                                        .ne = {config->hparams.rope.dims / 2},
+                                        .origin = checkpoint->count + i};
+        snprintf(divisors.name, sizeof divisors.name, "%s", config->rope_divisors[i].name);
+        if (assay_source_add(source, &divisors, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int add_tensors(struct assay_source *source, struct assay_error *err)
 {
     const struct checkpoint *checkpoint = source->state;
@@ -407,22 +425,16 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         if (assay_source_add(source, &tensor, err) != 0)
             return -1;
     }
-    if (!checkpoint->config.has_rope_divisors)
-        return 0;
-    struct assay_tensor divisors = {.name = "rope_freqs.weight",
-                                    .type = &assay_types[ASSAY_F32],
-                                    .dims = 1,
-                                    .ne = {hparams->rope.dims / 2},
-                                    .origin = checkpoint->count};
-    return assay_source_add(source, &divisors, err);
+    return add_rope_divisors(source, err);
 }
 
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     const struct checkpoint *checkpoint = source->state;
-    if (tensor->origin == checkpoint->count) {
-        memcpy(out, checkpoint->config.rope_divisors, tensor->bytes);
+    if (tensor->origin >= checkpoint->count) {
+        memcpy(out, checkpoint->config.rope_divisors[tensor->origin - checkpoint->count].values,
+               tensor->bytes);
         return 0;
     }
     const struct placement *placement = &checkpoint->placements[tensor->origin];

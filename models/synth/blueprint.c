@@ -61,6 +61,10 @@ static const struct preset presets[] = {
      .rope_dims = 64, .full_attention_period = 4,
      .delta = {.conv_kernel = 4, .head_dim = 128, .key_heads = 16, .value_heads = 32},
      .n_experts = 256, .n_experts_used = 8, .moe = {.expert_dim = 512, .shared_dim = 512}},
+    {"qwen3-next-80b-a3b", "qwen3next", "qwen2", 48, 2048, 5120, 16, 2, 256, 151936, 262144, 1e7,
+     .rope_dims = 64, .full_attention_period = 4,
+     .delta = {.conv_kernel = 4, .head_dim = 128, .key_heads = 16, .value_heads = 32},
+     .n_experts = 512, .n_experts_used = 10, .moe = {.expert_dim = 512, .shared_dim = 512}},
 };
 /* clang-format on */
 
@@ -165,8 +169,10 @@ static void make_up_own_sizes(struct assay_hparams *hparams)
         hparams->logit_cap = 30;
     if (assay_has_trait(hparams, ASSAY_LAYER_INPUTS))
         hparams->layer_input_dim = 32;
-    if (assay_has_trait(hparams, ASSAY_MROPE))
+    if (assay_has_trait(hparams, ASSAY_PARTIAL_ROPE))
         hparams->rope.dims = hparams->head_dim / 4;
+    if (assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE))
+        hparams->rope.temperature = 0.1;
     if (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS)) {
         hparams->swa.head_dim = hparams->head_dim;
         hparams->swa.n_kv_heads = hparams->n_kv_heads;
@@ -205,7 +211,7 @@ int assay_blueprint_hparams(struct assay_hparams *hparams, const struct assay_bl
     if (!hparams->rope.dims)
         hparams->rope.dims = hparams->head_dim;
     hparams->rope.factor = 1;
-    hparams->rope.original_context = hparams->n_ctx_train;
+    hparams->rope.original_context = hparams->rope.temperature != 0 ? 16 : hparams->n_ctx_train;
     hparams->swa.rope.dims = hparams->swa.head_dim;
     /* Near 1, so that the model stays as peaked as the others, yet a lost multiplier shows. */
     hparams->scales = (struct assay_scales){.embedding = 1.25,

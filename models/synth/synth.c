@@ -133,6 +133,9 @@ static bool is_wanted(const struct assay_hparams *hparams, enum assay_role role,
         return !tied;
     case ASSAY_ATTN_V: /* as in Gemma 4, whose full layers do without if it has experts */
         return hparams->layers[layer].window || !hparams->n_experts;
+    case ASSAY_ATTN_Q_NORM:
+    case ASSAY_ATTN_K_NORM:
+        return true;
     case ASSAY_ROUTER_BIAS:
         return hparams->moe.gating.share == ASSAY_BY_SIGMOID;
     default:

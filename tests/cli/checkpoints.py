@@ -3,14 +3,16 @@
 import copy
 import json
 import random
+from pathlib import Path
 
+import pytest
 import safetensors.torch
 import sentencepiece
 import tokenizers
 import torch
 import transformers
 from tokenizers import pre_tokenizers as split
-from tools import SAMPLE
+from tools import SAMPLE, long
 
 VOCABULARY = 840  # a few more rows than there are tokens, as in published models
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
@@ -204,7 +206,95 @@ FAMILIES = {
     "granite": ("granite", "smollm", "bfloat16", SIZES | MULTIPLIERS | {"mlp_bias": True}),
     "smollm3": ("smollm3", "llama-bpe", "bfloat16", SIZES | SMOLLM3),
 }
+
+# These are shrunk from the published configs.
+QWEN_VL = SIZES | {
+    "head_dim": 128,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [24, 20, 20]},
+}
+MINISTRAL = SIZES | {
+    "head_dim": 32,
+    "rope_parameters": STRETCHED
+    | {"rope_type": "yarn", "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
+}
+QWEN_NEXT = QWEN35 | QWEN_MOE | {"shared_expert_intermediate_size": 96, "rope_parameters": None}
+GLM = {"attention_bias": True, "head_dim": 32, "pad_token_id": None}
+GLM_MOE = EXPERTS | {
+    "intermediate_size": 256,
+    "moe_intermediate_size": 64,
+    "n_routed_experts": 12,
+    "first_k_dense_replace": 1,
+    "routed_scaling_factor": 2.5,
+    "n_group": 4,
+    "topk_group": 2,
+}
+GLM_LITE = DEEPSEEK | {"q_lora_rank": 64, "v_head_dim": 96, "scoring_func": "sigmoid"}
+MINIMAX = EXPERTS | {
+    "num_local_experts": 8,
+    "head_dim": 128,
+    "rotary_dim": 64,
+    "scoring_func": "sigmoid",
+}
+OLMO3 = SIZES | {
+    "num_hidden_layers": 4,
+    "intermediate_size": 256,
+    "sliding_window": 37,
+    "rope_parameters": {
+        SLIDING: {"rope_type": "default", "rope_theta": 500.0},
+        FULL: STRETCHED | {"rope_type": "yarn"},
+    },
+}
+PHI3 = SIZES | {
+    "pad_token_id": None,
+    "max_position_embeddings": 1024,
+    "original_max_position_embeddings": 256,
+    "rope_parameters": {
+        "rope_type": "longrope",
+        "rope_theta": 500.0,
+        "partial_rotary_factor": 0.75,
+        "short_factor": [1 + pair / 20 for pair in range(24)],
+        "long_factor": [1.0 + pair for pair in range(24)],
+    },
+}
+# A quick run compares these with Transformers and with llama.cpp's converter, and no more.
+MORE_FAMILIES = {
+    "qwen3vl": ("qwen3_vl", "qwen2", "bfloat16", QWEN_VL),
+    "qwen3vlmoe": ("qwen3_vl_moe", "qwen2", "bfloat16", QWEN_VL | QWEN_MOE),
+    "mistral-small": ("mistral3", "tekken", "bfloat16", SIZES | {"sliding_window": None}),
+    "ministral3": ("ministral3", "tekken", "bfloat16", MINISTRAL),
+    "qwen3next": ("qwen3_next", "qwen2", "bfloat16", QWEN_NEXT),
+    "glm4moe": ("glm4_moe", "llama-bpe", "bfloat16", GLM_MOE | GLM | {"use_qk_norm": True}),
+    "glm4": ("glm4", "llama-bpe", "bfloat16", SIZES | GLM),
+    "glm4-flash": ("glm4_moe_lite", "llama-bpe", "bfloat16", GLM_LITE),
+    "minimax-m2": ("minimax_m2", "gpt-4o", "bfloat16", MINIMAX),
+    "olmo2": ("olmo2", "gpt-2", "bfloat16", SIZES),
+    "olmo3": ("olmo3", "gpt-2", "bfloat16", OLMO3),
+    # llama.cpp takes a model with phi3 in its name to have Phi-3's special tokens.
+    "phi": ("phi3", "spm", "bfloat16", PHI3),
+}
+FAMILIES |= MORE_FAMILIES
 CASES |= FAMILIES
+MORE_ARCHITECTURES = {*MORE_FAMILIES, "mistral3", "phi3"}
+
+# The classes that Transformers has only with a vision tower.
+TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+QWEN_TOWER = TOWER | {"depth": 2, "num_heads": 2, "out_hidden_size": 256}
+TOWERS = {
+    "qwen3_vl": QWEN_TOWER | {"deepstack_visual_indexes": [0]},
+    "qwen3_vl_moe": QWEN_TOWER | {"deepstack_visual_indexes": [1]},
+    "mistral3": TOWER | {"model_type": "pixtral", "num_attention_heads": 2, "head_dim": 16},
+}
+
+
+def marked(names):
+    """Cases or architectures as parameters, of which those of MORE_FAMILIES are long."""
+    return [pytest.param(name, marks=[long] * (name in MORE_ARCHITECTURES)) for name in names]
+
+
+def auto_class(family):
+    if family in TOWERS:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def lessons(awkward):
@@ -296,16 +386,29 @@ def save_tokenizer(folder, scheme):
 def configure(case, **changes):
     family, _, _, settings = CASES[case]
     ids = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
-    return transformers.AutoConfig.for_model(family, **copy.deepcopy(ids | settings | changes))
+    settings = copy.deepcopy(ids | settings | changes)
+    if family in TOWERS:
+        text = settings | {"tie_word_embeddings": False}
+        text |= {"model_type": "mistral"} if family == "mistral3" else {}
+        settings = {"text_config": text, "vision_config": dict(TOWERS[family])}
+    return transformers.AutoConfig.for_model(family, **settings)
+
+
+def transpose_experts(tensors):
+    for name in [name for name in tensors if ".experts." in name]:
+        tensors[name] = tensors[name].mT
 
 
 def save(folder, case, **changes):
     _, scheme, precision, _ = CASES[case]
     torch.manual_seed(len(case))
-    model = transformers.AutoModelForCausalLM.from_config(configure(case, **changes))
+    config = configure(case, **changes)
+    model = auto_class(config.model_type).from_config(config)
     randomize(model)
     model.to(getattr(torch, precision)).save_pretrained(folder, max_shard_size="1MB")
     save_tokenizer(folder, scheme)
+    if case == "qwen3vlmoe":  # as published
+        resave(folder, transpose_experts)
 
 
 def resave(folder, change):
@@ -321,7 +424,8 @@ def resave(folder, change):
 
 
 def load(folder, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
+    family = json.loads((Path(folder) / "config.json").read_text()).get("model_type")
+    return auto_class(family).from_pretrained(folder, dtype=torch.float32, **options)
 
 
 @torch.no_grad()

@@ -34,7 +34,7 @@ def test_each_family_matches_transformers(checkpoint, converted, case):
     assert ours(converted(case), SAMPLE, 200, 3)["chunks"] == found["chunks"]
 
 
-@pytest.mark.parametrize("case", checkpoints.CASES)
+@pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))
 def test_each_family_matches_llama_cpp(converted, case):
     expected = llama_ppl(converted(case), SAMPLE, 256, 2)
     assert ours(converted(case), SAMPLE, 256, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
@@ -129,7 +129,7 @@ def test_a_model_is_at_zero_from_itself(converted):
     assert found["candidates"][0]["ppl"] == found["base"]["ppl"]
 
 
-@pytest.mark.parametrize("family", architectures())
+@pytest.mark.parametrize("family", checkpoints.marked(architectures()))
 def test_random_models_run_in_llama_cpp(tmp_path, family):
     path = tmp_path / "m.gguf"
     assay("synth", "--family", family, "-t", "F32", "-o", path)

@@ -7,7 +7,7 @@ import pytest
 from tools import SAMPLE, SHORT, SIMULATED, assay, llama_ppl, result
 
 PLAIN = ["gpt2", "llama", "qwen2", "qwen3", "granitemoe"]
-pytestmark = pytest.mark.parametrize("case", [*PLAIN, *checkpoints.FAMILIES])
+pytestmark = pytest.mark.parametrize("case", checkpoints.marked([*PLAIN, *checkpoints.FAMILIES]))
 CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 8)
 
 

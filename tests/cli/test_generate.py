@@ -13,7 +13,9 @@ def generated(model, prompts, *flags, **options):
     return result("generate", model, *flagged, "--ignore-eos", *flags, **options)["sequences"]
 
 
-@pytest.mark.parametrize("case", ["llama", "gpt2", "qwen3", "granitemoe", *checkpoints.FAMILIES])
+@pytest.mark.parametrize(
+    "case", ["llama", "gpt2", "qwen3", "granitemoe", *checkpoints.marked(checkpoints.FAMILIES)]
+)
 def test_greedy_tokens_match_transformers(checkpoint, case, tmp_path):
     folder = checkpoint(case)
     (tmp_path / "prompt").write_text(PROMPTS[1])

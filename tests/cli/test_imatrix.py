@@ -26,7 +26,9 @@ def llama_imatrix(model, out, *flags):
     return out
 
 
-@pytest.mark.parametrize("case", ["gpt2", "llama3", "granitemoe", *checkpoints.FAMILIES])
+@pytest.mark.parametrize(
+    "case", ["gpt2", "llama3", "granitemoe", *checkpoints.marked(checkpoints.FAMILIES)]
+)
 def test_sums_equal_llama_imatrix(converted, imatrix, tmp_path, case):
     theirs = llama_imatrix(converted(case), tmp_path / "theirs.gguf", "--process-output")
     found, expected = means(imatrix(case)), means(theirs)

@@ -10,6 +10,7 @@ import their_weights
 from oracles import by_chunk, ours
 from test_mixes import WITH_FALLBACK, assert_same_types
 from tools import (
+    QUICK,
     SAMPLE,
     SHORT,
     SIMULATED,
@@ -33,8 +34,14 @@ def theirs(checkpoint, converted, tmp_path_factory):
     """Each case as llama.cpp's converter writes it, with all that it can join."""
     folder, jobs = tmp_path_factory.mktemp("theirs"), []
     for case in checkpoints.CASES:
+        if QUICK and case in checkpoints.MORE_FAMILIES:
+            continue
         flags = ["--fuse-qkv"]
-        flags += ["--no-mtp"] if case.startswith("qwen35") else []
+        flags += (
+            ["--no-mtp"]
+            if case.startswith(("qwen35", "qwen3next", "glm4moe", "glm4-flash"))
+            else []
+        )
         flags += ["--fuse-gate-up-exps"] if case == "qwen35moe" else []
         own = shutil.copytree(checkpoint(case), folder / f"Tiny-{case}")
         if case.startswith("gemma4"):  # or it would cut the embedding to the tokenizer's size
@@ -53,7 +60,7 @@ def join(tensors, joins, suffix="weight"):
     return tensors
 
 
-@pytest.mark.parametrize("case", checkpoints.CASES)
+@pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))
 def test_what_llama_cpps_converter_writes_runs_as_it_does_there(theirs, converted, case):
     found = ours(theirs(case), SAMPLE, 128, 1)["ppl"]
     if case != "deepseek-v2":  # without a rank of queries, it loads only the published sizes

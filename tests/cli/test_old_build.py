@@ -25,12 +25,12 @@ def agree(model):
     assert ours(model, SAMPLE, 64, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("case", checkpoints.CASES)
+@pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))
 def test_each_family_converted(converted, case):
     agree(converted(case))
 
 
-@pytest.mark.parametrize("family", architectures())
+@pytest.mark.parametrize("family", checkpoints.marked(architectures()))
 def test_each_family_quantized_and_split(tmp_path, family):
     assay(
         "synth", "--family", family, "-t", "Q8_0", "--split-max-tensors", 12, "-o", tmp_path / "m"

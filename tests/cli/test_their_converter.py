@@ -17,6 +17,7 @@ DERIVED = {
     *["expert_gating_func", "expert_weights_norm"],
 }
 UNREAD = {"rope.scaling.yarn_truncate"}  # by llama.cpp
+WITH_CAVEATS = {"qwen3vl", "qwen3vlmoe", "mistral-small", "glm4-flash"}
 JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 SAMPLING = {
     "temperature": 0.6,
@@ -93,6 +94,15 @@ def test_keys(both, tmp_path, case):
         period = ours.pop("full_attention_interval")[1]
         implied = [(layer + 1) % period != 0 for layer in range(len(recurrent))]
         assert ours.pop("attention.recurrent_layers", implied) == implied == recurrent
+    if case == "olmo3":  # ours has the period, which older builds read too
+        period = ours.pop("attention.sliding_window_pattern")[1]
+        sliding = theirs.pop("attention.sliding_window_pattern")
+        assert sliding == [(layer + 1) % period != 0 for layer in range(len(sliding))]
+    for name in ("expert_group_count", "expert_group_used_count"):
+        if name not in ours and name in theirs:  # one group is the same as none
+            assert theirs.pop(name)[1] == 1
+    if case in WITH_CAVEATS:
+        del ours["assay.caveats"]
     assert {name: ours.get(name) for name in theirs.keys() - UNREAD} == {
         name: theirs[name] for name in theirs.keys() - UNREAD
     }

@@ -36,7 +36,19 @@ def tokens(model, text, *flags):
     return result("tokenize", model, "--text", text, "--raw", *flags)["tokens"]
 
 
-@pytest.mark.parametrize("case", ["gpt2", "llama", "llama3", "qwen2", "mistral", "yarn", *LATER])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "gpt2",
+        "llama",
+        "llama3",
+        "qwen2",
+        "mistral",
+        "yarn",
+        *LATER,
+        *checkpoints.marked(checkpoints.MORE_FAMILIES),
+    ],
+)
 def test_ids_equal_llama_cpp(converted, awkward, case):
     assert tokens(converted(case), awkward) == llama_tokens(converted(case), awkward)
 

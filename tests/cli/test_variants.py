@@ -1,5 +1,6 @@
 """The forms of a checkpoint that Transformers loads give Transformers' perplexity."""
 
+import copy
 import json
 
 import checkpoints
@@ -125,9 +126,10 @@ def test_shards_that_repeat_a_tensor(own_checkpoint, converted, tmp_path):
 def hollow(folder, config):
     """A checkpoint whose weights are a hole in a sparse file."""
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
+        model = checkpoints.auto_class(config.model_type).from_config(config)
     header, end = {}, 0
-    for name, weight in model.named_parameters():
+    biases = [pair for pair in model.named_buffers() if "e_score_correction" in pair[0]]
+    for name, weight in [*model.named_parameters(), *biases]:
         start, end = end, end + 2 * weight.numel()
         header[name] = {"dtype": "BF16", "shape": list(weight.shape), "data_offsets": [start, end]}
     text = json.dumps(header).encode()
@@ -140,6 +142,8 @@ FAMILIES = {family: scheme for family, scheme, _, _ in checkpoints.CASES.values(
 FAMILIES["gemma4_unified_text"] = "gemma4"
 NO_USABLE_DEFAULT = {
     "deepseek_v2": {"num_experts_per_tok": 6, "moe_intermediate_size": 1408},
+    "glm4_moe": {"head_dim": 128},
+    "mistral3": {"text_config": {"model_type": "mistral"}},
     "qwen3_moe": {"norm_topk_prob": True},
 }
 
@@ -147,7 +151,7 @@ NO_USABLE_DEFAULT = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_config_may_leave_out_transformers_defaults(tmp_path, family):
     stated = NO_USABLE_DEFAULT.get(family, {})
-    config = transformers.AutoConfig.for_model(family, **stated)
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(stated))
     hollow(tmp_path, config)
     checkpoints.save_tokenizer(tmp_path, FAMILIES[family])
     config.save_pretrained(tmp_path)

@@ -6,6 +6,7 @@ Each FOLDER gets a file theirs.gguf, in F32 with --exact. This is a program beca
 needs its own gguf package, which is newer than the tests'.
 """
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def main(source, *folders):
         sys.argv = ["convert", folder, "--outfile", f"{folder}/theirs.gguf"]
         if exact:
             sys.argv += ["--outtype", "f32"]
-        if "qwen3_5" in Path(folder, "config.json").read_text():
+        if re.search("qwen3_5|qwen3_next|glm4_moe", Path(folder, "config.json").read_text()):
             sys.argv.append("--no-mtp")
         runpy.run_path(f"{source}/convert_hf_to_gguf.py", run_name="__main__")
 

@@ -263,6 +263,15 @@ static const struct {
     {"qwen35moe", 0xf61a9b0599e29a8du},
     {"granite", 0xc2648a388f84bcd2u},
     {"smollm3", 0xbe6e6371ba34dd9bu},
+    {"qwen3vl", 0xc571dcd84018de9eu},
+    {"qwen3vlmoe", 0x96923fe744a00d32u},
+    {"mistral3", 0xe1f299266e09147bu},
+    {"qwen3next", 0xc67933b94ed75f08u},
+    {"glm4moe", 0x2ad7cbbc347c43dau},
+    {"glm4", 0x978ee75c6a63a2f8u},
+    {"minimax-m2", 0x05968f429601bb2eu},
+    {"olmo2", 0xf8234aef5d1747c1u},
+    {"phi3", 0xce75ddc9e578f642u},
 };
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-/* DeepSeek V2 and V3. */
+/* DeepSeek V2 and V3, and the GLM models that have V3's experts. */
 #include <string.h>
 
 #include "models/hf/families/llama.h"
@@ -26,6 +26,10 @@ static const struct assay_name_rule deepseek_names[] = {
     {"self_attn.kv_a_layernorm", ASSAY_MLA_KV_A_NORM, NULL},
     {"self_attn.kv_b_proj", ASSAY_MLA_K_B, &keys},
     {"self_attn.kv_b_proj", ASSAY_MLA_V_B, &values},
+    {0},
+};
+
+static const struct assay_name_rule shared_names[] = {
     {"mlp.shared_experts.gate_proj", ASSAY_SHARED_GATE, NULL},
     {"mlp.shared_experts.up_proj", ASSAY_SHARED_UP, NULL},
     {"mlp.shared_experts.down_proj", ASSAY_SHARED_DOWN, NULL},
@@ -79,13 +83,11 @@ static int read_attention(struct assay_config *config, json_t *json, struct assa
 }
 
 /* `scoring` is the only scoring_func that the version has. */
-static int read_deepseek(struct assay_config *config, json_t *json, const char *scoring,
-                         struct assay_error *err)
+static int read_experts(struct assay_config *config, json_t *json, const char *scoring,
+                        struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
     struct assay_moe *moe = &hparams->moe;
-    if (read_attention(config, json, err) != 0)
-        return -1;
     if (strcasecmp(assay_config_text(config, json, "scoring_func", scoring), scoring) != 0)
         return assay_config_refuse(json, "scoring_func", err);
     if (!hparams->n_experts)
@@ -108,7 +110,7 @@ static int read_v2(struct assay_config *config, json_t *json, struct assay_error
     else if (strcasecmp(method, "greedy") != 0)
         return assay_config_refuse(json, "topk_method", err);
     gating->share = ASSAY_BY_SOFTMAX;
-    if (read_deepseek(config, json, "softmax", err) != 0)
+    if (read_attention(config, json, err) != 0 || read_experts(config, json, "softmax", err) != 0)
         return -1;
     if (gating->groups > 1)
         assay_config_caveat(config,
@@ -117,18 +119,62 @@ static int read_v2(struct assay_config *config, json_t *json, struct assay_error
     return 0;
 }
 
-static int read_v3(struct assay_config *config, json_t *json, struct assay_error *err)
+static int read_v3_experts(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_gating *gating = &config->hparams.moe.gating;
     gating->share = ASSAY_BY_SIGMOID;
     gating->groups = assay_config_count(config, json, "n_group", 0);
-    return read_deepseek(config, json, "sigmoid", err);
+    return read_experts(config, json, "sigmoid", err);
+}
+
+static int read_v3(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    if (read_attention(config, json, err) != 0)
+        return -1;
+    return read_v3_experts(config, json, err);
+}
+
+/* GGUF can have dense layers only at the start. Transformers goes by mlp_layer_types alone. */
+static int read_glm4_moe_lite(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    if (read_v3(config, json, err) != 0)
+        return -1;
+    const json_t *types = assay_config_list(config, json, "mlp_layer_types");
+    size_t dense = types ? 0 : 1;
+    for (size_t layer = 0; types && layer < config->hparams.n_layers; layer++) {
+        const char *type = assay_json_bytes(json_array_get(types, layer)).data;
+        if (dense == layer && strcmp(type, "dense") == 0)
+            dense++;
+        else if (strcmp(type, "sparse") != 0)
+            return assay_config_refuse(json, "mlp_layer_types", err);
+    }
+    config->hparams.moe.dense_layers = dense;
+    return assay_config_expect(json, "first_k_dense_replace", (double)dense, err);
+}
+
+static int read_glm4_moe(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    config->attention_biases = assay_config_flag(config, json, "attention_bias", false);
+    config->qk_norms = assay_config_flag(config, json, "use_qk_norm", false);
+    if (assay_read_llama(config, json, err) != 0 || read_v3_experts(config, json, err) != 0)
+        return -1;
+    if (!config->hparams.moe.shared_dim) /* llama.cpp's glm4moe always runs one */
+        return assay_config_refuse(json, "n_shared_experts", err);
+    return 0;
 }
 
 const struct assay_hf_mapping assay_deepseek_mappings[] = {
-    {"deepseek_v2", {deepseek_names, assay_expert_names, assay_common_names}, .read = read_v2},
+    {"deepseek_v2",
+     {deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     .read = read_v2},
     {"deepseek_v3",
-     {v3_names, deepseek_names, assay_expert_names, assay_common_names},
+     {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
      .read = read_v3},
+    {"glm4_moe_lite",
+     {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     .read = read_glm4_moe_lite},
+    {"glm4_moe",
+     {v3_names, shared_names, assay_expert_names, assay_common_names},
+     .read = read_glm4_moe},
     {0},
 };

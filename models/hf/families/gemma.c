@@ -30,36 +30,17 @@ static const struct assay_name_rule gemma4_names[] = {
     {0},
 };
 
-/* Leaves the RoPE settings of the full layers where other families have theirs. */
 static int read_gemma(struct assay_config *config, json_t *json, struct assay_error *err)
 {
-    struct assay_hparams *hparams = &config->hparams;
-    json_t *by_type = assay_config_object(config, json, "rope_parameters"),
-           *full = assay_config_object(config, by_type, "full_attention");
-    const json_t *sliding = assay_config_object(config, by_type, "sliding_attention"),
-                 *bidirectional = assay_json_member(json, "use_bidirectional_attention");
-    hparams->swa.rope.base =
-        assay_config_real(config, sliding, "rope_theta",
-                          assay_config_real(config, json, "rope_local_base_freq", 1e4));
-    if (json_object_size(by_type) && !full && !sliding)
-        return assay_fail(err, "rope_parameters must be given by kind of layer in this family");
-    if (strcasecmp(assay_config_rope_kind(config, sliding), "default") != 0)
-        return assay_config_refuse(by_type, "sliding_attention", err);
+    double *sliding_base = &config->hparams.swa.rope.base;
+    const json_t *bidirectional = assay_json_member(json, "use_bidirectional_attention");
+    *sliding_base = assay_config_real(config, json, "rope_local_base_freq", 1e4);
+    if (assay_split_rope_settings(config, json, sliding_base, err) != 0)
+        return -1;
     if (strcasecmp(assay_json_bytes(bidirectional).data, "vision") != 0 &&
         assay_config_expect(json, "use_bidirectional_attention", false, err) != 0)
         return -1;
-    if (assay_config_expect(sliding, "partial_rotary_factor", 1, err) != 0 ||
-        assay_config_expect(json, "attn_logit_softcapping", 0, err) != 0)
-        return -1;
-    if (!full) {
-        json_object_del(json, "rope_parameters");
-        return 0;
-    }
-    /* Here rope_scaling adds to the newer settings. */
-    json_object_update(full, assay_config_object(config, json, "rope_scaling"));
-    json_object_del(json, "rope_scaling");
-    json_object_set(json, "rope_parameters", full);
-    return 0;
+    return assay_config_expect(json, "attn_logit_softcapping", 0, err);
 }
 
 /* GGUF fixes the scale of the scores, so any other goes into the queries. */
@@ -157,9 +138,9 @@ static int read_gemma4(struct assay_config *config, json_t *json, struct assay_e
         return assay_config_refuse(rope, "rope_type", err);
     read_uneven_layers(config, json);
     hparams->rope.dims = hparams->head_dim;
-    config->has_rope_divisors = true;
-    for (size_t j = 0; j < ASSAY_COUNT(config->rope_divisors); j++)
-        config->rope_divisors[j] =
+    config->rope_divisors->name = "rope_freqs.weight";
+    for (size_t j = 0; j < ASSAY_COUNT(config->rope_divisors->values); j++)
+        config->rope_divisors->values[j] =
             (double)j < floor(rotary_factor * (double)hparams->head_dim / 2) ? 1 : 1e30f;
     if (assay_config_flag(config, json, "enable_moe_block", false)) {
         hparams->n_experts = assay_config_count(config, json, "num_experts", 0);

@@ -21,18 +21,18 @@ const struct assay_name_rule assay_common_names[] = {
 };
 
 /* In a fused stack, each expert has the rows of its gate and then those of its up. */
-static size_t gate_row(const struct assay_hparams *hparams, size_t row)
+size_t assay_fused_gate_row(const struct assay_hparams *hparams, size_t row)
 {
     return row + row / hparams->moe.expert_dim * hparams->moe.expert_dim;
 }
 
-static size_t up_row(const struct assay_hparams *hparams, size_t row)
+size_t assay_fused_up_row(const struct assay_hparams *hparams, size_t row)
 {
-    return gate_row(hparams, row) + hparams->moe.expert_dim;
+    return assay_fused_gate_row(hparams, row) + hparams->moe.expert_dim;
 }
 
-static const struct assay_transform gates = {.row = gate_row, .halved = true},
-                                    ups = {.row = up_row, .halved = true};
+static const struct assay_transform gates = {.row = assay_fused_gate_row, .halved = true},
+                                    ups = {.row = assay_fused_up_row, .halved = true};
 
 const struct assay_name_rule assay_expert_names[] = {
     {"mlp.gate", ASSAY_FFN_ROUTER, NULL},
@@ -46,7 +46,7 @@ const struct assay_name_rule assay_expert_names[] = {
 };
 
 /* Mixtral's and Granite's: as published, as Transformers 5 holds them, and one to an expert. */
-static const struct assay_name_rule sparse_names[] = {
+const struct assay_name_rule assay_sparse_names[] = {
     {"block_sparse_moe.gate", ASSAY_FFN_ROUTER, NULL},
     {"block_sparse_moe.router", ASSAY_FFN_ROUTER, NULL},
     {"block_sparse_moe.router.layer", ASSAY_FFN_ROUTER, NULL},
@@ -76,7 +76,7 @@ static size_t paired_row(const struct assay_hparams *hparams, size_t row)
 
 static const struct assay_transform interleaved = {.row = paired_row};
 
-static const struct assay_name_rule llama_names[] = {
+const struct assay_name_rule assay_llama_names[] = {
     {"self_attn.q_proj", ASSAY_ATTN_Q, &interleaved},
     {"self_attn.k_proj", ASSAY_ATTN_K, &interleaved},
     {0},
@@ -163,7 +163,7 @@ static void note_window(struct assay_config *config, size_t window)
                             window);
 }
 
-static int read_mistral(struct assay_config *config, json_t *json, struct assay_error *err)
+int assay_read_mistral(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     if (assay_read_llama(config, json, err) != 0 || assay_check_layer_types(config, json, err) != 0)
         return -1;
@@ -199,23 +199,42 @@ static int read_qwen(struct assay_config *config, json_t *json, struct assay_err
 
 /* GGUF's architecture fixes whether the picks' weights are made to add up to 1, and that every
  * layer has experts. */
-static int read_qwen_moe(struct assay_config *config, json_t *json, struct assay_error *err)
+int assay_check_qwen_moe(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     if (json_array_size(assay_config_list(config, json, "mlp_only_layers")))
         return assay_config_refuse(json, "mlp_only_layers", err);
     if (assay_config_flag(config, json, "norm_topk_prob", false) ==
         config->hparams.moe.gating.unnormalized)
         return assay_config_refuse(json, "norm_topk_prob", err);
+    return 0;
+}
+
+static int read_qwen_moe(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    if (assay_check_qwen_moe(config, json, err) != 0)
+        return -1;
     return read_qwen(config, json, err);
 }
 
+int assay_check_head_dim(const struct assay_config *config, const json_t *json,
+                         struct assay_error *err)
+{
+    const struct assay_hparams *hparams = &config->hparams;
+    if (json_object_get(json, "head_dim") &&
+        hparams->head_dim * hparams->n_heads != hparams->hidden_dim)
+        return assay_config_refuse(json, "head_dim", err);
+    return 0;
+}
+
 const struct assay_hf_mapping assay_llama_mappings[] = {
-    {"llama", {llama_names, assay_common_names}, .read = read_llama_with_biases},
-    {"mistral", {llama_names, assay_common_names}, .read = read_mistral},
+    {"llama", {assay_llama_names, assay_common_names}, .read = read_llama_with_biases},
+    {"mistral", {assay_llama_names, assay_common_names}, .read = assay_read_mistral},
     {"mixtral",
-     {sparse_names, assay_expert_names, llama_names, assay_common_names},
+     {assay_sparse_names, assay_expert_names, assay_llama_names, assay_common_names},
      .read = read_mixtral},
-    {"granitemoe", {sparse_names, llama_names, assay_common_names}, .read = read_llama_with_biases},
+    {"granitemoe",
+     {assay_sparse_names, assay_llama_names, assay_common_names},
+     .read = read_llama_with_biases},
     {"qwen2", {assay_common_names}, .read = read_qwen},
     {"qwen3", {assay_common_names}, .read = read_qwen},
     {"qwen3_moe", {assay_expert_names, assay_common_names}, .read = read_qwen_moe},

@@ -1,4 +1,4 @@
-/* Qwen3.5, dense and with experts. */
+/* Qwen3.5, dense and with experts, and Qwen3-Next. */
 #include "base/elementary.h"
 #include "models/hf/families/llama.h"
 
@@ -39,8 +39,61 @@ static const struct assay_name_rule qwen35_names[] = {
     {"linear_attn.conv1d", ASSAY_DELTA_CONV, &by_qkv},
     {"linear_attn.A_log", ASSAY_DELTA_A, &decays},
     {"linear_attn.dt_bias", ASSAY_DELTA_DT_BIAS, &by_head},
-    {"linear_attn.norm", ASSAY_DELTA_NORM, NULL},
     {"linear_attn.out_proj", ASSAY_DELTA_OUTPUT, &by_col},
+    {0},
+};
+
+/* Qwen3-Next's value heads stay in Transformers' order. For each key head, in_proj_qkvz has the
+ * rows of its query, of its key, of its values and of their gates. */
+static size_t values_per_key_head(const struct assay_delta_net *delta)
+{
+    return delta->value_heads / delta->key_heads * delta->head_dim;
+}
+
+/* Row `row` of a part that has `size` rows for each key head, from that head's row `first` on. */
+static size_t qkvz_row(const struct assay_delta_net *delta, size_t row, size_t first, size_t size)
+{
+    return row / size * 2 * (delta->head_dim + values_per_key_head(delta)) + first + row % size;
+}
+
+static size_t qkv_row(const struct assay_hparams *hparams, size_t row)
+{
+    const struct assay_delta_net *delta = &hparams->delta;
+    const size_t size = delta->head_dim, keys = delta->key_heads * size;
+    if (row < 2 * keys)
+        return qkvz_row(delta, row % keys, row / keys * size, size);
+    return qkvz_row(delta, row - 2 * keys, 2 * size, values_per_key_head(delta));
+}
+
+static size_t z_row(const struct assay_hparams *hparams, size_t row)
+{
+    const struct assay_delta_net *delta = &hparams->delta;
+    const size_t values = values_per_key_head(delta);
+    return qkvz_row(delta, row, 2 * delta->head_dim + values, values);
+}
+
+static size_t all_of_qkvz(const struct assay_hparams *hparams)
+{
+    return assay_hparams_dim(hparams, ASSAY_DELTA_QKV_GATE_DIM, 0) * hparams->hidden_dim;
+}
+
+static const struct assay_transform qkv_of_qkvz = {.row = qkv_row, .stored_values = all_of_qkvz},
+                                    z_of_qkvz = {.row = z_row, .stored_values = all_of_qkvz},
+                                    grouped_decays = {.value = decay_of};
+
+static const struct assay_name_rule qwen3next_names[] = {
+    {"linear_attn.in_proj_qkvz", ASSAY_DELTA_QKV, &qkv_of_qkvz},
+    {"linear_attn.in_proj_qkvz", ASSAY_DELTA_GATE, &z_of_qkvz},
+    {"linear_attn.in_proj_ba", ASSAY_DELTA_GROUPED_BETA_ALPHA, NULL},
+    {"linear_attn.conv1d", ASSAY_DELTA_CONV, NULL},
+    {"linear_attn.A_log", ASSAY_DELTA_A, &grouped_decays},
+    {"linear_attn.dt_bias", ASSAY_DELTA_DT_BIAS, NULL},
+    {"linear_attn.out_proj", ASSAY_DELTA_OUTPUT, NULL},
+    {0},
+};
+
+static const struct assay_name_rule hybrid_names[] = {
+    {"linear_attn.norm", ASSAY_DELTA_NORM, NULL},
     {"mlp.shared_expert.gate_proj", ASSAY_SHARED_GATE, NULL},
     {"mlp.shared_expert.up_proj", ASSAY_SHARED_UP, NULL},
     {"mlp.shared_expert.down_proj", ASSAY_SHARED_DOWN, NULL},
@@ -59,28 +112,33 @@ static const struct assay_config_key delta_net_keys[] = {
 static int read_qwen35(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     struct assay_hparams *hparams = &config->hparams;
-    json_t *rope = assay_config_rope_settings(config, json);
-    const double rotary_factor =
-        assay_config_real(config, rope, "partial_rotary_factor",
-                          assay_config_real(config, json, "partial_rotary_factor", 1));
-    json_object_del(rope, "partial_rotary_factor");
-    json_object_del(json, "partial_rotary_factor");
     hparams->full_attention_period =
         assay_config_count(config, json, "full_attention_interval", hparams->full_attention_period);
     if (assay_read_llama(config, json, err) != 0 || assay_read_layer_types(config, json, err) != 0)
         return -1;
-    hparams->rope.dims = rotary_factor > 0 && rotary_factor <= 1
-                             ? (size_t)(rotary_factor * (double)hparams->head_dim)
-                             : 0;
     assay_read_config_keys(config, json, delta_net_keys);
     return assay_config_expect(json, "linear_value_head_dim", (double)hparams->delta.head_dim, err);
 }
 
+static int read_qwen3next(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    if (assay_check_qwen_moe(config, json, err) != 0)
+        return -1;
+    return read_qwen35(config, json, err);
+}
+
 const struct assay_hf_mapping assay_qwen35_mappings[] = {
-    {"qwen3_5_text", {qwen35_names, assay_common_names}, read_qwen35, .gains_less_one = true},
-    {"qwen3_5_moe_text",
-     {qwen35_names, assay_expert_names, assay_common_names},
+    {"qwen3_5_text",
+     {qwen35_names, hybrid_names, assay_common_names},
      read_qwen35,
+     .gains_less_one = true},
+    {"qwen3_5_moe_text",
+     {qwen35_names, hybrid_names, assay_expert_names, assay_common_names},
+     read_qwen35,
+     .gains_less_one = true},
+    {"qwen3_next",
+     {qwen3next_names, hybrid_names, assay_expert_names, assay_common_names},
+     read_qwen3next,
      .gains_less_one = true},
     {0},
 };

@@ -174,6 +174,8 @@ static int write_ends(const struct writing *job, struct assay_error *err)
     if (!tokenizer)
         return -1;
     write_end(job, tokenizer, named_id(job, "eot_token"), eot_key);
+    if (assay_tokenizer_is_for(job->files, "glm4")) /* its turn ends where the user's begins */
+        write_end(job, tokenizer, assay_token_list_find(job->list, "<|user|>"), eot_key);
     /* Nothing says that these end a turn, and llama.cpp inserts the token that does. */
     for (size_t i = 0; i < count_of(stops); i++)
         write_end(job, tokenizer, id_at(job, stops, i), eom_key);
