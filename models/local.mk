@@ -39,6 +39,7 @@ libcore_la_SOURCES += \
 	models/hf/mmproj/values.c models/hf/mmproj/values.h \
 	models/hf/names.c models/hf/names.h \
 	models/hf/partial.c models/hf/partial.h \
+	models/hf/placement.c models/hf/placement.h \
 	models/hf/pooling.c models/hf/pooling.h \
 	models/hf/quantization.c models/hf/quantization.h \
 	models/hf/rope_settings.c models/hf/rope_settings.h \
