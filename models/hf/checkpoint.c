@@ -8,6 +8,7 @@
 #include "models/hf/card.h"
 #include "models/hf/caveats.h"
 #include "models/hf/lora/gguf_adapter.h"
+#include "models/hf/pooling.h"
 #include "models/hf/sampling.h"
 #include "models/hf/tensors.h"
 #include "models/hf/tokenizer/tokenizer.h"

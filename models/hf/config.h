@@ -4,8 +4,15 @@
 
 #include "base/json.h"
 #include "engine/hparams.h"
-#include "models/hf/pooling.h"
 #include "models/hf/quantization.h"
+
+/* How an embedding model pools its tokens. The numbers are those of the key pooling_type. */
+enum assay_pooling {
+    ASSAY_NO_POOLING,
+    ASSAY_MEAN_POOLING,
+    ASSAY_FIRST_TOKEN_POOLING,
+    ASSAY_LAST_TOKEN_POOLING,
+};
 
 struct assay_config {
     const struct assay_hf_class *hf;

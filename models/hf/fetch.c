@@ -11,6 +11,7 @@
 #include "models/hf/lora/settings.h"
 #include "models/hf/mmproj/config.h"
 #include "models/hf/partial.h"
+#include "models/hf/pooling.h"
 #include "models/hf/safetensors.h"
 #include "models/hf/side_files.h"
 #include "models/hf/tokenizer/tokenizer.h"

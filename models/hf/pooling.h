@@ -3,14 +3,7 @@
 #define ASSAY_MODELS_HF_POOLING_H
 
 #include "base/file.h"
-
-/* The numbers are those of the key pooling_type. */
-enum assay_pooling {
-    ASSAY_NO_POOLING,
-    ASSAY_MEAN_POOLING,
-    ASSAY_FIRST_TOKEN_POOLING,
-    ASSAY_LAST_TOKEN_POOLING,
-};
+#include "models/hf/config.h"
 
 /* The file of settings that `folder`/modules.json names for its pooling, inside `folder`; empty if
  * there is none. Refuses any module that GGUF cannot express. */

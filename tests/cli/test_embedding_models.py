@@ -9,7 +9,18 @@ import files
 import pytest
 import tokenizers
 from mock_hub import hub, no_sleep  # noqa: F401
-from tools import ROOT, SAMPLE, SHORT, assay, edit_json, llama_folder, llama_tokens, long, refused, result
+from tools import (
+    ROOT,
+    SAMPLE,
+    SHORT,
+    assay,
+    edit_json,
+    llama_folder,
+    llama_tokens,
+    long,
+    refused,
+    result,
+)
 
 POOLING = "1_Pooling/config.json"
 
@@ -65,7 +76,11 @@ def test_it_is_converted_and_quantized_but_not_run(own_checkpoint, tmp_path):
     refused("is an embedding model", "run", folder, "--text", SAMPLE, "-o", tmp_path / "run")
     refused("pooling_type", "quantize", folder, "-t", "Q4_0", "--calib", SAMPLE, "-o", text)
     text.write_text("A heron stood")
-    assert llama_tokens(path, text) == tokenizer.encode("A heron stood").ids
+    # llama-tokenize adds the closing token only for a model that also adds BOS.
+    keys = files.keys(path)
+    assert keys["tokenizer.ggml.add_eos_token"][1]
+    closing = keys["tokenizer.ggml.eos_token_id"][1]
+    assert [*llama_tokens(path, text), closing] == tokenizer.encode("A heron stood").ids
 
 
 @long

@@ -7,6 +7,7 @@ import shutil
 import checkpoints
 import projectors
 import pytest
+from test_lora import adapt
 from test_slurm import last_job, slurm  # noqa: F401 - a fixture
 from tools import ROOT, SAMPLE, SIMULATED, assay, llama_folder, long, result
 
@@ -40,6 +41,7 @@ def desk(tmp_path_factory):
     checkpoints.save(
         folder / "checkpoint", "llama", num_hidden_layers=1, max_position_embeddings=512
     )
+    adapt(folder / "checkpoint", folder / "my-adapter")
     projectors.save(folder / "multimodal", "gemma3")
     (folder / "wiki.test.raw").write_text(SAMPLE.read_text()[:5000])
     (folder / "fixed.jinja").write_text("{{ messages }}")

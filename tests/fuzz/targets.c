@@ -21,6 +21,7 @@
 #include "models/hf/config_reader.h"
 #include "models/hf/lora/gguf_adapter.h"
 #include "models/hf/mmproj/projector.h"
+#include "models/hf/pooling.h"
 #include "models/hf/sampling.h"
 #include "models/hf/side_files.h"
 #include "models/hf/tensors.h"
