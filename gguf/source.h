@@ -38,6 +38,7 @@ struct assay_source {
      * them, such as FP8, and the type that they take in a plain conversion. Otherwise NULL. */
     const char *widened;
     const struct assay_type *narrow_type;
+    bool adapted_projector; /* its adapter also changes tensors for images or sound */
 
     /* Gives rows in the tensor's own type. Safe from several threads at once. */
     int (*read)(const struct assay_source *source, const struct assay_tensor *tensor, void *out,

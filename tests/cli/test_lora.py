@@ -43,7 +43,7 @@ def adapt(base, folder, targets=LINEAR, whole=None, **changes):
     for name, weight in merged.items():
         if whole and re.search(whole, name):
             merged[name] = saved[PREFIX + name] = weight + torch.randn(weight.shape) / 20
-        elif re.search(rf"({targets})\.weight$", name):
+        elif weight.dim() == 2 and re.search(rf"({targets})\.weight$", name):
             module, embedding = name.removesuffix(".weight"), "embed_tokens" in name
             rank = setting(module, "r", "rank_pattern")
             scale = setting(module, "lora_alpha", "alpha_pattern")
@@ -79,7 +79,7 @@ def assert_same_weights(adapter, twin):
         np.testing.assert_allclose(found[name], values, rtol=1e-6, atol=1e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("case", ["llama3", "gpt2", "mixtral", "deepseek-v3", "qwen35"])
+@pytest.mark.parametrize("case", ["llama3", "gpt2", "mixtral", "deepseek-v3", "qwen35", "qwen3vl"])
 def test_an_adapter_is_merged(checkpoint, tmp_path, case):
     merged = adapt(checkpoint(case), tmp_path / "tuned")
     assert_same_weights(tmp_path / "tuned", twin_of(checkpoint(case), tmp_path / "twin", merged))
@@ -136,6 +136,8 @@ def test_a_quantized_base(own_checkpoint, tmp_path):
         ("gpt2", LINEAR, {}),
         ("mixtral", f"{LINEAR}|gate", {}),
         ("qwen35", LINEAR, {}),
+        ("qwen3next", LINEAR, {}),
+        ("phi", LINEAR, {}),
     ],
 )
 def test_llama_cpp_runs_the_adapter_as_merged(

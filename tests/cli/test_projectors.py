@@ -13,6 +13,7 @@ import projectors
 import pytest
 import torch
 from mock_hub import build_library, hub, no_sleep  # noqa: F401
+from test_lora import adapt
 from tools import ROOT, SHORT, assay, contents, edit_json, llama_folder, refused, result, shared
 
 import gguf
@@ -392,6 +393,16 @@ def test_run_says_why_there_is_no_projector(runnable, tmp_path, fault):
     assert "pipeline_tag: text-generation" in card(out)
     assert not list(out.rglob("*mmproj*"))
     assert str(tmp_path) not in card(out) + (out / "report.json").read_text()
+
+
+@pytest.mark.parametrize("targets,written", [("gate_proj", True), ("gate_proj|fc1", False)])
+def test_an_adapter_gets_its_bases_projector_only_if_it_leaves_that_alone(
+    runnable, tmp_path, targets, written
+):
+    adapt(runnable, tmp_path / "tuned", targets)
+    assay("run", tmp_path / "tuned", *RUN, "-o", tmp_path / "out")
+    assert bool(list(tmp_path.glob("out/mmproj*"))) == written
+    assert ("the adapter changes tensors for images" in card(tmp_path / "out")) != written
 
 
 def serve(hub, folder):

@@ -45,6 +45,7 @@ static int add_change(struct assay_lora_change **change, struct opening *job,
                           stored->name, job->config->hparams.family->name);
     if (disposition != ASSAY_CONVERTED) {
         job->lora->left_out++;
+        job->lora->changes_projector |= disposition == ASSAY_NOT_OF_TEXT;
         return 0;
     }
     *change = &job->lora->changes[job->lora->count++];
@@ -195,6 +196,7 @@ void assay_lora_describe(struct assay_source *source, const struct assay_lora *l
     source->file_bytes += lora->weights.files[0].size;
     if (assay_path(path, &ignored, "%s/%s", folder, ASSAY_LORA_SETTINGS) == 0)
         assay_source_add_file(source, path);
+    source->adapted_projector = lora->changes_projector;
     if (lora->left_out)
         assay_add_caveat(&source->keys,
                          "The adapter's changes to %zu tensors that the text model does not use "

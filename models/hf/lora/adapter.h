@@ -25,7 +25,8 @@ struct assay_lora {
     struct assay_safetensors weights;
     struct assay_lora_change *changes;
     size_t count;
-    size_t left_out; /* changes to tensors that conversion leaves out */
+    size_t left_out;        /* changes to tensors that conversion leaves out */
+    bool changes_projector; /* some of those are for images or sound */
     double alpha;
 };
 

@@ -142,6 +142,11 @@ struct assay_source *assay_projector_of(const struct assay_source *model, struct
         assay_fail(err, "%s is not a checkpoint", model->name);
         return NULL;
     }
+    if (model->adapted_projector) {
+        assay_fail(err, "the adapter changes tensors for images or sound, and is not merged into a "
+                        "projector");
+        return NULL;
+    }
     if (!assay_starts_with(model->name, "hf:"))
         return convert((struct checkpoint){model->name, folder, NULL}, NULL, err);
     const char *spec = model->name + strlen("hf:");
