@@ -128,9 +128,6 @@ static int add_factor(struct opening *job, const struct assay_stored *stored,
 
 static int add_tensor(struct opening *job, const struct assay_stored *stored)
 {
-    if (!stored->type && !stored->is_double)
-        return assay_fail(job->err, "%s holds %s, but an adapter's tensors must be floats",
-                          stored->name, stored->dtype);
     for (size_t i = 0; i < ASSAY_COUNT(factors); i++)
         for (size_t side = 0; side < 2; side++)
             if (assay_ends_with(stored->name, factors[i][side]))
@@ -150,8 +147,13 @@ static int add_tensors(struct opening *job)
     lora->changes = assay_alloc(weights->count + 1, sizeof *lora->changes, job->err);
     if (!lora->changes || assay_map_init(&job->by_name, weights->count, job->err) != 0)
         return -1;
-    for (size_t i = 0; i < weights->count; i++)
-        assay_map_add(&job->by_name, assay_string_of(weights->tensors[i].name), (int32_t)i);
+    for (size_t i = 0; i < weights->count; i++) {
+        const struct assay_stored *stored = &weights->tensors[i];
+        if (!stored->type && !stored->is_double)
+            return assay_fail(job->err, "%s holds %s, but an adapter's tensors must be floats",
+                              stored->name, stored->dtype);
+        assay_map_add(&job->by_name, assay_string_of(stored->name), (int32_t)i);
+    }
     for (size_t i = 0; i < weights->count; i++)
         if (add_tensor(job, &weights->tensors[i]) != 0)
             return -1;
