@@ -40,6 +40,13 @@ bool assay_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+bool assay_exists_in(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    struct assay_error ignored;
+    return assay_path(path, &ignored, "%s/%s", folder, name) == 0 && assay_exists(path);
+}
+
 bool assay_is_folder(const char *path)
 {
     struct stat info;

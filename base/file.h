@@ -19,6 +19,7 @@ const char *assay_base_name(const char *path);
 bool assay_is_inner_path(const char *name);
 
 bool assay_exists(const char *path);
+bool assay_exists_in(const char *folder, const char *name);
 bool assay_is_folder(const char *path);
 
 /* Whether both paths exist and lead to one file, through any kind of link. */

@@ -26,18 +26,26 @@ static int convert_model(json_t **result, const struct assay_request *request,
     return status;
 }
 
-static int convert_projector(json_t **result, const struct assay_request *request,
-                             const struct assay_writing *writing, struct assay_error *err)
+/* Writes the tensors in the types that they have. `source` is NULL if opening it failed. */
+static int write_and_close(json_t **result, const struct assay_request *request,
+                           const struct assay_writing *writing, struct assay_source *source,
+                           struct assay_error *err)
 {
-    const struct assay_mix *mix = request->type ? assay_mix_by_name(request->type, err) : NULL;
-    struct assay_source *source =
-        assay_projector_open(request->positionals[0], mix ? &assay_types[mix->base] : NULL, err);
     if (!source)
         return -1;
     const struct assay_recipe copy = {.copy = true};
     const int status = assay_write_model(result, request, writing, source, &copy, err);
     assay_source_close(source);
     return status;
+}
+
+static int convert_projector(json_t **result, const struct assay_request *request,
+                             const struct assay_writing *writing, struct assay_error *err)
+{
+    const struct assay_mix *mix = request->type ? assay_mix_by_name(request->type, err) : NULL;
+    struct assay_source *source =
+        assay_projector_open(request->positionals[0], mix ? &assay_types[mix->base] : NULL, err);
+    return write_and_close(result, request, writing, source, err);
 }
 
 static int convert_adapter(json_t **result, const struct assay_request *request,
@@ -51,12 +59,7 @@ static int convert_adapter(json_t **result, const struct assay_request *request,
                           request->type);
     struct assay_source *source =
         assay_hf_open_adapter(request->positionals[0], &assay_types[mix->base], err);
-    if (!source)
-        return -1;
-    const struct assay_recipe copy = {.copy = true};
-    const int status = assay_write_model(result, request, writing, source, &copy, err);
-    assay_source_close(source);
-    return status;
+    return write_and_close(result, request, writing, source, err);
 }
 
 static int run(json_t **result, const struct assay_request *request, struct assay_error *err)

@@ -16,12 +16,8 @@
 static int add_files(struct assay_source *source, const char *folder, struct assay_error *err)
 {
     char path[PATH_MAX], pooling[PATH_MAX];
-    for (const char *const *name = assay_checkpoint_files; *name; name++) {
-        if (assay_path(path, err, "%s/%s", folder, *name) != 0)
-            return -1;
-        assay_source_add_file(source, path);
-    }
-    if (assay_find_pooling_file(pooling, folder, err) != 0 ||
+    if (assay_add_side_files(source, folder, assay_checkpoint_files, err) != 0 ||
+        assay_find_pooling_file(pooling, folder, err) != 0 ||
         assay_path(path, err, "%s/%s", folder, pooling) != 0)
         return -1;
     if (*pooling)
@@ -31,10 +27,8 @@ static int add_files(struct assay_source *source, const char *folder, struct ass
 
 static bool holds_any(const char *folder, const char *const *names)
 {
-    char path[PATH_MAX];
-    struct assay_error ignored;
     for (; *names; names++)
-        if (assay_path(path, &ignored, "%s/%s", folder, *names) == 0 && assay_exists(path))
+        if (assay_exists_in(folder, *names))
             return true;
     return false;
 }

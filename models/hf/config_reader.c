@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "models/hf/mappings.h"
+#include "models/hf/safetensors.h"
 #include "models/hf/settings.h"
 
 /* What Transformers honours in any family, and in a wrapper as in its text model. */
@@ -28,9 +29,7 @@ static int read_weights_file(struct assay_config *config, const json_t *json,
     const char *name = assay_config_text(config, json, "transformers_weights", NULL);
     if (!name)
         return 0;
-    if (!assay_is_inner_path(name) || strlen(name) >= sizeof config->weights_file ||
-        !(assay_ends_with(name, ".safetensors") ||
-          assay_ends_with(name, ".safetensors.index.json")))
+    if (!assay_is_safetensors_name(name) || strlen(name) >= sizeof config->weights_file)
         return assay_config_refuse(json, "transformers_weights", err);
     snprintf(config->weights_file, sizeof config->weights_file, "%s", name);
     return 0;

@@ -54,13 +54,6 @@ done:
     return status;
 }
 
-static bool holds(const struct assay_hub *hub, const char *name)
-{
-    char path[PATH_MAX];
-    struct assay_error ignored;
-    return assay_path(path, &ignored, "%s/%s", hub->folder, name) == 0 && assay_exists(path);
-}
-
 static int fetch_shards(struct assay_hub *hub, const char *index, struct assay_error *err)
 {
     json_t *names = assay_shard_names(hub->folder, index, err);
@@ -90,10 +83,10 @@ int assay_fetch_weights(struct assay_hub *hub, const char *chosen, struct assay_
             return 0;
         return fetch_shards(hub, chosen, err);
     }
-    const bool has_index = holds(hub, index);
+    const bool has_index = assay_exists_in(hub->folder, index);
     if (assay_hub_fetch(hub, single, !has_index && hub->origin != ASSAY_FROM_HUB, err) != 0)
         return -1;
-    if (holds(hub, single))
+    if (assay_exists_in(hub->folder, single))
         return 0;
     if (!has_index)
         return assay_fail(err, "hf:%s has no weights in safetensors files", hub->repo);

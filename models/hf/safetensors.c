@@ -172,13 +172,6 @@ static int open_shard(struct assay_safetensors *set, const char *folder, const c
     return status != 0 ? assay_fail_in(err, path) : 0;
 }
 
-static bool holds(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    struct assay_error ignored;
-    return assay_path(path, &ignored, "%s/%s", folder, name) == 0 && assay_exists(path);
-}
-
 /* `names` has the files as its keys. */
 static int open_shards(struct assay_safetensors *set, const char *folder, json_t *names,
                        struct assay_error *err)
@@ -197,15 +190,16 @@ static int open_shards(struct assay_safetensors *set, const char *folder, json_t
 int assay_safetensors_open(struct assay_safetensors *set, const char *folder, const char *chosen,
                            struct assay_error *err)
 {
-    if (*chosen && !holds(folder, chosen))
+    if (*chosen && !assay_exists_in(folder, chosen))
         return assay_fail(err, "%s lacks %s, which its config names as transformers_weights",
                           folder, chosen);
     if (!*chosen)
-        chosen = holds(folder, usual_file) ? usual_file : usual_index;
-    if (!holds(folder, chosen))
-        return assay_fail(
-            err, "%s has neither %s nor %s%s", folder, usual_file, usual_index,
-            holds(folder, "pytorch_model.bin") ? "; PyTorch's .bin files are not supported" : "");
+        chosen = assay_exists_in(folder, usual_file) ? usual_file : usual_index;
+    if (!assay_exists_in(folder, chosen))
+        return assay_fail(err, "%s has neither %s nor %s%s", folder, usual_file, usual_index,
+                          assay_exists_in(folder, "pytorch_model.bin")
+                              ? "; PyTorch's .bin files are not supported"
+                              : "");
     const bool single = !assay_ends_with(chosen, ".index.json");
     json_t *names = single ? json_pack("{sn}", chosen) : assay_shard_names(folder, chosen, err);
     if (!names)
@@ -227,4 +221,18 @@ int assay_safetensors_read(const struct assay_safetensors *set, const struct ass
                            void *out, uint64_t at, size_t size, struct assay_error *err)
 {
     return assay_input_read(&set->files[tensor->file], out, tensor->offset + at, size, err);
+}
+
+bool assay_is_safetensors_name(const char *name)
+{
+    return assay_is_inner_path(name) && (assay_ends_with(name, ".safetensors") ||
+                                         assay_ends_with(name, ".safetensors.index.json"));
+}
+
+void assay_add_weight_files(struct assay_source *source, const struct assay_safetensors *set)
+{
+    for (size_t i = 0; i < set->file_count; i++) {
+        assay_source_add_file(source, set->files[i].path);
+        source->file_bytes += set->files[i].size;
+    }
 }

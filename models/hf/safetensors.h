@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "gguf/types.h"
+#include "gguf/source.h"
 
 enum {
     ASSAY_STORED_NAME_BYTES = 256
@@ -35,6 +35,12 @@ struct assay_safetensors {
 int assay_safetensors_open(struct assay_safetensors *set, const char *folder, const char *chosen,
                            struct assay_error *err);
 void assay_safetensors_close(struct assay_safetensors *set);
+
+/* Whether a config's `name` may be that `chosen`: a file or an index inside the folder. */
+bool assay_is_safetensors_name(const char *name);
+
+/* Lists its files among those that `source` reads, and counts their bytes. */
+void assay_add_weight_files(struct assay_source *source, const struct assay_safetensors *set);
 
 /* `size` bytes from byte `at` of a tensor. */
 int assay_safetensors_read(const struct assay_safetensors *set, const struct assay_stored *tensor,

@@ -27,8 +27,20 @@ const char *const assay_checkpoint_files[] = {
     NULL,
 };
 
-static const char *const adapter_files[] = {"adapter_config.json", "adapter_model.safetensors",
-                                            "adapter_model.bin"};
+const char *const assay_adapter_files[] = {"adapter_config.json", "adapter_model.safetensors",
+                                           "adapter_model.bin", NULL};
+
+int assay_add_side_files(struct assay_source *source, const char *folder, const char *const *names,
+                         struct assay_error *err)
+{
+    for (; *names; names++) {
+        char path[PATH_MAX];
+        if (assay_path(path, err, "%s/%s", folder, *names) != 0)
+            return -1;
+        assay_source_add_file(source, path);
+    }
+    return 0;
+}
 
 /* A link that leads nowhere counts, as Hugging Face's cache has once a blob is deleted. */
 static bool has_entry(const char *path)
@@ -53,9 +65,9 @@ static int check_readable(const char *folder, const char *name, struct assay_err
 
 int assay_check_side_files(const char *folder, struct assay_error *err)
 {
-    for (size_t i = 0; i < ASSAY_COUNT(adapter_files); i++) {
+    for (const char *const *name = assay_adapter_files; *name; name++) {
         char path[PATH_MAX];
-        if (assay_path(path, err, "%s/%s", folder, adapter_files[i]) != 0)
+        if (assay_path(path, err, "%s/%s", folder, *name) != 0)
             return -1;
         if (has_entry(path))
             return assay_fail(

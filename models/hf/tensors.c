@@ -134,10 +134,7 @@ static int fill(struct assay_source *source, const char *folder, const char *ada
     if (assay_safetensors_open(&checkpoint->weights, folder, checkpoint->config.weights_file,
                                err) != 0)
         return -1;
-    for (size_t i = 0; i < checkpoint->weights.file_count; i++) {
-        assay_source_add_file(source, checkpoint->weights.files[i].path);
-        source->file_bytes += checkpoint->weights.files[i].size;
-    }
+    assay_add_weight_files(source, &checkpoint->weights);
     assay_keys_set_text(&source->keys, "general.architecture",
                         checkpoint->config.hparams.family->name);
     if (adapter) {

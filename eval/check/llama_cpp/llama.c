@@ -249,11 +249,8 @@ done:
 
 bool assay_llama_has_cuda(const char *folder)
 {
-    char path[PATH_MAX];
-    struct assay_error ignored;
-    return (assay_path(path, &ignored, "%s/libggml-cuda.so", folder) == 0 && assay_exists(path)) ||
-           (assay_path(path, &ignored, "%s/../lib/libggml-cuda.so", folder) == 0 &&
-            assay_exists(path));
+    return assay_exists_in(folder, "libggml-cuda.so") ||
+           assay_exists_in(folder, "../lib/libggml-cuda.so");
 }
 
 /* A list for argv or envp: pointers to the words, then to the settings in `more` that the words do

@@ -194,8 +194,7 @@ void assay_lora_describe(struct assay_source *source, const struct assay_lora *l
 {
     char path[PATH_MAX];
     struct assay_error ignored; /* the file has been read */
-    assay_source_add_file(source, lora->weights.files[0].path);
-    source->file_bytes += lora->weights.files[0].size;
+    assay_add_weight_files(source, &lora->weights);
     if (assay_path(path, &ignored, "%s/%s", folder, ASSAY_LORA_SETTINGS) == 0)
         assay_source_add_file(source, path);
     source->adapted_projector = lora->changes_projector;

@@ -28,17 +28,11 @@ static const char *const understood[] = {
 };
 /* clang-format on */
 
-static bool holds(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    struct assay_error ignored;
-    return assay_path(path, &ignored, "%s/%s", folder, name) == 0 && assay_exists(path);
-}
-
 bool assay_is_lora_folder(const char *folder)
 {
-    return holds(folder, ASSAY_LORA_SETTINGS) && !holds(folder, "model.safetensors") &&
-           !holds(folder, "model.safetensors.index.json");
+    return assay_exists_in(folder, ASSAY_LORA_SETTINGS) &&
+           !assay_exists_in(folder, "model.safetensors") &&
+           !assay_exists_in(folder, "model.safetensors.index.json");
 }
 
 static bool is_off(const json_t *value)

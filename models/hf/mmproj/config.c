@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "models/hf/mmproj/values.h"
+#include "models/hf/safetensors.h"
 
 const char *const assay_processor_files[] = {"processor_config.json", "preprocessor_config.json",
                                              NULL};
@@ -73,9 +74,7 @@ static int read_weights_file(struct assay_mm_config *config, const json_t *json,
     static const char setting[] = "transformers_weights";
     const char *name = assay_json_text(json, setting, "");
     if (assay_json_member(json, setting) &&
-        (!assay_is_inner_path(name) || strlen(name) >= sizeof config->weights_file ||
-         !(assay_ends_with(name, ".safetensors") ||
-           assay_ends_with(name, ".safetensors.index.json"))))
+        (!assay_is_safetensors_name(name) || strlen(name) >= sizeof config->weights_file))
         return assay_mm_refuse(json, setting, err);
     snprintf(config->weights_file, sizeof config->weights_file, "%s", name);
     return 0;

@@ -18,28 +18,10 @@ struct checkpoint {
 
 static int refuse_adapter(const char *folder, struct assay_error *err)
 {
-    static const char *const names[] = {"adapter_config.json", "adapter_model.safetensors",
-                                        "adapter_model.bin"};
-    for (size_t i = 0; i < ASSAY_COUNT(names); i++) {
-        char path[PATH_MAX];
-        if (assay_path(path, err, "%s/%s", folder, names[i]) != 0)
-            return -1;
-        if (assay_exists(path))
-            return assay_fail(err, "%s: an adapter such as LoRA is not merged into a projector",
-                              path);
-    }
-    return 0;
-}
-
-static int add_files(struct assay_source *source, const char *folder, const char *const *names,
-                     struct assay_error *err)
-{
-    for (; *names; names++) {
-        char path[PATH_MAX];
-        if (assay_path(path, err, "%s/%s", folder, *names) != 0)
-            return -1;
-        assay_source_add_file(source, path);
-    }
+    for (const char *const *name = assay_adapter_files; *name; name++)
+        if (assay_exists_in(folder, *name))
+            return assay_fail(err, "%s/%s: an adapter such as LoRA is not merged into a projector",
+                              folder, *name);
     return 0;
 }
 
@@ -51,8 +33,8 @@ static int describe(struct assay_source *source, const struct assay_mm_config *c
         return assay_fail_errno(err, "%s", checkpoint.folder);
     const char *repo = checkpoint.repo ? checkpoint.repo : assay_repo_of_snapshot(path);
     assay_set_name(source, assay_base_name(repo ? repo : path));
-    if (add_files(source, checkpoint.folder, assay_checkpoint_files, err) != 0 ||
-        add_files(source, checkpoint.folder, assay_processor_files, err) != 0 ||
+    if (assay_add_side_files(source, checkpoint.folder, assay_checkpoint_files, err) != 0 ||
+        assay_add_side_files(source, checkpoint.folder, assay_processor_files, err) != 0 ||
         assay_convert_card(&source->keys, checkpoint.folder, repo, err) != 0)
         return -1;
     for (size_t i = 0; i < config->keys.count; i++)

@@ -325,10 +325,7 @@ static int fill(struct assay_source *source, const struct assay_mm_config *confi
     memcpy(projector->sizes, config->sizes, sizeof projector->sizes);
     if (assay_safetensors_open(&projector->weights, config->folder, config->weights_file, err) != 0)
         return -1;
-    for (size_t i = 0; i < projector->weights.file_count; i++) {
-        assay_source_add_file(source, projector->weights.files[i].path);
-        source->file_bytes += projector->weights.files[i].size;
-    }
+    assay_add_weight_files(source, &projector->weights);
     if (index_weights(projector, config->projector, err) != 0 ||
         add_tensors(source, config, err) != 0 ||
         refuse_leftovers(projector, config->projector, err) != 0)
