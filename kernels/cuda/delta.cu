@@ -196,7 +196,7 @@ template <int SIZE> __global__ void __launch_bounds__(THREADS) recurrent_kernel(
     state.keep(job);
 }
 
-/* What the tokens of a chunk are to each other, whatever the state. With d(i, j) the matmul of the
+/* What the tokens of a chunk are to each other, whatever the state. With d(i, j) the product of the
  * decays after token j up to token i: */
 struct relations {
     float keys[CHUNK][CHUNK + 1], queries[CHUNK][CHUNK + 1]; /* d(i, j) k_i k_j, and q_i k_j */

@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(THREADS, 1)
 #endif
 }
 
-/* A code and a scale are both exact in fp16, so their matmul there is the decoder's, rounded. A
+/* A code and a scale are both exact in fp16, so their product there is the decoder's, rounded. A
  * byte among the bits of 1024 stands for 1024 + byte. */
 __device__ __forceinline__ uint4 q8_0_halves(const char *row, unsigned g)
 {

@@ -1,4 +1,4 @@
-/* The kernels on either side of a matmul. NORM and ACTIVATE make its matmul input, which in fp16 is
+/* The kernels on either side of a matmul. NORM and ACTIVATE make its input, which in fp16 is
  * guarded against overflow; the prologue and epilogue undo the guard and add the bias. One block
  * owns a row. */
 #include "kernels/cuda/activation.cuh"
