@@ -117,6 +117,10 @@ static void mark_spellings(const struct marking *job)
 {
     for (const char *const *spelling = end_spellings; *spelling; spelling++)
         add_traits(job, id_of(job, *spelling), ASSAY_IS_CONTROL | ASSAY_IS_END);
+    if (strcmp(assay_keys_text(job->keys, "tokenizer.ggml.pre", ""), "flint") == 0) {
+        add_traits(job, id_of(job, "<|user|>"), ASSAY_IS_CONTROL | ASSAY_IS_END);
+        add_traits(job, id_of(job, "<|observation|>"), ASSAY_IS_CONTROL | ASSAY_IS_END);
+    }
     for (const char *const *spelling = shown_spellings; *spelling; spelling++) {
         drop_traits(job, id_of(job, *spelling), ASSAY_IS_CONTROL);
         add_traits(job, id_of(job, *spelling), ASSAY_IS_LITERAL);

@@ -14,6 +14,8 @@
 #define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define CASED_WORDS(upper, lower)                                                                  \
+    LEAD upper "*" lower "+" CONTRACTION "?|" LEAD upper "+" lower "*" CONTRACTION "?"
 
 const char assay_gpt2_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
@@ -26,12 +28,37 @@ static const char tekken[] = LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
 static const char qwen35[] =
     CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES;
 static const char gpt4o[] =
-    LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER "*" CONTRACTION
-               "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
+    CASED_WORDS(UPPER, LOWER) "|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
+static const char three_digits[] = "\\p{N}{1,3}";
+static const char han_and_kana[] = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+";
 static const char deepseek3[] =
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?"
     "[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*" SPACES;
 static const char lines[] = "[^\\n]+|\\n+";
+const char assay_line_breaks_pattern[] = "(?:\\r?\\n)+(?!\\r?\\n)";
+
+/* llama.cpp's words have no case, even in ASCII. */
+#define FLINTS_REST "| ?[\\p{P}\\p{S}]+[\\r\\n]*" SPACES
+static const char flint[] = LEAD "[\\p{L}\\p{M}]+" CONTRACTION "?" FLINTS_REST;
+static const char published_flint[] = CASED_WORDS(UPPER, LOWER) FLINTS_REST;
+
+/* For this pattern alone, llama.cpp takes a long s for an s, as Unicode's case folding does. */
+static const char horizon[] =
+    "'\u017f|" CONTRACTION "|" LEAD "[\\p{L}\\p{M}\u200c\u200d]+|\\p{N}{1,3}" THE_REST;
+static const char published_horizon[] =
+    CONTRACTION "|" LEAD "(?:\\p{L}|\\p{M}|\\u200C|\\u200D)+|\\p{N}{1,3}" THE_REST;
+
+/* llama.cpp's words have neither case nor marks, and its Han is these blocks of Unicode. */
+#define HAN                                                                                        \
+    "\\x{3400}-\\x{4dbf}\\x{4e00}-\\x{9fff}\\x{f900}-\\x{faff}\\x{20000}-\\x{2a6df}"               \
+    "\\x{2a700}-\\x{2ebef}\\x{2f800}-\\x{2fa1f}"
+static const char kimi[] =
+    "[" HAN "]+|" LEAD "[^\\P{L}" HAN "]+" CONTRACTION "?|\\p{N}{1,3}" THE_REST;
+#define UPPER_NOT_HAN "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define LOWER_NOT_HAN "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+static const char published_kimi[] =
+    "[\\p{Han}]+|" CASED_WORDS(UPPER_NOT_HAN, LOWER_NOT_HAN) "|\\p{N}{1,3}" THE_REST;
+
 /* DeepSeek V2's list of cased letters. */
 static const char cased_word[] =
     "\\s?[A-Za-z"
@@ -79,7 +106,13 @@ const struct assay_split_scheme assay_split_schemes[] = {
     {NAMES("granite-embed-multi-97m", "inkling2"), .patterns = {gpt4o}, .whole = ASSAY_WHOLE_ALL,
      .recent = true},
     {NAMES("deepseek-v3", "hunyuan-dense", "joyai-llm", "hy_v4"),
-     .patterns = {"\\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", deepseek3}},
+     .patterns = {three_digits, han_and_kana, deepseek3}},
+    {NAMES("flint"), .patterns = {three_digits, han_and_kana, flint},
+     .starts = {[2] = published_flint}, .recent = true},
+    {NAMES("laguna"), .patterns = {lines, qwen2}, .starts = {assay_line_breaks_pattern},
+     .recent = true},
+    {NAMES("k2-horizon"), .patterns = {horizon}, .starts = {published_horizon}, .recent = true},
+    {NAMES("kimi-k2"), .patterns = {kimi}, .starts = {published_kimi}},
     {NAMES("deepseek-llm"),
      {"[\\r\\n]", cased_word, "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3001-\u3002]+",
       "\\s+$", "(?:(?!\\s)[\u0800-\u9fa5\uac00-\ud7ff])+", "\\p{N}+"},

@@ -37,6 +37,10 @@ extern const struct assay_split_scheme assay_split_schemes[];
 /* The pattern that a ByteLevel pre-tokenizer implies. */
 extern const char assay_gpt2_pattern[];
 
+/* Laguna's first pattern. Its matches are joined to the text after them, which the next pattern
+ * cuts off again, so llama.cpp leaves them apart. */
+extern const char assay_line_breaks_pattern[];
+
 struct assay_splitter;
 
 struct assay_splitter *assay_splitter_open(const char *name, struct assay_error *err);

@@ -2,11 +2,12 @@
 
 #include <utf8proc.h>
 
-/* An old character of each category: two of three bytes, and five of four. */
+/* An old character of each category: two of three bytes, and six of four. */
 enum {
     SHORT_MARK = 0xce3,
     SHORT_SYMBOL = 0x2ffb,
-    LETTER = 0x20000,
+    LETTER = 0x10000,
+    HAN = 0x20000, /* a letter in the blocks that kimi-k2 takes for Han */
     MARK = 0x101fd,
     NUMBER = 0x10107,
     PUNCTUATION = 0x10100,
@@ -38,7 +39,7 @@ static const struct range {
     {0x1faad, 0x1faaf, SYMBOL},     {0x1fabb, 0x1fabd, SYMBOL},
     {0x1fabf, 0x1fabf, SYMBOL},     {0x1face, 0x1facf, SYMBOL},
     {0x1fada, 0x1fadb, SYMBOL},     {0x1fae8, 0x1fae8, SYMBOL},
-    {0x1faf7, 0x1faf8, SYMBOL},     {0x2b739, 0x2b739, LETTER},
+    {0x1faf7, 0x1faf8, SYMBOL},     {0x2b739, 0x2b739, HAN},
     {0x2ebf0, 0x2ee5d, LETTER},     {0x31350, 0x323af, LETTER},
 };
 

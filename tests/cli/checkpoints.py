@@ -52,6 +52,18 @@ PATTERNS["deepseek-llm"] = [
     "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+",
     r"\p{N}",
 ]
+PATTERNS["flint"] = [
+    *PATTERNS["deepseek-v3"][:2],
+    PATTERNS["gpt-4o"].split(r"|\p{N}{1,3}")[0] + REST.replace(r"^\s\p{L}\p{N}", r"\p{P}\p{S}"),
+]
+LINE_BREAKS = r"(?:\r?\n)+(?!\r?\n)"
+PATTERNS["laguna"] = [LINE_BREAKS, PATTERNS["qwen2"]]
+PATTERNS["k2-horizon"] = PATTERNS["llama-bpe"].replace(
+    r"?\p{L}+", r"?(?:\p{L}|\p{M}|\u200C|\u200D)+"
+)
+PATTERNS["kimi-k2"] = r"[\p{Han}]+|" + PATTERNS["gpt-4o"].replace("/]*", "]*").replace(
+    r"\p{M}]", r"\p{M}&&[^\p{Han}]]"
+)
 HARMONY = ["<|start|>", "<|end|>", "<|return|>", "<|call|>", "<|channel|>"]
 
 # Text that tests splitting. The tokenizers learn it too, so that a wrong split shows in the ids.
@@ -318,14 +330,20 @@ def save_gemma4(folder):
     return {"bos_token": "<bos>", "eos_token": "<eos>", "add_bos_token": True}
 
 
+def splits(scheme):
+    patterns = PATTERNS.get(scheme, [])
+    return [
+        split.Split(tokenizers.Regex(one), "merged_with_next" if one == LINE_BREAKS else "isolated")
+        for one in ([patterns] if isinstance(patterns, str) else patterns)
+    ]
+
+
 def save_byte_level(folder, scheme):
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.BPE(ignore_merges=scheme in ("llama-bpe", "tekken"))
     )
     steps = [split.ByteLevel(add_prefix_space=False, use_regex=scheme not in PATTERNS)]
-    patterns = PATTERNS.get(scheme, [])
-    patterns = [patterns] if isinstance(patterns, str) else patterns
-    steps[:0] = [split.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns]
+    steps[:0] = splits(scheme)
     if scheme == "smollm":
         steps.insert(0, split.Digits(individual_digits=True))
     later = scheme in ("qwen35", "gpt-4o", "deepseek-v3", "deepseek-llm")

@@ -2,6 +2,7 @@
 
 import random
 import re
+import unicodedata
 
 import pytest
 import tokenizers
@@ -10,13 +11,15 @@ from tools import assay, llama_folder, refused
 from vocabularies import ASCII_CAPITALS, OTHER_CAPITALS, WORDS, llama_ids, our_ids, saved, text_of
 
 SCHEMES = ["gpt-2", "smollm", "llama-bpe", "qwen2", "qwen35", "tekken", "gpt-4o", "deepseek-v3"]
+SCHEMES += ["flint", "laguna", "k2-horizon", "kimi-k2"]
 CONTROL, USER_DEFINED = 3, 4
+NOT_KIMIS = ("Mn", "Mc", "Me", "Cn")
 
 # llama.cpp's names for patterns that assay lacks.
 UNSUPPORTED = [
     *["afmoe", "bailingmoe", "bailingmoe2", "bloom", "chameleon", "cohere2moe", "deepseek-coder"],
-    *["default", "exaone-moe", "falcon", "flint", "gpt3-finnish", "jais-2", "k2-horizon"],
-    *["kimi-k2", "laguna", "llada-moe", "minicpm5", "mmbert", "nemotron-3.5-embed", "poro-chat"],
+    *["default", "exaone-moe", "falcon", "gpt3-finnish", "jais-2"],
+    *["llada-moe", "minicpm5", "mmbert", "nemotron-3.5-embed", "poro-chat"],
     *["seed-coder", "soprano", "spark2_5", "superbpe", "tekken-num3", "tiny_aya", "ufakzeka"],
     *["viking", "whitespace", "youtu", "zonos3"],
 ]
@@ -35,8 +38,14 @@ def scripts(tmp_path_factory):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_pieces_equal_tokenizers(tmp_path, scheme):
     words = [*WORDS, "\nunmerged\n"]
-    if scheme in ("tekken", "gpt-4o"):  # to llama.cpp, the letters beyond ASCII have both cases
-        words += [f" {word} " for word in ASCII_CAPITALS] + [" Привет "]
+    if scheme == "laguna":  # llama.cpp parts a carriage return from its line feed
+        words = [word for word in words if "\r" not in word]
+    if scheme == "kimi-k2":  # llama.cpp's words have no marks, and its Han ends at extension F
+        words = [w for w in words if all(unicodedata.category(c) not in NOT_KIMIS for c in w)]
+        words = [word for word in words if word != "\U00031350"] + [" The ", " HTTP "]
+    elif scheme in ("tekken", "gpt-4o", "flint"):  # llama.cpp sees less of case, or none
+        capitals = ["The", "HTTP"] if scheme == "flint" else ASCII_CAPITALS
+        words += [f" {word} " for word in capitals] + [" Привет "]
     else:
         words += ASCII_CAPITALS + OTHER_CAPITALS
     text = text_of(words, 2, 20000)
@@ -51,7 +60,7 @@ def test_pieces_equal_llama_cpp(tmp_path, scripts, scheme):
     assert our_ids(model, scripts) == llama_ids(model, scripts)
 
 
-@pytest.mark.parametrize("scheme", ["gpt-4o", "deepseek-v3"])
+@pytest.mark.parametrize("scheme", ["gpt-4o", "deepseek-v3", "kimi-k2"])
 def test_the_category_of_each_character_equals_llama_cpp(tmp_path, scheme):
     """Both ends of each range in its table, beside a letter, a digit, a dot and a space."""
     table = llama_source("src/unicode-data.cpp").read_text().split("};")[0]
@@ -62,6 +71,7 @@ def test_the_category_of_each_character_equals_llama_cpp(tmp_path, scheme):
         (a, b - 1) for a, b, flag in zip(starts, starts[1:], flags, strict=False) if flag != "1"
     ]
     codes = [code for ends in ranges for code in ends if code > 32 and not 0xD800 <= code < 0xE000]
+    codes += [0x4DBF, 0x4DC0, 0xFAFF, 0x2A6E0, 0x2B739, 0x2EBEF, 0x2EBF0, 0x2FA1F]  # around Han
     text = "".join(f"a{c}\n1{c}\n.{c}\n{c}a\n {c}\n" for c in map(chr, codes)) + "."
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     pairs = [(a, b) for a in "a1.Ġ" for b in alphabet] + [
@@ -125,6 +135,18 @@ def test_tokens_known_by_their_spelling_equal_llama_cpp(tmp_path, kind, absent):
     assert len(added) > 25
     for flags in ((), ("--parse-special",)):
         assert our_ids(model, text, *flags) == llama_ids(model, text, *flags)
+
+
+def test_flints_turns_and_k2_horizons_long_s_equal_llama_cpp(tmp_path):
+    text = saved(tmp_path / "text", "a<|user|>b<|observation|>c'\u017fthe.")
+    tokens = [*tokenizers.pre_tokenizers.ByteLevel.alphabet(), "<|user|>", "<|observation|>", "¿t"]
+    found = {}
+    for pre in ("flint", "k2-horizon", "dbrx"):
+        model = vocabularies.write(tmp_path / pre, tokens, model="gpt2", pre=pre, merges=["¿ t"])
+        found[pre] = our_ids(model, text, "--parse-special")
+        assert found[pre] == llama_ids(model, text, "--parse-special")
+    assert {256, 257} <= set(found["flint"]) and {256, 257}.isdisjoint(found["dbrx"])
+    assert 258 in found["dbrx"] and 258 not in found["k2-horizon"]
 
 
 @pytest.mark.parametrize("start", ["the", " the", "\n\nthe", "<|channel>the"])

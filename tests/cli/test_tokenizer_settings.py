@@ -86,6 +86,14 @@ def test_stages_that_carry_over(own_checkpoint, text, change):
     assert_ids_equal_tokenizers(folder, text)
 
 
+@pytest.mark.parametrize("scheme", ["flint", "laguna", "k2-horizon", "kimi-k2"])
+def test_published_patterns_get_their_name(own_checkpoint, text, scheme):
+    folder = own_checkpoint("qwen2")
+    checkpoints.save_tokenizer(folder, scheme)
+    assert keys(folder)["ggml.pre"] == scheme
+    assert_ids_equal_tokenizers(folder, saved(text, SAMPLE.read_text()[:2000].lower() + "."))
+
+
 def test_an_eos_alone_carries_over(own_checkpoint, text):
     """llama-tokenize adds it only beside a BOS, though llama.cpp's library and server always do."""
     folder = own_checkpoint("qwen2")

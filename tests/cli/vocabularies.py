@@ -118,12 +118,12 @@ def write_unsplit(path, pre, added=None, **keys):
 def splitting(scheme):
     """`tokenizers` with that model, and the published patterns of a scheme."""
     split = tokenizers.pre_tokenizers
-    patterns = checkpoints.PATTERNS.get(scheme, [])
-    patterns = [patterns] if isinstance(patterns, str) else patterns
-    steps = [split.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns]
+    steps = checkpoints.splits(scheme)
     if scheme == "smollm":
         steps.append(split.Digits(individual_digits=True))
-    steps.append(split.ByteLevel(add_prefix_space=False, use_regex=not patterns))
+    steps.append(
+        split.ByteLevel(add_prefix_space=False, use_regex=scheme not in checkpoints.PATTERNS)
+    )
     model = unsplit() | {"ignore_merges": scheme in ("llama-bpe", "tekken")}
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps({"model": model}))
     tokenizer.pre_tokenizer = split.Sequence(steps)

@@ -244,6 +244,9 @@ int assay_add_tokens(struct assay_token_list *list, struct assay_keys *keys,
         goto done;
     if (check_stripping(keys, &job, err) != 0)
         goto done;
+    const long turn_end = assay_token_list_find(list, "</assistant>");
+    if (turn_end >= 0 && assay_tokenizer_is_for(files, "laguna")) /* or a server would show it */
+        list->types[turn_end] = ASSAY_TOKEN_CONTROL;
     if (!files->stages.byte_level)
         unmark_spaces(list);
     if (list->beyond)

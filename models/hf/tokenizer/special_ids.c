@@ -176,6 +176,12 @@ static int write_ends(const struct writing *job, struct assay_error *err)
     write_end(job, tokenizer, named_id(job, "eot_token"), eot_key);
     if (assay_tokenizer_is_for(job->files, "glm4")) /* its turn ends where the user's begins */
         write_end(job, tokenizer, assay_token_list_find(job->list, "<|user|>"), eot_key);
+    /* llama.cpp's converter gives these two families a token that ends a turn. */
+    if (assay_tokenizer_is_for(job->files, "laguna"))
+        write_end(job, tokenizer, assay_token_list_find(job->list, "</assistant>"), eot_key);
+    const long eot = assay_token_list_find(job->list, "<|eot|>");
+    if (assay_tokenizer_is_for(job->files, "muse_glimmer") && eot >= 0)
+        assay_keys_set_u32(job->keys, eot_key, (size_t)eot);
     /* Nothing says that these end a turn, and llama.cpp inserts the token that does. */
     for (size_t i = 0; i < count_of(stops); i++)
         write_end(job, tokenizer, id_at(job, stops, i), eom_key);

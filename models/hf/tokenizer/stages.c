@@ -143,12 +143,15 @@ static int read_splitting(struct reading *reading, const json_t *step, struct as
         return add_pattern(stages, step, "\\p{N}", err);
     if (!is_type(step, "Split"))
         return refuse("pre_tokenizer", step, "", err);
-    if (member_is(step, "behavior", "Removed") && assay_json_flag(step, "invert", false))
+    const json_t *pattern = json_object_get(step, "pattern");
+    const bool inverted = assay_json_flag(step, "invert", false),
+               joins_line_breaks = member_is(step, "behavior", "MergedWithNext") && !inverted &&
+                                   member_is(pattern, "Regex", assay_line_breaks_pattern);
+    if (member_is(step, "behavior", "Removed") && inverted)
         reading->keeps_matches = true;
-    else if (!member_is(step, "behavior", "Isolated"))
+    else if (!member_is(step, "behavior", "Isolated") && !joins_line_breaks)
         return refuse("pre_tokenizer", step, " with this behavior", err);
-    return add_pattern(stages, step,
-                       assay_json_text(json_object_get(step, "pattern"), "Regex", NULL), err);
+    return add_pattern(stages, step, assay_json_text(pattern, "Regex", NULL), err);
 }
 
 static int find_byte_level(struct reading *reading, const json_t *step, struct assay_error *err)
