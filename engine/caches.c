@@ -6,7 +6,7 @@
 int assay_caches_check(const struct assay_hparams *hparams, struct assay_kv kv,
                        struct assay_error *err)
 {
-    for (size_t i = 0; i < hparams->n_layers; i++) {
+    for (size_t i = 0; i < assay_all_layers(hparams); i++) {
         const struct assay_layer *layer = &hparams->layers[i];
         if (layer->mixer->check_cache && layer->mixer->check_cache(hparams, layer, kv, err) != 0)
             return -1;

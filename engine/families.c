@@ -154,6 +154,7 @@ static struct assay_family families[] = {
 
     {.name = "deepseek2", .traits = ASSAY_OWN_EXPERT_DIM | ASSAY_STATED_GATING,
      .mixer = &assay_mla_mixer, .rope = ASSAY_ROPE_ADJACENT, .experts = ASSAY_ALWAYS,
+     .mtp = ASSAY_MTP_AFTER_NORM,
      .has = {[ASSAY_ROUTER_BIAS].weight = ASSAY_MAYBE,
              [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE},
      .hf = {{"deepseek_v2", "DeepseekV2ForCausalLM",
@@ -181,7 +182,7 @@ static struct assay_family families[] = {
 
     {.name = "qwen35", .like = "qwen3",
      .traits = ASSAY_GATED_ATTENTION | ASSAY_MROPE | ASSAY_PARTIAL_ROPE,
-     .recurrent = &assay_delta_net_mixer, .full_attention_period = 4,
+     .recurrent = &assay_delta_net_mixer, .full_attention_period = 4, .mtp = ASSAY_MTP_AFTER_NORM,
      .has = {[ASSAY_FFN_NORM].name = "post_attention_norm"},
      .hf = {{"qwen3_5_text", "Qwen3_5ForCausalLM", "qwen3_5", "Qwen3_5ForConditionalGeneration",
              .defaults = JSON({"vocab_size": 248320, "hidden_size": 4096,
@@ -250,7 +251,7 @@ static struct assay_family families[] = {
     {.name = "qwen3next", .like = "qwen3moe",
      .traits = ASSAY_GATED_ATTENTION | ASSAY_PARTIAL_ROPE | ASSAY_OWN_SHARED_DIM |
                ASSAY_GROUPED_VALUE_HEADS,
-     .recurrent = &assay_delta_net_mixer, .full_attention_period = 4,
+     .recurrent = &assay_delta_net_mixer, .full_attention_period = 4, .mtp = ASSAY_MTP_AFTER_NORM,
      .has = {[ASSAY_DELTA_QKV_GATE].weight = ASSAY_NEVER,
              [ASSAY_DELTA_BETA_ALPHA].weight = ASSAY_NEVER,
              [ASSAY_DELTA_ALPHA].weight = ASSAY_NEVER, [ASSAY_DELTA_BETA].weight = ASSAY_NEVER,
@@ -267,7 +268,7 @@ static struct assay_family families[] = {
                  "num_experts_per_tok": 10, "norm_topk_prob": true}),
              .fixed = JSON({"decoder_sparse_step": 1, "attention_bias": false})}}},
 
-    {.name = "glm4moe",
+    {.name = "glm4moe", .mtp = ASSAY_MTP_AFTER_NORM,
      .traits = ASSAY_PARTIAL_ROPE | ASSAY_OPTIONAL_MROPE | ASSAY_OWN_EXPERT_DIM |
                ASSAY_STATED_GATING,
      .rope = ASSAY_ROPE_HALVES, .experts = ASSAY_ALWAYS, .gating.share = ASSAY_BY_SIGMOID,
@@ -363,6 +364,7 @@ static void inherit(struct assay_family *family, const struct assay_family *base
     INHERIT(gating.share);
     INHERIT(gating.unnormalized);
     INHERIT(activation);
+    INHERIT(mtp);
     INHERIT(set_scales);
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         INHERIT(has[role].weight);

@@ -90,6 +90,13 @@ struct assay_family {
     struct assay_gating gating;       /* unless keys state it */
     enum assay_activation activation; /* of its feed-forward networks */
 
+    /* Whether its MTP layers are run (engine/mtp.h), and where they take the model's result. */
+    enum assay_mtp_input {
+        ASSAY_NO_MTP,
+        ASSAY_MTP_AFTER_NORM, /* that of the head */
+        ASSAY_MTP_BEFORE_NORM,
+    } mtp;
+
     /* The tensors in which it departs from engine/roles.c, where no role has a bias. */
     struct assay_role_override {
         enum assay_presence weight, bias;

@@ -39,6 +39,11 @@ static void pretend_fill(struct assay_backend *backend, void *to, int byte, size
     pretend_upload(backend, to, NULL, bytes);
 }
 
+static void pretend_copy(struct assay_backend *backend, void *to, const void *from, size_t bytes)
+{
+    pretend_upload(backend, to, from, bytes);
+}
+
 static int pretend_stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
                              assay_filler *fill, void *context, struct assay_error *err)
 {
@@ -72,6 +77,7 @@ static void copy_for_dry_run(struct assay_backend *copy, const struct assay_back
                                    .release = pretend_release,
                                    .fill = pretend_fill,
                                    .upload = pretend_upload,
+                                   .copy = pretend_copy,
                                    .stream_in = pretend_stream_in,
                                    .mark = pretend_mark,
                                    .finish = pretend_finish};
@@ -93,18 +99,30 @@ static int dry_run(struct needs *needs, const struct assay_backend *backend,
     copy_for_dry_run(&copy, backend);
     struct assay_exec_options exec = {.off = request->exec.off,
                                       .activations = request->exec.activations};
+    const bool drafts = request->drafting && request->model->mtp_layer;
+    const size_t passes = drafts && request->drafting == ASSAY_DRAFTS_BESIDE ? 2 : 1;
     struct assay_pass *pass =
         assay_pass_open(request->model, &copy, request->kv, context, exec, err);
+    struct assay_pass *drafter =
+        passes == 2 ? assay_pass_open(request->model, &copy, request->kv, context, exec, err)
+                    : pass;
     int32_t *zeros = assay_alloc(assay_max(rows, assay_head_rows(backend)), sizeof *zeros, err);
     struct assay_view logits;
     int status = -1;
-    if (pass && zeros && assay_pass_forward(pass, zeros, 0, rows / context, NULL, err) == 0)
+    if (pass && drafter && zeros &&
+        assay_pass_forward(pass, zeros, 0, rows / context, NULL, err) == 0)
         status = assay_pass_logits(&logits, pass, zeros, assay_head_rows(backend), err);
+    if (status == 0 && drafts)
+        status = assay_pass_draft(drafter, pass, zeros, err);
+    if (status == 0 && drafts)
+        status = assay_pass_logits(&logits, drafter, zeros, assay_head_rows(backend), err);
+    if (drafter != pass)
+        assay_pass_close(drafter);
     assay_pass_close(pass);
     free(zeros);
-    *needs = (struct needs){copy.memory_peak + rows * ROW_BYTES,
-                            assay_stream_of(&request->model->hparams, request->kv, 1).stride +
-                                ROW_BYTES};
+    const size_t stream = assay_stream_of(&request->model->hparams, request->kv, 1).stride;
+    *needs =
+        (struct needs){copy.memory_peak + passes * rows * ROW_BYTES, passes * (stream + ROW_BYTES)};
     return status;
 }
 

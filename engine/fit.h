@@ -11,7 +11,12 @@ struct assay_memory_request {
     struct assay_kv kv;
     struct assay_exec_options exec;
     struct assay_view head; /* as it is stored */
-    bool takes_turns;       /* of the requests with this set, only one is open at a time */
+    enum assay_drafting {
+        ASSAY_NO_DRAFTS,
+        ASSAY_DRAFTS_IN_PLACE, /* the pass goes on through the MTP layer, if there is one */
+        ASSAY_DRAFTS_BESIDE,   /* a second pass does */
+    } drafting;
+    bool takes_turns; /* of the requests with this set, only one is open at a time */
 };
 
 /* Sets the back end's batch limits to the quickest that leave room for all the requests, or fails

@@ -6,6 +6,7 @@
 #include "engine/attention.h"
 #include "engine/experts.h"
 #include "engine/mixer.h"
+#include "engine/mtp.h"
 
 /* Gemma 4's per-layer embeddings. They are left sqrt(2) too large, and each layer makes up
  * for that. */
@@ -120,6 +121,8 @@ void assay_forward_layer(struct assay_step *step, struct assay_view x)
                                       .post_norms = layer->norms != ASSAY_PRE_NORM};
     assert(!residual.post_norms || residual.multiplier == 1); /* a norm takes no multiplier */
 
+    if (layer->role_groups & ASSAY_OF_MTP)
+        assay_mtp_join(step, x);
     const struct assay_view h =
         layer->mixer->forward(step, sublayer_input(step, ASSAY_ATTN_NORM, x));
     add_output(step, &residual, layer->mixer->output, h, ASSAY_POST_ATTN_NORM);

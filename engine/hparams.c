@@ -12,6 +12,7 @@ size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim
     size_t dims[ASSAY_DIM_LIMIT] = {
         [ASSAY_ONE] = 1,
         [ASSAY_HIDDEN_DIM] = hparams->hidden_dim,
+        [ASSAY_TWICE_HIDDEN_DIM] = 2 * hparams->hidden_dim,
         [ASSAY_FFN_DIM] = own->ffn_dim,
         [ASSAY_FFN_GATE_UP_DIM] = 2 * own->ffn_dim,
         [ASSAY_HEADS] = hparams->n_heads,
@@ -89,6 +90,8 @@ static enum assay_layer_type type_of(const struct assay_hparams *hparams, size_t
             (index + 1) % period ? assay_other_layer_type(hparams->family) : ASSAY_FULL_ATTENTION;
     if (type == ASSAY_SLIDING_ATTENTION && !hparams->swa.window)
         return ASSAY_FULL_ATTENTION;
+    if (type == ASSAY_RECURRENT && index >= hparams->n_layers) /* an MTP layer attends */
+        return ASSAY_FULL_ATTENTION;
     return type;
 }
 
@@ -132,7 +135,8 @@ static void fill_layer(struct assay_hparams *hparams, size_t index)
     const struct assay_family *family = hparams->family;
     const enum assay_layer_type type = type_of(hparams, index);
     const size_t n_kv_owners = hparams->n_layers - hparams->n_kv_shared_layers;
-    const bool slides = type == ASSAY_SLIDING_ATTENTION, owns_kv = index < n_kv_owners;
+    const bool slides = type == ASSAY_SLIDING_ATTENTION, is_mtp = index >= hparams->n_layers,
+               owns_kv = index < n_kv_owners || is_mtp;
     struct assay_layer *layer = &hparams->layers[index];
     *layer = (struct assay_layer){
         .type = type,
@@ -152,7 +156,7 @@ static void fill_layer(struct assay_hparams *hparams, size_t index)
         layer->n_kv_heads = slides ? hparams->swa.n_kv_heads : hparams->n_kv_heads;
     if (!layer->ffn_dim)
         layer->ffn_dim = owns_kv ? hparams->ffn_dim : hparams->kv_shared_ffn_dim;
-    layer->role_groups = role_groups_of(hparams, layer);
+    layer->role_groups = role_groups_of(hparams, layer) | (is_mtp ? ASSAY_OF_MTP : 0);
     layer->mixer->fill_layer(layer, hparams);
     if (!owns_kv) {
         layer->kv_owner = n_kv_owners - (slides ? 2 : 1);
@@ -180,6 +184,8 @@ static int check_model_sizes(const struct assay_hparams *hparams, struct assay_e
     const struct assay_moe *moe = &hparams->moe;
     const struct assay_size_limit sizes[] = {
         {"number of layers", hparams->n_layers, ASSAY_MAX_LAYERS, .step = 1},
+        {"number of layers, with those for MTP", assay_all_layers(hparams), ASSAY_MAX_LAYERS,
+         .step = 1},
         {"hidden size", hparams->hidden_dim, ASSAY_MAX_FEATURES,
          .step = hparams->n_experts ? 8 : 1},
         {"experts' size", moe->expert_dim, ASSAY_MAX_FEATURES, .step = 8,
@@ -201,7 +207,7 @@ static int check_layers(const struct assay_hparams *hparams, struct assay_error 
 {
     const struct assay_family *family = hparams->family;
     const struct assay_layer *layers = hparams->layers;
-    for (size_t i = 0; i < hparams->n_layers; i++) {
+    for (size_t i = 0; i < assay_all_layers(hparams); i++) {
         const struct assay_size_limit size = {"feed-forward size", layers[i].ffn_dim,
                                               ASSAY_MAX_FEATURES, .step = 1,
                                               .unused = layers[i].ffn == ASSAY_MOE_FFN};
@@ -283,7 +289,7 @@ int assay_hparams_complete(struct assay_hparams *hparams, struct assay_error *er
     fill_implied(hparams);
     if (check_model_sizes(hparams, err) != 0)
         return -1;
-    for (size_t index = 0; index < hparams->n_layers; index++)
+    for (size_t index = 0; index < assay_all_layers(hparams); index++)
         fill_layer(hparams, index);
     if (check_layers(hparams, err) != 0 || check_numbers(hparams, err) != 0)
         return -1;

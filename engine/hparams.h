@@ -130,7 +130,7 @@ struct assay_hparams {
     struct assay_mla_hparams mla;
     struct assay_delta_net delta;
     size_t layer_input_dim;                    /* of each layer's own embedding */
-    size_t n_nextn_layers;                     /* MTP layers, after the last; they are not run */
+    size_t n_nextn_layers;                     /* MTP layers, after the last */
     size_t n_deepstack_layers, ignored_window; /* only for llama.cpp */
 
     /* The layers as a file states them. The forward pass reads the table that is made
@@ -148,6 +148,12 @@ struct assay_hparams {
 static inline bool assay_has_trait(const struct assay_hparams *hparams, unsigned traits)
 {
     return hparams->family->traits & traits;
+}
+
+/* The rows of the table of layers: the model's, and then its MTP layers if the family runs any. */
+static inline size_t assay_all_layers(const struct assay_hparams *hparams)
+{
+    return hparams->n_layers + (hparams->family->mtp ? hparams->n_nextn_layers : 0);
 }
 
 /* The type of the family's layers that do not have full attention. */

@@ -99,7 +99,7 @@ static void read_layers(struct assay_hparams *hparams, const struct assay_keys *
         hparams->full_attention_period =
             assay_read_count(keys, pattern_key, hparams->full_attention_period);
 
-    for (size_t i = 0; i < assay_min(hparams->n_layers, ASSAY_MAX_LAYERS); i++) {
+    for (size_t i = 0; i < assay_min(assay_all_layers(hparams), ASSAY_MAX_LAYERS); i++) {
         struct assay_layer *layer = &hparams->layers[i];
         /* With no list and a period of 0, no layer has full attention. */
         if (!list || assay_read_layer_count(keys, list, i, 0))
@@ -231,9 +231,9 @@ static void write_rope_variants(struct assay_keys *keys, const struct assay_hpar
 static void write_ffn_dims(struct assay_keys *keys, const struct assay_hparams *hparams)
 {
     uint32_t dims[ASSAY_MAX_LAYERS] = {0};
-    for (size_t i = 0; i < hparams->n_layers; i++)
+    for (size_t i = 0; i < assay_all_layers(hparams); i++)
         dims[i] = (uint32_t)hparams->layers[i].ffn_dim;
-    assay_write_layer_counts(keys, ffn_key, dims, hparams->n_layers);
+    assay_write_layer_counts(keys, ffn_key, dims, assay_all_layers(hparams));
 }
 
 /* Writes a flag for each layer: whether it has that type. */
@@ -242,10 +242,10 @@ static void write_list_of_type(struct assay_keys *keys, const char *suffix,
 {
     char name[128];
     bool flags[ASSAY_MAX_LAYERS] = {false};
-    for (size_t i = 0; i < hparams->n_layers; i++)
+    for (size_t i = 0; i < assay_all_layers(hparams); i++)
         flags[i] = hparams->layers[i].type == type;
     assay_keys_set_numbers(keys, assay_model_key(name, keys, suffix), ASSAY_VALUE_BOOL, flags,
-                           hparams->n_layers);
+                           assay_all_layers(hparams));
 }
 
 /* A hybrid's period is among the keys that are just a member. */
@@ -267,10 +267,10 @@ static void write_rope_pattern(struct assay_keys *keys, const struct assay_hpara
 {
     char name[128];
     bool has_rope[ASSAY_MAX_LAYERS] = {false};
-    for (size_t i = 0; i < hparams->n_layers; i++)
+    for (size_t i = 0; i < assay_all_layers(hparams); i++)
         has_rope[i] = hparams->layers[i].rope != ASSAY_NOPE;
     assay_keys_set_numbers(keys, assay_model_key(name, keys, "attention.rope_pattern"),
-                           ASSAY_VALUE_BOOL, has_rope, hparams->n_layers);
+                           ASSAY_VALUE_BOOL, has_rope, assay_all_layers(hparams));
 }
 
 static void write_experts(struct assay_keys *keys, const struct assay_hparams *hparams)
@@ -310,7 +310,9 @@ void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hp
 {
     const struct assay_family *family = hparams->family;
     assay_keys_set_text(keys, "general.architecture", family->name);
-    assay_write_count(keys, "block_count", hparams->n_layers);
+    assay_write_count(keys, "block_count", assay_all_layers(hparams));
+    if (assay_all_layers(hparams) > hparams->n_layers)
+        assay_write_count(keys, "nextn_predict_layers", hparams->n_nextn_layers);
     assay_write_count(keys, "context_length", hparams->n_ctx_train);
     assay_write_count(keys, "embedding_length", hparams->hidden_dim);
     write_ffn_dims(keys, hparams);

@@ -21,6 +21,8 @@ libcore_la_SOURCES += \
 	engine/mixers/table.c \
 	engine/model.c engine/model.h \
 	engine/model_keys.c engine/model_keys.h \
+	engine/mtp.c engine/mtp.h \
+	engine/mtp_tensors.c engine/mtp_tensors.h \
 	engine/pass.c engine/pass.h \
 	engine/roles.c engine/roles.h \
 	engine/rope.c engine/rope.h \

@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include "engine/mixer.h"
+#include "engine/mtp_tensors.h"
 
 struct binding {
     const struct assay_source *source;
@@ -159,6 +160,45 @@ static int bind_rope_divisors(struct assay_model *model, const struct binding *b
     return bind_tensor(&model->rope_short, binding, for_short, ASSAY_MAYBE, err);
 }
 
+/* Gives `role` of `to` the tensor that `from` has as `own`. */
+static void take(struct assay_stage *to, enum assay_role role, const struct assay_stage *from,
+                 enum assay_role own)
+{
+    to->weights[role] = from->weights[own];
+}
+
+/* Makes a stage of the MTP layer's head, and gives both stages the model's tensors where they have
+ * none of their own. */
+static void complete_mtp_stages(struct assay_model *model)
+{
+    struct assay_stage *layer = &model->layers[model->hparams.n_layers], *head = &model->mtp_head;
+    model->mtp_layer = layer;
+    *head = model->head;
+    if (layer->weights[ASSAY_MTP_OUTPUT_NORM])
+        take(head, ASSAY_OUTPUT_NORM, layer, ASSAY_MTP_OUTPUT_NORM);
+    if (layer->weights[ASSAY_MTP_OUTPUT])
+        take(head, ASSAY_OUTPUT, layer, ASSAY_MTP_OUTPUT);
+    layer->weights[ASSAY_MTP_OUTPUT_NORM] = layer->weights[ASSAY_MTP_OUTPUT] = NULL;
+
+    if (!layer->weights[ASSAY_MTP_EMBD])
+        take(layer, ASSAY_MTP_EMBD, &model->embedding, ASSAY_TOKEN_EMBD);
+    if (model->hparams.family->mtp == ASSAY_MTP_AFTER_NORM)
+        take(layer, ASSAY_OUTPUT_NORM, &model->head, ASSAY_OUTPUT_NORM);
+}
+
+static int bind_mtp_layer(struct assay_model *model, const struct binding *binding,
+                          struct assay_error *err)
+{
+    const size_t layer = model->hparams.n_layers;
+    const struct assay_size_limit size = {"hidden size of a model with an MTP layer",
+                                          model->hparams.hidden_dim, ASSAY_MAX_FEATURES, .step = 4};
+    if (assay_check_sizes(&size, 1, err) != 0 ||
+        bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
+        return -1;
+    complete_mtp_stages(model);
+    return 0;
+}
+
 static int bind_model(struct assay_model *model, const struct binding *binding,
                       struct assay_error *err)
 {
@@ -173,12 +213,15 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
         if (check_mixer(binding, layer, err) != 0 ||
             bind_stage(&model->layers[layer], binding, ASSAY_IN_LAYER, layer, err) != 0)
             return -1;
+    if (assay_has_mtp_layer(binding->source) && bind_mtp_layer(model, binding, err) != 0)
+        return -1;
     /* To pass over a tensor would be to run another model than the file's. */
     for (size_t i = 0; i < binding->source->tensor_count; i++) {
         const char *name = binding->source->tensors[i].name;
-        const bool of_mtp_layer =
-            (size_t)assay_tensor_layer(name) - hparams->n_layers < hparams->n_nextn_layers;
-        if (!binding->used[i] && !of_mtp_layer)
+        const size_t layer = (size_t)assay_tensor_layer(name);
+        const bool of_idle_layer = layer >= assay_calibrated_layers(model) &&
+                                   layer - hparams->n_layers < hparams->n_nextn_layers;
+        if (!binding->used[i] && !of_idle_layer)
             return assay_fail(err, "the tensor %s is not supported in the family %s", name,
                               hparams->family->name);
     }
@@ -193,7 +236,7 @@ struct assay_model *assay_model_open(const struct assay_source *source, struct a
         return NULL;
     }
     struct assay_model *model =
-        assay_alloc(1, sizeof *model + hparams.n_layers * sizeof *model->layers, err);
+        assay_alloc(1, sizeof *model + (hparams.n_layers + 1) * sizeof *model->layers, err);
     struct binding binding = {source, &hparams,
                               assay_alloc(source->tensor_count, sizeof(bool), err)};
     if (!model || !binding.used)

@@ -26,6 +26,10 @@ struct assay_model {
     struct assay_hparams hparams;
     const struct assay_tensor *rope_freqs, *rope_long, *rope_short; /* any may be NULL */
     struct assay_stage embedding, head;
+    /* The MTP layer that is run, which follows the last of `layers`; or NULL. It and its head also
+     * have the tensors that they share with the model. */
+    const struct assay_stage *mtp_layer;
+    struct assay_stage mtp_head;
     struct assay_stage layers[];
 };
 
@@ -34,13 +38,25 @@ static inline size_t assay_stage_count(const struct assay_model *model)
     return 2 + model->hparams.n_layers;
 }
 
-/* The embedding, the head, then the layers. */
+/* The embedding, the head, then the layers. An MTP layer comes next, beyond the count. */
 static inline const struct assay_stage *assay_stage_at(const struct assay_model *model,
                                                        size_t index)
 {
     if (index < 2)
         return index == 0 ? &model->embedding : &model->head;
     return &model->layers[index - 2];
+}
+
+/* The layers that calibration goes through: the model's, and then its MTP layer. */
+static inline size_t assay_calibrated_layers(const struct assay_model *model)
+{
+    return model->hparams.n_layers + (model->mtp_layer != NULL);
+}
+
+static inline bool assay_mtp_has_own_head(const struct assay_model *model)
+{
+    return model->mtp_layer &&
+           model->mtp_head.weights[ASSAY_OUTPUT] != model->head.weights[ASSAY_OUTPUT];
 }
 
 /* Whose result the matrix `role` of `stage` reads; 0 if it shares its input with no other. */

@@ -16,7 +16,7 @@ struct assay_pass {
     struct assay_view residual;
     size_t first_chunk;
     struct assay_area residual_memory, tokens, positions, spans, places, head_rows;
-    struct assay_buffer known_places;
+    struct assay_buffer known_places, used_tokens;
 };
 
 int assay_pass_check(const struct assay_model *model, struct assay_kv kv, size_t context,
@@ -137,6 +137,7 @@ void assay_pass_close(struct assay_pass *pass)
     for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
         assay_area_release(areas[i], pass->backend);
     assay_buffer_free(&pass->known_places);
+    assay_buffer_free(&pass->used_tokens);
     assay_decoder_close(pass->decoder);
     assay_step_release(&pass->step);
     assay_weights_release(&pass->weights, pass->backend);
@@ -225,14 +226,17 @@ void assay_pass_copy(struct assay_pass *pass, size_t to, size_t from, size_t cou
 
 /* A wave uses a small part of the table of tokens, and the device is idle while that arrives. So it
  * gets only those rows, and each token stands for its place among them. */
-static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct assay_error *err)
+static int list_tokens(struct assay_pass *pass, const int32_t *tokens, struct assay_error *err)
 {
     const struct assay_hparams *hparams = &pass->model->hparams;
     const size_t rows = pass->residual.rows;
-    int32_t *place_of = assay_alloc(2 * hparams->vocab_size + rows, sizeof *place_of, err);
+    if (assay_buffer_resize(&pass->used_tokens, hparams->vocab_size * sizeof *tokens, err) != 0)
+        return -1;
+    int32_t *place_of = assay_alloc(hparams->vocab_size + rows, sizeof *place_of, err);
     if (!place_of)
         return -1;
-    int32_t *used = place_of + hparams->vocab_size, *places = used + hparams->vocab_size, count = 0;
+    int32_t *used = (int32_t *)pass->used_tokens.data, *places = place_of + hparams->vocab_size;
+    int32_t count = 0;
     for (size_t row = 0; row < rows; row++)
         place_of[tokens[row]] = 1;
     for (size_t token = 0; token < hparams->vocab_size; token++)
@@ -244,11 +248,8 @@ static int run_embedding(struct assay_pass *pass, const int32_t *tokens, struct 
         places[row] = place_of[tokens[row]];
     pass->weights.tokens = used;
     pass->weights.token_count = (size_t)count;
-    int status = -1;
-    if (assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err) == 0 &&
-        assay_pass_load(pass, &pass->model->embedding, err) == 0)
-        status = run_tiles(pass, 0, rows / pass->context, assay_forward_embed, err);
-    pass->weights.token_count = 0;
+    const int status =
+        assay_area_fill(&pass->tokens, pass->backend, places, rows * sizeof *places, err);
     free(place_of);
     return status;
 }
@@ -269,9 +270,11 @@ int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t firs
 {
     if (reserve_residual(pass, first, chunks, err) != 0 ||
         assay_weights_reserve(&pass->weights, pass->backend, pass->model, err) != 0 ||
-        set_origin(pass, NULL, pass->residual.rows, err) != 0)
+        set_origin(pass, NULL, pass->residual.rows, err) != 0 ||
+        list_tokens(pass, tokens, err) != 0 ||
+        assay_pass_load(pass, &pass->model->embedding, err) != 0)
         return -1;
-    return run_embedding(pass, tokens, err);
+    return run_tiles(pass, 0, chunks, assay_forward_embed, err);
 }
 
 static int run_wave(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
@@ -354,6 +357,23 @@ int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t fi
     return assay_pass_load(pass, &pass->model->head, err);
 }
 
+int assay_pass_draft(struct assay_pass *pass, const struct assay_pass *from, const int32_t *tokens,
+                     struct assay_error *err)
+{
+    const size_t rows = from->residual.rows, chunks = rows / pass->context;
+    if (pass != from) {
+        if (reserve_residual(pass, from->first_chunk, chunks, err) != 0)
+            return -1;
+        pass->backend->copy(pass->backend, pass->residual.data, from->residual.data,
+                            rows * from->residual.stride);
+    }
+    if (set_origin(pass, NULL, rows, err) != 0 || list_tokens(pass, tokens, err) != 0 ||
+        assay_pass_load(pass, pass->model->mtp_layer, err) != 0 ||
+        assay_pass_layer(pass, 0, chunks, NULL, err) != 0)
+        return -1;
+    return assay_pass_load(pass, &pass->model->mtp_head, err);
+}
+
 int assay_pass_export(float *rows, struct assay_pass *pass, size_t first, size_t count,
                       struct assay_error *err)
 {
@@ -407,9 +427,11 @@ struct assay_origin assay_pass_origin(const struct assay_pass *pass)
 int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, size_t first,
                           size_t count, struct assay_error *err)
 {
+    const struct assay_origin wave = pass->step.origin;
     pass->step.origin = (struct assay_origin){0};
     assay_step_begin(&pass->step);
     *input =
         assay_norm(&pass->step, ASSAY_OUTPUT_NORM, assay_view_rows(pass->residual, first, count));
+    pass->step.origin = wave;
     return assay_step_end(&pass->step, err);
 }

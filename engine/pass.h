@@ -44,6 +44,12 @@ size_t assay_head_rows(const struct assay_backend *backend);
 int assay_pass_forward(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
                        struct assay_progress *progress, struct assay_error *err);
 
+/* Takes the wave of `tokens` that `from` has taken forward on through the MTP layer, and loads that
+ * layer's head, so that the logits of `pass` are the drafts for the same positions. `pass` is
+ * `from` itself, or another of its model and back end. It does not take micro-batches. */
+int assay_pass_draft(struct assay_pass *pass, const struct assay_pass *from, const int32_t *tokens,
+                     struct assay_error *err);
+
 /* The parts of assay_pass_forward, for a caller that takes the stages one by one. They do not serve
  * micro-batches. assay_pass_embed starts a wave, and assay_pass_layer takes `count` of its chunks
  * through the layer that was last loaded. A tap is left with the matmuls of the last tile. If the

@@ -13,6 +13,17 @@ const struct assay_role_info assay_roles[ASSAY_ROLE_LIMIT] = {
     [ASSAY_INPUTS_NORM] = {"per_layer_proj_norm", ASSAY_OF_LAYER_INPUTS, ASSAY_GAIN,
                            .cols = ASSAY_LAYER_INPUT_DIM},
 
+    [ASSAY_MTP_EMBD] = {"nextn.embed_tokens", ASSAY_OF_MTP, ASSAY_LOOKUP, .cols = ASSAY_HIDDEN_DIM,
+                        ASSAY_VOCABULARY, .usual = ASSAY_MAYBE},
+    [ASSAY_MTP_EMBD_NORM] = {"nextn.enorm", ASSAY_OF_MTP, ASSAY_GAIN, .cols = ASSAY_HIDDEN_DIM},
+    [ASSAY_MTP_HIDDEN_NORM] = {"nextn.hnorm", ASSAY_OF_MTP, ASSAY_GAIN, .cols = ASSAY_HIDDEN_DIM},
+    [ASSAY_MTP_PROJECTION] = {"nextn.eh_proj", ASSAY_OF_MTP, ASSAY_MATRIX,
+                              .cols = ASSAY_TWICE_HIDDEN_DIM, ASSAY_HIDDEN_DIM},
+    [ASSAY_MTP_OUTPUT_NORM] = {"nextn.shared_head_norm", ASSAY_OF_MTP, ASSAY_GAIN,
+                               .cols = ASSAY_HIDDEN_DIM, .usual = ASSAY_MAYBE},
+    [ASSAY_MTP_OUTPUT] = {"nextn.shared_head_head", ASSAY_OF_MTP, ASSAY_MATRIX,
+                          .cols = ASSAY_HIDDEN_DIM, ASSAY_VOCABULARY, .usual = ASSAY_MAYBE},
+
     [ASSAY_ATTN_NORM] = {"attn_norm", ASSAY_OF_PRE_NORMS, ASSAY_GAIN, .cols = ASSAY_HIDDEN_DIM},
     [ASSAY_DELTA_QKV_GATE] = {"attn_qkv_gate", ASSAY_OF_DELTA_NET, ASSAY_MATRIX,
                               .cols = ASSAY_HIDDEN_DIM, ASSAY_DELTA_QKV_GATE_DIM,

@@ -14,6 +14,13 @@ enum assay_role {
     ASSAY_INPUTS_PROJECTION,
     ASSAY_INPUTS_NORM,
 
+    ASSAY_MTP_EMBD,
+    ASSAY_MTP_EMBD_NORM,
+    ASSAY_MTP_HIDDEN_NORM,
+    ASSAY_MTP_PROJECTION,
+    ASSAY_MTP_OUTPUT_NORM,
+    ASSAY_MTP_OUTPUT,
+
     ASSAY_ATTN_NORM,
     ASSAY_DELTA_QKV_GATE,
     ASSAY_DELTA_QKV,
@@ -82,6 +89,7 @@ enum assay_role {
 enum assay_dim {
     ASSAY_ONE,
     ASSAY_HIDDEN_DIM,
+    ASSAY_TWICE_HIDDEN_DIM,
     ASSAY_FFN_DIM,
     ASSAY_FFN_GATE_UP_DIM,
     ASSAY_HEADS,
@@ -136,6 +144,7 @@ enum assay_role_group {
     ASSAY_OF_SHARED_EXPERT = 1 << 13,
     ASSAY_OF_DENSE_AND_MOE = 1 << 14,
     ASSAY_OF_PRE_NORMS = 1 << 15,
+    ASSAY_OF_MTP = 1 << 16,
 };
 
 enum assay_part {
@@ -189,7 +198,7 @@ static inline bool assay_reads_attention_input(enum assay_role role)
 
 static inline enum assay_part assay_part_of(enum assay_role role)
 {
-    if (role < ASSAY_ATTN_NORM)
+    if (role < ASSAY_MTP_EMBD)
         return ASSAY_IN_EMBEDDING;
     return role < ASSAY_OUTPUT_NORM ? ASSAY_IN_LAYER : ASSAY_IN_HEAD;
 }

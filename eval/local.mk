@@ -39,6 +39,7 @@ libcore_la_SOURCES += \
 	eval/check/worker/routes.c eval/check/worker/routes.h \
 	eval/check/worker/state.h \
 	eval/divergence.c eval/divergence.h \
+	eval/drafts.c eval/drafts.h \
 	eval/gates.c eval/gates.h \
 	eval/identity.c eval/identity.h \
 	eval/kld_inputs.c eval/kld_inputs.h \

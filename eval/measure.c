@@ -19,6 +19,7 @@ void assay_entry_free(struct assay_entry *entry)
 {
     free(entry->scores);
     free(entry->from_rival);
+    free(entry->drafts);
 }
 
 int assay_entries_check(const struct assay_entry *entries, size_t count, size_t context,
@@ -43,7 +44,7 @@ struct measurement {
     size_t count;
     size_t group; /* entries that are scored together */
     struct assay_backend *backend;
-    struct assay_logits_provider *providers;
+    struct assay_logits_provider *providers, *drafters; /* for each entry */
     struct assay_provider_pair *pairs;
     struct assay_progress progress;
 };
@@ -70,6 +71,23 @@ static int run_forward(struct measurement *job, size_t index, const struct assay
                               &job->progress, err);
 }
 
+/* The MTP layer takes whole waves, even after micro-batches. */
+static int run_drafter(struct measurement *job, size_t index, const struct assay_chunks *wave,
+                       struct assay_error *err)
+{
+    const struct assay_entry *entry = &job->entries[index];
+    struct assay_logits_provider *drafter = &job->drafters[index];
+    const struct assay_exec_options exec = {.off = entry->exec.off,
+                                            .activations = entry->exec.activations};
+    drafter->backend = job->backend;
+    if (!drafter->pass)
+        drafter->pass =
+            assay_pass_open(entry->model, job->backend, entry->kv, wave->context, exec, err);
+    if (!drafter->pass)
+        return -1;
+    return assay_pass_draft(drafter->pass, job->providers[index].pass, wave->tokens, err);
+}
+
 static void release_provider(struct assay_logits_provider *provider)
 {
     assay_pass_close(provider->pass);
@@ -93,11 +111,19 @@ static int score_group(struct measurement *job, size_t first, size_t end,
         if (entry->has_rival)
             job->pairs[pairs++] = (struct assay_provider_pair){
                 &job->providers[i], &job->providers[i - 1], entry->from_rival + offset};
+        if (!entry->drafts)
+            continue;
+        if (run_drafter(job, i, wave, err) != 0)
+            return -1;
+        job->pairs[pairs++] = (struct assay_provider_pair){&job->drafters[i], &job->providers[i],
+                                                           entry->drafts + offset};
     }
     int status = assay_score_pairs(job->pairs, pairs, wave, err);
     job->providers[0].recorder = NULL; /* it has seen this wave */
-    for (size_t i = assay_max(first, 1); i < end && job->count > 2 && job->group == 1; i++)
+    for (size_t i = assay_max(first, 1); i < end && job->count > 2 && job->group == 1; i++) {
         release_provider(&job->providers[i]);
+        release_provider(&job->drafters[i]);
+    }
     return status;
 }
 
@@ -109,9 +135,13 @@ static int fit(const struct measurement *job, size_t context, struct assay_error
     size_t count = 0;
     for (const struct assay_entry *e = job->entries; e < job->entries + job->count; e++)
         if (!e->file)
-            requests[count++] = (struct assay_memory_request){
-                e->model, e->kv, e->exec, e->run ? e->run->head : (struct assay_view){0},
-                e > job->entries && job->group == 1};
+            requests[count++] =
+                (struct assay_memory_request){e->model,
+                                              e->kv,
+                                              e->exec,
+                                              e->run ? e->run->head : (struct assay_view){0},
+                                              e->drafts ? ASSAY_DRAFTS_BESIDE : ASSAY_NO_DRAFTS,
+                                              e > job->entries && job->group == 1};
     const int status = assay_fit(job->backend, requests, count, context, err);
     free(requests);
     /* Memory without a limit is shared out as if for two. */
@@ -153,6 +183,11 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
             return -1;
         if (entry->has_rival)
             job.group = count;
+        if (!entry->wants_drafts || !entry->model || !entry->model->mtp_layer)
+            continue;
+        entry->drafts = assay_alloc(assay_scored_total(chunks), sizeof *entry->drafts, err);
+        if (!entry->drafts)
+            return -1;
     }
     if (entries->model && chunks->context > entries->model->hparams.n_ctx_train)
         assay_note(
@@ -160,39 +195,46 @@ int assay_measure(struct assay_entry *entries, size_t count, const struct assay_
             chunks->context, entries->model->hparams.n_ctx_train);
 
     job.providers = assay_alloc(count, sizeof *job.providers, err);
-    job.pairs = assay_alloc(2 * count, sizeof *job.pairs, err);
+    job.drafters = assay_alloc(count, sizeof *job.drafters, err);
+    job.pairs = assay_alloc(3 * count, sizeof *job.pairs, err);
     assay_progress_start(&job.progress, (double)(count * chunks->count), "measuring on %s",
                          backend->name);
     int status = -1;
-    if (job.providers && job.pairs)
+    if (job.providers && job.drafters && job.pairs)
         status = run_waves(&job, chunks, err);
     assay_progress_end(&job.progress);
-    for (size_t i = 0; job.providers && i < count; i++)
+    for (size_t i = 0; job.providers && job.drafters && i < count; i++) {
         release_provider(&job.providers[i]);
+        release_provider(&job.drafters[i]);
+    }
     free(job.pairs);
+    free(job.drafters);
     free(job.providers);
     return status;
 }
 
 static int fail_not_finite(const struct assay_entry *entry, const struct assay_chunks *chunks,
-                           size_t scored, struct assay_error *err)
+                           size_t scored, const char *what, struct assay_error *err)
 {
     char kv[ASSAY_KV_NAME], cache[ASSAY_KV_NAME + 16] = "";
     const size_t index = assay_scored_index(chunks, scored);
     if (entry->model)
         snprintf(cache, sizeof cache, " with the %s cache", assay_kv_name(kv, entry->kv));
-    return assay_fail_check(
-        err, "%s%s gives logits that are not finite, first in chunk %zu at position %zu",
-        assay_entry_name(entry), cache, chunks->first + index / chunks->context,
-        index % chunks->context);
+    return assay_fail_check(err,
+                            "%s%s gives %s that are not finite, first in chunk %zu at position %zu",
+                            assay_entry_name(entry), cache, what,
+                            chunks->first + index / chunks->context, index % chunks->context);
 }
 
 int assay_require_finite(const struct assay_entry *entries, size_t count,
                          const struct assay_chunks *chunks, struct assay_error *err)
 {
     for (const struct assay_entry *entry = entries; entry < entries + count; entry++)
-        for (size_t n = 0; n < assay_scored_total(chunks); n++)
+        for (size_t n = 0; n < assay_scored_total(chunks); n++) {
             if (!isfinite(entry->scores[n].nll))
-                return fail_not_finite(entry, chunks, n, err);
+                return fail_not_finite(entry, chunks, n, "logits", err);
+            if (entry->drafts && !isfinite(entry->drafts[n].nll))
+                return fail_not_finite(entry, chunks, n, "MTP drafts", err);
+        }
     return 0;
 }

@@ -14,8 +14,10 @@ struct assay_entry {
     struct assay_logits_file *file;
 
     struct assay_recorder *recorder; /* for the base; or NULL */
-    bool has_rival; /* it is also compared with the entry before it, in `from_rival` */
+    bool has_rival;    /* it is also compared with the entry before it, in `from_rival` */
+    bool wants_drafts; /* if the model has an MTP layer, that is run too */
     struct assay_score *scores, *from_rival;
+    struct assay_score *drafts; /* of the MTP layer, against the model's own logits; or NULL */
 };
 
 const char *assay_entry_name(const struct assay_entry *entry);

@@ -6,6 +6,7 @@
 #include "base/version.h"
 #include "engine/caches.h"
 #include "eval/divergence.h"
+#include "eval/drafts.h"
 #include "eval/statistics.h"
 #include "kernels/switches.h"
 
@@ -132,6 +133,11 @@ json_t *assay_entry_json(const struct assay_entry *entry, const struct assay_chu
                                       json_object_get(entry->run->about, "build"), "settings",
                                       json_object_get(entry->run->about, "settings")));
     }
+    if (entry->drafts)
+        json_object_set_new(object, "mtp",
+                            assay_drafts_json(entry->drafts, assay_scored_total(chunks)));
+    else if (entry->run && chunks->count == entry->run->chunks.count)
+        json_object_set(object, "mtp", json_object_get(entry->run->about, "mtp"));
     if (assay_result_merge(object, assay_scores_json(entry->scores, chunks, lexicon), &ignored) ==
         0)
         return object;

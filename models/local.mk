@@ -37,6 +37,7 @@ libcore_la_SOURCES += \
 	models/hf/mmproj/qwen3vl.c \
 	models/hf/mmproj/tensors.c models/hf/mmproj/tensors.h \
 	models/hf/mmproj/values.c models/hf/mmproj/values.h \
+	models/hf/mtp.c models/hf/mtp.h \
 	models/hf/names.c models/hf/names.h \
 	models/hf/partial.c models/hf/partial.h \
 	models/hf/placement.c models/hf/placement.h \

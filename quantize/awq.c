@@ -183,6 +183,10 @@ static bool find_channels(struct channels *c, const struct assay_model *model,
                            .producer = stage->weights[role],
                            .bias = stage->biases[role],
                            .sets = assay_hparams_dim(&model->hparams, assay_roles[role].stack, 0)};
+    /* MTP layers read the result of the head's norm too, and may have a norm of their own before
+     * the head's matrix. */
+    if (role == ASSAY_OUTPUT_NORM && model->hparams.n_nextn_layers)
+        return false;
     if (!c->producer || !is_linear(model, stage, role) || frozen[c->producer - first])
         return false;
     for (enum assay_role reader = role + 1; reader < ASSAY_ROLE_LIMIT; reader++) {
@@ -213,7 +217,7 @@ struct assay_source *assay_awq_scale(const struct assay_model *model,
     source->read = read_rows;
     source->release = release;
     assay_keys_copy(&source->keys, &original->keys);
-    for (size_t i = 0; i < assay_stage_count(model); i++)
+    for (size_t i = 0; i < assay_stage_count(model) + (model->mtp_layer != NULL); i++)
         for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
             struct channels channels;
             if (find_channels(&channels, model, assay_stage_at(model, i), role, imatrix, frozen) &&

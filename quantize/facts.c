@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "engine/mtp_tensors.h"
+
 /* Names and classes are those of llama-quantize. Each list is one for assay_name_has_part. */
 /* clang-format off */
 #define INKLING_PARTS \
@@ -108,6 +110,11 @@ bool assay_is_unevaluated(const struct assay_source *source, const struct assay_
     return layer >= 0 && after > 0 &&
            (after <= count_key(keys, "nextn_predict_layers", 0) ||
             (cached && after <= count_key(keys, "attention.shared_kv_layers", 0)));
+}
+
+bool assay_is_uncalibrated(const struct assay_source *source, const struct assay_tensor *tensor)
+{
+    return assay_is_unevaluated(source, tensor) && !assay_mtp_multiplies_by(source, tensor);
 }
 
 static unsigned model_facts(const struct assay_keys *keys)

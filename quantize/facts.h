@@ -10,9 +10,13 @@
  * architecture of `source` alone. No family that the engine runs has any. */
 bool assay_is_quantizable_in(const struct assay_source *source, const struct assay_tensor *tensor);
 
-/* Whether evaluation never reads the tensor, so that no text can calibrate it: the tensors of MTP
- * (NextN) layers, and the key and value matrices of layers that share another's KV cache. */
+/* Whether the model's logits do not depend on the tensor: those of MTP (NextN) layers, and the key
+ * and value matrices of layers that share another's KV cache. */
 bool assay_is_unevaluated(const struct assay_source *source, const struct assay_tensor *tensor);
+
+/* Whether calibration never reaches the tensor: those, but for the matrices of an MTP layer that
+ * the engine runs. */
+bool assay_is_uncalibrated(const struct assay_source *source, const struct assay_tensor *tensor);
 
 /* Whether a tensor of this name is a table of token embeddings. */
 bool assay_is_embedding(const char *name);

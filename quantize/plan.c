@@ -61,7 +61,8 @@ static const struct assay_importance *entry_for(const struct assay_plan *plan,
         assay_is_unevaluated(plan->input.source, tensor) ? ASSAY_SAME_ROWS : ASSAY_SAME_INPUT);
 }
 
-/* Whether the choice needs a calibration that never reaches the tensor. llama-imatrix can. */
+/* Whether the choice needs what the tensor cannot have: an effect on the KLD for a size to go by,
+ * or importances. */
 static bool is_beyond_calibration(const struct assay_plan *plan, const struct assay_tensor *tensor,
                                   const struct assay_choice *choice, unsigned facts)
 {
@@ -70,8 +71,11 @@ static bool is_beyond_calibration(const struct assay_plan *plan, const struct as
         !assay_is_unevaluated(plan->input.source, tensor) ||
         !assay_is_quantizable_in(plan->input.source, tensor))
         return false;
+    const bool is_weighted = plan->input.weighting == ASSAY_BY_CALIBRATION
+                                 ? !assay_is_uncalibrated(plan->input.source, tensor)
+                                 : entry_for(plan, tensor) != NULL;
     return assay_is_sized(recipe) ||
-           (needs_imatrix(choice->type, recipe->mix, facts) && !entry_for(plan, tensor));
+           (needs_imatrix(choice->type, recipe->mix, facts) && !is_weighted);
 }
 
 static int choose_type(struct assay_plan *plan, size_t index, unsigned facts,

@@ -184,6 +184,13 @@ static void add_figures(struct assay_document *document, const json_t *result)
                     assay_json_real(settings, "chunks"), assay_json_real(settings, "ctx"),
                     text_of(settings, "text"),
                     assay_json_real(json_object_get(result, "base"), "ppl"));
+    const double agreement = assay_mtp_agreement(json_object_get(result, "base"));
+    if (isfinite(agreement))
+        assay_paragraph(document,
+                        "The files have an MTP layer, for speculative decoding. MTP agreement is "
+                        "how often its draft is that same file's own top token; in the original it "
+                        "is %.1f%%.",
+                        100 * agreement);
 }
 
 static bool is_any_calibrated(const json_t *made)

@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "datasets/overlap.h"
 #include "engine/tokenizer/agreement.h"
+#include "eval/drafts.h"
 #include "eval/reports/cells.h"
 #include "eval/saved/run_writer.h"
 #include "models/open.h"
@@ -22,7 +23,8 @@ struct measuring {
 
 static struct assay_entry base_of(const struct assay_run_job *job)
 {
-    return (struct assay_entry){.model = job->model, .kv = job->base_cache, .exec = job->exec};
+    return (struct assay_entry){
+        .model = job->model, .kv = job->base_cache, .exec = job->exec, .wants_drafts = true};
 }
 
 static size_t count_unmeasured(const struct assay_run_state *run)
@@ -54,6 +56,10 @@ int assay_run_save_base(struct assay_run_state *run, struct assay_error *err)
     if (!entry.recorder)
         return -1;
     int status = assay_measure(&entry, 1, job->chunks, job->backend, err);
+    if (status == 0 && entry.drafts)
+        assay_saved_run_writer_set(
+            entry.recorder, "mtp",
+            assay_drafts_json(entry.drafts, assay_scored_total(job->chunks)));
     if (status == 0)
         status = entry.recorder->commit(entry.recorder, err);
     entry.recorder->close(entry.recorder);
@@ -140,6 +146,7 @@ static int record_measurement(const struct measuring *measuring, struct assay_ru
     struct assay_entry base = base_of(job);
     struct assay_error broken;
     base.scores = measuring->entries->scores;
+    base.drafts = measuring->entries->drafts;
     json_t *record =
         json_pack("{sO sO sO so s[] s[]}", "parts", json_object_get(file->made, "parts"), "build",
                   json_object_get(job->heading, "build"), "device",
@@ -147,6 +154,9 @@ static int record_measurement(const struct measuring *measuring, struct assay_ru
                   assay_entry_json(&base, job->chunks, NULL), "files", "scores");
     if (!record)
         return assay_fail_machine(err, "out of memory");
+    if (measuring->entries->run)
+        json_object_set(json_object_get(record, "base"), "mtp",
+                        json_object_get(measuring->entries->run->about, "mtp"));
     int status = -1;
     for (size_t c = 0; c < job->cache_count; c++)
         if (add_figures(record, measuring, file, &entries[c], c, err) != 0)
@@ -201,6 +211,7 @@ static void add_cache_entries(struct measuring *measuring, const struct assay_mo
         struct assay_entry *entry = &measuring->entries[measuring->entry_count++];
         *entry = (struct assay_entry){.model = model, .kv = job->caches[i], .exec = job->exec};
         entry->exec.activations = activations;
+        entry->wants_drafts = activations == ASSAY_EXACT_ACTIVATIONS;
     }
 }
 

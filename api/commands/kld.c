@@ -8,6 +8,7 @@ static void add_base(struct assay_comparison *comparison, struct assay_entry ent
 {
     entry.kv = comparison->eval.request->base_kv;
     entry.exec = comparison->eval.exec;
+    entry.wants_drafts = true;
     entry.exec.activations = ASSAY_EXACT_ACTIVATIONS;
     comparison->entries[comparison->count++] = entry;
 }
@@ -18,6 +19,7 @@ static void add_candidates(struct assay_comparison *comparison, struct assay_ent
     const struct assay_eval_context *eval = &comparison->eval;
     const size_t caches = entry.model ? eval->cache_count : 1;
     entry.exec = eval->exec;
+    entry.wants_drafts = true;
     for (size_t i = 0; i < caches; i++) {
         entry.kv = eval->caches[i];
         comparison->entries[comparison->count++] = entry;

@@ -1,5 +1,6 @@
 #include "api/commands.h"
 #include "api/shared/eval_context.h"
+#include "eval/drafts.h"
 #include "eval/identity.h"
 #include "eval/saved/logits_writer.h"
 #include "eval/saved/run_writer.h"
@@ -49,6 +50,10 @@ static int measure_and_save(struct assay_entry *entry, const struct assay_eval_c
         (request->save && record_run(entry, eval, err) != 0) ||
         assay_measure(entry, 1, assay_eval_chunks(eval), eval->backend, err) != 0)
         goto done;
+    if (request->save && entry->drafts) /* the run's recorder was the last to be added */
+        assay_saved_run_writer_set(
+            entry->recorder, "mtp",
+            assay_drafts_json(entry->drafts, assay_scored_total(&eval->chunks)));
     for (struct assay_recorder *recorder = entry->recorder; recorder; recorder = recorder->next)
         if (recorder->commit(recorder, err) != 0)
             goto done;
@@ -86,8 +91,8 @@ static int run(json_t **result, const struct assay_request *request, struct assa
         assay_eval_start(&eval, eval.loaded.model, err) != 0)
         goto done;
     assay_eval_note_calibration(&eval, eval.loaded.source);
-    entry =
-        (struct assay_entry){.model = eval.loaded.model, .kv = eval.caches[0], .exec = eval.exec};
+    entry = (struct assay_entry){
+        .model = eval.loaded.model, .kv = eval.caches[0], .exec = eval.exec, .wants_drafts = true};
     if (assay_shard_cut(&eval.shard, &eval.chunks, &entry, 1, err) != 0)
         goto done;
 

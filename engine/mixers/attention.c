@@ -96,9 +96,10 @@ static int read_keys(struct assay_hparams *hparams, const struct assay_keys *key
 static void write_keys(struct assay_keys *keys, const struct assay_hparams *hparams)
 {
     uint32_t n_kv_heads[ASSAY_MAX_LAYERS] = {0};
-    for (size_t i = 0; i < hparams->n_layers; i++)
+    for (size_t i = 0; i < assay_all_layers(hparams); i++)
         n_kv_heads[i] = (uint32_t)hparams->layers[i].n_kv_heads;
-    assay_write_layer_counts(keys, "attention.head_count_kv", n_kv_heads, hparams->n_layers);
+    assay_write_layer_counts(keys, "attention.head_count_kv", n_kv_heads,
+                             assay_all_layers(hparams));
     assay_write_count(keys, "attention.key_length", hparams->head_dim);
     assay_write_count(keys, "attention.value_length", hparams->head_dim);
 }
@@ -128,7 +129,7 @@ static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *
 
 static int check(const struct assay_hparams *hparams, struct assay_error *err)
 {
-    for (size_t i = 0; i < hparams->n_layers; i++) {
+    for (size_t i = 0; i < assay_all_layers(hparams); i++) {
         const struct assay_layer *layer = &hparams->layers[i];
         const struct assay_size_limit size = {"number of KV heads", layer->n_kv_heads,
                                               hparams->n_heads, .step = 1};

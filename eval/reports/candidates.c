@@ -34,7 +34,7 @@ static void bytes_cell(struct assay_document *document, const json_t *object, co
 void assay_tabulate_candidates(struct assay_document *document, const json_t *candidates)
 {
     bool imitated = any_has(candidates, "llama"), checked = any_has(candidates, "check");
-    const bool ranked = any_has(candidates, "best_ratio");
+    const bool ranked = any_has(candidates, "best_ratio"), drafts = any_has(candidates, "mtp");
     char alignment[16], headers[256];
     const json_t *candidate;
     size_t index;
@@ -43,12 +43,12 @@ void assay_tabulate_candidates(struct assay_document *document, const json_t *ca
         extra = "|KLD as llama.cpp runs it";
     else if (ranked)
         extra = "|times the best";
-    snprintf(alignment, sizeof alignment, "llrrrrrrrr%s%s", imitated || ranked ? "r" : "",
-             checked ? "l" : "");
+    snprintf(alignment, sizeof alignment, "llrrrrrrrr%s%s%s", drafts ? "r" : "",
+             imitated || ranked ? "r" : "", checked ? "l" : "");
     snprintf(headers, sizeof headers,
              "file|cache|size|bits|cache bytes a token|perplexity|%s|+/- (95%%)|99%% KLD|same "
-             "top%s|check",
-             imitated ? "KLD, weights alone" : "mean KLD", extra);
+             "top%s%s|check",
+             imitated ? "KLD, weights alone" : "mean KLD", drafts ? "|MTP agreement" : "", extra);
     assay_table_begin(document, alignment, headers);
     json_array_foreach (candidates, index, candidate) {
         assay_cell(document, "%s", text_of(candidate, "name"));
@@ -62,6 +62,8 @@ void assay_tabulate_candidates(struct assay_document *document, const json_t *ca
                           (end_of(candidate, "kld_ci", 1) - end_of(candidate, "kld_ci", 0)) / 2);
         number_cell(document, "%.4f", candidate, "kld_p99");
         assay_number_cell(document, "%.1f%%", 100 * assay_json_real(candidate, "same_top"));
+        if (drafts)
+            assay_number_cell(document, "%.1f%%", 100 * assay_mtp_agreement(candidate));
         if (imitated)
             number_cell(document, "%.6f", json_object_get(candidate, "llama"), "kld_mean");
         else if (ranked)

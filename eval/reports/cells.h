@@ -74,4 +74,10 @@ static inline const char *label_of(char out[LABEL_BYTES], const json_t *candidat
     return out;
 }
 
+/* NaN unless the model of `entry` ran an MTP layer. */
+static inline double assay_mtp_agreement(const json_t *entry)
+{
+    return assay_json_real(json_object_get(entry, "mtp"), "agreement");
+}
+
 #endif

@@ -38,7 +38,8 @@ static void append_rows(struct assay_buffer *out, const char *const labels[5],
         for (size_t i = 0; i < ASSAY_COUNT(figures); i++)
             append_number(out, assay_json_real(row, figures[i]), ",");
         append_number(out, end_of(row, "kld_ci", 0), ",");
-        append_number(out, end_of(row, "kld_ci", 1), "\r\n");
+        append_number(out, end_of(row, "kld_ci", 1), ",");
+        append_number(out, assay_mtp_agreement(row), "\r\n");
     }
 }
 
@@ -63,7 +64,7 @@ void assay_append_csv(struct assay_buffer *out, const json_t *results)
     assay_buffer_puts(out, "command,role,name,kv,activations,chunk,verdict,");
     for (size_t i = 0; i < ASSAY_COUNT(figures); i++)
         assay_buffer_printf(out, "%s,", figures[i]);
-    assay_buffer_puts(out, "kld_low,kld_high\r\n");
+    assay_buffer_puts(out, "kld_low,kld_high,mtp_agreement\r\n");
     json_array_foreach (results, index, result) {
         const json_t *base = json_object_get(result, "base");
         if (base)

@@ -48,6 +48,16 @@ static void report_gates(struct assay_document *document, const json_t *result)
     assay_table_end(document);
 }
 
+static void describe_drafts(struct assay_document *document, const json_t *entry)
+{
+    if (isfinite(assay_mtp_agreement(entry)))
+        assay_paragraph(document,
+                        "Its MTP layer drafts the model's own top token at %.1f%% +/- %.1f%% of "
+                        "the positions.",
+                        100 * assay_mtp_agreement(entry),
+                        100 * assay_json_real(json_object_get(entry, "mtp"), "agreement_se"));
+}
+
 void assay_report_ppl(struct assay_document *document, const json_t *result)
 {
     const json_t *chunks = json_object_get(result, "chunks"), *chunk;
@@ -70,6 +80,7 @@ void assay_report_ppl(struct assay_document *document, const json_t *result)
                     assay_json_real(result, "ppl"), assay_json_real(result, "ppl_se"),
                     assay_json_real(result, "scored_tokens"), text_of(result, "kv"),
                     assay_json_real(result, "seconds"));
+    describe_drafts(document, result);
 }
 
 static void note_clipping(struct assay_document *document, const json_t *entry)
@@ -90,6 +101,7 @@ static void describe_base(struct assay_document *document, const json_t *result)
                  assay_format_bytes(size, assay_json_real(base, "bytes")), text_of(base, "kv"));
     assay_paragraph(document, "Base: %s%s, perplexity %.4f +/- %.4f.", text_of(base, "name"), what,
                     assay_json_real(base, "ppl"), assay_json_real(base, "ppl_se"));
+    describe_drafts(document, base);
     note_clipping(document, base);
 }
 

@@ -156,3 +156,8 @@ struct assay_recorder *assay_saved_run_writer_open(const char *path, bool replac
     close_writer(&writer->recorder);
     return NULL;
 }
+
+void assay_saved_run_writer_set(struct assay_recorder *writer, const char *name, json_t *value)
+{
+    json_object_set_new(((struct writer *)writer)->about, name, value);
+}

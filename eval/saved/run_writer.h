@@ -13,4 +13,7 @@ struct assay_recorder *assay_saved_run_writer_open(const char *path, bool replac
                                                    const struct assay_chunks *chunks, json_t *about,
                                                    struct assay_error *err);
 
+/* Adds a member to what such a writer stores, before it commits. It takes `value` over. */
+void assay_saved_run_writer_set(struct assay_recorder *writer, const char *name, json_t *value);
+
 #endif

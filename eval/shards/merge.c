@@ -3,6 +3,7 @@
 #include "base/blob.h"
 #include "base/progress.h"
 #include "eval/divergence.h"
+#include "eval/drafts.h"
 #include "eval/reports/cells.h"
 #include "eval/results.h"
 #include "eval/saved/layout.h"
@@ -109,8 +110,9 @@ static json_t *entries_at(const struct merging *job, size_t index)
     return entries;
 }
 
-static int gather_scores(struct assay_entry *entry, const struct merging *job, size_t index,
-                         struct assay_error *err)
+/* `name` is that of the shards' list of scores. */
+static int gather_scores(struct assay_score **all, const struct merging *job, const char *name,
+                         size_t index, struct assay_error *err)
 {
     struct assay_buffer scores = {0};
     int status = 0;
@@ -119,12 +121,11 @@ static int gather_scores(struct assay_entry *entry, const struct merging *job, s
         const size_t first = count_in(shard, "first_chunk"),
                      count = assay_scored_start(&job->whole, first + count_in(shard, "chunks")) -
                              assay_scored_start(&job->whole, first);
-        if (assay_blob_read(&scores,
-                            json_array_get(json_object_get(shard_of(shard), "scores"), index),
-                            count * sizeof *entry->scores, err) != 0)
+        if (assay_blob_read(&scores, json_array_get(json_object_get(shard_of(shard), name), index),
+                            count * sizeof **all, err) != 0)
             status = assay_fail(err, "shard %zu: %s", count_in(shard, "index"), err->message);
     }
-    entry->scores = (struct assay_score *)scores.data;
+    *all = (struct assay_score *)scores.data;
     return status;
 }
 
@@ -145,15 +146,29 @@ static json_t *worst_tokens_of(const json_t *entries)
     return kept;
 }
 
+static int rescore_drafts(json_t *object, struct assay_entry *entry, const struct merging *job,
+                          size_t index, struct assay_error *err)
+{
+    const json_t *drafts = json_object_get(shard_of(json_array_get(job->shards, 0)), "drafts");
+    if (!json_is_string(json_array_get(drafts, index)))
+        return 0;
+    if (gather_scores(&entry->drafts, job, "drafts", index, err) != 0)
+        return -1;
+    json_object_set_new(object, "mtp",
+                        assay_drafts_json(entry->drafts, assay_scored_total(&job->whole)));
+    return 0;
+}
+
 static int rescore(json_t *merged, struct assay_entry *entry, const struct merging *job,
                    size_t index, struct assay_error *err)
 {
     json_t *object = entry_of(merged, index);
-    if (gather_scores(entry, job, index, err) != 0 ||
+    if (gather_scores(&entry->scores, job, "scores", index, err) != 0 ||
         assay_result_merge(object,
                            assay_scores_json(entry->scores, &job->whole,
                                              index ? &(struct assay_lexicon){0} : NULL),
-                           err) != 0)
+                           err) != 0 ||
+        rescore_drafts(object, entry, job, index, err) != 0)
         return -1;
     json_t *entries = entries_at(job, index);
     if (index)

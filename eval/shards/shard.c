@@ -94,20 +94,22 @@ int assay_shard_describe(json_t *result, const struct assay_shard *shard,
     const struct assay_chunks *whole = &shard->whole;
     if (!shard->count)
         return 0;
-    json_t *scores = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(scores,
-                              assay_blob_json(entries[i].scores, assay_scored_total(&shard->part) *
-                                                                     sizeof *entries->scores));
+    const size_t bytes = assay_scored_total(&shard->part) * sizeof *entries->scores;
+    json_t *scores = json_array(), *drafts = json_array();
+    for (const struct assay_entry *entry = entries; entry < entries + count; entry++) {
+        json_array_append_new(scores, assay_blob_json(entry->scores, bytes));
+        json_array_append_new(drafts,
+                              entry->drafts ? assay_blob_json(entry->drafts, bytes) : json_null());
+    }
     assay_result_set_count(json_object_get(result, "settings"), "chunks", shard->part.count);
     return assay_result_merge(
         result,
-        json_pack("{s{sI sI sI sI ss s{sI sI sI sI sI} so}}", "shard", "index",
+        json_pack("{s{sI sI sI sI ss s{sI sI sI sI sI} so so}}", "shard", "index",
                   (json_int_t)shard->index, "count", (json_int_t)shard->count, "first_chunk",
                   (json_int_t)shard->part.first, "chunks", (json_int_t)shard->part.count, "content",
                   shard->content.text, "whole", "chunks", (json_int_t)whole->count, "context",
                   (json_int_t)whole->context, "first_scored", (json_int_t)whole->first_scored,
                   "lead", (json_int_t)whole->lead, "lack", (json_int_t)whole->lack, "scores",
-                  scores),
+                  scores, "drafts", drafts),
         err);
 }

@@ -23,7 +23,7 @@ struct assay_config {
     char weights_file[256];     /* the setting transformers_weights; usually empty */
     bool wrapped;               /* in a multimodal model */
     bool tied;                  /* the embedding is the head too */
-    size_t n_nextn_layers;      /* that may follow the last, and are left out */
+    size_t n_nextn_layers;      /* that may follow the last; the hparams count those converted */
     double query_gain;          /* folded into the norm of the queries */
     /* Whether Transformers would use tensors that the family may have or lack. */
     bool attention_biases, mlp_biases;

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "models/hf/mappings.h"
+#include "models/hf/mtp.h"
 #include "models/hf/safetensors.h"
 #include "models/hf/settings.h"
 
@@ -98,6 +99,7 @@ static int read_settings(struct assay_config *config, const json_t *json, json_t
     if (read_common(config, json, err) != 0 || read_common(config, text, err) != 0 ||
         config->mapping->read(config, text, err) != 0)
         return -1;
+    assay_read_mtp_layers(config, text);
     if (config->wrapped && assay_has_trait(&config->hparams, ASSAY_DEEPSTACK))
         read_deepstack(config, json);
     return check_fixed_settings(config, text, err);

@@ -33,6 +33,7 @@ struct assay_hf_mapping {
     int (*read)(struct assay_config *config, json_t *json, struct assay_error *err);
     const char *layers;  /* comes before a layer's number; NULL for layers. */
     bool gains_less_one; /* as the norms are stored, but for the delta net's */
+    bool mtp;            /* its MTP layers are converted, which its family must run */
     bool mxfp4;          /* its experts may come in that type */
 };
 

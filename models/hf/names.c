@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "models/hf/mtp.h"
+
 static bool skip_prefix(const char **text, const char *prefix)
 {
     if (!assay_starts_with(*text, prefix))
@@ -62,18 +64,26 @@ static bool follows_rule(struct assay_destination *to, const struct assay_name_r
     return to->bias || to->packed || !*name || strcmp(name, ".weight") == 0;
 }
 
+static bool find_in(struct assay_destination *to, const struct assay_name_rule *list,
+                    const char *name, bool in_layer)
+{
+    for (const struct assay_name_rule *rule = list; rule->name; rule++)
+        if (in_layer == (assay_part_of(rule->role) == ASSAY_IN_LAYER) &&
+            follows_rule(to, rule, name)) {
+            to->rules = rule;
+            to->count = 1 + (rule[1].name && strcmp(rule[1].name, rule->name) == 0);
+            return true;
+        }
+    return false;
+}
+
 static bool find_rules(struct assay_destination *to, const struct assay_hf_mapping *mapping,
                        const char *name, bool in_layer)
 {
     for (size_t list = 0; list < ASSAY_COUNT(mapping->names) && mapping->names[list]; list++)
-        for (const struct assay_name_rule *rule = mapping->names[list]; rule->name; rule++)
-            if (in_layer == (assay_part_of(rule->role) == ASSAY_IN_LAYER) &&
-                follows_rule(to, rule, name)) {
-                to->rules = rule;
-                to->count = 1 + (rule[1].name && strcmp(rule[1].name, rule->name) == 0);
-                return true;
-            }
-    return false;
+        if (find_in(to, mapping->names[list], name, in_layer))
+            return true;
+    return find_in(to, assay_mtp_names, name, in_layer);
 }
 
 /* Of the tensors that GGUF's family may have or lack. */
@@ -105,13 +115,16 @@ enum assay_disposition assay_disposition_of(struct assay_destination *to, const 
         return ASSAY_NOT_OF_TEXT;
     if (starts_with_any(name, other_heads))
         return ASSAY_OF_OTHER_HEAD;
+    /* What is under mtp. but in no layer belongs to the first MTP layer. */
+    const bool under_mtp = skip_prefix(&name, "mtp.");
     const bool in_layer = skip_prefix(&name, mapping->layers ? mapping->layers : "layers.") &&
                           skip_number(&name, &layer) && skip_prefix(&name, ".");
-    to->layer = (size_t)layer;
-    if ((!in_layer && assay_starts_with(name, "mtp.")) ||
-        to->layer - config->hparams.n_layers < config->n_nextn_layers)
+    const size_t n_layers = config->hparams.n_layers;
+    to->layer = (size_t)layer + (under_mtp ? n_layers : 0);
+    const bool is_left_out = to->layer >= assay_all_layers(&config->hparams);
+    if (is_left_out && (under_mtp || to->layer - n_layers < config->n_nextn_layers))
         return ASSAY_OF_MTP_LAYER;
-    if (to->layer >= config->hparams.n_layers || !find_rules(to, mapping, name, in_layer))
+    if (is_left_out || !find_rules(to, mapping, name, in_layer || under_mtp))
         return ASSAY_UNKNOWN;
     const enum assay_presence presence =
         assay_presence_of(&config->hparams, to->rules->role, to->layer);

@@ -127,6 +127,28 @@ static void add_caveats(struct assay_keys *keys, const struct assay_config *conf
                          counts[ASSAY_SWITCHED_OFF]);
 }
 
+/* A config may count MTP layers that the checkpoint lacks, since Transformers drops them when it
+ * saves a model. A layer is there if its projection is. */
+static void count_mtp_layers(struct assay_placed_checkpoint *checkpoint)
+{
+    const struct assay_safetensors *weights = &checkpoint->weights;
+    const struct assay_encoded_set set = encoded_set(checkpoint);
+    struct assay_hparams *hparams = &checkpoint->config.hparams;
+    bool found[ASSAY_MAX_LAYERS] = {false};
+    for (size_t i = 0; hparams->n_nextn_layers && i < weights->count; i++) {
+        char name[ASSAY_STORED_NAME_BYTES];
+        struct assay_destination to;
+        if (assay_disposition_of(&to, assay_plain_name(name, &set, &weights->tensors[i]),
+                                 &checkpoint->config) == ASSAY_CONVERTED &&
+            to.rules->role == ASSAY_MTP_PROJECTION)
+            found[to.layer - hparams->n_layers] = true;
+    }
+    size_t count = 0;
+    while (count < hparams->n_nextn_layers && found[count])
+        count++;
+    hparams->n_nextn_layers = count;
+}
+
 static int map_all(struct assay_placed_checkpoint *checkpoint, struct assay_keys *keys,
                    struct assay_error *err)
 {
@@ -139,6 +161,7 @@ static int map_all(struct assay_placed_checkpoint *checkpoint, struct assay_keys
         return -1;
     for (size_t i = 0; i < weights->count; i++)
         assay_map_add(&checkpoint->by_name, assay_string_of(weights->tensors[i].name), (int32_t)i);
+    count_mtp_layers(checkpoint);
     for (const struct assay_stored *stored = weights->tensors;
          stored < weights->tensors + weights->count; stored++) {
         if (assay_describes_codes(&set, stored->name))

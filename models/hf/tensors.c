@@ -148,18 +148,21 @@ static int fill(struct assay_source *source, const char *folder, const char *ada
 }
 
 struct assay_source *assay_convert_tensors(const char *name, const char *folder,
-                                           const char *adapter, const struct assay_config *config,
+                                           const char *adapter, struct assay_config *config,
                                            struct assay_error *err)
 {
     struct assay_source *source =
         assay_source_create(name, sizeof(struct assay_placed_checkpoint), err);
     if (!source)
         return NULL;
-    ((struct assay_placed_checkpoint *)source->state)->config = *config;
+    struct assay_placed_checkpoint *checkpoint = source->state;
+    checkpoint->config = *config;
     source->read = read_rows;
     source->release = release;
-    if (fill(source, folder, adapter, err) == 0)
-        return source;
-    assay_source_close(source);
-    return NULL;
+    if (fill(source, folder, adapter, err) != 0) {
+        assay_source_close(source);
+        return NULL;
+    }
+    config->hparams.n_nextn_layers = checkpoint->config.hparams.n_nextn_layers;
+    return source;
 }

@@ -151,10 +151,10 @@ static int encode_model(struct assay_layer_pass *pass, struct assay_error *err)
     if (assay_pass_embed(pass->original, chunks->tokens, 0, chunks->count, err) != 0 ||
         assay_pass_embed(pass->partial, chunks->tokens, 0, chunks->count, err) != 0)
         return -1;
-    for (size_t layer = 0; layer < model->hparams.n_layers; layer++)
+    for (size_t layer = 0; layer < assay_calibrated_layers(model); layer++)
         if (encode_layer(pass, layer, err) != 0)
             return -1;
-    return 0;
+    return model->mtp_layer ? assay_encode_mtp_head(pass, err) : 0;
 }
 
 int assay_gptaq(const struct assay_gptq_context *gptq, const struct assay_chunks *chunks,

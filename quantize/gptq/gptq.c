@@ -59,7 +59,12 @@ int assay_gptq(const struct assay_gptq_context *gptq, const struct assay_chunks 
     for (size_t layer = 0; layer < model->hparams.n_layers; layer++)
         if (encode_layer(&pass, &model->layers[layer], err) != 0)
             goto done;
-    status = assay_encode_embedding_and_head(&pass, err);
+    if (assay_encode_embedding_and_head(&pass, err) != 0)
+        goto done;
+    if (assay_layer_pass_takes_mtp(&pass) &&
+        (encode_layer(&pass, model->mtp_layer, err) != 0 || assay_encode_mtp_head(&pass, err) != 0))
+        goto done;
+    status = 0;
 done:
     assay_layer_pass_close(&pass);
     return status;

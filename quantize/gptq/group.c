@@ -34,7 +34,8 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
 {
     *group = (struct assay_group){.stage = stage};
     for (; *role < ASSAY_ROLE_LIMIT && group->count < ASSAY_MAX_READERS; ++*role) {
-        if (!assay_is_encoded(gptq, stage->weights[*role]))
+        /* An MTP layer's table is the model's, or else has nothing to be encoded against. */
+        if (*role == ASSAY_MTP_EMBD || !assay_is_encoded(gptq, stage->weights[*role]))
             continue;
         const enum assay_role first = group->roles[0], read = assay_role_read(stage, *role);
         if (group->count && (!read || read != assay_role_read(stage, first) ||
@@ -55,7 +56,7 @@ size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gpt
 {
     const struct assay_model *model = gptq->model;
     size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0;
-    for (size_t layer = 0; layer < model->hparams.n_layers; layer++) {
+    for (size_t layer = 0; layer < assay_calibrated_layers(model); layer++) {
         struct assay_group group;
         size_t own = 0;
         for (enum assay_role role = 0;

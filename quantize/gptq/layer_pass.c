@@ -22,7 +22,8 @@ bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_th
                            size_t chunks, size_t context)
 {
     const struct assay_gptq_context gptq = {.model = model, .main_thread = main_thread};
-    const struct assay_memory_request request = {.model = model, .kv = f16_cache};
+    const struct assay_memory_request request = {
+        .model = model, .kv = f16_cache, .drafting = ASSAY_DRAFTS_IN_PLACE};
     /* The whole text's residual stream stays on the device. */
     const size_t stream = chunks * context * assay_stream_of(&model->hparams, f16_cache, 1).stride;
     const size_t aside =
@@ -31,9 +32,15 @@ bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_th
     return fit_beside(aside, main_thread->backend, &request, 1, context, &ignored) == 0;
 }
 
+bool assay_layer_pass_takes_mtp(const struct assay_layer_pass *pass)
+{
+    return pass->gptq->model->mtp_layer && !pass->gptq->watch;
+}
+
 static void start_progress(struct assay_layer_pass *pass, const char *work)
 {
-    const size_t all = pass->gptq->model->hparams.n_layers + 1;
+    const size_t all =
+        pass->gptq->model->hparams.n_layers + 1 + (assay_layer_pass_takes_mtp(pass) ? 2 : 0);
     pass->resumed_steps = all;
     for (size_t p = 0; p < pass->gptq->partial_count; p++)
         pass->resumed_steps =
@@ -51,8 +58,11 @@ int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struc
     const size_t context = pass->chunks->context;
     const bool has_partial = pass->partial_model != NULL;
     const struct assay_memory_request requests[] = {
-        {.model = gptq->model, .kv = f16_cache},
-        {.model = pass->partial_model, .kv = f16_cache, .exec.activations = pass->activations}};
+        {.model = gptq->model, .kv = f16_cache, .drafting = ASSAY_DRAFTS_IN_PLACE},
+        {.model = pass->partial_model,
+         .kv = f16_cache,
+         .exec.activations = pass->activations,
+         .drafting = ASSAY_DRAFTS_IN_PLACE}};
     pass->backend = gptq->main_thread->backend;
     start_progress(pass, work);
     assay_pool_count_overhead(gptq->main_thread);
@@ -130,7 +140,7 @@ static int encode_head(const struct assay_layer_pass *pass, struct assay_group *
                        struct assay_error *err)
 {
     const size_t context = pass->chunks->context;
-    if (assay_pass_load(pass->original, &pass->gptq->model->head, err) != 0 ||
+    if (assay_pass_load(pass->original, group->stage, err) != 0 ||
         assay_group_open(group, pass->gptq, context, err) != 0)
         return -1;
     for (size_t first = 0, count; first < pass->chunks->count; first += count) {
@@ -144,6 +154,28 @@ static int encode_head(const struct assay_layer_pass *pass, struct assay_group *
     return assay_group_encode(group, pass->gptq, err);
 }
 
+/* Encodes the matrix of a head, if a partial model takes it. */
+static int encode_head_stage(const struct assay_layer_pass *pass, const struct assay_stage *head,
+                             struct assay_error *err)
+{
+    struct assay_group group;
+    enum assay_role role = 0;
+    if (!assay_next_group(&group, &role, pass->gptq, head))
+        return 0;
+    const int status = encode_head(pass, &group, err);
+    assay_group_free(&group);
+    return status;
+}
+
+int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err)
+{
+    const struct assay_model *model = pass->gptq->model;
+    if (assay_mtp_has_own_head(model) && !assay_layer_pass_resume_step(pass, &model->mtp_head) &&
+        encode_head_stage(pass, &model->mtp_head, err) != 0)
+        return -1;
+    return assay_layer_pass_end_step(pass, err);
+}
+
 int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_error *err)
 {
     const struct assay_gptq_context *gptq = pass->gptq;
@@ -152,19 +184,15 @@ int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_
         assay_layer_pass_resume_step(pass, &model->embedding))
         return assay_layer_pass_end_step(pass, err);
 
-    struct assay_group group;
-    enum assay_role role = 0;
-    if (assay_next_group(&group, &role, gptq, &model->head)) {
-        const int status = encode_head(pass, &group, err);
-        assay_group_free(&group);
-        if (status != 0)
-            return -1;
-    }
+    if (encode_head_stage(pass, &model->head, err) != 0)
+        return -1;
     /* The tables are only looked up, so they have no Hessian. A tied one was encoded as the head.
      */
     const bool tied =
         model->embedding.weights[ASSAY_TOKEN_EMBD] == model->head.weights[ASSAY_OUTPUT];
-    for (role = ASSAY_TOKEN_EMBD + tied; assay_next_group(&group, &role, gptq, &model->embedding);)
+    struct assay_group group;
+    for (enum assay_role role = ASSAY_TOKEN_EMBD + tied;
+         assay_next_group(&group, &role, gptq, &model->embedding);)
         if (assay_group_encode(&group, gptq, err) != 0)
             return -1;
     return assay_layer_pass_end_step(pass, err);

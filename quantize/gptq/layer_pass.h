@@ -1,8 +1,9 @@
 /* The layer-wise pass that GPTQ and GPTAQ share. The whole calibration text goes through the model
  * a layer at a time, so only one layer's weights and Hessians are on the device at once.
  *
- * A step is one layer, or the embedding and the head together. The partial models record each step,
- * and the text only passes through the steps that an earlier process finished. */
+ * A step is one layer, or the embedding and the head together. An MTP layer and its head come last.
+ * The partial models record each step, and the text only passes through the steps that an earlier
+ * process finished. */
 #ifndef ASSAY_QUANTIZE_GPTQ_LAYER_PASS_H
 #define ASSAY_QUANTIZE_GPTQ_LAYER_PASS_H
 
@@ -49,6 +50,12 @@ int assay_layer_pass_add_input(const struct assay_layer_pass *pass, struct assay
 
 /* One step. If the head is to be encoded, the text must have been through the original's layers. */
 int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_error *err);
+
+/* False without an MTP layer, and for a watcher, which cares only for the model's own logits. */
+bool assay_layer_pass_takes_mtp(const struct assay_layer_pass *pass);
+
+/* One step. The text must have been through the original's MTP layer. */
+int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err);
 
 /* Whether the device has room for GPTQ's pass over so many chunks of `context` tokens. */
 bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,

@@ -17,7 +17,7 @@ static int open_partial(struct assay_output *output, const struct assay_source *
         return -1;
     for (size_t i = 0; i < weights->tensor_count; i++)
         if (assay_plan_encodes(&output->plan, i) &&
-            !assay_is_unevaluated(weights, &weights->tensors[i]))
+            !assay_is_uncalibrated(weights, &weights->tensors[i]))
             types[i] = output->plan.choices[i].type;
     output->partial = assay_partial_open(weights, types, place, err);
     free((void *)types);

@@ -15,7 +15,7 @@ struct tally {
 struct collection {
     const struct assay_model *model;
     struct assay_backend *backend;
-    struct tally *tallies; /* [layer][role], and last the head's */
+    struct tally *tallies; /* [layer][role], then the head's, and the MTP head's */
     size_t count, bytes;
     struct assay_area memory;
 };
@@ -34,17 +34,19 @@ static void add_tally(struct collection *job, struct tally *tally, const struct 
 static int lay_out(struct collection *job, struct assay_error *err)
 {
     const struct assay_model *model = job->model;
-    job->count = model->hparams.n_layers * ASSAY_ROLE_LIMIT + 1;
+    job->count = assay_calibrated_layers(model) * ASSAY_ROLE_LIMIT + 2;
     job->tallies = assay_alloc(job->count, sizeof *job->tallies, err);
     if (!job->tallies)
         return -1;
-    for (size_t i = 0; i + 1 < job->count; i++) {
+    for (size_t i = 0; i + 2 < job->count; i++) {
         const struct assay_stage *stage = &model->layers[i / ASSAY_ROLE_LIMIT];
         const enum assay_role role = (enum assay_role)(i % ASSAY_ROLE_LIMIT);
         if (stage->weights[role] && assay_roles[role].form == ASSAY_MATRIX)
             add_tally(job, &job->tallies[i], stage, role);
     }
-    add_tally(job, &job->tallies[job->count - 1], &model->head, ASSAY_OUTPUT);
+    add_tally(job, &job->tallies[job->count - 2], &model->head, ASSAY_OUTPUT);
+    if (assay_mtp_has_own_head(model))
+        add_tally(job, &job->tallies[job->count - 1], &model->mtp_head, ASSAY_OUTPUT);
 
     void *zeros = assay_alloc(job->bytes, 1, err);
     if (!zeros)
@@ -85,19 +87,31 @@ static void observe(void *observer, struct assay_backend *backend, const struct 
     }
 }
 
-static int run_wave(struct collection *job, struct assay_pass *pass, struct assay_chunks wave,
-                    struct assay_progress *progress, struct assay_error *err)
+/* Counts the input of the head that the pass has loaded. */
+static int count_head(const struct collection *job, const struct tally *tally,
+                      struct assay_pass *pass, size_t rows, struct assay_error *err)
 {
-    if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0)
-        return -1;
-    size_t rows = wave.count * wave.context, tile = job->backend->limits.tile_rows;
-    for (size_t row = 0; row < rows; row += tile) {
+    const size_t tile = job->backend->limits.tile_rows;
+    for (size_t row = 0; tally->tensor && row < rows; row += tile) {
         struct assay_op head = {.layer = -1};
         if (assay_pass_head_input(&head.in, pass, row, assay_min(tile, rows - row), err) != 0)
             return -1;
-        count_squares(job->backend, &job->tallies[job->count - 1], &head);
+        count_squares(job->backend, tally, &head);
     }
     return 0;
+}
+
+static int run_wave(struct collection *job, struct assay_pass *pass, struct assay_chunks wave,
+                    struct assay_progress *progress, struct assay_error *err)
+{
+    const struct tally *heads = &job->tallies[job->count - 2];
+    const size_t rows = wave.count * wave.context;
+    if (assay_pass_forward(pass, wave.tokens, wave.first, wave.count, progress, err) != 0 ||
+        count_head(job, &heads[0], pass, rows, err) != 0)
+        return -1;
+    if (job->model->mtp_layer && assay_pass_draft(pass, pass, wave.tokens, err) != 0)
+        return -1;
+    return count_head(job, &heads[1], pass, rows, err);
 }
 
 static int run_waves(struct collection *job, const struct assay_chunks *chunks,
@@ -105,8 +119,9 @@ static int run_waves(struct collection *job, const struct assay_chunks *chunks,
 {
     struct assay_backend *backend = job->backend;
     struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
-    if (assay_fit(backend, &(struct assay_memory_request){.model = job->model, .kv = kv}, 1,
-                  chunks->context, err) != 0)
+    const struct assay_memory_request request = {
+        .model = job->model, .kv = kv, .drafting = ASSAY_DRAFTS_IN_PLACE};
+    if (assay_fit(backend, &request, 1, chunks->context, err) != 0)
         return -1;
     struct assay_pass *pass = assay_pass_open(job->model, backend, kv, chunks->context,
                                               (struct assay_exec_options){0}, err);

@@ -105,9 +105,12 @@ def test_mxfp4_is_repacked_without_loss(own_checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("case", "name"), [("qwen35", "mtp.fc.weight"), ("deepseek-v3", "model.layers.2.enorm.weight")]
+    ("case", "name"),
+    [("qwen35", "mtp.norm.weight"), ("deepseek-v3", "model.layers.2.enorm.weight")],
 )
-def test_a_checkpoints_mtp_layer_is_left_out(own_checkpoint, converted, tmp_path, case, name):
+def test_mtp_tensors_that_make_no_layer_are_left_out(
+    own_checkpoint, converted, tmp_path, case, name
+):
     folder = own_checkpoint(case)
     checkpoints.resave(folder, lambda tensors: tensors.update({name: torch.ones(256)}))
     assert (
@@ -126,14 +129,12 @@ def add_mtp_layer(settings, tensors):
 
 
 @pytest.mark.parametrize("case", ["qwen35", "qwen35moe"])
-def test_a_files_mtp_layer_is_kept_and_not_run(converted, tmp_path, case):
+def test_an_mtp_layer_changes_no_logit_and_is_not_sized(converted, tmp_path, case):
     path, out = files.rewrite(converted(case), tmp_path / "mtp", add_mtp_layer), tmp_path / "out"
     assert ours(path, SAMPLE, 64, 2)["chunks"] == ours(converted(case), SAMPLE, 64, 2)["chunks"]
     calibration = ("--calib", "sample", "-c", 64, "--calib-chunks", 4, "-o", out, "--force")
-    for wish in (("--bpw", 5), ("-t", "IQ2_XS", "--effort", "best")):
-        assay("quantize", path, *wish, *calibration)
-        before, after = (files.decoded(p)["blk.3.attn_q.weight"] for p in (path, out))
-        assert np.linalg.norm(after - before) < 0.1 * np.linalg.norm(before)
+    assay("quantize", path, "--bpw", 5, "--effort", "normal", *calibration)
+    assert files.types(out)["blk.3.attn_q.weight"] == "Q4_K"
     assert llama_ppl(out, SAMPLE, 256, 1) == pytest.approx(ours(out, SAMPLE, 256, 1)["ppl"], 0.1)
 
 

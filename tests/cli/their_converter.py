@@ -12,6 +12,13 @@ import sys
 from pathlib import Path
 
 
+def counts_absent_mtp_layers(folder):
+    if not re.search("qwen3_5|qwen3_next|glm4_moe", (folder / "config.json").read_text()):
+        return False
+    weights = (path.read_bytes() for path in folder.glob("*.safetensors"))
+    return not any(re.search(rb"(eh_proj|mtp\.fc)\.weight", content) for content in weights)
+
+
 def main(source, *folders):
     sys.path[:0] = [source, f"{source}/gguf-py"]
     from conversion.base import TextModel
@@ -28,7 +35,7 @@ def main(source, *folders):
         sys.argv = ["convert", folder, "--outfile", f"{folder}/theirs.gguf"]
         if exact:
             sys.argv += ["--outtype", "f32"]
-        if re.search("qwen3_5|qwen3_next|glm4_moe", Path(folder, "config.json").read_text()):
+        if counts_absent_mtp_layers(Path(folder)):
             sys.argv.append("--no-mtp")
         runpy.run_path(f"{source}/convert_hf_to_gguf.py", run_name="__main__")
 

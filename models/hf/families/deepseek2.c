@@ -172,9 +172,11 @@ const struct assay_hf_mapping assay_deepseek_mappings[] = {
      .read = read_v3},
     {"glm4_moe_lite",
      {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
-     .read = read_glm4_moe_lite},
+     .read = read_glm4_moe_lite,
+     .mtp = true},
     {"glm4_moe",
      {v3_names, shared_names, assay_expert_names, assay_common_names},
-     .read = read_glm4_moe},
+     .read = read_glm4_moe,
+     .mtp = true},
     {0},
 };

@@ -1,0 +1,290 @@
+"""MTP layers: converted, run, measured, calibrated and quantized, with llama.cpp as the oracle."""
+
+import csv
+import functools
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import checkpoints
+import files
+import numpy as np
+import pytest
+import test_their_converter as converter
+import torch
+from test_projectors import llama_source
+from tools import (
+    QUICK,
+    ROOT,
+    SAMPLE,
+    SHORT,
+    SIMULATED,
+    assay,
+    contents,
+    edit_json,
+    llama,
+    llama_folder,
+    long,
+    refused,
+    result,
+)
+
+NAMES = ["qwen35", "glm4moe", "qwen35moe", "qwen3next", "glm4-flash"]
+CASES = [*NAMES[:2], *(pytest.param(case, marks=long) for case in NAMES[2:])]
+QWEN = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
+CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 16)
+EXACT = ("--text", "sample", "-c", 128, "--chunks", 1, "--kv", "f32", "--score", "all")
+
+
+def add_layer(tensors, case):
+    """Adds an MTP layer shaped like layer 1. The model and that layer both follow the token's
+    embedding, so that some drafts are right. GLM's layer has a table and a head of its own."""
+
+    def varied(tensor):
+        return (tensor.float() + 0.3 * tensor.float().std() * torch.randn(tensor.shape)).bfloat16()
+
+    torch.manual_seed(1)
+    is_qwen = case.startswith("qwen")  # its gains are about 2
+    tensors["model.embed_tokens.weight"] *= 256 if is_qwen else 64
+    layer = {
+        name.removeprefix("model.layers.1."): varied(tensor)
+        for name, tensor in tensors.items()
+        if name.startswith("model.layers.1.")
+    }
+    gain = tensors["model.norm.weight"]
+    projection = 0.05 * torch.randn(256, 512) + (8 if is_qwen else 4) * torch.eye(256, 512)
+    own = {"eh_proj": projection.bfloat16(), "enorm": varied(gain), "hnorm": varied(gain.flip(0))}
+    if is_qwen:
+        tensors |= {f"mtp.layers.0.{name}": tensor for name, tensor in layer.items()}
+        tensors |= {f"mtp.{theirs}.weight": own[name] for theirs, name in QWEN.items()}
+        tensors["mtp.norm.weight"] = varied(gain)
+        return
+    own["shared_head.norm"] = varied(gain)
+    own["shared_head.head"] = varied(tensors["lm_head.weight"])
+    own["embed_tokens"] = varied(tensors["model.embed_tokens.weight"])
+    layer |= {f"{name}.weight": tensor for name, tensor in own.items()}
+    tensors |= {f"model.layers.2.{name}": tensor for name, tensor in layer.items()}
+
+
+@pytest.fixture(scope="module")
+def model(checkpoint, tmp_path_factory):
+    """A case with an MTP layer, in F32. Its checkpoint is the folder Tiny beside it."""
+
+    @functools.cache
+    def make(case):
+        folder = shutil.copytree(checkpoint(case), tmp_path_factory.mktemp("mtp") / "Tiny")
+        checkpoints.resave(folder, lambda tensors: add_layer(tensors, case))
+        if case != "qwen3next":  # whose published config does not count the layer
+            key = "mtp_num_hidden_layers" if case.startswith("qwen") else "num_nextn_predict_layers"
+            edit_json(folder / "config.json", **{key: 1})
+        assay("convert", folder, "-t", "F32", "-o", folder.with_name("f32.gguf"))
+        return folder.with_name("f32.gguf")
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def their_drafts(tmp_path_factory):
+    """llama.cpp's log-probabilities on the text of EXACT, those of its drafts, and the targets."""
+    source, libraries = llama_source(), llama_folder()
+    program = tmp_path_factory.mktemp("drafts") / "their_drafts"
+    flags = [f"-I{source}/include", f"-I{source}/ggml/include", f"-L{libraries}", "-lllama"]
+    code = ROOT / "tests/cli/their_drafts.c"
+    subprocess.run(["cc", "-o", program, code, *flags, f"-Wl,-rpath,{libraries}"], check=True)
+
+    def run(path):
+        tokens = np.array(result("tokenize", path, "--text", SAMPLE)["tokens"][:128], np.int32)
+        done = subprocess.run(
+            [program, path, "128"], input=tokens.tobytes(), capture_output=True, check=False
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        logits = torch.tensor(np.frombuffer(done.stdout, np.float32)).view(2, 128, -1)
+        return *logits[:, :-1].double().log_softmax(-1), tokens[1:].tolist()
+
+    return run
+
+
+def kld(base, other):
+    return (base.exp() * (base - other)).sum(-1).mean().item()
+
+
+def assert_drafts_like_llama_cpp(path, their_drafts):
+    own, drafts, targets = their_drafts(path)
+    found = result("ppl", path, *EXACT)["mtp"]
+    expected = {
+        "agreement": (own.argmax(-1) == drafts.argmax(-1)).double().mean().item(),
+        "kld_mean": kld(own, drafts),
+        "ppl": (-drafts[range(127), targets].mean()).exp().item(),
+    }
+    assert 0.05 < expected["agreement"] < 0.95
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def both(model):
+    """For each case that is run, the folder that has theirs.gguf."""
+    folders = {case: model(case).with_name("Tiny") for case in NAMES[: 2 if QUICK else None]}
+    program = ROOT / "tests" / "cli" / "their_converter.py"
+    command = [sys.executable, program, llama_source(), *folders.values()]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folders
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_keys_and_tensors_are_the_converters(both, tmp_path, case):
+    assert any("nextn.eh_proj" in name for name in files.types(both[case] / "theirs.gguf"))
+    converter.test_keys(both, tmp_path, case)
+    (tmp_path / "ours.gguf").unlink()
+    converter.test_tensors(both, tmp_path, case)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_drafts_are_llama_cpps(model, their_drafts, case):
+    assert_drafts_like_llama_cpp(model(case), their_drafts)
+
+
+def test_a_layer_without_a_norm_for_its_head_takes_the_models(model, their_drafts, tmp_path):
+    def drop(_, tensors):
+        del tensors["blk.3.nextn.shared_head_norm.weight"]
+
+    assert_drafts_like_llama_cpp(files.rewrite(model("qwen35"), tmp_path / "m", drop), their_drafts)
+
+
+def test_a_file_that_only_counts_the_layer_runs_without_it(model, tmp_path):
+    def drop(_, tensors):
+        for name in [name for name in tensors if name.startswith("blk.3.")]:
+            del tensors[name]
+
+    found = result("ppl", files.rewrite(model("qwen35"), tmp_path / "m", drop), *SHORT)
+    assert "mtp" not in found
+    assert found["chunks"] == result("ppl", model("qwen35"), *SHORT)["chunks"]
+
+
+def test_a_damaged_layer_is_named(model, tmp_path):
+    name = "blk.3.nextn.hnorm.weight"
+    path = files.rewrite(model("qwen35"), tmp_path / "a", lambda _, tensors: tensors.pop(name))
+    refused(f"{name} is missing", "ppl", path, *SHORT)
+    broken = {name: np.full(256, np.nan)}
+    path = files.rewrite(model("qwen35"), tmp_path / "b", lambda _, tensors: tensors.update(broken))
+    done = assay("ppl", path, *SHORT, "--json", "-", status=1)
+    assert "MTP drafts that are not finite" in done.stderr
+    assert json.loads(done.stdout)["mtp"]["agreement"] is None
+
+
+def test_the_figure_is_the_same_however_it_is_measured(model, tmp_path):
+    path, saved = model("qwen35"), tmp_path / "run"
+    expected = result("ppl", path, *SHORT, "--save", saved)["mtp"]
+    assert result("ppl", path, *SHORT, "--ubatch", 16)["mtp"] == expected
+    assert result("ppl", path.with_name("Tiny"), *SHORT)["mtp"] == expected
+    for base, text in ((path, SHORT), (saved, ())):
+        found = result(
+            "kld", base, path, path, *text, "--kv", "f16", *["--base-kv", "f16"] * bool(text)
+        )
+        assert [entry["mtp"] for entry in (found["base"], *found["candidates"])] == [expected] * 3
+    shards = [tmp_path / f"{index}.json" for index in range(2)]
+    for index, shard in enumerate(shards):
+        assay("ppl", path, *SHORT, "--shard", f"{index}/2", "--json", shard)
+    assert result("report", *shards)["mtp"] == expected
+    assert f"top token at {expected['agreement']:.1%}" in assay("report", *shards).stdout
+
+
+def test_a_gpu_drafts_alike_and_keeps_its_memory_limit(model):
+    job = ("ppl", model("glm4moe"), "--text", "sample", "-c", 32, "--chunks", 12)
+    free = result(*job, program=SIMULATED)
+    assert free["mtp"]["kld_mean"] == pytest.approx(result(*job)["mtp"]["kld_mean"], rel=0.01)
+    refusal = assay(*job, "--gpu-memory", "1MiB", program=SIMULATED, status=3)
+    least = int((float(re.search(r"at least ([\d.]+) MiB", refusal.stderr)[1]) + 0.1) * 2**20)
+    tight = result(*job, "--gpu-memory", least, program=SIMULATED)
+    assert tight["gpu_memory_peak"] <= least < free["gpu_memory_peak"]
+    assert tight["mtp"] == free["mtp"]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_imatrix_is_that_of_llama_imatrix(model, tmp_path, case):
+    """Unlike its server, llama-imatrix keeps a chunk's first token from the MTP layer. That takes
+    one row from the sums, and a key from attention, so the later sums cannot be compared."""
+    text = ("-c", 256, "--chunks", 1)
+    assay("imatrix", model(case), "--text", "sample", *text, "-o", tmp_path / "ours.gguf")
+    flags = ("--nextn", "-b", 256, "-t", 1, "-o", tmp_path / "theirs.gguf")
+    llama("imatrix", "-m", model(case), "-f", SAMPLE, *text, *flags)
+    ours, theirs = (files.decoded(tmp_path / f"{side}.gguf") for side in ("ours", "theirs"))
+    layer = next(name for name in theirs if "eh_proj" in name).split("nextn")[0]
+    sums = re.compile(rf"{layer}.*in_sum2")
+    names = set(filter(sums.match, theirs))
+    assert names <= set(filter(sums.match, ours))
+    joined = f"{layer}nextn.eh_proj.weight.in_sum2"
+    np.testing.assert_allclose(ours[joined].ravel()[256:], theirs[joined].ravel()[256:], rtol=0.01)
+    for name in filter(re.compile("eh_proj|attn_[qkv][.]|attn_q_a|head_head").search, names):
+        gap = np.linalg.norm(ours[name].ravel() - theirs[name].ravel())
+        assert gap < 0.05 * np.linalg.norm(theirs[name]), name
+
+
+def with_layer_of(quantized, original, path):
+    """The original model, with the MTP layer of `quantized`."""
+    encoded = files.decoded(quantized)
+    layer = next(name for name in encoded if "eh_proj" in name).split("nextn")[0]
+    own = {name: tensor for name, tensor in encoded.items() if name.startswith(layer)}
+    return files.rewrite(original, path, lambda _, tensors: tensors.update(own))
+
+
+@pytest.mark.parametrize("case", CASES[:2])
+def test_gptq_brings_the_drafts_nearer(model, their_drafts, tmp_path, case):
+    """On the calibration text. Without calibration, the layer would be left at Q4_K."""
+    original, klds = their_drafts(model(case))[1], {}
+    for effort in ("fast", "normal"):
+        out = tmp_path / f"{effort}.gguf"
+        flags = ("--effort", effort, "--pure", "-t", "IQ2_XS", "-o", out)
+        assay("quantize", model(case), *CALIBRATION, *flags)
+        kinds = files.types(out)
+        assert {kinds[name] for name in kinds if re.search("eh_proj|head_head", name)} == {"IQ2_XS"}
+        mixed = with_layer_of(out, model(case), tmp_path / f"{effort}-layer.gguf")
+        klds[effort] = kld(original, their_drafts(mixed)[1])
+    assert klds["normal"] < 0.9 * klds["fast"]
+
+
+@pytest.mark.parametrize("case", CASES[:2])
+def test_scaling_and_gptaq_leave_the_drafts_alone(model, their_drafts, tmp_path, case):
+    """Scales that were moved from the head into its norm would reach the MTP layer too."""
+    flags = ("--effort", "best", "-t", "Q8_0", "-o", tmp_path / "m.gguf")
+    assay("quantize", model(case), *CALIBRATION, *flags)
+    decoded = files.rewrite(tmp_path / "m.gguf", tmp_path / "f32.gguf", lambda *_: None)
+    assert kld(their_drafts(model(case))[1], their_drafts(decoded)[1]) < 0.002
+
+
+def test_run_reports_the_figure(model, tmp_path):
+    job = ("run", model("qwen35"), "-t", "Q8_0,Q2_K", "--effort", "fast", *SHORT)
+    assay(*job, "-o", tmp_path)
+    report = json.loads((tmp_path / "report.json").read_text())
+    card = (tmp_path / "README.md").read_text()
+    assert f"in the original it is {report['base']['mtp']['agreement']:.1%}" in card
+    assay("report", tmp_path / "report.json", "-o", tmp_path / "all.csv")
+    table = (tmp_path / "all.csv").read_text().splitlines()
+    rows = {
+        row["name"]: row
+        for row in reversed(list(csv.DictReader(table)))
+        if row["activations"] == "exact"
+    }
+    for file in report["files"]:
+        assert file["mtp"] == result("ppl", tmp_path / file["name"], *SHORT)["mtp"]
+        assert re.search(rf"\| {file['same_top']:.1%} \| {file['mtp']['agreement']:.1%} \|", card)
+        assert float(rows[file["name"]]["mtp_agreement"]) == pytest.approx(file["mtp"]["agreement"])
+
+
+@long
+@pytest.mark.parametrize("case", ["qwen35", "glm4moe"])
+def test_an_interrupted_run_resumes_within_the_layer(model, shim, tmp_path, case):
+    job = ("run", model(case), "-t", "Q4_K_M", "--effort", "best", *SHORT, "--calib", "sample")
+    job += ("--calib-chunks", 4)
+    assay(*job, "-o", tmp_path / "whole")
+    resumed = set()
+    for syncs in range(8, 22):
+        out = tmp_path / str(syncs)
+        assay(*job, "-o", out, env=shim(syncs=syncs, signal=signal.SIGINT), status=-signal.SIGINT)
+        found = re.search(r"resuming: (\d+) of (\d+) layers", assay(*job, "-o", out).stderr)
+        resumed |= {int(found[2]) - int(found[1])} if found else set()
+        assert contents(out) == contents(tmp_path / "whole")
+    assert resumed >= {1, 2}
