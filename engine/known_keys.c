@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/hadamard.h"
 #include "engine/mixer.h"
 
 /* Keys outside the architecture's are for people, tools and the tokenizer, but for these. */
@@ -342,7 +343,7 @@ static bool is_unknown(const struct assay_key *key, const struct assay_family *f
         return !look_up(key, family).known;
     for (size_t i = 0; i < ASSAY_COUNT(changing_prefixes); i++)
         if (assay_starts_with(key->name, changing_prefixes[i]))
-            return true;
+            return !assay_is_hadamard_key(key->name);
     return false;
 }
 

@@ -10,6 +10,7 @@ libcore_la_SOURCES += \
 	engine/fit.c engine/fit.h \
 	engine/forward.c engine/forward.h \
 	engine/generator.c engine/generator.h \
+	engine/hadamard.c engine/hadamard.h \
 	engine/hparams.c engine/hparams.h \
 	engine/hparams_keys.c \
 	engine/known_keys.c engine/known_keys.h \

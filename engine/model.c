@@ -235,15 +235,20 @@ struct assay_model *assay_model_open(const struct assay_source *source, struct a
         assay_fail_in(err, source->name);
         return NULL;
     }
-    struct assay_model *model =
-        assay_alloc(1, sizeof *model + (hparams.n_layers + 1) * sizeof *model->layers, err);
+    /* There is room for an MTP layer, and then for a flag for each tensor. */
+    const size_t stages = hparams.n_layers + 1;
+    struct assay_model *model = assay_alloc(
+        1, sizeof *model + stages * sizeof *model->layers + source->tensor_count * sizeof(bool),
+        err);
     struct binding binding = {source, &hparams,
                               assay_alloc(source->tensor_count, sizeof(bool), err)};
     if (!model || !binding.used)
         goto failed;
     model->source = source;
     model->hparams = hparams;
-    if (bind_model(model, &binding, err) != 0) {
+    if (bind_model(model, &binding, err) != 0 ||
+        assay_hadamard_read(&model->hadamard, (bool *)&model->layers[stages], source,
+                            hparams.family, err) != 0) {
         assay_fail_in(err, source->name);
         goto failed;
     }

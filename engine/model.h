@@ -2,6 +2,7 @@
 #ifndef ASSAY_ENGINE_MODEL_H
 #define ASSAY_ENGINE_MODEL_H
 
+#include "engine/hadamard.h"
 #include "engine/hparams.h"
 #include "gguf/source.h"
 
@@ -24,6 +25,7 @@ struct assay_stage {
 struct assay_model {
     const struct assay_source *source; /* borrowed */
     struct assay_hparams hparams;
+    struct assay_hadamard hadamard;
     const struct assay_tensor *rope_freqs, *rope_long, *rope_short; /* any may be NULL */
     struct assay_stage embedding, head;
     /* The MTP layer that is run, which follows the last of `layers`; or NULL. It and its head also

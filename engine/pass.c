@@ -432,6 +432,7 @@ int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, siz
     assay_step_begin(&pass->step);
     *input =
         assay_norm(&pass->step, ASSAY_OUTPUT_NORM, assay_view_rows(pass->residual, first, count));
+    *input = assay_rotate_for(&pass->step, ASSAY_OUTPUT, *input);
     pass->step.origin = wave;
     return assay_step_end(&pass->step, err);
 }

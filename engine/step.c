@@ -35,12 +35,29 @@ static const struct assay_tensor *divisors_for(const struct assay_model *model, 
     return context > model->hparams.rope.original_context ? model->rope_long : model->rope_short;
 }
 
+static int upload_signs(struct assay_step *step, const struct assay_key *key,
+                        struct assay_error *err)
+{
+    float *signs = assay_alloc(key->count, sizeof *signs, err);
+    if (!signs)
+        return -1;
+    for (size_t i = 0; i < key->count; i++)
+        signs[i] = (float)assay_key_number(key, i);
+    const int status =
+        assay_area_fill(&step->signs, step->backend, signs, key->count * sizeof *signs, err);
+    free(signs);
+    return status;
+}
+
 int assay_step_open(struct assay_step *step, const struct assay_model *model,
                     struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,
                     struct assay_error *err)
 {
     const struct assay_hparams *hparams = &model->hparams;
-    *step = (struct assay_step){.backend = backend, .hparams = hparams, .kv = kv, .off = off};
+    *step = (struct assay_step){
+        .backend = backend, .hparams = hparams, .hadamard = &model->hadamard, .kv = kv, .off = off};
+    if (model->hadamard.signs && upload_signs(step, model->hadamard.signs, err) != 0)
+        return -1;
     if (hparams->family->rope == ASSAY_NO_ROPE)
         return 0;
     const struct assay_tensor *stored = divisors_for(model, context);
@@ -61,6 +78,7 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
 void assay_step_begin(struct assay_step *step)
 {
     step->scratch_used = 0;
+    step->last_rotation.in = (struct assay_view){0};
     step->last_rounding.rounding = ASSAY_UNROUNDED;
 }
 
@@ -76,6 +94,7 @@ void assay_step_release(struct assay_step *step)
 {
     for (size_t i = 0; i < ASSAY_MAX_SCRATCH; i++)
         assay_area_release(&step->scratch[i], step->backend);
+    assay_area_release(&step->signs, step->backend);
     for (size_t i = 0; i < ASSAY_COUNT(step->decoded); i++)
         assay_area_release(&step->decoded[i], step->backend);
     for (size_t i = 0; i < ASSAY_COUNT(step->angles_memory); i++)
@@ -142,12 +161,56 @@ static enum assay_rounding rounding_for(const struct assay_step *step, enum assa
                                 assay_holder_of(step->weights->stage, role)->type);
 }
 
+static bool is_rotated(const struct assay_step *step, enum assay_role role)
+{
+    return assay_is_rotated(step->hadamard, assay_holder_of(step->weights->stage, role));
+}
+
+/* Absent if the model has no signs. */
+static struct assay_view signs_for(const struct assay_step *step, size_t cols)
+{
+    if (!step->hadamard->signs)
+        return (struct assay_view){0};
+    struct assay_view signs = assay_view_of(&assay_types[ASSAY_F32], 1, cols);
+    signs.data = (float *)step->signs.data + assay_hadamard_signs_at(step->hadamard, cols);
+    return signs;
+}
+
+static struct assay_op rotation_of(const struct assay_step *step, enum assay_role role,
+                                   struct assay_view out, struct assay_view in)
+{
+    return (struct assay_op){.kind = ASSAY_OP_HADAMARD,
+                             .name = assay_roles[role].name,
+                             .out = out,
+                             .in = in,
+                             .heads.hadamard = step->hadamard->block};
+}
+
+struct assay_view assay_rotate_for(struct assay_step *step, enum assay_role role,
+                                   struct assay_view in)
+{
+    struct assay_op *op = &step->last_rotation;
+    if (!is_rotated(step, role))
+        return in;
+    if (op->in.data && op->in.data == in.data && op->in.cols == in.cols)
+        return op->out;
+    *op = rotation_of(step, role, assay_scratch_matmul_input(step, in.rows, in.cols, true), in);
+    op->weight = signs_for(step, in.cols);
+    if (role == ASSAY_DELTA_OUTPUT && step->hadamard->grouped_values) {
+        op->head_dim = step->hparams->delta.head_dim;
+        op->heads.size = step->hparams->delta.key_heads * op->head_dim;
+    }
+    assay_step_run(step, *op);
+    return op->out;
+}
+
 /* Several matrices in a row often take the same input. */
 static struct assay_view input_for(struct assay_step *step, enum assay_role role,
                                    struct assay_view in)
 {
     const struct assay_op *last = &step->last_rounding;
     enum assay_rounding rounding = rounding_for(step, role);
+    in = assay_rotate_for(step, role, in);
     if (rounding && last->rounding == rounding && last->in.data == in.data)
         return last->out;
     return assay_round_matmul_input(step, assay_roles[role].name, in, rounding);
@@ -239,13 +302,21 @@ static struct assay_op op_with(const struct assay_step *step, enum assay_op_kind
 void assay_look_up(struct assay_step *step, struct assay_view x, enum assay_role table,
                    const int32_t *indices, float scale, bool accumulate)
 {
+    const bool rotated = is_rotated(step, table);
+    assert(!rotated || !accumulate);
+    const struct assay_view rows = rotated ? assay_scratch(step, x.type, x.rows, x.cols) : x;
     assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
                                            .name = assay_roles[table].name,
-                                           .out = x,
+                                           .out = rows,
                                            .in = step->weights->weights[table],
                                            .indices = indices,
                                            .scale = scale,
                                            .accumulate = accumulate});
+    if (!rotated)
+        return;
+    struct assay_op back = rotation_of(step, table, x, rows);
+    back.factor = signs_for(step, x.cols);
+    assay_step_run(step, back);
 }
 
 void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_role role,
@@ -369,6 +440,7 @@ static bool can_fuse(const struct assay_step *step, struct assay_op op, enum ass
     matmul.weight = weights->weights[gate];
     if (step->tap || op.activation > ASSAY_IDENTITY || weights->biases[gate].data ||
         weights->biases[up].data || rounding_for(step, gate) != rounding_for(step, up) ||
+        is_rotated(step, gate) != is_rotated(step, up) ||
         (matmul.weight.stored && has_kernel(step, matmul)))
         return false;
     op.weight = assay_view_of(op.in.type, matmul.weight.rows, matmul.weight.cols);

@@ -25,6 +25,7 @@ struct assay_tap {
 struct assay_step {
     struct assay_backend *backend;
     const struct assay_hparams *hparams;
+    const struct assay_hadamard *hadamard;
     const struct assay_weights *weights;
     struct assay_kv kv;
     unsigned off; /* switches */
@@ -46,7 +47,8 @@ struct assay_step {
     struct assay_area angles_memory[ASSAY_LAYER_ROPE_LIMIT], decoded[2];
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
-    struct assay_op last_matmul, last_rounding;
+    struct assay_area signs; /* of the Hadamard rotations, in F32 */
+    struct assay_op last_matmul, last_rotation, last_rounding;
     struct assay_tap *tap; /* or NULL */
     bool failed;
     struct assay_error failure;
@@ -70,9 +72,14 @@ struct assay_view assay_scratch_matmul_input(struct assay_step *step, size_t row
 
 void assay_step_run(struct assay_step *step, struct assay_op op);
 
-/* Runs a MATMUL or an EXPERTS by the matrix `role`. The input is first rounded if the step's
- * activations are, and a stored weight that no kernel takes as it is stored is first decoded. */
+/* Runs a MATMUL or an EXPERTS by the matrix `role`. The input is first rotated if the matrix is,
+ * and rounded if the step's activations are. A stored weight that no kernel takes as it is stored
+ * is first decoded. */
 void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role);
+
+/* The matmul input `in`, in the basis that the matrix `role` is stored in (engine/hadamard.h). */
+struct assay_view assay_rotate_for(struct assay_step *step, enum assay_role role,
+                                   struct assay_view in);
 
 /* The matmul input `in`, rounded. It is `in` itself if that would change nothing. */
 struct assay_view assay_round_matmul_input(struct assay_step *step, const char *name,

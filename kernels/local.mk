@@ -44,6 +44,7 @@ libcore_la_SOURCES += \
 	kernels/ops/experts.c \
 	kernels/ops/gated.c \
 	kernels/ops/gather.c \
+	kernels/ops/hadamard.c \
 	kernels/ops/heads.c \
 	kernels/ops/info.c kernels/ops/info.h \
 	kernels/ops/matmul.c \
@@ -52,6 +53,7 @@ libcore_la_SOURCES += \
 	kernels/ops/route.c \
 	kernels/ops/score.c \
 	kernels/ops/squares.c \
+	kernels/hadamard.h \
 	kernels/round.h \
 	kernels/signs.h \
 	kernels/switches.c kernels/switches.h
@@ -71,6 +73,7 @@ assay_cuda_la_SOURCES += \
 	kernels/cuda/hopper.cuh kernels/cuda/hopper_matmul.cuh kernels/cuda/internal.h \
 	kernels/cuda/matmul.c kernels/cuda/matvec.cu kernels/cuda/matvec.cuh \
 	kernels/cuda/matvec_codes.cu kernels/cuda/matmul_inputs.cu kernels/cuda/picks.cuh \
+	kernels/cuda/hadamard.cu \
 	kernels/cuda/plain.cu kernels/cuda/round.cu kernels/cuda/routing.cu kernels/cuda/score.cu \
 	kernels/cuda/softmax.cuh kernels/cuda/split_kv.cu kernels/cuda/squares.cu \
 	kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h kernels/graphs.c \

@@ -140,6 +140,11 @@ enum assay_op_kind {
      * dt_bias[h])) and b = sigmoid(beta[h]). The head's matrix S becomes g S + b k^T (v - g k S),
      * and out = scale * q S. `state` has the matrices of each sequence. All are F32. */
     ASSAY_OP_DELTA,
+    /* out[r] = factor * H (weight * in[r]), where H is the orthonormal Hadamard transform of each
+     * heads.hadamard values. `weight` and `factor` are optional rows of signs. With `head_dim`, the
+     * heads of in[r] are first regrouped, by hadamard.h, from tiles of heads.size values. `out` is
+     * not `in`, and has its type. */
+    ASSAY_OP_HADAMARD,
     ASSAY_OP_LIMIT
 };
 
@@ -170,6 +175,7 @@ enum {
     ASSAY_MAX_KEY = 576,  /* in ATTENTION alone */
     ASSAY_MAX_DELTA_HEAD = 128,
     ASSAY_MAX_TAPS = 8,
+    ASSAY_MAX_HADAMARD = 8192, /* in HADAMARD */
 };
 
 struct assay_heads_settings {
@@ -269,14 +275,14 @@ struct assay_op {
     enum assay_activation activation;
     bool accumulate;
 
-    /* Of one kind each. */
+    /* Of one or two kinds each. */
     bool centre; /* NORM */
     char unused[6];
     enum assay_rounding rounding;      /* ROUND */
-    struct assay_view factor;          /* ACTIVATE */
+    struct assay_view factor;          /* ACTIVATE, HADAMARD */
     struct assay_view up;              /* GATED */
     struct assay_view base_logits;     /* SCORE */
-    struct assay_heads_settings heads; /* HEADS */
+    struct assay_heads_settings heads; /* HEADS, HADAMARD */
     struct assay_attention attention;  /* ATTENTION */
     struct assay_gating gating;        /* ROUTE */
     struct assay_delta delta;          /* DELTA */

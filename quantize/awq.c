@@ -193,7 +193,8 @@ static bool find_channels(struct channels *c, const struct assay_model *model,
         const struct assay_tensor *tensor = stage->weights[reader];
         if (!tensor || assay_role_read(stage, reader) != role)
             continue;
-        if (frozen[tensor - first] || tensor == model->embedding.weights[ASSAY_TOKEN_EMBD])
+        if (frozen[tensor - first] || assay_is_rotated(&model->hadamard, tensor) ||
+            tensor == model->embedding.weights[ASSAY_TOKEN_EMBD])
             return false;
         c->readers[c->reader_count++] = tensor;
         c->cols = tensor->cols;

@@ -143,6 +143,8 @@ static int guess_head(struct quantizer *quantizer, struct assay_error *err)
     const struct assay_tensor *head = assay_source_find(source, "output.weight");
     if (!head)
         head = assay_source_find(source, "token_embd.weight");
+    if (assay_keys_find(&source->keys, "prism.hadamard.version"))
+        return 0; /* a rotated head's columns are not those of the norm */
     if (!norm || !head || !norm->type->decode || norm->rows != 1 || norm->cols != head->cols ||
         head->rows != head->ne[1] || quantizer->plan->choices[head - source->tensors].importance)
         return 0;

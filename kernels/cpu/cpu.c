@@ -126,6 +126,7 @@ static const struct assay_kernel_entry kernels[] = {
     {"gated", ASSAY_OP_GATED, assay_gated_cpu, .workspace = assay_gated_bytes_cpu},
     {.name = "convolve", .kind = ASSAY_OP_CONVOLVE, .launch = assay_convolve_cpu},
     {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = assay_delta_cpu},
+    {.name = "hadamard", .kind = ASSAY_OP_HADAMARD, .launch = assay_rows_cpu},
 };
 
 static void close_cpu(struct assay_backend *backend)

@@ -5,6 +5,7 @@
 #include "gguf/rounding.h"
 #include "kernels/cpu/internal.h"
 #include "kernels/guard.h"
+#include "kernels/hadamard.h"
 #include "kernels/ops/info.h"
 #include "kernels/round.h"
 #include "kernels/signs.h"
@@ -174,6 +175,22 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
                         cols);
 }
 
+static void hadamard_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                         float *spare)
+{
+    const float *x = assay_view_row(&op->in, row), *before = op->weight.data,
+                *after = op->factor.data;
+    const int cols = (int)op->out.cols;
+    for (int i = 0; i < cols; i++)
+        spare[i] = x[assay_regrouped_col(i, cols, (int)op->heads.size, (int)op->head_dim)] *
+                   (before ? before[i] : 1);
+    hadamard(spare, op->out.cols, op->heads.hadamard);
+    float *y = assay_view_row(&op->out, row);
+    for (int i = 0; i < cols; i++)
+        y[i] = spare[i] * (after ? after[i] : 1);
+    settle(cpu, &op->out, y, op->out.cols);
+}
+
 static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
                         float *spare)
 {
@@ -220,10 +237,11 @@ static void score_row(const struct assay_cpu *cpu, const struct assay_op *op, si
 }
 
 static row_function *const row_functions[ASSAY_OP_LIMIT] = {
-    [ASSAY_OP_DECODE] = decode_row,   [ASSAY_OP_GATHER] = gather_row,
-    [ASSAY_OP_NORM] = norm_row,       [ASSAY_OP_ACTIVATE] = activate_row,
-    [ASSAY_OP_HEADS] = heads_row,     [ASSAY_OP_SCORE] = score_row,
-    [ASSAY_OP_COMBINE] = combine_row, [ASSAY_OP_ROUND] = round_row,
+    [ASSAY_OP_DECODE] = decode_row,     [ASSAY_OP_GATHER] = gather_row,
+    [ASSAY_OP_NORM] = norm_row,         [ASSAY_OP_ACTIVATE] = activate_row,
+    [ASSAY_OP_HEADS] = heads_row,       [ASSAY_OP_SCORE] = score_row,
+    [ASSAY_OP_COMBINE] = combine_row,   [ASSAY_OP_ROUND] = round_row,
+    [ASSAY_OP_HADAMARD] = hadamard_row,
 };
 
 static int run_rows(void *context, size_t index, void *spare, struct assay_error *err)

@@ -285,7 +285,7 @@ static assay_cuda_kernels *const kernel_files[] = {
     assay_add_flash_cuda,   assay_add_experts_hopper_cuda, assay_add_experts_cuda,
     assay_add_plain_cuda,   assay_add_routing_cuda,        assay_add_score_cuda,
     assay_add_squares_cuda, assay_add_digest_cuda,         assay_add_round_cuda,
-    assay_add_delta_cuda,
+    assay_add_delta_cuda,   assay_add_hadamard_cuda,
 };
 
 static struct assay_backend *open_cuda(int index, const struct assay_type *types,

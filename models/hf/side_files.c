@@ -24,6 +24,7 @@ const char *const assay_checkpoint_files[] = {
     "adapter_config.json",
     "modules.json",
     "hf_quant_config.json",
+    "hadamard_packing.json",
     NULL,
 };
 
@@ -79,6 +80,10 @@ int assay_check_side_files(const char *folder, struct assay_error *err)
     for (const char *const *name = assay_checkpoint_files; *name; name++)
         if (check_readable(folder, *name, err) != 0)
             return -1;
+    if (assay_exists_in(folder, "hadamard_packing.json"))
+        return assay_fail(err,
+                          "hadamard_packing.json shows weights in a rotated basis, which assay "
+                          "runs only from the file that llama.cpp's converter makes of them");
     if (check_readable(folder, "model.safetensors", err) != 0 ||
         assay_read_pooling(&(enum assay_pooling){0}, folder, err) != 0)
         return -1;

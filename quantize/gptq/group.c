@@ -32,6 +32,7 @@ bool assay_is_encoded(const struct assay_gptq_context *gptq, const struct assay_
 bool assay_next_group(struct assay_group *group, enum assay_role *role,
                       const struct assay_gptq_context *gptq, const struct assay_stage *stage)
 {
+    const struct assay_hadamard *hadamard = &gptq->model->hadamard;
     *group = (struct assay_group){.stage = stage};
     for (; *role < ASSAY_ROLE_LIMIT && group->count < ASSAY_MAX_READERS; ++*role) {
         /* An MTP layer's table is the model's, or else has nothing to be encoded against. */
@@ -39,7 +40,9 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
             continue;
         const enum assay_role first = group->roles[0], read = assay_role_read(stage, *role);
         if (group->count && (!read || read != assay_role_read(stage, first) ||
-                             assay_roles[*role].stack != assay_roles[first].stack))
+                             assay_roles[*role].stack != assay_roles[first].stack ||
+                             assay_is_rotated(hadamard, stage->weights[*role]) !=
+                                 assay_is_rotated(hadamard, group->tensors[0])))
             break;
         group->roles[group->count] = *role;
         group->tensors[group->count++] = stage->weights[*role];

@@ -211,7 +211,7 @@ def test_thorough_finds_what_only_decoding_meets(model):
     ):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
-    assert found["kernels"]["never_ran"] == ["squares", "convolve", "delta"]
+    assert found["kernels"]["never_ran"] == ["squares", "convolve", "delta", "hadamard"]
 
 
 def test_baselines_are_cached(model, tmp_path):

@@ -179,6 +179,7 @@ void sim_add_kernels(struct assay_backend *backend)
         {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = on_cpu},
         {.name = "convolve", .kind = ASSAY_OP_CONVOLVE, .launch = on_cpu},
         {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = recur},
+        {"hadamard", ASSAY_OP_HADAMARD, round_matmul_input, .workspace = wide_in},
         {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = on_cpu},
     };
     assay_add_kernels(backend, kernels, ASSAY_COUNT(kernels));
