@@ -33,7 +33,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md CONTRIBUTING.md LICENSE datasets/R
 	docs/architecture.md docs/benchmarks.md docs/checking.md docs/clusters.md docs/converting.md \
 	docs/downloads.md docs/editing.md docs/families.md docs/faults.md docs/formats.md \
 	docs/from-llama-cpp.md docs/glossary.md docs/installing.md docs/library.md docs/llama-cpp.md \
-	docs/making-files.md docs/measuring.md docs/methods.md docs/projectors.md \
+	docs/making-files.md docs/measuring.md docs/methods.md docs/mtp.md docs/projectors.md \
 	docs/quality.md docs/quality.svg \
 	docs/replay.md docs/report.png docs/reports.md docs/run.md docs/texts.md docs/tokenizers.md
 

@@ -295,6 +295,8 @@ const struct assay_option assay_options[] = {
      COUNT(synth.n_experts_used, 1, INT32_MAX), .commands = SYNTH},
     {"--vocab", NULL, "N", "tokens in the vocabulary",
      COUNT(synth.vocab_size, 1, INT32_MAX), .commands = SYNTH},
+    {"--mtp", NULL, NULL, "add a layer for multi-token prediction",
+     SWITCH(synth.mtp), .commands = SYNTH},
     {"--outlier", NULL, "FACTOR", "make one channel of each feed-forward network this much larger",
      REAL(synth.outlier, 1, 1000000000), .commands = SYNTH},
 

@@ -173,6 +173,7 @@ struct assay_request {
         size_t n_layers, hidden_dim, ffn_dim, n_heads, n_kv_heads, head_dim, n_experts,
             n_experts_used, vocab_size;
         double outlier;
+        bool mtp;
     } synth;
     struct {
         bool prune;

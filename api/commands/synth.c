@@ -33,6 +33,9 @@ static int make_blueprint(struct assay_blueprint *blueprint, const struct assay_
         hparams->n_ctx_train = request->protocol.context;
     if (ASSAY_GIVEN(request, synth.outlier))
         blueprint->outlier = request->synth.outlier;
+    if (request->synth.mtp && !hparams->family->mtp)
+        return assay_fail(err, "--mtp is not supported in the family %s", hparams->family->name);
+    hparams->n_nextn_layers = request->synth.mtp;
 
     if (!request->synth.n_kv_heads &&
         (assay_has_trait(hparams, ASSAY_NO_GQA) || hparams->n_heads % hparams->n_kv_heads != 0))

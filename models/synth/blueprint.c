@@ -196,6 +196,7 @@ int assay_blueprint_hparams(struct assay_hparams *hparams, const struct assay_bl
         *hparams = blueprint->hparams;
     else
         copy_plain_sizes(hparams, &blueprint->hparams);
+    hparams->n_nextn_layers = blueprint->hparams.n_nextn_layers;
     if (!hparams->head_dim)
         hparams->head_dim = hparams->hidden_dim / assay_max(hparams->n_heads, 1);
     if (!hparams->n_experts && family->experts == ASSAY_ALWAYS)

@@ -167,7 +167,7 @@ static int build(struct assay_source *source, const struct assay_blueprint *blue
     if (assay_blueprint_hparams(hparams, blueprint, err) != 0 ||
         add_part(source, ASSAY_IN_EMBEDDING, 0, blueprint->tied, err) != 0)
         return -1;
-    for (size_t layer = 0; layer < hparams->n_layers; layer++)
+    for (size_t layer = 0; layer < assay_all_layers(hparams); layer++)
         if (add_part(source, ASSAY_IN_LAYER, layer, blueprint->tied, err) != 0)
             return -1;
     const struct assay_tensor divisors = {.name = "rope_freqs.weight",

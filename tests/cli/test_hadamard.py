@@ -122,7 +122,7 @@ def test_the_imatrix_is_of_the_rotated_inputs(rotated, tmp_path):
         np.testing.assert_allclose(found[name], expected[name], rtol=0.02, err_msg=name)
 
 
-@pytest.mark.parametrize("form", ["some", "tied"])
+@pytest.mark.parametrize("form", ["some", pytest.param("tied", marks=long)])
 def test_each_effort_quantizes_it(rotated, tmp_path, form):
     """On the calibration text. No scale may move across a rotation, nor a Hessian be shared."""
     outs = [tmp_path / f"{effort}.gguf" for effort in ("fast", "normal", "best")]

@@ -288,3 +288,9 @@ def test_an_interrupted_run_resumes_within_the_layer(model, shim, tmp_path, case
         resumed |= {int(found[2]) - int(found[1])} if found else set()
         assert contents(out) == contents(tmp_path / "whole")
     assert resumed >= {1, 2}
+
+
+def test_synth_adds_the_layer_where_it_runs(tmp_path):
+    assay("synth", "--family", "deepseek2", "--mtp", "-o", tmp_path / "m.gguf")
+    assert result("ppl", tmp_path / "m.gguf", *SHORT)["mtp"]["kld_mean"] > 0
+    refused("--mtp is not supported in the family llama", "synth", "--mtp", "-o", tmp_path / "n")

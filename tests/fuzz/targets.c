@@ -149,7 +149,8 @@ static bool run_model(const struct assay_source *source)
     const struct assay_chunks chunks = assay_chunks_of((int32_t[4]){0}, 1, 4, -1);
     const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
     const bool works =
-        model && measure((struct assay_entry){.model = model, .kv = kv}, &chunks, NULL);
+        model && measure((struct assay_entry){.model = model, .kv = kv, .wants_drafts = true},
+                         &chunks, NULL);
     free(model);
     return works;
 }
