@@ -16,6 +16,7 @@ enum {
     ASSAY_MAX_ADDED_BYTES = 16 << 20,   /* of all added tokens; their index takes 84 for each */
     ASSAY_MAX_TEKKEN_BYTES = 384,       /* of a token; each way to cut it in two is looked up */
     ASSAY_MAX_TEKKEN_SPECIAL = 1 << 16, /* tokens */
+    ASSAY_MAX_TIKTOKEN_BYTES = 1536,    /* of a token; finding its merge takes the square of that */
     ASSAY_MAX_CHAT_TEMPLATES = 256,
     ASSAY_MAX_CONTEXT = 1 << 20,
     ASSAY_MAX_CANDIDATES = 256, /* in one comparison, with each of their caches */

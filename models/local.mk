@@ -59,6 +59,7 @@ libcore_la_SOURCES += \
 	models/hf/tokenizer/stages.c models/hf/tokenizer/stages.h \
 	models/hf/tokenizer/tekken.c models/hf/tokenizer/tekken.h \
 	models/hf/tokenizer/templates.c models/hf/tokenizer/templates.h \
+	models/hf/tokenizer/tiktoken.c models/hf/tokenizer/tiktoken.h \
 	models/hf/tokenizer/token_list.c models/hf/tokenizer/token_list.h \
 	models/hf/tokenizer/tokenizer.c models/hf/tokenizer/tokenizer.h \
 	models/hf/tokenizer/tokenizer_json.c models/hf/tokenizer/tokenizer_json.h \

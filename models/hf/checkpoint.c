@@ -39,7 +39,7 @@ static int convert_tokenizer(struct assay_keys *keys, const struct assay_hf_plac
                              struct assay_error *err)
 {
     static const char *const vocabularies[] = {"tokenizer.json", "tokenizer.model", "tekken.json",
-                                               "vocab.json", NULL};
+                                               "tiktoken.model", "vocab.json",      NULL};
     static const char *const settings[] = {"tokenizer_config.json", "chat_template.jinja", NULL};
     if (adapter && holds_any(adapter->folder, vocabularies))
         return assay_convert_tokenizer(keys, adapter->folder, model->folder, size, err);

@@ -73,6 +73,8 @@ static int check_class(struct assay_config *config, const json_t *json, const ch
     static const char in_names[] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
     const struct assay_hf_class *hf = config->hf;
+    if (same(name, "Kimi_K25ForConditionalGeneration")) /* as Transformers respells it */
+        name = "KimiK25ForConditionalGeneration";
     if (same(name, hf->name) || same(name, hf->wrapper_name) || is_base_class(hf, name))
         return 0;
     if (!predicts_tokens(name) || name[strspn(name, in_names)])

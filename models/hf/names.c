@@ -42,9 +42,8 @@ static const char *const buffers[] = {
     "inv_freq",     ".cos_cached", ".sin_cached",       ".position_ids",
     ".embed_scale", ".attn.bias",  ".attn.masked_bias", NULL};
 static const char *const not_of_text[] = {
-    "vision_tower.",          "vision_model.", "vision_embedder.",
-    "multi_modal_projector.", "visual.",       "audio_tower.",
-    "embed_vision.",          "embed_audio.",  NULL};
+    "vision_tower.", "vision_model.", "vision_embedder.", "multi_modal_projector.", "visual.",
+    "audio_tower.",  "embed_vision.", "embed_audio.",     "mm_projector.",          NULL};
 static const char *const other_heads[] = {"v_head.", "multiple_choice_head.", NULL};
 
 static bool follows_rule(struct assay_destination *to, const struct assay_name_rule *rule,

@@ -18,6 +18,7 @@ static bool is_superseded(const struct assay_hf_snapshot *snapshot, const char *
     static const char *const pairs[][2] = {{"vocab.json", "tokenizer.json"},
                                            {"merges.txt", "tokenizer.json"},
                                            {"tekken.json", "tokenizer.json"},
+                                           {"tiktoken.model", "tokenizer.json"},
                                            {"chat_template.json", "chat_template.jinja"},
                                            {"model.safetensors.index.json", "model.safetensors"}};
     for (size_t i = 0; i < ASSAY_COUNT(pairs); i++)

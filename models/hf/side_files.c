@@ -13,6 +13,7 @@ const char *const assay_checkpoint_files[] = {
     "tokenizer.json",
     "tokenizer.model",
     "tekken.json",
+    "tiktoken.model",
     "vocab.json",
     "merges.txt",
     "tokenizer_config.json",

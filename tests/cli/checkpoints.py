@@ -1,5 +1,6 @@
 """Tiny random checkpoints saved by Transformers, and Transformers' own results on a checkpoint."""
 
+import base64
 import copy
 import json
 import random
@@ -12,7 +13,8 @@ import tokenizers
 import torch
 import transformers
 from tokenizers import pre_tokenizers as split
-from tools import SAMPLE, long
+from tools import SAMPLE, edit_json, long
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 VOCABULARY = 840  # a few more rows than there are tokens, as in published models
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
@@ -241,6 +243,15 @@ GLM_MOE = EXPERTS | {
     "topk_group": 2,
 }
 GLM_LITE = DEEPSEEK | {"q_lora_rank": 64, "v_head_dim": 96, "scoring_func": "sigmoid"}
+KIMI_ROPE = {"rope_type": "yarn", "beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0}
+KIMI = DEEPSEEK | {
+    "q_lora_rank": 64,
+    "n_group": 1,
+    "topk_group": 1,
+    "routed_scaling_factor": 2.827,
+    "scoring_func": "sigmoid",
+    "rope_parameters": STRETCHED | KIMI_ROPE | {"mscale_all_dim": 1.0},
+}
 MINIMAX = EXPERTS | {
     "num_local_experts": 8,
     "head_dim": 128,
@@ -278,6 +289,7 @@ MORE_FAMILIES = {
     "glm4moe": ("glm4_moe", "llama-bpe", "bfloat16", GLM_MOE | GLM | {"use_qk_norm": True}),
     "glm4": ("glm4", "llama-bpe", "bfloat16", SIZES | GLM),
     "glm4-flash": ("glm4_moe_lite", "llama-bpe", "bfloat16", GLM_LITE),
+    "kimi-k25": ("kimi_k25", "tiktoken", "bfloat16", KIMI),
     "minimax-m2": ("minimax_m2", "gpt-4o", "bfloat16", MINIMAX),
     "olmo2": ("olmo2", "gpt-2", "bfloat16", SIZES),
     "olmo3": ("olmo3", "gpt-2", "bfloat16", OLMO3),
@@ -294,6 +306,7 @@ QWEN_TOWER = TOWER | {"depth": 2, "num_heads": 2, "out_hidden_size": 256}
 TOWERS = {
     "qwen3_vl": QWEN_TOWER | {"deepstack_visual_indexes": [0]},
     "qwen3_vl_moe": QWEN_TOWER | {"deepstack_visual_indexes": [1]},
+    "kimi_k25": TOWER | {"num_attention_heads": 2, "pos_emb_height": 4, "pos_emb_width": 4},
     "mistral3": TOWER | {"model_type": "pixtral", "num_attention_heads": 2, "head_dim": 16},
 }
 
@@ -364,6 +377,24 @@ def save_byte_level(folder, scheme):
     return {"bos_token": "<|im_start|>", "eos_token": {"content": "<|im_end|>"}}
 
 
+def save_tiktoken(folder):
+    """As Kimi's is published, but for the code of its class."""
+    special = save_byte_level(folder, "kimi-k2")
+    content = json.loads((folder / "tokenizer.json").read_text())
+    (folder / "tokenizer.json").unlink()
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    lines = [
+        f"{base64.b64encode(bytes(map(byte_of.get, token))).decode()} {rank}\n"
+        for token, rank in content["model"]["vocab"].items()
+    ]
+    (folder / "tiktoken.model").write_text("".join(lines))
+    return special | {
+        "added_tokens_decoder": {token.pop("id"): token for token in content["added_tokens"]},
+        "tokenizer_class": "TikTokenTokenizer",
+        "auto_map": {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]},
+    }
+
+
 def save_sentencepiece(folder, prefixed):
     with open(folder / "tokenizer.model", "wb") as out:
         sentencepiece.SentencePieceTrainer.train(
@@ -396,6 +427,8 @@ def randomize(model):
 def save_tokenizer(folder, scheme):
     if scheme.endswith("spm"):
         special = save_sentencepiece(folder, scheme == "spm")
+    elif scheme == "tiktoken":
+        special = save_tiktoken(folder)
     else:
         special = save_gemma4(folder) if scheme == "gemma4" else save_byte_level(folder, scheme)
     (folder / "tokenizer_config.json").write_text(json.dumps(special | {"chat_template": TEMPLATE}))
@@ -409,12 +442,28 @@ def configure(case, **changes):
         text = settings | {"tie_word_embeddings": False}
         text |= {"model_type": "mistral"} if family == "mistral3" else {}
         settings = {"text_config": text, "vision_config": dict(TOWERS[family])}
+        if family == "kimi_k25":
+            settings |= {"tie_word_embeddings": False, "projection_hidden_size": 32}
     return transformers.AutoConfig.for_model(family, **settings)
 
 
 def transpose_experts(tensors):
     for name in [name for name in tensors if ".experts." in name]:
         tensors[name] = tensors[name].mT
+
+
+def publish_as_kimi(folder):
+    """Transformers saves the text model's layers as blocks, and other names in the config."""
+
+    def rename(tensors):
+        for name in [name for name in tensors if name.startswith("language_model.")]:
+            tensors[name.replace(".blocks.", ".layers.")] = tensors.pop(name)
+
+    resave(folder, rename)
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    text |= {"model_type": "kimi_k2", "architectures": ["DeepseekV3ForCausalLM"]}
+    classes = ["KimiK25ForConditionalGeneration"]
+    edit_json(folder / "config.json", text_config=text, architectures=classes)
 
 
 def save(folder, case, **changes):
@@ -427,6 +476,8 @@ def save(folder, case, **changes):
     save_tokenizer(folder, scheme)
     if case == "qwen3vlmoe":  # as published
         resave(folder, transpose_experts)
+    if case == "kimi-k25":
+        publish_as_kimi(folder)
 
 
 def resave(folder, change):

@@ -11,8 +11,17 @@ source, *folders = sys.argv[1:]
 sys.path[:0] = [source, f"{source}/gguf-py"]
 converter = importlib.import_module("convert_hf_to_gguf")
 
-# It knows a pre-tokenizer by a hash of the ids that a published vocabulary gives.
-importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "unknown"
+
+def name_of(model, tokenizer):
+    """It knows a pre-tokenizer by a hash of the ids that a published vocabulary gives."""
+    if not (model.dir_model / "tiktoken.model").exists():
+        return "unknown"
+    if type(tokenizer).__name__ != "TikTokenTokenizer":  # Transformers' guess at the pattern
+        raise NotImplementedError
+    return "kimi-k2"
+
+
+importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = name_of
 
 for folder in folders:
     sys.argv[1:] = [folder, "--vocab-only", "--outfile", f"{folder}/theirs.gguf"]

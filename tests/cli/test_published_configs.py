@@ -7,8 +7,8 @@ import checkpoints
 from tools import architectures, assay, result, shared
 
 # The values of model_type that the tests compare with Transformers, and those of their wrappers.
-TESTED = {family for family, *_ in checkpoints.CASES.values()} | {"gemma4_unified_text"}
-WRAPPERS = {family.removesuffix("_text") for family in TESTED} - {"ministral3"}
+TESTED = {family for family, *_ in checkpoints.CASES.values()} | {"gemma4_unified_text", "kimi_k2"}
+WRAPPERS = {family.removesuffix("_text") for family in TESTED} - {"ministral3", "kimi_k2"}
 # The models of those families that are refused all the same.
 REFUSED = {
     "Llama-3.1-8B-Instruct-bnb": "already quantized (quantization_config: bitsandbytes)",

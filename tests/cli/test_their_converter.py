@@ -17,7 +17,7 @@ DERIVED = {
     *["expert_gating_func", "expert_weights_norm"],
 }
 UNREAD = {"rope.scaling.yarn_truncate"}  # by llama.cpp
-WITH_CAVEATS = {"qwen3vl", "qwen3vlmoe", "mistral-small", "glm4-flash"}
+WITH_CAVEATS = {"qwen3vl", "qwen3vlmoe", "mistral-small", "glm4-flash", "kimi-k25"}
 JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 SAMPLING = {
     "temperature": 0.6,
@@ -101,6 +101,8 @@ def test_keys(both, tmp_path, case):
     for name in ("expert_group_count", "expert_group_used_count"):
         if name not in ours and name in theirs:  # one group is the same as none
             assert theirs.pop(name)[1] == 1
+    if case == "kimi-k25":  # llama.cpp does not read them in this family
+        del theirs["rope.scaling.yarn_beta_fast"], theirs["rope.scaling.yarn_beta_slow"]
     if case in WITH_CAVEATS:
         del ours["assay.caveats"]
     assert {name: ours.get(name) for name in theirs.keys() - UNREAD} == {

@@ -1,6 +1,7 @@
 """The tokenizer.* keys of a converted checkpoint equal those of llama.cpp's converter."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -70,10 +71,38 @@ def saved_by_transformers(folder):
     transformers.LlamaTokenizer.from_pretrained(folder).save_pretrained(folder)
 
 
+# What llama.cpp's converter uses of Kimi's class.
+KIMIS_CLASS = """
+import tiktoken.load
+import transformers
+
+class TikTokenTokenizer(transformers.PreTrainedTokenizer):
+    vocab_files_names = {"vocab_file": "tiktoken.model"}
+
+    def __init__(self, vocab_file, added_tokens_decoder, **_):
+        ranks = tiktoken.load.load_tiktoken_bpe(vocab_file)
+        self.special_tokens = {
+            str(added_tokens_decoder.get(n, f"<|reserved_token_{n}|>")): n
+            for n in range(len(ranks), len(ranks) + 256)
+        }
+        self.model = tiktoken.Encoding("k2", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+        super().__init__()
+
+    def get_vocab(self):
+        return {}
+"""
+
+
+def kimis_code(folder):
+    (folder / "tokenization_kimi.py").write_text(KIMIS_CLASS)
+    edit_json(folder / "config.json", bos_token_id=800, eos_token_id=801)
+
+
 # name: one of checkpoints.CASES, and changes to it
 TINY = {
     **{case: (case,) for case in ("granitemoe", "llama", "mistral", "gemma3", "gpt-oss", "qwen3")},
     "gemma4": ("gemma4", gemma4_as_published),
+    "tiktoken": ("kimi-k25", kimis_code),
     "resaved": ("mistral", saved_by_transformers),
     "ends": ("llama3", llama3_ends, stops(802, 803, 804), settings(eos_token="<|eot_id|>")),
     "bos by the processor": ("llama3", settings(add_bos_token=False)),
@@ -101,7 +130,10 @@ TINY = {
 def convert_with_llama_cpp(folders):
     program = Path(__file__).with_name("convert_vocabularies.py")
     arguments = [sys.executable, program, llama_folder().parent / "source", *folders]
-    done = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    caches = {"HF_MODULES_CACHE": str(next(iter(folders)).parent), "TIKTOKEN_CACHE_DIR": ""}
+    done = subprocess.run(
+        arguments, capture_output=True, text=True, check=False, env=os.environ | caches
+    )
     assert done.returncode == 0, done.stderr[-3000:]
 
 

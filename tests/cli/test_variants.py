@@ -143,6 +143,7 @@ FAMILIES["gemma4_unified_text"] = "gemma4"
 NO_USABLE_DEFAULT = {
     "deepseek_v2": {"num_experts_per_tok": 6, "moe_intermediate_size": 1408},
     "glm4_moe": {"head_dim": 128},
+    "kimi_k25": {"tie_word_embeddings": False},
     "mistral3": {"text_config": {"model_type": "mistral"}},
     "qwen3_moe": {"norm_topk_prob": True},
 }

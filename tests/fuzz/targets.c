@@ -45,6 +45,7 @@ static const char *const tokenizer_files[] = {"tokenizer.json",
                                               "config.json",
                                               "tekken.json",
                                               "chat_template.json",
+                                              "tiktoken.model",
                                               NULL};
 static const char *const checkpoint_files[] = {
     "config.json", "model.safetensors", "model.safetensors.index.json", "shard", "README.md", NULL};

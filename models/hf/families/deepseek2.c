@@ -1,4 +1,4 @@
-/* DeepSeek V2 and V3, and the GLM models that have V3's experts. */
+/* DeepSeek V2 and V3, Kimi K2, and the GLM models that have V3's experts. */
 #include <string.h>
 
 #include "models/hf/families/llama.h"
@@ -134,6 +134,22 @@ static int read_v3(struct assay_config *config, json_t *json, struct assay_error
     return read_v3_experts(config, json, err);
 }
 
+/* The first Kimi K2 has a beta_fast of 1, for which llama.cpp reads no key in this family. */
+static int read_kimi(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    json_t *rope = assay_config_rope_settings(config, json);
+    const double beta = assay_config_real(config, rope, "beta_fast", 32);
+    json_object_del(rope, "beta_fast");
+    if (read_v3(config, json, err) != 0)
+        return -1;
+    if (beta != 32 && config->hparams.rope.scaling == ASSAY_YARN)
+        assay_config_caveat(config,
+                            "GGUF gives YaRN a beta_fast of 32, so results differ from "
+                            "Transformers'. Run llama.cpp with --yarn-beta-fast %g to match them.",
+                            beta);
+    return 0;
+}
+
 /* GGUF can have dense layers only at the start. Transformers goes by mlp_layer_types alone. */
 static int read_glm4_moe_lite(struct assay_config *config, json_t *json, struct assay_error *err)
 {
@@ -170,6 +186,9 @@ const struct assay_hf_mapping assay_deepseek_mappings[] = {
     {"deepseek_v3",
      {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
      .read = read_v3},
+    {"kimi_k2",
+     {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     .read = read_kimi},
     {"glm4_moe_lite",
      {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
      .read = read_glm4_moe_lite,

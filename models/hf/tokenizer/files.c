@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "models/hf/tokenizer/tekken.h"
+#include "models/hf/tokenizer/tiktoken.h"
 
 bool assay_tokenizer_has_file(const struct assay_tokenizer_files *files, const char *name)
 {
@@ -99,7 +100,29 @@ static int load_tekken(struct assay_tokenizer_files *files, struct assay_error *
     return assay_tekken_load(&files->tokenizer, files->settings, files->folder, err);
 }
 
-static int load_tokenizer(struct assay_tokenizer_files *files, struct assay_error *err)
+/* Moonshot's own class, whose pattern is in its code. That code is known by its name. */
+static bool has_kimis_class(const struct assay_tokenizer_files *files)
+{
+    static const char *const modules[] = {"tokenization_kimi.TikTokenTokenizer",
+                                          "tokenization_moonshot.TikTokenTokenizer"};
+    const json_t *listed =
+        json_object_get(json_object_get(files->settings, "auto_map"), "AutoTokenizer");
+    const char *name = json_string_value(json_array_get(listed, 0));
+    return name && (assay_ends_with(name, modules[0]) || assay_ends_with(name, modules[1]));
+}
+
+static int load_tiktoken(struct assay_tokenizer_files *files, size_t size, struct assay_error *err)
+{
+    if (!has_kimis_class(files))
+        return assay_fail(err, "tiktoken.model does not say how to split text, and the auto_map of "
+                               "tokenizer_config.json does not name Kimi's TikTokenTokenizer, the "
+                               "only such class that is supported");
+    files->scheme = "kimi-k2";
+    return assay_tiktoken_load(&files->tokenizer, &files->unmerged, files->settings, files->folder,
+                               size, err);
+}
+
+static int load_tokenizer(struct assay_tokenizer_files *files, size_t size, struct assay_error *err)
 {
     if (assay_tokenizer_has_file(files, "tokenizer.json")) {
         files->origin = "tokenizer.json";
@@ -109,6 +132,10 @@ static int load_tokenizer(struct assay_tokenizer_files *files, struct assay_erro
         files->origin = "tekken.json";
         return load_tekken(files, err);
     }
+    if (assay_tokenizer_has_file(files, "tiktoken.model")) {
+        files->origin = "tiktoken.model";
+        return load_tiktoken(files, size, err);
+    }
     if (assay_tokenizer_has_file(files, "vocab.json")) {
         files->origin = "vocab.json";
         return load_pair(files, err);
@@ -117,7 +144,7 @@ static int load_tokenizer(struct assay_tokenizer_files *files, struct assay_erro
     if (!assay_tokenizer_has_file(files, files->origin))
         return assay_fail(err,
                           "%s has no tokenizer: none of tokenizer.json, tokenizer.model, "
-                          "tekken.json and vocab.json",
+                          "tekken.json, tiktoken.model and vocab.json",
                           files->folder);
     return 0;
 }
@@ -136,7 +163,7 @@ static int check_settings(const struct assay_tokenizer_files *files, struct assa
     for (const char *const *name = unsupported; *name; name++)
         if (assay_json_flag(settings, *name, false))
             return assay_fail(err, "%s = true is not supported: GGUF cannot hold it", *name);
-    if (!class_of(files) && assay_json_member(settings, "auto_map"))
+    if (!class_of(files) && !has_kimis_class(files) && assay_json_member(settings, "auto_map"))
         return assay_fail(err,
                           "the tokenizer_class %s is code of the model's own (auto_map), which "
                           "GGUF cannot hold",
@@ -150,7 +177,7 @@ static int check_settings(const struct assay_tokenizer_files *files, struct assa
 }
 
 int assay_tokenizer_files_load(struct assay_tokenizer_files *files, const char *folder,
-                               const char *model_folder, struct assay_error *err)
+                               const char *model_folder, size_t size, struct assay_error *err)
 {
     const struct {
         json_t **json;
@@ -171,7 +198,7 @@ int assay_tokenizer_files_load(struct assay_tokenizer_files *files, const char *
             return -1;
     }
     files->folder = folder;
-    if (load_tokenizer(files, err) != 0)
+    if (load_tokenizer(files, size, err) != 0)
         return -1;
     if (files->tokenizer &&
         (assay_tokenizer_json_check(json_object_get(files->tokenizer, "model"), err) != 0 ||

@@ -8,21 +8,23 @@
 /* Any member but the folder may be NULL. Start from {0}. */
 struct assay_tokenizer_files {
     const char *folder;
-    /* tokenizer.json, or its equivalent made from tekken.json, or from vocab.json
-     * and merges.txt. */
+    /* tokenizer.json, or its equivalent made from tekken.json, from tiktoken.model, or from
+     * vocab.json and merges.txt. */
     json_t *tokenizer;
     const char *origin;         /* the name of that file */
     struct assay_stages stages; /* of that file; all zero for tokenizer.model alone */
     const char *scheme; /* of splitting, where the settings imply it rather than that file */
+    size_t unmerged;    /* tokens of tiktoken.model that no merge makes */
     json_t *settings;   /* tokenizer_config.json */
     json_t *special;    /* special_tokens_map.json */
     json_t *added;      /* added_tokens.json */
     json_t *config, *generation;
 };
 
-/* Refuses the settings that no GGUF file can hold. Free them even if this fails. */
+/* For a model that embeds `size` tokens. Refuses the settings that no GGUF file can hold. Free them
+ * even if this fails. */
 int assay_tokenizer_files_load(struct assay_tokenizer_files *files, const char *folder,
-                               const char *model_folder, struct assay_error *err);
+                               const char *model_folder, size_t size, struct assay_error *err);
 void assay_tokenizer_files_free(struct assay_tokenizer_files *files);
 
 /* Whether the folder has this name. A broken link counts, so that reading it fails. */

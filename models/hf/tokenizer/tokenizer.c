@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/progress.h"
+#include "models/hf/caveats.h"
 #include "models/hf/tokenizer/byte_level.h"
 #include "models/hf/tokenizer/characters.h"
 #include "models/hf/tokenizer/special_ids.h"
@@ -16,6 +17,12 @@ static int convert(struct assay_keys *keys, struct assay_token_list *list,
     if (status != 0 || assay_write_chat_templates(keys, files, err) != 0 ||
         assay_write_special_ids(keys, list, files, err) != 0)
         return -1;
+    if (files->unmerged)
+        assay_add_caveat(
+            keys,
+            "No merge makes %zu of the tokens. tiktoken gives such a token for a whole "
+            "word, and GGUF never does.",
+            files->unmerged);
     if (files->stages.nfc)
         assay_keys_set_bool(keys, "tokenizer.ggml.normalizer.nfc", true);
     if (assay_json_member(files->settings, "clean_up_tokenization_spaces"))
@@ -35,7 +42,7 @@ int assay_convert_tokenizer(struct assay_keys *keys, const char *folder, const c
     struct assay_tokenizer_files files = {0};
     struct assay_token_list list = {0};
     int status = -1;
-    if (assay_tokenizer_files_load(&files, folder, model_folder, err) == 0 &&
+    if (assay_tokenizer_files_load(&files, folder, model_folder, size, err) == 0 &&
         assay_token_list_init(&list, size, err) == 0)
         status = convert(keys, &list, &files, err);
     assay_token_list_free(&list);
