@@ -19,6 +19,8 @@ enum assay_rounding assay_input_rounding(enum assay_activation_rounding kind,
 {
     if (kind == ASSAY_EXACT_ACTIVATIONS || weights->id == ASSAY_F32)
         return ASSAY_UNROUNDED;
+    if (weights->id == ASSAY_F8_E4M3) /* CUDA's rounding depends on the card; this is its finest */
+        return kind == ASSAY_LLAMA_CUDA ? ASSAY_TO_F16 : ASSAY_UNROUNDED;
     if (!assay_is_quantized(weights))
         return weights->id == ASSAY_F16 ? ASSAY_TO_F16 : ASSAY_TO_BF16;
     if (kind == ASSAY_LLAMA_CUDA)

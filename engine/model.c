@@ -2,6 +2,7 @@
 
 #include "engine/mixer.h"
 #include "engine/mtp_tensors.h"
+#include "gguf/scales.h"
 
 struct binding {
     const struct assay_source *source;
@@ -199,6 +200,13 @@ static int bind_mtp_layer(struct assay_model *model, const struct binding *bindi
     return 0;
 }
 
+/* Such a tensor has no role. A matrix's scale is found when the matrix is loaded. */
+static bool is_scale(const struct assay_source *source, size_t index)
+{
+    const struct assay_tensor *tensor = &source->tensors[index];
+    return assay_matrix_of_scale(source, tensor) || assay_is_cache_scale(tensor);
+}
+
 static int bind_model(struct assay_model *model, const struct binding *binding,
                       struct assay_error *err)
 {
@@ -221,7 +229,7 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
         const size_t layer = (size_t)assay_tensor_layer(name);
         const bool of_idle_layer = layer >= assay_calibrated_layers(model) &&
                                    layer - hparams->n_layers < hparams->n_nextn_layers;
-        if (!binding->used[i] && !of_idle_layer)
+        if (!binding->used[i] && !of_idle_layer && !is_scale(binding->source, i))
             return assay_fail(err, "the tensor %s is not supported in the family %s", name,
                               hparams->family->name);
     }

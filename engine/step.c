@@ -343,7 +343,7 @@ static void multiply(struct assay_step *step, struct assay_view out, enum assay_
     struct assay_op op = op_with(step, ASSAY_OP_MATMUL, role);
     op.out = out;
     op.in = in;
-    op.scale = scale;
+    op.scale = scale * step->weights->scales[role];
     op.accumulate = accumulate;
     assay_step_multiply(step, op, role);
 }
@@ -363,6 +363,23 @@ void assay_project_into(struct assay_step *step, struct assay_view out, enum ass
     multiply(step, out, role, in, 1, false);
 }
 
+/* Each pick's row of `in` times its expert's value in `scales`: a sum of one term. */
+static struct assay_view scale_picks(struct assay_step *step, const char *name,
+                                     struct assay_view in, struct assay_view scales,
+                                     struct assay_routing routing)
+{
+    const struct assay_view out = assay_scratch(step, &assay_types[ASSAY_F32], in.rows, in.cols);
+    routing.used = 1;
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_COMBINE,
+                                           .name = name,
+                                           .out = out,
+                                           .in = in,
+                                           .weight = scales,
+                                           .scale = 1,
+                                           .routing = routing});
+    return out;
+}
+
 struct assay_view assay_project_picks(struct assay_step *step, struct assay_view out,
                                       enum assay_role role, struct assay_view in,
                                       struct assay_routing routing)
@@ -377,6 +394,10 @@ struct assay_view assay_project_picks(struct assay_step *step, struct assay_view
         op.out = assay_scratch(step, &assay_types[ASSAY_F32], routing.picks,
                                op.weight.rows / routing.experts);
     assay_step_multiply(step, op, role);
+    if (step->weights->stack_scales[role].data) {
+        assert(!out.type);
+        op.out = scale_picks(step, op.name, op.out, step->weights->stack_scales[role], routing);
+    }
     if (step->weights->biases[role].data)
         assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
                                                .name = op.name,
@@ -429,6 +450,12 @@ struct assay_view assay_activate(struct assay_step *step, const char *name,
     return op.out;
 }
 
+static bool has_bias_or_scale(const struct assay_weights *weights, enum assay_role role)
+{
+    return weights->biases[role].data || weights->scales[role] != 1 ||
+           weights->stack_scales[role].data;
+}
+
 /* Gate and up are not fused under a tap, nor where the gate can be multiplied as it is stored: on
  * the CPU, or for a few tokens. */
 static bool can_fuse(const struct assay_step *step, struct assay_op op, enum assay_role gate,
@@ -438,8 +465,8 @@ static bool can_fuse(const struct assay_step *step, struct assay_op op, enum ass
     struct assay_op matmul = op;
     matmul.kind = op.routing.experts ? ASSAY_OP_EXPERTS : ASSAY_OP_MATMUL;
     matmul.weight = weights->weights[gate];
-    if (step->tap || op.activation > ASSAY_IDENTITY || weights->biases[gate].data ||
-        weights->biases[up].data || rounding_for(step, gate) != rounding_for(step, up) ||
+    if (step->tap || op.activation > ASSAY_IDENTITY || has_bias_or_scale(weights, gate) ||
+        has_bias_or_scale(weights, up) || rounding_for(step, gate) != rounding_for(step, up) ||
         is_rotated(step, gate) != is_rotated(step, up) ||
         (matmul.weight.stored && has_kernel(step, matmul)))
         return false;

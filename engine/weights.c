@@ -1,6 +1,9 @@
 #include "engine/weights.h"
 
+#include <math.h>
+
 #include "base/parallel.h"
+#include "gguf/scales.h"
 
 enum {
     ALIGNMENT = 256,
@@ -14,10 +17,11 @@ struct item {
     size_t stored_at, decoded_at;
     const int32_t *listed; /* its rows, or NULL for consecutive ones */
     size_t first_row, rows;
+    float divisor; /* of a bias, if it is not 0 */
 };
 
 struct layout {
-    struct item items[2 * ASSAY_ROLE_LIMIT];
+    struct item items[3 * ASSAY_ROLE_LIMIT];
     size_t count, stored_bytes, decoded_bytes;
 };
 
@@ -81,8 +85,35 @@ static void place(struct layout *layout, const struct assay_tensor *tensor,
     }
 }
 
+/* The .scale tensor of the matrix `role`, or NULL. */
+static const struct assay_tensor *scale_of(const struct assay_source *source,
+                                           const struct assay_stage *stage, enum assay_role role)
+{
+    const struct assay_tensor *holder = assay_holder_of(stage, role);
+    return holder && assay_roles[role].form == ASSAY_MATRIX ? assay_scale_of(source, holder) : NULL;
+}
+
+static int read_scales(struct assay_weights *weights, const struct assay_source *source,
+                       struct assay_error *err)
+{
+    for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+        const struct assay_tensor *scale = scale_of(source, weights->stage, role);
+        weights->scales[role] = 1;
+        if (!scale || assay_roles[role].stack != ASSAY_ONE)
+            continue;
+        if (scale->cols != 1)
+            return assay_fail(err, "%s: %s must hold one number", source->name, scale->name);
+        if (assay_source_floats(source, scale, &weights->scales[role], 0, 1, err) != 0)
+            return -1;
+        if (!isnormal(weights->scales[role]))
+            return assay_fail(err, "%s: %s is %g, which is not supported", source->name,
+                              scale->name, weights->scales[role]);
+    }
+    return 0;
+}
+
 static void lay_out(struct layout *layout, struct assay_weights *weights,
-                    const struct assay_backend *backend)
+                    const struct assay_source *source, const struct assay_backend *backend)
 {
     const struct assay_type *f32 = &assay_types[ASSAY_F32];
     const struct assay_type *matrix =
@@ -102,6 +133,10 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
             layout->items[layout->count - 1].rows = weights->token_count;
         }
         place(layout, stage->biases[role], (struct assay_slice){0}, &weights->biases[role], f32);
+        if (stage->biases[role] && weights->scales[role] != 1)
+            layout->items[layout->count - 1].divisor = weights->scales[role];
+        place(layout, info->stack == ASSAY_ONE ? NULL : scale_of(source, stage, role),
+              (struct assay_slice){0}, &weights->stack_scales[role], f32);
     }
 }
 
@@ -120,12 +155,14 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
         weights->stored_in_use = true;
         return;
     }
+    const bool divided = item->divisor != 0;
     item->view->data = (char *)weights->decoded.data + item->decoded_at;
-    assay_op_run(backend, &(struct assay_op){.kind = ASSAY_OP_DECODE,
+    assay_op_run(backend, &(struct assay_op){.kind = divided ? ASSAY_OP_GATHER : ASSAY_OP_DECODE,
                                              .name = tensor->name,
                                              .layer = weights->stage->layer,
                                              .out = *item->view,
                                              .in = stored,
+                                             .scale = divided ? 1 / item->divisor : 0,
                                              .off = weights->off});
 }
 
@@ -159,7 +196,7 @@ int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *b
                                         .as_stored = weights->as_stored,
                                         .stage = assay_stage_at(model, i)};
         struct layout layout = {0};
-        lay_out(&layout, &planned, backend);
+        lay_out(&layout, &planned, model->source, backend);
         stored_bytes = assay_max(stored_bytes, layout.stored_bytes);
         decoded_bytes = assay_max(decoded_bytes, layout.decoded_bytes);
     }
@@ -174,7 +211,9 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     const struct assay_tensor *scale = stage->weights[ASSAY_LAYER_SCALE];
     weights->stage = stage;
     weights->layer_scale = 1;
-    lay_out(&layout, weights, backend);
+    if (read_scales(weights, source, err) != 0)
+        return -1;
+    lay_out(&layout, weights, source, backend);
     if (reserve(weights, backend, layout.stored_bytes, layout.decoded_bytes, err) != 0 ||
         (scale && assay_source_floats(source, scale, &weights->layer_scale, 0, 1, err) != 0))
         return -1;

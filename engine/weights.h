@@ -20,6 +20,10 @@ struct assay_weights {
     /* As operations take them: gains and numbers in F32, tables as stored, matrices as the back end
      * likes. */
     struct assay_view weights[ASSAY_ROLE_LIMIT], biases[ASSAY_ROLE_LIMIT];
+    /* From the .scale tensors: that of a matrix, or 1; and those of a stack, or an absent view. A
+     * matrix's bias is divided by its scale, since a MATMUL multiplies both. */
+    float scales[ASSAY_ROLE_LIMIT];
+    struct assay_view stack_scales[ASSAY_ROLE_LIMIT];
     float layer_scale; /* that tensor's one number, or 1 */
     struct assay_area stored, decoded;
     bool stored_in_use;

@@ -144,18 +144,34 @@ ASSAY_PORTABLE void assay_decode_mxfp4(float *w, const void *block, int g)
         w[j] = d * (float)assay_fp4_levels[assay_nibble(b->qs, g, j)];
 }
 
+/* A sign, 4 bits of exponent and 3 of mantissa. There is no infinity, and 7 set bits are a NaN. */
+ASSAY_PORTABLE float assay_from_e4m3(uint8_t code)
+{
+    int e = assay_bits(code, 3, 4), m = assay_bits(code, 0, 3);
+    float size = (float)(e == 0 ? 2 * m : (8 + m) << e) * 0x1p-10f;
+    uint32_t bits = assay_bits(code, 0, 7) == 127 ? 0x7fc00000u : assay_bits_of(size);
+    return assay_float_of(bits | (uint32_t)(code & 128) << 24);
+}
+
 /* 4 sub-blocks of 16. Byte j of a sub-block holds values j and j + 8. */
 struct assay_block_nvfp4 {
     uint8_t sc[4]; /* unsigned E4M3 */
     uint8_t qs[32];
 };
 
+/* Of the doubled levels. */
+ASSAY_PORTABLE float assay_nvfp4_scale(int code)
+{
+    int e = assay_bits(code, 3, 4), m = assay_bits(code, 0, 3);
+    int units = code == 127 ? 0 : e == 0 ? 2 * m : (8 + m) << e;
+    return (float)units * 0x1p-11f;
+}
+
 ASSAY_PORTABLE void assay_decode_nvfp4(float *w, const void *block, int g)
 {
     const struct assay_block_nvfp4 *b = (const struct assay_block_nvfp4 *)block;
-    int s = g / 2, e = assay_bits(b->sc[s], 3, 4), m = assay_bits(b->sc[s], 0, 3);
-    int units = b->sc[s] == 127 ? 0 : e == 0 ? 2 * m : (8 + m) << e;
-    float d = (float)units * 0x1p-11f;
+    int s = g / 2;
+    float d = assay_nvfp4_scale(b->sc[s]);
     for (int j = 0; j < 8; j++)
         w[j] = d * (float)assay_fp4_levels[assay_bits(b->qs[8 * s + j], 4 * (g % 2), 4)];
 }

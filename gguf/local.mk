@@ -12,6 +12,7 @@ libcore_la_SOURCES += \
 	gguf/quantizable.c gguf/quantizable.h \
 	gguf/reader.c gguf/reader.h \
 	gguf/rounding.h \
+	gguf/scales.c gguf/scales.h \
 	gguf/source.c gguf/source.h \
 	gguf/superseded.c gguf/superseded.h \
 	gguf/types.c gguf/types.h \

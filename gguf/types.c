@@ -56,6 +56,13 @@ static void round_bf16(void *restrict blocks, const float *restrict values, size
         halves[i] = assay_to_bf16(values[i]);
 }
 
+static void decode_f8_e4m3(float *restrict out, const void *restrict blocks, size_t count)
+{
+    const uint8_t *codes = blocks;
+    for (size_t i = 0; i < count; i++)
+        out[i] = assay_from_e4m3(codes[i]);
+}
+
 static void round_q8_0(void *restrict blocks, const float *restrict values, size_t count)
 {
     struct assay_block_q8_0 *block = blocks;
@@ -309,7 +316,7 @@ const struct assay_type assay_types[ASSAY_TABLE_LIMIT] = {
     [ASSAY_Q8_1] = {ASSAY_Q8_1, "Q8_1", 32, 2 * sizeof(uint16_t) + 32, NULL, NULL},
     [ASSAY_Q8_K] = {ASSAY_Q8_K, "Q8_K", 256, sizeof(float) + 256 + 16 * sizeof(int16_t), NULL,
                     NULL},
-    [ASSAY_F8_E4M3] = {ASSAY_F8_E4M3, "F8_E4M3", 1, sizeof(uint8_t), NULL, NULL},
+    [ASSAY_F8_E4M3] = {ASSAY_F8_E4M3, "F8_E4M3", 1, sizeof(uint8_t), decode_f8_e4m3, NULL},
     [ASSAY_I8] = {ASSAY_I8, "I8", 1, sizeof(int8_t), NULL, NULL},
     [ASSAY_I16] = {ASSAY_I16, "I16", 1, sizeof(int16_t), NULL, NULL},
     [ASSAY_I32] = {ASSAY_I32, "I32", 1, sizeof(int32_t), NULL, NULL},

@@ -78,10 +78,16 @@ static inline bool assay_is_quantized(const struct assay_type *type)
     return type->block_weights > 1;
 }
 
+/* Whether it is quantized, or F8_E4M3, whose blocks are single weights. */
+static inline bool assay_holds_codes(const struct assay_type *type)
+{
+    return assay_is_quantized(type) || type->id == ASSAY_F8_E4M3;
+}
+
 /* False for tables of integers and the like. Some types that hold weights have no decoder. */
 static inline bool assay_holds_weights(const struct assay_type *type)
 {
-    return type->decode || assay_is_quantized(type) || type->id == ASSAY_F8_E4M3;
+    return type->decode || assay_is_quantized(type);
 }
 
 /* Whether it has under 8 bits to a value. */

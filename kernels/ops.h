@@ -113,7 +113,8 @@ enum assay_op_kind {
     /* out[p] = x W^T for each pick p. W is that expert's share of the rows of `weight`, and x is
      * the row of `in` for that pick or, if `in` has fewer rows, for its token. `out` is F32. */
     ASSAY_OP_EXPERTS,
-    /* out[r] (+)= scale * (the rows of `in` for token r's picks, weighted and summed in order). */
+    /* out[r] (+)= scale * (the rows of `in` for token r's picks, weighted and summed in order).
+     * With `weight`, a pick is weighted by its expert's value there, and not by the routing. */
     ASSAY_OP_COMBINE,
     /* out = in, rounded as `rounding` says. Both are matmul inputs, and both or neither have a
      * guard. */
@@ -300,6 +301,13 @@ struct assay_op {
 static inline size_t assay_digest_rows(const struct assay_op *op)
 {
     return op->slots ? op->origin.count : op->in.rows;
+}
+
+/* The weight that a COMBINE on the host gives to a pick. */
+static inline float assay_pick_weight(const struct assay_op *op, size_t pick)
+{
+    const float *by_expert = (const float *)op->weight.data;
+    return by_expert ? by_expert[op->routing.expert[pick]] : op->routing.weight[pick];
 }
 
 /* The number of values in each head of an ATTENTION's result. */

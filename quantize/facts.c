@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "engine/family.h"
 #include "engine/mtp_tensors.h"
+#include "gguf/scales.h"
 
 /* Names and classes are those of llama-quantize. Each list is one for assay_name_has_part. */
 /* clang-format off */
@@ -72,6 +74,18 @@ bool assay_is_quantizable_in(const struct assay_source *source, const struct ass
 {
     return assay_is_quantizable(tensor) &&
            !assay_name_has_part(tensor->name, architecture_of(&source->keys)->copied);
+}
+
+bool assay_is_of_known_family(const struct assay_source *source)
+{
+    struct assay_error ignored;
+    return assay_family_by_name(assay_keys_text(&source->keys, "general.architecture", ""),
+                                &ignored) != NULL;
+}
+
+bool assay_can_add_scale(const struct assay_source *source, const struct assay_tensor *matrix)
+{
+    return assay_takes_scale(source, matrix) && assay_is_of_known_family(source);
 }
 
 bool assay_is_embedding(const char *name)

@@ -6,6 +6,7 @@
 #include "quantize/gptq/outputs.h"
 #include "quantize/imatrix/collect.h"
 #include "quantize/imatrix/file.h"
+#include "quantize/rescaling.h"
 #include "quantize/scaling.h"
 
 /* Decides which outputs are calibrated and, if any is, on what text and at what effort. */
@@ -44,6 +45,34 @@ static int plan_calibration(struct assay_quantize_job *job, const struct assay_r
     return assay_calibration_read_text(&job->calibration, err);
 }
 
+/* Gives the output the view of the source that its types call for, if they call for one. */
+static int rescale(struct assay_output *output, const struct assay_quantize_job *job,
+                   struct assay_error *err)
+{
+    struct assay_plan plan;
+    int status = assay_plan_make(&plan, output->plan_input, err);
+    if (status == 0)
+        status = assay_rescaling_open(&output->rescaled, &plan, err);
+    assay_plan_free(&plan);
+    if (status != 0 || !output->rescaled)
+        return status;
+    const struct assay_output *first = job->outputs;
+    while (!first->rescaled || first->is_calibrated != output->is_calibrated ||
+           !assay_rescalings_agree(first->rescaled, output->rescaled))
+        first++;
+    output->owns_rescaled = first == output;
+    if (!output->owns_rescaled) {
+        assay_source_close(output->rescaled);
+        output->rescaled = first->rescaled;
+        output->rescaled_model = first->rescaled_model;
+    }
+    output->plan_input.source = output->rescaled;
+    if (!output->owns_rescaled || !output->is_calibrated)
+        return 0;
+    output->rescaled_model = assay_model_open(output->rescaled, err);
+    return output->rescaled_model ? 0 : -1;
+}
+
 static int plan_output(struct assay_output *output, const struct assay_quantize_job *job,
                        const struct assay_recipe *recipe, struct assay_error *err)
 {
@@ -68,6 +97,8 @@ static int plan_output(struct assay_output *output, const struct assay_quantize_
     /* As in llama-quantize, a dry run shows a plan for which the real run would want an imatrix. */
     if (request->dry_run && !request->params.imatrix)
         input->imatrix_optional = true;
+    if (rescale(output, job, err) != 0)
+        return -1;
     return assay_is_sized(recipe) ? assay_plan_smallest(output, err)
                                   : assay_plan_output(output, err);
 }
@@ -241,6 +272,10 @@ static int run_stages(const struct work *work, struct assay_error *err)
     const bool allocates = work->has_sizes, quantizes = count > 0 && !dry_run && !prepares_only;
     const bool calibrates = allocates || (count > 0 && !dry_run) || work->store->save_imatrix;
 
+    for (size_t i = 0; (allocates || !(dry_run || prepares_only)) && i < work->wanted_count; i++)
+        if (work->wanted[i]->rescaled &&
+            assay_rescaling_measure(work->wanted[i]->rescaled, err) != 0)
+            return -1;
     if (calibrates && calibrate(work, err) != 0)
         return -1;
     if (effort == ASSAY_BEST && (allocates || quantizes) &&

@@ -46,6 +46,7 @@ libcore_la_SOURCES += \
 	quantize/pool.c quantize/pool.h \
 	quantize/quantizer.c quantize/quantizer.h \
 	quantize/recipe.c quantize/recipe.h \
+	quantize/rescaling.c quantize/rescaling.h \
 	quantize/rule_index.c quantize/rule_index.h \
 	quantize/scaling.c quantize/scaling.h \
 	quantize/settings.c quantize/settings.h \

@@ -172,7 +172,7 @@ static const struct assay_rule mxfp4_moe[] = {
     {0},
 };
 
-static const struct assay_rule mxfp4[] = {
+static const struct assay_rule fp4[] = {
     {ASSAY_IS_OUTPUT, ASSAY_Q8_0},
     {ASSAY_IS_EMBEDDING, ASSAY_Q8_0},
     {0},
@@ -195,7 +195,8 @@ const struct assay_mix assay_mixes[] = {
     {"IQ4_NL", 25, ASSAY_IQ4_NL, {usual_and_o, iq4}},
     {"IQ4_XS", 30, ASSAY_IQ4_XS, {usual_and_o, iq4}},
     {"MXFP4_MOE", 38, ASSAY_MXFP4, {mxfp4_moe}},
-    {"MXFP4", 38, ASSAY_MXFP4, {mxfp4}},
+    {"MXFP4", 38, ASSAY_MXFP4, {fp4}},
+    {"NVFP4", 39, ASSAY_NVFP4, {fp4}},
     {"Q3_K_L", 13, ASSAY_Q3_K, {usual, q3_k_l}},
     {"Q3_K_M", 12, ASSAY_Q3_K, {usual_and_o, q3_k_m}},
     {"Q3_K_S", 11, ASSAY_Q3_K, {usual_and_o}},
@@ -211,11 +212,14 @@ const struct assay_mix assay_mixes[] = {
     {"IQ2_XXS", 19, ASSAY_IQ2_XXS, {smallest, iq2_smaller}},
     {"IQ1_M", 31, ASSAY_IQ1_M, {smallest, iq2_smaller, iq1}},
     {"IQ1_S", 24, ASSAY_IQ1_S, {smallest, iq2_smaller, iq1}},
+    {"Q2_0", 41, ASSAY_Q2_0, {usual, ternary}},
     {"TQ2_0", 37, ASSAY_TQ2_0, {usual, ternary}},
     {"TQ1_0", 36, ASSAY_TQ1_0, {usual, ternary}},
     {"Q1_0", 40, ASSAY_Q1_0, {usual}},
     {0},
 };
+
+const struct assay_mix assay_f8_label = {"F8_E4M3", 42, ASSAY_F8_E4M3, {0}};
 /* clang-format on */
 
 const struct assay_mix *assay_mix_by_name(const char *name, struct assay_error *err)
@@ -275,7 +279,7 @@ const struct assay_type *assay_fallback_type(const struct assay_type *type, size
         {ASSAY_IQ3_S, ASSAY_IQ4_NL},  {ASSAY_IQ4_XS, ASSAY_IQ4_NL}, {ASSAY_Q2_K, ASSAY_Q4_0},
         {ASSAY_Q3_K, ASSAY_Q4_0},     {ASSAY_TQ1_0, ASSAY_Q4_0},    {ASSAY_TQ2_0, ASSAY_Q4_0},
         {ASSAY_Q4_K, ASSAY_Q5_0},     {ASSAY_Q5_K, ASSAY_Q5_1},     {ASSAY_Q6_K, ASSAY_Q8_0},
-        {ASSAY_Q2_0, ASSAY_Q4_0},
+        {ASSAY_Q2_0, ASSAY_Q4_0},     {ASSAY_NVFP4, ASSAY_IQ4_NL},
     };
     for (size_t i = 0; i < ASSAY_COUNT(fallbacks); i++)
         if (fallbacks[i][0] == type->id)

@@ -1,5 +1,5 @@
-/* The named mixes, as data: which type each kind of tensor gets. All but MXFP4 are llama.cpp's, and
- * assign what llama-quantize assigns. */
+/* The named mixes, as data: which type each kind of tensor gets. All but MXFP4 and NVFP4 are
+ * llama.cpp's, and assign what llama-quantize assigns. */
 #ifndef ASSAY_QUANTIZE_MIXES_H
 #define ASSAY_QUANTIZE_MIXES_H
 
@@ -54,6 +54,9 @@ struct assay_mix {
 
 /* Ends with a NULL name. */
 extern const struct assay_mix assay_mixes[];
+
+/* Labels a file that keeps a checkpoint's FP8. It cannot be asked for. */
+extern const struct assay_mix assay_f8_label;
 
 /* By name in any letter case, or by general.file_type. Fails with the list of names. */
 const struct assay_mix *assay_mix_by_name(const char *name, struct assay_error *err);

@@ -143,6 +143,10 @@ void assay_free_output(struct assay_output *output)
     assay_source_close(output->partial);
     free(output->owned_model);
     assay_source_close(output->owned_source);
+    if (output->owns_rescaled) {
+        free(output->rescaled_model);
+        assay_source_close(output->rescaled);
+    }
     assay_recipe_free(&output->allocated);
     assay_buffer_free(&output->stem);
 }

@@ -21,6 +21,12 @@ struct assay_output {
     struct assay_parts parts;
     struct assay_buffer stem; /* the path, less its .gguf */
 
+    /* The view of rescaling.h, if it needs one, and that as a model if it is calibrated. Outputs
+     * that need the same view share that of the first, which owns it. */
+    struct assay_source *rescaled;
+    struct assay_model *rescaled_model;
+    bool owns_rescaled;
+
     /* From AWQ-style scaling. Outputs for which the same matrices are frozen share the scaled model
      * of the first, which owns it. */
     const struct assay_model *scaled_model;
@@ -37,11 +43,14 @@ struct assay_output {
     struct assay_source *partial;
 };
 
-/* The model whose weights the output is made of: `original`, unless they were scaled. */
+/* The model whose weights the output is made of: `original`, unless they were rescaled or
+ * scaled. */
 static inline const struct assay_model *assay_model_of_output(const struct assay_output *output,
                                                               const struct assay_model *original)
 {
-    return output->scaled_model ? output->scaled_model : original;
+    if (output->scaled_model)
+        return output->scaled_model;
+    return output->rescaled_model ? output->rescaled_model : original;
 }
 
 /* Makes the plan, the content and the parts, in place of any that the output had. */

@@ -35,6 +35,10 @@ static struct assay_choice choice_by_recipe(const struct assay_plan *plan,
         facts |=
             plan->input.weighting == ASSAY_UNWEIGHTED ? ASSAY_WITHOUT_IMATRIX : ASSAY_WITH_IMATRIX;
         choice.type = choice.wanted = recipe->pure ? base : assay_mix_choose(recipe->mix, facts);
+        /* Without a scale, small weights fall below NVFP4's range. IQ4_NL has the same size. */
+        if (!recipe->pure && choice.type->id == ASSAY_NVFP4 && tensor->type != choice.type &&
+            !assay_can_add_scale(plan->input.source, tensor))
+            choice.type = choice.wanted = &assay_types[ASSAY_IQ4_NL];
         if (!recipe->pure && (facts & ASSAY_IS_OUTPUT) && tensor->cols % base->block_weights != 0)
             choice.type = &assay_types[ASSAY_Q8_0];
     } else if (!recipe->copy && !assay_is_sized(recipe)) {
@@ -201,6 +205,8 @@ const struct assay_mix *assay_plan_label(const struct assay_plan *plan)
     if (own && assay_is_projector(plan->input.source) && !plan->input.recipe->rule_count)
         return own;
     struct type_totals totals = total_by_type(plan);
+    if (commonest(&totals) == ASSAY_F8_E4M3)
+        return &assay_f8_label;
     struct assay_error ignored;
     const struct assay_mix *mix = assay_mix_by_name(assay_types[commonest(&totals)].name, &ignored);
     return mix ? mix : assay_mixes;
@@ -285,12 +291,17 @@ static int refuse_caveats(const struct assay_plan *plan, struct assay_error *err
 int assay_plan_make(struct assay_plan *plan, struct assay_plan_input input, struct assay_error *err)
 {
     const size_t count = input.source->tensor_count;
+    const struct assay_mix *mix = input.recipe->mix;
     *plan = (struct assay_plan){
         .input = input,
         .choices = assay_alloc(count, sizeof *plan->choices, err),
         .deciding = assay_alloc(input.recipe->rule_count + 1, sizeof *plan->deciding, err)};
     if (!plan->choices || !plan->deciding)
         return -1;
+    if (mix && mix->base == ASSAY_NVFP4 && !input.recipe->pure &&
+        !assay_is_of_known_family(input.source))
+        return assay_fail(err, "the mix NVFP4 needs .scale tensors, which assay adds only in the "
+                               "families that it runs; --pure writes the type without them");
     unsigned *facts = assay_tensor_facts(input.source, err);
     if (!facts)
         return -1;

@@ -90,7 +90,7 @@ int assay_conversion_recipe(struct assay_recipe *recipe, struct assay_source *so
                      source->widened, narrow);
     for (const struct assay_tensor *tensor = source->tensors;
          tensor < source->tensors + source->tensor_count; tensor++)
-        if (assay_is_quantized(tensor->type) &&
+        if (assay_holds_codes(tensor->type) &&
             assay_recipe_name(recipe, tensor->name, tensor->type, err) != 0)
             return -1;
     return assay_recipe_add(recipe, narrow, err);

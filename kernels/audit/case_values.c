@@ -84,7 +84,7 @@ static void fill_view(struct assay_snapshot *snapshot, const struct assay_case *
     memset(view.data, view.type->decode ? 0xff : 0, snapshot->operands[id].before.size);
     if (!view.type->decode)
         return;
-    if (view.stored && assay_is_quantized(view.type)) {
+    if (view.stored && assay_holds_codes(view.type)) {
         random_blocks(view, state);
         return;
     }

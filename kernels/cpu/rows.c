@@ -198,7 +198,7 @@ static void combine_row(const struct assay_cpu *cpu, const struct assay_op *op, 
     float *y = assay_view_row(&op->out, row);
     memset(spare, 0, op->out.cols * sizeof *spare);
     for (size_t pick = row * op->routing.used; pick < (row + 1) * op->routing.used; pick++) {
-        const float *x = assay_view_row(&op->in, pick), weight = op->routing.weight[pick];
+        const float *x = assay_view_row(&op->in, pick), weight = assay_pick_weight(op, pick);
         for (size_t i = 0; i < op->out.cols; i++)
             spare[i] += weight * x[i];
     }

@@ -30,6 +30,22 @@ template <assay_type_id TYPE> struct floats {
     }
 };
 
+struct f8_e4m3_format {
+    static __device__ __forceinline__ void read(float (&w)[8], const char *row, unsigned g,
+                                                int cols)
+    {
+        alignas(8) uint8_t codes[8];
+        if (cols % 8 == 0) {
+            *(uint2 *)codes = ((const uint2 *)row)[g];
+        } else {
+            for (int j = 0, i = 8 * g; j < 8; j++, i++)
+                codes[j] = i < cols ? row[i] : 0;
+        }
+        for (int j = 0; j < 8; j++)
+            w[j] = assay_from_e4m3(codes[j]);
+    }
+};
+
 /* The formats that some kernel treats specially. */
 using q4_0_format = blocks<assay_decode_q4_0, assay_block_q4_0, 32>;
 using q8_0_format = blocks<assay_decode_q8_0, assay_block_q8_0, 32>;
@@ -43,6 +59,7 @@ template <typename Visit> void each_format(Visit visit)
     visit(ASSAY_F32, floats<ASSAY_F32>());
     visit(ASSAY_F16, floats<ASSAY_F16>());
     visit(ASSAY_BF16, floats<ASSAY_BF16>());
+    visit(ASSAY_F8_E4M3, f8_e4m3_format());
     visit(ASSAY_Q4_0, q4_0_format());
     visit(ASSAY_Q4_1, blocks<assay_decode_q4_1, assay_block_q4_1, 32>());
     visit(ASSAY_Q5_0, blocks<assay_decode_q5_0, assay_block_q5_0, 32>());

@@ -176,7 +176,8 @@ __global__ void __launch_bounds__(GROUP_THREADS) group_kernel(assay_routing rout
 
 /* A block owns a token. Rows are a multiple of 4 long. */
 __global__ void __launch_bounds__(THREADS)
-    combine_kernel(rows out, rows in, assay_routing routing, float scale, bool accumulate)
+    combine_kernel(rows out, rows in, assay_routing routing, const float *by_expert, float scale,
+                   bool accumulate)
 {
     for (int q = threadIdx.x; 4 * q < out.cols; q += THREADS) {
         float4 sum = {}, y = accumulate ? out.row<float4>(blockIdx.x)[q] : sum;
@@ -184,7 +185,7 @@ __global__ void __launch_bounds__(THREADS)
         for (size_t pick = blockIdx.x * routing.used; pick < (blockIdx.x + 1) * routing.used;
              pick++) {
             float4 x = in.row<float4>(pick)[q];
-            float w = routing.weight[pick];
+            float w = by_expert ? by_expert[routing.expert[pick]] : routing.weight[pick];
             sum = {sum.x + w * x.x, sum.y + w * x.y, sum.z + w * x.z, sum.w + w * x.w};
         }
         out.row<float4>(blockIdx.x)[q] = {y.x + scale * sum.x, y.y + scale * sum.y,
@@ -206,7 +207,7 @@ void launch_route(assay_backend *backend, const assay_op *op)
 void launch_combine(assay_backend *backend, const assay_op *op)
 {
     launch(backend, "combine", combine_kernel, (unsigned)op->out.rows, THREADS, 0, op->out, op->in,
-           op->routing, op->scale, op->accumulate);
+           op->routing, (const float *)op->weight.data, op->scale, op->accumulate);
 }
 
 } // namespace

@@ -29,18 +29,6 @@ static const uint8_t *fetch(struct assay_buffer *into, const struct assay_decodi
     return (const uint8_t *)into->data;
 }
 
-/* E4M3: 4 bits of exponent and 3 of mantissa, with no infinities. */
-static float from_fp8(uint8_t code)
-{
-    const int exponent = code >> 3 & 15, mantissa = code & 7;
-    float size = (float)mantissa * 0x1p-9f;
-    if ((code & 127) == 127)
-        size = NAN;
-    else if (exponent)
-        size = (float)((8 + mantissa) << exponent) * 0x1p-10f;
-    return code & 128 ? -size : size;
-}
-
 /* Every 4-bit format stores neighbours together, the first in the low bits. */
 static int nibble(const uint8_t *codes, size_t index)
 {
@@ -66,7 +54,7 @@ static float scale_at(const struct assay_encoding *encoding, const uint8_t *scal
     if (encoding->codes == ASSAY_MXFP4_CODES)
         return scales[index] == 255 ? NAN : ldexpf(1, scales[index] - 127);
     if (encoding->codes == ASSAY_NVFP4_CODES)
-        return from_fp8(scales[index]) * encoding->gain;
+        return assay_from_e4m3(scales[index]);
     float scale;
     encoding->scales->type->decode(&scale, scales + index * encoding->scales->value_bytes, 1);
     return scale;
@@ -89,7 +77,7 @@ static int decode_codes(float *x, struct assay_decoding *job, size_t first, size
         return -1;
     if (encoding->codes == ASSAY_FP8_CODES)
         for (size_t i = 0; i < count; i++)
-            x[i] = from_fp8(codes[i]);
+            x[i] = assay_from_e4m3(codes[i]);
     else if (encoding->codes == ASSAY_INT4_CODES)
         for (size_t i = 0; i < count; i++)
             x[i] = (float)(nibble(codes, col + i) - 8);
@@ -125,7 +113,7 @@ static int apply_scales(float *x, struct assay_decoding *job, size_t first, size
         const float scale = scale_at(encoding, scales, across);
         end = assay_min((across + 1) * width - col, count);
         for (size_t j = i; j < end; j++)
-            x[j] *= scale;
+            x[j] = x[j] * scale * encoding->gain;
     }
     return 0;
 }
@@ -183,8 +171,11 @@ static const struct assay_type *matching_type(const struct assay_encoding *encod
 {
     if (encoding->codes == ASSAY_MXFP4_CODES)
         return &assay_types[ASSAY_MXFP4];
-    if (encoding->codes == ASSAY_NVFP4_CODES && encoding->gain == 1)
+    if (encoding->codes == ASSAY_NVFP4_CODES)
         return &assay_types[ASSAY_NVFP4];
+    if (encoding->codes == ASSAY_FP8_CODES && encoding->tile[0] == encoding->rows &&
+        encoding->tile[1] == encoding->cols)
+        return &assay_types[ASSAY_F8_E4M3];
     if (encoding->codes == ASSAY_INT4_CODES && !encoding->zeros && encoding->tile[1] % 32 == 0)
         return &assay_types[ASSAY_Q4_0];
     return NULL;
@@ -198,7 +189,8 @@ int assay_find_lossless_type(const struct assay_type **type, struct assay_decodi
     if (!match || encoding->cols % match->block_weights != 0)
         return 0;
     const struct assay_stored *stored = encoding->scales;
-    const bool certain = match->id == ASSAY_MXFP4 || stored->type == &assay_types[ASSAY_F16];
+    const bool certain = match->id == ASSAY_MXFP4 || match->id == ASSAY_F8_E4M3 ||
+                         stored->type == &assay_types[ASSAY_F16];
     for (size_t first = 0; !certain && first < stored->values; first += SCALES_AT_ONCE) {
         const size_t count = assay_min(SCALES_AT_ONCE, stored->values - first);
         const uint8_t *scales = fetch(&job->scales, job, stored, first, count);
@@ -211,6 +203,29 @@ int assay_find_lossless_type(const struct assay_type **type, struct assay_decodi
     return 0;
 }
 
+int assay_repacked_scale(float *scale, struct assay_decoding *job, size_t row)
+{
+    *scale = job->encoding->gain;
+    if (job->encoding->codes != ASSAY_FP8_CODES)
+        return 0;
+    const uint8_t *scales = fetch_scales(job, row);
+    if (!scales)
+        return -1;
+    *scale = scale_at(job->encoding, scales, 0);
+    return 0;
+}
+
+static int repack_fp8_row(uint8_t *out, struct assay_decoding *job, size_t row, const size_t *order)
+{
+    const size_t cols = job->encoding->cols;
+    const uint8_t *codes = fetch(&job->codes, job, job->stored, row * cols, cols);
+    if (!codes)
+        return -1;
+    for (size_t c = 0; c < cols; c++)
+        out[c] = codes[order[c]];
+    return 0;
+}
+
 /* Of `count` codes under one scale, GGUF's byte j has codes j and j + count / 2. */
 static void interleave(uint8_t *out, const uint8_t *codes, size_t count)
 {
@@ -218,11 +233,13 @@ static void interleave(uint8_t *out, const uint8_t *codes, size_t count)
         out[j] = (uint8_t)(nibble(codes, j) | nibble(codes, j + count / 2) << 4);
 }
 
-/* In all three types, a block is its scales and then its codes. */
+/* In all three types of 4 bits, a block is its scales and then its codes. */
 int assay_repack_row(uint8_t *out, const struct assay_type *type, struct assay_decoding *job,
                      size_t row, const size_t *order)
 {
     const struct assay_encoding *encoding = job->encoding;
+    if (type->id == ASSAY_F8_E4M3)
+        return repack_fp8_row(out, job, row, order);
     const uint8_t *scales = fetch_scales(job, row), *codes = fetch_nibbles(job, row);
     if (!scales || !codes)
         return -1;

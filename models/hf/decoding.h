@@ -19,9 +19,12 @@ void assay_decoding_free(struct assay_decoding *job);
  * floats. They last until the next call. NULL on failure. */
 float *assay_decode_stored(struct assay_decoding *job, size_t first, size_t count);
 
-/* Sets `*type` to the GGUF type that holds the tensor without loss, or to NULL. It may have to read
- * all the scales. */
+/* Sets `*type` to the GGUF type that holds the tensor without loss, perhaps with a .scale tensor,
+ * or to NULL. It may have to read all the scales. */
 int assay_find_lossless_type(const struct assay_type **type, struct assay_decoding *job);
+
+/* What that .scale tensor must hold for the matrix that has a stored row. */
+int assay_repacked_scale(float *scale, struct assay_decoding *job, size_t row);
 
 /* Writes a stored row in that type. Block b is made from the stored block order[b]. */
 int assay_repack_row(uint8_t *out, const struct assay_type *type, struct assay_decoding *job,

@@ -34,8 +34,8 @@ static const struct assay_stored *find(const struct assay_encoded_set *set, cons
 
 bool assay_describes_codes(const struct assay_encoded_set *set, const char *name)
 {
-    static const char *const suffixes[] = {"_scale_inv", "_scale", "_scale_2", "_zero_point",
-                                           "_shape"};
+    static const char *const suffixes[] = {"_global_scale", "_scale_inv",  "_scale",
+                                           "_scale_2",      "_zero_point", "_shape"};
     for (size_t i = 0; set->quantization->count && i < ASSAY_COUNT(suffixes); i++)
         if (assay_ends_with(name, suffixes[i]))
             return find(set, name, strlen(suffixes[i]), "") ||
@@ -65,10 +65,16 @@ const char *assay_plain_name(char out[ASSAY_STORED_NAME_BYTES], const struct ass
     return out;
 }
 
+static bool is_renamed(const struct assay_stored *stored)
+{
+    return assay_ends_with(stored->name, ".weight_packed");
+}
+
 static bool has_layout(const struct assay_stored *stored, enum assay_codes codes)
 {
+    /* NVFP4 is renamed by compressed-tensors, and not by ModelOpt. */
     return strcmp(stored->dtype, layouts[codes].dtype) == 0 && stored->dims > 1 && stored->values &&
-           assay_ends_with(stored->name, ".weight_packed") == layouts[codes].renamed;
+           (codes == ASSAY_NVFP4_CODES || is_renamed(stored) == layouts[codes].renamed);
 }
 
 /* Zero points are packed down the columns, eight to a word. */
@@ -126,22 +132,31 @@ static int choose_scheme(struct assay_encoding *encoding, const struct assay_enc
                                              : "");
 }
 
+/* ModelOpt stores the gain, and compressed-tensors its reciprocal. */
 static int read_gain(struct assay_encoding *encoding, const struct assay_encoded_set *set,
-                     const char *name, struct assay_error *err)
+                     const char *name, bool inverted, struct assay_error *err)
 {
-    const struct assay_stored *gain = find(set, name, 0, "_scale_2");
+    const char *suffix = inverted ? "_global_scale" : "_scale_2";
+    const struct assay_stored *gain = find(set, name, 0, suffix),
+                              *other = find(set, name, 0, inverted ? "_scale_2" : "_global_scale");
+    if (other)
+        return assay_fail(err, "%s is not a scale of the format that %s has", other->name, name);
     if (encoding->codes != ASSAY_NVFP4_CODES)
         return gain ? assay_fail(err, "%s is a scale of NVFP4, but %s is not", gain->name, name)
                     : 0;
     if (!gain)
-        return assay_fail(err, "the tensor %s_scale_2 is missing", name);
+        return assay_fail(err, "the tensor %s%s is missing", name, suffix);
     if (!gain->type || gain->values != 1)
         return assay_fail(err, "%s has a shape or type that does not fit %s", gain->name, name);
     float bytes;
     if (assay_safetensors_read(set->weights, gain, &bytes, 0, gain->bytes, err) != 0)
         return -1;
     gain->type->decode(&encoding->gain, &bytes, 1);
-    return isfinite(encoding->gain) ? 0 : assay_fail(err, "%s is not finite", gain->name);
+    if (!isfinite(encoding->gain))
+        return assay_fail(err, "%s is not finite", gain->name);
+    if (inverted)
+        encoding->gain = 1 / encoding->gain;
+    return isfinite(encoding->gain) ? 0 : assay_fail(err, "%s is too small", gain->name);
 }
 
 static bool has_any_layout(const struct assay_stored *stored,
@@ -188,7 +203,7 @@ int assay_find_encoding(struct assay_encoding *encoding, const struct assay_enco
         .scales = scales, .zeros = find(set, name, 0, "_zero_point"), .gain = 1};
     if (choose_scheme(encoding, set, stored, err) != 0)
         return -1;
-    return read_gain(encoding, set, name, err);
+    return read_gain(encoding, set, name, is_renamed(stored), err);
 }
 
 int assay_find_block_scales(struct assay_encoding *encoding, const struct assay_encoded_set *set,

@@ -338,11 +338,9 @@ static int find_repacked_type(void *context, size_t index, void *scratch, struct
 
 static int find_repacked_types(struct assay_placed_checkpoint *checkpoint, struct assay_error *err)
 {
-    for (size_t i = 0; i < checkpoint->count; i++) {
-        const enum assay_codes codes = checkpoint->placements[i].how.encoding.codes;
-        if (assay_weights_per_value(codes) > 1)
+    for (size_t i = 0; i < checkpoint->count; i++)
+        if (checkpoint->placements[i].how.encoding.codes)
             return assay_parallel(find_repacked_type, checkpoint, checkpoint->count, 0, err);
-    }
     return 0;
 }
 

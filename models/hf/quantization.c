@@ -82,7 +82,7 @@ static int read_strategy(size_t tile[2], const json_t *weights, struct assay_err
         return 0;
     if (strcmp(strategy, "block") == 0)
         return read_tile(tile, weights, "block_structure", err);
-    if (strcmp(strategy, "group") != 0)
+    if (strcmp(strategy, "group") != 0 && strcmp(strategy, "tensor_group") != 0)
         return refuse(weights, "strategy", err);
     if (group <= 0 || group > ASSAY_WHOLE_SIDE)
         return refuse(weights, "group_size", err);
@@ -101,6 +101,8 @@ static int read_codes(struct assay_scheme *scheme, const json_t *weights, const 
         scheme->codes = ASSAY_FP8_CODES;
     else if (floats && bits == 4 && strcmp(format, "mxfp4-pack-quantized") == 0)
         scheme->codes = ASSAY_MXFP4_CODES;
+    else if (floats && bits == 4 && strcmp(format, "nvfp4-pack-quantized") == 0)
+        scheme->codes = ASSAY_NVFP4_CODES;
     else if (integers && bits == 4 && strcmp(format, "pack-quantized") == 0)
         scheme->codes = ASSAY_INT4_CODES;
     else
@@ -122,6 +124,10 @@ static int read_group(struct assay_quantization *quantization, const json_t *gro
         return refuse(weights, "symmetric", err);
     if (scheme.codes == ASSAY_MXFP4_CODES && (scheme.tile[0] != 1 || scheme.tile[1] != 32))
         return refuse(weights, "group_size", err);
+    if (scheme.codes == ASSAY_NVFP4_CODES && (scheme.tile[0] != 1 || scheme.tile[1] != 16))
+        return refuse(weights, "group_size", err);
+    if (scheme.codes != ASSAY_NVFP4_CODES && says(weights, "strategy", "tensor_group"))
+        return refuse(weights, "strategy", err);
     if (is_set(weights, "sub_block_structure"))
         return refuse(weights, "sub_block_structure", err);
     /* Any other order scatters the columns of a group. */

@@ -157,6 +157,18 @@ int assay_find_repacked_type(const struct assay_type **type, const struct assay_
     return status;
 }
 
+int assay_find_repacked_scales(float *scales, const struct assay_conversion *how, size_t rows,
+                               const struct assay_safetensors *files,
+                               const struct assay_config *config, struct assay_error *err)
+{
+    struct reading job = start_reading(how, files, config, err);
+    int status = 0;
+    for (size_t m = 0; m < how->matrices && status == 0; m++)
+        status = assay_repacked_scale(&scales[m], &job.decoding, stored_row(&job, m * rows));
+    assay_decoding_free(&job.decoding);
+    return status;
+}
+
 int assay_convert_rows(void *out, const struct assay_type *type, const struct assay_conversion *how,
                        size_t first, size_t count, const struct assay_safetensors *files,
                        const struct assay_config *config, struct assay_error *err)
@@ -166,7 +178,7 @@ int assay_convert_rows(void *out, const struct assay_type *type, const struct as
     const bool same = type == how->stored->type && !transform->transposed && !transform->col &&
                       !transform->value && how->gain == 1 && !how->update;
     int status;
-    if (assay_is_quantized(type))
+    if (assay_holds_codes(type))
         status = repack(out, type, &job, first, count);
     else if (same)
         status = copy_rows(out, &job, first, count);

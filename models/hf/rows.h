@@ -21,6 +21,12 @@ int assay_find_repacked_type(const struct assay_type **type, const struct assay_
                              const struct assay_safetensors *files,
                              const struct assay_config *config, struct assay_error *err);
 
+/* The values of the .scale tensor that goes with that type: one for each of the conversion's
+ * matrices, which have `rows` rows. */
+int assay_find_repacked_scales(float *scales, const struct assay_conversion *how, size_t rows,
+                               const struct assay_safetensors *files,
+                               const struct assay_config *config, struct assay_error *err);
+
 /* Gives rows in `type`, which is a type of floats or the repacked one. */
 int assay_convert_rows(void *out, const struct assay_type *type, const struct assay_conversion *how,
                        size_t first, size_t count, const struct assay_safetensors *files,

@@ -1,10 +1,12 @@
 #include "models/hf/tensors.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "engine/model.h"
 #include "gguf/quantizable.h"
+#include "gguf/scales.h"
 #include "models/hf/placement.h"
 
 /* Matrices keep their precision, but for routers. Merged ones, and codes that are not
@@ -70,6 +72,51 @@ static int add_rope_divisors(struct assay_source *source, struct assay_error *er
     return 0;
 }
 
+/* The values of the .scale of a repacked tensor, whose first placement is `placement`. */
+static int read_scales(float *scales, const struct assay_placed_checkpoint *checkpoint,
+                       const struct assay_placement *placement, struct assay_error *err)
+{
+    const struct assay_tensor tensor =
+        assay_role_tensor(&checkpoint->config.hparams, placement->role, placement->layer, false);
+    for (size_t m = 0; m < tensor.ne[2]; m += placement->how.matrices, placement++)
+        if (assay_find_repacked_scales(scales + m, &placement->how, tensor.ne[1],
+                                       &checkpoint->weights, &checkpoint->config, err) != 0)
+            return -1;
+    return 0;
+}
+
+/* Says whether a repacked tensor needs a .scale. If it can have none, `tensor` becomes F32. */
+static int check_scales(bool *needed, struct assay_tensor *tensor,
+                        const struct assay_source *source, struct assay_error *err)
+{
+    const struct assay_placed_checkpoint *checkpoint = source->state;
+    float *scales = assay_alloc(tensor->ne[2], sizeof *scales, err);
+    if (!scales)
+        return -1;
+    const int status =
+        read_scales(scales, checkpoint, &checkpoint->placements[tensor->origin], err);
+    bool possible = assay_takes_scale(source, tensor);
+    *needed = tensor->type->id == ASSAY_F8_E4M3;
+    for (size_t m = 0; m < tensor->ne[2]; m++) {
+        *needed |= scales[m] != 1;
+        possible &= isnormal(scales[m]) != 0;
+    }
+    if (*needed && !possible)
+        tensor->type = &assay_types[ASSAY_F32];
+    *needed &= possible;
+    free(scales);
+    return status;
+}
+
+static int add_scale(struct assay_source *source, const struct assay_tensor *matrix,
+                     struct assay_error *err)
+{
+    struct assay_tensor scale = assay_scale_for(matrix);
+    scale.origin = matrix->origin;
+    scale.offset = 1;
+    return assay_source_add(source, &scale, err);
+}
+
 static int add_tensors(struct assay_source *source, struct assay_error *err)
 {
     const struct assay_placed_checkpoint *checkpoint = source->state;
@@ -82,17 +129,22 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         tensor.origin = i;
         if (placement->expert >= 0 && check_stack(&tensor, checkpoint, i, err) != 0)
             return assay_fail_in(err, source->name);
+        bool scaled = false;
+        if (assay_holds_codes(tensor.type) && check_scales(&scaled, &tensor, source, err) != 0)
+            return -1;
         const size_t parts = placement->expert >= 0 ? hparams->n_experts : 1;
-        for (size_t e = 0; e < parts && !assay_is_quantized(tensor.type); e++)
+        for (size_t e = 0; e < parts && !assay_holds_codes(tensor.type); e++)
             note_widening(source, &placement[e].how);
         i += parts - 1;
-        if (assay_source_add(source, &tensor, err) != 0)
+        if (assay_source_add(source, &tensor, err) != 0 ||
+            (scaled && add_scale(source, &tensor, err) != 0))
             return -1;
     }
     return add_rope_divisors(source, err);
 }
 
-/* A tensor's `origin` is the index of its first placement. RoPE's divisors follow the last. */
+/* A tensor's `origin` is the index of its first placement. RoPE's divisors follow the last. A
+ * .scale has the origin of its matrix, and an `offset` of 1. */
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
@@ -103,6 +155,8 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
         return 0;
     }
     const struct assay_placement *placement = &checkpoint->placements[tensor->origin];
+    if (tensor->offset)
+        return read_scales(out, checkpoint, placement, err);
     const size_t each = placement->expert < 0 ? tensor->rows : tensor->ne[1],
                  items = tensor->cols / placement->how.cols;
     for (size_t row = first_row, count; row < first_row + rows; row += count) {

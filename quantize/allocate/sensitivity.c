@@ -21,8 +21,11 @@ enum {
 static const struct assay_packet_kind kind = {"assay-sn", 1, "a model's sensitivities",
                                               (size_t)1 << 30};
 
+/* NVFP4 needs a .scale tensor, and older builds of llama.cpp do not load Q2_0. */
 bool assay_type_fits(const struct assay_type *type, const struct assay_tensor *tensor)
 {
+    if (type->id == ASSAY_NVFP4 || type->id == ASSAY_Q2_0)
+        return false;
     return type->name && assay_is_quantized(type) && assay_can_encode(type) &&
            assay_is_quantizable(tensor) && tensor->cols % type->block_weights == 0;
 }

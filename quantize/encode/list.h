@@ -30,3 +30,5 @@ ENCODER(ASSAY_IQ3_XXS, fit_iq3_xxs, fit_iq3_xxs, code_iq3_xxs,
 ENCODER(ASSAY_IQ3_S, fit_iq3_s, fit_iq3_s, code_iq3_s,
         POINTS(32, move_iq3_s, 4, assay_decode_iq3_s))
 ENCODER(ASSAY_Q1_0, fit_q1_0, fit_q1_0, code_q1_0, SCALED(128, move_q1_0, EVEN, 0, 1))
+ENCODER(ASSAY_Q2_0, fit_q2_0, fit_q2_0, code_q2_0, SCALED(64, move_q2_0, EVEN, -1, 2))
+ENCODER(ASSAY_NVFP4, fit_nvfp4, fit_nvfp4, code_nvfp4, SCALED(16, move_nvfp4, FP4, -12, 12))

@@ -1,4 +1,5 @@
-/* Encoders of the types with one scale to a block. Each has the two steps of encoders.h. */
+/* Encoders of the types whose blocks or sub-blocks have one scale, with none above it. Each has the
+ * two steps of encoders.h. */
 #ifndef ASSAY_QUANTIZE_ENCODE_SINGLE_SCALE_H
 #define ASSAY_QUANTIZE_ENCODE_SINGLE_SCALE_H
 
@@ -227,18 +228,80 @@ ASSAY_PORTABLE void fit_mxfp4(void *block, const float *x, const float *w)
     ((struct assay_block_mxfp4 *)block)->e = (uint8_t)(highest - best_lane(errors, TRIES));
 }
 
-ASSAY_PORTABLE void code_mxfp4(void *block, const float *x, const float *w, int g)
+ASSAY_PORTABLE void fp4_codes(int *codes, const float *x, float scale)
 {
-    (void)w;
-    struct assay_block_mxfp4 *b = (struct assay_block_mxfp4 *)block;
-    float inverse = reciprocal(assay_mxfp4_scale(b->e));
-    int codes[8];
+    float inverse = reciprocal(scale);
     EACH_LANE
     for (int j = 0; j < 8; j++) {
         int magnitude = table_index(fabsf(x[j]) * inverse, assay_fp4_levels, 8);
         codes[j] = x[j] < 0 && magnitude ? magnitude + 8 : magnitude;
     }
+}
+
+ASSAY_PORTABLE void code_mxfp4(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_mxfp4 *b = (struct assay_block_mxfp4 *)block;
+    int codes[8];
+    fp4_codes(codes, x, assay_mxfp4_scale(b->e));
     put_nibbles(b->qs, g, codes);
+}
+
+/* Tries 16 stored scales in a row, which span two octaves, from the fourth below the one that puts
+ * the peak at the last level. */
+ASSAY_PORTABLE uint8_t nvfp4_scale_code(const float *x, const float *w)
+{
+    const float wanted = fabsf(signed_peak(x, 16)) / 6;
+    const int code =
+        wanted < 0x1p-6f ? (int)(wanted * 512) : (int)(assay_bits_of(wanted) >> 20) - (120 << 3);
+    const int first = code < 4 ? 0 : code - 4 + LANES > 127 ? 127 - LANES : code - 4;
+    float scales[LANES], errors[LANES];
+    struct scale_lanes t;
+    EACH_LANE
+    for (int c = 0; c < LANES; c++) {
+        scales[c] = assay_nvfp4_scale(first + c);
+        t.inverse[c] = reciprocal(scales[c]);
+    }
+    try_scales(&t, LANES, x, w, 16, levels_of(FP4, -12, 12));
+    EACH_LANE
+    for (int c = 0; c < LANES; c++)
+        errors[c] = scales[c] * (scales[c] * t.qq[c] - 2 * t.xq[c]);
+    return (uint8_t)(first + best_lane(errors, LANES));
+}
+
+ASSAY_PORTABLE void fit_nvfp4(void *block, const float *x, const float *w)
+{
+    KEEP_LOOP
+    for (int s = 0; s < 4; s++)
+        ((struct assay_block_nvfp4 *)block)->sc[s] = nvfp4_scale_code(x + 16 * s, w + 16 * s);
+}
+
+ASSAY_PORTABLE void code_nvfp4(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_nvfp4 *b = (struct assay_block_nvfp4 *)block;
+    int codes[8];
+    fp4_codes(codes, x, assay_nvfp4_scale(b->sc[g >> 1]));
+    put_fields(&b->qs[8 * (g >> 1)], 4 * (g & 1), 4, codes, 0);
+}
+
+/* The levels -1 to 2 are those from -2 to 1 under a negated scale. */
+ASSAY_PORTABLE void fit_q2_0(void *block, const float *x, const float *w)
+{
+    ((struct assay_block_q4_0 *)block)->d =
+        stored_scale(0 - search_scale(x, w, 64, levels_of(EVEN, -2, 1)));
+}
+
+ASSAY_PORTABLE void code_q2_0(void *block, const float *x, const float *w, int g)
+{
+    (void)w;
+    struct assay_block_q4_0 *b = (struct assay_block_q4_0 *)block;
+    int codes[8], bits = 0;
+    even_codes(codes, x, assay_from_f16(b->d), 0, -1, 2);
+    for (int j = 0; j < 8; j++)
+        bits |= codes[j] << 2 * j;
+    b->qs[2 * g] = (uint8_t)bits;
+    b->qs[2 * g + 1] = (uint8_t)(bits >> 8);
 }
 
 ASSAY_PORTABLE void fit_q1_0(void *block, const float *x, const float *w)

@@ -109,6 +109,18 @@ ASSAY_PORTABLE struct assay_grid move_mxfp4(void *block, int s, struct assay_ste
     return grid_of(assay_mxfp4_scale(move_field(e, 0, 8, within(by.scale, -1, 1))), 0);
 }
 
+ASSAY_PORTABLE struct assay_grid move_nvfp4(void *block, int s, struct assay_steps by)
+{
+    struct assay_block_nvfp4 *b = (struct assay_block_nvfp4 *)block;
+    b->sc[s] = (uint8_t)within(b->sc[s] + by.scale, 0, 126);
+    return grid_of(assay_nvfp4_scale(b->sc[s]), 0);
+}
+
+ASSAY_PORTABLE struct assay_grid move_q2_0(void *block, int s, struct assay_steps by)
+{
+    return move_half(&((struct assay_block_q4_0 *)block)[s].d, 3, by);
+}
+
 ASSAY_PORTABLE struct assay_grid move_tq1_0(void *block, int s, struct assay_steps by)
 {
     return move_half(&((struct assay_block_tq1_0 *)block)[s].d, 3, by);

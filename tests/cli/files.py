@@ -1,6 +1,10 @@
 """GGUF files read and written by the gguf package, and blocks decoded by ggml itself."""
 
 import ctypes
+import functools
+import importlib
+import sys
+from unittest import mock
 
 import numpy as np
 from tools import llama_folder
@@ -60,6 +64,35 @@ def types(path):
 
 def decoded(path):
     return {t.name: gguf.dequantize(t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors}
+
+
+@functools.cache
+def newer_gguf():
+    """The gguf package in llama.cpp's source, which has Q2_0 and F8_E4M3."""
+    folder = str(llama_folder().parent / "source" / "gguf-py")
+    older = {name: sys.modules.pop(name) for name in list(sys.modules) if is_gguf(name)}
+    try:
+        with mock.patch.object(sys, "path", [folder, *sys.path]):
+            return importlib.import_module("gguf")
+    finally:
+        for name in list(filter(is_gguf, sys.modules)):
+            del sys.modules[name]
+        sys.modules |= older
+
+
+def is_gguf(module):
+    return module.split(".")[0] == "gguf"
+
+
+def effective(path):
+    """By that package: the decoded tensors, each matrix multiplied by its .scale."""
+    package = newer_gguf()
+    tensors = package.GGUFReader(path).tensors
+    found = {t.name: package.dequantize(t.data, t.tensor_type) for t in tensors}
+    for name in [name for name in found if name.endswith(".scale")]:
+        matrix, scale = name.removesuffix("scale") + "weight", found.pop(name)
+        found[matrix] = found[matrix] * (scale[:, None, None] if len(scale) > 1 else scale)
+    return found
 
 
 def keys(path):

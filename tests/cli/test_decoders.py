@@ -16,7 +16,7 @@ TYPES = {
     kind.name: (kind.value, *gguf.GGML_QUANT_SIZES[kind])
     for kind in files.Type
     if gguf.GGML_QUANT_SIZES[kind][0] > 1 and kind.name not in ("Q8_1", "Q8_K")
-} | {"Q1_0": (41, 128, 18), "Q2_0": (42, 64, 18)}
+} | {"Q1_0": (41, 128, 18), "Q2_0": (42, 64, 18), "F8_E4M3": (43, 1, 1)}
 
 
 def ours(tmp_path, name, blocks):
@@ -48,7 +48,7 @@ def test_random_blocks_against_ggml(tmp_path, name):
     assert ours(tmp_path, name, blocks).tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"Q1_0", "Q2_0"}))
+@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"Q1_0", "Q2_0", "F8_E4M3"}))
 def test_random_blocks_against_gguf(tmp_path, name):
     blocks, expected = random_blocks(name, lambda b: gguf.dequantize(b, files.Type[name]))
     np.testing.assert_array_equal(ours(tmp_path, name, blocks), expected)
@@ -87,24 +87,25 @@ def test_every_type_of_ggml_is_listed_and_copied(tmp_path):
     assert joined.read_bytes().endswith(data)
 
 
-def test_a_type_without_a_decoder_is_refused_by_name(small, tmp_path):
-    name, path = b"blk.1.ffn_up.weight", tmp_path / "fp8.gguf"
+def test_a_type_without_a_decoder_is_refused_by_name(converted, tmp_path):
+    model, name, path = converted("qwen2"), "blk.1.ffn_up.weight", tmp_path / "q8_k.gguf"
     writer = gguf.GGUFWriter(path, "llama")
-    for key, (kinds, value) in files.keys(small()).items():
+    for key, (kinds, value) in files.keys(model).items():
         writer.add_key_value(key, value, *kinds)
-    for key, values in files.decoded(small()).items():
-        writer.add_tensor(key, values.astype("i1") if key == name.decode() else values)
+    for key, values in files.decoded(model).items():
+        if key == name:
+            blocks = np.zeros((len(values), values.shape[1] // 256 * 292), np.uint8)
+            writer.add_tensor(key, blocks, raw_dtype=files.Type.Q8_K)
+        else:
+            writer.add_tensor(key, values)
     files.finish(writer)
-    content = bytearray(path.read_bytes())  # gguf lacks the type, so it takes the place of I8
-    struct.pack_into("<I", content, content.index(name) + len(name) + 4 + 2 * 8, 43)
-    path.write_bytes(content)
-    out, words = ("-o", tmp_path / "out.gguf"), f"{name.decode()} holds F8_E4M3"
+    out, words = ("-o", tmp_path / "out.gguf"), f"{name} holds Q8_K"
     refused(words, "ppl", path, *SHORT)
     refused(words, "convert", path, "-t", "F16", *out)
     refused(words, "quantize", path, "-t", "Q4_K_M", *out)
-    refused("F8_E4M3 can be read but not written", "quantize", small(), "--like", path, *out)
+    refused("Q8_K can be read but not written", "quantize", model, "--like", path, *out)
     assay("quantize", path, "-t", "Q8_0", "--tensor-type", "1.ffn_up=COPY", *out)
-    assert {"F8_E4M3", "Q8_0"} < {t["type"] for t in result("info", out[1])["tensors"]}
+    assert {"Q8_K", "Q8_0"} < {t["type"] for t in result("info", out[1])["tensors"]}
 
 
 def test_q2_0_levels(tmp_path):
@@ -115,7 +116,7 @@ def test_q2_0_levels(tmp_path):
 @long
 def test_files_that_llama_quantize_wrote(imatrix, converted, tmp_path):
     """Between them, the files have every type that it writes and gguf can list."""
-    names, seen = sorted(TYPES.keys() - {"NVFP4", "Q2_0"}), set()
+    names, seen = sorted(TYPES.keys() - {"NVFP4", "Q2_0", "F8_E4M3"}), set()
     matrices = [
         f"{layer}.{n}" for layer in range(2) for n in ("attn_q", "attn_k", "attn_v", "attn_output")
     ]

@@ -214,8 +214,8 @@ def test_overrides(converted):
     assert plan(converted("llama"), "Q4_0", *ends[:2])["token_embd.weight"] == "Q8_0"
     refused("not a regular expression", "quantize", model, "Q4_0", "--tensor-type", "(=Q4_0")
     refused("PATTERN=TYPE", "quantize", model, "Q4_0", "--tensor-type", "a=Q4_K_M")
-    refused("can be read but not written", "quantize", model, "Q4_0", "--tensor-type", "up=NVFP4")
-    refused("Q2_0 can be read but not written", "quantize", model, "-t", "q2_0")
+    refused("can be read but not written", "quantize", model, "Q4_0", "--tensor-type", "up=F8_E4M3")
+    refused("F8_E4M3 can be read but not written", "quantize", model, "-t", "f8_e4m3")
 
 
 @pytest.mark.parametrize("seed", range(12))

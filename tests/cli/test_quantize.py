@@ -22,7 +22,9 @@ def test_outside_tools_read_the_same_model(converted, imatrix, tmp_path, mix):
     assert written["bytes"] == path.stat().st_size
     assay("convert", path, "-t", "F32", "-o", widened)
     ours = files.decoded(widened)
-    for name, values in files.decoded(path).items() if mix != "Q1_0" else ():  # gguf lacks it
+    for name, values in (
+        files.decoded(path).items() if mix not in ("Q1_0", "Q2_0") else ()
+    ):  # gguf lacks them
         np.testing.assert_array_equal(values, ours[name])
     ppl = result("ppl", path, "--text", SAMPLE, "-c", 256, "--chunks", 1, "--kv", "f32")["ppl"]
     assert llama_ppl(path, SAMPLE, 256, 1) == pytest.approx(ppl, rel=0.02)

@@ -66,13 +66,16 @@ def mxfp4(rows, cols):
     return stored, E2M1[codes] * spread(2.0 ** (exponents - 127), (1, 32), codes.shape)
 
 
-def nvfp4(unit=False):
+def nvfp4(unit=False, inverted=False):
     def make(rows, cols):
         codes = torch.randint(16, (rows, cols))
         gain = torch.tensor(1.0) if unit else torch.rand(()) / 10000 + 0.0001
         scales = ((torch.rand(rows, cols // 16) / 40 + 0.01) / gain).to(torch.float8_e4m3fn)
         stored = {"": nibbles(codes), "_scale": scales, "_scale_2": gain}
-        return stored, E2M1[codes] * spread(scales.float() * gain, (1, 16), codes.shape)
+        if inverted:  # as compressed-tensors stores it
+            stored = {"_packed": stored[""], "_scale": scales, "_global_scale": 1 / gain[None]}
+            gain = 1 / stored["_global_scale"]
+        return stored, E2M1[codes] * spread(scales, (1, 16), codes.shape) * gain
 
     return make
 
@@ -94,13 +97,14 @@ def modelopt(algorithm, **more):
 
 FP8, INT4 = ("float-quantized", "float", 8), ("pack-quantized", "int", 4)
 MXFP4 = group("mxfp4-pack-quantized", "float", 4, "group", group_size=32)
+NVFP4 = group("nvfp4-pack-quantized", "float", 4, "tensor_group", group_size=16)
 BY_32 = group(*INT4, "group", group_size=32)
 # name: the settings, the maker of a matrix, and the type of a matrix in the default conversion
 SCHEMES = {
-    "fp8": ({"quant_method": "fp8"}, fp8(), "BF16"),
-    "fp8-inv": ({"quant_method": "fp8"}, fp8(suffix="_scale_inv", dtype=torch.bfloat16), "BF16"),
+    "fp8": ({"quant_method": "fp8"}, fp8(), "F8_E4M3"),
+    "fp8-inv": ({"quant_method": "fp8"}, fp8(suffix="_scale_inv", dtype=torch.bfloat16), "F8_E4M3"),
     "fbgemm": ({"quant_method": "fbgemm_fp8"}, fp8(1), "BF16"),
-    "ct-tensor": (compressed(group(*FP8, "tensor")), fp8(), "BF16"),
+    "ct-tensor": (compressed(group(*FP8, "tensor")), fp8(), "F8_E4M3"),
     "ct-channel": (compressed(group(*FP8, "channel")), fp8(1, dtype=torch.bfloat16), "BF16"),
     "ct-block": (compressed(group(*FP8, "block", block_structure=[48, 80])), fp8(48, 80), "BF16"),
     "int4": (compressed(BY_32), int4(32), "Q4_0"),
@@ -113,8 +117,9 @@ SCHEMES = {
         "BF16",
     ),
     "mxfp4": (compressed(MXFP4), mxfp4, "MXFP4"),
-    "modelopt-fp8": (modelopt("FP8"), fp8(), "BF16"),
-    "nvfp4": (modelopt("NVFP4"), nvfp4(), "BF16"),
+    "modelopt-fp8": (modelopt("FP8"), fp8(), "F8_E4M3"),
+    "nvfp4": (modelopt("NVFP4"), nvfp4(), "NVFP4"),
+    "ct-nvfp4": (compressed(NVFP4), nvfp4(inverted=True), "NVFP4"),
     "nvfp4-unit": (modelopt("NVFP4"), nvfp4(unit=True), "NVFP4"),
 }
 
@@ -145,7 +150,9 @@ def assert_exact(folder, twin):
     """Returns the types of the default conversion."""
     expected = files.decoded(convert(twin, "-t", "F32"))
     np.testing.assert_equal(files.decoded(convert(folder, "-t", "F32")), expected)
-    found, types = files.decoded(convert(folder)), files.types(folder / "out.gguf")
+    types = {t["name"]: t["type"] for t in result("info", convert(folder))["tensors"]}
+    scaled = any(name.endswith(".scale") for name in types)
+    found = (files.effective if scaled else files.decoded)(folder / "out.gguf")
     for name, values in expected.items():
         rounded = torch.tensor(values).bfloat16().float().numpy()
         assert np.array_equal(found[name], rounded if types[name] == "BF16" else values), name
@@ -157,7 +164,7 @@ def test_each_scheme_is_read_exactly(own_checkpoint, scheme):
     folder, (settings, make, kind) = own_checkpoint("llama"), SCHEMES[scheme]
     types = assert_exact(folder, quantize(folder, settings, make))
     assert types["blk.0.attn_q.weight"] == types["blk.1.ffn_down.weight"] == kind
-    assert ("assay.caveats" in files.keys(folder / "out.gguf")) == (kind == "BF16")
+    assert ("assay.caveats" in result("info", folder / "out.gguf")["metadata"]) == (kind == "BF16")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +174,10 @@ def test_each_scheme_is_read_exactly(own_checkpoint, scheme):
         ("deepseek-v3", "int4-zeros", {"ffn_up_exps": "BF16"}),
         ("qwen35moe", "mxfp4", {"ffn_down_exps": "MXFP4", "ssm_out": "MXFP4"}),
         ("qwen35", "nvfp4-unit", {"ffn_up": "NVFP4", "ssm_out": "BF16"}),  # heads of 32 move
-        ("mixtral", "nvfp4", {"ffn_gate_exps": "BF16"}),
+        ("mixtral", "nvfp4", {"ffn_gate_exps": "NVFP4"}),
+        ("deepseek-v3", "nvfp4", {"ffn_down_exps": "NVFP4", "attn_q_b": "BF16"}),  # it has no scale
+        ("qwen3next", "fp8", {"ffn_up_exps": "F8_E4M3", "attn_gate": "F8_E4M3", "ssm_ba": "BF16"}),
+        ("qwen35", "fp8", {"ssm_out": "F8_E4M3", "attn_qkv": "F8_E4M3"}),
     ],
 )
 def test_stacked_and_rearranged_matrices(own_checkpoint, case, scheme, expected):
@@ -217,7 +227,8 @@ def test_llama_cpps_converter_reads_the_same_weights(checkpoint, tmp_path):
     source = llama_folder().parent / "source"
     if not source.exists():
         pytest.skip(f"llama.cpp's source is not in {source}")
-    schemes = ("fp8-inv", "ct-channel", "ct-block", "int4", "int4-zeros", "nvfp4", "nvfp4-unit")
+    schemes = ("fp8-inv", "ct-channel", "ct-block", "int4", "int4-zeros", "nvfp4", "ct-nvfp4")
+    schemes += ("nvfp4-unit",)
     folders = [shutil.copytree(checkpoint("qwen2"), tmp_path / name / "Tiny") for name in schemes]
     for name, folder in zip(schemes, folders, strict=True):
         quantize(folder, *SCHEMES[name][:2])
@@ -227,11 +238,8 @@ def test_llama_cpps_converter_reads_the_same_weights(checkpoint, tmp_path):
         ours = files.decoded(convert(folder, "-t", "F32"))
         theirs = files.decoded(folder / "theirs.gguf")
         for name, values in ours.items():
-            gain = theirs.get(name.removesuffix("weight") + "scale")
-            if gain is None:
-                assert np.array_equal(values, theirs[name]), (folder, name)
-            else:  # two multiplications, in another order
-                np.testing.assert_allclose(values, theirs[name] * gain, rtol=2**-22)
+            gain = theirs.get(name.removesuffix("weight") + "scale", 1)
+            assert np.array_equal(values, theirs[name] * gain), (folder, name)
     ours, theirs = files.stored(convert(folder)), files.stored(folder / "theirs.gguf")
     assert ours["blk.0.ffn_up.weight"] == theirs["blk.0.ffn_up.weight"]
 
@@ -241,7 +249,8 @@ def test_llama_cpps_converter_reads_the_same_weights(checkpoint, tmp_path):
     [
         (compressed(group("int-quantized", "int", 8, "channel")), "int8 in the format int-quant"),
         (compressed(group("pack-quantized", "int", 8, "channel")), "int8 in the format pack-"),
-        (compressed(group("nvfp4-pack-quantized", "float", 4, "tensor_group")), "nvfp4-pack-"),
+        (compressed(group("nvfp4-pack-quantized", "float", 4, "tensor_group")), "group_size"),
+        (compressed(group(*INT4, "tensor_group", group_size=16)), "tensor_group"),
         (compressed(group("mxfp8-quantized", "float", 8, "group")), "mxfp8-quantized"),
         (compressed(group(*INT4, "group", group_size=32, actorder="group")), 'actorder = "group"'),
         (compressed(group(*INT4, "group")), "group_size = null"),
@@ -272,6 +281,9 @@ def test_other_schemes_are_refused_by_name(checkpoint, tmp_path, settings, words
         ("ct-channel", "_scale", torch.ones(1, 512), "does not fit"),
         ("fp8", "_scale_inv", torch.ones(()), "has scales in both"),
         ("fp8", "", torch.ones(512, 256).to(torch.float8_e5m2), "holds F8_E5M2"),
+        ("ct-nvfp4", "_global_scale", None, "weight_global_scale is missing"),
+        ("ct-nvfp4", "_global_scale", torch.zeros(1), "is too small"),
+        ("ct-nvfp4", "_scale_2", torch.ones(1), "is not a scale of the format"),
         ("nvfp4", "_scale_2", None, "weight_scale_2 is missing"),
         ("nvfp4", "_scale_2", torch.tensor(float("nan")), "not finite"),
     ],

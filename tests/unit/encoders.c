@@ -106,7 +106,7 @@ static void awkward_blocks_stay_finite(void **state)
             for (size_t r = 0; r < ROWS; r++)
                 check_row(type, x + r * COLS, y + r * COLS, w, r % KINDS);
         }
-    assert_int_equal(types, 23);
+    assert_int_equal(types, 25);
 }
 
 static void instruction_sets_agree(void **state)
