@@ -141,15 +141,15 @@ static struct assay_view values_for(struct assay_step *step, enum assay_cache_pa
 
 struct assay_view assay_attend(struct assay_step *step, struct assay_projections raw)
 {
-    const struct assay_hparams *hparams = step->hparams;
     const struct assay_layer *layer = assay_this_layer(step);
     const size_t rows = raw.queries.rows, size = raw.absorbed ? raw.absorbed : layer->value_dim;
     struct assay_op op = {.kind = ASSAY_OP_ATTENTION,
                           .name = "attention",
                           .attention.sinks = step->weights->weights[ASSAY_ATTN_SINKS],
                           .scale = (float)layer->attention_scale,
+                          .cap = (float)step->hparams->score_cap,
                           .sequences = step->sequences};
-    op.head_dim = raw.queries.cols / hparams->n_heads;
+    op.head_dim = raw.queries.cols / layer->n_heads;
     op.attention.tail = step->kv.tail;
     op.attention.window = layer->window;
     op.in = assay_scratch_matmul_input(step, rows, raw.queries.cols, false);
@@ -163,7 +163,7 @@ struct assay_view assay_attend(struct assay_step *step, struct assay_projections
     attention->v = values_for(step, ASSAY_VALUES, attention->k, &raw);
     attention->k_recent = fill_cache(step, ASSAY_RECENT_KEYS, &raw);
     attention->v_recent = values_for(step, ASSAY_RECENT_VALUES, attention->k_recent, &raw);
-    op.out = assay_scratch_matmul_input(step, rows, hparams->n_heads * size, false);
+    op.out = assay_scratch_matmul_input(step, rows, layer->n_heads * size, false);
     if (raw.absorbed)
         op.out = assay_contiguous(op.out);
     assay_step_run(step, op);

@@ -42,6 +42,35 @@ void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accu
                                 .routing = routing});
 }
 
+struct assay_view assay_mix_value_experts(struct assay_step *step, struct assay_view in)
+{
+    const struct assay_hparams *hparams = step->hparams;
+    const struct assay_gating *gating = &hparams->moe.gating;
+    const struct assay_routing routing = assay_route(
+        step,
+        (struct assay_op){.name = ASSAY_VALUE_ROUTING,
+                          .in = assay_project(step, ASSAY_VALUE_ROUTER, in, 1),
+                          .bias = step->weights->weights[ASSAY_VALUE_ROUTER_BIAS],
+                          .gating = {.share = gating->share, .unnormalized = gating->unnormalized}},
+        hparams->n_value_experts_used);
+    const struct assay_view raw =
+        assay_project_picks(step, (struct assay_view){0}, ASSAY_ATTN_V_EXPERTS, in, routing);
+    const struct assay_view activated = assay_scratch(step, raw.type, raw.rows, raw.cols);
+    const struct assay_view values = assay_scratch(step, raw.type, in.rows, raw.cols);
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
+                                           .name = "value_activation",
+                                           .out = activated,
+                                           .in = raw,
+                                           .activation = ASSAY_SILU});
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_COMBINE,
+                                           .name = "combine_values",
+                                           .out = values,
+                                           .in = activated,
+                                           .scale = (float)hparams->moe.scale,
+                                           .routing = routing});
+    return values;
+}
+
 /* With a router of its own, the shared expert is a mixture of one. */
 static void add_shared_expert(struct assay_step *step, struct assay_view x, struct assay_view in,
                               float scale)

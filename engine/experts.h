@@ -16,4 +16,10 @@ void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accu
 void assay_add_experts(struct assay_step *step, struct assay_view x, struct assay_view in,
                        float scale);
 
+/* The name of the ROUTE that picks the experts for values. */
+#define ASSAY_VALUE_ROUTING "value_routing"
+
+/* Attention's values in F32, as a weighted sum of silu(in W^T) over each token's experts. */
+struct assay_view assay_mix_value_experts(struct assay_step *step, struct assay_view in);
+
 #endif

@@ -22,6 +22,19 @@ static void set_gemma4_scales(struct assay_hparams *hparams)
     hparams->scales.attention = 1;
 }
 
+static void set_gemma2_scales(struct assay_hparams *hparams)
+{
+    const size_t share = hparams->hidden_dim / assay_max(hparams->n_heads, 1);
+    hparams->scales.embedding = sqrt((double)hparams->hidden_dim);
+    if (hparams->n_layers == 46) /* by which llama.cpp knows the 27B model */
+        hparams->scales.attention = 1 / sqrt((double)share);
+}
+
+static void set_muse_glimmer_scales(struct assay_hparams *hparams)
+{
+    hparams->scales.logit_divisor = 1 / hparams->logit_multiplier;
+}
+
 #define JSON(...) #__VA_ARGS__
 
 /* clang-format off */
@@ -192,6 +205,7 @@ static struct assay_family families[] = {
     {.name = "qwen35", .like = "qwen3",
      .traits = ASSAY_GATED_ATTENTION | ASSAY_MROPE | ASSAY_PARTIAL_ROPE,
      .recurrent = &assay_delta_net_mixer, .full_attention_period = 4, .mtp = ASSAY_MTP_AFTER_NORM,
+     .gate.activation = ASSAY_SIGMOID,
      .has = {[ASSAY_FFN_NORM].name = "post_attention_norm"},
      .hf = {{"qwen3_5_text", "Qwen3_5ForCausalLM", "qwen3_5", "Qwen3_5ForConditionalGeneration",
              .defaults = JSON({"vocab_size": 248320, "hidden_size": 4096,
@@ -261,6 +275,7 @@ static struct assay_family families[] = {
      .traits = ASSAY_GATED_ATTENTION | ASSAY_PARTIAL_ROPE | ASSAY_OWN_SHARED_DIM |
                ASSAY_GROUPED_VALUE_HEADS,
      .recurrent = &assay_delta_net_mixer, .full_attention_period = 4, .mtp = ASSAY_MTP_AFTER_NORM,
+     .gate.activation = ASSAY_SIGMOID,
      .has = {[ASSAY_DELTA_QKV_GATE].weight = ASSAY_NEVER,
              [ASSAY_DELTA_BETA_ALPHA].weight = ASSAY_NEVER,
              [ASSAY_DELTA_ALPHA].weight = ASSAY_NEVER, [ASSAY_DELTA_BETA].weight = ASSAY_NEVER,
@@ -344,6 +359,120 @@ static struct assay_family families[] = {
                  "max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
                  "rms_norm_eps": 1e-05})}}},
 
+    {.name = "gemma2", .traits = ASSAY_WINDOW | ASSAY_SOFT_CAPPED | ASSAY_CAPPED_SCORES,
+     .full_attention_period = 2, .norms = ASSAY_SANDWICH_NORM, .rope = ASSAY_ROPE_HALVES,
+     .absent = {.window = 4096, .logit_cap = 30, .score_cap = 50},
+     .activation = ASSAY_GELU, .set_scales = set_gemma2_scales,
+     .has = {[ASSAY_OUTPUT].weight = ASSAY_NEVER},
+     .hf = {{"gemma2", "Gemma2ForCausalLM",
+             .defaults = JSON({"vocab_size": 256000, "hidden_size": 2304,
+                 "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
+                 "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 8192,
+                 "query_pre_attn_scalar": 256, "sliding_window": 4096,
+                 "final_logit_softcapping": 30, "attn_logit_softcapping": 50,
+                 "tie_word_embeddings": true}),
+             .fixed = JSON({"attention_bias": false, "use_bidirectional_attention": false})}}},
+
+    {.name = "muse-glimmer", .like = "qwen3",
+     .traits = ASSAY_WINDOW | ASSAY_LISTED_WINDOWS | ASSAY_NOPE_FULL_LAYERS |
+               ASSAY_UNSCALED_SWA_ROPE | ASSAY_NORMED_EMBEDDING | ASSAY_SOFT_CAPPED |
+               ASSAY_LOGIT_MULTIPLIER,
+     .full_attention_period = 4, .norms = ASSAY_SANDWICH_NORM, .post_norm_epsilon = 1e-8,
+     .rope = ASSAY_ROPE_ADJACENT, .gate.activation = ASSAY_SIGMOID, .absent.logit_cap = 30,
+     .set_scales = set_muse_glimmer_scales,
+     .has = {[ASSAY_ATTN_GATE].weight = ASSAY_ALWAYS, [ASSAY_OUTPUT].weight = ASSAY_ALWAYS},
+     .hf = {{"muse_glimmer_text", "MuseGlimmerForConditionalGeneration",
+             "muse_glimmer", "MuseGlimmerForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 202048, "hidden_size": 6656,
+                 "intermediate_size": 19968, "num_hidden_layers": 52, "num_attention_heads": 32,
+                 "num_key_value_heads": 2, "head_dim": 128, "max_position_embeddings": 131072,
+                 "rms_norm_eps": 1e-05, "sliding_window": 2048, "final_logit_softcapping": 20,
+                 "qk_scale_factor": 3.87, "output_multiplier": 0.19611613513818404}),
+             .fixed = JSON({"attention_bias": false})}}},
+
+    {.name = "hy_v3", .like = "qwen3moe",
+     .traits = ASSAY_STATED_GATING | ASSAY_UNSTATED_DENSE_LAYERS | ASSAY_OWN_SHARED_DIM |
+               ASSAY_UNCOUNTED_SHARED_EXPERT,
+     .gating.share = ASSAY_BY_SIGMOID,
+     .has = {[ASSAY_ROUTER_BIAS] = {.weight = ASSAY_MAYBE, .name = "exp_probs_b"},
+             [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE},
+     .hf = {{"hy_v3", "HYV3ForCausalLM",
+             .defaults = JSON({"vocab_size": 120832, "hidden_size": 4096,
+                 "intermediate_size": 13312, "num_hidden_layers": 80, "num_attention_heads": 64,
+                 "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 131072,
+                 "rms_norm_eps": 1e-05, "rope_theta": 11158840, "num_experts": 192,
+                 "num_experts_per_tok": 8, "num_shared_experts": 1, "moe_intermediate_size": 1536,
+                 "router_scaling_factor": 2.826}),
+             .fixed = JSON({"attention_bias": false, "mlp_bias": false, "qk_norm": true,
+                 "route_norm": true, "moe_router_use_sigmoid": true,
+                 "moe_router_enable_expert_bias": true})}}},
+
+    {.name = "flint", .like = "qwen3moe",
+     .traits = ASSAY_STATED_GATING | ASSAY_OWN_SHARED_DIM | ASSAY_WINDOW | ASSAY_LISTED_WINDOWS |
+               ASSAY_LISTED_NOPE,
+     .gating.share = ASSAY_BY_SIGMOID,
+     .has = {[ASSAY_ATTN_SINKS].weight = ASSAY_ALWAYS, [ASSAY_ROUTER_BIAS].weight = ASSAY_MAYBE,
+             [ASSAY_OUTPUT].weight = ASSAY_ALWAYS},
+     .hf = {{"flint", "FlintForCausalLM",
+             .defaults = JSON({"vocab_size": 150144, "hidden_size": 2048,
+                 "intermediate_size": 6144, "num_hidden_layers": 49, "num_attention_heads": 32,
+                 "num_key_value_heads": 4, "head_dim": 128, "max_position_embeddings": 262144,
+                 "sliding_window": 513, "moe_intermediate_size": 512,
+                 "shared_expert_intermediate_size": 1024, "num_experts": 256,
+                 "num_experts_per_tok": 6, "norm_topk_prob": true}),
+             .fixed = JSON({"attention_bias": false, "decoder_sparse_step": 1,
+                 "attention_sink": true, "use_sliding_window": true})}}},
+
+    {.name = "laguna", .like = "qwen3moe",
+     .traits = ASSAY_STATED_GATING | ASSAY_OWN_SHARED_DIM | ASSAY_UNCOUNTED_SHARED_EXPERT |
+               ASSAY_WINDOW | ASSAY_LISTED_WINDOWS | ASSAY_FULL_LAYER_FIRST | ASSAY_HEADS_BY_LAYER |
+               ASSAY_PARTIAL_ROPE | ASSAY_OWN_SWA_ROPE | ASSAY_SWA_ROPE_DIMS | ASSAY_STATED_YARN,
+     .full_attention_period = 4, .gate = {ASSAY_SOFTPLUS, .scale = 1, ASSAY_GATE_AS_STORED},
+     .absent.one_rope_base = true, .gating.share = ASSAY_BY_SIGMOID,
+     .has = {[ASSAY_ATTN_GATE].weight = ASSAY_ALWAYS, [ASSAY_ROUTER_BIAS].weight = ASSAY_ALWAYS},
+     .hf = {{"laguna", "LagunaForCausalLM",
+             .defaults = JSON({"vocab_size": 100352, "hidden_size": 2048,
+                 "intermediate_size": 8192, "num_hidden_layers": 40, "num_attention_heads": 48,
+                 "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 131072,
+                 "sliding_window": 512, "moe_intermediate_size": 512,
+                 "shared_expert_intermediate_size": 512, "num_experts": 256,
+                 "num_experts_per_tok": 8, "gating": true}),
+             .fixed = JSON({"attention_bias": false, "norm_topk_prob": true,
+                 "moe_apply_router_weight_on_input": false, "moe_router_logit_softcapping": 0})}}},
+
+    {.name = "step35", .like = "qwen3moe",
+     .traits = ASSAY_STATED_GATING | ASSAY_OWN_SHARED_DIM | ASSAY_UNCOUNTED_SHARED_EXPERT |
+               ASSAY_WINDOW | ASSAY_LISTED_WINDOWS | ASSAY_HEADS_BY_LAYER | ASSAY_CLAMPED_SWIGLU |
+               ASSAY_PARTIAL_ROPE | ASSAY_OWN_SWA_ROPE | ASSAY_SWA_ROPE_DIMS | ASSAY_HALF_ROPE |
+               ASSAY_LLAMA3_ROPE,
+     .gate = {ASSAY_SIGMOID, .width = ASSAY_GATE_BY_HEAD}, .gating.share = ASSAY_BY_SIGMOID,
+     .has = {[ASSAY_ATTN_GATE].weight = ASSAY_ALWAYS, [ASSAY_ROUTER_BIAS].weight = ASSAY_ALWAYS,
+             [ASSAY_OUTPUT].weight = ASSAY_ALWAYS},
+     .hf = {{"step3p5", "Step3p5ForCausalLM", "step3p7", "Step3p7ForConditionalGeneration",
+             .defaults = JSON({"vocab_size": 128815, "hidden_size": 4096,
+                 "intermediate_size": 11264, "num_hidden_layers": 45, "num_attention_heads": 64,
+                 "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 128000,
+                 "rms_norm_eps": 1e-05, "moe_intermediate_size": 1280, "share_expert_dim": 1280,
+                 "num_experts": 288, "num_experts_per_tok": 8}),
+             .fixed = JSON({"attention_bias": false, "mlp_bias": false, "use_moe": true,
+                 "norm_expert_weight": true, "use_moe_router_bias": true, "use_qk_norm": true,
+                 "use_head_wise_attn_gate": true, "zero_centered": true, "sink": false,
+                 "moe_every_n_layer": 1})}}},
+
+    {.name = "k2-horizon",
+     .traits = ASSAY_GROUP_NORM | ASSAY_WHOLE_QK_NORM | ASSAY_STATED_YARN | ASSAY_OWN_EXPERT_DIM |
+               ASSAY_STATED_GATING | ASSAY_OWN_SHARED_DIM | ASSAY_VALUE_EXPERTS,
+     .rope = ASSAY_ROPE_HALVES, .gate = {ASSAY_SOFTPLUS, .scale = 0.69314718f /* log(2) */},
+     .experts = ASSAY_MAYBE, .gating.share = ASSAY_BY_SIGMOID,
+     .has = {[ASSAY_ATTN_QKV].weight = ASSAY_NEVER, [ASSAY_ATTN_GATE].weight = ASSAY_MAYBE,
+             [ASSAY_ATTN_Q_NORM].weight = ASSAY_MAYBE, [ASSAY_ATTN_K_NORM].weight = ASSAY_MAYBE,
+             [ASSAY_ROUTER_BIAS].weight = ASSAY_MAYBE},
+     .hf = {{"k2_horizon", "K2HorizonForCausalLM",
+             .defaults = JSON({"head_dim": 128, "num_experts_per_tok": 8,
+                 "moe_intermediate_size": 768}),
+             .fixed = JSON({"attention_bias": false, "use_sliding_window": false,
+                 "decoder_sparse_step": 1})}}},
+
     {0},
 };
 /* clang-format on */
@@ -367,7 +496,15 @@ static void inherit(struct assay_family *family, const struct assay_family *base
     INHERIT(recurrent);
     INHERIT(full_attention_period);
     INHERIT(norms);
+    INHERIT(post_norm_epsilon);
     INHERIT(rope);
+    INHERIT(gate.activation);
+    INHERIT(gate.scale);
+    INHERIT(gate.width);
+    INHERIT(absent.window);
+    INHERIT(absent.logit_cap);
+    INHERIT(absent.score_cap);
+    INHERIT(absent.one_rope_base);
     INHERIT(nope_period);
     INHERIT(experts);
     INHERIT(gating.share);

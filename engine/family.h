@@ -9,35 +9,53 @@
 #include "engine/roles.h"
 #include "kernels/ops.h"
 
-/* Most traits bring hyperparameters into use, with their keys in GGUF and in config.json. */
-enum assay_trait {
-    ASSAY_LAYER_NORM = 1 << 0,     /* rather than RMS norm */
-    ASSAY_MULTIPLIERS = 1 << 1,    /* of the embedding, the residual, attention and the logits */
-    ASSAY_OWN_EXPERT_DIM = 1 << 2, /* rather than the dense network's size */
-    ASSAY_OWN_SHARED_DIM = 1 << 3, /* a shared expert, whose size has a key of its own */
-    ASSAY_STATED_GATING = 1 << 4,  /* keys say how experts are picked, and from which layer on */
-    ASSAY_DENSE_BESIDE_EXPERTS = 1 << 5,
-    ASSAY_WINDOW = 1 << 6,         /* some layers have sliding-window attention (SWA) */
-    ASSAY_OWN_SWA_ROPE = 1 << 7,   /* those layers have a RoPE base of their own, unscaled */
-    ASSAY_UNEVEN_LAYERS = 1 << 8,  /* they have their own heads, and layers may share KV caches */
-    ASSAY_LAYER_INPUTS = 1 << 9,   /* per-layer embeddings */
-    ASSAY_SOFT_CAPPED = 1 << 10,   /* the logits */
-    ASSAY_WHOLE_QK_NORM = 1 << 11, /* of all heads together, rather than of each */
-    ASSAY_VALUE_NORM = 1 << 12,
-    ASSAY_GATED_ATTENTION = 1 << 13,
-    ASSAY_MROPE = 1 << 14,       /* multimodal RoPE, which on text is plain RoPE */
-    ASSAY_LLAMA3_ROPE = 1 << 15, /* llama.cpp takes rope_freqs.weight, which holds that scaling */
-    ASSAY_NO_GQA = 1 << 16,      /* llama.cpp needs a KV head for each head */
-    ASSAY_HYBRID = 1 << 17,      /* some layers are recurrent; follows from the row's `recurrent` */
-    ASSAY_PARTIAL_ROPE = 1 << 18,      /* a config may have RoPE rotate only a head's start */
-    ASSAY_DEEPSTACK = 1 << 19,         /* images join its first layers; M-RoPE is as stated */
-    ASSAY_OPTIONAL_MROPE = 1 << 20,    /* a file with M-RoPE's sections has that, in blocks */
-    ASSAY_QUERY_TEMPERATURE = 1 << 21, /* queries grow with position; YaRN has more keys */
-    ASSAY_LONG_ROPE = 1 << 22, /* divisors of the frequencies, for short and long contexts */
-    ASSAY_UNSCALED_SWA_ROPE = 1 << 23,   /* sliding-window layers have the main RoPE, unscaled */
-    ASSAY_IGNORED_WINDOW = 1 << 24,      /* files state a window, which llama.cpp does not apply */
-    ASSAY_GROUPED_VALUE_HEADS = 1 << 25, /* a delta net's are side by side for each key head */
-};
+/* The traits of a family. Most bring hyperparameters into use, with their keys in GGUF and in
+ * config.json. They are more than an enum can hold. */
+/* clang-format off */
+#define ASSAY_TRAIT(bit) (INT64_C(1) << (bit))
+#define ASSAY_LAYER_NORM ASSAY_TRAIT(0)             /* rather than RMS norm */
+#define ASSAY_MULTIPLIERS ASSAY_TRAIT(1) /* of embedding, residual, attention and logits */
+#define ASSAY_OWN_EXPERT_DIM ASSAY_TRAIT(2)         /* rather than the dense network's size */
+#define ASSAY_OWN_SHARED_DIM ASSAY_TRAIT(3)         /* a key gives the shared expert's size */
+#define ASSAY_STATED_GATING ASSAY_TRAIT(4)          /* keys say how experts are picked, and where */
+#define ASSAY_DENSE_BESIDE_EXPERTS ASSAY_TRAIT(5)
+#define ASSAY_WINDOW ASSAY_TRAIT(6)                 /* some layers have a sliding window (SWA) */
+#define ASSAY_OWN_SWA_ROPE ASSAY_TRAIT(7)           /* those have their own RoPE base, unscaled */
+#define ASSAY_UNEVEN_LAYERS ASSAY_TRAIT(8) /* and their own heads; KV caches may be shared */
+#define ASSAY_LAYER_INPUTS ASSAY_TRAIT(9)           /* per-layer embeddings */
+#define ASSAY_SOFT_CAPPED ASSAY_TRAIT(10)           /* the logits */
+#define ASSAY_WHOLE_QK_NORM ASSAY_TRAIT(11)         /* its gains are for all heads together */
+#define ASSAY_VALUE_NORM ASSAY_TRAIT(12)
+#define ASSAY_GATED_ATTENTION ASSAY_TRAIT(13)       /* the gates come from the queries' matrix */
+#define ASSAY_MROPE ASSAY_TRAIT(14) /* multimodal RoPE, which on text is plain RoPE */
+#define ASSAY_LLAMA3_ROPE ASSAY_TRAIT(15) /* llama.cpp takes that scaling, as rope_freqs */
+#define ASSAY_NO_GQA ASSAY_TRAIT(16)                /* llama.cpp needs a KV head for each head */
+#define ASSAY_HYBRID ASSAY_TRAIT(17)                /* follows from the row's `recurrent` */
+#define ASSAY_PARTIAL_ROPE ASSAY_TRAIT(18)          /* RoPE may rotate only a head's start */
+#define ASSAY_DEEPSTACK ASSAY_TRAIT(19) /* images join early layers; M-RoPE is as stated */
+#define ASSAY_OPTIONAL_MROPE ASSAY_TRAIT(20)        /* a file with sections has M-RoPE, in blocks */
+#define ASSAY_QUERY_TEMPERATURE ASSAY_TRAIT(21)     /* queries grow with position; more YaRN keys */
+#define ASSAY_LONG_ROPE ASSAY_TRAIT(22)             /* divisors for short and for long contexts */
+#define ASSAY_UNSCALED_SWA_ROPE ASSAY_TRAIT(23)     /* SWA layers have the main RoPE, unscaled */
+#define ASSAY_IGNORED_WINDOW ASSAY_TRAIT(24)        /* files state one, which llama.cpp ignores */
+#define ASSAY_GROUPED_VALUE_HEADS ASSAY_TRAIT(25) /* a delta net's lie together for each key head */
+#define ASSAY_CAPPED_SCORES ASSAY_TRAIT(26)         /* a soft cap inside attention */
+#define ASSAY_LOGIT_MULTIPLIER ASSAY_TRAIT(27)      /* which is what logit_scale means here */
+#define ASSAY_NORMED_EMBEDDING ASSAY_TRAIT(28)      /* by an RMS norm without gains */
+#define ASSAY_NOPE_FULL_LAYERS ASSAY_TRAIT(29)      /* only SWA layers have RoPE */
+#define ASSAY_LISTED_NOPE ASSAY_TRAIT(30)           /* a key lists the layers that have RoPE */
+#define ASSAY_LISTED_WINDOWS ASSAY_TRAIT(31) /* files list the SWA layers, and give no period */
+#define ASSAY_FULL_LAYER_FIRST ASSAY_TRAIT(32)      /* in each period, rather than last */
+#define ASSAY_STATED_YARN ASSAY_TRAIT(33)           /* keys give YaRN's betas, and a gain */
+#define ASSAY_SWA_ROPE_DIMS ASSAY_TRAIT(34) /* SWA layers rotate their own share of a head */
+#define ASSAY_HALF_ROPE ASSAY_TRAIT(35) /* full layers rotate half of what the key says */
+#define ASSAY_HEADS_BY_LAYER ASSAY_TRAIT(36)        /* the number of query heads */
+#define ASSAY_CLAMPED_SWIGLU ASSAY_TRAIT(37)        /* keys give a limit for each layer */
+#define ASSAY_GROUP_NORM ASSAY_TRAIT(38) /* RMS norms take a row's groups, or heads, apart */
+#define ASSAY_VALUE_EXPERTS ASSAY_TRAIT(39) /* layers with experts may have some for values */
+#define ASSAY_UNSTATED_DENSE_LAYERS ASSAY_TRAIT(40) /* only the tensors show how many come first */
+#define ASSAY_UNCOUNTED_SHARED_EXPERT ASSAY_TRAIT(41) /* there is one, though no key counts it */
+/* clang-format on */
 
 /* Where the norms of a layer's two sublayers are. */
 enum assay_norm_placement {
@@ -71,7 +89,7 @@ struct assay_family {
     /* The name of an earlier row, or NULL. This family has that one's traits too, and takes from it
      * every other member that is left zero here, but for `hf`. */
     const char *like;
-    unsigned traits;
+    int64_t traits;
 
     const struct assay_mixer *mixer;     /* NULL in a row means attention */
     const struct assay_mixer *recurrent; /* the mixer of its recurrent layers, if it has any */
@@ -79,12 +97,31 @@ struct assay_family {
      * between are recurrent or have a sliding window. */
     size_t full_attention_period;
     enum assay_norm_placement norms;
+    double post_norm_epsilon; /* if not 0, the norms after the sublayers have this one */
     enum assay_rope_type {
         ASSAY_NO_ROPE,
         ASSAY_ROPE_ADJACENT, /* rotates pairs of neighbours; llama.cpp's NORM */
         ASSAY_ROPE_HALVES,   /* pairs the two halves of a head; llama.cpp's NEOX */
     } rope;
     size_t nope_period; /* if not 0, the last layer of every this many has no RoPE (NoPE) */
+
+    /* Of a family whose attention has a gate with a matrix of its own. */
+    struct assay_attention_gate {
+        enum assay_activation activation;
+        float scale; /* of a softplus */
+        enum assay_gate_width {
+            ASSAY_GATE_BY_VALUE,
+            ASSAY_GATE_BY_HEAD,
+            ASSAY_GATE_AS_STORED, /* either, as the matrix's shape shows */
+        } width;
+    } gate;
+
+    /* What llama.cpp takes for keys that a file lacks, where that is not the usual. */
+    struct assay_key_defaults {
+        size_t window;
+        double logit_cap, score_cap;
+        bool one_rope_base; /* the SWA layers have that of the others */
+    } absent;
 
     enum assay_presence experts;      /* usually never */
     struct assay_gating gating;       /* unless keys state it */

@@ -21,10 +21,26 @@ static void embed_layer_inputs(struct assay_step *step, struct assay_view x)
                   sqrtf((float)hparams->layer_input_dim), true);
 }
 
+static void embed_normed(struct assay_step *step, struct assay_view x)
+{
+    const struct assay_view raw = assay_scratch(step, x.type, x.rows, x.cols);
+    assay_look_up(step, raw, ASSAY_TOKEN_EMBD, step->tokens, 1, false);
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_NORM,
+                                           .name = "embedding_norm",
+                                           .out = x,
+                                           .in = raw,
+                                           .weight = step->ones,
+                                           .epsilon = (float)step->hparams->epsilon});
+}
+
 void assay_forward_embed(struct assay_step *step, struct assay_view x)
 {
     const struct assay_hparams *hparams = step->hparams;
-    assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)hparams->scales.embedding, false);
+    if (assay_has_trait(hparams, ASSAY_NORMED_EMBEDDING))
+        embed_normed(step, x);
+    else
+        assay_look_up(step, x, ASSAY_TOKEN_EMBD, step->tokens, (float)hparams->scales.embedding,
+                      false);
     if (assay_has(step, ASSAY_POSITION_EMBD))
         assay_look_up(step, x, ASSAY_POSITION_EMBD, step->positions, 1, true);
     if (hparams->layer_input_dim)

@@ -15,7 +15,7 @@ size_t assay_hparams_dim(const struct assay_hparams *hparams, enum assay_dim dim
         [ASSAY_TWICE_HIDDEN_DIM] = 2 * hparams->hidden_dim,
         [ASSAY_FFN_DIM] = own->ffn_dim,
         [ASSAY_FFN_GATE_UP_DIM] = 2 * own->ffn_dim,
-        [ASSAY_HEADS] = hparams->n_heads,
+        [ASSAY_HEADS] = own->n_heads,
         [ASSAY_VOCABULARY] = hparams->vocab_size,
         [ASSAY_CONTEXT] = hparams->n_ctx_train,
         [ASSAY_EXPERTS] = hparams->n_experts,
@@ -38,6 +38,8 @@ enum assay_presence assay_presence_of(const struct assay_hparams *hparams, enum 
     const struct assay_layer *own = &hparams->layers[layer];
     if (info->group != ASSAY_OF_EVERY_MODEL && !(own->role_groups & info->group))
         return ASSAY_NEVER;
+    if (role == ASSAY_ATTN_V && own->role_groups & ASSAY_OF_VALUE_EXPERTS)
+        return ASSAY_NEVER;
     if (info->group == ASSAY_OF_KEYS && own->kv_owner != layer)
         return ASSAY_IDLE;
     if (hparams->family->has[role].weight != ASSAY_AS_USUAL)
@@ -59,8 +61,11 @@ static void fill_implied(struct assay_hparams *hparams)
     if (!assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS)) {
         swa->n_kv_heads = hparams->n_kv_heads;
         swa->head_dim = hparams->head_dim;
-        swa->rope.dims = hparams->rope.dims;
     }
+    if (!assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS | ASSAY_SWA_ROPE_DIMS))
+        swa->rope.dims = hparams->rope.dims;
+    if (hparams->family->gate.width != ASSAY_GATE_AS_STORED)
+        hparams->gate_by_head = hparams->family->gate.width == ASSAY_GATE_BY_HEAD;
     if (assay_has_trait(hparams, ASSAY_UNSCALED_SWA_ROPE))
         swa->rope.base = hparams->rope.base;
     if (assay_has_trait(hparams, ASSAY_OWN_SWA_ROPE | ASSAY_UNSCALED_SWA_ROPE))
@@ -85,9 +90,9 @@ static enum assay_layer_type type_of(const struct assay_hparams *hparams, size_t
 {
     const size_t period = hparams->full_attention_period;
     enum assay_layer_type type = hparams->layers[index].type;
+    const size_t place = assay_has_trait(hparams, ASSAY_FULL_LAYER_FIRST) ? index : index + 1;
     if (period)
-        type =
-            (index + 1) % period ? assay_other_layer_type(hparams->family) : ASSAY_FULL_ATTENTION;
+        type = place % period ? assay_other_layer_type(hparams->family) : ASSAY_FULL_ATTENTION;
     if (type == ASSAY_SLIDING_ATTENTION && !hparams->swa.window)
         return ASSAY_FULL_ATTENTION;
     if (type == ASSAY_RECURRENT && index >= hparams->n_layers) /* an MTP layer attends */
@@ -95,9 +100,12 @@ static enum assay_layer_type type_of(const struct assay_hparams *hparams, size_t
     return type;
 }
 
-static enum assay_layer_rope rope_of(const struct assay_family *family, size_t index, bool slides)
+static enum assay_layer_rope rope_of(const struct assay_hparams *hparams, size_t index, bool slides)
 {
-    if (family->rope == ASSAY_NO_ROPE || assay_is_nope_layer(family, index))
+    const struct assay_family *family = hparams->family;
+    if (family->rope == ASSAY_NO_ROPE || assay_is_nope_layer(family, index) ||
+        hparams->layers[index].nope ||
+        (!slides && assay_has_trait(hparams, ASSAY_NOPE_FULL_LAYERS)))
         return ASSAY_NOPE;
     return slides ? ASSAY_SWA_ROPE : ASSAY_MAIN_ROPE;
 }
@@ -140,13 +148,17 @@ static void fill_layer(struct assay_hparams *hparams, size_t index)
     struct assay_layer *layer = &hparams->layers[index];
     *layer = (struct assay_layer){
         .type = type,
+        .n_heads = layer->n_heads ? layer->n_heads : hparams->n_heads,
         .n_kv_heads = layer->n_kv_heads,
         .ffn_dim = layer->ffn_dim,
+        .nope = layer->nope,
+        .expert_limit = layer->expert_limit,
+        .dense_limit = layer->dense_limit,
         .mixer = type == ASSAY_RECURRENT ? family->recurrent : family->mixer,
         .ffn = ffn_of(hparams, index),
         .norms = family->norms,
         .window = slides ? hparams->swa.window : 0,
-        .rope = rope_of(family, index, slides),
+        .rope = rope_of(hparams, index, slides),
         .head_dim = slides ? hparams->swa.head_dim : hparams->head_dim,
         .attention_scale = hparams->scales.attention,
         .shares_kv = hparams->n_kv_shared_layers && owns_kv && index + 2 >= n_kv_owners,
@@ -200,7 +212,15 @@ static int check_model_sizes(const struct assay_hparams *hparams, struct assay_e
         {"size of a layer's own embedding", hparams->layer_input_dim, ASSAY_MAX_HEAD, .step = 8,
          .unused = !hparams->layer_input_dim},
     };
-    return assay_check_sizes(sizes, ASSAY_COUNT(sizes), err);
+    if (assay_check_sizes(sizes, ASSAY_COUNT(sizes), err) != 0)
+        return -1;
+    if (hparams->norm_groups > 1 && (hparams->norm_groups > ASSAY_MAX_HEADS ||
+                                     hparams->hidden_dim % (8 * hparams->norm_groups)))
+        return assay_fail(err,
+                          "a hidden size of %zu cannot be normed in %zu groups; a group must "
+                          "be a multiple of 8, and there may be %d",
+                          hparams->hidden_dim, hparams->norm_groups, ASSAY_MAX_HEADS);
+    return 0;
 }
 
 static int check_layers(const struct assay_hparams *hparams, struct assay_error *err)
@@ -254,6 +274,8 @@ static bool is_valid_rope(const struct assay_rope *rope, size_t head_dim)
            rope->factor > 0 && isfinite(rope->base * rope->factor * rope->log_multiplier) &&
            rope->original_context >= 1 && rope->mscale_all_dim >= 0 && rope->attn_factor >= 0 &&
            isfinite(rope->mscale_all_dim + rope->attn_factor + rope->temperature) &&
+           rope->beta_fast >= 0 && rope->beta_slow >= 0 &&
+           isfinite(rope->beta_fast + rope->beta_slow) &&
            (rope->temperature == 0 || rope->dims == head_dim);
 }
 
@@ -264,9 +286,9 @@ static bool are_valid_multipliers(const struct assay_hparams *hparams)
         if (!(hparams->layers[i].attention_scale > 0 &&
               isfinite(hparams->layers[i].attention_scale)))
             return false;
-    return scales->logit_divisor > 0 && hparams->logit_cap >= 0 &&
+    return scales->logit_divisor > 0 && hparams->logit_cap >= 0 && hparams->score_cap >= 0 &&
            isfinite(scales->embedding * scales->residual * scales->logit_divisor *
-                    hparams->logit_cap * hparams->moe.scale);
+                    hparams->logit_cap * hparams->score_cap * hparams->moe.scale);
 }
 
 static int check_numbers(const struct assay_hparams *hparams, struct assay_error *err)

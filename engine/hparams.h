@@ -31,7 +31,8 @@ struct assay_rope {
     /* YaRN's scale of the cosines and sines is divided by 1 + 0.1 * mscale_all_dim * log(factor).
      */
     double mscale_all_dim;
-    double attn_factor; /* if not 0, it multiplies the cosines and sines (LongRoPE) */
+    double attn_factor;          /* if not 0, it multiplies the cosines and sines */
+    double beta_fast, beta_slow; /* YaRN's, with ASSAY_STATED_YARN; 0 stands for 32 and for 1 */
     /* The queries at a position are multiplied by
      * 1 + temperature * log(1 + floor(position / original_context)). */
     double temperature;
@@ -96,10 +97,13 @@ enum assay_layer_rope {
 
 /* All that differs from one layer to another. */
 struct assay_layer {
-    /* Whoever reads a model may set these three. The type counts if there is no period, and a size
-     * that is left 0 becomes the model's. assay_hparams_complete fills the others. */
+    /* Whoever reads a model may set these. The type counts if there is no period, and a size that
+     * is left 0 becomes the model's. assay_hparams_complete fills the others. */
     enum assay_layer_type type;
-    size_t n_kv_heads, ffn_dim;
+    size_t n_heads, n_kv_heads, ffn_dim;
+    bool nope;
+    /* If not 0, SwiGLU is clamped: in the routed experts, and in any other network. */
+    double expert_limit, dense_limit;
 
     const struct assay_mixer *mixer;
     enum assay_ffn ffn;
@@ -126,6 +130,10 @@ struct assay_hparams {
     struct assay_moe moe;
     struct assay_scales scales;
     double epsilon, logit_cap;
+    double score_cap, logit_multiplier;
+    size_t norm_groups;
+    bool gate_by_head; /* attention's own gate has one value for each head */
+    size_t n_value_experts, n_value_experts_used;
     struct assay_rope rope;
     struct assay_mla_hparams mla;
     struct assay_delta_net delta;
@@ -145,7 +153,7 @@ struct assay_hparams {
 };
 
 /* Whether the family has any of `traits`. */
-static inline bool assay_has_trait(const struct assay_hparams *hparams, unsigned traits)
+static inline bool assay_has_trait(const struct assay_hparams *hparams, int64_t traits)
 {
     return hparams->family->traits & traits;
 }
@@ -160,6 +168,14 @@ static inline size_t assay_all_layers(const struct assay_hparams *hparams)
 static inline enum assay_layer_type assay_other_layer_type(const struct assay_family *family)
 {
     return family->recurrent ? ASSAY_RECURRENT : ASSAY_SLIDING_ATTENTION;
+}
+
+/* The values in a tensor that divides RoPE's frequencies. Only the full layers use them. */
+static inline size_t assay_rope_divisor_count(const struct assay_hparams *hparams)
+{
+    if (assay_has_trait(hparams, ASSAY_HALF_ROPE))
+        return assay_max(hparams->rope.dims, hparams->swa.rope.dims) / 2;
+    return hparams->rope.dims / 2;
 }
 
 /* Outside the layers, `layer` is 0. */

@@ -12,7 +12,9 @@ static const char *const scaling_names[] = {
 
 static const char pattern_key[] = "attention.sliding_window_pattern",
                   recurrent_key[] = "attention.recurrent_layers",
-                  sections_key[] = "rope.dimension_sections",
+                  sections_key[] = "rope.dimension_sections", heads_key[] = "attention.head_count",
+                  rope_list_key[] = "attention.rope_pattern",
+                  expert_limit_key[] = "swiglu_clamp_exp", dense_limit_key[] = "swiglu_clamp_shexp",
                   kv_heads_key[] = "attention.head_count_kv", ffn_key[] = "feed_forward_length";
 
 static const char *epsilon_key(const struct assay_hparams *hparams)
@@ -40,6 +42,28 @@ static int read_mrope_sections(struct assay_rope *rope, const struct assay_keys 
     return 0;
 }
 
+static void read_swa_rope(struct assay_hparams *hparams, const struct assay_keys *keys)
+{
+    struct assay_rope *rope = &hparams->swa.rope;
+    if (hparams->family->absent.one_rope_base)
+        rope->base = assay_read_real(keys, "rope.freq_base_swa", hparams->rope.base);
+    if (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS))
+        rope->dims = assay_read_count(keys, "rope.dimension_count_swa", hparams->swa.head_dim);
+    if (assay_has_trait(hparams, ASSAY_SWA_ROPE_DIMS))
+        rope->dims = assay_read_count(keys, "rope.dimension_count_swa", hparams->rope.dims);
+}
+
+static int read_yarn_betas(struct assay_rope *rope, const struct assay_keys *keys,
+                           struct assay_error *err)
+{
+    rope->beta_fast = assay_read_real(keys, "rope.scaling.yarn_beta_fast", 32);
+    rope->beta_slow = assay_read_real(keys, "rope.scaling.yarn_beta_slow", 1);
+    if (rope->beta_fast == 0 || rope->beta_slow == 0)
+        return assay_fail(err,
+                          "the keys rope.scaling.yarn_beta_fast and yarn_beta_slow must not be 0");
+    return 0;
+}
+
 static int read_rope(struct assay_hparams *hparams, const struct assay_keys *keys,
                      struct assay_error *err)
 {
@@ -64,16 +88,18 @@ static int read_rope(struct assay_hparams *hparams, const struct assay_keys *key
         hparams->rope.scaling = (enum assay_rope_scaling)scaling;
         hparams->rope.factor = factor;
     }
-    if (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS))
-        hparams->swa.rope.dims =
-            assay_read_count(keys, "rope.dimension_count_swa", hparams->swa.head_dim);
+    read_swa_rope(hparams, keys);
+    if (assay_has_trait(hparams, ASSAY_HALF_ROPE))
+        hparams->rope.dims /= 2;
     if (assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE))
         hparams->rope.temperature = assay_read_real(keys, "attention.temperature_scale", 0);
-    if (assay_has_trait(hparams, ASSAY_LONG_ROPE)) {
+    if (assay_has_trait(hparams, ASSAY_LONG_ROPE | ASSAY_STATED_YARN)) {
         hparams->rope.attn_factor = assay_read_real(keys, "rope.scaling.attn_factor", 1);
         if (hparams->rope.attn_factor == 0)
             return assay_fail(err, "the key rope.scaling.attn_factor must not be 0");
     }
+    if (assay_has_trait(hparams, ASSAY_STATED_YARN))
+        return read_yarn_betas(&hparams->rope, keys, err);
     if (assay_has_trait(hparams, ASSAY_DEEPSTACK))
         return read_mrope_sections(&hparams->rope, keys, err);
     return 0;
@@ -90,6 +116,13 @@ static const char *list_of_types(const struct assay_hparams *hparams, const stru
     return NULL;
 }
 
+/* llama.cpp takes any limit up to 1e-6 for none. */
+static double read_limit(const struct assay_keys *keys, const char *name, size_t layer)
+{
+    const double limit = assay_read_layer_real(keys, name, layer, 0);
+    return limit > 1e-6f ? limit : 0;
+}
+
 static void read_layers(struct assay_hparams *hparams, const struct assay_keys *keys)
 {
     const char *list = list_of_types(hparams, keys);
@@ -104,8 +137,15 @@ static void read_layers(struct assay_hparams *hparams, const struct assay_keys *
         /* With no list and a period of 0, no layer has full attention. */
         if (!list || assay_read_layer_count(keys, list, i, 0))
             layer->type = assay_other_layer_type(hparams->family);
-        layer->n_kv_heads = assay_read_layer_count(keys, kv_heads_key, i, hparams->n_heads);
+        layer->n_heads = assay_read_layer_count(keys, heads_key, i, 0);
+        layer->n_kv_heads = assay_read_layer_count(keys, kv_heads_key, i, layer->n_heads);
         layer->ffn_dim = assay_read_layer_count(keys, ffn_key, i, 0);
+        layer->nope = assay_has_trait(hparams, ASSAY_LISTED_NOPE) &&
+                      !assay_read_layer_count(keys, rope_list_key, i, true);
+        if (assay_has_trait(hparams, ASSAY_CLAMPED_SWIGLU)) {
+            layer->expert_limit = read_limit(keys, expert_limit_key, i);
+            layer->dense_limit = read_limit(keys, dense_limit_key, i);
+        }
     }
     hparams->n_kv_heads = hparams->swa.n_kv_heads = hparams->layers[0].n_kv_heads;
     hparams->ffn_dim = hparams->kv_shared_ffn_dim = hparams->layers[0].ffn_dim;
@@ -127,7 +167,9 @@ static int read_gating(struct assay_hparams *hparams, const struct assay_keys *k
     moe->gating.share = function == ASSAY_SIGMOID_GATING ? ASSAY_BY_SIGMOID : ASSAY_BY_SOFTMAX;
     moe->gating.unnormalized = assay_read_real(keys, "expert_weights_norm", false) == 0;
     moe->scale = read_multiplier(keys, "expert_weights_scale", 1);
-    moe->shared_dim = assay_read_count(keys, "expert_shared_count", 0) * moe->expert_dim;
+    const bool has_one = assay_has_trait(hparams, ASSAY_UNCOUNTED_SHARED_EXPERT);
+    if (!moe->shared_dim)
+        moe->shared_dim = assay_read_count(keys, "expert_shared_count", has_one) * moe->expert_dim;
     return 0;
 }
 
@@ -138,13 +180,28 @@ static void read_sizes(struct assay_hparams *hparams, const struct assay_keys *k
     hparams->n_nextn_layers = assay_min(assay_read_count(keys, "nextn_predict_layers", 0), blocks);
     hparams->n_layers = blocks - hparams->n_nextn_layers;
     hparams->hidden_dim = assay_read_count(keys, "embedding_length", 0);
-    hparams->n_heads = assay_read_count(keys, "attention.head_count", 0);
+    hparams->n_heads = assay_read_layer_count(keys, heads_key, 0, 0);
     hparams->head_dim = assay_read_count(keys, "attention.key_length",
                                          hparams->hidden_dim / assay_max(hparams->n_heads, 1));
     hparams->vocab_size = tokens ? tokens->count : assay_read_count(keys, "vocab_size", 0);
     hparams->n_ctx_train = assay_read_count(keys, "context_length", 0);
     hparams->n_experts = assay_read_count(keys, "expert_count", 0);
     hparams->n_experts_used = assay_read_count(keys, "expert_used_count", 0);
+}
+
+/* A layer that a list of heads left out, or gave none, would pass for one with the first's. */
+static int check_heads_key(const struct assay_hparams *hparams, const struct assay_keys *keys,
+                           struct assay_error *err)
+{
+    const struct assay_key *heads = assay_find_model_key(keys, heads_key);
+    if (!heads || !heads->is_array)
+        return 0;
+    if (!assay_has_trait(hparams, ASSAY_HEADS_BY_LAYER))
+        return assay_fail(err, "the key %s must be one whole number", heads->name);
+    for (size_t i = 0; i < assay_all_layers(hparams); i++)
+        if (!assay_read_layer_count(keys, heads_key, i, 0))
+            return assay_fail(err, "the key %s gives layer %zu no heads", heads->name, i);
+    return 0;
 }
 
 static int read_mixer(struct assay_hparams *hparams, const struct assay_mixer *mixer,
@@ -158,7 +215,12 @@ static int read_mixer(struct assay_hparams *hparams, const struct assay_mixer *m
 static int read_keys(struct assay_hparams *hparams, const struct assay_keys *keys,
                      struct assay_error *err)
 {
+    const struct assay_key_defaults *absent = &hparams->family->absent;
     read_sizes(hparams, keys);
+    hparams->swa.window = absent->window;
+    hparams->logit_cap = absent->logit_cap;
+    hparams->score_cap = absent->score_cap;
+    hparams->logit_multiplier = assay_read_real(keys, "logit_scale", 0);
     hparams->epsilon = assay_read_real(keys, epsilon_key(hparams), NAN);
     hparams->swa.rope.base = 10000;
     hparams->scales = (struct assay_scales){
@@ -168,6 +230,8 @@ static int read_keys(struct assay_hparams *hparams, const struct assay_keys *key
         .logit_divisor = assay_read_real(keys, "logit_scale", NAN),
     };
     assay_read_member_keys(hparams, keys);
+    if (check_heads_key(hparams, keys, err) != 0)
+        return -1;
     read_layers(hparams, keys);
     if (assay_has_trait(hparams, ASSAY_STATED_GATING) && read_gating(hparams, keys, err) != 0)
         return -1;
@@ -194,10 +258,12 @@ int assay_hparams_read(struct assay_hparams *hparams, const struct assay_keys *k
     return 0;
 }
 
-static void write_rope(struct assay_keys *keys, const struct assay_rope *rope)
+static void write_rope(struct assay_keys *keys, const struct assay_hparams *hparams)
 {
     char name[128];
-    assay_write_count(keys, "rope.dimension_count", rope->dims);
+    const struct assay_rope *rope = &hparams->rope;
+    const bool halved = assay_has_trait(hparams, ASSAY_HALF_ROPE);
+    assay_write_count(keys, "rope.dimension_count", halved ? 2 * rope->dims : rope->dims);
     assay_write_real(keys, "rope.freq_base", rope->base);
     if (rope->scaling == ASSAY_UNSCALED)
         return;
@@ -218,11 +284,18 @@ static void write_rope_variants(struct assay_keys *keys, const struct assay_hpar
         assay_write_count(keys, "rope.scaling.original_context_length", rope->original_context);
     if (rope->attn_factor != 0)
         assay_write_real(keys, "rope.scaling.attn_factor", rope->attn_factor);
+    if (rope->beta_fast != 0)
+        assay_write_real(keys, "rope.scaling.yarn_beta_fast", rope->beta_fast);
+    if (rope->beta_slow != 0)
+        assay_write_real(keys, "rope.scaling.yarn_beta_slow", rope->beta_slow);
+    if (assay_has_trait(hparams, ASSAY_SWA_ROPE_DIMS) && !assay_has_trait(hparams, ASSAY_HALF_ROPE))
+        assay_write_count(keys, "rope.dimension_count_swa", hparams->swa.rope.dims);
     if (rope->mscale_all_dim != 0)
         assay_write_real(keys, "rope.scaling.yarn_log_multiplier", rope->mscale_all_dim);
     if (rope->temperature != 0)
         assay_write_real(keys, "attention.temperature_scale", rope->temperature);
-    if (assay_has_trait(hparams, ASSAY_UNSCALED_SWA_ROPE) && hparams->swa.window)
+    if (assay_has_trait(hparams, ASSAY_UNSCALED_SWA_ROPE) && hparams->swa.window &&
+        !assay_has_trait(hparams, ASSAY_NOPE_FULL_LAYERS))
         assay_write_real(keys, "rope.freq_base_swa", hparams->swa.rope.base);
     if (assay_has_trait(hparams, ASSAY_IGNORED_WINDOW))
         assay_write_count(keys, "attention.sliding_window", hparams->ignored_window);
@@ -234,6 +307,28 @@ static void write_ffn_dims(struct assay_keys *keys, const struct assay_hparams *
     for (size_t i = 0; i < assay_all_layers(hparams); i++)
         dims[i] = (uint32_t)hparams->layers[i].ffn_dim;
     assay_write_layer_counts(keys, ffn_key, dims, assay_all_layers(hparams));
+}
+
+static void write_heads(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    uint32_t counts[ASSAY_MAX_LAYERS] = {0};
+    for (size_t i = 0; i < assay_all_layers(hparams); i++)
+        counts[i] = (uint32_t)hparams->layers[i].n_heads;
+    assay_write_layer_counts(keys, heads_key, counts, assay_all_layers(hparams));
+}
+
+static void write_limits(struct assay_keys *keys, const struct assay_hparams *hparams)
+{
+    char name[128];
+    float of_experts[ASSAY_MAX_LAYERS] = {0}, of_others[ASSAY_MAX_LAYERS] = {0};
+    for (size_t i = 0; i < assay_all_layers(hparams); i++) {
+        of_experts[i] = (float)hparams->layers[i].expert_limit;
+        of_others[i] = (float)hparams->layers[i].dense_limit;
+    }
+    assay_keys_set_numbers(keys, assay_model_key(name, keys, expert_limit_key), ASSAY_VALUE_F32,
+                           of_experts, assay_all_layers(hparams));
+    assay_keys_set_numbers(keys, assay_model_key(name, keys, dense_limit_key), ASSAY_VALUE_F32,
+                           of_others, assay_all_layers(hparams));
 }
 
 /* Writes a flag for each layer: whether it has that type. */
@@ -256,21 +351,21 @@ static void write_layer_types(struct assay_keys *keys, const struct assay_hparam
         write_list_of_type(keys, recurrent_key, hparams, ASSAY_RECURRENT);
     if (!assay_has_trait(hparams, ASSAY_WINDOW))
         return;
-    if (!period || assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS))
+    if (!period || assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS | ASSAY_LISTED_WINDOWS))
         write_list_of_type(keys, pattern_key, hparams, ASSAY_SLIDING_ATTENTION);
     else
         assay_write_count(keys, pattern_key, period);
 }
 
-/* llama.cpp fixes the NoPE layers by the architecture, but its converter also lists them. */
+/* Where the architecture fixes a period of NoPE layers, llama.cpp's converter lists them too. */
 static void write_rope_pattern(struct assay_keys *keys, const struct assay_hparams *hparams)
 {
     char name[128];
     bool has_rope[ASSAY_MAX_LAYERS] = {false};
     for (size_t i = 0; i < assay_all_layers(hparams); i++)
         has_rope[i] = hparams->layers[i].rope != ASSAY_NOPE;
-    assay_keys_set_numbers(keys, assay_model_key(name, keys, "attention.rope_pattern"),
-                           ASSAY_VALUE_BOOL, has_rope, assay_all_layers(hparams));
+    assay_keys_set_numbers(keys, assay_model_key(name, keys, rope_list_key), ASSAY_VALUE_BOOL,
+                           has_rope, assay_all_layers(hparams));
 }
 
 static void write_experts(struct assay_keys *keys, const struct assay_hparams *hparams)
@@ -289,7 +384,8 @@ static void write_experts(struct assay_keys *keys, const struct assay_hparams *h
     assay_keys_set_bool(keys, assay_model_key(name, keys, "expert_weights_norm"),
                         !moe->gating.unnormalized);
     assay_write_real(keys, "expert_weights_scale", moe->scale);
-    assay_write_count(keys, "expert_shared_count", moe->shared_dim / moe->expert_dim);
+    if (!assay_has_trait(hparams, ASSAY_UNCOUNTED_SHARED_EXPERT))
+        assay_write_count(keys, "expert_shared_count", moe->shared_dim / moe->expert_dim);
 }
 
 /* A token of text has one position where a patch of an image has three, so unless they are stated,
@@ -317,7 +413,7 @@ void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hp
     assay_write_count(keys, "embedding_length", hparams->hidden_dim);
     write_ffn_dims(keys, hparams);
     assay_write_count(keys, "vocab_size", hparams->vocab_size);
-    assay_write_count(keys, "attention.head_count", hparams->n_heads);
+    write_heads(keys, hparams);
     family->mixer->write_keys(keys, hparams);
     if (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS)) {
         assay_write_count(keys, "attention.value_length_swa", hparams->swa.head_dim);
@@ -326,9 +422,9 @@ void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hp
     write_layer_types(keys, hparams);
     assay_write_real(keys, epsilon_key(hparams), hparams->epsilon);
     if (family->rope != ASSAY_NO_ROPE)
-        write_rope(keys, &hparams->rope);
+        write_rope(keys, hparams);
     write_rope_variants(keys, hparams);
-    if (family->nope_period)
+    if (family->nope_period || assay_has_trait(hparams, ASSAY_LISTED_NOPE))
         write_rope_pattern(keys, hparams);
     if (hparams->n_experts)
         write_experts(keys, hparams);
@@ -342,5 +438,9 @@ void assay_hparams_write(struct assay_keys *keys, const struct assay_hparams *hp
         assay_write_real(keys, "attention.scale", hparams->scales.attention);
         assay_write_real(keys, "logit_scale", hparams->scales.logit_divisor);
     }
+    if (assay_has_trait(hparams, ASSAY_LOGIT_MULTIPLIER))
+        assay_write_real(keys, "logit_scale", hparams->logit_multiplier);
+    if (assay_has_trait(hparams, ASSAY_CLAMPED_SWIGLU))
+        write_limits(keys, hparams);
     assay_write_member_keys(keys, hparams);
 }

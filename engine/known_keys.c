@@ -87,7 +87,7 @@ static bool if_no_window(const struct assay_key *key, const struct assay_hparams
     return assay_has_trait(hparams, ASSAY_IGNORED_WINDOW) || assay_if_zero(key, hparams);
 }
 
-/* llama.cpp reads YaRN's two betas only in Mistral 3. */
+/* llama.cpp reads YaRN's two betas in Mistral 3 too, where the engine does not. */
 static bool if_beta_fast(const struct assay_key *key, const struct assay_hparams *hparams)
 {
     return !assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE) || assay_key_holds(key, 32);
@@ -126,6 +126,11 @@ static bool if_every_pair_rotates(const struct assay_key *key, const struct assa
     return total > 0;
 }
 
+static bool states_dense_layers(const struct assay_hparams *hparams)
+{
+    return hparams->n_experts && !assay_has_trait(hparams, ASSAY_UNSTATED_DENSE_LAYERS);
+}
+
 /* clang-format off */
 static const struct assay_known_key common_keys[] = {
     /* Read in every family. */
@@ -137,7 +142,7 @@ static const struct assay_known_key common_keys[] = {
     {"vocab_size", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
     {"expert_count", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
     {"expert_used_count", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
-    {"attention.head_count", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
+    {"attention.head_count", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE_BY_LAYER},
     {"attention.head_count_kv", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE_BY_LAYER},
     {"attention.key_length", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
     {"attention.value_length", ASSAY_EVERY_FAMILY, .form = ASSAY_WHOLE},
@@ -156,7 +161,7 @@ static const struct assay_known_key common_keys[] = {
     {"expert_shared_feed_forward_length", ASSAY_OWN_SHARED_DIM, ASSAY_WHOLE, assay_any_value,
      .member = ASSAY_HPARAM(moe.shared_dim), .optional = true},
     {"leading_dense_block_count", ASSAY_STATED_GATING, ASSAY_WHOLE, assay_if_zero,
-     .member = ASSAY_HPARAM(moe.dense_layers)},
+     .member = ASSAY_HPARAM(moe.dense_layers), .is_written = states_dense_layers},
     {"expert_group_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
      .member = ASSAY_HPARAM(moe.gating.groups), .optional = true},
     {"expert_group_used_count", ASSAY_STATED_GATING, ASSAY_WHOLE, if_zero_or_one,
@@ -177,11 +182,20 @@ static const struct assay_known_key common_keys[] = {
      .member = ASSAY_HPARAM(full_attention_period), .optional = true},
     {"n_deepstack_layers", ASSAY_DEEPSTACK, ASSAY_WHOLE, assay_any_value,
      .member = ASSAY_HPARAM(n_deepstack_layers)},
+    {"attn_logit_softcapping", ASSAY_CAPPED_SCORES, ASSAY_REAL, assay_if_zero,
+     .member = ASSAY_HPARAM(score_cap)},
+    {"attention.group_norm_groups", ASSAY_GROUP_NORM, ASSAY_WHOLE, if_zero_or_one,
+     .member = ASSAY_HPARAM(norm_groups)},
+    {"attention.value_expert_count", ASSAY_VALUE_EXPERTS, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(n_value_experts), .optional = true},
+    {"attention.value_expert_used_count", ASSAY_VALUE_EXPERTS, ASSAY_WHOLE, assay_if_zero,
+     .member = ASSAY_HPARAM(n_value_experts_used), .optional = true},
 
     /* Read with a trait, by code of their own. */
     {"embedding_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_embedding_scale},
     {"residual_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_zero_or_one},
-    {"logit_scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_zero_or_one},
+    {"logit_scale", ASSAY_MULTIPLIERS | ASSAY_LOGIT_MULTIPLIER, ASSAY_REAL,
+     .is_harmless = if_zero_or_one},
     {"attention.scale", ASSAY_MULTIPLIERS, ASSAY_REAL, .is_harmless = if_attention_scale},
     {"expert_gating_func", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_gating_function},
     {"expert_weights_norm", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = if_normalized_so},
@@ -189,7 +203,7 @@ static const struct assay_known_key common_keys[] = {
     {"expert_shared_count", ASSAY_STATED_GATING, ASSAY_WHOLE, .is_harmless = assay_any_value},
     {"attention.sliding_window_pattern", ASSAY_WINDOW, ASSAY_WHOLE_BY_LAYER,
      .is_harmless = assay_any_value},
-    {"rope.dimension_count_swa", ASSAY_UNEVEN_LAYERS, ASSAY_WHOLE,
+    {"rope.dimension_count_swa", ASSAY_UNEVEN_LAYERS | ASSAY_SWA_ROPE_DIMS, ASSAY_WHOLE,
      .is_harmless = if_swa_rope_dims},
     {"attention.recurrent_layers", ASSAY_HYBRID, ASSAY_WHOLE_BY_LAYER,
      .is_harmless = assay_if_zero},
@@ -197,24 +211,28 @@ static const struct assay_known_key common_keys[] = {
      .is_harmless = assay_if_zero},
     {"rope.dimension_sections", ASSAY_DEEPSTACK, ASSAY_WHOLE_BY_LAYER,
      .is_harmless = if_every_pair_rotates},
-    {"rope.scaling.attn_factor", ASSAY_LONG_ROPE, ASSAY_REAL, .is_harmless = if_one},
+    {"rope.scaling.attn_factor", ASSAY_LONG_ROPE | ASSAY_STATED_YARN, ASSAY_REAL,
+     .is_harmless = if_one},
+    {"rope.scaling.yarn_beta_fast", ASSAY_STATED_YARN, ASSAY_REAL, .is_harmless = if_beta_fast},
+    {"rope.scaling.yarn_beta_slow", ASSAY_STATED_YARN, ASSAY_REAL, .is_harmless = if_beta_slow},
+    {"attention.rope_pattern", ASSAY_LISTED_NOPE, ASSAY_WHOLE_BY_LAYER,
+     .is_harmless = if_rope_pattern},
+    {"swiglu_clamp_exp", ASSAY_CLAMPED_SWIGLU, ASSAY_REAL_BY_LAYER, .is_harmless = assay_if_zero},
+    {"swiglu_clamp_shexp", ASSAY_CLAMPED_SWIGLU, ASSAY_REAL_BY_LAYER, .is_harmless = assay_if_zero},
 
     /* Not implemented. */
     {"attention.causal", .is_harmless = if_one},
     {"attention.clamp_kqv", .is_harmless = assay_if_zero},
     {"attention.max_alibi_bias", .is_harmless = assay_if_zero},
-    {"attention.rope_pattern", .is_harmless = if_rope_pattern},
     {"attention.value_length_swa", .is_harmless = if_swa_head_dim},
-    {"attn_logit_softcapping", .is_harmless = assay_if_zero},
     {"embedding_length_out", .is_harmless = if_hidden_dim},
+    {"moe_every_n_layers", .is_harmless = if_zero_or_one},
     {"pooling_type", .is_harmless = assay_if_zero},
     {"rope.scaling.alpha", .is_harmless = assay_if_zero},
     {"rope.scaling.finetuned", .is_harmless = if_rope_stays_on},
 
     /* llama.cpp's converter writes these, but llama.cpp runs YaRN with its own constants. */
     {"rope.scaling.yarn_attn_factor", .is_harmless = assay_any_value},
-    {"rope.scaling.yarn_beta_fast", .is_harmless = if_beta_fast},
-    {"rope.scaling.yarn_beta_slow", .is_harmless = if_beta_slow},
     {"rope.scaling.yarn_ext_factor", .is_harmless = assay_any_value},
     {"rope.scaling.yarn_truncate", .is_harmless = assay_any_value},
 
@@ -234,7 +252,7 @@ static const struct assay_known_key common_keys[] = {
 
 static bool reads_key(const struct assay_family *family, const struct assay_known_key *known)
 {
-    return known->read_by == ASSAY_EVERY_FAMILY || (family->traits & (unsigned)known->read_by);
+    return known->read_by == ASSAY_EVERY_FAMILY || (family->traits & known->read_by);
 }
 
 enum {
@@ -271,6 +289,8 @@ void assay_write_member_keys(struct assay_keys *keys, const struct assay_hparams
              key++) {
             const void *member = (const char *)hparams + key->member;
             if (!key->member || !reads_key(hparams->family, key))
+                continue;
+            if (key->is_written && !key->is_written(hparams))
                 continue;
             if (key->form == ASSAY_REAL)
                 assay_write_real(keys, key->name, *(const double *)member);
@@ -325,9 +345,9 @@ static struct meaning look_up(const struct assay_key *key, const struct assay_fa
 static bool has_form(const struct assay_key *key, enum assay_key_form form)
 {
     if ((key->type == ASSAY_VALUE_STRING) != (form == ASSAY_TEXT) ||
-        (key->is_array && form != ASSAY_WHOLE_BY_LAYER))
+        (key->is_array && form != ASSAY_WHOLE_BY_LAYER && form != ASSAY_REAL_BY_LAYER))
         return false;
-    if (form == ASSAY_TEXT || form == ASSAY_REAL)
+    if (form == ASSAY_TEXT || form == ASSAY_REAL || form == ASSAY_REAL_BY_LAYER)
         return true;
     for (size_t i = 0; i < key->count; i++) {
         const double value = assay_key_number(key, i);
@@ -354,6 +374,7 @@ int assay_check_key_names(const struct assay_keys *keys, const struct assay_fami
                                         [ASSAY_REAL] = "one number",
                                         [ASSAY_WHOLE_BY_LAYER] =
                                             "a whole number, or a list of them",
+                                        [ASSAY_REAL_BY_LAYER] = "a number, or a list of them",
                                         [ASSAY_TEXT] = "one string"};
     for (size_t i = 0; i < keys->count; i++) {
         const struct assay_key *key = &keys->items[i];

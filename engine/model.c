@@ -145,7 +145,7 @@ static int bind_rope_divisors(struct assay_model *model, const struct binding *b
                               struct assay_error *err)
 {
     const struct assay_hparams *hparams = &model->hparams;
-    const size_t pairs = hparams->rope.dims / 2;
+    const size_t pairs = assay_rope_divisor_count(hparams);
     const struct assay_tensor plain = {.name = "rope_freqs.weight", .cols = pairs, .rows = 1},
                               for_long = {.name = "rope_factors_long.weight",
                                           .cols = pairs,
@@ -236,10 +236,38 @@ static int bind_model(struct assay_model *model, const struct binding *binding,
     return 0;
 }
 
+static const struct assay_tensor *find_weight(const struct assay_source *source,
+                                              const struct assay_family *family,
+                                              enum assay_role role, size_t layer)
+{
+    char name[ASSAY_NAME_BYTES];
+    assay_role_tensor_name(name, family, role, layer, false);
+    return assay_source_find(source, name);
+}
+
+/* Adds to the hparams what no key states, and llama.cpp learns from the tensors. */
+static int read_from_tensors(struct assay_hparams *hparams, const struct assay_source *source,
+                             struct assay_error *err)
+{
+    const struct assay_family *family = hparams->family;
+    if (family->gate.width == ASSAY_GATE_AS_STORED) {
+        const struct assay_tensor *gate = find_weight(source, family, ASSAY_ATTN_GATE, 0);
+        hparams->gate_by_head = gate && gate->rows == hparams->layers[0].n_heads;
+    }
+    if (!assay_has_trait(hparams, ASSAY_UNSTATED_DENSE_LAYERS))
+        return 0;
+    size_t dense = 0;
+    while (dense < hparams->n_layers && !find_weight(source, family, ASSAY_FFN_ROUTER, dense))
+        dense++;
+    hparams->moe.dense_layers = dense;
+    return assay_hparams_complete(hparams, err);
+}
+
 struct assay_model *assay_model_open(const struct assay_source *source, struct assay_error *err)
 {
     struct assay_hparams hparams;
-    if (assay_hparams_read(&hparams, &source->keys, err) != 0) {
+    if (assay_hparams_read(&hparams, &source->keys, err) != 0 ||
+        read_from_tensors(&hparams, source, err) != 0) {
         assay_fail_in(err, source->name);
         return NULL;
     }

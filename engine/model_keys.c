@@ -45,13 +45,19 @@ size_t assay_read_count(const struct assay_keys *keys, const char *name, size_t 
     return (size_t)assay_read_real(keys, name, (double)otherwise);
 }
 
-size_t assay_read_layer_count(const struct assay_keys *keys, const char *name, size_t layer,
-                              size_t otherwise)
+double assay_read_layer_real(const struct assay_keys *keys, const char *name, size_t layer,
+                             double otherwise)
 {
     const struct assay_key *key = assay_find_model_key(keys, name);
     if (!key || !key->is_array)
-        return assay_read_count(keys, name, otherwise);
-    return layer < key->count ? (size_t)assay_key_number(key, layer) : 0;
+        return assay_read_real(keys, name, otherwise);
+    return layer < key->count ? assay_key_number(key, layer) : 0;
+}
+
+size_t assay_read_layer_count(const struct assay_keys *keys, const char *name, size_t layer,
+                              size_t otherwise)
+{
+    return (size_t)assay_read_layer_real(keys, name, layer, (double)otherwise);
 }
 
 void assay_write_real(struct assay_keys *keys, const char *name, double value)

@@ -12,11 +12,12 @@ struct assay_known_key {
     const char *name; /* if it ends in a dot, any key that starts so */
     /* The families that read it, among those that its table serves: those with this trait, all if
      * it is ASSAY_EVERY_FAMILY, or none if it is 0. */
-    int read_by;
+    int64_t read_by;
     enum assay_key_form {
         ASSAY_WHOLE, /* a flag is one too */
         ASSAY_REAL,
         ASSAY_WHOLE_BY_LAYER, /* one for all layers, or a list */
+        ASSAY_REAL_BY_LAYER,
         ASSAY_TEXT,
     } form;
     /* For the other families: whether its value asks for nothing but what the engine does. */
@@ -25,6 +26,7 @@ struct assay_known_key {
      * the hparams. */
     size_t member;
     bool optional; /* such a member is not written if it is 0 */
+    bool (*is_written)(const struct assay_hparams *hparams); /* NULL, or another condition */
 };
 
 enum {
@@ -50,6 +52,8 @@ size_t assay_read_count(const struct assay_keys *keys, const char *name, size_t 
 /* For a key that may be a list with a number for each layer. Past the list's end it gives 0. */
 size_t assay_read_layer_count(const struct assay_keys *keys, const char *name, size_t layer,
                               size_t otherwise);
+double assay_read_layer_real(const struct assay_keys *keys, const char *name, size_t layer,
+                             double otherwise);
 
 /* These have the types that llama.cpp demands. */
 void assay_write_real(struct assay_keys *keys, const char *name, double value);

@@ -43,6 +43,10 @@ enum assay_role {
     ASSAY_ATTN_Q,
     ASSAY_ATTN_K,
     ASSAY_ATTN_V,
+    ASSAY_ATTN_GATE,
+    ASSAY_VALUE_ROUTER,
+    ASSAY_VALUE_ROUTER_BIAS,
+    ASSAY_ATTN_V_EXPERTS,
     ASSAY_ATTN_Q_NORM,
     ASSAY_ATTN_K_NORM,
     ASSAY_MLA_KV_A_NORM,
@@ -99,6 +103,8 @@ enum assay_dim {
     ASSAY_QUERY_NORM_DIM,
     ASSAY_KEY_NORM_DIM,
     ASSAY_ATTENDED_DIM,
+    ASSAY_ATTN_GATE_DIM,
+    ASSAY_VALUE_EXPERT_COUNT,
     ASSAY_VOCABULARY,
     ASSAY_CONTEXT,
     ASSAY_EXPERTS,
@@ -145,6 +151,7 @@ enum assay_role_group {
     ASSAY_OF_DENSE_AND_MOE = 1 << 14,
     ASSAY_OF_PRE_NORMS = 1 << 15,
     ASSAY_OF_MTP = 1 << 16,
+    ASSAY_OF_VALUE_EXPERTS = 1 << 17, /* which take the place of attn_v */
 };
 
 enum assay_part {

@@ -23,8 +23,10 @@ static double scaled_share(const struct assay_rope *rope, size_t j)
 {
     if (rope->scaling != ASSAY_YARN)
         return 1;
-    double low = fmax(floor(pair_with_rotations(rope, 32)), 0);
-    double high = fmin(ceil(pair_with_rotations(rope, 1)), (double)rope->dims - 1);
+    const double fast = rope->beta_fast != 0 ? rope->beta_fast : 32,
+                 slow = rope->beta_slow != 0 ? rope->beta_slow : 1;
+    double low = fmax(floor(pair_with_rotations(rope, fast)), 0);
+    double high = fmin(ceil(pair_with_rotations(rope, slow)), (double)rope->dims - 1);
     return fmin(fmax(((double)j - low) / fmax(high - low, 0.001), 0), 1);
 }
 

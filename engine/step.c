@@ -26,6 +26,21 @@ static int make_angles(struct assay_step *step, enum assay_layer_rope which,
     return status;
 }
 
+static int make_ones(struct assay_step *step, struct assay_error *err)
+{
+    step->ones = assay_view_of(&assay_types[ASSAY_F32], 1, step->hparams->hidden_dim);
+    float *ones = assay_alloc(1, step->ones.stride, err);
+    if (!ones)
+        return -1;
+    for (size_t i = 0; i < step->ones.cols; i++)
+        ones[i] = 1;
+    const int status =
+        assay_area_fill(&step->ones_memory, step->backend, ones, step->ones.stride, err);
+    free(ones);
+    step->ones.data = step->ones_memory.data;
+    return status;
+}
+
 /* The tensor that divides RoPE's frequencies, or NULL. As in llama.cpp, LongRoPE goes by the size
  * of the context and not by the position. */
 static const struct assay_tensor *divisors_for(const struct assay_model *model, size_t context)
@@ -57,6 +72,8 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
     *step = (struct assay_step){
         .backend = backend, .hparams = hparams, .hadamard = &model->hadamard, .kv = kv, .off = off};
     if (model->hadamard.signs && upload_signs(step, model->hadamard.signs, err) != 0)
+        return -1;
+    if (assay_has_trait(hparams, ASSAY_NORMED_EMBEDDING) && make_ones(step, err) != 0)
         return -1;
     if (hparams->family->rope == ASSAY_NO_ROPE)
         return 0;
@@ -99,6 +116,7 @@ void assay_step_release(struct assay_step *step)
         assay_area_release(&step->decoded[i], step->backend);
     for (size_t i = 0; i < ASSAY_COUNT(step->angles_memory); i++)
         assay_area_release(&step->angles_memory[i], step->backend);
+    assay_area_release(&step->ones_memory, step->backend);
 }
 
 static struct assay_view view_in(struct assay_step *step, struct assay_area *area,
@@ -327,11 +345,33 @@ void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_
     op.in = x;
     op.centre = assay_has_trait(step->hparams, ASSAY_LAYER_NORM);
     op.accumulate = accumulate;
+    const double own_epsilon = step->hparams->family->post_norm_epsilon;
+    if (assay_roles[role].group == ASSAY_OF_POST_NORMS && own_epsilon != 0)
+        op.epsilon = (float)own_epsilon;
     assay_step_run(step, op);
+}
+
+struct assay_view assay_norm_groups(struct assay_step *step, enum assay_role role,
+                                    struct assay_view x, size_t groups)
+{
+    const struct assay_view out = assay_scratch(step, &assay_types[ASSAY_F32], x.rows, x.cols);
+    const size_t size = x.cols / groups;
+    for (size_t first = 0; first < x.cols; first += size) {
+        struct assay_op op = op_with(step, ASSAY_OP_NORM, role);
+        op.out = assay_view_cols(out, first, size);
+        op.in = assay_view_cols(x, first, size);
+        op.weight = assay_view_cols(op.weight, first, size);
+        assay_step_run(step, op);
+    }
+    return out;
 }
 
 struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x)
 {
+    const size_t groups = step->hparams->norm_groups;
+    if (groups > 1)
+        return assay_as_matmul_input(step, assay_roles[role].name,
+                                     assay_norm_groups(step, role, x, groups));
     const struct assay_view out = assay_scratch_matmul_input(step, x.rows, x.cols, true);
     assay_norm_into(step, out, role, x, false);
     return out;
@@ -430,24 +470,40 @@ struct assay_op assay_capping(struct assay_view logits, float cap)
                              .activation = ASSAY_SOFT_CAP};
 }
 
-struct assay_view assay_activate(struct assay_step *step, const char *name,
-                                 enum assay_activation activation, struct assay_view in,
-                                 struct assay_view factor)
+/* Whether the activation can be taken first, and the product with its factor after that. */
+static bool is_separable(const struct assay_op *op)
 {
-    struct assay_op op = {
-        .kind = ASSAY_OP_ACTIVATE, .name = name, .in = in, .activation = activation};
-    if (step->off & ASSAY_FUSION && factor.data && activation != ASSAY_CLAMPED) {
-        op.out = assay_scratch(step, &assay_types[ASSAY_F32], in.rows, in.cols);
+    return op->factor.data && !op->head_dim && op->activation != ASSAY_CLAMPED &&
+           op->activation != ASSAY_CLAMPED_SILU;
+}
+
+struct assay_view assay_run_activation(struct assay_step *step, struct assay_op op)
+{
+    const struct assay_view factor = op.factor;
+    const size_t rows = op.in.rows, cols = op.in.cols * assay_max(op.head_dim, 1);
+    op.kind = ASSAY_OP_ACTIVATE;
+    if (step->off & ASSAY_FUSION && is_separable(&op)) {
+        op.out = assay_scratch(step, &assay_types[ASSAY_F32], rows, cols);
+        op.factor = (struct assay_view){0};
         assay_step_run(step, op);
         op = (struct assay_op){.kind = ASSAY_OP_ACTIVATE,
                                .name = "gating",
                                .in = op.out,
+                               .factor = factor,
                                .activation = ASSAY_IDENTITY};
     }
-    op.out = assay_scratch_matmul_input(step, in.rows, in.cols, true);
-    op.factor = factor;
+    op.out = assay_scratch_matmul_input(step, rows, cols, true);
     assay_step_run(step, op);
     return op.out;
+}
+
+struct assay_view assay_activate(struct assay_step *step, const char *name,
+                                 enum assay_activation activation, struct assay_view in,
+                                 struct assay_view factor)
+{
+    return assay_run_activation(
+        step,
+        (struct assay_op){.name = name, .in = in, .factor = factor, .activation = activation});
 }
 
 static bool has_bias_or_scale(const struct assay_weights *weights, enum assay_role role)
@@ -491,19 +547,24 @@ struct assay_view assay_gated(struct assay_step *step, enum assay_role gate, str
         gate = up = assay_roles[gate].within;
     const size_t cols =
         step->weights->weights[gate].rows / assay_max(routing.experts, 1) / (joined ? 2 : 1);
+    const struct assay_layer *layer = assay_this_layer(step);
+    const double limit = routing.experts ? layer->expert_limit : layer->dense_limit;
     struct assay_op op = {
         .kind = ASSAY_OP_GATED,
         .name = assay_roles[gate].gated,
         .out = assay_view_of(in.type, routing.experts ? routing.picks : in.rows, cols),
         .in = in,
-        .activation = step->hparams->family->activation,
+        .activation = limit != 0 ? ASSAY_CLAMPED_SILU : step->hparams->family->activation,
         .routing = routing};
     if (!can_fuse(step, op, gate, up)) {
         const struct assay_view first = project_any(step, gate, in, routing);
         const struct assay_view factor =
             joined ? assay_view_cols(first, cols, cols) : project_any(step, up, in, routing);
-        return assay_activate(step, "ffn_activation", op.activation,
-                              assay_view_cols(first, 0, cols), factor);
+        return assay_run_activation(step, (struct assay_op){.name = "ffn_activation",
+                                                            .in = assay_view_cols(first, 0, cols),
+                                                            .factor = factor,
+                                                            .activation = op.activation,
+                                                            .scale = (float)limit});
     }
     op.in = input_for(step, gate, in);
     op.weight = decoded(step, gate, 0);

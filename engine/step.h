@@ -31,6 +31,7 @@ struct assay_step {
     unsigned off; /* switches */
     enum assay_activation_rounding activations;
     struct assay_view angles[ASSAY_LAYER_ROPE_LIMIT]; /* by position; there are none for NoPE */
+    struct assay_view ones; /* the gains of the embedding's norm, if it has one */
 
     /* The batch, in the back end's memory: a token and a position for each row, and the rows of
      * each sequence. */
@@ -44,7 +45,7 @@ struct assay_step {
     struct assay_view caches[ASSAY_CACHE_PARTS];
     const int32_t *slots;
 
-    struct assay_area angles_memory[ASSAY_LAYER_ROPE_LIMIT], decoded[2];
+    struct assay_area angles_memory[ASSAY_LAYER_ROPE_LIMIT], ones_memory, decoded[2];
     struct assay_area scratch[ASSAY_MAX_SCRATCH];
     size_t scratch_used;
     struct assay_area signs; /* of the Hadamard rotations, in F32 */
@@ -108,6 +109,10 @@ struct assay_view assay_norm(struct assay_step *step, enum assay_role role, stru
 void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_role role,
                      struct assay_view x, bool accumulate);
 
+/* An RMS norm of each of a row's `groups` equal parts, with gains for the whole row. In F32. */
+struct assay_view assay_norm_groups(struct assay_step *step, enum assay_role role,
+                                    struct assay_view x, size_t groups);
+
 /* scale * (in W^T + bias), in F32: returned, written to `out`, or added to `x`. */
 struct assay_view assay_project(struct assay_step *step, enum assay_role role, struct assay_view in,
                                 float scale);
@@ -128,6 +133,9 @@ struct assay_op assay_capping(struct assay_view logits, float cap);
 struct assay_view assay_activate(struct assay_step *step, const char *name,
                                  enum assay_activation activation, struct assay_view in,
                                  struct assay_view factor);
+
+/* The same, for an activation with settings. `op` is an ACTIVATE without its kind and `out`. */
+struct assay_view assay_run_activation(struct assay_step *step, struct assay_op op);
 
 /* The F32 `in` as a matmul input. */
 static inline struct assay_view assay_as_matmul_input(struct assay_step *step, const char *name,

@@ -30,7 +30,7 @@ struct assay_kernel_entry {
 };
 
 enum {
-    ASSAY_MAX_KERNELS = 192,
+    ASSAY_MAX_KERNELS = 256,
     ASSAY_MAX_EDGES = 4,
 };
 

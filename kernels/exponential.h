@@ -23,4 +23,13 @@ ASSAY_PORTABLE float assay_sigmoid(float x)
     return 1 / (1 + assay_exponential(-x));
 }
 
+/* log(1 + e^x). With t = e^-|x|, log(1 + t) is 2 atanh(t / (2 + t)), whose series is short. */
+ASSAY_PORTABLE float assay_softplus(float x)
+{
+    const float t = assay_exponential(x > 0 ? -x : x), z = t / (2 + t), s = z * z;
+    const float tail = 1 / 9.0f + s * (1 / 11.0f + s * (1 / 13.0f + s * (1 / 15.0f)));
+    const float series = z + z * s * (1 / 3.0f + s * (1 / 5.0f + s * (1 / 7.0f + s * tail)));
+    return (x > 0 ? x : 0) + 2 * series;
+}
+
 #endif

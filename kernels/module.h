@@ -9,7 +9,7 @@
 #define ASSAY_NO_GPU "no GPU"
 
 /* Raise the number whenever a structure that crosses this line changes. */
-#define ASSAY_MODULE_SYMBOL "assay_cuda_module_6"
+#define ASSAY_MODULE_SYMBOL "assay_cuda_module_7"
 
 struct assay_module {
     /* `types` is the program's table of types. */

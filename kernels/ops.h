@@ -93,7 +93,8 @@ enum assay_op_kind {
     ASSAY_OP_NORM,
     /* out (+)= scale * (in weight^T + bias). `in` is a matmul input and `out` is F32. */
     ASSAY_OP_MATMUL,
-    /* out = activation(in) * factor; without `factor`, the activation alone. */
+    /* out = activation(in) * factor; without `factor`, the activation alone. With `head_dim`, a
+     * sigmoid or a softplus has one value of `in` for each head of that many in `factor`. */
     ASSAY_OP_ACTIVATE,
     /* For each head of each row, in this order and each step optional: RMS norm, with gain `weight`
      * or none; RoPE; a Hadamard rotation. Then rounding to the type of `out`, which may be a cache
@@ -101,7 +102,8 @@ enum assay_op_kind {
     ASSAY_OP_HEADS,
     /* Causal attention of the queries `in` over the operands of `attention`, for each of
      * `sequences`: out = softmax(scale * in k^T) v. Keys and values are first rounded to the
-     * queries' type. Query head h uses KV head h / (n_heads / n_kv_heads). */
+     * queries' type. Query head h uses KV head h / (n_heads / n_kv_heads). With a `cap`, each
+     * scaled score s becomes cap * tanh(s / cap). */
     ASSAY_OP_ATTENTION,
     /* out[r], a struct assay_score, from the logits in[r] and the target indices[r]. Without
      * `base_logits`, only `nll` has meaning. A non-finite logit gives NaN. */
@@ -158,6 +160,9 @@ enum assay_activation {
     ASSAY_SOFT_CAP, /* scale * tanh(x / scale) */
     /* gpt-oss's: x sigmoid(1.702 x) of min(x, 7). `factor` is held within 7, and 1 is added. */
     ASSAY_CLAMPED,
+    ASSAY_SOFTPLUS, /* log(1 + exp(scale * x)) / scale */
+    /* Step's: min(silu(x), scale). `factor` is held within `scale`. */
+    ASSAY_CLAMPED_SILU,
 };
 
 /* What llama.cpp makes of a matmul's activations. The last three are 8 bits, with a scale to each
@@ -272,7 +277,11 @@ struct assay_op {
     struct assay_sequences sequences;
     struct assay_routing routing;
     size_t head_dim; /* of queries and keys */
-    float scale, epsilon;
+    float scale;
+    union { /* no kind has both, so a saved operation keeps them in one word */
+        float epsilon;
+        float cap;
+    };
     enum assay_activation activation;
     bool accumulate;
 
@@ -308,6 +317,12 @@ static inline float assay_pick_weight(const struct assay_op *op, size_t pick)
 {
     const float *by_expert = (const float *)op->weight.data;
     return by_expert ? by_expert[op->routing.expert[pick]] : op->routing.weight[pick];
+}
+
+/* An ATTENTION's cap, for scores that are not yet scaled; 0 for none. */
+static inline float assay_unscaled_cap(const struct assay_op *op)
+{
+    return op->cap != 0 ? op->cap / op->scale : 0;
 }
 
 /* The number of values in each head of an ATTENTION's result. */

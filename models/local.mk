@@ -8,17 +8,24 @@ libcore_la_SOURCES += \
 	models/hf/decoding.c models/hf/decoding.h \
 	models/hf/encoding.c models/hf/encoding.h \
 	models/hf/families/deepseek2.c \
+	models/hf/families/flint.c \
 	models/hf/families/gemma.c \
 	models/hf/families/glm4.c \
 	models/hf/families/gpt2.c \
 	models/hf/families/gpt_oss.c \
+	models/hf/families/hy_v3.c \
+	models/hf/families/k2_horizon.c \
+	models/hf/families/laguna.c \
+	models/hf/families/layers.c models/hf/families/layers.h \
 	models/hf/families/llama.c models/hf/families/llama.h \
 	models/hf/families/minimax.c \
 	models/hf/families/mistral3.c \
+	models/hf/families/muse_glimmer.c \
 	models/hf/families/olmo2.c \
 	models/hf/families/phi3.c \
 	models/hf/families/qwen35.c \
 	models/hf/families/qwen3vl.c \
+	models/hf/families/step35.c \
 	models/hf/fetch.c models/hf/fetch.h \
 	models/hf/front_matter.c models/hf/front_matter.h \
 	models/hf/local_paths.c models/hf/local_paths.h \

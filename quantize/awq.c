@@ -170,8 +170,12 @@ static bool is_linear(const struct assay_model *model, const struct assay_stage 
                       enum assay_role role)
 {
     const bool up = role == ASSAY_FFN_UP || role == ASSAY_FFN_UP_EXPERTS || role == ASSAY_SHARED_UP;
-    return assay_roles[role].form == ASSAY_GAIN ||
-           (up && stage->weights[role - 1] && model->hparams.family->activation != ASSAY_CLAMPED);
+    if (!up)
+        return assay_roles[role].form == ASSAY_GAIN;
+    const struct assay_layer *layer = &model->hparams.layers[stage->layer];
+    const double limit = role == ASSAY_FFN_UP_EXPERTS ? layer->expert_limit : layer->dense_limit;
+    return stage->weights[role - 1] && model->hparams.family->activation != ASSAY_CLAMPED &&
+           limit == 0;
 }
 
 static bool find_channels(struct channels *c, const struct assay_model *model,

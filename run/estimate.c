@@ -86,12 +86,15 @@ static struct model_ops count_model_ops(const struct assay_model *model)
             const struct assay_tensor *tensor = assay_stage_at(model, i)->weights[role];
             if (!tensor || assay_roles[role].form != ASSAY_MATRIX)
                 continue;
-            const bool of_experts =
-                model->hparams.n_experts && tensor->ne[2] == model->hparams.n_experts;
+            const enum assay_dim stack = assay_roles[role].stack;
+            const bool of_values = stack == ASSAY_VALUE_EXPERT_COUNT,
+                       of_experts = of_values || stack == ASSAY_EXPERTS;
+            const size_t picks =
+                of_values ? model->hparams.n_value_experts_used : model->hparams.n_experts_used;
             const double cols = (double)tensor->cols, weights = (double)tensor->rows * cols,
-                         used = of_experts ? (double)model->hparams.n_experts_used : 1;
+                         used = of_experts ? (double)picks : 1;
             ops.weights += weights;
-            ops.token += 2 * weights * (of_experts ? used / (double)model->hparams.n_experts : 1);
+            ops.token += 2 * weights * (of_experts ? used / (double)tensor->ne[2] : 1);
             ops.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
             ops.gptq += weights * cols;
             ops.matrices++;

@@ -1,7 +1,8 @@
 /* Self-attention with grouped queries. It has what the family's traits and the layer's tensors call
- * for: norms of queries and keys, a gate, and keys that serve as values. */
+ * for: norms of queries and keys, a gate, keys that serve as values, and experts for values. */
 #include "engine/attention.h"
 
+#include "engine/experts.h"
 #include "engine/mixer.h"
 
 static struct assay_view floats_like(struct assay_step *step, struct assay_view like)
@@ -13,7 +14,8 @@ static struct assay_view floats_like(struct assay_step *step, struct assay_view 
 static struct assay_view project_gated(struct assay_step *step, struct assay_view *gates,
                                        struct assay_view in)
 {
-    const size_t size = assay_this_layer(step)->head_dim, cols = step->hparams->n_heads * size;
+    const struct assay_layer *layer = assay_this_layer(step);
+    const size_t size = layer->head_dim, cols = layer->n_heads * size;
     const struct assay_view both =
         assay_contiguous(assay_scratch(step, &assay_types[ASSAY_F32], in.rows, 2 * cols));
     struct assay_view halves[2];
@@ -34,7 +36,7 @@ static struct assay_projections project_heads(struct assay_step *step, struct as
     const struct assay_layer *layer = assay_this_layer(step);
     struct assay_projections p = {0};
     if (!assay_has(step, ASSAY_ATTN_Q)) { /* one matmul gives all three */
-        const size_t queries = step->hparams->n_heads * layer->head_dim,
+        const size_t queries = layer->n_heads * layer->head_dim,
                      keys = layer->n_kv_heads * layer->head_dim;
         const struct assay_view all = assay_project(step, ASSAY_ATTN_QKV, in, 1);
         p.queries = assay_view_cols(all, 0, queries);
@@ -49,11 +51,19 @@ static struct assay_projections project_heads(struct assay_step *step, struct as
         p.values = p.keys = assay_project(step, ASSAY_ATTN_K, in, 1);
     if (assay_has(step, ASSAY_ATTN_V))
         p.values = assay_project(step, ASSAY_ATTN_V, in, 1);
+    if (assay_has(step, ASSAY_ATTN_GATE))
+        *gates = assay_project(step, ASSAY_ATTN_GATE, in, 1);
+    if (assay_has(step, ASSAY_ATTN_V_EXPERTS))
+        p.values = assay_mix_value_experts(step, in);
     return p;
 }
 
 static struct assay_view normed(struct assay_step *step, enum assay_role role, struct assay_view in)
 {
+    if (!assay_has(step, role))
+        return in;
+    if (assay_has_trait(step->hparams, ASSAY_GROUP_NORM))
+        return assay_norm_groups(step, role, in, in.cols / assay_this_layer(step)->head_dim);
     const struct assay_view out = floats_like(step, in);
     assay_norm_into(step, out, role, in, false);
     return out;
@@ -72,7 +82,15 @@ static struct assay_view forward(struct assay_step *step, struct assay_view in)
         return out;
     const struct assay_view wide = floats_like(step, out);
     assay_copy_rows(step, "attended", wide, out, false);
-    return assay_activate(step, "attention_gate", ASSAY_SIGMOID, gates, wide);
+    const struct assay_attention_gate *gate = &step->hparams->family->gate;
+    return assay_run_activation(
+        step,
+        (struct assay_op){.name = "attention_gate",
+                          .in = gates,
+                          .factor = wide,
+                          .activation = gate->activation,
+                          .scale = gate->scale,
+                          .head_dim = step->hparams->gate_by_head ? wide.cols / gates.cols : 0});
 }
 
 /* clang-format off */
@@ -106,8 +124,9 @@ static void write_keys(struct assay_keys *keys, const struct assay_hparams *hpar
 
 static void fill_layer(struct assay_layer *layer, const struct assay_hparams *hparams)
 {
-    (void)hparams;
     layer->role_groups |= ASSAY_OF_ATTENTION | ASSAY_OF_QUERIES | ASSAY_OF_KEYS | ASSAY_OF_QKV;
+    if (hparams->n_value_experts && layer->ffn != ASSAY_DENSE_FFN)
+        layer->role_groups |= ASSAY_OF_VALUE_EXPERTS;
     layer->value_dim = layer->head_dim;
     layer->key_cols = layer->value_cols = layer->n_kv_heads * layer->head_dim;
 }
@@ -115,7 +134,7 @@ static void fill_layer(struct assay_layer *layer, const struct assay_hparams *hp
 static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *hparams,
                       const struct assay_layer *layer)
 {
-    const size_t queries = hparams->n_heads * layer->head_dim;
+    const size_t queries = layer->n_heads * layer->head_dim;
     const size_t keys = layer->n_kv_heads * layer->head_dim;
     const size_t gates = assay_has_trait(hparams, ASSAY_GATED_ATTENTION) ? queries : 0;
     const bool whole_norms = assay_has_trait(hparams, ASSAY_WHOLE_QK_NORM);
@@ -125,23 +144,35 @@ static void fill_dims(size_t dims[ASSAY_DIM_LIMIT], const struct assay_hparams *
     dims[ASSAY_QUERY_NORM_DIM] = whole_norms ? queries : layer->head_dim;
     dims[ASSAY_KEY_NORM_DIM] = whole_norms ? keys : layer->head_dim;
     dims[ASSAY_ATTENDED_DIM] = queries;
+    dims[ASSAY_ATTN_GATE_DIM] = hparams->gate_by_head ? layer->n_heads : queries;
+    dims[ASSAY_VALUE_EXPERT_COUNT] = hparams->n_value_experts;
+}
+
+static int check_value_experts(const struct assay_hparams *hparams, struct assay_error *err)
+{
+    const size_t count = hparams->n_value_experts, used = hparams->n_value_experts_used;
+    if ((count || used) && (count < 2 || count > ASSAY_MAX_EXPERTS || used < 1 || used > count))
+        return assay_fail(err, "cannot use %zu of %zu experts for values; there must be 2 to %d",
+                          used, count, ASSAY_MAX_EXPERTS);
+    return 0;
 }
 
 static int check(const struct assay_hparams *hparams, struct assay_error *err)
 {
     for (size_t i = 0; i < assay_all_layers(hparams); i++) {
         const struct assay_layer *layer = &hparams->layers[i];
-        const struct assay_size_limit size = {"number of KV heads", layer->n_kv_heads,
-                                              hparams->n_heads, .step = 1};
+        const struct assay_size_limit sizes[] = {
+            {"number of heads", layer->n_heads, ASSAY_MAX_HEADS, .step = 1},
+            {"number of KV heads", layer->n_kv_heads, layer->n_heads, .step = 1}};
         if (layer->mixer != &assay_attention_mixer)
             continue;
-        if (assay_check_sizes(&size, 1, err) != 0)
+        if (assay_check_sizes(sizes, ASSAY_COUNT(sizes), err) != 0)
             return -1;
-        if (hparams->n_heads % layer->n_kv_heads != 0)
-            return assay_fail(err, "%zu heads cannot share %zu KV heads evenly", hparams->n_heads,
+        if (layer->n_heads % layer->n_kv_heads != 0)
+            return assay_fail(err, "%zu heads cannot share %zu KV heads evenly", layer->n_heads,
                               layer->n_kv_heads);
     }
-    return 0;
+    return check_value_experts(hparams, err);
 }
 
 static int check_cache(const struct assay_hparams *hparams, const struct assay_layer *layer,

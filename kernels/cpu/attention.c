@@ -79,6 +79,9 @@ static void attend_band(const struct assay_cpu_job *job, const struct workspace 
         size_t seen = position + r + 1, old = seen - assay_min(tail, seen);
         memmove(p + old, newest + old, (seen - old) * sizeof *p);
         const size_t first = window ? seen - assay_min(window, seen) : 0;
+        if (job->op->cap != 0)
+            cpu->loops->activate(p + first, p + first, seen - first, ASSAY_SOFT_CAP,
+                                 assay_unscaled_cap(job->op));
         const float top = cpu->loops->largest(p + first, seen - first);
         memset(p, 0, first * sizeof *p);
         sums[r] = cpu->loops->exponentiate(p + first, seen - first, job->op->scale, top);

@@ -21,14 +21,22 @@ static inline float soft_cap(float x, float cap)
 }
 
 static inline void activate(float *out, const float *x, size_t count,
-                            enum assay_activation activation, float cap)
+                            enum assay_activation activation, float scale)
 {
     if (activation == ASSAY_SOFT_CAP) {
         for (size_t i = 0; i < count; i++)
-            out[i] = soft_cap(x[i], cap);
+            out[i] = soft_cap(x[i], scale);
     } else if (activation == ASSAY_SIGMOID) {
         for (size_t i = 0; i < count; i++)
             out[i] = assay_sigmoid(x[i]);
+    } else if (activation == ASSAY_SOFTPLUS) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = assay_softplus(scale * x[i]) / scale;
+    } else if (activation == ASSAY_CLAMPED_SILU) {
+        for (size_t i = 0; i < count; i++) {
+            const float y = x[i] * assay_sigmoid(x[i]);
+            out[i] = y > scale ? scale : y;
+        }
     } else { /* the others are v * sigmoid(g(v)) */
         const bool gelu = activation == ASSAY_GELU, clamped = activation == ASSAY_CLAMPED;
         const float linear = gelu      ? 1.5957691216f

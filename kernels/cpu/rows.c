@@ -83,20 +83,29 @@ static void norm_row(const struct assay_cpu *cpu, const struct assay_op *op, siz
     settle(cpu, &op->out, y, op->out.cols);
 }
 
+static float held_within(float x, float limit)
+{
+    return x > limit ? limit : x < -limit ? -limit : x;
+}
+
 static void activate_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
                          float *spare)
 {
-    (void)spare;
     float *y = assay_view_row(&op->out, row);
     if (op->activation == ASSAY_IDENTITY)
         memcpy(y, assay_view_row(&op->in, row), op->out.cols * sizeof *y);
     else
-        cpu->loops->activate(y, assay_view_row(&op->in, row), op->out.cols, op->activation,
-                             op->scale);
+        cpu->loops->activate(op->head_dim ? spare : y, assay_view_row(&op->in, row), op->in.cols,
+                             op->activation, op->scale);
+    for (size_t i = 0; op->head_dim && i < op->out.cols; i++)
+        y[i] = spare[i / op->head_dim];
     const float *factor = op->factor.data ? assay_view_row(&op->factor, row) : NULL;
     if (factor && op->activation == ASSAY_CLAMPED)
         for (size_t i = 0; i < op->out.cols; i++)
-            y[i] *= (factor[i] > 7 ? 7 : factor[i] < -7 ? -7 : factor[i]) + 1;
+            y[i] *= held_within(factor[i], 7) + 1;
+    else if (factor && op->activation == ASSAY_CLAMPED_SILU)
+        for (size_t i = 0; i < op->out.cols; i++)
+            y[i] *= held_within(factor[i], op->scale);
     else if (factor)
         for (size_t i = 0; i < op->out.cols; i++)
             y[i] *= factor[i];

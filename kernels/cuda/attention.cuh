@@ -11,6 +11,7 @@ struct attention_job {
     int window; /* more than any position, if there is none */
     const float *sinks;
     float scale_log2; /* the score scale, for exponentials in base 2 */
+    float cap;        /* of scores that are not yet scaled; 0 for none */
     float *workspace;
     ASSAY_PLANT(assay_fault fault;)
 
@@ -22,9 +23,15 @@ struct attention_job {
           heads_per_key((int)(op->in.cols / op->attention.k.cols)), tail((int)op->attention.tail),
           window(op->attention.window ? (int)assay_min(op->attention.window, 1 << 30) : 1 << 30),
           sinks((const float *)op->attention.sinks.data), scale_log2(op->scale * 1.44269504f),
-          workspace((float *)op->workspace)
+          cap(assay_unscaled_cap(op)), workspace((float *)op->workspace)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)
+    }
+
+    /* A score that is not finite gives NaN. */
+    __device__ __forceinline__ float capped(float score) const
+    {
+        return cap != 0 ? cap * tanhf(score * (1 / cap)) + 0 * score : score;
     }
 
     /* What a head's sink adds to a sum of weights whose largest score, scaled, is `top`. */

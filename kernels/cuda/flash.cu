@@ -117,6 +117,15 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
         }
     }
 
+    __device__ __forceinline__ void cap(const attention_job &job)
+    {
+#pragma unroll
+        for (int n = 0; n < KEYS / 8; n++)
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                scores[n][j] = job.capped(scores[n][j]);
+    }
+
     __device__ __forceinline__ void gather(cache_tile<D, KEYS> &values, int lane)
     {
 #pragma unroll
@@ -144,7 +153,7 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
 
 /* For keys of up to DK values. A block makes D values of its head, so a wider head takes several.
  * The grid is (heads and those parts, tiles of queries, sequences). */
-template <int DK, int D, int KEYS, bool F16>
+template <int DK, int D, int KEYS, bool F16, bool CAPPED>
 __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 {
     extern __shared__ uint4 shared[];
@@ -186,6 +195,8 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
             fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, end - key);
             ASSAY_PLANT(state.fault.delay(warp);)
             state.score(queries, keys, warp, lane);
+            if (CAPPED)
+                state.cap(job);
 
             ASSAY_PLANT(if (!state.fault.drops_barrier()))
             await_tile();
@@ -214,14 +225,14 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
     }
 }
 
-template <int DK, int D, int KEYS, bool F16> struct flash {
+template <int DK, int D, int KEYS, bool F16, bool CAPPED> struct flash {
     static void launcher(assay_backend *backend, const assay_op *op)
     {
         attention_job job(op);
         ASSAY_PLANT(job.fault = assay_flaky_fault_in(op);)
         dim3 grid(job.heads * blocks_for(job.value_size, D),
                   blocks_for(op->sequences.most_rows, QUERIES), (unsigned)op->sequences.span_count);
-        launch(backend, "flash", flash_kernel<DK, D, KEYS, F16>, grid, THREADS,
+        launch(backend, "flash", flash_kernel<DK, D, KEYS, F16, CAPPED>, grid, THREADS,
                dynamic_shared::portable<sizeof(block_tiles<DK, D, KEYS>)>(), job);
     }
 
@@ -229,16 +240,17 @@ template <int DK, int D, int KEYS, bool F16> struct flash {
     {
         bool cached_f16 = !op->attention.tail && op->attention.k.type->id == ASSAY_F16 &&
                           op->attention.v.type->id == ASSAY_F16;
-        return op->in.type->id == ASSAY_F16 && op->head_dim <= DK && cached_f16 == F16;
+        return op->in.type->id == ASSAY_F16 && op->head_dim <= DK && cached_f16 == F16 &&
+               (op->cap != 0) == CAPPED;
     }
 };
 
 /* One kernel for an f16 cache, and one that converts any other as it fetches. */
-template <int DK, int D, int KEYS>
+template <int DK, int D, int KEYS, bool CAPPED = false>
 void add_flash(assay_backend *backend, const char *f16_name, const char *other_name)
 {
-    using direct = flash<DK, D, KEYS, true>;
-    using converting = flash<DK, D, KEYS, false>;
+    using direct = flash<DK, D, KEYS, true, CAPPED>;
+    using converting = flash<DK, D, KEYS, false, CAPPED>;
     add_kernel(backend, f16_name, ASSAY_OP_ATTENTION, direct::launcher, direct::takes, ASSAY_FLASH);
     add_kernel(backend, other_name, ASSAY_OP_ATTENTION, converting::launcher, converting::takes,
                ASSAY_FLASH);
@@ -254,4 +266,8 @@ void assay_add_flash_cuda(assay_backend *backend, const assay_type *)
     add_flash<256, 256, 32>(backend, "flash_f16_d256", "flash_convert_d256");
     add_flash<512, 256, 16>(backend, "flash_f16_d512", "flash_convert_d512");
     add_flash<ASSAY_MAX_KEY, 256, 16>(backend, "flash_f16_d576", "flash_convert_d576");
+    /* Gemma 2's heads. */
+    add_flash<128, 128, ASSAY_FLASH_KEYS, true>(backend, "flash_f16_capped_d128",
+                                                "flash_convert_capped_d128");
+    add_flash<256, 256, 32, true>(backend, "flash_f16_capped_d256", "flash_convert_capped_d256");
 }

@@ -263,7 +263,7 @@ bool fits(const assay_op *op)
 {
     return op->in.type->id == ASSAY_F16 && op->head_dim == TILE && assay_value_size(op) == TILE &&
            op->sequences.most_rows >= TILE && !op->attention.tail && !op->attention.window &&
-           !op->attention.sinks.data;
+           !op->attention.sinks.data && op->cap == 0;
 }
 
 bool fits_as_cached(const assay_op *op)

@@ -147,26 +147,56 @@ __global__ void __launch_bounds__(WIDE_THREADS)
     });
 }
 
+template <assay_activation KIND>
+__device__ __forceinline__ float shaped(float v, float scale, float inverse)
+{
+    if (KIND == ASSAY_SOFT_CAP)
+        return scale * tanhf(v * inverse) + 0 * v;
+    if (KIND == ASSAY_SIGMOID)
+        return assay_sigmoid(v);
+    if (KIND == ASSAY_SOFTPLUS)
+        return assay_softplus(scale * v) / scale;
+    if (KIND == ASSAY_CLAMPED_SILU) {
+        v *= assay_sigmoid(v);
+        return v > scale ? scale : v;
+    }
+    v = v > 7 ? 7 : v;
+    return v * assay_sigmoid(1.702f * v);
+}
+
 /* For the activations that GATED lacks. `out` may be `in`. */
 template <assay_activation KIND>
 __global__ void __launch_bounds__(WIDE_THREADS)
-    shape_kernel(matmul_input out, rows in, rows other, float cap)
+    shape_kernel(matmul_input out, rows in, rows other, float scale)
 {
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
-    const float *factor = other.data ? other.row<float>(blockIdx.x) : x, inverse = 1 / cap;
+    const float *factor = other.data ? other.row<float>(blockIdx.x) : x, inverse = 1 / scale;
     write_matmul_input(out, [=](int q) {
         return each(load_quad<false>(x, q, in.cols), load_quad<false>(factor, q, in.cols),
                     [=](float v, float f) {
-                        if (KIND == ASSAY_CLAMPED) {
-                            v = v > 7 ? 7 : v;
+                        if (KIND == ASSAY_CLAMPED)
                             f = (f > 7 ? 7 : f < -7 ? -7 : f) + 1;
-                        }
-                        const float y = KIND == ASSAY_SOFT_CAP  ? cap * tanhf(v * inverse) + 0 * v
-                                        : KIND == ASSAY_SIGMOID ? assay_sigmoid(v)
-                                                                : v * assay_sigmoid(1.702f * v);
+                        if (KIND == ASSAY_CLAMPED_SILU)
+                            f = f > scale ? scale : f < -scale ? -scale : f;
+                        const float y = shaped<KIND>(v, scale, inverse);
                         return other.data ? y * f : y;
                     });
+    });
+}
+
+/* `in` has one value for each head of `heads`. A head is whole quads. */
+template <assay_activation KIND>
+__global__ void __launch_bounds__(WIDE_THREADS)
+    gate_heads_kernel(matmul_input out, rows in, rows heads, float scale)
+{
+    await_inputs();
+    const float *x = in.row<float>(blockIdx.x), *factor = heads.row<float>(blockIdx.x);
+    const int quads = heads.cols / in.cols / 4;
+    write_matmul_input(out, [=](int q) {
+        const float gate = shaped<KIND>(x[q / quads], scale, 1 / scale);
+        const float4 f = load_quad<true>(factor, q, heads.cols);
+        return float4{gate * f.x, gate * f.y, gate * f.z, gate * f.w};
     });
 }
 
@@ -214,16 +244,22 @@ void launch_activate(assay_backend *backend, const assay_op *op)
         matmul_input(op), op->in, op->factor, activation(op));
 }
 
-template <assay_activation KIND> void add_shape(assay_backend *backend, const char *name)
+template <assay_activation KIND, bool BY_HEAD = false>
+void add_shape(assay_backend *backend, const char *name)
 {
     add_kernel(
         backend, name, ASSAY_OP_ACTIVATE,
         [](assay_backend *on, const assay_op *op) {
-            launch_in_step(on, op, op->out.rows, shape_kernel<KIND>, (unsigned)op->out.rows,
+            auto *kernel = shape_kernel<KIND>;
+            if constexpr (BY_HEAD)
+                kernel = gate_heads_kernel<KIND>;
+            launch_in_step(on, op, op->out.rows, kernel, (unsigned)op->out.rows,
                            op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
                            matmul_input(op), op->in, op->factor, op->scale);
         },
-        [](const assay_op *op) { return op->activation == KIND; });
+        [](const assay_op *op) {
+            return op->activation == KIND && (op->head_dim != 0) == BY_HEAD;
+        });
 }
 
 } // namespace
@@ -234,6 +270,10 @@ void assay_add_matmul_inputs_cuda(assay_backend *backend, const assay_type *)
     add_shape<ASSAY_SIGMOID>(backend, "activate_sigmoid");
     add_shape<ASSAY_SOFT_CAP>(backend, "activate_soft_cap");
     add_shape<ASSAY_CLAMPED>(backend, "activate_clamped");
+    add_shape<ASSAY_SOFTPLUS>(backend, "activate_softplus");
+    add_shape<ASSAY_CLAMPED_SILU>(backend, "activate_clamped_silu");
+    add_shape<ASSAY_SIGMOID, true>(backend, "activate_sigmoid_heads");
+    add_shape<ASSAY_SOFTPLUS, true>(backend, "activate_softplus_heads");
     add_kernel(backend, "activate", ASSAY_OP_ACTIVATE, launch_activate);
 }
 

@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(THREADS)
         },
         [&](int i, int j, float score) {
             if (i < h.count && (!recent || first_key + j >= h.keys_seen(i) - job.tail))
-                h.scores.row<float>(i)[first_key + j] = score;
+                h.scores.row<float>(i)[first_key + j] = job.capped(score);
         });
 }
 

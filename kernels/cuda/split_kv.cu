@@ -82,7 +82,7 @@ __device__ __forceinline__ void score_keys(block_state &state, const attention_j
             if (threadIdx.x % KEY_LANES == h)
                 state.weights[slot + n * KEY_SLOTS][h] =
                     slot + n * KEY_SLOTS < keys.count && slot + n * KEY_SLOTS >= keys.unseen
-                        ? score
+                        ? job.capped(score)
                         : -INFINITY;
         }
 }

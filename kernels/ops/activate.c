@@ -7,8 +7,12 @@ static bool validate(const struct assay_op *op, struct assay_range window)
 {
     (void)window;
     const size_t rows = op->out.rows, cols = op->out.cols;
-    return is_f32_or_f16(&op->out) && (unsigned)op->activation <= ASSAY_CLAMPED &&
-           is_f32(&op->in, rows, cols) && is_f32(&op->factor, rows, cols);
+    const bool is_gate = op->activation == ASSAY_SIGMOID || op->activation == ASSAY_SOFTPLUS;
+    if (op->head_dim && !(is_gate && op->factor.data && is_head(op->head_dim, cols)))
+        return false;
+    return is_f32_or_f16(&op->out) && (unsigned)op->activation <= ASSAY_CLAMPED_SILU &&
+           is_f32(&op->in, rows, op->head_dim ? cols / op->head_dim : cols) &&
+           is_f32(&op->factor, rows, cols);
 }
 
 static void list_common_activations(struct assay_listing *list)
@@ -46,10 +50,45 @@ static void list_limited_activations(struct assay_listing *list)
     }
 }
 
+static void list_scaled_activations(struct assay_listing *list)
+{
+    static const size_t widths[] = {5, 288, 1025, 4099};
+    for (size_t n = 0; n < 2 * ASSAY_COUNT(widths); n++) {
+        const size_t cols = widths[n / 2], rows = n / 2 % 2 ? 9 : 3;
+        const struct assay_op op = {.kind = ASSAY_OP_ACTIVATE,
+                                    .out = matmul_input(list, rows, cols, true),
+                                    .in = matrix(ASSAY_F32, rows, cols),
+                                    .factor = matrix(ASSAY_F32, rows, cols),
+                                    .scale = n % 2 ? 3 : 0.7f,
+                                    .activation = n % 2 ? ASSAY_CLAMPED_SILU : ASSAY_SOFTPLUS};
+        assay_add_case(list, (struct assay_case){.op = op}, "%zux%zu,form=%d", rows, cols,
+                       (int)op.activation);
+    }
+}
+
+static void list_gates_of_heads(struct assay_listing *list)
+{
+    static const size_t heads[][2] = {{1, 8}, {3, 72}, {6, 64}, {72, 128}}; /* count, size */
+    for (size_t n = 0; n < 2 * ASSAY_COUNT(heads); n++) {
+        const size_t count = heads[n / 2][0], size = heads[n / 2][1], rows = n / 2 % 2 ? 9 : 3;
+        const struct assay_op op = {.kind = ASSAY_OP_ACTIVATE,
+                                    .out = matmul_input(list, rows, count * size, true),
+                                    .in = matrix(ASSAY_F32, rows, count),
+                                    .factor = matrix(ASSAY_F32, rows, count * size),
+                                    .head_dim = size,
+                                    .scale = 1,
+                                    .activation = n % 2 ? ASSAY_SIGMOID : ASSAY_SOFTPLUS};
+        assay_add_case(list, (struct assay_case){.op = op}, "%zux%zu,form=%d,heads=%zu", rows,
+                       count * size, (int)op.activation, count);
+    }
+}
+
 static void list_cases(struct assay_listing *list)
 {
     list_common_activations(list);
     list_limited_activations(list);
+    list_scaled_activations(list);
+    list_gates_of_heads(list);
 }
 
 /* Takes an activation that has limits past them. */

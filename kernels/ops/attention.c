@@ -107,6 +107,7 @@ static const struct span_layout long_prefill = {
 struct variant {
     size_t first_row, tail, window;
     bool sinks;
+    float cap;
 };
 
 static void add_attention(struct assay_listing *list, const struct span_layout *layout,
@@ -118,6 +119,7 @@ static void add_attention(struct assay_listing *list, const struct span_layout *
         .op = {.kind = ASSAY_OP_ATTENTION,
                .head_dim = size[0],
                .scale = 2 / sqrtf((float)size[0]),
+               .cap = variant.cap,
                .attention = {.sinks = matrix_if(variant.sinks, 1, n_kv_heads * ratio),
                              .tail = variant.tail,
                              .window = variant.window}},
@@ -137,10 +139,10 @@ static void add_attention(struct assay_listing *list, const struct span_layout *
         snprintf(window, sizeof window, ",window=%zu", variant.window);
     if (size[0] % op->attention.k.type->block_weights == 0 &&
         size[1] % op->attention.v.type->block_weights == 0)
-        assay_add_case(list, test, "%s,%s/%s,d=%zu/%zu,ratio=%zu%s%s%s%s", layout->name,
+        assay_add_case(list, test, "%s,%s/%s,d=%zu/%zu,ratio=%zu%s%s%s%s%s", layout->name,
                        op->attention.k.type->name, op->attention.v.type->name, size[0], size[1],
                        ratio, variant.first_row ? ",far" : "", variant.tail ? ",tail" : "", window,
-                       variant.sinks ? ",sinks" : "");
+                       variant.sinks ? ",sinks" : "", variant.cap != 0 ? ",capped" : "");
 }
 
 static void list_full_attention(struct assay_listing *list)
@@ -196,10 +198,30 @@ static void list_windows(struct assay_listing *list)
                       (struct variant){.window = windows[w], .sinks = w % 2});
 }
 
+/* A cap of 2 bends most of a case's scores, and Gemma 2's 50 hardly any. */
+static void list_capped(struct assay_listing *list)
+{
+    static const size_t sizes[][2] = {{64, 64}, {128, 128}, {256, 256}, {512, 512}};
+    size_t n = 0;
+    for (size_t s = 0; s < ASSAY_COUNT(sizes); s++)
+        for (const struct span_layout *layout = layouts; layout < layouts + ASSAY_COUNT(layouts);
+             layout++)
+            for (size_t form = 0; form < 2; form++, n++) {
+                const enum assay_type_id type = form ? ASSAY_Q8_0 : ASSAY_F16;
+                add_attention(list, layout, sizes[s], 1, 2, type, type,
+                              (struct variant){.tail = form && n % 3 == 0 ? 20 : 0,
+                                               .window = n % 3 == 1 ? 33 : 0,
+                                               .cap = n % 5 == 4 ? 50 : 2});
+            }
+    add_attention(list, &long_prefill, sizes[1], 1, 2, ASSAY_F16, ASSAY_F16,
+                  (struct variant){.cap = 2});
+}
+
 static void list_cases(struct assay_listing *list)
 {
     list_full_attention(list);
     list_windows(list);
+    list_capped(list);
 }
 
 /* clang-format off */

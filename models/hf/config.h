@@ -28,6 +28,8 @@ struct assay_config {
     /* Whether Transformers would use tensors that the family may have or lack. */
     bool attention_biases, mlp_biases;
     bool qk_norms;
+    bool gainless_qk_norms; /* GGUF then holds gains of query_gain and of 1 */
+    bool without_router_biases, without_attention_gate;
     bool keys_are_values; /* in the full layers */
     /* What each pair's frequency is divided by, which GGUF holds as tensors. LongRoPE has two. */
     struct assay_rope_divisors {

@@ -11,7 +11,7 @@ struct assay_config_key {
     enum assay_key_form form; /* ASSAY_WHOLE for a size_t, or ASSAY_REAL for a double */
     size_t member;            /* its offset in the hparams */
     double otherwise;         /* if the setting is null, or absent and without a default */
-    unsigned trait;           /* if not 0, only the families with this trait read it */
+    int64_t trait;            /* if not 0, only the families with this trait read it */
 };
 
 /* Those that Transformers spells alike in every family but GPT-2. */

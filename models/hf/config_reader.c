@@ -18,7 +18,7 @@ static int read_common(struct assay_config *config, const json_t *json, struct a
         assay_read_quantization(quantization, json, "compression_config", blocks, err) != 0 ||
         assay_config_expect_on(json, "is_causal", err) != 0)
         return -1;
-    if (!assay_has_trait(&config->hparams, ASSAY_UNEVEN_LAYERS) &&
+    if (!assay_has_trait(&config->hparams, ASSAY_UNEVEN_LAYERS | ASSAY_HEADS_BY_LAYER) &&
         json_object_size(assay_config_object(config, json, "per_layer_config")))
         return assay_config_refuse(json, "per_layer_config", err);
     return 0;

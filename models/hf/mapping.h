@@ -41,6 +41,8 @@ struct assay_hf_mapping {
 extern const struct assay_hf_mapping assay_llama_mappings[], assay_gpt2_mappings[],
     assay_gemma_mappings[], assay_gpt_oss_mappings[], assay_deepseek_mappings[],
     assay_qwen35_mappings[], assay_qwen3vl_mappings[], assay_mistral3_mappings[],
-    assay_glm4_mappings[], assay_minimax_mappings[], assay_olmo2_mappings[], assay_phi3_mappings[];
+    assay_glm4_mappings[], assay_minimax_mappings[], assay_olmo2_mappings[], assay_phi3_mappings[],
+    assay_muse_glimmer_mappings[], assay_hy_v3_mappings[], assay_flint_mappings[],
+    assay_laguna_mappings[], assay_step35_mappings[], assay_k2_horizon_mappings[];
 
 #endif

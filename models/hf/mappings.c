@@ -5,10 +5,12 @@
 #include "models/hf/settings.h"
 
 static const struct assay_hf_mapping *const mapping_lists[] = {
-    assay_llama_mappings,   assay_gpt2_mappings,     assay_gemma_mappings,
-    assay_gpt_oss_mappings, assay_deepseek_mappings, assay_qwen35_mappings,
-    assay_qwen3vl_mappings, assay_mistral3_mappings, assay_glm4_mappings,
-    assay_minimax_mappings, assay_olmo2_mappings,    assay_phi3_mappings,
+    assay_llama_mappings,        assay_gpt2_mappings,     assay_gemma_mappings,
+    assay_gpt_oss_mappings,      assay_deepseek_mappings, assay_qwen35_mappings,
+    assay_qwen3vl_mappings,      assay_mistral3_mappings, assay_glm4_mappings,
+    assay_minimax_mappings,      assay_olmo2_mappings,    assay_phi3_mappings,
+    assay_muse_glimmer_mappings, assay_hy_v3_mappings,    assay_flint_mappings,
+    assay_laguna_mappings,       assay_step35_mappings,   assay_k2_horizon_mappings,
 };
 
 static bool same(const char *a, const char *b)

@@ -41,9 +41,19 @@ static bool ends_with_any(const char *name, const char *const *endings)
 static const char *const buffers[] = {
     "inv_freq",     ".cos_cached", ".sin_cached",       ".position_ids",
     ".embed_scale", ".attn.bias",  ".attn.masked_bias", NULL};
-static const char *const not_of_text[] = {
-    "vision_tower.", "vision_model.", "vision_embedder.", "multi_modal_projector.", "visual.",
-    "audio_tower.",  "embed_vision.", "embed_audio.",     "mm_projector.",          NULL};
+static const char *const not_of_text[] = {"vision_tower.",
+                                          "vision_model.",
+                                          "vision_embedder.",
+                                          "multi_modal_projector.",
+                                          "visual.",
+                                          "audio_tower.",
+                                          "embed_vision.",
+                                          "embed_audio.",
+                                          "vision_adapter.",
+                                          "vision_projection.",
+                                          "vit_large_projector.",
+                                          "mm_projector.",
+                                          NULL};
 static const char *const other_heads[] = {"v_head.", "multiple_choice_head.", NULL};
 
 static bool follows_rule(struct assay_destination *to, const struct assay_name_rule *rule,
@@ -94,6 +104,10 @@ static bool is_switched_off(const struct assay_destination *to, const struct ass
                                                          : !config->attention_biases;
     if (role == ASSAY_ATTN_Q_NORM || role == ASSAY_ATTN_K_NORM)
         return config->hparams.family->has[role].weight == ASSAY_MAYBE && !config->qk_norms;
+    if (role == ASSAY_ROUTER_BIAS || role == ASSAY_VALUE_ROUTER_BIAS)
+        return config->without_router_biases;
+    if (role == ASSAY_ATTN_GATE)
+        return config->without_attention_gate;
     return role == ASSAY_ATTN_V && config->keys_are_values &&
            !config->hparams.layers[to->layer].window;
 }
@@ -127,7 +141,7 @@ enum assay_disposition assay_disposition_of(struct assay_destination *to, const 
         return ASSAY_UNKNOWN;
     const enum assay_presence presence =
         assay_presence_of(&config->hparams, to->rules->role, to->layer);
-    if (presence == ASSAY_NEVER)
+    if (presence == ASSAY_NEVER && to->rules->role != ASSAY_OUTPUT) /* which may be a tied copy */
         return ASSAY_UNKNOWN;
     if (presence == ASSAY_IDLE)
         return ASSAY_IGNORED;

@@ -280,6 +280,31 @@ static int check_values(const struct assay_placed_checkpoint *checkpoint, struct
     return 0;
 }
 
+/* GGUF would do without these, but the config calls for them in every layer. */
+static int check_called_for(const struct assay_placed_checkpoint *checkpoint,
+                            struct assay_error *err)
+{
+    const struct assay_config *config = &checkpoint->config;
+    const struct {
+        enum assay_role role;
+        bool wanted;
+    } optional[] = {{ASSAY_ATTN_Q_NORM, config->qk_norms},
+                    {ASSAY_ATTN_K_NORM, config->qk_norms},
+                    {ASSAY_ATTN_GATE, !config->without_attention_gate}};
+    for (size_t layer = 0; layer < config->hparams.n_layers; layer++)
+        for (size_t i = 0; i < ASSAY_COUNT(optional); i++) {
+            const struct assay_placement key = {
+                .role = optional[i].role, .layer = layer, .expert = -1};
+            if (optional[i].wanted &&
+                assay_presence_of(&config->hparams, key.role, layer) == ASSAY_MAYBE &&
+                !bsearch(&key, checkpoint->placements, checkpoint->count, sizeof key,
+                         in_forward_order))
+                return assay_fail(err, "the config calls for %s, which layer %zu lacks",
+                                  assay_roles[key.role].name, layer);
+        }
+    return 0;
+}
+
 static int apply_change(struct assay_placement *placement, const struct assay_lora_change *change,
                         struct assay_error *err)
 {
@@ -349,7 +374,7 @@ int assay_place_tensors(struct assay_placed_checkpoint *checkpoint, struct assay
 {
     if (map_all(checkpoint, keys, err) != 0 || drop_repeats(checkpoint, err) != 0 ||
         tie_head(checkpoint, err) != 0 || check_values(checkpoint, err) != 0 ||
-        merge_adapter(checkpoint, err) != 0)
+        check_called_for(checkpoint, err) != 0 || merge_adapter(checkpoint, err) != 0)
         return -1;
     return find_repacked_types(checkpoint, err);
 }

@@ -30,7 +30,8 @@ int assay_split_rope_settings(struct assay_config *config, json_t *json, double 
         return assay_fail(err, "rope_parameters must be given by kind of layer in this family");
     if (strcasecmp(assay_config_rope_kind(config, sliding), "default") != 0)
         return assay_config_refuse(by_type, "sliding_attention", err);
-    if (assay_config_expect(sliding, "partial_rotary_factor", 1, err) != 0)
+    if (!assay_has_trait(&config->hparams, ASSAY_SWA_ROPE_DIMS) &&
+        assay_config_expect(sliding, "partial_rotary_factor", 1, err) != 0)
         return -1;
     if (!full) {
         json_object_del(json, "rope_parameters");
@@ -56,6 +57,8 @@ static int read_llama3(struct assay_config *config, const json_t *json, struct a
         return assay_fail(err, "the llama3 RoPE settings are out of range");
     struct assay_rope_divisors *divisors = config->rope_divisors;
     divisors->name = "rope_freqs.weight";
+    for (size_t j = 0; j < ASSAY_COUNT(divisors->values); j++) /* step35's has more than it uses */
+        divisors->values[j] = 1;
     for (size_t j = 0; j < assay_min(rope->dims / 2, ASSAY_COUNT(divisors->values)); j++) {
         double rotations =
             (double)rope->original_context * assay_rope_frequency(rope, j) / (2 * ASSAY_PI);
@@ -116,6 +119,21 @@ static int read_rope_dims(struct assay_config *config, const json_t *json, const
     return 0;
 }
 
+/* llama.cpp ignores yarn_attn_factor, but multiplies YaRN's usual gain by attn_factor. */
+static int read_stated_yarn(struct assay_config *config, const json_t *json, double usual_gain,
+                            struct assay_error *err)
+{
+    struct assay_rope *rope = &config->hparams.rope;
+    const double gain = assay_config_real(config, json, "attention_factor", usual_gain);
+    if (gain <= 0)
+        return assay_config_refuse(json, "attention_factor", err);
+    if (fabs(gain - usual_gain) >= 1e-6)
+        rope->attn_factor = gain / usual_gain;
+    rope->beta_fast = assay_config_real(config, json, "beta_fast", 0);
+    rope->beta_slow = assay_config_real(config, json, "beta_slow", 0);
+    return 0;
+}
+
 static int read_yarn(struct assay_config *config, const json_t *json, struct assay_error *err)
 {
     struct assay_rope *rope = &config->hparams.rope;
@@ -123,21 +141,21 @@ static int read_yarn(struct assay_config *config, const json_t *json, struct ass
         (double)config->hparams.n_ctx_train / (double)assay_max(rope->original_context, 1);
     rope->scaling = ASSAY_YARN;
     rope->factor = assay_config_real(config, json, "factor", stretch);
+    const double gain = 1 + 0.1 * assay_log(fmax(rope->factor, 1));
+    const bool stated = assay_has_trait(&config->hparams, ASSAY_STATED_YARN);
     /* llama.cpp's YaRN has these built in. */
     const struct {
         const char *name;
         double only;
+        bool has_key;
     } fixed[] = {
-        {"beta_fast", 32},
-        {"beta_slow", 1},
-        {"truncate", true},
-        {"mscale_all_dim", 0},
-        {"attention_factor", 1 + 0.1 * assay_log(fmax(rope->factor, 1))},
+        {"beta_fast", 32, stated},    {"beta_slow", 1, stated},           {"truncate", true, false},
+        {"mscale_all_dim", 0, false}, {"attention_factor", gain, stated},
     };
     for (size_t i = 0; i < ASSAY_COUNT(fixed); i++)
-        if (assay_config_expect(json, fixed[i].name, fixed[i].only, err) != 0)
+        if (!fixed[i].has_key && assay_config_expect(json, fixed[i].name, fixed[i].only, err) != 0)
             return -1;
-    return 0;
+    return stated ? read_stated_yarn(config, json, gain, err) : 0;
 }
 
 /* Transformers lets rope_scaling replace all of rope_parameters, which one who adds it to a newer

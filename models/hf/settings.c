@@ -121,6 +121,14 @@ int assay_config_expect(const json_t *json, const char *name, double only, struc
     return assay_config_refuse(json, name, err);
 }
 
+int assay_config_expect_text(struct assay_config *config, const json_t *json, const char *name,
+                             const char *only, struct assay_error *err)
+{
+    if (strcasecmp(assay_config_text(config, json, name, only), only) == 0)
+        return 0;
+    return assay_config_refuse(json, name, err);
+}
+
 int assay_config_expect_on(const json_t *json, const char *name, struct assay_error *err)
 {
     if (json_is_null(json_object_get(json, name)))

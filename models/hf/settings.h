@@ -23,6 +23,10 @@ int assay_config_refuse(const json_t *json, const char *name, struct assay_error
 /* Refuses the setting unless it is absent, null or has the value `only`. Flags count as numbers. */
 int assay_config_expect(const json_t *json, const char *name, double only, struct assay_error *err);
 
+/* Likewise for a string, in any case. */
+int assay_config_expect_text(struct assay_config *config, const json_t *json, const char *name,
+                             const char *only, struct assay_error *err);
+
 /* Refuses a flag that is on by default if it is off. Null turns it off too. */
 int assay_config_expect_on(const json_t *json, const char *name, struct assay_error *err);
 

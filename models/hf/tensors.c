@@ -9,6 +9,14 @@
 #include "gguf/scales.h"
 #include "models/hf/placement.h"
 
+/* A tensor's `origin` is the index of its first placement. For one that is made from the config,
+ * it is the number of placements plus one of these. */
+enum {
+    ROPE_DIVISORS, /* and the next */
+    QUERY_GAINS = 2,
+    KEY_GAINS,
+};
+
 /* Matrices keep their precision, but for routers. Merged ones, and codes that are not
  * repacked, need all of F32. */
 static const struct assay_type *type_for(const struct assay_placement *placement,
@@ -44,7 +52,7 @@ static int check_stack(struct assay_tensor *tensor,
                        struct assay_error *err)
 {
     const struct assay_placement *a = &checkpoint->placements[first];
-    for (size_t e = 0; e < checkpoint->config.hparams.n_experts; e++) {
+    for (size_t e = 0; e < tensor->ne[2]; e++) {
         const struct assay_placement *b = a + e;
         if (first + e >= checkpoint->count || b->layer != a->layer || b->role != a->role ||
             b->expert != (long)e)
@@ -63,8 +71,8 @@ static int add_rope_divisors(struct assay_source *source, struct assay_error *er
          i++) {
         struct assay_tensor divisors = {.type = &assay_types[ASSAY_F32],
                                         .dims = 1,
-                                        .ne = {config->hparams.rope.dims / 2},
-                                        .origin = checkpoint->count + i};
+                                        .ne = {assay_rope_divisor_count(&config->hparams)},
+                                        .origin = checkpoint->count + ROPE_DIVISORS + i};
         snprintf(divisors.name, sizeof divisors.name, "%s", config->rope_divisors[i].name);
         if (assay_source_add(source, &divisors, err) != 0)
             return -1;
@@ -117,6 +125,22 @@ static int add_scale(struct assay_source *source, const struct assay_tensor *mat
     return assay_source_add(source, &scale, err);
 }
 
+static int add_constant_gains(struct assay_source *source, struct assay_error *err)
+{
+    const struct assay_placed_checkpoint *checkpoint = source->state;
+    const struct assay_hparams *hparams = &checkpoint->config.hparams;
+    for (size_t layer = 0; layer < hparams->n_layers; layer++) {
+        struct assay_tensor queries = assay_role_tensor(hparams, ASSAY_ATTN_Q_NORM, layer, false),
+                            keys = assay_role_tensor(hparams, ASSAY_ATTN_K_NORM, layer, false);
+        queries.origin = checkpoint->count + QUERY_GAINS;
+        keys.origin = checkpoint->count + KEY_GAINS;
+        if (assay_source_add(source, &queries, err) != 0 ||
+            assay_source_add(source, &keys, err) != 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int add_tensors(struct assay_source *source, struct assay_error *err)
 {
     const struct assay_placed_checkpoint *checkpoint = source->state;
@@ -132,7 +156,7 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
         bool scaled = false;
         if (assay_holds_codes(tensor.type) && check_scales(&scaled, &tensor, source, err) != 0)
             return -1;
-        const size_t parts = placement->expert >= 0 ? hparams->n_experts : 1;
+        const size_t parts = placement->expert >= 0 ? tensor.ne[2] : 1;
         for (size_t e = 0; e < parts && !assay_holds_codes(tensor.type); e++)
             note_widening(source, &placement[e].how);
         i += parts - 1;
@@ -140,18 +164,29 @@ static int add_tensors(struct assay_source *source, struct assay_error *err)
             (scaled && add_scale(source, &tensor, err) != 0))
             return -1;
     }
+    if (checkpoint->config.gainless_qk_norms && add_constant_gains(source, err) != 0)
+        return -1;
     return add_rope_divisors(source, err);
 }
 
-/* A tensor's `origin` is the index of its first placement. RoPE's divisors follow the last. A
- * .scale has the origin of its matrix, and an `offset` of 1. */
+static void make_from_config(float *out, size_t count, const struct assay_config *config,
+                             size_t which)
+{
+    for (size_t i = 0; i < count; i++)
+        if (which < QUERY_GAINS)
+            out[i] = config->rope_divisors[which - ROPE_DIVISORS].values[i];
+        else
+            out[i] = which == QUERY_GAINS ? (float)config->query_gain : 1;
+}
+
+/* A .scale has the origin of its matrix, and an `offset` of 1. */
 static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
                      void *out, size_t first_row, size_t rows, struct assay_error *err)
 {
     const struct assay_placed_checkpoint *checkpoint = source->state;
     if (tensor->origin >= checkpoint->count) {
-        memcpy(out, checkpoint->config.rope_divisors[tensor->origin - checkpoint->count].values,
-               tensor->bytes);
+        make_from_config(out, tensor->cols, &checkpoint->config,
+                         tensor->origin - checkpoint->count);
         return 0;
     }
     const struct assay_placement *placement = &checkpoint->placements[tensor->origin];

@@ -144,8 +144,13 @@ static void copy_plain_sizes(struct assay_hparams *hparams, const struct assay_h
 static void make_up_experts(struct assay_hparams *hparams)
 {
     struct assay_moe *moe = &hparams->moe;
-    if (hparams->n_experts)
-        moe->expert_dim = hparams->ffn_dim;
+    if (!hparams->n_experts)
+        return;
+    moe->expert_dim = hparams->ffn_dim;
+    if (assay_has_trait(hparams, ASSAY_VALUE_EXPERTS)) {
+        hparams->n_value_experts = assay_max(hparams->n_experts / 2, 2);
+        hparams->n_value_experts_used = 2;
+    }
     if (assay_has_trait(hparams, ASSAY_OWN_SHARED_DIM | ASSAY_STATED_GATING))
         moe->shared_dim = hparams->ffn_dim;
     if (!assay_has_trait(hparams, ASSAY_STATED_GATING))
@@ -156,21 +161,44 @@ static void make_up_experts(struct assay_hparams *hparams)
         moe->gating.groups = 0;
 }
 
+static void make_up_layers(struct assay_hparams *hparams)
+{
+    for (size_t i = 0; i < assay_min(hparams->n_layers, ASSAY_MAX_LAYERS); i++) {
+        struct assay_layer *layer = &hparams->layers[i];
+        layer->nope = assay_has_trait(hparams, ASSAY_LISTED_NOPE) && i % 2;
+        if (assay_has_trait(hparams, ASSAY_HEADS_BY_LAYER) && i % 2)
+            layer->n_heads = hparams->n_heads + hparams->n_kv_heads;
+        if (assay_has_trait(hparams, ASSAY_CLAMPED_SWIGLU) && i % 2) {
+            layer->expert_limit = 1.5;
+            layer->dense_limit = 2;
+        }
+    }
+}
+
 /* A little of everything that the family can have, so that a small model tries it all. */
 static void make_up_own_sizes(struct assay_hparams *hparams)
 {
     const struct assay_family *family = hparams->family;
     make_up_experts(hparams);
+    make_up_layers(hparams);
+    hparams->gate_by_head = family->gate.width != ASSAY_GATE_BY_VALUE;
     if (assay_has_trait(hparams, ASSAY_WINDOW | ASSAY_HYBRID))
         hparams->full_attention_period = 2;
     if (assay_has_trait(hparams, ASSAY_WINDOW))
         hparams->swa = (struct assay_swa){.window = 45, .rope.base = 1e3};
     if (assay_has_trait(hparams, ASSAY_SOFT_CAPPED))
         hparams->logit_cap = 30;
+    if (assay_has_trait(hparams, ASSAY_CAPPED_SCORES))
+        hparams->score_cap = 4;
+    if (assay_has_trait(hparams, ASSAY_LOGIT_MULTIPLIER))
+        hparams->logit_multiplier = 0.9375;
+    if (assay_has_trait(hparams, ASSAY_GROUP_NORM))
+        hparams->norm_groups = hparams->hidden_dim % 16 ? 1 : 2;
     if (assay_has_trait(hparams, ASSAY_LAYER_INPUTS))
         hparams->layer_input_dim = 32;
     if (assay_has_trait(hparams, ASSAY_PARTIAL_ROPE))
-        hparams->rope.dims = hparams->head_dim / 4;
+        hparams->rope.dims =
+            hparams->head_dim / (assay_has_trait(hparams, ASSAY_HALF_ROPE) ? 2 : 4);
     if (assay_has_trait(hparams, ASSAY_QUERY_TEMPERATURE))
         hparams->rope.temperature = 0.1;
     if (assay_has_trait(hparams, ASSAY_UNEVEN_LAYERS)) {
@@ -213,7 +241,7 @@ int assay_blueprint_hparams(struct assay_hparams *hparams, const struct assay_bl
         hparams->rope.dims = hparams->head_dim;
     hparams->rope.factor = 1;
     hparams->rope.original_context = hparams->rope.temperature != 0 ? 16 : hparams->n_ctx_train;
-    hparams->swa.rope.dims = hparams->swa.head_dim;
+    hparams->swa.rope.dims = hparams->swa.head_dim ? hparams->swa.head_dim : hparams->head_dim;
     /* Near 1, so that the model stays as peaked as the others, yet a lost multiplier shows. */
     hparams->scales = (struct assay_scales){.embedding = 1.25,
                                             .residual = 0.75,

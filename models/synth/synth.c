@@ -39,10 +39,10 @@ static struct distribution distribution_of(const struct assay_hparams *hparams,
                                            enum assay_role role, bool bias, size_t cols)
 {
     static const struct distribution fixed[ASSAY_ROLE_LIMIT] = {
-        [ASSAY_DELTA_CONV] = {0, 0.5f, false},      [ASSAY_DELTA_A] = {-0.2f, 0.04f, false},
-        [ASSAY_DELTA_DT_BIAS] = {-1, 1, false},     [ASSAY_ATTN_SINKS] = {2, 1, false},
-        [ASSAY_ROUTER_BIAS] = {0, 0.02f, false},    [ASSAY_EXPERT_GAINS] = {1, 0.1f, false},
-        [ASSAY_LAYER_SCALE] = {0.95f, 0.02f, false}};
+        [ASSAY_DELTA_CONV] = {0, 0.5f, false},       [ASSAY_DELTA_A] = {-0.2f, 0.04f, false},
+        [ASSAY_DELTA_DT_BIAS] = {-1, 1, false},      [ASSAY_ATTN_SINKS] = {2, 1, false},
+        [ASSAY_ROUTER_BIAS] = {0, 0.02f, false},     [ASSAY_EXPERT_GAINS] = {1, 0.1f, false},
+        [ASSAY_LAYER_SCALE] = {0.95f, 0.02f, false}, [ASSAY_VALUE_ROUTER_BIAS] = {0, 0.02f, false}};
     if (fixed[role].spread > 0)
         return fixed[role];
     if (bias)
@@ -62,8 +62,8 @@ static struct distribution distribution_of(const struct assay_hparams *hparams,
         return (struct distribution){.spread = table_spread};
     /* Scores get a spread of about 1.5, and each sublayer adds a modest step to the stream. */
     float gain = 1;
-    if (role == ASSAY_FFN_ROUTER) /* so that a token's last pick weighs little, as when trained */
-        gain = 2;
+    if (role == ASSAY_FFN_ROUTER || role == ASSAY_VALUE_ROUTER)
+        gain = 2; /* so that a token's last pick weighs little, as when trained */
     else if (role == ASSAY_ATTN_Q || role == ASSAY_ATTN_K || role == ASSAY_ATTN_QKV)
         gain = 1.22f;
     else if (assay_roles[role].rows == ASSAY_HIDDEN_DIM)
@@ -133,6 +133,7 @@ static bool is_wanted(const struct assay_hparams *hparams, enum assay_role role,
         return !tied;
     case ASSAY_ATTN_V: /* as in Gemma 4, whose full layers do without if it has experts */
         return hparams->layers[layer].window || !hparams->n_experts;
+    case ASSAY_ATTN_GATE:
     case ASSAY_ATTN_Q_NORM:
     case ASSAY_ATTN_K_NORM:
         return true;

@@ -155,8 +155,9 @@ static int measure(struct assay_sensitivity *out, const struct assay_model *mode
                    const char *folder, struct assay_error *err)
 {
     const size_t count = model->source->tensor_count,
-                 matrices = assay_max(model->hparams.n_experts,
-                                      model->hparams.mla.rank ? model->hparams.n_heads : 1);
+                 matrices =
+                     assay_max(assay_max(model->hparams.n_experts, model->hparams.n_value_experts),
+                               model->hparams.mla.rank ? model->hparams.n_heads : 1);
     struct measurement measurement = {
         model->source, matrices, assay_alloc(count * matrices, sizeof *measurement.losses, err)};
     const struct assay_type **probes = assay_alloc(count, sizeof(struct assay_type *), err);

@@ -279,6 +279,91 @@ PHI3 = SIZES | {
         "long_factor": [1.0 + pair for pair in range(24)],
     },
 }
+GEMMA2 = GEMMA | {"query_pre_attn_scalar": 64, "attn_logit_softcapping": 3.0}
+
+# These follow the defaults of their classes, and the forms of the published configs.
+MUSE = GEMMA | {"num_hidden_layers": 3, "qk_scale_factor": 1.7, "output_multiplier": 0.6}
+SPARSE = SIZES | QWEN_MOE | {"head_dim": 32, "intermediate_size": 256, "pad_token_id": None}
+HY_V3 = SPARSE | {"num_shared_experts": 2}
+THREE_LAYERS = {
+    "num_hidden_layers": 3,
+    "layer_types": [FULL, SLIDING, SLIDING],
+    "sliding_window": 37,
+}
+FLINT = (
+    SPARSE
+    | THREE_LAYERS
+    | {
+        "shared_expert_intermediate_size": 128,
+        "mlp_only_layers": [0],
+        "no_rope_layer_indices": [0],
+        "scoring_func": "sigmoid",
+    }
+)
+LAGUNA_YARN = STRETCHED | {"rope_type": "yarn", "beta_fast": 4.0, "beta_slow": 0.5}
+LAGUNA = (
+    SPARSE
+    | THREE_LAYERS
+    | {
+        "shared_expert_intermediate_size": 96,
+        "num_attention_heads_per_layer": [4, 6, 6],
+        "moe_routed_scaling_factor": 2.5,
+        "rope_parameters": {
+            FULL: LAGUNA_YARN | {"partial_rotary_factor": 0.5},
+            SLIDING: {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 1.0},
+        },
+    }
+)
+STEP = THREE_LAYERS | {
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "max_position_embeddings": 256,
+    "rms_norm_eps": 1e-5,
+    "head_dim": 32,
+    "num_attention_heads": 4,
+    "num_attention_groups": 2,
+    "attention_other_setting": {"num_attention_heads": 6, "num_attention_groups": 2},
+    "rope_theta": [500.0, 100.0, 100.0],
+    "partial_rotary_factors": [0.5, 1.0, 1.0],
+    "rope_scaling": {name: value for name, value in LLAMA3.items() if name != "rope_theta"},
+    "yarn_only_types": [FULL],
+    "moe_layers_enum": "1,2",
+    "moe_num_experts": 12,
+    "moe_top_k": 3,
+    "moe_intermediate_size": 64,
+    "share_expert_dim": 96,
+    "moe_router_activation": "sigmoid",
+    "moe_router_scaling_factor": 3.0,
+    "norm_expert_weight": True,
+    "swiglu_limits": [0.0, 0.0, 1.5],
+    "swiglu_limits_shared": [2.5, 0.0, 2.0],
+}
+K2 = SIZES | {
+    "head_dim": 32,
+    "rope_head_dim": 32,
+    "rms_norm_eps": 1e-6,
+    "layernorm_num_groups": 4,
+    "query_key_norm": False,
+    "rope_parameters": LAGUNA_YARN,
+}
+K2_MOVA = (
+    K2
+    | QWEN_MOE
+    | {
+        "intermediate_size": 256,
+        "layernorm_num_groups": 2,
+        "query_key_norm": True,
+        "attention_gate_func": "softplus",
+        "mlp_only_layers": [0],
+        "num_shared_experts": 1,
+        "norm_topk_prob": True,
+        "moe_gate_bias": True,
+        "router_score_func": "sigmoid",
+        "router_scaling_factor": 2.5,
+        "mova_num_experts": 5,
+        "mova_num_experts_per_tok": 2,
+    }
+)
 # A quick run compares these with Transformers and with llama.cpp's converter, and no more.
 MORE_FAMILIES = {
     "qwen3vl": ("qwen3_vl", "qwen2", "bfloat16", QWEN_VL),
@@ -295,10 +380,20 @@ MORE_FAMILIES = {
     "olmo3": ("olmo3", "gpt-2", "bfloat16", OLMO3),
     # llama.cpp takes a model with phi3 in its name to have Phi-3's special tokens.
     "phi": ("phi3", "spm", "bfloat16", PHI3),
+    "gemma2": ("gemma2", "bare-spm", "bfloat16", GEMMA2),
+    "muse-glimmer": ("muse_glimmer", "gpt-4o", "bfloat16", MUSE),
+    "hy_v3": ("hy_v3", "deepseek-v3", "bfloat16", HY_V3),
+    "flint": ("flint", "qwen2", "bfloat16", FLINT),
+    "laguna": ("laguna", "qwen2", "bfloat16", LAGUNA),
+    "step35": ("step3p7", "deepseek-v3", "bfloat16", STEP),
+    "k2-horizon": ("k2_horizon", "llama-bpe", "bfloat16", K2),
+    "k2-mova": ("k2_horizon", "llama-bpe", "bfloat16", K2_MOVA),
 }
 FAMILIES |= MORE_FAMILIES
 CASES |= FAMILIES
 MORE_ARCHITECTURES = {*MORE_FAMILIES, "mistral3", "phi3"}
+NOT_IN_TRANSFORMERS = ["k2-horizon", "k2-mova"]
+IN_TRANSFORMERS = [case for case in CASES if case not in NOT_IN_TRANSFORMERS]
 
 # The classes that Transformers has only with a vision tower.
 TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
@@ -308,7 +403,11 @@ TOWERS = {
     "qwen3_vl_moe": QWEN_TOWER | {"deepstack_visual_indexes": [1]},
     "kimi_k25": TOWER | {"num_attention_heads": 2, "pos_emb_height": 4, "pos_emb_width": 4},
     "mistral3": TOWER | {"model_type": "pixtral", "num_attention_heads": 2, "head_dim": 16},
+    "muse_glimmer": TOWER | {"num_attention_heads": 2, "pos_emb_height": 2, "pos_emb_width": 2},
+    "step3p7": TOWER | {"num_attention_heads": 2, "image_size": 56},
 }
+WRAPPER_SIZES = {"muse_glimmer": {"out_hidden_size": 128, "projector_hidden_size": 32}}
+IDS = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
 
 
 def marked(names):
@@ -436,12 +535,12 @@ def save_tokenizer(folder, scheme):
 
 def configure(case, **changes):
     family, _, _, settings = CASES[case]
-    ids = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
-    settings = copy.deepcopy(ids | settings | changes)
+    settings = copy.deepcopy(IDS | settings | changes)
     if family in TOWERS:
         text = settings | {"tie_word_embeddings": False}
         text |= {"model_type": "mistral"} if family == "mistral3" else {}
         settings = {"text_config": text, "vision_config": dict(TOWERS[family])}
+        settings |= WRAPPER_SIZES.get(family, {})
         if family == "kimi_k25":
             settings |= {"tie_word_embeddings": False, "projection_hidden_size": 32}
     return transformers.AutoConfig.for_model(family, **settings)
@@ -466,9 +565,59 @@ def publish_as_kimi(folder):
     edit_json(folder / "config.json", text_config=text, architectures=classes)
 
 
+def k2_layer_shapes(settings, layer):
+    hidden, size = settings["hidden_size"], settings["head_dim"]
+    queries, keys = (settings[f"num_{kind}_heads"] * size for kind in ("attention", "key_value"))
+    matrices = {"q_proj": (queries, hidden), "k_proj": (keys, hidden), "o_proj": (hidden, queries)}
+    if settings["query_key_norm"]:
+        matrices |= {"q_norm": (queries,), "k_norm": (keys,)}
+    if settings.get("attention_gate_func"):
+        matrices["gate_proj"] = (queries, hidden)
+    shapes = {f"{name}_layernorm.weight": (hidden,) for name in ("input", "post_attention")}
+    if layer in settings.get("mlp_only_layers", [layer]):
+        matrices["v_proj"] = (keys, hidden)
+        networks = {"mlp": settings["intermediate_size"]}
+    else:
+        count, for_values = settings["num_experts"], settings["mova_num_experts"]
+        matrices |= {f"v_experts.{n}": (keys, hidden) for n in range(for_values)}
+        for router, rows in ("mlp.gate", count), ("self_attn.v_router", for_values):
+            shapes |= {f"{router}.weight": (rows, hidden), f"{router}.bias": (rows,)}
+        names = ["mlp.shared_experts", *(f"mlp.experts.{n}" for n in range(count))]
+        networks = dict.fromkeys(names, settings["moe_intermediate_size"])
+    for name, inner in networks.items():
+        shapes |= {f"{name}.{half}_proj.weight": (inner, hidden) for half in ("gate", "up")}
+        shapes[f"{name}.down_proj.weight"] = (hidden, inner)
+    return shapes | {f"self_attn.{name}.weight": shape for name, shape in matrices.items()}
+
+
+def save_k2_horizon(folder, settings):
+    """With the names that llama.cpp's converter takes."""
+    table = (VOCABULARY, settings["hidden_size"])
+    shapes = {"model.embed_tokens.weight": table, "lm_head.weight": table}
+    shapes["model.norm.weight"] = table[1:]
+    for layer in range(settings["num_hidden_layers"]):
+        own = k2_layer_shapes(settings, layer)
+        shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in own.items()}
+    tensors = {
+        name: torch.normal(
+            float("norm" in name), 0.3 if len(shape) == 1 else 0.08, shape
+        ).bfloat16()
+        for name, shape in shapes.items()
+    }
+    folder.mkdir(parents=True)
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    names = {"model_type": "k2_horizon", "architectures": ["K2HorizonForCausalLM"]}
+    (folder / "config.json").write_text(json.dumps(names | IDS | settings))
+    (folder / "generation_config.json").write_text("{}")
+
+
 def save(folder, case, **changes):
-    _, scheme, precision, _ = CASES[case]
+    _, scheme, precision, settings = CASES[case]
     torch.manual_seed(len(case))
+    if case in NOT_IN_TRANSFORMERS:
+        save_k2_horizon(folder, settings | changes)
+        save_tokenizer(folder, scheme)
+        return
     config = configure(case, **changes)
     model = auto_class(config.model_type).from_config(config)
     randomize(model)
@@ -476,6 +625,8 @@ def save(folder, case, **changes):
     save_tokenizer(folder, scheme)
     if case == "qwen3vlmoe":  # as published
         resave(folder, transpose_experts)
+    if case == "step35":  # likewise
+        edit_json(folder / "config.json", text_config=IDS | settings | changes)
     if case == "kimi-k25":
         publish_as_kimi(folder)
 

@@ -1,5 +1,6 @@
 """The CPU baseline against Transformers and llama.cpp."""
 
+import itertools
 import os
 
 import checkpoints
@@ -25,13 +26,22 @@ large = pytest.mark.skipif(not os.environ.get("ASSAY_TEST_LARGE"), reason="set A
 DENSE_MODELS = ["ibm-granite/granite-3.3-2b-instruct", "HuggingFaceTB/SmolLM3-3B"]
 
 
-@pytest.mark.parametrize("case", checkpoints.CASES)
+@pytest.mark.parametrize("case", checkpoints.IN_TRANSFORMERS)
 def test_each_family_matches_transformers(checkpoint, converted, case):
     found = ours(checkpoint(case), SAMPLE, 200, 3)
     expected = checkpoints.perplexities(*reference(checkpoint(case), SAMPLE, 200, 3))
     assert by_chunk(found) == pytest.approx(expected, rel=1e-4)
     assert found["scored_tokens"] == 3 * 99
     assert ours(converted(case), SAMPLE, 200, 3)["chunks"] == found["chunks"]
+
+
+@pytest.mark.parametrize("case", checkpoints.NOT_IN_TRANSFORMERS)
+def test_a_family_that_transformers_lacks_matches_llama_cpp_in_each_chunk(
+    checkpoint, converted, case
+):
+    so_far = [1, *(llama_ppl(converted(case), SAMPLE, 256, n) ** n for n in (1, 2, 3))]
+    expected = [after / before for before, after in itertools.pairwise(so_far)]
+    assert by_chunk(ours(checkpoint(case), SAMPLE, 256, 3)) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))

@@ -13,8 +13,11 @@ def generated(model, prompts, *flags, **options):
     return result("generate", model, *flagged, "--ignore-eos", *flags, **options)["sequences"]
 
 
+FAMILIES = [case for case in checkpoints.FAMILIES if case in checkpoints.IN_TRANSFORMERS]
+
+
 @pytest.mark.parametrize(
-    "case", ["llama", "gpt2", "qwen3", "granitemoe", *checkpoints.marked(checkpoints.FAMILIES)]
+    "case", ["llama", "gpt2", "qwen3", "granitemoe", *checkpoints.marked(FAMILIES)]
 )
 def test_greedy_tokens_match_transformers(checkpoint, case, tmp_path):
     folder = checkpoint(case)

@@ -20,17 +20,24 @@ COMMON_MIXES = [
 ]
 
 
+LATER = {"muse-glimmer", "hy_v3", "flint", "laguna", "k2-horizon", "k2-mova"}  # than that build
+
+
+def known(names):
+    return checkpoints.marked(name for name in names if name not in LATER)
+
+
 def agree(model):
     expected = llama_ppl(model, SAMPLE, 64, 2)
     assert ours(model, SAMPLE, 64, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))
+@pytest.mark.parametrize("case", known(checkpoints.CASES))
 def test_each_family_converted(converted, case):
     agree(converted(case))
 
 
-@pytest.mark.parametrize("family", checkpoints.marked(architectures()))
+@pytest.mark.parametrize("family", known(architectures()))
 def test_each_family_quantized_and_split(tmp_path, family):
     assay(
         "synth", "--family", family, "-t", "Q8_0", "--split-max-tensors", 12, "-o", tmp_path / "m"

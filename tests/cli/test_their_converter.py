@@ -16,8 +16,16 @@ DERIVED = {
     *["attention.head_count_kv", "attention.sliding_window_pattern", "attention.q_lora_rank"],
     *["expert_gating_func", "expert_weights_norm"],
 }
-UNREAD = {"rope.scaling.yarn_truncate"}  # by llama.cpp
-WITH_CAVEATS = {"qwen3vl", "qwen3vlmoe", "mistral-small", "glm4-flash", "kimi-k25"}
+UNREAD = {"rope.scaling.yarn_truncate", "moe_every_n_layers"}  # or never used, by llama.cpp
+WITH_CAVEATS = {
+    "qwen3vl",
+    "qwen3vlmoe",
+    "mistral-small",
+    "glm4-flash",
+    "muse-glimmer",
+    "step35",
+    "kimi-k25",
+}
 JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 SAMPLING = {
     "temperature": 0.6,
@@ -98,6 +106,11 @@ def test_keys(both, tmp_path, case):
         period = ours.pop("attention.sliding_window_pattern")[1]
         sliding = theirs.pop("attention.sliding_window_pattern")
         assert sliding == [(layer + 1) % period != 0 for layer in range(len(sliding))]
+    if case == "gemma2":  # theirs leaves it to llama.cpp's default
+        assert ours.pop("rope.freq_base")[1] == 10000
+    if case == "step35":  # one number stands for a list of equal ones
+        kv_heads = "attention.head_count_kv"
+        assert set(theirs.pop(kv_heads)) == {ours.pop(kv_heads)[1]}
     for name in ("expert_group_count", "expert_group_used_count"):
         if name not in ours and name in theirs:  # one group is the same as none
             assert theirs.pop(name)[1] == 1

@@ -140,12 +140,21 @@ def hollow(folder, config):
 
 FAMILIES = {family: scheme for family, scheme, _, _ in checkpoints.CASES.values()}
 FAMILIES["gemma4_unified_text"] = "gemma4"
+del FAMILIES["k2_horizon"]  # which Transformers lacks
 NO_USABLE_DEFAULT = {
     "deepseek_v2": {"num_experts_per_tok": 6, "moe_intermediate_size": 1408},
     "glm4_moe": {"head_dim": 128},
     "kimi_k25": {"tie_word_embeddings": False},
     "mistral3": {"text_config": {"model_type": "mistral"}},
     "qwen3_moe": {"norm_topk_prob": True},
+    "step3p7": {
+        "text_config": {
+            "layer_types": [checkpoints.FULL, checkpoints.SLIDING, checkpoints.SLIDING] * 15,
+            "partial_rotary_factors": [0.5, 1.0, 1.0] * 15,
+            "sliding_window": 512,
+            "attention_other_setting": {"num_attention_heads": 96},
+        }
+    },
 }
 
 

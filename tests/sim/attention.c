@@ -42,7 +42,7 @@ static float score(const struct query *query, const float *q, size_t key)
           query->cache_row + key, query->key_head, op->head_dim);
     for (size_t i = op->head_dim; i-- > 0;)
         sum += q[i] * k[i];
-    return op->scale * sum;
+    return op->cap != 0 ? op->cap * tanhf(op->scale * sum / op->cap) : op->scale * sum;
 }
 
 static void attend(struct query query)

@@ -272,6 +272,13 @@ static const struct {
     {"minimax-m2", 0x05968f429601bb2eu},
     {"olmo2", 0xf8234aef5d1747c1u},
     {"phi3", 0xce75ddc9e578f642u},
+    {"gemma2", 0xe3fbb3e7e85c8215u},
+    {"muse-glimmer", 0x856eca3ab4237570u},
+    {"hy_v3", 0xd148b5ec80f4d0e3u},
+    {"flint", 0xaf0bf3da0779bfc2u},
+    {"laguna", 0x78c3b553978f0f68u},
+    {"step35", 0xd46d09f2987c9286u},
+    {"k2-horizon", 0x9a77b8ecbd359759u},
 };
 /* clang-format on */
 

@@ -107,6 +107,36 @@ static void activate(void **state)
     }
 }
 
+/* The first two have a gate for each head. */
+static void activate_with_settings(void **state)
+{
+    struct assay_backend *gpu = device_for(state);
+    static const enum assay_activation kinds[] = {ASSAY_SIGMOID, ASSAY_SOFTPLUS, ASSAY_SOFTPLUS,
+                                                  ASSAY_CLAMPED_SILU};
+    const size_t rows = 4, cols = 120;
+    for (size_t n = 0; n < ASSAY_COUNT(kinds); n++) {
+        const size_t size = n < 2 ? 24 : 1;
+        struct assay_op op = {.kind = ASSAY_OP_ACTIVATE,
+                              .out = as_matmul_input(blank_matrix(ASSAY_F32, rows, cols), true),
+                              .in = random_matrix(ASSAY_F32, rows, cols / size, 6),
+                              .factor = random_matrix(ASSAY_F32, rows, cols, 2),
+                              .head_dim = n < 2 ? size : 0,
+                              .scale = 0.75f,
+                              .activation = kinds[n]};
+        const float *x = values_of(op.in), *factor = values_of(op.factor);
+        double *expected = scrap(rows * cols, sizeof *expected);
+        for (size_t i = 0; i < rows * cols; i++) {
+            const size_t at = i / size;
+            const double v = x[at], sigmoid = 1 / (1 + exp(-v));
+            if (kinds[n] == ASSAY_CLAMPED_SILU)
+                expected[i] = fmin(v * sigmoid, 0.75) * fmax(fmin(factor[i], 0.75), -0.75);
+            else
+                expected[i] = (n ? log1p(exp(0.75 * v)) / 0.75 : sigmoid) * factor[i];
+        }
+        verify(gpu, &op, expected, gpu ? 6e-4 : 1e-6);
+    }
+}
+
 static void matmul(void **state)
 {
     struct assay_backend *gpu = device_for(state);
@@ -309,10 +339,15 @@ static void score(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        ON_BOTH(gather),   ON_BOTH(norm),
-        ON_BOTH(activate), ON_BOTH(matmul),
-        ON_BOTH(heads),    ON_BOTH(attention),
-        ON_BOTH(score),    cmocka_unit_test_teardown(decoders_on_the_GPU, free_scraps),
+        ON_BOTH(gather),
+        ON_BOTH(norm),
+        ON_BOTH(activate),
+        ON_BOTH(activate_with_settings),
+        ON_BOTH(matmul),
+        ON_BOTH(heads),
+        ON_BOTH(attention),
+        ON_BOTH(score),
+        cmocka_unit_test_teardown(decoders_on_the_GPU, free_scraps),
     };
     static const char *const sets[] = {"plain C only: AVX2 and AVX-512 are not tested",
                                        "plain C and AVX2: AVX-512 is not tested",

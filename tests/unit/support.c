@@ -53,6 +53,7 @@ static struct assay_source *small_model(struct subject *subject, const struct as
     require(assay_text_load(&text, (struct assay_text_spec){.name = "sample"}, &error) == 0);
     blueprint.hparams.family = family;
     blueprint.hparams.n_layers = assay_max(blueprint.hparams.n_layers, family->nope_period);
+    blueprint.hparams.n_experts = family->traits & ASSAY_VALUE_EXPERTS ? 8 : 0;
     blueprint.hparams.hidden_dim = 128;
     blueprint.hparams.head_dim = 64;
     blueprint.hparams.ffn_dim = 288;

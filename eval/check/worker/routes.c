@@ -1,20 +1,31 @@
 #include "eval/check/worker/routes.h"
 
+#include <string.h>
+
+#include "engine/experts.h"
+
 struct routes {
     const struct assay_hparams *hparams;
     size_t chunk, context;
-    float *logits; /* [layer][position][expert] */
+    float *logits; /* [layer][position][expert], with the experts for values last */
 };
+
+static size_t all_experts(const struct assay_hparams *hparams)
+{
+    return hparams->n_experts + hparams->n_value_experts;
+}
 
 /* Where the logits of a row of `op` are kept; NULL if it is not one of the chunk's routers'. */
 static float *kept_for(const struct routes *routes, const struct assay_op *op, size_t row)
 {
     const struct assay_place place = op->origin.known[row];
-    if (op->in.cols != routes->hparams->n_experts || op->gating.share == ASSAY_ALL_ALIKE ||
+    const size_t n_experts = routes->hparams->n_experts;
+    const bool of_values = strcmp(op->name, ASSAY_VALUE_ROUTING) == 0;
+    if ((!of_values && op->in.cols != n_experts) || op->gating.share == ASSAY_ALL_ALIKE ||
         (size_t)place.sequence != routes->chunk)
         return NULL;
-    return routes->logits +
-           ((size_t)op->layer * routes->context + (size_t)place.position) * op->in.cols;
+    const size_t token = (size_t)op->layer * routes->context + (size_t)place.position;
+    return routes->logits + token * all_experts(routes->hparams) + (of_values ? n_experts : 0);
 }
 
 static void download_router_logits(void *routes, struct assay_backend *device,
@@ -56,7 +67,7 @@ int assay_follow_routes(struct assay_check_worker *worker, const struct assay_ch
     const struct assay_chunks chunk = assay_chunks_part(*batch, index_in_batch, 1);
     struct routes routes = {
         hparams, chunk.first, chunk.context,
-        assay_alloc(hparams->n_layers * chunk.context, hparams->n_experts * sizeof(float), err)};
+        assay_alloc(hparams->n_layers * chunk.context, all_experts(hparams) * sizeof(float), err)};
     if (!routes.logits)
         return -1;
     int status = run(&worker->harness.provider, batch, download_router_logits, &routes, err);

@@ -1,6 +1,7 @@
 /* DeepSeek V2 and V3, Kimi K2, and the GLM models that have V3's experts. */
 #include <string.h>
 
+#include "models/hf/families/layers.h"
 #include "models/hf/families/llama.h"
 
 /* Each head of kv_b_proj has the rows that make its keys, and then those for its values. */
@@ -26,13 +27,6 @@ static const struct assay_name_rule deepseek_names[] = {
     {"self_attn.kv_a_layernorm", ASSAY_MLA_KV_A_NORM, NULL},
     {"self_attn.kv_b_proj", ASSAY_MLA_K_B, &keys},
     {"self_attn.kv_b_proj", ASSAY_MLA_V_B, &values},
-    {0},
-};
-
-static const struct assay_name_rule shared_names[] = {
-    {"mlp.shared_experts.gate_proj", ASSAY_SHARED_GATE, NULL},
-    {"mlp.shared_experts.up_proj", ASSAY_SHARED_UP, NULL},
-    {"mlp.shared_experts.down_proj", ASSAY_SHARED_DOWN, NULL},
     {0},
 };
 
@@ -150,22 +144,11 @@ static int read_kimi(struct assay_config *config, json_t *json, struct assay_err
     return 0;
 }
 
-/* GGUF can have dense layers only at the start. Transformers goes by mlp_layer_types alone. */
 static int read_glm4_moe_lite(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     if (read_v3(config, json, err) != 0)
         return -1;
-    const json_t *types = assay_config_list(config, json, "mlp_layer_types");
-    size_t dense = types ? 0 : 1;
-    for (size_t layer = 0; types && layer < config->hparams.n_layers; layer++) {
-        const char *type = assay_json_bytes(json_array_get(types, layer)).data;
-        if (dense == layer && strcmp(type, "dense") == 0)
-            dense++;
-        else if (strcmp(type, "sparse") != 0)
-            return assay_config_refuse(json, "mlp_layer_types", err);
-    }
-    config->hparams.moe.dense_layers = dense;
-    return assay_config_expect(json, "first_k_dense_replace", (double)dense, err);
+    return assay_read_mlp_layer_types(config, json, 1, err);
 }
 
 static int read_glm4_moe(struct assay_config *config, json_t *json, struct assay_error *err)
@@ -181,20 +164,20 @@ static int read_glm4_moe(struct assay_config *config, json_t *json, struct assay
 
 const struct assay_hf_mapping assay_deepseek_mappings[] = {
     {"deepseek_v2",
-     {deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     {deepseek_names, assay_shared_expert_names, assay_expert_names, assay_common_names},
      .read = read_v2},
     {"deepseek_v3",
-     {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     {v3_names, deepseek_names, assay_shared_expert_names, assay_expert_names, assay_common_names},
      .read = read_v3},
     {"kimi_k2",
-     {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     {v3_names, deepseek_names, assay_shared_expert_names, assay_expert_names, assay_common_names},
      .read = read_kimi},
     {"glm4_moe_lite",
-     {v3_names, deepseek_names, shared_names, assay_expert_names, assay_common_names},
+     {v3_names, deepseek_names, assay_shared_expert_names, assay_expert_names, assay_common_names},
      .read = read_glm4_moe_lite,
      .mtp = true},
     {"glm4_moe",
-     {v3_names, shared_names, assay_expert_names, assay_common_names},
+     {v3_names, assay_shared_expert_names, assay_expert_names, assay_common_names},
      .read = read_glm4_moe,
      .mtp = true},
     {0},

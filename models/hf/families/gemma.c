@@ -1,4 +1,4 @@
-/* Gemma 3 and 4. */
+/* Gemma 2, 3 and 4. */
 #include <math.h>
 #include <string.h>
 
@@ -41,6 +41,25 @@ static int read_gemma(struct assay_config *config, json_t *json, struct assay_er
         assay_config_expect(json, "use_bidirectional_attention", false, err) != 0)
         return -1;
     return assay_config_expect(json, "attn_logit_softcapping", 0, err);
+}
+
+/* llama.cpp's gemma2 always applies both caps, and no norm of the queries could take a scale. */
+static int read_gemma2(struct assay_config *config, json_t *json, struct assay_error *err)
+{
+    struct assay_hparams *hparams = &config->hparams;
+    if (assay_read_llama(config, json, err) != 0 ||
+        assay_read_layer_types(config, json, err) != 0 || assay_hparams_complete(hparams, err) != 0)
+        return -1;
+    if (!hparams->swa.window)
+        return assay_config_refuse(json, "sliding_window", err);
+    if (hparams->full_attention_period == 1) /* llama.cpp aborts on a window that no layer has */
+        return assay_config_refuse(json, "layer_types", err);
+    if (hparams->score_cap == 0)
+        return assay_config_refuse(json, "attn_logit_softcapping", err);
+    if (hparams->logit_cap == 0)
+        return assay_config_refuse(json, "final_logit_softcapping", err);
+    return assay_config_expect(json, "query_pre_attn_scalar",
+                               1 / (hparams->scales.attention * hparams->scales.attention), err);
 }
 
 /* GGUF fixes the scale of the scores, so any other goes into the queries. */
@@ -161,6 +180,7 @@ static int read_gemma4_unified(struct assay_config *config, json_t *json, struct
 }
 
 const struct assay_hf_mapping assay_gemma_mappings[] = {
+    {"gemma2", {gemma_names, assay_common_names}, read_gemma2, .gains_less_one = true},
     {"gemma3_text", {gemma_names, assay_common_names}, read_gemma3, .gains_less_one = true},
     {"gemma4_text", {gemma4_names, gemma_names, assay_common_names}, .read = read_gemma4},
     {"gemma4_unified_text",

@@ -45,6 +45,16 @@ const struct assay_name_rule assay_expert_names[] = {
     {0},
 };
 
+const struct assay_name_rule assay_shared_expert_names[] = {
+    {"mlp.shared_experts.gate_proj", ASSAY_SHARED_GATE, NULL},
+    {"mlp.shared_experts.up_proj", ASSAY_SHARED_UP, NULL},
+    {"mlp.shared_experts.down_proj", ASSAY_SHARED_DOWN, NULL},
+    {"mlp.shared_expert.gate_proj", ASSAY_SHARED_GATE, NULL},
+    {"mlp.shared_expert.up_proj", ASSAY_SHARED_UP, NULL},
+    {"mlp.shared_expert.down_proj", ASSAY_SHARED_DOWN, NULL},
+    {0},
+};
+
 /* Mixtral's and Granite's: as published, as Transformers 5 holds them, and one to an expert. */
 const struct assay_name_rule assay_sparse_names[] = {
     {"block_sparse_moe.gate", ASSAY_FFN_ROUTER, NULL},
@@ -83,7 +93,7 @@ const struct assay_name_rule assay_llama_names[] = {
 };
 
 /* The number of experts has two names. The families' defaults use the second. */
-static void read_experts(struct assay_config *config, const json_t *json)
+void assay_read_experts(struct assay_config *config, const json_t *json)
 {
     struct assay_hparams *hparams = &config->hparams;
     hparams->n_experts = assay_config_count(config, json, "num_local_experts",
@@ -122,7 +132,7 @@ int assay_read_llama(struct assay_config *config, json_t *json, struct assay_err
     hparams->head_dim = assay_config_count(config, json, "head_dim",
                                            hparams->hidden_dim / assay_max(hparams->n_heads, 1));
     if (hparams->family->experts == ASSAY_ALWAYS)
-        read_experts(config, json);
+        assay_read_experts(config, json);
     config->tied = assay_config_flag(config, json, "tie_word_embeddings", false);
     const bool gelu = hparams->family->activation == ASSAY_GELU;
     if (assay_config_activation(config, json, gelu ? "hidden_activation" : "hidden_act", err) !=
@@ -175,7 +185,7 @@ static int read_mixtral(struct assay_config *config, json_t *json, struct assay_
 {
     if (assay_read_llama(config, json, err) != 0 || assay_check_layer_types(config, json, err) != 0)
         return -1;
-    read_experts(config, json);
+    assay_read_experts(config, json);
     note_window(config, window_in_use(config, json, NULL, 0));
     return 0;
 }

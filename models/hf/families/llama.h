@@ -7,7 +7,8 @@
 #include "models/hf/rope_settings.h"
 
 /* Llama's names of tensors, and those of experts under mlp. */
-extern const struct assay_name_rule assay_common_names[], assay_expert_names[];
+extern const struct assay_name_rule assay_common_names[], assay_expert_names[],
+    assay_shared_expert_names[];
 
 /* Queries and keys that are paired for the family's RoPE; and experts under block_sparse_moe. */
 extern const struct assay_name_rule assay_llama_names[], assay_sparse_names[];
@@ -15,6 +16,9 @@ extern const struct assay_name_rule assay_llama_names[], assay_sparse_names[];
 /* Where a row of the experts' gate or up is, in a stack that fuses them. */
 size_t assay_fused_gate_row(const struct assay_hparams *hparams, size_t row);
 size_t assay_fused_up_row(const struct assay_hparams *hparams, size_t row);
+
+/* Their number, how many a token uses, and their size. */
+void assay_read_experts(struct assay_config *config, const json_t *json);
 
 /* Reads the common table of settings, the heads, the experts, the activation and RoPE. */
 int assay_read_llama(struct assay_config *config, json_t *json, struct assay_error *err);
