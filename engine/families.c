@@ -393,7 +393,7 @@ static struct assay_family families[] = {
     {.name = "hy_v3", .like = "qwen3moe",
      .traits = ASSAY_STATED_GATING | ASSAY_UNSTATED_DENSE_LAYERS | ASSAY_OWN_SHARED_DIM |
                ASSAY_UNCOUNTED_SHARED_EXPERT,
-     .gating.share = ASSAY_BY_SIGMOID,
+     .gating.share = ASSAY_BY_SIGMOID, .mtp = ASSAY_MTP_AFTER_NORM,
      .has = {[ASSAY_ROUTER_BIAS] = {.weight = ASSAY_MAYBE, .name = "exp_probs_b"},
              [ASSAY_FFN_GATE_UP_EXPERTS].weight = ASSAY_MAYBE},
      .hf = {{"hy_v3", "HYV3ForCausalLM",
@@ -444,7 +444,8 @@ static struct assay_family families[] = {
      .traits = ASSAY_STATED_GATING | ASSAY_OWN_SHARED_DIM | ASSAY_UNCOUNTED_SHARED_EXPERT |
                ASSAY_WINDOW | ASSAY_LISTED_WINDOWS | ASSAY_HEADS_BY_LAYER | ASSAY_CLAMPED_SWIGLU |
                ASSAY_PARTIAL_ROPE | ASSAY_OWN_SWA_ROPE | ASSAY_SWA_ROPE_DIMS | ASSAY_HALF_ROPE |
-               ASSAY_LLAMA3_ROPE,
+               ASSAY_LLAMA3_ROPE | ASSAY_DENSE_MTP,
+     .mtp = ASSAY_MTP_BEFORE_NORM,
      .gate = {ASSAY_SIGMOID, .width = ASSAY_GATE_BY_HEAD}, .gating.share = ASSAY_BY_SIGMOID,
      .has = {[ASSAY_ATTN_GATE].weight = ASSAY_ALWAYS, [ASSAY_ROUTER_BIAS].weight = ASSAY_ALWAYS,
              [ASSAY_OUTPUT].weight = ASSAY_ALWAYS},

@@ -55,6 +55,7 @@
 #define ASSAY_VALUE_EXPERTS ASSAY_TRAIT(39) /* layers with experts may have some for values */
 #define ASSAY_UNSTATED_DENSE_LAYERS ASSAY_TRAIT(40) /* only the tensors show how many come first */
 #define ASSAY_UNCOUNTED_SHARED_EXPERT ASSAY_TRAIT(41) /* there is one, though no key counts it */
+#define ASSAY_DENSE_MTP ASSAY_TRAIT(42)             /* an MTP layer without a router is dense */
 /* clang-format on */
 
 /* Where the norms of a layer's two sublayers are. */

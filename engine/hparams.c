@@ -112,7 +112,7 @@ static enum assay_layer_rope rope_of(const struct assay_hparams *hparams, size_t
 
 static enum assay_ffn ffn_of(const struct assay_hparams *hparams, size_t index)
 {
-    if (!hparams->n_experts || index < hparams->moe.dense_layers)
+    if (!hparams->n_experts || index < hparams->moe.dense_layers || hparams->layers[index].dense)
         return ASSAY_DENSE_FFN;
     return assay_has_trait(hparams, ASSAY_DENSE_BESIDE_EXPERTS) ? ASSAY_DENSE_AND_MOE_FFN
                                                                 : ASSAY_MOE_FFN;
@@ -152,6 +152,7 @@ static void fill_layer(struct assay_hparams *hparams, size_t index)
         .n_kv_heads = layer->n_kv_heads,
         .ffn_dim = layer->ffn_dim,
         .nope = layer->nope,
+        .dense = layer->dense,
         .expert_limit = layer->expert_limit,
         .dense_limit = layer->dense_limit,
         .mixer = type == ASSAY_RECURRENT ? family->recurrent : family->mixer,

@@ -101,7 +101,7 @@ struct assay_layer {
      * is left 0 becomes the model's. assay_hparams_complete fills the others. */
     enum assay_layer_type type;
     size_t n_heads, n_kv_heads, ffn_dim;
-    bool nope;
+    bool nope, dense; /* where the model would give it RoPE, or experts */
     /* If not 0, SwiGLU is clamped: in the routed experts, and in any other network. */
     double expert_limit, dense_limit;
 

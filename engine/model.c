@@ -254,12 +254,17 @@ static int read_from_tensors(struct assay_hparams *hparams, const struct assay_s
         const struct assay_tensor *gate = find_weight(source, family, ASSAY_ATTN_GATE, 0);
         hparams->gate_by_head = gate && gate->rows == hparams->layers[0].n_heads;
     }
-    if (!assay_has_trait(hparams, ASSAY_UNSTATED_DENSE_LAYERS))
+    if (assay_has_trait(hparams, ASSAY_UNSTATED_DENSE_LAYERS)) {
+        size_t dense = 0;
+        while (dense < hparams->n_layers && !find_weight(source, family, ASSAY_FFN_ROUTER, dense))
+            dense++;
+        hparams->moe.dense_layers = dense;
+    } else if (assay_has_trait(hparams, ASSAY_DENSE_MTP)) {
+        for (size_t i = hparams->n_layers; i < assay_all_layers(hparams); i++)
+            hparams->layers[i].dense = !find_weight(source, family, ASSAY_FFN_ROUTER, i);
+    } else {
         return 0;
-    size_t dense = 0;
-    while (dense < hparams->n_layers && !find_weight(source, family, ASSAY_FFN_ROUTER, dense))
-        dense++;
-    hparams->moe.dense_layers = dense;
+    }
     return assay_hparams_complete(hparams, err);
 }
 

@@ -32,9 +32,10 @@ from tools import (
     result,
 )
 
-NAMES = ["qwen35", "glm4moe", "qwen35moe", "qwen3next", "glm4-flash"]
+NAMES = ["qwen35", "glm4moe", "qwen35moe", "qwen3next", "glm4-flash", "hy_v3", "step35"]
 CASES = [*NAMES[:2], *(pytest.param(case, marks=long) for case in NAMES[2:])]
 QWEN = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
+STEP_LISTS = ["layer_types", "rope_theta", "partial_rotary_factors", "swiglu_limits_shared"]
 CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 16)
 EXACT = ("--text", "sample", "-c", 128, "--chunks", 1, "--kv", "f32", "--score", "all")
 
@@ -54,6 +55,10 @@ def add_layer(tensors, case):
         for name, tensor in tensors.items()
         if name.startswith("model.layers.1.")
     }
+    if case == "step35":  # whose MTP layers are dense, as its first is
+        layer = {name: tensor for name, tensor in layer.items() if not re.match("moe|share", name)}
+        for name in ("mlp.gate_proj.weight", "mlp.up_proj.weight", "mlp.down_proj.weight"):
+            layer[name] = varied(tensors[f"model.layers.0.{name}"])
     gain = tensors["model.norm.weight"]
     projection = 0.05 * torch.randn(256, 512) + (8 if is_qwen else 4) * torch.eye(256, 512)
     own = {"eh_proj": projection.bfloat16(), "enorm": varied(gain), "hnorm": varied(gain.flip(0))}
@@ -62,11 +67,18 @@ def add_layer(tensors, case):
         tensors |= {f"mtp.{theirs}.weight": own[name] for theirs, name in QWEN.items()}
         tensors["mtp.norm.weight"] = varied(gain)
         return
-    own["shared_head.norm"] = varied(gain)
-    own["shared_head.head"] = varied(tensors["lm_head.weight"])
-    own["embed_tokens"] = varied(tensors["model.embed_tokens.weight"])
+    if case == "hy_v3":
+        own["final_layernorm"] = varied(gain)
+    elif case == "step35":
+        own["transformer.shared_head.norm"] = varied(gain)
+        own["transformer.shared_head.output"] = varied(tensors["lm_head.weight"])
+    else:
+        own["shared_head.norm"] = varied(gain)
+        own["shared_head.head"] = varied(tensors["lm_head.weight"])
+        own["embed_tokens"] = varied(tensors["model.embed_tokens.weight"])
+    number = checkpoints.CASES[case][3]["num_hidden_layers"]
     layer |= {f"{name}.weight": tensor for name, tensor in own.items()}
-    tensors |= {f"model.layers.2.{name}": tensor for name, tensor in layer.items()}
+    tensors |= {f"model.layers.{number}.{name}": tensor for name, tensor in layer.items()}
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +89,11 @@ def model(checkpoint, tmp_path_factory):
     def make(case):
         folder = shutil.copytree(checkpoint(case), tmp_path_factory.mktemp("mtp") / "Tiny")
         checkpoints.resave(folder, lambda tensors: add_layer(tensors, case))
-        if case != "qwen3next":  # whose published config does not count the layer
+        if case == "step35":  # the layer has the settings of the last
+            text = checkpoints.IDS | checkpoints.STEP | {"num_nextn_predict_layers": 1}
+            text |= {name: text[name] + text[name][-1:] for name in STEP_LISTS}
+            edit_json(folder / "config.json", text_config=text)
+        elif case != "qwen3next":  # whose published config does not count the layer
             key = "mtp_num_hidden_layers" if case.startswith("qwen") else "num_nextn_predict_layers"
             edit_json(folder / "config.json", **{key: 1})
         assay("convert", folder, "-t", "F32", "-o", folder.with_name("f32.gguf"))
@@ -246,7 +262,7 @@ def test_gptq_brings_the_drafts_nearer(model, their_drafts, tmp_path, case):
     assert klds["normal"] < 0.9 * klds["fast"]
 
 
-@pytest.mark.parametrize("case", CASES[:2])
+@pytest.mark.parametrize("case", [*CASES[:2], *CASES[-2:]])
 def test_scaling_and_gptaq_leave_the_drafts_alone(model, their_drafts, tmp_path, case):
     """Scales that were moved from the head into its norm would reach the MTP layer too."""
     flags = ("--effort", "best", "-t", "Q8_0", "-o", tmp_path / "m.gguf")

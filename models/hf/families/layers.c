@@ -20,7 +20,7 @@ int assay_list_layer_types(struct assay_config *config, const json_t *json, stru
     if (assay_check_layer_types(config, json, err) != 0 ||
         assay_config_layer_list(&types, config, json, "layer_types", err) != 0)
         return -1;
-    for (size_t i = 0; types && i < assay_layers_held(hparams); i++)
+    for (size_t i = 0; i < assay_min(json_array_size(types), assay_layers_held(hparams)); i++)
         hparams->layers[i].type =
             assay_is_full_layer(types, i) ? ASSAY_FULL_ATTENTION : ASSAY_SLIDING_ATTENTION;
     return 0;

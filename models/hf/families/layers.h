@@ -7,7 +7,7 @@
 /* The layers that the hparams have room for. A model with more is refused later. */
 static inline size_t assay_layers_held(const struct assay_hparams *hparams)
 {
-    return assay_min(hparams->n_layers, ASSAY_MAX_LAYERS);
+    return assay_min(assay_all_layers(hparams), ASSAY_MAX_LAYERS);
 }
 
 /* Sets `*list` to a setting that has an entry for each layer, or to NULL if it is absent. It may go
@@ -15,7 +15,7 @@ static inline size_t assay_layers_held(const struct assay_hparams *hparams)
 int assay_config_layer_list(const json_t **list, struct assay_config *config, const json_t *json,
                             const char *name, struct assay_error *err);
 
-/* Takes each layer's type from layer_types. Without that setting, the types stay as they are. */
+/* Takes each layer's type from layer_types. Any that it leaves out stay as they are. */
 int assay_list_layer_types(struct assay_config *config, const json_t *json,
                            struct assay_error *err);
 

@@ -5,6 +5,7 @@
 
 #include "models/hf/families/layers.h"
 #include "models/hf/families/llama.h"
+#include "models/hf/mtp.h"
 
 static const struct assay_name_rule step_names[] = {
     {"self_attn.g_proj", ASSAY_ATTN_GATE, NULL},
@@ -17,6 +18,8 @@ static const struct assay_name_rule step_names[] = {
     {"share_expert.gate_proj", ASSAY_SHARED_GATE, NULL},
     {"share_expert.up_proj", ASSAY_SHARED_UP, NULL},
     {"share_expert.down_proj", ASSAY_SHARED_DOWN, NULL},
+    {"transformer.shared_head.norm", ASSAY_MTP_OUTPUT_NORM, NULL},
+    {"transformer.shared_head.output", ASSAY_MTP_OUTPUT, NULL},
     {0},
 };
 
@@ -52,7 +55,7 @@ static int number_for(double *out, struct assay_config *config, const json_t *js
     bool found = false;
     for (size_t i = 0; i < assay_layers_held(hparams); i++) {
         const json_t *entry = json_array_get(list, i);
-        if (hparams->layers[i].type != type)
+        if (hparams->layers[i].type != type || (!entry && i >= hparams->n_layers))
             continue;
         if (!json_is_number(entry) || (found && json_number_value(entry) != *out))
             return assay_config_refuse(json, name, err);
@@ -142,16 +145,19 @@ static bool has_experts(const json_t *setting, size_t layer)
 static int read_dense_layers(struct assay_config *config, const json_t *json,
                              struct assay_error *err)
 {
+    struct assay_hparams *hparams = &config->hparams;
     const json_t *sparse = assay_json_member(json, "moe_layers_enum");
     size_t dense = sparse ? 0 : 3;
+    for (size_t i = hparams->n_layers; i < assay_layers_held(hparams); i++)
+        hparams->layers[i].dense = !has_experts(sparse, i);
     if (assay_json_member(json, "mlp_layer_types"))
         return assay_read_mlp_layer_types(config, json, 0, err);
     if (!sparse && assay_json_member(json, "moe_layer_freq"))
         return assay_config_refuse(json, "moe_layer_freq", err);
-    for (size_t i = 0; sparse && i < assay_layers_held(&config->hparams); i++)
+    for (size_t i = 0; sparse && i < assay_min(hparams->n_layers, ASSAY_MAX_LAYERS); i++)
         if (!has_experts(sparse, i) && dense++ != i)
             return assay_config_refuse(json, "moe_layers_enum", err);
-    config->hparams.moe.dense_layers = dense;
+    hparams->moe.dense_layers = dense;
     return 0;
 }
 
@@ -166,7 +172,7 @@ static int read_limits(struct assay_config *config, const json_t *json, bool of_
         struct assay_layer *layer = &config->hparams.layers[i];
         const json_t *entry = json_array_get(list, i);
         const double limit = json_number_value(entry);
-        if (!(json_is_null(entry) || json_is_number(entry)) ||
+        if (!(!entry || json_is_null(entry) || json_is_number(entry)) ||
             (limit != 0 && !(limit > 1e-5 && limit < 1e30)))
             return assay_config_refuse(json, name, err);
         if (of_experts)
@@ -198,7 +204,7 @@ static int read_attention(struct assay_config *config, const json_t *json, struc
 static int read_step(struct assay_config *config, json_t *json, struct assay_error *err)
 {
     config->hparams.n_layers = assay_config_count(config, json, "num_hidden_layers", 0);
-    config->n_nextn_layers = assay_config_count(config, json, "num_nextn_predict_layers", 0);
+    assay_read_mtp_layers(config, json); /* the lists of settings go on through those */
     if (rename_settings(json, err) != 0 || assay_list_layer_types(config, json, err) != 0 ||
         split_rope(config, json, err) != 0 || assay_read_llama(config, json, err) != 0 ||
         read_attention(config, json, err) != 0)
@@ -216,6 +222,7 @@ const struct assay_hf_mapping assay_step35_mappings[] = {
     {"step3p5",
      {step_names, assay_shared_expert_names, assay_expert_names, assay_common_names},
      read_step,
-     .gains_less_one = true},
+     .gains_less_one = true,
+     .mtp = true},
     {0},
 };
