@@ -49,6 +49,20 @@ def llama3_ends(folder):
             token["content"] = names.get(token["content"], token["content"])
 
 
+def turn_end(text):
+    """Token 803 gets that text, and the config lists it as an end after one that is BOS too."""
+
+    def change(folder):
+        checkpoints.save_tokenizer(folder, "qwen2")
+        as_transformers_loads(folder)
+        with edit_tokenizer(folder) as content:
+            content["added_tokens"][3]["content"] = text
+        edit_json(folder / "config.json", bos_token_id=800, eos_token_id=[800, 803])
+        stops(800, 803)(folder)
+
+    return change
+
+
 def named_templates(folder):
     (folder / "chat_template.jinja").write_text("plain\n")
     (folder / "additional_chat_templates").mkdir()
@@ -103,6 +117,8 @@ TINY = {
     **{case: (case,) for case in ("granitemoe", "llama", "mistral", "gemma3", "gpt-oss", "qwen3")},
     "gemma4": ("gemma4", gemma4_as_published),
     "tiktoken": ("kimi-k25", kimis_code),
+    "laguna": ("laguna", turn_end("</assistant>")),
+    "muse-glimmer": ("muse-glimmer", turn_end("<|eot|>")),
     "resaved": ("mistral", saved_by_transformers),
     "ends": ("llama3", llama3_ends, stops(802, 803, 804), settings(eos_token="<|eot_id|>")),
     "bos by the processor": ("llama3", settings(add_bos_token=False)),
