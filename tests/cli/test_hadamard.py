@@ -89,7 +89,9 @@ def test_it_is_the_original_here_and_in_llama_cpp(converted, rotated, form):
     assert found["ppl"] == pytest.approx(llama_ppl(rotated(form), SAMPLE, 128, 2), rel=1e-4)
 
 
-@pytest.mark.parametrize("form", ["some", "hybrid", "experts"])
+@pytest.mark.parametrize(
+    "form", ["hybrid", *(pytest.param(form, marks=long) for form in ("some", "experts"))]
+)
 def test_a_gpu_runs_it_in_waves_and_in_decoding(rotated, form):
     for flags in ((), ("--ubatch", 1, "--kv", "q8_0")):
         text = ("--text", "sample", "-c", 32, "--chunks", 2)

@@ -247,7 +247,7 @@ def with_layer_of(quantized, original, path):
     return files.rewrite(original, path, lambda _, tensors: tensors.update(own))
 
 
-@pytest.mark.parametrize("case", CASES[:2])
+@pytest.mark.parametrize("case", ["qwen35", pytest.param("glm4moe", marks=long)])
 def test_gptq_brings_the_drafts_nearer(model, their_drafts, tmp_path, case):
     """On the calibration text. Without calibration, the layer would be left at Q4_K."""
     original, klds = their_drafts(model(case))[1], {}
