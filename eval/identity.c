@@ -1,5 +1,6 @@
 #include "eval/identity.h"
 
+#include <omp.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -111,6 +112,43 @@ int assay_set_content(json_t *base, const struct assay_model *model, struct assa
     if (identify(&identity, model, err) != 0)
         return -1;
     json_object_set_new(base, "content", json_string(identity.text));
+    return 0;
+}
+
+static void *run_content_job(void *context)
+{
+    struct assay_content_job *job = context;
+    omp_set_num_threads(job->threads);
+    job->status = identify(&job->identity, job->model, &job->error);
+    return NULL;
+}
+
+int assay_content_start(struct assay_content_job *job, const struct assay_model *model,
+                        struct assay_error *err)
+{
+    job->model = model;
+    job->threads = omp_get_max_threads();
+    const int code = pthread_create(&job->thread, NULL, run_content_job, job);
+    if (code != 0) {
+        job->model = NULL;
+        return assay_fail_machine(err, "cannot start a thread: %s", strerror(code));
+    }
+    return 0;
+}
+
+void assay_content_wait(struct assay_content_job *job)
+{
+    if (job->model)
+        pthread_join(job->thread, NULL);
+}
+
+int assay_content_take(json_t *base, const struct assay_content_job *job, struct assay_error *err)
+{
+    if (job->status != 0) {
+        *err = job->error;
+        return -1;
+    }
+    json_object_set_new(base, "content", json_string(job->identity.text));
     return 0;
 }
 

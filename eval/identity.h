@@ -3,6 +3,8 @@
 #ifndef ASSAY_EVAL_IDENTITY_H
 #define ASSAY_EVAL_IDENTITY_H
 
+#include <pthread.h>
+
 #include "base/fingerprint.h"
 #include "base/json.h"
 #include "datasets/chunks.h"
@@ -29,6 +31,23 @@ int assay_model_hash_of(struct assay_model_hash *hash, const struct assay_model 
 
 /* Sets `content` in the JSON of a base, to its model's identity. Reads the whole model. */
 int assay_set_content(json_t *base, const struct assay_model *model, struct assay_error *err);
+
+/* The same in the background, for a host that is waiting for a GPU. Start from {0}. */
+struct assay_content_job {
+    const struct assay_model *model; /* NULL until it starts */
+    pthread_t thread;
+    int threads, status;
+    struct assay_fingerprint identity;
+    struct assay_error error;
+};
+int assay_content_start(struct assay_content_job *job, const struct assay_model *model,
+                        struct assay_error *err);
+
+/* Call it once, before the model is closed. Does nothing if the job has not started. */
+void assay_content_wait(struct assay_content_job *job);
+
+/* Sets `content` from a job that has been waited for. */
+int assay_content_take(json_t *base, const struct assay_content_job *job, struct assay_error *err);
 
 /* Sets a base's `identity`, from its `content`, its KV cache, its activations and the chunks. Does
  * nothing if it has no `content`. */

@@ -110,7 +110,7 @@ static int measure(struct assay_comparison *comparison, struct assay_error *err)
                             eval->text.parse_special, err) != 0 ||
         assay_shard_cut(&eval->shard, &eval->chunks, entries, count, err) != 0)
         return -1;
-    return assay_measure(entries, count, assay_eval_chunks(eval), eval->backend, err);
+    return assay_comparison_measure(comparison, err);
 }
 
 static int run(json_t **result, const struct assay_request *request, struct assay_error *err)

@@ -1,6 +1,32 @@
 #include "api/shared/comparison.h"
 
-#include "eval/identity.h"
+#include "kernels/device.h"
+
+/* The hash takes a reading of the whole base, and serves only to join stored results. */
+static bool needs_content(const struct assay_comparison *comparison)
+{
+    return comparison->eval.request->stores_result && comparison->entries->model;
+}
+
+int assay_comparison_measure(struct assay_comparison *comparison, struct assay_error *err)
+{
+    const struct assay_eval_context *eval = &comparison->eval;
+    if (needs_content(comparison) && !assay_is_cpu(eval->backend) &&
+        assay_content_start(&comparison->content, comparison->entries->model, err) != 0)
+        return -1;
+    const int status = assay_measure(comparison->entries, comparison->count,
+                                     assay_eval_chunks(eval), eval->backend, err);
+    assay_content_wait(&comparison->content);
+    return status;
+}
+
+static int set_content(json_t *base, const struct assay_comparison *comparison,
+                       struct assay_error *err)
+{
+    if (comparison->content.model)
+        return assay_content_take(base, &comparison->content, err);
+    return assay_set_content(base, comparison->entries->model, err);
+}
 
 static json_t *members_json(const struct assay_comparison *comparison)
 {
@@ -38,11 +64,9 @@ int assay_comparison_finish(json_t **result, json_t *figures,
                             const struct assay_comparison *comparison, struct assay_error *err)
 {
     const struct assay_eval_context *eval = &comparison->eval;
-    const struct assay_model *base_model = comparison->entries->model;
     const struct assay_gates gates = assay_request_gates(eval->request);
     json_t *base = json_object_get(figures, "base");
-    /* The hash takes a reading of the whole base, and serves only to join stored results. */
-    if (eval->request->stores_result && base_model && assay_set_content(base, base_model, err) != 0)
+    if (needs_content(comparison) && set_content(base, comparison, err) != 0)
         return -1;
     assay_set_identity(base, &eval->chunks);
     assay_apply_gates(figures, &gates);

@@ -3,6 +3,7 @@
 #define ASSAY_API_SHARED_COMPARISON_H
 
 #include "api/shared/eval_context.h"
+#include "eval/identity.h"
 
 /* Start from {0}, and close it whatever happens. */
 struct assay_comparison {
@@ -10,7 +11,11 @@ struct assay_comparison {
     struct assay_entry *entries; /* the base, then the candidates */
     size_t count;
     struct assay_lexicon lexicon;
+    struct assay_content_job content; /* of the base */
 };
+
+/* Measures the entries on the context's device. */
+int assay_comparison_measure(struct assay_comparison *comparison, struct assay_error *err);
 
 /* The figures of entries that have been measured. NULL on failure. */
 json_t *assay_comparison_figures(const struct assay_comparison *comparison,

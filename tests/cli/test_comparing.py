@@ -91,3 +91,13 @@ def test_shards_know_a_recording_by_its_content(small, tmp_path, flag):
         assay("kld", path, small(), "--shard", f"{shard}/2", "--json", f"{path}.json")
     refused("not of one run", "report", tmp_path / "a/base.json", tmp_path / "b/base.json")
     assay("report", tmp_path / "a/base.json", tmp_path / "a/copy.json")
+
+
+def test_a_base_has_one_identity_on_every_device(quantized):
+    """With a GPU, the base is hashed in the background."""
+    job = ("kld", quantized("llama", "F16"), quantized("llama", "Q8_0"), "--text", "sample")
+    job += ("-c", 32, "--chunks", 2)
+    on_cpu = result(*job, "--device", "cpu")["base"]
+    on_gpu = result(*job, program=SIMULATED)["base"]
+    assert on_cpu["content"] and on_cpu["identity"]
+    assert (on_gpu["content"], on_gpu["identity"]) == (on_cpu["content"], on_cpu["identity"])
