@@ -18,6 +18,20 @@ void assay_baseline_free(struct assay_baseline *baseline)
     assay_logits_provider_close(&baseline->rounded);
 }
 
+void assay_baseline_set_cublas_sums(struct assay_baseline *baseline, bool cublas_sums)
+{
+    if (cublas_sums != baseline->cublas_sums)
+        assay_baseline_free(baseline);
+    baseline->cublas_sums = cublas_sums;
+}
+
+static enum assay_arithmetic rounded_arithmetic(const struct assay_baseline *baseline)
+{
+    if (!baseline->for_llama)
+        return ASSAY_LIKE_GPU;
+    return baseline->cublas_sums ? ASSAY_LIKE_LLAMA_CUBLAS : ASSAY_LIKE_LLAMA;
+}
+
 static int open_provider(struct assay_logits_provider *provider,
                          const struct assay_baseline *baseline, enum assay_arithmetic arithmetic,
                          struct assay_error *err)
@@ -32,7 +46,7 @@ static int open_provider(struct assay_logits_provider *provider,
     struct assay_exec_options exec = {.activations = setup->exec.activations};
     if (baseline->for_llama && arithmetic == ASSAY_EXACT)
         exec.activations = ASSAY_EXACT_ACTIVATIONS;
-    provider->as_records = arithmetic == ASSAY_LIKE_LLAMA;
+    provider->as_records = arithmetic >= ASSAY_LIKE_LLAMA;
     provider->pass = assay_pass_open(baseline->model, provider->backend, assay_setup_kv(setup),
                                      setup->context, exec, err);
     return provider->pass ? 0 : -1;
@@ -47,7 +61,7 @@ struct content {
 static int compute(struct content *content, struct assay_baseline *baseline,
                    const struct assay_chunks *chunk, struct assay_error *err)
 {
-    const enum assay_arithmetic rounding = baseline->for_llama ? ASSAY_LIKE_LLAMA : ASSAY_LIKE_GPU;
+    const enum assay_arithmetic rounding = rounded_arithmetic(baseline);
     struct assay_score *scores = assay_alloc(chunk->scored, sizeof *scores, err);
     int status = -1;
     if (!scores || open_provider(&baseline->rounded, baseline, rounding, err) != 0 ||
@@ -85,7 +99,8 @@ static int cache_path(char path[PATH_MAX], const struct assay_baseline *baseline
                               tokens.low64};
     const struct assay_setup *setup = &baseline->setup;
     XXH128_hash_t key = XXH3_128bits_withSeed(words, sizeof words,
-                                              setup->tail << 8 | setup->exec.activations << 2 |
+                                              setup->tail << 8 | baseline->cublas_sums << 7 |
+                                                  setup->exec.activations << 2 |
                                                   baseline->for_llama << 1 | setup->unrotated);
     char name[128];
     snprintf(name, sizeof name, "baselines/%016" PRIx64 "%016" PRIx64 "/%016" PRIx64 "%016" PRIx64,

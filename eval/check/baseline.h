@@ -19,6 +19,7 @@ struct assay_baseline {
     /* The floor is then llama.cpp's: the rounded pass has the setup's activations, sums in fp16,
      * and stores its logits in 16 bits, while the exact pass has exact activations. */
     bool for_llama;
+    bool cublas_sums; /* of that rounded pass; set it with assay_baseline_set_cublas_sums */
 
     struct assay_logits_provider exact; /* holds the chunk last loaded */
     double floor, ppl;                  /* of that chunk */
@@ -33,6 +34,10 @@ struct assay_baseline {
  * a note. */
 int assay_baseline_load(struct assay_baseline *baseline, const struct assay_setup *setup,
                         const struct assay_chunks *chunk, struct assay_error *err);
+
+/* Whether floors from now on have ASSAY_LIKE_LLAMA_CUBLAS's sums. */
+void assay_baseline_set_cublas_sums(struct assay_baseline *baseline, bool cublas_sums);
+
 void assay_baseline_free(struct assay_baseline *baseline);
 
 #endif

@@ -143,7 +143,8 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
     cpu->isa = isa;
     cpu->loops = assay_loops_of(isa);
     cpu->like_gpu = arithmetic != ASSAY_EXACT;
-    cpu->half_sums = arithmetic == ASSAY_LIKE_LLAMA;
+    cpu->half_sums = arithmetic >= ASSAY_LIKE_LLAMA;
+    cpu->half_matmul_sums = arithmetic == ASSAY_LIKE_LLAMA_CUBLAS;
     cpu->backend = (struct assay_backend){
         .name = "cpu",
         .matmul_input_type = &assay_types[ASSAY_F32],

@@ -13,6 +13,9 @@ enum assay_arithmetic {
     ASSAY_LIKE_GPU,
     /* The same, and attention adds up F16 values in fp16, as llama.cpp's flash attention does. */
     ASSAY_LIKE_LLAMA,
+    /* The same, and MATMUL of F16 weights rounds its sums to fp16 every 16 terms, as llama.cpp has
+     * cuBLAS do. */
+    ASSAY_LIKE_LLAMA_CUBLAS,
 };
 
 /* `isa` must not be above assay_best_isa(). */

@@ -10,7 +10,7 @@ struct assay_cpu {
     struct assay_backend backend;
     enum assay_isa isa;
     const struct assay_isa_loops *loops;
-    bool like_gpu, half_sums;
+    bool like_gpu, half_sums, half_matmul_sums;
 };
 
 /* The context that assay_cpu_spread gives each task. */

@@ -4,6 +4,7 @@
 #include "kernels/cpu/matmul.h"
 
 #include <omp.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "kernels/area.h"
@@ -14,6 +15,12 @@ enum {
     MOST_TASK_ROWS = 1026,
     FEWEST_TASK_ROWS = 96,
     PACKING_ROWS = 40, /* decoding a block of weights takes as long as multiplying this many */
+    TENSOR_CORE_DEPTH = 16,
+};
+
+struct workspace {
+    float panels[TASK_COLS * ASSAY_DEPTH];
+    float half_sums[][TASK_COLS]; /* for each of the task's rows, if sums are rounded to fp16 */
 };
 
 /* A few rows give only as many tasks as there are blocks of columns, so those are made narrow. */
@@ -34,9 +41,51 @@ static void start_sums(struct assay_view out, const struct assay_op *op, size_t 
     }
 }
 
-static int multiply_block(void *context, size_t index, void *panels, struct assay_error *err)
+static bool has_half_sums(const struct assay_cpu *cpu, const struct assay_op *op)
+{
+    return cpu->half_matmul_sums && op->weight.type->id == ASSAY_F16;
+}
+
+/* As assay_multiply does, but rounds `sums` to fp16 after each step of a tensor core. */
+static void multiply_with_half_sums(const struct assay_cpu *cpu, struct assay_view sums,
+                                    struct assay_view in, const float *panels)
+{
+    for (size_t row = 0; row < sums.rows; row += ASSAY_TILE_ROWS) {
+        const size_t rows = assay_min(ASSAY_TILE_ROWS, sums.rows - row);
+        const struct assay_view tile = assay_view_rows(sums, row, rows),
+                                inputs = assay_view_rows(in, row, rows);
+        for (size_t k = 0; k < in.cols; k += TENSOR_CORE_DEPTH) {
+            assay_multiply(cpu, tile,
+                           assay_view_cols(inputs, k, assay_min(TENSOR_CORE_DEPTH, in.cols - k)),
+                           panels + k * cpu->loops->panel, in.cols, 1);
+            cpu->loops->narrow(tile.data, rows * TASK_COLS);
+        }
+    }
+}
+
+/* The bias and the residual are added in fp32, so the sums are made apart. */
+static void add_half_sums(const struct assay_cpu_job *job, struct workspace *work,
+                          struct assay_view out, struct assay_view in, struct assay_view weight)
+{
+    struct assay_view sums = out;
+    sums.data = memset(work->half_sums, 0, out.rows * sizeof *work->half_sums);
+    sums.stride = sizeof *work->half_sums;
+    for (size_t k = 0; k < in.cols; k += ASSAY_DEPTH) {
+        const size_t depth = assay_min(ASSAY_DEPTH, in.cols - k);
+        assay_pack_transposed(job->cpu, work->panels, assay_view_cols(weight, k, depth));
+        multiply_with_half_sums(job->cpu, sums, assay_view_cols(in, k, depth), work->panels);
+    }
+    for (size_t r = 0; r < out.rows; r++) {
+        float *y = assay_view_row(&out, r);
+        for (size_t j = 0; j < out.cols; j++)
+            y[j] += job->op->scale * work->half_sums[r][j];
+    }
+}
+
+static int multiply_block(void *context, size_t index, void *scratch, struct assay_error *err)
 {
     (void)err;
+    struct workspace *work = scratch;
     const struct assay_cpu_job *job = context;
     const struct assay_op *op = job->op;
     size_t across = assay_ceil_div(op->out.cols, task_cols(op));
@@ -48,10 +97,15 @@ static int multiply_block(void *context, size_t index, void *panels, struct assa
     struct assay_view weight = assay_view_rows(op->weight, col, cols);
 
     start_sums(out, op, col);
+    if (has_half_sums(job->cpu, op)) {
+        add_half_sums(job, work, out, in, weight);
+        return 0;
+    }
     for (size_t k = 0; k < in.cols; k += ASSAY_DEPTH) {
         size_t depth = assay_min(ASSAY_DEPTH, in.cols - k);
-        assay_pack_transposed(job->cpu, panels, assay_view_cols(weight, k, depth));
-        assay_multiply(job->cpu, out, assay_view_cols(in, k, depth), panels, depth, op->scale);
+        assay_pack_transposed(job->cpu, work->panels, assay_view_cols(weight, k, depth));
+        assay_multiply(job->cpu, out, assay_view_cols(in, k, depth), work->panels, depth,
+                       op->scale);
     }
     return 0;
 }
@@ -77,8 +131,9 @@ void assay_matmul_cpu(struct assay_backend *backend, const struct assay_op *op)
 {
     size_t across = assay_ceil_div(op->out.cols, task_cols(op)),
            rows = task_rows(op->out.rows, across);
+    const size_t half_rows = has_half_sums((const struct assay_cpu *)backend, op) ? rows : 0;
     assay_cpu_spread(backend, op, multiply_block, across * assay_ceil_div(op->out.rows, rows), rows,
-                     sizeof(float) * TASK_COLS * ASSAY_DEPTH);
+                     sizeof(struct workspace) + half_rows * TASK_COLS * sizeof(float));
 }
 
 static struct assay_view matmuls_of(const struct assay_op *op)

@@ -230,22 +230,41 @@ def test_near_ties_in_a_router_are_cleared(today, quantized, plant, tmp_path):
     assert max(chunk["floor_ratio"] for chunk in found["chunks"]) > 20
 
 
-def test_kernels_are_named_through_cupti(model, plant, tmp_path):
-    """With a stand-in for CUPTI, since no test machine has a GPU."""
+@pytest.fixture
+def mock_cuda(tmp_path):
+    """A stand-in for CUPTI that also calls the CPU back end CUDA0, since CI has no GPU."""
     nvcc = shutil.which("nvcc", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
     toolkit = Path(nvcc or pytest.skip("there is no CUDA toolkit")).resolve().parents[1]
     header = next(toolkit.rglob("cupti.h"), None) or pytest.skip("the toolkit has no CUPTI")
     library, source = tmp_path / "libcupti.so", ROOT / "tests" / "cli" / "cuda" / "mock_cupti.c"
     flags = ("-D_GNU_SOURCE", "-shared", "-fPIC", f"-I{header.parent}", f"-I{toolkit}/include")
     subprocess.run(["cc", *flags, "-Wl,-soname,libcupti.so", source, "-o", library], check=True)
+    return library
 
+
+def test_kernels_are_named_through_cupti(model, plant, mock_cuda):
     env = plant("MUL_MAT", "blk.1.attn_q")
-    env["LD_PRELOAD"] += f" {library}"
+    env["LD_PRELOAD"] += f" {mock_cuda}"
     found = Build("CUDA0").check(model, env=env, status=1)
     first = found["findings"][0]
     assert first["summary"].startswith("layer 1, MUL_MAT on CUDA0, kernel mul_mat_q<12,64,false>: ")
     assert found["kernels"]["ran"] == ["quantize_q8_1", "mul_mat_q<12,64,false>"]
     assert found["floor_activations"] == "llama-cuda"
+
+
+def test_the_floor_has_fp16_sums_once_cuda_is_seen_to(quantized, plant, mock_cuda):
+    def check(error):
+        env = plant("MUL_MAT", "blk.", by=error)
+        env["LD_PRELOAD"] += f" {mock_cuda}"
+        found = Build("CUDA0").check(quantized("llama", "F16"), env=env)
+        lost = [entry["what"] for entry in found["precision"] if entry["in"] == "matmuls"]
+        return "fp16 sums" in lost, found["floor"], [chunk["floor"] for chunk in found["chunks"]]
+
+    has_sums, plain_floor, _ = check(0)
+    assert not has_sums
+    has_sums, floor, own_floors = check(6e-4)
+    assert has_sums and floor > 1.5 * plain_floor
+    assert floor == pytest.approx(sum(own_floors) / 2)
 
 
 def test_the_report_and_the_test_line(today, model, plant, tmp_path):

@@ -174,6 +174,43 @@ static void matmul(void **state)
     }
 }
 
+/* Values are multiples of 1/16, so that only the roundings to fp16 are inexact. */
+static void matmul_with_cublas_sums(void **state)
+{
+    (void)state;
+    const size_t rows = 13, outputs = 201, inputs = 600;
+    struct assay_op op = {.kind = ASSAY_OP_MATMUL,
+                          .out = random_matrix(ASSAY_F32, rows, outputs, 9),
+                          .in = blank_matrix(ASSAY_F32, rows, inputs),
+                          .weight = blank_matrix(ASSAY_F16, outputs, inputs),
+                          .scale = 0.25f,
+                          .accumulate = true};
+    uint64_t seed = 5;
+    for (size_t k = 0; k < inputs; k++) {
+        for (size_t r = 0; r < rows; r++)
+            ((float *)assay_view_row(&op.in, r))[k] = (float)(assay_random(&seed) % 64) / 16;
+        for (size_t j = 0; j < outputs; j++)
+            ((uint16_t *)assay_view_row(&op.weight, j))[k] =
+                assay_to_f16((float)(assay_random(&seed) % 64) / 16);
+    }
+    const float *x = values_of(op.in), *w = values_of(op.weight), *before = values_of(op.out);
+    for (enum assay_isa isa = ASSAY_ISA_PLAIN; isa <= assay_best_isa(); isa++) {
+        struct assay_backend *cpu = assay_cpu_open(isa, ASSAY_LIKE_LLAMA_CUBLAS, &error);
+        require(cpu != NULL);
+        const float *found = run_on(cpu, &op);
+        for (size_t i = 0; i < rows * outputs; i++) {
+            float sum = 0;
+            for (size_t k = 0; k < inputs; k++) {
+                sum += x[i / outputs * inputs + k] * w[i % outputs * inputs + k];
+                if (k % 16 == 15 || k + 1 == inputs)
+                    sum = assay_from_f16(assay_to_f16(sum));
+            }
+            assert_true(found[i] == before[i] + op.scale * sum);
+        }
+        assay_backend_close(cpu);
+    }
+}
+
 static void expect_head(double *out, const float *x, const struct assay_op *op, size_t row)
 {
     const struct assay_heads_settings *heads = &op->heads;
@@ -339,15 +376,11 @@ static void score(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        ON_BOTH(gather),
-        ON_BOTH(norm),
-        ON_BOTH(activate),
-        ON_BOTH(activate_with_settings),
-        ON_BOTH(matmul),
-        ON_BOTH(heads),
-        ON_BOTH(attention),
-        ON_BOTH(score),
-        cmocka_unit_test_teardown(decoders_on_the_GPU, free_scraps),
+        ON_BOTH(gather),   ON_BOTH(norm),
+        ON_BOTH(activate), ON_BOTH(activate_with_settings),
+        ON_BOTH(matmul),   cmocka_unit_test_teardown(matmul_with_cublas_sums, free_scraps),
+        ON_BOTH(heads),    ON_BOTH(attention),
+        ON_BOTH(score),    cmocka_unit_test_teardown(decoders_on_the_GPU, free_scraps),
     };
     static const char *const sets[] = {"plain C only: AVX2 and AVX-512 are not tested",
                                        "plain C and AVX2: AVX-512 is not tested",

@@ -71,6 +71,19 @@ enum assay_activation_rounding assay_activations_seen(const struct assay_probe_p
     return has_cuda_kernels ? ASSAY_LLAMA_CUDA : ASSAY_LLAMA_CPU;
 }
 
+/* This trusts no count either. */
+bool assay_cublas_sums_seen(const struct assay_probe_page *page)
+{
+    for (size_t i = 0; i < ASSAY_PROBE_MAX_TALLIES; i++) {
+        const struct assay_probe_tally *tally = &page->tallies[i];
+        if (tally->precision == ASSAY_FP16_SUMS && memcmp(tally->backend, "CUDA", 4) == 0 &&
+            memcmp(tally->op, "MUL_MAT", sizeof "MUL_MAT") == 0 &&
+            memcmp(tally->type, "f16", sizeof "f16") == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool is_attention(const struct assay_probe_tally *tally)
 {
     return strcmp(tally->op, "FLASH_ATTN_EXT") == 0;

@@ -84,6 +84,17 @@ static int take_text(struct assay_build_sweep *sweep, const struct assay_build_j
     return assay_logits_fit(file, &sweep->kept.text, request->model->hparams.vocab_size, err);
 }
 
+/* Without flash attention, an F16 cache is the F16 operand of a matmul in any model. */
+static bool has_f16_weights(const struct assay_build_job *job)
+{
+    for (size_t i = 0; job->file && i < job->file->tensor_count; i++) {
+        const struct assay_tensor *tensor = &job->file->tensors[i];
+        if (tensor->type->id == ASSAY_F16 && assay_starts_with(tensor->name, "blk."))
+            return true;
+    }
+    return false;
+}
+
 /* `page` is NULL without a probe. */
 static void configure_floor(struct assay_build_job *job, struct assay_build_sweep *sweep,
                             const struct assay_probe_page *page)
@@ -92,6 +103,8 @@ static void configure_floor(struct assay_build_job *job, struct assay_build_swee
     const size_t usual = request->gpu && page ? GPU_BASELINE : CPU_BASELINE;
     if (page && !request->activations_given && sweep == assay_build_sweeps(job))
         job->activations = assay_activations_seen(page);
+    assay_baseline_set_cublas_sums(&job->baseline,
+                                   page && has_f16_weights(job) && assay_cublas_sums_seen(page));
     sweep->kept.setup.exec.activations = sweep->latest.setup.exec.activations = job->activations;
     sweep->kept.baseline_chunks = sweep->latest.baseline_chunks =
         assay_min(request->baseline ? request->baseline : usual, sweep->kept.text.count);
@@ -160,7 +173,8 @@ static int judge_by_kld(struct assay_build_job *job, struct assay_build_sweep *s
     if (job->no_probe[0])
         needs_allowance = !is_requested_setup(job, sweep);
     else
-        needs_allowance = assay_unimitated_cost(job->totals, false) > 0;
+        needs_allowance =
+            !job->baseline.cublas_sums && assay_unimitated_cost(job->totals, false) > 0;
     return assay_judge_scored(&sweep->latest, &job->baseline, needs_allowance ? floor_allowance : 1,
                               err);
 }
