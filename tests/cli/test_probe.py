@@ -258,13 +258,15 @@ def test_the_floor_has_fp16_sums_once_cuda_is_seen_to(quantized, plant, mock_cud
         env["LD_PRELOAD"] += f" {mock_cuda}"
         found = Build("CUDA0").check(quantized("llama", "F16"), env=env)
         lost = [entry["what"] for entry in found["precision"] if entry["in"] == "matmuls"]
-        return "fp16 sums" in lost, found["floor"], [chunk["floor"] for chunk in found["chunks"]]
+        assert ("fp16 sums" in lost) == (error > 0)
+        return found
 
-    has_sums, plain_floor, _ = check(0)
-    assert not has_sums
-    has_sums, floor, own_floors = check(6e-4)
-    assert has_sums and floor > 1.5 * plain_floor
-    assert floor == pytest.approx(sum(own_floors) / 2)
+    plain, summed = check(0), check(6e-4)
+    assert summed["floor"] > 1.5 * plain["floor"]
+    assert summed["floor"] == pytest.approx(sum(chunk["floor"] for chunk in summed["chunks"]) / 2)
+    # Small batches do not go to cuBLAS.
+    short_floors = [[s["chunks"][0]["floor"] for s in found["sweeps"]] for found in (plain, summed)]
+    assert short_floors[0] == short_floors[1] and len(short_floors[0]) == 2
 
 
 def test_the_report_and_the_test_line(today, model, plant, tmp_path):

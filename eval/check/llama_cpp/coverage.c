@@ -71,9 +71,12 @@ enum assay_activation_rounding assay_activations_seen(const struct assay_probe_p
     return has_cuda_kernels ? ASSAY_LLAMA_CUDA : ASSAY_LLAMA_CPU;
 }
 
-/* This trusts no count either. */
+/* This trusts no count either. CUDA's own kernels take up to 16 tokens, and their sums in fp16 are
+ * far shorter than cuBLAS's. */
 bool assay_cublas_sums_seen(const struct assay_probe_page *page)
 {
+    if (page->most_tokens <= 16)
+        return false;
     for (size_t i = 0; i < ASSAY_PROBE_MAX_TALLIES; i++) {
         const struct assay_probe_tally *tally = &page->tallies[i];
         if (tally->precision == ASSAY_FP16_SUMS && memcmp(tally->backend, "CUDA", 4) == 0 &&

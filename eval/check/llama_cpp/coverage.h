@@ -13,7 +13,7 @@ void assay_coverage_add(struct assay_probe_page *totals, const struct assay_prob
 /* How activations are rounded by the back end that has done most of the matmuls. */
 enum assay_activation_rounding assay_activations_seen(const struct assay_probe_page *page);
 
-/* Whether a replay has seen CUDA sum a matmul of F16 weights in fp16. */
+/* Whether a replay has seen cuBLAS sum a matmul of F16 weights in fp16. */
 bool assay_cublas_sums_seen(const struct assay_probe_page *page);
 
 /* The largest typical relative error among the matmuls' roundings that ASSAY_LIKE_LLAMA lacks.
