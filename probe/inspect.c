@@ -264,6 +264,20 @@ static bool report_race(struct probe_split *split, const struct suspect *whole,
     return is_race;
 }
 
+/* Whether the same nodes give other bits as a graph that the back end has not seen. No fusion is
+ * lost that way, so the back end has kept something of an earlier graph. */
+static bool is_stale(struct probe_split *split, const struct suspect *whole,
+                     const struct probe_repeats *uncut)
+{
+    probe_upload_all(&whole->inputs);
+    probe_run_afresh(split, whole->range);
+    struct probe_memory afresh = probe_download_outputs(split, whole->range);
+    double error;
+    const bool differs = probe_first_difference(&error, &afresh, &uncut->first) < afresh.count;
+    probe_memory_free(&afresh);
+    return differs;
+}
+
 /* The groups were right, and have just run. If the whole split gave other bits, either a fusion
  * crosses the cuts and is judged now, or the whole takes a path that no range does. */
 static bool compare_with_uncut(struct probe_split *split, const struct suspect *whole,
@@ -278,9 +292,10 @@ static bool compare_with_uncut(struct probe_split *split, const struct suspect *
 
     const struct probe_copy *differing = &uncut->first.copies[output];
     const struct probe_type type = probe_type_of(differing->tensor->type);
+    const bool stale = is_stale(split, whole, uncut);
     struct suspect near = subrange_of(split, whole, leading_to(split, &uncut->first, output));
     bool failed;
-    if (is_changed_by_cuts(split, &near, 1)) {
+    if (!stale && is_changed_by_cuts(split, &near, 1)) {
         struct suspect fusion = shrink(split, &near, is_changed_by_cuts, 1);
         const struct probe_outcome outcome = replay(split, &fusion);
         failed = probe_is_wrong(&outcome.deviation);
@@ -288,7 +303,8 @@ static bool compare_with_uncut(struct probe_split *split, const struct suspect *
             report_wrong(split, &fusion, &outcome);
         probe_memory_free(&fusion.inputs);
     } else {
-        const double bound = flipped_codes_error + probe_storage_tolerance(&type);
+        const double bound =
+            (stale ? reordering_error : flipped_codes_error) + probe_storage_tolerance(&type);
         const struct assay_probe_finding finding = {.cause = ASSAY_WRONG_UNCUT,
                                                     .error = error,
                                                     .excess = error / bound,

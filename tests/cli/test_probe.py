@@ -191,8 +191,9 @@ def test_the_order_of_a_sum_may_vary(today, model, plant):
     assert found["verdict"] == "pass" and found["replay"]["unordered_sums"] > 0
 
 
-def test_a_fault_that_cuts_hide_is_still_found(today, model, plant):
-    finding = today.finding(model, plant("MUL_MAT", "blk.1.attn_v", "uncut", by=0.5))
+@pytest.mark.parametrize("error", [0.5, 0.01])
+def test_a_fault_that_cuts_hide_is_still_found(today, model, plant, error):
+    finding = today.finding(model, plant("MUL_MAT", "blk.1.attn_v", "uncut", by=error))
     assert site(finding) == (1, None) and "stale CUDA graph" in finding["reason"]
 
 
