@@ -83,11 +83,6 @@ bool assay_is_of_known_family(const struct assay_source *source)
                                 &ignored) != NULL;
 }
 
-bool assay_can_add_scale(const struct assay_source *source, const struct assay_tensor *matrix)
-{
-    return assay_takes_scale(source, matrix) && assay_is_of_known_family(source);
-}
-
 bool assay_is_embedding(const char *name)
 {
     return strcmp(name, "token_embd.weight") == 0 ||
@@ -120,10 +115,23 @@ bool assay_is_unevaluated(const struct assay_source *source, const struct assay_
     const struct assay_keys *keys = &source->keys;
     const long layer = assay_tensor_layer(tensor->name),
                after = count_key(keys, "block_count", 0) - layer;
-    const bool cached = assay_name_has_part(tensor->name, kv_parts);
-    return layer >= 0 && after > 0 &&
-           (after <= count_key(keys, "nextn_predict_layers", 0) ||
-            (cached && after <= count_key(keys, "attention.shared_kv_layers", 0)));
+    return assay_is_of_mtp_layer(source, tensor) ||
+           (layer >= 0 && after > 0 && assay_name_has_part(tensor->name, kv_parts) &&
+            after <= count_key(keys, "attention.shared_kv_layers", 0));
+}
+
+bool assay_is_of_mtp_layer(const struct assay_source *source, const struct assay_tensor *tensor)
+{
+    const struct assay_keys *keys = &source->keys;
+    const long layer = assay_tensor_layer(tensor->name),
+               after = count_key(keys, "block_count", 0) - layer;
+    return layer >= 0 && after > 0 && after <= count_key(keys, "nextn_predict_layers", 0);
+}
+
+bool assay_can_add_scale(const struct assay_source *source, const struct assay_tensor *matrix)
+{
+    return assay_takes_scale(source, matrix) && assay_is_of_known_family(source) &&
+           !assay_is_of_mtp_layer(source, matrix);
 }
 
 bool assay_is_uncalibrated(const struct assay_source *source, const struct assay_tensor *tensor)

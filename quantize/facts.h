@@ -25,8 +25,11 @@ bool assay_is_embedding(const char *name);
  */
 unsigned *assay_tensor_facts(const struct assay_source *source, struct assay_error *err);
 
-/* Whether a matrix may be given a .scale tensor. Some of llama.cpp's architectures would load one
- * and not apply it, so this holds only in those that assay runs. */
+bool assay_is_of_mtp_layer(const struct assay_source *source, const struct assay_tensor *tensor);
+
+/* Whether a matrix may be given a .scale tensor. Unless it drafts, llama.cpp refuses a file that
+ * has one in an MTP layer. Some of its architectures would load one and not apply it, so this holds
+ * only in those that assay runs. */
 bool assay_can_add_scale(const struct assay_source *source, const struct assay_tensor *matrix);
 
 /* Whether the architecture is one of those. */

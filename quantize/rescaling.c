@@ -86,7 +86,8 @@ static enum treatment treatment_of(const struct assay_plan *plan, size_t index)
     if (plan->choices[index].type->id == ASSAY_NVFP4 && assay_plan_encodes(plan, index))
         return assay_can_add_scale(source, tensor) ? NORMALIZED : KEPT;
     const bool narrow = tensor->type->id == ASSAY_NVFP4 || tensor->type->id == ASSAY_F8_E4M3;
-    return narrow && assay_scale_of(source, tensor) ? FOLDED : KEPT;
+    const bool folds = narrow || assay_is_of_mtp_layer(source, tensor);
+    return folds && assay_scale_of(source, tensor) ? FOLDED : KEPT;
 }
 
 static int start_entry(struct entry *entry, const struct assay_source *original,

@@ -1,7 +1,7 @@
 /* A source as one output needs to see its .scale tensors (gguf/scales.h). A matrix that leaves
- * NVFP4 or F8_E4M3 is multiplied by its scale, which is dropped. A matrix that becomes NVFP4 is
- * multiplied by a power of two that suits the range of that type, and gets a scale that undoes it.
- * Either is shown in F32. */
+ * NVFP4 or F8_E4M3, or that changes type in an MTP layer, is multiplied by its scale, which is
+ * dropped. A matrix that becomes NVFP4 is multiplied by a power of two that suits the range of that
+ * type, and gets a scale that undoes it. Either is shown in F32. */
 #ifndef ASSAY_QUANTIZE_RESCALING_H
 #define ASSAY_QUANTIZE_RESCALING_H
 

@@ -101,9 +101,11 @@ static int check_scales(bool *needed, struct assay_tensor *tensor,
     float *scales = assay_alloc(tensor->ne[2], sizeof *scales, err);
     if (!scales)
         return -1;
-    const int status =
-        read_scales(scales, checkpoint, &checkpoint->placements[tensor->origin], err);
-    bool possible = assay_takes_scale(source, tensor);
+    const struct assay_placement *placement = &checkpoint->placements[tensor->origin];
+    const int status = read_scales(scales, checkpoint, placement, err);
+    /* Unless it drafts, llama.cpp refuses a file that has a scale in an MTP layer. */
+    bool possible =
+        assay_takes_scale(source, tensor) && placement->layer < checkpoint->config.hparams.n_layers;
     *needed = tensor->type->id == ASSAY_F8_E4M3;
     for (size_t m = 0; m < tensor->ne[2]; m++) {
         *needed |= scales[m] != 1;
