@@ -26,6 +26,7 @@ static int fail_unknown(const char *command, enum assay_command_bit bit, struct 
                                                   {"-ub", "--ubatch"},
                                                   {"--outfile", "-o"},
                                                   {"--outtype", "-t"},
+                                                  {"--no-mtp", "--no-nextn"},
                                                   {"--kl-divergence", "assay kld"},
                                                   {"--kl-divergence-base", "assay kld"}};
     struct assay_suggestion near = {.word = word};

@@ -146,6 +146,8 @@ const struct assay_option assay_options[] = {
      SWITCH(mmproj), .commands = CONVERT},
     {"--adapter", NULL, NULL, "write a LoRA adapter alone, not merged into its base",
      SWITCH(adapter), .commands = CONVERT},
+    {"--no-nextn", NULL, NULL, "leave out the checkpoint's MTP layers",
+     SWITCH(no_nextn), .commands = CONVERT},
     {"--no-mmproj", NULL, NULL, "do not write the checkpoint's multimodal projector",
      SWITCH(run.no_mmproj), .commands = RUN},
     {"--dry-run", NULL, NULL, "write nothing; list each tensor's type and the size",

@@ -101,7 +101,7 @@ struct assay_request {
     const char *output, *json, *save, *save_logits;
     ASSAY_LIST_OF(const char *) reports;
     bool force, dry_run, in_place, help;
-    bool mmproj, adapter;
+    bool mmproj, adapter, no_nextn;
 
     /* The types of a file's tensors. */
     const char *type, *recipe, *like, *output_tensor_type, *token_embedding_type;

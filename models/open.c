@@ -4,10 +4,15 @@
 #include "gguf/reader.h"
 #include "models/hf/locate.h"
 
+static bool is_checkpoint(const char *spec)
+{
+    return assay_starts_with(spec, "hf:") || assay_is_folder(spec);
+}
+
 struct assay_source *assay_open_source(const char *spec, struct assay_error *err)
 {
-    if (assay_starts_with(spec, "hf:") || assay_is_folder(spec))
-        return assay_hf_open(spec, err);
+    if (is_checkpoint(spec))
+        return assay_hf_open(spec, false, err);
     if (!assay_exists(spec))
         assay_fail(err, "%s: no such file or folder (a model on the hub is written hf:OWNER/NAME)",
                    spec);
@@ -15,6 +20,15 @@ struct assay_source *assay_open_source(const char *spec, struct assay_error *err
         assay_fail(err, "%s: not a GGUF file; give the checkpoint's folder instead", spec);
     else
         return assay_gguf_open(spec, err);
+    return NULL;
+}
+
+struct assay_source *assay_open_without_mtp(const char *spec, struct assay_error *err)
+{
+    if (is_checkpoint(spec))
+        return assay_hf_open(spec, true, err);
+    assay_fail(err, "--no-nextn needs a checkpoint, and %s is neither a folder nor hf:OWNER/NAME",
+               spec);
     return NULL;
 }
 

@@ -13,7 +13,9 @@ static int convert_model(json_t **result, const struct assay_request *request,
         return assay_fail(
             err, "convert writes F32, F16 or BF16, not '%s'; quantize writes the other types",
             type);
-    struct assay_source *source = assay_open_source(request->positionals[0], err);
+    const char *spec = request->positionals[0];
+    struct assay_source *source =
+        request->no_nextn ? assay_open_without_mtp(spec, err) : assay_open_source(spec, err);
     if (!source)
         return -1;
 
@@ -64,6 +66,8 @@ static int convert_adapter(json_t **result, const struct assay_request *request,
 
 static int run(json_t **result, const struct assay_request *request, struct assay_error *err)
 {
+    if (request->no_nextn && (request->adapter || request->mmproj))
+        return assay_fail(err, "--no-nextn is for the text model, not for --adapter or --mmproj");
     struct assay_writing writing = {0};
     int status = assay_writing_open(&writing, request, err);
     if (status == 0 && request->adapter)
@@ -78,7 +82,7 @@ static int run(json_t **result, const struct assay_request *request, struct assa
 
 const struct assay_command assay_command_convert = {
     .name = "convert",
-    .usage = "MODEL -o OUT [-t F32|F16|BF16] [--mmproj | --adapter]",
+    .usage = "MODEL -o OUT [-t F32|F16|BF16] [--no-nextn | --mmproj | --adapter]",
     .bit = ASSAY_IN_CONVERT,
     .least_positionals = 1,
     .most_positionals = 1,

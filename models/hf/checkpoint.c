@@ -83,13 +83,15 @@ static int describe(struct assay_source *source, const struct assay_config *conf
 
 struct assay_source *assay_checkpoint_convert(const struct assay_hf_place *model,
                                               const struct assay_hf_place *adapter,
-                                              struct assay_error *err)
+                                              bool without_mtp, struct assay_error *err)
 {
     struct assay_config config;
     if (assay_config_read(&config, model->folder, err) != 0 ||
         assay_read_pooling(&config.pooling, model->folder, err) != 0 ||
         (adapter && assay_read_pooling(&config.pooling, adapter->folder, err) != 0))
         return NULL;
+    if (without_mtp)
+        config.hparams.n_nextn_layers = 0;
     struct assay_source *source =
         assay_convert_tensors(adapter ? adapter->name : model->name, model->folder,
                               adapter ? adapter->folder : NULL, &config, err);

@@ -18,7 +18,7 @@ struct assay_hf_place {
  * else but the weights' values is checked before this returns. */
 struct assay_source *assay_checkpoint_convert(const struct assay_hf_place *model,
                                               const struct assay_hf_place *adapter,
-                                              struct assay_error *err);
+                                              bool without_mtp, struct assay_error *err);
 
 /* The adapter alone, as a GGUF adapter in a `type` of floats. */
 struct assay_source *assay_adapter_convert(const struct assay_hf_place *base,

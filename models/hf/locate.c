@@ -87,28 +87,29 @@ static int locate_base(struct location *base, const struct location *adapter, as
 }
 
 static struct assay_source *convert(const struct location *model,
-                                    const struct assay_hf_place *adapter, struct assay_error *err)
+                                    const struct assay_hf_place *adapter, bool without_mtp,
+                                    struct assay_error *err)
 {
     const char *folder = model->place.folder;
     if (assay_check_side_files(folder, err) != 0 ||
         (!model->on_hub && assay_refuse_partial_snapshot(folder, false, err) != 0))
         return NULL;
-    return assay_checkpoint_convert(&model->place, adapter, err);
+    return assay_checkpoint_convert(&model->place, adapter, without_mtp, err);
 }
 
-struct assay_source *assay_hf_open(const char *spec, struct assay_error *err)
+struct assay_source *assay_hf_open(const char *spec, bool without_mtp, struct assay_error *err)
 {
     struct location given = {0}, base = {0};
     struct assay_source *source = NULL;
     if (assay_path(given.spec, err, "%s", spec) != 0 || locate(&given, assay_fetch_model, err) != 0)
         goto done;
     if (!assay_is_lora_folder(given.place.folder)) {
-        source = convert(&given, NULL, err);
+        source = convert(&given, NULL, without_mtp, err);
         goto done;
     }
     if (locate_base(&base, &given, assay_fetch_model, err) != 0)
         goto done;
-    source = convert(&base, &given.place, err);
+    source = convert(&base, &given.place, without_mtp, err);
     if (source)
         assay_note("the adapter is merged into %s", base.spec);
 done:

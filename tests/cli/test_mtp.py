@@ -16,6 +16,7 @@ import pytest
 import test_their_converter as converter
 import torch
 from test_projectors import llama_source
+from test_quantized_checkpoints import SCHEMES, quantize
 from tools import (
     QUICK,
     ROOT,
@@ -27,6 +28,7 @@ from tools import (
     edit_json,
     llama,
     llama_folder,
+    llama_ppl,
     long,
     refused,
     result,
@@ -269,6 +271,68 @@ def test_scaling_and_gptaq_leave_the_drafts_alone(model, their_drafts, tmp_path,
     assay("quantize", model(case), *CALIBRATION, *flags)
     decoded = files.rewrite(tmp_path / "m.gguf", tmp_path / "f32.gguf", lambda *_: None)
     assert kld(their_drafts(model(case))[1], their_drafts(decoded)[1]) < 0.002
+
+
+def layer_types(path, layer=3):
+    tensors = result("info", path)["tensors"]
+    return {t["name"]: t["type"] for t in tensors if t["name"].startswith(f"blk.{layer}.")}
+
+
+@pytest.mark.parametrize("source", ["floats", "scaled", "nvfp4", "modelopt-fp8"])
+def test_no_scale_is_written_in_the_layer(model, tmp_path, source):
+    """llama.cpp would load such a file only to draft with it."""
+
+    def add_scales(_, tensors):
+        for layer in (1, 3):
+            tensors[f"blk.{layer}.ffn_up.weight"] = tensors[f"blk.{layer}.ffn_up.weight"] * 16
+            tensors[f"blk.{layer}.ffn_up.scale"] = np.ones(1) / 16
+
+    original, out = model("qwen35"), tmp_path / "out.gguf"
+    if source in SCHEMES:
+        folder = shutil.copytree(original.with_name("Tiny"), tmp_path / "Tiny")
+        original = quantize(folder, *SCHEMES[source][:2])
+        assay("convert", folder, "-o", out)
+    elif source == "scaled":
+        scaled = files.rewrite(original, tmp_path / "scaled", add_scales)
+        assay("quantize", scaled, "-t", "Q8_0", "-o", out)
+    else:
+        assay("quantize", original, "-t", "NVFP4", "--effort", "fast", "-o", out)
+        assert layer_types(out)["blk.3.ffn_up.weight"] == "IQ4_NL"
+    assert "blk.1.ffn_up.scale" in layer_types(out, 1)
+    assert not [name for name in layer_types(out) if "scale" in name]
+    found, expected = (result("ppl", path, *SHORT) for path in (out, original))
+    assert found["mtp"]["kld_mean"] == pytest.approx(expected["mtp"]["kld_mean"], rel=0.05)
+    assert llama_ppl(out, SAMPLE, 64, 3) == pytest.approx(found["ppl"], rel=0.03)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_nextn_leaves_the_layer_out(model, tmp_path, case):
+    folder, out = model(case).with_name("Tiny"), tmp_path / "out.gguf"
+    done = assay("convert", folder, "--no-nextn", "-t", "F32", "-o", out)
+    assert "(MTP) are left out" in done.stderr
+
+    count = checkpoints.CASES[case][3]["num_hidden_layers"]
+
+    def drop(tensors):
+        for name in list(tensors):
+            if name.startswith(("mtp.", f"model.layers.{count}.")):
+                del tensors[name]
+
+    without = shutil.copytree(folder, tmp_path / "Tiny")
+    checkpoints.resave(without, drop)
+    assay("convert", without, "-t", "F32", "-o", without / "out.gguf")
+    found, expected = (
+        files.keys(path) | {"assay.caveats": 0} for path in (out, without / out.name)
+    )
+    assert found == expected and not layer_types(out, count)
+    np.testing.assert_equal(files.decoded(out), files.decoded(without / "out.gguf"))
+    assert llama_ppl(out, SAMPLE, 64, 1) == llama_ppl(model(case), SAMPLE, 64, 1)
+
+
+def test_no_nextn_is_only_for_a_checkpoints_text_model(model, tmp_path):
+    job = ("--no-nextn", "-o", tmp_path / "out.gguf")
+    refused("--no-nextn needs a checkpoint", "convert", model("qwen35"), *job)
+    refused("--no-nextn is for", "convert", model("qwen35").with_name("Tiny"), "--mmproj", *job)
 
 
 def test_run_reports_the_figure(model, tmp_path):
