@@ -13,6 +13,7 @@ import checkpoints
 import files
 import numpy as np
 import pytest
+import test_lora as lora
 import test_their_converter as converter
 import torch
 from test_projectors import llama_source
@@ -333,6 +334,13 @@ def test_no_nextn_is_only_for_a_checkpoints_text_model(model, tmp_path):
     job = ("--no-nextn", "-o", tmp_path / "out.gguf")
     refused("--no-nextn needs a checkpoint", "convert", model("qwen35"), *job)
     refused("--no-nextn is for", "convert", model("qwen35").with_name("Tiny"), "--mmproj", *job)
+
+
+def test_an_adapter_for_the_layer_is_only_merged(model, tmp_path):
+    base, adapter = model("qwen35").with_name("Tiny"), tmp_path / "tuned"
+    merged = lora.adapt(base, adapter, r"mtp\..*proj")
+    lora.assert_same_weights(adapter, lora.twin_of(base, tmp_path / "twin", merged))
+    refused("for an MTP layer", "convert", adapter, "--adapter", "-o", tmp_path / "out.gguf")
 
 
 def test_run_reports_the_figure(model, tmp_path):

@@ -48,6 +48,8 @@ static int check_pair(const struct pair *pair, const struct assay_config *config
         assay_role_tensor(&config->hparams, pair->role, change->to.layer, false);
     if (is_passed_over(pair->role, &config->hparams) || (base.ne[2] > 1 && change->to.expert < 0))
         return refuse(change, "llama.cpp applies none to that matrix", err);
+    if (change->to.layer >= config->hparams.n_layers)
+        return refuse(change, "llama.cpp loads one for an MTP layer only if it drafts", err);
     if (config->tied && (pair->role == ASSAY_TOKEN_EMBD || pair->role == ASSAY_OUTPUT))
         return refuse(change, "the embedding and the output head are one tensor", err);
     size_t rows = base.ne[1] * (transform->halved ? 2 : 1);
