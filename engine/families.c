@@ -38,6 +38,14 @@ static void set_muse_glimmer_scales(struct assay_hparams *hparams)
 #define JSON(...) #__VA_ARGS__
 
 /* clang-format off */
+static const char deepseek_v3_defaults[] = JSON({"vocab_size": 129280, "hidden_size": 7168,
+    "intermediate_size": 18432, "num_hidden_layers": 61, "num_attention_heads": 128,
+    "max_position_embeddings": 4096, "q_lora_rank": 1536,
+    "moe_intermediate_size": 2048, "n_routed_experts": 256, "n_shared_experts": 1,
+    "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4,
+    "first_k_dense_replace": 3, "routed_scaling_factor": 2.5, "norm_topk_prob": true,
+    "num_mtp_layers": 1});
+
 static struct assay_family families[] = {
     {.name = "gpt2", .traits = ASSAY_LAYER_NORM | ASSAY_NO_GQA, .activation = ASSAY_GELU,
      .has = {[ASSAY_POSITION_EMBD].weight = ASSAY_ALWAYS, [ASSAY_FFN_GATE].weight = ASSAY_NEVER,
@@ -177,22 +185,10 @@ static struct assay_family families[] = {
                  "moe_intermediate_size": 1407, "n_routed_experts": 64, "n_shared_experts": 2}),
              .fixed = JSON({"moe_layer_freq": 1, "norm_topk_prob": false})},
             {"deepseek_v3", "DeepseekV3ForCausalLM",
-             .defaults = JSON({"vocab_size": 129280, "hidden_size": 7168,
-                 "intermediate_size": 18432, "num_hidden_layers": 61, "num_attention_heads": 128,
-                 "max_position_embeddings": 4096, "q_lora_rank": 1536,
-                 "moe_intermediate_size": 2048, "n_routed_experts": 256, "n_shared_experts": 1,
-                 "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4,
-                 "first_k_dense_replace": 3, "routed_scaling_factor": 2.5, "norm_topk_prob": true,
-                 "num_mtp_layers": 1}),
+             .defaults = deepseek_v3_defaults,
              .fixed = JSON({"moe_layer_freq": 1})},
             {"kimi_k2", "DeepseekV3ForCausalLM", "kimi_k25", "KimiK25ForConditionalGeneration",
-             .defaults = JSON({"vocab_size": 129280, "hidden_size": 7168,
-                 "intermediate_size": 18432, "num_hidden_layers": 61, "num_attention_heads": 128,
-                 "max_position_embeddings": 4096, "q_lora_rank": 1536,
-                 "moe_intermediate_size": 2048, "n_routed_experts": 256, "n_shared_experts": 1,
-                 "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4,
-                 "first_k_dense_replace": 3, "routed_scaling_factor": 2.5, "norm_topk_prob": true,
-                 "num_mtp_layers": 1}),
+             .defaults = deepseek_v3_defaults,
              .fixed = JSON({"moe_layer_freq": 1})},
             {"glm4_moe_lite", "Glm4MoeLiteForCausalLM",
              .defaults = JSON({"vocab_size": 154880, "hidden_size": 2048,
