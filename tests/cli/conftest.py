@@ -46,7 +46,7 @@ def old_llama(monkeypatch):
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    """The folder of one of checkpoints.CASES. Tests must not change it."""
+    """The folder of one of family_cases.CASES. Tests must not change it."""
 
     @functools.cache
     def make(case):
@@ -64,7 +64,7 @@ def own_checkpoint(checkpoint, tmp_path):
 
 @pytest.fixture(scope="session")
 def converted(checkpoint):
-    """One of checkpoints.CASES as a GGUF file in F32."""
+    """One of family_cases.CASES as a GGUF file in F32."""
 
     @functools.cache
     def make(case):
@@ -77,7 +77,7 @@ def converted(checkpoint):
 
 @pytest.fixture(scope="session")
 def quantized(converted):
-    """One of checkpoints.CASES in a mix."""
+    """One of family_cases.CASES in a mix."""
 
     @functools.cache
     def make(case, mix):
@@ -107,7 +107,7 @@ def published():
 
 @pytest.fixture(scope="session")
 def imatrix(converted):
-    """An importance matrix of one of checkpoints.CASES."""
+    """An importance matrix of one of family_cases.CASES."""
 
     @functools.cache
     def make(case):

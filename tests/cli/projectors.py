@@ -2,8 +2,8 @@
 
 import json
 
-import checkpoints
 import safetensors.torch
+import tiny_tokenizers
 import torch
 import transformers
 
@@ -15,7 +15,7 @@ TEXT = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
     "head_dim": 32,
-    "vocab_size": checkpoints.VOCABULARY,
+    "vocab_size": tiny_tokenizers.VOCABULARY,
     "pad_token_id": 0,
 }
 EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 32}

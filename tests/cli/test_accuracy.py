@@ -4,6 +4,7 @@ import itertools
 import os
 
 import checkpoints
+import family_cases
 import pytest
 import torch
 from oracles import by_chunk, ours, reference
@@ -26,7 +27,7 @@ large = pytest.mark.skipif(not os.environ.get("ASSAY_TEST_LARGE"), reason="set A
 DENSE_MODELS = ["ibm-granite/granite-3.3-2b-instruct", "HuggingFaceTB/SmolLM3-3B"]
 
 
-@pytest.mark.parametrize("case", checkpoints.IN_TRANSFORMERS)
+@pytest.mark.parametrize("case", family_cases.IN_TRANSFORMERS)
 def test_each_family_matches_transformers(checkpoint, converted, case):
     found = ours(checkpoint(case), SAMPLE, 200, 3)
     expected = checkpoints.perplexities(*reference(checkpoint(case), SAMPLE, 200, 3))
@@ -35,7 +36,7 @@ def test_each_family_matches_transformers(checkpoint, converted, case):
     assert ours(converted(case), SAMPLE, 200, 3)["chunks"] == found["chunks"]
 
 
-@pytest.mark.parametrize("case", checkpoints.NOT_IN_TRANSFORMERS)
+@pytest.mark.parametrize("case", family_cases.NOT_IN_TRANSFORMERS)
 def test_a_family_that_transformers_lacks_matches_llama_cpp_in_each_chunk(
     checkpoint, converted, case
 ):
@@ -44,7 +45,7 @@ def test_a_family_that_transformers_lacks_matches_llama_cpp_in_each_chunk(
     assert by_chunk(ours(checkpoint(case), SAMPLE, 256, 3)) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))
+@pytest.mark.parametrize("case", family_cases.marked(family_cases.CASES))
 def test_each_family_matches_llama_cpp(converted, case):
     expected = llama_ppl(converted(case), SAMPLE, 256, 2)
     assert ours(converted(case), SAMPLE, 256, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
@@ -139,7 +140,7 @@ def test_a_model_is_at_zero_from_itself(converted):
     assert found["candidates"][0]["ppl"] == found["base"]["ppl"]
 
 
-@pytest.mark.parametrize("family", checkpoints.marked(architectures()))
+@pytest.mark.parametrize("family", family_cases.marked(architectures()))
 def test_random_models_run_in_llama_cpp(tmp_path, family):
     path = tmp_path / "m.gguf"
     assay("synth", "--family", family, "-t", "F32", "-o", path)

@@ -7,6 +7,7 @@ import re
 import shutil
 
 import checkpoints
+import family_cases
 import files
 import pytest
 import safetensors.torch
@@ -91,7 +92,7 @@ def test_card_carries_over_and_no_path_does(own_checkpoint, tmp_path):
         ("is_causal = false", {"is_causal": False}),
         ("per_layer_config", {"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}),
         ("chunked_attention", {"layer_types": ["full_attention", "chunked_attention"]}),
-        ("'llama3' is not supported in", {"rope_parameters": checkpoints.LLAMA3}),
+        ("'llama3' is not supported in", {"rope_parameters": family_cases.LLAMA3}),
         ("by kind of layer", {"rope_parameters": {"full_attention": {"rope_theta": 50}}}),
         ("rope_scaling hides", {"rope_parameters": {"rope_theta": 50}, "rope_scaling": LINEAR}),
         ("compressed-tensors", {"compression_config": {"quant_method": "compressed-tensors"}}),

@@ -2,12 +2,12 @@
 
 import json
 
-import checkpoints
+import family_cases
 import pytest
 from tools import SAMPLE, SHORT, SIMULATED, assay, llama_ppl, result
 
 PLAIN = ["gpt2", "llama", "qwen2", "qwen3", "granitemoe"]
-pytestmark = pytest.mark.parametrize("case", checkpoints.marked([*PLAIN, *checkpoints.FAMILIES]))
+pytestmark = pytest.mark.parametrize("case", family_cases.marked([*PLAIN, *family_cases.FAMILIES]))
 CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 8)
 
 

@@ -4,9 +4,11 @@ import json
 import re
 
 import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
+import tiny_tokenizers
 import torch
 import transformers
 from oracles import assert_matches_transformers, by_chunk, ours
@@ -35,7 +37,7 @@ def test_the_text_model_is_taken_out_of_a_multimodal_one(tmp_path, case):
     model = transformers.AutoModelForImageTextToText.from_config(config).eval()
     checkpoints.randomize(model)
     model.save_pretrained(tmp_path)
-    checkpoints.save_tokenizer(tmp_path, checkpoints.CASES[case][1])
+    tiny_tokenizers.save_tokenizer(tmp_path, family_cases.CASES[case][1])
     assert_matches_transformers(tmp_path, model)
     others = [n for n in model.state_dict() if "language_model" not in n and "lm_head" not in n]
     assert (

@@ -3,18 +3,19 @@
 import json
 
 import checkpoints
+import family_cases
 import files
 import pytest
 import torch
 from oracles import assert_matches_transformers, by_chunk, ours, reference
 from tools import SAMPLE, assay, edit_json, llama_ppl, long, refused, result
 
-MINISTRAL_ROPE = checkpoints.MINISTRAL["rope_parameters"]
-PHI3_ROPE, OLMO3_ROPE = checkpoints.PHI3["rope_parameters"], checkpoints.OLMO3["rope_parameters"]
-OTHER_BASE = {checkpoints.SLIDING: {"rope_type": "default", "rope_theta": 7.0}}
+MINISTRAL_ROPE = family_cases.MINISTRAL["rope_parameters"]
+PHI3_ROPE, OLMO3_ROPE = family_cases.PHI3["rope_parameters"], family_cases.OLMO3["rope_parameters"]
+OTHER_BASE = {family_cases.SLIDING: {"rope_type": "default", "rope_theta": 7.0}}
 OLDER_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
-FULL, SLIDING = checkpoints.FULL, checkpoints.SLIDING
-LAGUNA_ROPE = checkpoints.LAGUNA["rope_parameters"]
+FULL, SLIDING = family_cases.FULL, family_cases.SLIDING
+LAGUNA_ROPE = family_cases.LAGUNA["rope_parameters"]
 
 
 def edit_config(folder, settings):
@@ -110,7 +111,7 @@ def test_another_model_of_the_family(tmp_path, case, settings):
     [
         {"router_score_func": "softmax", "mova_num_experts": 12},
         {"norm_topk_prob": False, "mova_num_experts_per_tok": 1},
-        {"rope_parameters": checkpoints.LAGUNA_YARN | {"attention_factor": 1.4}},
+        {"rope_parameters": family_cases.LAGUNA_YARN | {"attention_factor": 1.4}},
     ],
 )
 @long

@@ -1,6 +1,7 @@
 """Generating text."""
 
 import checkpoints
+import family_cases
 import pytest
 import torch
 from tools import SIMULATED, SMOLLM, assay, refused, result
@@ -13,11 +14,11 @@ def generated(model, prompts, *flags, **options):
     return result("generate", model, *flagged, "--ignore-eos", *flags, **options)["sequences"]
 
 
-FAMILIES = [case for case in checkpoints.FAMILIES if case in checkpoints.IN_TRANSFORMERS]
+FAMILIES = [case for case in family_cases.FAMILIES if case in family_cases.IN_TRANSFORMERS]
 
 
 @pytest.mark.parametrize(
-    "case", ["llama", "gpt2", "qwen3", "granitemoe", *checkpoints.marked(FAMILIES)]
+    "case", ["llama", "gpt2", "qwen3", "granitemoe", *family_cases.marked(FAMILIES)]
 )
 def test_greedy_tokens_match_transformers(checkpoint, case, tmp_path):
     folder = checkpoint(case)

@@ -3,6 +3,7 @@
 import re
 
 import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def llama_imatrix(model, out, *flags):
 
 
 @pytest.mark.parametrize(
-    "case", ["gpt2", "llama3", "granitemoe", *checkpoints.marked(checkpoints.FAMILIES)]
+    "case", ["gpt2", "llama3", "granitemoe", *family_cases.marked(family_cases.FAMILIES)]
 )
 def test_sums_equal_llama_imatrix(converted, imatrix, tmp_path, case):
     theirs = llama_imatrix(converted(case), tmp_path / "theirs.gguf", "--process-output")

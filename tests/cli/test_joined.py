@@ -2,11 +2,12 @@
 
 import shutil
 
-import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
 import their_weights
+import tiny_tokenizers
 from oracles import by_chunk, ours
 from test_mixes import WITH_FALLBACK, assert_same_types
 from tools import (
@@ -33,8 +34,8 @@ CALIBRATION = ("--calib", "sample", "-c", 64, "--calib-chunks", 4)
 def theirs(checkpoint, converted, tmp_path_factory):
     """Each case as llama.cpp's converter writes it, with all that it can join."""
     folder, jobs = tmp_path_factory.mktemp("theirs"), []
-    for case in checkpoints.CASES:
-        if QUICK and case in checkpoints.MORE_FAMILIES:
+    for case in family_cases.CASES:
+        if QUICK and case in family_cases.MORE_FAMILIES:
             continue
         flags = ["--fuse-qkv"]
         flags += (
@@ -45,7 +46,7 @@ def theirs(checkpoint, converted, tmp_path_factory):
         flags += ["--fuse-gate-up-exps"] if case == "qwen35moe" else []
         own = shutil.copytree(checkpoint(case), folder / f"Tiny-{case}")
         if case.startswith("gemma4"):  # or it would cut the embedding to the tokenizer's size
-            edit_json(own / "tokenizer.json", added_tokens=[{}] * checkpoints.VOCABULARY)
+            edit_json(own / "tokenizer.json", added_tokens=[{}] * tiny_tokenizers.VOCABULARY)
         jobs.append([own, converted(case), folder / case, *flags])
     their_weights.convert(llama_folder().parent / "source", jobs)
     return lambda case: folder / case
@@ -60,7 +61,7 @@ def join(tensors, joins, suffix="weight"):
     return tensors
 
 
-@pytest.mark.parametrize("case", checkpoints.marked(checkpoints.CASES))
+@pytest.mark.parametrize("case", family_cases.marked(family_cases.CASES))
 def test_what_llama_cpps_converter_writes_runs_as_it_does_there(theirs, converted, case):
     found = ours(theirs(case), SAMPLE, 128, 1)["ppl"]
     if case != "deepseek-v2":  # without a rank of queries, it loads only the published sizes

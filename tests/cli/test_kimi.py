@@ -4,8 +4,10 @@ import base64
 import json
 
 import checkpoints
+import family_cases
 import pytest
 import tiktoken
+import tiny_tokenizers
 import transformers
 import vocabularies
 from oracles import assert_matches_transformers, reference
@@ -16,7 +18,7 @@ from vocabularies import llama_ids, our_ids, saved
 @pytest.fixture
 def folder(own_checkpoint):
     folder = own_checkpoint("qwen2")
-    checkpoints.save_tokenizer(folder, "tiktoken")
+    tiny_tokenizers.save_tokenizer(folder, "tiktoken")
     return folder
 
 
@@ -30,7 +32,7 @@ def test_ids_equal_tiktoken_and_llama_cpp(folder, tmp_path):
     lines = map(str.split, (folder / "tiktoken.model").read_text().splitlines())
     theirs = tiktoken.Encoding(
         "kimi",
-        pat_str=checkpoints.PATTERNS["kimi-k2"],
+        pat_str=tiny_tokenizers.PATTERNS["kimi-k2"],
         mergeable_ranks={base64.b64decode(token): int(rank) for token, rank in lines},
         special_tokens={"<think>": 803, "<|reserved_token_839|>": 839},
     )
@@ -73,8 +75,8 @@ def test_too_many_tokens_none_and_another_class_are_refused(folder):
 
 
 def test_kimi_k2s_beta_fast_is_noted_with_the_flag_that_restores_it(tmp_path):
-    folder, model, rope = tmp_path / "k2", tmp_path / "model", checkpoints.KIMI["rope_parameters"]
-    checkpoints.save(folder, "deepseek-v3", **checkpoints.KIMI)
+    folder, model, rope = tmp_path / "k2", tmp_path / "model", family_cases.KIMI["rope_parameters"]
+    checkpoints.save(folder, "deepseek-v3", **family_cases.KIMI)
     usual = checkpoints.load(folder)
     edit_json(folder / "config.json", rope_parameters=rope | {"beta_fast": 1.0})
     published = checkpoints.load(folder)

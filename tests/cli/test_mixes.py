@@ -4,7 +4,7 @@ import random
 import re
 import subprocess
 
-import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
@@ -97,7 +97,7 @@ def test_mixes_assign_what_llama_quantize_assigns(tmp_path, layout, with_imatrix
     assert_same_types(model, ["MXFP4_MOE", "Q4_K_M"], "--pure")
 
 
-@pytest.mark.parametrize("case", ["gpt2", *checkpoints.marked(checkpoints.FAMILIES)])
+@pytest.mark.parametrize("case", ["gpt2", *family_cases.marked(family_cases.FAMILIES)])
 def test_each_family_gets_llama_quantizes_types(converted, imatrix, case):
     assert_same_types(converted(case), WITH_FALLBACK, "--imatrix", imatrix(case))
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ def add_layer(tensors, case):
         own["shared_head.norm"] = varied(gain)
         own["shared_head.head"] = varied(tensors["lm_head.weight"])
         own["embed_tokens"] = varied(tensors["model.embed_tokens.weight"])
-    number = checkpoints.CASES[case][3]["num_hidden_layers"]
+    number = family_cases.CASES[case][3]["num_hidden_layers"]
     layer |= {f"{name}.weight": tensor for name, tensor in own.items()}
     tensors |= {f"model.layers.{number}.{name}": tensor for name, tensor in layer.items()}
 
@@ -93,7 +94,7 @@ def model(checkpoint, tmp_path_factory):
         folder = shutil.copytree(checkpoint(case), tmp_path_factory.mktemp("mtp") / "Tiny")
         checkpoints.resave(folder, lambda tensors: add_layer(tensors, case))
         if case == "step35":  # the layer has the settings of the last
-            text = checkpoints.IDS | checkpoints.STEP | {"num_nextn_predict_layers": 1}
+            text = family_cases.IDS | family_cases.STEP | {"num_nextn_predict_layers": 1}
             text |= {name: text[name] + text[name][-1:] for name in STEP_LISTS}
             edit_json(folder / "config.json", text_config=text)
         elif case != "qwen3next":  # whose published config does not count the layer
@@ -312,7 +313,7 @@ def test_no_nextn_leaves_the_layer_out(model, tmp_path, case):
     done = assay("convert", folder, "--no-nextn", "-t", "F32", "-o", out)
     assert "(MTP) are left out" in done.stderr
 
-    count = checkpoints.CASES[case][3]["num_hidden_layers"]
+    count = family_cases.CASES[case][3]["num_hidden_layers"]
 
     def drop(tensors):
         for name in list(tensors):

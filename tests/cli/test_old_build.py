@@ -1,6 +1,6 @@
 """An old llama.cpp, b9222, still loads and runs the files that assay writes."""
 
-import checkpoints
+import family_cases
 import pytest
 from oracles import ours
 from tools import SAMPLE, SHORT, architectures, assay, llama_folder, llama_ppl, result
@@ -24,7 +24,7 @@ LATER = {"muse-glimmer", "hy_v3", "flint", "laguna", "k2-horizon", "k2-mova"}  #
 
 
 def known(names):
-    return checkpoints.marked(name for name in names if name not in LATER)
+    return family_cases.marked(name for name in names if name not in LATER)
 
 
 def agree(model):
@@ -32,7 +32,7 @@ def agree(model):
     assert ours(model, SAMPLE, 64, 2)["ppl"] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("case", known(checkpoints.CASES))
+@pytest.mark.parametrize("case", known(family_cases.CASES))
 def test_each_family_converted(converted, case):
     agree(converted(case))
 

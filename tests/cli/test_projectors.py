@@ -7,10 +7,10 @@ import shutil
 import subprocess
 import sys
 
-import checkpoints
 import numpy as np
 import projectors
 import pytest
+import tiny_tokenizers
 import torch
 from mock_hub import build_library, hub, no_sleep  # noqa: F401
 from test_lora import adapt
@@ -302,7 +302,7 @@ def test_a_published_config_is_accepted_at_full_size(tmp_path, name):
 @pytest.fixture
 def runnable(own):
     folder = own("gemma3")
-    checkpoints.save_tokenizer(folder, "bare-spm")
+    tiny_tokenizers.save_tokenizer(folder, "bare-spm")
     return folder
 
 

@@ -3,11 +3,11 @@
 import json
 import shutil
 
-import checkpoints
+import family_cases
 from tools import architectures, assay, result, shared
 
 # The values of model_type that the tests compare with Transformers, and those of their wrappers.
-TESTED = {family for family, *_ in checkpoints.CASES.values()} | {"gemma4_unified_text", "kimi_k2"}
+TESTED = {family for family, *_ in family_cases.CASES.values()} | {"gemma4_unified_text", "kimi_k2"}
 WRAPPERS = {family.removesuffix("_text") for family in TESTED} - {"ministral3", "kimi_k2"}
 # The models of those families that are refused all the same.
 REFUSED = {
@@ -30,7 +30,7 @@ def test_each_is_accepted_or_refused_by_name(tmp_path):
 
 
 def test_every_family_and_class_has_a_case(checkpoint, tmp_path):
-    keys = (result("info", checkpoint(case))["metadata"] for case in checkpoints.CASES)
+    keys = (result("info", checkpoint(case))["metadata"] for case in family_cases.CASES)
     assert {found["general.architecture"] for found in keys} == set(architectures())
     (tmp_path / "config.json").write_text('{"model_type": "unknown"}')
     listed = assay("info", tmp_path, status=2).stderr.split("these are: ")[1].split(". ")[0]

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def with_scales(model, path, **more):
 
 
 @pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[long] * (c not in QUICK_CASES)) for c in checkpoints.CASES]
+    "case", [pytest.param(c, marks=[long] * (c not in QUICK_CASES)) for c in family_cases.CASES]
 )
 def test_scales_are_applied_here_and_by_llama_cpp(converted, tmp_path, case):
     model = with_scales(converted(case), tmp_path / "scaled")

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-import checkpoints
+import family_cases
 import files
 import numpy as np
 import pytest
@@ -56,7 +56,7 @@ def both(checkpoint, tmp_path_factory):
     if not source.exists():
         pytest.skip(f"llama.cpp's source is not in {source}")
     folders = {
-        case: shutil.copytree(checkpoint(case), root / case / "Tiny") for case in checkpoints.CASES
+        case: shutil.copytree(checkpoint(case), root / case / "Tiny") for case in family_cases.CASES
     }
     for folder in folders.values():
         (folder / "README.md").write_text(CARD)
@@ -71,7 +71,7 @@ def both(checkpoint, tmp_path_factory):
 
 def convert(both, case, tmp_path):
     """Theirs halves an F32 checkpoint."""
-    halved = ("-t", "F16") if checkpoints.CASES[case][2] == "float32" else ()
+    halved = ("-t", "F16") if family_cases.CASES[case][2] == "float32" else ()
     assay("convert", both[case], *halved, "-o", tmp_path / "ours.gguf")
     return tmp_path / "ours.gguf", both[case] / "theirs.gguf"
 
@@ -94,7 +94,7 @@ def comparable_keys(path):
     }
 
 
-@pytest.mark.parametrize("case", checkpoints.CASES)
+@pytest.mark.parametrize("case", family_cases.CASES)
 def test_keys(both, tmp_path, case):
     ours, theirs = map(comparable_keys, convert(both, case, tmp_path))
     if recurrent := theirs.pop("attention.recurrent_layers", None):
@@ -124,7 +124,7 @@ def test_keys(both, tmp_path, case):
     assert ours.keys() - theirs.keys() <= DERIVED
 
 
-@pytest.mark.parametrize("case", checkpoints.CASES)
+@pytest.mark.parametrize("case", family_cases.CASES)
 def test_tensors(both, tmp_path, case):
     paths = convert(both, case, tmp_path)
     (ours, theirs), (our_types, their_types) = map(files.decoded, paths), map(files.types, paths)

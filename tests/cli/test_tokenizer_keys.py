@@ -10,6 +10,7 @@ from pathlib import Path
 import checkpoints
 import huggingface_hub
 import pytest
+import tiny_tokenizers
 import transformers
 import vocabularies
 from tools import GPT2, GRANITE, SMOLLM, assay, edit_json, llama_folder
@@ -53,7 +54,7 @@ def turn_end(text):
     """Token 803 gets that text, and the config lists it as an end after one that is BOS too."""
 
     def change(folder):
-        checkpoints.save_tokenizer(folder, "qwen2")
+        tiny_tokenizers.save_tokenizer(folder, "qwen2")
         as_transformers_loads(folder)
         with edit_tokenizer(folder) as content:
             content["added_tokens"][3]["content"] = text
@@ -112,7 +113,7 @@ def kimis_code(folder):
     edit_json(folder / "config.json", bos_token_id=800, eos_token_id=801)
 
 
-# name: one of checkpoints.CASES, and changes to it
+# name: one of family_cases.CASES, and changes to it
 TINY = {
     **{case: (case,) for case in ("granitemoe", "llama", "mistral", "gemma3", "gpt-oss", "qwen3")},
     "gemma4": ("gemma4", gemma4_as_published),

@@ -3,9 +3,9 @@
 import base64
 import json
 
-import checkpoints
 import pytest
 import sentencepiece
+import tiny_tokenizers
 import tokenizers
 import transformers
 import vocabularies
@@ -22,7 +22,7 @@ METASPACE = {"type": "Metaspace", "replacement": MARK, "prepend_scheme": "first"
 
 
 def split(behavior="Isolated", invert=False, scheme="qwen2"):
-    pattern = {"Regex": checkpoints.PATTERNS[scheme]}
+    pattern = {"Regex": tiny_tokenizers.PATTERNS[scheme]}
     return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": invert}
 
 
@@ -89,7 +89,7 @@ def test_stages_that_carry_over(own_checkpoint, text, change):
 @pytest.mark.parametrize("scheme", ["flint", "laguna", "k2-horizon", "kimi-k2"])
 def test_published_patterns_get_their_name(own_checkpoint, text, scheme):
     folder = own_checkpoint("qwen2")
-    checkpoints.save_tokenizer(folder, scheme)
+    tiny_tokenizers.save_tokenizer(folder, scheme)
     assert keys(folder)["ggml.pre"] == scheme
     assert_ids_equal_tokenizers(folder, saved(text, SAMPLE.read_text()[:2000].lower() + "."))
 
@@ -440,7 +440,7 @@ def tekken(own_checkpoint):
     letters = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab(False)
     alphabet = {v: k for k, v in bytes_to_unicode().items()}
     pieces = [bytes(alphabet[c] for c in token) for token in sorted(letters, key=letters.get)]
-    config = {"pattern": checkpoints.PATTERNS["tekken"], "version": "v7"}
+    config = {"pattern": tiny_tokenizers.PATTERNS["tekken"], "version": "v7"}
     config |= {"default_vocab_size": 810, "default_num_special_tokens": 30}
     coded = [base64.b64encode(piece).decode() for piece in pieces]
     special = ["<unk>", "<s>", "</s>", "[INST]", "<pad>"]

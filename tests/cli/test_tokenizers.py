@@ -4,9 +4,10 @@ import json
 import random
 from pathlib import Path
 
-import checkpoints
+import family_cases
 import pytest
 import sentencepiece
+import tiny_tokenizers
 import tokenizers
 import transformers
 from tools import (
@@ -28,7 +29,7 @@ LATER = ["olmoe", "gemma3", "gemma4", "gpt-oss", "deepseek-v2", "deepseek-v3", "
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "awkward.txt"
-    path.write_bytes((checkpoints.awkward_text(5, 6000) + "end").encode())
+    path.write_bytes((tiny_tokenizers.awkward_text(5, 6000) + "end").encode())
     return path
 
 
@@ -46,7 +47,7 @@ def tokens(model, text, *flags):
         "mistral",
         "yarn",
         *LATER,
-        *checkpoints.marked(checkpoints.MORE_FAMILIES),
+        *family_cases.marked(family_cases.MORE_FAMILIES),
     ],
 )
 def test_ids_equal_llama_cpp(converted, awkward, case):

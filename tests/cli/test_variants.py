@@ -4,9 +4,11 @@ import copy
 import json
 
 import checkpoints
+import family_cases
 import files
 import pytest
 import safetensors.torch
+import tiny_tokenizers
 import torch
 import transformers
 from oracles import assert_matches_transformers, ours
@@ -138,7 +140,7 @@ def hollow(folder, config):
         out.truncate(8 + len(text) + end)
 
 
-FAMILIES = {family: scheme for family, scheme, _, _ in checkpoints.CASES.values()}
+FAMILIES = {family: scheme for family, scheme, _, _ in family_cases.CASES.values()}
 FAMILIES["gemma4_unified_text"] = "gemma4"
 del FAMILIES["k2_horizon"]  # which Transformers lacks
 NO_USABLE_DEFAULT = {
@@ -149,7 +151,7 @@ NO_USABLE_DEFAULT = {
     "qwen3_moe": {"norm_topk_prob": True},
     "step3p7": {
         "text_config": {
-            "layer_types": [checkpoints.FULL, checkpoints.SLIDING, checkpoints.SLIDING] * 15,
+            "layer_types": [family_cases.FULL, family_cases.SLIDING, family_cases.SLIDING] * 15,
             "partial_rotary_factors": [0.5, 1.0, 1.0] * 15,
             "sliding_window": 512,
             "attention_other_setting": {"num_attention_heads": 96},
@@ -163,7 +165,7 @@ def test_a_config_may_leave_out_transformers_defaults(tmp_path, family):
     stated = NO_USABLE_DEFAULT.get(family, {})
     config = transformers.AutoConfig.for_model(family, **copy.deepcopy(stated))
     hollow(tmp_path, config)
-    checkpoints.save_tokenizer(tmp_path, FAMILIES[family])
+    tiny_tokenizers.save_tokenizer(tmp_path, FAMILIES[family])
     config.save_pretrained(tmp_path)
     ids = {name: 1 for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
     edit_json(tmp_path / "config.json", **ids)
@@ -179,14 +181,14 @@ def save_wrapped(folder, kind, text, scheme, **towers):
     model = transformers.AutoModelForImageTextToText.from_config(config).eval()
     checkpoints.randomize(model)
     model.save_pretrained(folder)
-    checkpoints.save_tokenizer(folder, scheme)
+    tiny_tokenizers.save_tokenizer(folder, scheme)
     return model
 
 
 def test_gemma_4_unified(tmp_path):
-    text = checkpoints.GEMMA | {
-        "vocab_size": checkpoints.VOCABULARY,
-        "layer_types": [checkpoints.SLIDING, checkpoints.FULL],
+    text = family_cases.GEMMA | {
+        "vocab_size": tiny_tokenizers.VOCABULARY,
+        "layer_types": [family_cases.SLIDING, family_cases.FULL],
         "global_head_dim": 128,
         "num_global_key_value_heads": 1,
         "attention_k_eq_v": True,
@@ -212,7 +214,7 @@ def test_gemma_3s_wrapper_has_no_cap(tmp_path):
 
 def test_gemma_3_without_a_sliding_layer_runs_in_llama_cpp(own_checkpoint, tmp_path):
     folder = own_checkpoint("gemma3")
-    edit_json(folder / "config.json", layer_types=[checkpoints.FULL] * 3)
+    edit_json(folder / "config.json", layer_types=[family_cases.FULL] * 3)
     assert_matches_transformers(folder)
     assay("convert", folder, "-t", "F32", "-o", tmp_path / "m")
     found = ours(folder, SAMPLE, 256, 1)["ppl"]
@@ -220,10 +222,10 @@ def test_gemma_3_without_a_sliding_layer_runs_in_llama_cpp(own_checkpoint, tmp_p
 
 
 @pytest.mark.parametrize(
-    "case,local", [("gemma3", checkpoints.SLIDING), ("qwen35", "linear_attention")]
+    "case,local", [("gemma3", family_cases.SLIDING), ("qwen35", "linear_attention")]
 )
 def test_kinds_of_layer_without_a_period(tmp_path, case, local):
-    checkpoints.save(tmp_path, case, layer_types=[local, checkpoints.FULL, checkpoints.FULL])
+    checkpoints.save(tmp_path, case, layer_types=[local, family_cases.FULL, family_cases.FULL])
     assert_matches_transformers(tmp_path)
     assert "no period" in assay("convert", tmp_path, "-t", "F32", "-o", tmp_path / "m").stderr
     found = ours(tmp_path, SAMPLE, 256, 1)["ppl"]

@@ -6,8 +6,8 @@ import json
 import random
 import struct
 
-import checkpoints
 import files
+import tiny_tokenizers
 import tokenizers
 from tools import llama, result
 
@@ -118,11 +118,11 @@ def write_unsplit(path, pre, added=None, **keys):
 def splitting(scheme):
     """`tokenizers` with that model, and the published patterns of a scheme."""
     split = tokenizers.pre_tokenizers
-    steps = checkpoints.splits(scheme)
+    steps = tiny_tokenizers.splits(scheme)
     if scheme == "smollm":
         steps.append(split.Digits(individual_digits=True))
     steps.append(
-        split.ByteLevel(add_prefix_space=False, use_regex=scheme not in checkpoints.PATTERNS)
+        split.ByteLevel(add_prefix_space=False, use_regex=scheme not in tiny_tokenizers.PATTERNS)
     )
     model = unsplit() | {"ignore_merges": scheme in ("llama-bpe", "tekken")}
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps({"model": model}))
