@@ -186,6 +186,21 @@ def test_a_race_is_placed_though_it_is_within_the_bound(build, model, plant):
     assert 3 <= finding["bad_runs"] <= finding["runs"] / 4 and finding["repeatable"] is False
 
 
+def test_suspects_are_replayed_after_a_first_finding(today, model, plant):
+    """With -b 64 each chunk is a batch, and only the first is replayed in any case."""
+    env = plant("MUL_MAT", "blk.1.attn_output", by=0.9)
+    found = today.check(model, flags=("-b", 64), env=env, status=1)
+    prefill = [
+        finding
+        for finding in found["findings"]
+        if finding["sweep"] == found["findings"][0]["sweep"]
+    ]
+    assert [(finding["chunk"], *site(finding)) for finding in prefill] == [
+        (0, 1, "MUL_MAT"),
+        (1, 1, "MUL_MAT"),
+    ]
+
+
 def test_the_order_of_a_sum_may_vary(today, model, plant):
     found = today.check(model, env=plant("MUL_MAT", "blk.1.attn_output", "order", by=1e-6))
     assert found["verdict"] == "pass" and found["replay"]["unordered_sums"] > 0

@@ -260,14 +260,25 @@ static size_t worst_suspect(const struct assay_build_job *job, struct assay_buil
     return worst;
 }
 
-/* Once an operation has been found wrong, the other suspects fail by their KLD. */
+/* Once an operation has been found wrong, no suspect is cleared. The others are still replayed,
+ * since they may have another fault; but an attempt at a workaround has already failed. */
+static int replay_other_suspects(struct assay_build_job *job, struct assay_build_sweep *sweep,
+                                 struct assay_error *err)
+{
+    bool is_right;
+    for (size_t i = 0; !sweep->is_retry && i < sweep->latest.text.count; i++)
+        if (is_unexplained(&sweep->latest.chunks[i]))
+            return replay_suspects(&is_right, job, sweep, err);
+    return 0;
+}
+
 int assay_trace_suspects(struct assay_build_job *job, struct assay_build_sweep *sweep,
                          struct assay_error *err)
 {
     const size_t count = sweep->latest.text.count;
     for (size_t i = 0; i < count; i++)
         if (sweep->fault_of[i])
-            return 0;
+            return replay_other_suspects(job, sweep, err);
     const size_t worst = worst_suspect(job, sweep);
     struct assay_layer_verdict layers;
     bool is_right = false;
