@@ -5,16 +5,25 @@
 
 #include <stdint.h>
 
-static inline uint64_t assay_random(uint64_t *state)
+#ifdef __CUDACC__
+#define ASSAY_RANDOM_FUNCTION static inline __host__ __device__
+#else
+#define ASSAY_RANDOM_FUNCTION static inline
+#endif
+
+/* What each number adds to the state. */
+#define ASSAY_RANDOM_STEP 0x9e3779b97f4a7c15u
+
+ASSAY_RANDOM_FUNCTION uint64_t assay_random(uint64_t *state)
 {
-    uint64_t z = *state += 0x9e3779b97f4a7c15u;
+    uint64_t z = *state += ASSAY_RANDOM_STEP;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
     z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
     return z ^ (z >> 31);
 }
 
 /* The state of an unrelated stream for each `index`. */
-static inline uint64_t assay_random_stream(uint64_t seed, uint64_t index)
+ASSAY_RANDOM_FUNCTION uint64_t assay_random_stream(uint64_t seed, uint64_t index)
 {
     uint64_t state = assay_random(&seed) ^ index;
     return assay_random(&state);

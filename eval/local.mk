@@ -90,6 +90,8 @@ libcore_la_SOURCES += \
 	eval/saved/run_writer.c eval/saved/run_writer.h \
 	eval/scorer.c eval/scorer.h \
 	eval/selftest/arena.c eval/selftest/arena.h \
+	eval/selftest/gradients.c eval/selftest/gradients.h \
+	eval/selftest/placement.c eval/selftest/placement.h \
 	eval/selftest/selftest.c eval/selftest/selftest.h \
 	eval/selftest/tester.c eval/selftest/tester.h \
 	eval/shards/joining.c eval/shards/joining.h \

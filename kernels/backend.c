@@ -68,6 +68,20 @@ int assay_limit_memory(struct assay_backend *backend, size_t bytes, struct assay
     return 0;
 }
 
+/* NULL for no bytes. */
+static void *workspace_of(struct assay_backend *backend, size_t bytes)
+{
+    if (bytes > backend->workspace_bytes) {
+        /* It should seldom move, which would cost every graph. */
+        bytes = assay_max(bytes, 4 << 20);
+        assay_release(backend, backend->workspace, backend->workspace_bytes);
+        backend->workspace = assay_claim(backend, bytes, &backend->failure);
+        backend->workspace_bytes = backend->workspace ? bytes : 0;
+        backend->failed |= !backend->workspace;
+    }
+    return bytes ? backend->workspace : NULL;
+}
+
 /* Gives `op` its kernel and that kernel's workspace. */
 static bool prepare(struct assay_backend *backend, struct assay_op *op)
 {
@@ -79,18 +93,9 @@ static bool prepare(struct assay_backend *backend, struct assay_op *op)
         backend->failed = true;
         return false;
     }
-    size_t bytes = entry->workspace ? entry->workspace(op) : 0;
-    if (bytes > backend->workspace_bytes) {
-        bytes =
-            assay_max(bytes, 4 << 20); /* so that it seldom moves, which would cost every graph */
-        assay_release(backend, backend->workspace, backend->workspace_bytes);
-        backend->workspace = assay_claim(backend, bytes, &backend->failure);
-        backend->workspace_bytes = backend->workspace ? bytes : 0;
-        backend->failed |= !backend->workspace;
-    }
     entry->runs++;
     op->kernel = entry;
-    op->workspace = bytes ? backend->workspace : NULL;
+    op->workspace = workspace_of(backend, entry->workspace ? entry->workspace(op) : 0);
     return !backend->failed;
 }
 
@@ -107,6 +112,22 @@ void assay_queue(struct assay_backend *backend, const struct assay_op *op)
     struct assay_op ready = *op;
     if (prepare(backend, &ready))
         submit(backend, &ready);
+}
+
+void assay_queue_backward(struct assay_backend *backend, const struct assay_op *op,
+                          const struct assay_op *d)
+{
+    const struct assay_backward_entry *entry = &backend->backward[op->kind];
+    struct assay_op ready = *d;
+    if (!backend->failed && !entry->launch) {
+        assay_fail_machine(&backend->failure, "%s has no backward kernel for %s", backend->name,
+                           op->name);
+        backend->failed = true;
+    }
+    if (!backend->failed && entry->workspace)
+        ready.workspace = workspace_of(backend, entry->workspace(op));
+    if (!backend->failed)
+        entry->launch(backend, op, &ready);
 }
 
 void assay_op_run(struct assay_backend *backend, const struct assay_op *op)

@@ -26,6 +26,11 @@ typedef void assay_kernel(struct assay_backend *backend, const struct assay_op *
 typedef void assay_backward_kernel(struct assay_backend *backend, const struct assay_op *op,
                                    const struct assay_op *d);
 
+struct assay_backward_entry {
+    assay_backward_kernel *launch;                  /* NULL if the kind has none */
+    size_t (*workspace)(const struct assay_op *op); /* bytes, at d->workspace; NULL for none */
+};
+
 /* An operation goes to the first entry of its kind that takes it. */
 struct assay_kernel_entry {
     char name[32];
@@ -91,8 +96,7 @@ struct assay_backend {
 
     struct assay_kernel_entry kernels[ASSAY_MAX_KERNELS];
     size_t kernel_count;
-    /* By kind, with NULL where there is none. It is NULL itself if the back end has none at all. */
-    assay_backward_kernel *const *backward;
+    struct assay_backward_entry backward[ASSAY_OP_LIMIT];
 
     void *(*alloc)(struct assay_backend *backend, size_t bytes, struct assay_error *err);
     void (*release)(struct assay_backend *backend, void *memory);
@@ -204,6 +208,11 @@ void assay_op_run(struct assay_backend *backend, const struct assay_op *op);
 
 /* The same, unseen by the observers. */
 void assay_queue(struct assay_backend *backend, const struct assay_op *op);
+
+/* Queues the backward kernel of `op`. All views are F32, but for the
+ * stored weights of a back end without a matrix type. Each sequence starts at position 0. */
+void assay_queue_backward(struct assay_backend *backend, const struct assay_op *op,
+                          const struct assay_op *d);
 
 /* The operations between these two are held back and launched as one graph, if the back end has
  * graphs. Nothing may be copied meanwhile. */

@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	kernels/area.c kernels/area.h \
 	kernels/audit/audit.c kernels/audit/audit.h \
+	kernels/audit/backward_cases.c \
 	kernels/audit/bounds.c kernels/audit/bounds.h \
 	kernels/audit/case.h \
 	kernels/audit/case_values.c \
@@ -14,7 +15,7 @@ libcore_la_SOURCES += \
 	kernels/audit/words.c kernels/audit/words.h \
 	kernels/backend.c kernels/backend.h \
 	kernels/cpu/attention.c \
-	kernels/cpu/backward/activation.h kernels/cpu/backward/attention.c \
+	kernels/cpu/backward/attention.c \
 	kernels/cpu/backward/backward.h kernels/cpu/backward/delta.c \
 	kernels/cpu/backward/gemm.c kernels/cpu/backward/gemm.h kernels/cpu/backward/matmul.c \
 	kernels/cpu/backward/recurrence.c kernels/cpu/backward/recurrence.h \
@@ -67,7 +68,7 @@ libcore_la_SOURCES += \
 	kernels/hadamard.h \
 	kernels/recurrent.h kernels/sparse.h kernels/streams.h kernels/kvarn.h \
 	kernels/round.h \
-	kernels/signs.h \
+	kernels/signs.h kernels/slopes.h \
 	kernels/switches.c kernels/switches.h \
 	kernels/tape.c kernels/tape.h
 
@@ -83,6 +84,11 @@ endif
 if CUDA
 assay_cuda_la_SOURCES += \
 	kernels/cuda/activation.cuh kernels/cuda/attention.cuh kernels/cuda/backend.c \
+	kernels/cuda/backward/attention.cu kernels/cuda/backward/experts.cu \
+	kernels/cuda/backward/matmul.cu kernels/cuda/backward/norm.cu \
+	kernels/cuda/backward/recurrent.cu kernels/cuda/backward/rows.cu \
+	kernels/cuda/backward/score.cu kernels/cuda/score_bands.cuh kernels/cuda/tiles.cuh \
+	kernels/cuda/backward/convolve.cu kernels/cuda/items.cuh \
 	kernels/cuda/caches.cuh kernels/cuda/common.cuh kernels/cuda/convolve.cu \
 	kernels/cuda/decode.cu kernels/cuda/delta.cu kernels/cuda/delta.cuh kernels/cuda/delta_chunked.cu \
 	kernels/cuda/digest.cu kernels/cuda/experts.cu kernels/cuda/experts_hopper.cu \

@@ -341,7 +341,9 @@ struct assay_op {
         bool signed_root;   /* INJECT */
         bool by_channel;    /* KVARN */
     };
-    char unused[6];
+    /* Lets a GPU round the F32 operands of its matmuls to BF16. It is for a backward pass. */
+    bool bf16;
+    char unused[5];
     enum assay_rounding rounding; /* ROUND */
     union {
         struct assay_view factor;    /* ACTIVATE, HADAMARD, SELECT, DOTS, INJECT */
@@ -412,7 +414,7 @@ static inline size_t assay_delta_key_heads(const struct assay_op *op)
     return (op->in.cols - op->out.cols) / (2 * op->head_dim);
 }
 
-static inline bool assay_decays_by_channel(const struct assay_op *op)
+ASSAY_HOST_AND_DEVICE bool assay_decays_by_channel(const struct assay_op *op)
 {
     return op->delta.alpha.cols == op->out.cols;
 }

@@ -1,5 +1,4 @@
-/* The threads of the plain kernels of DOTS and INJECT, which work on a model's several residual
- * streams. CUDA and the simulated GPU both run them. A thread makes one value of the result. */
+/* The gates of INJECT, which works on a model's several residual streams, for C and CUDA. */
 #ifndef ASSAY_KERNELS_STREAMS_H
 #define ASSAY_KERNELS_STREAMS_H
 
@@ -18,29 +17,14 @@ ASSAY_PORTABLE float assay_inject_gate(const struct assay_op *op, size_t row, si
     return assay_sigmoid(logit < 0 ? -root : root);
 }
 
-ASSAY_PORTABLE void assay_dots_thread(const struct assay_op *op, size_t row, size_t part)
+/* That gate's derivative by its value of `factor`. */
+ASSAY_PORTABLE float assay_inject_slope(const struct assay_op *op, size_t row, size_t part)
 {
-    const float *x = assay_floats_at(&op->in, row), *factor = assay_floats_at(&op->factor, row);
-    const size_t size = op->in.cols / op->out.cols;
-    float sum = 0;
-    for (size_t i = part * size; i < (part + 1) * size; i++)
-        sum += x[i] * factor[i];
-    assay_floats_at(&op->out, row)[part] = op->scale * sum;
-}
-
-ASSAY_PORTABLE void assay_inject_thread(const struct assay_op *op, size_t row, size_t col)
-{
-    float *y = assay_floats_at(&op->out, row) + col;
-    const float weight = op->scale * assay_inject_gate(op, row, col / op->in.cols);
-    *y = (op->accumulate ? *y : 0) + weight * assay_floats_at(&op->in, row)[col % op->in.cols];
-}
-
-ASSAY_PORTABLE void assay_streams_thread(const struct assay_op *op, size_t thread)
-{
-    if (op->kind == ASSAY_OP_DOTS)
-        assay_dots_thread(op, thread / op->out.cols, thread % op->out.cols);
-    else
-        assay_inject_thread(op, thread / op->out.cols, thread % op->out.cols);
+    const float gate = assay_inject_gate(op, row, part),
+                size = fabsf(assay_floats_at(&op->factor, row)[part]);
+    if (!op->signed_root)
+        return gate * (1 - gate);
+    return size < ASSAY_LEAST_UNDER_ROOT ? 0 : gate * (1 - gate) * (0.5f / sqrtf(size));
 }
 
 #endif

@@ -119,16 +119,6 @@ void assay_tape_stop(struct assay_tape *tape)
     tape->backend->observer = NULL;
 }
 
-const char *assay_tape_lacks_kernel(const struct assay_tape *tape)
-{
-    for (size_t i = 0; i < entry_count(tape); i++) {
-        const struct assay_op *op = &entry_at(tape, i)->op;
-        if (!tape->backend->backward[op->kind])
-            return assay_ops[op->kind]->name;
-    }
-    return NULL;
-}
-
 void assay_tape_add_activations(struct assay_tape *tape, void *values, size_t bytes, void *gradient)
 {
     const struct region region = {.values.data = values,
@@ -207,8 +197,8 @@ static void reverse_one(struct assay_tape *tape, const struct entry *entry)
         if (!op->accumulate)
             copy(tape, of_old_values, of_old_values, 0);
     }
-    if (wanted && !tape->backend->failed)
-        tape->backend->backward[op->kind](tape->backend, op, &d);
+    if (wanted && !assay_ops[op->kind]->is_choice)
+        assay_queue_backward(tape->backend, op, &d);
     tape->areas_used = areas_used;
 }
 

@@ -23,9 +23,6 @@ struct assay_tape {
 void assay_tape_start(struct assay_tape *tape);
 void assay_tape_stop(struct assay_tape *tape);
 
-/* The name of the first recorded operation that has no backward kernel, or NULL. */
-const char *assay_tape_lacks_kernel(const struct assay_tape *tape);
-
 /* Gives `bytes` of activations a gradient that is laid out as they are: the one in `gradient` or,
  * if that is NULL, a new one of zeros. */
 void assay_tape_add_activations(struct assay_tape *tape, void *values, size_t bytes,

@@ -28,6 +28,10 @@ struct assay_case_result {
     char reason[256]; /* unless it passed */
 };
 
+/* Gives the verdict on a case that ran. `strays` says that it wrote outside its result. */
+void assay_conclude_case(struct assay_case_result *result, const struct assay_audit *audit,
+                         bool repeats, bool strays);
+
 /* `shift` moves the operation in memory, so that it needs another graph. Fails only if a back end
  * does. */
 int assay_arena_run(struct assay_case_result *result, struct assay_arena *arena,

@@ -1,6 +1,7 @@
 #include "eval/selftest/tester.h"
 
 #include "base/random.h"
+#include "eval/selftest/gradients.h"
 #include "kernels/audit/evidence.h"
 #include "kernels/cpu/cpu.h"
 
@@ -8,14 +9,23 @@ enum {
     SHIFTS = 61
 };
 
-static int load_case(struct assay_snapshot *snapshot, const struct assay_tester *tester,
-                     const struct assay_test_request *request, struct assay_error *err)
+static int run_case(struct assay_case_result *result, struct assay_snapshot *snapshot,
+                    struct assay_tester *tester, const struct assay_test_request *request,
+                    struct assay_error *err)
 {
-    if (request->kind == ASSAY_RUN_FILE)
-        return assay_evidence_load(snapshot, request->path, err);
-    const struct assay_case *cases = (const struct assay_case *)tester->cases.data;
-    return assay_case_fill(snapshot, &cases[request->index],
-                           assay_random_stream(request->round, request->index), err);
+    if (request->kind == ASSAY_RUN_FILE) {
+        if (assay_evidence_load(snapshot, request->path, err) != 0)
+            return -1;
+    } else {
+        const struct assay_case *test =
+            (const struct assay_case *)tester->cases.data + request->index;
+        const uint64_t seed = assay_random_stream(request->round, request->index);
+        if (assay_case_fill(snapshot, test, seed, err) != 0)
+            return -1;
+        if (test->backward)
+            return assay_test_backward(result, &tester->arena, snapshot, ~seed, err);
+    }
+    return assay_arena_run(result, &tester->arena, snapshot, request->round % SHIFTS, err);
 }
 
 static int run(struct assay_buffer *reply, struct assay_tester *tester,
@@ -23,13 +33,9 @@ static int run(struct assay_buffer *reply, struct assay_tester *tester,
 {
     struct assay_snapshot snapshot = {0};
     struct assay_case_result result;
-    int status = -1;
-    if (load_case(&snapshot, tester, request, err) != 0 ||
-        assay_arena_run(&result, &tester->arena, &snapshot, request->round % SHIFTS, err) != 0)
-        goto done;
-    assay_buffer_append(reply, &result, sizeof result);
-    status = 0;
-done:
+    const int status = run_case(&result, &snapshot, tester, request, err);
+    if (status == 0)
+        assay_buffer_append(reply, &result, sizeof result);
     assay_snapshot_free(&snapshot);
     return status;
 }

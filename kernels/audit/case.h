@@ -15,6 +15,7 @@ struct assay_case {
     size_t first_row; /* of a table or a cache: where the rows in use begin */
     bool huge;        /* some values of `in` are beyond fp16's range */
     bool huge_weight; /* likewise of `weight` */
+    bool backward;    /* it is for the backward kernel */
 };
 
 #endif

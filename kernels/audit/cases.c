@@ -12,5 +12,8 @@ int assay_list_cases(struct assay_buffer *cases, struct assay_backend *backend,
         for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++)
             assay_ops[kind]->list_cases(&list);
     }
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++)
+        if (backend->backward[kind].launch)
+            assay_list_backward_cases(cases, backend, kind);
     return assay_buffer_check(cases, err);
 }

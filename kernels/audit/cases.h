@@ -9,6 +9,10 @@
 int assay_list_cases(struct assay_buffer *cases, struct assay_backend *backend,
                      struct assay_error *err);
 
+/* The part of that for one kind's backward kernel. */
+void assay_list_backward_cases(struct assay_buffer *cases, struct assay_backend *backend,
+                               enum assay_op_kind kind);
+
 int assay_case_fill(struct assay_snapshot *snapshot, const struct assay_case *test, uint64_t seed,
                     struct assay_error *err);
 

@@ -156,7 +156,6 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
         .matmul_input_type = &assay_types[ASSAY_F32],
         .best = {.wave_rows = 16384, .tile_rows = 2048},
         .vector_rows = 8,
-        .backward = assay_backward_cpu,
         .alloc = alloc,
         .release = release,
         .fill = fill_bytes,
@@ -173,6 +172,7 @@ struct assay_backend *assay_cpu_open(enum assay_isa isa, enum assay_arithmetic a
         .library_matmul = library_matmul,
     };
     cpu->backend.limits = cpu->backend.best;
+    memcpy(cpu->backend.backward, assay_backward_cpu, sizeof assay_backward_cpu);
     assay_add_kernels(&cpu->backend, kernels, ASSAY_COUNT(kernels));
     snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU (%s%s)", cpu->loops->name,
              cpu->like_gpu ? ", rounding like a GPU" : "");

@@ -66,7 +66,9 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
-void launch_hadamard(assay_backend *backend, const assay_op *op)
+} // namespace
+
+void assay_hadamard_cuda(assay_backend *backend, const assay_op *op)
 {
     const settings with = {(const float *)op->weight.data, (const float *)op->factor.data,
                            (int)op->heads.hadamard, (int)op->heads.size, (int)op->head_dim};
@@ -74,9 +76,7 @@ void launch_hadamard(assay_backend *backend, const assay_op *op)
            op->in, op->out.row_scale, op->in.row_scale, with);
 }
 
-} // namespace
-
 void assay_add_hadamard_cuda(assay_backend *backend, const assay_type *)
 {
-    add_kernel(backend, "hadamard", ASSAY_OP_HADAMARD, launch_hadamard);
+    add_kernel(backend, "hadamard", ASSAY_OP_HADAMARD, assay_hadamard_cuda);
 }

@@ -62,6 +62,12 @@ assay_cuda_kernels assay_add_decode_cuda, assay_add_matmul_inputs_cuda, assay_ad
     assay_add_delta_cuda, assay_add_hadamard_cuda, assay_add_recurrent_cuda, assay_add_sparse_cuda,
     assay_add_streams_cuda, assay_add_cache_rounding_cuda;
 
+/* These fill the back end's `backward` instead. */
+assay_cuda_kernels assay_add_rows_backward_cuda, assay_add_norm_backward_cuda,
+    assay_add_score_backward_cuda, assay_add_matmul_backward_cuda, assay_add_experts_backward_cuda,
+    assay_add_attention_backward_cuda, assay_add_convolve_backward_cuda,
+    assay_add_recurrent_backward_cuda;
+
 /* Queues the writing of the marker. */
 assay_kernel assay_signal_cuda;
 
@@ -72,6 +78,25 @@ const char *assay_library_matmul_cuda(struct assay_backend *backend, const struc
 
 /* The steps of MATMUL that come before and after cuBLAS. */
 assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;
+
+/* MATMUL with `bf16`, but for its epilogue; and the workspace of that. */
+assay_kernel assay_matmul_bf16_cuda;
+size_t assay_matmul_bf16_bytes(const struct assay_op *op);
+
+/* HADAMARD, which its own backward kernel runs too. */
+assay_kernel assay_hadamard_cuda;
+
+/* A matrix of F32 or of BF16. Its stride counts values. */
+struct assay_gemm_operand {
+    void *data;
+    size_t rows, cols, stride;
+    bool bf16, transposed;
+};
+
+/* c = kept c + scale a b, by the kernel that cuBLAS chooses. `c` is F32, and the others have one
+ * type. */
+void assay_gemm_cuda(struct assay_backend *backend, struct assay_gemm_operand c, float kept,
+                     float scale, struct assay_gemm_operand a, struct assay_gemm_operand b);
 
 /* Whether this build holds code that the current card can run. */
 cudaError_t assay_probe_kernels_cuda(void);

@@ -146,10 +146,48 @@ static void multiply(struct assay_cuda *cuda, const struct assay_op *op, bool pi
     forget(&layouts);
 }
 
+static void describe_operand(struct assay_cuda *cuda, cublasLtMatrixLayout_t *layout,
+                             const struct assay_gemm_operand *m)
+{
+    ok(cuda, cublasLtMatrixLayoutCreate(layout, m->bf16 ? CUDA_R_16BF : CUDA_R_32F, m->cols,
+                                        m->rows, (int64_t)m->stride));
+}
+
+/* cuBLAS sees c^T = b^T a^T. */
+void assay_gemm_cuda(struct assay_backend *backend, struct assay_gemm_operand c, float kept,
+                     float scale, struct assay_gemm_operand a, struct assay_gemm_operand b)
+{
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    if (!cuda->cublas)
+        start_cublas(cuda);
+    cublasLtMatmulDesc_t matmul = NULL;
+    if (backend->failed ||
+        !ok(cuda, cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F)))
+        return;
+    const cublasOperation_t left = b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                            right = a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    struct layouts layouts = {0};
+    describe_operand(cuda, &layouts.weight, &b);
+    describe_operand(cuda, &layouts.in, &a);
+    describe_operand(cuda, &layouts.out, &c);
+    ok(cuda,
+       cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_TRANSA, &left, sizeof left));
+    if (ok(cuda, cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_TRANSB, &right,
+                                                sizeof right)))
+        ok(cuda, cublasLtMatmul(cuda->cublas->handle, matmul, &scale, b.data, layouts.weight,
+                                a.data, layouts.in, &kept, c.data, layouts.out, c.data, layouts.out,
+                                NULL, cuda->cublas->workspace, ASSAY_CUBLAS_BYTES, cuda->stream));
+    forget(&layouts);
+    cublasLtMatmulDescDestroy(matmul);
+}
+
 static void launch_matmul(struct assay_backend *backend, const struct assay_op *op)
 {
     assay_matmul_prologue_cuda(backend, op);
-    multiply((struct assay_cuda *)backend, op, true);
+    if (op->bf16)
+        assay_matmul_bf16_cuda(backend, op);
+    else
+        multiply((struct assay_cuda *)backend, op, true);
     assay_matmul_epilogue_cuda(backend, op);
 }
 
@@ -170,7 +208,8 @@ void assay_add_matmul_cuda(struct assay_backend *backend, const struct assay_typ
 {
     const struct assay_kernel_entry entries[] = {
         {"cublas_f16", ASSAY_OP_MATMUL, launch_matmul, is_decoded, .type = &types[ASSAY_F16]},
-        {"cublas_f32", ASSAY_OP_MATMUL, launch_matmul, is_decoded, .type = &types[ASSAY_F32]},
+        {"cublas_f32", ASSAY_OP_MATMUL, launch_matmul, is_decoded,
+         .workspace = assay_matmul_bf16_bytes, .type = &types[ASSAY_F32]},
     };
     assay_add_kernels(backend, entries, ASSAY_COUNT(entries));
 }

@@ -270,6 +270,7 @@ const struct assay_op_info assay_attention_info = {
         ASSAY_OPERAND(SPANS, sequences.spans, ASSAY_READ, ASSAY_ALL_ROWS),
         ASSAY_PLACES_OPERAND,
     },
+    .takes_bf16 = true,
     .validate = validate,
     .run_reference = run_reference,
     .prepare_bounds = prepare_bounds,

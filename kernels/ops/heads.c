@@ -112,6 +112,15 @@ static void list_cases(struct assay_listing *list)
     assay_add_case(list, (struct assay_case){.op = far, .first_row = FAR_ROW}, "far");
 }
 
+/* Only a quantized cache is rotated, and only a persistent one has slots. */
+static void adjust_backward_case(struct assay_op *op)
+{
+    op->heads.hadamard = 0;
+    op->heads.signs = false;
+    op->slots = NULL;
+    op->out = op->in;
+}
+
 /* clang-format off */
 const struct assay_op_info assay_heads_info = {
     .name = "heads",
@@ -130,5 +139,6 @@ const struct assay_op_info assay_heads_info = {
     .prepare_bounds = prepare_bounds,
     .bound = assay_elementwise_bound,
     .list_cases = list_cases,
+    .adjust_backward_case = adjust_backward_case,
 };
 /* clang-format on */

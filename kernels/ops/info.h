@@ -98,6 +98,8 @@ struct assay_op_info {
     size_t matmuls;  /* how many matrices of weights multiply the input */
     bool of_weights; /* its rows are a weight's, not tokens' */
     bool recurrent;  /* each row depends on all the rows before it in its sequence */
+    bool is_choice;  /* its result has no gradient, so it needs no backward kernel */
+    bool takes_bf16; /* a GPU heeds the operation's `bf16` */
 
     /* The rows that it computes one by one. NULL for the rows of `out`. */
     size_t (*rows)(const struct assay_op *op);
@@ -127,6 +129,8 @@ struct assay_op_info {
      * NULL. */
     void (*adjust_case)(float *values, size_t row, const struct assay_op *op,
                         enum assay_operand_id id);
+    /* Takes from a case the settings that a tape never has. May be NULL. */
+    void (*adjust_backward_case)(struct assay_op *op);
 };
 
 extern const struct assay_op_info *const assay_ops[ASSAY_OP_LIMIT];

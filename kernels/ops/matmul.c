@@ -74,6 +74,7 @@ const struct assay_op_info assay_matmul_info = {
         ASSAY_PLACES_OPERAND,
     },
     .matmuls = 1,
+    .takes_bf16 = true,
     .validate = validate,
     .prepare_bounds = assay_prepare_matmul_bounds,
     .bound = bound,

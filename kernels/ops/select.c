@@ -182,6 +182,7 @@ const struct assay_op_info assay_select_info = {
         ASSAY_OPERAND(SPANS, sequences.spans, ASSAY_READ, ASSAY_ALL_ROWS),
         ASSAY_PLACES_OPERAND,
     },
+    .is_choice = true,
     .validate = validate,
     .compare = compare,
     .list_cases = list_cases,

@@ -4,7 +4,6 @@
 #include "kernels/guard.h"
 #include "kernels/kvarn.h"
 #include "kernels/recurrent.h"
-#include "kernels/streams.h"
 #include "tests/sim/sim.h"
 
 static void on_cpu(struct assay_backend *backend, const struct assay_op *op)
@@ -164,12 +163,6 @@ static void scan(struct assay_backend *backend, const struct assay_op *op)
     plant_state_fault(op, op->heads.size);
 }
 
-static void run_value_threads(struct assay_backend *backend, const struct assay_op *op)
-{
-    for (size_t n = op->out.rows * op->out.cols; !backend->failed && n-- > 0;)
-        assay_streams_thread(op, n);
-}
-
 /* Stage by stage, as a block does, and each from its last lane to its first. */
 static void round_tiles(struct assay_backend *backend, const struct assay_op *op)
 {
@@ -207,10 +200,23 @@ static bool is_decoded(const struct assay_op *op)
     return !op->weight.stored;
 }
 
+static bool can_fuse(const struct assay_op *op)
+{
+    return is_decoded(op) && !(op->off & ASSAY_TENSOR_CORES);
+}
+
 static bool is_few_rows(const struct assay_op *op)
 {
     return op->weight.stored && op->in.type->id == ASSAY_F16 &&
            op->out.rows <= SIM_VECTOR_ROWS * assay_max(op->routing.used, 1);
+}
+
+static void backward_on_cpu(struct assay_backend *backend, const struct assay_op *op,
+                            const struct assay_op *d)
+{
+    struct assay_backend *cpu = ((struct sim *)backend)->cpu;
+    assay_queue_backward(cpu, op, d);
+    backend->failed = cpu->finish(cpu, &backend->failure) != 0;
 }
 
 void sim_add_kernels(struct assay_backend *backend)
@@ -223,7 +229,7 @@ void sim_add_kernels(struct assay_backend *backend)
         {"round", ASSAY_OP_ROUND, round_matmul_input, .workspace = wide_in},
         {"matvec", ASSAY_OP_MATMUL, multiply, is_few_rows, ASSAY_MATVEC, .workspace = wide_in},
         {"matmul", ASSAY_OP_MATMUL, multiply, is_decoded, .workspace = wide_in},
-        {"gated", ASSAY_OP_GATED, gate, is_decoded, ASSAY_FUSION, .workspace = wide_both},
+        {"gated", ASSAY_OP_GATED, gate, can_fuse, ASSAY_FUSION, .workspace = wide_both},
         {"experts_matvec", ASSAY_OP_EXPERTS, on_widened, is_few_rows, ASSAY_MATVEC,
          .workspace = wide_in},
         {"experts", ASSAY_OP_EXPERTS, multiply_picks, is_decoded, .workspace = wide_in},
@@ -238,10 +244,13 @@ void sim_add_kernels(struct assay_backend *backend)
         {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = recur},
         {.name = "scan", .kind = ASSAY_OP_SCAN, .launch = scan},
         {"hadamard", ASSAY_OP_HADAMARD, round_matmul_input, .workspace = wide_in},
-        {.name = "dots", .kind = ASSAY_OP_DOTS, .launch = run_value_threads},
-        {.name = "inject", .kind = ASSAY_OP_INJECT, .launch = run_value_threads},
+        {.name = "dots", .kind = ASSAY_OP_DOTS, .launch = on_cpu},
+        {.name = "inject", .kind = ASSAY_OP_INJECT, .launch = on_cpu},
         {"kvarn", ASSAY_OP_KVARN, round_tiles, .workspace = assay_kvarn_workspace},
         {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = on_cpu},
     };
     assay_add_kernels(backend, kernels, ASSAY_COUNT(kernels));
+    for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++)
+        if (((struct sim *)backend)->cpu->backward[kind].launch)
+            backend->backward[kind].launch = backward_on_cpu;
 }

@@ -6,7 +6,7 @@
 #include "kernels/cpu/internal.h"
 
 /* For the back end's `backward`. */
-extern assay_backward_kernel *const assay_backward_cpu[ASSAY_OP_LIMIT];
+extern const struct assay_backward_entry assay_backward_cpu[ASSAY_OP_LIMIT];
 
 assay_backward_kernel assay_rows_backward_cpu, assay_matmul_backward_cpu,
     assay_experts_backward_cpu, assay_attention_backward_cpu, assay_convolve_backward_cpu,

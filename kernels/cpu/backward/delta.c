@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "kernels/cpu/backward/activation.h"
 #include "kernels/cpu/backward/recurrence.h"
 #include "kernels/recurrent.h"
+#include "kernels/slopes.h"
 
 /* A task owns one span. */
 static int convolve(void *context, size_t index, void *scratch, struct assay_error *err)

@@ -3,12 +3,12 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "kernels/cpu/backward/activation.h"
 #include "kernels/cpu/backward/backward.h"
 #include "kernels/cpu/routing.h"
 #include "kernels/cpu/rows.h"
 #include "kernels/hadamard.h"
 #include "kernels/ops/info.h"
+#include "kernels/slopes.h"
 #include "kernels/streams.h"
 
 /* `spare` has room for two rows of the input or of the result, whichever is longer. */
@@ -89,39 +89,16 @@ static void heads_row(const struct assay_backward_job *job, size_t row, float *s
     }
 }
 
-/* The magnitude that an ACTIVATE holds its factor within. */
-static float factor_limit(const struct assay_op *op)
-{
-    if (op->activation == ASSAY_CLAMPED)
-        return 7;
-    return op->activation == ASSAY_CLAMPED_SILU ? op->scale : INFINITY;
-}
-
 static void activate_row(const struct assay_backward_job *job, size_t row, float *spare)
 {
     const struct assay_op *op = job->op;
-    const float *x = assay_view_row(&op->in, row), *factor = assay_float_row(&op->factor, row),
-                *dy = assay_view_row(&job->d->out, row), *y = x;
-    float *dx = assay_view_row(&job->d->in, row), *d_factor = assay_float_row(&job->d->factor, row);
+    const float *y = assay_view_row(&op->in, row);
     if (op->activation != ASSAY_IDENTITY) {
-        job->cpu->loops->activate(spare, x, op->in.cols, op->activation, op->scale);
+        job->cpu->loops->activate(spare, y, op->in.cols, op->activation, op->scale);
         y = spare;
     }
-    const float limit = factor_limit(op), shift = op->activation == ASSAY_CLAMPED ? 1 : 0;
-    const size_t share = assay_max(op->head_dim, 1);
-    for (size_t j = 0; j < op->in.cols; j++) {
-        float sum = 0;
-        for (size_t i = j * share; i < (j + 1) * share; i++) {
-            const bool is_held = factor && fabsf(factor[i]) > limit;
-            if (factor)
-                sum += dy[i] * ((is_held ? copysignf(limit, factor[i]) : factor[i]) + shift);
-            else
-                sum += dy[i];
-            if (d_factor && !is_held)
-                d_factor[i] += dy[i] * y[j];
-        }
-        dx[j] += sum * assay_activation_slope(op->activation, op->scale, x[j], y[j]);
-    }
+    for (size_t col = 0; col < op->in.cols; col++)
+        assay_activate_backward_at(op, job->d, row, col, y[col]);
 }
 
 /* p = softmax(logits) times the result. */
@@ -240,22 +217,15 @@ static void dots_row(const struct assay_backward_job *job, size_t row, float *sp
     }
 }
 
-static float signed_root_slope(float x)
-{
-    return fabsf(x) < ASSAY_LEAST_UNDER_ROOT ? 0 : 0.5f / sqrtf(fabsf(x));
-}
-
 static void inject_row(const struct assay_backward_job *job, size_t row, float *spare)
 {
     (void)spare;
     const struct assay_op *op = job->op;
-    const float *x = assay_view_row(&op->in, row), *dy = assay_view_row(&job->d->out, row),
-                *logits = assay_view_row(&op->factor, row);
+    const float *x = assay_view_row(&op->in, row), *dy = assay_view_row(&job->d->out, row);
     float *d_logits = assay_view_row(&job->d->factor, row);
     for (size_t part = 0; part < op->factor.cols; part++, dy += op->in.cols) {
         const float gate = assay_inject_gate(op, row, part),
-                    slope =
-                        gate * (1 - gate) * (op->signed_root ? signed_root_slope(logits[part]) : 1);
+                    slope = assay_inject_slope(op, row, part);
         assay_add_scaled(assay_view_row(&job->d->in, row), op->scale * gate, dy, op->in.cols);
         d_logits[part] += op->scale * slope * (float)assay_dot(dy, x, op->in.cols);
     }
