@@ -121,7 +121,7 @@ const struct assay_option assay_options[] = {
      TEXT(params.calibration_text), .choices = "self sample", .commands = QUANTIZING,
      .traits = ASSAY_ONE_VALUE | ASSAY_INPUT_FILE | ASSAY_CHOOSES_CALIBRATION},
     {"--calib-chunks", NULL, "N",
-     "and on so many chunks of it (" SPELL(ASSAY_DEFAULT_CALIBRATION_CHUNKS) ")",
+     "and on so many chunks of it (" SPELL(ASSAY_DEFAULT_CALIBRATION_CHUNKS) "; on a GPU, up to " SPELL(ASSAY_GPU_CALIBRATION_CHUNKS) ")",
      COUNT(params.calibration_chunks, 1, MAX_COUNT), .commands = QUANTIZING},
     {"--effort", NULL, "LEVEL", "fast, normal or best (in run, and with a text: normal)",
      FIELD(params.effort, enum assay_effort, assay_as_effort), .choices = "fast normal best",

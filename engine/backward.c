@@ -6,49 +6,31 @@
 #include "engine/step.h"
 #include "kernels/tape.h"
 
-enum {
-    TRIAL_TOKENS = 2
-};
-
 struct assay_backward {
     const struct assay_model *model; /* the student */
     struct assay_backend *backend;
     size_t context;
     struct assay_pass *student, *teacher;
-    int32_t next_seed; /* of a position's random gradient */
+    const int32_t *wave; /* the teacher's tokens */
+    size_t wave_row;     /* where the student's are among them */
+    int32_t next_seed;   /* of a position's random gradient */
     struct assay_tape tape;
     struct assay_area checkpoints; /* the residual stream before each layer */
     struct assay_area stream_gradient, scores, targets;
     struct assay_buffer rows, host_scores;
 };
 
+const struct assay_kv assay_backward_kv = {.keys = &assay_types[ASSAY_F32],
+                                           .values = &assay_types[ASSAY_F32]};
+
 static struct assay_pass *open_pass(const struct assay_model *model, struct assay_backend *backend,
-                                    size_t context, struct assay_error *err)
+                                    size_t context, unsigned off, struct assay_error *err)
 {
-    const struct assay_kv kv = {&assay_types[ASSAY_F32], &assay_types[ASSAY_F32], false, 0};
-    return assay_pass_open(model, backend, kv, context, (struct assay_exec_options){0}, err);
+    return assay_pass_open(model, backend, assay_backward_kv, context,
+                           (struct assay_exec_options){.off = off}, err);
 }
 
-int assay_backward_lacks(const char **lacking, const struct assay_model *model,
-                         struct assay_backend *backend, struct assay_error *err)
-{
-    const int32_t zeros[TRIAL_TOKENS] = {0};
-    struct assay_pass *pass = open_pass(model, backend, TRIAL_TOKENS, err);
-    if (!pass)
-        return -1;
-    struct assay_tape tape = {.backend = backend};
-    struct assay_view logits;
-    assay_tape_start(&tape);
-    int status = assay_pass_forward(pass, zeros, 0, 1, NULL, err);
-    if (status == 0)
-        status = assay_pass_logits(&logits, pass, zeros, 1, err);
-    assay_tape_stop(&tape);
-    *lacking = assay_tape_lacks_kernel(&tape);
-    assay_tape_release(&tape);
-    assay_pass_close(pass);
-    return status;
-}
-
+/* A tape needs activations in F32, so the student has its tensor cores off. */
 struct assay_backward *assay_backward_open(const struct assay_model *student,
                                            const struct assay_model *teacher,
                                            struct assay_backend *backend, size_t context,
@@ -57,13 +39,14 @@ struct assay_backward *assay_backward_open(const struct assay_model *student,
     struct assay_backward *backward = assay_alloc(1, sizeof *backward, err);
     if (!backward)
         return NULL;
-    *backward = (struct assay_backward){.model = student,
-                                        .backend = backend,
-                                        .context = context,
-                                        .student = open_pass(student, backend, context, err),
-                                        .tape.backend = backend};
+    *backward = (struct assay_backward){
+        .model = student,
+        .backend = backend,
+        .context = context,
+        .student = open_pass(student, backend, context, ASSAY_TENSOR_CORES, err),
+        .tape.backend = backend};
     if (backward->student && teacher)
-        backward->teacher = open_pass(teacher, backend, context, err);
+        backward->teacher = open_pass(teacher, backend, context, 0, err);
     if (backward->student && (backward->teacher || !teacher))
         return backward;
     assay_backward_close(backward);
@@ -151,13 +134,16 @@ static int reverse(struct assay_backward *backward, const struct assay_gradient_
 {
     const struct assay_weights *weights = assay_pass_step(backward->student)->weights;
     assay_tape_reverse(&backward->tape);
-    if (backward->backend->finish(backward->backend, err) != 0)
+    if (assay_backend_status(backward->backend, err) != 0)
         return -1;
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
         if (!has_gradient(weights, role))
             continue;
+        const struct assay_tensor *tensor = assay_holder_of(weights->stage, role);
         const struct assay_gradient gradient = {
-            .tensor = assay_holder_of(weights->stage, role),
+            .tensor = tensor,
+            .index = (size_t)(tensor - backward->model->source->tensors),
+            .weights = weights->weights[role],
             .values = assay_tape_gradient(&backward->tape, weights->weights[role]),
             .first_row = weights->stage->slices[role].first_row,
             .listed = assay_listed_rows(weights, role)};
@@ -180,7 +166,7 @@ static int run_heads(struct assay_op *score, struct assay_backward *backward, si
         return -1;
     int32_t *rows = (int32_t *)backward->rows.data;
     for (size_t i = 0; i < count; i++)
-        rows[i] = (int32_t)(first + i);
+        rows[i] = (int32_t)(backward->wave_row + first + i);
     backend->fill(backend, backward->targets.data, 0, count * sizeof *rows);
     *score = (struct assay_op){.kind = ASSAY_OP_SCORE,
                                .name = "score",
@@ -190,6 +176,8 @@ static int run_heads(struct assay_op *score, struct assay_backward *backward, si
     if (backward->teacher &&
         assay_pass_logits(&score->base_logits, backward->teacher, rows, count, err) != 0)
         return -1;
+    for (size_t i = 0; i < count; i++)
+        rows[i] = (int32_t)(first + i);
     assay_tape_start(&backward->tape);
     const int status = assay_pass_logits(&score->in, backward->student, rows, count, err);
     assay_tape_stop(&backward->tape);
@@ -215,12 +203,10 @@ static int score_backward(struct assay_backward *backward, const struct assay_op
                           float scale, const struct assay_gradient_sink *sink,
                           struct assay_error *err)
 {
-    struct assay_backend *backend = backward->backend;
     add_gradients(backward);
     const struct assay_op d = {.in = assay_tape_gradient(&backward->tape, score->in),
                                .scale = scale};
-    if (!backend->failed)
-        backend->backward[ASSAY_OP_SCORE](backend, score, &d);
+    assay_queue_backward(backward->backend, score, &d);
     return reverse(backward, sink, err);
 }
 
@@ -297,13 +283,21 @@ static int body_backward(struct assay_backward *backward, const int32_t *tokens,
     return embedding_backward(backward, tokens, chunks, sink, err);
 }
 
-int assay_backward_run(double *kld, struct assay_backward *backward, const int32_t *tokens,
-                       size_t chunks, const struct assay_gradient_sink *sink,
-                       struct assay_error *err)
+int assay_backward_teach(struct assay_backward *backward, const int32_t *tokens, size_t chunks,
+                         struct assay_error *err)
+{
+    backward->wave = tokens;
+    return assay_pass_forward(backward->teacher, tokens, 0, chunks, NULL, err);
+}
+
+int assay_backward_run(double *kld, struct assay_backward *backward, size_t first, size_t chunks,
+                       const struct assay_gradient_sink *sink, struct assay_error *err)
 {
     assert(chunks <= assay_tile_chunks(backward->backend, backward->context));
-    if (assay_pass_forward(backward->teacher, tokens, 0, chunks, NULL, err) != 0 ||
-        run_forward(backward, tokens, chunks, err) != 0 ||
+    backward->wave_row = first * backward->context;
+    const int32_t *tokens = backward->wave + backward->wave_row;
+    assay_pass_allow_bf16(backward->student, sink != NULL);
+    if (run_forward(backward, tokens, chunks, err) != 0 ||
         head_backward(kld, backward, chunks * backward->context, sink, err) != 0)
         return -1;
     return sink ? body_backward(backward, tokens, chunks, sink, err) : 0;
@@ -313,6 +307,7 @@ int assay_backward_fisher(struct assay_backward *backward, const int32_t *tokens
                           const struct assay_gradient_sink *sink, struct assay_error *err)
 {
     assert(!backward->teacher && chunks <= assay_tile_chunks(backward->backend, backward->context));
+    assay_pass_allow_bf16(backward->student, true);
     if (run_forward(backward, tokens, chunks, err) != 0 ||
         head_fisher(backward, chunks * backward->context, sink, err) != 0)
         return -1;

@@ -3,10 +3,12 @@
  *
  * The forward pass keeps only the residual stream that enters each layer. On the way back, each
  * stage is loaded and run again on a tape, so memory holds one stage's weights, their gradients and
- * one stage's activations. Both models run with exact activations and an F32 cache. */
+ * one stage's activations. Both models run with exact activations and an F32 cache. The student's
+ * activations are F32 on a GPU too, but its matmuls round them to BF16 if gradients are wanted. */
 #ifndef ASSAY_ENGINE_BACKWARD_H
 #define ASSAY_ENGINE_BACKWARD_H
 
+#include "engine/kv.h"
 #include "engine/model.h"
 #include "kernels/backend.h"
 
@@ -14,7 +16,10 @@
  * tied embedding, gets two, which add up. */
 struct assay_gradient {
     const struct assay_tensor *tensor;
-    struct assay_view values; /* F32, in the back end's memory, until the sink returns */
+    size_t index; /* of that tensor, in its source */
+    /* In the back end's memory, until the sink returns: the gradient, in F32; and those rows
+     * themselves, in F32 or as they are stored. */
+    struct assay_view values, weights;
     size_t first_row;
     const int32_t
         *listed; /* on the host: the tensor's row for each; NULL if they are consecutive */
@@ -32,24 +37,27 @@ struct assay_gradient_sink {
 
 struct assay_backward;
 
-/* Sets `lacking` to the name of one of the model's operations that `backend`, which has backward
- * kernels, has none for; or to NULL. */
-int assay_backward_lacks(const char **lacking, const struct assay_model *model,
-                         struct assay_backend *backend, struct assay_error *err);
+/* The cache of both models. */
+extern const struct assay_kv assay_backward_kv;
 
-/* For chunks of `context` tokens. The models have one vocabulary, and the student lacks no backward
- * kernel. Its source may give other values at each run. `teacher` may be NULL. */
+/* For chunks of `context` tokens. The models have one vocabulary. The student's source may give
+ * other values at each run. `teacher` may be NULL. */
 struct assay_backward *assay_backward_open(const struct assay_model *student,
                                            const struct assay_model *teacher,
                                            struct assay_backend *backend, size_t context,
                                            struct assay_error *err);
 void assay_backward_close(struct assay_backward *backward);
 
-/* Sets `kld` to the mean over every position of `chunks` chunks, and gives its gradients to `sink`
- * unless that is NULL. `tokens` is [chunks][context], and `chunks` at most assay_tile_chunks. */
-int assay_backward_run(double *kld, struct assay_backward *backward, const int32_t *tokens,
-                       size_t chunks, const struct assay_gradient_sink *sink,
-                       struct assay_error *err);
+/* Takes a wave through the teacher. `tokens` is [chunks][context], and is borrowed until the next
+ * wave. */
+int assay_backward_teach(struct assay_backward *backward, const int32_t *tokens, size_t chunks,
+                         struct assay_error *err);
+
+/* Sets `kld` to the mean over every position of `chunks` chunks of that wave, from number `first`
+ * on, and gives its gradients to `sink` unless that is NULL. `chunks` is at most
+ * assay_tile_chunks. */
+int assay_backward_run(double *kld, struct assay_backward *backward, size_t first, size_t chunks,
+                       const struct assay_gradient_sink *sink, struct assay_error *err);
 
 /* For one that has no teacher. Gives `sink` a random gradient, whose mean is 0 and whose covariance
  * is the student's Fisher information, averaged over every position. Each call draws another. */

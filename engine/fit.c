@@ -1,5 +1,3 @@
-/* What a pass needs is learned by a dry run: it takes one tile through a copy of the back end
- * that counts memory and does nothing else. So no family has to say how much scratch it uses. */
 #include "engine/fit.h"
 
 #include <math.h>
@@ -7,6 +5,7 @@
 
 #include "base/text.h"
 #include "engine/caches.h"
+#include "engine/dry_run.h"
 #include "kernels/area.h"
 
 enum {
@@ -17,89 +16,15 @@ enum {
     MOST_GROWTH = 4,
 };
 
-static void *pretend_alloc(struct assay_backend *backend, size_t bytes, struct assay_error *err)
-{
-    (void)bytes;
-    (void)err;
-    return backend;
-}
-
-static void pretend_release(struct assay_backend *backend, void *memory)
-{
-    (void)backend;
-    (void)memory;
-}
-
-static void pretend_upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
-{
-    (void)host;
-    (void)bytes;
-    pretend_release(backend, to);
-}
-
-static void pretend_fill(struct assay_backend *backend, void *to, int byte, size_t bytes)
-{
-    (void)byte;
-    pretend_upload(backend, to, NULL, bytes);
-}
-
-static void pretend_copy(struct assay_backend *backend, void *to, const void *from, size_t bytes)
-{
-    pretend_upload(backend, to, from, bytes);
-}
-
-static int pretend_stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
-                             assay_filler *fill, void *context, struct assay_error *err)
-{
-    (void)fill;
-    pretend_upload(backend, to, context, rows * row_bytes);
-    return assay_backend_status(backend, err);
-}
-
-static int pretend_finish(struct assay_backend *backend, struct assay_error *err)
-{
-    return assay_backend_status(backend, err);
-}
-
-static void pretend_mark(struct assay_backend *backend)
-{
-    (void)backend;
-}
-
-static void pretend_launch(struct assay_backend *backend, const struct assay_op *op)
-{
-    (void)backend;
-    (void)op;
-}
-
-static void copy_for_dry_run(struct assay_backend *copy, const struct assay_backend *backend)
-{
-    *copy = (struct assay_backend){.matmul_input_type = backend->matmul_input_type,
-                                   .matrix_type = backend->matrix_type,
-                                   .limits = backend->limits,
-                                   .alloc = pretend_alloc,
-                                   .release = pretend_release,
-                                   .fill = pretend_fill,
-                                   .upload = pretend_upload,
-                                   .copy = pretend_copy,
-                                   .stream_in = pretend_stream_in,
-                                   .mark = pretend_mark,
-                                   .finish = pretend_finish};
-    memcpy(copy->name, backend->name, sizeof copy->name);
-    assay_add_kernels(copy, backend->kernels, backend->kernel_count);
-    for (size_t i = 0; i < copy->kernel_count; i++)
-        copy->kernels[i].launch = pretend_launch;
-}
-
 struct needs {
     size_t first_tile, each_row; /* bytes: for a wave of one tile, and for each token more */
 };
 
-/* What a token takes of the n-gram table. */
-static size_t ngram_bytes(const struct assay_model *model)
+size_t assay_wave_row_bytes(const struct assay_model *model, struct assay_kv kv)
 {
     const struct assay_tensor *table = model->embedding.weights[ASSAY_NGRAM_EMBD];
-    return table ? assay_ngram_heads(&model->hparams.ngram) * table->row_bytes : 0;
+    const size_t ngrams = table ? assay_ngram_heads(&model->hparams.ngram) * table->row_bytes : 0;
+    return assay_stream_of(&model->hparams, kv, 1).stride + ngrams + ROW_BYTES;
 }
 
 static int dry_run(struct needs *needs, const struct assay_backend *backend,
@@ -107,7 +32,7 @@ static int dry_run(struct needs *needs, const struct assay_backend *backend,
                    struct assay_error *err)
 {
     struct assay_backend copy;
-    copy_for_dry_run(&copy, backend);
+    assay_copy_for_dry_run(&copy, backend);
     struct assay_exec_options exec = {.off = request->exec.off,
                                       .activations = request->exec.activations};
     const bool drafts = request->drafting && request->model->mtp_layer;
@@ -131,10 +56,8 @@ static int dry_run(struct needs *needs, const struct assay_backend *backend,
         assay_pass_close(drafter);
     assay_pass_close(pass);
     free(zeros);
-    const size_t stream = assay_stream_of(&request->model->hparams, request->kv, 1).stride +
-                          ngram_bytes(request->model);
-    *needs =
-        (struct needs){copy.memory_peak + passes * rows * ROW_BYTES, passes * (stream + ROW_BYTES)};
+    *needs = (struct needs){copy.memory_peak + passes * rows * ROW_BYTES,
+                            passes * assay_wave_row_bytes(request->model, request->kv)};
     return status;
 }
 
@@ -151,7 +74,7 @@ int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
 {
     static const int32_t token = 0;
     struct assay_backend copy;
-    copy_for_dry_run(&copy, backend);
+    assay_copy_for_dry_run(&copy, backend);
     struct assay_feed *feeds = assay_alloc(plan->sequences, sizeof *feeds, err);
     struct assay_decoder *decoder = feeds ? assay_decoder_open(model, &copy, plan, err) : NULL;
     int status = -1;

@@ -25,6 +25,9 @@ struct assay_memory_request {
 int assay_fit(struct assay_backend *backend, const struct assay_memory_request *requests,
               size_t count, size_t context, struct assay_error *err);
 
+/* What each token of a wave takes. */
+size_t assay_wave_row_bytes(const struct assay_model *model, struct assay_kv kv);
+
 /* The memory that a decoder takes at its peak, when each step has one token of every sequence. */
 int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
                         const struct assay_backend *backend, const struct assay_decoder_plan *plan,

@@ -1,7 +1,7 @@
 libcore_la_SOURCES += \
 	engine/activations.c engine/activations.h \
 	engine/attention.c engine/attention.h \
-	engine/backward.c engine/backward.h \
+	engine/backward.c engine/backward.h engine/backward_fit.c engine/backward_fit.h \
 	engine/caches.c engine/caches.h \
 	engine/chat/template.c engine/chat/template.h \
 	engine/continuations.c engine/continuations.h \
@@ -9,6 +9,7 @@ libcore_la_SOURCES += \
 	engine/experts.c engine/experts.h \
 	engine/families.c engine/families.h engine/family_lookup.c \
 	engine/family.c engine/family.h \
+	engine/dry_run.c engine/dry_run.h \
 	engine/fit.c engine/fit.h \
 	engine/forward.c engine/forward.h \
 	engine/generator.c engine/generator.h \

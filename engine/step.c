@@ -197,6 +197,7 @@ void assay_step_run(struct assay_step *step, struct assay_op op)
     op.layer = step->weights->stage->layer;
     op.origin = step->origin;
     op.off = step->off;
+    op.bf16 = step->bf16;
     if (!step->failed && !(step->tap && step->tap->shut))
         assay_op_run(step->backend, &op);
 }

@@ -30,6 +30,7 @@ struct assay_step {
     struct assay_kv kv;
     size_t context; /* every position is under it */
     unsigned off;   /* switches */
+    bool bf16;      /* as in an operation */
     enum assay_activation_rounding activations;
     struct assay_view angles[ASSAY_LAYER_ROPE_LIMIT]; /* by position; there are none for NoPE */
     /* The gains of the embedding's norm, or the taps that sum the keys of an indexer's block. */

@@ -11,12 +11,10 @@ enum {
 };
 
 struct item {
-    const struct assay_tensor *tensor;
+    struct assay_stored_rows rows;
     struct assay_view *view;
     const struct assay_type *decoded_type; /* NULL to use it as stored */
     size_t stored_at, decoded_at;
-    const int32_t *listed; /* its rows, or NULL for consecutive ones */
-    size_t first_row, rows;
     float divisor; /* of a bias, if it is not 0 */
 };
 
@@ -27,7 +25,7 @@ struct layout {
 
 struct reading {
     const struct assay_source *source;
-    const struct item *item;
+    const struct assay_stored_rows *all;
     char *host;
     size_t first_row, rows, rows_per_task;
 };
@@ -36,14 +34,14 @@ static int read_some(void *context, size_t index, void *scratch, struct assay_er
 {
     (void)scratch;
     const struct reading *job = context;
-    const struct item *item = job->item;
+    const struct assay_stored_rows *all = job->all;
     const size_t first = index * job->rows_per_task,
                  end = assay_min(first + job->rows_per_task, job->rows),
-                 stretch = item->listed ? 1 : end - first;
+                 stretch = all->listed ? 1 : end - first;
     for (size_t row = first; row < end; row += stretch) {
         const size_t at = job->first_row + row,
-                     from = item->listed ? (size_t)item->listed[at] : item->first_row + at;
-        if (job->source->read(job->source, item->tensor, job->host + row * item->tensor->row_bytes,
+                     from = all->listed ? (size_t)all->listed[at] : all->first + at;
+        if (job->source->read(job->source, all->tensor, job->host + row * all->tensor->row_bytes,
                               from, stretch, err) != 0)
             return -1;
     }
@@ -57,8 +55,25 @@ static int fill(void *context, void *host, size_t first_row, size_t rows, struct
     job->host = host;
     job->first_row = first_row;
     job->rows = rows;
-    job->rows_per_task = assay_ceil_div(TASK_BYTES, job->item->tensor->row_bytes);
+    job->rows_per_task = assay_ceil_div(TASK_BYTES, job->all->tensor->row_bytes);
     return assay_parallel(read_some, job, assay_ceil_div(rows, job->rows_per_task), 0, err);
+}
+
+int assay_stream_rows(struct assay_backend *backend, void *to, const struct assay_source *source,
+                      const struct assay_stored_rows *rows, struct assay_error *err)
+{
+    return backend->stream_in(backend, to, rows->count, rows->tensor->row_bytes, fill,
+                              &(struct reading){.source = source, .all = rows}, err);
+}
+
+struct assay_view assay_stored_view(void *data, const struct assay_stored_rows *rows)
+{
+    return (struct assay_view){.data = data,
+                               .type = rows->tensor->type,
+                               .rows = rows->count,
+                               .cols = rows->tensor->cols,
+                               .stride = rows->tensor->row_bytes,
+                               .stored = true};
 }
 
 /* Each slice gets memory of its own, aligned as a tensor's is. A slice of no rows stands for the
@@ -71,13 +86,11 @@ static void place(struct layout *layout, const struct assay_tensor *tensor,
     if (!tensor)
         return;
     const size_t rows = slice.rows ? slice.rows : tensor->rows;
-    layout->items[layout->count++] = (struct item){.tensor = tensor,
+    layout->items[layout->count++] = (struct item){.rows = {tensor, NULL, slice.first_row, rows},
                                                    .view = view,
                                                    .decoded_type = decoded_type,
                                                    .stored_at = layout->stored_bytes,
-                                                   .decoded_at = layout->decoded_bytes,
-                                                   .first_row = slice.first_row,
-                                                   .rows = rows};
+                                                   .decoded_at = layout->decoded_bytes};
     layout->stored_bytes += assay_round_up(rows * tensor->row_bytes, ALIGNMENT);
     if (decoded_type) {
         *view = assay_view_of(decoded_type, rows, tensor->cols);
@@ -119,7 +132,7 @@ static void place_ngram_rows(struct layout *layout, struct assay_weights *weight
     place(layout, table, (struct assay_slice){.rows = weights->ngram_row_count},
           &weights->weights[ASSAY_NGRAM_EMBD], NULL);
     if (table)
-        layout->items[layout->count - 1].listed = weights->ngram_rows;
+        layout->items[layout->count - 1].rows.listed = weights->ngram_rows;
 }
 
 static void lay_out(struct layout *layout, struct assay_weights *weights,
@@ -142,8 +155,8 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
         place(layout, sliced ? NULL : assay_holder_of(stage, role), stage->slices[role],
               &weights->weights[role], decoded_type);
         if (assay_is_token_table(role) && stage->weights[role] && weights->token_count) {
-            layout->items[layout->count - 1].listed = weights->tokens;
-            layout->items[layout->count - 1].rows = weights->token_count;
+            layout->items[layout->count - 1].rows.listed = weights->tokens;
+            layout->items[layout->count - 1].rows.count = weights->token_count;
         }
         place(layout, stage->biases[role], (struct assay_slice){0}, &weights->biases[role], f32);
         if (stage->biases[role] && weights->scales[role] != 1)
@@ -156,13 +169,8 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
 static void make_ready(struct assay_weights *weights, struct assay_backend *backend,
                        const struct item *item)
 {
-    const struct assay_tensor *tensor = item->tensor;
-    struct assay_view stored = {.data = (char *)weights->stored.data + item->stored_at,
-                                .type = tensor->type,
-                                .rows = item->rows,
-                                .cols = tensor->cols,
-                                .stride = tensor->row_bytes,
-                                .stored = true};
+    const struct assay_view stored =
+        assay_stored_view((char *)weights->stored.data + item->stored_at, &item->rows);
     if (!item->decoded_type) {
         *item->view = stored;
         weights->stored_in_use = true;
@@ -171,7 +179,7 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
     const bool divided = item->divisor != 0;
     item->view->data = (char *)weights->decoded.data + item->decoded_at;
     assay_op_run(backend, &(struct assay_op){.kind = divided ? ASSAY_OP_GATHER : ASSAY_OP_DECODE,
-                                             .name = tensor->name,
+                                             .name = item->rows.tensor->name,
                                              .layer = weights->stage->layer,
                                              .out = *item->view,
                                              .in = stored,
@@ -238,12 +246,10 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     if (weights->stored_in_use)
         backend->mark(backend);
     weights->stored_in_use = false;
-    for (const struct item *item = layout.items; item < layout.items + layout.count; item++) {
-        struct reading reading = {.source = source, .item = item};
-        if (backend->stream_in(backend, (char *)weights->stored.data + item->stored_at, item->rows,
-                               item->tensor->row_bytes, fill, &reading, err) != 0)
+    for (const struct item *item = layout.items; item < layout.items + layout.count; item++)
+        if (assay_stream_rows(backend, (char *)weights->stored.data + item->stored_at, source,
+                              &item->rows, err) != 0)
             return -1;
-    }
     if (serial && backend->finish(backend, err) != 0)
         return -1;
     for (size_t i = 0; i < layout.count; i++)

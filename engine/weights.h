@@ -41,6 +41,20 @@ static inline const int32_t *assay_listed_rows(const struct assay_weights *weigh
     return assay_is_token_table(role) ? weights->tokens : NULL;
 }
 
+/* Some rows of a tensor. */
+struct assay_stored_rows {
+    const struct assay_tensor *tensor;
+    const int32_t *listed; /* or NULL for consecutive ones */
+    size_t first, count;
+};
+
+/* Of those rows, at `data`. */
+struct assay_view assay_stored_view(void *data, const struct assay_stored_rows *rows);
+
+/* Reads them on all threads, for the back end's `stream_in`. */
+int assay_stream_rows(struct assay_backend *backend, void *to, const struct assay_source *source,
+                      const struct assay_stored_rows *rows, struct assay_error *err);
+
 /* Makes room for any stage of `model`. Growing later would wait for the device to go idle. */
 int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *backend,
                           const struct assay_model *model, struct assay_error *err);

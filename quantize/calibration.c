@@ -12,6 +12,7 @@ int assay_calibration_open(struct assay_calibration *calibration, const struct a
                            const struct assay_quantize_params *params, struct assay_error *err)
 {
     calibration->params = params;
+    calibration->wanted = assay_chunks_asked(params);
     if (params->engine && assay_require_predictor(source, err) != 0)
         return -1;
     calibration->sampled_model = calibration->model =
@@ -54,10 +55,10 @@ int assay_calibration_read_text(struct assay_calibration *calibration, struct as
     assay_buffer_free(&text);
     if (status != 0)
         return -1;
-    if (params->effort > ASSAY_FAST && chunks->count > assay_chunks_asked(params)) {
+    if (params->effort > ASSAY_FAST && chunks->count > calibration->wanted) {
         assay_note("calibrating on the first %zu of %zu chunks; --calib-chunks says how many",
-                   assay_chunks_asked(params), chunks->count);
-        chunks->count = assay_chunks_asked(params);
+                   calibration->wanted, chunks->count);
+        chunks->count = calibration->wanted;
     }
     return 0;
 }
@@ -67,8 +68,8 @@ int assay_calibration_sample_text(struct assay_calibration *calibration,
 {
     const struct assay_quantize_params *params = calibration->params;
     return assay_sample_chunks(&calibration->chunks, &calibration->has_chat,
-                               calibration->sampled_model, assay_chunks_asked(params),
-                               params->context, params->seed, params->engine, backend, err);
+                               calibration->sampled_model, calibration->wanted, params->context,
+                               params->seed, params->engine, backend, err);
 }
 
 static size_t chunks_in_joined(const struct assay_quantize_params *params)
@@ -117,6 +118,6 @@ int assay_calibration_collect(struct assay_calibration *calibration, struct assa
 size_t assay_calibration_chunk_count(const struct assay_calibration *calibration)
 {
     if (assay_samples_own_text(calibration->params))
-        return assay_chunks_asked(calibration->params);
+        return calibration->wanted;
     return calibration->chunks.count;
 }

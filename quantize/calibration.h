@@ -7,8 +7,9 @@
 #include "engine/model.h"
 #include "quantize/params.h"
 
-/* A macro, so that --help can spell it. */
+/* Macros, so that --help can spell them. The second is the most that a GPU takes by default. */
 #define ASSAY_DEFAULT_CALIBRATION_CHUNKS 128
+#define ASSAY_GPU_CALIBRATION_CHUNKS 512
 
 /* Start from {0}, and close it whatever happens. */
 struct assay_calibration {
@@ -16,6 +17,7 @@ struct assay_calibration {
     struct assay_model *model;
     /* Samples its own text: `model`, or the original of a rotated one, which takes less memory. */
     const struct assay_model *sampled_model;
+    size_t wanted;                /* chunks; by default, a GPU wants more than the params ask for */
     struct assay_chunks chunks;   /* the model's own text has none until it is sampled */
     struct assay_chunks joined;   /* none unless the params have a joined_context */
     struct assay_imatrix imatrix; /* names the text, and has no entries until it is collected */

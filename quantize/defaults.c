@@ -2,6 +2,8 @@
 
 #include "base/progress.h"
 #include "engine/caches.h"
+#include "kernels/device.h"
+#include "quantize/gptq/gptaq.h"
 #include "quantize/gptq/layer_pass.h"
 #include "quantize/llama_engine/gptq.h"
 #include "quantize/plan.h"
@@ -79,6 +81,25 @@ struct assay_quantize_params assay_calibrated_params(const struct assay_quantize
     return params;
 }
 
+/* The residual stream of the whole text stays on the device, and twice for GPTAQ. */
+void assay_lengthen_default_text(struct assay_calibration *calibration,
+                                 struct assay_pool_thread *main_thread)
+{
+    const struct assay_quantize_params *params = calibration->params;
+    if (params->calibration_chunks || params->engine || params->effort == ASSAY_FAST ||
+        assay_is_cpu(main_thread->backend))
+        return;
+    const size_t context = assay_max(params->context, LONGEST_UNASKED_CONTEXT),
+                 joined = assay_dropping_context(&calibration->model->hparams, params->context),
+                 length = assay_max(joined, params->context);
+    for (size_t count = ASSAY_GPU_CALIBRATION_CHUNKS * LONGEST_UNASKED_CONTEXT / context;
+         count > calibration->wanted; count /= 2)
+        if (assay_layer_pass_fits(calibration->model, main_thread,
+                                  assay_ceil_div(count * params->context, length) + 1, length,
+                                  assay_uses_gptaq(params, calibration->model)))
+            calibration->wanted = count;
+}
+
 size_t assay_joined_context(const struct assay_quantize_request *request,
                             const struct assay_calibration *calibration)
 {
@@ -86,7 +107,10 @@ size_t assay_joined_context(const struct assay_quantize_request *request,
     if (request->context_given && context == request->params.context)
         return 0;
     const size_t joined = assay_dropping_context(&calibration->model->hparams, context);
-    if (joined <= assay_calibration_chunk_count(calibration) * context)
+    /* A longer default text does not count, since the answer must not depend on the device. */
+    if (joined <= assay_min(assay_calibration_chunk_count(calibration),
+                            assay_chunks_asked(calibration->params)) *
+                      context)
         return joined;
     assay_note("the calibration text is too short to reach beyond %zu keys, where the model starts "
                "to drop some",
@@ -108,8 +132,8 @@ static bool gptq_fits(const struct assay_quantize_params *params, const struct a
     if (params->engine)
         return !limit || assay_engine_gptq_bytes(model->source, main_thread) <= limit;
     const size_t context = assay_max(params->context, params->joined_context);
-    return assay_layer_pass_fits(model, main_thread,
-                                 assay_joined_count(params, assay_chunks_asked(params)), context);
+    return assay_layer_pass_fits(
+        model, main_thread, assay_joined_count(params, assay_chunks_asked(params)), context, false);
 }
 
 int assay_fit_effort(struct assay_quantize_params *params,

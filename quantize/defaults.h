@@ -20,6 +20,10 @@ struct assay_quantize_params assay_calibrated_params(const struct assay_quantize
 struct assay_quantize_params
 assay_uncalibrated_params(const struct assay_quantize_request *request);
 
+/* Unless a number of chunks was asked for, has a GPU want more of them, as far as it has room. */
+void assay_lengthen_default_text(struct assay_calibration *calibration,
+                                 struct assay_pool_thread *main_thread);
+
 /* The params' joined_context: one in which the model's windows and indexers drop keys, unless the
  * request gave the chunks' length. A text that is too short for it gets a note. */
 size_t assay_joined_context(const struct assay_quantize_request *request,

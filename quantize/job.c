@@ -73,6 +73,8 @@ static int plan_calibration(struct assay_quantize_job *job, const struct assay_r
     *params = assay_calibrated_params(request);
     if (assay_calibration_open(&job->calibration, job->source, params, err) != 0)
         return -1;
+    if (job->main_thread)
+        assay_lengthen_default_text(&job->calibration, job->main_thread);
     if (job->rotated)
         job->calibration.sampled_model = assay_unrotated_model(job->rotated);
     if (!assay_samples_own_text(params) && assay_calibration_read_text(&job->calibration, err) != 0)

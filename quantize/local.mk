@@ -9,6 +9,7 @@ libcore_la_SOURCES += \
 	quantize/calibration.c quantize/calibration.h \
 	quantize/cuda_encoders.h \
 	quantize/defaults.c quantize/defaults.h \
+	quantize/distil/adam.c quantize/distil/adam.h \
 	quantize/distil/distil.c quantize/distil/distil.h \
 	quantize/distil/factors.c quantize/distil/factors.h \
 	quantize/distil/outputs.c quantize/distil/outputs.h \
@@ -38,6 +39,7 @@ libcore_la_SOURCES += \
 	quantize/gptq/partial_model.c quantize/gptq/partial_model.h \
 	quantize/gptq/rounding.c quantize/gptq/rounding.h \
 	quantize/gptq/routed_inputs.c quantize/gptq/routed_inputs.h \
+	quantize/gradient_dots.c quantize/gradient_dots.h \
 	quantize/imatrix/collect.c quantize/imatrix/collect.h \
 	quantize/imatrix/file.c quantize/imatrix/file.h \
 	quantize/imatrix/imatrix.c quantize/imatrix/imatrix.h \

@@ -64,6 +64,20 @@ static void add_imatrix(struct assay_fingerprint *print, const struct assay_imat
     }
 }
 
+/* The default number of chunks depends on the device, and a file serves whichever device made it.
+ * So the default is told from any number that is asked for, and covers all that a GPU would take.
+ */
+static void add_text(struct assay_fingerprint *print, const struct assay_quantize_params *params,
+                     struct assay_chunks text)
+{
+    if (!params->calibration_chunks && params->effort > ASSAY_FAST &&
+        text.available > ASSAY_DEFAULT_CALIBRATION_CHUNKS) {
+        text.count = assay_min(text.available, ASSAY_GPU_CALIBRATION_CHUNKS);
+        assay_fingerprint_add_text(print, "default");
+    }
+    assay_fingerprint_add_chunks(print, &text);
+}
+
 struct assay_fingerprint assay_calibration_fingerprint(const struct assay_quantize_params *params,
                                                        const struct assay_file_inputs *inputs)
 {
@@ -79,10 +93,10 @@ struct assay_fingerprint assay_calibration_fingerprint(const struct assay_quanti
     assay_imatrix_free(&uncollected);
 
     if (assay_samples_own_text(params)) {
-        const uint64_t sampling[] = {params->seed, assay_chunks_asked(params), params->context};
+        const uint64_t sampling[] = {params->seed, params->calibration_chunks, params->context};
         assay_fingerprint_add(&print, sampling, sizeof sampling);
     } else if (params->calibration_text) {
-        assay_fingerprint_add_chunks(&print, inputs->text);
+        add_text(&print, params, *inputs->text);
     }
     if (params->calibration_text && params->engine)
         assay_fingerprint_add_text(&print, assay_engine_fingerprint(params->engine).text);

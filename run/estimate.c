@@ -76,7 +76,6 @@ struct model_ops {
     double token;    /* operations of a forward pass */
     double hessians; /* operations for one token */
     double gptq;     /* operations of GPTQ, for one file */
-    double matrices;
 };
 
 /* Several matrices share an input, and so a Hessian, which is counted for half of them. */
@@ -99,7 +98,6 @@ static struct model_ops count_model_ops(const struct assay_model *model)
             ops.token += 2 * weights * (of_experts ? used / (double)tensor->ne[2] : 1);
             ops.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
             ops.gptq += weights * cols;
-            ops.matrices++;
         }
     return ops;
 }
@@ -142,11 +140,12 @@ static struct calibration_ops count_calibration_ops(const struct assay_quantize_
 /* The teacher runs once and the student twice, and the backward pass is worth two more. */
 static double distilling_operations(const struct assay_quantize_job *quantize_job, double forward)
 {
-    const bool distils =
-        quantize_job->request.backend->backward &&
-        assay_is_enough_to_distil(assay_calibration_chunk_count(&quantize_job->calibration),
-                                  quantize_job->shared_params.context);
-    return distils ? 5 * forward : 0;
+    const size_t chunks = assay_calibration_chunk_count(&quantize_job->calibration),
+                 context = quantize_job->shared_params.context;
+    if (!assay_is_enough_to_distil(chunks, context))
+        return 0;
+    const size_t tuned = assay_distilled_chunks(chunks, context, quantize_job->request.backend);
+    return 5 * forward * (double)tuned / (double)chunks;
 }
 
 /* Of the work that each file needs for itself. */
@@ -187,13 +186,10 @@ static double preparing_operations(const struct assay_run_state *run, struct mod
     const struct assay_quantize_job *quantize_job = &run->quantize_job;
     const struct calibration_ops each = count_calibration_ops(quantize_job, ops, costs);
     double operations = 0;
-    /* Each matrix is tried in every type. Then a few pieces go forward twice and backward once, or
-     * else each matrix takes 1,024 tokens through the later layers. */
+    /* Each matrix is tried in every type. Then a few pieces go forward twice and backward once. */
     const double priced_tokens =
-        quantize_job->request.backend->backward
-            ? 4.0 * ASSAY_FISHER_PIECES *
-                  (double)assay_min(ASSAY_FISHER_PIECE_TOKENS, quantize_job->shared_params.context)
-            : ops.matrices * 512;
+        4.0 * ASSAY_FISHER_DRAWS * (double)assay_fisher_pieces(quantize_job->request.backend) *
+        (double)assay_min(ASSAY_FISHER_PIECE_TOKENS, quantize_job->shared_params.context);
     if (has_unmade_size(run))
         operations += each.layer_pass + each.gptq + priced_tokens * ops.token * costs->forward;
     if (run->imatrix)

@@ -5,7 +5,6 @@
 
 #include "base/packet.h"
 #include "base/progress.h"
-#include "engine/backward.h"
 #include "eval/identity.h"
 #include "eval/llama_engine/identity.h"
 #include "quantize/allocate/fisher.h"
@@ -164,19 +163,6 @@ static size_t most_matrices(const struct assay_source *source)
     return most;
 }
 
-/* Whether gradients can take the place of a run for each tensor. */
-static int has_gradients(bool *has, const struct assay_model *model,
-                         const struct assay_llama_engine *engine, struct assay_backend *backend,
-                         struct assay_error *err)
-{
-    const char *lacking = NULL;
-    *has = !engine && backend->backward;
-    if (*has && assay_backward_lacks(&lacking, model, backend, err) != 0)
-        return -1;
-    *has &= !lacking;
-    return 0;
-}
-
 /* Encodes each tensor in the type of its probe, and measures its KLD. */
 static int run_probes(double *klds, const struct assay_gptq_context *gptq,
                       const struct assay_llama_engine *engine, bool by_gradients,
@@ -262,15 +248,17 @@ struct assay_sensitivity *assay_sensitivities(const struct assay_model *model,
 {
     const size_t bytes = model->source->tensor_count * sizeof(struct assay_sensitivity);
     struct assay_model_hash key;
-    bool by_gradients;
-    if (assay_model_hash_of(&key, model, err) != 0 ||
-        has_gradients(&by_gradients, model, engine, main_thread->backend, err) != 0)
+    if (assay_model_hash_of(&key, model, err) != 0)
         return NULL;
+    struct assay_error problem;
+    const bool by_gradients =
+        !engine && assay_fisher_fit(main_thread->backend, model, chunks, &problem) == 0;
+    if (!engine && !by_gradients)
+        assay_note("each tensor's sensitivity takes a run of its own: %s", problem.message);
     key.words[0] ^= by_gradients;
     for (size_t i = 0; engine && i < ASSAY_COUNT(key.words); i++)
         key.words[i] ^= assay_engine_fingerprint(engine).words[i];
     struct assay_buffer content = {0};
-    struct assay_error problem;
     char path[PATH_MAX];
     const bool has_path = cache_path(path, &key, chunks, &problem) == 0;
     if (has_path && assay_packet_read(&content, path, &kind, &problem) == 0 &&

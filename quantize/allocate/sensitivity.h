@@ -2,8 +2,8 @@
  *
  * Some of its rows are encoded in every type, which gives its loss against the Hessian. Then a
  * probe puts the whole tensor, in one coarse type, into the otherwise original model. The KLD that
- * the probe measures says what a unit of that loss costs. A back end with backward kernels
- * estimates all those KLDs at once instead. */
+ * the probe measures says what a unit of that loss costs. Where there is room for a backward
+ * pass, that estimates all those KLDs at once instead. */
 #ifndef ASSAY_QUANTIZE_ALLOCATE_SENSITIVITY_H
 #define ASSAY_QUANTIZE_ALLOCATE_SENSITIVITY_H
 

@@ -21,12 +21,12 @@ struct assay_distillation {
     const struct assay_source *untuned;
     const struct assay_model *teacher;
     const struct assay_chunks *chunks; /* enough to distil */
-    struct assay_backend *backend;     /* has every backward kernel that the model needs */
-    const char *name;                  /* of the file, for the progress bar */
+    struct assay_backend *backend;
+    const char *name; /* of the file, for the progress bar */
 };
 
 struct assay_distilled {
-    size_t tokens;                /* that were tuned on; 0 if it was not tried */
+    size_t tokens;                /* that were tuned on, in all epochs; 0 if it was not tried */
     double kld_before, kld_after; /* the mean over the held-out chunks */
 };
 
@@ -36,7 +36,11 @@ static inline bool assay_distillation_helped(const struct assay_distilled *resul
     return result->kld_after < result->kld_before;
 }
 
-/* Tunes `factors`, which were opened for the untuned source and are all 1. */
+/* How many chunks are tuned on, in all epochs, if the text has `chunks`. */
+size_t assay_distilled_chunks(size_t chunks, size_t context, const struct assay_backend *backend);
+
+/* Tunes `factors`, which were opened for the untuned source and are all 1. If the back end has no
+ * room for that, or lacks a backward kernel, it says so and leaves `result` as zeros. */
 int assay_distil(struct assay_distilled *result, struct assay_factors *factors,
                  const struct assay_distillation *job, struct assay_error *err);
 

@@ -7,12 +7,14 @@
 #include "datasets/chunks.h"
 #include "engine/activations.h"
 #include "quantize/gptq/group.h"
+#include "quantize/params.h"
 
 /* GPTAQ raises the KLD of a model with experts. The experts' errors in massive activations would be
  * left for attention's output matrix to make up for, and swamp the errors of all other tokens. */
-static inline bool assay_can_use_gptaq(const struct assay_model *model)
+static inline bool assay_uses_gptaq(const struct assay_quantize_params *params,
+                                    const struct assay_model *model)
 {
-    return !model->hparams.n_experts;
+    return params->effort == ASSAY_BEST && !model->hparams.n_experts;
 }
 
 /* Fills the context's one partial model, which runs with those `activations`. */

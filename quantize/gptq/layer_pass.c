@@ -1,6 +1,5 @@
 #include "quantize/gptq/layer_pass.h"
 
-#include "engine/caches.h"
 #include "engine/fit.h"
 #include "quantize/gptq/partial_model.h"
 
@@ -18,17 +17,26 @@ static int fit_beside(size_t aside, struct assay_backend *backend,
     return status;
 }
 
-static bool fits(const struct assay_gptq_context *gptq, size_t chunks, size_t context)
+/* The whole text's residual stream stays on the device. */
+static size_t stream_bytes(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
+                           bool with_gptaq)
+{
+    return (with_gptaq ? 2 : 1) * chunks * context * assay_wave_row_bytes(gptq->model, f16_cache);
+}
+
+static bool fits(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
+                 bool with_gptaq)
 {
     const struct assay_model *model = gptq->model;
     const struct assay_memory_request request = {
         .model = model, .kv = f16_cache, .drafting = ASSAY_DRAFTS_IN_PLACE};
-    /* The whole text's residual stream stays on the device. */
-    const size_t stream = chunks * context * assay_stream_of(&model->hparams, f16_cache, 1).stride;
-    const size_t aside =
-        assay_pool_overhead(gptq->main_thread) + assay_encoding_bytes(gptq, false) + stream;
+    const size_t aside = assay_pool_overhead(gptq->main_thread) +
+                         assay_encoding_bytes(gptq, with_gptaq) +
+                         stream_bytes(gptq, chunks, context, with_gptaq);
     struct assay_error ignored;
-    return fit_beside(aside, gptq->main_thread->backend, &request, 1, context, &ignored) == 0;
+    return fit_beside(aside, gptq->main_thread->backend,
+                      (struct assay_memory_request[]){request, request}, with_gptaq ? 2 : 1,
+                      context, &ignored) == 0;
 }
 
 size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks, size_t context)
@@ -37,17 +45,18 @@ size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks
     keeping.kept_tokens = chunks * context;
     const size_t bytes = assay_encoding_bytes(gptq, false);
     if (assay_encoding_bytes(&keeping, false) >= bytes ||
-        (bytes <= assay_free_memory(gptq->main_thread->backend) && fits(gptq, chunks, context)))
+        (bytes <= assay_free_memory(gptq->main_thread->backend) &&
+         fits(gptq, chunks, context, false)))
         return 0;
     return keeping.kept_tokens;
 }
 
 bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
-                           size_t chunks, size_t context)
+                           size_t chunks, size_t context, bool with_gptaq)
 {
     struct assay_gptq_context gptq = {.model = model, .main_thread = main_thread};
     gptq.kept_tokens = assay_tokens_to_keep(&gptq, chunks, context);
-    return fits(&gptq, chunks, context);
+    return fits(&gptq, chunks, context, with_gptaq);
 }
 
 bool assay_layer_pass_takes_mtp(const struct assay_layer_pass *pass)
@@ -84,8 +93,9 @@ int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struc
     pass->backend = gptq->main_thread->backend;
     start_progress(pass, work);
     assay_pool_count_overhead(gptq->main_thread);
-    if (fit_beside(assay_encoding_bytes(gptq, has_partial), pass->backend, requests,
-                   has_partial ? 2 : 1, context, err) != 0)
+    if (fit_beside(assay_encoding_bytes(gptq, has_partial) +
+                       stream_bytes(gptq, pass->chunks->count, context, has_partial),
+                   pass->backend, requests, has_partial ? 2 : 1, context, err) != 0)
         return -1;
 
     pass->original =

@@ -61,8 +61,8 @@ int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err
  * the experts of a layer. */
 size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks, size_t context);
 
-/* Whether the device has room for GPTQ's pass over so many chunks of `context` tokens. */
+/* Whether the device has room for a pass over so many chunks of `context` tokens. */
 bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
-                           size_t chunks, size_t context);
+                           size_t chunks, size_t context, bool with_gptaq);
 
 #endif

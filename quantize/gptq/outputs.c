@@ -32,7 +32,7 @@ static int fill_partials(const struct assay_gptq_context *gptq,
     const struct assay_chunks *chunks = assay_statistics_chunks(calibration);
     if (params->engine)
         return assay_engine_gptq(gptq, params->engine, chunks, err);
-    if (params->effort < ASSAY_BEST || !assay_can_use_gptaq(gptq->model))
+    if (!assay_uses_gptaq(params, gptq->model))
         return assay_gptq(gptq, chunks, err);
     for (size_t i = 0; i < gptq->partial_count; i++) {
         struct assay_gptq_context one = *gptq;

@@ -24,9 +24,9 @@ def text(tmp_path_factory):
     return make
 
 
-def best(model, calibration, path, *flags, mix="Q4_0", chunks=CHUNKS, **options):
+def best(model, calibration, path, *flags, mix="Q4_0", chunks=CHUNKS, context=64, **options):
     job = ("quantize", model, "-t", mix, "--pure", "--effort", "best", "--calib", calibration)
-    more = ("-c", 64, "--calib-chunks", chunks, "-o", path, "--json", "-", *flags)
+    more = ("-c", context, "--calib-chunks", chunks, "-o", path, "--json", "-", *flags)
     done = assay(*job, *more, **options)
     return json.loads(done.stdout), done.stderr
 
@@ -52,16 +52,17 @@ def test_it_lowers_the_kld_on_other_text(small, text, tmp_path):
 
 @long
 def test_it_is_left_out_if_held_out_text_loses(small, text, tmp_path):
-    """The one quantized matrix matters so little that Adam's own steps do more harm."""
+    """The one quantized matrix matters so little that Adam's few steps do more harm."""
 
     def weaken(_, tensors):
         tensors["blk.0.ffn_down.weight"] = tensors["blk.0.ffn_down.weight"] / 500
 
     source, path = files.rewrite(small(), tmp_path / "source", weaken), tmp_path / "a"
-    made, said = best(source, text(1), path, "--tensor-type", "blk.0.ffn_down=Q5_1", mix="F32")
+    one = ("--tensor-type", "blk.0.ffn_down=Q5_1")
+    made, said = best(source, text(1), path, *one, mix="F32", chunks=32, context=512)
     found = made["distillation"]
     assert not found["kept"] and "so it is left out" in said
-    assert found["held_out_kld_after"] > found["held_out_kld_before"]
+    assert found["held_out_kld_after"] > 2 * found["held_out_kld_before"]
     assert files.stored(path)["output_norm.weight"] == files.stored(small())["output_norm.weight"]
 
 
@@ -88,7 +89,9 @@ def test_threads_and_edits_change_no_weight(small, text, tmp_path):
     assert files.stored(tmp_path / "a") == files.stored(tmp_path / "b")
 
 
-@long
-def test_a_device_without_backward_kernels_says_so(small, text, tmp_path):
-    made, said = best(small(), text(1), tmp_path / "a", program=SIMULATED)
-    assert "distillation" not in made and "has no backward kernels" in said
+def test_a_gpu_repeats_the_text(small, text, tmp_path):
+    found = best(small(), text(1), tmp_path / "a", program=SIMULATED)[0]["distillation"]
+    assert found["kept"] and found["tokens"] == 5 * CHUNKS * 7 // 8 * 64
+    other = ("--text", text(2), "-c", 64, "--chunks", 100, "--score", "all")
+    kld = result("kld", small(), tmp_path / "a", *other)["candidates"][0]["kld_mean"]
+    assert kld == pytest.approx(found["held_out_kld_after"], rel=0.2)

@@ -24,8 +24,6 @@ def backward(student, teacher, tokens, folder):
     folder.mkdir()
     command = [ASSAY.parent / "tests" / "write-gradients", student, teacher, folder, CONTEXT]
     done = subprocess.run(map(str, command + tokens), capture_output=True, text=True, check=False)
-    if done.returncode == 77:
-        pytest.skip(f"{done.stdout.strip()} has no backward kernel")
     assert done.returncode == 0, done.stderr
     return float(done.stdout), {p.name: np.fromfile(p, np.float32) for p in folder.iterdir()}
 

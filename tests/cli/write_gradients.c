@@ -3,7 +3,7 @@
  *   write-gradients STUDENT TEACHER FOLDER CONTEXT TOKEN...
  *
  * Prints the mean KLD, and adds each gradient to a file of floats in FOLDER, named as its tensor
- * is. If the family lacks a backward kernel, it prints the operation's name and exits with 77. */
+ * is. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -59,12 +59,7 @@ int main(int argc, char **argv)
     const size_t context = strtoul(argv[4], NULL, 10), count = (size_t)argc - 5;
     const struct assay_model *student = open_model(argv[1]), *teacher = open_model(argv[2]);
     struct assay_backend *cpu = assay_device_open("cpu", &error);
-    const char *lacking;
-    require(context && cpu && assay_backward_lacks(&lacking, student, cpu, &error) == 0);
-    if (lacking) {
-        puts(lacking);
-        return 77;
-    }
+    require(context && cpu);
 
     int32_t *tokens = assay_alloc(count, sizeof *tokens, &error);
     struct assay_backward *backward = assay_backward_open(student, teacher, cpu, context, &error);
@@ -72,7 +67,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < count; i++)
         tokens[i] = (int32_t)strtol(argv[5 + i], NULL, 10);
     double kld;
-    require(assay_backward_run(&kld, backward, tokens, count / context,
+    require(assay_backward_teach(backward, tokens, count / context, &error) == 0);
+    require(assay_backward_run(&kld, backward, 0, count / context,
                                &(struct assay_gradient_sink){add_to_file, argv[3]}, &error) == 0);
     printf("%.17g\n", kld);
     free(tokens);

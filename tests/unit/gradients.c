@@ -4,6 +4,7 @@
 
 #include "base/fingerprint.h"
 #include "engine/backward.h"
+#include "engine/backward_fit.h"
 #include "quantize/distil/factors.h"
 #include "quantize/encode/encoders.h"
 #include "tests/unit/support.h"
@@ -45,7 +46,8 @@ static struct summary gradients_of(const struct subject *student, const struct a
     for (size_t i = 0; i < ASSAY_COUNT(runs); i++) {
         const struct assay_gradient_sink sink = {summarize, &runs[i]};
         double kld;
-        require(assay_backward_run(&kld, backward, chunks->tokens, 1, &sink, &error) == 0);
+        require(assay_backward_teach(backward, chunks->tokens, 1, &error) == 0);
+        require(assay_backward_run(&kld, backward, 0, 1, &sink, &error) == 0);
     }
     assert_memory_equal(runs[0].bits.words, runs[1].bits.words, sizeof runs[0].bits.words);
     assay_backward_close(backward);
@@ -89,18 +91,83 @@ static void a_missing_backward_kernel_is_named(void **state)
     struct subject subject;
     subject_open(&subject, family_named("qwen35"), 1);
     struct assay_backend *cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
-    const char *lacking;
-    require(cpu && assay_backward_lacks(&lacking, subject.model, cpu, &error) == 0);
-    assert_null(lacking);
-
-    assay_backward_kernel *fewer[ASSAY_OP_LIMIT];
-    memcpy((void *)fewer, (const void *)cpu->backward, sizeof fewer);
-    fewer[ASSAY_OP_DELTA] = NULL;
-    cpu->backward = fewer;
-    require(assay_backward_lacks(&lacking, subject.model, cpu, &error) == 0);
-    assert_string_equal(lacking, "delta");
+    const struct assay_backward_plan plan = {
+        .student = subject.model, .context = CONTEXT, .most_chunks = 1};
+    require(cpu && assay_backward_fit(cpu, &plan, &error) == 0);
+    cpu->backward[ASSAY_OP_DELTA].launch = NULL;
+    assert_int_equal(assay_backward_fit(cpu, &plan, &error), -1);
+    assert_non_null(strstr(error.message, "no backward kernel for delta"));
     assay_backend_close(cpu);
     subject_close(&subject);
+}
+
+/* Each tensor's whole gradient, by its number in the source. */
+struct collection {
+    struct assay_backend *backend;
+    float **tensors;
+};
+
+static int collect(void *context, const struct assay_gradient *gradient, struct assay_error *err)
+{
+    const struct collection *all = context;
+    const struct assay_view *values = &gradient->values;
+    struct assay_view host = *values;
+    host.data = assay_alloc(values->rows, values->stride, err);
+    require(host.data && all->backend->download(all->backend, host.data, values->data,
+                                                values->rows * values->stride, err) == 0);
+    for (size_t r = 0; r < host.rows; r++)
+        for (size_t i = 0; i < host.cols; i++)
+            all->tensors[gradient->index][assay_gradient_row(gradient, r) * host.cols + i] +=
+                assay_floats_at(&host, r)[i];
+    free(host.data);
+    return 0;
+}
+
+/* A random gradient, which is the same on each device and needs no second model. */
+static float **fisher_gradients(const struct subject *subject, struct assay_backend *backend)
+{
+    const struct assay_source *source = subject->model->source;
+    struct collection all = {backend, scrap(source->tensor_count, sizeof(float *))};
+    for (size_t i = 0; i < source->tensor_count; i++)
+        all.tensors[i] = scrap(source->tensors[i].rows * source->tensors[i].cols, sizeof(float));
+    const struct assay_backward_plan plan = {
+        .student = subject->model, .context = CONTEXT, .most_chunks = 2};
+    require(assay_backward_fit(backend, &plan, &error) == 0);
+    struct assay_backward *backward =
+        assay_backward_open(subject->model, NULL, backend, CONTEXT, &error);
+    require(backward &&
+            assay_backward_fisher(backward, subject->chunks.tokens, 2,
+                                  &(struct assay_gradient_sink){collect, &all}, &error) == 0);
+    assay_backward_close(backward);
+    return all.tensors;
+}
+
+/* The GPU's matmuls round to BF16, and that can change a token's experts. */
+static void gpu_gradients_are_near_the_cpus(void **state)
+{
+    struct assay_backend *gpu = gpu_or_skip(),
+                         *cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
+    require(cpu != NULL);
+    for (const struct assay_family *family = assay_families(); family->name; family++) {
+        struct subject subject;
+        subject_open(&subject, family, 2);
+        float **exact = fisher_gradients(&subject, cpu), **found = fisher_gradients(&subject, gpu);
+        const struct assay_source *source = subject.model->source;
+        const double bound = subject.model->hparams.n_experts ? 0.6 : 0.04;
+        for (size_t t = 0; t < source->tensor_count; t++) {
+            double squares = 0, errors = 0;
+            for (size_t i = 0; i < source->tensors[t].rows * source->tensors[t].cols; i++) {
+                squares += (double)exact[t][i] * exact[t][i];
+                errors += pow((double)found[t][i] - exact[t][i], 2);
+            }
+            if (!(errors <= bound * bound * squares))
+                fail_msg("%s: %s is off by %g", family->name, source->tensors[t].name,
+                         sqrt(errors / squares));
+        }
+        subject_close(&subject);
+        free_scraps(state);
+    }
+    assay_backend_close(cpu);
 }
 
 /* The gradient of a row's logits must have a mean of 0 and the covariance diag(p) - p^T p. */
@@ -129,7 +196,7 @@ static void random_gradients_have_the_fisher_information(void **state)
     d.in.data = g;
     struct assay_backend *cpu = assay_cpu_open(assay_best_isa(), ASSAY_EXACT, &error);
     require(cpu != NULL);
-    cpu->backward[ASSAY_OP_SCORE](cpu, &op, &d);
+    assay_queue_backward(cpu, &op, &d);
     assay_backend_close(cpu);
     for (size_t i = 0; i < COLS; i++)
         for (size_t j = 0; j < COLS; j++) {
@@ -184,6 +251,7 @@ int main(void)
         cmocka_unit_test(gradients_repeat_their_bits),
         cmocka_unit_test(a_model_has_no_gradient_against_itself),
         cmocka_unit_test(a_missing_backward_kernel_is_named),
+        cmocka_unit_test_teardown(gpu_gradients_are_near_the_cpus, free_scraps),
         cmocka_unit_test_teardown(random_gradients_have_the_fisher_information, free_scraps),
         cmocka_unit_test_teardown(a_factor_multiplies_its_block, free_scraps),
     };
