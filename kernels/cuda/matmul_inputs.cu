@@ -114,10 +114,11 @@ __global__ void __launch_bounds__(THREADS)
     const float *x = in.row<float>(blockIdx.x);
     const int cols = in.cols;
     float centre = 0, squares = 0;
-    if (centred) {
+    if (centred) { /* in doubles, since a value near the mean keeps little but the mean's error */
+        double sum = 0;
         for (int i = threadIdx.x; i < cols; i += THREADS)
-            centre += x[i];
-        centre = block_reduce(centre, add()) / cols;
+            sum += x[i];
+        centre = (float)(block_reduce(sum, add()) / cols);
     }
     const auto quad = [=](int q) { return load_quad<WHOLE>(x, q, cols); };
     each_quad(cols, quad, [&](int q, float4 v) {
