@@ -80,5 +80,5 @@ endif
 if CUDA
 assay_cuda_la_SOURCES += \
 	quantize/cuda/algebra.c quantize/cuda/encode.cu quantize/cuda/gptq.cu \
-	quantize/cuda/internal.h quantize/cuda/moves.cu quantize/cuda/neighbours.cuh
+	quantize/cuda/internal.h quantize/cuda/moves.cu quantize/cuda/neighbours.cuh quantize/cuda/panel_loops.cuh
 endif

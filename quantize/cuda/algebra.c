@@ -182,7 +182,7 @@ static void inverse_root(struct assay_backend *backend, struct assay_matrix u,
 }
 
 const struct assay_algebra assay_algebra_cuda = {
-    .strip_rows = 2048,
+    .strip_rows = 4096,
     .types_at_once = ASSAY_TYPE_LIMIT,
     .open = open_libraries,
     .blend = assay_blend_cuda,

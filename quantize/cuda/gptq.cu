@@ -32,7 +32,7 @@ struct choices {
 };
 
 /* The grid is (rows of a type, types). */
-__global__ void __launch_bounds__(WARP)
+__global__ void __launch_bounds__(WARP, 8)
     panel_kernel(const __grid_constant__ assay_panel_job job, const __grid_constant__ choices types)
 {
     const size_t each = job.w.rows / job.type_count, own = blockIdx.x * WARP + threadIdx.x,

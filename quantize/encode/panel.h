@@ -6,6 +6,9 @@
 #include <stdalign.h>
 
 #include "quantize/encode/encoders.h"
+#ifdef __CUDACC__
+#include "quantize/cuda/panel_loops.cuh"
+#endif
 
 enum {
     LONGEST_CODED_SUB_BLOCK = 32,
@@ -39,6 +42,15 @@ struct roundings {
 ASSAY_PORTABLE void try_levels(struct roundings *restrict t, const struct assay_panel *panel,
                                int at, int n, struct levels levels)
 {
+#ifdef __CUDACC__
+    if (n == 16 || n == 32) {
+        const assay_grid grid = {t->scale[0], t->offset[0]};
+        t->loss[0] =
+            n == 16 ? try_held_levels<16>(t->residual[0], t->level[0], panel, at, grid, levels)
+                    : try_held_levels<32>(t->residual[0], t->level[0], panel, at, grid, levels);
+        return;
+    }
+#endif
     float inverse[GRID_LANES], loss[GRID_LANES] = {0};
     EACH_LANE
     for (int c = 0; c < GRID_LANES; c++)
@@ -71,12 +83,17 @@ ASSAY_PORTABLE void try_levels(struct roundings *restrict t, const struct assay_
 ASSAY_PORTABLE void propagate(float *restrict x, int count, const float *residual, int step, int n,
                               const float *coefficients)
 {
+#ifdef __CUDACC__
+    (void)step; /* it is 1 */
+    propagate_held(x, count, residual, n, coefficients);
+#else
     for (int j = 0; j < n; j++, coefficients += ASSAY_PANEL) {
         const float negated = -residual[j * step];
         EACH_LANE
         for (int k = 0; k < count; k++)
             x[k] = fmaf(negated, coefficients[k], x[k]);
     }
+#endif
 }
 
 /* Updates the rest of the panel, once the sub-block is done. */

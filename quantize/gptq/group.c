@@ -129,15 +129,16 @@ void assay_group_free(struct assay_group *group)
     *group = (struct assay_group){0};
 }
 
-struct encoding {
+/* Some rows of one matrix, to be encoded in one type. */
+struct strip {
     const struct assay_gptq_context *gptq;
     const struct assay_type *type; /* which several partial models may want */
     const struct assay_matrix_info *info;
     struct assay_matrix residual_sums;
-    size_t strip_rows;
+    size_t row, rows;
 };
 
-static int save_blocks(const struct encoding *job, struct assay_pool_thread *thread, size_t first,
+static int save_blocks(const struct strip *job, struct assay_pool_thread *thread, size_t first,
                        size_t rows, struct assay_error *err)
 {
     const struct assay_gptq_context *gptq = job->gptq;
@@ -163,12 +164,10 @@ done:
 static int encode_strip(void *context, size_t index, struct assay_pool_thread *thread,
                         struct assay_error *err)
 {
-    const struct encoding *job = context;
+    const struct strip *job = (const struct strip *)context + index;
     const struct assay_matrix_info *info = job->info;
     const struct assay_tensor *tensor = info->tensor;
-    const size_t row = index * job->strip_rows,
-                 count = assay_min(job->strip_rows, info->rows - row),
-                 first = info->matrix * info->rows + row;
+    const size_t count = job->rows, first = info->matrix * info->rows + job->row;
     struct assay_view values;
     if (assay_thread_read(&values, thread, job->gptq->model->source, tensor, first, count, err) !=
         0)
@@ -180,7 +179,7 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
                               .factor = info->factor};
     rows.w.stride = values.stride / sizeof(float);
     if (job->residual_sums.data) {
-        rows.shift = assay_matrix_part(job->residual_sums, row, 0, count, tensor->cols);
+        rows.shift = assay_matrix_part(job->residual_sums, job->row, 0, count, tensor->cols);
         if (assay_factor_solve(thread, rows.shift, info->factor, err) != 0)
             return -1;
     }
@@ -190,24 +189,23 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
     return save_blocks(job, thread, first, count, err);
 }
 
-static int encode_matrix(const struct assay_gptq_context *gptq, struct assay_pool_thread *thread,
-                         const struct assay_matrix_info *info, struct assay_matrix residual_sums,
-                         struct assay_error *err)
+static void list_strips(struct assay_buffer *strips, const struct assay_gptq_context *gptq,
+                        const struct assay_matrix_info *info, struct assay_matrix residual_sums)
 {
-    const size_t rows =
-        assay_min(thread->algebra->strip_rows, assay_ceil_div(STRIP_WEIGHTS, info->tensor->cols));
-    bool done[ASSAY_TYPE_LIMIT] = {0};
+    const size_t rows = assay_min(gptq->main_thread->algebra->strip_rows,
+                                  assay_ceil_div(STRIP_WEIGHTS, info->tensor->cols));
+    bool listed[ASSAY_TYPE_LIMIT] = {0};
     for (size_t p = 0; p < gptq->partial_count; p++) {
         const struct assay_type *type = type_in(gptq, p, info->tensor);
-        if (!type || done[type->id])
+        if (!type || listed[type->id])
             continue;
-        done[type->id] = true;
-        if (assay_pool_for_each(thread, encode_strip,
-                                &(struct encoding){gptq, type, info, residual_sums, rows},
-                                assay_ceil_div(info->rows, rows), err) != 0)
-            return -1;
+        listed[type->id] = true;
+        for (size_t row = 0; row < info->rows; row += rows) {
+            const struct strip strip = {gptq,          type, info,
+                                        residual_sums, row,  assay_min(rows, info->rows - row)};
+            assay_buffer_append(strips, &strip, sizeof strip);
+        }
     }
-    return gptq->watch ? gptq->watch(gptq->watcher, thread, info, err) : 0;
 }
 
 struct group_job {
@@ -231,14 +229,23 @@ static int encode_matrices(void *context, size_t matrix, struct assay_pool_threa
         status = assay_factor_identity(&factor, thread, group->tensors[0]->cols, err);
     if (status != 0)
         return assay_fail_in(err, group->tensors[0]->name);
+    /* A strip takes a GPU about as long alone as beside others, so all are listed together. */
+    struct assay_matrix_info infos[ASSAY_MAX_GROUP];
+    struct assay_buffer strips = {0};
     for (size_t i = 0; i < group->count; i++) {
-        const struct assay_matrix_info info = {
+        infos[i] = (struct assay_matrix_info){
             group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
             &factor, hessian};
-        if (encode_matrix(gptq, thread, &info, group->residual_sums[i], err) != 0)
-            return -1;
+        list_strips(&strips, gptq, &infos[i], group->residual_sums[i]);
     }
-    return 0;
+    status = assay_buffer_check(&strips, err);
+    if (status == 0)
+        status = assay_pool_for_each(thread, encode_strip, strips.data,
+                                     strips.size / sizeof(struct strip), err);
+    assay_buffer_free(&strips);
+    for (size_t i = 0; status == 0 && gptq->watch && i < group->count; i++)
+        status = gptq->watch(gptq->watcher, thread, &infos[i], err);
+    return status;
 }
 
 int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
