@@ -84,24 +84,24 @@ endif
 if CUDA
 assay_cuda_la_SOURCES += \
 	kernels/cuda/activation.cuh kernels/cuda/attention.cuh kernels/cuda/backend.c \
-	kernels/cuda/backward/attention.cu kernels/cuda/backward/experts.cu \
-	kernels/cuda/backward/matmul.cu kernels/cuda/backward/norm.cu \
-	kernels/cuda/backward/recurrent.cu kernels/cuda/backward/rows.cu \
-	kernels/cuda/backward/score.cu kernels/cuda/score_bands.cuh kernels/cuda/tiles.cuh \
-	kernels/cuda/backward/convolve.cu kernels/cuda/items.cuh \
+	kernels/cuda/backward/attention.cu kernels/cuda/backward/convolve.cu \
+	kernels/cuda/backward/experts.cu kernels/cuda/backward/matmul.cu \
+	kernels/cuda/backward/norm.cu kernels/cuda/backward/recurrent.cu \
+	kernels/cuda/backward/rows.cu kernels/cuda/backward/score.cu kernels/cuda/cache_rounding.cu \
 	kernels/cuda/caches.cuh kernels/cuda/common.cuh kernels/cuda/convolve.cu \
-	kernels/cuda/decode.cu kernels/cuda/delta.cu kernels/cuda/delta.cuh kernels/cuda/delta_chunked.cu \
-	kernels/cuda/digest.cu kernels/cuda/experts.cu kernels/cuda/experts_hopper.cu \
-	kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh kernels/cuda/flash_hopper.cu \
-	kernels/cuda/formats.cuh kernels/cuda/gated_hopper.cu kernels/cuda/heads.cu \
+	kernels/cuda/decode.cu kernels/cuda/delta.cu kernels/cuda/delta.cuh \
+	kernels/cuda/delta_chunked.cu kernels/cuda/digest.cu kernels/cuda/experts.cu \
+	kernels/cuda/experts_hopper.cu kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh \
+	kernels/cuda/flash_hopper.cu kernels/cuda/flash_sparse.cu kernels/cuda/formats.cuh \
+	kernels/cuda/gated_hopper.cu kernels/cuda/hadamard.cu kernels/cuda/heads.cu \
 	kernels/cuda/hopper.cuh kernels/cuda/hopper_matmul.cuh kernels/cuda/internal.h \
-	kernels/cuda/matmul.c kernels/cuda/matvec.cu kernels/cuda/matvec.cuh \
-	kernels/cuda/matvec_codes.cu kernels/cuda/matmul_inputs.cu kernels/cuda/picks.cuh \
-	kernels/cuda/hadamard.cu kernels/cuda/recurrent.cu kernels/cuda/sparse.cu \
-	kernels/cuda/streams.cu kernels/cuda/cache_rounding.cu \
-	kernels/cuda/plain.cu kernels/cuda/round.cu kernels/cuda/routing.cu kernels/cuda/score.cu \
-	kernels/cuda/sequences.cuh kernels/cuda/split_fp16.cuh \
-	kernels/cuda/softmax.cuh kernels/cuda/split_kv.cu kernels/cuda/squares.cu \
-	kernels/cuda/tensor_cores.cuh kernels/faults.c kernels/faults.h kernels/graphs.c \
-	kernels/graphs.h
+	kernels/cuda/items.cuh kernels/cuda/matmul.c kernels/cuda/matmul_inputs.cu \
+	kernels/cuda/matvec.cu kernels/cuda/matvec.cuh kernels/cuda/matvec_codes.cu \
+	kernels/cuda/picks.cuh kernels/cuda/plain.cu kernels/cuda/recurrent.cu kernels/cuda/round.cu \
+	kernels/cuda/routing.cu kernels/cuda/scan_chunked.cu kernels/cuda/score.cu \
+	kernels/cuda/score_bands.cuh kernels/cuda/select.cu kernels/cuda/sequences.cuh \
+	kernels/cuda/softmax.cuh kernels/cuda/sparse.cu kernels/cuda/split_fp16.cuh \
+	kernels/cuda/split_kv.cu kernels/cuda/squares.cu kernels/cuda/state_columns.cuh \
+	kernels/cuda/streams.cu kernels/cuda/tensor_cores.cuh kernels/cuda/tiles.cuh \
+	kernels/faults.c kernels/faults.h kernels/graphs.c kernels/graphs.h
 endif

@@ -381,12 +381,6 @@ static inline float assay_pick_weight(const struct assay_op *op, size_t pick)
     return by_expert ? by_expert[op->routing.expert[pick]] : op->routing.weight[pick];
 }
 
-/* Whether a CONVOLVE is other than a delta net's, which has SiLU, no bias and no dilation. */
-static inline bool assay_is_general_convolve(const struct assay_op *op)
-{
-    return op->activation != ASSAY_SILU || op->bias.data || op->dilation > 1;
-}
-
 ASSAY_PORTABLE size_t assay_dilation(const struct assay_op *op)
 {
     return op->dilation ? op->dilation : 1;

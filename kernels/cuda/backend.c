@@ -279,42 +279,25 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
 }
 
 /* A fast kernel comes before those that it stands in for. */
+/* clang-format off */
 static assay_cuda_kernels *const kernel_files[] = {
-    assay_add_decode_cuda,
-    assay_add_matmul_inputs_cuda,
-    assay_add_matvec_codes_cuda,
-    assay_add_matvec_cuda,
-    assay_add_matmul_cuda,
-    assay_add_gated_hopper_cuda,
-    assay_add_heads_cuda,
-    assay_add_sparse_cuda,
-    assay_add_split_kv_cuda,
-    assay_add_flash_hopper_cuda,
-    assay_add_flash_cuda,
-    assay_add_experts_hopper_cuda,
-    assay_add_experts_cuda,
-    assay_add_plain_cuda,
-    assay_add_routing_cuda,
-    assay_add_score_cuda,
-    assay_add_squares_cuda,
-    assay_add_digest_cuda,
-    assay_add_cache_rounding_cuda,
-    assay_add_round_cuda,
-    assay_add_recurrent_cuda,
-    assay_add_convolve_cuda,
-    assay_add_delta_chunked_cuda,
-    assay_add_delta_cuda,
-    assay_add_hadamard_cuda,
-    assay_add_streams_cuda,
-    assay_add_rows_backward_cuda,
-    assay_add_norm_backward_cuda,
-    assay_add_score_backward_cuda,
-    assay_add_matmul_backward_cuda,
-    assay_add_experts_backward_cuda,
-    assay_add_attention_backward_cuda,
-    assay_add_convolve_backward_cuda,
+    assay_add_decode_cuda, assay_add_matmul_inputs_cuda, assay_add_hadamard_cuda,
+    assay_add_matvec_codes_cuda, assay_add_matvec_cuda, assay_add_matmul_cuda,
+    assay_add_gated_hopper_cuda, assay_add_heads_cuda,
+    assay_add_select_cuda, assay_add_flash_sparse_cuda, assay_add_sparse_cuda,
+    assay_add_split_kv_cuda, assay_add_flash_hopper_cuda, assay_add_flash_cuda,
+    assay_add_experts_hopper_cuda, assay_add_experts_cuda, assay_add_plain_cuda,
+    assay_add_routing_cuda, assay_add_score_cuda, assay_add_squares_cuda, assay_add_digest_cuda,
+    assay_add_cache_rounding_cuda, assay_add_round_cuda,
+    assay_add_convolve_cuda, assay_add_delta_chunked_cuda, assay_add_delta_cuda,
+    assay_add_scan_chunked_cuda, assay_add_recurrent_cuda, assay_add_streams_cuda,
+
+    assay_add_rows_backward_cuda, assay_add_norm_backward_cuda, assay_add_score_backward_cuda,
+    assay_add_matmul_backward_cuda, assay_add_experts_backward_cuda,
+    assay_add_attention_backward_cuda, assay_add_convolve_backward_cuda,
     assay_add_recurrent_backward_cuda,
 };
+/* clang-format on */
 
 static struct assay_backend *open_cuda(int index, const struct assay_type *types,
                                        struct assay_error *err)

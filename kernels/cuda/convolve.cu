@@ -1,4 +1,4 @@
-/* CONVOLVE. A thread takes one column through a band of rows. */
+/* CONVOLVE without a dilation. A thread takes one column through a band of rows. */
 #include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/sequences.cuh"
 
@@ -11,7 +11,8 @@ constexpr int THREADS = 128, BAND = 32;
  * that reaches back into the state, and so it is the one to replace it. */
 template <int MOST>
 __global__ void __launch_bounds__(THREADS)
-    convolve_kernel(rows out, rows in, rows weight, sequences batch, activation silu)
+    convolve_kernel(rows out, rows in, rows weight, const float *bias, sequences batch,
+                    activation function)
 {
     const assay_span span = batch.spans[blockIdx.z];
     const int c = blockIdx.x * THREADS + threadIdx.x, first = blockIdx.y * BAND,
@@ -28,6 +29,7 @@ __global__ void __launch_bounds__(THREADS)
                : span.position ? state[(size_t)(weight.cols - 1 + t) * in.cols + c]
                                : 0;
     };
+    const float own_bias = bias ? bias[c] : 0;
     float taps[MOST], seen[MOST], kept[MOST];
 #pragma unroll
     for (int j = 0; j < MOST; j++) {
@@ -48,7 +50,7 @@ __global__ void __launch_bounds__(THREADS)
             sum += j >= unused ? taps[j] * seen[j] : 0;
         }
         if (first + t < span.rows)
-            out.row<float>(span.first_row + first + t)[c] = silu(sum);
+            out.row<float>(span.first_row + first + t)[c] = function(sum + own_bias);
     }
 }
 
@@ -58,12 +60,15 @@ void launch_convolve(assay_backend *backend, const assay_op *op)
            op->weight.cols <= 4 ? convolve_kernel<4> : convolve_kernel<ASSAY_MAX_TAPS>,
            dim3(blocks_for(op->in.cols, THREADS), blocks_for(op->sequences.most_rows, BAND),
                 (unsigned)op->sequences.span_count),
-           THREADS, 0, op->out, op->in, op->weight, sequences(op), activation(ASSAY_SILU));
+           THREADS, 0, op->out, op->in, op->weight, (const float *)op->bias.data, sequences(op),
+           activation(op));
 }
 
 } // namespace
 
 void assay_add_convolve_cuda(assay_backend *backend, const assay_type *)
 {
-    add_kernel(backend, "convolve", ASSAY_OP_CONVOLVE, launch_convolve);
+    add_kernel(
+        backend, "convolve", ASSAY_OP_CONVOLVE, launch_convolve,
+        [](const assay_op *op) { return op->dilation <= 1; }, ASSAY_FUSION);
 }

@@ -7,18 +7,18 @@
 
 /* Its functions give the operands of the block's own head. */
 struct delta_job {
-    rows out, in, alpha, beta;
-    const float *a, *dt_bias;
+    rows out, in, alpha, beta, a;
+    const float *dt_bias;
     sequences batch;
     int size, key_heads, group;
-    float scale;
+    float scale, epsilon; /* the second is added to a squared length */
     ASSAY_PLANT(assay_fault fault;)
 
     delta_job(const assay_op *op)
-        : out(op->out), in(op->in), alpha(op->delta.alpha), beta(op->delta.beta),
-          a((const float *)op->delta.a.data), dt_bias((const float *)op->delta.dt_bias.data),
-          batch(op), size((int)op->head_dim), key_heads((int)assay_delta_key_heads(op)),
-          group((int)assay_delta_group(op)), scale(op->scale)
+        : out(op->out), in(op->in), alpha(op->delta.alpha), beta(op->delta.beta), a(op->delta.a),
+          dt_bias((const float *)op->delta.dt_bias.data), batch(op), size((int)op->head_dim),
+          key_heads((int)assay_delta_key_heads(op)), group((int)assay_delta_group(op)),
+          scale(op->scale), epsilon(assay_decays_by_channel(op) ? op->epsilon : 1e-6f)
     {
         ASSAY_PLANT(fault = assay_fault_in(op);)
     }
@@ -38,10 +38,21 @@ struct delta_job {
         return out.row<float>(row) + blockIdx.x * size;
     }
 
+    /* From one column of `alpha`. */
+    __device__ __forceinline__ float decay_of(size_t row, int col, float own_a) const
+    {
+        const float step = alpha.row<float>(row)[col] + dt_bias[col];
+        return expf(own_a * (step > 40 ? step : log1pf(expf(step))));
+    }
+
     __device__ __forceinline__ float decay(size_t row) const
     {
-        const float step = alpha.row<float>(row)[blockIdx.x] + dt_bias[blockIdx.x];
-        return expf(a[blockIdx.x] * (step > 40 ? step : log1pf(expf(step))));
+        return decay_of(row, blockIdx.x, a.row<float>(0)[blockIdx.x]);
+    }
+
+    __device__ __forceinline__ float channel_decay(size_t row, int channel) const
+    {
+        return decay_of(row, blockIdx.x * size + channel, *a.row<float>(blockIdx.x));
     }
 
     __device__ __forceinline__ float rate(size_t row) const

@@ -11,29 +11,18 @@
  * of one span, and works in rounds. First each pair of warps prepares a chunk in shared memory.
  * Then each warp takes its own 16 columns of S, which stay in registers, through those chunks. */
 #include "kernels/cuda/delta.cuh"
-#include "kernels/cuda/split_fp16.cuh"
+#include "kernels/cuda/state_columns.cuh"
 
 namespace
 {
-
-/* Up to 16 rows of the batch. The rest of a chunk has zeros, and decays of 1. */
-struct chunk_rows {
-    size_t first;
-    int count;
-
-    __device__ __forceinline__ chunk_rows(const assay_span &span, int chunk)
-        : first((size_t)span.first_row + chunk * TILE), count(span.rows - chunk * TILE)
-    {
-    }
-};
 
 /* All of a chunk that does not depend on S. One warp calls each function. */
 template <int SIZE> struct prepared_chunk {
     split_matrix<SIZE> queries, keys;
     split_matrix<TILE> scores;  /* d(i, j) q_i k_j */
     split_matrix<TILE> inverse; /* of the triangular system */
-    float system[TILE][TILE + 4], decays[TILE][TILE + 4];
-    float from_start[TILE], rates[TILE]; /* d(i, -1), and b_i */
+    float system[TILE][TILE + 4], rates[TILE];
+    chunk_decays decays;
 
     /* Eight lanes share a token. */
     __device__ __forceinline__ void load_heads(const delta_job &job, chunk_rows rows, bool is_key)
@@ -58,23 +47,12 @@ template <int SIZE> struct prepared_chunk {
         }
     }
 
-    /* Decays are multiplied, since a difference of their summed logarithms would lose bits. */
     __device__ __forceinline__ void load_decays(const delta_job &job, chunk_rows rows)
     {
-        const int j = threadIdx.x % WARP;
-        if (j >= TILE)
-            return;
-        const float own = j < rows.count ? job.decay(rows.first + j) : 1;
-        rates[j] = j < rows.count ? job.rate(rows.first + j) : 0;
-        float up_to = 1, after = 1;
-#pragma unroll
-        for (int i = 0; i < TILE; i++) {
-            const float decay = __shfl_sync((1u << TILE) - 1, own, i);
-            up_to *= i <= j ? decay : 1;
-            after *= i > j ? decay : 1;
-            decays[i][j] = i >= j ? after : 0;
-        }
-        from_start[j] = up_to;
+        const int j = threadIdx.x % TILE;
+        decays.set(j < rows.count ? job.decay(rows.first + j) : 1);
+        if (threadIdx.x % WARP < TILE)
+            rates[j] = j < rows.count ? job.rate(rows.first + j) : 0;
     }
 
     /* d(i, j) x_i k_j */
@@ -86,7 +64,7 @@ template <int SIZE> struct prepared_chunk {
             sums.add_matmul(x.as_left(n), keys.transposed_as_right(n));
 #pragma unroll
         for (int v = 0; v < tile::VALUES; v++)
-            sums[v] *= decays[tile::row(v)][tile::col(v)];
+            sums[v] *= decays.between[tile::row(v)][tile::col(v)];
         return sums;
     }
 
@@ -123,101 +101,35 @@ template <int SIZE> struct prepared_chunk {
     }
 };
 
-/* A warp's 16 columns of S. Its tiles are transposed, so that a sum comes out of one matmul as the
- * next one's left operand: a tile's rows are columns of S, and its columns are dimensions of the
- * keys, or tokens. A lane's two rows stand for neighbouring columns, which it moves together. */
-template <int SIZE> struct columns {
-    tile state[SIZE / TILE] = {};
-    const int own = threadIdx.x / WARP * TILE + threadIdx.x % WARP / 4 * 2;
-
-    /* row_at(i) is where column i of the tile is in memory, if i < count. */
-    template <typename RowAt>
-    __device__ __forceinline__ tile load(const delta_job &job, int count, RowAt row_at) const
+template <int SIZE> struct columns : state_columns<SIZE> {
+    __device__ __forceinline__ columns(const delta_job &job)
+        : state_columns<SIZE>(threadIdx.x / WARP * TILE, job.size, job.size)
     {
-        tile loaded = {};
-#pragma unroll
-        for (int v : {0, 1, 4, 5})
-            if (own < job.size && tile::col(v) < count) {
-                const float2 pair = *(const float2 *)(row_at(tile::col(v)) + own);
-                loaded[v] = pair.x;
-                loaded[v + 2] = pair.y;
-            }
-        return loaded;
-    }
-
-    template <typename RowAt>
-    __device__ __forceinline__ void store(const delta_job &job, int count, RowAt row_at,
-                                          const tile &values) const
-    {
-#pragma unroll
-        for (int v : {0, 1, 4, 5})
-            if (own < job.size && tile::col(v) < count)
-                *(float2 *)(row_at(tile::col(v)) + own) = {values[v], values[v + 2]};
-    }
-
-    __device__ __forceinline__ void load_state(const delta_job &job, const float *matrix)
-    {
-#pragma unroll
-        for (int n = 0; n < SIZE / TILE; n++)
-            state[n] = load(job, job.size - n * TILE,
-                            [&](int i) { return matrix + (n * TILE + i) * job.size; });
-    }
-
-    __device__ __forceinline__ void store_state(const delta_job &job, float *matrix) const
-    {
-#pragma unroll
-        for (int n = 0; n < SIZE / TILE; n++)
-            store(
-                job, job.size - n * TILE, [&](int i) { return matrix + (n * TILE + i) * job.size; },
-                state[n]);
     }
 
     /* d(i, -1) k_i S and d(i, -1) q_i S. Both start from zeros. */
     __device__ __forceinline__ void recall(tile &by_key, tile &by_query,
                                            const prepared_chunk<SIZE> &chunk) const
     {
-        float peak = 0;
-#pragma unroll
-        for (int n = 0; n < SIZE / TILE; n++)
-            peak = state[n].largest(peak);
-        const scaling scaled(peak);
+        const scaling scaled = this->state_scaling();
 #pragma unroll
         for (int n = 0; n < SIZE / TILE; n++) {
-            const split_tile left = state[n].as_left(scaled.factor);
+            const split_tile left = this->state[n].as_left(scaled.factor);
             by_key.add_matmul(left, chunk.keys.transposed_as_right(n));
             by_query.add_matmul(left, chunk.queries.transposed_as_right(n));
         }
 #pragma unroll
         for (int v = 0; v < tile::VALUES; v++) {
-            const float factor = chunk.from_start[tile::col(v)] * scaled.inverse;
+            const float factor = chunk.decays.from_start[tile::col(v)] * scaled.inverse;
             by_key[v] *= factor;
             by_query[v] *= factor;
-        }
-    }
-
-    /* `changes` times `unit` are the u. Tensor cores round their sums toward zero, so S itself is
-     * added to outside them: over a long sequence it would shrink. */
-    __device__ __forceinline__ void update(tile changes, float unit, float decay,
-                                           const prepared_chunk<SIZE> &chunk)
-    {
-#pragma unroll
-        for (int v = 0; v < tile::VALUES; v++)
-            changes[v] *= chunk.decays[TILE - 1][tile::col(v)];
-        const split_tile left = changes.as_left();
-#pragma unroll
-        for (int n = 0; n < SIZE / TILE; n++) {
-            tile added = {};
-            added.add_matmul(left, chunk.keys.as_right(n));
-#pragma unroll
-            for (int v = 0; v < tile::VALUES; v++)
-                state[n][v] = fmaf(state[n][v], decay, added[v] * unit);
         }
     }
 
     __device__ __forceinline__ void advance(const delta_job &job, const prepared_chunk<SIZE> &chunk,
                                             chunk_rows rows)
     {
-        tile errors = load(job, rows.count, [&](int t) { return job.values(rows.first + t); });
+        tile errors = this->load(rows.count, [&](int t) { return job.values(rows.first + t); });
         tile known = {}, results = {}, changes = {}, within = {};
         recall(known, results, chunk);
 #pragma unroll
@@ -229,11 +141,11 @@ template <int SIZE> struct columns {
 #pragma unroll
         for (int v = 0; v < tile::VALUES; v++)
             results[v] = job.scale * fmaf(within[v], scaled.inverse, results[v]);
-        store(
-            job, rows.count, [&](int t) { return job.results(rows.first + t); }, results);
-        float decay = chunk.from_start[TILE - 1];
+        this->store(
+            rows.count, [&](int t) { return job.results(rows.first + t); }, results);
+        float decay = chunk.decays.from_start[TILE - 1];
         ASSAY_PLANT(decay = job.fault.kind == ASSAY_FAULT_STATE ? 1 : decay;)
-        update(changes, scaled.inverse, decay, chunk);
+        this->update(changes, scaled.inverse, decay, chunk.decays, chunk.keys);
     }
 };
 
@@ -249,9 +161,9 @@ __global__ void __launch_bounds__(WARPS<SIZE> *WARP, 2) chunked_kernel(delta_job
     const assay_span span = job.batch.spans[blockIdx.y];
     const int pair = threadIdx.x / WARP / 2, chunk_count = (span.rows + TILE - 1) / TILE;
     const bool has_keys = threadIdx.x / WARP % 2;
-    columns<SIZE> own;
+    columns<SIZE> own(job);
     if (job.matrix(span) && span.position)
-        own.load_state(job, job.matrix(span));
+        own.load_state(job.matrix(span));
     for (int first = 0; first < chunk_count; first += ROUND_CHUNKS<SIZE>) {
         const chunk_rows rows(span, first + pair);
         __syncthreads();
@@ -269,7 +181,7 @@ __global__ void __launch_bounds__(WARPS<SIZE> *WARP, 2) chunked_kernel(delta_job
             own.advance(job, chunks[n], chunk_rows(span, first + n));
     }
     if (job.matrix(span))
-        own.store_state(job, job.matrix(span));
+        own.store_state(job.matrix(span));
 }
 
 template <int SIZE> void add_chunked(assay_backend *backend, const char *name)
@@ -282,7 +194,8 @@ template <int SIZE> void add_chunked(assay_backend *backend, const char *name)
                    delta_job(op));
         },
         [](const assay_op *op) {
-            return op->head_dim <= SIZE && op->sequences.most_rows > ASSAY_VECTOR_ROWS;
+            return op->head_dim <= SIZE && !assay_decays_by_channel(op) &&
+                   op->sequences.most_rows > ASSAY_VECTOR_ROWS;
         },
         ASSAY_CHUNKED);
 }

@@ -1,5 +1,5 @@
 /* The plain recurrent kernels, whose threads are in kernels/recurrent.h. The grid is (columns of
- * the result, spans). They are not tuned. */
+ * the result, spans). */
 #include "kernels/cuda/common.cuh"
 #include "kernels/recurrent.h"
 
@@ -32,12 +32,9 @@ template <assay_op_kind KIND> void launch_columns(assay_backend *backend, const 
 
 } // namespace
 
-/* These must come before the other kernels of CONVOLVE and DELTA, which would take their operations
- * too. */
 void assay_add_recurrent_cuda(assay_backend *backend, const assay_type *)
 {
-    add_kernel(backend, "convolve_general", ASSAY_OP_CONVOLVE, launch_columns<ASSAY_OP_CONVOLVE>,
-               assay_is_general_convolve);
+    add_kernel(backend, "convolve_plain", ASSAY_OP_CONVOLVE, launch_columns<ASSAY_OP_CONVOLVE>);
     add_kernel(backend, "delta_by_channel", ASSAY_OP_DELTA, launch_columns<ASSAY_OP_DELTA>,
                assay_decays_by_channel);
     add_kernel(backend, "scan", ASSAY_OP_SCAN, launch_columns<ASSAY_OP_SCAN>);

@@ -1,5 +1,4 @@
-/* The plain kernels of sparse attention, whose threads are in kernels/sparse.h. They are not tuned.
- */
+/* The plain kernels of sparse attention, whose threads are in kernels/sparse.h. */
 #include "kernels/cuda/caches.cuh"
 #include "kernels/sparse.h"
 
@@ -41,7 +40,7 @@ void launch_bands(assay_backend *backend, const assay_op *op)
 
 } // namespace
 
-/* These must come before the other kernels of ATTENTION, which would ignore a selection. */
+/* These must come before the dense kernels of ATTENTION, which would ignore a selection. */
 void assay_add_sparse_cuda(assay_backend *backend, const assay_type *)
 {
     add_kernel(backend, "select", ASSAY_OP_SELECT, launch_bands<ASSAY_INDEXER_SCORES, ASSAY_TOP_K>)

@@ -66,6 +66,13 @@ struct tile {
         return split;
     }
 
+    __device__ __forceinline__ split_tile transposed_as_right(float factor) const
+    {
+        const split_tile left = as_left(factor);
+        return {{left.high[0], left.high[2], left.high[1], left.high[3]},
+                {left.low[0], left.low[2], left.low[1], left.low[3]}};
+    }
+
     __device__ __forceinline__ void add_matmul(const split_tile &left, const split_tile &right)
     {
 #pragma unroll
@@ -129,15 +136,17 @@ template <int COLS> struct alignas(16) split_matrix {
     }
 };
 
-/* A power of two that brings the largest of a warp's `peak`s to between 512 and 1,024, and its
- * inverse. Sums of 16 such values stay within fp16's range. */
+/* A power of two that brings the largest `peak` of each group of `lanes` to between 512 and 1,024,
+ * and its inverse. Sums of 16 such values stay within fp16's range. */
 struct scaling {
     float factor, inverse;
 
-    __device__ __forceinline__ scaling(float peak)
+    __device__ __forceinline__ scaling(float peak, int lanes = WARP)
     {
-        const unsigned exponent =
-            max(__reduce_max_sync(ALL_LANES, __float_as_uint(peak)) >> 23, 32u);
+        const unsigned bits = __float_as_uint(peak),
+                       most = lanes == WARP ? __reduce_max_sync(ALL_LANES, bits)
+                                            : warp_reduce(bits, larger(), lanes),
+                       exponent = max(most >> 23, 32u);
         factor = __uint_as_float((127 + 136 - exponent) << 23);
         inverse = __uint_as_float((127 + exponent - 136) << 23);
     }

@@ -225,6 +225,7 @@ static void list_selections(struct assay_listing *list)
         {{576, 512}, 1, 4, ASSAY_F16, {.top_k = 40}},
         {{576, 512}, 1, 3, ASSAY_Q8_0, {.top_k = 17, .tail = 20}},
         {{128, 128}, 2, 3, ASSAY_Q4_0, {.top_k = 300}},
+        {{256, 256}, 2, 17, ASSAY_F16, {.top_k = 70}},
         {{80, 80}, 3, 1, ASSAY_F32, {.top_k = 1}},
     };
     for (size_t n = 0; n < ASSAY_COUNT(forms); n++)

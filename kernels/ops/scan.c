@@ -77,7 +77,7 @@ static void list_cases(struct assay_listing *list)
 {
     static const struct mixer {
         size_t head_dim, heads, groups, state_size;
-    } sizes[] = {{8, 1, 1, 4}, {40, 6, 2, 24}, {64, 4, 1, 128}, {80, 2, 2, 256}};
+    } sizes[] = {{8, 1, 1, 4}, {40, 6, 2, 24}, {64, 4, 1, 128}, {80, 2, 2, 256}, {80, 4, 2, 64}};
     const size_t layout_count = ASSAY_COUNT(recurrent_layouts);
     for (size_t n = 0; n < layout_count * ASSAY_COUNT(sizes); n++) {
         const struct span_layout *layout = &recurrent_layouts[n % layout_count];

@@ -145,6 +145,19 @@ static void list_blocks(struct assay_listing *list)
         }
 }
 
+/* Several tiles of queries and of keys. */
+static void list_long(struct assay_listing *list)
+{
+    static const struct span_layout layout = {
+        "long-prefill", {{0, 140, 0, 0}, {140, 17, 700, 143}, {157, 130, 40, 870}}};
+    struct assay_case test = {.op = {.kind = ASSAY_OP_SELECT, .head_dim = 80}};
+    size_t rows, cached = assay_place_spans(&test, &rows, &layout);
+    test.op.out = matrix(ASSAY_F32, rows, 90);
+    test.op.in = matrix(ASSAY_F32, rows, 2 * test.op.head_dim);
+    test.op.attention.k = matrix(ASSAY_F16, cached, test.op.head_dim);
+    assay_add_case(list, test, "%s", layout.name);
+}
+
 /* With one head, half the scores tie at 0. */
 static void list_cases(struct assay_listing *list)
 {
@@ -169,6 +182,7 @@ static void list_cases(struct assay_listing *list)
                            test.op.attention.k.type->name, heads, head_dim, indexers[n].top_k);
         }
     list_blocks(list);
+    list_long(list);
 }
 
 /* clang-format off */

@@ -219,7 +219,7 @@ def test_thorough_finds_what_only_decoding_meets(model):
     ):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
-    recurrent = ["convolve_general", "convolve", "delta_by_channel", "delta", "scan"]
+    recurrent = ["convolve", "convolve_plain", "delta_by_channel", "delta", "scan"]
     assert found["kernels"]["never_ran"] == ["squares", *recurrent, "hadamard"]
 
 

@@ -200,6 +200,11 @@ static bool is_decoded(const struct assay_op *op)
     return !op->weight.stored;
 }
 
+static bool is_undilated(const struct assay_op *op)
+{
+    return op->dilation <= 1;
+}
+
 static bool can_fuse(const struct assay_op *op)
 {
     return is_decoded(op) && !(op->off & ASSAY_TENSOR_CORES);
@@ -238,8 +243,8 @@ void sim_add_kernels(struct assay_backend *backend)
         {.name = "score", .kind = ASSAY_OP_SCORE, .launch = on_cpu},
         {.name = "route", .kind = ASSAY_OP_ROUTE, .launch = on_cpu},
         {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = on_cpu},
-        {"convolve_general", ASSAY_OP_CONVOLVE, convolve, .takes = assay_is_general_convolve},
-        {.name = "convolve", .kind = ASSAY_OP_CONVOLVE, .launch = on_cpu},
+        {"convolve", ASSAY_OP_CONVOLVE, on_cpu, is_undilated, .needs = ASSAY_FUSION},
+        {.name = "convolve_plain", .kind = ASSAY_OP_CONVOLVE, .launch = convolve},
         {"delta_by_channel", ASSAY_OP_DELTA, recur_by_channel, .takes = assay_decays_by_channel},
         {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = recur},
         {.name = "scan", .kind = ASSAY_OP_SCAN, .launch = scan},
