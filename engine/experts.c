@@ -31,15 +31,20 @@ void assay_mix_experts(struct assay_step *step, struct assay_view out, bool accu
                                       .gating = hparams->moe.gating},
                     hparams->n_experts_used);
     const struct assay_view inner = assay_ffn_inner(step, ASSAY_FFN_GATE_EXPERTS, in, routing);
-    assay_step_run(
-        step, (struct assay_op){.kind = ASSAY_OP_COMBINE,
-                                .name = "combine",
-                                .out = out,
-                                .in = assay_project_picks(step, (struct assay_view){0},
-                                                          ASSAY_FFN_DOWN_EXPERTS, inner, routing),
-                                .scale = scale * (float)hparams->moe.scale,
-                                .accumulate = accumulate,
-                                .routing = routing});
+    const struct assay_op combine = {.kind = ASSAY_OP_COMBINE,
+                                     .name = "combine",
+                                     .out = out,
+                                     .in = assay_project_picks(step, (struct assay_view){0},
+                                                               ASSAY_FFN_DOWN_EXPERTS, inner,
+                                                               routing),
+                                     .scale = scale * (float)hparams->moe.scale,
+                                     .accumulate = accumulate,
+                                     .routing = routing};
+    assay_step_run(step, combine);
+    if (step->tap) {
+        step->tap->combine = combine;
+        assay_tap_pass(step->tap, ASSAY_FFN_DOWN_EXPERTS);
+    }
 }
 
 struct assay_view assay_mix_value_experts(struct assay_step *step, struct assay_view in)

@@ -272,6 +272,7 @@ struct assay_role_info {
     enum assay_role within;    /* a joined matrix, which takes its place if it is there */
     unsigned place;            /* in that one's rows, among the others within it */
     enum assay_presence usual; /* in a layer that has its group; left out, it is ASSAY_ALWAYS */
+    bool writes;               /* a matrix whose result a sublayer adds to the residual stream */
     bool bare;                 /* the name is all of the tensor's, with no .weight */
     const char *gated;         /* the name of the GATED that it takes part in */
 };

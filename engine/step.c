@@ -306,8 +306,8 @@ void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay
     assay_step_run(step, op);
     if (step->tap) {
         step->tap->matmuls[role] = op;
-        if (role == step->tap->after || role == step->tap->last)
-            step->tap->shut = role == step->tap->last;
+        if (role != ASSAY_FFN_DOWN_EXPERTS)
+            assay_tap_pass(step->tap, role);
     }
 }
 

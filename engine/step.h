@@ -15,12 +15,20 @@ enum {
 /* A hook that keeps the matmuls of a step for the quantizer. Their views last as its
  * scratch does. */
 struct assay_tap {
-    /* Nothing is queued up to the matmul of `after`, unless that is 0, nor past that of `last`. */
+    /* Nothing is queued up to the matmul of `after`, unless that is 0, nor past that of `last`. The
+     * experts' down projection lasts until they are combined. */
     enum assay_role after, last;
     bool commits; /* if the last adds to the residual stream, the wave keeps that */
     bool shut;    /* operations are being skipped */
-    struct assay_op matmuls[ASSAY_ROLE_LIMIT];
+    struct assay_op matmuls[ASSAY_ROLE_LIMIT], combine;
 };
+
+/* Call it once the matmul of `role` is behind. */
+static inline void assay_tap_pass(struct assay_tap *tap, enum assay_role role)
+{
+    if (role == tap->after || role == tap->last)
+        tap->shut = role == tap->last;
+}
 
 struct assay_step {
     struct assay_backend *backend;

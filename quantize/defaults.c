@@ -94,9 +94,10 @@ void assay_lengthen_default_text(struct assay_calibration *calibration,
                  length = assay_max(joined, params->context);
     for (size_t count = ASSAY_GPU_CALIBRATION_CHUNKS * LONGEST_UNASKED_CONTEXT / context;
          count > calibration->wanted; count /= 2)
-        if (assay_layer_pass_fits(calibration->model, main_thread,
-                                  assay_ceil_div(count * params->context, length) + 1, length,
-                                  assay_uses_gptaq(params, calibration->model)))
+        if (assay_layer_pass_fits(
+                calibration->model, main_thread,
+                assay_ceil_div(count * params->context, length) + 1, length,
+                assay_wants_gptaq(params, calibration->model, main_thread->backend)))
             calibration->wanted = count;
 }
 

@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	quantize/gptq/algebra.h \
 	quantize/gptq/factor.c quantize/gptq/factor.h \
 	quantize/gptq/gptaq.c quantize/gptq/gptaq.h \
+	quantize/gptq/residuals.c quantize/gptq/residuals.h \
 	quantize/gptq/gptq.c quantize/gptq/gptq.h \
 	quantize/gptq/group.c quantize/gptq/group.h \
 	quantize/gptq/hessian.c quantize/gptq/hessian.h \

@@ -18,7 +18,7 @@
 enum assay_effort {
     ASSAY_DEFAULT_EFFORT, /* normal for a file that is calibrated, else fast */
     ASSAY_FAST,           /* each block is rounded alone, by an imatrix if there is one */
-    ASSAY_NORMAL,         /* GPTQ */
+    ASSAY_NORMAL,         /* GPTQ; on a GPU, GPTAQ for a dense model */
     ASSAY_BEST,           /* AWQ-style scaling, GPTAQ, then distillation */
 };
 

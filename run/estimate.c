@@ -10,6 +10,7 @@
 #include "kernels/area.h"
 #include "kernels/device.h"
 #include "quantize/allocate/fisher.h"
+#include "quantize/gptq/gptaq.h"
 #include "quantize/own_text.h"
 
 /* Each cost is in floating-point operations at the measured speed. */
@@ -153,6 +154,10 @@ static double encoding_operations(const struct assay_run_state *run, struct mode
                                   const struct costs *costs)
 {
     const struct calibration_ops each = count_calibration_ops(&run->quantize_job, ops, costs);
+    const struct assay_quantize_job *job = &run->quantize_job;
+    const bool with_gptaq =
+        job->calibrates &&
+        assay_wants_gptaq(&job->shared_params, job->calibration.model, job->request.backend);
     double operations = 0;
     for (size_t i = 0; i < run->job->file_count; i++) {
         if (!assay_is_unmade(&run->files[i]))
@@ -160,13 +165,13 @@ static double encoding_operations(const struct assay_run_state *run, struct mode
         const enum assay_effort effort = run->files[i].output->params.effort;
         if (effort == ASSAY_FAST)
             operations += ops.weights * costs->fast;
-        else if (effort == ASSAY_NORMAL)
-            operations += each.gptq;
         else
-            operations += each.gptq + 4 * each.layer_pass +
-                          distilling_operations(&run->quantize_job, each.forward);
+            operations += each.gptq + (with_gptaq ? 1.5 * each.layer_pass + 3 * each.forward : 0);
+        if (effort == ASSAY_BEST)
+            operations += distilling_operations(job, each.forward);
     }
-    if (assay_run_needs_calibration(run) && run->quantize_job.shared_params.effort == ASSAY_NORMAL)
+    if (assay_run_needs_calibration(run) && job->shared_params.effort == ASSAY_NORMAL &&
+        !with_gptaq)
         operations += each.layer_pass; /* one pass serves all the files of a process */
     return operations;
 }

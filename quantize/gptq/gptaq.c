@@ -1,55 +1,16 @@
 #include "quantize/gptq/gptaq.h"
 
+#include "gguf/scales.h"
+#include "kernels/device.h"
 #include "quantize/gptq/layer_pass.h"
+#include "quantize/gptq/residuals.h"
 
-/* How much of the way to the least-squares fit a matrix moves. The whole way would also fit the
- * noise of a short text. */
-static const float gptaq_share = 0.5f;
-
-/* Adds (original's output - partial model's output)^T x, where x is the input that was just added
- * to the Hessian. A matmul that adds to the residual stream is thus asked to mend all that the
- * stream has lost. */
-static int add_residual(struct assay_matrix residual_sum, const struct assay_op *original,
-                        const struct assay_op *quantized, const struct assay_hessian *hessian,
-                        struct assay_error *err)
+bool assay_wants_gptaq(const struct assay_quantize_params *params, const struct assay_model *model,
+                       const struct assay_backend *backend)
 {
-    struct assay_pool_thread *main_thread = hessian->main_thread;
-    const size_t rows = original->out.rows;
-    struct assay_blend residual = {
-        .out = assay_matrix_in(&main_thread->spare, main_thread, rows, residual_sum.rows, err),
-        .in = original->out,
-        .scale = 1,
-        .sink_every = hessian->sink_every};
-    if (!residual.out.data)
-        return -1;
-    assay_blend(main_thread, residual);
-    residual.in = quantized->out;
-    residual.kept = 1;
-    residual.scale = -1;
-    assay_blend(main_thread, residual);
-    assay_gemm(main_thread, residual_sum, 1, gptaq_share / original->scale,
-               assay_transposed(residual.out),
-               assay_matrix_at(main_thread->values.data, rows, residual_sum.cols));
-    return 0;
-}
-
-/* Each matmul of a joined matrix has its own rows of the sum. */
-static int add_residuals(const struct assay_group *group, const struct assay_tap *original,
-                         const struct assay_tap *quantized, struct assay_error *err)
-{
-    for (size_t i = 0; i < group->count; i++) {
-        const struct assay_uses uses = assay_uses_of(group->stage, group->roles[i]);
-        for (size_t u = 0; u < uses.count; u++) {
-            const enum assay_role role = uses.roles[u];
-            const struct assay_matrix residual_sum =
-                assay_matrix_part(group->residual_sums[i], group->stage->slices[role].first_row, 0,
-                                  original->matmuls[role].out.cols, group->residual_sums[i].cols);
-            if (add_residual(residual_sum, &original->matmuls[role], &quantized->matmuls[role],
-                             &group->hessian, err) != 0)
-                return -1;
-        }
-    }
-    return 0;
+    if (params->effort != ASSAY_NORMAL)
+        return params->effort == ASSAY_BEST;
+    return !params->engine && !assay_is_cpu(backend) && !model->hparams.n_experts;
 }
 
 /* How far the text is through a layer, in each model: past the matmul of that role, or 0. */
@@ -57,31 +18,44 @@ struct position {
     enum assay_role partial, original;
 };
 
-/* Runs both models up to the group's last matmul, and collects its Hessian and residuals. */
+/* A matrix that writes is alone in its group. The fit does not allow for a stack's own scales. */
+static bool is_refitted(const struct assay_group *group, const struct assay_source *source)
+{
+    const struct assay_role_info *info = &assay_roles[group->roles[0]];
+    return info->writes && (info->stack == ASSAY_ONE || !assay_scale_of(source, group->tensors[0]));
+}
+
+/* Runs the partial model up to the group's first matmul, and collects its Hessian. If the group is
+ * refitted, the original runs that far too. It keeps its progress only where a sublayer ends. */
 static int collect(const struct assay_layer_pass *pass, struct position *position,
                    struct assay_group *group, struct assay_error *err)
 {
-    const struct assay_uses uses = assay_uses_of(group->stage, group->roles[group->count - 1]);
-    const enum assay_role last = uses.roles[uses.count - 1];
-    for (size_t i = 0; i < group->count; i++) {
-        group->residual_sums[i] =
-            assay_zeros_in(&group->residual_memory[i], pass->gptq->main_thread,
-                           group->tensors[i]->rows, group->tensors[i]->cols, err);
-        if (!group->residual_sums[i].data)
+    struct assay_pool_thread *main_thread = pass->gptq->main_thread;
+    const enum assay_role role = assay_uses_of(group->stage, group->roles[0]).roles[0];
+    const bool refits = is_refitted(group, pass->gptq->model->source),
+               commits = role != ASSAY_LATENT_UP && role != ASSAY_SHARED_DOWN;
+    if (refits) {
+        group->residual_sums =
+            assay_zeros_in(&group->residual_memory, main_thread, group->tensors[0]->rows,
+                           group->tensors[0]->cols, err);
+        if (!group->residual_sums.data)
             return -1;
     }
     for (size_t first = 0, count; first < pass->chunks->count; first += count) {
-        struct assay_tap original = {.after = position->partial, .last = last, .commits = true};
-        struct assay_tap quantized = {.after = position->partial, .last = last, .commits = false};
+        struct assay_tap partial = {.after = position->partial, .last = role},
+                         original = {.after = position->partial, .last = role, .commits = commits};
         count = assay_layer_pass_tile(pass, first);
-        if (assay_pass_layer(pass->original, first, count, &original, err) != 0 ||
-            assay_pass_layer(pass->partial, first, count, &quantized, err) != 0 ||
-            assay_layer_pass_add_input(pass, group, assay_first_matmul(&quantized, group), err) !=
-                0 ||
-            add_residuals(group, &original, &quantized, err) != 0)
+        if (assay_pass_layer(pass->partial, first, count, &partial, err) != 0 ||
+            assay_layer_pass_add_input(pass, group, &partial.matmuls[role], err) != 0)
             return -1;
-        if (original.matmuls[last].accumulate)
-            position->original = last;
+        if (!refits)
+            continue;
+        if (assay_pass_layer(pass->original, first, count, &original, err) != 0 ||
+            assay_add_residuals(group->residual_sums, main_thread, &original, &partial, role,
+                                pass->chunks->context, err) != 0)
+            return -1;
+        if (commits && original.matmuls[role].accumulate)
+            position->original = role;
     }
     return 0;
 }

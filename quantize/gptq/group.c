@@ -78,7 +78,7 @@ static size_t hessian_bytes(const struct assay_group *group, const struct assay_
 size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gptaq)
 {
     const struct assay_model *model = gptq->model;
-    size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0;
+    size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0, refitted = 0;
     for (size_t layer = 0; layer < assay_calibrated_layers(model); layer++) {
         struct assay_group group;
         size_t own = 0;
@@ -92,13 +92,14 @@ size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gpt
                 const size_t rows = group.tensors[i]->rows / matrices;
                 largest = assay_max(largest, rows * cols);
                 longest = assay_max(longest, assay_max(rows, cols));
+                if (assay_roles[group.roles[i]].writes)
+                    refitted = assay_max(refitted, matrices * rows * cols);
             }
         }
         sums = assay_max(sums, own);
     }
     const size_t tile = gptq->main_thread->backend->best.tile_rows * longest,
-                 floats =
-                     widest * widest + tile + (with_gptaq ? tile + ASSAY_MAX_READERS * largest : 0),
+                 floats = widest * widest + tile + (with_gptaq ? 2 * tile + refitted : 0),
                  each = widest_stack * widest_stack + 2 * assay_min(largest, STRIP_WEIGHTS);
     return sums + (floats + ASSAY_GPU_THREADS * each) * sizeof(float);
 }
@@ -123,8 +124,8 @@ int assay_group_open(struct assay_group *group, const struct assay_gptq_context 
 
 void assay_group_free(struct assay_group *group)
 {
-    for (size_t i = 0; group->hessian.main_thread && i < group->count; i++)
-        assay_area_release(&group->residual_memory[i], group->hessian.main_thread->backend);
+    if (group->hessian.main_thread)
+        assay_area_release(&group->residual_memory, group->hessian.main_thread->backend);
     assay_hessian_free(&group->hessian);
     *group = (struct assay_group){0};
 }
@@ -179,7 +180,7 @@ static int encode_strip(void *context, size_t index, struct assay_pool_thread *t
                               .factor = info->factor};
     rows.w.stride = values.stride / sizeof(float);
     if (job->residual_sums.data) {
-        rows.shift = assay_matrix_part(job->residual_sums, job->row, 0, count, tensor->cols);
+        rows.shift = assay_matrix_part(job->residual_sums, first, 0, count, tensor->cols);
         if (assay_factor_solve(thread, rows.shift, info->factor, err) != 0)
             return -1;
     }
@@ -236,7 +237,7 @@ static int encode_matrices(void *context, size_t matrix, struct assay_pool_threa
         infos[i] = (struct assay_matrix_info){
             group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
             &factor, hessian};
-        list_strips(&strips, gptq, &infos[i], group->residual_sums[i]);
+        list_strips(&strips, gptq, &infos[i], group->residual_sums);
     }
     status = assay_buffer_check(&strips, err);
     if (status == 0)

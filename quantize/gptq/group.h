@@ -18,9 +18,9 @@ struct assay_group {
     enum assay_role roles[ASSAY_MAX_READERS];
     const struct assay_tensor *tensors[ASSAY_MAX_GROUP];
     struct assay_hessian hessian; /* none for a table that is only looked up */
-    /* For GPTAQ: the sum over tokens of (the output's error)^T x. Otherwise without data. */
-    struct assay_matrix residual_sums[ASSAY_MAX_GROUP];
-    struct assay_area residual_memory[ASSAY_MAX_GROUP];
+    /* For GPTAQ: those of residuals.h, of the group's one tensor. Otherwise without data. */
+    struct assay_matrix residual_sums;
+    struct assay_area residual_memory;
 };
 
 /* One matrix of a tensor, as it is about to be encoded. */

@@ -55,7 +55,7 @@ bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_th
                            size_t chunks, size_t context, bool with_gptaq)
 {
     struct assay_gptq_context gptq = {.model = model, .main_thread = main_thread};
-    gptq.kept_tokens = assay_tokens_to_keep(&gptq, chunks, context);
+    gptq.kept_tokens = with_gptaq ? 0 : assay_tokens_to_keep(&gptq, chunks, context);
     return fits(&gptq, chunks, context, with_gptaq);
 }
 

@@ -26,15 +26,18 @@ int assay_matrix_fetch(float *host, struct assay_pool_thread *thread, struct ass
     return backend->download(backend, host, from.data, from.rows * from.cols * sizeof *host, err);
 }
 
+struct assay_view assay_matrix_view(struct assay_matrix m)
+{
+    return (struct assay_view){
+        .data = m.data, .type = &assay_types[ASSAY_F32], .stride = m.stride * sizeof(float)};
+}
+
 void assay_matrix_add(struct assay_pool_thread *thread, struct assay_matrix to, float kept,
                       float scale, struct assay_matrix from)
 {
-    assay_blend(thread, (struct assay_blend){.out = to,
-                                             .in = {.data = from.data,
-                                                    .type = &assay_types[ASSAY_F32],
-                                                    .stride = from.stride * sizeof(float)},
-                                             .kept = kept,
-                                             .scale = scale});
+    assay_blend(thread,
+                (struct assay_blend){
+                    .out = to, .in = assay_matrix_view(from), .kept = kept, .scale = scale});
 }
 
 void assay_blend(struct assay_pool_thread *thread, struct assay_blend blend)

@@ -33,4 +33,7 @@ void assay_gemm(struct assay_pool_thread *thread, struct assay_matrix c, float k
 void assay_add_square(struct assay_pool_thread *thread, struct assay_matrix c, float scale,
                       struct assay_matrix a);
 
+/* As the input of a blend. */
+struct assay_view assay_matrix_view(struct assay_matrix m);
+
 #endif

@@ -1,7 +1,9 @@
 #include "quantize/gptq/outputs.h"
 
+#include "base/progress.h"
 #include "quantize/gptq/gptaq.h"
 #include "quantize/gptq/gptq.h"
+#include "quantize/gptq/layer_pass.h"
 #include "quantize/llama_engine/gptq.h"
 
 static int open_partial(struct assay_output *output, const struct assay_source *weights,
@@ -24,6 +26,22 @@ static int open_partial(struct assay_output *output, const struct assay_source *
     return output->partial ? 0 : -1;
 }
 
+static bool uses_gptaq(const struct assay_gptq_context *gptq,
+                       const struct assay_quantize_params *params,
+                       const struct assay_chunks *chunks)
+{
+    struct assay_pool_thread *main_thread = gptq->main_thread;
+    if (!assay_wants_gptaq(params, gptq->model, main_thread->backend))
+        return false;
+    /* GPTAQ holds the Hessians of all experts, and a second pass. */
+    if (!assay_tokens_to_keep(gptq, chunks->count, chunks->context) &&
+        assay_layer_pass_fits(gptq->model, main_thread, chunks->count, chunks->context, true))
+        return true;
+    assay_note("%s has no room for GPTAQ, so the matrices are rounded by GPTQ alone",
+               main_thread->backend->name);
+    return false;
+}
+
 /* GPTAQ runs a partial model beside the original, so each needs a pass of its own. */
 static int fill_partials(const struct assay_gptq_context *gptq,
                          const struct assay_calibration *calibration, struct assay_error *err)
@@ -32,13 +50,16 @@ static int fill_partials(const struct assay_gptq_context *gptq,
     const struct assay_chunks *chunks = assay_statistics_chunks(calibration);
     if (params->engine)
         return assay_engine_gptq(gptq, params->engine, chunks, err);
-    if (!assay_uses_gptaq(params, gptq->model))
+    if (!uses_gptaq(gptq, params, chunks))
         return assay_gptq(gptq, chunks, err);
     for (size_t i = 0; i < gptq->partial_count; i++) {
         struct assay_gptq_context one = *gptq;
         one.partials = &gptq->partials[i];
         one.partial_count = 1;
-        if (assay_gptaq(&one, chunks, params->activations, err) != 0)
+        if (assay_gptaq(&one, chunks,
+                        params->effort == ASSAY_BEST ? params->activations
+                                                     : ASSAY_EXACT_ACTIVATIONS,
+                        err) != 0)
             return -1;
     }
     return 0;

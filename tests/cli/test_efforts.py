@@ -25,7 +25,7 @@ def test_each_effort_fits_the_text_better_in_the_same_types(converted, tmp_path,
         assert files.types(path) == files.types(paths["fast"])
     fast, normal, best = kld(converted(case), *paths.values(), flags=(*SHORT[:-1], 12))
     assert normal < 0.8 * fast
-    assert best < (0.8 * fast if case == "granitemoe" else normal)  # experts rule out GPTAQ
+    assert best < normal
 
 
 @long
@@ -63,8 +63,9 @@ def test_bytes_do_not_depend_on_threads(converted, tmp_path, effort):
     assert {path.name for path in tmp_path.iterdir()} == {"1", "3"}
 
 
-@pytest.mark.parametrize("case", ["llama", "granitemoe"])
-@pytest.mark.parametrize("effort", ["normal", "best"])
+@pytest.mark.parametrize(
+    ("case", "effort"), [("llama", "best"), ("granitemoe", "normal"), ("granitemoe", "best")]
+)
 def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
     job = ("quantize", converted(case), "-t", "Q4_0", *CALIBRATION, "--effort", effort)
     assay(*job, "-o", tmp_path / "cpu")
@@ -74,13 +75,48 @@ def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
     assert gpu == pytest.approx(cpu, rel=0.3)
 
 
-@pytest.mark.parametrize(("case", "uses_gptaq"), [("llama", True), ("granitemoe", False)])
-def test_only_a_model_without_experts_gets_gptaq(converted, tmp_path, case, uses_gptaq):
-    """Nothing else in the making of a mix looks at --activations."""
-    job = ("quantize", converted(case), "-t", "Q4_0", *CALIBRATION, "--effort", "best")
-    for kind in ("exact", "llama-cpu"):
-        assay(*job, "--activations", kind, "-o", tmp_path / kind)
-    assert (files.stored(tmp_path / "exact") != files.stored(tmp_path / "llama-cpu")) == uses_gptaq
+def test_the_experts_make_up_for_the_matrices_before_them(converted, tmp_path):
+    """Their down projections are so fine that they can only gain. Attention's output stays as is."""
+    rules = ("ffn_(gate|up)_exps=Q4_0", "ffn_down_exps=Q8_0")
+    job = ("quantize", converted("granitemoe"), "-t", "F32", *CALIBRATION, "--effort", "best")
+    assay(*job, "--tensor-type", rules[0], "-o", tmp_path / "without")
+    assay(*job, "--tensor-type", rules[0], "--tensor-type", rules[1], "-o", tmp_path / "with")
+    every = (*SHORT[:-1], 24, "--score", "all")
+    found = kld(converted("granitemoe"), tmp_path / "with", tmp_path / "without", flags=every)
+    assert found[0] < 0.9 * found[1]
+
+
+def test_a_gpu_refits_a_dense_model_if_it_has_room(converted, tmp_path):
+    job = ("quantize", converted("llama"), "-t", "Q4_0", *CALIBRATION)
+    assay(*job, "-o", tmp_path / "cpu")
+    said = assay(*job, "-o", tmp_path / "gpu", program=SIMULATED).stderr
+    cpu, gpu = kld(converted("llama"), tmp_path / "cpu", tmp_path / "gpu", flags=(*SHORT[:-1], 24))
+    assert gpu < 0.9 * cpu and "no room" not in said
+
+
+def test_a_small_gpu_does_without_gptaq(tmp_path):
+    """The first limit is too small for GPTQ too, and the refusal names one that is not."""
+    model = tmp_path / "wide.gguf"
+    assay("synth", "--layers", 1, "--width", 2048, "--ffn", 32, "--vocab", 1024, "-o", model)
+    job = ("quantize", model, "-t", "Q8_0", *CALIBRATION[:-1], 2, "-o", tmp_path / "out")
+    said = assay(*job, "--gpu-memory", "1GiB", program=SIMULATED, status=3).stderr
+    least = float(re.search(r"at least ([\d.]+) GiB", said)[1])
+    said = assay(*job, "--gpu-memory", f"{least + 0.01:.2f}GiB", program=SIMULATED).stderr
+    assert "has no room for GPTAQ" in said
+
+
+def test_a_gpu_takes_a_longer_text_by_default(small, tmp_path):
+    """A folder serves whichever device made it, but not a number of chunks that is asked for."""
+    job = ("run", small(), "-t", "Q4_0", "--text", "sample", "-c", 8, "--chunks", 2, "-o", tmp_path)
+
+    def chunks_after(*flags, **options):
+        path = tmp_path / result(*job, *flags, **options)["files"][0]["path"]
+        return files.keys(path)["quantize.imatrix.chunks_count"][1]
+
+    assert chunks_after(program=SIMULATED) == 512
+    assert chunks_after() == 512
+    assert chunks_after("--calib-chunks", 128, program=SIMULATED) == 128
+    assert chunks_after() == 128
 
 
 def test_files_made_together_are_those_made_alone(converted, tmp_path):
