@@ -138,9 +138,10 @@ def test_calibration_sees_the_rotated_inputs(converted, tmp_path, case, effort):
     path = write(converted(case), tmp_path / "m", *flags)
     assay("quantize", write(converted(case), tmp_path / "f32", "-t", "F32"), *flags, "-o", other)
     assert files.stored(path) == files.stored(other)
-    job = ("--text", "sample", "-c", 128, "--chunks", 2, "--kv", "f32")
+    chunks = 8  # a single chunk of a random model with experts can differ by 2%
+    job = ("--text", "sample", "-c", 128, "--chunks", chunks, "--kv", "f32")
     found = result("ppl", path, *job, "--activations", "llama-cpu")["ppl"]
-    assert found == pytest.approx(llama_ppl(path, SAMPLE, 128, 2), rel=0.01)
+    assert found == pytest.approx(llama_ppl(path, SAMPLE, 128, chunks), rel=0.01)
 
 
 def test_it_spreads_an_outlier(tmp_path):
