@@ -76,6 +76,11 @@ static json_t *check_model(const struct assay_run_job *job, const struct subject
     return check_in_worker(job, subject, setup, err);
 }
 
+static bool has_passed(const json_t *result)
+{
+    return strcmp(text_of(result, "verdict"), "pass") == 0;
+}
+
 int assay_run_check_original(json_t **result, const struct assay_run_job *job,
                              const struct assay_quantize_params *params, struct assay_error *err)
 {
@@ -92,7 +97,7 @@ int assay_run_check_original(json_t **result, const struct assay_run_job *job,
     free(first.tokens);
     if (!*result)
         return -1;
-    if (strcmp(text_of(*result, "verdict"), "pass") == 0)
+    if (has_passed(*result))
         return 0;
     return assay_fail_check(
         err, "%s failed its check on the original, so it may not calibrate: %s", job->backend->name,
@@ -109,20 +114,12 @@ static int require_no_crash(const json_t *result, struct assay_error *err)
     return 0;
 }
 
-int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
-                         const struct assay_model *model, const char *path, bool is_first,
-                         struct assay_error *err)
+static int check_with_each_cache(struct assay_run_file *file, const struct assay_run_job *job,
+                                 const struct subject *subject, struct assay_error *err)
 {
-    struct assay_chunks chunks = *job->chunks;
-    chunks.picked = chunks.starts = NULL; /* a check scores the same positions of every chunk */
-    const struct subject subject = {.model = model,
-                                    .path = path,
-                                    .chunks = &chunks,
-                                    .baseline = job->baseline,
-                                    .dropping_text = is_first ? &chunks : NULL};
     file->checks = json_array();
     for (size_t c = 0; c < job->cache_count; c++) {
-        json_t *result = check_model(job, &subject, job->caches[c], err);
+        json_t *result = check_model(job, subject, job->caches[c], err);
         if (!result)
             return -1;
         if (json_array_append_new(file->checks, result) != 0)
@@ -131,4 +128,31 @@ int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job
             return -1;
     }
     return 0;
+}
+
+int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
+                         const struct assay_model *model, const char *path,
+                         enum assay_check_extent extent, struct assay_error *err)
+{
+    struct assay_chunks chunks = *job->chunks;
+    struct subject subject = {.model = model, .path = path, .chunks = &chunks, .baseline = 1};
+    if (extent == ASSAY_FULL_CHECK) {
+        chunks.picked = chunks.starts = NULL; /* a check scores the same positions of every chunk */
+        subject.baseline = job->baseline;
+        subject.dropping_text = &chunks;
+        return check_with_each_cache(file, job, &subject, err);
+    }
+    if (assay_chunks_recut(&chunks, job->chunks, assay_brief_check_context(job), 1, err) != 0)
+        return -1;
+    const int status = check_with_each_cache(file, job, &subject, err);
+    free(chunks.tokens);
+    return status;
+}
+
+bool assay_run_file_passed(const struct assay_run_file *file, const struct assay_run_job *job)
+{
+    for (size_t c = 0; c < job->cache_count; c++)
+        if (!has_passed(json_array_get(file->checks, c)))
+            return false;
+    return true;
 }

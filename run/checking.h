@@ -7,12 +7,27 @@
 #include "run/file.h"
 #include "run/job.h"
 
+/* A full check runs the whole text, and a context in which a window or an indexer drops keys. A
+ * brief check runs one short chunk, and replays each operation on the CPU. That covers the kernels
+ * for the file's own types, and all other kernels are the same for every file of a model. */
+enum assay_check_extent {
+    ASSAY_FULL_CHECK,
+    ASSAY_BRIEF_CHECK
+};
+
+static inline size_t assay_brief_check_context(const struct assay_run_job *job)
+{
+    return assay_min(job->chunks->context, 128);
+}
+
 /* Sets the file's `checks`. `model` is the file as it was loaded from `path`. Fails if a kernel
- * crashed or hung. Attention's kernels are the same for every file, so only the run's first is also
- * checked where a window or an indexer drops keys. */
+ * crashed or hung. */
 int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
-                         const struct assay_model *model, const char *path, bool is_first,
-                         struct assay_error *err);
+                         const struct assay_model *model, const char *path,
+                         enum assay_check_extent extent, struct assay_error *err);
+
+/* Whether the file was checked with every cache, and passed. */
+bool assay_run_file_passed(const struct assay_run_file *file, const struct assay_run_job *job);
 
 /* Checks the original on one chunk of each length that `params` calibrate on. Fails unless it
  * passes; `*result` is set if the check was run. */

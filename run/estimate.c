@@ -12,6 +12,7 @@
 #include "quantize/allocate/fisher.h"
 #include "quantize/gptq/gptaq.h"
 #include "quantize/own_text.h"
+#include "run/checking.h"
 
 /* Each cost is in floating-point operations at the measured speed. */
 struct costs {
@@ -213,16 +214,20 @@ static double checking_seconds(const struct assay_run_state *run, struct model_o
     const double text = (double)job->chunks->count * chunk;
     const double cpu_passes =
         baseline_passes * (double)assay_min(job->baseline, job->chunks->count) + replay_passes;
-    double seconds = measurements * (worker_seconds + cpu_passes * chunk / cpu_speed +
-                                     plain_path_cost * text / speed);
     const size_t dropping = assay_dropping_context(&job->model->hparams, job->chunks->context);
-    if (measurements > 0 && dropping <= job->chunks->count * job->chunks->context)
-        seconds += (double)(job->cache_count * dropping) * (baseline_passes + replay_passes) *
-                   ops.token / cpu_speed;
+    const double token_on_cpu = (baseline_passes + replay_passes) * ops.token / cpu_speed;
+    double full = cpu_passes * chunk / cpu_speed + plain_path_cost * text / speed;
+    if (dropping <= job->chunks->count * job->chunks->context)
+        full += (double)dropping * token_on_cpu;
+    const double brief = (double)assay_brief_check_context(job) * token_on_cpu;
+    const double in_full =
+        job->checks_all_in_full ? measurements : fmin(measurements, (double)job->cache_count);
+    double seconds =
+        measurements * worker_seconds + in_full * full + (measurements - in_full) * brief;
     if (assay_run_needs_calibration(run)) {
         const struct assay_quantize_params *params = &run->quantize_job.shared_params;
-        const double first_chunk = (double)(params->context + params->joined_context) * ops.token;
-        seconds += worker_seconds + (baseline_passes + replay_passes) * first_chunk / cpu_speed;
+        seconds +=
+            worker_seconds + (double)(params->context + params->joined_context) * token_on_cpu;
     }
     return seconds;
 }

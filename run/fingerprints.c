@@ -40,10 +40,9 @@ static void add_measuring(struct assay_fingerprint *print, const struct assay_ru
         assay_fingerprint_add_text(print, assay_base_name(job->later_texts[i].name));
         assay_fingerprint_add_chunks(print, &job->later_texts[i].chunks);
     }
-    add_numbers(
-        print,
-        (const uint64_t[]){job->params.activations, assay_min(job->baseline, job->chunks->count)},
-        2);
+    const size_t baseline = assay_min(job->baseline, job->chunks->count);
+    add_numbers(print,
+                (const uint64_t[]){job->params.activations, baseline, job->checks_all_in_full}, 3);
 }
 
 int assay_run_take_fingerprints(struct assay_run_state *run, struct assay_error *err)

@@ -48,7 +48,8 @@ struct assay_run_job {
     const struct assay_chunks *chunks;      /* of the test text */
     struct assay_string text;               /* that the chunks were cut from */
     const struct assay_buffer *local_paths; /* see public.h */
-    size_t baseline;                        /* chunks that each check takes to the CPU */
+    size_t baseline;                        /* chunks that a full check takes to the CPU */
+    bool checks_all_in_full;                /* even after one file has passed; see checking.h */
 
     const struct assay_run_text *later_texts; /* that the files are measured on too */
     size_t later_text_count;

@@ -183,7 +183,8 @@ static int load_file(struct assay_loaded *loaded, char path[PATH_MAX],
     return assay_engine_load(loaded, run->job->params.engine, path, err);
 }
 
-static void check_file(const struct assay_run_state *run, struct assay_run_file *file)
+static void check_file(const struct assay_run_state *run, struct assay_run_file *file,
+                       enum assay_check_extent extent)
 {
     struct assay_loaded loaded = {0};
     struct assay_error problem;
@@ -191,7 +192,7 @@ static void check_file(const struct assay_run_state *run, struct assay_run_file 
     if (run->job->no_check || !assay_is_measured_here(run, file))
         return;
     if (load_file(&loaded, path, run, file, &problem) != 0 ||
-        assay_run_check_file(file, run->job, loaded.model, path, file == run->files, &problem) != 0)
+        assay_run_check_file(file, run->job, loaded.model, path, extent, &problem) != 0)
         file->failure = problem;
     assay_unload(&loaded);
 }
@@ -266,8 +267,11 @@ static void measure_all(struct measuring *measuring)
     const bool saved = find_saved_base(path, run) &&
                        assay_saved_run_open(&measuring->saved, path, &problem) == 0 &&
                        assay_same_chunks(run->job->chunks, &measuring->saved.chunks, &problem) == 0;
+    enum assay_check_extent extent = ASSAY_FULL_CHECK;
     for (size_t i = 0; i < run->file_count; i++) {
-        check_file(run, &run->files[i]);
+        check_file(run, &run->files[i], extent);
+        if (!run->job->checks_all_in_full && assay_run_file_passed(&run->files[i], run->job))
+            extent = ASSAY_BRIEF_CHECK;
         if (saved && measure_files(measuring, (struct assay_entry){.run = &measuring->saved}, i,
                                    i + 1, &problem) != 0)
             assay_note("%s; measuring against the original itself", problem.message);

@@ -224,6 +224,7 @@ static int run_job(json_t **result, const struct model_run *run, struct assay_mo
         .no_chat = request->run.no_chat,
         .local_paths = &local_paths,
         .baseline = request->baseline,
+        .checks_all_in_full = ASSAY_GIVEN(request, baseline),
         .timeout = request->timeout,
         .gpu_memory = request->gpu_memory,
         .no_check = reason_not_to_check(eval),
