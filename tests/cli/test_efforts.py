@@ -76,7 +76,7 @@ def test_a_gpu_calibrates_as_well_as_the_cpu(converted, tmp_path, case, effort):
 
 
 def test_the_experts_make_up_for_the_matrices_before_them(converted, tmp_path):
-    """Their down projections are so fine that they can only gain. Attention's output stays as is."""
+    """Their down projections are so fine that they can only gain. Attention's output is kept."""
     rules = ("ffn_(gate|up)_exps=Q4_0", "ffn_down_exps=Q8_0")
     job = ("quantize", converted("granitemoe"), "-t", "F32", *CALIBRATION, "--effort", "best")
     assay(*job, "--tensor-type", rules[0], "-o", tmp_path / "without")
