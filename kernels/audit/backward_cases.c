@@ -30,8 +30,9 @@ static void put_on_tape(struct assay_case *test)
 static bool is_among(const struct assay_case *test, const struct assay_buffer *cases)
 {
     const struct assay_case *others = (const struct assay_case *)cases->data;
+    const void *bytes = &test->op; /* an operation has no padding */
     for (size_t i = 0; i < cases->size / sizeof *others; i++)
-        if (memcmp(&others[i].op, &test->op, sizeof test->op) == 0)
+        if (memcmp((const void *)&others[i].op, bytes, sizeof test->op) == 0)
             return true;
     return false;
 }
