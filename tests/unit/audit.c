@@ -119,8 +119,11 @@ static void descriptors_cover_the_cases(void **state)
 {
     (void)state;
     const struct assay_case *cases = (const struct assay_case *)listed.data;
-    for (size_t i = 0; i < listed.size / sizeof *cases; i++)
-        require_described(&cases[i].op);
+    for (size_t i = 0; i < listed.size / sizeof *cases; i++) {
+        struct assay_op op = cases[i].op;
+        op.bf16 &= !cases[i].backward; /* a backward case is never saved */
+        require_described(&op);
+    }
 }
 
 static void descriptors_cover_every_family(void **state)
