@@ -178,7 +178,8 @@ def test_every_build_and_back_end_substitutes_weights(request, small, backend, p
     """A weight that was not put in place, or not restored, would change the expected KLD."""
     job = ("quantize", small(layers=1), "--bpw", 6, *CALIBRATION[:-1], 2, "--dry-run")
     found = result(*job, *engine(*request.getfixturevalue(backend).flags, *placement))
-    probed = result(*job, program=SIMULATED)  # on a GPU, our engine also substitutes each tensor
+    # Without gradients, our engine also substitutes each tensor.
+    probed = result(*job, program=SIMULATED, env={"ASSAY_SIM_NO_BACKWARD": "1"})
     assert found["expected_kld"] == pytest.approx(probed["expected_kld"], rel=0.1)
 
 

@@ -68,10 +68,11 @@ def test_sensitivities_are_measured_once_and_again_if_damaged(converted, tmp_pat
     assert len(list(kept.parent.iterdir())) == 2
 
 
-def test_a_gpu_finds_the_same_sensitivities(converted, tmp_path):
-    """It measures each tensor's KLD, which the CPU estimates from gradients."""
+@pytest.mark.parametrize("env", [{}, {"ASSAY_SIM_NO_BACKWARD": "1"}])
+def test_a_gpu_finds_the_same_sensitivities(converted, tmp_path, env):
+    """Without a backward pass it measures each tensor's KLD, which gradients only estimate."""
     job = (converted("llama3"), "--bpw", 3, "--dry-run")
-    gpu = sized(*job, program=SIMULATED, env={"ASSAY_CACHE": str(tmp_path)})
+    gpu = sized(*job, program=SIMULATED, env={"ASSAY_CACHE": str(tmp_path), **env})
     assert gpu["expected_kld"] == pytest.approx(sized(*job)["expected_kld"], rel=0.1)
 
 

@@ -255,6 +255,8 @@ void sim_add_kernels(struct assay_backend *backend)
         {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = on_cpu},
     };
     assay_add_kernels(backend, kernels, ASSAY_COUNT(kernels));
+    if (getenv("ASSAY_SIM_NO_BACKWARD")) /* for the tests of what takes its place */
+        return;
     for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++)
         if (((struct sim *)backend)->cpu->backward[kind].launch)
             backend->backward[kind].launch = backward_on_cpu;
