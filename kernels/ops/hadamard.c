@@ -7,8 +7,9 @@ static bool validate(const struct assay_op *op, struct assay_range window)
 {
     (void)window;
     const size_t cols = op->in.cols, block = op->heads.hadamard, tile = op->heads.size;
-    return is_f32_or_f16(&op->in) && op->out.type == op->in.type && !op->out.stored &&
-           op->out.rows == op->in.rows && op->out.cols == cols &&
+    return (is_matmul_input(&op->in) || is_f32(&op->in, op->in.rows, cols)) &&
+           op->out.type == op->in.type && !op->out.stored && op->out.rows == op->in.rows &&
+           op->out.cols == cols &&
            (op->in.type->id == ASSAY_F16 || (!op->in.row_scale && !op->out.row_scale)) &&
            block >= 8 && block <= ASSAY_MAX_HADAMARD && !(block & (block - 1)) &&
            cols % block == 0 && is_f32(&op->weight, 1, cols) && is_f32(&op->factor, 1, cols) &&
