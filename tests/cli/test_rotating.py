@@ -313,6 +313,7 @@ def test_a_plans_tasks_make_what_one_process_does(small, tmp_path, effort):
 @long
 def test_a_gpu_calibrates_and_checks_it(small, tmp_path):
     flags = ("--hadamard", "-t", "Q4_0", *SHORT, "--calib", "sample", "--calib-chunks", 4)
+    flags += ("--effort", "best")  # at which both devices use GPTAQ
     on_gpu = result("run", small(), *flags, "-o", tmp_path / "gpu", program=SIMULATED)["files"][0]
     on_cpu = result("run", small(), *flags, "-o", tmp_path / "cpu")["files"][0]
     assert "hadamard" in on_gpu["check_result"]["kernels"]["ran"]
