@@ -220,7 +220,8 @@ def test_thorough_finds_what_only_decoding_meets(model):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
     recurrent = ["convolve", "convolve_plain", "delta_by_channel", "delta", "scan"]
-    assert found["kernels"]["never_ran"] == ["squares", *recurrent, "hadamard"]
+    others = ["hadamard", "dots", "inject", "kvarn", "digest"]
+    assert found["kernels"]["never_ran"] == ["squares", *recurrent, *others]
 
 
 def test_baselines_are_cached(model, tmp_path):
