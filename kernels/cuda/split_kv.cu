@@ -137,10 +137,14 @@ __device__ __forceinline__ void gather_values(block_state &state, const attentio
 }
 
 /* The grid is (splits, key heads and their fours of query heads, sequences). With F16 the compiler
- * knows the cache's type, and so issues a thread's loads together. */
-template <bool F16> __global__ void __launch_bounds__(THREADS) split_kernel(attention_job job)
+ * knows the cache's type, and so issues a thread's loads together. The cap would make the code
+ * half as long again, which slows a kernel this brief. */
+template <bool F16, bool CAPPED>
+__global__ void __launch_bounds__(THREADS) split_kernel(attention_job job)
 {
     __shared__ alignas(16) block_state state;
+    if (!CAPPED)
+        job.cap = 0;
     if (F16) {
         job.keys.type = job.values.type = ASSAY_F16;
         job.tail = 0;
@@ -226,8 +230,10 @@ void launch_split(assay_backend *backend, const assay_op *op)
     dim3 grid(blocks_for(op->sequences.most_keys, KEYS),
               job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
               (unsigned)op->sequences.span_count);
-    launch_in_step(backend, op, grid.z, f16 ? split_kernel<true> : split_kernel<false>, grid,
-                   THREADS, 0, job);
+    auto *kernel = f16 ? split_kernel<true, false> : split_kernel<false, false>;
+    if (job.cap != 0)
+        kernel = f16 ? split_kernel<true, true> : split_kernel<false, true>;
+    launch_in_step(backend, op, grid.z, kernel, grid, THREADS, 0, job);
     if (job.workspace)
         launch_in_step(backend, op, grid.z, join_kernel, dim3(job.heads, grid.z), job.value_size, 0,
                        job, (int)grid.x);
