@@ -100,6 +100,6 @@ void assay_copy_for_dry_run(struct assay_backend *copy, const struct assay_backe
         copy->kernels[i].launch = pretend_launch;
     for (enum assay_op_kind kind = 0; kind < ASSAY_OP_LIMIT; kind++)
         if (backend->backward[kind].launch)
-            copy->backward[kind] =
-                (struct assay_backward_entry){pretend_backward, backend->backward[kind].workspace};
+            copy->backward[kind] = (struct assay_backward_entry){
+                .launch = pretend_backward, .workspace = backend->backward[kind].workspace};
 }

@@ -29,6 +29,8 @@ typedef void assay_backward_kernel(struct assay_backend *backend, const struct a
 struct assay_backward_entry {
     assay_backward_kernel *launch;                  /* NULL if the kind has none */
     size_t (*workspace)(const struct assay_op *op); /* bytes, at d->workspace; NULL for none */
+    /* Whether the gradients of what it read may be `blank`; NULL if they never may. */
+    bool (*takes_blanks)(const struct assay_op *op);
 };
 
 /* An operation goes to the first entry of its kind that takes it. */

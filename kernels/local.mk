@@ -84,8 +84,9 @@ endif
 if CUDA
 assay_cuda_la_SOURCES += \
 	kernels/cuda/activation.cuh kernels/cuda/attention.cuh kernels/cuda/backend.c \
-	kernels/cuda/backward/attention.cu kernels/cuda/backward/convolve.cu \
-	kernels/cuda/backward/experts.cu kernels/cuda/backward/matmul.cu \
+	kernels/cuda/backward/attention.cu kernels/cuda/backward/bf16_copies.cuh \
+	kernels/cuda/backward/convolve.cu kernels/cuda/backward/experts.cu \
+	kernels/cuda/backward/flash.cu kernels/cuda/backward/matmul.cu \
 	kernels/cuda/backward/norm.cu kernels/cuda/backward/recurrent.cu \
 	kernels/cuda/backward/rows.cu kernels/cuda/backward/score.cu kernels/cuda/cache_rounding.cu \
 	kernels/cuda/caches.cuh kernels/cuda/common.cuh kernels/cuda/convolve.cu \

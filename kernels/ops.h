@@ -28,7 +28,9 @@ struct assay_view {
     bool matmul_input;
     /* A weight as its file holds it, with no gaps between rows. */
     bool stored;
-    char unused[6];
+    /* A gradient that holds nothing yet, so a backward kernel writes it instead of adding. */
+    bool blank;
+    char unused[5];
     /* The guard against overflow, if a matmul input has one: row r stands for row_scale[r] times
      * what is stored. A scale is a power of two, and 1 unless the row would pass fp16's range. */
     float *row_scale;

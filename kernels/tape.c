@@ -11,6 +11,7 @@ struct region {
     struct assay_view values; /* activations have only `data` */
     size_t bytes;
     struct assay_view gradient;
+    size_t blank_bytes; /* of the gradient, until it is zeroed or written; then 0 */
 };
 
 static size_t entry_count(const struct assay_tape *tape)
@@ -44,14 +45,6 @@ static void *claim(struct assay_tape *tape, size_t bytes)
     struct assay_area *area = (struct assay_area *)tape->areas.data + tape->areas_used++;
     backend->failed = assay_area_reserve(area, backend, bytes, &backend->failure) != 0;
     return backend->failed ? NULL : area->data;
-}
-
-static void *claim_zeros(struct assay_tape *tape, size_t bytes)
-{
-    void *memory = claim(tape, bytes);
-    if (memory)
-        tape->backend->fill(tape->backend, memory, 0, bytes);
-    return memory;
 }
 
 static void copy(struct assay_tape *tape, struct assay_view to, struct assay_view from, float scale)
@@ -123,16 +116,19 @@ void assay_tape_add_activations(struct assay_tape *tape, void *values, size_t by
 {
     const struct region region = {.values.data = values,
                                   .bytes = bytes,
-                                  .gradient.data = gradient ? gradient : claim_zeros(tape, bytes)};
+                                  .gradient.data = gradient ? gradient : claim(tape, bytes),
+                                  .blank_bytes = gradient ? 0 : bytes};
     append(tape, &tape->regions, &region, sizeof region);
 }
 
 void assay_tape_add_weight(struct assay_tape *tape, struct assay_view weight)
 {
-    struct region region = {weight, weight.rows * weight.stride,
-                            assay_view_of(&assay_types[ASSAY_F32], weight.rows, weight.cols)};
-    region.gradient.data = claim_zeros(tape, weight.rows * region.gradient.stride);
-    append(tape, &tape->regions, &region, sizeof region);
+    struct assay_view gradient = assay_view_of(&assay_types[ASSAY_F32], weight.rows, weight.cols);
+    const size_t bytes = weight.rows * gradient.stride;
+    gradient.data = claim(tape, bytes);
+    append(tape, &tape->regions,
+           &(struct region){weight, weight.rows * weight.stride, gradient, bytes},
+           sizeof(struct region));
 }
 
 /* `values` start `offset` bytes into the region. */
@@ -151,43 +147,70 @@ static struct assay_view gradient_in(const struct region *region, struct assay_v
                            col, values.cols);
 }
 
-struct assay_view assay_tape_gradient(const struct assay_tape *tape, struct assay_view values)
+/* NULL if the values have no gradient. */
+static struct region *region_of(const struct assay_tape *tape, const void *values)
 {
-    const struct region *regions = (const struct region *)tape->regions.data;
-    for (size_t i = 0; values.data && i < tape->regions.size / sizeof *regions; i++) {
-        const size_t offset = (uintptr_t)values.data - (uintptr_t)regions[i].values.data;
-        if (offset < regions[i].bytes)
-            return gradient_in(&regions[i], values, offset);
-    }
-    return (struct assay_view){0};
+    struct region *regions = (struct region *)tape->regions.data;
+    for (size_t i = 0; values && i < tape->regions.size / sizeof *regions; i++)
+        if ((uintptr_t)values - (uintptr_t)regions[i].values.data < regions[i].bytes)
+            return &regions[i];
+    return NULL;
 }
 
-/* Fills `d` as a backward kernel takes it. Returns whether anything that `op` reads has a
- * gradient. */
-static bool find_gradients(struct assay_op *d, const struct assay_tape *tape,
-                           const struct assay_op *op)
+/* A gradient is zeroed only when it is first wanted, and not even then if it `may_be_blank` and is
+ * wanted whole. */
+static struct assay_view gradient_for(struct assay_tape *tape, struct assay_view values,
+                                      bool may_be_blank)
 {
-    bool wanted = false;
-    *d = (struct assay_op){.kind = op->kind};
+    struct region *region = region_of(tape, values.data);
+    if (!region)
+        return (struct assay_view){0};
+    struct assay_view gradient =
+        gradient_in(region, values, (uintptr_t)values.data - (uintptr_t)region->values.data);
+    gradient.blank =
+        may_be_blank && gradient.rows * gradient.cols * sizeof(float) == region->blank_bytes;
+    if (region->blank_bytes && !gradient.blank)
+        tape->backend->fill(tape->backend, region->gradient.data, 0, region->blank_bytes);
+    region->blank_bytes = 0;
+    return gradient;
+}
+
+struct assay_view assay_tape_gradient(struct assay_tape *tape, struct assay_view values)
+{
+    return gradient_for(tape, values, false);
+}
+
+/* Whether anything that `op` reads has a gradient. */
+static bool is_wanted(const struct assay_tape *tape, const struct assay_op *op)
+{
     for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
         const struct assay_view *values = assay_is_view(id) ? assay_op_view(op, id) : NULL;
-        if (!values)
-            continue;
-        *assay_op_view(d, id) = assay_tape_gradient(tape, *values);
-        wanted |= id != ASSAY_OPERAND_OUT && assay_op_view(d, id)->data;
+        if (values && id != ASSAY_OPERAND_OUT && region_of(tape, values->data))
+            return !assay_ops[op->kind]->is_choice;
+    }
+    return false;
+}
+
+/* Fills `d`, but for its `out`, as a backward kernel takes it. */
+static void find_gradients(struct assay_op *d, struct assay_tape *tape, const struct assay_op *op)
+{
+    const struct assay_backward_entry *kernel = &tape->backend->backward[op->kind];
+    const bool takes_blanks = kernel->takes_blanks && kernel->takes_blanks(op);
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
+        const struct assay_view *values = assay_is_view(id) ? assay_op_view(op, id) : NULL;
+        if (values && id != ASSAY_OPERAND_OUT)
+            *assay_op_view(d, id) = gradient_for(tape, *values, takes_blanks);
     }
     struct assay_view weights = assay_view_of(&assay_types[ASSAY_F32], 1, op->routing.picks);
     weights.data = op->routing.weight;
     d->routing.weight = assay_tape_gradient(tape, weights).data;
-    return wanted;
 }
 
 static void reverse_one(struct assay_tape *tape, const struct entry *entry)
 {
     const struct assay_op *op = &entry->op;
     const size_t areas_used = tape->areas_used;
-    struct assay_op d;
-    const bool wanted = find_gradients(&d, tape, op);
+    struct assay_op d = {.kind = op->kind, .out = assay_tape_gradient(tape, op->out)};
     if (entry->overwritten.data)
         copy(tape, op->out, entry->overwritten, 1);
     /* The old values reach the result only through a sum, or as an operand. */
@@ -197,8 +220,10 @@ static void reverse_one(struct assay_tape *tape, const struct entry *entry)
         if (!op->accumulate)
             copy(tape, of_old_values, of_old_values, 0);
     }
-    if (wanted && !assay_ops[op->kind]->is_choice)
+    if (is_wanted(tape, op)) {
+        find_gradients(&d, tape, op);
         assay_queue_backward(tape->backend, op, &d);
+    }
     tape->areas_used = areas_used;
 }
 

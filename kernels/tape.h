@@ -32,7 +32,7 @@ void assay_tape_add_activations(struct assay_tape *tape, void *values, size_t by
 void assay_tape_add_weight(struct assay_tape *tape, struct assay_view weight);
 
 /* Absent if those values have none. A gradient of the tape's own lasts until the next start. */
-struct assay_view assay_tape_gradient(const struct assay_tape *tape, struct assay_view values);
+struct assay_view assay_tape_gradient(struct assay_tape *tape, struct assay_view values);
 
 /* Takes the gradients of what the operations left, and adds to those of all that they read. */
 void assay_tape_reverse(struct assay_tape *tape);

@@ -1,6 +1,6 @@
 /* The reference adds to gradients of zeros, and so gives the expected changes. The device adds to
- * random ones of their size. Each gradient lies in a second piece of memory, where its operand lies
- * in the first. */
+ * random ones of their size, and writes over them if it takes blanks. Each gradient lies in a
+ * second piece of memory, where its operand lies in the first. */
 #include "eval/selftest/gradients.h"
 
 #include <math.h>
@@ -25,7 +25,7 @@ struct trial {
     const struct assay_snapshot *snapshot;
     struct assay_placement placement;
     struct assay_buffer start; /* of the gradients */
-    struct images expected, runs[2];
+    struct images expected, runs[2], from_blanks;
 };
 
 static bool has_gradient(const struct assay_op *op, enum assay_operand_id id)
@@ -84,7 +84,7 @@ static int download(struct assay_buffer *image, struct assay_backend *backend, c
 }
 
 static int run_on(struct images *images, struct assay_backend *backend, struct assay_area *area,
-                  struct trial *trial, struct assay_error *err)
+                  struct trial *trial, bool blank, struct assay_error *err)
 {
     const size_t bytes = trial->placement.bytes;
     if (assay_area_reserve(area, backend, 2 * bytes, err) != 0)
@@ -95,9 +95,13 @@ static int run_on(struct images *images, struct assay_backend *backend, struct a
     const struct assay_op *op = &trial->placement.op;
     struct assay_op d = *op;
     d.scale = 0.5f;
-    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++)
-        if (has_gradient(op, id))
-            assay_op_point(&d, id, gradients + trial->placement.offsets[id]);
+    for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
+        if (!has_gradient(op, id))
+            continue;
+        assay_op_point(&d, id, gradients + trial->placement.offsets[id]);
+        if (blank && id != ASSAY_OPERAND_OUT && id != ASSAY_OPERAND_BIAS)
+            assay_op_view(&d, id)->blank = true;
+    }
 
     assay_op_run(backend, op);
     if (download(&images->values, backend, values, bytes, err) != 0)
@@ -142,7 +146,11 @@ static void judge(struct assay_case_result *result, struct trial *trial)
             continue;
         const struct assay_view found = matrix_in(&run->gradients, trial, id),
                                 start = matrix_in(&trial->start, trial, id);
-        compare(&audit, found, start, matrix_in(&expected->gradients, trial, id), share);
+        const struct assay_view change = matrix_in(&expected->gradients, trial, id);
+        compare(&audit, found, start, change, share);
+        if (trial->from_blanks.gradients.size && id != ASSAY_OPERAND_BIAS)
+            compare(&audit, matrix_in(&trial->from_blanks.gradients, trial, id),
+                    (struct assay_view){0}, change, share);
         for (size_t r = 0; r < found.rows; r++) /* so that only stray writes will differ */
             memcpy(assay_view_row(&start, r), assay_view_row(&found, r),
                    found.cols * sizeof(float));
@@ -167,18 +175,22 @@ int assay_test_backward(struct assay_case_result *result, struct assay_arena *ar
     if (assay_buffer_resize(&trial.start, trial.placement.bytes, err) != 0)
         goto done;
     choose_start(&trial, seed);
-    if (run_on(&trial.expected, arena->reference, &on_host, &trial, err) != 0)
+    if (run_on(&trial.expected, arena->reference, &on_host, &trial, false, err) != 0)
         goto done;
     choose_start(&trial, seed);
     for (size_t i = 0; i < ASSAY_COUNT(trial.runs); i++)
-        if (run_on(&trial.runs[i], arena->backend, &arena->memory, &trial, err) != 0)
+        if (run_on(&trial.runs[i], arena->backend, &arena->memory, &trial, false, err) != 0)
             goto done;
+    const struct assay_backward_entry *entry = &arena->backend->backward[snapshot->op.kind];
+    if (entry->takes_blanks && entry->takes_blanks(&snapshot->op) &&
+        run_on(&trial.from_blanks, arena->backend, &arena->memory, &trial, true, err) != 0)
+        goto done;
     judge(result, &trial);
     status = 0;
 done:
     assay_area_release(&on_host, arena->reference);
     assay_buffer_free(&trial.start);
-    struct images *all[] = {&trial.expected, &trial.runs[0], &trial.runs[1]};
+    struct images *all[] = {&trial.expected, &trial.runs[0], &trial.runs[1], &trial.from_blanks};
     for (size_t i = 0; i < ASSAY_COUNT(all); i++) {
         assay_buffer_free(&all[i]->values);
         assay_buffer_free(&all[i]->gradients);

@@ -286,6 +286,7 @@ static assay_cuda_kernels *const kernel_files[] = {
     assay_add_gated_hopper_cuda, assay_add_heads_cuda,
     assay_add_select_cuda, assay_add_flash_sparse_cuda, assay_add_sparse_cuda,
     assay_add_split_kv_cuda, assay_add_flash_hopper_cuda, assay_add_flash_cuda,
+    assay_add_flash_bf16_cuda,
     assay_add_experts_hopper_cuda, assay_add_experts_cuda, assay_add_plain_cuda,
     assay_add_routing_cuda, assay_add_score_cuda, assay_add_squares_cuda, assay_add_digest_cuda,
     assay_add_cache_rounding_cuda, assay_add_round_cuda,
@@ -344,6 +345,6 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     return &cuda->backend;
 }
 
-__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_13 = {
+__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_14 = {
     .open = open_cuda,
 };

@@ -3,6 +3,7 @@
 #define ASSAY_KERNELS_CUDA_COMMON_CUH
 
 #include <ctype.h>
+#include <cuda_bf16.h>
 
 #include "gguf/rounding.h"
 #include "kernels/cuda/internal.h"
@@ -35,16 +36,17 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high)
     return *(uint32_t *)&pair;
 }
 
-/* Eight halves, for one 16-byte store. */
+__device__ __forceinline__ uint32_t pack_bf16_pair(float low, float high)
+{
+    __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return *(uint32_t *)&pair;
+}
+
+/* Eight values in fp16 or in BF16, for one 16-byte store. */
+template <uint32_t pack(float, float) = pack_pair>
 __device__ __forceinline__ uint4 pack_halves(const float (&x)[8])
 {
-    union {
-        __half2 pairs[4];
-        uint4 bits;
-    } packed;
-    for (int j = 0; j < 4; j++)
-        packed.pairs[j] = __floats2half2_rn(x[2 * j], x[2 * j + 1]);
-    return packed.bits;
+    return {pack(x[0], x[1]), pack(x[2], x[3]), pack(x[4], x[5]), pack(x[6], x[7])};
 }
 
 /* Values 8g to 8g + 7 of a row of a float type or of Q8_0. The row is 16-byte aligned,

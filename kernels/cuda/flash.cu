@@ -84,13 +84,6 @@ __device__ __forceinline__ void fetch_tile(Tile &tile, const strip &part, size_t
     }
 }
 
-/* Waits until every thread's fetches have landed, and every thread is done with the other tile. */
-__device__ __forceinline__ void await_tile()
-{
-    asm volatile("cp.async.wait_all;" ::: "memory");
-    __syncthreads();
-}
-
 /* One warp's 16 queries, part of the way through their keys. */
 template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
     using running_softmax<D, KEYS>::out;
@@ -191,7 +184,7 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
         if (start < end)
             fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + start, end - start);
         for (int key = start; key < end; key += KEYS) {
-            await_tile();
+            await_copies();
             fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, end - key);
             ASSAY_PLANT(state.fault.delay(warp);)
             state.score(queries, keys, warp, lane);
@@ -199,7 +192,7 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
                 state.cap(job);
 
             ASSAY_PLANT(if (!state.fault.drops_barrier()))
-            await_tile();
+            await_copies();
             if (key + KEYS < end)
                 fetch_tile<DK, KEYS, F16>(keys, key_strip, cache_row + key + KEYS,
                                           end - key - KEYS);

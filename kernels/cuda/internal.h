@@ -61,7 +61,7 @@ assay_cuda_kernels assay_add_decode_cuda, assay_add_matmul_inputs_cuda, assay_ad
     assay_add_experts_hopper_cuda, assay_add_convolve_cuda, assay_add_delta_chunked_cuda,
     assay_add_delta_cuda, assay_add_hadamard_cuda, assay_add_recurrent_cuda, assay_add_sparse_cuda,
     assay_add_streams_cuda, assay_add_cache_rounding_cuda, assay_add_scan_chunked_cuda,
-    assay_add_select_cuda, assay_add_flash_sparse_cuda;
+    assay_add_select_cuda, assay_add_flash_sparse_cuda, assay_add_flash_bf16_cuda;
 
 /* These fill the back end's `backward` instead. */
 assay_cuda_kernels assay_add_rows_backward_cuda, assay_add_norm_backward_cuda,
@@ -77,6 +77,12 @@ void assay_tick_cuda(struct assay_backend *backend);
 const char *assay_library_matmul_cuda(struct assay_backend *backend, const struct assay_op *op,
                                       struct assay_error *err);
 
+/* ATTENTION with `bf16`, if its scores need not reach memory: whether that is so, the workspace,
+ * and the backward kernel. */
+bool assay_takes_flash_bf16(const struct assay_op *op);
+size_t assay_flash_bf16_bytes(const struct assay_op *op);
+assay_backward_kernel assay_flash_bf16_backward_cuda;
+
 /* The steps of MATMUL that come before and after cuBLAS. */
 assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;
 
@@ -84,7 +90,12 @@ assay_kernel assay_matmul_prologue_cuda, assay_matmul_epilogue_cuda;
 assay_kernel assay_matmul_bf16_cuda;
 size_t assay_matmul_bf16_bytes(const struct assay_op *op);
 
-/* HADAMARD, which its own backward kernel runs too. */
+/* Copies a matrix of F32, whose `stride` counts values. Each row of the copy is filled up with
+ * zeros to a multiple of 8 values. */
+void assay_round_to_bf16_cuda(struct assay_backend *backend, void *to, const float *from,
+                              size_t rows, size_t cols, size_t stride);
+
+/* HADAMARD, which its own backward kernel runs too, with `accumulate`. */
 assay_kernel assay_hadamard_cuda;
 
 /* A matrix of F32 or of BF16. Its stride counts values. */

@@ -52,6 +52,21 @@ void launch_items(assay_backend *backend, const char *name, Kernel *kernel, item
     launch(backend, name, kernel, blocks, ITEM_THREADS, 0, grid, arguments...);
 }
 
+/* Neighbouring values of a row, which are loaded and stored together. */
+template <int N> struct alignas(N * sizeof(float)) floats_of {
+    float values[N];
+
+    __device__ __forceinline__ float &operator[](int j)
+    {
+        return values[j];
+    }
+
+    __device__ __forceinline__ float operator[](int j) const
+    {
+        return values[j];
+    }
+};
+
 /* The dot product of `count` values, which `lanes` lanes share. The whole warp must call it. */
 __device__ __forceinline__ float shared_dot(const float *a, const float *b, int count,
                                             int lanes = WARP)

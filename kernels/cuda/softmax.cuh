@@ -11,6 +11,15 @@ __device__ __forceinline__ float power_of_two(float x)
     return x;
 }
 
+/* Columns 16k to 16k + 15 of a matmul's result, as the left input of another. */
+template <uint32_t pack(float, float) = pack_pair, int N>
+__device__ __forceinline__ void pack_columns(uint32_t (&a)[4], const float (&result)[N][4], int k)
+{
+#pragma unroll
+    for (int j = 0; j < 4; j++)
+        a[j] = pack(result[2 * k + j / 2][j % 2 * 2], result[2 * k + j / 2][j % 2 * 2 + 1]);
+}
+
 /* For values of size D, and tiles of KEYS keys. */
 template <int D, int KEYS> struct running_softmax {
     float out[D / 8][4] = {};
@@ -70,10 +79,7 @@ template <int D, int KEYS> struct running_softmax {
     /* The weights of keys 16k to 16k + 15, as the left matmul input of a matmul. */
     __device__ __forceinline__ void pack_weights(uint32_t (&a)[4], int k) const
     {
-#pragma unroll
-        for (int j = 0; j < 4; j++)
-            a[j] =
-                pack_pair(scores[2 * k + j / 2][j % 2 * 2], scores[2 * k + j / 2][j % 2 * 2 + 1]);
+        pack_columns(a, scores, k);
     }
 
     /* Stores the finished rows in fp16. place(r, g) is where values 8g to 8g + 7 of row r go. */

@@ -36,6 +36,13 @@ __device__ __forceinline__ void copy_async(void *shared, const void *source, boo
         : "memory");
 }
 
+/* Waits until the copies of every thread in the block have landed. It is a barrier too. */
+__device__ __forceinline__ void await_copies()
+{
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncthreads();
+}
+
 /* Four 8-by-8 matrices; lanes 8m to 8m + 7 name the rows of matrix m. */
 __device__ __forceinline__ void load_matrices(uint32_t (&m)[4], const __half *row)
 {

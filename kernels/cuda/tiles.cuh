@@ -3,7 +3,6 @@
 #ifndef ASSAY_KERNELS_CUDA_TILES_CUH
 #define ASSAY_KERNELS_CUDA_TILES_CUH
 
-#include <cuda_bf16.h>
 #include <type_traits>
 
 #include "kernels/cuda/tensor_cores.cuh"
@@ -63,17 +62,6 @@ template <group_direction LEFT, group_direction RIGHT> struct float_tile {
     }
 };
 
-__device__ __forceinline__ uint4 pack_bf16(const float (&x)[8])
-{
-    union {
-        __nv_bfloat162 pairs[4];
-        uint4 bits;
-    } packed;
-    for (int j = 0; j < 4; j++)
-        packed.pairs[j] = __floats2bfloat162_rn(x[2 * j], x[2 * j + 1]);
-    return packed.bits;
-}
-
 /* The operands are rounded to BF16, for tensor cores. A warp has 32 by 16 of the sums. */
 template <group_direction LEFT, group_direction RIGHT> struct bf16_tile {
     /* A group stays together. Each row of groups is padded, to keep ldmatrix free of conflicts. */
@@ -89,7 +77,7 @@ template <group_direction LEFT, group_direction RIGHT> struct bf16_tile {
         template <group_direction DIRECTION>
         __device__ __forceinline__ void store(group_place<DIRECTION> at, const float (&x)[8])
         {
-            groups[index<DIRECTION>(at.outer, at.term)] = pack_bf16(x);
+            groups[index<DIRECTION>(at.outer, at.term)] = pack_halves<pack_bf16_pair>(x);
         }
 
         /* Each 8 lanes name the corner of one 8-by-8 matrix. */
@@ -144,15 +132,19 @@ __device__ void multiply_tile(int depth, A a, B b, C c)
     const group_place<LEFT> in_left;
     const group_place<RIGHT> in_right;
     tile_type tile;
-    for (int first = 0; first < depth; first += SLICE) {
+    /* Each slice is on its way from memory while the one before it is multiplied. */
+    for (int first = 0; first < depth + SLICE; first += SLICE) {
         alignas(16) float x[8] = {}, y[8] = {};
-        a(x, in_left.outer, first + in_left.term);
-        b(y, in_right.outer, first + in_right.term);
+        if (first < depth) {
+            a(x, in_left.outer, first + in_left.term);
+            b(y, in_right.outer, first + in_right.term);
+        }
+        if (first)
+            tile.add(left, right);
         __syncthreads();
         left.store(in_left, x);
         right.store(in_right, y);
         __syncthreads();
-        tile.add(left, right);
     }
     tile.give(c);
 }

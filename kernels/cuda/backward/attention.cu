@@ -144,13 +144,20 @@ void launch_bands(assay_backend *backend, const assay_op *op, const assay_op *d)
 
 void attention_backward(assay_backend *backend, const assay_op *op, const assay_op *d)
 {
-    (op->bf16 ? launch_bands<true> : launch_bands<false>)(backend, op, d);
+    if (assay_takes_flash_bf16(op))
+        assay_flash_bf16_backward_cuda(backend, op, d);
+    else
+        (op->bf16 ? launch_bands<true> : launch_bands<false>)(backend, op, d);
+}
+
+size_t backward_bytes(const assay_op *op)
+{
+    return assay_takes_flash_bf16(op) ? assay_flash_bf16_bytes(op) : 2 * scores_bytes(op);
 }
 
 } // namespace
 
 void assay_add_attention_backward_cuda(assay_backend *backend, const assay_type *)
 {
-    backend->backward[ASSAY_OP_ATTENTION] = {
-        attention_backward, [](const assay_op *op) { return 2 * scores_bytes(op); }};
+    backend->backward[ASSAY_OP_ATTENTION] = {attention_backward, backward_bytes, nullptr};
 }

@@ -53,5 +53,5 @@ void convolve_backward(assay_backend *backend, const assay_op *op, const assay_o
 
 void assay_add_convolve_backward_cuda(assay_backend *backend, const assay_type *)
 {
-    backend->backward[ASSAY_OP_CONVOLVE] = {convolve_backward, sums_bytes};
+    backend->backward[ASSAY_OP_CONVOLVE] = {convolve_backward, sums_bytes, nullptr};
 }

@@ -178,7 +178,7 @@ void combine_backward(assay_backend *backend, const assay_op *op, const assay_op
 
 void assay_add_experts_backward_cuda(assay_backend *backend, const assay_type *)
 {
-    backend->backward[ASSAY_OP_ROUTE] = {route_backward, nullptr};
-    backend->backward[ASSAY_OP_EXPERTS] = {experts_backward, by_pick_bytes};
-    backend->backward[ASSAY_OP_COMBINE] = {combine_backward, nullptr};
+    backend->backward[ASSAY_OP_ROUTE] = {route_backward, nullptr, nullptr};
+    backend->backward[ASSAY_OP_EXPERTS] = {experts_backward, by_pick_bytes, nullptr};
+    backend->backward[ASSAY_OP_COMBINE] = {combine_backward, nullptr, nullptr};
 }

@@ -320,6 +320,6 @@ void recurrence_backward(assay_backend *backend, const assay_op *op, const assay
 
 void assay_add_recurrent_backward_cuda(assay_backend *backend, const assay_type *)
 {
-    backend->backward[ASSAY_OP_DELTA] = {recurrence_backward, recurrence::bytes};
-    backend->backward[ASSAY_OP_SCAN] = {recurrence_backward, recurrence::bytes};
+    backend->backward[ASSAY_OP_DELTA] = {recurrence_backward, recurrence::bytes, nullptr};
+    backend->backward[ASSAY_OP_SCAN] = {recurrence_backward, recurrence::bytes, nullptr};
 }

@@ -7,22 +7,35 @@
 namespace
 {
 
-/* Several rows may add to one of `d_in` if there are indices, so a thread then takes `run` rows of
- * its column in turn. */
-__global__ void gather_kernel(item_grid grid, rows d_in, rows d_out, const int32_t *indices,
-                              size_t run, float scale)
+constexpr int GATHER_SHARES = 64;
+
+__global__ void copy_kernel(item_grid grid, rows d_in, rows d_out, float scale)
 {
     const item at(grid);
-    for (size_t row = at.row; at.exists && row < at.row + run; row++)
-        d_in.row<float>(indices ? indices[row] : row)[at.col] +=
-            scale * d_out.row<float>(row)[at.col];
+    if (at.exists)
+        d_in.row<float>(at.row)[at.col] += scale * d_out.row<float>(at.row)[at.col];
+}
+
+/* Several rows may add to one of `d_in`. A thread owns a column of every GATHER_SHARES-th row
+ * there, and takes those that add to them in turn. */
+__global__ void gather_kernel(item_grid grid, rows d_in, rows d_out,
+                              const int32_t *__restrict__ indices, int count, float scale)
+{
+    const item at(grid);
+    for (int row = 0; at.exists && row < count; row++)
+        if ((size_t)indices[row] % GATHER_SHARES == at.row)
+            d_in.row<float>(indices[row])[at.col] += scale * d_out.row<float>(row)[at.col];
 }
 
 void gather_backward(assay_backend *backend, const assay_op *op, const assay_op *d)
 {
-    const size_t run = op->indices ? op->out.rows : 1;
-    launch_items(backend, "gather_backward", gather_kernel, {op->out.rows / run, op->out.cols},
-                 d->in, d->out, op->indices, run, op->scale);
+    const char *name = "gather_backward";
+    if (op->indices)
+        launch_items(backend, name, gather_kernel, {GATHER_SHARES, op->out.cols}, d->in, d->out,
+                     op->indices, (int)op->out.rows, op->scale);
+    else
+        launch_items(backend, name, copy_kernel, {op->out.rows, op->out.cols}, d->in, d->out,
+                     op->scale);
 }
 
 __device__ __forceinline__ float activated(assay_activation activation, float scale, float x)
@@ -57,10 +70,46 @@ __global__ void activate_kernel(item_grid grid, const assay_op op, const assay_o
             activated(op.activation, op.scale, assay_floats_at(&op.in, at.row)[at.col]));
 }
 
+/* The same for the gate of most feed-forward networks, four values to a thread. */
+__global__ void swiglu_kernel(item_grid grid, rows d_in, rows d_factor, rows in, rows factor,
+                              rows d_out, bool adds_to_in, bool adds_to_factor)
+{
+    const item at(grid);
+    if (!at.exists)
+        return;
+    const auto place = [&](const rows &of) { return of.row<floats_of<4>>(at.row) + at.col; };
+    const floats_of<4> x = *place(in), f = *place(factor), dy = *place(d_out);
+    floats_of<4> dx = {}, df = {};
+    if (adds_to_in)
+        dx = *place(d_in);
+    if (adds_to_factor)
+        df = *place(d_factor);
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+        const float s = 1 / (1 + __expf(-x[j]));
+        dx[j] += dy[j] * f[j] * (s + x[j] * s * (1 - s));
+        df[j] += dy[j] * x[j] * s;
+    }
+    *place(d_in) = dx;
+    if (d_factor.data)
+        *place(d_factor) = df;
+}
+
+bool is_swiglu(const assay_op *op)
+{
+    return op->activation == ASSAY_SILU && op->factor.data && op->factor.data != op->in.data &&
+           op->in.cols % 4 == 0;
+}
+
 void activate_backward(assay_backend *backend, const assay_op *op, const assay_op *d)
 {
-    launch_items(backend, "activate_backward", activate_kernel, {op->in.rows, op->in.cols}, *op,
-                 *d);
+    const char *name = "activate_backward";
+    const size_t cols = op->in.cols;
+    if (is_swiglu(op))
+        launch_items(backend, name, swiglu_kernel, {op->in.rows, cols / 4}, d->in, d->factor,
+                     op->in, op->factor, d->out, !d->in.blank, d->factor.data && !d->factor.blank);
+    else
+        launch_items(backend, name, activate_kernel, {op->in.rows, cols}, *op, *d);
 }
 
 __global__ void ungroup_kernel(item_grid grid, rows d_in, rows grouped, int tile, int head_dim)
@@ -73,10 +122,10 @@ __global__ void ungroup_kernel(item_grid grid, rows d_in, rows grouped, int tile
 
 size_t result_bytes(const assay_op *op)
 {
-    return op->out.rows * op->out.cols * sizeof(float);
+    return op->head_dim ? op->out.rows * op->out.cols * sizeof(float) : 0;
 }
 
-/* The transform is its own transpose. */
+/* The transform is its own transpose. Regrouped heads pass through the workspace. */
 void hadamard_backward(assay_backend *backend, const assay_op *op, const assay_op *d)
 {
     assay_op back = *op;
@@ -86,9 +135,13 @@ void hadamard_backward(assay_backend *backend, const assay_op *op, const assay_o
     back.weight = op->factor;
     back.factor = op->weight;
     back.head_dim = 0;
+    back.accumulate = !op->head_dim;
+    if (back.accumulate)
+        back.out = d->in;
     assay_hadamard_cuda(backend, &back);
-    launch_items(backend, "hadamard_backward", ungroup_kernel, {op->out.rows, op->out.cols}, d->in,
-                 back.out, (int)op->heads.size, (int)op->head_dim);
+    if (!back.accumulate)
+        launch_items(backend, "hadamard_backward", ungroup_kernel, {op->out.rows, op->out.cols},
+                     d->in, back.out, (int)op->heads.size, (int)op->head_dim);
 }
 
 __global__ void dots_kernel(item_grid grid, const assay_op op, const assay_op d)
@@ -133,9 +186,9 @@ void inject_backward(assay_backend *backend, const assay_op *op, const assay_op 
 
 void assay_add_rows_backward_cuda(assay_backend *backend, const assay_type *)
 {
-    backend->backward[ASSAY_OP_GATHER] = {gather_backward, nullptr};
-    backend->backward[ASSAY_OP_ACTIVATE] = {activate_backward, nullptr};
-    backend->backward[ASSAY_OP_HADAMARD] = {hadamard_backward, result_bytes};
-    backend->backward[ASSAY_OP_DOTS] = {dots_backward, nullptr};
-    backend->backward[ASSAY_OP_INJECT] = {inject_backward, nullptr};
+    backend->backward[ASSAY_OP_GATHER] = {gather_backward, nullptr, nullptr};
+    backend->backward[ASSAY_OP_ACTIVATE] = {activate_backward, nullptr, is_swiglu};
+    backend->backward[ASSAY_OP_HADAMARD] = {hadamard_backward, result_bytes, nullptr};
+    backend->backward[ASSAY_OP_DOTS] = {dots_backward, nullptr, nullptr};
+    backend->backward[ASSAY_OP_INJECT] = {inject_backward, nullptr, nullptr};
 }

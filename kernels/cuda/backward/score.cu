@@ -1,38 +1,53 @@
 /* SCORE, backward. A block owns a row. */
+#include <float.h>
+
 #include "base/random.h"
 #include "kernels/cuda/common.cuh"
 
 namespace
 {
 
-constexpr int THREADS = 1024;
+constexpr int THREADS = 1024, BATCH = 8;
 
 /* Every thread must construct it. */
 struct softmax {
     const float *logits;
-    float top = -INFINITY, total = 0;
+    float top, inverse; /* of the sum of exponentials */
 
+    /* One pass over the logits, a few at a time: a thread's sum shrinks as its largest grows. */
     __device__ __forceinline__ softmax(const rows &of) : logits(of.row<float>(blockIdx.x))
     {
-        for (int i = threadIdx.x; i < of.cols; i += THREADS)
-            top = fmaxf(top, logits[i]);
-        top = block_reduce(top, larger());
-        for (int i = threadIdx.x; i < of.cols; i += THREADS)
-            total += expf(logits[i] - top);
-        total = block_reduce(total, add());
+        float own_top = -FLT_MAX, total = 0;
+        for (int first = threadIdx.x; first < of.cols; first += BATCH * THREADS) {
+            float x[BATCH], most = own_top;
+#pragma unroll
+            for (int n = 0; n < BATCH; n++) {
+                x[n] = first + n * THREADS < of.cols ? logits[first + n * THREADS] : -INFINITY;
+                most = fmaxf(most, x[n]);
+            }
+            total *= __expf(own_top - most);
+            own_top = most;
+#pragma unroll
+            for (int n = 0; n < BATCH; n++)
+                total += __expf(x[n] - most);
+        }
+        top = block_reduce(own_top, larger());
+        inverse = 1 / block_reduce(total * __expf(own_top - top), add());
     }
 
     __device__ __forceinline__ float operator[](int i) const
     {
-        return expf(logits[i] - top) / total;
+        return __expf(logits[i] - top) * inverse;
     }
 };
 
 __global__ void __launch_bounds__(THREADS) kld_kernel(rows d_in, rows in, rows base, float scale)
 {
     const softmax p(in), base_p(base);
+    float *__restrict__ dx = d_in.row<float>(blockIdx.x);
+#pragma unroll 4
     for (int i = threadIdx.x; i < in.cols; i += THREADS)
-        d_in.row<float>(blockIdx.x)[i] += scale * (p[i] - base_p[i]);
+        dx[i] += scale * (p[i] - base_p[i]);
 }
 
 /* r - p sum(r), where r is sqrt(p) with the random signs that the CPU gives it. */
@@ -69,5 +84,5 @@ void score_backward(assay_backend *backend, const assay_op *op, const assay_op *
 
 void assay_add_score_backward_cuda(assay_backend *backend, const assay_type *)
 {
-    backend->backward[ASSAY_OP_SCORE] = {score_backward, nullptr};
+    backend->backward[ASSAY_OP_SCORE] = {score_backward, nullptr, nullptr};
 }
