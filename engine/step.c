@@ -299,6 +299,8 @@ bool assay_step_has_kernel(const struct assay_step *step, struct assay_op op)
 void assay_step_multiply(struct assay_step *step, struct assay_op op, enum assay_role role)
 {
     op.in = assay_step_input(step, role, op.in);
+    if (step->tap && step->tap->skips_last && role == step->tap->last)
+        step->tap->shut = true;
     if (!assay_step_has_kernel(step, op))
         op.weight = assay_step_decoded(step, role, 0);
     op.off = step->off;

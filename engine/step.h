@@ -18,8 +18,9 @@ struct assay_tap {
     /* Nothing is queued up to the matmul of `after`, unless that is 0, nor past that of `last`. The
      * experts' down projection lasts until they are combined. */
     enum assay_role after, last;
-    bool commits; /* if the last adds to the residual stream, the wave keeps that */
-    bool shut;    /* operations are being skipped */
+    bool commits;    /* if the last adds to the residual stream, the wave keeps that */
+    bool skips_last; /* only its input is wanted */
+    bool shut;       /* operations are being skipped */
     struct assay_op matmuls[ASSAY_ROLE_LIMIT], combine;
 };
 

@@ -5,7 +5,7 @@
 #include "quantize/gptq/algebra.h"
 
 /* Raise the number whenever a structure that crosses this line changes. */
-#define ASSAY_ENCODERS_SYMBOL "assay_cuda_encoders_4"
+#define ASSAY_ENCODERS_SYMBOL "assay_cuda_encoders_5"
 
 /* All of it is in the back end's memory. */
 struct assay_encoding {

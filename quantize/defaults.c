@@ -97,7 +97,7 @@ void assay_lengthen_default_text(struct assay_calibration *calibration,
         if (assay_layer_pass_fits(
                 calibration->model, main_thread,
                 assay_ceil_div(count * params->context, length) + 1, length,
-                assay_wants_gptaq(params, calibration->model, main_thread->backend)))
+                assay_wants_gptaq(params, calibration->model, main_thread->backend) ? 1 : 0))
             calibration->wanted = count;
 }
 
@@ -134,7 +134,7 @@ static bool gptq_fits(const struct assay_quantize_params *params, const struct a
         return !limit || assay_engine_gptq_bytes(model->source, main_thread) <= limit;
     const size_t context = assay_max(params->context, params->joined_context);
     return assay_layer_pass_fits(
-        model, main_thread, assay_joined_count(params, assay_chunks_asked(params)), context, false);
+        model, main_thread, assay_joined_count(params, assay_chunks_asked(params)), context, 0);
 }
 
 int assay_fit_effort(struct assay_quantize_params *params,

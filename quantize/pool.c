@@ -52,7 +52,8 @@ struct assay_pool_thread *assay_pool_open(struct assay_backend *backend, struct 
 static void release_areas(struct assay_pool_thread *thread)
 {
     struct assay_area *areas[] = {&thread->stored, &thread->values,  &thread->spare,
-                                  &thread->blocks, &thread->results, &thread->factor};
+                                  &thread->blocks, &thread->results, &thread->factor,
+                                  &thread->rounded};
     for (size_t a = 0; a < ASSAY_COUNT(areas); a++)
         assay_area_release(areas[a], thread->backend);
 }

@@ -20,7 +20,7 @@ struct assay_pool_thread {
     const struct assay_algebra *algebra;
     const struct assay_cuda_encoders *encoders; /* NULL on the CPU */
     /* Kept from one work item to the next. */
-    struct assay_area stored, values, spare, blocks, results, factor;
+    struct assay_area stored, values, spare, blocks, results, factor, rounded;
 };
 
 /* Returns the main thread: the pool thread that borrows `backend`, for the calling thread. */

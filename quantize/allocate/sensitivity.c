@@ -19,7 +19,7 @@
 
 enum {
     SAMPLE_ROWS = 32, /* of a tensor; but at least one of each matrix */
-    METHOD = 2,       /* raise it whenever the encoders or the measurement change */
+    METHOD = 3,       /* raise it whenever the encoders or the measurement change */
 };
 
 static const struct assay_packet_kind kind = {"assay-sn", 1, "a model's sensitivities",
@@ -70,7 +70,7 @@ static int try_some_types(void *context, size_t index, struct assay_pool_thread 
         assay_matrix_copy(thread, assay_matrix_part(rows.w, i * each, 0, 1, original.cols),
                           original);
     double losses[ASSAY_TYPE_LIMIT];
-    if (assay_round_rows(losses, thread, &rows, err) != 0)
+    if (assay_estimate_losses(losses, thread, &rows, err) != 0)
         return -1;
     for (size_t i = 0; i < count; i++)
         sample->losses->weights[rows.types[i]->id] = sample->share * (float)losses[i];

@@ -1,4 +1,4 @@
-/* The algebra through cuBLAS and cuSOLVER, in plain fp32. They are loaded when they are first
+/* The algebra through cuBLAS and cuSOLVER. They are loaded when they are first
  * needed, since they are large and no other job has a use for them. Both are column-major, so they
  * see each of our matrices transposed. */
 #include <cusolverDn.h>
@@ -11,6 +11,7 @@ static struct {
     __typeof__(cublasDestroy_v2) *destroy;
     __typeof__(cublasSetStream_v2) *set_stream;
     __typeof__(cublasSgemm_v2) *sgemm;
+    __typeof__(cublasSgemmEx) *mixed_gemm;
     __typeof__(cublasSsyrk_v2) *ssyrk;
     __typeof__(cublasStrsm_v2) *strsm;
 } blas;
@@ -50,6 +51,7 @@ static int open_libraries(struct assay_error *err)
         {"cublasDestroy_v2", (void *)&blas.destroy},
         {"cublasSetStream_v2", (void *)&blas.set_stream},
         {"cublasSgemm_v2", (void *)&blas.sgemm},
+        {"cublasSgemmEx", (void *)&blas.mixed_gemm},
         {"cublasSsyrk_v2", (void *)&blas.ssyrk},
         {"cublasStrsm_v2", (void *)&blas.strsm},
     };
@@ -134,6 +136,29 @@ static void add_square(struct assay_backend *backend, struct assay_matrix c, flo
                       c.data, (int)c.stride));
 }
 
+/* cuBLAS has no syrk in BF16, so a triangle is covered by bands of rows. */
+static void add_rounded_products(struct assay_backend *backend, struct assay_matrix c,
+                                 struct assay_matrix a, struct assay_matrix b, void *room)
+{
+    enum {
+        BAND_ROWS = 2048
+    };
+    struct assay_cuda *cuda = (struct assay_cuda *)backend;
+    const bool is_square = a.data == b.data;
+    uint16_t *left = room, *right = left + (is_square ? 0 : a.rows * assay_bf16_stride(a));
+    assay_round_to_bf16_cuda(backend, left, a.data, a.rows, a.cols, a.stride);
+    if (!is_square)
+        assay_round_to_bf16_cuda(backend, right, b.data, b.rows, b.cols, b.stride);
+    const size_t band = is_square ? BAND_ROWS : c.rows;
+    for (size_t first = 0; first < c.rows && start_blas(cuda); first += band)
+        ok(cuda, "cuBLAS",
+           blas.mixed_gemm(cuda->solvers->blas, CUBLAS_OP_N, CUBLAS_OP_T, (int)(c.cols - first),
+                           (int)assay_min(band, c.rows - first), (int)a.rows, &(float){1},
+                           right + first, CUDA_R_16BF, (int)assay_bf16_stride(b), left + first,
+                           CUDA_R_16BF, (int)assay_bf16_stride(a), &(float){1},
+                           assay_matrix_row(c, first) + first, CUDA_R_32F, (int)c.stride));
+}
+
 enum {
     SQUARE = ASSAY_PANEL * ASSAY_PANEL,
     WORKSPACE_AT = 2 * SQUARE + 64,
@@ -188,6 +213,7 @@ const struct assay_algebra assay_algebra_cuda = {
     .blend = assay_blend_cuda,
     .gemm = gemm,
     .add_square = add_square,
+    .add_rounded_products = add_rounded_products,
     .inverse_root = inverse_root,
     .round_panel = assay_round_panel_cuda,
 };

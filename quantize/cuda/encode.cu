@@ -110,5 +110,5 @@ void encode(assay_backend *backend, const assay_encoding *encoding)
 } // namespace
 
 extern "C" __attribute__((visibility("default")))
-const assay_cuda_encoders assay_cuda_encoders_4 = {enter, load_neighbours, encode,
+const assay_cuda_encoders assay_cuda_encoders_5 = {enter, load_neighbours, encode,
                                                    &assay_algebra_cuda};

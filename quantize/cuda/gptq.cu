@@ -31,30 +31,30 @@ struct choices {
     } of[ASSAY_COUNT(encoded_types)];
 };
 
-/* The grid is (rows of a type, types). */
+/* The grid is (rows of a type, types, panels). */
 __global__ void __launch_bounds__(WARP, 8)
     panel_kernel(const __grid_constant__ assay_panel_job job, const __grid_constant__ choices types)
 {
     const size_t each = job.w.rows / job.type_count, own = blockIdx.x * WARP + threadIdx.x,
-                 r = blockIdx.y * each + own;
+                 r = blockIdx.y * each + own, first = blockIdx.z * ASSAY_PANEL;
     if (own >= each)
         return;
     const auto type = types.of[blockIdx.y];
     assay_panel panel;
-    panel.count = (int)job.w.cols;
+    panel.count = min((int)(job.w.cols - first), (int)ASSAY_PANEL);
     panel.block_weights = type.block_weights;
     panel.block_bytes = type.block_bytes;
-    panel.w = job.weights;
-    panel.coefficients = job.coefficients;
+    panel.w = job.weights + first;
+    panel.coefficients = job.coefficients + first * ASSAY_PANEL;
     for (int j = 0; j < panel.count; j++)
-        panel.x[j] = job.moved.data[r * job.moved.stride + j];
-    job.losses[r] +=
-        encode_panel(job.out + r * job.out_stride + job.at / type.block_weights * type.block_bytes,
-                     &encoders[type.encoder], &panel);
-    float *w = job.w.data + r * job.w.stride;
+        panel.x[j] = job.moved.data[r * job.moved.stride + first + j];
+    char *out =
+        job.out + r * job.out_stride + (job.at + first) / type.block_weights * type.block_bytes;
+    job.losses[blockIdx.z * job.w.rows + r] += encode_panel(out, &encoders[type.encoder], &panel);
+    float *w = job.w.data + r * job.w.stride + first;
     for (int j = 0; j < panel.count; j++) {
         if (!isfinite(w[j]))
-            job.losses[job.w.rows] = 1;
+            *job.unusable = 1;
         w[j] -= panel.x[j];
     }
 }
@@ -77,7 +77,7 @@ void assay_round_panel_cuda(assay_backend *backend, const assay_panel_job *job)
         assert(i < ASSAY_COUNT(types.of) && encoder < ASSAY_COUNT(encoded_types));
         types.of[i] = {encoder, (uint16_t)type->block_weights, (uint16_t)type->block_bytes};
     }
-    launch(backend, "panel", panel_kernel,
-           dim3(blocks_for(job->w.rows / job->type_count, WARP), (unsigned)job->type_count), WARP,
-           0, *job, types);
+    const dim3 grid(blocks_for(job->w.rows / job->type_count, WARP), (unsigned)job->type_count,
+                    blocks_for(job->w.cols, ASSAY_PANEL));
+    launch(backend, "panel", panel_kernel, grid, WARP, 0, *job, types);
 }

@@ -26,7 +26,8 @@ struct assay_blend {
     size_t picks_per_token;
 };
 
-/* The columns from `at` on of some rows, to be encoded with GPTQ. */
+/* The columns from `at` on of some rows, to be encoded with GPTQ. If they span several panels, each
+ * is encoded on its own. */
 struct assay_panel_job {
     const struct assay_type *const *types; /* each takes an equal share of the rows */
     size_t type_count;
@@ -35,8 +36,8 @@ struct assay_panel_job {
     struct assay_matrix w;               /* the panel's weights, which become their errors */
     struct assay_matrix moved;           /* the weights, updated for the errors of earlier panels */
     const float *weights, *coefficients; /* see struct assay_panel */
-    /* Each row's loss is added to its entry. One more entry becomes 1 if a weight is not finite. */
-    float *losses;
+    float *losses;                       /* [panels][rows], which are added to */
+    float *unusable;                     /* becomes 1 if a weight is not finite */
 };
 
 struct assay_algebra {
@@ -50,6 +51,11 @@ struct assay_algebra {
     /* c += scale a a^T, in the upper triangle alone */
     void (*add_square)(struct assay_backend *backend, struct assay_matrix c, float scale,
                        struct assay_matrix a);
+    /* c += a^T b, on tensor cores. It first rounds both to BF16, in `room`, which has space for
+     * assay_bf16_bytes of each. If they are one matrix, only the upper triangle of c has meaning.
+     * NULL on the host. */
+    void (*add_rounded_products)(struct assay_backend *backend, struct assay_matrix c,
+                                 struct assay_matrix a, struct assay_matrix b, void *room);
     /* For the symmetric h, at most a panel wide, finds the upper triangular u with u^T u = h^-1. It
      * reads the upper triangle. If h is not positive definite, u is not finite. */
     void (*inverse_root)(struct assay_backend *backend, struct assay_matrix u,
@@ -106,6 +112,17 @@ static inline struct assay_matrix assay_transposed(struct assay_matrix m)
 {
     m.transposed = !m.transposed;
     return m;
+}
+
+/* The values from one row of a copy in BF16 to the next, and the size of that copy. */
+static inline size_t assay_bf16_stride(struct assay_matrix m)
+{
+    return assay_round_up(m.cols, 8);
+}
+
+static inline size_t assay_bf16_bytes(struct assay_matrix m)
+{
+    return m.rows * assay_bf16_stride(m) * sizeof(uint16_t);
 }
 
 /* The length of the sums in a matmul that has `a` on its left. */

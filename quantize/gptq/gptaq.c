@@ -25,37 +25,53 @@ static bool is_refitted(const struct assay_group *group, const struct assay_sour
     return info->writes && (info->stack == ASSAY_ONE || !assay_scale_of(source, group->tensors[0]));
 }
 
-/* Runs the partial model up to the group's first matmul, and collects its Hessian. If the group is
+/* Gives a partial model that takes any of the group's tensors a Hessian, and residual sums. */
+static int open_group(const struct assay_layer_pass *pass, struct assay_group *group,
+                      size_t partial, struct assay_error *err)
+{
+    const struct assay_gptq_context gptq = assay_one_partial(pass->gptq, partial);
+    bool is_taken = false;
+    for (size_t i = 0; i < group->count; i++)
+        is_taken |= assay_is_encoded(&gptq, group->tensors[i]);
+    if (!is_taken)
+        return 0;
+    if (assay_group_open(group, &gptq, pass->chunks->context, err) != 0)
+        return -1;
+    if (!is_refitted(group, gptq.model->source))
+        return 0;
+    group->residual_sums = assay_zeros_in(&group->residual_memory, gptq.main_thread,
+                                          group->tensors[0]->rows, group->tensors[0]->cols, err);
+    return group->residual_sums.data ? 0 : -1;
+}
+
+/* Runs each partial model up to the group's first matmul, and collects its Hessian. If the group is
  * refitted, the original runs that far too. It keeps its progress only where a sublayer ends. */
 static int collect(const struct assay_layer_pass *pass, struct position *position,
-                   struct assay_group *group, struct assay_error *err)
+                   struct assay_group *groups, struct assay_error *err)
 {
-    struct assay_pool_thread *main_thread = pass->gptq->main_thread;
-    const enum assay_role role = assay_uses_of(group->stage, group->roles[0]).roles[0];
-    const bool refits = is_refitted(group, pass->gptq->model->source),
+    const enum assay_role role = assay_uses_of(groups->stage, groups->roles[0]).roles[0];
+    const bool refits = is_refitted(groups, pass->gptq->model->source),
                commits = role != ASSAY_LATENT_UP && role != ASSAY_SHARED_DOWN;
-    if (refits) {
-        group->residual_sums =
-            assay_zeros_in(&group->residual_memory, main_thread, group->tensors[0]->rows,
-                           group->tensors[0]->cols, err);
-        if (!group->residual_sums.data)
-            return -1;
-    }
     for (size_t first = 0, count; first < pass->chunks->count; first += count) {
-        struct assay_tap partial = {.after = position->partial, .last = role},
-                         original = {.after = position->partial, .last = role, .commits = commits};
+        struct assay_tap original = {.after = position->partial, .last = role, .commits = commits};
         count = assay_layer_pass_tile(pass, first);
-        if (assay_pass_layer(pass->partial, first, count, &partial, err) != 0 ||
-            assay_layer_pass_add_input(pass, group, &partial.matmuls[role], err) != 0)
-            return -1;
-        if (!refits)
-            continue;
-        if (assay_pass_layer(pass->original, first, count, &original, err) != 0 ||
-            assay_add_residuals(group->residual_sums, main_thread, &original, &partial, role,
-                                pass->chunks->context, err) != 0)
+        if (refits && assay_pass_layer(pass->original, first, count, &original, err) != 0)
             return -1;
         if (commits && original.matmuls[role].accumulate)
             position->original = role;
+        for (size_t p = 0; p < pass->partial_passes; p++) {
+            struct assay_tap tap = {
+                .after = position->partial, .last = role, .skips_last = !refits};
+            if (!groups[p].hessian.matrices)
+                continue;
+            if (assay_pass_layer(pass->partials[p], first, count, &tap, err) != 0 ||
+                assay_layer_pass_add_input(pass, &groups[p], &tap.matmuls[role], err) != 0)
+                return -1;
+            if (refits &&
+                assay_add_residuals(groups[p].residual_sums, pass->gptq->main_thread, &original,
+                                    &tap, role, pass->chunks->context, err) != 0)
+                return -1;
+        }
     }
     return 0;
 }
@@ -68,43 +84,59 @@ static int advance(struct assay_pass *model_pass, const struct assay_chunks *chu
     return assay_pass_layer(model_pass, 0, chunks->count, &tap, err);
 }
 
-/* Afterwards the partial model runs with the encoded group, and is as far as the original. */
-static int encode_group(const struct assay_layer_pass *pass, struct position *position,
-                        struct assay_group *group, const struct assay_stage *partial_stage,
-                        struct assay_error *err)
+static int load_partials(const struct assay_layer_pass *pass, size_t layer, struct assay_error *err)
 {
-    if (assay_group_open(group, pass->gptq, pass->chunks->context, err) != 0 ||
-        collect(pass, position, group, err) != 0 ||
-        assay_group_encode(group, pass->gptq, err) != 0 ||
-        assay_pass_load(pass->partial, partial_stage, err) != 0)
-        return -1;
-    if (position->partial != position->original &&
-        advance(pass->partial, pass->chunks, position->partial, position->original, err) != 0)
-        return -1;
-    position->partial = position->original;
+    for (size_t p = 0; p < pass->partial_passes; p++)
+        if (assay_pass_load(pass->partials[p], &pass->partial_models[p]->layers[layer], err) != 0)
+            return -1;
     return 0;
+}
+
+static int advance_partials(const struct assay_layer_pass *pass, struct position *position,
+                            enum assay_role last, struct assay_error *err)
+{
+    for (size_t p = 0; p < pass->partial_passes && position->partial != last; p++)
+        if (advance(pass->partials[p], pass->chunks, position->partial, last, err) != 0)
+            return -1;
+    position->partial = last;
+    return 0;
+}
+
+/* Afterwards the partial models run with the encoded group, and are as far as the original. */
+static int encode_group(const struct assay_layer_pass *pass, struct position *position,
+                        const struct assay_group *group, size_t layer, struct assay_error *err)
+{
+    struct assay_group groups[ASSAY_MAX_PARTIAL_PASSES] = {0};
+    int status = -1;
+    for (size_t p = 0; p < pass->partial_passes; p++) {
+        groups[p] = *group;
+        if (open_group(pass, &groups[p], p, err) != 0)
+            goto done;
+    }
+    if (collect(pass, position, groups, err) == 0 &&
+        assay_groups_encode(groups, pass->gptq, err) == 0 && load_partials(pass, layer, err) == 0)
+        status = advance_partials(pass, position, position->original, err);
+done:
+    for (size_t p = 0; p < pass->partial_passes; p++)
+        assay_group_free(&groups[p]);
+    return status;
 }
 
 static int encode_layer(struct assay_layer_pass *pass, size_t layer, struct assay_error *err)
 {
-    const struct assay_stage *stage = &pass->gptq->model->layers[layer],
-                             *partial_stage = &pass->partial_model->layers[layer];
+    const struct assay_stage *stage = &pass->gptq->model->layers[layer];
     const bool resumed = assay_layer_pass_resume_step(pass, stage);
-    if (assay_pass_load(pass->original, stage, err) != 0 ||
-        assay_pass_load(pass->partial, partial_stage, err) != 0)
+    if (assay_pass_load(pass->original, stage, err) != 0 || load_partials(pass, layer, err) != 0)
         return -1;
 
     struct position position = {0};
     struct assay_group group;
     enum assay_role role = 0;
-    while (!resumed && assay_next_group(&group, &role, pass->gptq, stage)) {
-        const int status = encode_group(pass, &position, &group, partial_stage, err);
-        assay_group_free(&group);
-        if (status != 0)
+    while (!resumed && assay_next_group(&group, &role, pass->gptq, stage))
+        if (encode_group(pass, &position, &group, layer, err) != 0)
             return -1;
-    }
     if (assay_layer_pass_end_step(pass, err) != 0 ||
-        advance(pass->partial, pass->chunks, position.partial, ASSAY_ROLE_LIMIT, err) != 0)
+        advance_partials(pass, &position, ASSAY_ROLE_LIMIT, err) != 0)
         return -1;
     return advance(pass->original, pass->chunks, position.original, ASSAY_ROLE_LIMIT, err);
 }
@@ -124,27 +156,48 @@ static int encode_model(struct assay_layer_pass *pass, struct assay_error *err)
     if (assay_encode_embedding_and_head(pass, err) != 0)
         return -1;
 
-    if (assay_pass_embed(pass->original, chunks->tokens, 0, chunks->count, err) != 0 ||
-        assay_pass_embed(pass->partial, chunks->tokens, 0, chunks->count, err) != 0)
+    if (assay_pass_embed(pass->original, chunks->tokens, 0, chunks->count, err) != 0)
         return -1;
+    for (size_t p = 0; p < pass->partial_passes; p++)
+        if (assay_pass_embed(pass->partials[p], chunks->tokens, 0, chunks->count, err) != 0)
+            return -1;
     for (size_t layer = 0; layer < assay_calibrated_layers(model); layer++)
         if (encode_layer(pass, layer, err) != 0)
             return -1;
     return model->mtp_layer ? assay_encode_mtp_head(pass, err) : 0;
 }
 
+/* As many of the `left` as fit without making the tiles smaller, which would change the order of
+ * the Hessians' sums. The CPU gains little from several, and has no limit to go by. */
+static size_t partials_at_once(const struct assay_gptq_context *gptq,
+                               const struct assay_chunks *chunks, size_t left)
+{
+    const struct assay_backend *backend = gptq->main_thread->backend;
+    const size_t most = assay_is_cpu(backend) ? 1 : assay_min(left, ASSAY_MAX_PARTIAL_PASSES);
+    size_t count = 0, tile_rows = 0;
+    while (count < most &&
+           assay_layer_pass_fits(gptq->model, gptq->main_thread, chunks->count, chunks->context,
+                                 count + 1) &&
+           (!count || backend->limits.tile_rows == tile_rows)) {
+        tile_rows = backend->limits.tile_rows;
+        count++;
+    }
+    return assay_max(count, 1);
+}
+
 int assay_gptaq(const struct assay_gptq_context *gptq, const struct assay_chunks *chunks,
                 enum assay_activation_rounding activations, struct assay_error *err)
 {
-    struct assay_model *partial_model = assay_model_open(gptq->partials[0], err);
-    if (!partial_model)
-        return -1;
-    struct assay_layer_pass pass = {
-        .gptq = gptq, .chunks = chunks, .partial_model = partial_model, .activations = activations};
-    int status = assay_layer_pass_open(&pass, "running GPTAQ on", err);
-    if (status == 0)
-        status = encode_model(&pass, err);
-    assay_layer_pass_close(&pass);
-    free(partial_model);
+    int status = 0;
+    for (size_t first = 0, count; status == 0 && first < gptq->partial_count; first += count) {
+        struct assay_gptq_context some = assay_one_partial(gptq, first);
+        some.partial_count = count = partials_at_once(gptq, chunks, gptq->partial_count - first);
+        struct assay_layer_pass pass = {
+            .gptq = &some, .chunks = chunks, .partial_passes = count, .activations = activations};
+        status = assay_layer_pass_open(&pass, "running GPTAQ on", err);
+        if (status == 0)
+            status = encode_model(&pass, err);
+        assay_layer_pass_close(&pass);
+    }
     return status;
 }

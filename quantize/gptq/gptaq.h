@@ -15,7 +15,8 @@
 bool assay_wants_gptaq(const struct assay_quantize_params *params, const struct assay_model *model,
                        const struct assay_backend *backend);
 
-/* Fills the context's one partial model, which runs with those `activations`. */
+/* Fills the context's partial models, which run with those `activations`. Those that fit the device
+ * together share the original's pass. */
 int assay_gptaq(const struct assay_gptq_context *gptq, const struct assay_chunks *chunks,
                 enum assay_activation_rounding activations, struct assay_error *err);
 

@@ -75,7 +75,7 @@ static size_t hessian_bytes(const struct assay_group *group, const struct assay_
            (2 + ASSAY_GPU_THREADS) * assay_hessian_bytes(cols, 1);
 }
 
-size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gptaq)
+size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, size_t partial_passes)
 {
     const struct assay_model *model = gptq->model;
     size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0, refitted = 0;
@@ -99,9 +99,11 @@ size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gpt
         sums = assay_max(sums, own);
     }
     const size_t tile = gptq->main_thread->backend->best.tile_rows * longest,
-                 floats = widest * widest + tile + (with_gptaq ? 2 * tile + refitted : 0),
+                 floats = widest * widest + 3 * tile / 2 + (partial_passes ? 2 * tile : 0) +
+                          partial_passes * refitted,
                  each = widest_stack * widest_stack + 2 * assay_min(largest, STRIP_WEIGHTS);
-    return sums + (floats + ASSAY_GPU_THREADS * each) * sizeof(float);
+    return assay_max(partial_passes, 1) * sums +
+           (floats + ASSAY_GPU_THREADS * each) * sizeof(float);
 }
 
 size_t assay_rounding_bytes(const struct assay_tensor *tensor)
@@ -124,8 +126,10 @@ int assay_group_open(struct assay_group *group, const struct assay_gptq_context 
 
 void assay_group_free(struct assay_group *group)
 {
-    if (group->hessian.main_thread)
+    if (group->hessian.main_thread) {
         assay_area_release(&group->residual_memory, group->hessian.main_thread->backend);
+        assay_area_release(&group->factor_memory, group->hessian.main_thread->backend);
+    }
     assay_hessian_free(&group->hessian);
     *group = (struct assay_group){0};
 }
@@ -209,44 +213,70 @@ static void list_strips(struct assay_buffer *strips, const struct assay_gptq_con
     }
 }
 
+/* The matrix of one number in each of a group's tensors. */
+struct matrices {
+    struct assay_gptq_context gptq;
+    struct assay_factor factor; /* in the `factor` of the thread that prepared them */
+    struct assay_matrix_info infos[ASSAY_MAX_GROUP];
+};
+
+/* Factors their Hessian, and lists their strips. */
+static int prepare(struct matrices *job, struct assay_buffer *strips,
+                   const struct assay_group *group, size_t matrix, struct assay_pool_thread *thread,
+                   struct assay_error *err)
+{
+    const struct assay_hessian *hessian = &group->hessian;
+    const bool looked_up = strcmp(group->tensors[0]->name, "token_embd.weight") == 0;
+    int status;
+    if (hessian->matrices)
+        status = assay_hessian_factor(&job->factor, thread, hessian, matrix, looked_up, err);
+    else
+        status = assay_factor_identity(&job->factor, thread, group->tensors[0]->cols, err);
+    if (status != 0)
+        return assay_fail_in(err, group->tensors[0]->name);
+    for (size_t i = 0; i < group->count; i++) {
+        job->infos[i] = (struct assay_matrix_info){
+            group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
+            &job->factor, hessian};
+        list_strips(strips, &job->gptq, &job->infos[i], group->residual_sums);
+    }
+    return assay_buffer_check(strips, err);
+}
+
+/* A strip takes a GPU about as long alone as beside others, so all are listed together. */
+static int encode_strips(const struct assay_buffer *strips, struct assay_pool_thread *thread,
+                         struct assay_error *err)
+{
+    return assay_pool_for_each(thread, encode_strip, strips->data,
+                               strips->size / sizeof(struct strip), err);
+}
+
 struct group_job {
     const struct assay_group *group;
     const struct assay_gptq_context *gptq;
 };
 
-/* Encodes the matrix of that number in each of the group's tensors. */
 static int encode_matrices(void *context, size_t matrix, struct assay_pool_thread *thread,
                            struct assay_error *err)
 {
     const struct assay_group *group = ((const struct group_job *)context)->group;
     const struct assay_gptq_context *gptq = ((const struct group_job *)context)->gptq;
-    const struct assay_hessian *hessian = &group->hessian;
-    const bool looked_up = strcmp(group->tensors[0]->name, "token_embd.weight") == 0;
-    struct assay_factor factor;
-    int status;
-    if (hessian->matrices)
-        status = assay_hessian_factor(&factor, thread, hessian, matrix, looked_up, err);
-    else
-        status = assay_factor_identity(&factor, thread, group->tensors[0]->cols, err);
-    if (status != 0)
-        return assay_fail_in(err, group->tensors[0]->name);
-    /* A strip takes a GPU about as long alone as beside others, so all are listed together. */
-    struct assay_matrix_info infos[ASSAY_MAX_GROUP];
+    struct matrices job = {.gptq = *gptq};
     struct assay_buffer strips = {0};
-    for (size_t i = 0; i < group->count; i++) {
-        infos[i] = (struct assay_matrix_info){
-            group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
-            &factor, hessian};
-        list_strips(&strips, gptq, &infos[i], group->residual_sums);
-    }
-    status = assay_buffer_check(&strips, err);
+    int status = prepare(&job, &strips, group, matrix, thread, err);
     if (status == 0)
-        status = assay_pool_for_each(thread, encode_strip, strips.data,
-                                     strips.size / sizeof(struct strip), err);
+        status = encode_strips(&strips, thread, err);
     assay_buffer_free(&strips);
     for (size_t i = 0; status == 0 && gptq->watch && i < group->count; i++)
-        status = gptq->watch(gptq->watcher, thread, &infos[i], err);
+        status = gptq->watch(gptq->watcher, thread, &job.infos[i], err);
     return status;
+}
+
+static void show(const struct assay_group *group, const struct assay_gptq_context *gptq)
+{
+    for (size_t p = 0; p < gptq->partial_count; p++)
+        for (size_t i = 0; i < group->count; i++)
+            assay_partial_show(gptq->partials[p], index_of(gptq, group->tensors[i]), true);
 }
 
 int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
@@ -264,8 +294,44 @@ int assay_group_encode(struct assay_group *group, const struct assay_gptq_contex
         status = encode_matrices(&job, 0, gptq->main_thread, err);
     if (status != 0)
         return -1;
-    for (size_t p = 0; p < gptq->partial_count; p++)
-        for (size_t i = 0; i < group->count; i++)
-            assay_partial_show(gptq->partials[p], index_of(gptq, group->tensors[i]), true);
+    show(group, gptq);
     return 0;
+}
+
+/* The group takes over the factor's memory, and its Hessian makes way for the next factor. */
+static int prepare_beside_others(struct matrices *job, struct assay_buffer *strips,
+                                 struct assay_group *group, struct assay_error *err)
+{
+    struct assay_pool_thread *main_thread = job->gptq.main_thread;
+    if (prepare(job, strips, group, 0, main_thread, err) != 0)
+        return -1;
+    group->factor_memory = main_thread->factor;
+    main_thread->factor = (struct assay_area){0};
+    assay_area_release(&group->hessian.memory, main_thread->backend);
+    return 0;
+}
+
+/* The experts of one stack are enough to keep the threads busy. */
+int assay_groups_encode(struct assay_group *groups, const struct assay_gptq_context *gptq,
+                        struct assay_error *err)
+{
+    struct matrices *jobs = assay_alloc(gptq->partial_count, sizeof *jobs, err);
+    if (!jobs)
+        return -1;
+    struct assay_buffer strips = {0};
+    int status = 0;
+    for (size_t p = 0; status == 0 && p < gptq->partial_count; p++) {
+        jobs[p].gptq = assay_one_partial(gptq, p);
+        if (groups[p].hessian.matrices > 1)
+            status = assay_group_encode(&groups[p], &jobs[p].gptq, err);
+        else if (groups[p].hessian.matrices)
+            status = prepare_beside_others(&jobs[p], &strips, &groups[p], err);
+    }
+    if (status == 0)
+        status = encode_strips(&strips, gptq->main_thread, err);
+    for (size_t p = 0; status == 0 && p < gptq->partial_count; p++)
+        show(&groups[p], &jobs[p].gptq);
+    assay_buffer_free(&strips);
+    free(jobs);
+    return status;
 }

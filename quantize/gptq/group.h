@@ -20,7 +20,7 @@ struct assay_group {
     struct assay_hessian hessian; /* none for a table that is only looked up */
     /* For GPTAQ: those of residuals.h, of the group's one tensor. Otherwise without data. */
     struct assay_matrix residual_sums;
-    struct assay_area residual_memory;
+    struct assay_area residual_memory, factor_memory;
 };
 
 /* One matrix of a tensor, as it is about to be encoded. */
@@ -54,7 +54,7 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
                       const struct assay_gptq_context *gptq, const struct assay_stage *stage);
 
 /* About how much of a GPU's memory the encoding of a layer takes, beside the passes. */
-size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, bool with_gptaq);
+size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, size_t partial_passes);
 
 /* About how much of it the factor and the rounding of one tensor take, beside its Hessian. */
 size_t assay_rounding_bytes(const struct assay_tensor *tensor);
@@ -67,5 +67,20 @@ void assay_group_free(struct assay_group *group);
 /* Encodes the group's matrices into each partial model that takes them, which then shows them. */
 int assay_group_encode(struct assay_group *group, const struct assay_gptq_context *gptq,
                        struct assay_error *err);
+
+/* The same for a group of each partial model's own, in their order. One that has no Hessian is left
+ * out. */
+int assay_groups_encode(struct assay_group *groups, const struct assay_gptq_context *gptq,
+                        struct assay_error *err);
+
+/* The context with that partial model alone. */
+static inline struct assay_gptq_context assay_one_partial(const struct assay_gptq_context *gptq,
+                                                          size_t partial)
+{
+    struct assay_gptq_context one = *gptq;
+    one.partials += partial;
+    one.partial_count = 1;
+    return one;
+}
 
 #endif

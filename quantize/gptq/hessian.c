@@ -184,9 +184,8 @@ int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matm
     assay_blend(main_thread,
                 (struct assay_blend){
                     .out = x, .in = matmul->in, .scale = 1, .sink_every = hessian->sink_every});
-    assay_add_square(main_thread, hessian->sums, 1, assay_transposed(x));
     hessian->counts[0] += (double)x.rows;
-    return 0;
+    return assay_add_products(main_thread, hessian->sums, x, x, err);
 }
 
 /* The sums of one matrix. `data` is NULL after a failure. */

@@ -104,30 +104,36 @@ static void inverse_root(struct assay_backend *backend, struct assay_matrix u,
         u.data[0] = NAN;
 }
 
+/* Encodes the panel of row `r` that starts at the job's column `first`. */
+static void round_row(const struct assay_panel_job *job, size_t r, size_t first)
+{
+    const struct assay_type *type = job->types[r * job->type_count / job->w.rows];
+    const struct assay_encoder *encoder = assay_encoder_for(type, assay_best_isa());
+    const size_t count = assay_min(job->w.cols - first, ASSAY_PANEL);
+    struct assay_panel panel = {.count = (int)count,
+                                .block_weights = (int)type->block_weights,
+                                .block_bytes = (int)type->block_bytes,
+                                .w = job->weights + first,
+                                .coefficients = job->coefficients + first * ASSAY_PANEL};
+    memcpy(panel.x, assay_matrix_row(job->moved, r) + first, count * sizeof(float));
+    job->losses[first / ASSAY_PANEL * job->w.rows + r] += encoder->encode_panel(
+        job->out + r * job->out_stride + assay_row_bytes(type, job->at + first), encoder, &panel);
+    float *w = assay_matrix_row(job->w, r) + first;
+    int finite = 1;
+    for (size_t j = 0; j < count; j++) {
+        finite &= fabsf(w[j]) < INFINITY;
+        w[j] -= panel.x[j];
+    }
+    if (!finite)
+        *job->unusable = 1;
+}
+
 static void round_panel(struct assay_backend *backend, const struct assay_panel_job *job)
 {
     (void)backend;
-    const enum assay_isa isa = assay_best_isa();
-    for (size_t r = 0; r < job->w.rows; r++) {
-        const struct assay_type *type = job->types[r * job->type_count / job->w.rows];
-        const struct assay_encoder *encoder = assay_encoder_for(type, isa);
-        struct assay_panel panel = {.count = (int)job->w.cols,
-                                    .block_weights = (int)type->block_weights,
-                                    .block_bytes = (int)type->block_bytes,
-                                    .w = job->weights,
-                                    .coefficients = job->coefficients};
-        memcpy(panel.x, assay_matrix_row(job->moved, r), job->w.cols * sizeof(float));
-        job->losses[r] += encoder->encode_panel(
-            job->out + r * job->out_stride + assay_row_bytes(type, job->at), encoder, &panel);
-        float *w = assay_matrix_row(job->w, r);
-        int finite = 1;
-        for (size_t j = 0; j < job->w.cols; j++) {
-            finite &= fabsf(w[j]) < INFINITY;
-            w[j] -= panel.x[j];
-        }
-        if (!finite)
-            job->losses[job->w.rows] = 1;
-    }
+    for (size_t first = 0; first < job->w.cols; first += ASSAY_PANEL)
+        for (size_t r = 0; r < job->w.rows; r++)
+            round_row(job, r, first);
 }
 
 const struct assay_algebra assay_host_algebra = {

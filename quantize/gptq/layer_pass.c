@@ -6,57 +6,53 @@
 static const struct assay_kv f16_cache = {.keys = &assay_types[ASSAY_F16],
                                           .values = &assay_types[ASSAY_F16]};
 
-/* Like assay_fit, with `aside` bytes of the device's memory left free. */
-static int fit_beside(size_t aside, struct assay_backend *backend,
-                      const struct assay_memory_request *requests, size_t count, size_t context,
-                      struct assay_error *err)
+/* Sets the back end's limits. The whole text's residual stream stays on the device, in each pass.
+ */
+static int fit(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
+               size_t partial_passes, enum assay_activation_rounding activations,
+               struct assay_error *err)
 {
+    struct assay_backend *backend = gptq->main_thread->backend;
+    struct assay_memory_request requests[1 + ASSAY_MAX_PARTIAL_PASSES];
+    for (size_t i = 0; i <= partial_passes; i++)
+        requests[i] = (struct assay_memory_request){.model = gptq->model,
+                                                    .kv = f16_cache,
+                                                    .exec.activations =
+                                                        i ? activations : ASSAY_EXACT_ACTIVATIONS,
+                                                    .drafting = ASSAY_DRAFTS_IN_PLACE};
+    const size_t aside =
+        assay_pool_overhead(gptq->main_thread) + assay_encoding_bytes(gptq, partial_passes) +
+        (1 + partial_passes) * chunks * context * assay_wave_row_bytes(gptq->model, f16_cache);
     backend->memory_used += aside;
-    const int status = assay_fit(backend, requests, count, context, err);
+    const int status = assay_fit(backend, requests, 1 + partial_passes, context, err);
     backend->memory_used -= aside;
     return status;
 }
 
-/* The whole text's residual stream stays on the device. */
-static size_t stream_bytes(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
-                           bool with_gptaq)
-{
-    return (with_gptaq ? 2 : 1) * chunks * context * assay_wave_row_bytes(gptq->model, f16_cache);
-}
-
 static bool fits(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
-                 bool with_gptaq)
+                 size_t partial_passes)
 {
-    const struct assay_model *model = gptq->model;
-    const struct assay_memory_request request = {
-        .model = model, .kv = f16_cache, .drafting = ASSAY_DRAFTS_IN_PLACE};
-    const size_t aside = assay_pool_overhead(gptq->main_thread) +
-                         assay_encoding_bytes(gptq, with_gptaq) +
-                         stream_bytes(gptq, chunks, context, with_gptaq);
     struct assay_error ignored;
-    return fit_beside(aside, gptq->main_thread->backend,
-                      (struct assay_memory_request[]){request, request}, with_gptaq ? 2 : 1,
-                      context, &ignored) == 0;
+    return fit(gptq, chunks, context, partial_passes, ASSAY_EXACT_ACTIVATIONS, &ignored) == 0;
 }
 
 size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks, size_t context)
 {
     struct assay_gptq_context keeping = *gptq;
     keeping.kept_tokens = chunks * context;
-    const size_t bytes = assay_encoding_bytes(gptq, false);
-    if (assay_encoding_bytes(&keeping, false) >= bytes ||
-        (bytes <= assay_free_memory(gptq->main_thread->backend) &&
-         fits(gptq, chunks, context, false)))
+    const size_t bytes = assay_encoding_bytes(gptq, 0);
+    if (assay_encoding_bytes(&keeping, 0) >= bytes ||
+        (bytes <= assay_free_memory(gptq->main_thread->backend) && fits(gptq, chunks, context, 0)))
         return 0;
     return keeping.kept_tokens;
 }
 
 bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
-                           size_t chunks, size_t context, bool with_gptaq)
+                           size_t chunks, size_t context, size_t partial_passes)
 {
     struct assay_gptq_context gptq = {.model = model, .main_thread = main_thread};
-    gptq.kept_tokens = with_gptaq ? 0 : assay_tokens_to_keep(&gptq, chunks, context);
-    return fits(&gptq, chunks, context, with_gptaq);
+    gptq.kept_tokens = partial_passes ? 0 : assay_tokens_to_keep(&gptq, chunks, context);
+    return fits(&gptq, chunks, context, partial_passes);
 }
 
 bool assay_layer_pass_takes_mtp(const struct assay_layer_pass *pass)
@@ -83,37 +79,37 @@ int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struc
 {
     const struct assay_gptq_context *gptq = pass->gptq;
     const size_t context = pass->chunks->context;
-    const bool has_partial = pass->partial_model != NULL;
-    const struct assay_memory_request requests[] = {
-        {.model = gptq->model, .kv = f16_cache, .drafting = ASSAY_DRAFTS_IN_PLACE},
-        {.model = pass->partial_model,
-         .kv = f16_cache,
-         .exec.activations = pass->activations,
-         .drafting = ASSAY_DRAFTS_IN_PLACE}};
     pass->backend = gptq->main_thread->backend;
     start_progress(pass, work);
     assay_pool_count_overhead(gptq->main_thread);
-    if (fit_beside(assay_encoding_bytes(gptq, has_partial) +
-                       stream_bytes(gptq, pass->chunks->count, context, has_partial),
-                   pass->backend, requests, has_partial ? 2 : 1, context, err) != 0)
+    if (fit(gptq, pass->chunks->count, context, pass->partial_passes, pass->activations, err) != 0)
         return -1;
 
-    pass->original =
-        assay_pass_open(gptq->model, pass->backend, f16_cache, context, requests[0].exec, err);
+    pass->original = assay_pass_open(gptq->model, pass->backend, f16_cache, context,
+                                     (struct assay_exec_options){0}, err);
     if (!pass->original)
         return -1;
-    if (!has_partial)
-        return 0;
-    pass->partial = assay_pass_open(pass->partial_model, pass->backend, f16_cache, context,
-                                    requests[1].exec, err);
-    return pass->partial ? 0 : -1;
+    for (size_t p = 0; p < pass->partial_passes; p++) {
+        pass->partial_models[p] = assay_model_open(gptq->partials[p], err);
+        if (!pass->partial_models[p])
+            return -1;
+        pass->partials[p] =
+            assay_pass_open(pass->partial_models[p], pass->backend, f16_cache, context,
+                            (struct assay_exec_options){.activations = pass->activations}, err);
+        if (!pass->partials[p])
+            return -1;
+    }
+    return 0;
 }
 
 void assay_layer_pass_close(struct assay_layer_pass *pass)
 {
     assay_progress_end(&pass->progress);
     assay_pass_close(pass->original);
-    assay_pass_close(pass->partial);
+    for (size_t p = 0; p < pass->partial_passes; p++) {
+        assay_pass_close(pass->partials[p]);
+        free(pass->partial_models[p]);
+    }
     assay_pool_trim(pass->gptq->main_thread);
 }
 

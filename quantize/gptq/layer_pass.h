@@ -13,16 +13,21 @@
 #include "engine/step.h"
 #include "quantize/gptq/group.h"
 
+enum {
+    ASSAY_MAX_PARTIAL_PASSES = 12
+};
+
 /* Set `gptq` and `chunks`, and for GPTAQ the two after them. Close it even if opening fails. */
 struct assay_layer_pass {
     const struct assay_gptq_context *gptq;
     const struct assay_chunks *chunks;
-    const struct assay_model *partial_model;    /* runs beside the original; or NULL */
-    enum assay_activation_rounding activations; /* of the partial model */
+    size_t partial_passes; /* that run beside the original's: 0, or one for each partial model */
+    enum assay_activation_rounding activations; /* of those */
 
     struct assay_backend *backend;
     struct assay_progress progress;
-    struct assay_pass *original, *partial;
+    struct assay_model *partial_models[ASSAY_MAX_PARTIAL_PASSES];
+    struct assay_pass *original, *partials[ASSAY_MAX_PARTIAL_PASSES];
     size_t steps;         /* taken so far */
     size_t resumed_steps; /* that all the partial models had at the start */
 };
@@ -61,8 +66,9 @@ int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err
  * the experts of a layer. */
 size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks, size_t context);
 
-/* Whether the device has room for a pass over so many chunks of `context` tokens. */
+/* Whether the device has room for a pass over so many chunks of `context` tokens. If so, the
+ * back end's limits are those that the pass would have. */
 bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
-                           size_t chunks, size_t context, bool with_gptaq);
+                           size_t chunks, size_t context, size_t partial_passes);
 
 #endif

@@ -1,5 +1,9 @@
 #include "quantize/gptq/matrix.h"
 
+enum {
+    FEWEST_ROUNDED_COLS = 256 /* with fewer, tensor cores would save nothing */
+};
+
 struct assay_matrix assay_matrix_in(struct assay_area *area, struct assay_pool_thread *thread,
                                     size_t rows, size_t cols, struct assay_error *err)
 {
@@ -61,4 +65,21 @@ void assay_add_square(struct assay_pool_thread *thread, struct assay_matrix c, f
 {
     if (c.rows && assay_depth_of(a))
         thread->algebra->add_square(thread->backend, c, scale, a);
+}
+
+int assay_add_products(struct assay_pool_thread *thread, struct assay_matrix sums,
+                       struct assay_matrix a, struct assay_matrix b, struct assay_error *err)
+{
+    const bool is_square = a.data == b.data;
+    if (a.rows && sums.cols >= FEWEST_ROUNDED_COLS && thread->algebra->add_rounded_products) {
+        const size_t bytes = assay_bf16_bytes(a) + (is_square ? 0 : assay_bf16_bytes(b));
+        if (assay_area_reserve(&thread->rounded, thread->backend, bytes, err) != 0)
+            return -1;
+        thread->algebra->add_rounded_products(thread->backend, sums, a, b, thread->rounded.data);
+    } else if (is_square) {
+        assay_add_square(thread, sums, 1, assay_transposed(a));
+    } else {
+        assay_gemm(thread, sums, 1, 1, assay_transposed(a), b);
+    }
+    return 0;
 }

@@ -33,6 +33,11 @@ void assay_gemm(struct assay_pool_thread *thread, struct assay_matrix c, float k
 void assay_add_square(struct assay_pool_thread *thread, struct assay_matrix c, float scale,
                       struct assay_matrix a);
 
+/* sums += a^T b, where both have a row for each token. If they are one matrix, only the upper
+ * triangle has meaning. A GPU rounds operands of some size to BF16. */
+int assay_add_products(struct assay_pool_thread *thread, struct assay_matrix sums,
+                       struct assay_matrix a, struct assay_matrix b, struct assay_error *err);
+
 /* As the input of a blend. */
 struct assay_view assay_matrix_view(struct assay_matrix m);
 

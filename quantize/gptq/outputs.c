@@ -35,14 +35,13 @@ static bool uses_gptaq(const struct assay_gptq_context *gptq,
         return false;
     /* GPTAQ holds the Hessians of all experts, and a second pass. */
     if (!assay_tokens_to_keep(gptq, chunks->count, chunks->context) &&
-        assay_layer_pass_fits(gptq->model, main_thread, chunks->count, chunks->context, true))
+        assay_layer_pass_fits(gptq->model, main_thread, chunks->count, chunks->context, 1))
         return true;
     assay_note("%s has no room for GPTAQ, so the matrices are rounded by GPTQ alone",
                main_thread->backend->name);
     return false;
 }
 
-/* GPTAQ runs a partial model beside the original, so each needs a pass of its own. */
 static int fill_partials(const struct assay_gptq_context *gptq,
                          const struct assay_calibration *calibration, struct assay_error *err)
 {
@@ -52,17 +51,9 @@ static int fill_partials(const struct assay_gptq_context *gptq,
         return assay_engine_gptq(gptq, params->engine, chunks, err);
     if (!uses_gptaq(gptq, params, chunks))
         return assay_gptq(gptq, chunks, err);
-    for (size_t i = 0; i < gptq->partial_count; i++) {
-        struct assay_gptq_context one = *gptq;
-        one.partials = &gptq->partials[i];
-        one.partial_count = 1;
-        if (assay_gptaq(&one, chunks,
-                        params->effort == ASSAY_BEST ? params->activations
-                                                     : ASSAY_EXACT_ACTIVATIONS,
-                        err) != 0)
-            return -1;
-    }
-    return 0;
+    return assay_gptaq(gptq, chunks,
+                       params->effort == ASSAY_BEST ? params->activations : ASSAY_EXACT_ACTIVATIONS,
+                       err);
 }
 
 static bool needs_partial(const struct assay_output *output)

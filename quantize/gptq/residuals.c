@@ -77,9 +77,10 @@ static int add_picks(struct assay_matrix sums, struct assay_pool_thread *main_th
         inputs.out.rows = owed.out.rows = (size_t)(starts[expert + 1] - starts[expert]);
         assay_blend(main_thread, inputs);
         assay_blend(main_thread, owed);
-        assay_gemm(main_thread,
-                   assay_matrix_part(sums, expert * residuals.cols, 0, residuals.cols, sums.cols),
-                   1, 1, assay_transposed(owed.out), inputs.out);
+        const struct assay_matrix own =
+            assay_matrix_part(sums, expert * residuals.cols, 0, residuals.cols, sums.cols);
+        if (assay_add_products(main_thread, own, owed.out, inputs.out, err) != 0)
+            return -1;
     }
     return 0;
 }
@@ -97,7 +98,7 @@ int assay_add_residuals(struct assay_matrix sums, struct assay_pool_thread *main
         return -1;
     if (is_routed)
         return add_picks(sums, main_thread, residuals, matmul, err);
-    assay_gemm(main_thread, sums, 1, 1, assay_transposed(residuals),
-               assay_matrix_at(main_thread->values.data, residuals.rows, sums.cols));
-    return 0;
+    return assay_add_products(main_thread, sums, residuals,
+                              assay_matrix_at(main_thread->values.data, residuals.rows, sums.cols),
+                              err);
 }

@@ -2,21 +2,44 @@
 
 #include "quantize/offload.h"
 
-static int add_up(double *losses, struct assay_pool_thread *thread, const struct assay_rows *rows,
-                  struct assay_matrix results, struct assay_error *err)
+/* Makes room for a job that takes `panels` at once. Its results are the losses, and then the flag.
+ */
+static int start_job(struct assay_panel_job *job, struct assay_pool_thread *thread,
+                     const struct assay_rows *rows, size_t panels, struct assay_error *err)
 {
-    const size_t count = rows->w.rows;
-    float *each = assay_alloc(results.rows, sizeof *each, err);
+    const size_t count = panels * rows->w.rows;
+    *job = (struct assay_panel_job){
+        .types = rows->types,
+        .type_count = rows->type_count,
+        .losses = assay_zeros_in(&thread->results, thread, count + 1, 1, err).data};
+    for (size_t i = 0; i < rows->type_count; i++) {
+        assay_thread_prepare(thread, rows->types[i]);
+        job->out_stride = assay_max(job->out_stride, assay_row_bytes(rows->types[i], rows->w.cols));
+    }
+    if (!job->losses || assay_area_reserve(&thread->blocks, thread->backend,
+                                           rows->w.rows * job->out_stride, err) != 0)
+        return -1;
+    job->unusable = job->losses + count;
+    job->out = thread->blocks.data;
+    return 0;
+}
+
+static int add_up(double *losses, struct assay_pool_thread *thread, const struct assay_rows *rows,
+                  const struct assay_panel_job *job, struct assay_error *err)
+{
+    const size_t count = (size_t)(job->unusable - job->losses);
+    float *each = assay_alloc(count + 1, sizeof *each, err);
     int status = -1;
-    if (!each || assay_matrix_fetch(each, thread, results, err) != 0)
+    if (!each ||
+        assay_matrix_fetch(each, thread, assay_matrix_at(job->losses, count + 1, 1), err) != 0)
         goto done;
     if (each[count] != 0) {
         assay_refuse_weight(rows->tensor, err);
         goto done;
     }
     memset(losses, 0, rows->type_count * sizeof *losses);
-    for (size_t r = 0; r < count; r++)
-        losses[r * rows->type_count / count] += rows->factor->unit * each[r];
+    for (size_t i = 0; i < count; i++)
+        losses[i % rows->w.rows * rows->type_count / rows->w.rows] += rows->factor->unit * each[i];
     status = 0;
 done:
     free(each);
@@ -27,22 +50,13 @@ int assay_round_rows(double *losses, struct assay_pool_thread *thread,
                      const struct assay_rows *rows, struct assay_error *err)
 {
     const struct assay_matrix w = rows->w;
-    const struct assay_matrix results =
-        assay_zeros_in(&thread->results, thread, w.rows + 1, 1, err);
     const struct assay_factor *factor = rows->factor;
-    struct assay_panel_job job = {
-        .types = rows->types,
-        .type_count = rows->type_count,
-        .moved = assay_matrix_in(&thread->spare, thread, w.rows, ASSAY_PANEL, err),
-        .losses = results.data};
-    for (size_t i = 0; i < rows->type_count; i++) {
-        assay_thread_prepare(thread, rows->types[i]);
-        job.out_stride = assay_max(job.out_stride, assay_row_bytes(rows->types[i], w.cols));
-    }
-    if (!results.data || !job.moved.data ||
-        assay_area_reserve(&thread->blocks, thread->backend, w.rows * job.out_stride, err) != 0)
+    struct assay_panel_job job;
+    if (start_job(&job, thread, rows, 1, err) != 0)
         return -1;
-    job.out = thread->blocks.data;
+    job.moved = assay_matrix_in(&thread->spare, thread, w.rows, ASSAY_PANEL, err);
+    if (!job.moved.data)
+        return -1;
     for (; job.at < w.cols; job.at += ASSAY_PANEL) {
         const size_t at = job.at, n = job.moved.cols = assay_min(ASSAY_PANEL, w.cols - at);
         job.w = assay_matrix_part(w, 0, at, w.rows, n);
@@ -57,5 +71,18 @@ int assay_round_rows(double *losses, struct assay_pool_thread *thread,
                              assay_matrix_part(rows->shift, 0, at, w.rows, n));
         thread->algebra->round_panel(thread->backend, &job);
     }
-    return add_up(losses, thread, rows, results, err);
+    return add_up(losses, thread, rows, &job, err);
+}
+
+int assay_estimate_losses(double *losses, struct assay_pool_thread *thread,
+                          const struct assay_rows *rows, struct assay_error *err)
+{
+    struct assay_panel_job job;
+    if (start_job(&job, thread, rows, assay_ceil_div(rows->w.cols, ASSAY_PANEL), err) != 0)
+        return -1;
+    job.w = job.moved = rows->w;
+    job.weights = rows->factor->weights;
+    job.coefficients = rows->factor->coefficients.data;
+    thread->algebra->round_panel(thread->backend, &job);
+    return add_up(losses, thread, rows, &job, err);
 }

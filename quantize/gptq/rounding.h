@@ -18,4 +18,9 @@ struct assay_rows {
 int assay_round_rows(double *losses, struct assay_pool_thread *thread,
                      const struct assay_rows *rows, struct assay_error *err);
 
+/* Nearly the same losses, from all panels at once. It leaves out how the errors of one panel move
+ * the weights of the next, so a coarse type's loss is a little too low. It takes no shift. */
+int assay_estimate_losses(double *losses, struct assay_pool_thread *thread,
+                          const struct assay_rows *rows, struct assay_error *err);
+
 #endif

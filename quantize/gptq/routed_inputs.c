@@ -21,7 +21,8 @@ int assay_add_picks(struct assay_matrix sums, struct assay_pool_thread *thread,
                                          .picks = routing->order + at,
                                          .weights = routing->weight,
                                          .picks_per_token = routing->picks / matmul->in.rows});
-        assay_add_square(thread, sums, 1, assay_transposed(own));
+        if (assay_add_products(thread, sums, own, own, err) != 0)
+            return -1;
     }
     return 0;
 }

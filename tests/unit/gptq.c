@@ -243,6 +243,58 @@ static void a_hessian_is_the_sum_of_its_tokens_squares(void **state)
     }
 }
 
+/* The widths pass a GPU's band of rows, and are no multiple of 8. Rounding both operands to BF16
+ * moves a product by at most 2^-7 of itself. */
+static void products_of_some_size_are_within_bf16s_rounding(void **state)
+{
+    enum {
+        TOKENS = 9,
+        WIDTH = 2315,
+        NARROW = 37
+    };
+    start_for(state);
+    const struct assay_matrix x = noise(TOKENS, WIDTH, 1, 6), y = noise(TOKENS, NARROW, 1, 7),
+                              x_there = placed(&areas[0], x), y_there = placed(&areas[1], y);
+    for (int is_square = 0; is_square < 2; is_square++) {
+        const struct assay_matrix left = is_square ? x : y, before = noise(left.cols, WIDTH, 1, 8),
+                                  found = noise(left.cols, WIDTH, 0, 0),
+                                  sums = placed(&main_thread->values, before);
+        require(assay_add_products(main_thread, sums, is_square ? x_there : y_there, x_there,
+                                   &error) == 0 &&
+                assay_matrix_fetch(found.data, main_thread, sums, &error) == 0);
+        for (size_t i = 0; i < left.cols; i++)
+            for (size_t j = is_square ? i : 0; j < WIDTH; j++) {
+                double sum = assay_matrix_row(before, i)[j], bound = 1e-5;
+                for (size_t t = 0; t < TOKENS; t++) {
+                    const double product = assay_matrix_row(left, t)[i] * assay_matrix_row(x, t)[j];
+                    sum += product;
+                    bound += 0x1p-7 * fabs(product);
+                }
+                if (!(fabs(assay_matrix_row(found, i)[j] - sum) <= bound))
+                    fail_msg("row %zu, column %zu is not %g", i, j, sum);
+            }
+    }
+}
+
+/* All the types share one call, and the last panel is short. */
+static void estimated_losses_are_near_the_real_ones(void **state)
+{
+    start_for(state);
+    const struct assay_type *types[] = {&assay_types[ASSAY_Q8_0], &assay_types[ASSAY_Q5_1],
+                                        &assay_types[ASSAY_IQ4_NL]};
+    const size_t count = ASSAY_COUNT(types), cols = COLS + 64;
+    const struct assay_matrix w = noise(count * 4 * ROWS, cols, 0.02f, 1);
+    const struct assay_factor factor = factor_of(hessian_of(cols, 4), 0);
+    struct assay_rows rows = {&tensor, types, count, placed(&main_thread->values, w), &factor, {0}};
+    double estimated[ASSAY_COUNT(types)], real[ASSAY_COUNT(types)];
+    require(assay_estimate_losses(estimated, main_thread, &rows, &error) == 0);
+    rows.w = placed(&main_thread->values, w);
+    require(assay_round_rows(real, main_thread, &rows, &error) == 0);
+    for (size_t i = 0; i < count; i++)
+        if (!(fabs(estimated[i] / real[i] - 1) < 0.1))
+            fail_msg("%s: estimated %g, lost %g", types[i]->name, estimated[i], real[i]);
+}
+
 static void a_shift_moves_the_weights_by_the_inverse_hessian(void **state)
 {
     start_for(state);
@@ -321,6 +373,8 @@ int main(int argc, char **argv)
         ON_BOTH(every_type_loses_what_it_says_and_less_than_without_gptq),
         ON_BOTH(every_instruction_set_and_the_device_agree),
         ON_BOTH(a_hessian_is_the_sum_of_its_tokens_squares),
+        ON_BOTH(products_of_some_size_are_within_bf16s_rounding),
+        ON_BOTH(estimated_losses_are_near_the_real_ones),
         ON_BOTH(a_shift_moves_the_weights_by_the_inverse_hessian),
         ON_BOTH(singular_hessians_and_awkward_weights_are_survived),
         ON_BOTH(what_is_not_finite_is_refused),
