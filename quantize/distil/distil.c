@@ -1,6 +1,7 @@
 #include "quantize/distil/distil.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/progress.h"
 #include "base/random.h"
@@ -8,7 +9,6 @@
 #include "engine/pass.h"
 #include "kernels/device.h"
 #include "quantize/distil/adam.h"
-#include "quantize/distil/resident.h"
 #include "quantize/gradient_dots.h"
 
 enum {
@@ -20,7 +20,6 @@ enum {
     MOST_BATCH_TOKENS = 4096,
     FEWEST_STEPS = 200, /* a short text has smaller batches, to make this many */
     WARMUP_STEPS = 8,
-    FEWEST_WAVE_TILES = 4, /* that a resident student leaves room for */
 };
 
 /* For one epoch. It grows with the square root of their number. */
@@ -28,25 +27,19 @@ enum {
 
 struct tuning {
     const struct assay_distillation *job;
-    struct assay_backend *backend;
     struct assay_factors *factors;
     struct assay_source *tuned;
     struct assay_model *student;
-    struct assay_resident *resident; /* or NULL */
     struct assay_backward *backward;
     struct assay_gradient_dots dots;
     struct assay_adam adam;
     struct assay_progress progress;
 
-    /* The chunks' numbers: the held-out ones, and then each epoch's, shuffled. */
-    size_t *schedule;
+    /* The held-out chunks, and then each epoch's, shuffled. */
+    int32_t *schedule;
     size_t held_out, trained, batch_chunks;
-    /* The teacher's wave is the whole text if that fits, and otherwise this part of the schedule.
-     */
-    size_t wave_first, wave_end;
-    struct assay_buffer wave;
-    size_t *places; /* of each chunk of the text, in that wave */
-    float share;    /* of its batch, that the chunks now being run are */
+    size_t wave_first, wave_end; /* the part of those that the teacher has taken */
+    float share;                 /* of its batch, that the chunks now being run are */
 };
 
 static size_t held_out_chunks(size_t chunks, size_t context)
@@ -70,14 +63,8 @@ static int take_gradient(void *context, const struct assay_gradient *gradient,
     struct assay_view dots;
     if (!assay_factors_in_row(tuning->factors, tuning->tuned, gradient->index))
         return 0;
-    const size_t block = gradient->tensor->type->block_weights;
-    if (tuning->resident && !gradient->listed) {
-        if (assay_queue_gradient_dots(&dots, &tuning->dots, gradient, block, err) != 0)
-            return -1;
-        assay_resident_add(tuning->resident, gradient, dots, tuning->share);
-        return 0;
-    }
-    if (assay_dot_gradient(&dots, &tuning->dots, gradient, NULL, block, err) != 0)
+    if (assay_dot_gradient(&dots, &tuning->dots, gradient, NULL,
+                           gradient->tensor->type->block_weights, err) != 0)
         return -1;
     float *all = tuning->adam.gradients + tuning->factors->starts[gradient->index];
     for (size_t row = 0; row < dots.rows; row++) {
@@ -89,60 +76,39 @@ static int take_gradient(void *context, const struct assay_gradient *gradient,
 }
 
 /* Has the teacher take the schedule's chunks from `first` on, unless it holds up to `end` already.
- * It stops at `limit`. The schedule starts with the whole text. */
+ * It stops at `limit`. */
 static int teach(struct tuning *tuning, size_t first, size_t end, size_t limit,
                  struct assay_error *err)
 {
-    const struct assay_chunks *chunks = tuning->job->chunks;
-    const size_t most = assay_max(tuning->backend->limits.wave_rows / chunks->context, end - first);
-    const bool is_whole = most >= chunks->count;
-    if (is_whole ? tuning->wave_end > 0 : first >= tuning->wave_first && end <= tuning->wave_end)
+    const size_t context = tuning->job->chunks->context;
+    if (first >= tuning->wave_first && end <= tuning->wave_end)
         return 0;
+    const size_t most = assay_max(tuning->job->backend->limits.wave_rows / context, end - first);
     tuning->wave_first = first;
-    tuning->wave_end = is_whole ? chunks->count : assay_min(first + most, limit);
-    tuning->wave.size = 0;
-    for (size_t at = first; at < tuning->wave_end; at++) {
-        tuning->places[tuning->schedule[at]] = at - first;
-        assay_buffer_append(&tuning->wave, chunks->tokens + tuning->schedule[at] * chunks->context,
-                            chunks->context * sizeof *chunks->tokens);
-    }
-    if (assay_buffer_check(&tuning->wave, err) != 0)
-        return -1;
-    return assay_backward_teach(tuning->backward, (const int32_t *)tuning->wave.data,
+    tuning->wave_end = assay_min(first + most, limit);
+    return assay_backward_teach(tuning->backward, tuning->schedule + first * context,
                                 tuning->wave_end - first, err);
 }
 
-/* Runs `count` chunks of the schedule, from number `first` on. */
-static int run_part(double *kld, struct tuning *tuning, size_t first, size_t count,
-                    const struct assay_gradient_sink *sink, struct assay_error *err)
-{
-    const size_t limit = tuning->held_out + (sink ? tuning->trained : 0);
-    size_t *numbers = assay_alloc(count, sizeof *numbers, err);
-    int status = numbers ? teach(tuning, first, first + count, limit, err) : -1;
-    for (size_t i = 0; status == 0 && i < count; i++)
-        numbers[i] = tuning->places[tuning->schedule[first + i]];
-    if (status == 0)
-        status = assay_backward_run(kld, tuning->backward, numbers, count, sink, err);
-    free(numbers);
-    return status;
-}
-
-/* Adds to `mean` the KLD of the schedule's chunks from `first` up to `end`, which run in as many
- * parts as memory calls for. With a sink they are tuned on, and `mean` is NULL. */
+/* Sets `mean` to the KLD of the schedule's chunks from `first` up to `end`, which run in as many
+ * parts as memory calls for. Without a sink, they are the held-out ones. */
 static int run_chunks(double *mean, struct tuning *tuning, size_t first, size_t end,
                       const struct assay_gradient_sink *sink, struct assay_error *err)
 {
     const struct assay_distillation *job = tuning->job;
-    const size_t step =
-        assay_min(assay_tile_chunks(tuning->backend, job->chunks->context), tuning->batch_chunks);
+    const size_t step = assay_min(assay_tile_chunks(job->backend, job->chunks->context),
+                                  tuning->batch_chunks),
+                 limit = tuning->held_out + (sink ? tuning->trained : 0);
+    *mean = 0;
     for (size_t at = first; at < end; at += step) {
         const size_t count = assay_min(step, end - at);
         double kld;
         tuning->share = (float)count / (float)(end - first);
-        if (run_part(mean ? &kld : NULL, tuning, at, count, sink, err) != 0)
+        if (teach(tuning, at, at + count, limit, err) != 0 ||
+            assay_backward_run(&kld, tuning->backward, at - tuning->wave_first, count, sink, err) !=
+                0)
             return -1;
-        if (mean)
-            *mean += kld * (double)count / (double)(end - first);
+        *mean += kld * (double)count / (double)(end - first);
         assay_progress_add(&tuning->progress, (double)count);
     }
     return 0;
@@ -158,16 +124,12 @@ static int train(struct tuning *tuning, struct assay_error *err)
     const double peak = LEARNING_RATE * sqrt((double)tuning->trained / (double)epoch);
     for (size_t step = 0; step < steps; step++) {
         const size_t first = tuning->held_out + step * batch;
-        if (run_chunks(NULL, tuning, first, assay_min(first + batch, end), &sink, err) != 0)
-            return -1;
-        if (tuning->resident &&
-            assay_resident_collect(tuning->adam.gradients, tuning->resident, err) != 0)
+        double kld;
+        if (run_chunks(&kld, tuning, first, assay_min(first + batch, end), &sink, err) != 0)
             return -1;
         const double warmth = (double)assay_min(step + 1, WARMUP_STEPS) / WARMUP_STEPS;
         assay_adam_step(&tuning->adam, tuning->factors->values,
                         peak * warmth * (1 - (double)step / (double)steps));
-        if (tuning->resident)
-            assay_resident_update(tuning->resident);
     }
     return 0;
 }
@@ -186,14 +148,13 @@ static int make_schedule(struct tuning *tuning, struct assay_error *err)
     const struct assay_chunks *chunks = tuning->job->chunks;
     const size_t context = chunks->context, held_out = held_out_chunks(chunks->count, context);
     tuning->held_out = held_out;
-    tuning->trained = assay_distilled_chunks(chunks->count, context, tuning->backend);
+    tuning->trained = assay_distilled_chunks(chunks->count, context, tuning->job->backend);
     tuning->batch_chunks =
         assay_max(assay_min(tuning->trained / FEWEST_STEPS, MOST_BATCH_TOKENS / context), 1);
-    tuning->schedule = assay_alloc(held_out + tuning->trained, sizeof(size_t), err);
-    tuning->places = assay_alloc(chunks->count, sizeof(size_t), err);
-    if (!tuning->schedule || !tuning->places)
+    tuning->schedule = assay_alloc((held_out + tuning->trained) * context, sizeof(int32_t), err);
+    size_t *order = tuning->schedule ? assay_alloc(chunks->count, sizeof *order, err) : NULL;
+    if (!order)
         return -1;
-    size_t *order = tuning->places; /* which no wave needs yet */
     uint64_t random = 0;
     for (size_t i = 0; i < chunks->count; i++)
         order[i] = i;
@@ -203,42 +164,10 @@ static int make_schedule(struct tuning *tuning, struct assay_error *err)
             shuffle(order + held_out, chunks->count - held_out, &random);
             place = held_out;
         }
-        tuning->schedule[i] = order[place];
+        memcpy(tuning->schedule + i * context, chunks->tokens + order[place] * context,
+               context * sizeof(int32_t));
     }
-    return 0;
-}
-
-/* Memory to spare goes to a resident student, then to the teacher's wave, and then to kept layers.
- * `plan` fits already. */
-static int open_backward(struct tuning *tuning, struct assay_backward_plan plan,
-                         struct assay_error *err)
-{
-    struct assay_backend *backend = tuning->backend;
-    const struct assay_batch_limits before = backend->limits;
-    struct assay_backward_plan larger = plan;
-    larger.aside += assay_resident_bytes(tuning->student, tuning->factors);
-    struct assay_error ignored;
-    const bool is_resident = !assay_is_cpu(backend) &&
-                             assay_backward_fit(backend, &larger, &ignored) == 0 &&
-                             backend->limits.tile_rows == before.tile_rows &&
-                             backend->limits.wave_rows >=
-                                 assay_min(before.wave_rows, FEWEST_WAVE_TILES * before.tile_rows);
-    if (!is_resident)
-        backend->limits = before;
-    size_t kept;
-    if (assay_backward_keepable(&kept, backend, is_resident ? &larger : &plan, err) != 0)
-        return -1;
-    tuning->backward = assay_backward_open(plan.student, plan.teacher, backend, plan.context, err);
-    if (!tuning->backward || assay_backward_keep(tuning->backward, kept, err) != 0)
-        return -1;
-    if (!is_resident)
-        return 0;
-    tuning->resident = assay_resident_open(tuning->job->untuned, tuning->student, tuning->factors,
-                                           tuning->job->main_thread, err);
-    if (!tuning->resident)
-        return -1;
-    const struct assay_supplier supplier = assay_resident_supplier(tuning->resident);
-    assay_backward_supply(tuning->backward, &supplier);
+    free(order);
     return 0;
 }
 
@@ -250,15 +179,15 @@ static int tune(struct assay_distilled *result, struct tuning *tuning, struct as
                                              .teacher = job->teacher,
                                              .context = context,
                                              .most_chunks = tuning->batch_chunks,
-                                             .wave_chunks = job->chunks->count,
                                              .aside = assay_gradient_dots_bytes(tuning->student)};
     struct assay_error obstacle;
-    if (assay_backward_fit(tuning->backend, &plan, &obstacle) != 0) {
+    if (assay_backward_fit(job->backend, &plan, &obstacle) != 0) {
         assay_note("%s: distillation is skipped: %s", job->name, obstacle.message);
         return assay_check_cancel(err);
     }
-    if (open_backward(tuning, plan, err) != 0 ||
-        assay_adam_open(&tuning->adam, tuning->factors->count, err) != 0)
+    tuning->backward =
+        assay_backward_open(tuning->student, job->teacher, job->backend, context, err);
+    if (!tuning->backward || assay_adam_open(&tuning->adam, tuning->factors->count, err) != 0)
         return -1;
     result->tokens = tuning->trained * context;
     assay_progress_start(&tuning->progress, (double)(tuning->trained + 2 * held_out),
@@ -277,20 +206,16 @@ int assay_distil(struct assay_distilled *result, struct assay_factors *factors,
     struct tuning tuning = {.job = job,
                             .factors = factors,
                             .tuned = assay_tuned_open(job->untuned, factors, err),
-                            .backend = job->main_thread->backend,
-                            .dots.backend = job->main_thread->backend};
+                            .dots.backend = job->backend};
     tuning.student = tuning.tuned ? assay_model_open(tuning.tuned, err) : NULL;
     int status = -1;
     if (tuning.student && make_schedule(&tuning, err) == 0)
         status = tune(result, &tuning, err);
     assay_backward_close(tuning.backward);
-    assay_resident_close(tuning.resident);
     assay_gradient_dots_free(&tuning.dots);
     assay_adam_free(&tuning.adam);
     free(tuning.student);
     assay_source_close(tuning.tuned);
     free(tuning.schedule);
-    free(tuning.places);
-    assay_buffer_free(&tuning.wave);
     return status;
 }

@@ -143,13 +143,6 @@ static void encode(struct assay_backend *backend, const struct assay_encoding *j
     }
 }
 
-static void scale_blocks(struct assay_backend *backend, const struct assay_block_scaling *job)
-{
-    (void)backend;
-    for (size_t i = 0; i < job->count; i++)
-        assay_scale_block(job, i);
-}
-
 static struct assay_matrix rounded_to_bf16(struct assay_backend *backend, struct assay_matrix m)
 {
     const struct assay_matrix copy = assay_matrix_at(
@@ -193,8 +186,7 @@ const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err
 const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err)
 {
     static struct assay_algebra algebra;
-    static const struct assay_cuda_encoders encoders = {enter, load_neighbours, encode,
-                                                        scale_blocks, &algebra};
+    static const struct assay_cuda_encoders encoders = {enter, load_neighbours, encode, &algebra};
     algebra = assay_host_algebra;
     algebra.add_rounded_products = add_rounded_products;
     if (strcmp(name, ASSAY_ENCODERS_SYMBOL) == 0)

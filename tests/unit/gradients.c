@@ -34,20 +34,20 @@ static int summarize(void *context, const struct assay_gradient *gradient, struc
 
 /* The second run must owe nothing to what the first left in memory. */
 static struct summary gradients_of(const struct subject *student, const struct assay_model *teacher,
-                                   enum assay_isa isa, size_t kept_layers)
+                                   enum assay_isa isa)
 {
     const struct assay_chunks *chunks = &student->chunks;
     struct assay_backend *cpu = assay_cpu_open(isa, ASSAY_EXACT, &error);
     require(cpu != NULL);
     struct assay_backward *backward =
         assay_backward_open(student->model, teacher, cpu, CONTEXT, &error);
-    require(backward && assay_backward_keep(backward, kept_layers, &error) == 0);
+    require(backward != NULL);
     struct summary runs[2] = {0};
     for (size_t i = 0; i < ASSAY_COUNT(runs); i++) {
         const struct assay_gradient_sink sink = {summarize, &runs[i]};
         double kld;
         require(assay_backward_teach(backward, chunks->tokens, 1, &error) == 0);
-        require(assay_backward_run(&kld, backward, NULL, 1, &sink, &error) == 0);
+        require(assay_backward_run(&kld, backward, 0, 1, &sink, &error) == 0);
     }
     assert_memory_equal(runs[0].bits.words, runs[1].bits.words, sizeof runs[0].bits.words);
     assay_backward_close(backward);
@@ -65,32 +65,12 @@ static void gradients_repeat_their_bits(void **state)
         subject_open(&subject, family_named(families[i]), 1);
         struct assay_model *original = assay_model_open(subject.source, &error);
         require(original != NULL);
-        const struct summary plain = gradients_of(&subject, original, ASSAY_ISA_PLAIN, 0);
+        const struct summary plain = gradients_of(&subject, original, ASSAY_ISA_PLAIN);
         assert_true(plain.squares > 0 && isfinite(plain.squares));
         omp_set_num_threads(threads + 2);
-        const struct summary best = gradients_of(&subject, original, assay_best_isa(), 0);
+        const struct summary best = gradients_of(&subject, original, assay_best_isa());
         omp_set_num_threads(threads);
         assert_memory_equal(plain.bits.words, best.bits.words, sizeof best.bits.words);
-        free(original);
-        subject_close(&subject);
-    }
-}
-
-static void keeping_layers_changes_no_bit(void **state)
-{
-    (void)state;
-    for (const struct assay_family *family = assay_families(); family->name; family++) {
-        struct subject subject;
-        subject_open(&subject, family, 1);
-        struct assay_model *original = assay_model_open(subject.source, &error);
-        require(original != NULL);
-        const size_t n_layers = original->hparams.n_layers;
-        const struct summary rerun = gradients_of(&subject, original, assay_best_isa(), 0),
-                             kept =
-                                 gradients_of(&subject, original, assay_best_isa(),
-                                              n_layers - (size_t)(family - assay_families()) % 2);
-        if (memcmp(rerun.bits.words, kept.bits.words, sizeof kept.bits.words) != 0)
-            fail_msg("%s: the gradients differ", family->name);
         free(original);
         subject_close(&subject);
     }
@@ -101,7 +81,7 @@ static void a_model_has_no_gradient_against_itself(void **state)
     (void)state;
     struct subject subject;
     subject_open(&subject, family_named("llama"), 1);
-    assert_true(gradients_of(&subject, subject.model, assay_best_isa(), 0).squares == 0);
+    assert_true(gradients_of(&subject, subject.model, assay_best_isa()).squares == 0);
     subject_close(&subject);
 }
 
@@ -269,7 +249,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_repeat_their_bits),
-        cmocka_unit_test(keeping_layers_changes_no_bit),
         cmocka_unit_test(a_model_has_no_gradient_against_itself),
         cmocka_unit_test(a_missing_backward_kernel_is_named),
         cmocka_unit_test_teardown(gpu_gradients_are_near_the_cpus, free_scraps),
