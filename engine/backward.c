@@ -45,6 +45,8 @@ struct assay_backward *assay_backward_open(const struct assay_model *student,
         .context = context,
         .student = open_pass(student, backend, context, ASSAY_TENSOR_CORES, err),
         .tape.backend = backend};
+    if (backward->student)
+        assay_pass_allow_bf16(backward->student);
     if (backward->student && teacher)
         backward->teacher = open_pass(teacher, backend, context, 0, err);
     if (backward->student && (backward->teacher || !teacher))
@@ -220,7 +222,7 @@ static int head_backward(double *kld, struct assay_backward *backward, size_t po
         if (run_heads(&score, backward, first, assay_min(step, positions - first), err) != 0 ||
             add_klds(&sum, backward, &score, err) != 0)
             return -1;
-        if (sink && score_backward(backward, &score, 1 / (float)positions, sink, err) != 0)
+        if (score_backward(backward, &score, 1 / (float)positions, sink, err) != 0)
             return -1;
     }
     *kld = sum / (double)positions;
@@ -296,18 +298,16 @@ int assay_backward_run(double *kld, struct assay_backward *backward, size_t firs
     assert(chunks <= assay_tile_chunks(backward->backend, backward->context));
     backward->wave_row = first * backward->context;
     const int32_t *tokens = backward->wave + backward->wave_row;
-    assay_pass_allow_bf16(backward->student, sink != NULL);
     if (run_forward(backward, tokens, chunks, err) != 0 ||
         head_backward(kld, backward, chunks * backward->context, sink, err) != 0)
         return -1;
-    return sink ? body_backward(backward, tokens, chunks, sink, err) : 0;
+    return body_backward(backward, tokens, chunks, sink, err);
 }
 
 int assay_backward_fisher(struct assay_backward *backward, const int32_t *tokens, size_t chunks,
                           const struct assay_gradient_sink *sink, struct assay_error *err)
 {
     assert(!backward->teacher && chunks <= assay_tile_chunks(backward->backend, backward->context));
-    assay_pass_allow_bf16(backward->student, true);
     if (run_forward(backward, tokens, chunks, err) != 0 ||
         head_fisher(backward, chunks * backward->context, sink, err) != 0)
         return -1;

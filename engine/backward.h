@@ -4,7 +4,7 @@
  * The forward pass keeps only the residual stream that enters each layer. On the way back, each
  * stage is loaded and run again on a tape, so memory holds one stage's weights, their gradients and
  * one stage's activations. Both models run with exact activations and an F32 cache. The student's
- * activations are F32 on a GPU too, but its matmuls round them to BF16 if gradients are wanted. */
+ * activations are F32 on a GPU too, but its matmuls round them to BF16. */
 #ifndef ASSAY_ENGINE_BACKWARD_H
 #define ASSAY_ENGINE_BACKWARD_H
 
@@ -54,7 +54,7 @@ int assay_backward_teach(struct assay_backward *backward, const int32_t *tokens,
                          struct assay_error *err);
 
 /* Sets `kld` to the mean over every position of `chunks` chunks of that wave, from number `first`
- * on, and gives its gradients to `sink` unless that is NULL. `chunks` is at most
+ * on, and gives its gradients to `sink`. `chunks` is at most
  * assay_tile_chunks. */
 int assay_backward_run(double *kld, struct assay_backward *backward, size_t first, size_t chunks,
                        const struct assay_gradient_sink *sink, struct assay_error *err);

@@ -452,10 +452,10 @@ const struct assay_step *assay_pass_step(const struct assay_pass *pass)
     return &pass->step;
 }
 
-void assay_pass_allow_bf16(struct assay_pass *pass, bool allowed)
+void assay_pass_allow_bf16(struct assay_pass *pass)
 {
     assert(pass->exec.off & ASSAY_TENSOR_CORES);
-    pass->step.bf16 = allowed;
+    pass->step.bf16 = true;
 }
 
 const struct assay_op *assay_pass_head(const struct assay_pass *pass)

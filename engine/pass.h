@@ -91,7 +91,7 @@ struct assay_view assay_pass_stream(const struct assay_pass *pass);
 const struct assay_step *assay_pass_step(const struct assay_pass *pass);
 
 /* Sets `bf16` in the operations from now on. The pass has its tensor cores off. */
-void assay_pass_allow_bf16(struct assay_pass *pass, bool allowed);
+void assay_pass_allow_bf16(struct assay_pass *pass);
 
 /* The matmul that made the last logits. */
 const struct assay_op *assay_pass_head(const struct assay_pass *pass);

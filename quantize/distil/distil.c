@@ -7,6 +7,8 @@
 #include "base/random.h"
 #include "engine/backward_fit.h"
 #include "engine/pass.h"
+#include "eval/measure.h"
+#include "eval/statistics.h"
 #include "kernels/device.h"
 #include "quantize/distil/adam.h"
 #include "quantize/gradient_dots.h"
@@ -76,39 +78,34 @@ static int take_gradient(void *context, const struct assay_gradient *gradient,
 }
 
 /* Has the teacher take the schedule's chunks from `first` on, unless it holds up to `end` already.
- * It stops at `limit`. */
-static int teach(struct tuning *tuning, size_t first, size_t end, size_t limit,
-                 struct assay_error *err)
+ */
+static int teach(struct tuning *tuning, size_t first, size_t end, struct assay_error *err)
 {
     const size_t context = tuning->job->chunks->context;
-    if (first >= tuning->wave_first && end <= tuning->wave_end)
+    if (end <= tuning->wave_end)
         return 0;
     const size_t most = assay_max(tuning->job->backend->limits.wave_rows / context, end - first);
     tuning->wave_first = first;
-    tuning->wave_end = assay_min(first + most, limit);
+    tuning->wave_end = assay_min(first + most, tuning->held_out + tuning->trained);
     return assay_backward_teach(tuning->backward, tuning->schedule + first * context,
                                 tuning->wave_end - first, err);
 }
 
-/* Sets `mean` to the KLD of the schedule's chunks from `first` up to `end`, which run in as many
- * parts as memory calls for. Without a sink, they are the held-out ones. */
-static int run_chunks(double *mean, struct tuning *tuning, size_t first, size_t end,
-                      const struct assay_gradient_sink *sink, struct assay_error *err)
+/* Adds up the gradients of the schedule's chunks from `first` up to `end`, which run in as many
+ * parts as memory calls for. */
+static int run_batch(struct tuning *tuning, size_t first, size_t end, struct assay_error *err)
 {
     const struct assay_distillation *job = tuning->job;
-    const size_t step = assay_min(assay_tile_chunks(job->backend, job->chunks->context),
-                                  tuning->batch_chunks),
-                 limit = tuning->held_out + (sink ? tuning->trained : 0);
-    *mean = 0;
+    const struct assay_gradient_sink sink = {take_gradient, tuning};
+    const size_t step = assay_tile_chunks(job->backend, job->chunks->context);
     for (size_t at = first; at < end; at += step) {
         const size_t count = assay_min(step, end - at);
         double kld;
         tuning->share = (float)count / (float)(end - first);
-        if (teach(tuning, at, at + count, limit, err) != 0 ||
-            assay_backward_run(&kld, tuning->backward, at - tuning->wave_first, count, sink, err) !=
-                0)
+        if (teach(tuning, at, at + count, err) != 0 ||
+            assay_backward_run(&kld, tuning->backward, at - tuning->wave_first, count, &sink,
+                               err) != 0)
             return -1;
-        *mean += kld * (double)count / (double)(end - first);
         assay_progress_add(&tuning->progress, (double)count);
     }
     return 0;
@@ -117,15 +114,13 @@ static int run_chunks(double *mean, struct tuning *tuning, size_t first, size_t 
 /* The rate rises for a few steps, and falls evenly to 0. */
 static int train(struct tuning *tuning, struct assay_error *err)
 {
-    const struct assay_gradient_sink sink = {take_gradient, tuning};
     const size_t end = tuning->held_out + tuning->trained, batch = tuning->batch_chunks,
                  steps = assay_ceil_div(tuning->trained, batch),
                  epoch = tuning->job->chunks->count - tuning->held_out;
     const double peak = LEARNING_RATE * sqrt((double)tuning->trained / (double)epoch);
     for (size_t step = 0; step < steps; step++) {
         const size_t first = tuning->held_out + step * batch;
-        double kld;
-        if (run_chunks(&kld, tuning, first, assay_min(first + batch, end), &sink, err) != 0)
+        if (run_batch(tuning, first, assay_min(first + batch, end), err) != 0)
             return -1;
         const double warmth = (double)assay_min(step + 1, WARMUP_STEPS) / WARMUP_STEPS;
         assay_adam_step(&tuning->adam, tuning->factors->values,
@@ -174,7 +169,7 @@ static int make_schedule(struct tuning *tuning, struct assay_error *err)
 static int tune(struct assay_distilled *result, struct tuning *tuning, struct assay_error *err)
 {
     const struct assay_distillation *job = tuning->job;
-    const size_t context = job->chunks->context, held_out = tuning->held_out;
+    const size_t context = job->chunks->context;
     const struct assay_backward_plan plan = {.student = tuning->student,
                                              .teacher = job->teacher,
                                              .context = context,
@@ -190,13 +185,36 @@ static int tune(struct assay_distilled *result, struct tuning *tuning, struct as
     if (!tuning->backward || assay_adam_open(&tuning->adam, tuning->factors->count, err) != 0)
         return -1;
     result->tokens = tuning->trained * context;
-    assay_progress_start(&tuning->progress, (double)(tuning->trained + 2 * held_out),
-                         "distilling %s", job->name);
-    int status = -1;
-    if (run_chunks(&result->kld_before, tuning, 0, held_out, NULL, err) == 0 &&
-        train(tuning, err) == 0)
-        status = run_chunks(&result->kld_after, tuning, 0, held_out, NULL, err);
+    assay_progress_start(&tuning->progress, (double)tuning->trained, "distilling %s", job->name);
+    const int status = train(tuning, err);
     assay_progress_end(&tuning->progress);
+    return status;
+}
+
+/* The held-out chunks are measured as `assay kld` would measure the file, and not by the backward
+ * pass, so that a fault in that pass cannot vouch for its own result. */
+static int judge(struct assay_distilled *result, const struct tuning *tuning,
+                 struct assay_error *err)
+{
+    const struct assay_distillation *job = tuning->job;
+    struct assay_model *untuned = assay_model_open(job->untuned, err);
+    if (!untuned)
+        return -1;
+    struct assay_chunks chunks =
+        assay_chunks_of(tuning->schedule, tuning->held_out, job->chunks->context, -1);
+    assay_chunks_score_from(&chunks, 0);
+    const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
+    struct assay_entry entries[] = {{.model = job->teacher, .kv = kv},
+                                    {.model = untuned, .kv = kv},
+                                    {.model = tuning->student, .kv = kv}};
+    const int status = assay_measure(entries, ASSAY_COUNT(entries), &chunks, job->backend, err);
+    if (status == 0) {
+        result->kld_before = assay_means(entries[1].scores, assay_scored_total(&chunks)).kld;
+        result->kld_after = assay_means(entries[2].scores, assay_scored_total(&chunks)).kld;
+    }
+    for (size_t i = 0; i < ASSAY_COUNT(entries); i++)
+        assay_entry_free(&entries[i]);
+    free(untuned);
     return status;
 }
 
@@ -214,6 +232,8 @@ int assay_distil(struct assay_distilled *result, struct assay_factors *factors,
     assay_backward_close(tuning.backward);
     assay_gradient_dots_free(&tuning.dots);
     assay_adam_free(&tuning.adam);
+    if (status == 0 && result->tokens)
+        status = judge(result, &tuning, err);
     free(tuning.student);
     assay_source_close(tuning.tuned);
     free(tuning.schedule);
