@@ -129,6 +129,20 @@ def test_files_made_together_are_those_made_alone(converted, tmp_path):
         assert files.stored(alone) == files.stored(tmp_path / "both" / file["path"])
 
 
+def test_files_refitted_side_by_side_are_those_made_alone(converted, tmp_path):
+    """The recipe leaves a group of matrices, and one that is refitted, as they are."""
+    model, recipe = converted("llama"), tmp_path / "partly.recipe"
+    recipe.write_text("attn_[qkv]\\.=F16\nffn_down=F16\nQ5_0\n")
+    on_gpu = {"program": SIMULATED}
+    job = ("run", model, "-t", "Q4_0,Q4_K_M", "--recipe", recipe, *SHORT, *CALIBRATION[:2])
+    made = result(*job, "-o", tmp_path / "all", **on_gpu)["files"]
+    assert len(made) == 3
+    for file in made:
+        alone = ("--recipe", file["recipe"], *CALIBRATION[:4], "-o", tmp_path / "alone", "--force")
+        assay("quantize", model, *alone, **on_gpu)
+        assert files.stored(tmp_path / "alone") == files.stored(file["path"])
+
+
 def test_the_gpu_memory_limit_counts_the_hessians(converted, tmp_path):
     job = ("quantize", converted("llama"), "-t", "Q4_0", *CALIBRATION, "-o", tmp_path / "out")
     done = assay(*job, "--gpu-memory", "256MiB", program=SIMULATED, status=3)
