@@ -17,15 +17,25 @@
 /* Each cost is in floating-point operations at the measured speed. */
 struct costs {
     double forward;  /* for each operation of a forward pass */
-    double algebra;  /* for each fp32 operation of the Hessians and of GPTQ */
+    double hessians; /* for each operation that sums them */
+    double algebra;  /* for each fp32 operation of GPTQ */
     double step;     /* for each weight, in one step of sampling */
     double rounding; /* for each weight that is encoded above the fast effort */
     double fast;     /* for each weight that is encoded at the fast effort */
 };
 
-static const struct costs
-    cpu_costs = {.forward = 1.1, .algebra = 1, .step = 90, .rounding = 12000, .fast = 2000},
-    gpu_costs = {.forward = 1.3, .algebra = 15, .step = 2200, .rounding = 4e6, .fast = 1e5};
+static const struct costs cpu_costs = {.forward = 1.1,
+                                       .hessians = 1,
+                                       .algebra = 1,
+                                       .step = 90,
+                                       .rounding = 12000,
+                                       .fast = 2000},
+                          gpu_costs = {.forward = 1.3,
+                                       .hessians = 2,
+                                       .algebra = 15,
+                                       .step = 2200,
+                                       .rounding = 4e6,
+                                       .fast = 1e5};
 
 static const double disk_bytes_per_second = 0.6e9; /* written, then read for the SHA-256 */
 
@@ -134,7 +144,7 @@ static struct calibration_ops count_calibration_ops(const struct assay_quantize_
                           quantize_job->shared_params.context);
     const double forward = tokens * ops.token * costs->forward;
     return (struct calibration_ops){.forward = forward,
-                                    .layer_pass = forward + tokens * ops.hessians * costs->algebra,
+                                    .layer_pass = forward + tokens * ops.hessians * costs->hessians,
                                     .gptq =
                                         ops.gptq * costs->algebra + ops.weights * costs->rounding};
 }
