@@ -31,7 +31,7 @@ libcore_la_SOURCES += \
 	quantize/gptq/gptaq.c quantize/gptq/gptaq.h \
 	quantize/gptq/residuals.c quantize/gptq/residuals.h \
 	quantize/gptq/gptq.c quantize/gptq/gptq.h \
-	quantize/gptq/group.c quantize/gptq/group.h \
+	quantize/gptq/group.c quantize/gptq/group.h quantize/gptq/group_encoding.c \
 	quantize/gptq/hessian.c quantize/gptq/hessian.h \
 	quantize/gptq/host_algebra.c \
 	quantize/gptq/layer_pass.c quantize/gptq/layer_pass.h \

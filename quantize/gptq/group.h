@@ -5,10 +5,12 @@
 
 #include "engine/model.h"
 #include "quantize/gptq/hessian.h"
+#include "quantize/gptq/partial_model.h"
 
 enum {
     ASSAY_MAX_READERS = 4, /* of one input, in a stage of assay's engine */
     ASSAY_MAX_GROUP = 16,
+    ASSAY_STRIP_WEIGHTS = 16 << 20, /* the most that a thread rounds at once */
 };
 
 /* Start from {0}, and free it whatever happens. */
@@ -45,6 +47,20 @@ struct assay_gptq_context {
                  const struct assay_matrix_info *info, struct assay_error *err);
     void *watcher;
 };
+
+static inline size_t assay_index_in(const struct assay_gptq_context *gptq,
+                                    const struct assay_tensor *tensor)
+{
+    return (size_t)(tensor - gptq->model->source->tensors);
+}
+
+/* What that partial model makes of `tensor`; NULL if it does not take it. */
+static inline const struct assay_type *assay_type_in(const struct assay_gptq_context *gptq,
+                                                     size_t partial,
+                                                     const struct assay_tensor *tensor)
+{
+    return assay_partial_type(gptq->partials[partial], assay_index_in(gptq, tensor));
+}
 
 /* Whether any partial model takes `tensor`, which may be NULL. */
 bool assay_is_encoded(const struct assay_gptq_context *gptq, const struct assay_tensor *tensor);

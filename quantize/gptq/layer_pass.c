@@ -1,7 +1,6 @@
 #include "quantize/gptq/layer_pass.h"
 
 #include "engine/fit.h"
-#include "quantize/gptq/partial_model.h"
 
 static const struct assay_kv f16_cache = {.keys = &assay_types[ASSAY_F16],
                                           .values = &assay_types[ASSAY_F16]};
@@ -122,8 +121,7 @@ bool assay_layer_pass_resume_step(const struct assay_layer_pass *pass,
     for (size_t p = 0; p < gptq->partial_count; p++)
         for (size_t role = 0; role < ASSAY_ROLE_LIMIT; role++)
             if (stage->weights[role])
-                assay_partial_show(gptq->partials[p],
-                                   (size_t)(stage->weights[role] - gptq->model->source->tensors),
+                assay_partial_show(gptq->partials[p], assay_index_in(gptq, stage->weights[role]),
                                    true);
     return true;
 }
