@@ -143,32 +143,6 @@ static void encode(struct assay_backend *backend, const struct assay_encoding *j
     }
 }
 
-static struct assay_matrix rounded_to_bf16(struct assay_backend *backend, struct assay_matrix m)
-{
-    const struct assay_matrix copy = assay_matrix_at(
-        assay_alloc(m.rows * m.cols, sizeof(float), &backend->failure), m.rows, m.cols);
-    backend->failed |= !copy.data;
-    for (size_t r = 0; copy.data && r < m.rows; r++)
-        for (size_t i = 0; i < m.cols; i++)
-            assay_matrix_row(copy, r)[i] =
-                assay_from_bf16(assay_to_bf16(assay_matrix_row(m, r)[i]));
-    return copy;
-}
-
-static void add_rounded_products(struct assay_backend *backend, struct assay_matrix c,
-                                 struct assay_matrix a, struct assay_matrix b, void *room)
-{
-    (void)room;
-    const struct assay_matrix left = rounded_to_bf16(backend, a),
-                              right = rounded_to_bf16(backend, b);
-    if (left.data && right.data && a.data == b.data)
-        assay_host_algebra.add_square(backend, c, 1, assay_transposed(left));
-    else if (left.data && right.data)
-        assay_host_algebra.gemm(backend, c, 1, 1, assay_transposed(left), right);
-    free(left.data);
-    free(right.data);
-}
-
 /* The linker's --wrap gives these their names. */
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 struct assay_backend *__real_assay_device_open(const char *spec, struct assay_error *err);
@@ -185,10 +159,8 @@ const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err
 
 const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err)
 {
-    static struct assay_algebra algebra;
-    static const struct assay_cuda_encoders encoders = {enter, load_neighbours, encode, &algebra};
-    algebra = assay_host_algebra;
-    algebra.add_rounded_products = add_rounded_products;
+    static const struct assay_cuda_encoders encoders = {enter, load_neighbours, encode,
+                                                        &assay_host_algebra};
     if (strcmp(name, ASSAY_ENCODERS_SYMBOL) == 0)
         return &encoders;
     assay_fail_machine(err, "the simulated GPU has no %s", name);
