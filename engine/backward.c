@@ -6,18 +6,27 @@
 #include "engine/step.h"
 #include "kernels/tape.h"
 
+/* A layer that has run on the tape, with all that its operations point to. */
+struct kept_layer {
+    struct assay_weights weights;
+    struct assay_scratch scratch;
+    struct assay_recording recording;
+};
+
 struct assay_backward {
     const struct assay_model *model; /* the student */
     struct assay_backend *backend;
     size_t context;
     struct assay_pass *student, *teacher;
-    const int32_t *wave; /* the teacher's tokens */
-    size_t wave_row;     /* where the student's are among them */
-    int32_t next_seed;   /* of a position's random gradient */
+    const int32_t *wave;   /* the teacher's tokens */
+    const size_t *numbers; /* of the student's chunks among them; NULL for the first ones */
+    int32_t next_seed;     /* of a position's random gradient */
     struct assay_tape tape;
+    struct kept_layer *kept; /* the last layers */
+    size_t kept_count;
     struct assay_area checkpoints; /* the residual stream before each layer */
     struct assay_area stream_gradient, scores, targets;
-    struct assay_buffer rows, host_scores;
+    struct assay_buffer tokens, rows, host_scores;
 };
 
 const struct assay_kv assay_backward_kv = {.keys = &assay_types[ASSAY_F32],
@@ -63,12 +72,48 @@ void assay_backward_close(struct assay_backward *backward)
                                   &backward->scores, &backward->targets};
     for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
         assay_area_release(areas[i], backward->backend);
+    for (struct kept_layer *kept = backward->kept; backward->kept_count--; kept++) {
+        assay_weights_release(&kept->weights, backward->backend);
+        assay_scratch_release(&kept->scratch, backward->backend);
+        assay_recording_release(&kept->recording, backward->backend);
+    }
+    free(backward->kept);
+    assay_buffer_free(&backward->tokens);
     assay_buffer_free(&backward->rows);
     assay_buffer_free(&backward->host_scores);
     assay_tape_release(&backward->tape);
     assay_pass_close(backward->teacher);
     assay_pass_close(backward->student);
     free(backward);
+}
+
+int assay_backward_keep(struct assay_backward *backward, size_t count, struct assay_error *err)
+{
+    assert(!backward->kept && count <= backward->model->hparams.n_layers);
+    backward->kept = assay_alloc(count, sizeof *backward->kept, err);
+    if (!backward->kept)
+        return -1;
+    backward->kept_count = count;
+    return 0;
+}
+
+void assay_backward_supply(struct assay_backward *backward, const struct assay_supplier *supplier)
+{
+    assay_pass_supply(backward->student, supplier);
+}
+
+/* NULL if the layer is not kept. */
+static struct kept_layer *kept_layer(const struct assay_backward *backward, size_t layer)
+{
+    const size_t from_last = backward->model->hparams.n_layers - 1 - layer;
+    return from_last < backward->kept_count ? &backward->kept[from_last] : NULL;
+}
+
+/* One call puts a kept layer into the pass and the tape, and the next takes it out. */
+static void swap_kept(struct assay_backward *backward, struct kept_layer *kept)
+{
+    assay_pass_swap(backward->student, &kept->weights, &kept->scratch);
+    assay_tape_swap(&backward->tape, &kept->recording);
 }
 
 static size_t stream_bytes(const struct assay_backward *backward)
@@ -90,6 +135,27 @@ static int run_layer(struct assay_backward *backward, size_t layer, size_t chunk
     return assay_pass_layer(backward->student, 0, chunks, NULL, err);
 }
 
+static int record_layer(struct assay_backward *backward, size_t layer, size_t chunks,
+                        struct assay_error *err)
+{
+    assay_tape_start(&backward->tape);
+    const int status = run_layer(backward, layer, chunks, err);
+    assay_tape_stop(&backward->tape);
+    return status;
+}
+
+static int layer_forward(struct assay_backward *backward, size_t layer, size_t chunks,
+                         struct assay_error *err)
+{
+    struct kept_layer *kept = kept_layer(backward, layer);
+    if (!kept)
+        return run_layer(backward, layer, chunks, err);
+    swap_kept(backward, kept);
+    const int status = record_layer(backward, layer, chunks, err);
+    swap_kept(backward, kept);
+    return status;
+}
+
 /* Takes the student up to its head, and keeps the checkpoints. */
 static int run_forward(struct assay_backward *backward, const int32_t *tokens, size_t chunks,
                        struct assay_error *err)
@@ -106,7 +172,7 @@ static int run_forward(struct assay_backward *backward, const int32_t *tokens, s
     for (size_t layer = 0; layer < n_layers; layer++) {
         backend->copy(backend, checkpoint(backward, layer),
                       assay_pass_stream(backward->student).data, bytes);
-        if (run_layer(backward, layer, chunks, err) != 0)
+        if (layer_forward(backward, layer, chunks, err) != 0)
             return -1;
     }
     return assay_pass_load(backward->student, &backward->model->head, err);
@@ -123,9 +189,9 @@ static void add_gradients(struct assay_backward *backward)
     const struct assay_step *step = assay_pass_step(backward->student);
     assay_tape_add_activations(&backward->tape, assay_pass_stream(backward->student).data,
                                stream_bytes(backward), backward->stream_gradient.data);
-    for (size_t i = 0; i < step->scratch_used; i++)
-        assay_tape_add_activations(&backward->tape, step->scratch[i].data, step->scratch_bytes[i],
-                                   NULL);
+    for (size_t i = 0; i < step->scratch.used; i++)
+        assay_tape_add_activations(&backward->tape, step->scratch.areas[i].data,
+                                   step->scratch.bytes[i], NULL);
     for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++)
         if (has_gradient(step->weights, role))
             assay_tape_add_weight(&backward->tape, step->weights->weights[role]);
@@ -155,6 +221,13 @@ static int reverse(struct assay_backward *backward, const struct assay_gradient_
     return 0;
 }
 
+/* The row of the teacher's wave that has the student's row `row`. */
+static size_t wave_row(const struct assay_backward *backward, size_t row)
+{
+    const size_t context = backward->context;
+    return backward->numbers ? backward->numbers[row / context] * context + row % context : row;
+}
+
 /* Makes the SCORE of `count` positions from number `first` on. The student's head goes on the tape.
  * SCORE wants targets, which the KLD does not depend on. */
 static int run_heads(struct assay_op *score, struct assay_backward *backward, size_t first,
@@ -168,7 +241,7 @@ static int run_heads(struct assay_op *score, struct assay_backward *backward, si
         return -1;
     int32_t *rows = (int32_t *)backward->rows.data;
     for (size_t i = 0; i < count; i++)
-        rows[i] = (int32_t)(backward->wave_row + first + i);
+        rows[i] = (int32_t)wave_row(backward, first + i);
     backend->fill(backend, backward->targets.data, 0, count * sizeof *rows);
     *score = (struct assay_op){.kind = ASSAY_OP_SCORE,
                                .name = "score",
@@ -220,12 +293,13 @@ static int head_backward(double *kld, struct assay_backward *backward, size_t po
     for (size_t first = 0; first < positions; first += step) {
         struct assay_op score;
         if (run_heads(&score, backward, first, assay_min(step, positions - first), err) != 0 ||
-            add_klds(&sum, backward, &score, err) != 0)
+            (kld && add_klds(&sum, backward, &score, err) != 0))
             return -1;
         if (score_backward(backward, &score, 1 / (float)positions, sink, err) != 0)
             return -1;
     }
-    *kld = sum / (double)positions;
+    if (kld)
+        *kld = sum / (double)positions;
     return 0;
 }
 
@@ -249,15 +323,32 @@ static int head_fisher(struct assay_backward *backward, size_t positions,
     return 0;
 }
 
-static int layer_backward(struct assay_backward *backward, size_t layer, size_t chunks,
-                          const struct assay_gradient_sink *sink, struct assay_error *err)
+static void restore_stream(struct assay_backward *backward, size_t layer)
 {
     backward->backend->copy(backward->backend, assay_pass_stream(backward->student).data,
                             checkpoint(backward, layer), stream_bytes(backward));
-    assay_tape_start(&backward->tape);
-    const int status = run_layer(backward, layer, chunks, err);
-    assay_tape_stop(&backward->tape);
-    if (status != 0)
+}
+
+/* The tape goes back from the stream that the layer left, which the head does not change. */
+static int kept_backward(struct assay_backward *backward, size_t layer,
+                         const struct assay_gradient_sink *sink, struct assay_error *err)
+{
+    if (layer + 1 < backward->model->hparams.n_layers)
+        restore_stream(backward, layer + 1);
+    swap_kept(backward, kept_layer(backward, layer));
+    add_gradients(backward);
+    const int status = reverse(backward, sink, err);
+    swap_kept(backward, kept_layer(backward, layer));
+    return status;
+}
+
+static int layer_backward(struct assay_backward *backward, size_t layer, size_t chunks,
+                          const struct assay_gradient_sink *sink, struct assay_error *err)
+{
+    if (kept_layer(backward, layer))
+        return kept_backward(backward, layer, sink, err);
+    restore_stream(backward, layer);
+    if (record_layer(backward, layer, chunks, err) != 0)
         return -1;
     add_gradients(backward);
     return reverse(backward, sink, err);
@@ -292,14 +383,20 @@ int assay_backward_teach(struct assay_backward *backward, const int32_t *tokens,
     return assay_pass_forward(backward->teacher, tokens, 0, chunks, NULL, err);
 }
 
-int assay_backward_run(double *kld, struct assay_backward *backward, size_t first, size_t chunks,
-                       const struct assay_gradient_sink *sink, struct assay_error *err)
+int assay_backward_run(double *kld, struct assay_backward *backward, const size_t *numbers,
+                       size_t chunks, const struct assay_gradient_sink *sink,
+                       struct assay_error *err)
 {
     assert(chunks <= assay_tile_chunks(backward->backend, backward->context));
-    backward->wave_row = first * backward->context;
-    const int32_t *tokens = backward->wave + backward->wave_row;
+    const size_t rows = chunks * backward->context;
+    if (assay_buffer_resize(&backward->tokens, rows * sizeof(int32_t), err) != 0)
+        return -1;
+    backward->numbers = numbers;
+    int32_t *tokens = (int32_t *)backward->tokens.data;
+    for (size_t row = 0; row < rows; row++)
+        tokens[row] = backward->wave[wave_row(backward, row)];
     if (run_forward(backward, tokens, chunks, err) != 0 ||
-        head_backward(kld, backward, chunks * backward->context, sink, err) != 0)
+        head_backward(kld, backward, rows, sink, err) != 0)
         return -1;
     return body_backward(backward, tokens, chunks, sink, err);
 }

@@ -452,6 +452,20 @@ const struct assay_step *assay_pass_step(const struct assay_pass *pass)
     return &pass->step;
 }
 
+void assay_pass_swap(struct assay_pass *pass, struct assay_weights *weights,
+                     struct assay_scratch *scratch)
+{
+    const struct assay_scratch own = pass->step.scratch;
+    pass->step.scratch = *scratch;
+    *scratch = own;
+    assay_weights_swap(&pass->weights, weights);
+}
+
+void assay_pass_supply(struct assay_pass *pass, const struct assay_supplier *supplier)
+{
+    pass->weights.supplier = *supplier;
+}
+
 void assay_pass_allow_bf16(struct assay_pass *pass)
 {
     assert(pass->exec.off & ASSAY_TENSOR_CORES);

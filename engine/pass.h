@@ -13,8 +13,11 @@
 #include "kernels/backend.h"
 
 struct assay_pass;
+struct assay_scratch;
 struct assay_step;
+struct assay_supplier;
 struct assay_tap;
+struct assay_weights;
 
 /* How the engine runs a pass. Zeros give the fastest, with exact activations. */
 struct assay_exec_options {
@@ -89,6 +92,14 @@ int assay_pass_logits(struct assay_view *logits, struct assay_pass *pass, const 
 /* The wave's residual stream, with all that its rows carry; and the step that ran last. */
 struct assay_view assay_pass_stream(const struct assay_pass *pass);
 const struct assay_step *assay_pass_step(const struct assay_pass *pass);
+
+/* Exchanges the loaded stage and the last step's scratch for others, which may be zeros. What is
+ * taken out stays valid while the pass goes on. */
+void assay_pass_swap(struct assay_pass *pass, struct assay_weights *weights,
+                     struct assay_scratch *scratch);
+
+/* Has `supplier` give the weights from now on. */
+void assay_pass_supply(struct assay_pass *pass, const struct assay_supplier *supplier);
 
 /* Sets `bf16` in the operations from now on. The pass has its tensor cores off. */
 void assay_pass_allow_bf16(struct assay_pass *pass);

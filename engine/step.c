@@ -134,7 +134,7 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
 
 void assay_step_begin(struct assay_step *step)
 {
-    step->scratch_used = 0;
+    step->scratch.used = 0;
     step->last_rotation.in = (struct assay_view){0};
     step->last_rounding.rounding = ASSAY_UNROUNDED;
 }
@@ -147,10 +147,15 @@ int assay_step_end(const struct assay_step *step, struct assay_error *err)
     return -1;
 }
 
-void assay_step_release(struct assay_step *step)
+void assay_scratch_release(struct assay_scratch *scratch, struct assay_backend *backend)
 {
     for (size_t i = 0; i < ASSAY_MAX_SCRATCH; i++)
-        assay_area_release(&step->scratch[i], step->backend);
+        assay_area_release(&scratch->areas[i], backend);
+}
+
+void assay_step_release(struct assay_step *step)
+{
+    assay_scratch_release(&step->scratch, step->backend);
     assay_area_release(&step->signs, step->backend);
     for (size_t i = 0; i < ASSAY_COUNT(step->decoded); i++)
         assay_area_release(&step->decoded[i], step->backend);
@@ -170,14 +175,13 @@ static struct assay_view view_in(struct assay_step *step, struct assay_area *are
     return view;
 }
 
-/* The n-th request of each step gets the same area, so nothing is allocated after the first. */
 struct assay_view assay_scratch(struct assay_step *step, const struct assay_type *type, size_t rows,
                                 size_t cols)
 {
-    assert(step->scratch_used < ASSAY_MAX_SCRATCH);
+    assert(step->scratch.used < ASSAY_MAX_SCRATCH);
     const struct assay_view view =
-        view_in(step, &step->scratch[step->scratch_used], type, rows, cols);
-    step->scratch_bytes[step->scratch_used++] = rows * view.stride;
+        view_in(step, &step->scratch.areas[step->scratch.used], type, rows, cols);
+    step->scratch.bytes[step->scratch.used++] = rows * view.stride;
     return view;
 }
 

@@ -12,6 +12,15 @@ enum {
     ASSAY_MAX_SCRATCH = 128
 };
 
+/* The n-th request of each step gets the same area, so nothing is allocated after the first. */
+struct assay_scratch {
+    struct assay_area areas[ASSAY_MAX_SCRATCH];
+    size_t bytes[ASSAY_MAX_SCRATCH]; /* that the last step has asked of each */
+    size_t used;
+};
+
+void assay_scratch_release(struct assay_scratch *scratch, struct assay_backend *backend);
+
 /* A hook that keeps the matmuls of a step for the quantizer. Their views last as its
  * scratch does. */
 struct assay_tap {
@@ -63,9 +72,7 @@ struct assay_step {
     float cache_scales[ASSAY_MAX_LAYERS][2];
 
     struct assay_area angles_memory[ASSAY_LAYER_ROPE_LIMIT], ones_memory, decoded[2];
-    struct assay_area scratch[ASSAY_MAX_SCRATCH];
-    size_t scratch_bytes[ASSAY_MAX_SCRATCH]; /* that this step has asked of each */
-    size_t scratch_used;
+    struct assay_scratch scratch;
     struct assay_area signs; /* of the Hadamard rotations, in F32 */
     struct assay_op last_matmul, last_rotation, last_rounding;
     struct assay_tap *tap; /* or NULL */

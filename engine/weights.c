@@ -166,6 +166,16 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
     }
 }
 
+static int fetch(const struct assay_weights *weights, struct assay_backend *backend,
+                 const struct assay_source *source, const struct item *item,
+                 struct assay_error *err)
+{
+    void *to = (char *)weights->stored.data + item->stored_at;
+    if (weights->supplier.supply && !item->rows.listed)
+        return weights->supplier.supply(weights->supplier.context, to, &item->rows, err);
+    return assay_stream_rows(backend, to, source, &item->rows, err);
+}
+
 static void make_ready(struct assay_weights *weights, struct assay_backend *backend,
                        const struct item *item)
 {
@@ -247,8 +257,7 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         backend->mark(backend);
     weights->stored_in_use = false;
     for (const struct item *item = layout.items; item < layout.items + layout.count; item++)
-        if (assay_stream_rows(backend, (char *)weights->stored.data + item->stored_at, source,
-                              &item->rows, err) != 0)
+        if (fetch(weights, backend, source, item, err) != 0)
             return -1;
     if (serial && backend->finish(backend, err) != 0)
         return -1;
@@ -257,6 +266,14 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     slice_biases(weights);
     backend->mark(backend);
     return 0;
+}
+
+void assay_weights_swap(struct assay_weights *weights, struct assay_weights *other)
+{
+    const struct assay_weights own = *weights;
+    *weights = *other;
+    memcpy(weights, &own, offsetof(struct assay_weights, stage));
+    *other = own;
 }
 
 void assay_weights_release(struct assay_weights *weights, struct assay_backend *backend)

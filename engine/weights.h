@@ -7,9 +7,24 @@
 #include "engine/model.h"
 #include "kernels/area.h"
 
-/* Start from zeros, but for the first six. */
+/* Some rows of a tensor. */
+struct assay_stored_rows {
+    const struct assay_tensor *tensor;
+    const int32_t *listed; /* or NULL for consecutive ones */
+    size_t first, count;
+};
+
+/* Queues what puts consecutive rows at `to`, from a copy of the model that the back end has. */
+struct assay_supplier {
+    int (*supply)(void *context, void *to, const struct assay_stored_rows *rows,
+                  struct assay_error *err);
+    void *context;
+};
+
+/* Start from zeros, but for the first seven. */
 struct assay_weights {
-    unsigned off;   /* switches */
+    struct assay_supplier supplier; /* if it is set, only listed rows come from the source */
+    unsigned off;                   /* switches */
     bool as_stored; /* matrices are not decoded: the stage stays loaded, or memory is short */
 
     /* If there are any, the tables of tokens get only these rows, in this order. */
@@ -41,13 +56,6 @@ static inline const int32_t *assay_listed_rows(const struct assay_weights *weigh
     return assay_is_token_table(role) ? weights->tokens : NULL;
 }
 
-/* Some rows of a tensor. */
-struct assay_stored_rows {
-    const struct assay_tensor *tensor;
-    const int32_t *listed; /* or NULL for consecutive ones */
-    size_t first, count;
-};
-
 /* Of those rows, at `data`. */
 struct assay_view assay_stored_view(void *data, const struct assay_stored_rows *rows);
 
@@ -62,6 +70,10 @@ int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *b
 int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
                        const struct assay_source *source, const struct assay_stage *stage,
                        struct assay_error *err);
+
+/* Exchanges the loaded stage, with its memory, for that of `other`. The first seven members stay.
+ */
+void assay_weights_swap(struct assay_weights *weights, struct assay_weights *other);
 
 void assay_weights_release(struct assay_weights *weights, struct assay_backend *backend);
 

@@ -16,12 +16,12 @@ struct region {
 
 static size_t entry_count(const struct assay_tape *tape)
 {
-    return tape->entries.size / sizeof(struct entry);
+    return tape->recording.entries.size / sizeof(struct entry);
 }
 
 static struct entry *entry_at(const struct assay_tape *tape, size_t index)
 {
-    return (struct entry *)tape->entries.data + index;
+    return (struct entry *)tape->recording.entries.data + index;
 }
 
 /* Like an operation, the tape leaves its failures with the back end. */
@@ -35,14 +35,14 @@ static bool append(struct assay_tape *tape, struct assay_buffer *list, const voi
     return !backend->failed;
 }
 
-static void *claim(struct assay_tape *tape, size_t bytes)
+static void *claim(struct assay_tape *tape, struct assay_area_list *list, size_t bytes)
 {
     struct assay_backend *backend = tape->backend;
-    if (tape->areas_used == tape->areas.size / sizeof(struct assay_area))
-        append(tape, &tape->areas, &(struct assay_area){0}, sizeof(struct assay_area));
+    if (list->used == list->areas.size / sizeof(struct assay_area))
+        append(tape, &list->areas, &(struct assay_area){0}, sizeof(struct assay_area));
     if (backend->failed)
         return NULL;
-    struct assay_area *area = (struct assay_area *)tape->areas.data + tape->areas_used++;
+    struct assay_area *area = (struct assay_area *)list->areas.data + list->used++;
     backend->failed = assay_area_reserve(area, backend, bytes, &backend->failure) != 0;
     return backend->failed ? NULL : area->data;
 }
@@ -57,10 +57,11 @@ static void copy(struct assay_tape *tape, struct assay_view to, struct assay_vie
                                                   .scale = scale});
 }
 
-static struct assay_view copy_of(struct assay_tape *tape, struct assay_view view)
+static struct assay_view copy_of(struct assay_tape *tape, struct assay_area_list *list,
+                                 struct assay_view view)
 {
     struct assay_view own = assay_view_of(&assay_types[ASSAY_F32], view.rows, view.cols);
-    own.data = claim(tape, own.rows * own.stride);
+    own.data = claim(tape, list, own.rows * own.stride);
     copy(tape, own, view, 1);
     return own;
 }
@@ -91,17 +92,24 @@ static void record(void *observer, struct assay_backend *backend, const struct a
     (void)backend;
     struct assay_tape *tape = observer;
     if (assay_ops[op->kind]->of_weights ||
-        !append(tape, &tape->entries, &(struct entry){.op = *op}, sizeof(struct entry)))
+        !append(tape, &tape->recording.entries, &(struct entry){.op = *op}, sizeof(struct entry)))
         return;
     if (overwrites(tape))
-        entry_at(tape, entry_count(tape) - 1)->overwritten = copy_of(tape, op->out);
+        entry_at(tape, entry_count(tape) - 1)->overwritten =
+            copy_of(tape, &tape->recording.saved, op->out);
+}
+
+static void forget_gradients(struct assay_tape *tape)
+{
+    tape->regions.size = tape->gradients.used = 0;
 }
 
 void assay_tape_start(struct assay_tape *tape)
 {
     struct assay_backend *backend = tape->backend;
     assert(!backend->observe_before && !backend->observe_after);
-    tape->entries.size = tape->regions.size = tape->areas_used = 0;
+    tape->recording.entries.size = tape->recording.saved.used = 0;
+    forget_gradients(tape);
     backend->observe_before = record;
     backend->observer = tape;
 }
@@ -112,11 +120,20 @@ void assay_tape_stop(struct assay_tape *tape)
     tape->backend->observer = NULL;
 }
 
+void assay_tape_swap(struct assay_tape *tape, struct assay_recording *other)
+{
+    const struct assay_recording own = tape->recording;
+    tape->recording = *other;
+    *other = own;
+    forget_gradients(tape);
+}
+
 void assay_tape_add_activations(struct assay_tape *tape, void *values, size_t bytes, void *gradient)
 {
     const struct region region = {.values.data = values,
                                   .bytes = bytes,
-                                  .gradient.data = gradient ? gradient : claim(tape, bytes),
+                                  .gradient.data =
+                                      gradient ? gradient : claim(tape, &tape->gradients, bytes),
                                   .blank_bytes = gradient ? 0 : bytes};
     append(tape, &tape->regions, &region, sizeof region);
 }
@@ -125,7 +142,7 @@ void assay_tape_add_weight(struct assay_tape *tape, struct assay_view weight)
 {
     struct assay_view gradient = assay_view_of(&assay_types[ASSAY_F32], weight.rows, weight.cols);
     const size_t bytes = weight.rows * gradient.stride;
-    gradient.data = claim(tape, bytes);
+    gradient.data = claim(tape, &tape->gradients, bytes);
     append(tape, &tape->regions,
            &(struct region){weight, weight.rows * weight.stride, gradient, bytes},
            sizeof(struct region));
@@ -209,14 +226,14 @@ static void find_gradients(struct assay_op *d, struct assay_tape *tape, const st
 static void reverse_one(struct assay_tape *tape, const struct entry *entry)
 {
     const struct assay_op *op = &entry->op;
-    const size_t areas_used = tape->areas_used;
+    const size_t areas_used = tape->gradients.used;
     struct assay_op d = {.kind = op->kind, .out = assay_tape_gradient(tape, op->out)};
     if (entry->overwritten.data)
         copy(tape, op->out, entry->overwritten, 1);
     /* The old values reach the result only through a sum, or as an operand. */
     if (entry->overwritten.data && d.out.data) {
         const struct assay_view of_old_values = d.out;
-        d.out = copy_of(tape, of_old_values);
+        d.out = copy_of(tape, &tape->gradients, of_old_values);
         if (!op->accumulate)
             copy(tape, of_old_values, of_old_values, 0);
     }
@@ -224,7 +241,7 @@ static void reverse_one(struct assay_tape *tape, const struct entry *entry)
         find_gradients(&d, tape, op);
         assay_queue_backward(tape->backend, op, &d);
     }
-    tape->areas_used = areas_used;
+    tape->gradients.used = areas_used;
 }
 
 void assay_tape_reverse(struct assay_tape *tape)
@@ -233,12 +250,23 @@ void assay_tape_reverse(struct assay_tape *tape)
         reverse_one(tape, entry_at(tape, i));
 }
 
+static void release_areas(struct assay_area_list *list, struct assay_backend *backend)
+{
+    struct assay_area *areas = (struct assay_area *)list->areas.data;
+    for (size_t i = 0; i < list->areas.size / sizeof *areas; i++)
+        assay_area_release(&areas[i], backend);
+    assay_buffer_free(&list->areas);
+}
+
+void assay_recording_release(struct assay_recording *recording, struct assay_backend *backend)
+{
+    release_areas(&recording->saved, backend);
+    assay_buffer_free(&recording->entries);
+}
+
 void assay_tape_release(struct assay_tape *tape)
 {
-    struct assay_area *areas = (struct assay_area *)tape->areas.data;
-    for (size_t i = 0; i < tape->areas.size / sizeof *areas; i++)
-        assay_area_release(&areas[i], tape->backend);
-    assay_buffer_free(&tape->areas);
+    assay_recording_release(&tape->recording, tape->backend);
+    release_areas(&tape->gradients, tape->backend);
     assay_buffer_free(&tape->regions);
-    assay_buffer_free(&tape->entries);
 }

@@ -9,19 +9,33 @@
 
 #include "kernels/area.h"
 
+/* Areas that are handed out in turn, so the n-th request after each restart gets the same one. */
+struct assay_area_list {
+    struct assay_buffer areas;
+    size_t used;
+};
+
+/* Some operations, and the values that they overwrote. Start from zeros. */
+struct assay_recording {
+    struct assay_buffer entries;
+    struct assay_area_list saved;
+};
+
 /* Start from zeros, but for `backend`. */
 struct assay_tape {
     struct assay_backend *backend;
-    struct assay_buffer entries, regions;
-    /* Of struct assay_area. The n-th request of each recording gets the same one. */
-    struct assay_buffer areas;
-    size_t areas_used;
+    struct assay_recording recording;
+    struct assay_buffer regions;
+    struct assay_area_list gradients;
 };
 
 /* Forgets all operations and gradients, and records until assay_tape_stop. The back end must have
  * no observer, and its activations must be F32. */
 void assay_tape_start(struct assay_tape *tape);
 void assay_tape_stop(struct assay_tape *tape);
+
+/* Exchanges the tape's recording for `other`, and forgets all gradients. */
+void assay_tape_swap(struct assay_tape *tape, struct assay_recording *other);
 
 /* Gives `bytes` of activations a gradient that is laid out as they are: the one in `gradient` or,
  * if that is NULL, a new one of zeros. */
@@ -38,5 +52,6 @@ struct assay_view assay_tape_gradient(struct assay_tape *tape, struct assay_view
 void assay_tape_reverse(struct assay_tape *tape);
 
 void assay_tape_release(struct assay_tape *tape);
+void assay_recording_release(struct assay_recording *recording, struct assay_backend *backend);
 
 #endif

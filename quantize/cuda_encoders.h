@@ -2,6 +2,7 @@
 #ifndef ASSAY_QUANTIZE_CUDA_ENCODERS_H
 #define ASSAY_QUANTIZE_CUDA_ENCODERS_H
 
+#include "quantize/distil/block_scales.h"
 #include "quantize/gptq/algebra.h"
 
 /* Raise the number whenever a structure that crosses this line changes. */
@@ -22,6 +23,7 @@ struct assay_cuda_encoders {
     /* Gives the GPU one lattice's struct assay_neighbours, and waits until it has them. */
     void (*load_neighbours)(struct assay_backend *backend, int lattice, const void *neighbours);
     void (*encode)(struct assay_backend *backend, const struct assay_encoding *encoding);
+    void (*scale_blocks)(struct assay_backend *backend, const struct assay_block_scaling *job);
     const struct assay_algebra *algebra;
 };
 

@@ -35,7 +35,7 @@ static int reserve(struct assay_view *view, struct assay_area *area, struct assa
     return status;
 }
 
-/* Uploads the gradient's rows of `source`. Nothing that is queued reads the area, since each call
+/* Uploads the gradient's rows of `source`. Nothing that is queued reads the area, since each use
  * ends with a download. */
 static int upload_rows(struct assay_view *stored, struct assay_gradient_dots *dots,
                        const struct assay_gradient *gradient, const struct assay_source *source,
@@ -72,32 +72,50 @@ static void dot_band(struct assay_backend *backend, struct assay_view sums,
               .kind = ASSAY_OP_DOTS, .out = sums, .in = values, .factor = weights, .scale = 1});
 }
 
-int assay_dot_gradient(struct assay_view *result, struct assay_gradient_dots *dots,
-                       const struct assay_gradient *gradient, const struct assay_source *less,
-                       size_t block, struct assay_error *err)
+static int queue_dots(struct assay_view *sums, struct assay_gradient_dots *dots,
+                      const struct assay_gradient *gradient, struct assay_view less, size_t block,
+                      struct assay_error *err)
 {
     struct assay_backend *backend = dots->backend;
     const size_t rows = gradient->values.rows, cols = gradient->values.cols,
                  band = assay_min(assay_ceil_div(BAND_WEIGHTS, cols), rows);
-    struct assay_view sums = assay_view_of(&assay_types[ASSAY_F32], rows, cols / block),
-                      spare = assay_view_of(&assay_types[ASSAY_F32], band, cols), stored = {0};
-    const size_t bytes = rows * sums.stride;
-    if (reserve(&sums, &dots->sums, backend, err) != 0 ||
-        reserve(&spare, &dots->decoded, backend, err) != 0 ||
-        assay_buffer_resize(&dots->host, assay_max(bytes, dots->host.size), err) != 0 ||
-        (less && upload_rows(&stored, dots, gradient, less, err) != 0))
+    struct assay_view spare = assay_view_of(&assay_types[ASSAY_F32], band, cols);
+    *sums = assay_view_of(&assay_types[ASSAY_F32], rows, cols / block);
+    if (reserve(sums, &dots->sums, backend, err) != 0 ||
+        reserve(&spare, &dots->decoded, backend, err) != 0)
         return -1;
     for (size_t first = 0; first < rows; first += band) {
         const size_t count = assay_min(band, rows - first);
-        dot_band(backend, assay_view_rows(sums, first, count),
+        dot_band(backend, assay_view_rows(*sums, first, count),
                  assay_view_rows(gradient->values, first, count),
                  assay_view_rows(gradient->weights, first, count),
-                 less ? assay_view_rows(stored, first, count) : stored,
+                 less.data ? assay_view_rows(less, first, count) : less,
                  assay_view_rows(spare, 0, count));
     }
+    return 0;
+}
+
+int assay_queue_gradient_dots(struct assay_view *result, struct assay_gradient_dots *dots,
+                              const struct assay_gradient *gradient, size_t block,
+                              struct assay_error *err)
+{
+    return queue_dots(result, dots, gradient, (struct assay_view){0}, block, err);
+}
+
+int assay_dot_gradient(struct assay_view *result, struct assay_gradient_dots *dots,
+                       const struct assay_gradient *gradient, const struct assay_source *less,
+                       size_t block, struct assay_error *err)
+{
+    struct assay_view stored = {0}, sums;
+    if ((less && upload_rows(&stored, dots, gradient, less, err) != 0) ||
+        queue_dots(&sums, dots, gradient, stored, block, err) != 0)
+        return -1;
+    const size_t bytes = sums.rows * sums.stride;
+    if (assay_buffer_resize(&dots->host, assay_max(bytes, dots->host.size), err) != 0)
+        return -1;
     *result = sums;
     result->data = dots->host.data;
-    return backend->download(backend, result->data, sums.data, bytes, err);
+    return dots->backend->download(dots->backend, result->data, sums.data, bytes, err);
 }
 
 void assay_gradient_dots_free(struct assay_gradient_dots *dots)

@@ -22,6 +22,11 @@ int assay_dot_gradient(struct assay_view *result, struct assay_gradient_dots *do
                        const struct assay_gradient *gradient, const struct assay_source *less,
                        size_t block, struct assay_error *err);
 
+/* The same without `less`. It only queues the work, and `result` is in the back end's memory. */
+int assay_queue_gradient_dots(struct assay_view *result, struct assay_gradient_dots *dots,
+                              const struct assay_gradient *gradient, size_t block,
+                              struct assay_error *err);
+
 void assay_gradient_dots_free(struct assay_gradient_dots *dots);
 
 #endif

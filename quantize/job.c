@@ -361,7 +361,7 @@ static int run_stages(const struct work *work, struct assay_error *err)
         assay_gptq_outputs(outputs, count, calibration, err) != 0)
         return -1;
     if (effort == ASSAY_BEST && quantizes &&
-        assay_distil_outputs(outputs, count, calibration, job->request.backend, err) != 0)
+        assay_distil_outputs(outputs, count, calibration, err) != 0)
         return -1;
     return prepares_only ? 0 : write_outputs(work, err);
 }

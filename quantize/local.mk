@@ -10,9 +10,11 @@ libcore_la_SOURCES += \
 	quantize/cuda_encoders.h \
 	quantize/defaults.c quantize/defaults.h \
 	quantize/distil/adam.c quantize/distil/adam.h \
+	quantize/distil/block_scales.h \
 	quantize/distil/distil.c quantize/distil/distil.h \
 	quantize/distil/factors.c quantize/distil/factors.h \
 	quantize/distil/outputs.c quantize/distil/outputs.h \
+	quantize/distil/resident.c quantize/distil/resident.h \
 	quantize/encode/encoders.c quantize/encode/encoders.h \
 	quantize/encode/gptq.h \
 	quantize/encode/lattices.h \

@@ -111,4 +111,4 @@ void encode(assay_backend *backend, const assay_encoding *encoding)
 
 extern "C" __attribute__((visibility("default")))
 const assay_cuda_encoders assay_cuda_encoders_5 = {enter, load_neighbours, encode,
-                                                   &assay_algebra_cuda};
+                                                   assay_scale_blocks_cuda, &assay_algebra_cuda};

@@ -14,6 +14,7 @@ extern "C" {
 extern const struct assay_algebra assay_algebra_cuda;
 
 void assay_blend_cuda(struct assay_backend *backend, const struct assay_blend *blend);
+void assay_scale_blocks_cuda(struct assay_backend *backend, const struct assay_block_scaling *job);
 void assay_round_panel_cuda(struct assay_backend *backend, const struct assay_panel_job *job);
 
 /* Each file of kernels has its own copy of the neighbours. This fills that of gptq.cu. */

@@ -1,4 +1,4 @@
-/* The parts of the algebra that only move and scale values. */
+/* The kernels that only move and scale values. */
 #include "kernels/cuda/common.cuh"
 #include "quantize/cuda/internal.h"
 
@@ -16,6 +16,13 @@ __global__ void __launch_bounds__(THREADS) blend_kernel(assay_blend job, rows in
         y[j] = (job.kept != 0 ? job.kept * y[j] : 0) +
                factor * (in.type == ASSAY_F16 ? __half2float(in.row<__half>(from)[j])
                                               : in.row<float>(from)[j]);
+}
+
+__global__ void __launch_bounds__(THREADS) scale_blocks_kernel(assay_block_scaling job)
+{
+    const size_t index = (size_t)blockIdx.x * THREADS + threadIdx.x;
+    if (index < job.count)
+        assay_scale_block(&job, index);
 }
 
 /* Of a square matrix, with a block for each row and a thread for each column. */
@@ -47,6 +54,13 @@ void assay_blend_cuda(assay_backend *backend, const assay_blend *blend)
     launch(backend, "blend", blend_kernel,
            dim3((unsigned)blend->out.rows, blocks_for(blend->out.cols, 8 * THREADS)), THREADS, 0,
            *blend, rows(blend->in));
+}
+
+void assay_scale_blocks_cuda(assay_backend *backend, const assay_block_scaling *job)
+{
+    if (job->count)
+        launch(backend, "scale_blocks", scale_blocks_kernel, blocks_for(job->count, THREADS),
+               THREADS, 0, *job);
 }
 
 void assay_flip_in_cuda(assay_backend *backend, assay_matrix to, assay_matrix identity,

@@ -6,6 +6,7 @@
 #include "datasets/chunks.h"
 #include "kernels/backend.h"
 #include "quantize/distil/factors.h"
+#include "quantize/pool.h"
 
 enum {
     ASSAY_FEWEST_DISTIL_CHUNKS = 8,
@@ -21,7 +22,7 @@ struct assay_distillation {
     const struct assay_source *untuned;
     const struct assay_model *teacher;
     const struct assay_chunks *chunks; /* enough to distil */
-    struct assay_backend *backend;
+    struct assay_pool_thread *main_thread;
     const char *name; /* of the file, for the progress bar */
 };
 

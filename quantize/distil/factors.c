@@ -1,10 +1,6 @@
 #include "quantize/distil/factors.h"
 
-#include <math.h>
-#include <string.h>
-
 #include "gguf/lattice_blocks.h"
-#include "gguf/rounding.h"
 
 /* Where a block's fp16 scales are. With two, the second is that of an offset. MXFP4's and NVFP4's
  * scales are too coarse to tune, and IQ1_M's is spread over the block. */
@@ -79,33 +75,24 @@ void assay_factors_close(struct assay_factors *factors)
     free(factors);
 }
 
-static void multiply_half(char *at, float factor)
+struct assay_block_scaling assay_scaling_of(void *blocks, const struct assay_type *type,
+                                            const float *factors, size_t count)
 {
-    uint16_t half;
-    memcpy(&half, at, sizeof half);
-    const float scale = assay_from_f16(half) * factor;
-    half = assay_to_f16(fabsf(scale) > 65504 ? copysignf(65504, scale) : scale);
-    memcpy(at, &half, sizeof half);
-}
-
-static void multiply_float(char *at, float factor)
-{
-    float value;
-    memcpy(&value, at, sizeof value);
-    value *= factor;
-    memcpy(at, &value, sizeof value);
+    const size_t halves = scales[type->id].count;
+    return (struct assay_block_scaling){.blocks = blocks,
+                                        .factors = factors,
+                                        .count = halves || type->id == ASSAY_F32 ? count : 0,
+                                        .block_bytes = type->block_bytes,
+                                        .halves = halves,
+                                        .at = scales[type->id].at};
 }
 
 void assay_apply_factors(void *blocks, const struct assay_type *type, const float *factors,
                          size_t count)
 {
-    char *block = blocks;
-    for (size_t i = 0; i < count; i++, block += type->block_bytes) {
-        if (type->id == ASSAY_F32)
-            multiply_float(block, factors[i]);
-        for (size_t s = 0; s < scales[type->id].count; s++)
-            multiply_half(block + scales[type->id].at + s * sizeof(uint16_t), factors[i]);
-    }
+    const struct assay_block_scaling job = assay_scaling_of(blocks, type, factors, count);
+    for (size_t i = 0; i < job.count; i++)
+        assay_scale_block(&job, i);
 }
 
 struct tuned {

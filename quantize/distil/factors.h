@@ -4,6 +4,7 @@
 #define ASSAY_QUANTIZE_DISTIL_FACTORS_H
 
 #include "engine/model.h"
+#include "quantize/distil/block_scales.h"
 
 struct assay_factors {
     float *values;
@@ -27,8 +28,9 @@ static inline size_t assay_factors_in_row(const struct assay_factors *factors,
     return count ? count / source->tensors[index].rows : 0;
 }
 
-/* Multiplies `count` blocks of `type` by their factors. A scale is rounded to fp16, and held within
- * its range. */
+/* Multiplies `count` blocks of `type` by their factors; or only describes that. */
+struct assay_block_scaling assay_scaling_of(void *blocks, const struct assay_type *type,
+                                            const float *factors, size_t count);
 void assay_apply_factors(void *blocks, const struct assay_type *type, const float *factors,
                          size_t count);
 

@@ -45,6 +45,7 @@ static int distil_output(struct assay_output *output, struct assay_distillation 
     struct assay_factors *factors = NULL;
     struct assay_distilled *result = &output->distilled;
     job.untuned = output->partial;
+    job.main_thread = output->main_thread;
     job.name = assay_output_type_name(output);
     if (open_factors(&factors, output, job.untuned, err) != 0)
         return -1;
@@ -62,11 +63,10 @@ static int distil_output(struct assay_output *output, struct assay_distillation 
 }
 
 int assay_distil_outputs(struct assay_output *const *outputs, size_t count,
-                         const struct assay_calibration *calibration, struct assay_backend *backend,
-                         struct assay_error *err)
+                         const struct assay_calibration *calibration, struct assay_error *err)
 {
-    const struct assay_distillation job = {
-        .teacher = calibration->model, .chunks = &calibration->chunks, .backend = backend};
+    const struct assay_distillation job = {.teacher = calibration->model,
+                                           .chunks = &calibration->chunks};
     if (!assay_is_enough_to_distil(job.chunks->count, job.chunks->context)) {
         assay_note(
             "distillation is skipped: it needs at least %d calibration chunks, and %d tokens",

@@ -8,7 +8,6 @@
 /* Gives factors to each output that GPTQ has filled and that they help. If the text is too short,
  * or the back end cannot run the backward pass, it says so and does nothing. */
 int assay_distil_outputs(struct assay_output *const *outputs, size_t count,
-                         const struct assay_calibration *calibration, struct assay_backend *backend,
-                         struct assay_error *err);
+                         const struct assay_calibration *calibration, struct assay_error *err);
 
 #endif

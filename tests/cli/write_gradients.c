@@ -68,7 +68,7 @@ int main(int argc, char **argv)
         tokens[i] = (int32_t)strtol(argv[5 + i], NULL, 10);
     double kld;
     require(assay_backward_teach(backward, tokens, count / context, &error) == 0);
-    require(assay_backward_run(&kld, backward, 0, count / context,
+    require(assay_backward_run(&kld, backward, NULL, count / context,
                                &(struct assay_gradient_sink){add_to_file, argv[3]}, &error) == 0);
     printf("%.17g\n", kld);
     free(tokens);

@@ -143,6 +143,13 @@ static void encode(struct assay_backend *backend, const struct assay_encoding *j
     }
 }
 
+static void scale_blocks(struct assay_backend *backend, const struct assay_block_scaling *job)
+{
+    (void)backend;
+    for (size_t i = 0; i < job->count; i++)
+        assay_scale_block(job, i);
+}
+
 /* The linker's --wrap gives these their names. */
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 struct assay_backend *__real_assay_device_open(const char *spec, struct assay_error *err);
@@ -160,7 +167,7 @@ const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err
 const void *__wrap_assay_module_symbol(const char *name, struct assay_error *err)
 {
     static const struct assay_cuda_encoders encoders = {enter, load_neighbours, encode,
-                                                        &assay_host_algebra};
+                                                        scale_blocks, &assay_host_algebra};
     if (strcmp(name, ASSAY_ENCODERS_SYMBOL) == 0)
         return &encoders;
     assay_fail_machine(err, "the simulated GPU has no %s", name);

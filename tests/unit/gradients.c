@@ -7,6 +7,7 @@
 #include "engine/backward_fit.h"
 #include "quantize/distil/factors.h"
 #include "quantize/encode/encoders.h"
+#include "quantize/pool.h"
 #include "tests/unit/support.h"
 
 enum {
@@ -34,20 +35,20 @@ static int summarize(void *context, const struct assay_gradient *gradient, struc
 
 /* The second run must owe nothing to what the first left in memory. */
 static struct summary gradients_of(const struct subject *student, const struct assay_model *teacher,
-                                   enum assay_isa isa)
+                                   enum assay_isa isa, size_t kept_layers)
 {
     const struct assay_chunks *chunks = &student->chunks;
     struct assay_backend *cpu = assay_cpu_open(isa, ASSAY_EXACT, &error);
     require(cpu != NULL);
     struct assay_backward *backward =
         assay_backward_open(student->model, teacher, cpu, CONTEXT, &error);
-    require(backward != NULL);
+    require(backward && assay_backward_keep(backward, kept_layers, &error) == 0);
     struct summary runs[2] = {0};
     for (size_t i = 0; i < ASSAY_COUNT(runs); i++) {
         const struct assay_gradient_sink sink = {summarize, &runs[i]};
         double kld;
         require(assay_backward_teach(backward, chunks->tokens, 1, &error) == 0);
-        require(assay_backward_run(&kld, backward, 0, 1, &sink, &error) == 0);
+        require(assay_backward_run(&kld, backward, NULL, 1, &sink, &error) == 0);
     }
     assert_memory_equal(runs[0].bits.words, runs[1].bits.words, sizeof runs[0].bits.words);
     assay_backward_close(backward);
@@ -65,12 +66,32 @@ static void gradients_repeat_their_bits(void **state)
         subject_open(&subject, family_named(families[i]), 1);
         struct assay_model *original = assay_model_open(subject.source, &error);
         require(original != NULL);
-        const struct summary plain = gradients_of(&subject, original, ASSAY_ISA_PLAIN);
+        const struct summary plain = gradients_of(&subject, original, ASSAY_ISA_PLAIN, 0);
         assert_true(plain.squares > 0 && isfinite(plain.squares));
         omp_set_num_threads(threads + 2);
-        const struct summary best = gradients_of(&subject, original, assay_best_isa());
+        const struct summary best = gradients_of(&subject, original, assay_best_isa(), 0);
         omp_set_num_threads(threads);
         assert_memory_equal(plain.bits.words, best.bits.words, sizeof best.bits.words);
+        free(original);
+        subject_close(&subject);
+    }
+}
+
+static void keeping_layers_changes_no_bit(void **state)
+{
+    (void)state;
+    for (const struct assay_family *family = assay_families(); family->name; family++) {
+        struct subject subject;
+        subject_open(&subject, family, 1);
+        struct assay_model *original = assay_model_open(subject.source, &error);
+        require(original != NULL);
+        const size_t n_layers = original->hparams.n_layers;
+        const struct summary rerun = gradients_of(&subject, original, assay_best_isa(), 0),
+                             kept =
+                                 gradients_of(&subject, original, assay_best_isa(),
+                                              n_layers - (size_t)(family - assay_families()) % 2);
+        if (memcmp(rerun.bits.words, kept.bits.words, sizeof kept.bits.words) != 0)
+            fail_msg("%s: the gradients differ", family->name);
         free(original);
         subject_close(&subject);
     }
@@ -81,7 +102,7 @@ static void a_model_has_no_gradient_against_itself(void **state)
     (void)state;
     struct subject subject;
     subject_open(&subject, family_named("llama"), 1);
-    assert_true(gradients_of(&subject, subject.model, assay_best_isa()).squares == 0);
+    assert_true(gradients_of(&subject, subject.model, assay_best_isa(), 0).squares == 0);
     subject_close(&subject);
 }
 
@@ -245,15 +266,55 @@ static void a_factor_multiplies_its_block(void **state)
     }
 }
 
+static void a_gpu_scales_blocks_as_the_cpu_does(void **state)
+{
+    (void)state;
+    enum {
+        COLS = 4096
+    };
+    struct assay_backend *gpu = gpu_or_skip();
+    struct assay_pool_thread *main_thread = assay_pool_open(gpu, &error);
+    require(main_thread != NULL);
+    float values[COLS], factors[COLS];
+    uint64_t random = 6;
+    for (size_t i = 0; i < COLS; i++) {
+        values[i] = assay_random_bell(&random) / 50;
+        factors[i] = 1 + assay_random_bell(&random) / 10;
+    }
+    struct assay_area stored = {0}, uploaded = {0};
+    require(assay_area_fill(&uploaded, gpu, factors, sizeof factors, &error) == 0);
+    for (const struct assay_type *type = assay_types; type < assay_types + ASSAY_TYPE_LIMIT;
+         type++) {
+        if (!type->name || !assay_can_encode(type))
+            continue;
+        const size_t bytes = assay_row_bytes(type, COLS), count = COLS / type->block_weights;
+        void *blocks = scrap(1, bytes), *found = scrap(1, bytes);
+        assay_encode(blocks, type, values, NULL, false, COLS, assay_best_isa());
+        require(assay_area_fill(&stored, gpu, blocks, bytes, &error) == 0);
+        const struct assay_block_scaling job =
+            assay_scaling_of(stored.data, type, uploaded.data, count);
+        main_thread->encoders->scale_blocks(gpu, &job);
+        require(gpu->download(gpu, found, stored.data, bytes, &error) == 0);
+        assay_apply_factors(blocks, type, factors, count);
+        if (memcmp(found, blocks, bytes) != 0)
+            fail_msg("%s: the bytes differ", type->name);
+    }
+    assay_area_release(&stored, gpu);
+    assay_area_release(&uploaded, gpu);
+    assay_pool_close(main_thread);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_repeat_their_bits),
+        cmocka_unit_test(keeping_layers_changes_no_bit),
         cmocka_unit_test(a_model_has_no_gradient_against_itself),
         cmocka_unit_test(a_missing_backward_kernel_is_named),
         cmocka_unit_test_teardown(gpu_gradients_are_near_the_cpus, free_scraps),
         cmocka_unit_test_teardown(random_gradients_have_the_fisher_information, free_scraps),
         cmocka_unit_test_teardown(a_factor_multiplies_its_block, free_scraps),
+        cmocka_unit_test_teardown(a_gpu_scales_blocks_as_the_cpu_does, free_scraps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
