@@ -61,6 +61,7 @@ libcore_la_SOURCES += \
 	eval/llama_engine/session.c eval/llama_engine/session.h \
 	eval/llama_engine/tokens.c eval/llama_engine/tokens.h \
 	eval/llama_engine/settings.h \
+	eval/mean_klds.c eval/mean_klds.h \
 	eval/measure.c eval/measure.h \
 	eval/members.h \
 	eval/reports/builds.c eval/reports/builds.h \

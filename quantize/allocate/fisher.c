@@ -10,6 +10,7 @@
 #include "base/progress.h"
 #include "engine/backward_fit.h"
 #include "engine/pass.h"
+#include "eval/mean_klds.h"
 #include "quantize/gptq/partial_model.h"
 #include "quantize/gradient_dots.h"
 
@@ -81,6 +82,24 @@ static int draw_gradients(struct estimate *estimate, struct assay_backward *back
     return status;
 }
 
+/* A gradient does not see a token change its experts. So the estimates are scaled to add up to the
+ * measured KLD of the whole partial model. */
+static int allow_for_routing(double *klds, const struct assay_model *model,
+                             const struct assay_source *partial, struct assay_chunks chunks,
+                             struct assay_backend *backend, struct assay_error *err)
+{
+    double measured, sum = 0;
+    if (assay_mean_klds(&measured, model, &partial, 1, chunks, backend, err) != 0)
+        return -1;
+    if (!isfinite(measured))
+        return assay_fail(err, "the logits are not finite once the matrices are encoded");
+    for (size_t i = 0; i < partial->tensor_count; i++)
+        sum += klds[i];
+    for (size_t i = 0; sum > 0 && i < partial->tensor_count; i++)
+        klds[i] *= measured / sum;
+    return 0;
+}
+
 int assay_estimate_tensor_klds(double *klds, const struct assay_model *model,
                                struct assay_source *partial, const struct assay_chunks *chunks,
                                struct assay_backend *backend, struct assay_error *err)
@@ -103,5 +122,8 @@ int assay_estimate_tensor_klds(double *klds, const struct assay_model *model,
                                       assay_min(most, chunks->count / estimate.draws), err);
     assay_backward_close(backward);
     assay_gradient_dots_free(&estimate.dots);
-    return status;
+    if (status != 0 || !model->hparams.n_experts)
+        return status;
+    return allow_for_routing(klds, model, partial, assay_chunks_part(*chunks, 0, estimate.draws),
+                             backend, err);
 }

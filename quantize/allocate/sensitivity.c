@@ -19,7 +19,7 @@
 
 enum {
     SAMPLE_ROWS = 32, /* of a tensor; but at least one of each matrix */
-    METHOD = 3,       /* raise it whenever the encoders or the measurement change */
+    METHOD = 4,       /* raise it whenever the encoders or the measurement change */
 };
 
 static const struct assay_packet_kind kind = {"assay-sn", 1, "a model's sensitivities",

@@ -6,8 +6,7 @@
 #include "base/random.h"
 #include "engine/backward_fit.h"
 #include "engine/pass.h"
-#include "eval/measure.h"
-#include "eval/statistics.h"
+#include "eval/mean_klds.h"
 #include "kernels/device.h"
 #include "quantize/distil/adam.h"
 #include "quantize/distil/resident.h"
@@ -271,25 +270,16 @@ static int judge(struct assay_distilled *result, struct tuning *tuning, struct a
     const struct assay_distillation *job = tuning->job;
     if (list_wave(tuning, 0, tuning->held_out, err) != 0)
         return -1;
-    struct assay_model *untuned = assay_model_open(job->untuned, err);
-    if (!untuned)
-        return -1;
-    struct assay_chunks chunks =
+    const struct assay_chunks chunks =
         assay_chunks_of((int32_t *)tuning->wave.data, tuning->held_out, job->chunks->context, -1);
-    assay_chunks_score_from(&chunks, 0);
-    const struct assay_kv kv = {.keys = &assay_types[ASSAY_F16], .values = &assay_types[ASSAY_F16]};
-    struct assay_entry entries[] = {{.model = job->teacher, .kv = kv},
-                                    {.model = untuned, .kv = kv},
-                                    {.model = tuning->student, .kv = kv}};
-    const int status = assay_measure(entries, ASSAY_COUNT(entries), &chunks, tuning->backend, err);
-    if (status == 0) {
-        result->kld_before = assay_means(entries[1].scores, assay_scored_total(&chunks)).kld;
-        result->kld_after = assay_means(entries[2].scores, assay_scored_total(&chunks)).kld;
-    }
-    for (size_t i = 0; i < ASSAY_COUNT(entries); i++)
-        assay_entry_free(&entries[i]);
-    free(untuned);
-    return status;
+    const struct assay_source *sources[] = {job->untuned, tuning->tuned};
+    double klds[ASSAY_COUNT(sources)];
+    if (assay_mean_klds(klds, job->teacher, sources, ASSAY_COUNT(sources), chunks, tuning->backend,
+                        err) != 0)
+        return -1;
+    result->kld_before = klds[0];
+    result->kld_after = klds[1];
+    return 0;
 }
 
 int assay_distil(struct assay_distilled *result, struct assay_factors *factors,

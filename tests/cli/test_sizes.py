@@ -27,9 +27,11 @@ def test_a_budget_is_kept_and_spent(converted, tmp_path, case):
     assert 0.99 * 7.2 <= sized(converted(case), "--bpw", 7.2, "--dry-run")["bits_per_weight"] <= 7.2
 
 
-@pytest.mark.parametrize("mix", ["Q2_K", "Q4_0"])
-def test_a_size_beats_the_mix_of_that_size(converted, tmp_path, mix):
-    model, exact = converted("llama3"), ("--activations", "exact")
+@pytest.mark.parametrize(
+    ("case", "mix"), [("llama3", "Q2_K"), ("llama3", "Q4_0"), ("granitemoe", "Q4_0")]
+)
+def test_a_size_beats_the_mix_of_that_size(converted, tmp_path, case, mix):
+    model, exact = converted(case), ("--activations", "exact")
     budget = sized(model, "-t", mix, "-o", tmp_path / "mix")["bytes"]
     done = sized(model, "--size", budget, *exact, "-o", tmp_path / "size")
     both = result("kld", model, tmp_path / "mix", tmp_path / "size", *SHORT[:-1], 8)["candidates"]
