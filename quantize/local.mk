@@ -14,7 +14,9 @@ libcore_la_SOURCES += \
 	quantize/distil/distil.c quantize/distil/distil.h \
 	quantize/distil/factors.c quantize/distil/factors.h \
 	quantize/distil/outputs.c quantize/distil/outputs.h \
+	quantize/distil/rates.c quantize/distil/rates.h \
 	quantize/distil/resident.c quantize/distil/resident.h \
+	quantize/distil/schedule.c quantize/distil/schedule.h \
 	quantize/encode/encoders.c quantize/encode/encoders.h \
 	quantize/encode/gptq.h \
 	quantize/encode/lattices.h \

@@ -10,6 +10,7 @@
 #include "kernels/area.h"
 #include "kernels/device.h"
 #include "quantize/allocate/fisher.h"
+#include "quantize/distil/schedule.h"
 #include "quantize/gptq/gptaq.h"
 #include "quantize/own_text.h"
 #include "run/checking.h"

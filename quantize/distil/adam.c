@@ -11,10 +11,10 @@
 
 int assay_adam_open(struct assay_adam *adam, size_t count, struct assay_error *err)
 {
-    float *all = assay_alloc(count, 3 * sizeof *all, err);
+    float *all = assay_alloc(count, 4 * sizeof *all, err);
     if (!all)
         return -1;
-    *adam = (struct assay_adam){count, all, all + count, all + 2 * count, 1, 1};
+    *adam = (struct assay_adam){count, all, all + count, all + 2 * count, all + 3 * count, 1, 1};
     return 0;
 }
 
@@ -23,11 +23,11 @@ void assay_adam_free(struct assay_adam *adam)
     free(adam->gradients);
 }
 
-void assay_adam_step(struct assay_adam *adam, float *factors, double rate)
+void assay_adam_step(struct assay_adam *adam, float *factors, double share)
 {
     adam->first_decay *= BETA_1;
     adam->second_decay *= BETA_2;
-    const float step = (float)(rate / (1 - adam->first_decay)),
+    const float step = (float)(share / (1 - adam->first_decay)),
                 second_gain = (float)(1 / (1 - adam->second_decay));
     float *first = adam->first_moments, *second = adam->second_moments;
 #pragma omp parallel for
@@ -35,7 +35,8 @@ void assay_adam_step(struct assay_adam *adam, float *factors, double rate)
         const float g = adam->gradients[i];
         first[i] = BETA_1 * first[i] + (1 - BETA_1) * g;
         second[i] = BETA_2 * second[i] + (1 - BETA_2) * g * g;
-        factors[i] *= 1 - step * first[i] / (sqrtf(second[i] * second_gain) + EPSILON);
+        factors[i] *=
+            1 - step * adam->rates[i] * first[i] / (sqrtf(second[i] * second_gain) + EPSILON);
         adam->gradients[i] = 0;
     }
 }

@@ -9,6 +9,7 @@
 struct assay_adam {
     size_t count;
     float *gradients, *first_moments, *second_moments; /* the caller adds to the first */
+    float *rates;                                      /* the caller sets them */
     double first_decay, second_decay;                  /* each beta, to the number of steps */
 };
 
@@ -17,7 +18,7 @@ int assay_adam_open(struct assay_adam *adam, size_t count, struct assay_error *e
 /* Takes one that is all zeros too. */
 void assay_adam_free(struct assay_adam *adam);
 
-/* Also clears the gradients. */
-void assay_adam_step(struct assay_adam *adam, float *factors, double rate);
+/* Steps at `share` of each rate, and clears the gradients. */
+void assay_adam_step(struct assay_adam *adam, float *factors, double share);
 
 #endif

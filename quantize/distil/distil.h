@@ -37,9 +37,6 @@ static inline bool assay_distillation_helped(const struct assay_distilled *resul
     return result->kld_after < result->kld_before;
 }
 
-/* How many chunks are tuned on, in all epochs, if the text has `chunks`. */
-size_t assay_distilled_chunks(size_t chunks, size_t context, const struct assay_backend *backend);
-
 /* Tunes `factors`, which were opened for the untuned source and are all 1. If the back end has no
  * room for that, or lacks a backward kernel, it says so and leaves `result` as zeros. */
 int assay_distil(struct assay_distilled *result, struct assay_factors *factors,
