@@ -41,6 +41,7 @@ nobase_dist_doc_DATA = README.md CHANGELOG.md CONTRIBUTING.md LICENSE datasets/R
 	docs/from-llama-cpp.md docs/glossary.md docs/installing.md docs/library.md docs/llama-cpp.md \
 	docs/making-files.md docs/measuring.md docs/methods.md docs/mtp.md docs/projectors.md \
 	docs/publishing.md docs/quality.md docs/quality.svg \
+	docs/quality-granite-1b.svg docs/quality-granite-2b.svg \
 	docs/card.png \
 	docs/replay.md docs/report.png docs/reports.md docs/run.md docs/tasks.md docs/texts.md docs/tokenizers.md
 

@@ -6,6 +6,8 @@
 #include "engine/backward.h"
 #include "engine/backward_fit.h"
 #include "quantize/distil/factors.h"
+#include "quantize/distil/rates.h"
+#include "quantize/distil/schedule.h"
 #include "quantize/encode/encoders.h"
 #include "quantize/pool.h"
 #include "tests/unit/support.h"
@@ -304,6 +306,48 @@ static void a_gpu_scales_blocks_as_the_cpu_does(void **state)
     assay_pool_close(main_thread);
 }
 
+static void each_epoch_has_every_chunk_that_is_not_held_out(void **state)
+{
+    struct assay_backend gpu = {.name = "cuda:0"};
+    uint64_t random = 7;
+    for (int trial = 0; trial < 50; trial++) {
+        const struct assay_chunks chunks = {.count = 8 + assay_random(&random) % 1500,
+                                            .context = 64 + assay_random(&random) % 5000};
+        struct assay_distil_schedule schedule;
+        require(assay_plan_distillation(&schedule, &chunks, &gpu, &error) == 0);
+        assert_int_equal(schedule.held_out + schedule.epoch, chunks.count);
+        assert_true(schedule.held_out > 0 && schedule.batch > 0);
+        assert_in_range(schedule.trained, schedule.epoch, 5 * schedule.epoch);
+        size_t *uses = scrap(chunks.count, sizeof *uses);
+        for (size_t i = 0; i < schedule.trained; i++)
+            assert_int_equal(uses[schedule.order[schedule.held_out + i]]++, i / schedule.epoch);
+        for (size_t i = 0; i < schedule.held_out; i++)
+            assert_int_equal(uses[schedule.order[i]]++, 0);
+        free(schedule.order);
+        free_scraps(state);
+    }
+}
+
+static void a_learning_rate_halves_with_each_bit(void **state)
+{
+    (void)state;
+    const enum assay_type_id types[] = {ASSAY_Q4_0, ASSAY_Q5_0, ASSAY_F32, ASSAY_Q8_0};
+    struct assay_tensor tensors[ASSAY_COUNT(types)];
+    struct assay_factors *factors = scrap(1, sizeof *factors + 5 * sizeof(size_t));
+    for (size_t i = 0; i < ASSAY_COUNT(types); i++) {
+        const struct assay_type *type = &assay_types[types[i]];
+        tensors[i] = (struct assay_tensor){
+            .type = type, .rows = 1, .cols = 32, .bytes = assay_row_bytes(type, 32)};
+        factors->starts[i + 1] = assay_min(i + 1, 3); /* the last is not tuned */
+    }
+    float rates[3];
+    assay_set_learning_rates(
+        rates, factors,
+        &(struct assay_source){.tensors = tensors, .tensor_count = ASSAY_COUNT(tensors)});
+    assert_true(rates[1] > 0 && fabs(rates[0] / rates[1] - 2.0) < 1e-5);
+    assert_true(fabs(rates[2] / rates[1] - sqrt(2)) < 1e-5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -315,6 +359,8 @@ int main(void)
         cmocka_unit_test_teardown(random_gradients_have_the_fisher_information, free_scraps),
         cmocka_unit_test_teardown(a_factor_multiplies_its_block, free_scraps),
         cmocka_unit_test_teardown(a_gpu_scales_blocks_as_the_cpu_does, free_scraps),
+        cmocka_unit_test_teardown(each_epoch_has_every_chunk_that_is_not_held_out, free_scraps),
+        cmocka_unit_test_teardown(a_learning_rate_halves_with_each_bit, free_scraps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
