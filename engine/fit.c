@@ -16,10 +16,6 @@ enum {
     MOST_GROWTH = 4,
 };
 
-struct needs {
-    size_t first_tile, each_row; /* bytes: for a wave of one tile, and for each token more */
-};
-
 size_t assay_wave_row_bytes(const struct assay_model *model, struct assay_kv kv)
 {
     const struct assay_tensor *table = model->embedding.weights[ASSAY_NGRAM_EMBD];
@@ -27,7 +23,7 @@ size_t assay_wave_row_bytes(const struct assay_model *model, struct assay_kv kv)
     return assay_stream_of(&model->hparams, kv, 1).stride + ngrams + ROW_BYTES;
 }
 
-static int dry_run(struct needs *needs, const struct assay_backend *backend,
+static int dry_run(struct assay_needs *needs, const struct assay_backend *backend,
                    const struct assay_memory_request *request, size_t context, size_t rows,
                    struct assay_error *err)
 {
@@ -56,16 +52,21 @@ static int dry_run(struct needs *needs, const struct assay_backend *backend,
         assay_pass_close(drafter);
     assay_pass_close(pass);
     free(zeros);
-    *needs = (struct needs){copy.memory_peak + passes * rows * ROW_BYTES,
-                            passes * assay_wave_row_bytes(request->model, request->kv)};
+    *needs = (struct assay_needs){copy.memory_peak + passes * rows * ROW_BYTES,
+                                  passes * assay_wave_row_bytes(request->model, request->kv)};
     return status;
+}
+
+size_t assay_spare_host_memory(void)
+{
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) / 2;
 }
 
 size_t assay_free_memory(const struct assay_backend *backend)
 {
     if (backend->memory_limit)
         return backend->memory_limit - assay_min(backend->memory_used, backend->memory_limit);
-    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) / 2;
+    return assay_spare_host_memory();
 }
 
 int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
@@ -92,46 +93,98 @@ int assay_decoder_bytes(size_t *bytes, const struct assay_model *model,
 }
 
 /* The head may be decoded to F32, and so may its inputs. */
-static struct needs head_needs(const struct assay_view *head, size_t head_rows, size_t rows)
+static struct assay_needs head_needs(const struct assay_view *head, size_t head_rows, size_t rows)
 {
     size_t input = assay_view_of(&assay_types[ASSAY_F32], 1, head->cols).stride,
            logits = assay_view_of(&assay_types[ASSAY_F32], 1, head->rows).stride;
-    return (struct needs){head->rows * (assay_row_bytes(head->type, head->cols) + input) +
-                              head_rows * (input + logits + ROW_BYTES) + rows * ROW_BYTES,
-                          ROW_BYTES};
+    return (struct assay_needs){head->rows * (assay_row_bytes(head->type, head->cols) + input) +
+                                    head_rows * (input + logits + ROW_BYTES) + rows * ROW_BYTES,
+                                ROW_BYTES};
 }
 
-static int add_up(struct needs *total, const struct assay_backend *backend,
-                  const struct assay_memory_request *requests, size_t count, size_t context,
+struct evaluation {
+    const struct assay_memory_request *requests;
+    size_t count, context;
+};
+
+static int add_up(struct assay_needs *total, const void *work, const struct assay_backend *backend,
                   size_t rows, struct assay_error *err)
 {
-    struct needs alternating = {0};
-    *total = (struct needs){backend->memory_used, 0};
-    for (const struct assay_memory_request *request = requests; request < requests + count;
-         request++) {
-        struct needs own;
+    const struct evaluation *job = work;
+    struct assay_needs alternating = {0};
+    *total = (struct assay_needs){0};
+    for (size_t i = 0; i < job->count; i++) {
+        const struct assay_memory_request *request = &job->requests[i];
+        struct assay_needs own;
         if (!request->model)
             own = head_needs(&request->head, assay_head_rows(backend), rows);
-        else if (dry_run(&own, backend, request, context, rows, err) != 0)
+        else if (dry_run(&own, backend, request, job->context, rows, err) != 0)
             return -1;
         if (request->takes_turns)
-            alternating = (struct needs){assay_max(alternating.first_tile, own.first_tile),
-                                         assay_max(alternating.each_row, own.each_row)};
+            alternating = (struct assay_needs){assay_max(alternating.first_tile, own.first_tile),
+                                               assay_max(alternating.each_row, own.each_row)};
         else
-            *total =
-                (struct needs){total->first_tile + own.first_tile, total->each_row + own.each_row};
+            *total = (struct assay_needs){total->first_tile + own.first_tile,
+                                          total->each_row + own.each_row};
     }
-    *total = (struct needs){total->first_tile + alternating.first_tile,
-                            total->each_row + alternating.each_row};
+    *total = (struct assay_needs){total->first_tile + alternating.first_tile,
+                                  total->each_row + alternating.each_row};
     return 0;
 }
 
-/* Roughly the share of the time that is lost: to short matmuls, and to waiting for weights once a
- * wave. A low-memory pass has nowhere to put the next ones meanwhile. */
+/* Roughly the share of the time that is lost: to short matmuls, and to waiting for weights. Those
+ * come once a wave, or once a tile if they are streamed. A stage that is used as it is stored
+ * leaves nowhere to put the next one meanwhile. */
 static double loss(struct assay_batch_limits limits, struct assay_batch_limits best)
 {
+    const size_t served =
+        limits.holding == ASSAY_EXPERTS_STREAMED ? limits.tile_rows : limits.wave_rows;
     return (double)best.tile_rows / 64 / (double)limits.tile_rows +
-           (limits.low_memory ? 8 : 1) * (double)best.wave_rows / 32 / (double)limits.wave_rows;
+           (limits.holding == ASSAY_STAGE_DECODED ? 1 : 8) * (double)best.wave_rows / 32 /
+               (double)served;
+}
+
+int assay_search_limits(struct assay_limit_search *search, struct assay_backend *backend,
+                        struct assay_error *err)
+{
+    const struct assay_batch_limits best = search->best;
+    struct assay_batch_limits chosen = best, *limits = &backend->limits;
+    search->loss = INFINITY;
+    search->least_bytes = SIZE_MAX;
+    for (enum assay_holding holding = 0; holding <= ASSAY_EXPERTS_STREAMED; holding++)
+        for (size_t tile = best.tile_rows; tile >= backend->best.tile_rows / 32; tile /= 2) {
+            const size_t rows = assay_max(tile / search->context, 1) * search->context;
+            struct assay_needs needs;
+            *limits = (struct assay_batch_limits){assay_max(best.wave_rows, rows), tile, holding};
+            if (loss(*limits, best) >= search->loss)
+                break;
+            if (search->find_needs(&needs, search->work, backend, rows, err) != 0)
+                return -1;
+            const size_t bytes = backend->memory_used + needs.first_tile;
+            search->least_bytes = assay_min(search->least_bytes, bytes);
+            if (bytes > backend->memory_limit)
+                continue;
+            if (needs.each_row) {
+                const size_t tiles = 1 + (backend->memory_limit - bytes) / (needs.each_row * rows);
+                limits->wave_rows = assay_min(limits->wave_rows, tiles * rows);
+            }
+            if (loss(*limits, best) < search->loss)
+                chosen = *limits;
+            search->loss = loss(chosen, best);
+        }
+    *limits = chosen;
+    return 0;
+}
+
+int assay_fail_to_fit(const struct assay_backend *backend, size_t least_bytes,
+                      struct assay_error *err)
+{
+    char needed[32], limit[32];
+    return assay_fail_machine(err,
+                              "this needs at least %s of GPU memory, but %s can have only "
+                              "%s; use a shorter context or --device cpu",
+                              assay_format_bytes(needed, (double)least_bytes), backend->name,
+                              assay_format_bytes(limit, (double)backend->memory_limit));
 }
 
 /* The back end's best limits are for dense matmuls. A model that uses few of its experts needs more
@@ -150,7 +203,8 @@ static struct assay_batch_limits best_limits(const struct assay_backend *backend
                                            PICKS_PER_EXPERT * hparams->n_experts)
             growth *= 2;
     }
-    return (struct assay_batch_limits){growth * best.wave_rows, growth * best.tile_rows, false};
+    return (struct assay_batch_limits){.wave_rows = growth * best.wave_rows,
+                                       .tile_rows = growth * best.tile_rows};
 }
 
 int assay_fit(struct assay_backend *backend, const struct assay_memory_request *requests,
@@ -159,38 +213,11 @@ int assay_fit(struct assay_backend *backend, const struct assay_memory_request *
     backend->limits = backend->best;
     if (!backend->memory_limit || !count)
         return 0;
-    const struct assay_batch_limits best = best_limits(backend, requests, count);
-    struct assay_batch_limits chosen = best;
-    double least_loss = INFINITY;
-    size_t least_bytes = SIZE_MAX;
-    for (int low_memory = 0; low_memory < 2; low_memory++)
-        for (size_t tile = best.tile_rows; tile >= backend->best.tile_rows / 32; tile /= 2) {
-            struct assay_batch_limits *limits = &backend->limits;
-            struct needs needs;
-            size_t rows = assay_max(tile / context, 1) * context;
-            *limits =
-                (struct assay_batch_limits){assay_max(best.wave_rows, rows), tile, low_memory};
-            if (loss(*limits, best) >= least_loss)
-                break;
-            if (add_up(&needs, backend, requests, count, context, rows, err) != 0)
-                return -1;
-            least_bytes = assay_min(least_bytes, needs.first_tile);
-            if (needs.first_tile > backend->memory_limit)
-                continue;
-            size_t tiles = 1 + (backend->memory_limit - needs.first_tile) /
-                                   assay_max(needs.each_row * rows, 1);
-            limits->wave_rows = assay_min(limits->wave_rows, tiles * rows);
-            if (loss(*limits, best) < least_loss)
-                chosen = *limits;
-            least_loss = loss(chosen, best);
-        }
-    backend->limits = chosen;
-    if (isfinite(least_loss))
-        return 0;
-    char needed[32], limit[32];
-    return assay_fail_machine(err,
-                              "this needs at least %s of GPU memory, but %s can have only "
-                              "%s; use a shorter context or --device cpu",
-                              assay_format_bytes(needed, (double)least_bytes), backend->name,
-                              assay_format_bytes(limit, (double)backend->memory_limit));
+    struct assay_limit_search search = {.find_needs = add_up,
+                                        .work = &(struct evaluation){requests, count, context},
+                                        .best = best_limits(backend, requests, count),
+                                        .context = context};
+    if (assay_search_limits(&search, backend, err) != 0)
+        return -1;
+    return isfinite(search.loss) ? 0 : assay_fail_to_fit(backend, search.least_bytes, err);
 }

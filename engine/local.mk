@@ -14,6 +14,7 @@ libcore_la_SOURCES += \
 	engine/forward.c engine/forward.h \
 	engine/generator.c engine/generator.h \
 	engine/hadamard.c engine/hadamard.h \
+	engine/host_stream.c engine/host_stream.h \
 	engine/hparams.c engine/hparams.h \
 	engine/hparams_keys.c \
 	engine/known_keys.c engine/known_keys.h \
@@ -39,7 +40,7 @@ libcore_la_SOURCES += \
 	engine/sampler.c engine/sampler.h \
 	engine/sliding_cache.c engine/sliding_cache.h \
 	engine/step.c engine/step.h \
-	engine/step_activations.c \
+	engine/step_activations.c engine/step_decoding.c \
 	engine/tokenizer/agreement.c engine/tokenizer/agreement.h \
 	engine/tokenizer/lexicon.c engine/tokenizer/lexicon.h \
 	engine/tokenizer/literals.c engine/tokenizer/literals.h \

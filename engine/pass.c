@@ -3,6 +3,7 @@
 #include "base/limits.h"
 #include "engine/decoder.h"
 #include "engine/forward.h"
+#include "engine/host_stream.h"
 #include "engine/ngrams.h"
 
 struct assay_pass {
@@ -14,7 +15,9 @@ struct assay_pass {
     struct assay_decoder *decoder; /* for micro-batches */
     struct assay_weights weights;
     struct assay_step step;
-    struct assay_view residual;
+    struct assay_view residual; /* without data if it is on the host */
+    bool on_host;
+    struct assay_host_stream host_stream;
     size_t first_chunk;
     struct assay_area residual_memory, tokens, positions, spans, places, head_rows;
     struct assay_buffer known_places, used_tokens, ngram_rows;
@@ -93,7 +96,7 @@ static int prepare(struct assay_pass *pass, struct assay_kv kv, struct assay_err
     const struct assay_exec_options *exec = &pass->exec;
     /* A tile of a few rows must not take a kernel of its own just because its weights
      * are stored. */
-    const unsigned off = exec->off | (pass->backend->limits.low_memory ? ASSAY_MATVEC : 0);
+    const unsigned off = exec->off | (pass->weights.as_stored ? ASSAY_MATVEC : 0);
     if (assay_step_open(&pass->step, pass->model, pass->backend, kv, pass->context, off, err) != 0)
         return -1;
     pass->step.weights = &pass->weights;
@@ -119,14 +122,16 @@ struct assay_pass *assay_pass_open(const struct assay_model *model, struct assay
     struct assay_pass *pass = assay_alloc(1, sizeof *pass, err);
     if (!pass)
         return NULL;
+    const enum assay_holding holding = backend->limits.holding;
     exec.sequences = assay_max(exec.sequences, 1);
-    *pass =
-        (struct assay_pass){.model = model,
-                            .backend = backend,
-                            .context = context,
-                            .exec = exec,
-                            .tile_chunks = assay_tile_chunks(backend, context),
-                            .weights = {.off = exec.off, .as_stored = backend->limits.low_memory}};
+    *pass = (struct assay_pass){.model = model,
+                                .backend = backend,
+                                .context = context,
+                                .exec = exec,
+                                .tile_chunks = assay_tile_chunks(backend, context),
+                                .weights = {.off = exec.off,
+                                            .as_stored = holding != ASSAY_STAGE_DECODED,
+                                            .streams_experts = holding == ASSAY_EXPERTS_STREAMED}};
     if (prepare(pass, kv, err) != 0) {
         assay_pass_close(pass);
         return NULL;
@@ -145,6 +150,7 @@ void assay_pass_close(struct assay_pass *pass)
     assay_buffer_free(&pass->known_places);
     assay_buffer_free(&pass->used_tokens);
     assay_buffer_free(&pass->ngram_rows);
+    assay_host_stream_release(&pass->host_stream, pass->backend);
     assay_decoder_close(pass->decoder);
     assay_step_release(&pass->step);
     assay_weights_release(&pass->weights, pass->backend);
@@ -178,6 +184,26 @@ int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
     return assay_weights_load(&pass->weights, pass->backend, pass->model->source, stage, err);
 }
 
+void assay_pass_unload(struct assay_pass *pass)
+{
+    assay_step_trim(&pass->step);
+    assay_weights_release(&pass->weights, pass->backend);
+    pass->weights.stage = NULL;
+}
+
+/* Rows of the wave, on the device. */
+static struct assay_view stream_rows(const struct assay_pass *pass, size_t first, size_t count)
+{
+    if (pass->on_host)
+        return assay_host_stream_upload(&pass->host_stream, pass->backend, first, count);
+    return assay_view_rows(pass->residual, first, count);
+}
+
+static bool changes_wave(const struct assay_tap *tap)
+{
+    return !tap || tap->last == ASSAY_ROLE_LIMIT || tap->commits;
+}
+
 /* Applies `function` to `count` chunks of the wave, a tile at a time. */
 static int run_tiles(struct assay_pass *pass, size_t first, size_t count,
                      void function(struct assay_step *, struct assay_view), struct assay_error *err)
@@ -187,20 +213,23 @@ static int run_tiles(struct assay_pass *pass, size_t first, size_t count,
     const size_t tile_rows = pass->tile_chunks * pass->context,
                  end = (first + count) * pass->context,
                  heads = assay_ngram_heads(&step->hparams->ngram);
-    for (size_t row = first * pass->context; row < end; row += tile_rows) {
+    int status = 0;
+    for (size_t row = first * pass->context; status == 0 && row < end; row += tile_rows) {
         size_t rows = assay_min(tile_rows, end - row);
         step->tokens = (const int32_t *)pass->tokens.data + row;
         step->sequences.span_count = rows / pass->context;
         step->origin = assay_origin_part(wave, row, rows);
         assay_step_begin(step);
-        step->stream = assay_view_rows(pass->residual, row, rows);
+        step->stream = stream_rows(pass, row, rows);
         if (step->weights->weights[ASSAY_NGRAM_EMBD].data)
             step->ngram_rows = assay_view_rows(step->weights->weights[ASSAY_NGRAM_EMBD],
                                                row * heads, rows * heads);
         function(step, step->stream);
+        if (pass->on_host && changes_wave(step->tap))
+            status = assay_host_stream_download(&pass->host_stream, pass->backend, row, rows, err);
     }
     step->origin = wave;
-    return assay_step_end(step, err);
+    return status == 0 ? assay_step_end(step, err) : -1;
 }
 
 static void tapped_layer(struct assay_step *step, struct assay_view x)
@@ -286,6 +315,9 @@ static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks
 {
     pass->first_chunk = first;
     pass->residual = assay_stream_of(&pass->model->hparams, pass->step.kv, chunks * pass->context);
+    if (pass->on_host)
+        return assay_host_stream_reserve(&pass->host_stream, pass->backend, pass->residual,
+                                         pass->tile_chunks * pass->context, err);
     int status = assay_area_reserve(&pass->residual_memory, pass->backend,
                                     pass->residual.rows * pass->residual.stride, err);
     pass->residual.data = pass->residual_memory.data;
@@ -466,6 +498,17 @@ void assay_pass_supply(struct assay_pass *pass, const struct assay_supplier *sup
     pass->weights.supplier = *supplier;
 }
 
+void assay_pass_omit_logits(struct assay_pass *pass)
+{
+    pass->weights.omits_output = true;
+}
+
+void assay_pass_keep_on_host(struct assay_pass *pass)
+{
+    assert(!pass->decoder && pass->weights.omits_output);
+    pass->on_host = true;
+}
+
 void assay_pass_allow_bf16(struct assay_pass *pass)
 {
     assert(pass->exec.off & ASSAY_TENSOR_CORES);
@@ -491,8 +534,7 @@ int assay_pass_head_input(struct assay_view *input, struct assay_pass *pass, enu
     step->origin = (struct assay_origin){0};
     step->tap = &tap;
     assay_step_begin(step);
-    const struct assay_view last =
-        assay_head_input(step, assay_view_rows(pass->residual, first, count));
+    const struct assay_view last = assay_head_input(step, stream_rows(pass, first, count));
     *input = role == ASSAY_OUTPUT ? assay_rotate_for(step, role, last) : tap.matmuls[role].in;
     step->tap = NULL;
     step->origin = wave;

@@ -65,6 +65,9 @@ int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
 int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct assay_tap *tap,
                      struct assay_error *err);
 
+/* Gives back the memory of the loaded stage and of its steps. The wave stays. */
+void assay_pass_unload(struct assay_pass *pass);
+
 /* Replaces the state of `count` chunks of the wave by that of others. */
 void assay_pass_copy(struct assay_pass *pass, size_t to, size_t from, size_t count);
 
@@ -100,6 +103,14 @@ void assay_pass_swap(struct assay_pass *pass, struct assay_weights *weights,
 
 /* Has `supplier` give the weights from now on. */
 void assay_pass_supply(struct assay_pass *pass, const struct assay_supplier *supplier);
+
+/* Before the first wave: loads heads without their matrix, so that they serve only for
+ * assay_pass_head_input. */
+void assay_pass_omit_logits(struct assay_pass *pass);
+
+/* After that: keeps the wave in the host's memory, and only a tile of it on the device. Nothing may
+ * then read or write the wave but assay_pass_embed, assay_pass_layer and assay_pass_head_input. */
+void assay_pass_keep_on_host(struct assay_pass *pass);
 
 /* Sets `bf16` in the operations from now on. The pass has its tensor cores off. */
 void assay_pass_allow_bf16(struct assay_pass *pass);

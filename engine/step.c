@@ -153,24 +153,29 @@ void assay_scratch_release(struct assay_scratch *scratch, struct assay_backend *
         assay_area_release(&scratch->areas[i], backend);
 }
 
-void assay_step_release(struct assay_step *step)
+void assay_step_trim(struct assay_step *step)
 {
     assay_scratch_release(&step->scratch, step->backend);
-    assay_area_release(&step->signs, step->backend);
     for (size_t i = 0; i < ASSAY_COUNT(step->decoded); i++)
         assay_area_release(&step->decoded[i], step->backend);
+    assay_area_release(&step->piece, step->backend);
+}
+
+void assay_step_release(struct assay_step *step)
+{
+    assay_step_trim(step);
+    assay_area_release(&step->signs, step->backend);
     for (size_t i = 0; i < ASSAY_COUNT(step->angles_memory); i++)
         assay_area_release(&step->angles_memory[i], step->backend);
     assay_area_release(&step->ones_memory, step->backend);
 }
 
-static struct assay_view view_in(struct assay_step *step, struct assay_area *area,
-                                 const struct assay_type *type, size_t rows, size_t cols)
+struct assay_view assay_step_place(struct assay_step *step, struct assay_area *area,
+                                   struct assay_view view)
 {
-    struct assay_view view = assay_view_of(type, rows, cols);
     if (!step->failed)
         step->failed =
-            assay_area_reserve(area, step->backend, rows * view.stride, &step->failure) != 0;
+            assay_area_reserve(area, step->backend, view.rows * view.stride, &step->failure) != 0;
     view.data = area->data;
     return view;
 }
@@ -179,8 +184,8 @@ struct assay_view assay_scratch(struct assay_step *step, const struct assay_type
                                 size_t cols)
 {
     assert(step->scratch.used < ASSAY_MAX_SCRATCH);
-    const struct assay_view view =
-        view_in(step, &step->scratch.areas[step->scratch.used], type, rows, cols);
+    const struct assay_view view = assay_step_place(step, &step->scratch.areas[step->scratch.used],
+                                                    assay_view_of(type, rows, cols));
     step->scratch.bytes[step->scratch.used++] = rows * view.stride;
     return view;
 }
@@ -202,7 +207,7 @@ void assay_step_run(struct assay_step *step, struct assay_op op)
     op.origin = step->origin;
     op.off = step->off;
     op.bf16 = step->bf16;
-    if (!step->failed && !(step->tap && step->tap->shut))
+    if (assay_step_queues(step))
         assay_op_run(step->backend, &op);
 }
 
@@ -279,19 +284,6 @@ struct assay_view assay_step_input(struct assay_step *step, enum assay_role role
     if (rounding && last->rounding == rounding && last->in.data == in.data)
         return last->out;
     return assay_round_matmul_input(step, assay_roles[role].name, in, rounding);
-}
-
-struct assay_view assay_step_decoded(struct assay_step *step, enum assay_role role, size_t which)
-{
-    struct assay_op op = {.kind = ASSAY_OP_DECODE,
-                          .name = assay_roles[role].name,
-                          .in = step->weights->weights[role]};
-    if (!op.in.stored)
-        return op.in;
-    op.out = view_in(step, &step->decoded[which], assay_matrix_type(step->backend, step->off),
-                     op.in.rows, op.in.cols);
-    assay_step_run(step, op);
-    return op.out;
 }
 
 bool assay_step_has_kernel(const struct assay_step *step, struct assay_op op)

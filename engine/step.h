@@ -72,6 +72,7 @@ struct assay_step {
     float cache_scales[ASSAY_MAX_LAYERS][2];
 
     struct assay_area angles_memory[ASSAY_LAYER_ROPE_LIMIT], ones_memory, decoded[2];
+    struct assay_area piece; /* of a streamed stack, as it is stored */
     struct assay_scratch scratch;
     struct assay_area signs; /* of the Hadamard rotations, in F32 */
     struct assay_op last_matmul, last_rotation, last_rounding;
@@ -88,6 +89,19 @@ int assay_step_open(struct assay_step *step, const struct assay_model *model,
 void assay_step_begin(struct assay_step *step);
 int assay_step_end(const struct assay_step *step, struct assay_error *err);
 void assay_step_release(struct assay_step *step);
+
+/* Between two steps, gives back the memory that the next would take again. */
+void assay_step_trim(struct assay_step *step);
+
+/* False while operations are dropped. */
+static inline bool assay_step_queues(const struct assay_step *step)
+{
+    return !step->failed && !(step->tap && step->tap->shut);
+}
+
+/* `view`, with its data in `area`. */
+struct assay_view assay_step_place(struct assay_step *step, struct assay_area *area,
+                                   struct assay_view view);
 
 struct assay_view assay_scratch(struct assay_step *step, const struct assay_type *type, size_t rows,
                                 size_t cols);

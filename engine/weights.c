@@ -152,8 +152,13 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
         const struct assay_type *decoded_type = info->form == ASSAY_MATRIX ? matrix : f32;
         if (info->form == ASSAY_LOOKUP)
             decoded_type = NULL;
-        place(layout, sliced ? NULL : assay_holder_of(stage, role), stage->slices[role],
-              &weights->weights[role], decoded_type);
+        const bool omitted = sliced || (role == ASSAY_OUTPUT && weights->omits_output);
+        const struct assay_tensor *holder = omitted ? NULL : assay_holder_of(stage, role);
+        if (holder && assay_is_streamed(weights, role))
+            weights->weights[role] = assay_stored_view(
+                NULL, &(struct assay_stored_rows){.tensor = holder, .count = holder->rows});
+        else
+            place(layout, holder, stage->slices[role], &weights->weights[role], decoded_type);
         if (assay_is_token_table(role) && stage->weights[role] && weights->token_count) {
             layout->items[layout->count - 1].rows.listed = weights->tokens;
             layout->items[layout->count - 1].rows.count = weights->token_count;
@@ -166,14 +171,27 @@ static void lay_out(struct layout *layout, struct assay_weights *weights,
     }
 }
 
-static int fetch(const struct assay_weights *weights, struct assay_backend *backend,
-                 const struct assay_source *source, const struct item *item,
-                 struct assay_error *err)
+static int fetch(const struct assay_weights *weights, struct assay_backend *backend, void *to,
+                 const struct assay_stored_rows *rows, struct assay_error *err)
 {
-    void *to = (char *)weights->stored.data + item->stored_at;
-    if (weights->supplier.supply && !item->rows.listed)
-        return weights->supplier.supply(weights->supplier.context, to, &item->rows, err);
-    return assay_stream_rows(backend, to, source, &item->rows, err);
+    if (weights->supplier.supply && !rows->listed)
+        return weights->supplier.supply(weights->supplier.context, to, rows, err);
+    return assay_stream_rows(backend, to, weights->source, rows, err);
+}
+
+static int finish_unless_overlapping(const struct assay_weights *weights,
+                                     struct assay_backend *backend, struct assay_error *err)
+{
+    return weights->off & ASSAY_OVERLAP ? backend->finish(backend, err) : 0;
+}
+
+int assay_weights_fetch(const struct assay_weights *weights, struct assay_backend *backend,
+                        void *to, const struct assay_stored_rows *rows, struct assay_error *err)
+{
+    backend->mark(backend);
+    if (fetch(weights, backend, to, rows, err) != 0)
+        return -1;
+    return finish_unless_overlapping(weights, backend, err);
 }
 
 static void make_ready(struct assay_weights *weights, struct assay_backend *backend,
@@ -225,6 +243,8 @@ int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *b
     for (size_t i = 0; i < assay_stage_count(model); i++) {
         struct assay_weights planned = {.off = weights->off,
                                         .as_stored = weights->as_stored,
+                                        .streams_experts = weights->streams_experts,
+                                        .omits_output = weights->omits_output,
                                         .ngram_row_count = weights->ngram_row_count,
                                         .stage = assay_stage_at(model, i)};
         struct layout layout = {0};
@@ -242,6 +262,7 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     struct layout layout = {0};
     const struct assay_tensor *scale = stage->weights[ASSAY_LAYER_SCALE];
     weights->stage = stage;
+    weights->source = source;
     weights->layer_scale = 1;
     if (read_scales(weights, source, err) != 0)
         return -1;
@@ -250,16 +271,16 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         (scale && assay_source_floats(source, scale, &weights->layer_scale, 0, 1, err) != 0))
         return -1;
 
-    bool serial = weights->off & ASSAY_OVERLAP;
-    if (serial && backend->finish(backend, err) != 0)
+    if (finish_unless_overlapping(weights, backend, err) != 0)
         return -1;
     if (weights->stored_in_use)
         backend->mark(backend);
     weights->stored_in_use = false;
     for (const struct item *item = layout.items; item < layout.items + layout.count; item++)
-        if (fetch(weights, backend, source, item, err) != 0)
+        if (fetch(weights, backend, (char *)weights->stored.data + item->stored_at, &item->rows,
+                  err) != 0)
             return -1;
-    if (serial && backend->finish(backend, err) != 0)
+    if (finish_unless_overlapping(weights, backend, err) != 0)
         return -1;
     for (size_t i = 0; i < layout.count; i++)
         make_ready(weights, backend, &layout.items[i]);

@@ -21,11 +21,13 @@ struct assay_supplier {
     void *context;
 };
 
-/* Start from zeros, but for the first seven. */
+/* Start from zeros, but for the members before `stage`. */
 struct assay_weights {
     struct assay_supplier supplier; /* if it is set, only listed rows come from the source */
     unsigned off;                   /* switches */
-    bool as_stored; /* matrices are not decoded: the stage stays loaded, or memory is short */
+    bool as_stored;       /* matrices are not decoded: the stage stays loaded, or memory is short */
+    bool streams_experts; /* their stacks get views without data, and are fetched for each use */
+    bool omits_output;    /* the head is loaded without its matrix */
 
     /* If there are any, the tables of tokens get only these rows, in this order. */
     const int32_t *tokens;
@@ -35,6 +37,7 @@ struct assay_weights {
     size_t ngram_row_count;
 
     const struct assay_stage *stage;
+    const struct assay_source *source;
     /* As operations take them: gains and numbers in F32, tables as stored, matrices as the back end
      * likes. */
     struct assay_view weights[ASSAY_ROLE_LIMIT], biases[ASSAY_ROLE_LIMIT];
@@ -56,6 +59,11 @@ static inline const int32_t *assay_listed_rows(const struct assay_weights *weigh
     return assay_is_token_table(role) ? weights->tokens : NULL;
 }
 
+static inline bool assay_is_streamed(const struct assay_weights *weights, enum assay_role role)
+{
+    return weights->streams_experts && assay_roles[role].stack == ASSAY_EXPERTS;
+}
+
 /* Of those rows, at `data`. */
 struct assay_view assay_stored_view(void *data, const struct assay_stored_rows *rows);
 
@@ -71,8 +79,11 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
                        const struct assay_source *source, const struct assay_stage *stage,
                        struct assay_error *err);
 
-/* Exchanges the loaded stage, with its memory, for that of `other`. The first seven members stay.
- */
+/* Puts rows of a streamed stack at `to`, once the operations that are queued have run. */
+int assay_weights_fetch(const struct assay_weights *weights, struct assay_backend *backend,
+                        void *to, const struct assay_stored_rows *rows, struct assay_error *err);
+
+/* Exchanges the loaded stage, with its memory, for that of `other`. The members before it stay. */
 void assay_weights_swap(struct assay_weights *weights, struct assay_weights *other);
 
 void assay_weights_release(struct assay_weights *weights, struct assay_backend *backend);

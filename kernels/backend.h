@@ -62,7 +62,11 @@ struct assay_marker {
 struct assay_batch_limits {
     size_t wave_rows; /* tokens that go through one layer before the next */
     size_t tile_rows; /* tokens given to one operation */
-    bool low_memory;  /* a matrix is decoded for each use, rather than a whole stage for the wave */
+    enum assay_holding {
+        ASSAY_STAGE_DECODED,    /* once for the wave */
+        ASSAY_STAGE_STORED,     /* a matrix is decoded for each use */
+        ASSAY_EXPERTS_STREAMED, /* and a stack of experts is also uploaded for each use */
+    } holding;                  /* of weights */
 };
 
 /* In the back end's memory: the device's clock, in nanoseconds, before and after each operation. */

@@ -4,7 +4,7 @@
 #include "engine/caches.h"
 #include "kernels/device.h"
 #include "quantize/gptq/gptaq.h"
-#include "quantize/gptq/layer_pass.h"
+#include "quantize/gptq/layer_fit.h"
 #include "quantize/llama_engine/gptq.h"
 #include "quantize/plan.h"
 
@@ -81,7 +81,8 @@ struct assay_quantize_params assay_calibrated_params(const struct assay_quantize
     return params;
 }
 
-/* The residual stream of the whole text stays on the device, and twice for GPTAQ. */
+/* The residual stream of the whole text stays in memory, and twice for GPTAQ. If the experts would
+ * be uploaded for every tile, a longer text takes too long. */
 void assay_lengthen_default_text(struct assay_calibration *calibration,
                                  struct assay_pool_thread *main_thread)
 {
@@ -92,13 +93,17 @@ void assay_lengthen_default_text(struct assay_calibration *calibration,
     const size_t context = assay_max(params->context, LONGEST_UNASKED_CONTEXT),
                  joined = assay_dropping_context(&calibration->model->hparams, params->context),
                  length = assay_max(joined, params->context);
+    struct assay_layer_work work = {
+        calibration->model, main_thread, .context = length,
+        .partial_passes = assay_wants_gptaq(params, calibration->model, main_thread->backend),
+        .activations = assay_gptaq_activations(params)};
     for (size_t count = ASSAY_GPU_CALIBRATION_CHUNKS * LONGEST_UNASKED_CONTEXT / context;
-         count > calibration->wanted; count /= 2)
-        if (assay_layer_pass_fits(
-                calibration->model, main_thread,
-                assay_ceil_div(count * params->context, length) + 1, length,
-                assay_wants_gptaq(params, calibration->model, main_thread->backend) ? 1 : 0))
+         count > calibration->wanted; count /= 2) {
+        work.chunks = assay_ceil_div(count * params->context, length) + 1;
+        if (assay_layer_work_fits(&work) &&
+            main_thread->backend->limits.holding != ASSAY_EXPERTS_STREAMED)
             calibration->wanted = count;
+    }
 }
 
 size_t assay_joined_context(const struct assay_quantize_request *request,
@@ -132,9 +137,9 @@ static bool gptq_fits(const struct assay_quantize_params *params, const struct a
     const size_t limit = main_thread->backend->memory_limit;
     if (params->engine)
         return !limit || assay_engine_gptq_bytes(model->source, main_thread) <= limit;
-    const size_t context = assay_max(params->context, params->joined_context);
-    return assay_layer_pass_fits(
-        model, main_thread, assay_joined_count(params, assay_chunks_asked(params)), context, 0);
+    return assay_layer_work_fits(&(struct assay_layer_work){
+        model, main_thread, assay_joined_count(params, assay_chunks_asked(params)),
+        .context = assay_max(params->context, params->joined_context)});
 }
 
 int assay_fit_effort(struct assay_quantize_params *params,

@@ -38,6 +38,7 @@ libcore_la_SOURCES += \
 	quantize/gptq/group.c quantize/gptq/group.h quantize/gptq/group_encoding.c \
 	quantize/gptq/hessian.c quantize/gptq/hessian.h \
 	quantize/gptq/host_algebra.c \
+	quantize/gptq/layer_fit.c quantize/gptq/layer_fit.h \
 	quantize/gptq/layer_pass.c quantize/gptq/layer_pass.h \
 	quantize/gptq/matrix.c quantize/gptq/matrix.h \
 	quantize/gptq/outputs.c quantize/gptq/outputs.h \

@@ -11,7 +11,8 @@ if CMOCKA
 unit_tests = tests/check_engine tests/check_audit tests/check_encoders tests/check_experts \
 	tests/check_few_rows tests/check_gptq tests/check_kernels tests/check_parsers tests/check_probe \
 	tests/check_allocate tests/check_settings tests/check_tokenizers tests/check_options \
-	tests/check_library tests/check_gradients tests/check_integrated
+	tests/check_library tests/check_gradients tests/check_integrated \
+	tests/check_offloading tests/check_offloading_simulated
 check_PROGRAMS = $(unit_tests) tests/assay-sim tests/write-gradients
 TESTS = $(unit_tests)
 LDADD = libcore.la $(CMOCKA_LIBS)
@@ -45,6 +46,10 @@ tests_check_few_rows_SOURCES = tests/unit/few_rows.c $(test_bench)
 tests_check_gptq_SOURCES = tests/unit/gptq.c $(test_support)
 tests_check_gradients_SOURCES = tests/unit/gradients.c $(test_support)
 tests_check_kernels_SOURCES = tests/unit/kernels.c $(test_bench)
+tests_check_offloading_SOURCES = tests/unit/offloading.c $(test_support)
+tests_check_offloading_simulated_SOURCES = $(tests_check_offloading_SOURCES) $(test_sim)
+tests_check_offloading_simulated_CPPFLAGS = $(tests_assay_sim_CPPFLAGS)
+tests_check_offloading_simulated_LDFLAGS = $(sim_ldflags)
 tests_check_parsers_SOURCES = tests/unit/parsers.c $(fuzz_targets) $(test_support)
 tests_check_parsers_CPPFLAGS = $(AM_CPPFLAGS) -DASSAY_FUZZ_CASES=\"$(abs_top_srcdir)/tests/fuzz/cases\"
 tests_check_probe_SOURCES = tests/unit/probe.c $(test_support)

@@ -15,6 +15,9 @@
 bool assay_wants_gptaq(const struct assay_quantize_params *params, const struct assay_model *model,
                        const struct assay_backend *backend);
 
+/* The rounding that GPTAQ makes up for. */
+enum assay_activation_rounding assay_gptaq_activations(const struct assay_quantize_params *params);
+
 /* Fills the context's partial models, which run with those `activations`. Those that fit the device
  * together share the original's pass. */
 int assay_gptaq(const struct assay_gptq_context *gptq, const struct assay_chunks *chunks,

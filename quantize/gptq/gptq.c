@@ -29,16 +29,18 @@ static int encode_layer(struct assay_layer_pass *pass, const struct assay_stage 
     struct assay_group groups[ASSAY_ROLE_LIMIT];
     size_t count = 0;
     enum assay_role role = 0;
-    while (!resumed && assay_next_group(&groups[count], &role, pass->gptq, stage))
-        if (assay_group_open(&groups[count++], pass->gptq, pass->chunks->context, err) != 0)
+    while (!resumed && assay_next_group(&groups[count], &role, &pass->gptq, stage))
+        if (assay_group_open(&groups[count++], &pass->gptq, pass->chunks->context, err) != 0)
             goto done;
     if (collect_hessians(pass, groups, count, err) != 0)
         goto done;
+    assay_layer_pass_end_turn(pass);
     for (size_t i = 0; i < count; i++) {
-        if (assay_group_encode(&groups[i], pass->gptq, err) != 0)
+        if (assay_group_encode(&groups[i], &pass->gptq, err) != 0)
             goto done;
         assay_group_free(&groups[i]); /* its memory serves the next */
     }
+    assay_layer_pass_end_turn(pass);
     status = assay_layer_pass_end_step(pass, err);
 done:
     for (size_t i = 0; i < count; i++)
@@ -52,15 +54,9 @@ int assay_gptq(const struct assay_gptq_context *gptq, const struct assay_chunks 
     const struct assay_model *model = gptq->model;
     const char *work = gptq->watch ? "trying types against" : "encoding against";
     int status = -1;
-    struct assay_gptq_context fitted = *gptq;
-    fitted.kept_tokens = assay_tokens_to_keep(gptq, chunks->count, chunks->context);
-    if (fitted.kept_tokens)
-        assay_note(
-            "%s cannot hold the Hessians of all experts, so each is summed when it is needed",
-            gptq->main_thread->backend->name);
-    struct assay_layer_pass pass = {.gptq = &fitted, .chunks = chunks};
+    struct assay_layer_pass pass = {.gptq = *gptq, .chunks = chunks};
     if (assay_layer_pass_open(&pass, work, err) != 0 ||
-        assay_pass_embed(pass.original, chunks->tokens, 0, chunks->count, err) != 0)
+        assay_layer_pass_embed(&pass, pass.original, err) != 0)
         goto done;
     for (size_t layer = 0; layer < model->hparams.n_layers; layer++)
         if (encode_layer(&pass, &model->layers[layer], err) != 0)

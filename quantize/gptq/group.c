@@ -48,20 +48,22 @@ static bool keeps_inputs(const struct assay_group *group, const struct assay_gpt
            gptq->kept_tokens < (matrices_in(group, gptq) - 1) * group->tensors[0]->cols;
 }
 
-/* A kept token has a routing too, and each thread sums one expert's Hessian. */
+/* A kept token has a routing too. The two Hessians are the total and the one being added to it. */
 static size_t hessian_bytes(const struct assay_group *group, const struct assay_gptq_context *gptq)
 {
     const size_t cols = group->tensors[0]->cols;
     if (!keeps_inputs(group, gptq))
         return assay_hessian_bytes(cols, matrices_in(group, gptq));
     return gptq->kept_tokens * (cols + 2 * gptq->model->hparams.n_experts_used) * sizeof(float) +
-           (2 + ASSAY_GPU_THREADS) * assay_hessian_bytes(cols, 1);
+           2 * assay_hessian_bytes(cols, 1);
 }
 
-size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, size_t partial_passes)
+struct assay_encoding_bytes assay_encoding_bytes(const struct assay_gptq_context *gptq,
+                                                 size_t partial_passes)
 {
     const struct assay_model *model = gptq->model;
-    size_t sums = 0, widest = 0, widest_stack = 0, largest = 0, longest = 0, refitted = 0;
+    size_t sums = 0, widest = 0, widest_stack = 0, widest_kept = 0, largest = 0, longest = 0,
+           refitted = 0;
     for (size_t layer = 0; layer < assay_calibrated_layers(model); layer++) {
         struct assay_group group;
         size_t own = 0;
@@ -70,6 +72,8 @@ size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, size_t partia
             const size_t cols = group.tensors[0]->cols, matrices = matrices_in(&group, gptq);
             size_t *side = matrices > 1 ? &widest_stack : &widest;
             *side = assay_max(*side, cols);
+            if (keeps_inputs(&group, gptq))
+                widest_kept = assay_max(widest_kept, cols);
             own += hessian_bytes(&group, gptq);
             for (size_t i = 0; i < group.count; i++) {
                 const size_t rows = group.tensors[i]->rows / matrices;
@@ -81,12 +85,14 @@ size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, size_t partia
         }
         sums = assay_max(sums, own);
     }
-    const size_t tile = gptq->main_thread->backend->best.tile_rows * longest,
-                 floats = widest * widest + 3 * tile / 2 + (partial_passes ? 2 * tile : 0) +
-                          partial_passes * refitted,
-                 each = widest_stack * widest_stack + 2 * assay_min(largest, ASSAY_STRIP_WEIGHTS);
-    return assay_max(partial_passes, 1) * sums +
-           (floats + ASSAY_GPU_THREADS * each) * sizeof(float);
+    /* A thread has an expert's factor, its Hessian if that is summed from kept inputs, and a strip.
+     */
+    const size_t each = widest_stack * widest_stack + widest_kept * widest_kept +
+                        2 * assay_min(largest, ASSAY_STRIP_WEIGHTS);
+    return (struct assay_encoding_bytes){
+        .sums = assay_max(partial_passes, 1) * sums + partial_passes * refitted * sizeof(float),
+        .each_tile_row = (3 * longest / 2 + (partial_passes ? 2 * longest : 0)) * sizeof(float),
+        .rounding = (widest * widest + ASSAY_GPU_THREADS * each) * sizeof(float)};
 }
 
 size_t assay_rounding_bytes(const struct assay_tensor *tensor)

@@ -70,7 +70,13 @@ bool assay_next_group(struct assay_group *group, enum assay_role *role,
                       const struct assay_gptq_context *gptq, const struct assay_stage *stage);
 
 /* About how much of a GPU's memory the encoding of a layer takes, beside the passes. */
-size_t assay_encoding_bytes(const struct assay_gptq_context *gptq, size_t partial_passes);
+struct assay_encoding_bytes {
+    size_t sums;          /* throughout: the Hessians and the residual sums */
+    size_t each_tile_row; /* while those are collected */
+    size_t rounding;      /* afterwards: the factors and the strips */
+};
+struct assay_encoding_bytes assay_encoding_bytes(const struct assay_gptq_context *gptq,
+                                                 size_t partial_passes);
 
 /* About how much of it the factor and the rounding of one tensor take, beside its Hessian. */
 size_t assay_rounding_bytes(const struct assay_tensor *tensor);

@@ -1,72 +1,18 @@
 #include "quantize/gptq/layer_pass.h"
 
-#include "engine/fit.h"
-
-static const struct assay_kv f16_cache = {.keys = &assay_types[ASSAY_F16],
-                                          .values = &assay_types[ASSAY_F16]};
-
-/* Sets the back end's limits. The whole text's residual stream stays on the device, in each pass.
- */
-static int fit(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
-               size_t partial_passes, enum assay_activation_rounding activations,
-               struct assay_error *err)
-{
-    struct assay_backend *backend = gptq->main_thread->backend;
-    struct assay_memory_request requests[1 + ASSAY_MAX_PARTIAL_PASSES];
-    for (size_t i = 0; i <= partial_passes; i++)
-        requests[i] = (struct assay_memory_request){.model = gptq->model,
-                                                    .kv = f16_cache,
-                                                    .exec.activations =
-                                                        i ? activations : ASSAY_EXACT_ACTIVATIONS,
-                                                    .drafting = ASSAY_DRAFTS_IN_PLACE};
-    const size_t aside =
-        assay_pool_overhead(gptq->main_thread) + assay_encoding_bytes(gptq, partial_passes) +
-        (1 + partial_passes) * chunks * context * assay_wave_row_bytes(gptq->model, f16_cache);
-    backend->memory_used += aside;
-    const int status = assay_fit(backend, requests, 1 + partial_passes, context, err);
-    backend->memory_used -= aside;
-    return status;
-}
-
-static bool fits(const struct assay_gptq_context *gptq, size_t chunks, size_t context,
-                 size_t partial_passes)
-{
-    struct assay_error ignored;
-    return fit(gptq, chunks, context, partial_passes, ASSAY_EXACT_ACTIVATIONS, &ignored) == 0;
-}
-
-size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks, size_t context)
-{
-    struct assay_gptq_context keeping = *gptq;
-    keeping.kept_tokens = chunks * context;
-    const size_t bytes = assay_encoding_bytes(gptq, 0);
-    if (assay_encoding_bytes(&keeping, 0) >= bytes ||
-        (bytes <= assay_free_memory(gptq->main_thread->backend) && fits(gptq, chunks, context, 0)))
-        return 0;
-    return keeping.kept_tokens;
-}
-
-bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
-                           size_t chunks, size_t context, size_t partial_passes)
-{
-    struct assay_gptq_context gptq = {.model = model, .main_thread = main_thread};
-    gptq.kept_tokens = partial_passes ? 0 : assay_tokens_to_keep(&gptq, chunks, context);
-    return fits(&gptq, chunks, context, partial_passes);
-}
-
 bool assay_layer_pass_takes_mtp(const struct assay_layer_pass *pass)
 {
-    return pass->gptq->model->mtp_layer && !pass->gptq->watch;
+    return pass->gptq.model->mtp_layer && !pass->gptq.watch;
 }
 
 static void start_progress(struct assay_layer_pass *pass, const char *work)
 {
     const size_t all =
-        pass->gptq->model->hparams.n_layers + 1 + (assay_layer_pass_takes_mtp(pass) ? 2 : 0);
+        pass->gptq.model->hparams.n_layers + 1 + (assay_layer_pass_takes_mtp(pass) ? 2 : 0);
     pass->resumed_steps = all;
-    for (size_t p = 0; p < pass->gptq->partial_count; p++)
+    for (size_t p = 0; p < pass->gptq.partial_count; p++)
         pass->resumed_steps =
-            assay_min(pass->resumed_steps, assay_partial_steps(pass->gptq->partials[p]));
+            assay_min(pass->resumed_steps, assay_partial_steps(pass->gptq.partials[p]));
     if (pass->resumed_steps)
         assay_note("resuming: %zu of %zu layers are finished, with the embedding and head as one",
                    pass->resumed_steps, all);
@@ -74,18 +20,38 @@ static void start_progress(struct assay_layer_pass *pass, const char *work)
                          "%s the calibration text", work);
 }
 
+static int fit(struct assay_layer_pass *pass, struct assay_error *err)
+{
+    const struct assay_layer_work work = {pass->gptq.model,     pass->gptq.main_thread,
+                                          pass->chunks->count,  pass->chunks->context,
+                                          pass->partial_passes, pass->activations};
+    struct assay_layer_savings savings;
+    assay_pool_count_overhead(work.main_thread);
+    if (assay_fit_layer_work(&savings, &work, err) != 0)
+        return -1;
+    pass->offloads = savings.offloads;
+    pass->gptq.kept_tokens = savings.kept_tokens;
+    if (savings.kept_tokens)
+        assay_note(
+            "%s cannot hold the Hessians of all experts, so each is summed when it is needed",
+            pass->backend->name);
+    if (savings.offloads)
+        assay_note("%s is short of memory, so the text's activations wait on the host",
+                   pass->backend->name);
+    return 0;
+}
+
 int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struct assay_error *err)
 {
-    const struct assay_gptq_context *gptq = pass->gptq;
+    const struct assay_gptq_context *gptq = &pass->gptq;
     const size_t context = pass->chunks->context;
     pass->backend = gptq->main_thread->backend;
-    start_progress(pass, work);
-    assay_pool_count_overhead(gptq->main_thread);
-    if (fit(gptq, pass->chunks->count, context, pass->partial_passes, pass->activations, err) != 0)
+    if (fit(pass, err) != 0)
         return -1;
+    start_progress(pass, work);
 
-    pass->original = assay_pass_open(gptq->model, pass->backend, f16_cache, context,
-                                     (struct assay_exec_options){0}, err);
+    pass->original = assay_open_calibration_pass(gptq->model, pass->backend, context,
+                                                 ASSAY_EXACT_ACTIVATIONS, pass->offloads, err);
     if (!pass->original)
         return -1;
     for (size_t p = 0; p < pass->partial_passes; p++) {
@@ -93,12 +59,34 @@ int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struc
         if (!pass->partial_models[p])
             return -1;
         pass->partials[p] =
-            assay_pass_open(pass->partial_models[p], pass->backend, f16_cache, context,
-                            (struct assay_exec_options){.activations = pass->activations}, err);
+            assay_open_calibration_pass(pass->partial_models[p], pass->backend, context,
+                                        pass->activations, pass->offloads, err);
         if (!pass->partials[p])
             return -1;
     }
     return 0;
+}
+
+/* The table of tokens is larger than any layer, and so is given back at once. */
+int assay_layer_pass_embed(const struct assay_layer_pass *pass, struct assay_pass *model_pass,
+                           struct assay_error *err)
+{
+    assay_pool_trim(pass->gptq.main_thread);
+    assay_pass_unload(model_pass);
+    if (assay_pass_embed(model_pass, pass->chunks->tokens, 0, pass->chunks->count, err) != 0)
+        return -1;
+    assay_pass_unload(model_pass);
+    return 0;
+}
+
+void assay_layer_pass_end_turn(const struct assay_layer_pass *pass)
+{
+    if (!pass->offloads)
+        return;
+    assay_pool_trim(pass->gptq.main_thread);
+    assay_pass_unload(pass->original);
+    for (size_t p = 0; p < pass->partial_passes; p++)
+        assay_pass_unload(pass->partials[p]);
 }
 
 void assay_layer_pass_close(struct assay_layer_pass *pass)
@@ -109,13 +97,13 @@ void assay_layer_pass_close(struct assay_layer_pass *pass)
         assay_pass_close(pass->partials[p]);
         free(pass->partial_models[p]);
     }
-    assay_pool_trim(pass->gptq->main_thread);
+    assay_pool_trim(pass->gptq.main_thread);
 }
 
 bool assay_layer_pass_resume_step(const struct assay_layer_pass *pass,
                                   const struct assay_stage *stage)
 {
-    const struct assay_gptq_context *gptq = pass->gptq;
+    const struct assay_gptq_context *gptq = &pass->gptq;
     if (pass->steps >= pass->resumed_steps)
         return false;
     for (size_t p = 0; p < gptq->partial_count; p++)
@@ -130,8 +118,8 @@ int assay_layer_pass_end_step(struct assay_layer_pass *pass, struct assay_error 
 {
     pass->steps++;
     assay_progress_add(&pass->progress, pass->steps > pass->resumed_steps);
-    for (size_t p = 0; p < pass->gptq->partial_count; p++)
-        if (assay_partial_keep(pass->gptq->partials[p], pass->steps, err) != 0)
+    for (size_t p = 0; p < pass->gptq.partial_count; p++)
+        if (assay_partial_keep(pass->gptq.partials[p], pass->steps, err) != 0)
             return -1;
     return 0;
 }
@@ -153,9 +141,18 @@ const struct assay_op *assay_first_matmul(const struct assay_tap *tap,
 int assay_layer_pass_add_input(const struct assay_layer_pass *pass, struct assay_group *group,
                                const struct assay_op *matmul, struct assay_error *err)
 {
-    if (pass->gptq->watch && assay_hessian_add_noise(&group->hessian, &matmul->in, err) != 0)
+    if (pass->gptq.watch && assay_hessian_add_noise(&group->hessian, &matmul->in, err) != 0)
         return -1;
     return assay_hessian_add(&group->hessian, matmul, err);
+}
+
+static int encode_in_turn(const struct assay_layer_pass *pass, struct assay_group *group,
+                          struct assay_error *err)
+{
+    assay_layer_pass_end_turn(pass);
+    const int status = assay_group_encode(group, &pass->gptq, err);
+    assay_layer_pass_end_turn(pass);
+    return status;
 }
 
 static int encode_head(const struct assay_layer_pass *pass, struct assay_group *group,
@@ -163,7 +160,7 @@ static int encode_head(const struct assay_layer_pass *pass, struct assay_group *
 {
     const size_t context = pass->chunks->context;
     if (assay_pass_load(pass->original, group->stage, err) != 0 ||
-        assay_group_open(group, pass->gptq, context, err) != 0)
+        assay_group_open(group, &pass->gptq, context, err) != 0)
         return -1;
     for (size_t first = 0, count; first < pass->chunks->count; first += count) {
         struct assay_op matmul = {0};
@@ -173,7 +170,7 @@ static int encode_head(const struct assay_layer_pass *pass, struct assay_group *
             assay_layer_pass_add_input(pass, group, &matmul, err) != 0)
             return -1;
     }
-    return assay_group_encode(group, pass->gptq, err);
+    return encode_in_turn(pass, group, err);
 }
 
 /* Encodes those matrices of a head that a partial model takes. */
@@ -183,7 +180,7 @@ static int encode_head_stage(const struct assay_layer_pass *pass, const struct a
     struct assay_group group;
     int status = 0;
     for (enum assay_role role = 0;
-         status == 0 && assay_next_group(&group, &role, pass->gptq, head);) {
+         status == 0 && assay_next_group(&group, &role, &pass->gptq, head);) {
         status = encode_head(pass, &group, err);
         assay_group_free(&group);
     }
@@ -192,7 +189,7 @@ static int encode_head_stage(const struct assay_layer_pass *pass, const struct a
 
 int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err)
 {
-    const struct assay_model *model = pass->gptq->model;
+    const struct assay_model *model = pass->gptq.model;
     if (!assay_layer_pass_resume_step(pass, &model->mtp_head) &&
         encode_head_stage(pass, &model->mtp_head, err) != 0)
         return -1;
@@ -201,7 +198,7 @@ int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err
 
 int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_error *err)
 {
-    const struct assay_gptq_context *gptq = pass->gptq;
+    const struct assay_gptq_context *gptq = &pass->gptq;
     const struct assay_model *model = gptq->model;
     if (assay_layer_pass_resume_step(pass, &model->head) &&
         assay_layer_pass_resume_step(pass, &model->embedding))
@@ -216,7 +213,7 @@ int assay_encode_embedding_and_head(struct assay_layer_pass *pass, struct assay_
     struct assay_group group;
     for (enum assay_role role = ASSAY_TOKEN_EMBD + tied;
          assay_next_group(&group, &role, gptq, &model->embedding);)
-        if (assay_group_encode(&group, gptq, err) != 0)
+        if (encode_in_turn(pass, &group, err) != 0)
             return -1;
     return assay_layer_pass_end_step(pass, err);
 }

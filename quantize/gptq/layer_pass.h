@@ -9,9 +9,9 @@
 
 #include "base/progress.h"
 #include "datasets/chunks.h"
-#include "engine/pass.h"
 #include "engine/step.h"
 #include "quantize/gptq/group.h"
+#include "quantize/gptq/layer_fit.h"
 
 enum {
     ASSAY_MAX_PARTIAL_PASSES = 12
@@ -19,12 +19,13 @@ enum {
 
 /* Set `gptq` and `chunks`, and for GPTAQ the two after them. Close it even if opening fails. */
 struct assay_layer_pass {
-    const struct assay_gptq_context *gptq;
+    struct assay_gptq_context gptq;
     const struct assay_chunks *chunks;
     size_t partial_passes; /* that run beside the original's: 0, or one for each partial model */
     enum assay_activation_rounding activations; /* of those */
 
     struct assay_backend *backend;
+    bool offloads; /* as in struct assay_layer_savings */
     struct assay_progress progress;
     struct assay_model *partial_models[ASSAY_MAX_PARTIAL_PASSES];
     struct assay_pass *original, *partials[ASSAY_MAX_PARTIAL_PASSES];
@@ -35,6 +36,15 @@ struct assay_layer_pass {
 /* `work` starts the line of progress, which ends "the calibration text". */
 int assay_layer_pass_open(struct assay_layer_pass *pass, const char *work, struct assay_error *err);
 void assay_layer_pass_close(struct assay_layer_pass *pass);
+
+/* Starts the text in the original's pass or in a partial model's. The others have nothing loaded.
+ */
+int assay_layer_pass_embed(const struct assay_layer_pass *pass, struct assay_pass *model_pass,
+                           struct assay_error *err);
+
+/* Call it before and after groups are encoded. If the pass offloads, this gives back the memory of
+ * the passes and of the rounding, and a stage must then be loaded again. */
+void assay_layer_pass_end_turn(const struct assay_layer_pass *pass);
 
 /* Whether an earlier process finished the next step. If so, the partial models now show what that
  * process wrote for `stage`. */
@@ -61,14 +71,5 @@ bool assay_layer_pass_takes_mtp(const struct assay_layer_pass *pass);
 
 /* One step. The text must have been through the original's MTP layer. */
 int assay_encode_mtp_head(struct assay_layer_pass *pass, struct assay_error *err);
-
-/* The kept_tokens for a context that has none yet: 0 if the device has room for the Hessians of all
- * the experts of a layer. */
-size_t assay_tokens_to_keep(const struct assay_gptq_context *gptq, size_t chunks, size_t context);
-
-/* Whether the device has room for a pass over so many chunks of `context` tokens. If so, the
- * back end's limits are those that the pass would have. */
-bool assay_layer_pass_fits(const struct assay_model *model, struct assay_pool_thread *main_thread,
-                           size_t chunks, size_t context, size_t partial_passes);
 
 #endif

@@ -3,7 +3,7 @@
 #include "base/progress.h"
 #include "quantize/gptq/gptaq.h"
 #include "quantize/gptq/gptq.h"
-#include "quantize/gptq/layer_pass.h"
+#include "quantize/gptq/layer_fit.h"
 #include "quantize/llama_engine/gptq.h"
 
 static int open_partial(struct assay_output *output, const struct assay_source *weights,
@@ -26,19 +26,16 @@ static int open_partial(struct assay_output *output, const struct assay_source *
     return output->partial ? 0 : -1;
 }
 
-static bool uses_gptaq(const struct assay_gptq_context *gptq,
-                       const struct assay_quantize_params *params,
-                       const struct assay_chunks *chunks)
+static bool has_room_for_gptaq(const struct assay_gptq_context *gptq,
+                               const struct assay_chunks *chunks,
+                               enum assay_activation_rounding activations)
 {
-    struct assay_pool_thread *main_thread = gptq->main_thread;
-    if (!assay_wants_gptaq(params, gptq->model, main_thread->backend))
-        return false;
-    /* GPTAQ holds the Hessians of all experts, and a second pass. */
-    if (!assay_tokens_to_keep(gptq, chunks->count, chunks->context) &&
-        assay_layer_pass_fits(gptq->model, main_thread, chunks->count, chunks->context, 1))
+    const struct assay_layer_work work = {gptq->model,     gptq->main_thread,   chunks->count,
+                                          chunks->context, .partial_passes = 1, activations};
+    if (assay_layer_work_fits(&work))
         return true;
     assay_note("%s has no room for GPTAQ, so the matrices are rounded by GPTQ alone",
-               main_thread->backend->name);
+               gptq->main_thread->backend->name);
     return false;
 }
 
@@ -47,13 +44,13 @@ static int fill_partials(const struct assay_gptq_context *gptq,
 {
     const struct assay_quantize_params *params = calibration->params;
     const struct assay_chunks *chunks = assay_statistics_chunks(calibration);
+    const enum assay_activation_rounding activations = assay_gptaq_activations(params);
     if (params->engine)
         return assay_engine_gptq(gptq, params->engine, chunks, err);
-    if (!uses_gptaq(gptq, params, chunks))
-        return assay_gptq(gptq, chunks, err);
-    return assay_gptaq(gptq, chunks,
-                       params->effort == ASSAY_BEST ? params->activations : ASSAY_EXACT_ACTIVATIONS,
-                       err);
+    if (assay_wants_gptaq(params, gptq->model, gptq->main_thread->backend) &&
+        has_room_for_gptaq(gptq, chunks, activations))
+        return assay_gptaq(gptq, chunks, activations, err);
+    return assay_gptq(gptq, chunks, err);
 }
 
 static bool needs_partial(const struct assay_output *output)

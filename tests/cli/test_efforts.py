@@ -105,6 +105,23 @@ def test_a_small_gpu_does_without_gptaq(tmp_path):
     assert "has no room for GPTAQ" in said
 
 
+def test_a_text_that_does_not_fit_waits_on_the_host(tmp_path):
+    """Its two residual streams take 0.06 GiB. A tile is one chunk under either limit."""
+    model, text = tmp_path / "model.gguf", tmp_path / "text.txt"
+    text.write_text(SAMPLE.read_text() * 12)
+    assay("synth", "--layers", 1, "--ffn", 32, "-o", model)
+    job = ("quantize", model, "-t", "Q4_0", "--calib", text, "-c", 256, "--calib-chunks", 128)
+
+    def notes(name, *flags, **options):
+        return assay(*job, "-o", tmp_path / name, *flags, program=SIMULATED, **options).stderr
+
+    assert "on the host" not in notes("held")
+    least = re.search(r"at least ([\d.]+) GiB", notes("none", "--gpu-memory", "1GiB", status=3))
+    said = notes("offloaded", "--gpu-memory", f"{float(least[1]) + 0.03:.2f}GiB")
+    assert "wait on the host" in said and "no room" not in said
+    assert files.stored(tmp_path / "offloaded") == files.stored(tmp_path / "held")
+
+
 def test_a_gpu_takes_a_longer_text_by_default(small, tmp_path):
     """A folder serves whichever device made it, but not a number of chunks that is asked for."""
     job = ("run", small(), "-t", "Q4_0", "--text", "sample", "-c", 8, "--chunks", 2, "-o", tmp_path)

@@ -2,6 +2,7 @@
 
 import re
 
+import files
 import pytest
 from tools import SIMULATED, assay, refused, result
 
@@ -47,3 +48,17 @@ def test_an_impossible_limit_is_refused(model):
     refused("needs at least", *job, "100KiB", program=SIMULATED, status=3)
     refused("the device is the CPU", *job, "4GiB", "--device", "cpu")
     refused("--gpu-memory", *job, "plenty", program=SIMULATED)
+
+
+def test_experts_that_do_not_fit_are_streamed(tmp_path):
+    """The layer's three stacks take 48 MiB, and 65 experts do not divide into equal pieces."""
+    model, sizes = tmp_path / "model.gguf", ("--experts", 65, "--ffn", 496, "--layers", 1)
+    assay("synth", "--family", "qwen3moe", *sizes, "-t", "F16", "-o", model)
+    job, limit = (model, *TEXT[:-1], 4), ("--gpu-memory", "40MiB")
+    assert model.stat().st_size > 45 << 20
+    free, tight = (result("ppl", *job, *flags, program=SIMULATED) for flags in ((), limit))
+    assert tight["gpu_memory_peak"] <= 40 << 20 and tight["chunks"] == free["chunks"]
+    for name, flags in (("free", ()), ("tight", limit)):
+        assay("imatrix", *job, *flags, "-o", tmp_path / name, program=SIMULATED)
+    assert files.stored(tmp_path / "tight") == files.stored(tmp_path / "free")
+    assert result("check", *job, "--gpu-memory", "80MiB", program=SIMULATED)["verdict"] == "pass"
