@@ -7,7 +7,7 @@ libcore_la_SOURCES += \
 	base/file_set.c base/file_set.h \
 	base/fingerprint.c base/fingerprint.h \
 	base/folder.c base/folder.h \
-	base/frames.c base/frames.h \
+	base/frames.c base/frames.h base/frames_writer.c base/frames_writer.h \
 	base/gzip_sums.c base/gzip_sums.h \
 	base/json.c base/json.h \
 	base/limits.h \

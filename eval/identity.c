@@ -142,8 +142,11 @@ void assay_content_wait(struct assay_content_job *job)
         pthread_join(job->thread, NULL);
 }
 
-int assay_content_take(json_t *base, const struct assay_content_job *job, struct assay_error *err)
+int assay_content_take(json_t *base, const struct assay_content_job *job,
+                       const struct assay_model *model, struct assay_error *err)
 {
+    if (!job->model)
+        return assay_set_content(base, model, err);
     if (job->status != 0) {
         *err = job->error;
         return -1;

@@ -46,8 +46,9 @@ int assay_content_start(struct assay_content_job *job, const struct assay_model 
 /* Call it once, before the model is closed. Does nothing if the job has not started. */
 void assay_content_wait(struct assay_content_job *job);
 
-/* Sets `content` from a job that has been waited for. */
-int assay_content_take(json_t *base, const struct assay_content_job *job, struct assay_error *err);
+/* Sets `content` from a job that has been waited for; or, if it never started, from `model`. */
+int assay_content_take(json_t *base, const struct assay_content_job *job,
+                       const struct assay_model *model, struct assay_error *err);
 
 /* Sets a base's `identity`, from its `content`, its KV cache, its activations, any llama.cpp build
  * that ran it, and the chunks. Does nothing if it has no `content`. */

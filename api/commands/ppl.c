@@ -6,6 +6,7 @@
 #include "eval/saved/logits_writer.h"
 #include "eval/saved/run_writer.h"
 #include "eval/tokenizers.h"
+#include "kernels/device.h"
 
 static int add_recorder(struct assay_entry *entry, struct assay_recorder *recorder)
 {
@@ -20,17 +21,42 @@ static int record_run(struct assay_entry *entry, const struct assay_eval_context
                       struct assay_error *err)
 {
     const struct assay_request *request = eval->request;
-    json_t *about = assay_eval_result(eval),
-           *subject = assay_subject_json(entry, eval->chunks.context);
-    int status = assay_set_content(subject, entry->model, err);
-    json_object_set_new(about, "subject", subject);
+    json_t *about = assay_eval_result(eval);
     json_object_set_new(about, "tokenizer", assay_tokenizer_json(&entry->model->source->keys));
-    if (status == 0)
-        status = add_recorder(entry,
-                              assay_saved_run_writer_open(request->save, request->force,
-                                                          entry->model, &eval->chunks, about, err));
+    const int status =
+        add_recorder(entry, assay_saved_run_writer_open(request->save, request->force, entry->model,
+                                                        &eval->chunks, about, err));
     json_decref(about);
     return status;
+}
+
+/* Adds to the saved run what is known only now. Its recorder was the last to be added. */
+static int complete_run(const struct assay_entry *entry, const struct assay_eval_context *eval,
+                        const struct assay_content_job *content, struct assay_error *err)
+{
+    json_t *subject = assay_subject_json(entry, eval->chunks.context);
+    const int status = assay_content_take(subject, content, entry->model, err);
+    assay_saved_run_writer_set(entry->recorder, "subject", subject);
+    if (entry->drafts)
+        assay_saved_run_writer_set(
+            entry->recorder, "mtp",
+            assay_drafts_json(entry->drafts, assay_scored_total(&eval->chunks)));
+    return status;
+}
+
+static int measure(struct assay_entry *entry, const struct assay_eval_context *eval,
+                   struct assay_error *err)
+{
+    const bool saves = eval->request->save != NULL;
+    struct assay_content_job content = {0};
+    if (saves && !assay_is_cpu(eval->backend) &&
+        assay_content_start(&content, entry->model, err) != 0)
+        return -1;
+    const int status = assay_measure(entry, 1, assay_eval_chunks(eval), eval->backend, err);
+    assay_content_wait(&content);
+    if (status != 0 || !saves)
+        return status;
+    return complete_run(entry, eval, &content, err);
 }
 
 static int record_logits(struct assay_entry *entry, const struct assay_eval_context *eval,
@@ -48,13 +74,8 @@ static int measure_and_save(struct assay_entry *entry, const struct assay_eval_c
     const struct assay_request *request = eval->request;
     int status = -1;
     if ((request->save_logits && record_logits(entry, eval, err) != 0) ||
-        (request->save && record_run(entry, eval, err) != 0) ||
-        assay_measure(entry, 1, assay_eval_chunks(eval), eval->backend, err) != 0)
+        (request->save && record_run(entry, eval, err) != 0) || measure(entry, eval, err) != 0)
         goto done;
-    if (request->save && entry->drafts) /* the run's recorder was the last to be added */
-        assay_saved_run_writer_set(
-            entry->recorder, "mtp",
-            assay_drafts_json(entry->drafts, assay_scored_total(&eval->chunks)));
     for (struct assay_recorder *recorder = entry->recorder; recorder; recorder = recorder->next)
         if (recorder->commit(recorder, err) != 0)
             goto done;

@@ -20,14 +20,6 @@ int assay_comparison_measure(struct assay_comparison *comparison, struct assay_e
     return status;
 }
 
-static int set_content(json_t *base, const struct assay_comparison *comparison,
-                       struct assay_error *err)
-{
-    if (comparison->content.model)
-        return assay_content_take(base, &comparison->content, err);
-    return assay_set_content(base, comparison->entries->model, err);
-}
-
 static json_t *members_json(const struct assay_comparison *comparison)
 {
     const struct assay_chunks *chunks = assay_eval_chunks(&comparison->eval);
@@ -66,7 +58,8 @@ int assay_comparison_finish(json_t **result, json_t *figures,
     const struct assay_eval_context *eval = &comparison->eval;
     const struct assay_gates gates = assay_request_gates(eval->request);
     json_t *base = json_object_get(figures, "base");
-    if (needs_content(comparison) && set_content(base, comparison, err) != 0)
+    if (needs_content(comparison) &&
+        assay_content_take(base, &comparison->content, comparison->entries->model, err) != 0)
         return -1;
     assay_set_identity(base, &eval->chunks);
     assay_apply_gates(figures, &gates);

@@ -1,12 +1,17 @@
 #include "eval/saved/run_reader.h"
 
 #include <math.h>
+#include <omp.h>
 
+#include "base/parallel.h"
 #include "engine/step.h"
 
 /* The kind of back end that saved a run remakes its logits bit for bit. Another kind sums in
  * another order, and may differ by this many nats. */
 static const double most_gap = 5e-3;
+
+/* Compressed bytes that are read at once. */
+static const uint64_t most_ahead = 128 << 20;
 
 static int fail_damaged(const struct assay_saved_run *run, struct assay_error *err)
 {
@@ -42,7 +47,7 @@ static bool read_layout(struct assay_saved_run *run, const json_t *layout)
 
 int assay_saved_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err)
 {
-    struct assay_buffer *text = &run->chunk_inputs, tokens = {0};
+    struct assay_buffer *text = run->held, tokens = {0};
     if (assay_frames_open(&run->frames, path, &assay_saved_run_kind, err) != 0 ||
         assay_frames_read(text, &run->frames, run->frames.count - 1, 1, err) != 0)
         return -1;
@@ -76,12 +81,49 @@ void assay_saved_run_release(struct assay_saved_run *run)
 void assay_saved_run_close(struct assay_saved_run *run)
 {
     assay_saved_run_release(run);
-    assay_buffer_free(&run->chunk_inputs);
-    assay_buffer_free(&run->chunk_spot_checks);
+    for (size_t i = 0; i < ASSAY_COUNT(run->held); i++)
+        assay_buffer_free(&run->held[i]);
     assay_buffer_free(&run->lexicon.bytes);
     assay_frames_close(&run->frames);
     free(run->chunks.tokens);
     json_decref(run->about);
+}
+
+static size_t first_chunk_frame(const struct assay_saved_run *run)
+{
+    return run->frames.count - 1 - 2 * run->chunks.count;
+}
+
+static int read_held(void *context, size_t index, void *scratch, struct assay_error *err)
+{
+    (void)scratch;
+    struct assay_saved_run *run = context;
+    const size_t frame = run->first_held + index, first = first_chunk_frame(run);
+    size_t width = assay_number_bytes(run->head.type);
+    if (frame >= first)
+        width = (frame - first) % 2 ? sizeof(float) : run->input_type->block_bytes;
+    return assay_frames_read(&run->held[index], &run->frames, frame, width, err);
+}
+
+/* Makes sure that `count` frames are held, from number `first` on, and returns them. If they are
+ * not yet, the threads read on at the same time, but not beyond `end`. */
+static const struct assay_buffer *hold_frames(struct assay_saved_run *run, size_t first,
+                                              size_t count, size_t end, struct assay_error *err)
+{
+    if (first >= run->first_held && first + count <= run->first_held + run->held_count)
+        return &run->held[first - run->first_held];
+    const uint64_t *ends = (const uint64_t *)run->frames.ends.data;
+    const size_t most =
+        assay_min(assay_min(count * (size_t)omp_get_max_threads(), ASSAY_HELD_FRAMES), end - first);
+    size_t held = count;
+    while (held + count <= most && ends[first + held + count - 1] - ends[first - 1] <= most_ahead)
+        held += count;
+    run->first_held = first;
+    run->held_count = 0;
+    if (assay_parallel(read_held, run, held, 0, err) != 0)
+        return NULL;
+    run->held_count = held;
+    return run->held;
 }
 
 /* The head is rounded to fp16 if, and only if, the run's own was. */
@@ -93,14 +135,13 @@ static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
     struct assay_view stored = run->head;
     stored.stride = assay_row_bytes(stored.type, stored.cols);
     run->backend = backend;
-    run->loaded_chunk = 0;
     if (assay_area_reserve(&run->stored, backend, stored.rows * stored.stride, err) != 0)
         return -1;
     stored.data = run->stored.data;
     for (size_t row = 0; row < stored.rows; row += ASSAY_BAND_ROWS) {
-        struct assay_buffer *band = &run->chunk_inputs;
-        if (assay_frames_read(band, &run->frames, ASSAY_HEAD_FRAME + row / ASSAY_BAND_ROWS,
-                              assay_number_bytes(stored.type), err) != 0)
+        const struct assay_buffer *band = hold_frames(run, ASSAY_HEAD_FRAME + row / ASSAY_BAND_ROWS,
+                                                      1, first_chunk_frame(run), err);
+        if (!band)
             return -1;
         if (band->size != assay_min(ASSAY_BAND_ROWS, stored.rows - row) * stored.stride)
             return fail_damaged(run, err);
@@ -127,24 +168,20 @@ static int load_head(struct assay_saved_run *run, struct assay_backend *backend,
     return 0;
 }
 
-static int load_chunk(struct assay_saved_run *run, size_t chunk, struct assay_error *err)
+/* Its inputs, and after them its spot checks. */
+static const struct assay_buffer *load_chunk(struct assay_saved_run *run, size_t chunk,
+                                             struct assay_error *err)
 {
-    size_t frame = run->frames.count - 1 - 2 * (run->chunks.count - chunk),
-           rows = assay_scored_in(&run->chunks, chunk);
-    if (run->loaded_chunk == chunk + 1)
-        return 0;
-    run->loaded_chunk = 0;
-    if (assay_frames_read(&run->chunk_inputs, &run->frames, frame, run->input_type->block_bytes,
-                          err) != 0 ||
-        assay_frames_read(&run->chunk_spot_checks, &run->frames, frame + 1, sizeof(float), err) !=
-            0)
-        return -1;
-    if (run->chunk_inputs.size !=
-            rows * assay_row_bytes(run->input_type, run->matmul.weight.cols) ||
-        run->chunk_spot_checks.size != rows * sizeof(struct assay_spot_check))
-        return fail_damaged(run, err);
-    run->loaded_chunk = chunk + 1;
-    return 0;
+    const size_t rows = assay_scored_in(&run->chunks, chunk);
+    const struct assay_buffer *parts =
+        hold_frames(run, first_chunk_frame(run) + 2 * chunk, 2, run->frames.count - 1, err);
+    if (!parts)
+        return NULL;
+    if (parts[0].size == rows * assay_row_bytes(run->input_type, run->matmul.weight.cols) &&
+        parts[1].size == rows * sizeof(struct assay_spot_check))
+        return parts;
+    fail_damaged(run, err);
+    return NULL;
 }
 
 /* Gathers the rows from scored position `first` on into `in`, which is on the host. */
@@ -155,10 +192,11 @@ static int gather(const struct assay_view *in, struct assay_spot_check *spot_che
     for (size_t r = 0; r < in->rows; r++) {
         size_t chunk = assay_scored_index(&run->chunks, first + r) / run->chunks.context,
                own = first + r - assay_scored_start(&run->chunks, chunk);
-        if (load_chunk(run, chunk, err) != 0)
+        const struct assay_buffer *parts = load_chunk(run, chunk, err);
+        if (!parts)
             return -1;
-        const char *stored = run->chunk_inputs.data + own * row_bytes;
-        spot_checks[r] = ((const struct assay_spot_check *)run->chunk_spot_checks.data)[own];
+        const char *stored = parts[0].data + own * row_bytes;
+        spot_checks[r] = ((const struct assay_spot_check *)parts[1].data)[own];
         if (in->type->id == ASSAY_F16) {
             memcpy(assay_view_row(in, r), stored, row_bytes);
             in->row_scale[r] = spot_checks[r].guard;

@@ -6,6 +6,10 @@
 #include "engine/tokenizer/lexicon.h"
 #include "eval/saved/layout.h"
 
+enum {
+    ASSAY_HELD_FRAMES = 32
+};
+
 /* Start from {0}, and close it whatever happens, before the back end that it has used. */
 struct assay_saved_run {
     json_t *about;
@@ -21,8 +25,8 @@ struct assay_saved_run {
     const struct assay_type *input_type;
     struct assay_backend *backend;
     struct assay_area stored, decoded, inputs, guards, logits, scores;
-    size_t loaded_chunk; /* 1 + the index of the chunk in the next two buffers; or 0 */
-    struct assay_buffer chunk_inputs, chunk_spot_checks;
+    struct assay_buffer held[ASSAY_HELD_FRAMES]; /* the contents of consecutive frames */
+    size_t first_held, held_count;
     size_t verified; /* scored positions */
 };
 

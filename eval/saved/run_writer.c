@@ -2,13 +2,15 @@
 
 #include <math.h>
 
+#include "base/frames_writer.h"
 #include "engine/tokenizer/lexicon.h"
 #include "eval/saved/layout.h"
 
 struct writer {
     struct assay_recorder recorder;
-    struct assay_frames_writer frames;
+    struct assay_frames_writer *frames;
     const struct assay_chunks *chunks;
+    const struct assay_source *source;
     const struct assay_tensor *head;
     json_t *about;
 
@@ -35,7 +37,7 @@ static int end_chunk(struct writer *writer, struct assay_error *err)
     struct assay_buffer *parts[] = {&writer->inputs, &writer->spot_checks};
     for (size_t i = 0; i < ASSAY_COUNT(parts); i++) {
         if (assay_buffer_check(parts[i], err) != 0 ||
-            assay_frames_append(&writer->frames, parts[i]->data, parts[i]->size,
+            assay_frames_append(writer->frames, parts[i]->data, parts[i]->size,
                                 i ? sizeof(float) : writer->input_type->block_bytes, err) != 0)
             return -1;
         parts[i]->size = 0;
@@ -95,11 +97,11 @@ static int commit(struct assay_recorder *recorder, struct assay_error *err)
         text = json_dumps(writer->about, JSON_COMPACT);
     if (!text)
         return assay_fail_machine(err, "out of memory");
-    const int status = assay_frames_append(&writer->frames, text, strlen(text), 1, err);
+    const int status = assay_frames_append(writer->frames, text, strlen(text), 1, err);
     free(text);
     if (status != 0)
         return -1;
-    return assay_frames_commit(&writer->frames, &assay_saved_run_kind, err);
+    return assay_frames_commit(writer->frames, err);
 }
 
 static void close_writer(struct assay_recorder *recorder)
@@ -110,36 +112,39 @@ static void close_writer(struct assay_recorder *recorder)
     for (size_t i = 0; i < ASSAY_COUNT(buffers); i++)
         assay_buffer_free(buffers[i]);
     assay_area_release(&writer->memory, writer->backend);
-    assay_frames_abandon(&writer->frames);
+    assay_frames_writer_close(writer->frames);
     json_decref(writer->about);
     free(writer);
 }
 
-static int write_constants(struct writer *writer, const struct assay_source *source,
-                           struct assay_error *err)
+static int read_band(struct assay_buffer *band, const void *context, size_t number,
+                     struct assay_error *err)
+{
+    const struct writer *writer = context;
+    const struct assay_tensor *head = writer->head;
+    const size_t first = number * ASSAY_BAND_ROWS,
+                 rows = assay_min(ASSAY_BAND_ROWS, head->rows - first);
+    if (assay_buffer_resize(band, rows * head->row_bytes, err) != 0)
+        return -1;
+    return writer->source->read(writer->source, head, band->data, first, rows, err);
+}
+
+static int write_constants(struct writer *writer, struct assay_error *err)
 {
     const struct assay_chunks *chunks = writer->chunks;
-    const struct assay_tensor *head = writer->head;
     struct assay_lexicon lexicon = {0};
-    void *band = assay_alloc(ASSAY_BAND_ROWS, head->row_bytes, err);
     int status = -1;
-    if (!band || assay_lexicon_make(&lexicon, &source->keys, err) != 0 ||
-        assay_frames_append(&writer->frames, chunks->tokens,
+    if (assay_lexicon_make(&lexicon, &writer->source->keys, err) != 0 ||
+        assay_frames_append(writer->frames, chunks->tokens,
                             chunks->count * chunks->context * sizeof(int32_t), sizeof(int32_t),
                             err) != 0 ||
-        assay_frames_append(&writer->frames, lexicon.bytes.data, lexicon.bytes.size, 1, err) != 0)
+        assay_frames_append(writer->frames, lexicon.bytes.data, lexicon.bytes.size, 1, err) != 0)
         goto done;
-    for (size_t row = 0; row < head->rows; row += ASSAY_BAND_ROWS) {
-        size_t rows = assay_min(ASSAY_BAND_ROWS, head->rows - row);
-        if (source->read(source, head, band, row, rows, err) != 0 ||
-            assay_frames_append(&writer->frames, band, rows * head->row_bytes,
-                                assay_number_bytes(head->type), err) != 0)
-            goto done;
-    }
-    status = 0;
+    status = assay_frames_append_made(writer->frames, read_band, writer,
+                                      assay_ceil_div(writer->head->rows, ASSAY_BAND_ROWS),
+                                      assay_number_bytes(writer->head->type), err);
 done:
     assay_buffer_free(&lexicon.bytes);
-    free(band);
     return status;
 }
 
@@ -157,11 +162,12 @@ struct assay_recorder *assay_saved_run_writer_open(const char *path, bool replac
         return NULL;
     *writer = (struct writer){.recorder = {take, commit, close_writer, NULL, true},
                               .chunks = chunks,
+                              .source = model->source,
                               .head = model->head.weights[ASSAY_OUTPUT],
                               .cap = model->hparams.logit_cap,
                               .about = json_deep_copy(about)};
-    if (assay_frames_create(&writer->frames, path, replace, &assay_saved_run_kind, err) == 0 &&
-        write_constants(writer, model->source, err) == 0)
+    writer->frames = assay_frames_create(path, replace, &assay_saved_run_kind, err);
+    if (writer->frames && write_constants(writer, err) == 0)
         return &writer->recorder;
     close_writer(&writer->recorder);
     return NULL;

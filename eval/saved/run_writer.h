@@ -7,7 +7,8 @@
 #include "engine/model.h"
 #include "eval/tile.h"
 
-/* `about` is stored with it: an object with the run's `build`, `settings` and `subject`. */
+/* `about` is stored with it: an object with the run's `build`, `settings` and `subject`. The
+ * model is read in the background, and must outlive the writer. */
 struct assay_recorder *assay_saved_run_writer_open(const char *path, bool replace,
                                                    const struct assay_model *model,
                                                    const struct assay_chunks *chunks, json_t *about,

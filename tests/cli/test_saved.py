@@ -2,6 +2,8 @@
 
 import random
 import re
+import resource
+import signal
 import subprocess
 
 import numpy as np
@@ -44,6 +46,35 @@ def test_a_run_keeps_its_protocol(converted, save, flags):
     run = save(converted("llama"), "run", *flags, "--chunks", 40)
     live = result("kld", converted("llama"), *SHORT, *flags, "--chunks", 40, "--kv", "int8")
     assert figures(result("kld", run, converted("llama"), "--kv", "int8")) == figures(live)
+
+
+def test_threads_change_neither_a_run_nor_its_figures(tmp_path, save):
+    """The head has five bands, and there are more chunks than are read at once."""
+    model = tmp_path / "model.gguf"
+    assay("synth", "--vocab", 9000, "--layers", 1, "-o", model)
+    flags = ("--text", "sample", "-c", 16, "--chunks", 50)
+    runs = [save(model, f"{n}.run", *flags, "--threads", n) for n in (1, 7)]
+    frames = runs[0].stat().st_size - 2000  # the description at the end names the threads
+    assert runs[0].read_bytes()[:frames] == runs[1].read_bytes()[:frames]
+    live = figures(result("kld", model, *flags, "--kv", "q4_0"))
+    for n in (1, 3, 20):
+        assert figures(result("kld", runs[0], model, "--kv", "q4_0", "--threads", n)) == live
+
+
+@pytest.mark.parametrize("share", [0.2, 0.99])
+def test_a_run_that_cannot_be_written_fails_and_leaves_nothing(converted, save, tmp_path, share):
+    """The writer's threads meet the limit in the head, or in the last chunk."""
+    whole = save(converted("llama"), "run")
+    most = int(share * whole.stat().st_size)
+    whole.unlink()
+
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+
+    job = ("ppl", converted("llama"), *SHORT, "--save", whole, "--threads", 4)
+    assert "too large" in assay(*job, preexec_fn=limit, status=3).stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_run_moves_between_devices(quantized, save):

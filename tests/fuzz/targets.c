@@ -1,4 +1,5 @@
 #include "tests/fuzz/targets.h"
+#include "base/frames_writer.h"
 
 #include <omp.h>
 #include <sys/stat.h>
@@ -298,19 +299,20 @@ static bool imatrix(struct assay_string input)
 /* Checksums would stop every change, so an input may be the frames unpacked. */
 static bool saved_run(struct assay_string input)
 {
-    struct assay_frames_writer writer = {0};
     struct assay_saved_run run = {0};
     if (input.size >= 8 && memcmp(input.data, assay_saved_run_kind.magic, 8) == 0) {
         save("input", input);
     } else {
-        int status = assay_frames_create(&writer, "input", true, &assay_saved_run_kind, &error);
+        struct assay_frames_writer *writer =
+            assay_frames_create("input", true, &assay_saved_run_kind, &error);
+        int status = writer ? 0 : -1;
         for (int frames = 0; status == 0 && input.size && frames < 16; frames++) {
             const struct assay_string piece = next_piece(&input);
-            status = assay_frames_append(&writer, piece.data, piece.size, 1, &error);
+            status = assay_frames_append(writer, piece.data, piece.size, 1, &error);
         }
-        if (status != 0 || assay_frames_commit(&writer, &assay_saved_run_kind, &error) != 0)
+        if (status != 0 || assay_frames_commit(writer, &error) != 0)
             abort();
-        assay_frames_abandon(&writer);
+        assay_frames_writer_close(writer);
     }
     const bool works = assay_saved_run_open(&run, "input", &error) == 0 &&
                        measure((struct assay_entry){.run = &run}, &run.chunks, &run.lexicon);
