@@ -142,7 +142,7 @@ int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job
         subject.dropping_text = &chunks;
         return check_with_each_cache(file, job, &subject, err);
     }
-    if (assay_chunks_recut(&chunks, job->chunks, assay_brief_check_context(job), 1, err) != 0)
+    if (assay_cut_brief_chunk(&chunks, job, err) != 0)
         return -1;
     const int status = check_with_each_cache(file, job, &subject, err);
     free(chunks.tokens);

@@ -20,6 +20,13 @@ static inline size_t assay_brief_check_context(const struct assay_run_job *job)
     return assay_min(job->chunks->context, 128);
 }
 
+/* Free its tokens. */
+static inline int assay_cut_brief_chunk(struct assay_chunks *chunk, const struct assay_run_job *job,
+                                        struct assay_error *err)
+{
+    return assay_chunks_recut(chunk, job->chunks, assay_brief_check_context(job), 1, err);
+}
+
 /* Sets the file's `checks`. `model` is the file as it was loaded from `path`. Fails if a kernel
  * crashed or hung. */
 int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,

@@ -10,6 +10,7 @@ libcore_la_SOURCES += \
 	run/card/updating.c run/card/updating.h \
 	run/card/usage.c \
 	run/checking.c run/checking.h \
+	run/early_baseline.c run/early_baseline.h \
 	run/described.c run/described.h \
 	run/earlier.c run/earlier.h \
 	run/editing.c run/editing.h \

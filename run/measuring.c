@@ -9,6 +9,7 @@
 #include "eval/saved/run_writer.h"
 #include "models/open.h"
 #include "run/checking.h"
+#include "run/early_baseline.h"
 #include "run/overlaps.h"
 #include "run/texts.h"
 
@@ -173,14 +174,31 @@ done:
     return status;
 }
 
+static int file_path(char path[PATH_MAX], const struct assay_run_state *run,
+                     const struct assay_run_file *file, struct assay_error *err)
+{
+    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
+    return assay_path(path, err, "%s/%s", run->folder.path, text_of(first, "name"));
+}
+
 static int load_file(struct assay_loaded *loaded, char path[PATH_MAX],
                      const struct assay_run_state *run, const struct assay_run_file *file,
                      struct assay_error *err)
 {
-    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
-    if (assay_path(path, err, "%s/%s", run->folder.path, text_of(first, "name")) != 0)
+    if (file_path(path, run, file, err) != 0)
         return -1;
     return assay_engine_load(loaded, run->job->params.engine, path, err);
+}
+
+/* For the first file from number `first` on that will be checked. */
+static void start_next_baseline(struct assay_early_baseline *early,
+                                const struct assay_run_state *run, size_t first)
+{
+    struct assay_error ignored;
+    while (first < run->file_count && !assay_is_measured_here(run, &run->files[first]))
+        first++;
+    if (first < run->file_count && file_path(early->path, run, &run->files[first], &ignored) == 0)
+        assay_early_baseline_start(early);
 }
 
 static void check_file(const struct assay_run_state *run, struct assay_run_file *file,
@@ -269,14 +287,18 @@ static void measure_all(struct measuring *measuring)
                        assay_same_chunks(run->job->chunks, &measuring->saved.chunks, &problem) == 0;
     enum assay_check_extent extent = ASSAY_FULL_CHECK;
     for (size_t i = 0; i < run->file_count; i++) {
+        struct assay_early_baseline early = {.job = run->job};
         check_file(run, &run->files[i], extent);
         if (!run->job->checks_all_in_full && assay_run_file_passed(&run->files[i], run->job))
             extent = ASSAY_BRIEF_CHECK;
+        if (extent == ASSAY_BRIEF_CHECK && assay_is_measured_here(run, &run->files[i]))
+            start_next_baseline(&early, run, i + 1);
         if (saved && measure_files(measuring, (struct assay_entry){.run = &measuring->saved}, i,
                                    i + 1, &problem) != 0)
             assay_note("%s; measuring against the original itself", problem.message);
         if (measure_files(measuring, base_of(run->job), i, i + 1, &problem) != 0)
             run->files[i].failure = problem;
+        assay_early_baseline_wait(&early);
     }
 }
 

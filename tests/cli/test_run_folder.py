@@ -266,6 +266,23 @@ def test_checks_are_brief_once_a_file_has_passed(tmp_path, fault, flags, expecte
     assert checks_of(found) == expected
 
 
+def test_a_brief_check_finds_its_baseline_made(small, tmp_path):
+    """The CPU made it while the GPU measured the file before."""
+    job = (
+        "run",
+        small(),
+        *FAST,
+        "-t",
+        "Q8_0,Q4_0,Q5_0",
+        "--kv",
+        "f16,q8_0",
+        "-o",
+        tmp_path / "out",
+    )
+    found = result(*job, program=SIMULATED, env={"ASSAY_CACHE": str(tmp_path / "cache")})
+    assert [file["check_result"]["cached_chunks"] for file in found["files"]] == [0, 0, 1, 1, 1, 1]
+
+
 def test_the_card_keeps_what_earlier_runs_said(small, tmp_path):
     text, calibration = (shutil.copy(SAMPLE, tmp_path / name) for name in ("test", "calibration"))
     job = ("run", small(), "--text", text, *SHORT[2:], "-o", tmp_path / "out")
