@@ -275,7 +275,7 @@ def test_a_brief_check_finds_its_baseline_made(small, tmp_path):
         "-t",
         "Q8_0,Q4_0,Q5_0",
         "--kv",
-        "f16,q8_0",
+        "f16,f32",
         "-o",
         tmp_path / "out",
     )
