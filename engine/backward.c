@@ -54,7 +54,7 @@ struct assay_backward *assay_backward_open(const struct assay_model *student,
         .context = context,
         .student = open_pass(student, backend, context, ASSAY_TENSOR_CORES, err),
         .tape.backend = backend};
-    if (backward->student)
+    if (backward->student && !backend->lacks_bf16)
         assay_pass_allow_bf16(backward->student);
     if (backward->student && teacher)
         backward->teacher = open_pass(teacher, backend, context, 0, err);

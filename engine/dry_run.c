@@ -83,6 +83,7 @@ void assay_copy_for_dry_run(struct assay_backend *copy, const struct assay_backe
 {
     *copy = (struct assay_backend){.matmul_input_type = backend->matmul_input_type,
                                    .matrix_type = backend->matrix_type,
+                                   .lacks_bf16 = backend->lacks_bf16,
                                    .best = backend->best,
                                    .limits = backend->limits,
                                    .alloc = pretend_alloc,

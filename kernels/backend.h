@@ -88,6 +88,7 @@ struct assay_backend {
     char driver[64];  /* empty if there is none */
     bool exclusive;   /* no other process can use the device while this one has it */
     bool integrated;  /* a GPU that uses the host's memory */
+    bool lacks_bf16;  /* a GPU whose tensor cores do not take it, so no operation may set `bf16` */
 
     const struct assay_type *matmul_input_type;
     /* What weights are decoded to for matmuls that cannot take them as stored; NULL if all can. */

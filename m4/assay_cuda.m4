@@ -5,7 +5,7 @@ AC_ARG_WITH([cuda],
     [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@], [require CUDA; --without-cuda leaves it out (default: use it if found)])],
     [], [with_cuda=auto])
 AC_ARG_WITH([cuda-arch],
-    [AS_HELP_STRING([--with-cuda-arch=LIST], [GPUs to compile for, such as 86,90a, or native (default: sm_80 to sm_121, and PTX)])],
+    [AS_HELP_STRING([--with-cuda-arch=LIST], [GPUs to compile for, such as 86,90a or compute_80, or native (default: sm_80 to sm_121, and PTX)])],
     [], [with_cuda_arch=default])
 AC_ARG_VAR([NVCC], [the CUDA compiler])
 AC_ARG_VAR([NVCCFLAGS], [more flags for the CUDA compiler])
@@ -79,34 +79,35 @@ AS_VERSION_COMPARE([$assay_cuda_version], [12.5],
     [assay_cuda_lack="assay needs CUDA 12.5 or later, but $NVCC is version $assay_cuda_version"])
 ])
 
-# Tries each architecture on a kernel that needs sm_80, as assay's do. One that was asked for by name
-# is required; any other is left out if it fails.
+# Tries each architecture on a file that needs sm_75, as assay's kernels do. One that was asked for by
+# name is required; any other is left out if it fails. compute_80 and the like stand for PTX alone.
 AC_DEFUN([ASSAY_CUDA_ARCHITECTURES], [
-echo '__global__ void wait() { asm("cp.async.wait_all;"); }' >conftest.cu
+printf '%s\n' '#if defined __CUDA_ARCH__ && __CUDA_ARCH__ < 750' '#error' '#endif' >conftest.cu
 assay_built=
 for assay_arch in $assay_wanted; do
-    assay_flag=-gencode=arch=compute_$assay_arch,code=sm_$assay_arch
-    AC_MSG_CHECKING([whether nvcc compiles for sm_$assay_arch])
-    AS_IF(["$NVCC" $NVCCFLAGS $assay_flag -cubin conftest.cu -o conftest.cubin >&AS_MESSAGE_LOG_FD 2>&1], [
+    AS_CASE([$assay_arch], [compute_*], [assay_code=$assay_arch], [assay_code=sm_$assay_arch])
+    assay_arch=${assay_arch@%:@compute_}
+    assay_flag=-gencode=arch=compute_$assay_arch,code=$assay_code
+    AC_MSG_CHECKING([whether nvcc compiles for $assay_code])
+    AS_IF(["$NVCC" $NVCCFLAGS $assay_flag -fatbin conftest.cu -o conftest.fatbin >&AS_MESSAGE_LOG_FD 2>&1], [
         AC_MSG_RESULT([yes])
         NVCC_ARCH="$NVCC_ARCH $assay_flag"
-        assay_built="$assay_built sm_$assay_arch"
+        assay_built="$assay_built $assay_code"
         assay_newest=${assay_arch%a}
     ], [
         AC_MSG_RESULT([no])
-        assay_problem="CUDA $assay_cuda_version cannot compile assay's kernels for sm_$assay_arch"
-        AS_CASE([$assay_arch], [[[1-7][0-9]]], [assay_problem="assay's kernels need sm_80 or later, not sm_$assay_arch"])
+        assay_problem="CUDA $assay_cuda_version cannot compile assay's kernels for $assay_code"
+        AS_CASE([$assay_arch], [[[1-6][0-9]|7[0-4]]], [assay_problem="assay's kernels need sm_75 or later, not $assay_code"])
         AS_CASE([$with_cuda_arch], [default|native], [AC_MSG_WARN([$assay_problem, so it is left out])],
             [AC_MSG_ERROR([$assay_problem])])
     ])
 done
-rm -f conftest.cu conftest.cubin
+rm -f conftest.cu conftest.fatbin
 test -n "$assay_built" || assay_cuda_lack="nvcc compiles for none of the GPUs; config.log says why"
 assay_cuda_summary="kernels for$assay_built"
 
-# Later cards compile this PTX themselves. PTX from before sm_90 would not do: its kernels do not
-# wait for the one before them, as they must on such cards (await_inputs, in kernels/cuda/common.cuh).
-AS_IF([test "$with_cuda_arch" = default && test "${assay_newest:-0}" -ge 90], [
+# Later cards compile this PTX themselves.
+AS_IF([test "$with_cuda_arch" = default && test -n "$assay_built"], [
     NVCC_ARCH="$NVCC_ARCH -gencode=arch=compute_$assay_newest,code=compute_$assay_newest"
     assay_cuda_summary="$assay_cuda_summary, and PTX for later cards"
 ])

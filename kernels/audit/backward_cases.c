@@ -74,7 +74,7 @@ void assay_list_backward_cases(struct assay_buffer *cases, struct assay_backend 
     const size_t count = distinct.size / sizeof *tests, taken = assay_min(count, MOST_OF_A_KIND);
     for (size_t i = 0; i < taken; i++) {
         add_named(cases, &tests[i * count / taken], false);
-        if (backend->matrix_type && assay_ops[kind]->takes_bf16)
+        if (backend->matrix_type && !backend->lacks_bf16 && assay_ops[kind]->takes_bf16)
             add_named(cases, &tests[i * count / taken], true);
     }
     cases->failed |= distinct.failed;

@@ -207,6 +207,15 @@ static void close_cuda(struct assay_backend *backend)
     free(cuda);
 }
 
+/* A build for older cards alone keeps to their limit, so that a newer card can test it. */
+static size_t shared_bytes_for(int generation, const struct cudaDeviceProp *card)
+{
+    if (generation == card->major)
+        return card->sharedMemPerBlockOptin;
+    return assay_min(card->sharedMemPerBlockOptin,
+                     generation < 8 ? ASSAY_TURING_SHARED_BYTES : ASSAY_AMPERE_SHARED_BYTES);
+}
+
 static int select_card(struct assay_backend *backend, int index, struct assay_error *err)
 {
     int count = 0, driver = 0;
@@ -244,8 +253,9 @@ static int select_card(struct assay_backend *backend, int index, struct assay_er
     backend->exclusive = mode != cudaComputeModeDefault;
     backend->integrated = card.integrated != 0;
     cuda->index = index;
-    cuda->generation = card.major;
-    cuda->shared_bytes = card.sharedMemPerBlockOptin;
+    cuda->generation = assay_code_generation_cuda(card.major);
+    cuda->shared_bytes = shared_bytes_for(cuda->generation, &card);
+    backend->lacks_bf16 = cuda->generation < 8;
     cuda->multiprocessors = card.multiProcessorCount;
     snprintf(backend->name, sizeof backend->name, "cuda:%d", index);
     snprintf(backend->device, sizeof backend->device, "%.127s", card.name);

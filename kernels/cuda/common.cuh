@@ -11,6 +11,13 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
+/* As the back end's `generation`, in device code. Host code gets Ampere's. */
+#ifdef __CUDA_ARCH__
+constexpr int CODE_GENERATION = __CUDA_ARCH__ / 100;
+#else
+constexpr int CODE_GENERATION = 8;
+#endif
+
 /* A view without its pointer into the host's table of types. */
 struct rows {
     char *data;
@@ -129,9 +136,12 @@ static inline unsigned blocks_for(size_t items, size_t per_block)
     return (unsigned)((items + per_block - 1) / per_block);
 }
 
-/* The shared memory that one block can have, static and dynamic together. The first is the least
- * of any card from sm_80 on: that of the RTX 30, 40 and 50 series. */
-constexpr size_t PORTABLE_SHARED_BYTES = 99 * 1024, HOPPER_SHARED_BYTES = 227 * 1024;
+/* Whether a block can have so much shared memory. A kernel that needs more than Turing's is in the
+ * table only if this holds. */
+static inline bool has_shared_memory(const assay_backend *backend, size_t bytes)
+{
+    return bytes <= ((const assay_cuda *)backend)->shared_bytes;
+}
 
 /* What a launch asks for. Any amount but 0 has to state its bound, which the compiler checks. */
 class dynamic_shared
@@ -150,7 +160,7 @@ class dynamic_shared
     /* `bytes`, or else MOST, for a kernel that has STATIC bytes of its own as well. */
     template <size_t MOST, size_t STATIC = 0> static dynamic_shared portable(size_t bytes = MOST)
     {
-        static_assert(MOST + STATIC <= PORTABLE_SHARED_BYTES, "too much for some cards");
+        static_assert(MOST + STATIC <= ASSAY_AMPERE_SHARED_BYTES, "too much for some cards");
         assert(bytes <= MOST);
         return dynamic_shared(bytes);
     }
@@ -158,14 +168,16 @@ class dynamic_shared
     /* For a kernel that is only in the table if is_hopper. */
     template <size_t BYTES> static dynamic_shared hopper()
     {
-        static_assert(BYTES <= HOPPER_SHARED_BYTES, "too much for Hopper");
+        static_assert(BYTES <= ASSAY_HOPPER_SHARED_BYTES, "too much for Hopper");
         return dynamic_shared(BYTES);
     }
 };
 
 /* More than 48 KiB in all must be asked for. */
-template <typename Kernel> void allow_shared(Kernel *kernel, dynamic_shared shared)
+template <typename Kernel>
+void allow_shared(const assay_backend *backend, Kernel *kernel, dynamic_shared shared)
 {
+    assert(has_shared_memory(backend, shared.bytes));
     if (shared.bytes > 32 * 1024)
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              (int)shared.bytes);
@@ -179,7 +191,7 @@ void launch(assay_backend *backend, const char *name, void (*kernel)(Parameters.
     assay_cuda *cuda = (assay_cuda *)backend;
     if (backend->failed)
         return;
-    allow_shared(kernel, shared);
+    allow_shared(backend, kernel, shared);
     kernel<<<grid, threads, shared.bytes, cuda->stream>>>(arguments...);
     assay_cuda_ok(cuda, cudaGetLastError(), name);
 }
@@ -216,7 +228,7 @@ void launch_in_step(assay_backend *backend, const assay_op *op, size_t tokens,
         cuda->generation >= 9 && tokens <= ASSAY_VECTOR_ROWS && !(op->off & ASSAY_OVERLAP);
     cudaLaunchConfig_t settings = {grid,         threads, shared.bytes,
                                    cuda->stream, &early,  wanted ? 1u : 0u};
-    allow_shared(kernel, shared);
+    allow_shared(backend, kernel, shared);
     if (!backend->failed)
         assay_cuda_ok(cuda, cudaLaunchKernelEx(&settings, kernel, arguments...), op->kernel->name);
 }

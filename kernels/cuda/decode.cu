@@ -97,3 +97,13 @@ cudaError_t assay_probe_kernels_cuda(void)
     cudaFuncAttributes attributes;
     return cudaFuncGetAttributes(&attributes, decode_kernel<floats<ASSAY_F32>>);
 }
+
+int assay_code_generation_cuda(int card_generation)
+{
+    constexpr int built[] = {__CUDA_ARCH_LIST__}; /* rising, and 900 for sm_90a */
+    int generation = 0;
+    for (const int architecture : built)
+        if (architecture / 100 <= card_generation)
+            generation = architecture / 100;
+    return generation;
+}

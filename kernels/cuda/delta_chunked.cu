@@ -184,14 +184,18 @@ __global__ void __launch_bounds__(WARPS<SIZE> *WARP, 2) chunked_kernel(delta_job
         own.store_state(job.matrix(span));
 }
 
+template <int SIZE>
+constexpr size_t SHARED_BYTES = ROUND_CHUNKS<SIZE> * sizeof(prepared_chunk<SIZE>);
+
 template <int SIZE> void add_chunked(assay_backend *backend, const char *name)
 {
+    if (!has_shared_memory(backend, SHARED_BYTES<SIZE>))
+        return;
     add_kernel(
         backend, name, ASSAY_OP_DELTA,
         [](assay_backend *on, const assay_op *op) {
             launch(on, op->kernel->name, chunked_kernel<SIZE>, delta_grid(op), WARPS<SIZE> * WARP,
-                   dynamic_shared::portable<ROUND_CHUNKS<SIZE> * sizeof(prepared_chunk<SIZE>)>(),
-                   delta_job(op));
+                   dynamic_shared::portable<SHARED_BYTES<SIZE>>(), delta_job(op));
         },
         [](const assay_op *op) {
             return op->head_dim <= SIZE && !assay_decays_by_channel(op) &&

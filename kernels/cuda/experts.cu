@@ -18,6 +18,8 @@ struct stage {
     __half in[TILE][SLICE + 8], weight[TILE][SLICE + 8];
 };
 
+static_assert(STAGES * sizeof(stage) <= ASSAY_TURING_SHARED_BYTES, "no other kernel takes fp16");
+
 /* Each thread fetches the same 16 bytes of every slice, in two rows of each matrix. */
 struct fetcher {
     const __half *in[2], *weight[2];
@@ -43,7 +45,7 @@ struct fetcher {
             copy_async(&to.weight[row + n * TILE / 2][col], weight[n] + (k < cols ? k : 0),
                        k < cols);
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        commit_copies();
     }
 };
 
@@ -63,7 +65,7 @@ __global__ void __launch_bounds__(THREADS, 2) experts_kernel(experts_job job)
     for (int slice = 0; slice < STAGES - 1; slice++)
         fetch.start(stages[slice], slice);
     for (int slice = 0; slice * SLICE < job.in.cols; slice++) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+        await_own_groups<STAGES - 2>();
         __syncthreads(); /* this slice has landed, and the one before is finished with */
         fetch.start(stages[(slice + STAGES - 1) % STAGES], slice + STAGES - 1);
         const stage &now = stages[slice % STAGES];

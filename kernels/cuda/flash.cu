@@ -244,6 +244,8 @@ void add_flash(assay_backend *backend, const char *f16_name, const char *other_n
 {
     using direct = flash<DK, D, KEYS, true, CAPPED>;
     using converting = flash<DK, D, KEYS, false, CAPPED>;
+    if (!has_shared_memory(backend, sizeof(block_tiles<DK, D, KEYS>)))
+        return;
     add_kernel(backend, f16_name, ASSAY_OP_ATTENTION, direct::launcher, direct::takes, ASSAY_FLASH);
     add_kernel(backend, other_name, ASSAY_OP_ATTENTION, converting::launcher, converting::takes,
                ASSAY_FLASH);

@@ -4,6 +4,7 @@
 
 #ifdef ASSAY_FAULTS
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/tensor_cores.cuh"
 
 struct flash_fault {
     assay_fault_kind kind; /* in this block */
@@ -54,7 +55,7 @@ struct flash_fault {
     __device__ bool drops_barrier() const
     {
         if (kind == ASSAY_FAULT_BARRIER)
-            asm volatile("cp.async.wait_all;" ::: "memory");
+            await_own_copies();
         return kind == ASSAY_FAULT_BARRIER;
     }
 

@@ -55,7 +55,7 @@ __device__ __forceinline__ void gather(__half *to, const rows &cache, size_t cac
 
 __device__ __forceinline__ void await_copies()
 {
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    await_own_copies();
     __syncthreads();
 }
 
@@ -149,21 +149,24 @@ __global__ void __launch_bounds__(THREADS) sparse_kernel(attention_job job, rows
             *(const uint4 *)queries.at(i / (PART / 2), i % (PART / 2) * 8);
 }
 
+constexpr size_t STATIC_BYTES = THREADS * sizeof(float4); /* of shared memory */
+
 template <int PART> void launch_sparse(assay_backend *backend, const assay_op *op)
 {
     const attention_job job(op);
     const dim3 grid((unsigned)op->sequences.most_rows,
                     job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
                     (unsigned)op->sequences.span_count);
-    launch(
-        backend, op->kernel->name, sparse_kernel<PART>, grid, THREADS,
-        dynamic_shared::portable<shared_bytes(ASSAY_MAX_KEY, 4 * PART), THREADS * sizeof(float4)>(
-            shared_bytes(job.key_size, values_are_keys(job) ? 0 : 4 * PART)),
-        job, op->selection);
+    launch(backend, op->kernel->name, sparse_kernel<PART>, grid, THREADS,
+           dynamic_shared::portable<shared_bytes(ASSAY_MAX_KEY, 4 * PART), STATIC_BYTES>(
+               shared_bytes(job.key_size, values_are_keys(job) ? 0 : 4 * PART)),
+           job, op->selection);
 }
 
 template <int PART> void add_sparse(assay_backend *backend, const char *name)
 {
+    if (!has_shared_memory(backend, shared_bytes(ASSAY_MAX_KEY, 4 * PART) + STATIC_BYTES))
+        return;
     add_kernel(
         backend, name, ASSAY_OP_ATTENTION, launch_sparse<PART>,
         [](const assay_op *op) {

@@ -42,7 +42,8 @@ struct alignas(1024) square {
 static inline bool is_hopper(const assay_backend *backend)
 {
     const assay_cuda *cuda = (const assay_cuda *)backend;
-    return ASSAY_WITH_SM90A && cuda->generation == 9 && cuda->shared_bytes >= HOPPER_SHARED_BYTES;
+    return ASSAY_WITH_SM90A && cuda->generation == 9 &&
+           cuda->shared_bytes >= ASSAY_HOPPER_SHARED_BYTES;
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

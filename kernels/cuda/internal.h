@@ -23,10 +23,21 @@ enum {
     ASSAY_SPLIT_KEYS = 256,  /* in one block's share, for a lone query */
 };
 
+/* The shared memory that one block can have, static and dynamic together. Ampere's is the least of
+ * any card from sm_80 on: that of the RTX 30, 40 and 50 series. */
+enum {
+    ASSAY_TURING_SHARED_BYTES = 64 << 10,
+    ASSAY_AMPERE_SHARED_BYTES = 99 << 10,
+    ASSAY_HOPPER_SHARED_BYTES = 227 << 10,
+};
+
 struct assay_cuda {
     struct assay_backend backend;
-    int index, generation, multiprocessors; /* of the card; Hopper's generation is 9 */
-    size_t shared_bytes;                    /* the most that it gives one block */
+    int index, multiprocessors;
+    /* Of the code that the card runs, which may be PTX for an older one. Turing's is 7, and
+     * Hopper's 9. */
+    int generation;
+    size_t shared_bytes; /* the most that a block of that code may have */
     cudaStream_t stream, copy_stream;
     cudaEvent_t marked;
     struct {
@@ -112,6 +123,9 @@ void assay_gemm_cuda(struct assay_backend *backend, struct assay_gemm_operand c,
 
 /* Whether this build holds code that the current card can run. */
 cudaError_t assay_probe_kernels_cuda(void);
+
+/* The newest generation in this build that is not after the card's. */
+int assay_code_generation_cuda(int card_generation);
 
 void assay_cublas_close(struct assay_cublas *cublas);
 

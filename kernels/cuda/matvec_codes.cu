@@ -165,7 +165,14 @@ template <typename Reader> struct stages {
     static constexpr int BYTES = WARPS * sizeof(typename Reader::tile), COPIERS = THREADS / OUTPUTS;
     static constexpr int GROUPS = (BYTES / 16 + WORDS) / (2 * WORDS) * (2 * WORDS) + WORDS;
     using stage = uint4[OUTPUTS][GROUPS];
-    static constexpr int COUNT = 94 * 1024 / sizeof(stage) < 4 ? 94 * 1024 / sizeof(stage) : 4;
+
+    /* As many as the shared memory of that generation's cards holds, up to 4. */
+    static constexpr __host__ __device__ int count_for(int generation)
+    {
+        const int fitting = (generation < 8 ? 59 : 94) * 1024 / sizeof(stage);
+        return fitting < 4 ? fitting : 4;
+    }
+    static constexpr int COUNT = count_for(CODE_GENERATION);
 
     /* Starts to fetch this thread's groups of a row. `left` bytes of the row remain at `from`. */
     static __device__ __forceinline__ void fetch(uint4 *to, const uint4 *from, int left)
@@ -272,7 +279,7 @@ __global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_ker
         if (s < count)
             ring::fetch(&slots[s % ring::COUNT][copied][group], source + s * (ring::BYTES / 16),
                         left - s * ring::BYTES);
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        commit_copies();
     };
 #pragma unroll 1
     for (int s = 0; s < ring::COUNT; s++)
@@ -296,7 +303,7 @@ __global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_ker
     float sums[TOKENS][2] = {};
 #pragma unroll 1
     for (unsigned s = 0; s < count; s++) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(ring::COUNT - 1) : "memory");
+        await_own_groups<ring::COUNT - 1>();
         __syncthreads();
         const typename Reader::tile *tiles[2];
         for (int h = 0; h < 2; h++)
@@ -329,7 +336,11 @@ template <typename Reader> void launch_codes(assay_backend *backend, const assay
     using ring = stages<Reader>;
     const matvec_job job(op);
     const bool alone = job.experts || job.tokens == 1;
-    const size_t slots = assay_min(blocks_for(op->in.cols, WARPS * TILE), ring::COUNT);
+    const size_t slots = assay_min(blocks_for(op->in.cols, WARPS * TILE),
+                                   ring::count_for(((assay_cuda *)backend)->generation));
+    static_assert(ring::count_for(7) > 0 && ring::count_for(7) * sizeof(typename ring::stage) +
+                                                    sizeof(warp_sums<ASSAY_VECTOR_ROWS>) <=
+                                                ASSAY_TURING_SHARED_BYTES);
     launch_in_step(backend, op, 1,
                    alone ? matvec_codes_kernel<Reader, 1>
                          : matvec_codes_kernel<Reader, ASSAY_VECTOR_ROWS>,

@@ -200,5 +200,6 @@ bool fits(const assay_op *op)
 
 void assay_add_scan_chunked_cuda(assay_backend *backend, const assay_type *)
 {
-    add_kernel(backend, "scan_chunked", ASSAY_OP_SCAN, launch_scan, fits, ASSAY_CHUNKED);
+    if (has_shared_memory(backend, sizeof(shared_memory)))
+        add_kernel(backend, "scan_chunked", ASSAY_OP_SCAN, launch_scan, fits, ASSAY_CHUNKED);
 }

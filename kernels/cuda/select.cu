@@ -232,6 +232,8 @@ template <int SIZE> void launch_select(assay_backend *backend, const assay_op *o
 
 template <int SIZE> void add_select(assay_backend *backend, const char *name)
 {
+    if (!has_shared_memory(backend, sizeof(key_tiles<SIZE>)))
+        return;
     add_kernel(
         backend, name, ASSAY_OP_SELECT, launch_select<SIZE>,
         [](const assay_op *op) { return op->head_dim <= SIZE && op->head_dim % TILE == 0; },

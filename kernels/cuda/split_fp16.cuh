@@ -136,6 +136,15 @@ template <int COLS> struct alignas(16) split_matrix {
     }
 };
 
+__device__ __forceinline__ unsigned largest_of(unsigned bits, int lanes)
+{
+#if __CUDA_ARCH__ >= 800
+    if (lanes == WARP)
+        return __reduce_max_sync(ALL_LANES, bits);
+#endif
+    return warp_reduce(bits, larger(), lanes);
+}
+
 /* A power of two that brings the largest `peak` of each group of `lanes` to between 512 and 1,024,
  * and its inverse. Sums of 16 such values stay within fp16's range. */
 struct scaling {
@@ -143,10 +152,7 @@ struct scaling {
 
     __device__ __forceinline__ scaling(float peak, int lanes = WARP)
     {
-        const unsigned bits = __float_as_uint(peak),
-                       most = lanes == WARP ? __reduce_max_sync(ALL_LANES, bits)
-                                            : warp_reduce(bits, larger(), lanes),
-                       exponent = max(most >> 23, 32u);
+        const unsigned exponent = max(largest_of(__float_as_uint(peak), lanes) >> 23, 32u);
         factor = __uint_as_float((127 + 136 - exponent) << 23);
         inverse = __uint_as_float((127 + exponent - 136) << 23);
     }

@@ -1,4 +1,5 @@
-/* The instructions that feed and drive tensor cores, on every card from sm_80 on. */
+/* The instructions that feed and drive tensor cores. Turing has no asynchronous copies, so there a
+ * copy is done at once, which is the earliest that it may land on other cards. */
 #ifndef ASSAY_KERNELS_CUDA_TENSOR_CORES_CUH
 #define ASSAY_KERNELS_CUDA_TENSOR_CORES_CUH
 
@@ -8,6 +9,8 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer)
 {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
+
+#if __CUDA_ARCH__ >= 800
 
 /* Starts to copy 16 bytes to shared memory. */
 __device__ __forceinline__ void copy_async(void *shared, const void *source)
@@ -36,10 +39,56 @@ __device__ __forceinline__ void copy_async(void *shared, const void *source, boo
         : "memory");
 }
 
+/* Makes a group of the copies that this thread has started since the last group. */
+__device__ __forceinline__ void commit_copies()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits until all but the newest PENDING of this thread's groups have landed. */
+template <int PENDING> __device__ __forceinline__ void await_own_groups()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+__device__ __forceinline__ void await_own_copies()
+{
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+#else
+
+__device__ __forceinline__ void copy_async(void *shared, const void *source, bool wanted = true)
+{
+    *(uint4 *)shared = wanted ? *(const uint4 *)source : uint4{};
+}
+
+__device__ __forceinline__ void copy_async_part(void *shared, const void *source, int bytes)
+{
+    if (bytes == 16)
+        return copy_async(shared, source);
+    for (int i = 0; i < 16; i++)
+        ((char *)shared)[i] = i < bytes ? ((const char *)source)[i] : 0;
+}
+
+__device__ __forceinline__ void commit_copies()
+{
+}
+
+template <int PENDING> __device__ __forceinline__ void await_own_groups()
+{
+}
+
+__device__ __forceinline__ void await_own_copies()
+{
+}
+
+#endif
+
 /* Waits until the copies of every thread in the block have landed. It is a barrier too. */
 __device__ __forceinline__ void await_copies()
 {
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    await_own_copies();
     __syncthreads();
 }
 
@@ -65,20 +114,32 @@ __device__ __forceinline__ void load_transposed(uint32_t (&m)[4], const __half *
 __device__ __forceinline__ void multiply(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
                                          uint32_t b1)
 {
+#if __CUDA_ARCH__ >= 800
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    for (int half = 0; half < 2; half++) /* of the depth */
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+            "{%0, %1, %2, %3};"
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+            : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+#endif
 }
 
-/* The same for operands in BF16. */
+/* The same for operands in BF16. A back end that `lacks_bf16` is never asked for it. */
 __device__ __forceinline__ void multiply_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
                                               uint32_t b1)
 {
+#if __CUDA_ARCH__ >= 800
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    __trap();
+#endif
 }
 
 #endif

@@ -71,7 +71,8 @@ int assay_add_products(struct assay_pool_thread *thread, struct assay_matrix sum
                        struct assay_matrix a, struct assay_matrix b, struct assay_error *err)
 {
     const bool is_square = a.data == b.data;
-    if (a.rows && sums.cols >= FEWEST_ROUNDED_COLS && thread->algebra->add_rounded_products) {
+    if (a.rows && sums.cols >= FEWEST_ROUNDED_COLS && thread->algebra->add_rounded_products &&
+        !thread->backend->lacks_bf16) {
         const size_t bytes = assay_bf16_bytes(a) + (is_square ? 0 : assay_bf16_bytes(b));
         if (assay_area_reserve(&thread->rounded, thread->backend, bytes, err) != 0)
             return -1;

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-ALL = "80 86 87 89 90a 100 110 120 121"
+ALL = "75 80 86 87 89 90a 100 110 120 121"
 
 CONFIGURE_AC = """AC_INIT([gpus], [1])
 AC_PROG_CC
@@ -22,7 +22,7 @@ echo "module: $assay_cuda $NVCC_ARCH"
 NVCC = """#!/bin/sh
 [ "$1" != --version ] || exec echo "Cuda compilation tools, release $VERSION, V$VERSION.1"
 for arch in $KNOWN; do
-    case "$* " in *"code=sm_$arch "*) exit 0 ;; esac
+    case "$* " in *"code=sm_$arch "* | *"code=compute_$arch "*) exit 0 ;; esac
 done
 exit 1
 """
@@ -81,9 +81,15 @@ def test_what_an_old_toolkit_cannot_build_is_left_out_with_a_message(configure):
 
 
 def test_native_builds_for_the_cards_present(configure):
-    done = configure("--with-cuda-arch=native", cards="9.0 8.6 7.5 8.6")
-    assert targets(done) == "sm_86 sm_90a"
-    assert "need sm_80 or later, not sm_75" in done.stderr
+    done = configure("--with-cuda-arch=native", cards="9.0 8.6 7.5 7.0 8.6")
+    assert targets(done) == "sm_75 sm_86 sm_90a"
+    assert "need sm_75 or later, not sm_70" in done.stderr
+
+
+def test_a_virtual_architecture_gives_ptx_alone(configure):
+    done = configure("--with-cuda-arch=compute_75,86")
+    assert targets(done) == "compute_75 sm_86"
+    assert "arch=compute_75,code=compute_75" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -356,6 +356,8 @@ void assay_flash_bf16_backward_cuda(assay_backend *backend, const assay_op *op, 
 
 void assay_add_flash_bf16_cuda(assay_backend *backend, const assay_type *)
 {
+    if (backend->lacks_bf16)
+        return;
     add_kernel(backend, "flash_bf16", ASSAY_OP_ATTENTION, flash_forward, assay_takes_flash_bf16,
                ASSAY_FLASH)
         .workspace = assay_flash_bf16_bytes;
