@@ -104,15 +104,17 @@ ASSAY_PORTABLE void sum_words(floats *sums, const struct group *groups, const fl
                               size_t first, size_t count, struct prefetch *ahead,
                               enum assay_type_id id)
 {
+    words loaded[CHAINS][WIDTH];
+    prefetch_more(ahead, CHAINS * count * sizeof **loaded);
     ASSAY_UNROLL
-    for (size_t c = 0; c < CHAINS; c++) {
-        words loaded[WIDTH];
-        prefetch_more(ahead, count * sizeof *loaded);
-        load_many(loaded, groups[c].data + 4 * first, groups[c].stride, count);
+    for (size_t c = 0; c < CHAINS; c++)
+        load_many(loaded[c], groups[c].data + 4 * first, groups[c].stride, count);
+    ASSAY_UNROLL
+    for (size_t i = 0; i < count; i++) {
         ASSAY_UNROLL
-        for (size_t i = 0; i < count; i++) {
+        for (size_t c = 0; c < CHAINS; c++) {
             floats w[2];
-            const size_t n = floats_in(w, loaded[i], id);
+            const size_t n = floats_in(w, loaded[c][i], id);
             ASSAY_UNROLL
             for (size_t j = 0; j < n; j++)
                 sums[c] = fused(splat(x[n * (first + i) + j]), w[j], sums[c]);
@@ -131,23 +133,27 @@ ASSAY_PORTABLE void sum_floats(floats *sums, const struct group *groups, const f
         sum_words(sums, groups, x, i, 4, ahead, id);
 }
 
+static void unpack(struct run *runs, struct group group, size_t cols, const struct assay_type *type)
+{
+    for (size_t k = 0; k < cols; k += type->block_weights, group.data += type->block_bytes)
+        unpackers[type->id](runs + k / RUN, group.data, group.stride);
+}
+
 ASSAY_PORTABLE void sum_codes(floats *sums, const struct group *groups, const float *x, size_t cols,
                               struct prefetch *ahead, const struct assay_type *type,
                               bool tiny_scales)
 {
     struct run runs[CHAINS][STEP / RUN];
     const size_t count = type->block_weights / RUN, run_bytes = BAND * type->block_bytes / count;
-    for (size_t k = 0, at = 0; k < cols; k += type->block_weights, at += type->block_bytes) {
-        for (size_t c = 0; c < CHAINS; c++)
-            unpackers[type->id](runs[c], groups[c].data + at, groups[c].stride);
-        for (size_t r = 0; r < count; r++, x += RUN) {
-            prefetch_more(ahead, run_bytes);
+    for (size_t c = 0; c < CHAINS; c++)
+        unpack(runs[c], groups[c], cols, type);
+    for (size_t r = 0; r < cols / RUN; r++, x += RUN) {
+        prefetch_more(ahead, run_bytes);
+        ASSAY_UNROLL
+        for (int i = 0; i < RUN; i++) {
             ASSAY_UNROLL
-            for (int i = 0; i < RUN; i++) {
-                ASSAY_UNROLL
-                for (size_t c = 0; c < CHAINS; c++)
-                    sums[c] = fused(splat(x[i]), weight_of(&runs[c][r], i, tiny_scales), sums[c]);
-            }
+            for (size_t c = 0; c < CHAINS; c++)
+                sums[c] = fused(splat(x[i]), weight_of(&runs[c][r], i, tiny_scales), sums[c]);
         }
     }
 }
@@ -230,13 +236,11 @@ static void store_codes(floats *out, size_t pitch, struct group group, size_t co
                         const struct assay_type *type)
 {
     struct run runs[STEP / RUN];
-    for (size_t k = 0; k < cols; k += type->block_weights, group.data += type->block_bytes) {
-        unpackers[type->id](runs, group.data, group.stride);
-        for (size_t r = 0; r < type->block_weights / RUN; r++) {
-            ASSAY_UNROLL
-            for (int i = 0; i < RUN; i++, out += pitch)
-                *out = weight_of(&runs[r], i, true);
-        }
+    unpack(runs, group, cols, type);
+    for (size_t r = 0; r < cols / RUN; r++) {
+        ASSAY_UNROLL
+        for (int i = 0; i < RUN; i++, out += pitch)
+            *out = weight_of(&runs[r], i, true);
     }
 }
 

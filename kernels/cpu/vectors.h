@@ -74,9 +74,11 @@ ASSAY_PORTABLE floats signed_byte(words x, int index)
     return to_floats((words)((signed_words)(x << (24 - 8 * index)) >> 24));
 }
 
-/* The same times 2^24, which takes one instruction less. */
+/* The same times 2^24, which takes one instruction less. More units can mask than can shuffle. */
 ASSAY_PORTABLE floats raised_byte(words x, int index)
 {
+    if (index == 3)
+        return to_floats(x & 0xff000000u);
     return to_floats(reorder_bytes(x, (uint32_t)index << 24 | 0x808080u));
 }
 
