@@ -60,6 +60,7 @@ static void streamed_experts_give_the_same_bits(void **state)
 {
     (void)state;
     size_t mixtures = 0;
+    gpu_or_skip(); /* before anything is allocated */
     for (const struct assay_family *family = assay_families(); family->name; family++) {
         if (!is_affordable(family))
             continue;
