@@ -49,8 +49,8 @@ def test_check_passes_on_a_sound_device(converted, case):
 
 
 def test_run_makes_measures_and_checks_a_file(checkpoint, tmp_path, case):
-    # A near-tie in an indexer changes the rest of its chunk.
-    text = SHORT if case in family_cases.INDEXED else (*SHORT[:-1], 1)
+    # A near-tie in an indexer changes the rest of its chunk, so a median needs many chunks.
+    text = (*SHORT[:-1], 40 if case in family_cases.INDEXED else 1)
     job = ("run", checkpoint(case), "-t", "Q8_0", "--effort", "fast", *text)
     assay(*job, "-o", tmp_path, program=SIMULATED)
     (file,) = json.loads((tmp_path / "report.json").read_text())["files"]
