@@ -28,6 +28,7 @@ libcore_la_SOURCES += \
 	quantize/encode/search.h \
 	quantize/encode/single_scale.h \
 	quantize/encode/sub_blocks.h \
+	quantize/encode/team.h \
 	quantize/encode/two_scales.h \
 	quantize/facts.c quantize/facts.h \
 	quantize/gptq/algebra.h \

@@ -1,8 +1,7 @@
-/* Encoding with GPTQ on the GPU. A thread takes one row of a panel, with the CPU's own code.
- * The threads of a warp have one type, and read the same coefficients.
- *
- * A row is one long chain of dependent steps, so a launch takes about as long for a few rows as for
- * thousands. Blocks are single warps, to spread them over the multiprocessors. */
+/* Encoding with GPTQ on the GPU. A team of threads takes one row of a panel, with the CPU's own
+ * code. The teams of a block have one type, and read the same coefficients. */
+#define ASSAY_ENCODE_IN_TEAMS
+
 #include "kernels/cuda/common.cuh"
 #include "quantize/cuda/internal.h"
 #include "quantize/cuda/neighbours.cuh"
@@ -31,28 +30,37 @@ struct choices {
     } of[ASSAY_COUNT(encoded_types)];
 };
 
+constexpr int THREADS = 64, TEAMS = THREADS / TEAM;
+
 /* The grid is (rows of a type, types, panels). */
-__global__ void __launch_bounds__(WARP, 8)
+__global__ void __launch_bounds__(THREADS, 8)
     panel_kernel(const __grid_constant__ assay_panel_job job, const __grid_constant__ choices types)
 {
-    const size_t each = job.w.rows / job.type_count, own = blockIdx.x * WARP + threadIdx.x,
+    __shared__ assay_panel panels[TEAMS];
+    const size_t each = job.w.rows / job.type_count, own = blockIdx.x * TEAMS + threadIdx.x / TEAM,
                  r = blockIdx.y * each + own, first = blockIdx.z * ASSAY_PANEL;
     if (own >= each)
         return;
     const auto type = types.of[blockIdx.y];
-    assay_panel panel;
-    panel.count = min((int)(job.w.cols - first), (int)ASSAY_PANEL);
-    panel.block_weights = type.block_weights;
-    panel.block_bytes = type.block_bytes;
-    panel.w = job.weights + first;
-    panel.coefficients = job.coefficients + first * ASSAY_PANEL;
-    for (int j = 0; j < panel.count; j++)
+    const int count = min((int)(job.w.cols - first), (int)ASSAY_PANEL);
+    assay_panel &panel = panels[threadIdx.x / TEAM];
+    if (member() == 0) {
+        panel.count = count;
+        panel.block_weights = type.block_weights;
+        panel.block_bytes = type.block_bytes;
+        panel.w = job.weights + first;
+        panel.coefficients = job.coefficients + first * ASSAY_PANEL;
+    }
+    for (int j = member(); j < count; j += TEAM)
         panel.x[j] = job.moved.data[r * job.moved.stride + first + j];
+    team_barrier();
     char *out =
         job.out + r * job.out_stride + (job.at + first) / type.block_weights * type.block_bytes;
-    job.losses[blockIdx.z * job.w.rows + r] += encode_panel(out, &encoders[type.encoder], &panel);
+    const float loss = encode_panel(out, &encoders[type.encoder], &panel);
+    if (member() == 0)
+        job.losses[blockIdx.z * job.w.rows + r] += loss;
     float *w = job.w.data + r * job.w.stride + first;
-    for (int j = 0; j < panel.count; j++) {
+    for (int j = member(); j < count; j += TEAM) {
         if (!isfinite(w[j]))
             *job.unusable = 1;
         w[j] -= panel.x[j];
@@ -77,7 +85,7 @@ void assay_round_panel_cuda(assay_backend *backend, const assay_panel_job *job)
         assert(i < ASSAY_COUNT(types.of) && encoder < ASSAY_COUNT(encoded_types));
         types.of[i] = {encoder, (uint16_t)type->block_weights, (uint16_t)type->block_bytes};
     }
-    const dim3 grid(blocks_for(job->w.rows / job->type_count, WARP), (unsigned)job->type_count,
+    const dim3 grid(blocks_for(job->w.rows / job->type_count, TEAMS), (unsigned)job->type_count,
                     blocks_for(job->w.cols, ASSAY_PANEL));
-    launch(backend, "panel", panel_kernel, grid, WARP, 0, *job, types);
+    launch(backend, "panel", panel_kernel, grid, THREADS, 0, *job, types);
 }

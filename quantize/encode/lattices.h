@@ -54,26 +54,32 @@ struct point_stats {
     float largest;
 };
 
+ASSAY_PORTABLE float guess_scale(const float *x, const float *w, int n,
+                                 struct point_stats point_stats)
+{
+    float total = 0, squares = 0, peak = 0;
+    for (int i = 0; i < n; i++) {
+        total += w[i];
+        squares += w[i] * x[i] * x[i];
+    }
+    /* A large value that matters little may be clipped. */
+    for (int i = 0; i < n; i++) {
+        float reach = fabsf(x[i]) * smaller(1, 0.5f + w[i] * (float)n / total);
+        peak = reach > peak ? reach : peak;
+    }
+    return 0.5f * (sqrtf(squares / total) / point_stats.typical + peak / point_stats.largest);
+}
+
 /* Fills a guess for each sub-block of `n`, and returns the largest. */
 ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w, int n,
                                   struct point_stats point_stats)
 {
+    for (int s = member(); s < 256 / n; s += TEAM)
+        guesses[s] = guess_scale(x + s * n, w + s * n, n, point_stats);
+    share_items(guesses, sizeof *guesses, 256 / n);
     float most = 0;
-    for (int s = 0; s < 256 / n; s++, x += n, w += n) {
-        float total = 0, squares = 0, peak = 0;
-        for (int i = 0; i < n; i++) {
-            total += w[i];
-            squares += w[i] * x[i] * x[i];
-        }
-        /* A large value that matters little may be clipped. */
-        for (int i = 0; i < n; i++) {
-            float reach = fabsf(x[i]) * smaller(1, 0.5f + w[i] * (float)n / total);
-            peak = reach > peak ? reach : peak;
-        }
-        guesses[s] =
-            0.5f * (sqrtf(squares / total) / point_stats.typical + peak / point_stats.largest);
+    for (int s = 0; s < 256 / n; s++)
         most = guesses[s] > most ? guesses[s] : most;
-    }
     return most;
 }
 
@@ -86,7 +92,7 @@ ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const floa
     float guesses[16];
     uint16_t d = stored_scale(guess_scales(guesses, x, w, n, point_stats) / (31 * unit));
     unit *= assay_from_f16(d);
-    for (int s = 0; s < 256 / n; s++) {
+    for (int s = member(); s < 256 / n; s += TEAM) {
         float scales[SCALES], errors[SCALES] = {0};
         float first = nearest(0.5f * guesses[s] * reciprocal(unit) - 3.5f, 0, 16 - SCALES);
         for (int c = 0; c < SCALES; c++)
@@ -101,6 +107,7 @@ ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const floa
         }
         multipliers[s] = (int)first + best_lane(errors, SCALES);
     }
+    share_items(multipliers, sizeof *multipliers, 256 / n);
     return d;
 }
 
@@ -258,12 +265,16 @@ ASSAY_PORTABLE void fit_iq1_s(void *block, const float *x, const float *w)
     struct assay_block_iq1_s *b = (struct assay_block_iq1_s *)block;
     float scales[SCALES], guesses[16];
     b->d = iq1_scales(scales, guesses, x, w, 32, point_stats_of(0.49f, 1.36f));
-    for (int s = 0; s < 8; s++) {
+    int choices[8];
+    for (int s = member(); s < 8; s += TEAM) {
         float errors[2 * SCALES] = {0};
         for (int i = 32 * s; i < 32 * s + 32; i += 8)
             scan_iq1(errors, scales, guesses[s], x + i, w + i);
-        b->qh[s] = (uint16_t)(best_lane(errors, 2 * SCALES) << 12);
+        choices[s] = best_lane(errors, 2 * SCALES);
     }
+    share_items(choices, sizeof *choices, 8);
+    for (int s = 0; s < 8; s++)
+        b->qh[s] = (uint16_t)(choices[s] << 12);
 }
 
 ASSAY_PORTABLE void code_iq1_s(void *block, const float *x, const float *w, int g)
@@ -284,7 +295,8 @@ ASSAY_PORTABLE void fit_iq1_m(void *block, const float *x, const float *w)
     struct assay_block_iq1_m *b = (struct assay_block_iq1_m *)block;
     float scales[SCALES], guesses[16];
     uint16_t d = iq1_scales(scales, guesses, x, w, 16, point_stats_of(0.7f, 1.5f));
-    for (int s = 0; s < 16; s++) {
+    int choices[16];
+    for (int s = member(); s < 16; s += TEAM) {
         float totals[SCALES] = {0};
         for (int i = 16 * s; i < 16 * s + 16; i += 8) {
             float errors[2 * SCALES] = {0};
@@ -292,9 +304,11 @@ ASSAY_PORTABLE void fit_iq1_m(void *block, const float *x, const float *w)
             for (int c = 0; c < SCALES; c++)
                 totals[c] += smaller(errors[c], errors[SCALES + c]);
         }
-        b->sc[s / 4] |= (uint16_t)(best_lane(totals, SCALES) << 3 * (s % 4) |
-                                   assay_bits(d, 4 * (s / 4), 4) << 12);
+        choices[s] = best_lane(totals, SCALES);
     }
+    share_items(choices, sizeof *choices, 16);
+    for (int s = 0; s < 16; s++)
+        b->sc[s / 4] |= (uint16_t)(choices[s] << 3 * (s % 4) | assay_bits(d, 4 * (s / 4), 4) << 12);
 }
 
 ASSAY_PORTABLE void code_iq1_m(void *block, const float *x, const float *w, int g)

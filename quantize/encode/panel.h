@@ -1,23 +1,20 @@
 /* Encoding one row of a panel with GPTQ. Each instruction set's file compiles it, and so does
- * the GPU's; all write the same bytes. */
+ * the GPU's; all write the same bytes. The panel is common to a team, and all else is a member's
+ * own. */
 #ifndef ASSAY_QUANTIZE_ENCODE_PANEL_H
 #define ASSAY_QUANTIZE_ENCODE_PANEL_H
 
 #include <stdalign.h>
 
 #include "quantize/encode/encoders.h"
+#include "quantize/encode/team.h"
 #ifdef __CUDACC__
 #include "quantize/cuda/panel_loops.cuh"
 #endif
 
 enum {
     LONGEST_CODED_SUB_BLOCK = 32,
-/* Grids that are tried side by side. A GPU thread has no vectors, and little stack. */
-#ifdef __CUDACC__
-    GRID_LANES = 1,
-#else
-    GRID_LANES = LANES,
-#endif
+    GRID_LANES = LANES / TEAM, /* grids that a member tries side by side */
 };
 
 struct any_block {
@@ -100,9 +97,14 @@ ASSAY_PORTABLE void propagate(float *restrict x, int count, const float *residua
 ASSAY_PORTABLE void propagate_to_panel(const struct sub_block *sub_block, const float *residual,
                                        int step)
 {
-    const int length = sub_block->encoder->form.length, end = sub_block->at + length;
-    propagate(sub_block->panel->x + end, sub_block->panel->count - end, residual, step, length,
-              sub_block->panel->coefficients + sub_block->at * ASSAY_PANEL + end);
+    const int length = sub_block->encoder->form.length, end = sub_block->at + length,
+              rest = sub_block->panel->count - end, share = (rest / 8 + TEAM - 1) / TEAM * 8,
+              skipped = member() * share, first = end + skipped;
+    if (skipped < rest)
+        propagate(sub_block->panel->x + first, share < rest - skipped ? share : rest - skipped,
+                  residual, step, length,
+                  sub_block->panel->coefficients + sub_block->at * ASSAY_PANEL + first);
+    team_barrier();
 }
 
 /* With an offset, the lanes are 4 scales by 4 offsets; a second round steps the other way. */
@@ -114,15 +116,15 @@ ASSAY_PORTABLE struct assay_steps steps_of(int lane, bool has_offset, int round)
     return steps;
 }
 
-/* Tries the lanes from `first` on. Each kind of levels gets a loop of its own. */
+/* Tries this member's lanes. Each kind of levels gets a loop of its own. */
 ASSAY_PORTABLE void try_grids(struct roundings *restrict t, const struct sub_block *sub_block,
-                              int first, int round)
+                              int round)
 {
     const struct assay_sub_block_form *form = &sub_block->encoder->form;
     for (int c = 0; c < GRID_LANES; c++) {
         struct any_block candidate = sub_block->block;
-        const struct assay_grid grid =
-            form->move(&candidate, sub_block->s, steps_of(first + c, form->has_offset, round));
+        const struct assay_grid grid = form->move(
+            &candidate, sub_block->s, steps_of(member() * GRID_LANES + c, form->has_offset, round));
         t->scale[c] = grid.scale;
         t->offset[c] = grid.offset;
     }
@@ -140,27 +142,27 @@ ASSAY_PORTABLE float round_levels(struct sub_block *sub_block)
     const struct assay_sub_block_form *form = &sub_block->encoder->form;
     const int rounds = form->has_offset ? 2 : 1;
     struct roundings t;
+    float losses[LANES];
     int best = 0;
     for (int round = 0; round < rounds; round++) {
-        float losses[LANES];
-        for (int first = 0; first < LANES; first += GRID_LANES) {
-            try_grids(&t, sub_block, first, round);
-            memcpy(losses + first, t.loss, sizeof t.loss);
-        }
+        try_grids(&t, sub_block, round);
+        memcpy(losses + member() * GRID_LANES, t.loss, sizeof t.loss);
+        share_items(losses, sizeof t.loss, TEAM);
         best = best_lane(losses, LANES);
-        if (GRID_LANES == 1 && round == rounds - 1) /* a later lane has taken its place */
-            try_grids(&t, sub_block, best, round);
         form->move(&sub_block->block, sub_block->s, steps_of(best, form->has_offset, round));
     }
-    best %= GRID_LANES;
+    const int owner = best / GRID_LANES, lane = best % GRID_LANES;
     float *x = sub_block->panel->x + sub_block->at;
-    for (int j = 0; j < form->length; j++)
-        x[j] = t.level[j][best] * t.scale[best] + t.offset[best];
+    team_barrier();
+    for (int j = 0; member() == owner && j < form->length; j++)
+        x[j] = t.level[j][lane] * t.scale[lane] + t.offset[lane];
+    team_barrier();
     for (int i = 0; i < form->length; i += 8)
         sub_block->encoder->code(&sub_block->block, x + i, sub_block->panel->w + sub_block->at + i,
                                  (sub_block->s * form->length + i) / 8);
-    propagate_to_panel(sub_block, &t.residual[0][0] + best, GRID_LANES);
-    return t.loss[best];
+    copy_from_member(t.residual, form->length * (int)sizeof *t.residual, owner);
+    propagate_to_panel(sub_block, &t.residual[0][0] + lane, GRID_LANES);
+    return losses[best];
 }
 
 /* The residuals of the first `n` of a group's values `x`, given their `points`. The other values
@@ -179,10 +181,11 @@ ASSAY_PORTABLE void group_residuals(float *residual, const float *x, const float
 /* The sub-block, coded with one scale. */
 struct coding {
     struct any_block block;
-    float points[LONGEST_CODED_SUB_BLOCK], residual[LONGEST_CODED_SUB_BLOCK], loss;
+    float points[LONGEST_CODED_SUB_BLOCK], residual[LONGEST_CODED_SUB_BLOCK];
 };
 
-ASSAY_PORTABLE void try_points(struct coding *t, const struct sub_block *sub_block, int by)
+/* Returns the loss. */
+ASSAY_PORTABLE float try_points(struct coding *t, const struct sub_block *sub_block, int by)
 {
     const struct assay_sub_block_form *form = &sub_block->encoder->form;
     const struct assay_steps steps = {by, 0};
@@ -190,7 +193,7 @@ ASSAY_PORTABLE void try_points(struct coding *t, const struct sub_block *sub_blo
     for (int j = 0; j < form->length; j++)
         x[j] = sub_block->panel->x[sub_block->at + j];
     t->block = sub_block->block;
-    t->loss = 0;
+    float loss = 0;
     form->move(&t->block, sub_block->s, steps);
     for (int i = 0; i < form->length; i += 8) {
         const int g = (sub_block->s * form->length + i) / 8;
@@ -209,24 +212,31 @@ ASSAY_PORTABLE void try_points(struct coding *t, const struct sub_block *sub_blo
         group_residuals(residual, x + i, points, 8, coefficients);
         propagate(x + i + 8, form->length - i - 8, residual, 1, 8, coefficients + 8);
         for (int j = 0; j < 8; j++)
-            t->loss += w[j] * residual[j] * residual[j];
+            loss += w[j] * residual[j] * residual[j];
     }
+    return loss;
 }
 
+/* Tries the fitted scale, the one below and the one above. */
 ASSAY_PORTABLE float round_points(struct sub_block *sub_block)
 {
-    struct coding best, candidate;
-    try_points(&best, sub_block, 0);
-    for (int by = -1; by <= 1; by += 2) {
-        try_points(&candidate, sub_block, by);
-        if (candidate.loss < best.loss)
-            best = candidate;
-    }
-    sub_block->block = best.block;
-    for (int j = 0; j < sub_block->encoder->form.length; j++)
-        sub_block->panel->x[sub_block->at + j] = best.points[j];
-    propagate_to_panel(sub_block, best.residual, 1);
-    return best.loss;
+    enum {
+        TRIES = 3
+    };
+    struct coding tries[TRIES];
+    float losses[TRIES];
+    for (int i = member() / SCANNERS; i < TRIES; i += TEAM / SCANNERS)
+        losses[i] = try_points(&tries[i], sub_block, i ? 2 * i - 3 : 0);
+    for (int i = 0; i < TRIES; i++)
+        copy_from_member(&losses[i], sizeof *losses, i * SCANNERS);
+    const int best = best_lane(losses, TRIES);
+    copy_from_member(&tries[best], sizeof *tries, best * SCANNERS);
+    sub_block->block = tries[best].block;
+    team_barrier();
+    for (int j = member(); j < sub_block->encoder->form.length; j += TEAM)
+        sub_block->panel->x[sub_block->at + j] = tries[best].points[j];
+    propagate_to_panel(sub_block, tries[best].residual, 1);
+    return losses[best];
 }
 
 ASSAY_PORTABLE float encode_panel(void *out, const struct assay_encoder *encoder,
@@ -240,16 +250,18 @@ ASSAY_PORTABLE float encode_panel(void *out, const struct assay_encoder *encoder
     for (sub_block.at = 0; sub_block.at < panel->count; sub_block.at += length) {
         float *x = panel->x + sub_block.at;
         sub_block.s = sub_block.at % weights / length;
-        for (int i = 0; i < (sub_block.s ? length : weights); i++)
+        for (int i = member(); i < (sub_block.s ? length : weights); i += TEAM)
             x[i] = clamp(x[i], -ASSAY_LARGEST_WEIGHT, ASSAY_LARGEST_WEIGHT);
+        team_barrier();
         if (sub_block.s == 0) {
             memset(&sub_block.block, 0, sizeof sub_block.block);
             encoder->fit(&sub_block.block, x, panel->w + sub_block.at);
         }
         loss += encoder->form.dims ? round_points(&sub_block) : round_levels(&sub_block);
+        char *stored = (char *)out + sub_block.at / weights * panel->block_bytes;
         if ((sub_block.at + length) % weights == 0)
-            memcpy((char *)out + sub_block.at / weights * panel->block_bytes, &sub_block.block,
-                   (size_t)panel->block_bytes);
+            for (int i = member(); i < panel->block_bytes; i += TEAM)
+                stored[i] = sub_block.block.bytes[i];
     }
     return loss;
 }

@@ -9,6 +9,7 @@
 
 #include "quantize/encode/neighbours.h"
 #include "quantize/encode/search.h"
+#include "quantize/encode/team.h"
 
 enum {
     POINT_LANES = 8,
@@ -181,7 +182,8 @@ ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length,
         places[i] = 0;
     }
     KEEP_LOOP
-    for (int first = 0; first < length; first += POINT_LANES) {
+    for (int first = member() % SCANNERS * POINT_LANES; first < length;
+         first += SCANNERS * POINT_LANES) {
         struct point_sums sums;
         sum_points(&sums, lattice, list + first, &moved, from);
         EACH_LANE
@@ -198,6 +200,7 @@ ASSAY_PORTABLE struct found scan_points(enum assay_lattice lattice, int length,
         int candidate = minima[i] == least ? places[i] : length;
         place = candidate < place ? candidate : place;
     }
+    join_scans(&least, &place);
     struct found found = {index_of(lattice, list[place]),
                           scale * (least + (shifted ? shift_cost(t, scale, shift) : 0))};
     return found;

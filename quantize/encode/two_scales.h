@@ -8,37 +8,58 @@
 #define ASSAY_QUANTIZE_ENCODE_TWO_SCALES_H
 
 #include "quantize/encode/single_scale.h"
+#include "quantize/encode/team.h"
+
+/* A sub-block's multiplier, and its terms in the normal equation of the factor. */
+struct multiplier {
+    float value, xq, qq;
+};
+
+/* Tries the multipliers of `d` around the scale `target`. */
+ASSAY_PORTABLE struct multiplier choose_multiplier(float target, float d, const float *x,
+                                                   const float *w, int n, struct levels levels,
+                                                   float reach)
+{
+    enum {
+        TRIES = LANES / 2
+    };
+    struct scale_lanes t;
+    float tried[TRIES], errors[TRIES];
+    float ideal = nearest(target * reciprocal(d), -reach, reach - 1);
+    EACH_LANE
+    for (int c = 0; c < TRIES; c++) {
+        tried[c] = clamp(ideal + (float)(c - 3), -reach, reach - 1);
+        t.inverse[c] = reciprocal(d * tried[c]);
+    }
+    try_scales(&t, TRIES, x, w, n, levels);
+    EACH_LANE
+    for (int c = 0; c < TRIES; c++)
+        errors[c] = d * tried[c] * (d * tried[c] * t.qq[c] - 2 * t.xq[c]);
+    const int best = best_lane(errors, TRIES);
+    const struct multiplier chosen = {tried[best], tried[best] * t.xq[best],
+                                      tried[best] * tried[best] * t.qq[best]};
+    return chosen;
+}
 
 /* For sub-blocks of `n` with multipliers from -`reach` to `reach` - 1. Returns the stored factor.
  */
 ASSAY_PORTABLE uint16_t fit_sub_blocks(int *multipliers, const float *x, const float *w, int n,
                                        struct levels levels, float reach)
 {
-    enum {
-        TRIES = LANES / 2
-    };
     float targets[16], xq = 0, qq = 0;
-    for (int s = 0; s < 256 / n; s++)
+    for (int s = member(); s < 256 / n; s += TEAM)
         targets[s] = search_scale(x + s * n, w + s * n, n, levels);
+    share_items(targets, sizeof *targets, 256 / n);
     float d = assay_from_f16(stored_factor(-signed_peak(targets, 256 / n) / reach));
 
+    struct multiplier chosen[16];
+    for (int s = member(); s < 256 / n; s += TEAM)
+        chosen[s] = choose_multiplier(targets[s], d, x + s * n, w + s * n, n, levels, reach);
+    share_items(chosen, sizeof *chosen, 256 / n);
     for (int s = 0; s < 256 / n; s++) {
-        struct scale_lanes t;
-        float tried[TRIES], errors[TRIES];
-        float ideal = nearest(targets[s] * reciprocal(d), -reach, reach - 1);
-        EACH_LANE
-        for (int c = 0; c < TRIES; c++) {
-            tried[c] = clamp(ideal + (float)(c - 3), -reach, reach - 1);
-            t.inverse[c] = reciprocal(d * tried[c]);
-        }
-        try_scales(&t, TRIES, x + s * n, w + s * n, n, levels);
-        EACH_LANE
-        for (int c = 0; c < TRIES; c++)
-            errors[c] = d * tried[c] * (d * tried[c] * t.qq[c] - 2 * t.xq[c]);
-        int best = best_lane(errors, TRIES);
-        multipliers[s] = (int)tried[best];
-        xq += tried[best] * t.xq[best];
-        qq += tried[best] * tried[best] * t.qq[best];
+        multipliers[s] = (int)chosen[s].value;
+        xq += chosen[s].xq;
+        qq += chosen[s].qq;
     }
     return stored_scale(xq * reciprocal(qq));
 }
@@ -53,11 +74,16 @@ struct factor_sums {
     float aa, ab, bb, xa, xb;
 };
 
-/* Tries 4 by 4 pairs of multipliers around the ideal scale and offset of sub-block `s`, and keeps
- * the best. */
-ASSAY_PORTABLE void choose_pair(struct affine_scales *scales, struct factor_sums *total, int s,
-                                struct fit ideal, const float *x, const float *w, int n, float top,
-                                float most)
+/* A sub-block's two multipliers, and its terms in those equations. */
+struct multiplier_pair {
+    float a, b;
+    struct factor_sums terms;
+};
+
+/* Tries 4 by 4 pairs of multipliers around a sub-block's ideal scale and offset. */
+ASSAY_PORTABLE struct multiplier_pair choose_pair(const struct affine_scales *scales,
+                                                  struct fit ideal, const float *x, const float *w,
+                                                  int n, float top, float most)
 {
     struct affine_lanes t;
     t.lanes = LANES;
@@ -75,13 +101,31 @@ ASSAY_PORTABLE void choose_pair(struct affine_scales *scales, struct factor_sums
     int best = best_affine_lane(&t, sums);
     a = as[best];
     b = bs[best];
-    scales->a[s] = (int)a;
-    scales->b[s] = (int)b;
-    total->aa += a * a * t.qq[best];
-    total->ab += a * b * t.q[best];
-    total->bb += b * b * sums.w;
-    total->xa += a * t.xq[best];
-    total->xb += b * sums.x;
+    const struct multiplier_pair chosen = {
+        a, b, {a * a * t.qq[best], a * b * t.q[best], b * b * sums.w, a * t.xq[best], b * sums.x}};
+    return chosen;
+}
+
+/* Gives `scales` each sub-block's best pair. */
+ASSAY_PORTABLE struct factor_sums choose_pairs(struct affine_scales *scales,
+                                               const struct fit *targets, const float *x,
+                                               const float *w, int n, float top, float most)
+{
+    struct multiplier_pair chosen[16];
+    for (int s = member(); s < 256 / n; s += TEAM)
+        chosen[s] = choose_pair(scales, targets[s], x + s * n, w + s * n, n, top, most);
+    share_items(chosen, sizeof *chosen, 256 / n);
+    struct factor_sums total = {0, 0, 0, 0, 0};
+    for (int s = 0; s < 256 / n; s++) {
+        scales->a[s] = (int)chosen[s].a;
+        scales->b[s] = (int)chosen[s].b;
+        total.aa += chosen[s].terms.aa;
+        total.ab += chosen[s].terms.ab;
+        total.bb += chosen[s].terms.bb;
+        total.xa += chosen[s].terms.xa;
+        total.xb += chosen[s].terms.xb;
+    }
+    return total;
 }
 
 /* A factor as it will be stored. llama.cpp's CUDA kernels need its multiples to fit binary16 too.
@@ -97,17 +141,17 @@ ASSAY_PORTABLE void fit_affine_scales(struct affine_scales *scales, const float 
 {
     struct fit targets[16];
     float scale = 0, depth = 0;
-    for (int s = 0; s < 256 / n; s++) {
+    for (int s = member(); s < 256 / n; s += TEAM)
         targets[s] = search_affine(x + s * n, w + s * n, n, top, 0, LANES, 2);
+    share_items(targets, sizeof *targets, 256 / n);
+    for (int s = 0; s < 256 / n; s++) {
         scale = targets[s].scale > scale ? targets[s].scale : scale;
         depth = -targets[s].offset > depth ? -targets[s].offset : depth;
     }
     scales->d = held_factor(scale / most, most);
     scales->dmin = held_factor(depth / most, most);
     for (int round = 0; round < 2; round++) {
-        struct factor_sums t = {0, 0, 0, 0, 0};
-        for (int s = 0; s < 256 / n; s++)
-            choose_pair(scales, &t, s, targets[s], x + s * n, w + s * n, n, top, most);
+        const struct factor_sums t = choose_pairs(scales, targets, x, w, n, top, most);
         float determinant = t.aa * t.bb - t.ab * t.ab;
         if (!(determinant > 1e-4f * t.aa * t.bb))
             return;

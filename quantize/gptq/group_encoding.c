@@ -112,7 +112,7 @@ static int prepare(struct matrices *job, struct assay_buffer *strips,
     return assay_buffer_check(strips, err);
 }
 
-/* A strip takes a GPU about as long alone as beside others, so all are listed together. */
+/* One strip leaves a GPU idle between its kernels, so all are listed together. */
 static int encode_strips(const struct assay_buffer *strips, struct assay_pool_thread *thread,
                          struct assay_error *err)
 {
