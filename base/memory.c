@@ -61,15 +61,22 @@ void assay_buffer_append(struct assay_buffer *buffer, const void *bytes, size_t 
     buffer->data[buffer->size] = '\0';
 }
 
-int assay_buffer_resize(struct assay_buffer *buffer, size_t size, struct assay_error *err)
+int assay_buffer_resize_to_fill(struct assay_buffer *buffer, size_t size, size_t filled,
+                                struct assay_error *err)
 {
-    size_t kept = assay_min(buffer->size, size);
+    const size_t kept = assay_min(buffer->size, size),
+                 cleared = assay_min(assay_max(kept, filled), size);
     buffer->size = kept;
     if (make_room(buffer, size - kept)) {
-        memset(buffer->data + kept, 0, size - kept + 1);
+        memset(buffer->data + cleared, 0, size - cleared + 1);
         buffer->size = size;
     }
     return assay_buffer_check(buffer, err);
+}
+
+int assay_buffer_resize(struct assay_buffer *buffer, size_t size, struct assay_error *err)
+{
+    return assay_buffer_resize_to_fill(buffer, size, 0, err);
 }
 
 void assay_buffer_puts(struct assay_buffer *buffer, const char *text)

@@ -59,6 +59,10 @@ void assay_buffer_printf(struct assay_buffer *buffer, const char *format, ...) A
 /* Sets the size. Bytes that are new to it are zeros. */
 int assay_buffer_resize(struct assay_buffer *buffer, size_t size, struct assay_error *err);
 
+/* The same, for a caller that will write the first `filled` bytes. Those are left as they are. */
+int assay_buffer_resize_to_fill(struct assay_buffer *buffer, size_t size, size_t filled,
+                                struct assay_error *err);
+
 int assay_buffer_check(const struct assay_buffer *buffer, struct assay_error *err);
 void assay_buffer_free(struct assay_buffer *buffer);
 

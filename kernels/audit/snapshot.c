@@ -59,12 +59,18 @@ size_t assay_snapshot_operand_bytes(const struct assay_snapshot *snapshot, enum 
     return operand.read ? rows_of(snapshot, id, operand.rows).count * operand.stride : 0;
 }
 
+static struct assay_range choose_rows(struct assay_snapshot *snapshot, enum assay_operand_id id)
+{
+    const struct assay_operand operand = assay_op_operand(&snapshot->op, id);
+    snapshot->operands[id].rows =
+        operand.data ? rows_of(snapshot, id, operand.rows) : (struct assay_range){0};
+    return snapshot->operands[id].rows;
+}
+
 int assay_snapshot_open_operand(struct assay_snapshot *snapshot, enum assay_operand_id id,
                                 struct assay_error *err)
 {
-    struct assay_operand operand = assay_op_operand(&snapshot->op, id);
-    snapshot->operands[id].rows =
-        operand.data ? rows_of(snapshot, id, operand.rows) : (struct assay_range){0};
+    choose_rows(snapshot, id);
     return assay_buffer_resize(&snapshot->operands[id].before,
                                assay_snapshot_operand_bytes(snapshot, id), err);
 }
@@ -73,9 +79,11 @@ static int download(struct assay_buffer *to, struct assay_backend *backend,
                     const struct assay_operand *operand, struct assay_range rows,
                     struct assay_error *err)
 {
-    return backend->download(backend, to->data,
-                             (const char *)operand->data + rows.first * operand->stride,
-                             assay_operand_bytes(operand, rows.count), err);
+    const size_t bytes = assay_operand_bytes(operand, rows.count);
+    if (assay_buffer_resize_to_fill(to, rows.count * operand->stride, bytes, err) != 0)
+        return -1;
+    return backend->download(
+        backend, to->data, (const char *)operand->data + rows.first * operand->stride, bytes, err);
 }
 
 int assay_snapshot_before(struct assay_snapshot *snapshot, struct assay_backend *backend,
@@ -88,9 +96,10 @@ int assay_snapshot_before(struct assay_snapshot *snapshot, struct assay_backend 
     snprintf(snapshot->kernel, sizeof snapshot->kernel, "%s", op->kernel->name);
     for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
         struct assay_operand operand = assay_op_operand(op, id);
-        if (assay_snapshot_open_operand(snapshot, id, err) != 0 ||
-            (operand.read && download(&snapshot->operands[id].before, backend, &operand,
-                                      snapshot->operands[id].rows, err) != 0))
+        const int status = operand.read ? download(&snapshot->operands[id].before, backend,
+                                                   &operand, choose_rows(snapshot, id), err)
+                                        : assay_snapshot_open_operand(snapshot, id, err);
+        if (status != 0)
             return -1;
     }
     return 0;
@@ -101,10 +110,8 @@ int assay_snapshot_after(struct assay_snapshot *snapshot, struct assay_backend *
 {
     for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
         struct assay_operand operand = assay_op_operand(op, id);
-        struct assay_buffer *after = &snapshot->operands[id].after;
-        struct assay_range rows = snapshot->operands[id].rows;
-        if (operand.written && (assay_buffer_resize(after, rows.count * operand.stride, err) != 0 ||
-                                download(after, backend, &operand, rows, err) != 0))
+        if (operand.written && download(&snapshot->operands[id].after, backend, &operand,
+                                        snapshot->operands[id].rows, err) != 0)
             return -1;
     }
     return 0;

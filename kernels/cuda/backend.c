@@ -1,4 +1,4 @@
-/* The CUDA back end's memory, copies and lifetime, and the table that the module exports for it. */
+/* The CUDA back end's memory and lifetime, and the table that the module exports for it. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,7 +7,6 @@
 #include "kernels/module.h"
 
 enum {
-    STAGING_BYTES = 16 << 20,
     DRIVER_BYTES = 512 << 20, /* left free for kernels as they load, graphs, and rounding */
 };
 
@@ -66,71 +65,6 @@ static int finish(struct assay_backend *backend, struct assay_error *err)
                            *cuda->overflowed);
         *cuda->overflowed = NULL;
         return -1;
-    }
-    return assay_backend_status(&cuda->backend, err);
-}
-
-static void fill_bytes(struct assay_backend *backend, void *to, int byte, size_t bytes)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    assay_cuda_ok(cuda, cudaMemsetAsync(to, byte, bytes, cuda->stream), "a fill");
-}
-
-static void copy(struct assay_backend *backend, void *to, const void *from, size_t bytes)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    assay_cuda_ok(cuda, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, cuda->stream),
-                  "a copy");
-}
-
-static void upload(struct assay_backend *backend, void *to, const void *host, size_t bytes)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    assay_cuda_ok(cuda, cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, cuda->stream),
-                  "an upload");
-}
-
-static int download(struct assay_backend *backend, void *host, const void *from, size_t bytes,
-                    struct assay_error *err)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    assay_cuda_ok(cuda, cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, cuda->stream),
-                  "a download");
-    return finish(backend, err);
-}
-
-static void mark(struct assay_backend *backend)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    assay_cuda_ok(cuda, cudaEventRecord(cuda->marked, cuda->stream), "a mark");
-}
-
-/* The host fills one pinned buffer while the copy engine empties the other. */
-static int stream_in(struct assay_backend *backend, void *to, size_t rows, size_t row_bytes,
-                     assay_filler *fill, void *context, struct assay_error *err)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    const char *doing = "an upload of weights";
-    ASSAY_PLANT(if (assay_fault_in(NULL).kind != ASSAY_FAULT_STREAM_RACE))
-    assay_cuda_ok(cuda, cudaStreamWaitEvent(cuda->copy_stream, cuda->marked, 0), doing);
-    size_t step = STAGING_BYTES / row_bytes;
-    if (step == 0)
-        assay_cuda_fail(cuda, doing, "a row is too long");
-    for (size_t row = 0; row < rows && !cuda->backend.failed; row += step) {
-        size_t count = assay_min(step, rows - row);
-        size_t slot = cuda->next_slot++ % ASSAY_STAGING_SLOTS;
-        void *host = cuda->staging[slot].host;
-        cudaEvent_t copied = cuda->staging[slot].copied;
-        assay_cuda_ok(cuda, cudaEventSynchronize(copied), doing);
-        if (fill(context, host, row, count, err) != 0)
-            return -1;
-        assay_cuda_ok(cuda,
-                      cudaMemcpyAsync((char *)to + row * row_bytes, host, count * row_bytes,
-                                      cudaMemcpyHostToDevice, cuda->copy_stream),
-                      doing);
-        assay_cuda_ok(cuda, cudaEventRecord(copied, cuda->copy_stream), doing);
-        ASSAY_PLANT(if (assay_fault_in(NULL).kind != ASSAY_FAULT_STREAM_RACE))
-        assay_cuda_ok(cuda, cudaStreamWaitEvent(cuda->stream, copied, 0), doing);
     }
     return assay_backend_status(&cuda->backend, err);
 }
@@ -272,7 +206,7 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
                   doing);
     assay_cuda_ok(cuda, cudaEventCreateWithFlags(&cuda->marked, cudaEventDisableTiming), doing);
     for (size_t slot = 0; slot < ASSAY_STAGING_SLOTS; slot++) {
-        assay_cuda_ok(cuda, cudaMallocHost(&cuda->staging[slot].host, STAGING_BYTES), doing);
+        assay_cuda_ok(cuda, cudaMallocHost(&cuda->staging[slot].host, ASSAY_STAGING_BYTES), doing);
         assay_cuda_ok(cuda,
                       cudaEventCreateWithFlags(&cuda->staging[slot].copied, cudaEventDisableTiming),
                       doing);
@@ -325,20 +259,15 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
         .key_edges = {ASSAY_FLASH_KEYS, ASSAY_HOPPER_KEYS, ASSAY_SPLIT_KEYS},
         .alloc = alloc,
         .release = release,
-        .fill = fill_bytes,
-        .upload = upload,
-        .download = download,
-        .stream_in = stream_in,
-        .mark = mark,
         .finish = finish,
         .close = close_cuda,
         .launch_graph = launch_graph,
         .watch = watch,
         .signal = assay_signal_cuda,
         .tick = assay_tick_cuda,
-        .copy = copy,
         .library_matmul = assay_library_matmul_cuda,
     };
+    assay_add_copies_cuda(&cuda->backend);
     cuda->backend.limits = cuda->backend.best;
     cuda->graphs = (struct assay_graphs){
         .capture = capture_graph, .replay = replay_graph, .destroy = destroy_graph};

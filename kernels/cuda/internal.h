@@ -15,7 +15,8 @@ extern "C" {
 
 enum {
     ASSAY_STAGING_SLOTS = 2,
-    ASSAY_CUBLAS_BYTES = 32 << 20, /* its workspace */
+    ASSAY_STAGING_BYTES = 16 << 20, /* in each */
+    ASSAY_CUBLAS_BYTES = 32 << 20,  /* its workspace */
     ASSAY_CUDA_TILE_ROWS = 8192,
     ASSAY_VECTOR_ROWS = 8,   /* the most that are multiplied straight from the blocks */
     ASSAY_FLASH_KEYS = 64,   /* in the widest tile */
@@ -31,6 +32,11 @@ enum {
     ASSAY_HOPPER_SHARED_BYTES = 227 << 10,
 };
 
+struct assay_staging {
+    void *host; /* pinned */
+    cudaEvent_t copied;
+};
+
 struct assay_cuda {
     struct assay_backend backend;
     int index, multiprocessors;
@@ -40,10 +46,7 @@ struct assay_cuda {
     size_t shared_bytes; /* the most that a block of that code may have */
     cudaStream_t stream, copy_stream;
     cudaEvent_t marked;
-    struct {
-        void *host; /* pinned */
-        cudaEvent_t copied;
-    } staging[ASSAY_STAGING_SLOTS];
+    struct assay_staging staging[ASSAY_STAGING_SLOTS];
     size_t next_slot;
     struct assay_cublas *cublas;
     /* The quantizer's handles, and what closes them; NULL until it needs some. */
@@ -60,6 +63,9 @@ void assay_cuda_fail(struct assay_cuda *cuda, const char *doing, const char *rea
 
 /* The same for a CUDA status. Returns whether all is still well. */
 bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doing);
+
+/* Sets the back end's functions that copy and fill. */
+void assay_add_copies_cuda(struct assay_backend *backend);
 
 /* Each file appends its kernels to the table. `types` is the table of types. */
 typedef void assay_cuda_kernels(struct assay_backend *backend, const struct assay_type *types);
