@@ -22,7 +22,8 @@ __global__ void __launch_bounds__(WARPS *WARP)
     for (int at = first + warp; at < end && col < in.cols; at += WARPS) {
         int r = routing.experts ? routing.order[at] / picks_per_row : at;
         float scale = row_scale ? row_scale[r] : 1;
-        float2 x = __half22float2(in.row<__half2>(r)[col / 2]);
+        float2 x = in.type == ASSAY_F16 ? __half22float2(in.row<__half2>(r)[col / 2])
+                                        : in.row<float2>(r)[col / 2];
         even += (x.x * scale) * (x.x * scale);
         odd += (x.y * scale) * (x.y * scale);
     }
@@ -49,7 +50,7 @@ void launch_squares(assay_backend *backend, const assay_op *op)
 
 } // namespace
 
-void assay_add_squares_cuda(assay_backend *backend, const assay_type *types)
+void assay_add_squares_cuda(assay_backend *backend, const assay_type *)
 {
-    add_kernel(backend, "squares", ASSAY_OP_SQUARES, launch_squares, nullptr, 0, &types[ASSAY_F16]);
+    add_kernel(backend, "squares", ASSAY_OP_SQUARES, launch_squares);
 }

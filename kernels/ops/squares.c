@@ -34,10 +34,12 @@ static void list_cases(struct assay_listing *list)
             .routing = routing};
         add_routed_case(list, op, by_pick ? ",by-pick" : "");
     }
-    const struct assay_op dense = {.kind = ASSAY_OP_SQUARES,
-                                   .out = matrix(ASSAY_F64, 1, 132),
-                                   .in = matmul_input(list, 77, 131, true)};
-    assay_add_case(list, (struct assay_case){.op = dense}, "77x131");
+    for (int in_f16 = 0; in_f16 < 2; in_f16++) {
+        const struct assay_op dense = {.kind = ASSAY_OP_SQUARES,
+                                       .out = matrix(ASSAY_F64, 1, 132),
+                                       .in = matmul_input(list, 77, 131, in_f16)};
+        assay_add_case(list, (struct assay_case){.op = dense}, "77x131%s", in_f16 ? "" : ",F32");
+    }
 }
 
 /* clang-format off */

@@ -1,7 +1,5 @@
 #include "quantize/gptq/hessian.h"
 
-#include "kernels/round.h"
-
 enum {
     NOISE_STEP = 13, /* rows from one that is rounded to the next */
 };
@@ -48,6 +46,7 @@ void assay_hessian_free(struct assay_hessian *hessian)
 {
     if (hessian->main_thread) {
         assay_area_release(&hessian->memory, hessian->main_thread->backend);
+        assay_area_release(&hessian->noise_memory, hessian->main_thread->backend);
         assay_kept_inputs_free(&hessian->inputs, hessian->main_thread->backend);
     }
     free(hessian->counts);
@@ -62,17 +61,37 @@ static struct assay_matrix sums_of(const struct assay_hessian *hessian, size_t m
     return assay_matrix_part(hessian->sums, matrix * cols, 0, cols, cols);
 }
 
-static void add_noise(float *noise, const float *x, size_t cols, enum assay_rounding rounding)
+/* As SQUARES keeps them: a row for each rounding, which ends with the count. */
+static struct assay_view noise_sums_at(void *data, size_t cols)
 {
-    for (size_t at = 0; at + rounding <= cols; at += rounding) {
-        float peak = 0;
-        for (size_t j = at; j < at + rounding; j++)
-            peak = assay_peak(peak, x[j]);
-        for (size_t j = at; j < at + rounding; j++) {
-            const float miss = x[j] - assay_rounded(x[j], peak, rounding);
-            noise[j] += miss * miss;
-        }
-    }
+    struct assay_view sums = assay_view_of(&assay_types[ASSAY_F64], ASSAY_ROUNDINGS, cols + 1);
+    sums.data = data;
+    return sums;
+}
+
+/* `errors` is scratch, of the shape of `x`. */
+static void add_noise(struct assay_hessian *hessian, size_t rounding, struct assay_matrix errors,
+                      struct assay_matrix x)
+{
+    struct assay_pool_thread *main_thread = hessian->main_thread;
+    struct assay_view in = assay_view_of(&assay_types[ASSAY_F32], x.rows, x.cols), out = in,
+                      sums = noise_sums_at(hessian->noise_memory.data, x.cols);
+    in.data = x.data;
+    out.data = errors.data;
+    sums.data = assay_view_row(&sums, rounding);
+    sums.rows = 1;
+    assay_op_run(main_thread->backend,
+                 &(struct assay_op){.kind = ASSAY_OP_ROUND,
+                                    .name = "noise",
+                                    .layer = -1,
+                                    .out = out,
+                                    .in = in,
+                                    .rounding = assay_byte_roundings[rounding]});
+    assay_matrix_add(main_thread, errors, 1, -1, x);
+    assay_op_run(
+        main_thread->backend,
+        &(struct assay_op){
+            .kind = ASSAY_OP_SQUARES, .name = "noise", .layer = -1, .out = sums, .in = out});
 }
 
 int assay_hessian_add_noise(struct assay_hessian *hessian, const struct assay_view *in,
@@ -81,26 +100,41 @@ int assay_hessian_add_noise(struct assay_hessian *hessian, const struct assay_vi
     struct assay_pool_thread *main_thread = hessian->main_thread;
     const size_t first = in->rows / 2 % NOISE_STEP, cols = in->cols,
                  rows = assay_ceil_div(in->rows - first, NOISE_STEP);
-    struct assay_matrix all =
-                            assay_matrix_in(&main_thread->values, main_thread, in->rows, cols, err),
-                        some = assay_matrix_in(&main_thread->spare, main_thread, rows, cols, err);
-    if (!all.data || !some.data ||
-        assay_buffer_resize(&hessian->fetched, rows * cols * sizeof(float), err) != 0)
+    const struct assay_matrix all = assay_matrix_in(&main_thread->values, main_thread, in->rows,
+                                                    cols, err),
+                              some = assay_matrix_in(&main_thread->spare, main_thread, rows, cols,
+                                                     err);
+    if (!all.data || !some.data)
+        return -1;
+    const size_t floats_in_row = noise_sums_at(NULL, cols).stride / sizeof(float);
+    if (!hessian->noisy_rows &&
+        !assay_zeros_in(&hessian->noise_memory, main_thread, ASSAY_ROUNDINGS, floats_in_row, err)
+             .data)
         return -1;
     assay_blend(main_thread, (struct assay_blend){.out = all, .in = *in, .scale = 1});
-    all = assay_matrix_part(all, first, 0, rows, cols);
-    all.stride *= NOISE_STEP;
-    assay_matrix_copy(main_thread, some, all);
-    float *x = (float *)hessian->fetched.data;
-    if (assay_matrix_fetch(x, main_thread, some, err) != 0)
-        return -1;
-#pragma omp parallel for collapse(2)
+    struct assay_matrix spaced = assay_matrix_part(all, first, 0, rows, cols);
+    spaced.stride *= NOISE_STEP;
+    assay_matrix_copy(main_thread, some, spaced);
     for (size_t i = 0; i < ASSAY_ROUNDINGS; i++)
-        for (size_t at = 0; at < cols; at += ASSAY_IN_256S)
-            for (size_t r = 0; r < rows; r++)
-                add_noise(assay_matrix_row(hessian->noise, i) + at, x + r * cols + at,
-                          assay_min(ASSAY_IN_256S, cols - at), assay_byte_roundings[i]);
+        if (cols % assay_byte_roundings[i] == 0)
+            add_noise(hessian, i, assay_matrix_part(all, 0, 0, rows, cols), some);
     hessian->noisy_rows += rows;
+    return 0;
+}
+
+static int fetch_noise(struct assay_hessian *hessian, struct assay_error *err)
+{
+    struct assay_backend *backend = hessian->main_thread->backend;
+    struct assay_view sums = noise_sums_at(NULL, hessian->noise.cols);
+    if (assay_buffer_resize(&hessian->fetched, sums.rows * sums.stride, err) != 0 ||
+        backend->download(backend, hessian->fetched.data, hessian->noise_memory.data,
+                          hessian->fetched.size, err) != 0)
+        return -1;
+    sums.data = hessian->fetched.data;
+    for (size_t i = 0; i < ASSAY_ROUNDINGS; i++)
+        for (size_t j = 0; j < hessian->noise.cols; j++)
+            assay_matrix_row(hessian->noise, i)[j] =
+                (float)((const double *)assay_view_row(&sums, i))[j];
     return 0;
 }
 
@@ -213,6 +247,8 @@ static void add_prior(struct assay_matrix sums, struct assay_pool_thread *thread
 
 int assay_hessian_close(struct assay_hessian *hessian, struct assay_error *err)
 {
+    if (hessian->noisy_rows && fetch_noise(hessian, err) != 0)
+        return -1;
     if (hessian->matrices <= 1)
         return 0;
     for (size_t m = 0; m < hessian->matrices; m++) {

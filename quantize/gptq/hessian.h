@@ -22,8 +22,9 @@ struct assay_hessian {
     struct assay_matrix sums; /* upper triangles, one below another; after a stack's, their total */
     double *counts;           /* of tokens, weighted likewise */
     /* For each of those roundings, the squared error of each column, summed over some rows. It is
-     * on the host. */
+     * summed in `noise_memory`, and is on the host once the Hessian is closed. */
     struct assay_matrix noise;
+    struct assay_area noise_memory;
     size_t noisy_rows, picks;
     size_t sink_every; /* the context, for the input of attention; otherwise 0 */
     struct assay_buffer fetched;
@@ -52,7 +53,7 @@ int assay_hessian_add(struct assay_hessian *hessian, const struct assay_op *matm
 int assay_hessian_queue_routed(struct assay_hessian *hessian, const struct assay_op *matmul,
                                const struct assay_routing *on_host, struct assay_error *err);
 
-/* Adds some rows of `in` to the noise. */
+/* Adds some rows of `in` to the noise of each rounding whose blocks divide them. */
 int assay_hessian_add_noise(struct assay_hessian *hessian, const struct assay_view *in,
                             struct assay_error *err);
 
