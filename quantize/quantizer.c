@@ -109,7 +109,10 @@ static int read_rows(const struct assay_source *source, const struct assay_tenso
                                 .quick = quantizer->plan->input.weighting == ASSAY_UNWEIGHTED};
     if (strip.tensor == quantizer->head)
         entry = quantizer->guess.entries;
-    if (!tensor->type->decode)
+    const bool is_encoded =
+        strip.tensor->type == tensor->type &&
+        quantizer->plan->input.source->tensors[tensor->origin].type != tensor->type;
+    if (is_encoded || !tensor->type->decode)
         return inner->read(inner, strip.tensor, out, first_row, rows, err);
 
     /* Each matrix of a stack has its own importances. */
