@@ -14,6 +14,9 @@ struct assay_entry {
     struct assay_saved_run *run;
     struct assay_logits_file *file;
 
+    /* If not 0, only so many of the first chunks are measured, and the other scores are zeros. It
+     * needs three entries or more that assay's own engine scores one by one. */
+    size_t most_chunks;
     struct assay_recorder *recorder; /* is given its logits; or NULL */
     bool has_rival;        /* it is also compared with the entry before it, in `from_rival` */
     bool wants_drafts;     /* if the model has an MTP layer, that is run too */

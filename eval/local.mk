@@ -36,6 +36,7 @@ libcore_la_SOURCES += \
 	eval/check/worker/harness.c eval/check/worker/harness.h \
 	eval/check/worker/local_link.c eval/check/worker/local_link.h \
 	eval/check/worker/localize.c eval/check/worker/localize.h \
+	eval/check/worker/repeated_layers.c eval/check/worker/repeated_layers.h \
 	eval/check/worker/replay.c eval/check/worker/replay.h \
 	eval/check/worker/routes.c eval/check/worker/routes.h \
 	eval/check/worker/state.h \

@@ -22,6 +22,11 @@ static bool is_run_by_build(const struct assay_entry *entry)
     return entry->model && entry->engine;
 }
 
+static size_t measured_chunks(const struct assay_entry *entry, const struct assay_chunks *chunks)
+{
+    return entry->most_chunks ? assay_min(entry->most_chunks, chunks->count) : chunks->count;
+}
+
 static void prepare_build(struct measurement *job, size_t index)
 {
     const struct assay_entry *entry = &job->entries[index];
@@ -149,11 +154,15 @@ static int run_waves(struct measurement *job, const struct assay_chunks *chunks,
         return -1;
     for (size_t first = 0, step; first < chunks->count; first += step) {
         step = assay_wave_chunks(job->backend, chunks->context, chunks->count - first);
-        struct assay_chunks wave = assay_chunks_part(*chunks, first, step);
-        for (size_t i = 0; i < job->count; i += job->group)
+        for (size_t i = 0; i < job->count; i += job->group) {
+            const size_t end = assay_min(first + step, measured_chunks(&job->entries[i], chunks));
+            if (end <= first)
+                continue;
+            const struct assay_chunks wave = assay_chunks_part(*chunks, first, end - first);
             if (score_group(job, i, i + job->group, &wave, assay_scored_start(chunks, first),
                             err) != 0)
                 return -1;
+        }
     }
     return 0;
 }
@@ -181,6 +190,7 @@ static int measure_entries(struct assay_entry *entries, size_t count,
                            struct assay_error *err)
 {
     const struct assay_llama_engine *engine = NULL;
+    size_t all_chunks = 0;
     struct measurement job = {.entries = entries,
                               .count = count,
                               .backend = backend,
@@ -191,6 +201,7 @@ static int measure_entries(struct assay_entry *entries, size_t count,
                                         sizeof *entry->scores, err);
         if (!entry->scores || !entry->from_rival)
             return -1;
+        all_chunks += measured_chunks(entry, chunks);
         if (entry->has_rival)
             job.group = count;
         if (is_run_by_build(entry))
@@ -210,7 +221,7 @@ static int measure_entries(struct assay_entry *entries, size_t count,
     job.drafters = assay_alloc(count, sizeof *job.drafters, err);
     job.builds = assay_alloc(count, sizeof *job.builds, err);
     job.pairs = assay_alloc(3 * count, sizeof *job.pairs, err);
-    assay_progress_start(&job.progress, (double)(count * chunks->count), "measuring on %s",
+    assay_progress_start(&job.progress, (double)all_chunks, "measuring on %s",
                          engine ? "llama.cpp" : backend->name);
     int status = -1;
     if (job.providers && job.drafters && job.builds && job.pairs)

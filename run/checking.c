@@ -15,14 +15,18 @@ struct subject {
     size_t baseline; /* how many of the chunks the CPU runs too */
     /* If set, gives a further context in which a window or an indexer drops keys. */
     const struct assay_chunks *dropping_text;
+    struct assay_check_savings savings;
 };
 
 static json_t *check_through(struct assay_link *link, const struct assay_run_job *job,
                              const struct subject *subject, struct assay_setup setup,
                              struct assay_error *err)
 {
-    struct assay_check check = {
-        .model = subject->model, .link = link, .repeat = 1, .evidence = job->evidence};
+    struct assay_check check = {.model = subject->model,
+                                .link = link,
+                                .repeat = 1,
+                                .evidence = job->evidence,
+                                .savings = subject->savings};
     json_t *result = NULL;
     if (assay_check_add(&check, setup, subject->chunks, subject->baseline, err) == 0 &&
         (!subject->dropping_text ||
@@ -92,7 +96,8 @@ int assay_run_check_original(json_t **result, const struct assay_run_job *job,
                                     .path = job->model_path,
                                     .chunks = &first,
                                     .baseline = 1,
-                                    .dropping_text = params->joined_context ? job->chunks : NULL};
+                                    .dropping_text = params->joined_context ? job->chunks : NULL,
+                                    .savings.skips_repeated_layers = !job->checks_all_in_full};
     *result = check_model(job, &subject, job->base_cache, err);
     free(first.tokens);
     if (!*result)
@@ -130,21 +135,51 @@ static int check_with_each_cache(struct assay_run_file *file, const struct assay
     return 0;
 }
 
+/* `chunks` is for the subject to point to. Free its tokens. */
+static int plan_file_check(struct subject *subject, struct assay_chunks *chunks,
+                           const struct assay_run_job *job, enum assay_check_extent extent,
+                           struct assay_error *err)
+{
+    subject->chunks = chunks;
+    if (extent == ASSAY_BRIEF_CHECK) {
+        subject->baseline = 1;
+        subject->savings.skips_repeated_layers = true;
+        return assay_chunks_recut(chunks, job->chunks, assay_brief_check_context(job), 1, err);
+    }
+    subject->baseline = job->baseline;
+    subject->dropping_text = chunks;
+    subject->savings.tries_fp16_first = !job->checks_all_in_full;
+    return assay_chunks_recut(chunks, job->chunks, job->chunks->context, job->chunks->count, err);
+}
+
 int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
                          const struct assay_model *model, const char *path,
                          enum assay_check_extent extent, struct assay_error *err)
 {
-    struct assay_chunks chunks = *job->chunks;
-    struct subject subject = {.model = model, .path = path, .chunks = &chunks, .baseline = 1};
-    if (extent == ASSAY_FULL_CHECK) {
-        chunks.picked = chunks.starts = NULL; /* a check scores the same positions of every chunk */
-        subject.baseline = job->baseline;
-        subject.dropping_text = &chunks;
-        return check_with_each_cache(file, job, &subject, err);
-    }
-    if (assay_cut_brief_chunk(&chunks, job, err) != 0)
+    struct assay_chunks chunks;
+    struct subject subject = {.model = model, .path = path};
+    if (plan_file_check(&subject, &chunks, job, extent, err) != 0)
         return -1;
     const int status = check_with_each_cache(file, job, &subject, err);
+    free(chunks.tokens);
+    return status;
+}
+
+int assay_run_cache_baselines(const struct assay_run_job *job, const struct assay_model *model,
+                              enum assay_check_extent extent, struct assay_error *err)
+{
+    struct assay_chunks chunks;
+    struct subject subject = {.model = model};
+    if (plan_file_check(&subject, &chunks, job, extent, err) != 0)
+        return -1;
+    struct assay_check check = {.model = model};
+    int status = 0;
+    for (size_t c = 0; status == 0 && c < job->cache_count; c++)
+        status = assay_check_add(&check, assay_setup_of(job->caches[c], chunks.context, job->exec),
+                                 &chunks, subject.baseline, err);
+    if (status == 0)
+        status = assay_check_cache_baselines(&check, err);
+    assay_check_free(&check);
     free(chunks.tokens);
     return status;
 }

@@ -8,8 +8,9 @@
 #include "run/job.h"
 
 /* A full check runs the whole text, and a context in which a window or an indexer drops keys. A
- * brief check runs one short chunk, and replays each operation on the CPU. That covers the kernels
- * for the file's own types, and all other kernels are the same for every file of a model. */
+ * brief check runs one short chunk, and replays each kind of layer on the CPU. That covers the
+ * kernels for the file's own types, and all other kernels are the same for every file of a model.
+ */
 enum assay_check_extent {
     ASSAY_FULL_CHECK,
     ASSAY_BRIEF_CHECK
@@ -20,18 +21,16 @@ static inline size_t assay_brief_check_context(const struct assay_run_job *job)
     return assay_min(job->chunks->context, 128);
 }
 
-/* Free its tokens. */
-static inline int assay_cut_brief_chunk(struct assay_chunks *chunk, const struct assay_run_job *job,
-                                        struct assay_error *err)
-{
-    return assay_chunks_recut(chunk, job->chunks, assay_brief_check_context(job), 1, err);
-}
-
 /* Sets the file's `checks`. `model` is the file as it was loaded from `path`. Fails if a kernel
  * crashed or hung. */
 int assay_run_check_file(struct assay_run_file *file, const struct assay_run_job *job,
                          const struct assay_model *model, const char *path,
                          enum assay_check_extent extent, struct assay_error *err);
+
+/* Computes the baselines of that check ahead of it, but for the longer context's. Prints nothing.
+ */
+int assay_run_cache_baselines(const struct assay_run_job *job, const struct assay_model *model,
+                              enum assay_check_extent extent, struct assay_error *err);
 
 /* Whether the file was checked with every cache, and passed. */
 bool assay_run_file_passed(const struct assay_run_file *file, const struct assay_run_job *job);

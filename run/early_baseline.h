@@ -1,24 +1,30 @@
-/* The CPU's share of a brief check, done while the GPU measures the file before. It only fills the
- * cache of baselines. If it fails, the check does the work again and reports what went wrong. */
+/* The CPU's share of a file's check, done while other files are written or measured. It only fills
+ * the cache of baselines. If it fails, the check does the work again and reports what went wrong.
+ */
 #ifndef ASSAY_RUN_EARLY_BASELINE_H
 #define ASSAY_RUN_EARLY_BASELINE_H
 
 #include <limits.h>
 #include <pthread.h>
 
-#include "run/job.h"
+#include "run/checking.h"
 
-/* Set the first two, and leave the rest zeros. */
+struct assay_run_state;
+
+/* Start from {0}. */
 struct assay_early_baseline {
     const struct assay_run_job *job;
     char path[PATH_MAX]; /* of the file */
-
+    enum assay_check_extent extent;
     pthread_t thread;
     int threads;
     bool has_started;
 };
 
-void assay_early_baseline_start(struct assay_early_baseline *early);
+/* Starts the run's, for the first file from number `first` on that will be checked.
+ * Does nothing if it has started already, or if that file is not made yet. */
+void assay_early_baseline_start(struct assay_run_state *run, size_t first,
+                                enum assay_check_extent extent);
 
 /* Does nothing if it has not started. */
 void assay_early_baseline_wait(struct assay_early_baseline *early);

@@ -286,7 +286,8 @@ static double estimate_seconds(const struct assay_run_state *run, size_t measure
     const struct costs *costs = isnan(gpu_speed) ? &cpu_costs : &gpu_costs;
     const struct model_ops ops = count_model_ops(job->model);
     const double measurements = (double)(measured_files * job->cache_count);
-    const double passes = 1 + measurements * (assay_imitates_llama(job) ? 2 : 1);
+    const double imitated = (double)assay_imitated_chunks(job) / (double)job->chunks->count,
+                 passes = 1 + measurements * (1 + (assay_imitates_llama(job) ? imitated : 0));
     const double text = (double)(job->chunks->count * job->chunks->context) * ops.token;
 
     double seconds = passes * text * costs->forward / speed;

@@ -15,6 +15,10 @@ enum assay_run_stage {
     ASSAY_REPORT, /* needs no back end */
 };
 
+enum {
+    ASSAY_RUN_BASELINE = 2 /* unless the user gives another */
+};
+
 struct assay_run_text {
     const char *name;
     struct assay_chunks chunks;
@@ -49,7 +53,7 @@ struct assay_run_job {
     struct assay_string text;               /* that the chunks were cut from */
     const struct assay_buffer *local_paths; /* see public.h */
     size_t baseline;                        /* chunks that a full check takes to the CPU */
-    bool checks_all_in_full;                /* even after one file has passed; see checking.h */
+    bool checks_all_in_full;                /* even after one has passed, and with no savings */
 
     const struct assay_run_text *later_texts; /* that the files are measured on too */
     size_t later_text_count;

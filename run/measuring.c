@@ -7,9 +7,9 @@
 #include "eval/llama_engine/loading.h"
 #include "eval/reports/cells.h"
 #include "eval/saved/run_writer.h"
+#include "eval/statistics.h"
 #include "models/open.h"
 #include "run/checking.h"
-#include "run/early_baseline.h"
 #include "run/overlaps.h"
 #include "run/texts.h"
 
@@ -93,6 +93,28 @@ static json_t *caveats_of(const struct assay_run_state *run, const struct assay_
     return caveats;
 }
 
+/* The rounding's share of the KLD varies far less between chunks than the KLD does. So the KLD of
+ * the whole text is estimated as the exact one, times the ratio on the sample. */
+static json_t *imitation_json(const struct measuring *measuring, const struct assay_entry *exact,
+                              const struct assay_entry *rounded)
+{
+    const struct assay_run_job *job = measuring->run->job;
+    const struct assay_chunks sample = assay_chunks_part(*job->chunks, 0, rounded->most_chunks);
+    json_t *figures = assay_scores_json(rounded->scores, &sample, &measuring->lexicon);
+    assay_result_set_text(figures, "activations", assay_activations_names[job->params.activations]);
+    if (sample.count == job->chunks->count)
+        return figures;
+    const size_t scored = assay_scored_total(&sample);
+    const double on_sample = assay_means(exact->scores, scored).kld,
+                 scale = on_sample > 0
+                             ? assay_means(exact->scores, assay_scored_total(job->chunks)).kld /
+                                   on_sample
+                             : 1;
+    assay_result_set_real(figures, "whole_text_kld",
+                          scale * assay_means(rounded->scores, scored).kld);
+    return figures;
+}
+
 /* Adds the file's figures with cache number `cache` to the record. */
 static int add_figures(json_t *record, const struct measuring *measuring,
                        const struct assay_run_file *file, const struct assay_entry *entry,
@@ -107,13 +129,9 @@ static int add_figures(json_t *record, const struct measuring *measuring,
          json_array_append_new(json_object_get(record, "scores"), scores)) != 0)
         return assay_fail_machine(err, "out of memory");
     assay_result_set_text(figures, "name", assay_base_name(assay_entry_name(entry)));
-    if (assay_imitates_llama(job)) {
-        json_t *imitation =
-            assay_scores_json(entry[job->cache_count].scores, job->chunks, &measuring->lexicon);
-        assay_result_set_text(imitation, "activations",
-                              assay_activations_names[job->params.activations]);
-        json_object_set_new(figures, "llama", imitation);
-    }
+    if (assay_imitates_llama(job))
+        json_object_set_new(figures, "llama",
+                            imitation_json(measuring, entry, entry + job->cache_count));
     if (job->no_check) {
         assay_result_set_text(figures, "check", "not-run");
         assay_result_set_text(figures, "check_reason", job->no_check);
@@ -174,31 +192,13 @@ done:
     return status;
 }
 
-static int file_path(char path[PATH_MAX], const struct assay_run_state *run,
-                     const struct assay_run_file *file, struct assay_error *err)
-{
-    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
-    return assay_path(path, err, "%s/%s", run->folder.path, text_of(first, "name"));
-}
-
 static int load_file(struct assay_loaded *loaded, char path[PATH_MAX],
                      const struct assay_run_state *run, const struct assay_run_file *file,
                      struct assay_error *err)
 {
-    if (file_path(path, run, file, err) != 0)
+    if (assay_run_file_path(path, run, file, err) != 0)
         return -1;
     return assay_engine_load(loaded, run->job->params.engine, path, err);
-}
-
-/* For the first file from number `first` on that will be checked. */
-static void start_next_baseline(struct assay_early_baseline *early,
-                                const struct assay_run_state *run, size_t first)
-{
-    struct assay_error ignored;
-    while (first < run->file_count && !assay_is_measured_here(run, &run->files[first]))
-        first++;
-    if (first < run->file_count && file_path(early->path, run, &run->files[first], &ignored) == 0)
-        assay_early_baseline_start(early);
 }
 
 static void check_file(const struct assay_run_state *run, struct assay_run_file *file,
@@ -225,6 +225,8 @@ static void add_cache_entries(struct measuring *measuring, const struct assay_mo
             .model = model, .engine = job->params.engine, .kv = job->caches[i], .exec = job->exec};
         entry->exec.activations = activations;
         entry->wants_drafts = activations == ASSAY_EXACT_ACTIVATIONS;
+        entry->most_chunks =
+            activations == ASSAY_EXACT_ACTIVATIONS ? 0 : assay_imitated_chunks(job);
     }
 }
 
@@ -287,18 +289,17 @@ static void measure_all(struct measuring *measuring)
                        assay_same_chunks(run->job->chunks, &measuring->saved.chunks, &problem) == 0;
     enum assay_check_extent extent = ASSAY_FULL_CHECK;
     for (size_t i = 0; i < run->file_count; i++) {
-        struct assay_early_baseline early = {.job = run->job};
+        assay_early_baseline_wait(&run->early_baseline);
         check_file(run, &run->files[i], extent);
         if (!run->job->checks_all_in_full && assay_run_file_passed(&run->files[i], run->job))
             extent = ASSAY_BRIEF_CHECK;
         if (extent == ASSAY_BRIEF_CHECK && assay_is_measured_here(run, &run->files[i]))
-            start_next_baseline(&early, run, i + 1);
+            assay_early_baseline_start(run, i + 1, extent);
         if (saved && measure_files(measuring, (struct assay_entry){.run = &measuring->saved}, i,
                                    i + 1, &problem) != 0)
             assay_note("%s; measuring against the original itself", problem.message);
         if (measure_files(measuring, base_of(run->job), i, i + 1, &problem) != 0)
             run->files[i].failure = problem;
-        assay_early_baseline_wait(&early);
     }
 }
 

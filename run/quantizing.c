@@ -234,6 +234,7 @@ static bool write_output(void *context, size_t index)
 {
     struct assay_run_state *run = context;
     struct assay_error problem;
+    assay_early_baseline_start(run, 0, ASSAY_FULL_CHECK); /* once there is a file to check */
     if (write_file(run, &run->files[index], &problem) == 0)
         return true;
     run->files[index].failure = problem;

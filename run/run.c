@@ -125,6 +125,7 @@ int assay_run_job(json_t **result, const struct assay_run_job *job, struct assay
     else
         status = run_stages(result, &run, err);
 done:
+    assay_early_baseline_wait(&run.early_baseline);
     for (size_t i = 0; i < run.file_count; i++)
         assay_run_file_free(&run.files[i]);
     free(run.files);

@@ -4,6 +4,7 @@
 
 #include "datasets/examples.h"
 #include "quantize/job.h"
+#include "run/early_baseline.h"
 #include "run/file.h"
 #include "run/folder.h"
 #include "run/job.h"
@@ -38,6 +39,7 @@ struct assay_run_state {
     json_t *imatrix; /* the record of the published imatrix, if it is of this calibration */
     /* The projector's record (projector.h); or its `error`, if it could not be written; or NULL. */
     json_t *projector;
+    struct assay_early_baseline early_baseline;
 };
 
 /* The files of earlier runs have no task of their own, so the task that prepares measures them. */
@@ -48,10 +50,24 @@ static inline bool assay_is_measured_here(const struct assay_run_state *run,
            (run->job->stage != ASSAY_PREPARE || assay_is_earlier(file));
 }
 
+/* Of a file that is made; of its first part, if it has several. */
+static inline int assay_run_file_path(char path[PATH_MAX], const struct assay_run_state *run,
+                                      const struct assay_run_file *file, struct assay_error *err)
+{
+    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
+    return assay_path(path, err, "%s/%s", run->folder.path, assay_json_text(first, "name", ""));
+}
+
 /* Whether each file is measured a second time, with llama.cpp's rounding of activations. */
 static inline bool assay_imitates_llama(const struct assay_run_job *job)
 {
     return !job->params.engine && job->params.activations != ASSAY_EXACT_ACTIVATIONS;
+}
+
+/* The first chunks, of about 65,000 tokens, on which that is done. */
+static inline size_t assay_imitated_chunks(const struct assay_run_job *job)
+{
+    return assay_min(job->chunks->count, assay_ceil_div(1 << 16, job->chunks->context));
 }
 
 /* Whether one is published. That of --hadamard is not: it would misweigh the original's columns. */

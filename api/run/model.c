@@ -223,7 +223,7 @@ static int run_job(json_t **result, const struct model_run *run, struct assay_mo
         .chat_prompts = request->protocol.wanted,
         .no_chat = request->run.no_chat,
         .local_paths = &local_paths,
-        .baseline = request->baseline,
+        .baseline = ASSAY_GIVEN(request, baseline) ? request->baseline : ASSAY_RUN_BASELINE,
         .checks_all_in_full = ASSAY_GIVEN(request, baseline),
         .timeout = request->timeout,
         .gpu_memory = request->gpu_memory,

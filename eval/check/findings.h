@@ -83,6 +83,15 @@ struct assay_finding {
     unsigned workaround; /* the fewest switches to turn off for it to pass; or 0 */
 };
 
+/* Ways for a check to spend less on chunks that are no suspects. */
+struct assay_check_savings {
+    /* A batch meets the plain path with fp16 matmuls first. Only if that gives a suspect do the
+     * slow fp32 matmuls run. */
+    bool tries_fp16_first;
+    /* A replay leaves out each layer that is like an earlier one, in its tensors' types too. */
+    bool skips_repeated_layers;
+};
+
 /* What a chunk's logits were compared with. */
 enum assay_judge {
     ASSAY_UNJUDGED,
@@ -101,9 +110,10 @@ enum assay_verdict {
 
 struct assay_chunk_check {
     enum assay_judge judge;
-    double device_ppl;  /* from the device's own scoring; NaN if a logit was not finite */
-    double kld;         /* mean, of the device from its judge */
-    double trimmed_kld; /* the same without the worst 1% of tokens */
+    bool judged_in_fp16; /* the plain path kept its tensor cores */
+    double device_ppl;   /* from the device's own scoring; NaN if a logit was not finite */
+    double kld;          /* mean, of the device from its judge */
+    double trimmed_kld;  /* the same without the worst 1% of tokens */
     long worst_position;
 
     /* Known only if the judge is the CPU. */

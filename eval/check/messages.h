@@ -29,6 +29,7 @@ struct assay_check_request {
     size_t runs;                /* whose bits must agree */
     size_t runs_on_failure;     /* to learn how often it fails */
     bool alone;                 /* each chunk must also give the same bits without the others */
+    struct assay_check_savings savings;
 
     /* A retry tests a workaround: it asks only whether the chunk in `to_cpu`, if any,
      * now passes. */

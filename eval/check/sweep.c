@@ -13,8 +13,7 @@ const char *const assay_check_verdict_names[] = {"pass", "fail", "incomplete"};
 bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk)
 {
     size_t number = assay_ceil_div(chunk * sweep->baseline_chunks, sweep->text.count);
-    return number < sweep->baseline_chunks &&
-           number * sweep->text.count / sweep->baseline_chunks == chunk;
+    return number < sweep->baseline_chunks && assay_sampled_chunk(sweep, number) == chunk;
 }
 
 enum assay_check_verdict assay_overall_verdict(const struct assay_sweep *sweeps, size_t count)
@@ -66,7 +65,7 @@ static json_t *chunk_json(const struct assay_chunk_check *chunk, size_t index)
 json_t *assay_sweep_json(const struct assay_sweep *sweep)
 {
     json_t *baseline = json_array(), *chunks = json_array();
-    size_t suspects = 0, cleared = 0;
+    size_t suspects = 0, cleared = 0, in_fp16 = 0;
     double kld = 0, judged = 0, excess = 0;
     for (size_t index = sweep->skipped_head; index < assay_sweep_end(sweep); index++) {
         const struct assay_chunk_check *chunk = &sweep->chunks[index];
@@ -77,17 +76,18 @@ json_t *assay_sweep_json(const struct assay_sweep *sweep)
             kld += chunk->kld;
             judged++;
         }
+        in_fp16 += chunk->judge == ASSAY_BY_PLAIN_PATH && chunk->judged_in_fp16;
         suspects += chunk->suspect;
         cleared += chunk->suspect && chunk->verdict == ASSAY_OK;
         excess = fmax(excess, chunk->excess);
     }
 
-    return json_pack("{so so so so sI sI sI so so}", "seconds", assay_json_number(sweep->seconds),
-                     "floor", assay_json_number(sweep->floor), "kld_mean",
-                     assay_json_number(kld / judged), "baseline_chunks", baseline, "cached_chunks",
-                     (json_int_t)sweep->cached, "suspects", (json_int_t)suspects, "cleared",
-                     (json_int_t)cleared, "worst_excess", assay_json_number(excess), "chunks",
-                     chunks);
+    return json_pack(
+        "{so so so so sI sI sI sI so so}", "seconds", assay_json_number(sweep->seconds), "floor",
+        assay_json_number(sweep->floor), "kld_mean", assay_json_number(kld / judged),
+        "baseline_chunks", baseline, "cached_chunks", (json_int_t)sweep->cached,
+        "fp16_plain_chunks", (json_int_t)in_fp16, "suspects", (json_int_t)suspects, "cleared",
+        (json_int_t)cleared, "worst_excess", assay_json_number(excess), "chunks", chunks);
 }
 
 size_t assay_dropping_sweep_context(const struct assay_hparams *hparams, size_t context,

@@ -31,7 +31,12 @@ static inline size_t assay_sweep_end(const struct assay_sweep *sweep)
     return sweep->text.count - sweep->skipped_tail;
 }
 
-/* The sampled chunks are spread evenly over the text. */
+/* The sampled chunks are spread evenly over the text. This is the one of that `number`. */
+static inline size_t assay_sampled_chunk(const struct assay_sweep *sweep, size_t number)
+{
+    return number * sweep->text.count / sweep->baseline_chunks;
+}
+
 bool assay_is_sampled(const struct assay_sweep *sweep, size_t chunk);
 
 enum assay_check_verdict {

@@ -93,8 +93,10 @@ static void add_row(struct assay_document *document, const json_t *candidate, co
     number_cell(document, "%.2f", candidate, "bits_per_weight");
     if (has.drafts)
         assay_number_cell(document, "%.1f%%", 100 * assay_mtp_agreement(candidate));
+    const json_t *imitation = json_object_get(candidate, "llama");
     if (has.rounded)
-        number_cell(document, "%.6f", json_object_get(candidate, "llama"), "kld_mean");
+        number_cell(document, "%.6f", imitation,
+                    json_object_get(imitation, "whole_text_kld") ? "whole_text_kld" : "kld_mean");
     if (has.ranked)
         number_cell(document, "%.2f", candidate, "best_ratio");
     if (has.cache_size)
@@ -122,6 +124,11 @@ void assay_tabulate_candidates(struct assay_document *document, const json_t *ca
     json_array_foreach (candidates, index, candidate)
         add_row(document, candidate, assay_short_name(name, labels, candidate), has);
     assay_table_end(document);
+    const json_t *imitation = json_object_get(json_array_get(candidates, 0), "llama");
+    if (json_object_get(imitation, "whole_text_kld"))
+        assay_paragraph(document,
+                        "The KLD with imitated rounding is estimated from the first %zu chunks.",
+                        length_of(imitation, "chunks"));
     if (!has.cache_size && sizes.size)
         assay_paragraph(document, "Bytes of cache for a token: %s.", sizes.data);
     assay_buffer_free(&sizes);

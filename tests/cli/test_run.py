@@ -82,3 +82,22 @@ def test_synth_is_seeded(tmp_path):
     assert sum(t["bytes"] // (2 if t["type"] == "F16" else 4) for t in planned["tensors"]) == (
         8_030_261_248
     )
+
+
+def test_rounded_activations_are_measured_on_a_sample_of_a_long_text(tmp_path):
+    model, text, out = tmp_path / "model.gguf", tmp_path / "text", tmp_path / "out"
+    assay("synth", "--layers", 1, "--width", 64, "--ffn", 64, "--vocab", 300, "-o", model)
+    text.write_text(SAMPLE.read_text() * 8)
+    flags = ("--text", text, "-c", 128, "--chunks", 600, "--activations", "llama-cuda")
+    found = result("run", model, "-t", "Q8_0,Q4_0", "--effort", "fast", *flags, "-o", out)
+    for file in found["files"]:
+        (whole,) = result("kld", model, file["path"], *flags)["candidates"]
+        assert file["llama"]["chunks"] == whole["chunks"][:512] and len(file["chunks"]) == 600
+        exact, rounded = (
+            sum(chunk["kld_mean"] for chunk in each["chunks"][:512]) for each in (file, whole)
+        )
+        estimate = file["llama"]["whole_text_kld"]
+        assert estimate == pytest.approx(file["kld_mean"] * rounded / exact)
+        assert estimate == pytest.approx(whole["kld_mean"], rel=0.01)
+        assert f"{estimate:.6f}" in (out / "report.md").read_text()
+    assert "estimated from the first 512 chunks" in (out / "README.md").read_text()

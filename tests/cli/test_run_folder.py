@@ -245,44 +245,6 @@ def test_a_gpu_that_fails_its_check_calibrates_nothing(small, tmp_path, fault):
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
-def checks_of(found):
-    """Each file's verdict, and the number of chunks that were judged."""
-    return [(file["check"], len(file["check_result"]["chunks"])) for file in found["files"]]
-
-
-@pytest.mark.parametrize(
-    ("fault", "flags", "expected"),
-    [
-        ("decoder", (), [("fail", 3), ("pass", 3), ("fail", 1), ("pass", 1)]),
-        ("decoder", ("--baseline", 1), [("fail", 3), ("pass", 3), ("fail", 3), ("pass", 3)]),
-        ("mask", (), [("fail", 3)] * 4),
-    ],
-)
-def test_checks_are_brief_once_a_file_has_passed(tmp_path, fault, flags, expected):
-    model = tmp_path / "model.gguf"
-    assay("synth", "--layers", 1, "--width", 256, "--ffn", 256, "--vocab", 300, "-o", model)
-    job = ("run", model, *FAST, *flags, "-t", "IQ3_S,Q8_0,IQ3_M,Q4_0", "-o", tmp_path / "out")
-    found = result(*job, program=SIMULATED, env={"ASSAY_FAULT": fault}, status=1)
-    assert checks_of(found) == expected
-
-
-def test_a_brief_check_finds_its_baseline_made(small, tmp_path):
-    """The CPU made it while the GPU measured the file before."""
-    job = (
-        "run",
-        small(),
-        *FAST,
-        "-t",
-        "Q8_0,Q4_0,Q5_0",
-        "--kv",
-        "f16,f32",
-        "-o",
-        tmp_path / "out",
-    )
-    found = result(*job, program=SIMULATED, env={"ASSAY_CACHE": str(tmp_path / "cache")})
-    assert [file["check_result"]["cached_chunks"] for file in found["files"]] == [0, 0, 1, 1, 1, 1]
-
-
 def test_the_card_keeps_what_earlier_runs_said(small, tmp_path):
     text, calibration = (shutil.copy(SAMPLE, tmp_path / name) for name in ("test", "calibration"))
     job = ("run", small(), "--text", text, *SHORT[2:], "-o", tmp_path / "out")

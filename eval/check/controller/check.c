@@ -65,8 +65,7 @@ static int measure_floor(struct controller *job, struct assay_sweep *sweep, stru
     struct assay_progress progress;
     assay_progress_start(&progress, (double)count, "the CPU baseline for %s", sweep->label);
     for (size_t i = 0; i < count && status == 0; i++) {
-        const size_t at =
-            i * sweep->baseline_chunks / count * sweep->text.count / sweep->baseline_chunks;
+        const size_t at = assay_sampled_chunk(sweep, i * sweep->baseline_chunks / count);
         struct assay_chunks chunk = assay_chunks_part(sweep->text, at, 1);
         status = assay_baseline_load(&job->baseline, &sweep->setup, &chunk, err);
         floors[i] = job->baseline.floor;
@@ -116,6 +115,7 @@ static int check_batch(struct controller *job, struct assay_sweep *sweep, size_t
         .setup = sweep->setup,
         .batch = assay_chunks_part(sweep->text, first, count),
         .runs = job->check->repeat,
+        .savings = job->check->savings,
         .runs_on_failure = job->has_failed || slow ? LATER_FAILURE_RUNS : FIRST_FAILURE_RUNS};
     for (size_t i = 0; i < count; i++) {
         request.to_cpu |= (uint64_t)assay_is_sampled(sweep, first + i) << i;
@@ -315,6 +315,22 @@ int assay_check_run(struct assay_check *check, struct assay_error *err)
     check->verdict = assay_overall_verdict(assay_sweeps(check), assay_sweep_count(check));
     assay_buffer_free(&job.request);
     assay_buffer_free(&job.reply);
+    return status;
+}
+
+int assay_check_cache_baselines(const struct assay_check *check, struct assay_error *err)
+{
+    struct assay_baseline baseline = {.model = check->model, .has_noted_cache_problem = true};
+    int status = assay_model_hash_of(&baseline.model_hash, check->model, err);
+    for (size_t s = 0; s < assay_sweep_count(check); s++) {
+        const struct assay_sweep *sweep = &assay_sweeps(check)[s];
+        for (size_t i = 0; status == 0 && i < sweep->baseline_chunks; i++) {
+            const struct assay_chunks chunk =
+                assay_chunks_part(sweep->text, assay_sampled_chunk(sweep, i), 1);
+            status = assay_baseline_load(&baseline, &sweep->setup, &chunk, err);
+        }
+    }
+    assay_baseline_free(&baseline);
     return status;
 }
 

@@ -14,6 +14,7 @@ struct assay_check {
     struct assay_link *link;
     size_t repeat;        /* runs of each batch whose bits must agree */
     const char *evidence; /* the folder in which the check worker saves operations */
+    struct assay_check_savings savings;
 
     struct assay_buffer
         sweeps; /* struct assay_sweep; the first is the one that the user asked for */
@@ -34,6 +35,10 @@ static inline size_t assay_sweep_count(const struct assay_check *check)
 /* Runs the sweeps, judges their chunks, and seeks a workaround for what failed. If it fails, the
  * verdict is no pass, and what was finished has been judged. */
 int assay_check_run(struct assay_check *check, struct assay_error *err);
+
+/* Only puts the sweeps' baselines into the cache, and prints nothing. It needs no `link`. */
+int assay_check_cache_baselines(const struct assay_check *check, struct assay_error *err);
+
 void assay_check_free(struct assay_check *check);
 
 #endif

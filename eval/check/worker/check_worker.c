@@ -42,12 +42,14 @@ static struct assay_exec_options plain_exec(struct assay_exec_options exec)
 }
 
 /* Compares the batch with the device's own plain path. */
-static int compare_with_plain_path(struct batch_check *job, struct assay_error *err)
+static int compare_with_plain_path(struct batch_check *job, bool in_fp16, struct assay_error *err)
 {
     struct assay_check_worker *worker = job->worker;
     const struct assay_chunks *batch = &job->request.batch;
     struct assay_setup setup = job->request.setup;
     setup.exec = plain_exec(setup.exec);
+    if (in_fp16)
+        setup.exec.off &= ~(unsigned)ASSAY_TENSOR_CORES;
     if (!worker->plain.pass || !assay_same_setup(&setup, &worker->plain_setup)) {
         assay_pass_close(worker->plain.pass);
         worker->plain_setup = setup;
@@ -63,11 +65,32 @@ static int compare_with_plain_path(struct batch_check *job, struct assay_error *
         return -1;
     for (size_t i = 0; i < batch->count; i++) {
         job->reply->chunks[i].judge = ASSAY_BY_PLAIN_PATH;
+        job->reply->chunks[i].judged_in_fp16 = in_fp16;
         if (assay_summarize(&job->reply->chunks[i], job->scores + i * batch->scored, batch, err) !=
             0)
             return -1;
     }
     return 0;
+}
+
+static bool has_suspect(const struct batch_check *job)
+{
+    for (size_t i = 0; i < job->request.batch.count; i++)
+        if (assay_is_suspect(&job->reply->chunks[i], job->request.floor))
+            return true;
+    return false;
+}
+
+/* With switches off, the path under test could be the very one in fp16. */
+static int compare_on_device(struct batch_check *job, struct assay_error *err)
+{
+    if (job->request.savings.tries_fp16_first && !job->request.setup.exec.off) {
+        if (compare_with_plain_path(job, true, err) != 0)
+            return -1;
+        if (!has_suspect(job))
+            return 0;
+    }
+    return compare_with_plain_path(job, false, err);
 }
 
 static void pause_watchdog(void *watchdog_paused, struct assay_backend *cpu,
@@ -144,7 +167,7 @@ static int compare(uint64_t *plain_path_suspects, struct batch_check *job, struc
 {
     const struct assay_check_request *request = &job->request;
     if ((size_t)__builtin_popcountll(request->to_cpu) < request->batch.count &&
-        compare_with_plain_path(job, err) != 0)
+        compare_on_device(job, err) != 0)
         return -1;
     for (size_t i = 0; i < request->batch.count; i++) {
         struct assay_chunk_check *chunk = &job->reply->chunks[i];
@@ -170,6 +193,7 @@ static int check_plain_path(struct batch_check *job, uint64_t chunks, struct ass
     plain.request.setup = job->worker->plain_setup;
     plain.request.to_replay = chunks;
     plain.request.alone = false;
+    plain.request.savings = (struct assay_check_savings){0};
     plain.request.runs = 1;
 
     int status = -1;

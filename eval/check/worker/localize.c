@@ -1,6 +1,7 @@
 #include "eval/check/worker/localize.h"
 
 #include "eval/check/verdict.h"
+#include "eval/check/worker/repeated_layers.h"
 #include "kernels/audit/evidence.h"
 
 enum {
@@ -157,6 +158,12 @@ static int replay_chunk(struct assay_chunk_check *chunk, struct localization *jo
         job, index_in_batch, chunk->broken.known ? chunk->broken_position : chunk->worst_position);
     uint64_t weights = assay_weights_signature(&job->harness->checksums, job->first);
     replay.weights_known = weights == job->harness->audited_weights;
+    bool repeated[ASSAY_MAX_LAYERS] = {0};
+    if (request->savings.skips_repeated_layers && !chunk->suspect &&
+        !job->histories[index_in_batch].first_varying) {
+        assay_find_repeated_layers(repeated, job->worker->model);
+        replay.skipped_layers = repeated;
+    }
 
     int status = -1;
     if (assay_harness_run(&job->latest, job->harness, &request->batch, &replay, err) != 0 ||
@@ -169,7 +176,7 @@ static int replay_chunk(struct assay_chunk_check *chunk, struct localization *jo
             find_first_bad_op(chunk, job, index_in_batch, &replay, err) != 0)
             goto done;
     }
-    if (!chunk->finding.cause)
+    if (!chunk->finding.cause && !replay.skipped_layers)
         job->harness->audited_weights = weights;
     status = 0;
 done:

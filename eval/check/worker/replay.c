@@ -24,7 +24,8 @@ static struct assay_range window_in(const struct assay_replay *replay,
     struct assay_range tokens = {0}, none = {0};
     bool sampled = false;
     if (replay->stopped_at || replay->failed || (replay->wanted && site != replay->wanted) ||
-        (replay->layer != ASSAY_EVERY_LAYER && op->layer != replay->layer))
+        (replay->layer != ASSAY_EVERY_LAYER && op->layer != replay->layer) ||
+        (replay->skipped_layers && op->layer >= 0 && replay->skipped_layers[op->layer]))
         return none;
     for (size_t i = 0; i < origin->count; i++)
         if ((size_t)origin->known[i].sequence == replay->chunk) {

@@ -15,7 +15,8 @@ struct assay_replay {
     struct assay_backend *cpu;
     volatile bool *watchdog_paused; /* see struct assay_check_worker */
     size_t chunk;
-    long layer; /* the only one to audit */
+    long layer;                 /* the only one to audit */
+    const bool *skipped_layers; /* for each layer; or NULL */
     /* Micro-batches are many, so only those that hold one of these positions are audited: every
      * `stride`-th, the last, those either side of the back end's edges, and `hint`. */
     size_t context, stride;
