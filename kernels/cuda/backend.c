@@ -69,24 +69,6 @@ static int finish(struct assay_backend *backend, struct assay_error *err)
     return assay_backend_status(&cuda->backend, err);
 }
 
-static void *capture_graph(struct assay_backend *backend, const struct assay_op *ops, size_t count)
-{
-    struct assay_cuda *cuda = (struct assay_cuda *)backend;
-    const char *doing = "the capture of a graph";
-    cudaGraph_t graph = NULL;
-    cudaGraphExec_t ready = NULL;
-    if (!assay_cuda_ok(cuda, cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeRelaxed),
-                       doing))
-        return NULL;
-    for (size_t i = 0; i < count; i++)
-        assay_launch(backend, &ops[i]);
-    if (assay_cuda_ok(cuda, cudaStreamEndCapture(cuda->stream, &graph), doing))
-        assay_cuda_ok(cuda, cudaGraphInstantiateWithFlags(&ready, graph, 0), doing);
-    if (graph)
-        cudaGraphDestroy(graph);
-    return ready;
-}
-
 static void replay_graph(struct assay_backend *backend, void *graph)
 {
     struct assay_cuda *cuda = (struct assay_cuda *)backend;
@@ -270,7 +252,7 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     assay_add_copies_cuda(&cuda->backend);
     cuda->backend.limits = cuda->backend.best;
     cuda->graphs = (struct assay_graphs){
-        .capture = capture_graph, .replay = replay_graph, .destroy = destroy_graph};
+        .capture = assay_capture_graph_cuda, .replay = replay_graph, .destroy = destroy_graph};
     if (select_card(&cuda->backend, index, err) != 0) {
         free(cuda);
         return NULL;

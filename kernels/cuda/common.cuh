@@ -25,6 +25,8 @@ struct rows {
     int cols;
     assay_type_id type;
 
+    rows() = default;
+
     rows(const assay_view &view)
         : data((char *)view.data), stride(view.stride), cols((int)view.cols),
           type(view.type ? view.type->id : ASSAY_F32)

@@ -53,12 +53,6 @@ __device__ __forceinline__ void gather(__half *to, const rows &cache, size_t cac
     }
 }
 
-__device__ __forceinline__ void await_copies()
-{
-    await_own_copies();
-    __syncthreads();
-}
-
 /* The warp's 8 keys against the 16 heads. */
 __device__ __forceinline__ void score(float (&sums)[4], shared_rows queries, shared_rows keys,
                                       int size)

@@ -164,8 +164,15 @@ __device__ void flip_signs(float (&x)[N][8], const int (&first)[N], const heads_
         x[j / 8][j % 8] *= assay_sign((first[j / 8] + j % 8) & (job.hadamard - 1));
 }
 
-template <int N, bool COARSE> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
+struct heads_jobs {
+    heads_job of[ASSAY_MOST_SIBLINGS];
+};
+
+/* The grid is (heads of all rows, jobs). A lone job's members are constants, which is faster. */
+template <int N, bool COARSE, bool LONE>
+__global__ void __launch_bounds__(THREADS) heads_kernel(const __grid_constant__ heads_jobs jobs)
 {
+    const heads_job &job = jobs.of[LONE ? 0 : blockIdx.y];
     await_inputs();
     unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes;
     unsigned heads = job.in.cols / job.size;
@@ -205,30 +212,44 @@ template <int N, bool COARSE> __global__ void __launch_bounds__(THREADS) heads_k
                 : store_group)(row, job.out.type, (head * job.size + first[n]) / 8, x[n], live[n]);
 }
 
-template <int N, bool COARSE> void launch_heads(assay_backend *backend, const assay_op *op)
+template <int N> heads_job job_of(const assay_op *op)
 {
     const assay_heads_settings *heads = &op->heads;
     int size = (int)heads->size, lanes = 1;
     while (8 * N * lanes < size)
         lanes *= 2;
-    heads_job job = {op->out,
-                     op->in,
-                     heads->angles,
-                     op->in.rows,
-                     op->indices,
-                     op->slots,
-                     (const float *)op->weight.data,
-                     op->epsilon,
-                     size,
-                     lanes,
-                     (int)heads->hadamard,
-                     (int)heads->nope_dims,
-                     heads->adjacent,
-                     heads->signs,
-                     heads->normed || op->weight.data};
-    size_t items = op->in.rows * (op->in.cols / heads->size);
-    launch_in_step(backend, op, op->in.rows, heads_kernel<N, COARSE>,
-                   blocks_for(items, THREADS / lanes), THREADS, 0, job);
+    return {op->out,
+            op->in,
+            heads->angles,
+            op->in.rows,
+            op->indices,
+            op->slots,
+            (const float *)op->weight.data,
+            op->epsilon,
+            size,
+            lanes,
+            (int)heads->hadamard,
+            (int)heads->nope_dims,
+            heads->adjacent,
+            heads->signs,
+            heads->normed || op->weight.data};
+}
+
+template <int N, bool COARSE> void launch_heads(assay_backend *backend, const assay_op *op)
+{
+    const assay_siblings siblings = assay_take_siblings(
+        backend, op, [](const assay_op *a, const assay_op *b) { return a->in.rows == b->in.rows; });
+    heads_jobs jobs = {};
+    unsigned blocks = 0;
+    for (size_t i = 0; i < siblings.count; i++) {
+        const heads_job &job = jobs.of[i] = job_of<N>(siblings.ops[i]);
+        blocks =
+            max(blocks, blocks_for(job.row_count * (job.in.cols / job.size), THREADS / job.lanes));
+    }
+    launch_in_step(backend, op, op->in.rows,
+                   siblings.count == 1 ? heads_kernel<N, COARSE, true>
+                                       : heads_kernel<N, COARSE, false>,
+                   dim3(blocks, (unsigned)siblings.count), THREADS, 0, jobs);
 }
 
 template <int N, bool COARSE> void add_heads(assay_backend *backend, const char *name)

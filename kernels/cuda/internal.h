@@ -10,6 +10,7 @@
 extern "C" {
 #endif
 
+#include "kernels/cuda/capture.h"
 #include "kernels/faults.h"
 #include "kernels/graphs.h"
 
@@ -55,6 +56,7 @@ struct assay_cuda {
     /* In mapped host memory. DECODE leaves here the name of a weight that fp16 cannot hold. */
     const char **overflowed;
     struct assay_graphs graphs;
+    struct assay_capture capture;
     struct assay_marker *marker; /* the back end's, as the device addresses it */
 };
 

@@ -22,6 +22,8 @@ struct matvec_job {
     float scale;
     bool accumulate;
 
+    matvec_job() = default;
+
     matvec_job(const assay_op *op)
         : out(op->out), in(op->in), weight(op->weight), row_scale(op->in.row_scale),
           bias((const float *)op->bias.data), experts(op->routing.expert),

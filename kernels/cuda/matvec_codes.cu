@@ -251,11 +251,23 @@ __device__ __forceinline__ void take_tile(float (&sums)[TOKENS][2],
     }
 }
 
-/* The grid is (outputs, picks of experts). Rows past the edge repeat the last, and are not stored.
+/* Matmuls of one input. */
+struct matvec_jobs {
+    matvec_job of[ASSAY_MOST_SIBLINGS];
+    unsigned first_blocks[ASSAY_MOST_SIBLINGS]; /* UINT_MAX if there is no such job */
+};
+
+/* The grid is (outputs of all jobs, picks of experts). Rows past the edge repeat the last, and are
+ * not stored.
  */
 template <typename Reader, int TOKENS>
-__global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_kernel(matvec_job job)
+__global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2)
+    matvec_codes_kernel(const __grid_constant__ matvec_jobs jobs)
 {
+    static_assert(ASSAY_MOST_SIBLINGS == 3);
+    const int number = (blockIdx.x >= jobs.first_blocks[1]) + (blockIdx.x >= jobs.first_blocks[2]);
+    const matvec_job &job = jobs.of[number];
+    const unsigned first_output = (blockIdx.x - jobs.first_blocks[number]) * OUTPUTS;
     using ring = stages<Reader>;
     extern __shared__ uint4 shared[];
     __shared__ warp_sums<TOKENS> parts;
@@ -268,8 +280,7 @@ __global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_ker
         await_inputs();
     const char *matrix = job.weight.row<char>(job.first_weight_row(first_token));
     const auto row = [&](unsigned o) {
-        return matrix +
-               (size_t)min(blockIdx.x * OUTPUTS + o, job.out.cols - 1u) * (unsigned)row_bytes;
+        return matrix + (size_t)min(first_output + o, job.out.cols - 1u) * (unsigned)row_bytes;
     };
     const auto lateness = [&](unsigned o) { return (int)((uintptr_t)row(o) % 16); };
     const unsigned copied = threadIdx.x / ring::COPIERS, group = threadIdx.x % ring::COPIERS;
@@ -298,7 +309,7 @@ __global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_ker
                        t < tokens ? job.in.cols : 0);
     };
     load(0);
-    const matvec_result result(job, blockIdx.x * OUTPUTS + threadIdx.x % OUTPUTS,
+    const matvec_result result(job, first_output + threadIdx.x % OUTPUTS,
                                first_token + threadIdx.x / OUTPUTS, threadIdx.x < OUTPUTS * TOKENS);
     float sums[TOKENS][2] = {};
 #pragma unroll 1
@@ -331,10 +342,25 @@ __global__ void __launch_bounds__(THREADS, TOKENS == 1 ? 4 : 2) matvec_codes_ker
     result.store(job, sum);
 }
 
+bool have_one_input(const assay_op *a, const assay_op *b)
+{
+    return a->in.data == b->in.data && a->in.cols == b->in.cols && a->out.rows == b->out.rows;
+}
+
 template <typename Reader> void launch_codes(assay_backend *backend, const assay_op *op)
 {
     using ring = stages<Reader>;
-    const matvec_job job(op);
+    const assay_siblings siblings = assay_take_siblings(backend, op, have_one_input);
+    matvec_jobs jobs = {};
+    unsigned blocks = 0;
+    for (size_t i = 0; i < ASSAY_MOST_SIBLINGS; i++) {
+        jobs.first_blocks[i] = i < siblings.count ? blocks : UINT_MAX;
+        if (i < siblings.count) {
+            jobs.of[i] = siblings.ops[i];
+            blocks += blocks_for(jobs.of[i].out.cols, OUTPUTS);
+        }
+    }
+    const matvec_job &job = jobs.of[0];
     const bool alone = job.experts || job.tokens == 1;
     const size_t slots = assay_min(blocks_for(op->in.cols, WARPS * TILE),
                                    ring::count_for(((assay_cuda *)backend)->generation));
@@ -344,11 +370,11 @@ template <typename Reader> void launch_codes(assay_backend *backend, const assay
     launch_in_step(backend, op, 1,
                    alone ? matvec_codes_kernel<Reader, 1>
                          : matvec_codes_kernel<Reader, ASSAY_VECTOR_ROWS>,
-                   dim3(blocks_for(op->out.cols, OUTPUTS), alone ? job.tokens : 1), THREADS,
+                   dim3(blocks, alone ? job.tokens : 1), THREADS,
                    dynamic_shared::portable<ring::COUNT * sizeof(typename ring::stage),
                                             sizeof(warp_sums<ASSAY_VECTOR_ROWS>)>(
                        slots * sizeof(typename ring::stage)),
-                   job);
+                   jobs);
 }
 
 } // namespace
