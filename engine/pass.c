@@ -176,12 +176,19 @@ static int set_origin(struct assay_pass *pass, const int32_t *rows, size_t count
     return status;
 }
 
-int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
-                    struct assay_error *err)
+int assay_pass_update(struct assay_pass *pass, const struct assay_stage *stage,
+                      const bool changed[ASSAY_ROLE_LIMIT], struct assay_error *err)
 {
     if (assay_check_cancel(err) != 0)
         return -1;
-    return assay_weights_load(&pass->weights, pass->backend, pass->model->source, stage, err);
+    return assay_weights_update(&pass->weights, pass->backend, pass->model->source, stage, changed,
+                                err);
+}
+
+int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
+                    struct assay_error *err)
+{
+    return assay_pass_update(pass, stage, NULL, err);
 }
 
 void assay_pass_unload(struct assay_pass *pass)

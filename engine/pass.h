@@ -65,6 +65,10 @@ int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
 int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct assay_tap *tap,
                      struct assay_error *err);
 
+/* Loads a stage again after some of its tensors have changed; see assay_weights_update. */
+int assay_pass_update(struct assay_pass *pass, const struct assay_stage *stage,
+                      const bool changed[ASSAY_ROLE_LIMIT], struct assay_error *err);
+
 /* Gives back the memory of the loaded stage and of its steps. The wave stays. */
 void assay_pass_unload(struct assay_pass *pass);
 

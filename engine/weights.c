@@ -16,6 +16,7 @@ struct item {
     const struct assay_type *decoded_type; /* NULL to use it as stored */
     size_t stored_at, decoded_at;
     float divisor; /* of a bias, if it is not 0 */
+    bool is_kept;  /* it is decoded already */
 };
 
 struct layout {
@@ -206,6 +207,8 @@ static void make_ready(struct assay_weights *weights, struct assay_backend *back
     }
     const bool divided = item->divisor != 0;
     item->view->data = (char *)weights->decoded.data + item->decoded_at;
+    if (item->is_kept)
+        return;
     assay_op_run(backend, &(struct assay_op){.kind = divided ? ASSAY_OP_GATHER : ASSAY_OP_DECODE,
                                              .name = item->rows.tensor->name,
                                              .layer = weights->stage->layer,
@@ -255,10 +258,22 @@ int assay_weights_reserve(struct assay_weights *weights, struct assay_backend *b
     return reserve(weights, backend, stored_bytes, decoded_bytes, err);
 }
 
-int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
-                       const struct assay_source *source, const struct assay_stage *stage,
-                       struct assay_error *err)
+/* A decoded tensor's place does not depend on any stored type. */
+static void keep_unchanged(struct layout *layout, const struct assay_stage *stage,
+                           const bool changed[ASSAY_ROLE_LIMIT])
 {
+    for (struct item *item = layout->items; item < layout->items + layout->count; item++) {
+        item->is_kept = item->decoded_type != NULL;
+        for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++)
+            item->is_kept &= !changed[role] || item->rows.tensor != stage->weights[role];
+    }
+}
+
+int assay_weights_update(struct assay_weights *weights, struct assay_backend *backend,
+                         const struct assay_source *source, const struct assay_stage *stage,
+                         const bool changed[ASSAY_ROLE_LIMIT], struct assay_error *err)
+{
+    const bool is_loaded = weights->stage == stage && weights->decoded.data;
     struct layout layout = {0};
     const struct assay_tensor *scale = stage->weights[ASSAY_LAYER_SCALE];
     weights->stage = stage;
@@ -267,6 +282,8 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     if (read_scales(weights, source, err) != 0)
         return -1;
     lay_out(&layout, weights, source, backend);
+    if (is_loaded && changed)
+        keep_unchanged(&layout, stage, changed);
     if (reserve(weights, backend, layout.stored_bytes, layout.decoded_bytes, err) != 0 ||
         (scale && assay_source_floats(source, scale, &weights->layer_scale, 0, 1, err) != 0))
         return -1;
@@ -277,7 +294,8 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
         backend->mark(backend);
     weights->stored_in_use = false;
     for (const struct item *item = layout.items; item < layout.items + layout.count; item++)
-        if (fetch(weights, backend, (char *)weights->stored.data + item->stored_at, &item->rows,
+        if (!item->is_kept &&
+            fetch(weights, backend, (char *)weights->stored.data + item->stored_at, &item->rows,
                   err) != 0)
             return -1;
     if (finish_unless_overlapping(weights, backend, err) != 0)
@@ -287,6 +305,13 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
     slice_biases(weights);
     backend->mark(backend);
     return 0;
+}
+
+int assay_weights_load(struct assay_weights *weights, struct assay_backend *backend,
+                       const struct assay_source *source, const struct assay_stage *stage,
+                       struct assay_error *err)
+{
+    return assay_weights_update(weights, backend, source, stage, NULL, err);
 }
 
 void assay_weights_swap(struct assay_weights *weights, struct assay_weights *other)

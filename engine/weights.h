@@ -79,6 +79,12 @@ int assay_weights_load(struct assay_weights *weights, struct assay_backend *back
                        const struct assay_source *source, const struct assay_stage *stage,
                        struct assay_error *err);
 
+/* The same. But if the stage is loaded already, it keeps what it has decoded, except in the roles
+ * that are `changed`. NULL stands for all. */
+int assay_weights_update(struct assay_weights *weights, struct assay_backend *backend,
+                         const struct assay_source *source, const struct assay_stage *stage,
+                         const bool changed[ASSAY_ROLE_LIMIT], struct assay_error *err);
+
 /* Puts rows of a streamed stack at `to`, once the operations that are queued have run. */
 int assay_weights_fetch(const struct assay_weights *weights, struct assay_backend *backend,
                         void *to, const struct assay_stored_rows *rows, struct assay_error *err);

@@ -89,10 +89,13 @@ static int advance(struct assay_pass *model_pass, const struct assay_chunks *chu
     return assay_pass_layer(model_pass, 0, chunks->count, &tap, err);
 }
 
-static int load_partials(const struct assay_layer_pass *pass, size_t layer, struct assay_error *err)
+/* See assay_pass_update for `changed`. */
+static int load_partials(const struct assay_layer_pass *pass, size_t layer, const bool *changed,
+                         struct assay_error *err)
 {
     for (size_t p = 0; p < pass->partial_passes; p++)
-        if (assay_pass_load(pass->partials[p], &pass->partial_models[p]->layers[layer], err) != 0)
+        if (assay_pass_update(pass->partials[p], &pass->partial_models[p]->layers[layer], changed,
+                              err) != 0)
             return -1;
     return 0;
 }
@@ -132,9 +135,12 @@ done:
 static int encode_group(const struct assay_layer_pass *pass, struct position *position,
                         const struct assay_group *group, size_t layer, struct assay_error *err)
 {
+    bool changed[ASSAY_ROLE_LIMIT] = {0};
+    for (size_t i = 0; i < group->count; i++)
+        changed[group->roles[i]] = true;
     if (encode_in_partials(pass, position, group, err) != 0 ||
         (pass->offloads && assay_pass_load(pass->original, group->stage, err) != 0) ||
-        load_partials(pass, layer, err) != 0)
+        load_partials(pass, layer, changed, err) != 0)
         return -1;
     return advance_partials(pass, position, position->original, err);
 }
@@ -143,7 +149,8 @@ static int encode_layer(struct assay_layer_pass *pass, size_t layer, struct assa
 {
     const struct assay_stage *stage = &pass->gptq.model->layers[layer];
     const bool resumed = assay_layer_pass_resume_step(pass, stage);
-    if (assay_pass_load(pass->original, stage, err) != 0 || load_partials(pass, layer, err) != 0)
+    if (assay_pass_load(pass->original, stage, err) != 0 ||
+        load_partials(pass, layer, NULL, err) != 0)
         return -1;
 
     struct position position = {0};
