@@ -106,7 +106,7 @@ int assay_model_hash_of(struct assay_model_hash *hash, const struct assay_model 
     return 0;
 }
 
-int assay_set_content(json_t *base, const struct assay_model *model, struct assay_error *err)
+static int set_content(json_t *base, const struct assay_model *model, struct assay_error *err)
 {
     struct assay_fingerprint identity;
     if (identify(&identity, model, err) != 0)
@@ -146,7 +146,7 @@ int assay_content_take(json_t *base, const struct assay_content_job *job,
                        const struct assay_model *model, struct assay_error *err)
 {
     if (!job->model)
-        return assay_set_content(base, model, err);
+        return set_content(base, model, err);
     if (job->status != 0) {
         *err = job->error;
         return -1;

@@ -29,10 +29,8 @@ struct assay_model_hash {
 int assay_model_hash_of(struct assay_model_hash *hash, const struct assay_model *model,
                         struct assay_error *err);
 
-/* Sets `content` in the JSON of a base, to its model's identity. Reads the whole model. */
-int assay_set_content(json_t *base, const struct assay_model *model, struct assay_error *err);
-
-/* The same in the background, for a host that is waiting for a GPU. Start from {0}. */
+/* Finds a model's identity in the background, for a host that is waiting for a GPU. Start from {0}.
+ */
 struct assay_content_job {
     const struct assay_model *model; /* NULL until it starts */
     pthread_t thread;
