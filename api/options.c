@@ -267,7 +267,7 @@ const struct assay_option assay_options[] = {
      TEXTS(reports), .commands = PPL | KLD | CHECK, .traits = ASSAY_RESULT_FILE},
 
     {"--baseline", NULL, "N|all",
-     "chunks that go to the CPU in a check ({}; 2 in run; 1 for a build, with a GPU)",
+     "chunks that go to the CPU in a check ({}; in run, 2 for a dense model; 1 for a build, with a GPU)",
      FIELD(baseline, size_t, assay_as_count_or_all), .least = 1, .most = INT32_MAX,
      .by_default = "8", .commands = RUN | KLD | CHECK,
      .group = "Checks"},

@@ -34,16 +34,17 @@ static const struct costs cpu_costs = {.forward = 1.1,
                           gpu_costs = {.forward = 1.3,
                                        .hessians = 2,
                                        .algebra = 15,
-                                       .step = 2200,
-                                       .rounding = 4e6,
+                                       .step = 1800,
+                                       .rounding = 1e6,
                                        .fast = 1e5};
 
 static const double disk_bytes_per_second = 0.6e9; /* written, then read for the SHA-256 */
 
-/* Of a check: to start its worker; passes of the CPU for each chunk of the baseline, and for the
- * one replay; and the cost of a chunk on the GPU, most of which is the plain path's. */
+/* Of a check: to start its worker; passes of the CPU for each chunk of the baseline, for the one
+ * replay, and for a replay that skips repeated layers; and the cost of a chunk on the GPU, with the
+ * plain path in fp32 and in fp16. */
 static const double worker_seconds = 2, baseline_passes = 2, replay_passes = 2.5,
-                    plain_path_cost = 14;
+                    short_replay_passes = 0.5, plain_path_cost = 18, fp16_path_cost = 6;
 
 /* Operations in a second; NaN if that cannot be measured. A GPU's are its library's, so no kernel
  * of ours runs before its check. */
@@ -226,19 +227,21 @@ static double checking_seconds(const struct assay_run_state *run, struct model_o
     const double cpu_passes =
         baseline_passes * (double)assay_min(job->baseline, job->chunks->count) + replay_passes;
     const size_t dropping = assay_dropping_context(&job->model->hparams, job->chunks->context);
-    const double token_on_cpu = (baseline_passes + replay_passes) * ops.token / cpu_speed;
-    double full = cpu_passes * chunk / cpu_speed + plain_path_cost * text / speed;
+    const double token_on_cpu = (baseline_passes + replay_passes) * ops.token / cpu_speed,
+                 brief_token = (baseline_passes + short_replay_passes) * ops.token / cpu_speed;
+    double full = cpu_passes * chunk / cpu_speed +
+                  (job->checks_all_in_full ? plain_path_cost : fp16_path_cost) * text / speed;
     if (dropping <= job->chunks->count * job->chunks->context)
         full += (double)dropping * token_on_cpu;
-    const double brief = (double)assay_brief_check_context(job) * token_on_cpu;
+    const double brief = (double)assay_brief_check_context(job) * brief_token;
     const double in_full =
         job->checks_all_in_full ? measurements : fmin(measurements, (double)job->cache_count);
     double seconds =
         measurements * worker_seconds + in_full * full + (measurements - in_full) * brief;
     if (assay_run_needs_calibration(run)) {
         const struct assay_quantize_params *params = &run->quantize_job.shared_params;
-        seconds +=
-            worker_seconds + (double)(params->context + params->joined_context) * token_on_cpu;
+        seconds += worker_seconds + (double)(params->context + params->joined_context) *
+                                        (job->checks_all_in_full ? token_on_cpu : brief_token);
     }
     return seconds;
 }

@@ -15,10 +15,6 @@ enum assay_run_stage {
     ASSAY_REPORT, /* needs no back end */
 };
 
-enum {
-    ASSAY_RUN_BASELINE = 2 /* unless the user gives another */
-};
-
 struct assay_run_text {
     const char *name;
     struct assay_chunks chunks;

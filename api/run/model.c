@@ -184,6 +184,13 @@ static const char *reason_not_to_check(const struct assay_eval_context *eval)
     return eval->backend && assay_is_cpu(eval->backend) ? eval->no_gpu.message : NULL;
 }
 
+/* A dense model's floor varies little between chunks. With experts, two chunks can give a fifth of
+ * the true floor, and the many suspects would then cost more than was saved. */
+static size_t baseline_chunks(const struct assay_request *request, const struct assay_model *model)
+{
+    return ASSAY_GIVEN(request, baseline) || model->hparams.n_experts ? request->baseline : 2;
+}
+
 static int run_job(json_t **result, const struct model_run *run, struct assay_model_stage stage,
                    struct assay_error *err)
 {
@@ -223,7 +230,7 @@ static int run_job(json_t **result, const struct model_run *run, struct assay_mo
         .chat_prompts = request->protocol.wanted,
         .no_chat = request->run.no_chat,
         .local_paths = &local_paths,
-        .baseline = ASSAY_GIVEN(request, baseline) ? request->baseline : ASSAY_RUN_BASELINE,
+        .baseline = baseline_chunks(request, eval->loaded.model),
         .checks_all_in_full = ASSAY_GIVEN(request, baseline),
         .timeout = request->timeout,
         .gpu_memory = request->gpu_memory,

@@ -82,3 +82,9 @@ def test_a_repeated_layer_is_replayed_in_the_first_file(tmp_path, family, layer,
     found = run(f"noise,layer={layer},amount=0.002", model, *job)
     (file,) = found["files" if calibrates else "failures"]
     assert places(file["check_result"]) == {(layer, "attention", "flash")}
+
+
+def test_more_chunks_of_a_mixture_of_experts_go_to_the_cpu(tmp_path):
+    job = (synth(tmp_path, *MODELS["mixtral"]), "-t", "Q8_0", *FAST, "--chunks", 16)
+    (file,) = run("", *job, status=0)["files"]
+    assert set(range(0, 16, 2)) <= set(file["check_result"]["baseline_chunks"])
