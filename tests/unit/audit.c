@@ -8,6 +8,7 @@
 #include "eval/selftest/tester.h"
 #include "kernels/audit/evidence.h"
 #include "kernels/audit/listing.h"
+#include "kernels/audit/validate.h"
 #include "kernels/audit/words.h"
 #include "tests/sim/sim.h"
 #include "tests/unit/support.h"
@@ -44,8 +45,8 @@ static void run_case(struct assay_snapshot *snapshot, enum assay_op_kind kind, u
     do
         test = (const struct assay_case *)listed.data +
                assay_random(&seed) % (listed.size / sizeof *test);
-    while (test->op.kind != kind || test->first_row || test->huge || test->huge_weight ||
-           test->op.out.rows * test->op.out.cols > 20000);
+    while (test->op.kind != kind || test->backward || test->first_row || test->huge ||
+           test->huge_weight || test->op.out.rows * test->op.out.cols > 20000);
 
     struct assay_case_result result;
     require(assay_case_fill(snapshot, test, seed, &error) == 0 &&
@@ -200,6 +201,24 @@ static void save_case(char path[PATH_MAX], struct assay_snapshot *snapshot, enum
     run_case(snapshot, kind, 1);
     require(assay_evidence_save(name, snapshot, folder, &error) == 0 &&
             assay_path(path, &error, "%s/%s", folder, name) == 0);
+}
+
+/* A backward case is never saved. */
+static void every_case_could_be_loaded(void **state)
+{
+    (void)state;
+    size_t refused = 0;
+    const struct assay_case *test = (const struct assay_case *)listed.data;
+    for (size_t i = 0; i < listed.size / sizeof *test; i++, test++) {
+        const struct assay_snapshot snapshot = {.op = test->op,
+                                                .window = {0, assay_op_rows(&test->op)}};
+        if (test->backward || !assay_ops[test->op.kind]->validate ||
+            assay_sizes_are_valid(&snapshot))
+            continue;
+        print_error("%s\n", test->name);
+        refused++;
+    }
+    assert_int_equal(refused, 0);
 }
 
 static void a_saved_operation_gives_the_same_bits(void **state)
@@ -379,6 +398,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(descriptors_cover_every_family),
         cmocka_unit_test_teardown(an_audit_sees_a_small_error, free_scraps),
         cmocka_unit_test(an_audit_sees_a_wrong_expert),
+        cmocka_unit_test(every_case_could_be_loaded),
         cmocka_unit_test(a_saved_operation_gives_the_same_bits),
         cmocka_unit_test(altered_operations_never_crash),
         cmocka_unit_test(verdict_rules),
