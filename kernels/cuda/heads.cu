@@ -164,15 +164,8 @@ __device__ void flip_signs(float (&x)[N][8], const int (&first)[N], const heads_
         x[j / 8][j % 8] *= assay_sign((first[j / 8] + j % 8) & (job.hadamard - 1));
 }
 
-struct heads_jobs {
-    heads_job of[ASSAY_MOST_SIBLINGS];
-};
-
-/* The grid is (heads of all rows, jobs). A lone job's members are constants, which is faster. */
-template <int N, bool COARSE, bool LONE>
-__global__ void __launch_bounds__(THREADS) heads_kernel(const __grid_constant__ heads_jobs jobs)
+template <int N, bool COARSE> __device__ __forceinline__ void run_job(const heads_job &job)
 {
-    const heads_job &job = jobs.of[LONE ? 0 : blockIdx.y];
     await_inputs();
     unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes;
     unsigned heads = job.in.cols / job.size;
@@ -212,6 +205,22 @@ __global__ void __launch_bounds__(THREADS) heads_kernel(const __grid_constant__ 
                 : store_group)(row, job.out.type, (head * job.size + first[n]) / 8, x[n], live[n]);
 }
 
+template <int N, bool COARSE> __global__ void __launch_bounds__(THREADS) heads_kernel(heads_job job)
+{
+    run_job<N, COARSE>(job);
+}
+
+struct heads_jobs {
+    heads_job of[ASSAY_MOST_SIBLINGS];
+};
+
+/* The grid is (heads of all rows, jobs). On many rows it would be up to twice as slow. */
+template <int N, bool COARSE>
+__global__ void __launch_bounds__(THREADS) siblings_kernel(const __grid_constant__ heads_jobs jobs)
+{
+    run_job<N, COARSE>(jobs.of[blockIdx.y]);
+}
+
 template <int N> heads_job job_of(const assay_op *op)
 {
     const assay_heads_settings *heads = &op->heads;
@@ -246,10 +255,12 @@ template <int N, bool COARSE> void launch_heads(assay_backend *backend, const as
         blocks =
             max(blocks, blocks_for(job.row_count * (job.in.cols / job.size), THREADS / job.lanes));
     }
-    launch_in_step(backend, op, op->in.rows,
-                   siblings.count == 1 ? heads_kernel<N, COARSE, true>
-                                       : heads_kernel<N, COARSE, false>,
-                   dim3(blocks, (unsigned)siblings.count), THREADS, 0, jobs);
+    if (siblings.count == 1)
+        launch_in_step(backend, op, op->in.rows, heads_kernel<N, COARSE>, blocks, THREADS, 0,
+                       jobs.of[0]);
+    else
+        launch_in_step(backend, op, op->in.rows, siblings_kernel<N, COARSE>,
+                       dim3(blocks, (unsigned)siblings.count), THREADS, 0, jobs);
 }
 
 template <int N, bool COARSE> void add_heads(assay_backend *backend, const char *name)
