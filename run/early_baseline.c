@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include "models/open.h"
-#include "run/state.h"
 
 static void *load_and_fill(void *context)
 {
@@ -18,19 +17,8 @@ static void *load_and_fill(void *context)
 }
 
 /* A quarter of the cores stay free for the other work. */
-void assay_early_baseline_start(struct assay_run_state *run, size_t first,
-                                enum assay_check_extent extent)
+void assay_early_baseline_start(struct assay_early_baseline *early)
 {
-    struct assay_early_baseline *early = &run->early_baseline;
-    struct assay_error ignored;
-    while (first < run->file_count && !assay_is_measured_here(run, &run->files[first]))
-        first++;
-    if (early->has_started || run->job->no_check || first == run->file_count ||
-        !run->files[first].made ||
-        assay_run_file_path(early->path, run, &run->files[first], &ignored) != 0)
-        return;
-    early->job = run->job;
-    early->extent = extent;
     early->threads = (3 * omp_get_max_threads() + 1) / 4;
     early->has_started = pthread_create(&early->thread, NULL, load_and_fill, early) == 0;
 }

@@ -9,22 +9,18 @@
 
 #include "run/checking.h"
 
-struct assay_run_state;
-
-/* Start from {0}. */
+/* Set the first part, and leave the rest zeros. */
 struct assay_early_baseline {
     const struct assay_run_job *job;
     char path[PATH_MAX]; /* of the file */
     enum assay_check_extent extent;
+
     pthread_t thread;
     int threads;
     bool has_started;
 };
 
-/* Starts the run's, for the first file from number `first` on that will be checked.
- * Does nothing if it has started already, or if that file is not made yet. */
-void assay_early_baseline_start(struct assay_run_state *run, size_t first,
-                                enum assay_check_extent extent);
+void assay_early_baseline_start(struct assay_early_baseline *early);
 
 /* Does nothing if it has not started. */
 void assay_early_baseline_wait(struct assay_early_baseline *early);

@@ -192,13 +192,35 @@ done:
     return status;
 }
 
+static int file_path(char path[PATH_MAX], const struct assay_run_state *run,
+                     const struct assay_run_file *file, struct assay_error *err)
+{
+    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
+    return assay_path(path, err, "%s/%s", run->folder.path, text_of(first, "name"));
+}
+
 static int load_file(struct assay_loaded *loaded, char path[PATH_MAX],
                      const struct assay_run_state *run, const struct assay_run_file *file,
                      struct assay_error *err)
 {
-    if (assay_run_file_path(path, run, file, err) != 0)
+    if (file_path(path, run, file, err) != 0)
         return -1;
     return assay_engine_load(loaded, run->job->params.engine, path, err);
+}
+
+void assay_run_start_baseline(struct assay_run_state *run, size_t first,
+                              enum assay_check_extent extent)
+{
+    struct assay_early_baseline *early = &run->early_baseline;
+    struct assay_error ignored;
+    while (first < run->file_count && !assay_is_measured_here(run, &run->files[first]))
+        first++;
+    if (early->has_started || run->job->no_check || first == run->file_count ||
+        !run->files[first].made || file_path(early->path, run, &run->files[first], &ignored) != 0)
+        return;
+    early->job = run->job;
+    early->extent = extent;
+    assay_early_baseline_start(early);
 }
 
 static void check_file(const struct assay_run_state *run, struct assay_run_file *file,
@@ -294,7 +316,7 @@ static void measure_all(struct measuring *measuring)
         if (!run->job->checks_all_in_full && assay_run_file_passed(&run->files[i], run->job))
             extent = ASSAY_BRIEF_CHECK;
         if (extent == ASSAY_BRIEF_CHECK && assay_is_measured_here(run, &run->files[i]))
-            assay_early_baseline_start(run, i + 1, extent);
+            assay_run_start_baseline(run, i + 1, extent);
         if (saved && measure_files(measuring, (struct assay_entry){.run = &measuring->saved}, i,
                                    i + 1, &problem) != 0)
             assay_note("%s; measuring against the original itself", problem.message);

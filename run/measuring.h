@@ -12,4 +12,9 @@ int assay_run_save_base(struct assay_run_state *run, struct assay_error *err);
  * figures. A failure that is one file's alone goes to that file's `failure`. */
 int assay_run_measure(struct assay_run_state *run, struct assay_error *err);
 
+/* Starts the early baseline of the first file from number `first` on that will be checked. Does
+ * nothing if one is under way, or if that file is not made yet. */
+void assay_run_start_baseline(struct assay_run_state *run, size_t first,
+                              enum assay_check_extent extent);
+
 #endif

@@ -7,6 +7,7 @@
 #include "quantize/imatrix/file.h"
 #include "quantize/settings.h"
 #include "run/checking.h"
+#include "run/measuring.h"
 
 static bool are_in_vocabulary(const uint32_t *tokens, size_t count, const struct assay_model *model)
 {
@@ -234,7 +235,7 @@ static bool write_output(void *context, size_t index)
 {
     struct assay_run_state *run = context;
     struct assay_error problem;
-    assay_early_baseline_start(run, 0, ASSAY_FULL_CHECK); /* once there is a file to check */
+    assay_run_start_baseline(run, 0, ASSAY_FULL_CHECK); /* once there is a file to check */
     if (write_file(run, &run->files[index], &problem) == 0)
         return true;
     run->files[index].failure = problem;

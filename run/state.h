@@ -50,14 +50,6 @@ static inline bool assay_is_measured_here(const struct assay_run_state *run,
            (run->job->stage != ASSAY_PREPARE || assay_is_earlier(file));
 }
 
-/* Of a file that is made; of its first part, if it has several. */
-static inline int assay_run_file_path(char path[PATH_MAX], const struct assay_run_state *run,
-                                      const struct assay_run_file *file, struct assay_error *err)
-{
-    const json_t *first = json_array_get(json_object_get(file->made, "parts"), 0);
-    return assay_path(path, err, "%s/%s", run->folder.path, assay_json_text(first, "name", ""));
-}
-
 /* Whether each file is measured a second time, with llama.cpp's rounding of activations. */
 static inline bool assay_imitates_llama(const struct assay_run_job *job)
 {
