@@ -90,8 +90,7 @@ assay_cuda_la_SOURCES += \
 	kernels/cuda/backward/norm.cu kernels/cuda/backward/recurrent.cu \
 	kernels/cuda/backward/rows.cu kernels/cuda/backward/score.cu kernels/cuda/cache_rounding.cu \
 	kernels/cuda/caches.cuh kernels/cuda/common.cuh kernels/cuda/convolve.cu \
-	kernels/cuda/capture.c kernels/cuda/capture.h \
-	kernels/cuda/copies.c kernels/cuda/decode.cu kernels/cuda/delta.cu kernels/cuda/delta.cuh \
+	kernels/cuda/capture.c kernels/cuda/copies.c kernels/cuda/decode.cu kernels/cuda/delta.cu kernels/cuda/delta.cuh \
 	kernels/cuda/delta_chunked.cu kernels/cuda/digest.cu kernels/cuda/experts.cu \
 	kernels/cuda/experts_hopper.cu kernels/cuda/flash.cu kernels/cuda/flash_faults.cuh \
 	kernels/cuda/flash_hopper.cu kernels/cuda/flash_sparse.cu kernels/cuda/formats.cuh \

@@ -1,3 +1,5 @@
+/* The capture of a CUDA graph, in which independent operations may share a launch. That saves a
+ * decoding step much waiting, and changes no result. */
 #include "kernels/cuda/internal.h"
 
 static void launch_all(struct assay_backend *backend, struct assay_capture *capture)

@@ -10,7 +10,6 @@
 extern "C" {
 #endif
 
-#include "kernels/cuda/capture.h"
 #include "kernels/faults.h"
 #include "kernels/graphs.h"
 
@@ -18,6 +17,7 @@ enum {
     ASSAY_STAGING_SLOTS = 2,
     ASSAY_STAGING_BYTES = 16 << 20, /* in each */
     ASSAY_CUBLAS_BYTES = 32 << 20,  /* its workspace */
+    ASSAY_MOST_SIBLINGS = 3,        /* as queries, keys and values are */
     ASSAY_CUDA_TILE_ROWS = 8192,
     ASSAY_VECTOR_ROWS = 8,   /* the most that are multiplied straight from the blocks */
     ASSAY_FLASH_KEYS = 64,   /* in the widest tile */
@@ -36,6 +36,13 @@ enum {
 struct assay_staging {
     void *host; /* pinned */
     cudaEvent_t copied;
+};
+
+/* All zeros unless a graph is being captured. */
+struct assay_capture {
+    const struct assay_op *ops;
+    size_t count, at;
+    bool *launched; /* for each, by an earlier one's launcher */
 };
 
 struct assay_cuda {
@@ -68,6 +75,22 @@ bool assay_cuda_ok(struct assay_cuda *cuda, cudaError_t status, const char *doin
 
 /* Sets the back end's functions that copy and fill. */
 void assay_add_copies_cuda(struct assay_backend *backend);
+
+/* See struct assay_graphs. Meanwhile a launcher can see the operations after its own. */
+void *assay_capture_graph_cuda(struct assay_backend *backend, const struct assay_op *ops,
+                               size_t count);
+
+/* Operations for one launch. The first is the launcher's own. */
+struct assay_siblings {
+    const struct assay_op *ops[ASSAY_MOST_SIBLINGS];
+    size_t count;
+};
+
+/* Takes over the operations straight after `op` that have its kernel, are `alike` and are
+ * independent. Only `in` and `out` are compared, so none may write another's other operands. */
+struct assay_siblings assay_take_siblings(struct assay_backend *backend, const struct assay_op *op,
+                                          bool (*alike)(const struct assay_op *,
+                                                        const struct assay_op *));
 
 /* Each file appends its kernels to the table. `types` is the table of types. */
 typedef void assay_cuda_kernels(struct assay_backend *backend, const struct assay_type *types);
