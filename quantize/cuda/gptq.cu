@@ -13,30 +13,51 @@
 namespace
 {
 
-__device__ const assay_encoder encoders[] = {
-#define ENCODER(type, fit, quick_fit, code, form) {fit, nullptr, code, form, nullptr},
+constexpr size_t MOST_TYPES = 0
+#define ENCODER(type, fit, quick_fit, code, form) +1
 #include "quantize/encode/list.h"
 #undef ENCODER
-};
-
-const assay_type_id encoded_types[] = {
-#define ENCODER(type, fit, quick_fit, code, form) type,
-#include "quantize/encode/list.h"
-};
+    ;
 
 struct choices {
     struct {
-        uint16_t encoder, block_weights, block_bytes;
-    } of[ASSAY_COUNT(encoded_types)];
+        uint16_t id, block_weights, block_bytes;
+    } of[MOST_TYPES];
 };
 
 constexpr int THREADS = 64, TEAMS = THREADS / TEAM;
+
+__shared__ assay_panel panels[TEAMS];
+
+/* Each type has its own copy of the whole encoder. A call through a pointer would save and restore
+ * registers for every 8 values. */
+template <assay_type_id TYPE> __device__ __noinline__ float encode_as(char *out);
+
+#define ENCODER(type, fit, quick_fit, code, form)                                                  \
+    template <> __device__ __noinline__ float encode_as<type>(char *out)                           \
+    {                                                                                              \
+        const assay_encoder encoder = {fit, nullptr, code, form, nullptr};                         \
+        return encode_panel(out, &encoder, &panels[threadIdx.x / TEAM]);                           \
+    }
+#include "quantize/encode/list.h"
+#undef ENCODER
+
+__device__ float encode(char *out, int id)
+{
+    switch (id) {
+#define ENCODER(type, fit, quick_fit, code, form)                                                  \
+    case type:                                                                                     \
+        return encode_as<type>(out);
+#include "quantize/encode/list.h"
+#undef ENCODER
+    }
+    return NAN;
+}
 
 /* The grid is (rows of a type, types, panels). */
 __global__ void __launch_bounds__(THREADS, 8)
     panel_kernel(const __grid_constant__ assay_panel_job job, const __grid_constant__ choices types)
 {
-    __shared__ assay_panel panels[TEAMS];
     const size_t each = job.w.rows / job.type_count, own = blockIdx.x * TEAMS + threadIdx.x / TEAM,
                  r = blockIdx.y * each + own, first = blockIdx.z * ASSAY_PANEL;
     if (own >= each)
@@ -56,7 +77,7 @@ __global__ void __launch_bounds__(THREADS, 8)
     team_barrier();
     char *out =
         job.out + r * job.out_stride + (job.at + first) / type.block_weights * type.block_bytes;
-    const float loss = encode_panel(out, &encoders[type.encoder], &panel);
+    const float loss = encode(out, type.id);
     if (member() == 0)
         job.losses[blockIdx.z * job.w.rows + r] += loss;
     float *w = job.w.data + r * job.w.stride + first;
@@ -79,11 +100,9 @@ void assay_round_panel_cuda(assay_backend *backend, const assay_panel_job *job)
     choices types = {};
     for (size_t i = 0; i < job->type_count; i++) {
         const assay_type *type = job->types[i];
-        uint16_t encoder = 0;
-        while (encoder < ASSAY_COUNT(encoded_types) && encoded_types[encoder] != type->id)
-            encoder++;
-        assert(i < ASSAY_COUNT(types.of) && encoder < ASSAY_COUNT(encoded_types));
-        types.of[i] = {encoder, (uint16_t)type->block_weights, (uint16_t)type->block_bytes};
+        assert(i < MOST_TYPES);
+        types.of[i] = {(uint16_t)type->id, (uint16_t)type->block_weights,
+                       (uint16_t)type->block_bytes};
     }
     const dim3 grid(blocks_for(job->w.rows / job->type_count, TEAMS), (unsigned)job->type_count,
                     blocks_for(job->w.cols, ASSAY_PANEL));

@@ -7,10 +7,16 @@
 #ifndef ASSAY_QUANTIZE_ENCODE_GPTQ_H
 #define ASSAY_QUANTIZE_ENCODE_GPTQ_H
 
+#include <stdalign.h>
+
 #include "quantize/encode/search.h"
 
 enum {
     ASSAY_PANEL = 256 /* columns that are encoded together; a multiple of every block */
+};
+
+struct assay_any_block {
+    alignas(16) char bytes[210];
 };
 
 struct assay_panel {
@@ -21,6 +27,10 @@ struct assay_panel {
     /* [count][ASSAY_PANEL]: the residual of x[j], times coefficients[j][k], is subtracted from
      * x[k]. */
     const float *coefficients;
+
+    /* The encoder's own: the block at hand, and the residuals of a sub-block that has a next. */
+    struct assay_any_block block;
+    float residuals[ASSAY_PANEL / 2];
 };
 
 /* A sub-block's values are scale * level + offset. */
@@ -30,6 +40,7 @@ struct assay_grid {
 
 struct assay_steps {
     int scale, offset;
+    bool is_trial; /* the block is left as it is */
 };
 
 /* How a type's blocks divide into sub-blocks that have a scale of their own. */

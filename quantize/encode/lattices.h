@@ -70,16 +70,18 @@ ASSAY_PORTABLE float guess_scale(const float *x, const float *w, int n,
     return 0.5f * (sqrtf(squares / total) / point_stats.typical + peak / point_stats.largest);
 }
 
-/* Fills a guess for each sub-block of `n`, and returns the largest. */
-ASSAY_PORTABLE float guess_scales(float *guesses, const float *x, const float *w, int n,
+/* Makes this member's guesses for sub-blocks of `n`, and returns the largest of all. */
+ASSAY_PORTABLE float guess_scales(float *own_guesses, const float *x, const float *w, int n,
                                   struct point_stats point_stats)
 {
     for (int s = member(); s < 256 / n; s += TEAM)
-        guesses[s] = guess_scale(x + s * n, w + s * n, n, point_stats);
-    share_items(guesses, sizeof *guesses, 256 / n);
-    float most = 0;
-    for (int s = 0; s < 256 / n; s++)
-        most = guesses[s] > most ? guesses[s] : most;
+        own_guesses[s / TEAM] = guess_scale(x + s * n, w + s * n, n, point_stats);
+    float most = 0, guess;
+    ASSAY_UNROLL
+    for (int s = 0; s < 256 / n; s++) {
+        get_item(&guess, own_guesses, sizeof guess, s);
+        most = guess > most ? guess : most;
+    }
     return most;
 }
 
@@ -89,15 +91,17 @@ ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const floa
                                     enum assay_lattice lattice, enum signs kind,
                                     struct point_stats point_stats, float unit)
 {
-    float guesses[16];
-    uint16_t d = stored_scale(guess_scales(guesses, x, w, n, point_stats) / (31 * unit));
+    float own_guesses[16 / TEAM];
+    int own[16 / TEAM];
+    uint16_t d = stored_scale(guess_scales(own_guesses, x, w, n, point_stats) / (31 * unit));
     unit *= assay_from_f16(d);
     for (int s = member(); s < 256 / n; s += TEAM) {
         float scales[SCALES], errors[SCALES] = {0};
-        float first = nearest(0.5f * guesses[s] * reciprocal(unit) - 3.5f, 0, 16 - SCALES);
+        float first =
+            nearest(0.5f * own_guesses[s / TEAM] * reciprocal(unit) - 3.5f, 0, 16 - SCALES);
         for (int c = 0; c < SCALES; c++)
             scales[c] = unit * (2 * (first + (float)c) + 1);
-        float guess = clamp(guesses[s], scales[0], scales[SCALES - 1]);
+        float guess = clamp(own_guesses[s / TEAM], scales[0], scales[SCALES - 1]);
         for (int i = s * n; i < s * n + n; i += 8) {
             struct target t;
             prepare_target(&t, x + i, w + i, kind);
@@ -105,9 +109,9 @@ ASSAY_PORTABLE uint16_t fit_lattice(int *multipliers, const float *x, const floa
             for (int from = 0; from < 8; from += dims_of(lattice))
                 scan_scales(errors, scales, lattice, code_length(lattice) / 2, &t, from, guess, 0);
         }
-        multipliers[s] = (int)first + best_lane(errors, SCALES);
+        own[s / TEAM] = (int)first + best_lane(errors, SCALES);
     }
-    share_items(multipliers, sizeof *multipliers, 256 / n);
+    get_items(multipliers, own, sizeof *multipliers, 256 / n);
     return d;
 }
 
@@ -239,11 +243,11 @@ ASSAY_PORTABLE void code_iq3_s(void *block, const float *x, const float *w, int 
 }
 
 /* IQ1 has eight multipliers, and tries them all. Returns the stored d. */
-ASSAY_PORTABLE uint16_t iq1_scales(float *scales, float *guesses, const float *x, const float *w,
-                                   int n, struct point_stats point_stats)
+ASSAY_PORTABLE uint16_t iq1_scales(float *scales, float *own_guesses, const float *x,
+                                   const float *w, int n, struct point_stats point_stats)
 {
     /* llama.cpp's CUDA kernels need every multiple to fit binary16. */
-    uint16_t d = stored_scale(smaller(guess_scales(guesses, x, w, n, point_stats), 65000) / 15);
+    uint16_t d = stored_scale(smaller(guess_scales(own_guesses, x, w, n, point_stats), 65000) / 15);
     for (int c = 0; c < SCALES; c++)
         scales[c] = odd_multiple(d, 1, c);
     return d;
@@ -263,16 +267,16 @@ ASSAY_PORTABLE void scan_iq1(float *errors, const float *scales, float guess, co
 ASSAY_PORTABLE void fit_iq1_s(void *block, const float *x, const float *w)
 {
     struct assay_block_iq1_s *b = (struct assay_block_iq1_s *)block;
-    float scales[SCALES], guesses[16];
-    b->d = iq1_scales(scales, guesses, x, w, 32, point_stats_of(0.49f, 1.36f));
-    int choices[8];
+    float scales[SCALES], own_guesses[16 / TEAM];
+    b->d = iq1_scales(scales, own_guesses, x, w, 32, point_stats_of(0.49f, 1.36f));
+    int own[16 / TEAM], choices[8];
     for (int s = member(); s < 8; s += TEAM) {
         float errors[2 * SCALES] = {0};
         for (int i = 32 * s; i < 32 * s + 32; i += 8)
-            scan_iq1(errors, scales, guesses[s], x + i, w + i);
-        choices[s] = best_lane(errors, 2 * SCALES);
+            scan_iq1(errors, scales, own_guesses[s / TEAM], x + i, w + i);
+        own[s / TEAM] = best_lane(errors, 2 * SCALES);
     }
-    share_items(choices, sizeof *choices, 8);
+    get_items(choices, own, sizeof *choices, 8);
     for (int s = 0; s < 8; s++)
         b->qh[s] = (uint16_t)(choices[s] << 12);
 }
@@ -293,20 +297,20 @@ ASSAY_PORTABLE void code_iq1_s(void *block, const float *x, const float *w, int 
 ASSAY_PORTABLE void fit_iq1_m(void *block, const float *x, const float *w)
 {
     struct assay_block_iq1_m *b = (struct assay_block_iq1_m *)block;
-    float scales[SCALES], guesses[16];
-    uint16_t d = iq1_scales(scales, guesses, x, w, 16, point_stats_of(0.7f, 1.5f));
-    int choices[16];
+    float scales[SCALES], own_guesses[16 / TEAM];
+    uint16_t d = iq1_scales(scales, own_guesses, x, w, 16, point_stats_of(0.7f, 1.5f));
+    int own[16 / TEAM], choices[16];
     for (int s = member(); s < 16; s += TEAM) {
         float totals[SCALES] = {0};
         for (int i = 16 * s; i < 16 * s + 16; i += 8) {
             float errors[2 * SCALES] = {0};
-            scan_iq1(errors, scales, guesses[s], x + i, w + i);
+            scan_iq1(errors, scales, own_guesses[s / TEAM], x + i, w + i);
             for (int c = 0; c < SCALES; c++)
                 totals[c] += smaller(errors[c], errors[SCALES + c]);
         }
-        choices[s] = best_lane(totals, SCALES);
+        own[s / TEAM] = best_lane(totals, SCALES);
     }
-    share_items(choices, sizeof *choices, 16);
+    get_items(choices, own, sizeof *choices, 16);
     for (int s = 0; s < 16; s++)
         b->sc[s / 4] |= (uint16_t)(choices[s] << 3 * (s % 4) | assay_bits(d, 4 * (s / 4), 4) << 12);
 }

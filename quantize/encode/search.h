@@ -199,6 +199,21 @@ ASSAY_PORTABLE int best_lane(const float *errors, int lanes)
     return best;
 }
 
+/* values[lane], in a way that lets a GPU keep the array in registers. */
+ASSAY_PORTABLE float in_lane(const float *values, int lane, int lanes)
+{
+#ifdef __CUDACC__
+    float value = values[0];
+    ASSAY_UNROLL
+    for (int c = 1; c < lanes; c++)
+        value = c == lane ? values[c] : value;
+    return value;
+#else
+    (void)lanes;
+    return values[lane];
+#endif
+}
+
 struct fit {
     float scale, offset;
     float error; /* less the sum of w x x */
@@ -220,10 +235,11 @@ ASSAY_PORTABLE void sweep_scales(struct fit *best, int lanes, const float *x, co
         scales[c] = t.xq[c] * reciprocal(t.qq[c]);
         errors[c] = -scales[c] * t.xq[c];
     }
-    int c = best_lane(errors, lanes);
-    if (errors[c] < best->error) {
-        best->scale = scales[c];
-        best->error = errors[c];
+    const int c = best_lane(errors, lanes);
+    const float error = in_lane(errors, c, lanes);
+    if (error < best->error) {
+        best->scale = in_lane(scales, c, lanes);
+        best->error = error;
     }
 }
 
@@ -258,7 +274,6 @@ ASSAY_PORTABLE float quick_scale(const float *x, const float *w, int n, struct l
 
 /* The searches for x = scale * q + offset, with q from 0 to `top`. */
 struct affine_lanes {
-    int lanes;
     float scale[LANES], offset[LANES];
     float q[LANES], xq[LANES], qq[LANES];
 };
@@ -267,20 +282,20 @@ struct sub_block_sums {
     float w, x; /* of w, and of w x */
 };
 
-ASSAY_PORTABLE struct sub_block_sums try_affine(struct affine_lanes *t, const float *x,
+ASSAY_PORTABLE struct sub_block_sums try_affine(struct affine_lanes *t, int lanes, const float *x,
                                                 const float *w, int n, float top)
 {
     struct sub_block_sums sums = {0, 0};
     float inverse[LANES], sq[LANES] = {0}, xq[LANES] = {0}, qq[LANES] = {0};
     EACH_LANE
-    for (int c = 0; c < t->lanes; c++)
+    for (int c = 0; c < lanes; c++)
         inverse[c] = reciprocal(t->scale[c]);
     for (int i = 0; i < n; i++) {
         float value = x[i], weight = w[i];
         sums.w += weight;
         sums.x += weight * value;
         EACH_LANE
-        for (int c = 0; c < t->lanes; c++) {
+        for (int c = 0; c < lanes; c++) {
             float q = nearest((value - t->offset[c]) * inverse[c], 0, top), weighted = weight * q;
             sq[c] += weighted;
             xq[c] = fmaf(weighted, value, xq[c]);
@@ -288,7 +303,7 @@ ASSAY_PORTABLE struct sub_block_sums try_affine(struct affine_lanes *t, const fl
         }
     }
     EACH_LANE
-    for (int c = 0; c < t->lanes; c++) {
+    for (int c = 0; c < lanes; c++) {
         t->q[c] = sq[c];
         t->xq[c] = xq[c];
         t->qq[c] = qq[c];
@@ -297,25 +312,27 @@ ASSAY_PORTABLE struct sub_block_sums try_affine(struct affine_lanes *t, const fl
 }
 
 /* The lane whose scale and offset, with the codes last tried, have the least error. */
-ASSAY_PORTABLE int best_affine_lane(const struct affine_lanes *t, struct sub_block_sums sums)
+ASSAY_PORTABLE int best_affine_lane(const struct affine_lanes *t, int lanes,
+                                    struct sub_block_sums sums)
 {
     float errors[LANES];
     EACH_LANE
-    for (int c = 0; c < t->lanes; c++) {
+    for (int c = 0; c < lanes; c++) {
         float s = t->scale[c], m = t->offset[c];
         errors[c] =
             s * (s * t->qq[c] + 2 * (m * t->q[c] - t->xq[c])) + m * (m * sums.w - 2 * sums.x);
     }
-    return best_lane(errors, t->lanes);
+    return best_lane(errors, lanes);
 }
 
 /* Moves each lane to the least-squares line through its codes, with an offset that binary16 holds
  * and of at most `most`. */
-ASSAY_PORTABLE void fit_lines(struct affine_lanes *t, struct sub_block_sums sums, float most)
+ASSAY_PORTABLE void fit_lines(struct affine_lanes *t, int lanes, struct sub_block_sums sums,
+                              float most)
 {
     float inverse = 1 / sums.w;
     EACH_LANE
-    for (int c = 0; c < t->lanes; c++) {
+    for (int c = 0; c < lanes; c++) {
         float spread = t->qq[c] - t->q[c] * t->q[c] * inverse;
         float slope = (t->xq[c] - t->q[c] * sums.x * inverse) * reciprocal(spread);
         float s = spread > 1e-4f * t->qq[c] ? slope : t->scale[c];
@@ -360,7 +377,6 @@ ASSAY_PORTABLE struct fit search_affine(const float *x, const float *w, int n, f
         return fit;
 
     struct affine_lanes t;
-    t.lanes = lanes;
     struct sub_block_sums sums = {0, 0};
     float step = (high - low) / top, trim = top < 4 ? 0.22f : 0.3f;
     EACH_LANE
@@ -371,13 +387,14 @@ ASSAY_PORTABLE struct fit search_affine(const float *x, const float *w, int n, f
         t.offset[c] = low + below;
         t.scale[c] = (high - above - t.offset[c]) / top;
     }
+    KEEP_LOOP
     for (int round = 0; round < rounds; round++) {
-        sums = try_affine(&t, x, w, n, top);
-        fit_lines(&t, sums, most_offset);
+        sums = try_affine(&t, lanes, x, w, n, top);
+        fit_lines(&t, lanes, sums, most_offset);
     }
-    int best = best_affine_lane(&t, sums);
-    fit.scale = t.scale[best];
-    fit.offset = t.offset[best];
+    int best = best_affine_lane(&t, lanes, sums);
+    fit.scale = in_lane(t.scale, best, lanes);
+    fit.offset = in_lane(t.offset, best, lanes);
     return fit;
 }
 

@@ -4,7 +4,8 @@
  * be busy. Its kernel defines ASSAY_ENCODE_IN_TEAMS. Everywhere else a team is one thread.
  *
  * All members run the same code on the same values, but divide independent trials among them and
- * then copy the results. Sums keep their order, so a team's size changes no byte. */
+ * then copy the results. Sums keep their order, so a team's size changes no byte. An array that a
+ * member indexes by a variable lies in memory, and those of all threads overflow a GPU's caches. */
 #ifndef ASSAY_QUANTIZE_ENCODE_TEAM_H
 #define ASSAY_QUANTIZE_ENCODE_TEAM_H
 
@@ -92,11 +93,20 @@ ASSAY_PORTABLE void join_scans(const float *least, const int *place)
 
 #endif
 
-/* Completes every member's copy of an array whose item i was made by member i % TEAM. */
-ASSAY_PORTABLE void share_items(void *items, int item_bytes, int count)
+/* Member i % TEAM makes item i of a list, and keeps it at [i / TEAM] of its `own` array, which on a
+ * GPU is then in registers. This gives every member that item. */
+ASSAY_PORTABLE void get_item(void *item, const void *own, int item_bytes, int i)
 {
+    memcpy(item, (const char *)own + (ptrdiff_t)(i / TEAM) * item_bytes, (size_t)item_bytes);
+    copy_from_member(item, item_bytes, i % TEAM);
+}
+
+/* The same for a whole list. */
+ASSAY_PORTABLE void get_items(void *items, const void *own, int item_bytes, int count)
+{
+    ASSAY_UNROLL
     for (int i = 0; i < count; i++)
-        copy_from_member((char *)items + (ptrdiff_t)i * item_bytes, item_bytes, i % TEAM);
+        get_item((char *)items + (ptrdiff_t)i * item_bytes, own, item_bytes, i);
 }
 
 #endif

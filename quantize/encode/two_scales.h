@@ -36,8 +36,9 @@ ASSAY_PORTABLE struct multiplier choose_multiplier(float target, float d, const 
     for (int c = 0; c < TRIES; c++)
         errors[c] = d * tried[c] * (d * tried[c] * t.qq[c] - 2 * t.xq[c]);
     const int best = best_lane(errors, TRIES);
-    const struct multiplier chosen = {tried[best], tried[best] * t.xq[best],
-                                      tried[best] * tried[best] * t.qq[best]};
+    const float value = in_lane(tried, best, TRIES);
+    const struct multiplier chosen = {value, value * in_lane(t.xq, best, TRIES),
+                                      value * value * in_lane(t.qq, best, TRIES)};
     return chosen;
 }
 
@@ -46,20 +47,22 @@ ASSAY_PORTABLE struct multiplier choose_multiplier(float target, float d, const 
 ASSAY_PORTABLE uint16_t fit_sub_blocks(int *multipliers, const float *x, const float *w, int n,
                                        struct levels levels, float reach)
 {
-    float targets[16], xq = 0, qq = 0;
+    float own_targets[16 / TEAM], targets[16], xq = 0, qq = 0;
     for (int s = member(); s < 256 / n; s += TEAM)
-        targets[s] = search_scale(x + s * n, w + s * n, n, levels);
-    share_items(targets, sizeof *targets, 256 / n);
+        own_targets[s / TEAM] = search_scale(x + s * n, w + s * n, n, levels);
+    get_items(targets, own_targets, sizeof *targets, 256 / n);
     float d = assay_from_f16(stored_factor(-signed_peak(targets, 256 / n) / reach));
 
-    struct multiplier chosen[16];
+    struct multiplier own[16 / TEAM], chosen;
     for (int s = member(); s < 256 / n; s += TEAM)
-        chosen[s] = choose_multiplier(targets[s], d, x + s * n, w + s * n, n, levels, reach);
-    share_items(chosen, sizeof *chosen, 256 / n);
+        own[s / TEAM] =
+            choose_multiplier(own_targets[s / TEAM], d, x + s * n, w + s * n, n, levels, reach);
+    ASSAY_UNROLL
     for (int s = 0; s < 256 / n; s++) {
-        multipliers[s] = (int)chosen[s].value;
-        xq += chosen[s].xq;
-        qq += chosen[s].qq;
+        get_item(&chosen, own, sizeof chosen, s);
+        multipliers[s] = (int)chosen.value;
+        xq += chosen.xq;
+        qq += chosen.qq;
     }
     return stored_scale(xq * reciprocal(qq));
 }
@@ -86,7 +89,6 @@ ASSAY_PORTABLE struct multiplier_pair choose_pair(const struct affine_scales *sc
                                                   int n, float top, float most)
 {
     struct affine_lanes t;
-    t.lanes = LANES;
     float as[LANES], bs[LANES];
     float a = nearest(ideal.scale * reciprocal(scales->d) - 1.5f, -1, most);
     float b = nearest(-ideal.offset * reciprocal(scales->dmin) - 1.5f, -1, most);
@@ -97,33 +99,38 @@ ASSAY_PORTABLE struct multiplier_pair choose_pair(const struct affine_scales *sc
         t.scale[c] = scales->d * as[c];
         t.offset[c] = -scales->dmin * bs[c];
     }
-    struct sub_block_sums sums = try_affine(&t, x, w, n, top);
-    int best = best_affine_lane(&t, sums);
-    a = as[best];
-    b = bs[best];
-    const struct multiplier_pair chosen = {
-        a, b, {a * a * t.qq[best], a * b * t.q[best], b * b * sums.w, a * t.xq[best], b * sums.x}};
+    struct sub_block_sums sums = try_affine(&t, LANES, x, w, n, top);
+    int best = best_affine_lane(&t, LANES, sums);
+    a = in_lane(as, best, LANES);
+    b = in_lane(bs, best, LANES);
+    const struct multiplier_pair chosen = {a,
+                                           b,
+                                           {a * a * in_lane(t.qq, best, LANES),
+                                            a * b * in_lane(t.q, best, LANES), b * b * sums.w,
+                                            a * in_lane(t.xq, best, LANES), b * sums.x}};
     return chosen;
 }
 
 /* Gives `scales` each sub-block's best pair. */
 ASSAY_PORTABLE struct factor_sums choose_pairs(struct affine_scales *scales,
-                                               const struct fit *targets, const float *x,
+                                               const struct fit *own_targets, const float *x,
                                                const float *w, int n, float top, float most)
 {
-    struct multiplier_pair chosen[16];
+    struct multiplier_pair own[16 / TEAM], chosen;
     for (int s = member(); s < 256 / n; s += TEAM)
-        chosen[s] = choose_pair(scales, targets[s], x + s * n, w + s * n, n, top, most);
-    share_items(chosen, sizeof *chosen, 256 / n);
+        own[s / TEAM] =
+            choose_pair(scales, own_targets[s / TEAM], x + s * n, w + s * n, n, top, most);
     struct factor_sums total = {0, 0, 0, 0, 0};
+    ASSAY_UNROLL
     for (int s = 0; s < 256 / n; s++) {
-        scales->a[s] = (int)chosen[s].a;
-        scales->b[s] = (int)chosen[s].b;
-        total.aa += chosen[s].terms.aa;
-        total.ab += chosen[s].terms.ab;
-        total.bb += chosen[s].terms.bb;
-        total.xa += chosen[s].terms.xa;
-        total.xb += chosen[s].terms.xb;
+        get_item(&chosen, own, sizeof chosen, s);
+        scales->a[s] = (int)chosen.a;
+        scales->b[s] = (int)chosen.b;
+        total.aa += chosen.terms.aa;
+        total.ab += chosen.terms.ab;
+        total.bb += chosen.terms.bb;
+        total.xa += chosen.terms.xa;
+        total.xb += chosen.terms.xb;
     }
     return total;
 }
@@ -139,19 +146,21 @@ ASSAY_PORTABLE float held_factor(float d, float most)
 ASSAY_PORTABLE void fit_affine_scales(struct affine_scales *scales, const float *x, const float *w,
                                       int n, float top, float most)
 {
-    struct fit targets[16];
+    struct fit own_targets[16 / TEAM], target;
     float scale = 0, depth = 0;
     for (int s = member(); s < 256 / n; s += TEAM)
-        targets[s] = search_affine(x + s * n, w + s * n, n, top, 0, LANES, 2);
-    share_items(targets, sizeof *targets, 256 / n);
+        own_targets[s / TEAM] = search_affine(x + s * n, w + s * n, n, top, 0, LANES, 2);
+    ASSAY_UNROLL
     for (int s = 0; s < 256 / n; s++) {
-        scale = targets[s].scale > scale ? targets[s].scale : scale;
-        depth = -targets[s].offset > depth ? -targets[s].offset : depth;
+        get_item(&target, own_targets, sizeof target, s);
+        scale = target.scale > scale ? target.scale : scale;
+        depth = -target.offset > depth ? -target.offset : depth;
     }
     scales->d = held_factor(scale / most, most);
     scales->dmin = held_factor(depth / most, most);
+    KEEP_LOOP
     for (int round = 0; round < 2; round++) {
-        const struct factor_sums t = choose_pairs(scales, targets, x, w, n, top, most);
+        const struct factor_sums t = choose_pairs(scales, own_targets, x, w, n, top, most);
         float determinant = t.aa * t.bb - t.ab * t.ab;
         if (!(determinant > 1e-4f * t.aa * t.bb))
             return;
