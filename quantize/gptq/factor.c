@@ -28,6 +28,11 @@ static int lay_out(struct assay_factor *factor, struct assay_pool_thread *thread
     return 0;
 }
 
+size_t assay_factor_bytes(size_t cols)
+{
+    return (ASSAY_PANEL + 1 + cols) * cols * sizeof(float);
+}
+
 /* From the last panel to the first, each taken out of those before it. Each U goes to the
  * coefficients as well. `root` is as tall as the Hessian, and a panel wide. */
 static void decompose(struct assay_pool_thread *thread, const struct assay_factor *factor,

@@ -32,4 +32,7 @@ int assay_factor_identity(struct assay_factor *factor, struct assay_pool_thread 
 int assay_factor_solve(struct assay_pool_thread *thread, struct assay_matrix c,
                        const struct assay_factor *factor, struct assay_error *err);
 
+/* What assay_factor_make reserves in the thread's `factor`. */
+size_t assay_factor_bytes(size_t cols);
+
 #endif

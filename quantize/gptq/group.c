@@ -92,7 +92,8 @@ struct assay_encoding_bytes assay_encoding_bytes(const struct assay_gptq_context
     return (struct assay_encoding_bytes){
         .sums = assay_max(partial_passes, 1) * sums + partial_passes * refitted * sizeof(float),
         .each_tile_row = (3 * longest / 2 + (partial_passes ? 2 * longest : 0)) * sizeof(float),
-        .rounding = (widest * widest + ASSAY_GPU_THREADS * each) * sizeof(float)};
+        .rounding = (assay_max(partial_passes, 1) * widest * widest + ASSAY_GPU_THREADS * each) *
+                    sizeof(float)};
 }
 
 size_t assay_rounding_bytes(const struct assay_tensor *tensor)

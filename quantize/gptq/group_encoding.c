@@ -85,14 +85,12 @@ static void list_strips(struct assay_buffer *strips, const struct assay_gptq_con
 /* The matrix of one number in each of a group's tensors. */
 struct matrices {
     struct assay_gptq_context gptq;
-    struct assay_factor factor; /* in the `factor` of the thread that prepared them */
+    struct assay_factor factor; /* in the `factor` of the thread that made it */
     struct assay_matrix_info infos[ASSAY_MAX_GROUP];
 };
 
-/* Factors their Hessian, and lists their strips. */
-static int prepare(struct matrices *job, struct assay_buffer *strips,
-                   const struct assay_group *group, size_t matrix, struct assay_pool_thread *thread,
-                   struct assay_error *err)
+static int factor(struct matrices *job, const struct assay_group *group, size_t matrix,
+                  struct assay_pool_thread *thread, struct assay_error *err)
 {
     const struct assay_hessian *hessian = &group->hessian;
     const bool looked_up = strcmp(group->tensors[0]->name, "token_embd.weight") == 0;
@@ -101,21 +99,27 @@ static int prepare(struct matrices *job, struct assay_buffer *strips,
         status = assay_hessian_factor(&job->factor, thread, hessian, matrix, looked_up, err);
     else
         status = assay_factor_identity(&job->factor, thread, group->tensors[0]->cols, err);
-    if (status != 0)
-        return assay_fail_in(err, group->tensors[0]->name);
+    return status == 0 ? 0 : assay_fail_in(err, group->tensors[0]->name);
+}
+
+static void list_group_strips(struct assay_buffer *strips, struct matrices *job,
+                              const struct assay_group *group, size_t matrix)
+{
+    const struct assay_hessian *hessian = &group->hessian;
     for (size_t i = 0; i < group->count; i++) {
         job->infos[i] = (struct assay_matrix_info){
             group->tensors[i], matrix, group->tensors[i]->rows / assay_max(hessian->matrices, 1),
             &job->factor, hessian};
         list_strips(strips, &job->gptq, &job->infos[i], group->residual_sums);
     }
-    return assay_buffer_check(strips, err);
 }
 
 /* One strip leaves a GPU idle between its kernels, so all are listed together. */
 static int encode_strips(const struct assay_buffer *strips, struct assay_pool_thread *thread,
                          struct assay_error *err)
 {
+    if (assay_buffer_check(strips, err) != 0)
+        return -1;
     return assay_pool_for_each(thread, encode_strip, strips->data,
                                strips->size / sizeof(struct strip), err);
 }
@@ -132,9 +136,10 @@ static int encode_matrices(void *context, size_t matrix, struct assay_pool_threa
     const struct assay_gptq_context *gptq = ((const struct group_job *)context)->gptq;
     struct matrices job = {.gptq = *gptq};
     struct assay_buffer strips = {0};
-    int status = prepare(&job, &strips, group, matrix, thread, err);
-    if (status == 0)
-        status = encode_strips(&strips, thread, err);
+    if (factor(&job, group, matrix, thread, err) != 0)
+        return -1;
+    list_group_strips(&strips, &job, group, matrix);
+    int status = encode_strips(&strips, thread, err);
     assay_buffer_free(&strips);
     for (size_t i = 0; status == 0 && gptq->watch && i < group->count; i++)
         status = gptq->watch(gptq->watcher, thread, &job.infos[i], err);
@@ -167,17 +172,46 @@ int assay_group_encode(struct assay_group *group, const struct assay_gptq_contex
     return 0;
 }
 
-/* The group takes over the factor's memory, and its Hessian makes way for the next factor. */
-static int prepare_beside_others(struct matrices *job, struct assay_buffer *strips,
-                                 struct assay_group *group, struct assay_error *err)
+/* The work on one group, of each partial model. */
+struct side_by_side {
+    struct assay_group *groups;
+    struct matrices *jobs;
+};
+
+static void swap_areas(struct assay_area *a, struct assay_area *b)
 {
-    struct assay_pool_thread *main_thread = job->gptq.main_thread;
-    if (prepare(job, strips, group, 0, main_thread, err) != 0)
-        return -1;
-    group->factor_memory = main_thread->factor;
-    main_thread->factor = (struct assay_area){0};
-    assay_area_release(&group->hessian.memory, main_thread->backend);
-    return 0;
+    const struct assay_area first = *a;
+    *a = *b;
+    *b = first;
+}
+
+/* The factor is made in the group's own memory, since the thread goes on to other work. */
+static int factor_group(void *context, size_t partial, struct assay_pool_thread *thread,
+                        struct assay_error *err)
+{
+    const struct side_by_side *all = context;
+    struct assay_group *group = &all->groups[partial];
+    if (group->hessian.matrices != 1)
+        return 0;
+    swap_areas(&thread->factor, &group->factor_memory);
+    const int status = factor(&all->jobs[partial], group, 0, thread, err);
+    swap_areas(&thread->factor, &group->factor_memory);
+    return status;
+}
+
+/* Factoring is a chain of small kernels, so several Hessians take little longer than one. */
+static int factor_groups(struct side_by_side *all, const struct assay_gptq_context *gptq,
+                         struct assay_error *err)
+{
+    for (struct assay_group *group = all->groups; group < all->groups + gptq->partial_count;
+         group++)
+        if (group->hessian.matrices == 1 &&
+            assay_area_reserve(&group->factor_memory, gptq->main_thread->backend,
+                               assay_factor_bytes(group->tensors[0]->cols), err) != 0)
+            return -1;
+    if (gptq->partial_count == 1)
+        return factor_group(all, 0, gptq->main_thread, err);
+    return assay_pool_for_each(gptq->main_thread, factor_group, all, gptq->partial_count, err);
 }
 
 /* The experts of one stack are enough to keep the threads busy. */
@@ -187,14 +221,17 @@ int assay_groups_encode(struct assay_group *groups, const struct assay_gptq_cont
     struct matrices *jobs = assay_alloc(gptq->partial_count, sizeof *jobs, err);
     if (!jobs)
         return -1;
-    struct assay_buffer strips = {0};
-    int status = 0;
-    for (size_t p = 0; status == 0 && p < gptq->partial_count; p++) {
+    for (size_t p = 0; p < gptq->partial_count; p++)
         jobs[p].gptq = assay_one_partial(gptq, p);
-        if (groups[p].hessian.matrices > 1)
+    struct assay_buffer strips = {0};
+    int status = factor_groups(&(struct side_by_side){groups, jobs}, gptq, err);
+    for (size_t p = 0; status == 0 && p < gptq->partial_count; p++) {
+        if (groups[p].hessian.matrices > 1) {
             status = assay_group_encode(&groups[p], &jobs[p].gptq, err);
-        else if (groups[p].hessian.matrices)
-            status = prepare_beside_others(&jobs[p], &strips, &groups[p], err);
+        } else if (groups[p].hessian.matrices) {
+            assay_area_release(&groups[p].hessian.memory, gptq->main_thread->backend);
+            list_group_strips(&strips, &jobs[p], &groups[p], 0);
+        }
     }
     if (status == 0)
         status = encode_strips(&strips, gptq->main_thread, err);
