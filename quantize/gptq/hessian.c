@@ -74,10 +74,8 @@ static void add_noise(struct assay_hessian *hessian, size_t rounding, struct ass
                       struct assay_matrix x)
 {
     struct assay_pool_thread *main_thread = hessian->main_thread;
-    struct assay_view in = assay_view_of(&assay_types[ASSAY_F32], x.rows, x.cols), out = in,
-                      sums = noise_sums_at(hessian->noise_memory.data, x.cols);
-    in.data = x.data;
-    out.data = errors.data;
+    const struct assay_view in = assay_matrix_view(x), out = assay_matrix_view(errors);
+    struct assay_view sums = noise_sums_at(hessian->noise_memory.data, x.cols);
     sums.data = assay_view_row(&sums, rounding);
     sums.rows = 1;
     assay_op_run(main_thread->backend,

@@ -32,8 +32,11 @@ int assay_matrix_fetch(float *host, struct assay_pool_thread *thread, struct ass
 
 struct assay_view assay_matrix_view(struct assay_matrix m)
 {
-    return (struct assay_view){
-        .data = m.data, .type = &assay_types[ASSAY_F32], .stride = m.stride * sizeof(float)};
+    return (struct assay_view){.data = m.data,
+                               .type = &assay_types[ASSAY_F32],
+                               .rows = m.rows,
+                               .cols = m.cols,
+                               .stride = m.stride * sizeof(float)};
 }
 
 void assay_matrix_add(struct assay_pool_thread *thread, struct assay_matrix to, float kept,

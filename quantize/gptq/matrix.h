@@ -38,7 +38,7 @@ void assay_add_square(struct assay_pool_thread *thread, struct assay_matrix c, f
 int assay_add_products(struct assay_pool_thread *thread, struct assay_matrix sums,
                        struct assay_matrix a, struct assay_matrix b, struct assay_error *err);
 
-/* As the input of a blend. */
+/* As an operand, or the input of a blend. */
 struct assay_view assay_matrix_view(struct assay_matrix m);
 
 #endif
