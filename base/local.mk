@@ -27,6 +27,7 @@ libcore_la_SOURCES += \
 	base/spawn.c base/spawn.h \
 	base/starts.c base/starts.h \
 	base/suggest.c base/suggest.h \
+	base/scratch_file.c base/scratch_file.h \
 	base/text.c base/text.h \
 	base/unicode.c base/unicode.h \
 	base/unpack.c base/unpack.h \

@@ -211,8 +211,8 @@ int assay_output_resize(struct assay_output *output, uint64_t size, struct assay
     return 0;
 }
 
-static int write_at(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
-                    struct assay_error *err)
+int assay_write_at(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
+                   struct assay_error *err)
 {
     for (size_t done = 0; done < size;) {
         ssize_t put = pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
@@ -227,61 +227,7 @@ static int write_at(int fd, const char *path, uint64_t offset, const void *bytes
 int assay_output_write(struct assay_output *output, uint64_t offset, const void *bytes, size_t size,
                        struct assay_error *err)
 {
-    return write_at(output->fd, output->path, offset, bytes, size, err);
-}
-
-int assay_scratch_file_write(const struct assay_input *file, uint64_t offset, const void *bytes,
-                             size_t size, struct assay_error *err)
-{
-    return write_at(file->fd, file->path, offset, bytes, size, err);
-}
-
-/* Opens a file without a name. On a file system that lacks those, the file is called `path` for a
- * moment. Whoever finds that name taken removes it: its owner needs it no more. Returns -1 with
- * `errno` set if it fails. */
-static int open_nameless(const char *folder, const char *path)
-{
-    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    while (fd < 0) {
-        fd = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-        if (fd < 0 && errno != EEXIST)
-            return -1;
-        if (unlink(path) != 0 && errno != ENOENT)
-            break;
-    }
-    return fd;
-}
-
-int assay_scratch_file_open(struct assay_input *file, const char *folder, const char *name,
-                            uint64_t size, struct assay_error *err)
-{
-    char path[PATH_MAX];
-    if (assay_path(path, err, "%s/%s", folder, name ? name : ".assay-scratch") != 0)
-        return -1;
-    int fd;
-    if (name)
-        fd = open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0666);
-    else
-        fd = open_nameless(folder, path);
-    if (fd < 0)
-        return assay_fail_errno(err, "cannot write %s", path);
-    *file = (struct assay_input){assay_copy_string(path, err), fd, size};
-    if (!file->path) {
-        close(fd);
-        return -1;
-    }
-    if (!name && assay_require_room(folder, size, err) != 0)
-        return -1;
-    if (ftruncate(fd, (off_t)size) != 0)
-        return assay_fail_errno(err, "cannot write %s", path);
-    return 0;
-}
-
-int assay_scratch_file_flush(const struct assay_input *file, struct assay_error *err)
-{
-    if (fdatasync(file->fd) != 0 && errno != EINVAL)
-        return assay_fail_errno(err, "cannot write %s", file->path);
-    return 0;
+    return assay_write_at(output->fd, output->path, offset, bytes, size, err);
 }
 
 static int flush(struct assay_output *output, struct assay_error *err)

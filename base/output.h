@@ -73,13 +73,9 @@ void assay_output_close(struct assay_output *output);
 int assay_write_file(const char *path, const struct assay_buffer *content, bool replace,
                      struct assay_error *err);
 
-/* A file of `size` zeros in `folder`. With a `name` it stays, and has what an earlier process wrote
- * to it. It is read and closed as an input, and several threads may write to it at once. */
-int assay_scratch_file_open(struct assay_input *file, const char *folder, const char *name,
-                            uint64_t size, struct assay_error *err);
-int assay_scratch_file_write(const struct assay_input *file, uint64_t offset, const void *bytes,
-                             size_t size, struct assay_error *err);
-int assay_scratch_file_flush(const struct assay_input *file, struct assay_error *err);
+/* Writes all the bytes to any open file. `path` is for the message. */
+int assay_write_at(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
+                   struct assay_error *err);
 
 /* Removes the temporary names of open outputs. Safe in a signal handler. */
 void assay_outputs_abandon(void);

@@ -28,8 +28,9 @@ struct assay_parts {
     const struct assay_source *source;
     struct assay_file_part *items;
     size_t count;
-    uint64_t bytes;                 /* of all the files */
-    char *name;                     /* the path that they are named after */
+    uint64_t bytes;       /* of all the files */
+    uint64_t freed_bytes; /* that the source gives back to the disk as it is read; set it later */
+    char *name;           /* the path that they are named after */
     struct assay_buffer superseded; /* paths to remove once they are written; see superseded.h */
 };
 

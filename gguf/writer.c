@@ -134,6 +134,13 @@ static int write_slabs(struct job *job, struct assay_error *err)
     return status;
 }
 
+/* The first part asks for the room of all. */
+static uint64_t room_for(const struct assay_parts *parts, size_t index)
+{
+    const uint64_t bytes = index == 0 ? parts->bytes : parts->items[index].bytes;
+    return bytes - assay_min(bytes, parts->freed_bytes);
+}
+
 /* Opens as many parts as it may, writes them together, and goes on to the next. */
 static int write_outputs(struct job *job, const struct assay_parts *parts, bool replace,
                          const struct stat *original, struct assay_error *err)
@@ -144,8 +151,7 @@ static int write_outputs(struct job *job, const struct assay_parts *parts, bool 
         const struct assay_file_part *part = &parts->items[i];
         outputs[i] = assay_output_open(part->path, replace, err);
         if (!outputs[i] || (original && assay_output_base_on(outputs[i], original, err) != 0) ||
-            (!job->hollow &&
-             assay_output_room(outputs[i], i == 0 ? parts->bytes : part->bytes, err) != 0) ||
+            (!job->hollow && assay_output_room(outputs[i], room_for(parts, i), err) != 0) ||
             start_part(job, part, outputs[i], err) != 0)
             return -1;
         if (!assay_output_is_crowded(outputs[i]))

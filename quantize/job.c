@@ -297,7 +297,7 @@ static int calibrate(const struct work *work, struct assay_error *err)
     return 0;
 }
 
-static int write_output(const struct work *work, const struct assay_output *output,
+static int write_output(const struct work *work, struct assay_output *output,
                         struct assay_error *err)
 {
     const struct assay_quantize_job *job = work->job;
@@ -305,6 +305,7 @@ static int write_output(const struct work *work, const struct assay_output *outp
     assay_plan_warn(&output->plan);
     if (job->request.dry_run)
         return 0;
+    output->parts.freed_bytes = assay_partial_drain(output->partial, output->partial_place.folder);
     if (store->write_output) {
         if (store->write_output(store->context, (size_t)(output - job->outputs)))
             assay_partial_discard(output->partial);

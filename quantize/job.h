@@ -58,7 +58,7 @@ struct assay_quantize_store {
 
     /* Takes the place of writing the output to the request's path. It returns false after a
      * failure, which is the caller's to keep and does not stop the job; the partial model then
-     * stays. */
+     * stays, unless some of it was read. The content can be read only once. */
     bool (*write_output)(void *context, size_t index);
 };
 

@@ -17,6 +17,7 @@ struct assay_run_file {
     json_t *settings;           /* see quantize/settings.h */
     json_t *last_record;        /* of whatever was last made under its name; or NULL */
     json_t *former_record;      /* of this file under an older name, which it replaces; or NULL */
+    json_t *staged;             /* its record, while it waits in the staging folder */
     json_t *made, *measured;    /* the records, once that work is finished */
     json_t *checks;             /* the result of the check with each cache */
     bool reused;                /* it was made before this process started */

@@ -269,6 +269,13 @@ int assay_add_part(json_t *record, const char *directory, const char *name, stru
     return 0;
 }
 
+int assay_install_part(const struct assay_folder *folder, const json_t *part,
+                       struct assay_error *err)
+{
+    return assay_folder_install(folder, assay_json_text(part, "name", ""),
+                                assay_json_text(part, "sha256", ""), err);
+}
+
 bool assay_folder_find_part(char path[PATH_MAX], const struct assay_folder *folder,
                             const json_t *part)
 {

@@ -77,6 +77,10 @@ int assay_folder_remember(const struct assay_folder *folder, const char *name,
                           struct assay_error *err);
 void assay_folder_forget(const struct assay_folder *folder, const char *name);
 
+/* assay_folder_install, for one of a record's `parts`. */
+int assay_install_part(const struct assay_folder *folder, const json_t *part,
+                       struct assay_error *err);
+
 /* Appends the `name` and `sha256` of the file in `directory` to the record's `parts`. */
 int assay_add_part(json_t *record, const char *directory, const char *name,
                    struct assay_error *err);

@@ -39,4 +39,5 @@ libcore_la_SOURCES += \
 	run/summary.c run/summary.h \
 	run/tasks.c run/tasks.h \
 	run/texts.c run/texts.h \
-	run/upgrade.c run/upgrade.h
+	run/upgrade.c run/upgrade.h \
+	run/writing.c run/writing.h

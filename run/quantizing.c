@@ -3,11 +3,11 @@
 #include "base/blob.h"
 #include "base/progress.h"
 #include "eval/reports/cells.h"
-#include "gguf/writer.h"
 #include "quantize/imatrix/file.h"
 #include "quantize/settings.h"
 #include "run/checking.h"
 #include "run/measuring.h"
+#include "run/writing.h"
 
 static bool are_in_vocabulary(const uint32_t *tokens, size_t count, const struct assay_model *model)
 {
@@ -53,12 +53,6 @@ static int save_text(void *context, const struct assay_calibration *calibration,
     return status;
 }
 
-static int install_part(const struct assay_folder *folder, const json_t *part,
-                        struct assay_error *err)
-{
-    return assay_folder_install(folder, text_of(part, "name"), text_of(part, "sha256"), err);
-}
-
 /* The imatrix is published with the files, even if they were made with Hessians instead. */
 static int save_imatrix(void *context, const struct assay_imatrix *imatrix, struct assay_error *err)
 {
@@ -72,106 +66,11 @@ static int save_imatrix(void *context, const struct assay_imatrix *imatrix, stru
     if (assay_path(staged, err, "%s/" ASSAY_IMATRIX_NAME, run->folder.staging) != 0 ||
         assay_imatrix_write(imatrix, staged, true, err) != 0 ||
         assay_add_part(run->imatrix, run->folder.staging, ASSAY_IMATRIX_NAME, err) != 0 ||
-        install_part(&run->folder, json_array_get(json_object_get(run->imatrix, "parts"), 0),
-                     err) != 0)
+        assay_install_part(&run->folder, json_array_get(json_object_get(run->imatrix, "parts"), 0),
+                           err) != 0)
         return -1;
     return assay_folder_remember(&run->folder, ASSAY_IMATRIX_NAME, &run->calibration, run->imatrix,
                                  err);
-}
-
-/* The share of the weights that each type holds, the largest first. */
-static json_t *types_json(const struct assay_source *content)
-{
-    uint64_t weights[ASSAY_TYPE_LIMIT] = {0};
-    json_t *shares = json_object();
-    for (const struct assay_tensor *t = content->tensors;
-         t < content->tensors + content->tensor_count; t++)
-        weights[t->type->id] += t->rows * t->cols;
-    for (size_t most = 0;; weights[most] = 0) {
-        for (size_t id = 0; id < ASSAY_TYPE_LIMIT; id++)
-            most = weights[id] > weights[most] ? id : most;
-        if (!weights[most])
-            return shares;
-        assay_result_set_real(shares, assay_types[most].name,
-                              (double)weights[most] / (double)assay_source_weights(content));
-    }
-}
-
-/* Writes the file's parts and then its recipe into the staging folder, and lists them in `record`.
- */
-static int stage_parts(json_t *record, const struct assay_run_state *run,
-                       const struct assay_run_file *file, struct assay_error *err)
-{
-    const struct assay_folder *folder = &run->folder;
-    char path[PATH_MAX], recipe[PATH_MAX];
-    struct assay_parts parts = {0};
-    int status = -1;
-    if (assay_path(path, err, "%s/%s.gguf", folder->staging, file->name) != 0 ||
-        assay_path(recipe, err, "%s/%s.recipe", folder->staging, file->name) != 0 ||
-        assay_parts_lay_out(&parts, file->output->content, path, file->output->params.split, err) !=
-            0 ||
-        assay_gguf_write_parts(&parts, true, err) != 0 ||
-        assay_write_recipe(file->output, recipe, true, err) != 0)
-        goto done;
-    for (size_t i = 0; i < parts.count; i++)
-        if (assay_add_part(record, folder->staging, assay_base_name(parts.items[i].path), err) != 0)
-            goto done;
-    status = assay_add_part(record, folder->staging, assay_base_name(recipe), err);
-done:
-    assay_parts_free(&parts);
-    return status;
-}
-
-/* Old and new parts must never load as one model. So all the old parts go first, unless one whole
- * file takes the place of another, and the first of the new parts comes last. */
-static int install_parts(const json_t *record, const struct assay_run_state *run,
-                         const struct assay_run_file *file, struct assay_error *err)
-{
-    const json_t *parts = json_object_get(record, "parts");
-    const bool is_one_file = json_array_size(parts) == 2; /* with its recipe */
-    const char *first = text_of(json_array_get(parts, 0), "name"),
-               *recipe = text_of(json_array_get(parts, json_array_size(parts) - 1), "name");
-    int status = -1;
-    struct assay_buffer old_names = {0};
-    if (assay_run_file_names(&old_names, file, err) != 0)
-        goto done;
-    for (const char *name = NULL; assay_next_word(&name, &old_names);) {
-        if (strcmp(name, recipe) == 0 || (is_one_file && strcmp(name, first) == 0))
-            continue;
-        if (assay_folder_discard(&run->folder, name, err) != 0)
-            goto done;
-    }
-    for (size_t i = json_array_size(parts); i-- > 0;)
-        if (install_part(&run->folder, json_array_get(parts, i), err) != 0)
-            goto done;
-    status = 0;
-done:
-    assay_buffer_free(&old_names);
-    return status;
-}
-
-static int write_file(struct assay_run_state *run, struct assay_run_file *file,
-                      struct assay_error *err)
-{
-    const struct assay_output *output = file->output;
-    const struct assay_fingerprint print = assay_settings_fingerprint(file->settings);
-    json_t *record = json_pack("{ss sO s{so}}", "weights", run->weights.text, "settings",
-                               file->settings, "about", "types", types_json(output->content));
-    if (!record)
-        return assay_fail_machine(err, "out of memory");
-    if (output->is_calibrated && json_object_size(run->overlaps))
-        json_object_set(record, "overlaps", run->overlaps);
-
-    assay_describe_output(json_object_get(record, "about"), output);
-    json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
-    if (stage_parts(record, run, file, err) != 0 || install_parts(record, run, file, err) != 0 ||
-        assay_folder_remember(&run->folder, file->name, &print, record, err) != 0) {
-        json_decref(record);
-        return -1;
-    }
-    file->made = record;
-
-    return 0;
 }
 
 static void note_earlier_file(const struct assay_run_file *file)
@@ -234,12 +133,8 @@ static bool wants_output(void *context, size_t index, struct assay_partial_place
 static bool write_output(void *context, size_t index)
 {
     struct assay_run_state *run = context;
-    struct assay_error problem;
     assay_run_start_baseline(run, 0, ASSAY_FULL_CHECK); /* once there is a file to check */
-    if (write_file(run, &run->files[index], &problem) == 0)
-        return true;
-    run->files[index].failure = problem;
-    return false;
+    return assay_run_stage_file(run, &run->files[index]);
 }
 
 int assay_run_quantize(struct assay_run_state *run, struct assay_error *err)
@@ -282,5 +177,7 @@ int assay_run_quantize(struct assay_run_state *run, struct assay_error *err)
         .save_imatrix = collects_imatrix ? save_imatrix : NULL,
         .write_output = write_output,
     };
-    return assay_quantize_run(&run->quantize_job, &store, err);
+    const int status = assay_quantize_run(&run->quantize_job, &store, err);
+    assay_run_install_files(run);
+    return status;
 }

@@ -5,6 +5,7 @@
 #include "base/output.h"
 #include "base/parallel.h"
 #include "base/progress.h"
+#include "base/scratch_file.h"
 
 #include "kernels/device.h"
 #include "run/earlier.h"
@@ -147,7 +148,18 @@ static int check_file_names(const struct assay_run_state *run, const struct assa
     return status;
 }
 
-/* The partial models are all there at once, and each goes when its file is whole. */
+/* A dry run makes no folder, so the nearest one that exists stands for it. */
+static bool has_holes(const struct assay_run_state *run)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", run->folder.path);
+    for (char *slash; !assay_exists(path) && (slash = strrchr(path, '/'));)
+        *slash = '\0';
+    return assay_can_punch_holes(assay_exists(path) ? path : ".");
+}
+
+/* The partial models are all there at once, and each goes as its file is written; or
+ * afterwards, if the file system has no holes. */
 uint64_t assay_run_disk_bytes(const struct assay_run_state *run)
 {
     struct assay_error ignored;
@@ -166,7 +178,7 @@ uint64_t assay_run_disk_bytes(const struct assay_run_state *run)
         total += bytes - assay_min(bytes, 512 * (uint64_t)partial.st_blocks);
         largest = assay_max(largest, bytes);
     }
-    return total + (has_partials ? largest : 0);
+    return total + (has_partials && !has_holes(run) ? largest : 0);
 }
 
 /* The user's imatrix gets a record, so that it stays among the sums, but no claim. */

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/output.h"
+#include "base/scratch_file.h"
 
 /* Starts the file. */
 struct header {
@@ -14,28 +14,11 @@ struct header {
 struct partial {
     struct header header; /* as it was found */
     bool named;
+    bool drains, is_drained; /* reading punches holes; it has begun to */
     const struct assay_source *original;
     struct assay_input file;
     const struct assay_type *types[];
 };
-
-/* A tensor's `origin` says whether it is shown encoded. */
-static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
-                     void *out, size_t first_row, size_t rows, struct assay_error *err)
-{
-    const struct partial *partial = source->state;
-    const struct assay_source *original = partial->original;
-    if (!tensor->origin)
-        return original->read(original, &original->tensors[tensor - source->tensors], out,
-                              first_row, rows, err);
-    return assay_input_read(&partial->file, out, tensor->offset + first_row * tensor->row_bytes,
-                            rows * tensor->row_bytes, err);
-}
-
-static void release(void *state)
-{
-    assay_input_close(&((struct partial *)state)->file);
-}
 
 static int write_header(const struct partial *partial, size_t steps, struct assay_error *err)
 {
@@ -44,6 +27,41 @@ static int write_header(const struct partial *partial, size_t steps, struct assa
     if (assay_scratch_file_write(&partial->file, 0, &header, sizeof header, err) != 0)
         return -1;
     return assay_scratch_file_flush(&partial->file, err);
+}
+
+/* No later process may take up a file that has holes. */
+static int drain(struct partial *partial, uint64_t offset, size_t size, struct assay_error *err)
+{
+    int status = 0;
+#pragma omp critical(assay_partial_drain)
+    if (partial->named && !partial->is_drained) {
+        status = write_header(partial, 0, err);
+        partial->is_drained = status == 0;
+    }
+    if (status == 0)
+        assay_punch_hole(&partial->file, offset, size);
+    return status;
+}
+
+/* A tensor's `origin` says whether it is shown encoded. */
+static int read_rows(const struct assay_source *source, const struct assay_tensor *tensor,
+                     void *out, size_t first_row, size_t rows, struct assay_error *err)
+{
+    struct partial *partial = source->state;
+    const struct assay_source *original = partial->original;
+    if (!tensor->origin)
+        return original->read(original, &original->tensors[tensor - source->tensors], out,
+                              first_row, rows, err);
+    const uint64_t offset = tensor->offset + first_row * tensor->row_bytes;
+    const size_t size = rows * tensor->row_bytes;
+    if (assay_input_read(&partial->file, out, offset, size, err) != 0)
+        return -1;
+    return partial->drains ? drain(partial, offset, size, err) : 0;
+}
+
+static void release(void *state)
+{
+    assay_input_close(&((struct partial *)state)->file);
 }
 
 /* A file that has lost its end starts afresh, as does one of another stamp. */
@@ -112,6 +130,15 @@ struct assay_source *assay_partial_open(const struct assay_source *original,
 failed:
     assay_source_close(source);
     return NULL;
+}
+
+uint64_t assay_partial_drain(struct assay_source *partial, const char *folder)
+{
+    if (!partial || !assay_can_punch_holes(folder))
+        return 0;
+    struct partial *state = partial->state;
+    state->drains = true;
+    return state->file.size;
 }
 
 void assay_partial_discard(struct assay_source *partial)

@@ -25,6 +25,11 @@ size_t assay_partial_steps(const struct assay_source *partial);
 /* Records on disk that `steps` are finished. Does nothing to a partial model without a name. */
 int assay_partial_keep(const struct assay_source *partial, size_t steps, struct assay_error *err);
 
+/* From now on, each encoded row can be read only once, which gives its room back to the disk.
+ * Returns the bytes that are to come free in `folder`, where it is kept: 0 if the file system
+ * cannot do that, and for NULL. */
+uint64_t assay_partial_drain(struct assay_source *partial, const char *folder);
+
 /* Removes the partial model's file, after which it can only be closed. Takes NULL too. */
 void assay_partial_discard(struct assay_source *partial);
 

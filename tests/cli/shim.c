@@ -3,6 +3,7 @@
  *   SHIM_ROOM=N         the disk is full after N more bytes, though it does not say so beforehand
  *   SHIM_FREE=N         the disk says that it has N bytes free
  *   SHIM_NO_TMPFILE=1   there are no files without a name, as on NFS
+ *   SHIM_NO_HOLES=1     no holes can be punched in a file, as on exFAT
  *   SHIM_LOCALHOST=1    the host is named localhost, so a daemon binds to loopback
  *   SHIM_SIGNAL=S       the process gets signal S...
  *   SHIM_SYNCS=N        ...as it flushes a file for the Nth time
@@ -51,6 +52,15 @@ ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset)
         return -1;
     }
     return syscall(SYS_pwrite64, fd, bytes, size, offset);
+}
+
+int fallocate(int fd, int mode, off_t offset, off_t size)
+{
+    if (mode & FALLOC_FL_PUNCH_HOLE && asked("SHIM_NO_HOLES") > 0) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
+    return (int)syscall(SYS_fallocate, fd, mode, offset, size);
 }
 
 int gethostname(char *name, size_t size)

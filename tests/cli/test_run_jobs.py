@@ -83,6 +83,33 @@ def test_a_calibrated_file_resumes_from_its_last_layer(small, shim, tmp_path, ef
     assert "resuming" not in assay(*job, "--calib-chunks", 3, "-o", tmp_path / "other").stderr
 
 
+@pytest.mark.parametrize("has_holes", [True, False])
+def test_encoded_tensors_leave_the_disk_as_their_file_is_written(shim, tmp_path, has_holes):
+    model = tmp_path / "model.gguf"
+    assay("synth", "--layers", 6, "--width", 256, "--ffn", 1024, "-o", model)
+    job = ("run", model, *SHORT, *CALIBRATION, "-t", "Q4_0")
+    disk = {"no_holes": not has_holes}
+    dry = result(*job, "-o", tmp_path / "new" / "out", "--dry-run", env=shim(**disk))
+    assert dry["disk_bytes"] == dry["bytes"] * (1 if has_holes else 2)
+
+    # The disk fills up when most of the file is written.
+    assay(*job, "-o", tmp_path / "cut", env=shim(**disk, room=1.9 * dry["bytes"]), status=3)
+    (draft,) = (tmp_path / "cut").glob(".assay/*.draft")
+    share = 512 * draft.stat().st_blocks / draft.stat().st_size
+    assert share < 0.3 if has_holes else share > 0.9
+    assert ("resuming: 7 of 7" in assay(*job, "-o", tmp_path / "cut").stderr) != has_holes
+    assay(*job, "-o", tmp_path / "whole")
+    assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
+
+
+def test_files_that_are_hashed_together_get_their_own_sums(small, tmp_path):
+    mixes = "Q8_0,Q5_1,Q5_0,Q4_1,Q4_0,IQ4_NL"
+    assay("run", small(), *SHORT, "--effort", "fast", "-t", mixes, "--threads", 8, "-o", tmp_path)
+    checked = subprocess.check_output(["sha256sum", "-c", "SHA256SUMS"], cwd=tmp_path, text=True)
+    assert checked.count(".gguf: OK") == checked.count(".recipe: OK") == 6
+    assert not list(tmp_path.glob(".assay/staging/*"))
+
+
 def test_files_that_are_not_the_runs_own_need_force(small, tmp_path):
     job = ("run", small(), *SHORT, *CALIBRATION, "-t", "Q8_0", "-o", tmp_path)
     for name in ("synth-tiny-88K-Q8_0.gguf", "imatrix.gguf", "report.html", "SHA256SUMS"):

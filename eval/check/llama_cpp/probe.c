@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/output.h"
+#include "base/scratch_file.h"
 #include "kernels/device.h"
 
 static void list_weights(struct assay_probe_page *page, const struct assay_source *file)
