@@ -11,8 +11,9 @@
 enum {
     /* Beside its residual stream: a token's id, place and scores. */
     ROW_BYTES = 64,
-    /* With fewer of a tile's picks than this, an expert's matmul waits for its weights. */
-    PICKS_PER_EXPERT = 512,
+    /* With fewer of a tile's picks than this, an expert's matmul waits for its weights, and
+     * wastes much of its last rows. */
+    PICKS_PER_EXPERT = 2048,
     MOST_GROWTH = 4,
 };
 

@@ -10,7 +10,7 @@
 namespace
 {
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, HEADS_EACH = 4;
 
 struct heads_job {
     rows out, in, angles;
@@ -51,6 +51,12 @@ __device__ __forceinline__ void load_partners(float (&y)[8], const heads_job &jo
         y[j] = y[j] * factor * (job.gain ? gain[j] : 1);
 }
 
+/* One value of a pair, after RoPE. `angle` is a cosine and a sine. */
+__device__ __forceinline__ float turned(float x, float partner, float2 angle, bool is_second)
+{
+    return is_second ? partner * angle.y + x * angle.x : x * angle.x - partner * angle.y;
+}
+
 /* `first` is the index of x[0] among the head's RoPE dimensions. The other half of a pair is in the
  * same thread if pairs are adjacent. */
 __device__ __forceinline__ void rope_pairs(float (&x)[8], const heads_job &job, size_t r, int head,
@@ -78,8 +84,7 @@ __device__ __forceinline__ void rope_pairs(float (&x)[8], const heads_job &job, 
     for (int j = 0; j < 8; j++) {
         const bool second = job.adjacent ? j % 2 : first + j >= pairs;
         if (first + j < 2 * pairs)
-            x[j] = second ? partners[j] * own[j].y + x[j] * own[j].x
-                          : x[j] * own[j].x - partners[j] * own[j].y;
+            x[j] = turned(x[j], partners[j], own[j], second);
     }
 }
 
@@ -221,6 +226,46 @@ __global__ void __launch_bounds__(THREADS) siblings_kernel(const __grid_constant
     run_job<N, COARSE>(jobs.of[blockIdx.y]);
 }
 
+/* For the usual heads of many rows, with the same bits. A thread takes its 8 values of several
+ * heads, whose loads wait together and which share their gains and angles. */
+__global__ void __launch_bounds__(THREADS) batched_kernel(heads_job job)
+{
+    const unsigned item = blockIdx.x * (THREADS / job.lanes) + threadIdx.x / job.lanes,
+                   heads = job.in.cols / job.size, batches = (heads + HEADS_EACH - 1) / HEADS_EACH;
+    const size_t r = min((size_t)(item / batches), job.row_count - 1);
+    const unsigned first = item % batches * HEADS_EACH, g = threadIdx.x % job.lanes,
+                   half = job.lanes / 2;
+    alignas(16) float x[HEADS_EACH][1][8], gain[8];
+#pragma unroll
+    for (int h = 0; h < HEADS_EACH; h++)
+        load_group(x[h][0], job.in.row<char>(r), ASSAY_F32,
+                   min(first + h, heads - 1) * job.lanes + g);
+    if (job.gain)
+        load_group(gain, (const char *)job.gain, ASSAY_F32, g);
+    float2 angles[8];
+#pragma unroll
+    for (int j = 0; job.angles.data && j < 8; j++)
+        angles[j] = job.angles.row<float2>(
+            job.positions[r])[job.adjacent ? 4 * g + j / 2 : 8 * (g % half) + j];
+    uint4 *out = job.out.row<uint4>(job.slots ? job.slots[r] : r);
+#pragma unroll
+    for (int h = 0; h < HEADS_EACH; h++) {
+        float(&own)[8] = x[h][0], y[8];
+        const float factor = job.normed ? head_factor(x[h], job) : 1;
+#pragma unroll
+        for (int j = 0; j < 8; j++)
+            y[j] = own[j] = job.normed ? own[j] * factor * (job.gain ? gain[j] : 1) : own[j];
+#pragma unroll
+        for (int j = 0; job.angles.data && j < 8; j++) {
+            const float partner =
+                job.adjacent ? own[j ^ 1] : __shfl_xor_sync(ALL_LANES, own[j], half);
+            y[j] = turned(own[j], partner, angles[j], job.adjacent ? j % 2 : g >= half);
+        }
+        if (item / batches < job.row_count && first + h < heads)
+            out[(first + h) * job.lanes + g] = pack_halves(y);
+    }
+}
+
 template <int N> heads_job job_of(const assay_op *op)
 {
     const assay_heads_settings *heads = &op->heads;
@@ -270,10 +315,28 @@ template <int N, bool COARSE> void add_heads(assay_backend *backend, const char 
     });
 }
 
+void launch_batched(assay_backend *backend, const assay_op *op)
+{
+    const heads_job job = job_of<1>(op);
+    const size_t batches = job.row_count * blocks_for(op->in.cols / op->heads.size, HEADS_EACH);
+    launch(backend, op->kernel->name, batched_kernel, blocks_for(batches, THREADS / job.lanes),
+           THREADS, 0, job);
+}
+
+bool fits_batched(const assay_op *op)
+{
+    const assay_heads_settings *heads = &op->heads;
+    return op->in.rows > ASSAY_VECTOR_ROWS && op->in.type->id == ASSAY_F32 &&
+           op->out.type->id == ASSAY_F16 &&
+           (heads->size == 64 || heads->size == 128 || heads->size == 256) && !heads->hadamard &&
+           !heads->signs && (!heads->angles.data || heads->angles.cols == heads->size);
+}
+
 } // namespace
 
 void assay_add_heads_cuda(assay_backend *backend, const assay_type *)
 {
+    add_kernel(backend, "heads_batched", ASSAY_OP_HEADS, launch_batched, fits_batched);
     add_heads<1, false>(backend, "heads");
     add_heads<2, false>(backend, "heads_wide");
     add_heads<1, true>(backend, "heads_coarse");

@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(THREADS)
     norm_kernel(matmul_input out, rows in, const float *gain, const float *bias, float epsilon,
                 bool centred)
 {
-    for (int i = 8 * threadIdx.x; blockIdx.x == 0 && i < in.cols; i += 8 * THREADS)
+    for (int i = 8 * threadIdx.x; blockIdx.x == 0 && i < in.cols; i += 8 * blockDim.x)
         prefetch(gain + i);
     await_inputs();
     const float *x = in.row<float>(blockIdx.x);
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(THREADS)
     float centre = 0, squares = 0;
     if (centred) { /* in doubles, since a value near the mean keeps little but the mean's error */
         double sum = 0;
-        for (int i = threadIdx.x; i < cols; i += THREADS)
+        for (int i = threadIdx.x; i < cols; i += blockDim.x)
             sum += x[i];
         centre = (float)(block_reduce(sum, add()) / cols);
     }
@@ -226,11 +226,13 @@ void rescale(assay_backend *backend, const assay_op *op, bool invert, const void
            op->out, op->out.rows, op->in.row_scale, invert, (const float *)bias, op->scale);
 }
 
+/* A short row gets a small block, so that a multiprocessor has more rows to load at once. */
 void launch_norm(assay_backend *backend, const assay_op *op)
 {
+    const unsigned threads = min(WARP * blocks_for(op->in.cols, 4 * BATCH * WARP), THREADS);
     const bool plain = op->in.cols % 4 == 0 && !op->bias.data;
     launch_in_step(backend, op, op->out.rows, plain ? norm_kernel<true> : norm_kernel<false>,
-                   (unsigned)op->out.rows, THREADS, 0, matmul_input(op), op->in,
+                   (unsigned)op->out.rows, threads, 0, matmul_input(op), op->in,
                    (const float *)op->weight.data, (const float *)op->bias.data, op->epsilon,
                    op->centre);
 }

@@ -99,11 +99,33 @@ static void list_partial_heads(struct assay_listing *list)
     }
 }
 
+/* Many rows into F16, as in an evaluation: with and without RoPE, a norm, a gain and slots. */
+static void list_evaluated_heads(struct assay_listing *list)
+{
+    const size_t forms = 6;
+    for (size_t n = 0; n < 3 * forms; n++) {
+        const size_t size = (size_t)64 << n / forms, form = n % forms, cols = (form + 1) * size;
+        const struct assay_op op = {.kind = ASSAY_OP_HEADS,
+                                    .out = matrix(ASSAY_F16, form % 2 ? 40 : 11, cols),
+                                    .in = matrix(ASSAY_F32, 11, cols),
+                                    .weight = matrix_if(form < 2, 1, size),
+                                    .indices = (int32_t *)present,
+                                    .slots = form % 2 ? (int32_t *)present : NULL,
+                                    .epsilon = 1e-6f,
+                                    .heads = {.size = size,
+                                              .angles = matrix_if(form % 3 < 2, 9, size),
+                                              .adjacent = form % 3 == 1,
+                                              .normed = form < 3}};
+        assay_add_case(list, (struct assay_case){.op = op}, "evaluated,d=%zu,form=%zu", size, form);
+    }
+}
+
 static void list_cases(struct assay_listing *list)
 {
     list_cache_types(list);
     list_coarse_heads(list);
     list_partial_heads(list);
+    list_evaluated_heads(list);
     const struct assay_op far = {.kind = ASSAY_OP_HEADS,
                                  .out = matrix(ASSAY_F16, FAR_ROW + 40, 1024),
                                  .in = matrix(ASSAY_F32, 5, 1024),
