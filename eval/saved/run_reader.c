@@ -83,6 +83,7 @@ void assay_saved_run_close(struct assay_saved_run *run)
     assay_saved_run_release(run);
     for (size_t i = 0; i < ASSAY_COUNT(run->held); i++)
         assay_buffer_free(&run->held[i]);
+    assay_buffer_free(&run->gathered);
     assay_buffer_free(&run->lexicon.bytes);
     assay_frames_close(&run->frames);
     free(run->chunks.tokens);
@@ -267,12 +268,14 @@ int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
         assay_scored_start(&run->chunks, tile->chunks->first - run->chunks.first) + tile->first;
     struct assay_view in = assay_view_of(assay_matmul_input_type(run->backend, run->matmul.off),
                                          tile->count, run->matmul.weight.cols);
-    in.data = assay_alloc(in.rows, in.stride, err);
+    if (assay_buffer_resize(&run->gathered, in.rows * in.stride, err) != 0)
+        return -1;
+    in.data = run->gathered.data;
     in.row_scale = assay_alloc(in.rows, sizeof(float), err);
     struct assay_spot_check *spot_checks = assay_alloc(2 * in.rows, sizeof *spot_checks, err);
     int status = -1;
-    if (!in.data || !in.row_scale || !spot_checks ||
-        gather(&in, spot_checks, run, first, err) != 0 || multiply(tile, run, in, err) != 0)
+    if (!in.row_scale || !spot_checks || gather(&in, spot_checks, run, first, err) != 0 ||
+        multiply(tile, run, in, err) != 0)
         goto done;
     if (first + tile->count > run->verified && verify(tile, run, spot_checks, err) != 0)
         goto done;
@@ -281,6 +284,5 @@ int assay_saved_run_remake(struct assay_tile *tile, struct assay_saved_run *run,
 done:
     free(spot_checks);
     free(in.row_scale);
-    free(in.data);
     return status;
 }

@@ -27,7 +27,8 @@ struct assay_saved_run {
     struct assay_area stored, decoded, inputs, guards, logits, scores;
     struct assay_buffer held[ASSAY_HELD_FRAMES]; /* the contents of consecutive frames */
     size_t first_held, held_count;
-    size_t verified; /* scored positions */
+    struct assay_buffer gathered; /* a tile's inputs; fresh pages would cost more than the copy */
+    size_t verified;              /* scored positions */
 };
 
 int assay_saved_run_open(struct assay_saved_run *run, const char *path, struct assay_error *err);
