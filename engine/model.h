@@ -43,6 +43,15 @@ static inline size_t assay_stage_count(const struct assay_model *model)
     return 2 + model->hparams.n_layers;
 }
 
+/* How many of the matrices of that role's stack a token uses; 0 if they are no experts. */
+static inline size_t assay_experts_used(const struct assay_model *model, enum assay_role role)
+{
+    const enum assay_dim stack = assay_roles[role].stack;
+    if (stack == ASSAY_VALUE_EXPERT_COUNT)
+        return model->hparams.n_value_experts_used;
+    return stack == ASSAY_EXPERTS ? model->hparams.n_experts_used : 0;
+}
+
 /* The embedding, the head, then the layers. An MTP layer comes next, beyond the count. */
 static inline const struct assay_stage *assay_stage_at(const struct assay_model *model,
                                                        size_t index)

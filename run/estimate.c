@@ -35,7 +35,7 @@ static const struct costs cpu_costs = {.forward = 1.1,
                                        .hessians = 2,
                                        .algebra = 15,
                                        .step = 1800,
-                                       .rounding = 1e6,
+                                       .rounding = 2e5,
                                        .fast = 1e5};
 
 static const double disk_bytes_per_second = 0.6e9; /* written, then read for the SHA-256 */
@@ -101,15 +101,11 @@ static struct model_ops count_model_ops(const struct assay_model *model)
             const struct assay_tensor *tensor = assay_stage_at(model, i)->weights[role];
             if (!tensor || assay_roles[role].form != ASSAY_MATRIX)
                 continue;
-            const enum assay_dim stack = assay_roles[role].stack;
-            const bool of_values = stack == ASSAY_VALUE_EXPERT_COUNT,
-                       of_experts = of_values || stack == ASSAY_EXPERTS;
-            const size_t picks =
-                of_values ? model->hparams.n_value_experts_used : model->hparams.n_experts_used;
+            const size_t picks = assay_experts_used(model, role);
             const double cols = (double)tensor->cols, weights = (double)tensor->rows * cols,
-                         used = of_experts ? (double)picks : 1;
+                         used = picks ? (double)picks : 1;
             ops.weights += weights;
-            ops.token += 2 * weights * (of_experts ? used / (double)tensor->ne[2] : 1);
+            ops.token += 2 * weights * (picks ? used / (double)tensor->ne[2] : 1);
             ops.hessians += used * cols * cols * (tensor->cols > tensor->ne[1] ? 1 : 0.5);
             ops.gptq += weights * cols;
         }

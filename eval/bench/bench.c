@@ -152,8 +152,7 @@ static int bench_decoder(json_t *result, struct bench_state *run, size_t context
     int status = bench_steps(part, run, bench->decode, 1, err);
     assay_result_set_text(part, "limit", "memory bandwidth");
     assay_result_set_real(part, "limit_seconds",
-                          (double)bench->decode * (double)bench->model->source->file_bytes /
-                              bandwidth);
+                          (double)bench->decode * assay_bytes_per_token(bench->model) / bandwidth);
     assay_result_set_real(part, "bytes_per_second", bandwidth);
     return status;
 }

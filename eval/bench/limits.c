@@ -124,3 +124,17 @@ int assay_copy_bandwidth(double *bandwidth, struct assay_backend *backend, struc
     assay_area_release(&area, backend);
     return status;
 }
+
+double assay_bytes_per_token(const struct assay_model *model)
+{
+    double bytes = 0;
+    for (size_t i = 0; i < assay_stage_count(model); i++)
+        for (enum assay_role role = 0; role < ASSAY_ROLE_LIMIT; role++) {
+            const struct assay_tensor *tensor = assay_stage_at(model, i)->weights[role];
+            if (!tensor || assay_roles[role].form == ASSAY_LOOKUP)
+                continue;
+            const size_t used = assay_experts_used(model, role);
+            bytes += (double)(used ? tensor->bytes / tensor->ne[2] * used : tensor->bytes);
+        }
+    return bytes;
+}

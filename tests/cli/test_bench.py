@@ -1,5 +1,6 @@
 """What bench counts. No test looks at how long anything took."""
 
+import gguf
 import pytest
 from tools import SIMULATED, assay, refused, result
 
@@ -30,9 +31,17 @@ def test_every_token_and_operation_is_counted(model):
         assert part["product_seconds"] == pytest.approx(sum(matmuls))
     assert found["evaluation"]["limit"].startswith("OpenBLAS")
     assert found["evaluation"]["limit_seconds"] > 0
-    decode = found["decode"]
-    moved = decode["limit_seconds"] * decode["bytes_per_second"]
-    assert moved == pytest.approx(5 * model.stat().st_size)
+
+
+@pytest.mark.parametrize("experts", [(), ("--experts", 8, "--experts-used", 2)])
+def test_the_decoding_limit_counts_the_weights_that_a_token_reads(tmp_path, experts):
+    path = tmp_path / "model.gguf"
+    assay("synth", *experts, "-o", path)
+    sizes = {tensor.name: int(tensor.n_bytes) for tensor in gguf.GGUFReader(path).tensors}
+    sizes.setdefault("output.weight", sizes.pop("token_embd.weight"))
+    read = sum(size / (4 if "_exps" in name else 1) for name, size in sizes.items())
+    decode = result("bench", path, *SMALL)["decode"]
+    assert decode["limit_seconds"] * decode["bytes_per_second"] == pytest.approx(5 * read)
 
 
 def test_operations_in_graphs_are_counted_too(model):
