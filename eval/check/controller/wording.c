@@ -25,7 +25,7 @@ static void append_workaround(struct assay_buffer *out, unsigned workaround)
                                           "fusion",
                                           "overlap",
                                           "tensor cores",
-                                          "chunked delta nets"};
+                                          "chunked recurrences"};
     _Static_assert(ASSAY_ALL_SWITCHES + 1 == 1 << ASSAY_COUNT(phrases), "each switch has a phrase");
     char names[96];
     if (!workaround) {
