@@ -1,8 +1,9 @@
 """What bench counts. No test looks at how long anything took."""
 
-import gguf
 import pytest
 from tools import SIMULATED, assay, refused, result
+
+import gguf
 
 SMALL = ("-c", 32, "--chunks", 3, "-p", 20, "-n", 5, "-d", 7, "--repeat", 2)
 LAYERS = 2
