@@ -102,6 +102,23 @@ def test_encoded_tensors_leave_the_disk_as_their_file_is_written(shim, tmp_path,
     assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("-t", "Q4_K_M", "--effort", "best", "-c", 64, "--calib-chunks", 256),
+        ("-t", "NVFP4", "--split-max-tensors", 5, *CALIBRATION[2:]),
+        ("--bpw", 4, "--hadamard", *CALIBRATION[2:]),
+    ],
+    ids=["distilled", "split", "rotated"],
+)
+def test_no_encoded_row_is_read_after_it_has_left_the_disk(shim, tmp_path, flags):
+    assay("synth", "--layers", 1, "-o", tmp_path / "model.gguf")
+    job = ("quantize", tmp_path / "model.gguf", "--calib", "sample", *flags)
+    for name, no_holes in (("punched", False), ("whole", True)):
+        assay(*job, "-o", f"{tmp_path / name}/", env=shim(no_holes=no_holes))
+    assert contents(tmp_path / "punched") == contents(tmp_path / "whole") != {}
+
+
 def test_files_that_are_hashed_together_get_their_own_sums(small, tmp_path):
     mixes = "Q8_0,Q5_1,Q5_0,Q4_1,Q4_0,IQ4_NL"
     assay("run", small(), *SHORT, "--effort", "fast", "-t", mixes, "--threads", 8, "-o", tmp_path)
