@@ -116,8 +116,9 @@ static int run_on(struct images *images, struct assay_backend *backend, struct a
 
 /* `found` must be `start` plus `change`; or `change` alone, if `start` is absent. */
 static void compare(struct assay_audit *audit, struct assay_view found, struct assay_view start,
-                    struct assay_view change, double peak, double share)
+                    struct assay_view change, double share)
 {
+    const double peak = peak_of(change);
     for (size_t r = 0; r < found.rows; r++)
         for (size_t i = 0; i < found.cols; i++) {
             const double base = start.data ? assay_floats_at(&start, r)[i] : 0,
@@ -130,19 +131,6 @@ static void compare(struct assay_audit *audit, struct assay_view found, struct a
         }
 }
 
-/* A lone sum may cancel to almost nothing, while its terms' errors stay. So its size is taken to be
- * at least that of a term. */
-static double size_of_result(const struct trial *trial)
-{
-    const struct assay_buffer *values = &trial->expected.values;
-    const struct assay_view out = matrix_in(values, trial, ASSAY_OPERAND_OUT);
-    if (out.rows * out.cols > 1)
-        return peak_of(out);
-    return fmaxf(peak_of(out), fabsf(trial->snapshot->op.scale) *
-                                   peak_of(matrix_in(values, trial, ASSAY_OPERAND_IN)) *
-                                   peak_of(matrix_in(values, trial, ASSAY_OPERAND_WEIGHT)));
-}
-
 /* Forward kernels have cases of their own, but none with `bf16`. */
 static void judge(struct assay_case_result *result, struct trial *trial)
 {
@@ -152,18 +140,17 @@ static void judge(struct assay_case_result *result, struct trial *trial)
     struct assay_audit audit = {0};
     if (op->bf16)
         compare(&audit, matrix_in(&run->values, trial, ASSAY_OPERAND_OUT), (struct assay_view){0},
-                matrix_in(&expected->values, trial, ASSAY_OPERAND_OUT), size_of_result(trial),
-                share);
+                matrix_in(&expected->values, trial, ASSAY_OPERAND_OUT), share);
     for (enum assay_operand_id id = 0; id < ASSAY_OPERAND_LIMIT; id++) {
         if (!has_gradient(op, id) || assay_op_operand(op, id).written)
             continue;
         const struct assay_view found = matrix_in(&run->gradients, trial, id),
                                 start = matrix_in(&trial->start, trial, id);
         const struct assay_view change = matrix_in(&expected->gradients, trial, id);
-        compare(&audit, found, start, change, peak_of(change), share);
+        compare(&audit, found, start, change, share);
         if (trial->from_blanks.gradients.size && id != ASSAY_OPERAND_BIAS)
             compare(&audit, matrix_in(&trial->from_blanks.gradients, trial, id),
-                    (struct assay_view){0}, change, peak_of(change), share);
+                    (struct assay_view){0}, change, share);
         for (size_t r = 0; r < found.rows; r++) /* so that only stray writes will differ */
             memcpy(assay_view_row(&start, r), assay_view_row(&found, r),
                    found.cols * sizeof(float));

@@ -62,6 +62,18 @@ static void list_cases(struct assay_listing *list)
     list_decoded(list);
 }
 
+/* An error in BF16 is judged against the largest result. A lone result gets terms of one sign,
+ * since it could cancel to less than its rounding. */
+static void adjust_case(float *values, size_t row, const struct assay_op *op,
+                        enum assay_operand_id id)
+{
+    (void)row;
+    if (!op->bf16 || op->out.rows * op->out.cols > 1)
+        return;
+    for (size_t i = 0; i < assay_op_view(op, id)->cols; i++)
+        values[i] = fabsf(values[i]);
+}
+
 /* clang-format off */
 const struct assay_op_info assay_matmul_info = {
     .name = "matmul",
@@ -79,5 +91,6 @@ const struct assay_op_info assay_matmul_info = {
     .prepare_bounds = assay_prepare_matmul_bounds,
     .bound = bound,
     .list_cases = list_cases,
+    .adjust_case = adjust_case,
 };
 /* clang-format on */

@@ -203,6 +203,26 @@ static void save_case(char path[PATH_MAX], struct assay_snapshot *snapshot, enum
             assay_path(path, &error, "%s/%s", folder, name) == 0);
 }
 
+/* With terms of both signs, a right kernel would fail it for 3% of all seeds. */
+static void the_lone_bf16_sum_does_not_cancel(void **state)
+{
+    (void)state;
+    const struct assay_case *test = (const struct assay_case *)listed.data,
+                            *end = test + listed.size / sizeof *test;
+    while (test < end && strcmp(test->name, "matmul_backward/1x1x8,bf16") != 0)
+        test++;
+    require(test < end);
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        struct assay_snapshot snapshot = {0};
+        require(assay_case_fill(&snapshot, test, seed, &error) == 0);
+        const float *x = (const float *)snapshot.operands[ASSAY_OPERAND_IN].before.data,
+                    *w = (const float *)snapshot.operands[ASSAY_OPERAND_WEIGHT].before.data;
+        for (size_t i = 0; i < test->op.in.cols; i++)
+            assert_true(x[i] * w[i] > 0);
+        assay_snapshot_free(&snapshot);
+    }
+}
+
 /* A backward case is never saved. */
 static void every_case_could_be_loaded(void **state)
 {
@@ -398,6 +418,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(descriptors_cover_every_family),
         cmocka_unit_test_teardown(an_audit_sees_a_small_error, free_scraps),
         cmocka_unit_test(an_audit_sees_a_wrong_expert),
+        cmocka_unit_test(the_lone_bf16_sum_does_not_cancel),
         cmocka_unit_test(every_case_could_be_loaded),
         cmocka_unit_test(a_saved_operation_gives_the_same_bits),
         cmocka_unit_test(altered_operations_never_crash),
