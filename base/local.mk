@@ -23,11 +23,11 @@ libcore_la_SOURCES += \
 	base/random.h \
 	base/replacing.c base/replacing.h \
 	base/shell.c base/shell.h \
+	base/scratch_file.c base/scratch_file.h \
 	base/sort.c base/sort.h \
 	base/spawn.c base/spawn.h \
 	base/starts.c base/starts.h \
 	base/suggest.c base/suggest.h \
-	base/scratch_file.c base/scratch_file.h \
 	base/text.c base/text.h \
 	base/unicode.c base/unicode.h \
 	base/unpack.c base/unpack.h \

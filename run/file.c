@@ -43,6 +43,7 @@ void assay_run_file_free(struct assay_run_file *file)
     json_decref(file->settings);
     json_decref(file->last_record);
     json_decref(file->former_record);
+    assay_buffer_free(&file->staged_names);
     json_decref(file->made);
     json_decref(file->measured);
     json_decref(file->checks);

@@ -13,15 +13,16 @@ struct assay_run_file {
     const struct assay_output *output;
     char name[NAME_MAX]; /* less its .gguf; also the name of its record */
     char partial_name[NAME_MAX + 16], measured_name[NAME_MAX + 16];
-    bool wanted;                /* by this process */
-    json_t *settings;           /* see quantize/settings.h */
-    json_t *last_record;        /* of whatever was last made under its name; or NULL */
-    json_t *former_record;      /* of this file under an older name, which it replaces; or NULL */
-    json_t *staged;             /* its record, while it waits in the staging folder */
-    json_t *made, *measured;    /* the records, once that work is finished */
-    json_t *checks;             /* the result of the check with each cache */
-    bool reused;                /* it was made before this process started */
-    struct assay_error failure; /* its status is 0 if there is none */
+    bool wanted;           /* by this process */
+    json_t *settings;      /* see quantize/settings.h */
+    json_t *last_record;   /* of whatever was last made under its name; or NULL */
+    json_t *former_record; /* of this file under an older name, which it replaces; or NULL */
+    json_t *staged;        /* its record, while it waits in the staging folder */
+    struct assay_buffer staged_names; /* of its parts there, each with a terminator */
+    json_t *made, *measured;          /* the records, once that work is finished */
+    json_t *checks;                   /* the result of the check with each cache */
+    bool reused;                      /* it was made before this process started */
+    struct assay_error failure;       /* its status is 0 if there is none */
 };
 
 static inline bool assay_is_earlier(const struct assay_run_file *file)

@@ -56,7 +56,7 @@ static int write_file(struct assay_run_state *run, struct assay_quantize_job *jo
         assay_plan_label(&output->plan)->name, "bytes", (json_int_t)output->parts.bytes,
         "has_audio", assay_keys_find(&output->content->keys, "clip.has_audio_encoder") != NULL);
     if (assay_add_part(run->projector, folder->staging, name, err) != 0 ||
-        assay_folder_install(folder, name, text_of(file_of(run->projector), "sha256"), err) != 0)
+        assay_install_part(folder, file_of(run->projector), err) != 0)
         return -1;
     return assay_folder_remember(folder, record_name, print, run->projector, err);
 }

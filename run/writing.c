@@ -2,7 +2,6 @@
 
 #include <omp.h>
 
-#include "base/digest.h"
 #include "base/parallel.h"
 #include "eval/reports/cells.h"
 #include "gguf/writer.h"
@@ -30,9 +29,9 @@ static json_t *types_json(const struct assay_source *content)
     }
 }
 
-/* Writes the file into the staging folder, and names its parts and then its recipe in `record`. */
-static int stage_parts(json_t *record, const struct assay_run_state *run,
-                       const struct assay_run_file *file, struct assay_error *err)
+/* Writes the file into the staging folder, and lists its parts and then its recipe. */
+static int stage_parts(const struct assay_run_state *run, struct assay_run_file *file,
+                       struct assay_error *err)
 {
     const struct assay_folder *folder = &run->folder;
     char path[PATH_MAX], recipe[PATH_MAX];
@@ -47,13 +46,10 @@ static int stage_parts(json_t *record, const struct assay_run_state *run,
     if (assay_write_recipe(file->output, recipe, true, err) != 0 ||
         assay_gguf_write_parts(&parts, true, err) != 0)
         goto done;
-    status = 0;
-    for (size_t i = 0; status == 0 && i <= parts.count; i++) {
-        const char *name = assay_base_name(i < parts.count ? parts.items[i].path : recipe);
-        if (json_array_append_new(json_object_get(record, "parts"),
-                                  json_pack("{ss}", "name", name)) != 0)
-            status = assay_fail_machine(err, "out of memory");
-    }
+    for (size_t i = 0; i < parts.count; i++)
+        assay_buffer_printf(&file->staged_names, "%s%c", assay_base_name(parts.items[i].path), 0);
+    assay_buffer_printf(&file->staged_names, "%s%c", assay_base_name(recipe), 0);
+    status = assay_buffer_check(&file->staged_names, err);
 done:
     assay_parts_free(&parts);
     return status;
@@ -91,9 +87,8 @@ static int stage_file(const struct assay_run_state *run, struct assay_run_file *
                       struct assay_error *err)
 {
     const struct assay_output *output = file->output;
-    json_t *record =
-        json_pack("{ss sO s{so} s[]}", "weights", run->weights.text, "settings", file->settings,
-                  "about", "types", types_json(output->content), "parts");
+    json_t *record = json_pack("{ss sO s{so}}", "weights", run->weights.text, "settings",
+                               file->settings, "about", "types", types_json(output->content));
     if (!record)
         return assay_fail_machine(err, "out of memory");
     if (output->is_calibrated && json_object_size(run->overlaps))
@@ -101,7 +96,7 @@ static int stage_file(const struct assay_run_state *run, struct assay_run_file *
 
     assay_describe_output(json_object_get(record, "about"), output);
     json_object_del(json_object_get(record, "about"), "recipe"); /* a path */
-    if (stage_parts(record, run, file, err) != 0) {
+    if (stage_parts(run, file, err) != 0) {
         json_decref(record);
         return -1;
     }
@@ -130,17 +125,11 @@ static int hash_parts(void *context, size_t index, void *scratch, struct assay_e
     (void)scratch;
     const struct assay_run_state *run = context;
     struct assay_run_file *file = &run->files[index];
-    char path[PATH_MAX], sum[65];
-    json_t *part;
-    size_t at;
-    json_array_foreach (json_object_get(file->staged, "parts"), at, part) {
-        if (assay_path(path, err, "%s/%s", run->folder.staging, text_of(part, "name")) != 0 ||
-            assay_sha256(sum, path, err) != 0) {
+    for (const char *name = NULL; file->staged && assay_next_word(&name, &file->staged_names);)
+        if (assay_add_part(file->staged, run->folder.staging, name, err) != 0) {
             file->failure = *err;
             break;
         }
-        assay_result_set_text(part, "sha256", sum);
-    }
     return 0;
 }
 
