@@ -18,7 +18,8 @@ enum {
 
 /* Operations in fp32: a long sum, or an approximate exponential or root. */
 static const char fp32_ops[] =
-    "DUP CPY CONT GET_ROWS SET_ROWS SET ACC CONCAT REPEAT PAD ROLL FILL TRI DIAG DIAG_MASK_INF "
+    "TOP_K_MASK DUP CPY CONT GET_ROWS SET_ROWS SET ACC CONCAT REPEAT PAD ROLL FILL TRI DIAG "
+    "DIAG_MASK_INF "
     "ADD ADD1 ADD_ID SUB MUL DIV SCALE CLAMP SQR SQRT LOG EXP NEG ABS RELU SILU SIGMOID TANH "
     "SOFTPLUS SWIGLU SWIGLU_OAI REGLU SUM SUM_ROWS MEAN CUMSUM NORM RMS_NORM L2_NORM GROUP_NORM "
     "SOFT_MAX SSM_CONV";
@@ -148,8 +149,8 @@ static struct probe_deviation judge_by_cpu(const struct ggml_tensor *node,
                                            const struct probe_memory *before,
                                            const struct probe_tensor *result)
 {
-    /* Where scores tie, these may choose either, and their results do not show the scores. */
-    if (probe_is_op(node, "ARGMAX TOP_K_MASK"))
+    /* Where scores tie, it may choose either, and its result does not show the scores. */
+    if (probe_is_op(node, "ARGMAX"))
         return (struct probe_deviation){0};
     char *expected = probe_run_on_cpu(node, before);
     if (!expected)

@@ -10,6 +10,7 @@
  *           =order      one row is, by another amount in each run
  *           =fused      as noise, but only if an earlier node runs in the same call
  *           =uncut      as noise, but only if the call has the whole graph
+ *           =zeros      every byte is 0, whatever the type
  *           =nan, crash, hang
  *           =setting    the node's first setting is X, for all to see: the graph itself is wrong
  *           =layout     tensors have another layout than any ggml's
@@ -110,6 +111,8 @@ static void spoil(struct tensor *node)
     for (size_t i = in_one_row ? row : 0; i < (in_one_row ? row + cols : count); i++)
         values[i] *= is_planted("nan") ? 1 : (i * 2654435761u >> 13 & 1) ? 1 + by : 1 - by;
     values[count / 3] = is_planted("nan") ? NAN : values[count / 3];
+    if (is_planted("zeros"))
+        memset(values, 0, bytes);
     ggml_backend_tensor_set(node, values, 0, bytes);
     free(values);
 }

@@ -125,6 +125,16 @@ def test_a_sound_build_passes(build, quantized, case, mix, kv):
     assert any("--thorough" in line for line in found["not_covered"])
 
 
+def test_sparse_attention_is_replayed(today, plant, tmp_path):
+    model = tmp_path / "sparse.gguf"
+    assay("synth", "--family", "glm-dsa", "--width", 128, "-o", model)
+    found = today.check(model)
+    assert found["verdict"] == "pass" and not found["replay"]["without_reference"]
+    scores = today.finding(model, plant("LIGHTNING_INDEXER", "indexer_score-0"))
+    assert site(scores) == (0, "LIGHTNING_INDEXER")
+    assert today.finding(model, plant("TOP_K_MASK", "", "zeros"))["op"] == "TOP_K_MASK"
+
+
 @long
 def test_precision_is_reported_with_its_switch(vulkan, quantized):
     def given_up(**options):
