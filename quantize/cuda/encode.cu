@@ -3,13 +3,14 @@
 #include "kernels/cuda/common.cuh"
 #include "quantize/cuda/internal.h"
 #include "quantize/cuda/neighbours.cuh"
+#include "quantize/encode/gptq.h"
 #include "quantize/encode/lattices.h"
 #include "quantize/encode/two_scales.h"
 
 namespace
 {
 
-constexpr int THREADS = 128, MOST_WEIGHTS = 256, MOST_BYTES = 210;
+constexpr int THREADS = 128, MOST_WEIGHTS = 256;
 
 struct encode_job {
     rows out, in;
@@ -55,7 +56,7 @@ __global__ void __launch_bounds__(THREADS) encode_kernel(encode_job job)
         *job.unusable = 1;
 
     const float *w = job.importance ? job.importance + b * n : ones.values;
-    alignas(4) uint8_t block[MOST_BYTES];
+    alignas(4) uint8_t block[sizeof(assay_any_block)];
     for (int i = 0; i < job.block_bytes; i++)
         block[i] = 0;
     fit(block, x, w);

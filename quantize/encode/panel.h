@@ -52,9 +52,6 @@ ASSAY_PORTABLE void try_levels(struct roundings *restrict t, const struct assay_
     for (int j = 0; j < n; j++) {
         const float w = panel->w[at + j],
                     *coefficients = panel->coefficients + (at + j) * ASSAY_PANEL + at;
-#ifdef __CUDACC__ /* or each load would wait for the store before it */
-        __builtin_assume(__isGlobal(coefficients));
-#endif
         float residual[GRID_LANES];
         EACH_LANE
         for (int c = 0; c < GRID_LANES; c++) {
