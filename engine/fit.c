@@ -20,7 +20,8 @@ enum {
 size_t assay_wave_row_bytes(const struct assay_model *model, struct assay_kv kv)
 {
     const struct assay_tensor *table = model->embedding.weights[ASSAY_NGRAM_EMBD];
-    const size_t ngrams = table ? assay_ngram_heads(&model->hparams.ngram) * table->row_bytes : 0;
+    const size_t ngrams =
+        table ? assay_ngram_heads(&model->hparams.ngram) * (table->row_bytes + sizeof(int32_t)) : 0;
     return assay_stream_of(&model->hparams, kv, 1).stride + ngrams + ROW_BYTES;
 }
 

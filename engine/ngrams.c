@@ -26,8 +26,12 @@ void assay_embed_ngrams(struct assay_step *step)
     const struct assay_view kept = assay_inputs_in(step->stream, step->hparams),
                             embedded = assay_contiguous(
                                 assay_scratch(step, kept.type, kept.rows, kept.cols));
-    assay_copy_rows(step, assay_roles[ASSAY_NGRAM_EMBD].name,
-                    assay_reshaped(embedded, ngram->head_dim), step->ngram_rows, false);
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_GATHER,
+                                           .name = assay_roles[ASSAY_NGRAM_EMBD].name,
+                                           .out = assay_reshaped(embedded, ngram->head_dim),
+                                           .in = step->ngram_rows,
+                                           .indices = step->ngram_places,
+                                           .scale = 1});
     assay_copy_rows(step, "ngram_embedding", kept, embedded, false);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/forward.h"
 #include "engine/host_stream.h"
 #include "engine/ngrams.h"
+#include "gguf/listed_rows.h"
 
 struct assay_pass {
     const struct assay_model *model;
@@ -19,7 +20,7 @@ struct assay_pass {
     bool on_host;
     struct assay_host_stream host_stream;
     size_t first_chunk;
-    struct assay_area residual_memory, tokens, positions, spans, places, head_rows;
+    struct assay_area residual_memory, tokens, positions, spans, places, head_rows, ngram_places;
     struct assay_buffer known_places, used_tokens, ngram_rows;
 };
 
@@ -143,8 +144,9 @@ void assay_pass_close(struct assay_pass *pass)
 {
     if (!pass)
         return;
-    struct assay_area *areas[] = {&pass->residual_memory, &pass->tokens, &pass->positions,
-                                  &pass->spans,           &pass->places, &pass->head_rows};
+    struct assay_area *areas[] = {&pass->residual_memory, &pass->ngram_places, &pass->tokens,
+                                  &pass->positions,       &pass->spans,        &pass->places,
+                                  &pass->head_rows};
     for (size_t i = 0; i < ASSAY_COUNT(areas); i++)
         assay_area_release(areas[i], pass->backend);
     assay_buffer_free(&pass->known_places);
@@ -228,9 +230,8 @@ static int run_tiles(struct assay_pass *pass, size_t first, size_t count,
         step->origin = assay_origin_part(wave, row, rows);
         assay_step_begin(step);
         step->stream = stream_rows(pass, row, rows);
-        if (step->weights->weights[ASSAY_NGRAM_EMBD].data)
-            step->ngram_rows = assay_view_rows(step->weights->weights[ASSAY_NGRAM_EMBD],
-                                               row * heads, rows * heads);
+        step->ngram_rows = step->weights->weights[ASSAY_NGRAM_EMBD];
+        step->ngram_places = heads ? (const int32_t *)pass->ngram_places.data + row * heads : NULL;
         function(step, step->stream);
         if (pass->on_host && changes_wave(step->tap))
             status = assay_host_stream_download(&pass->host_stream, pass->backend, row, rows, err);
@@ -317,6 +318,22 @@ static int list_ngram_rows(struct assay_pass *pass, const int32_t *tokens, struc
     return 0;
 }
 
+/* Each row of the n-gram table is read once, and in the file's order. */
+static int sort_ngram_rows(struct assay_pass *pass, struct assay_error *err)
+{
+    const size_t count = pass->weights.ngram_row_count;
+    if (!count)
+        return 0;
+    int32_t *places = assay_alloc(count, sizeof *places, err);
+    int status = -1;
+    if (places && assay_sort_listed_rows(places, (int32_t *)pass->ngram_rows.data,
+                                         &pass->weights.ngram_row_count, err) == 0)
+        status = assay_area_fill(&pass->ngram_places, pass->backend, places, count * sizeof *places,
+                                 err);
+    free(places);
+    return status;
+}
+
 static int reserve_residual(struct assay_pass *pass, size_t first, size_t chunks,
                             struct assay_error *err)
 {
@@ -337,6 +354,7 @@ int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t firs
     if (reserve_residual(pass, first, chunks, err) != 0 ||
         list_ngram_rows(pass, tokens, err) != 0 ||
         assay_weights_reserve(&pass->weights, pass->backend, pass->model, err) != 0 ||
+        sort_ngram_rows(pass, err) != 0 || /* after room is made for the worst case */
         set_origin(pass, NULL, pass->residual.rows, err) != 0 ||
         list_tokens(pass, tokens, err) != 0 ||
         assay_pass_load(pass, &pass->model->embedding, err) != 0)

@@ -59,8 +59,11 @@ struct assay_step {
     const int32_t *tokens, *positions;
     struct assay_sequences sequences;
     struct assay_origin origin;
-    struct assay_view stream;     /* its rows of the residual stream, with all that they carry */
-    struct assay_view ngram_rows; /* of that table, as stored: [token][head] */
+    struct assay_view stream; /* its rows of the residual stream, with all that they carry */
+    /* Rows of that table, as stored, and which of them is for each [token][head]. Without places,
+     * they are in that order. */
+    struct assay_view ngram_rows;
+    const int32_t *ngram_places;
 
     /* This layer's persistent cache, and where each row goes in it. Without one, the batch must
      * hold whole sequences, and their keys and values are scratch, or carried along. */
@@ -97,6 +100,12 @@ void assay_step_trim(struct assay_step *step);
 static inline bool assay_step_queues(const struct assay_step *step)
 {
     return !step->failed && !(step->tap && step->tap->shut);
+}
+
+/* Whether operations that have no backward pass may be used. Such a pass has tensor cores off. */
+static inline bool assay_step_fuses_rows(const struct assay_step *step)
+{
+    return !(step->off & (ASSAY_FUSION | ASSAY_TENSOR_CORES));
 }
 
 /* `view`, with its data in `area`. */
@@ -152,6 +161,10 @@ void assay_norm_into(struct assay_step *step, struct assay_view out, enum assay_
  * them for each. In F32. */
 struct assay_view assay_norm_groups(struct assay_step *step, enum assay_role role,
                                     struct assay_view x, size_t groups);
+
+/* The same, as a matmul input. */
+struct assay_view assay_norm_groups_for_matmul(struct assay_step *step, enum assay_role role,
+                                               struct assay_view x, size_t groups);
 
 /* scale * (in W^T + bias), in F32: returned, written to `out`, or added to `x`. */
 struct assay_view assay_project(struct assay_step *step, enum assay_role role, struct assay_view in,

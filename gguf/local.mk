@@ -13,6 +13,7 @@ libcore_la_SOURCES += \
 	gguf/reader.c gguf/reader.h \
 	gguf/rounding.h \
 	gguf/scales.c gguf/scales.h \
+	gguf/listed_rows.c gguf/listed_rows.h \
 	gguf/source.c gguf/source.h \
 	gguf/superseded.c gguf/superseded.h \
 	gguf/types.c gguf/types.h \

@@ -11,7 +11,7 @@ if CMOCKA
 unit_tests = tests/check_engine tests/check_audit tests/check_encoders tests/check_experts \
 	tests/check_few_rows tests/check_gptq tests/check_kernels tests/check_parsers tests/check_probe \
 	tests/check_allocate tests/check_settings tests/check_tokenizers tests/check_options \
-	tests/check_library tests/check_gradients tests/check_integrated \
+	tests/check_library tests/check_gradients tests/check_integrated tests/check_listed_rows \
 	tests/check_offloading tests/check_offloading_simulated
 check_PROGRAMS = $(unit_tests) tests/assay-sim tests/write-gradients
 TESTS = $(unit_tests)
@@ -58,6 +58,7 @@ tests_check_allocate_SOURCES = tests/unit/allocate.c $(test_support)
 tests_check_settings_SOURCES = tests/unit/settings.c $(test_support)
 tests_check_tokenizers_SOURCES = tests/unit/tokenizers.c $(test_support)
 tests_check_options_SOURCES = tests/unit/options.c $(test_support)
+tests_check_listed_rows_SOURCES = tests/unit/listed_rows.c $(test_support)
 tests_check_integrated_SOURCES = tests/unit/integrated.c $(test_support)
 
 # It sees only the public header and the shared library, and compares them with the program.
