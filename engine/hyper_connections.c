@@ -12,6 +12,20 @@ static const struct connection {
 static struct assay_view gated_mean(struct assay_step *step, struct assay_view gates,
                                     struct assay_view normed)
 {
+    const struct assay_view mean =
+        assay_scratch_matmul_input(step, normed.rows, step->hparams->hidden_dim, true);
+    assay_step_run(step, (struct assay_op){.kind = ASSAY_OP_MIX,
+                                           .name = "mixed_streams",
+                                           .out = mean,
+                                           .in = normed,
+                                           .factor = gates});
+    return mean;
+}
+
+/* The same in steps, from a `normed` in F32. */
+static struct assay_view unfused_gated_mean(struct assay_step *step, struct assay_view gates,
+                                            struct assay_view normed)
+{
     const size_t dim = step->hparams->hidden_dim, streams = step->hparams->hc.streams;
     const struct assay_view gated = assay_scratch(step, normed.type, normed.rows, normed.cols),
                             mean = assay_scratch(step, normed.type, normed.rows, dim);
@@ -39,15 +53,20 @@ struct assay_stream_mix assay_mix_streams(struct assay_step *step, enum assay_ro
         roles++;
     const size_t streams = step->hparams->hc.streams;
     const float scale = 1 / (float)streams;
-    const struct assay_view normed = assay_norm_groups(step, norm, x, streams),
-                            in = assay_as_matmul_input(step, assay_roles[norm].name, normed),
+    const bool fused = assay_step_fuses_rows(step) && step->hparams->hidden_dim % 4 == 0;
+    const struct assay_view normed = fused ? assay_norm_groups_for_matmul(step, norm, x, streams)
+                                           : assay_norm_groups(step, norm, x, streams),
+                            in = fused
+                                     ? normed
+                                     : assay_as_matmul_input(step, assay_roles[norm].name, normed),
                             low = assay_project(step, roles->down, in, scale);
     struct assay_stream_mix mix = {0};
     if (roles->inject)
         mix.injection = assay_project(step, roles->inject, in, scale);
     const struct assay_view inner =
         assay_activate(step, "stream_activation", ASSAY_SILU, low, (struct assay_view){0});
-    mix.in = gated_mean(step, assay_project(step, roles->up, inner, 1), normed);
+    const struct assay_view gates = assay_project(step, roles->up, inner, 1);
+    mix.in = fused ? gated_mean(step, gates, normed) : unfused_gated_mean(step, gates, normed);
     return mix;
 }
 

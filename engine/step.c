@@ -406,12 +406,26 @@ struct assay_view assay_norm_groups(struct assay_step *step, enum assay_role rol
     return out;
 }
 
+struct assay_view assay_norm_groups_for_matmul(struct assay_step *step, enum assay_role role,
+                                               struct assay_view x, size_t groups)
+{
+    struct assay_op op = op_with(step, ASSAY_OP_GROUP_NORM, role);
+    const size_t size = x.cols / groups;
+    if (!assay_step_fuses_rows(step) || groups > ASSAY_MAX_NORM_GROUPS || size % 4)
+        return assay_as_matmul_input(step, op.name, assay_norm_groups(step, role, x, groups));
+    if (op.weight.rows == 1)
+        op.weight = assay_reshaped(assay_contiguous(op.weight), size);
+    op.in = x;
+    op.out = assay_scratch_matmul_input(step, x.rows, x.cols, true);
+    assay_step_run(step, op);
+    return op.out;
+}
+
 struct assay_view assay_norm(struct assay_step *step, enum assay_role role, struct assay_view x)
 {
     const size_t groups = step->hparams->norm_groups;
     if (groups > 1)
-        return assay_as_matmul_input(step, assay_roles[role].name,
-                                     assay_norm_groups(step, role, x, groups));
+        return assay_norm_groups_for_matmul(step, role, x, groups);
     const struct assay_view out = assay_scratch_matmul_input(step, x.rows, x.cols, true);
     assay_norm_into(step, out, role, x, false);
     return out;

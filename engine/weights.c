@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/parallel.h"
+#include "gguf/listed_rows.h"
 #include "gguf/scales.h"
 
 enum {
@@ -36,23 +37,19 @@ static int read_some(void *context, size_t index, void *scratch, struct assay_er
     (void)scratch;
     const struct reading *job = context;
     const struct assay_stored_rows *all = job->all;
-    const size_t first = index * job->rows_per_task,
-                 end = assay_min(first + job->rows_per_task, job->rows),
-                 stretch = all->listed ? 1 : end - first;
-    for (size_t row = first; row < end; row += stretch) {
-        const size_t at = job->first_row + row,
-                     from = all->listed ? (size_t)all->listed[at] : all->first + at;
-        if (job->source->read(job->source, all->tensor, job->host + row * all->tensor->row_bytes,
-                              from, stretch, err) != 0)
-            return -1;
-    }
-    return 0;
+    const size_t first = index * job->rows_per_task;
+    return job->source->read(job->source, all->tensor, job->host + first * all->tensor->row_bytes,
+                             all->first + job->first_row + first,
+                             assay_min(job->rows_per_task, job->rows - first), err);
 }
 
 /* One thread cannot copy from the page cache as fast as a GPU takes the bytes. */
 static int fill(void *context, void *host, size_t first_row, size_t rows, struct assay_error *err)
 {
     struct reading *job = context;
+    if (job->all->listed)
+        return assay_read_listed_rows(host, job->source, job->all->tensor,
+                                      job->all->listed + first_row, rows, err);
     job->host = host;
     job->first_row = first_row;
     job->rows = rows;

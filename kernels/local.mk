@@ -55,10 +55,12 @@ libcore_la_SOURCES += \
 	kernels/ops/experts.c \
 	kernels/ops/gated.c \
 	kernels/ops/gather.c \
+	kernels/ops/group_norm.c \
 	kernels/ops/hadamard.c \
 	kernels/ops/heads.c \
 	kernels/ops/info.c kernels/ops/info.h \
 	kernels/ops/matmul.c \
+	kernels/ops/mix.c \
 	kernels/ops/norm.c \
 	kernels/ops/round.c \
 	kernels/ops/route.c \
@@ -96,7 +98,8 @@ assay_cuda_la_SOURCES += \
 	kernels/cuda/flash_hopper.cu kernels/cuda/flash_sparse.cu kernels/cuda/formats.cuh \
 	kernels/cuda/gated_hopper.cu kernels/cuda/hadamard.cu kernels/cuda/heads.cu \
 	kernels/cuda/hopper.cuh kernels/cuda/hopper_matmul.cuh kernels/cuda/internal.h \
-	kernels/cuda/items.cuh kernels/cuda/matmul.c kernels/cuda/matmul_inputs.cu \
+	kernels/cuda/items.cuh kernels/cuda/matmul.c kernels/cuda/matmul_inputs.cu kernels/cuda/matmul_inputs.cuh \
+	kernels/cuda/matmul_narrow.cu kernels/cuda/flash_masked.cu \
 	kernels/cuda/matvec.cu kernels/cuda/matvec.cuh kernels/cuda/matvec_codes.cu \
 	kernels/cuda/picks.cuh kernels/cuda/plain.cu kernels/cuda/recurrent.cu kernels/cuda/round.cu \
 	kernels/cuda/routing.cu kernels/cuda/scan_chunked.cu kernels/cuda/score.cu \

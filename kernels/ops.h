@@ -185,6 +185,14 @@ enum assay_op_kind {
      * rounded. Keys are rounded `by_channel`, and values by token. `out` is F32, and the cache F16.
      */
     ASSAY_OP_KVARN,
+    /* Each run of weight.cols values of in[r] gets an RMS norm, with its own row of `weight` as the
+     * gain: several NORMs in one. `in` is F32, and `out` a matmul input. It has no backward pass.
+     */
+    ASSAY_OP_GROUP_NORM,
+    /* out[r] = the mean over s of sigmoid(part s of factor[r]) * (part s of in[r]), where a part
+     * has out.cols values. `in` and `out` are matmul inputs, and `factor` is F32. It has no
+     * backward pass. */
+    ASSAY_OP_MIX,
     ASSAY_OP_LIMIT
 };
 
@@ -219,6 +227,7 @@ enum {
     ASSAY_MAX_KEY = 576,  /* in ATTENTION alone */
     ASSAY_MAX_DELTA_HEAD = 128,
     ASSAY_MAX_SCAN_STATE = 256, /* the values in a group of B */
+    ASSAY_MAX_NORM_GROUPS = 32, /* in GROUP_NORM, each of a multiple of 4 values */
     ASSAY_MAX_TAPS = 8,
     ASSAY_MAX_RECEPTIVE_FIELD = 16, /* tokens from the first tap to the last, with both */
     ASSAY_MAX_HADAMARD = 8192,      /* in HADAMARD */
@@ -348,7 +357,7 @@ struct assay_op {
     char unused[5];
     enum assay_rounding rounding; /* ROUND */
     union {
-        struct assay_view factor;    /* ACTIVATE, HADAMARD, SELECT, DOTS, INJECT */
+        struct assay_view factor;    /* ACTIVATE, HADAMARD, SELECT, DOTS, INJECT, MIX */
         struct assay_view selection; /* ATTENTION */
     };
     struct assay_view up;              /* GATED */

@@ -38,8 +38,7 @@ static struct assay_view forward(struct assay_step *step, struct assay_view in)
                                            .in = assay_view_cols(all, 0, inner),
                                            .factor = scan.out,
                                            .activation = ASSAY_SILU});
-    return assay_as_matmul_input(step, "scanned",
-                                 assay_norm_groups(step, ASSAY_MAMBA_NORM, gated, mamba->groups));
+    return assay_norm_groups_for_matmul(step, ASSAY_MAMBA_NORM, gated, mamba->groups);
 }
 
 /* clang-format off */

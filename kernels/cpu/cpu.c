@@ -133,6 +133,8 @@ static const struct assay_kernel_entry kernels[] = {
     {.name = "dots", .kind = ASSAY_OP_DOTS, .launch = assay_rows_cpu},
     {.name = "inject", .kind = ASSAY_OP_INJECT, .launch = assay_rows_cpu},
     {.name = "kvarn", .kind = ASSAY_OP_KVARN, .launch = assay_kvarn_cpu},
+    {.name = "group_norm", .kind = ASSAY_OP_GROUP_NORM, .launch = assay_rows_cpu},
+    {.name = "mix", .kind = ASSAY_OP_MIX, .launch = assay_rows_cpu},
 };
 
 static void close_cpu(struct assay_backend *backend)

@@ -65,9 +65,10 @@ static double moment(const float *x, size_t count, float centre, bool squared)
     return ((sums[0] + sums[1]) + (sums[2] + sums[3])) / (double)count;
 }
 
-static void normalize(float *y, const float *x, size_t count, const struct assay_op *op)
+static void normalize(float *y, const float *x, size_t count, const float *gain,
+                      const struct assay_op *op)
 {
-    const float *gain = op->weight.data, *bias = op->bias.data;
+    const float *bias = op->bias.data;
     float centre = op->centre ? (float)moment(x, count, 0, false) : 0;
     float factor = (float)(1 / sqrt(moment(x, count, centre, true) + op->epsilon));
     for (size_t i = 0; i < count; i++)
@@ -80,9 +81,22 @@ static void norm_row(const struct assay_cpu *cpu, const struct assay_op *op, siz
                      float *spare)
 {
     float *y = assay_view_row(&op->out, row);
-    normalize(op->accumulate ? spare : y, assay_view_row(&op->in, row), op->out.cols, op);
+    normalize(op->accumulate ? spare : y, assay_view_row(&op->in, row), op->out.cols,
+              op->weight.data, op);
     for (size_t i = 0; op->accumulate && i < op->out.cols; i++)
         y[i] += spare[i];
+    settle(cpu, &op->out, y, op->out.cols);
+}
+
+static void group_norm_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                           float *spare)
+{
+    (void)spare;
+    const float *x = assay_view_row(&op->in, row);
+    float *y = assay_view_row(&op->out, row);
+    const size_t size = op->weight.cols;
+    for (size_t group = 0; group < op->weight.rows; group++)
+        normalize(y + group * size, x + group * size, size, assay_view_row(&op->weight, group), op);
     settle(cpu, &op->out, y, op->out.cols);
 }
 
@@ -175,7 +189,7 @@ static void heads_row(const struct assay_cpu *cpu, const struct assay_op *op, si
     op->in.type->decode(spare, assay_view_row(&op->in, row), cols);
     for (float *head = spare; head < spare + cols; head += heads->size) {
         if (op->weight.data || heads->normed)
-            normalize(head, head, heads->size, op);
+            normalize(head, head, heads->size, op->weight.data, op);
         if (heads->angles.data)
             rope_pairs(head + heads->nope_dims,
                        assay_view_row(&heads->angles, (size_t)op->indices[row]),
@@ -252,6 +266,21 @@ static void inject_row(const struct assay_cpu *cpu, const struct assay_op *op, s
     }
 }
 
+static void mix_row(const struct assay_cpu *cpu, const struct assay_op *op, size_t row,
+                    float *spare)
+{
+    const float *x = assay_view_row(&op->in, row), *gates = assay_view_row(&op->factor, row);
+    float *y = assay_view_row(&op->out, row);
+    const size_t size = op->out.cols;
+    const float share = (float)size / (float)op->in.cols;
+    for (size_t first = 0; first < op->in.cols; first += size) {
+        cpu->loops->activate(spare, gates + first, size, ASSAY_SIGMOID, 0);
+        for (size_t i = 0; i < size; i++)
+            y[i] = (first ? y[i] : 0) + share * (spare[i] * x[first + i]);
+    }
+    settle(cpu, &op->out, y, size);
+}
+
 static size_t index_of(float value, const float *x, size_t count)
 {
     size_t at = 0;
@@ -288,7 +317,8 @@ static row_function *const row_functions[ASSAY_OP_LIMIT] = {
     [ASSAY_OP_HEADS] = heads_row,       [ASSAY_OP_SCORE] = score_row,
     [ASSAY_OP_COMBINE] = combine_row,   [ASSAY_OP_ROUND] = round_row,
     [ASSAY_OP_HADAMARD] = hadamard_row, [ASSAY_OP_DOTS] = dots_row,
-    [ASSAY_OP_INJECT] = inject_row,
+    [ASSAY_OP_INJECT] = inject_row,     [ASSAY_OP_GROUP_NORM] = group_norm_row,
+    [ASSAY_OP_MIX] = mix_row,
 };
 
 static int run_rows(void *context, size_t index, void *spare, struct assay_error *err)

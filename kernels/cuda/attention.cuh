@@ -4,6 +4,12 @@
 
 #include "kernels/cuda/caches.cuh"
 
+/* A selection as bits, for the queries that see no more than `keys` keys. */
+struct key_masks {
+    uint32_t *words; /* [row][row_words] */
+    int keys, row_words;
+};
+
 struct attention_job {
     rows out, queries, keys, values, recent_keys, recent_values;
     const assay_span *spans;
@@ -13,6 +19,7 @@ struct attention_job {
     float scale_log2; /* the score scale, for exponentials in base 2 */
     float cap;        /* of scores that are not yet scaled; 0 for none */
     float *workspace;
+    key_masks masks = {};
     ASSAY_PLANT(assay_fault fault;)
 
     attention_job(const assay_op *op)
@@ -40,5 +47,20 @@ struct attention_job {
         return sinks ? exp2f(sinks[head] * 1.44269504f - top) : 0;
     }
 };
+
+static inline bool is_cached_in_f16(const assay_op *op)
+{
+    return !op->attention.tail && op->attention.k.type->id == ASSAY_F16 &&
+           op->attention.v.type->id == ASSAY_F16;
+}
+
+/* Whether the card has the shared memory for the next. */
+bool assay_has_flash_masked_cuda(const assay_backend *backend);
+
+/* Dense flash attention for heads of 256, for those queries that have `masks`. */
+void assay_flash_masked_cuda(assay_backend *backend, const assay_op *op, key_masks masks);
+
+/* Its counterpart, which gathers the selected keys of each other query. */
+void assay_flash_gather_cuda(assay_backend *backend, const assay_op *op, key_masks masks);
 
 #endif

@@ -208,10 +208,10 @@ static int create_queues(struct assay_cuda *cuda, struct assay_error *err)
 /* clang-format off */
 static assay_cuda_kernels *const kernel_files[] = {
     assay_add_decode_cuda, assay_add_matmul_inputs_cuda, assay_add_hadamard_cuda,
-    assay_add_matvec_codes_cuda, assay_add_matvec_cuda, assay_add_matmul_cuda,
-    assay_add_gated_hopper_cuda, assay_add_heads_cuda,
-    assay_add_select_cuda, assay_add_flash_sparse_cuda, assay_add_sparse_cuda,
-    assay_add_split_kv_cuda, assay_add_flash_hopper_cuda, assay_add_flash_cuda,
+    assay_add_matvec_codes_cuda, assay_add_matvec_cuda, assay_add_matmul_narrow_cuda,
+    assay_add_matmul_cuda,     assay_add_gated_hopper_cuda, assay_add_heads_cuda,
+    assay_add_select_cuda, assay_add_split_kv_cuda, assay_add_flash_masked_cuda,
+    assay_add_flash_sparse_cuda, assay_add_sparse_cuda, assay_add_flash_hopper_cuda, assay_add_flash_cuda,
     assay_add_flash_bf16_cuda,
     assay_add_experts_hopper_cuda, assay_add_experts_cuda, assay_add_plain_cuda,
     assay_add_routing_cuda, assay_add_score_cuda, assay_add_squares_cuda, assay_add_digest_cuda,

@@ -146,7 +146,7 @@ template <int DK, int D, int KEYS> struct running : running_softmax<D, KEYS> {
 
 /* For keys of up to DK values. A block makes D values of its head, so a wider head takes several.
  * The grid is (heads and those parts, tiles of queries, sequences). */
-template <int DK, int D, int KEYS, bool F16, bool CAPPED>
+template <int DK, int D, int KEYS, bool F16, bool CAPPED, bool MASKED>
 __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 {
     extern __shared__ uint4 shared[];
@@ -154,10 +154,11 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
 
     const assay_span span = job.spans[blockIdx.z];
     const int first = (gridDim.y - 1 - blockIdx.y) * QUERIES; /* the longest work starts first */
-    if (first >= span.rows)
+    const int rows_taken = MASKED ? min(span.rows, job.masks.keys - span.position) : span.rows;
+    if (first >= rows_taken)
         return;
     const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    const int count = min(QUERIES, span.rows - first), key_count = span.position + first + count;
+    const int count = min(QUERIES, rows_taken - first), key_count = span.position + first + count;
     const int head = blockIdx.x % job.heads, part = blockIdx.x / job.heads * (D / 8);
     const int key_groups = job.key_size / 8, value_groups = job.value_size / 8;
     const size_t first_row = span.first_row + first;
@@ -187,6 +188,12 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
             await_copies();
             fetch_tile<D, KEYS, F16>(values, value_strip, cache_row + key, end - key);
             ASSAY_PLANT(state.fault.delay(warp);)
+            [[maybe_unused]] uint32_t selected[2];
+            for (int h = 0; MASKED && h < 2; h++)
+                selected[h] =
+                    job.masks.words[(first_row + min(16 * warp + lane / 4 + 8 * h, count - 1)) *
+                                        job.masks.row_words +
+                                    key / 32];
             state.score(queries, keys, warp, lane);
             if (CAPPED)
                 state.cap(job);
@@ -202,6 +209,8 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
                 state.mask(edge, lane);
             if (edge + lag - reach + 15 >= 0)
                 state.mask_older(edge + lag - reach, lane);
+            if constexpr (MASKED)
+                state.mask_by(selected, lane);
             state.weigh(job.scale_log2);
             state.gather(values, lane);
         }
@@ -218,22 +227,26 @@ __global__ void __launch_bounds__(THREADS) flash_kernel(attention_job job)
     }
 }
 
-template <int DK, int D, int KEYS, bool F16, bool CAPPED> struct flash {
-    static void launcher(assay_backend *backend, const assay_op *op)
+template <int DK, int D, int KEYS, bool F16, bool CAPPED, bool MASKED = false> struct flash {
+    static void start(assay_backend *backend, const assay_op *op, key_masks masks)
     {
         attention_job job(op);
+        job.masks = masks;
         ASSAY_PLANT(job.fault = assay_flaky_fault_in(op);)
         dim3 grid(job.heads * blocks_for(job.value_size, D),
                   blocks_for(op->sequences.most_rows, QUERIES), (unsigned)op->sequences.span_count);
-        launch(backend, "flash", flash_kernel<DK, D, KEYS, F16, CAPPED>, grid, THREADS,
+        launch(backend, "flash", flash_kernel<DK, D, KEYS, F16, CAPPED, MASKED>, grid, THREADS,
                dynamic_shared::portable<sizeof(block_tiles<DK, D, KEYS>)>(), job);
+    }
+
+    static void launcher(assay_backend *backend, const assay_op *op)
+    {
+        start(backend, op, {});
     }
 
     static bool takes(const assay_op *op)
     {
-        bool cached_f16 = !op->attention.tail && op->attention.k.type->id == ASSAY_F16 &&
-                          op->attention.v.type->id == ASSAY_F16;
-        return op->in.type->id == ASSAY_F16 && op->head_dim <= DK && cached_f16 == F16 &&
+        return op->in.type->id == ASSAY_F16 && op->head_dim <= DK && is_cached_in_f16(op) == F16 &&
                (op->cap != 0) == CAPPED;
     }
 };
@@ -252,6 +265,19 @@ void add_flash(assay_backend *backend, const char *f16_name, const char *other_n
 }
 
 } // namespace
+
+bool assay_has_flash_masked_cuda(const assay_backend *backend)
+{
+    return has_shared_memory(backend, sizeof(block_tiles<256, 256, 32>));
+}
+
+void assay_flash_masked_cuda(assay_backend *backend, const assay_op *op, key_masks masks)
+{
+    if (is_cached_in_f16(op))
+        flash<256, 256, 32, true, false, true>::start(backend, op, masks);
+    else
+        flash<256, 256, 32, false, false, true>::start(backend, op, masks);
+}
 
 void assay_add_flash_cuda(assay_backend *backend, const assay_type *)
 {

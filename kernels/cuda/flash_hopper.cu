@@ -268,8 +268,7 @@ bool fits(const assay_op *op)
 
 bool fits_as_cached(const assay_op *op)
 {
-    return fits(op) && op->attention.k.type->id == ASSAY_F16 &&
-           op->attention.v.type->id == ASSAY_F16;
+    return fits(op) && is_cached_in_f16(op);
 }
 
 } // namespace

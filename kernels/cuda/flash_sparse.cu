@@ -23,6 +23,28 @@ struct shared_rows {
     }
 };
 
+/* The heads of this block. */
+struct head_tile {
+    int key_head, first, count;
+
+    __device__ __forceinline__ head_tile(const attention_job &job)
+    {
+        const int tiles = (job.heads_per_key + HEADS - 1) / HEADS,
+                  in_group = blockIdx.y % tiles * HEADS;
+        key_head = blockIdx.y / tiles;
+        first = key_head * job.heads_per_key + in_group;
+        count = min(HEADS, job.heads_per_key - in_group);
+    }
+};
+
+/* It is (queries, tiles of heads, spans). */
+dim3 grid_of(const assay_op *op, const attention_job &job)
+{
+    return {(unsigned)op->sequences.most_rows,
+            job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
+            (unsigned)op->sequences.span_count};
+}
+
 /* MLA's values are the start of its keys. */
 __host__ __device__ bool values_are_keys(const attention_job &job)
 {
@@ -67,20 +89,17 @@ __device__ __forceinline__ void score(float (&sums)[4], shared_rows queries, sha
     }
 }
 
-/* For values of 4 PART. The grid is (queries, tiles of heads, spans). */
+/* For values of 4 PART. */
 template <int PART>
 __global__ void __launch_bounds__(THREADS) sparse_kernel(attention_job job, rows selection)
 {
     extern __shared__ uint4 shared[];
     __shared__ float4 scores[WARPS][WARP];
     const assay_span span = job.spans[blockIdx.z];
-    if ((int)blockIdx.x >= span.rows)
+    if ((int)blockIdx.x >= span.rows || span.position + (int)blockIdx.x < job.masks.keys)
         return;
+    const auto [key_head, first_head, heads] = head_tile(job);
     const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP,
-              tiles = (job.heads_per_key + HEADS - 1) / HEADS, key_head = blockIdx.y / tiles,
-              in_group = blockIdx.y % tiles * HEADS,
-              heads = min(HEADS, job.heads_per_key - in_group),
-              first_head = key_head * job.heads_per_key + in_group,
               row = span.first_row + blockIdx.x, seen = span.position + blockIdx.x + 1;
     const shared_rows queries = {(__half *)shared, job.key_size + 8},
                       keys = {queries.at(HEADS, 0), queries.pitch},
@@ -145,32 +164,145 @@ __global__ void __launch_bounds__(THREADS) sparse_kernel(attention_job job, rows
 
 constexpr size_t STATIC_BYTES = THREADS * sizeof(float4); /* of shared memory */
 
-template <int PART> void launch_sparse(assay_backend *backend, const assay_op *op)
+template <int PART> void launch_gather(assay_backend *backend, const assay_op *op, key_masks masks)
 {
-    const attention_job job(op);
-    const dim3 grid((unsigned)op->sequences.most_rows,
-                    job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
-                    (unsigned)op->sequences.span_count);
-    launch(backend, op->kernel->name, sparse_kernel<PART>, grid, THREADS,
+    attention_job job(op);
+    job.masks = masks;
+    launch(backend, op->kernel->name, sparse_kernel<PART>, grid_of(op, job), THREADS,
            dynamic_shared::portable<shared_bytes(ASSAY_MAX_KEY, 4 * PART), STATIC_BYTES>(
                shared_bytes(job.key_size, values_are_keys(job) ? 0 : 4 * PART)),
            job, op->selection);
+}
+
+constexpr int SIZE = 256, WARP_KEYS = 16, SLOTS = 3;
+using warp_tile = __half[WARP_KEYS][SIZE + 8];
+
+/* Starts to fill a tile from one head of an f16 cache. Lane j has the position for row j. */
+__device__ __forceinline__ void gather_tile(warp_tile &tile, const uint4 *head, unsigned pitch,
+                                            int own)
+{
+#pragma unroll
+    for (int j = 0; j < WARP_KEYS; j++) {
+        const int key = __shfl_sync(ALL_LANES, own, j);
+        copy_async(&tile[j][8 * threadIdx.x], head + (size_t)max(key, 0) * pitch + threadIdx.x,
+                   key >= 0);
+    }
+    commit_copies();
+}
+
+/* The same for heads of SIZE in an f16 cache, with one warp to a query. It holds the queries in
+ * registers and waits for no other warp, and two tiles are always on their way. */
+__global__ void __launch_bounds__(WARP) warp_kernel(attention_job job, rows selection)
+{
+    __shared__ alignas(16) warp_tile tiles[SLOTS];
+    const assay_span span = job.spans[blockIdx.z];
+    if ((int)blockIdx.x >= span.rows || span.position + (int)blockIdx.x < job.masks.keys)
+        return;
+    const int lane = threadIdx.x, row = span.first_row + blockIdx.x,
+              seen = span.position + blockIdx.x + 1;
+    const head_tile own(job);
+    const auto position_at = [&](int first) {
+        const int i = first + lane % WARP_KEYS;
+        const float entry = i < selection.cols ? selection.row<float>(row)[i] : -1;
+        return entry >= 0 && entry < seen ? (int)entry : -1;
+    };
+    const uint4 *keys = job.keys.row<uint4>(span.cache_row) + own.key_head * (SIZE / 8),
+                *values = job.values.row<uint4>(span.cache_row) + own.key_head * (SIZE / 8);
+    const unsigned key_pitch = job.keys.stride / 16, value_pitch = job.values.stride / 16;
+    int present = position_at(0), next = position_at(WARP_KEYS);
+    gather_tile(tiles[0], keys, key_pitch, present);
+    gather_tile(tiles[1], values, value_pitch, present);
+
+    uint32_t queries[SIZE / 16][4];
+#pragma unroll
+    for (int n = 0; n < SIZE / 4; n++) {
+        const int h = lane / 4 + n % 2 * 8;
+        queries[n / 4][n % 4] = h < own.count
+                                    ? job.queries.row<uint32_t>(
+                                          row)[(own.first + h) * (SIZE / 2) + n / 2 * 4 + lane % 4]
+                                    : 0;
+    }
+
+    running_softmax<SIZE, WARP_KEYS> softmax;
+    for (int first = 0, slot = 0; first < selection.cols;
+         first += WARP_KEYS, slot = (slot + 2) % SLOTS) {
+        const int after_next = position_at(first + 2 * WARP_KEYS);
+        warp_tile &key_tile = tiles[slot], &value_tile = tiles[(slot + 1) % SLOTS];
+        gather_tile(tiles[(slot + 2) % SLOTS], keys, key_pitch, next);
+        await_own_groups<2>();
+        __syncwarp();
+        float sums[2][4] = {};
+        uint32_t weights[4], b[4];
+#pragma unroll
+        for (int k = 0; k < SIZE / 16; k++) {
+            load_matrices(b, &key_tile[lane / 16 * 8 + lane % 8][16 * k + lane / 8 % 2 * 8]);
+            multiply(sums[0], queries[k], b[0], b[1]);
+            multiply(sums[1], queries[k], b[2], b[3]);
+        }
+        __syncwarp();
+        gather_tile(key_tile, values, value_pitch, next);
+
+        const uint32_t selected = __ballot_sync(ALL_LANES, present >= 0);
+        memcpy(softmax.scores, sums, sizeof sums);
+        softmax.mask_by({selected, selected}, lane);
+        softmax.weigh(job.scale_log2);
+        softmax.pack_weights(weights, 0);
+        await_own_groups<2>();
+        __syncwarp();
+#pragma unroll
+        for (int n = 0; n < SIZE / 16; n++) {
+            load_transposed(b, &value_tile[lane % 16][16 * n + lane / 16 * 8]);
+            multiply(softmax.out[2 * n], weights, b[0], b[1]);
+            multiply(softmax.out[2 * n + 1], weights, b[2], b[3]);
+        }
+        __syncwarp();
+        present = next;
+        next = after_next;
+    }
+
+    await_own_copies();
+    __syncwarp();
+    softmax.deliver(lane, [&](int h, int g) { return &tiles[0][h][8 * g]; });
+    __syncwarp();
+    for (int h = 0; h < own.count; h++)
+        job.out.row<uint4>(row)[(own.first + h) * (SIZE / 8) + lane] =
+            *(const uint4 *)&tiles[0][h][8 * lane];
+}
+
+void launch_by_warps(assay_backend *backend, const assay_op *op, key_masks masks)
+{
+    attention_job job(op);
+    job.masks = masks;
+    launch(backend, op->kernel->name, warp_kernel, grid_of(op, job), WARP, 0, job, op->selection);
+}
+
+template <int PART> void launch_sparse(assay_backend *backend, const assay_op *op)
+{
+    launch_gather<PART>(backend, op, {});
+}
+
+template <int PART> bool fits(const assay_op *op)
+{
+    return assay_has_selection(op) && op->in.type->id == ASSAY_F16 && op->head_dim % 16 == 0 &&
+           assay_value_size(op) == 4 * PART;
 }
 
 template <int PART> void add_sparse(assay_backend *backend, const char *name)
 {
     if (!has_shared_memory(backend, shared_bytes(ASSAY_MAX_KEY, 4 * PART) + STATIC_BYTES))
         return;
-    add_kernel(
-        backend, name, ASSAY_OP_ATTENTION, launch_sparse<PART>,
-        [](const assay_op *op) {
-            return assay_has_selection(op) && op->in.type->id == ASSAY_F16 &&
-                   op->head_dim % 16 == 0 && assay_value_size(op) == 4 * PART;
-        },
-        ASSAY_FLASH);
+    add_kernel(backend, name, ASSAY_OP_ATTENTION, launch_sparse<PART>, fits<PART>, ASSAY_FLASH);
 }
 
 } // namespace
+
+void assay_flash_gather_cuda(assay_backend *backend, const assay_op *op, key_masks masks)
+{
+    if (is_cached_in_f16(op))
+        launch_by_warps(backend, op, masks);
+    else
+        launch_gather<64>(backend, op, masks);
+}
 
 void assay_add_flash_sparse_cuda(assay_backend *backend, const assay_type *)
 {

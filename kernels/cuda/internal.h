@@ -103,7 +103,8 @@ assay_cuda_kernels assay_add_decode_cuda, assay_add_matmul_inputs_cuda, assay_ad
     assay_add_experts_hopper_cuda, assay_add_convolve_cuda, assay_add_delta_chunked_cuda,
     assay_add_delta_cuda, assay_add_hadamard_cuda, assay_add_recurrent_cuda, assay_add_sparse_cuda,
     assay_add_streams_cuda, assay_add_cache_rounding_cuda, assay_add_scan_chunked_cuda,
-    assay_add_select_cuda, assay_add_flash_sparse_cuda, assay_add_flash_bf16_cuda;
+    assay_add_matmul_narrow_cuda, assay_add_flash_masked_cuda, assay_add_select_cuda,
+    assay_add_flash_sparse_cuda, assay_add_flash_bf16_cuda;
 
 /* These fill the back end's `backward` instead. */
 assay_cuda_kernels assay_add_rows_backward_cuda, assay_add_norm_backward_cuda,

@@ -1,106 +1,14 @@
-/* The kernels on either side of a matmul. NORM and ACTIVATE make its input, which in fp16 is
- * guarded against overflow; the prologue and epilogue undo the guard and add the bias. One block
- * owns a row. */
+/* The kernels on either side of a matmul. NORM, GROUP_NORM and ACTIVATE make its input, which in
+ * fp16 is guarded against overflow; the prologue and epilogue undo the guard and add the bias. One
+ * block owns a row. */
 #include "kernels/cuda/activation.cuh"
+#include "kernels/cuda/matmul_inputs.cuh"
 #include "kernels/exponential.h"
-#include "kernels/guard.h"
 
 namespace
 {
 
-constexpr int THREADS = 256, WIDE_THREADS = 1024, BATCH = 4;
-
-struct matmul_input {
-    rows out;
-    float *row_scale;
-    bool accumulate;
-    ASSAY_PLANT(assay_fault fault;)
-
-    matmul_input(const assay_op *op)
-        : out(op->out), row_scale(op->out.row_scale), accumulate(op->accumulate)
-    {
-        ASSAY_PLANT(fault = assay_fault_in(op);)
-    }
-};
-
-/* Values 4q to 4q + 3 of a 16-byte aligned row. Zeros stand for those past its end, unless the row
- * is known to be WHOLE quads. */
-template <bool WHOLE> __device__ __forceinline__ float4 load_quad(const float *x, int q, int cols)
-{
-    if (WHOLE || 4 * q + 4 <= cols)
-        return ((const float4 *)x)[q];
-    x += 4 * q;
-    cols -= 4 * q;
-    return {x[0], cols > 1 ? x[1] : 0, cols > 2 ? x[2] : 0, 0};
-}
-
-template <typename F> __device__ __forceinline__ float4 each(float4 a, float4 b, F f)
-{
-    return {f(a.x, b.x), f(a.y, b.y), f(a.z, b.z), f(a.w, b.w)};
-}
-
-/* Calls use(q, make(q)) for this thread's quads of a row, in order. It makes several before it uses
- * one, so that their loads wait together. */
-template <typename Make, typename Use>
-__device__ __forceinline__ void each_quad(int cols, Make make, Use use)
-{
-    const int last = (cols - 1) / 4, step = blockDim.x;
-    for (int first = threadIdx.x; first <= last; first += BATCH * step) {
-        float4 made[BATCH];
-#pragma unroll
-        for (int n = 0; n < BATCH; n++)
-            made[n] = make(min(first + n * step, last));
-#pragma unroll
-        for (int n = 0; n < BATCH; n++) /* or a load would sink into the branch that uses it */
-            asm volatile("" : "+f"(made[n].x));
-#pragma unroll
-        for (int n = 0; n < BATCH; n++)
-            if (first + n * step <= last)
-                use(first + n * step, made[n]);
-    }
-}
-
-/* Writes row blockIdx.x of `out`, whose values `quad(q)` gives. Nearly every row fits fp16 and is
- * written once; one that turns out not to is computed again, scaled down. */
-template <typename F> __device__ void write_matmul_input(matmul_input to, F quad)
-{
-    rows &out = to.out;
-    float *row_scale = to.row_scale, inverse = 1;
-    ASSAY_PLANT(out.cols -=
-                to.fault.kind == ASSAY_FAULT_TAIL && out.cols > THREADS ? out.cols % THREADS : 0;)
-    if (out.type == ASSAY_F32) {
-        const auto store = [&](int q, float4 y) { out.row<float4>(blockIdx.x)[q] = y; };
-        if (to.accumulate)
-            each_quad(
-                out.cols,
-                [&](int q) {
-                    return each(load_quad<false>(out.row<float>(blockIdx.x), q, out.cols), quad(q),
-                                add());
-                },
-                store);
-        else
-            each_quad(out.cols, quad, store);
-        return;
-    }
-    for (int pass = 0; pass < 2; pass++) {
-        uint32_t peak = 0;
-        each_quad(out.cols, quad, [&](int q, float4 y) {
-            float most = assay_peak(assay_peak(y.x, y.y), assay_peak(y.z, y.w));
-            peak = max(peak, assay_bits_of(most));
-            out.row<uint2>(blockIdx.x)[q] = {pack_pair(y.x * inverse, y.y * inverse),
-                                             pack_pair(y.z * inverse, y.w * inverse)};
-        });
-        if (pass == 1 || !row_scale)
-            return;
-        float scale = assay_guard_scale(assay_float_of(block_reduce(peak, larger())));
-        ASSAY_PLANT(scale = to.fault.kind == ASSAY_FAULT_OVERFLOW ? 1 : scale;)
-        if (threadIdx.x == 0)
-            row_scale[blockIdx.x] = scale;
-        if (scale == 1)
-            return;
-        inverse = 1 / scale;
-    }
-}
+constexpr int THREADS = 256, WIDE_THREADS = 1024;
 
 /* A row that is said to be WHOLE has no bias either. */
 template <bool WHOLE>
@@ -132,6 +40,44 @@ __global__ void __launch_bounds__(THREADS)
         float4 y = each(quad(q), load_quad<WHOLE>(gain, q, cols),
                         [=](float v, float g) { return (v - centre) * factor * g; });
         return !WHOLE && bias ? each(y, load_quad<WHOLE>(bias, q, cols), add()) : y;
+    });
+}
+
+/* Each group has `slices` warps, or else each warp has several groups. */
+__global__ void __launch_bounds__(THREADS)
+    group_norm_kernel(matmul_input out, rows in, rows gains, float epsilon)
+{
+    __shared__ float squares[ASSAY_MAX_NORM_GROUPS], factors[ASSAY_MAX_NORM_GROUPS];
+    static_assert(THREADS / WARP <= ASSAY_MAX_NORM_GROUPS, "a slice has a place");
+    await_inputs();
+    const float4 *x = in.row<float4>(blockIdx.x);
+    const int quads = gains.cols / 4, groups = in.cols / gains.cols, warps = blockDim.x / WARP,
+              slices = max(warps / groups, 1);
+    for (int item = threadIdx.x / WARP; item < groups * slices; item += warps) {
+        const float4 *group = x + item / slices * quads;
+        float sum = 0;
+#pragma unroll BATCH
+        for (int q = item % slices * WARP + threadIdx.x % WARP; q < quads; q += slices * WARP) {
+            const float4 v = group[q];
+            sum += v.x * v.x + v.y * v.y + (v.z * v.z + v.w * v.w);
+        }
+        sum = warp_reduce(sum, add());
+        if (threadIdx.x % WARP == 0)
+            squares[item] = sum;
+    }
+    __syncthreads();
+    if ((int)threadIdx.x < groups) {
+        float sum = 0;
+        for (int slice = 0; slice < slices; slice++)
+            sum += squares[threadIdx.x * slices + slice];
+        factors[threadIdx.x] = 1 / sqrtf(sum / gains.cols + epsilon);
+    }
+    __syncthreads();
+    write_matmul_input(out, [=](int q) {
+        const int group = (unsigned)q / quads;
+        const float factor = factors[group];
+        return each(x[q], gains.row<float4>(group)[q - group * quads],
+                    [=](float v, float g) { return v * factor * g; });
     });
 }
 
@@ -226,10 +172,9 @@ void rescale(assay_backend *backend, const assay_op *op, bool invert, const void
            op->out, op->out.rows, op->in.row_scale, invert, (const float *)bias, op->scale);
 }
 
-/* A short row gets a small block, so that a multiprocessor has more rows to load at once. */
 void launch_norm(assay_backend *backend, const assay_op *op)
 {
-    const unsigned threads = min(WARP * blocks_for(op->in.cols, 4 * BATCH * WARP), THREADS);
+    const unsigned threads = threads_for_row(op->in.cols, THREADS);
     const bool plain = op->in.cols % 4 == 0 && !op->bias.data;
     launch_in_step(backend, op, op->out.rows, plain ? norm_kernel<true> : norm_kernel<false>,
                    (unsigned)op->out.rows, threads, 0, matmul_input(op), op->in,
@@ -237,14 +182,27 @@ void launch_norm(assay_backend *backend, const assay_op *op)
                    op->centre);
 }
 
+void launch_group_norm(assay_backend *backend, const assay_op *op)
+{
+    launch_in_step(backend, op, op->out.rows, group_norm_kernel, (unsigned)op->out.rows,
+                   threads_for_row(op->in.cols, THREADS), 0, matmul_input(op), op->in, op->weight,
+                   op->epsilon);
+}
+
 /* Nothing is summed, so the size of a block changes no bit. A few rows need large ones to be quick.
  */
+unsigned activation_threads(const assay_op *op)
+{
+    return op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS
+                                             : threads_for_row(op->out.cols, THREADS);
+}
+
 void launch_activate(assay_backend *backend, const assay_op *op)
 {
-    launch_in_step(
-        backend, op, op->out.rows, op->in.cols % 4 ? activate_kernel<false> : activate_kernel<true>,
-        (unsigned)op->out.rows, op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
-        matmul_input(op), op->in, op->factor, activation(op));
+    launch_in_step(backend, op, op->out.rows,
+                   op->in.cols % 4 ? activate_kernel<false> : activate_kernel<true>,
+                   (unsigned)op->out.rows, activation_threads(op), 0, matmul_input(op), op->in,
+                   op->factor, activation(op));
 }
 
 template <assay_activation KIND, bool BY_HEAD = false>
@@ -257,8 +215,8 @@ void add_shape(assay_backend *backend, const char *name)
             if constexpr (BY_HEAD)
                 kernel = gate_heads_kernel<KIND>;
             launch_in_step(on, op, op->out.rows, kernel, (unsigned)op->out.rows,
-                           op->out.rows <= ASSAY_VECTOR_ROWS ? WIDE_THREADS : THREADS, 0,
-                           matmul_input(op), op->in, op->factor, op->scale);
+                           activation_threads(op), 0, matmul_input(op), op->in, op->factor,
+                           op->scale);
         },
         [](const assay_op *op) {
             return op->activation == KIND && (op->head_dim != 0) == BY_HEAD;
@@ -270,6 +228,8 @@ void add_shape(assay_backend *backend, const char *name)
 void assay_add_matmul_inputs_cuda(assay_backend *backend, const assay_type *)
 {
     add_kernel(backend, "norm", ASSAY_OP_NORM, launch_norm);
+    add_kernel(backend, "group_norm", ASSAY_OP_GROUP_NORM, launch_group_norm, nullptr,
+               ASSAY_FUSION | ASSAY_TENSOR_CORES);
     add_shape<ASSAY_SIGMOID>(backend, "activate_sigmoid");
     add_shape<ASSAY_SOFT_CAP>(backend, "activate_soft_cap");
     add_shape<ASSAY_CLAMPED>(backend, "activate_clamped");

@@ -50,6 +50,18 @@ template <int D, int KEYS> struct running_softmax {
                     scores[n][j] = -INFINITY;
     }
 
+    /* This lane's two rows see the keys whose bits are set. */
+    __device__ __forceinline__ void mask_by(const uint32_t (&bits)[2], int lane)
+    {
+        static_assert(KEYS <= 32, "a tile has one word");
+#pragma unroll
+        for (int n = 0; n < KEYS / 8; n++)
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                if (!(bits[j / 2] >> 2 * (lane % 4) & 1 << (8 * n + j % 2)))
+                    scores[n][j] = -INFINITY;
+    }
+
     /* Turns scores into weights, and brings what came before to their scale. */
     __device__ __forceinline__ void weigh(float scale_log2)
     {

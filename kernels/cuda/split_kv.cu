@@ -4,7 +4,7 @@
  *
  * A block reads its keys and values once for up to 4 query heads. Splits start at multiples of 256,
  * and joining one split changes nothing, so a query's bits do not depend on the others in the
- * batch. */
+ * batch. With a selection, it is the entries of that which are split. */
 #include "kernels/cuda/attention.cuh"
 
 namespace
@@ -32,6 +32,13 @@ struct share {
     int count, key_head;
     int old;    /* those before the tail */
     int unseen; /* and before the window */
+    /* Or NULL. The position of each key from `cache_row`, negative if its entry is empty. */
+    const int *selected;
+
+    __device__ __forceinline__ bool sees(int key) const
+    {
+        return key < count && (selected ? selected[key] >= 0 : key >= unseen);
+    }
 
     __device__ void prefetch_head(const rows &cache, int key_heads) const
     {
@@ -41,11 +48,12 @@ struct share {
             prefetch(cache.row<char>(cache_row + threadIdx.x) + key_head * bytes + at);
     }
 
-    /* Keys past the last repeat it. */
+    /* A key that is not there repeats one that is. */
     __device__ __forceinline__ void load(float (&x)[8], const attention_job &job, const rows &cache,
                                          const rows &recent, int key, int g) const
     {
         key = min(key, count - 1);
+        key = selected ? max(selected[key], 0) : key;
         const bool fresh = job.tail && key >= old;
         load_cached(x, fresh ? recent.row<char>(cache_row + key) : cache.row<char>(cache_row + key),
                     fresh ? ASSAY_F16 : cache.type, g, job.queries.type);
@@ -81,17 +89,15 @@ __device__ __forceinline__ void score_keys(block_state &state, const attention_j
             float score = warp_reduce(scores[n][h], add(), KEY_LANES);
             if (threadIdx.x % KEY_LANES == h)
                 state.weights[slot + n * KEY_SLOTS][h] =
-                    slot + n * KEY_SLOTS < keys.count && slot + n * KEY_SLOTS >= keys.unseen
-                        ? job.capped(score)
-                        : -INFINITY;
+                    keys.sees(slot + n * KEY_SLOTS) ? job.capped(score) : -INFINITY;
         }
 }
 
-/* A warp turns one head's scores into weights. */
+/* A warp turns one head's scores into weights. A selection may leave a split with none. */
 __device__ __forceinline__ void weigh(block_state &state, int h, float scale_log2)
 {
     const int lane = threadIdx.x % WARP;
-    float top = -INFINITY, total = 0;
+    float top = -1e30f, total = 0;
     for (int key = lane; key < KEYS; key += WARP)
         top = fmaxf(top, state.weights[key][h]);
     top = warp_reduce(top, larger());
@@ -139,8 +145,8 @@ __device__ __forceinline__ void gather_values(block_state &state, const attentio
 /* The grid is (splits, key heads and their fours of query heads, sequences). With F16 the compiler
  * knows the cache's type, and so issues a thread's loads together. The cap would make the code
  * half as long again, which slows a kernel this brief. */
-template <bool F16, bool CAPPED>
-__global__ void __launch_bounds__(THREADS) split_kernel(attention_job job)
+template <bool F16, bool CAPPED, bool SELECTED = false>
+__global__ void __launch_bounds__(THREADS) split_kernel(attention_job job, rows selection)
 {
     __shared__ alignas(16) block_state state;
     if (!CAPPED)
@@ -151,18 +157,33 @@ __global__ void __launch_bounds__(THREADS) split_kernel(attention_job job)
     }
     const assay_span span = job.spans[blockIdx.z]; /* which no kernel writes */
     const int fours = (job.heads_per_key + HEADS - 1) / HEADS, skipped = blockIdx.y % fours * HEADS;
-    const share keys = {(size_t)span.cache_row + blockIdx.x * KEYS,
-                        min(KEYS, span.position + 1 - (int)blockIdx.x * KEYS),
-                        (int)blockIdx.y / fours,
-                        span.position + 1 - (int)blockIdx.x * KEYS - job.tail,
-                        span.position + 1 - (int)blockIdx.x * KEYS - job.window};
+    const int first = SELECTED ? 0 : blockIdx.x * KEYS, seen = span.position + 1 - first;
+    share keys = {(size_t)span.cache_row + first,
+                  min(KEYS, seen),
+                  (int)blockIdx.y / fours,
+                  seen - job.tail,
+                  seen - job.window,
+                  nullptr};
     const int first_head = keys.key_head * job.heads_per_key + skipped,
               heads = min(HEADS, job.heads_per_key - skipped);
-    keys.prefetch_head(job.keys, job.heads / job.heads_per_key);
-    keys.prefetch_head(job.values, job.heads / job.heads_per_key);
+    if (!SELECTED) {
+        keys.prefetch_head(job.keys, job.heads / job.heads_per_key);
+        keys.prefetch_head(job.values, job.heads / job.heads_per_key);
+    }
     await_inputs();
     if (keys.count <= max(keys.unseen, 0))
         return;
+    if constexpr (SELECTED) {
+        static_assert(KEYS == THREADS, "a thread reads one entry");
+        __shared__ int selected[KEYS];
+        keys.count = min(KEYS, selection.cols - (int)blockIdx.x * KEYS);
+        keys.selected = selected;
+        const float entry =
+            (int)threadIdx.x < keys.count
+                ? selection.row<float>(span.first_row)[blockIdx.x * KEYS + threadIdx.x]
+                : -1;
+        selected[threadIdx.x] = entry >= 0 && entry < seen ? (int)entry : -1;
+    }
 
     for (int item = threadIdx.x, groups = job.key_size / 8; item < HEADS * groups; item += THREADS)
         load_group(*(float(*)[8]) & state.queries[item / groups][item % groups * 8],
@@ -199,14 +220,14 @@ __global__ void __launch_bounds__(THREADS) split_kernel(attention_job job)
 }
 
 /* The grid is (heads, sequences), and a thread owns one value. */
-__global__ void join_kernel(attention_job job, int splits)
+__global__ void join_kernel(attention_job job, int splits, bool selected)
 {
     await_inputs();
     const assay_span span = job.spans[blockIdx.y];
     const size_t stride = part_floats(job.value_size);
     const float *parts =
         job.workspace + ((size_t)blockIdx.y * job.heads + blockIdx.x) * splits * stride;
-    splits = min(splits, span.position / KEYS + 1);
+    splits = selected ? splits : min(splits, span.position / KEYS + 1);
     const int first = max(span.position + 1 - job.window, 0) / KEYS;
     float top = -INFINITY, total = 0, sum = 0;
 #pragma unroll 8
@@ -223,37 +244,43 @@ __global__ void join_kernel(attention_job job, int splits)
                 sum / (total + job.sunk(blockIdx.x, top * job.scale_log2)));
 }
 
+unsigned splits_of(const assay_op *op)
+{
+    return blocks_for(assay_has_selection(op) ? op->selection.cols : op->sequences.most_keys, KEYS);
+}
+
 void launch_split(assay_backend *backend, const assay_op *op)
 {
     const attention_job job(op);
-    const bool f16 = !job.tail && job.keys.type == ASSAY_F16 && job.values.type == ASSAY_F16;
-    dim3 grid(blocks_for(op->sequences.most_keys, KEYS),
-              job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
+    const bool f16 = is_cached_in_f16(op), selected = assay_has_selection(op);
+    dim3 grid(splits_of(op), job.heads / job.heads_per_key * blocks_for(job.heads_per_key, HEADS),
               (unsigned)op->sequences.span_count);
     auto *kernel = f16 ? split_kernel<true, false> : split_kernel<false, false>;
     if (job.cap != 0)
         kernel = f16 ? split_kernel<true, true> : split_kernel<false, true>;
-    launch_in_step(backend, op, grid.z, kernel, grid, THREADS, 0, job);
+    if (selected)
+        kernel = f16 ? split_kernel<true, false, true> : split_kernel<false, false, true>;
+    launch_in_step(backend, op, grid.z, kernel, grid, THREADS, 0, job, op->selection);
     if (job.workspace)
         launch_in_step(backend, op, grid.z, join_kernel, dim3(job.heads, grid.z), job.value_size, 0,
-                       job, (int)grid.x);
+                       job, (int)grid.x, selected);
 }
 
 size_t parts_bytes(const assay_op *op)
 {
     const attention_job job(op);
-    return op->sequences.span_count * job.heads * blocks_for(op->sequences.most_keys, KEYS) *
-           part_floats(job.value_size) * sizeof(float);
+    return op->sequences.span_count * job.heads * splits_of(op) * part_floats(job.value_size) *
+           sizeof(float);
 }
 
-bool has_lone_queries(const assay_op *op)
+template <bool SELECTED> bool has_lone_queries(const assay_op *op)
 {
-    return op->sequences.most_rows == 1;
+    return op->sequences.most_rows == 1 && assay_has_selection(op) == SELECTED;
 }
 
 bool needs_one_split(const assay_op *op)
 {
-    return has_lone_queries(op) && op->sequences.most_keys <= KEYS;
+    return has_lone_queries<false>(op) && op->sequences.most_keys <= KEYS;
 }
 
 } // namespace
@@ -262,6 +289,10 @@ void assay_add_split_kv_cuda(assay_backend *backend, const assay_type *)
 {
     const unsigned needs = ASSAY_FLASH | ASSAY_SPLIT_KV;
     add_kernel(backend, "split_kv_short", ASSAY_OP_ATTENTION, launch_split, needs_one_split, needs);
-    add_kernel(backend, "split_kv_long", ASSAY_OP_ATTENTION, launch_split, has_lone_queries, needs)
+    add_kernel(backend, "split_kv_long", ASSAY_OP_ATTENTION, launch_split, has_lone_queries<false>,
+               needs)
+        .workspace = parts_bytes;
+    add_kernel(backend, "split_kv_sparse", ASSAY_OP_ATTENTION, launch_split, has_lone_queries<true>,
+               needs)
         .workspace = parts_bytes;
 }

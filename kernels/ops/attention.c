@@ -226,6 +226,10 @@ static void list_selections(struct assay_listing *list)
         {{576, 512}, 1, 3, ASSAY_Q8_0, {.top_k = 17, .tail = 20}},
         {{128, 128}, 2, 3, ASSAY_Q4_0, {.top_k = 300}},
         {{256, 256}, 2, 17, ASSAY_F16, {.top_k = 70}},
+        {{256, 256}, 2, 8, ASSAY_F16, {.top_k = 9}},
+        {{256, 256}, 1, 20, ASSAY_F16, {.top_k = 41}},
+        {{256, 256}, 1, 8, ASSAY_Q8_0, {.top_k = 9, .tail = 40}},
+        {{288, 256}, 1, 2, ASSAY_F16, {.top_k = 33}},
         {{80, 80}, 3, 1, ASSAY_F32, {.top_k = 1}},
     };
     for (size_t n = 0; n < ASSAY_COUNT(forms); n++)

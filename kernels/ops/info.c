@@ -8,7 +8,7 @@ extern const struct assay_op_info assay_decode_info, assay_gather_info, assay_no
     assay_score_info, assay_route_info, assay_experts_info, assay_combine_info, assay_round_info,
     assay_squares_info, assay_digest_info, assay_gated_info, assay_convolve_info, assay_delta_info,
     assay_hadamard_info, assay_scan_info, assay_select_info, assay_dots_info, assay_inject_info,
-    assay_kvarn_info;
+    assay_kvarn_info, assay_group_norm_info, assay_mix_info;
 
 /* clang-format off */
 const struct assay_op_info *const assay_ops[ASSAY_OP_LIMIT] = {
@@ -35,6 +35,8 @@ const struct assay_op_info *const assay_ops[ASSAY_OP_LIMIT] = {
     [ASSAY_OP_DOTS] = &assay_dots_info,
     [ASSAY_OP_INJECT] = &assay_inject_info,
     [ASSAY_OP_KVARN] = &assay_kvarn_info,
+    [ASSAY_OP_GROUP_NORM] = &assay_group_norm_info,
+    [ASSAY_OP_MIX] = &assay_mix_info,
 };
 /* clang-format on */
 

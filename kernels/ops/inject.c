@@ -14,7 +14,7 @@ static bool validate(const struct assay_op *op, struct assay_range window)
 static void list_cases(struct assay_listing *list)
 {
     static const size_t shapes[][3] = {
-        {1, 2, 8}, {70, 4, 2048}, {9, 3, 264}}; /* rows, parts, size */
+        {1, 2, 8}, {70, 4, 2048}, {9, 3, 264}, {3, 2, 131}}; /* rows, parts, size */
     for (size_t n = 0; n < 2 * ASSAY_COUNT(shapes); n++) {
         const size_t rows = shapes[n / 2][0], parts = shapes[n / 2][1], size = shapes[n / 2][2];
         const bool rooted = n % 2;

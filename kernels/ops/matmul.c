@@ -40,9 +40,10 @@ static void list_stored_types(struct assay_listing *list)
 
 static void list_decoded(struct assay_listing *list)
 {
-    static const size_t sizes[][3] = {{1, 1, 8},       {5, 17, 13},   {9, 65, 288},
-                                      {97, 193, 257},  {127, 31, 96}, {129, 200, 64},
-                                      {13, 201, 2880}, {3, 1025, 576}};
+    static const size_t sizes[][3] = {{1, 1, 8},       {5, 17, 13},    {9, 65, 288},
+                                      {97, 193, 257},  {127, 31, 96},  {129, 200, 64},
+                                      {13, 201, 2880}, {3, 1025, 576}, {70, 4, 8192},
+                                      {17, 1, 1032},   {1, 8, 2056},   {33, 5, 1024}};
     for (size_t n = 0; n < ASSAY_COUNT(sizes); n++) {
         size_t rows = sizes[n][0], outputs = sizes[n][1], inputs = sizes[n][2];
         struct assay_op op = {.kind = ASSAY_OP_MATMUL,

@@ -220,7 +220,7 @@ def test_thorough_finds_what_only_decoding_meets(model):
         assert wanted in names
     assert any(sweep["alone"] for sweep in found["sweeps"])
     recurrent = ["convolve", "convolve_plain", "delta_by_channel", "delta", "scan"]
-    others = ["hadamard", "dots", "inject", "select", "attention_sparse"]
+    others = ["hadamard", "dots", "inject", "group_norm", "mix", "select", "attention_sparse"]
     assert found["kernels"]["never_ran"] == ["squares", *recurrent, *others]
 
 

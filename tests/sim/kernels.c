@@ -188,7 +188,7 @@ static size_t wide_both(const struct assay_op *op)
     return wide_in(op) + wide_out(op);
 }
 
-static void gate(struct assay_backend *backend, const struct assay_op *op)
+static void widen_and_narrow(struct assay_backend *backend, const struct assay_op *op)
 {
     struct assay_op wide = widened(op);
     wide.workspace = (char *)op->workspace + wide_in(op);
@@ -198,11 +198,6 @@ static void gate(struct assay_backend *backend, const struct assay_op *op)
 static bool is_decoded(const struct assay_op *op)
 {
     return !op->weight.stored;
-}
-
-static bool is_undilated(const struct assay_op *op)
-{
-    return op->dilation <= 1;
 }
 
 static bool can_fuse(const struct assay_op *op)
@@ -234,7 +229,7 @@ void sim_add_kernels(struct assay_backend *backend)
         {"round", ASSAY_OP_ROUND, round_matmul_input, .workspace = wide_in},
         {"matvec", ASSAY_OP_MATMUL, multiply, is_few_rows, ASSAY_MATVEC, .workspace = wide_in},
         {"matmul", ASSAY_OP_MATMUL, multiply, is_decoded, .workspace = wide_in},
-        {"gated", ASSAY_OP_GATED, gate, can_fuse, ASSAY_FUSION, .workspace = wide_both},
+        {"gated", ASSAY_OP_GATED, widen_and_narrow, can_fuse, ASSAY_FUSION, .workspace = wide_both},
         {"experts_matvec", ASSAY_OP_EXPERTS, on_widened, is_few_rows, ASSAY_MATVEC,
          .workspace = wide_in},
         {"experts", ASSAY_OP_EXPERTS, multiply_picks, is_decoded, .workspace = wide_in},
@@ -243,7 +238,7 @@ void sim_add_kernels(struct assay_backend *backend)
         {.name = "score", .kind = ASSAY_OP_SCORE, .launch = on_cpu},
         {.name = "route", .kind = ASSAY_OP_ROUTE, .launch = on_cpu},
         {.name = "combine", .kind = ASSAY_OP_COMBINE, .launch = on_cpu},
-        {"convolve", ASSAY_OP_CONVOLVE, on_cpu, is_undilated, .needs = ASSAY_FUSION},
+        {"convolve", ASSAY_OP_CONVOLVE, on_cpu, .needs = ASSAY_FUSION},
         {.name = "convolve_plain", .kind = ASSAY_OP_CONVOLVE, .launch = convolve},
         {"delta_by_channel", ASSAY_OP_DELTA, recur_by_channel, .takes = assay_decays_by_channel},
         {.name = "delta", .kind = ASSAY_OP_DELTA, .launch = recur},
@@ -251,6 +246,10 @@ void sim_add_kernels(struct assay_backend *backend)
         {"hadamard", ASSAY_OP_HADAMARD, round_matmul_input, .workspace = wide_in},
         {.name = "dots", .kind = ASSAY_OP_DOTS, .launch = on_cpu},
         {.name = "inject", .kind = ASSAY_OP_INJECT, .launch = on_cpu},
+        {"group_norm", ASSAY_OP_GROUP_NORM, make_matmul_input, NULL,
+         ASSAY_FUSION | ASSAY_TENSOR_CORES, .workspace = wide_out},
+        {"mix", ASSAY_OP_MIX, widen_and_narrow, NULL, ASSAY_FUSION | ASSAY_TENSOR_CORES,
+         .workspace = wide_both},
         {"kvarn", ASSAY_OP_KVARN, round_tiles, .workspace = assay_kvarn_workspace},
         {.name = "digest", .kind = ASSAY_OP_DIGEST, .launch = on_cpu},
     };
