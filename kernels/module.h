@@ -10,7 +10,7 @@
 
 /* Raise the number, here and in cuda/backend.c, whenever a structure that crosses this line
  * changes. */
-#define ASSAY_MODULE_SYMBOL "assay_cuda_module_15"
+#define ASSAY_MODULE_SYMBOL "assay_cuda_module_16"
 
 struct assay_module {
     /* `types` is the program's table of types. */

@@ -10,7 +10,7 @@
 #include "eval/scorer.h"
 
 /* Raise it whenever the bits of either CPU arithmetic change. A test pins them. */
-#define ASSAY_ARITHMETIC_VERSION 2
+#define ASSAY_ARITHMETIC_VERSION 3
 
 /* Set the first part, and leave the rest zeros. */
 struct assay_baseline {

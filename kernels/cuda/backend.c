@@ -266,6 +266,6 @@ static struct assay_backend *open_cuda(int index, const struct assay_type *types
     return &cuda->backend;
 }
 
-__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_15 = {
+__attribute__((visibility("default"))) const struct assay_module assay_cuda_module_16 = {
     .open = open_cuda,
 };
