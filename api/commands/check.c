@@ -6,8 +6,10 @@
 #include "api/parse.h"
 #include "api/shared/eval_context.h"
 #include "api/shared/workers.h"
+#include "base/text.h"
 #include "eval/check/controller/result.h"
 #include "eval/check/controller/sweeps.h"
+#include "kernels/module.h"
 
 struct checking {
     struct assay_eval_context eval;
@@ -85,7 +87,14 @@ static int describe(json_t **result, const struct checking *job, struct assay_er
 static int check_own_kernels(json_t **result, struct checking *job,
                              const struct assay_request *request, struct assay_error *err)
 {
-    if (start_worker(job, request, err) != 0 || plan_sweeps(job, err) != 0)
+    if (start_worker(job, request, err) != 0) {
+        if (assay_starts_with(err->message, ASSAY_NO_GPU))
+            assay_describe(err, err->status,
+                           "%s; checking a llama.cpp build, with --llama-cpp BINDIR, needs none",
+                           err->message);
+        return -1;
+    }
+    if (plan_sweeps(job, err) != 0)
         return -1;
     if (assay_check_run(&job->check, err) != 0) {
         /* What was finished before the machine failed is still worth having. */

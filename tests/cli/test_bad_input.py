@@ -127,5 +127,6 @@ def test_requests_that_the_model_cannot_honour(model, converted):
 
 def test_no_gpu_is_the_machines_failure(model):
     refused("GPU", "check", model, *SHORT, status=3)
+    refused("with --llama-cpp BINDIR, needs none", "check", model, *SHORT, status=3)
     refused("GPU", "ppl", model, *SHORT, "--device", "cuda", status=3)
     refused("cannot be cpu", "check", model, *SHORT, "--device", "cpu")
