@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "engine/decoder.h"
+#include "engine/step.h"
 
 struct generating {
     struct assay_generation *job;
@@ -94,40 +95,66 @@ static int run_group(struct generating *state, size_t first, size_t count, struc
     return 0;
 }
 
-int assay_generate(struct assay_generation *job, struct assay_sequence *sequences, size_t count,
-                   struct assay_backend *backend, struct assay_error *err)
+static size_t context_of(const struct assay_generation *job, const struct assay_sequence *sequence)
 {
+    return sequence->prompt_tokens + job->most_tokens - 1;
+}
+
+/* Takes `count` sequences from `first` on through one decoder. */
+static int run_groups(struct generating *state, size_t first, size_t count, struct assay_error *err)
+{
+    const struct assay_generation *job = state->job;
     struct assay_decoder_plan plan = {.kv = job->kv,
-                                      .sequences = assay_min(count, backend->vector_rows),
+                                      .sequences = assay_min(count, state->backend->vector_rows),
                                       .ubatch = job->exec.ubatch,
                                       .off = job->exec.off,
                                       .with_head = true,
                                       .activations = job->exec.activations};
+    for (size_t i = 0; i < count; i++)
+        plan.context = assay_max(plan.context, context_of(job, &state->sequences[first + i]));
+    state->decoder = assay_decoder_open(job->model, state->backend, &plan, err);
+    int status = state->decoder ? 0 : -1;
+    for (size_t done = 0; status == 0 && done < count; done += plan.sequences)
+        status = run_group(state, first + done, assay_min(plan.sequences, count - done), err);
+    assay_decoder_close(state->decoder);
+    return status;
+}
+
+/* How many of these sequences, from the first on, can share a decoder and keep their bits. */
+static size_t count_agreeing(const struct assay_generation *job,
+                             const struct assay_sequence *sequences, size_t count)
+{
+    size_t agreeing = 1;
+    while (agreeing < count && assay_contexts_agree(job->model, context_of(job, sequences),
+                                                    context_of(job, &sequences[agreeing])))
+        agreeing++;
+    return agreeing;
+}
+
+int assay_generate(struct assay_generation *job, struct assay_sequence *sequences, size_t count,
+                   struct assay_backend *backend, struct assay_error *err)
+{
+    size_t longest = 0;
     for (size_t i = 0; i < count; i++) {
         sequences[i].prompt_tokens = length_of(&sequences[i]);
         sequences[i].random = job->seed;
-        plan.context = assay_max(plan.context, sequences[i].prompt_tokens + job->most_tokens - 1);
+        longest = assay_max(longest, context_of(job, &sequences[i]));
         if (sequences[i].prompt_tokens == 0)
             return assay_fail(err, "prompt %zu has no tokens", i + 1);
     }
-    if (assay_pass_check(job->model, job->kv, plan.context, err) != 0)
+    if (assay_pass_check(job->model, job->kv, longest, err) != 0)
         return -1;
     struct generating state = {.job = job,
                                .sequences = sequences,
                                .backend = backend,
-                               .feeds = assay_alloc(plan.sequences, sizeof *state.feeds, err)};
-    int status = -1;
-    if (!state.feeds)
-        goto done;
-    state.decoder = assay_decoder_open(job->model, backend, &plan, err);
-    if (!state.decoder)
-        goto done;
-    for (size_t first = 0; first < count; first += plan.sequences)
-        if (run_group(&state, first, assay_min(plan.sequences, count - first), err) != 0)
-            goto done;
-    status = 0;
-done:
-    assay_decoder_close(state.decoder);
+                               .feeds =
+                                   assay_alloc(backend->vector_rows, sizeof *state.feeds, err)};
+    int status = state.feeds ? 0 : -1;
+    for (size_t first = 0; status == 0 && first < count;) {
+        const size_t together = count_agreeing(job, sequences + first, count - first);
+        status = run_groups(&state, first, together, err);
+        first += together;
+    }
     assay_buffer_free(&state.logits);
     free(state.feeds);
     return status;

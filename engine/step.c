@@ -56,6 +56,16 @@ static const struct assay_tensor *divisors_for(const struct assay_model *model, 
     return context > model->hparams.rope.original_context ? model->rope_long : model->rope_short;
 }
 
+bool assay_contexts_agree(const struct assay_model *model, size_t one, size_t other)
+{
+    for (size_t layer = 0; layer < model->hparams.n_layers; layer++) {
+        const size_t top_k = model->hparams.layers[layer].top_k;
+        if ((one > top_k) != (other > top_k))
+            return false;
+    }
+    return divisors_for(model, one) == divisors_for(model, other);
+}
+
 static int upload_signs(struct assay_step *step, const struct assay_key *key,
                         struct assay_error *err)
 {

@@ -84,6 +84,10 @@ struct assay_step {
     struct assay_error failure;
 };
 
+/* Whether a position gets the same bits under either context. The context chooses LongRoPE's
+ * factors, and whether attention goes through an indexer. */
+bool assay_contexts_agree(const struct assay_model *model, size_t one, size_t other);
+
 /* For positions under `context`. Release the step even if this fails. */
 int assay_step_open(struct assay_step *step, const struct assay_model *model,
                     struct assay_backend *backend, struct assay_kv kv, size_t context, unsigned off,

@@ -42,6 +42,19 @@ def test_bits_do_not_follow_graphs_or_the_batch(converted, case):
     assert run(PROMPTS * 2, "--off", "graphs") == alone * 2
 
 
+@pytest.mark.parametrize("case", ["phi", "qwen4exp", "glm-dsa"])
+def test_a_long_prompt_does_not_change_a_short_one(converted, case):
+    """The long one passes LongRoPE's original context, and the keys that an indexer selects."""
+
+    def run(*prompts):
+        return generated(converted(case), prompts, "-n", 3, program=SIMULATED)
+
+    short, long = "A", "7 + 5 = 12. " * 40
+    (first,), (second,) = run(short), run(long)
+    assert second["prompt_tokens"] > 256
+    assert run(short, long, long, short) == [first, second, second, first]
+
+
 def test_sampling_is_seeded(converted):
     texts = [generated(converted("llama"), ["A"], "-n", 30, "--seed", seed) for seed in (1, 1, 2)]
     assert texts[0] == texts[1] != texts[2]
