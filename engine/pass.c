@@ -362,12 +362,10 @@ int assay_pass_embed(struct assay_pass *pass, const int32_t *tokens, size_t firs
     return run_tiles(pass, 0, chunks, assay_forward_embed, err);
 }
 
-static int run_wave(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
-                    struct assay_progress *progress, struct assay_error *err)
+int assay_pass_all_layers(struct assay_pass *pass, size_t chunks, struct assay_progress *progress,
+                          struct assay_error *err)
 {
     const struct assay_model *model = pass->model;
-    if (assay_pass_embed(pass, tokens, first, chunks, err) != 0)
-        return -1;
     for (size_t layer = 0; layer < model->hparams.n_layers; layer++) {
         if (assay_pass_load(pass, &model->layers[layer], err) != 0 ||
             assay_pass_layer(pass, 0, chunks, NULL, err) != 0)
@@ -375,6 +373,14 @@ static int run_wave(struct assay_pass *pass, const int32_t *tokens, size_t first
         assay_progress_add(progress, (double)chunks / (double)model->hparams.n_layers);
     }
     return 0;
+}
+
+static int run_wave(struct assay_pass *pass, const int32_t *tokens, size_t first, size_t chunks,
+                    struct assay_progress *progress, struct assay_error *err)
+{
+    if (assay_pass_embed(pass, tokens, first, chunks, err) != 0)
+        return -1;
+    return assay_pass_all_layers(pass, chunks, progress, err);
 }
 
 /* Takes `count` chunks of the wave, from number `first` on, through the decoder side by side. */

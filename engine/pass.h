@@ -65,6 +65,10 @@ int assay_pass_load(struct assay_pass *pass, const struct assay_stage *stage,
 int assay_pass_layer(struct assay_pass *pass, size_t first, size_t count, struct assay_tap *tap,
                      struct assay_error *err);
 
+/* Loads each layer in turn, and takes the wave's `chunks` through it. `progress` may be NULL. */
+int assay_pass_all_layers(struct assay_pass *pass, size_t chunks, struct assay_progress *progress,
+                          struct assay_error *err);
+
 /* Loads a stage again after some of its tensors have changed; see assay_weights_update. */
 int assay_pass_update(struct assay_pass *pass, const struct assay_stage *stage,
                       const bool changed[ASSAY_ROLE_LIMIT], struct assay_error *err);

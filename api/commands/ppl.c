@@ -6,7 +6,6 @@
 #include "eval/saved/logits_writer.h"
 #include "eval/saved/run_writer.h"
 #include "eval/tokenizers.h"
-#include "kernels/device.h"
 
 static int add_recorder(struct assay_entry *entry, struct assay_recorder *recorder)
 {
@@ -47,15 +46,11 @@ static int complete_run(const struct assay_entry *entry, const struct assay_eval
 static int measure(struct assay_entry *entry, const struct assay_eval_context *eval,
                    struct assay_error *err)
 {
-    const bool saves = eval->request->save != NULL;
+    if (!eval->request->save)
+        return assay_eval_measure(entry, 1, NULL, eval, err);
     struct assay_content_job content = {0};
-    if (saves && !assay_is_cpu(eval->backend) &&
-        assay_content_start(&content, entry->model, err) != 0)
+    if (assay_eval_measure(entry, 1, &content, eval, err) != 0)
         return -1;
-    const int status = assay_measure(entry, 1, assay_eval_chunks(eval), eval->backend, err);
-    assay_content_wait(&content);
-    if (status != 0 || !saves)
-        return status;
     return complete_run(entry, eval, &content, err);
 }
 

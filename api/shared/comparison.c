@@ -1,7 +1,5 @@
 #include "api/shared/comparison.h"
 
-#include "kernels/device.h"
-
 /* The hash takes a reading of the whole base, and serves only to join stored results. */
 static bool needs_content(const struct assay_comparison *comparison)
 {
@@ -10,14 +8,9 @@ static bool needs_content(const struct assay_comparison *comparison)
 
 int assay_comparison_measure(struct assay_comparison *comparison, struct assay_error *err)
 {
-    const struct assay_eval_context *eval = &comparison->eval;
-    if (needs_content(comparison) && !assay_is_cpu(eval->backend) &&
-        assay_content_start(&comparison->content, comparison->entries->model, err) != 0)
-        return -1;
-    const int status = assay_measure(comparison->entries, comparison->count,
-                                     assay_eval_chunks(eval), eval->backend, err);
-    assay_content_wait(&comparison->content);
-    return status;
+    return assay_eval_measure(comparison->entries, comparison->count,
+                              needs_content(comparison) ? &comparison->content : NULL,
+                              &comparison->eval, err);
 }
 
 static json_t *members_json(const struct assay_comparison *comparison)

@@ -294,6 +294,18 @@ const struct assay_chunks *assay_eval_chunks(const struct assay_eval_context *ev
     return eval->shard.count ? &eval->shard.part : &eval->chunks;
 }
 
+int assay_eval_measure(struct assay_entry *entries, size_t count, struct assay_content_job *content,
+                       const struct assay_eval_context *eval, struct assay_error *err)
+{
+    if (content && !assay_is_cpu(eval->backend) &&
+        assay_content_start(content, entries->model, err) != 0)
+        return -1;
+    const int status = assay_measure(entries, count, assay_eval_chunks(eval), eval->backend, err);
+    if (content)
+        assay_content_wait(content);
+    return status;
+}
+
 void assay_eval_note_calibration(const struct assay_eval_context *eval,
                                  const struct assay_source *source)
 {

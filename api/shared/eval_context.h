@@ -3,6 +3,7 @@
 #define ASSAY_API_SHARED_EVAL_CONTEXT_H
 
 #include "api/results.h"
+#include "eval/identity.h"
 #include "models/open.h"
 
 enum {
@@ -73,6 +74,11 @@ int assay_refuse_text_options(const struct assay_request *request, struct assay_
 
 /* The chunks to be measured: the shard's, once assay_shard_cut has chosen them, or else all. */
 const struct assay_chunks *assay_eval_chunks(const struct assay_eval_context *eval);
+
+/* Measures the entries on those chunks. Given `content`, the host finds the first model's identity
+ * while a GPU works; assay_content_take then gives it, whatever the device. */
+int assay_eval_measure(struct assay_entry *entries, size_t count, struct assay_content_job *content,
+                       const struct assay_eval_context *eval, struct assay_error *err);
 
 /* Warns if `source`, which may be NULL, says that it was calibrated on a text of the same name. */
 void assay_eval_note_calibration(const struct assay_eval_context *eval,

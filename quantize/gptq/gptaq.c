@@ -167,14 +167,9 @@ static int encode_layer(struct assay_layer_pass *pass, size_t layer, struct assa
 
 static int run_original(const struct assay_layer_pass *pass, struct assay_error *err)
 {
-    const struct assay_model *model = pass->gptq.model;
     if (assay_layer_pass_embed(pass, pass->original, err) != 0)
         return -1;
-    for (size_t layer = 0; layer < model->hparams.n_layers; layer++)
-        if (assay_pass_load(pass->original, &model->layers[layer], err) != 0 ||
-            assay_pass_layer(pass->original, 0, pass->chunks->count, NULL, err) != 0)
-            return -1;
-    return 0;
+    return assay_pass_all_layers(pass->original, pass->chunks->count, NULL, err);
 }
 
 /* The head goes first, since it may be the embedding too. */
