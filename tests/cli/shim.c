@@ -8,6 +8,7 @@
  *   SHIM_SIGNAL=S       the process gets signal S...
  *   SHIM_SYNCS=N        ...as it flushes a file for the Nth time
  *   SHIM_MOVES=N        ...or just before it links, renames or removes one for the Nth time
+ *   SHIM_HANG=1         the thread goes no further after that signal, even on SIGCONT
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -71,11 +72,18 @@ int gethostname(char *name, size_t size)
     return 0;
 }
 
+static void raise_signal(void)
+{
+    raise((int)asked("SHIM_SIGNAL"));
+    while (asked("SHIM_HANG") == 1)
+        pause();
+}
+
 int fdatasync(int fd)
 {
     static long count;
     if (++count == asked("SHIM_SYNCS"))
-        raise((int)asked("SHIM_SIGNAL"));
+        raise_signal();
     return (int)syscall(SYS_fdatasync, fd);
 }
 
@@ -83,7 +91,7 @@ static void count_move(void)
 {
     static long count;
     if (++count == asked("SHIM_MOVES"))
-        raise((int)asked("SHIM_SIGNAL"));
+        raise_signal();
 }
 
 int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)

@@ -130,10 +130,11 @@ def test_a_plan_on_slurm_gives_the_files_of_a_local_run(slurm, small, tmp_path):
 
 def test_a_requeued_task_resumes(slurm, small, shim, tmp_path):
     """The task stops itself in its last layer, and is requeued there. It has fewer files to flush
-    the second time, and so runs to its end."""
+    the second time, and so runs to its end. Slurm sends SIGCONT before SIGTERM, and the task must
+    not finish its layers between the two."""
     job = ("run", small(layers=6), *SHORT, "-t", "Q4_0", "--calib", "sample", "--calib-chunks", 4)
     assay(*job, "-o", tmp_path / "local")
-    stop = shim(syncs=14, signal=signal.SIGSTOP)
+    stop = shim(syncs=14, signal=signal.SIGSTOP, hang=1)
     submitted = result(*job, "-o", tmp_path / "out", "--slurm", "--force", env=stop)
     task = f"{submitted['jobs'][1]['id']}_0"
     wait_for(lambda: ask("pgrep", "--runstates", "T", "-f", f"task=make:0.*{tmp_path}"))
