@@ -318,8 +318,10 @@ const char *assay_format_estimate(char out[48], double seconds)
 {
     if (seconds < 45)
         snprintf(out, 48, "less than a minute");
+    else if (seconds < 90)
+        snprintf(out, 48, "about a minute");
     else if (seconds < 100 * 60)
-        snprintf(out, 48, "about %.0f minute(s)", seconds / 60);
+        snprintf(out, 48, "about %.0f minutes", seconds / 60);
     else
         snprintf(out, 48, "about %.1f hours", seconds / 3600);
     return out;

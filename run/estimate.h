@@ -8,7 +8,7 @@
 /* In seconds: 0 if no work is left, and NaN if a device's speed cannot be measured. */
 double assay_run_estimate(const struct assay_run_state *run);
 
-/* "about 3 minute(s)" and the like. Returns `out`. */
+/* "about 3 minutes" and the like. Returns `out`. */
 const char *assay_format_estimate(char out[48], double seconds);
 
 /* Gives the estimate as a note, unless no work is left. */
