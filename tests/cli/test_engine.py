@@ -212,7 +212,8 @@ def test_refusals_come_before_any_work(small, tmp_path, words, arguments):
 def test_flags_of_the_engine_need_one(small, tmp_path):
     refused("--engine-flag does not go with", "ppl", small(), "--engine-flag=-ub")
     refused("--timeout does not go with", "ppl", small(), "--timeout", 5)
-    refused("No such file", "ppl", small(), "--engine", tmp_path)
+    refused("has no llama-perplexity; give the folder", "ppl", small(), "--engine", tmp_path)
+    refused("No such file", "ppl", small(), "--engine", tmp_path / "absent")
 
 
 def test_a_checkpoint_of_another_family_gets_the_two_commands(tmp_path):

@@ -242,6 +242,11 @@ int assay_llama_check(struct assay_kv *kv, const struct assay_llama *llama, unsi
     *kv = line.kv;
     if (kv->tail || kv->keys->id >= ASSAY_TYPE_LIMIT || kv->values->id >= ASSAY_TYPE_LIMIT)
         assay_fail(err, "llama.cpp lacks KVarN, assay's turbo caches and a tail");
+    else if (assay_is_folder(llama->folder) && !assay_exists(line.words.data))
+        assay_fail(err,
+                   "%s has no llama-perplexity; give the folder of a build's programs, such as "
+                   "llama.cpp/build/bin",
+                   llama->folder);
     else if (access(line.words.data, X_OK) != 0)
         assay_fail_errno(err, "%s", line.words.data);
     else
